@@ -1,0 +1,142 @@
+//! What a platform must do: hand in what people say, and make one attempt at each thing that the bot says.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use loopbot_model::message::{Action, Message};
+use loopbot_model::{Account, Address, GateId, PersonName, Platform};
+use tokio_util::sync::CancellationToken;
+
+/// One thing that a person did in a chat.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Input {
+    /// The same each time that the platform delivers this input, and different for every other.
+    pub key: String,
+    pub from: Account,
+    pub said: Said,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Said {
+    /// What followed `/loop`, with the platform's own encoding undone.
+    Command {
+        text: String,
+        /// How long the platform held it.
+        age: Duration,
+        /// Set if the platform cannot answer privately. The answer then goes there, through the outbox.
+        reply_to: Option<ReplyTo>,
+    },
+    /// `action` is `None` for data that no button of the bot's carries.
+    Press { action: Option<Action>, on: Option<Posted> },
+    /// The answer to [`Answer::AskNotes`].
+    Notes { gate: GateId, asked: PersonName, text: String, age: Duration, reply_to: Option<ReplyTo> },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ReplyTo {
+    pub address: Address,
+    pub message: String,
+}
+
+/// A message as its platform knows it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Posted {
+    pub chat: String,
+    pub id: String,
+}
+
+/// What to tell the person, once their input is stored.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Answer {
+    /// Nothing: the input was seen before, or its answer is in the outbox.
+    Silent,
+    Done(Message),
+    Refused(Message),
+    /// Ask this person for their push-back notes.
+    AskNotes { gate: GateId, person: PersonName, title: String },
+}
+
+/// Nothing was stored, so the platform must not be told that the input arrived.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotStored(pub String);
+
+/// The service, as a platform sees it.
+#[async_trait]
+pub trait Inbox: Send + Sync {
+    /// Returns `Ok` only after the commit.
+    async fn receive(&self, input: Input) -> Result<Answer, NotStored>;
+
+    /// A group has become a supergroup, with a new id.
+    async fn chat_moved(&self, platform: Platform, from: &str, to: &str) -> Result<(), NotStored>;
+
+    /// The link that brings inputs has come up, or has gone down and why. Called on changes only.
+    fn link_changed(&self, platform: Platform, state: Result<(), String>);
+}
+
+/// Why one attempt did not work. No text here ever holds a token.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// The network, or the platform's own trouble. The message may have been posted.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("told to wait {0:?}")]
+    Throttled(Duration),
+    /// The channel or the token refuses the bot, with the platform's own error code. A person must fix it.
+    #[error("{0}")]
+    Refused(String),
+    /// The platform will never take this message, with its own error code.
+    #[error("{0}")]
+    Invalid(String),
+    /// The message to edit is deleted, or too old to edit.
+    #[error("the message is gone")]
+    Gone,
+    /// The chat has this new id.
+    #[error("the chat has moved to {0}")]
+    Moved(String),
+}
+
+/// A platform has refused a token. The text names the variable and the fix.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadToken(pub String);
+
+/// At most `burst` messages at once, and then one each `every`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Pace {
+    pub burst: u32,
+    pub every: Duration,
+}
+
+#[async_trait]
+pub trait Chat: Send + Sync {
+    fn platform(&self) -> Platform;
+
+    /// A platform that cannot be reached has refused nothing: that is logged, and `listen` keeps trying.
+    async fn check_tokens(&self) -> Result<(), BadToken>;
+
+    /// Hands every input to `inbox`, and reconnects for ever, until `stop`.
+    async fn listen(&self, inbox: Arc<dyn Inbox>, stop: CancellationToken);
+
+    /// The limits that all hold for posts and edits in one chat.
+    fn pace(&self, chat: &str) -> Vec<Pace>;
+
+    /// Cuts a message into one or more that each fit. Nothing is left out, and only the last has the buttons.
+    fn split(&self, message: &Message) -> Vec<Message>;
+
+    /// Posts one part, perhaps under the message with id `under`.
+    async fn post(&self, to: &Address, part: &Message, under: Option<&str>) -> Result<Posted, Failure>;
+
+    /// An edit that changes nothing succeeds.
+    async fn edit(&self, posted: &Posted, part: &Message) -> Result<(), Failure>;
+
+    async fn upload(&self, to: &Address, file: &Upload, under: Option<&str>) -> Result<(), Failure>;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Upload {
+    pub name: String,
+    pub caption: String,
+    pub bytes: Vec<u8>,
+}

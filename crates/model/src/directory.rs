@@ -1,0 +1,161 @@
+//! Who and what the config names: people, hosts and channels. Rights are always checked against today's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+
+use crate::{ChannelName, GateStep, HostName, Loop, PersonName, words};
+
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct Directory {
+    pub timezone: Tz,
+    pub people: BTreeMap<PersonName, Person>,
+    pub hosts: BTreeMap<HostName, Host>,
+    pub channels: BTreeMap<ChannelName, Channel>,
+    pub defaults: Defaults,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Person {
+    /// One person is one vote, however many of these they have.
+    pub accounts: Vec<Account>,
+    pub roles: Vec<String>,
+}
+
+/// Someone as one chat, or the operating system, knows them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    pub via: Via,
+    pub id: String,
+}
+
+words! {
+    Via {
+        Slack = "slack",
+        Telegram = "telegram",
+        Cli = "cli",
+    }
+}
+
+words! {
+    Platform {
+        Slack = "slack",
+        Telegram = "telegram",
+    }
+}
+
+impl Via {
+    /// "approved by ana *in Slack*".
+    pub fn place(self) -> &'static str {
+        match self {
+            Self::Slack => "in Slack",
+            Self::Telegram => "in Telegram",
+            Self::Cli => "at a terminal",
+        }
+    }
+}
+
+impl Platform {
+    pub fn via(self) -> Via {
+        match self {
+            Self::Slack => Via::Slack,
+            Self::Telegram => Via::Telegram,
+        }
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Slack => "Slack",
+            Self::Telegram => "Telegram",
+        }
+    }
+}
+
+/// A known person, and where they spoke from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Actor {
+    pub name: PersonName,
+    pub via: Via,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Host {
+    pub reach: Reach,
+    pub groups: Vec<String>,
+    pub vars: BTreeMap<String, serde_json::Value>,
+}
+
+/// How the config says to reach a host.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reach {
+    Local,
+    /// Any OpenSSH destination.
+    Ssh(String),
+}
+
+pub type Channel = BTreeMap<Platform, Address>;
+
+/// A place on one platform.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Address {
+    pub chat: String,
+    /// A Telegram forum's topic.
+    pub topic: Option<i32>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Defaults {
+    pub channel: Option<ChannelName>,
+    pub escalate_to: Option<ChannelName>,
+    pub approvers: Vec<String>,
+}
+
+impl Directory {
+    pub fn identify(&self, account: &Account) -> Option<Actor> {
+        let (name, _) = self.people.iter().find(|(_, person)| person.accounts.contains(account))?;
+        Some(Actor { name: name.clone(), via: account.via })
+    }
+
+    /// Everyone whom a list of people and roles names.
+    pub fn people_in(&self, names: &[String]) -> BTreeSet<PersonName> {
+        let people = self.people.iter().filter(|(name, person)| is_named(name.as_str(), &person.roles, names));
+        people.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Every host that a list of hosts and groups names.
+    pub fn hosts_in(&self, names: &[String]) -> BTreeSet<HostName> {
+        let hosts = self.hosts.iter().filter(|(name, host)| is_named(name.as_str(), &host.groups, names));
+        hosts.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The people and roles that may decide a gate: its own, else its loop's, else the config's.
+    pub fn approvers<'a>(&'a self, manifest: &'a Loop, gate: &'a GateStep) -> &'a [String] {
+        gate.approvers.as_ref().or(manifest.approvers.as_ref()).unwrap_or(&self.defaults.approvers)
+    }
+
+    /// Everyone who may decide for a loop as a whole, or at any of its gates.
+    pub fn loop_approvers(&self, manifest: &Loop) -> BTreeSet<PersonName> {
+        let plain = GateStep::default();
+        let gates = manifest.all_steps().into_iter().filter_map(|step| step.as_gate()).chain([&plain]);
+        gates.flat_map(|gate| self.people_in(self.approvers(manifest, gate))).collect()
+    }
+
+    pub fn channel_of<'a>(&'a self, manifest: &'a Loop) -> Option<&'a ChannelName> {
+        manifest.channel.as_ref().or(self.defaults.channel.as_ref())
+    }
+
+    /// With no `escalate_to` anywhere, trouble goes to the loop's own channel.
+    pub fn escalations_of<'a>(&'a self, manifest: &'a Loop) -> Option<&'a ChannelName> {
+        manifest.escalate_to.as_ref().or(self.defaults.escalate_to.as_ref()).or(self.channel_of(manifest))
+    }
+
+    pub fn timezone_of(&self, manifest: &Loop) -> Tz {
+        manifest.timezone.unwrap_or(self.timezone)
+    }
+}
+
+fn is_named(own: &str, groups: &[String], names: &[String]) -> bool {
+    names.iter().any(|name| name == own || groups.contains(name))
+}

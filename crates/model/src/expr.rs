@@ -1,0 +1,223 @@
+//! Jinja conditions and templates. A value that passes through one is never evaluated again.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use minijinja::machinery::{Instruction, get_compiled_template};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Serde, ValueKind};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
+use serde::{Deserialize, Serialize};
+
+static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut jinja = Environment::new();
+    jinja.set_undefined_behavior(UndefinedBehavior::Strict);
+    jinja.set_fuel(Some(1_000_000));
+    jinja.set_debug(true); // so that release builds name the undefined value too
+    jinja.set_auto_escape_callback(|_| AutoEscape::None);
+    jinja.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().expect("the default syntax is valid"));
+    jinja.set_formatter(|out, state, value| minijinja::escape_formatter(out, state, &for_a_shell(value)?));
+    jinja.add_filter("lines", lines);
+    jinja
+});
+
+/// Scripts expect JSON's spelling, not Python's.
+fn for_a_shell(value: &Value) -> Result<Value, Error> {
+    match value.kind() {
+        ValueKind::None => Ok(Value::from("")),
+        ValueKind::Bool | ValueKind::Seq | ValueKind::Map => serde_json::to_string(value)
+            .map(Value::from)
+            .map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string())),
+        _ => Ok(value.clone()),
+    }
+}
+
+/// One item a line. Unlike `join`, it does not take a lone string apart.
+fn lines(value: Value) -> Result<String, Error> {
+    match value.kind() {
+        ValueKind::Undefined => Err(Error::from(ErrorKind::UndefinedError)),
+        ValueKind::Seq | ValueKind::Iterable => {
+            Ok(value.try_iter()?.map(|item| item.to_string()).collect::<Vec<_>>().join("\n"))
+        }
+        _ => Ok(for_a_shell(&value)?.to_string()),
+    }
+}
+
+fn explain(error: Error) -> String {
+    match error.detail() {
+        Some(detail) => format!("{}: {detail}", error.kind()),
+        None => error.kind().to_string(),
+    }
+}
+
+/// The values that expressions may name.
+pub struct Scope(Value);
+
+impl Scope {
+    pub fn new(values: &serde_json::Value) -> Self {
+        Self(Value::from(Serde(values)))
+    }
+}
+
+/// An expression that must come out as true or false.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Condition(String);
+
+/// Text with `{{ ... }}` in it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Template(String);
+
+/// The dotted names that an expression reads, such as `steps.plan.ok`.
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct References(pub BTreeSet<String>);
+
+impl References {
+    /// Whether `path` is read, in whole or in part, or as part of something larger.
+    pub fn touch(&self, path: &str) -> bool {
+        let within = |inner: &str, outer: &str| {
+            inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        self.0.iter().any(|name| within(name, path) || within(path, name))
+    }
+
+    fn of(template: &str) -> Self {
+        let names = JINJA.template_from_str(template).map(|parsed| parsed.undeclared_variables(true));
+        let is_builtin = |name: &str| JINJA.globals().any(|(global, _)| global == name);
+        // `parse` has refused whatever does not compile.
+        Self(names.into_iter().flatten().filter(|name| !is_builtin(name)).collect())
+    }
+}
+
+impl FromIterator<References> for References {
+    fn from_iter<I: IntoIterator<Item = References>>(all: I) -> Self {
+        Self(all.into_iter().flat_map(|references| references.0).collect())
+    }
+}
+
+/// Jinja looks filters, tests and methods up only when it reaches them, which could be hours into a run.
+fn check(template: &str) -> Result<(), String> {
+    let parsed = JINJA.template_from_str(template).map_err(explain)?;
+    let instructions = &get_compiled_template(&parsed).instructions;
+    let mut state = JINJA.empty_state();
+    let is = |kind, error: Option<Error>| error.is_some_and(|error| error.kind() == kind);
+    for instruction in (0..).map_while(|index| instructions.get(index)) {
+        match instruction {
+            Instruction::ApplyFilter(name, ..) if is(ErrorKind::UnknownFilter, state.apply_filter(name, &[]).err()) => {
+                return Err(format!("there is no filter `{name}`"));
+            }
+            Instruction::PerformTest(name, ..) if is(ErrorKind::UnknownTest, state.perform_test(name, &[]).err()) => {
+                return Err(format!("there is no test `{name}`"));
+            }
+            Instruction::CallMethod(name, _) if !matches!(*name, "cycle" | "changed") => {
+                return Err(format!("values have no method `{name}()`; use a filter, as in `value | trim`"));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+impl Condition {
+    /// Takes the bare expression, or one wrapped in `{{ }}`.
+    pub fn parse(source: &str) -> Result<Self, String> {
+        let source = source.trim();
+        let bare = source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(source).trim();
+        JINJA.compile_expression_owned(bare.to_owned()).map_err(explain)?;
+        let condition = Self(bare.to_owned());
+        check(&condition.as_template())?;
+        Ok(condition)
+    }
+
+    pub fn source(&self) -> &str {
+        &self.0
+    }
+
+    pub fn references(&self) -> References {
+        References::of(&self.as_template())
+    }
+
+    pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
+        let value = JINJA.compile_expression_owned(self.0.clone()).and_then(|parsed| parsed.eval(scope.0.clone()));
+        match value.map_err(explain)? {
+            value if value.kind() == ValueKind::Bool => Ok(value.is_true()),
+            value if value.is_undefined() => Err("it names a value that does not exist".into()),
+            value => Err(format!("it gives a {}, not true or false; compare it with something", value.kind())),
+        }
+    }
+
+    fn as_template(&self) -> String {
+        format!("{{{{ {} }}}}", self.0)
+    }
+}
+
+impl Template {
+    pub fn parse(source: &str) -> Result<Self, String> {
+        check(source).map(|()| Self(source.to_owned()))
+    }
+
+    pub fn source(&self) -> &str {
+        &self.0
+    }
+
+    pub fn references(&self) -> References {
+        References::of(&self.0)
+    }
+
+    pub fn render(&self, scope: &Scope) -> Result<String, String> {
+        JINJA.render_str(&self.0, scope.0.clone()).map_err(explain)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn render(source: &str) -> Result<String, String> {
+        let values = json!({"v": {"text": "{{ 7*7 }} <&>", "yes": true, "list": ["a", "b"], "nothing": null}});
+        Template::parse(source)?.render(&Scope::new(&values))
+    }
+
+    #[test]
+    fn a_value_is_never_evaluated_or_escaped() {
+        assert_eq!(render("{{ v.text }}\n").unwrap(), "{{ 7*7 }} <&>\n");
+    }
+
+    #[test]
+    fn values_are_spelled_for_scripts() {
+        assert_eq!(render("{{ v.yes }} {{ v.list }} [{{ v.nothing }}]").unwrap(), r#"true ["a","b"] []"#);
+        assert_eq!(render("{{ v.list | lines }}|{{ 'nginx' | lines }}").unwrap(), "a\nb|nginx");
+    }
+
+    #[test]
+    fn a_missing_value_is_an_error_unless_it_has_a_default() {
+        assert!(render("{{ v.nope }}").unwrap_err().contains("undefined"));
+        assert!(render("{{ v.nope | lines }}").unwrap_err().contains("undefined"));
+        assert_eq!(render("{{ v.nope | default(3) }}").unwrap(), "3");
+    }
+
+    #[test]
+    fn unknown_filters_tests_and_methods_are_refused_before_a_run() {
+        assert_eq!(Condition::parse("a | lenght == 0").unwrap_err(), "there is no filter `lenght`");
+        assert_eq!(Condition::parse("a is defiend").unwrap_err(), "there is no test `defiend`");
+        assert!(Template::parse("{{ a.strip() }}").unwrap_err().contains("no method `strip()`"));
+    }
+
+    #[test]
+    fn a_condition_must_be_true_or_false() {
+        let scope = Scope::new(&json!({"text": "false"}));
+        assert!(Condition::parse("text").unwrap().holds(&scope).unwrap_err().contains("not true or false"));
+        assert_eq!(Condition::parse("{{ text == 'false' }}").unwrap().holds(&scope), Ok(true));
+    }
+
+    #[test]
+    fn references_are_dotted_names() {
+        let references = Condition::parse("findings.open | length < range(3) | length").unwrap().references();
+        assert_eq!(references.0, BTreeSet::from(["findings.open".to_owned()]));
+        assert!(references.touch("findings") && references.touch("findings.open.0"));
+        assert!(!references.touch("findings.next") && !references.touch("find"));
+    }
+}

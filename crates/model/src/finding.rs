@@ -1,0 +1,100 @@
+//! What an inspection found.
+
+use std::cmp::Reverse;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{HostName, RunId, Timestamp, words};
+
+/// What a step with `output: findings` prints.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Findings {
+    pub findings: Vec<Finding>,
+    /// The set is not complete, so what is missing from it is not resolved.
+    #[serde(default)]
+    pub partial: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    #[schemars(length(min = 1))]
+    pub key: String,
+    pub severity: Severity,
+    #[schemars(length(min = 1))]
+    pub title: String,
+    #[serde(default)]
+    pub detail: Option<String>,
+    /// Filled in for a step that ran on a host.
+    #[serde(default)]
+    pub host: Option<HostName>,
+    /// Orders findings of one severity, lowest first.
+    #[serde(default)]
+    pub rank: i32,
+}
+
+words! {
+    #[derive(JsonSchema)]
+    Severity {
+        Low = "low",
+        Medium = "medium",
+        High = "high",
+    }
+}
+
+impl Severity {
+    pub fn loud(self) -> String {
+        self.as_str().to_uppercase()
+    }
+}
+
+/// Identifies a finding within its loop. Its text never does.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FindingId {
+    pub source: String,
+    pub host: Option<HostName>,
+    pub key: String,
+}
+
+/// A finding that no inspection has resolved yet. All runs of a loop share these.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpenFinding {
+    pub source: String,
+    pub finding: Finding,
+    /// Where its inspection printed it.
+    pub position: u32,
+    pub first_seen: Timestamp,
+    pub last_seen: Timestamp,
+    /// In how many runs.
+    pub seen: u32,
+    pub last_run: RunId,
+    /// The run that is planning for it, or asking about it.
+    pub claimed_by: Option<RunId>,
+}
+
+impl Finding {
+    /// The key of the bot's own finding for a host that does not answer.
+    pub const UNREACHABLE: &str = "unreachable";
+    /// The key of the bot's own finding for an inspection that failed, but was allowed to.
+    pub const UNCHECKED: &str = "unchecked";
+
+    /// Whether it says "could not check", rather than what is wrong.
+    pub fn is_blind_spot(&self) -> bool {
+        self.key == Self::UNREACHABLE || self.key == Self::UNCHECKED
+    }
+}
+
+impl OpenFinding {
+    pub fn id(&self) -> FindingId {
+        FindingId { source: self.source.clone(), host: self.finding.host.clone(), key: self.finding.key.clone() }
+    }
+
+    pub fn is(&self, id: &FindingId) -> bool {
+        self.finding.key == id.key && self.finding.host == id.host && self.source == id.source
+    }
+
+    /// Sorts the worst first.
+    pub fn order(&self) -> impl Ord + use<'_> {
+        (Reverse(self.finding.severity), self.finding.rank, self.position, &self.finding.host, &self.finding.key)
+    }
+}

@@ -1,0 +1,251 @@
+//! One version of a gate: what was shown, who answered, and what came of it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Actor, Destination, Exit, Finding, FindingId, GateId, JobId, PersonName, Plan, Risk, Role, Sha256, StepId,
+    Timestamp, words,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Gate {
+    pub id: GateId,
+    pub step: StepId,
+    /// Zero outside a repeat.
+    pub round: u32,
+    pub subject: Subject,
+    /// Of the subject. An approval names this and nothing else.
+    pub sha256: Sha256,
+    pub evidence: Option<Evidence>,
+    /// The version that this one follows, after a push-back or an approval that grew too old.
+    pub replaces: Option<GateId>,
+    pub opened_at: Timestamp,
+    pub expires_at: Timestamp,
+    pub decisions: Vec<Decision>,
+    /// Who has pressed Approve on a high-risk plan, and has yet to confirm.
+    pub confirming: Vec<PersonName>,
+    pub state: GateState,
+    /// Present once the approval has been used, which happens once.
+    pub application: Option<Application>,
+    /// What the next inspection said of the finding.
+    pub after: Option<After>,
+}
+
+/// What people are asked about. It is frozen when the gate opens.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subject {
+    pub prompt: Option<String>,
+    pub offer: Option<Offer>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    pub plan: Plan,
+    pub destination: Destination,
+}
+
+impl Subject {
+    /// Over labelled fields rather than JSON, so that it stays the same when a later release adds a field.
+    pub fn sha256(&self) -> Sha256 {
+        let mut fields: Vec<(&str, &str)> = self.prompt.iter().map(|prompt| ("prompt", prompt.as_str())).collect();
+        if let Some(Offer { plan, destination }) = &self.offer {
+            fields.extend([("title", plan.title.as_str()), ("host", plan.host.as_str()), ("risk", plan.risk.as_str())]);
+            let optional = [("why", &plan.why), ("finding", &plan.finding), ("rule", &plan.rule)];
+            fields.extend(optional.into_iter().filter_map(|(label, text)| Some((label, text.as_deref()?))));
+            fields.extend(plan.sequence().map(|(role, text)| (role.as_str(), text)));
+            fields.extend(plan.rollback.iter().map(|text| ("rollback", text.as_str())));
+            if let Destination::Ssh { target, resolved } = destination {
+                fields.extend([("ssh", target.as_str()), ("resolved", resolved.as_str())]);
+            }
+        }
+        Sha256::of_parts(fields.into_iter().flat_map(|(label, text)| [label, text]))
+    }
+}
+
+/// The finding that a plan is for, as it was when the gate opened.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub id: FindingId,
+    pub finding: Finding,
+    pub checked_at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum After {
+    Resolved,
+    StillOpen(Finding),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GateState {
+    Open,
+    /// Shown at autonomy `suggest`, with nothing to press.
+    Suggested,
+    Approved { at: Timestamp },
+    Rejected,
+    PushedBack,
+    Expired,
+    /// Approved, but not started within `start_within`, so it was asked again.
+    Lapsed,
+    /// Taken back before it was decided, or before its approval was used.
+    Withdrawn { why: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    pub verdict: Verdict,
+    pub by: Actor,
+    pub note: Option<String>,
+    pub at: Timestamp,
+}
+
+words! {
+    Verdict {
+        Approve = "approve",
+        Reject = "reject",
+        PushBack = "push_back",
+    }
+}
+
+/// How far an approver has got with the second step that a high-risk plan takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Confirmation {
+    None,
+    /// The second button, which counts only after the same person has pressed the first.
+    SecondPress,
+    /// A dialog, or the word `confirm`.
+    Given,
+}
+
+/// The start of a gate's SHA-256. A button carries it, and so fits only what its own card showed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Seal(String);
+
+impl From<&str> for Seal {
+    fn from(hex: &str) -> Self {
+        Self(hex.to_owned())
+    }
+}
+
+impl fmt::Display for Seal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The running of an approved plan.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Application {
+    /// In the order of [`Plan::sequence`]. Each is stored before it starts.
+    pub commands: Vec<Execution>,
+    pub result: Option<Applied>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Execution {
+    pub job: JobId,
+    pub role: Role,
+    pub text: String,
+    pub started_at: Timestamp,
+    pub ended: Option<Ended>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ended {
+    pub at: Timestamp,
+    pub exit: Exit,
+    pub tail: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Applied {
+    /// Every command passed, and so did `verify`.
+    Verified,
+    /// Every command passed; the plan has no `verify`.
+    Unverified,
+    /// None of its commands ran, because things are no longer as they were shown.
+    Stale(String),
+    Failed(String),
+    /// Ended between two commands.
+    Stopped(String),
+    Unknown(String),
+}
+
+impl Gate {
+    pub fn seal(&self) -> Seal {
+        Seal(self.sha256.to_string().chars().take(16).collect())
+    }
+
+    pub fn plan(&self) -> Option<&Plan> {
+        self.subject.offer.as_ref().map(|offer| &offer.plan)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state == GateState::Open
+    }
+
+    pub fn is_high_risk(&self) -> bool {
+        self.plan().is_some_and(|plan| plan.risk == Risk::High)
+    }
+
+    pub fn approvals(&self) -> impl Iterator<Item = &Decision> {
+        self.decisions.iter().filter(|decision| decision.verdict == Verdict::Approve)
+    }
+
+    pub fn result(&self) -> Option<&Applied> {
+        self.application.as_ref()?.result.as_ref()
+    }
+
+    pub fn executions(&self) -> &[Execution] {
+        self.application.as_ref().map_or(&[], |application| &application.commands)
+    }
+
+    /// The plan's own commands that did run, or may have.
+    pub fn commands_run(&self) -> impl Iterator<Item = &Execution> {
+        let ran = |each: &&Execution| each.ended.as_ref().is_none_or(|ended| ended.exit.may_have_run());
+        self.executions().iter().filter(|each| each.role == Role::Command).filter(ran)
+    }
+
+    /// The plan's title, or else the prompt.
+    pub fn title(&self) -> &str {
+        self.plan().map(|plan| plan.title.as_str()).or(self.subject.prompt.as_deref()).unwrap_or_default()
+    }
+}
+
+impl Applied {
+    pub fn passed(&self) -> bool {
+        matches!(self, Self::Verified | Self::Unverified)
+    }
+}
+
+impl fmt::Display for Applied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Verified => write!(f, "Done, and its check passed."),
+            Self::Unverified => write!(f, "Done. The plan has no check."),
+            Self::Stale(why) => write!(f, "Stale, so nothing was changed: {why}."),
+            Self::Failed(why) => write!(f, "Failed: {why}."),
+            Self::Stopped(why) => write!(f, "Cut short: {why}."),
+            Self::Unknown(why) => write!(f, "Outcome unknown: {why}."),
+        }
+    }
+}
+
+/// "Approved by ana in Slack".
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = match self.verdict {
+            Verdict::Approve => "Approved",
+            Verdict::Reject => "Rejected",
+            Verdict::PushBack => "Pushed back",
+        };
+        write!(f, "{verb} by {} {}", self.by.name, self.by.via.place())
+    }
+}

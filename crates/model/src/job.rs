@@ -1,0 +1,144 @@
+//! One process that the engine asks for, and what came of it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Code, Destination, Findings, HostName, JobId, NoPlan, OutputKind, Plan, Reach, Sha256, StepId};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Job {
+    pub id: JobId,
+    pub step: StepId,
+    pub host: Option<HostName>,
+    pub work: Work,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Work {
+    /// Ask OpenSSH where a destination leads, without connecting.
+    Resolve { target: String },
+    /// A `run` or `script` step, on one machine.
+    Step(StepWork),
+    /// One command of an approved plan. It is never cancelled.
+    Command(CommandWork),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StepWork {
+    pub code: Code,
+    pub reach: Reach,
+    /// All but `LOOP_RUN_DIR` and `LOOP_DIR`, which only the runner knows.
+    pub env: BTreeMap<String, String>,
+    pub timeout: Duration,
+    /// On the bot's machine, instead of the run's own folder.
+    pub working_dir: Option<PathBuf>,
+    pub output: Option<OutputKind>,
+    pub schema: Option<serde_json::Value>,
+    /// Where to keep stdout, within the run's folder.
+    pub artifact: Option<String>,
+    /// Whether something reads `Ran::stdout`.
+    pub keep_stdout: bool,
+    /// Whether something reads `Ran::changed_files`.
+    pub watch_files: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CommandWork {
+    pub text: String,
+    pub destination: Destination,
+    /// Only the bot's own `LOOP_*` names: nothing from the manifest.
+    pub env: BTreeMap<String, String>,
+    pub timeout: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobResult {
+    Resolved(Result<Destination, String>),
+    Ran(Box<Ran>),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ran {
+    pub exit: Exit,
+    /// The last lines of stdout and stderr together.
+    pub tail: String,
+    /// If it was asked for, and no longer than [`Ran::MOST_STDOUT`].
+    pub stdout: Option<String>,
+    pub stdout_sha256: Sha256,
+    /// The checked `output` of a step that exited with 0.
+    pub output: Option<Output>,
+    /// Why a step that exited with 0 has failed all the same: its output or its artifact.
+    pub problem: Option<String>,
+    /// Whether any file in the working folder differs from before.
+    pub changed_files: bool,
+}
+
+impl Ran {
+    pub const MOST_STDOUT: usize = 64 * 1024;
+
+    /// A job that printed nothing.
+    pub fn silent(exit: Exit) -> Self {
+        let (tail, stdout_sha256) = (String::new(), Sha256::of(""));
+        Self { exit, tail, stdout: None, stdout_sha256, output: None, problem: None, changed_files: false }
+    }
+
+    pub fn passed(&self) -> bool {
+        self.exit == Exit::Code(0) && self.problem.is_none()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// It was ended at its timeout.
+    TimedOut,
+    /// The bot ended it.
+    Cancelled,
+    /// Nothing ran, because of trouble on the bot's side.
+    NotStarted(String),
+    /// Nothing ran, because the host did not answer.
+    Unreachable(String),
+    /// Nothing ran, because the approved destination now resolves to this.
+    Moved(String),
+    /// It started, and nobody saw it end.
+    Unknown(String),
+}
+
+impl Exit {
+    pub fn may_have_run(&self) -> bool {
+        !matches!(self, Self::NotStarted(_) | Self::Unreachable(_) | Self::Moved(_))
+    }
+}
+
+/// Completes "the command ...".
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(0) => write!(f, "passed"),
+            Self::Code(code) => write!(f, "exited with {code}"),
+            Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
+            Self::TimedOut => write!(f, "timed out"),
+            Self::Cancelled => write!(f, "was ended by loopbot"),
+            Self::NotStarted(why) => write!(f, "could not start: {why}"),
+            Self::Unreachable(why) => write!(f, "did not start, as the host did not answer: {why}"),
+            Self::Moved(now) => write!(f, "did not start, as the host's address is now {now}"),
+            Self::Unknown(why) => write!(f, "has an unknown outcome: {why}"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Output {
+    Findings(Findings),
+    Plan(Box<Plan>),
+    NoPlan(NoPlan),
+    Json(serde_json::Value),
+}

@@ -1,0 +1,78 @@
+//! The words that every other crate shares: loop, step, run, gate, plan, finding, event and effect.
+//!
+//! It never knows where anything is stored, which chat it is shown in, or what time it is.
+
+mod audit;
+mod directory;
+mod effect;
+mod ending;
+mod escalation;
+mod event;
+pub mod expr;
+mod finding;
+mod gate;
+mod ids;
+mod job;
+mod loops;
+pub mod message;
+mod params;
+mod plan;
+mod refusal;
+mod run;
+mod sha256;
+mod shared;
+mod snapshot;
+pub mod text;
+pub mod time;
+
+pub use audit::*;
+pub use directory::*;
+pub use effect::*;
+pub use ending::*;
+pub use escalation::*;
+pub use event::*;
+pub use finding::*;
+pub use gate::*;
+pub use ids::*;
+pub use job::*;
+pub use loops::*;
+pub use params::*;
+pub use plan::*;
+pub use refusal::*;
+pub use run::*;
+pub use sha256::*;
+pub use shared::*;
+pub use snapshot::*;
+pub use time::Timestamp;
+
+/// Gives a fieldless enum its public spelling, the same in JSON, in the store and in prose.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        $(#[$meta])*
+        pub enum $name {
+            $($(#[$doc])* #[serde(rename = $word)] $variant),+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word),+
+                }
+            }
+
+            pub fn from_word(word: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|each| each.as_str() == word)
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+pub(crate) use words;

@@ -1,0 +1,279 @@
+//! A loop that has passed `check`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use chrono_tz::Tz;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::expr::{Condition, References, Template};
+use crate::{ChannelName, LoopName, Param, StepId, words};
+
+/// What a manifest leaves out (`channel`, `escalate_to`, `approvers`) stays `None`, and follows today's config.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Loop {
+    pub name: LoopName,
+    pub objective: String,
+    pub autonomy: Autonomy,
+    pub schedule: Option<String>,
+    pub timezone: Option<Tz>,
+    pub overlap: Overlap,
+    /// Hosts or groups: the only ones that its steps and plans may touch.
+    pub hosts: Vec<String>,
+    pub params: BTreeMap<String, Param>,
+    pub env: BTreeMap<String, Template>,
+    pub budget: Budget,
+    pub brakes: Brakes,
+    pub channel: Option<ChannelName>,
+    pub escalate_to: Option<ChannelName>,
+    /// People or roles.
+    pub approvers: Option<Vec<String>>,
+    /// Absolute.
+    pub working_dir: Option<PathBuf>,
+    pub steps: Vec<Step>,
+}
+
+words! {
+    #[derive(Default, JsonSchema)]
+    Autonomy {
+        /// Plans are posted with no Approve; nothing behind a gate runs.
+        #[default]
+        Suggest = "suggest",
+        /// Plans are applied once people approve.
+        Draft = "draft",
+    }
+}
+
+words! {
+    #[derive(Default, JsonSchema)]
+    Overlap {
+        /// Start no run while another is active, unless the loop has findings and that run only waits for people.
+        #[default]
+        Skip = "skip",
+        /// Always start one.
+        Allow = "allow",
+    }
+}
+
+words! {
+    #[derive(JsonSchema)]
+    OutputKind {
+        Findings = "findings",
+        Plan = "plan",
+        Json = "json",
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Budget {
+    pub rounds: u32,
+    pub tokens: u64,
+    pub spend_usd: f64,
+    pub wall_clock: Duration,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { rounds: 50, tokens: 1_000_000, spend_usd: 5.0, wall_clock: Duration::from_secs(20 * 60) }
+    }
+}
+
+/// How many rounds in a row end a repeat that is going nowhere. `None` switches a brake off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Brakes {
+    pub repetition: Option<u32>,
+    pub idle: Option<u32>,
+}
+
+impl Default for Brakes {
+    fn default() -> Self {
+        Self { repetition: Some(3), idle: Some(3) }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub id: StepId,
+    /// Steps of the same list, with the default (the step before) filled in.
+    pub needs: Vec<StepId>,
+    pub condition: Option<Condition>,
+    pub allow_failure: bool,
+    pub action: StepKind,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepKind {
+    Shell(ShellStep),
+    Gate(GateStep),
+    Apply(ApplyStep),
+    Repeat(RepeatStep),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ShellStep {
+    pub code: Code,
+    pub on: On,
+    pub env: BTreeMap<String, Template>,
+    pub timeout: Option<Duration>,
+    pub retry: Retry,
+    pub idempotent: bool,
+    pub output: Option<OutputKind>,
+    /// A JSON Schema for the output, read from its file if it had one.
+    pub schema: Option<serde_json::Value>,
+    /// Which inspection its findings belong to; empty if the loop has only one.
+    pub source: String,
+    /// A relative path inside the run's folder.
+    pub artifact: Option<String>,
+    pub post: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    /// `run`.
+    Text(String),
+    /// `script`: a key of the snapshot's files.
+    File(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum On {
+    Bot,
+    EachHost,
+    Host(Template),
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retry {
+    /// Tries after the first.
+    pub limit: u32,
+    pub delay: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct GateStep {
+    /// The step whose plan is decided. A gate has a plan, a prompt, or both.
+    pub plan: Option<StepId>,
+    pub prompt: Option<Template>,
+    pub approvers: Option<Vec<String>>,
+    pub quorum: u32,
+    pub self_approval: bool,
+    pub expires: Duration,
+    pub start_within: Duration,
+    /// The step to rewind to, in the gate's own list of steps, with the default filled in. `None` offers no Push back.
+    pub push_back: Option<StepId>,
+    pub max_push_backs: u32,
+}
+
+impl Default for GateStep {
+    fn default() -> Self {
+        Self {
+            plan: None,
+            prompt: None,
+            approvers: None,
+            quorum: 1,
+            self_approval: true,
+            expires: Duration::from_secs(24 * 3600),
+            start_within: Duration::from_secs(15 * 60),
+            push_back: None,
+            max_push_backs: 5,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ApplyStep {
+    /// A gate with a plan, in the same list of steps.
+    pub gate: StepId,
+    /// For each command.
+    pub timeout: Duration,
+}
+
+impl ApplyStep {
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RepeatStep {
+    pub until: Condition,
+    pub max_rounds: Option<u32>,
+    pub steps: Vec<Step>,
+}
+
+impl Loop {
+    /// Every step, those inside a repeat too.
+    pub fn all_steps(&self) -> Vec<&Step> {
+        all_steps(&self.steps)
+    }
+
+    pub fn step(&self, id: &StepId) -> Option<&Step> {
+        self.all_steps().into_iter().find(|step| step.id == *id)
+    }
+
+    /// The innermost repeat that holds a step.
+    pub fn repeat_around(&self, id: &StepId) -> Option<&Step> {
+        self.all_steps().into_iter().find(|step| step.body().iter().any(|inner| inner.id == *id))
+    }
+
+    /// The list of steps that a step belongs to.
+    pub fn siblings(&self, id: &StepId) -> &[Step] {
+        self.repeat_around(id).map_or(&self.steps, Step::body)
+    }
+
+    pub fn has_findings(&self) -> bool {
+        self.all_steps().into_iter().any(Step::inspects)
+    }
+}
+
+impl Step {
+    pub fn body(&self) -> &[Step] {
+        match &self.action {
+            StepKind::Repeat(repeat) => &repeat.steps,
+            _ => &[],
+        }
+    }
+
+    pub fn as_shell(&self) -> Option<&ShellStep> {
+        if let StepKind::Shell(shell) = &self.action { Some(shell) } else { None }
+    }
+
+    pub fn as_gate(&self) -> Option<&GateStep> {
+        if let StepKind::Gate(gate) = &self.action { Some(gate) } else { None }
+    }
+
+    pub fn inspects(&self) -> bool {
+        self.as_shell().is_some_and(|shell| shell.output == Some(OutputKind::Findings))
+    }
+
+    /// What its `env`, `host` or `prompt` read.
+    pub fn inputs(&self) -> References {
+        match &self.action {
+            StepKind::Shell(shell) => {
+                let host = if let On::Host(host) = &shell.on { Some(host) } else { None };
+                shell.env.values().chain(host).map(Template::references).collect()
+            }
+            StepKind::Gate(gate) => gate.prompt.iter().map(Template::references).collect(),
+            StepKind::Apply(_) | StepKind::Repeat(_) => References::default(),
+        }
+    }
+}
+
+/// These steps, each followed by whatever is inside it.
+pub fn all_steps(steps: &[Step]) -> Vec<&Step> {
+    steps.iter().flat_map(|step| [step].into_iter().chain(all_steps(step.body()))).collect()
+}
+
+/// `from`, and each of its siblings that needs it, however indirectly.
+pub fn downstream(siblings: &[Step], from: &StepId) -> BTreeSet<StepId> {
+    let mut found = BTreeSet::from([from.clone()]);
+    while let Some(next) =
+        siblings.iter().find(|step| !found.contains(&step.id) && step.needs.iter().any(|need| found.contains(need)))
+    {
+        found.insert(next.id.clone());
+    }
+    found
+}

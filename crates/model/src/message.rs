@@ -1,0 +1,213 @@
+//! A message that belongs to no platform. All of its text is literal: nothing in it is ever markup or a ping.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Confirmation, EscalationId, GateId, Seal, text};
+
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    /// The first must serve on a lock screen.
+    pub blocks: Vec<Block>,
+    pub buttons: Vec<Button>,
+    /// Sent without a sound, where the platform can.
+    pub silent: bool,
+}
+
+/// Each starts on a new line.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Block {
+    Line(Vec<Span>),
+    /// A command or some output, in a fixed-width box.
+    Code(String),
+    /// Small print.
+    Note(String),
+    /// An empty line between two groups of lines.
+    Gap,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Span {
+    Plain(String),
+    Bold(String),
+    Code(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Button {
+    pub label: String,
+    pub action: Action,
+    /// Only on Approve, for a high-risk plan.
+    pub confirm: Option<Confirm>,
+}
+
+/// A second step: a dialog where the platform has one, and a second button where it has not.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Confirm {
+    pub question: String,
+    /// The second button's label.
+    pub label: String,
+    /// Someone has pressed the first button, so the second is due.
+    pub asked: bool,
+}
+
+/// What a button does.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Approve { gate: GateId, seal: Seal, confirmation: Confirmation },
+    Reject { gate: GateId, seal: Seal },
+    PushBack { gate: GateId, seal: Seal },
+    Acknowledge { escalation: EscalationId },
+}
+
+impl Action {
+    /// At most 64 bytes. Posted buttons outlive releases, so this spelling never changes.
+    pub fn encode(&self) -> String {
+        match self {
+            Self::Approve { gate, seal, confirmation: Confirmation::None } => format!("approve:{gate}:{seal}"),
+            Self::Approve { gate, seal, confirmation: Confirmation::SecondPress } => format!("confirm:{gate}:{seal}"),
+            Self::Approve { gate, seal, confirmation: Confirmation::Given } => format!("confirmed:{gate}:{seal}"),
+            Self::Reject { gate, seal } => format!("reject:{gate}:{seal}"),
+            Self::PushBack { gate, seal } => format!("push-back:{gate}:{seal}"),
+            Self::Acknowledge { escalation } => format!("ack:{escalation}"),
+        }
+    }
+
+    pub fn decode(data: &str) -> Option<Self> {
+        let (verb, gate, seal) = match data.split(':').collect::<Vec<_>>()[..] {
+            ["ack", escalation] => return Some(Self::Acknowledge { escalation: escalation.into() }),
+            [verb, gate, seal] => (verb, GateId::from(gate), Seal::from(seal)),
+            _ => return None,
+        };
+        match verb {
+            "approve" => Some(Self::Approve { gate, seal, confirmation: Confirmation::None }),
+            "confirm" => Some(Self::Approve { gate, seal, confirmation: Confirmation::SecondPress }),
+            "confirmed" => Some(Self::Approve { gate, seal, confirmation: Confirmation::Given }),
+            "reject" => Some(Self::Reject { gate, seal }),
+            "push-back" => Some(Self::PushBack { gate, seal }),
+            _ => None,
+        }
+    }
+
+    /// The same approval, confirmed in another way. Other actions have nothing to confirm.
+    pub fn with(&self, confirmation: Confirmation) -> Self {
+        match self.clone() {
+            Self::Approve { gate, seal, .. } => Self::Approve { gate, seal, confirmation },
+            other => other,
+        }
+    }
+}
+
+impl Span {
+    pub fn plain(text: impl AsRef<str>) -> Self {
+        Self::Plain(text::showable(text.as_ref()))
+    }
+
+    pub fn bold(text: impl AsRef<str>) -> Self {
+        Self::Bold(text::showable(text.as_ref()))
+    }
+
+    pub fn code(text: impl AsRef<str>) -> Self {
+        Self::Code(text::showable(text.as_ref()))
+    }
+
+    pub fn text(&self) -> &str {
+        let (Self::Plain(text) | Self::Bold(text) | Self::Code(text)) = self;
+        text
+    }
+}
+
+impl Block {
+    /// Its words, without any styling.
+    pub fn text(&self) -> String {
+        match self {
+            Self::Line(spans) => spans.iter().map(Span::text).collect(),
+            Self::Code(text) | Self::Note(text) => text.clone(),
+            Self::Gap => String::new(),
+        }
+    }
+}
+
+impl Message {
+    /// A message of the bot's own words. See [`Message::prose`].
+    pub fn saying(words: impl AsRef<str>) -> Self {
+        let mut message = Self::default();
+        message.prose(words);
+        message
+    }
+
+    pub fn spans(&mut self, spans: impl IntoIterator<Item = Span>) -> &mut Self {
+        self.push(Block::Line(spans.into_iter().collect()))
+    }
+
+    pub fn title(&mut self, text: impl AsRef<str>) -> &mut Self {
+        self.spans([Span::bold(text)])
+    }
+
+    /// Text from anyone, shown as written.
+    pub fn line(&mut self, text: impl AsRef<str>) -> &mut Self {
+        self.spans([Span::plain(text)])
+    }
+
+    /// The bot's own words, in which backticks mark what to type.
+    pub fn prose(&mut self, words: impl AsRef<str>) -> &mut Self {
+        let span = |(index, piece): (usize, &str)| if index % 2 == 1 { Span::code(piece) } else { Span::plain(piece) };
+        self.spans(words.as_ref().split('`').enumerate().filter(|(_, piece)| !piece.is_empty()).map(span))
+    }
+
+    pub fn code(&mut self, text: impl AsRef<str>) -> &mut Self {
+        self.push(Block::Code(text::showable(text.as_ref())))
+    }
+
+    pub fn note(&mut self, text: impl AsRef<str>) -> &mut Self {
+        self.push(Block::Note(text::showable(text.as_ref())))
+    }
+
+    pub fn gap(&mut self) -> &mut Self {
+        if self.blocks.last().is_some_and(|last| *last != Block::Gap) {
+            self.blocks.push(Block::Gap);
+        }
+        self
+    }
+
+    /// Both platforms refuse empty pieces, so none is kept.
+    fn push(&mut self, block: Block) -> &mut Self {
+        if !block.text().trim().is_empty() {
+            self.blocks.push(block);
+        }
+        self
+    }
+
+    pub fn first_line(&self) -> String {
+        self.blocks.first().map(Block::text).unwrap_or_default()
+    }
+}
+
+/// As plain text, with code indented and without its buttons.
+impl fmt::Display for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = |block: &Block| match block {
+            Block::Code(text) => format!("    {}", text.replace('\n', "\n    ")),
+            other => other.text(),
+        };
+        f.write_str(&self.blocks.iter().map(line).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buttons_that_are_already_posted_keep_their_meaning() {
+        let verbs = ["approve", "confirm", "confirmed", "reject", "push-back"];
+        for data in verbs.map(|verb| format!("{verb}:k3f9x:0123456789abcdef")).into_iter().chain(["ack:k3f9x".into()]) {
+            assert_eq!(Action::decode(&data).map(|action| action.encode()), Some(data));
+        }
+        assert_eq!(Action::decode("approve:k3f9x"), None);
+    }
+}

@@ -1,0 +1,132 @@
+//! A loop's typed parameters.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Loop, text, words};
+
+pub type Params = BTreeMap<String, Value>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Param {
+    pub kind: ParamKind,
+    /// A param with no default must be given.
+    pub default: Option<Value>,
+    pub description: Option<String>,
+    /// The manifest's `enum`. Empty allows any value.
+    pub choices: Vec<Value>,
+}
+
+words! {
+    #[derive(JsonSchema)]
+    ParamKind {
+        String = "string",
+        Integer = "integer",
+        Number = "number",
+        Boolean = "boolean",
+        /// Of strings. Typed with commas: `mounts=/,/var`.
+        List = "list",
+    }
+}
+
+impl ParamKind {
+    pub fn accepts(self, value: &Value) -> bool {
+        match self {
+            Self::String => value.is_string(),
+            Self::Integer => value.is_i64(),
+            Self::Number => value.is_number(),
+            Self::Boolean => value.is_boolean(),
+            Self::List => value.as_array().is_some_and(|items| items.iter().all(Value::is_string)),
+        }
+    }
+
+    /// What a value of this kind looks like, for an error message.
+    pub fn example(self) -> &'static str {
+        match self {
+            Self::String => "text",
+            Self::Integer => "a whole number, such as 90",
+            Self::Number => "a number, such as 1.5",
+            Self::Boolean => "true or false",
+            Self::List => "a list of words",
+        }
+    }
+
+    fn read(self, typed: &str) -> Option<Value> {
+        match self {
+            Self::String => Some(typed.into()),
+            Self::Integer => typed.parse::<i64>().ok().map(Value::from),
+            Self::Number => Self::Integer
+                .read(typed)
+                .or_else(|| typed.parse().ok().and_then(serde_json::Number::from_f64).map(Value::Number)),
+            Self::Boolean => match typed.to_lowercase().as_str() {
+                "true" | "yes" | "on" => Some(true.into()),
+                "false" | "no" | "off" => Some(false.into()),
+                _ => None,
+            },
+            Self::List => Some(typed.split(',').map(str::trim).filter(|item| !item.is_empty()).collect()),
+        }
+    }
+}
+
+impl Param {
+    fn read(&self, name: &str, typed: &str) -> Result<Value, String> {
+        let shown = text::one_line(typed, 60);
+        let value =
+            self.kind.read(typed).ok_or_else(|| format!("`{name}` must be {}, not `{shown}`.", self.kind.example()))?;
+        if self.choices.is_empty() || self.choices.iter().any(|choice| same(choice, &value)) {
+            return Ok(value);
+        }
+        Err(format!("`{name}` cannot be `{shown}`. {}", text::suggest(typed, self.choices.iter().map(as_typed))))
+    }
+}
+
+impl Loop {
+    /// Every param's value, from what someone typed and the defaults.
+    pub fn read_params(&self, given: &[(String, String)]) -> Result<Params, String> {
+        let mut values = Params::new();
+        for (typed_name, typed) in given {
+            // Phones capitalise words.
+            let loosely = || self.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(typed_name));
+            let Some((name, param)) = self.params.get_key_value(typed_name).or_else(loosely) else {
+                let hint = text::suggest(typed_name, self.params.keys());
+                return Err(format!("{} has no param `{}`. {hint}", self.name, text::one_line(typed_name, 60)));
+            };
+            if values.insert(name.clone(), param.read(name, typed)?).is_some() {
+                return Err(format!("`{name}` is given twice. Give it once."));
+            }
+        }
+        for (name, param) in &self.params {
+            if !values.contains_key(name) {
+                let missing = || format!("{} needs `{name}=...`: {}.", self.name, param.kind.example());
+                values.insert(name.clone(), param.default.clone().ok_or_else(missing)?);
+            }
+        }
+        Ok(values)
+    }
+
+    /// The values that are not the defaults, as `key=value`.
+    pub fn unusual_params(&self, values: &Params) -> Vec<String> {
+        let usual = |name: &str, value| {
+            self.params.get(name).and_then(|param| param.default.as_ref()).is_some_and(|default| same(default, value))
+        };
+        let unusual = values.iter().filter(|(name, value)| !usual(name, value));
+        unusual.map(|(name, value)| format!("{name}={}", as_typed(value))).collect()
+    }
+}
+
+/// `2` and `2.0` are one number.
+fn same(a: &Value, b: &Value) -> bool {
+    a == b || (a.is_number() && a.as_f64() == b.as_f64())
+}
+
+/// A value as someone would type it after `key=`.
+pub fn as_typed(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(as_typed).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,96 @@
+//! A plan: the exact commands that people approve, and where they will run.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{HostName, Reach, words};
+
+/// What a step with `output: plan` prints. A misspelt `verify` must not pass as none, so unknown fields are refused.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    #[schemars(length(min = 1))]
+    pub title: String,
+    pub host: HostName,
+    pub risk: Risk,
+    #[serde(default)]
+    pub why: Option<String>,
+    /// The key of the finding that it fixes.
+    #[serde(default)]
+    pub finding: Option<String>,
+    /// The rule that made it.
+    #[serde(default)]
+    pub rule: Option<String>,
+    #[serde(default)]
+    pub precheck: Option<String>,
+    #[schemars(length(min = 1))]
+    pub commands: Vec<String>,
+    #[serde(default)]
+    pub verify: Option<String>,
+    #[serde(default)]
+    pub rollback: Vec<String>,
+}
+
+/// What a planner with nothing to offer prints.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NoPlan {
+    #[schemars(length(min = 1))]
+    pub no_plan: String,
+}
+
+words! {
+    #[derive(JsonSchema)]
+    Risk {
+        Low = "low",
+        Medium = "medium",
+        High = "high",
+    }
+}
+
+words! {
+    /// Which part of a plan a command is.
+    Role {
+        Precheck = "precheck",
+        Command = "command",
+        Verify = "verify",
+    }
+}
+
+impl Plan {
+    /// Everything that an approval lets run, in order.
+    pub fn sequence(&self) -> impl Iterator<Item = (Role, &str)> {
+        let precheck = self.precheck.iter().map(|text| (Role::Precheck, text.as_str()));
+        let commands = self.commands.iter().map(|text| (Role::Command, text.as_str()));
+        precheck.chain(commands).chain(self.verify.iter().map(|text| (Role::Verify, text.as_str())))
+    }
+}
+
+/// Where a plan's commands really go. It is part of what is approved.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Destination {
+    Local,
+    Ssh {
+        /// As the config spells it.
+        target: String,
+        /// As OpenSSH resolves that: `user@hostname:port`, and any proxy.
+        resolved: String,
+    },
+}
+
+impl Destination {
+    pub fn reach(&self) -> Reach {
+        match self {
+            Self::Local => Reach::Local,
+            Self::Ssh { target, .. } => Reach::Ssh(target.clone()),
+        }
+    }
+
+    pub fn resolved(&self) -> Option<&str> {
+        match self {
+            Self::Local => None,
+            Self::Ssh { resolved, .. } => Some(resolved),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Text from outside: what can be shown as it is, and how to shorten it.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// Whatever has no glyph or looks like a space, and three combining marks that Telegram drops.
+static HIDDEN: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u{2800}\u{30A}\u{333}\u{33F}]--[ \n]]";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
+static TERMINAL_ESCAPE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[ -/]*[@-~]").expect("the pattern is valid"));
+
+/// The first character that a chat would not show as it is.
+pub fn first_hidden(text: &str) -> Option<char> {
+    if text.bytes().all(|byte| byte == b'\n' || (b' '..=b'~').contains(&byte)) {
+        return None;
+    }
+    HIDDEN.find(text).and_then(|found| found.as_str().chars().next())
+}
+
+/// Prose that is safe in a chat, a terminal and a page: no colour codes, and nothing that moves or reorders text.
+pub fn showable(text: &str) -> String {
+    let text = if text.contains('\x1b') { TERMINAL_ESCAPE.replace_all(text, "") } else { text.into() };
+    let shown = |c: char| match c {
+        '\n' | '\r' | '\u{2028}' | '\u{2029}' => '\n',
+        '\t' => ' ',
+        '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}' => char::REPLACEMENT_CHARACTER,
+        c if c.is_control() => char::REPLACEMENT_CHARACTER,
+        c => c,
+    };
+    text.replace("\r\n", "\n").chars().map(shown).collect()
+}
+
+/// At most `most` characters, with an ellipsis if any were cut.
+pub fn clip(text: &str, most: usize) -> String {
+    if text.chars().nth(most).is_none() {
+        return text.to_owned();
+    }
+    text.chars().take(most.saturating_sub(1)).chain(['…']).collect()
+}
+
+/// One showable line of at most `most` characters.
+pub fn one_line(text: &str, most: usize) -> String {
+    clip(showable(text).replace('\n', " ").trim(), most)
+}
+
+/// The last `lines` lines that are not blank, within `most` characters.
+pub fn last_lines(text: &str, lines: usize, most: usize) -> String {
+    let text = showable(text);
+    let kept: Vec<_> = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
+    let tail = kept[kept.len().saturating_sub(lines)..].join("\n");
+    match tail.chars().count().saturating_sub(most) {
+        0 => tail,
+        extra => ['…'].into_iter().chain(tail.chars().skip(extra + 1)).collect(),
+    }
+}
+
+/// The candidate that `typed` was most likely meant to be, if any is close.
+pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    let length = typed.chars().count();
+    let near = |candidate: &'a str| {
+        let lower = candidate.to_lowercase();
+        let distance = if length > 100 { usize::MAX } else { strsim::damerau_levenshtein(&typed, &lower) };
+        (distance <= length.div_ceil(3) || (length >= 3 && lower.starts_with(&typed))).then_some((distance, candidate))
+    };
+    candidates.into_iter().filter_map(near).min().map(|(_, candidate)| candidate)
+}
+
+/// "Did you mean `x`?", or else what there is to choose from.
+pub fn suggest<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = S>) -> String {
+    let candidates: Vec<S> = candidates.into_iter().collect();
+    match closest(typed, candidates.iter().map(AsRef::as_ref)) {
+        Some(meant) => format!("Did you mean `{meant}`?"),
+        None if candidates.is_empty() => "There are none.".into(),
+        None => format!("Choose from: {}.", list(&candidates, 12)),
+    }
+}
+
+/// `a, b, c`, or `a, b and 5 more`.
+pub fn list<S: AsRef<str>>(items: impl IntoIterator<Item = S>, most: usize) -> String {
+    let items: Vec<S> = items.into_iter().collect();
+    let shown = items.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    match items.len().saturating_sub(most) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// `1 host`, `2 hosts`.
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_chat_would_hide_is_found() {
+        for c in ['\t', '\r', '\0', '\x1b', '\x7f', '\u{a0}', '\u{ad}', '\u{200b}', '\u{202e}', '\u{2028}'] {
+            assert_eq!(first_hidden(&format!("rm a{c}b")), Some(c));
+        }
+        for c in ['\u{feff}', '\u{3164}', '\u{fe0f}', '\u{e0041}', '\u{2800}', '\u{333}'] {
+            assert_eq!(first_hidden(&format!("rm a{c}b")), Some(c));
+        }
+        assert_eq!(first_hidden("cat <<E\ngröße 日本 🔥\nE"), None);
+    }
+
+    #[test]
+    fn prose_cannot_move_the_cursor_or_reorder_a_line() {
+        assert_eq!(showable("\x1b[31mred\x1b[0m\r\na\tb\u{202e}c\x07"), "red\na b\u{fffd}c\u{fffd}");
+    }
+
+    #[test]
+    fn the_end_of_long_output_is_kept() {
+        assert_eq!(last_lines("a\n\nb\nc\n", 2, 99), "b\nc");
+        assert_eq!(last_lines("abcdef", 2, 4), "…def");
+    }
+
+    #[test]
+    fn a_typo_gets_the_nearest_name_and_nonsense_gets_the_list() {
+        assert_eq!(suggest("host-helth", ["backup", "host-health"]), "Did you mean `host-health`?");
+        assert_eq!(suggest("zzz", ["backup", "host-health"]), "Choose from: backup, host-health.");
+    }
+}
