@@ -1,0 +1,32 @@
+//! Runs one job, on the bot's machine or over ssh, and says what came of it.
+//!
+//! It never knows why a job runs, who approved it, or what follows from its result.
+
+mod artifact;
+mod capture;
+mod changes;
+mod environment;
+mod folder;
+mod keeper;
+mod leftovers;
+mod local;
+mod log;
+mod mask;
+mod output;
+mod process;
+mod procfs;
+mod runner;
+mod shell;
+mod ssh;
+#[cfg(test)]
+mod testing;
+
+pub use environment::inside_a_step;
+pub use folder::RunFolder;
+pub use log::Log;
+pub use runner::{Runner, Settings};
+
+/// Does file work off the async threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> std::io::Result<T> + Send + 'static) -> std::io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

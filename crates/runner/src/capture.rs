@@ -1,0 +1,211 @@
+//! Everything that is done with what a job prints, on a thread of its own so that a slow disk holds up nothing else.
+
+use std::io;
+use std::path::PathBuf;
+
+use loopbot_model::{Exit, Job, OutputKind, Ran, StepWork, text};
+use serde_json::Value;
+use sha2::Digest;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use crate::artifact::Artifact;
+use crate::log::{LogWriter, Recent};
+use crate::mask::{Masker, Secrets};
+use crate::process::Stream;
+use crate::{RunFolder, output};
+
+const MOST_OUTPUT_MIB: usize = 4;
+const TAIL_LINES: usize = 12;
+const TAIL_CHARACTERS: usize = 1200;
+
+/// What a job's stdout is needed for.
+#[derive(Clone, Default)]
+pub(crate) struct Wanted {
+    stdout: bool,
+    output: Option<OutputKind>,
+    schema: Option<Value>,
+    artifact: Option<String>,
+}
+
+impl Wanted {
+    pub fn by(step: &StepWork) -> Self {
+        let (schema, artifact) = (step.schema.clone(), step.artifact.clone());
+        Self { stdout: step.keep_stdout, output: step.output, schema, artifact }
+    }
+}
+
+#[derive(Clone)]
+struct Setup {
+    folder: RunFolder,
+    log: PathBuf,
+    secrets: Secrets,
+    wanted: Wanted,
+}
+
+pub(crate) struct Capture {
+    setup: Setup,
+    thread: Option<Thread>,
+}
+
+struct Thread {
+    /// Bounded, so a job that prints faster than the disk takes it has to wait.
+    printed: mpsc::Sender<(Stream, Vec<u8>)>,
+    recorder: JoinHandle<Recorder>,
+}
+
+impl Capture {
+    /// Touches nothing yet, so that a job can start first.
+    pub fn new(folder: &RunFolder, job: &Job, secrets: &Secrets, wanted: Wanted) -> Self {
+        let setup = Setup { folder: folder.clone(), log: folder.log_of(job), secrets: secrets.clone(), wanted };
+        Self { setup, thread: None }
+    }
+
+    /// Opens the log.
+    pub fn begin(&mut self) {
+        self.thread.get_or_insert_with(|| Thread::start(self.setup.clone()));
+    }
+
+    pub async fn write(&mut self, stream: Stream, bytes: Vec<u8>) {
+        let thread = self.thread.get_or_insert_with(|| Thread::start(self.setup.clone()));
+        if thread.printed.send((stream, bytes)).await.is_err() {
+            tracing::debug!("a job's recorder has stopped, which its result will say");
+        }
+    }
+
+    pub async fn finish(self, exit: Exit) -> Ran {
+        let exit = masked(exit, &self.setup.secrets);
+        let Thread { printed, recorder } = self.thread.unwrap_or_else(|| Thread::start(self.setup));
+        drop(printed);
+        let known = exit.clone();
+        let finishing = async {
+            let recorder = recorder.await?;
+            tokio::task::spawn_blocking(move || recorder.finish(exit)).await
+        };
+        finishing.await.unwrap_or_else(|error| {
+            tracing::error!(%error, "a job's output was lost");
+            Ran { problem: Some(format!("its output was lost: {error}")), ..Ran::silent(known) }
+        })
+    }
+}
+
+impl Thread {
+    fn start(setup: Setup) -> Self {
+        let (printed, mut inbox) = mpsc::channel::<(Stream, Vec<u8>)>(8);
+        let recorder = tokio::task::spawn_blocking(move || {
+            let mut recorder = Recorder::new(setup);
+            while let Some((stream, bytes)) = inbox.blocking_recv() {
+                recorder.record(stream, &bytes, false);
+            }
+            recorder
+        });
+        Self { printed, recorder }
+    }
+}
+
+fn masked(mut exit: Exit, secrets: &Secrets) -> Exit {
+    if let Exit::NotStarted(why) | Exit::Unreachable(why) | Exit::Moved(why) | Exit::Unknown(why) = &mut exit {
+        *why = secrets.mask(why);
+    }
+    exit
+}
+
+/// Only its maskers ever hold a secret.
+struct Recorder {
+    setup: Setup,
+    out: Masker,
+    err: Masker,
+    /// A job goes on without its log: it may be the very command that frees the disk.
+    log: io::Result<LogWriter>,
+    recent: Recent,
+    hash: sha2::Sha256,
+    /// `None` if nobody wants it, or once it is too long.
+    stdout: Option<Vec<u8>>,
+    artifact: Option<Artifact>,
+}
+
+impl Recorder {
+    fn new(setup: Setup) -> Self {
+        let Setup { folder, log, secrets, wanted } = &setup;
+        Self {
+            out: secrets.masker(),
+            err: secrets.masker(),
+            log: LogWriter::create(log),
+            recent: Recent::new(32 * 1024),
+            hash: sha2::Sha256::new(),
+            stdout: (wanted.stdout || wanted.output.is_some()).then(Vec::new),
+            artifact: wanted.artifact.as_ref().map(|name| Artifact::begin(folder, name)),
+            setup,
+        }
+    }
+
+    fn record(&mut self, stream: Stream, bytes: &[u8], last: bool) {
+        let masker = if stream == Stream::Out { &mut self.out } else { &mut self.err };
+        let bytes = masker.pass(bytes, last);
+        self.recent.push(&bytes);
+        self.log(|log| log.write(&bytes));
+        if stream == Stream::Err {
+            return;
+        }
+        self.hash.update(&bytes);
+        if let Some(artifact) = &mut self.artifact {
+            artifact.write(&bytes);
+        }
+        let most = if self.setup.wanted.output.is_some() { MOST_OUTPUT_MIB << 20 } else { Ran::MOST_STDOUT };
+        match &mut self.stdout {
+            Some(stdout) if stdout.len() + bytes.len() <= most => stdout.extend(bytes),
+            stdout => *stdout = None,
+        }
+    }
+
+    fn log(&mut self, write: impl FnOnce(&mut LogWriter) -> io::Result<()>) {
+        if let Ok(log) = &mut self.log
+            && let Err(error) = write(log)
+        {
+            self.log = Err(error);
+        }
+    }
+
+    fn finish(mut self, exit: Exit) -> Ran {
+        self.record(Stream::Out, b"", true);
+        self.record(Stream::Err, b"", true);
+        let mut ran = Ran::silent(exit);
+        if ran.passed() {
+            ran.problem = self.deliver(&mut ran).err().map(|problem| self.setup.secrets.mask(&problem));
+        }
+        if !ran.passed() {
+            let note = ran.problem.clone().unwrap_or_else(|| ran.exit.to_string());
+            self.log(|log| log.note(&note));
+        }
+        ran.tail = self.tail();
+        ran.stdout_sha256 = <[u8; 32]>::from(self.hash.finalize()).into();
+        let stdout = self.stdout.filter(|stdout| self.setup.wanted.stdout && stdout.len() <= Ran::MOST_STDOUT);
+        ran.stdout = stdout.map(|stdout| String::from_utf8_lossy(&stdout).trim_end_matches('\n').to_owned());
+        ran
+    }
+
+    /// The output and the artifact of a step that exited with 0: both, or neither.
+    fn deliver(&mut self, ran: &mut Ran) -> Result<(), String> {
+        let Setup { wanted, secrets, .. } = &self.setup;
+        let read = |kind| {
+            let too_long = || format!("its output is longer than the limit of {MOST_OUTPUT_MIB} MiB");
+            let stdout = self.stdout.as_deref().ok_or_else(too_long)?;
+            output::read(stdout, kind, wanted.schema.as_ref(), secrets, self.out.masked)
+        };
+        let output = wanted.output.map(read).transpose()?;
+        self.artifact.take().map(Artifact::keep).transpose()?;
+        ran.output = output;
+        Ok(())
+    }
+
+    fn tail(&self) -> String {
+        // Masked again, as taking out colour codes can put a secret back together.
+        let mut tail = self.setup.secrets.mask(&text::showable(&self.recent.text()));
+        if let Err(error) = &self.log {
+            let path = self.setup.log.display();
+            tracing::error!(%path, %error, "could not write a job's log");
+            tail += &format!("\n[loopbot: the log {path} could not be written: {error}]");
+        }
+        text::last_lines(&tail, TAIL_LINES, TAIL_CHARACTERS)
+    }
+}

@@ -1,0 +1,178 @@
+//! A job's log: stdout and stderr together, of a bounded size.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use loopbot_model::{HostName, Job, StepId};
+
+use crate::folder::make_private;
+
+/// A log that would pass `MOST` bytes is cut back to its first `HEAD` and its last `END`.
+const MOST: usize = 2 * 1024 * 1024;
+const HEAD: usize = MOST / 4;
+const END: usize = MOST / 4;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Log {
+    pub serial: u32,
+    pub step: StepId,
+    pub host: Option<HostName>,
+    pub path: PathBuf,
+}
+
+impl Log {
+    /// The last `bytes` of it, also while the job runs.
+    pub fn tail(&self, bytes: u64) -> io::Result<String> {
+        let mut file = File::open(&self.path)?;
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
+        let mut end = Vec::new();
+        file.take(bytes).read_to_end(&mut end)?;
+        Ok(from_a_cut(&end))
+    }
+
+    /// `0007-inspect@web1.log`
+    pub(crate) fn file_name(job: &Job) -> String {
+        let host = job.host.as_ref().map(|host| format!("@{}", escape(host.as_str()))).unwrap_or_default();
+        format!("{:04}-{}{host}.log", job.id.serial, escape(job.step.as_str()))
+    }
+
+    /// `None` for a file that is no job's log.
+    pub(crate) fn at(path: PathBuf) -> Option<Self> {
+        let (serial, names) = path.file_name()?.to_str()?.strip_suffix(".log")?.split_once('-')?;
+        let (step, host) = match names.split_once('@') {
+            Some((step, host)) => (step, Some(unescape(host)?.into())),
+            None => (names, None),
+        };
+        Some(Self { serial: serial.parse().ok()?, step: unescape(step)?.into(), host, path })
+    }
+}
+
+fn escape(name: &str) -> String {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    name.bytes().map(|byte| if plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") }).collect()
+}
+
+fn unescape(name: &str) -> Option<String> {
+    let mut pieces = name.split('%');
+    let mut bytes = pieces.next()?.as_bytes().to_vec();
+    for piece in pieces {
+        let (hex, rest) = piece.split_at_checked(2)?;
+        bytes.push(u8::from_str_radix(hex, 16).ok()?);
+        bytes.extend(rest.bytes());
+    }
+    String::from_utf8(bytes).ok()
+}
+
+/// Text that may start in the middle of a character.
+fn from_a_cut(bytes: &[u8]) -> String {
+    let cut = bytes.iter().take(3).take_while(|byte| **byte & 0xC0 == 0x80).count();
+    String::from_utf8_lossy(&bytes[cut..]).into_owned()
+}
+
+/// Keeps at least the last `most` bytes of a stream, and at most twice that.
+pub(crate) struct Recent {
+    bytes: Vec<u8>,
+    most: usize,
+}
+
+impl Recent {
+    pub fn new(most: usize) -> Self {
+        Self { bytes: Vec::new(), most }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+        if self.bytes.len() > 2 * self.most {
+            self.bytes.drain(..self.bytes.len() - self.most);
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[self.bytes.len().saturating_sub(self.most)..]
+    }
+
+    pub fn text(&self) -> String {
+        from_a_cut(self.bytes())
+    }
+}
+
+pub(crate) struct LogWriter {
+    file: File,
+    length: usize,
+    printed: u64,
+    recent: Recent,
+}
+
+impl LogWriter {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        path.parent().map(make_private).transpose()?;
+        Ok(Self { file: File::create(path)?, length: 0, printed: 0, recent: Recent::new(END) })
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        for piece in bytes.chunks(END) {
+            self.recent.push(piece);
+            self.printed += piece.len() as u64;
+            self.length += piece.len();
+            if self.length > MOST { self.cut_back()? } else { self.file.write_all(piece)? }
+        }
+        Ok(())
+    }
+
+    /// A line of the bot's own.
+    pub fn note(&mut self, note: &str) -> io::Result<()> {
+        let fresh_line = if self.recent.bytes().last().is_none_or(|byte| *byte == b'\n') { "" } else { "\n" };
+        self.write(format!("{fresh_line}[loopbot: {note}]\n").as_bytes())
+    }
+
+    /// Done as the job runs, so that the file always ends with the latest output, even after a crash.
+    fn cut_back(&mut self) -> io::Result<()> {
+        let gap = format!("\n[loopbot: {} bytes left out]\n", self.printed - (HEAD + END) as u64);
+        self.file.seek(SeekFrom::Start(HEAD as u64))?;
+        self.file.write_all(gap.as_bytes())?;
+        self.file.write_all(self.recent.bytes())?;
+        self.length = HEAD + gap.len() + END;
+        self.file.set_len(self.length as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{World, step};
+
+    #[test]
+    fn a_long_log_keeps_its_head_and_its_end_and_counts_the_rest() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("logs/1-a.log");
+        let printed: String = (0..700_000).map(|n| format!("line {n}\n")).collect();
+        let mut writer = LogWriter::create(&path).unwrap();
+        for chunk in printed.as_bytes().chunks(50_001) {
+            writer.write(chunk).unwrap();
+            assert!(path.metadata().unwrap().len() <= MOST as u64);
+        }
+        let log = std::fs::read_to_string(&path).unwrap();
+        let (head, rest) = log.split_once("\n[loopbot: ").unwrap();
+        let (left_out, end) = rest.split_once(" bytes left out]\n").unwrap();
+        assert!(printed.starts_with(head) && printed.ends_with(end) && end.len() >= END);
+        assert_eq!(head.len() + left_out.parse::<usize>().unwrap() + end.len(), printed.len());
+    }
+
+    #[test]
+    fn any_name_survives_as_a_file_name() {
+        let job = Job { step: "a-b@c".into(), host: Some("../größe 100%".into()), ..World::new().job(step("")) };
+        let log = Log::at(Path::new("logs").join(Log::file_name(&job))).unwrap();
+        assert_eq!(log.path.parent(), Some(Path::new("logs")));
+        assert_eq!((log.serial, log.step, log.host), (job.id.serial, job.step, job.host));
+        assert_eq!(Log::at("logs/notes.txt".into()), None);
+    }
+
+    #[test]
+    fn a_tail_starts_at_a_whole_character() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = Log::at(dir.path().join("1-a.log")).unwrap();
+        std::fs::write(&log.path, "日本語").unwrap();
+        assert_eq!([log.tail(5).unwrap(), log.tail(99).unwrap()], ["語", "日本語"]);
+    }
+}

@@ -1,0 +1,248 @@
+//! Reads a step's `output` from its stdout, or says in plain words what is wrong with it.
+
+use std::sync::LazyLock;
+
+use jsonschema::error::ValidationErrorKind;
+use jsonschema::{ValidationError, Validator};
+use loopbot_model::{Findings, NoPlan, Output, OutputKind, Plan, text};
+use schemars::JsonSchema;
+use serde_json::Value;
+
+use crate::mask::Secrets;
+
+const MOST_MISTAKES: usize = 5;
+const ADVICE: &str = "print only the JSON to stdout, and all else to stderr";
+
+static FINDINGS: LazyLock<Result<Schema, String>> = LazyLock::new(Schema::of::<Findings>);
+static PLAN: LazyLock<Result<Schema, String>> = LazyLock::new(Schema::of::<Plan>);
+static NO_PLAN: LazyLock<Result<Schema, String>> = LazyLock::new(Schema::of::<NoPlan>);
+
+/// `was_masked` says whether a secret has already been taken out of `stdout`.
+pub(crate) fn read(
+    stdout: &[u8],
+    kind: OutputKind,
+    own_schema: Option<&Value>,
+    secrets: &Secrets,
+    was_masked: bool,
+) -> Result<Output, String> {
+    let mut value = parse(stdout)?;
+    let was_masked = secrets.mask_json(&mut value) || was_masked;
+    let typed = |schema: &Result<Schema, String>, what: &str| {
+        let checked = schema.as_ref()?.check(&value);
+        checked.map(|()| value.clone()).map_err(|mistakes| format!("its output is not {what}: {mistakes}"))
+    };
+    let output = match kind {
+        OutputKind::Json => Ok(Output::Json(value.clone())),
+        OutputKind::Findings => serde_json::from_value(typed(&FINDINGS, "a set of findings")?).map(Output::Findings),
+        OutputKind::Plan if value.get("no_plan").is_some() => {
+            serde_json::from_value(typed(&NO_PLAN, "a `no_plan`")?).map(Output::NoPlan)
+        }
+        OutputKind::Plan if was_masked => {
+            return Err("its plan holds a secret, so it cannot be shown as it would run".into());
+        }
+        OutputKind::Plan => serde_json::from_value(typed(&PLAN, "a plan")?).map(Output::Plan),
+    };
+    let output = output.map_err(|error| format!("its output cannot be read: {}", brief(&error)))?;
+    if let Some(schema) = own_schema {
+        let checked = Schema::new(schema.clone())?.check(&value);
+        checked.map_err(|mistakes| format!("its output does not match its `schema`: {mistakes}"))?;
+    }
+    Ok(output)
+}
+
+fn parse(stdout: &[u8]) -> Result<Value, String> {
+    // A file name in another encoding must not cost a whole inspection.
+    let stdout = String::from_utf8_lossy(stdout);
+    let stdout = stdout.trim_start_matches('\u{feff}');
+    let mut values = serde_json::Deserializer::from_str(stdout).into_iter::<Value>();
+    let first = values.next().ok_or("its output is empty: it printed nothing to stdout, where JSON was expected")?;
+    let rest = stdout.get(values.byte_offset()..).unwrap_or_default().trim();
+    match first {
+        Ok(value) if rest.is_empty() => Ok(value),
+        Ok(Value::Object(_) | Value::Array(_)) => {
+            Err(format!("its output has text after the JSON: {}; {ADVICE}", first_line(rest)))
+        }
+        Err(error) if stdout.trim_start().starts_with('{') => Err(broken(stdout, &error)),
+        _ if has_json_later(stdout) => {
+            Err(format!("its output has text before the JSON: {}; {ADVICE}", first_line(stdout)))
+        }
+        Err(error) if stdout.trim_start().starts_with('[') => Err(broken(stdout, &error)),
+        _ => Err(format!("its output is not JSON: {}; {ADVICE}", first_line(stdout))),
+    }
+}
+
+/// Whether the rest is JSON from some early `{` or `[` on.
+fn has_json_later(stdout: &str) -> bool {
+    stdout.match_indices(['{', '[']).take(20).any(|(at, _)| serde_json::from_str::<Value>(&stdout[at..]).is_ok())
+}
+
+fn broken(stdout: &str, error: &serde_json::Error) -> String {
+    if error.is_eof() {
+        return "its output ends in the middle of the JSON".into();
+    }
+    // Column 0 means the line break before.
+    let index = error.line().saturating_sub(if error.column() == 0 { 2 } else { 1 });
+    let line = stdout.lines().nth(index).unwrap_or_default();
+    let column = if error.column() == 0 { line.len() } else { error.column() };
+    let near = &line[line.floor_char_boundary(column.saturating_sub(60))..];
+    format!("its output is not valid JSON: {error}: {}", first_line(near))
+}
+
+fn first_line(text: &str) -> String {
+    format!("`{}`", text::one_line(text.trim_start().lines().next().unwrap_or_default(), 120))
+}
+
+fn brief(message: &impl ToString) -> String {
+    text::one_line(&message.to_string(), 200)
+}
+
+struct Schema {
+    source: Value,
+    validator: Validator,
+}
+
+impl Schema {
+    fn of<T: JsonSchema>() -> Result<Self, String> {
+        Self::new(schemars::schema_for!(T).to_value())
+    }
+
+    fn new(source: Value) -> Result<Self, String> {
+        match jsonschema::validator_for(&source) {
+            Ok(validator) => Ok(Self { source, validator }),
+            Err(error) => Err(format!("its `schema` is not a valid JSON Schema: {}", brief(&error))),
+        }
+    }
+
+    fn check(&self, value: &Value) -> Result<(), String> {
+        let mut errors = self.validator.iter_errors(value);
+        let mut said: Vec<_> = errors.by_ref().take(MOST_MISTAKES).map(|error| brief(&self.describe(&error))).collect();
+        said.extend(Some(errors.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
+        if said.is_empty() { Ok(()) } else { Err(said.join("; ")) }
+    }
+
+    fn describe(&self, error: &ValidationError) -> String {
+        let path = dotted(error.instance_path().as_str());
+        let field = |name: &str| if path.is_empty() { format!("`{name}`") } else { format!("`{path}.{name}`") };
+        let subject = if path.is_empty() { "it".into() } else { format!("`{path}`") };
+        let found = text::clip(&error.instance().to_string(), 40);
+        match error.kind() {
+            ValidationErrorKind::Required { property } => {
+                format!("{} is missing", field(property.as_str().unwrap_or_default()))
+            }
+            ValidationErrorKind::AdditionalProperties { unexpected } => {
+                let known = self.fields_beside(error);
+                let unknown = |name: &String| match text::closest(name, known.iter().copied()) {
+                    Some(meant) => format!("{} is unknown (did you mean `{meant}`?)", field(name)),
+                    None => format!("{} is unknown", field(name)),
+                };
+                text::list(unexpected.iter().map(unknown), 3)
+            }
+            ValidationErrorKind::Enum { options } => {
+                let options = options.as_array().into_iter().flatten().map(Value::to_string);
+                format!("{subject} is {found}, not one of {}", text::list(options, 8))
+            }
+            ValidationErrorKind::MinLength { limit: 1 } | ValidationErrorKind::MinItems { limit: 1 } => {
+                format!("{subject} is empty")
+            }
+            _ if path.is_empty() => error.masked_with(found).to_string(),
+            _ => format!("{subject}: {}", error.masked_with(found)),
+        }
+    }
+
+    /// The names that the object would have taken.
+    fn fields_beside(&self, error: &ValidationError) -> Vec<&str> {
+        let object = error.schema_path().as_str().rsplit_once('/').map_or("", |(object, _)| object);
+        let fields = self.source.pointer(&format!("{object}/properties")).and_then(Value::as_object);
+        fields.into_iter().flat_map(|fields| fields.keys().map(String::as_str)).collect()
+    }
+}
+
+/// `/findings/0/key` as `findings[0].key`.
+fn dotted(pointer: &str) -> String {
+    let part = |part: &str| match part.parse::<usize>() {
+        Ok(index) => format!("[{index}]"),
+        Err(_) => format!(".{}", part.replace("~1", "/").replace("~0", "~")),
+    };
+    pointer.split('/').skip(1).map(part).collect::<String>().trim_start_matches('.').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn plain(kind: OutputKind, stdout: &str) -> Result<Output, String> {
+        read(stdout.as_bytes(), kind, None, &Secrets::default(), false)
+    }
+
+    #[test]
+    fn each_kind_gives_its_own_type() {
+        let findings = "\u{feff}{\"findings\": [{\"key\": \"a\", \"severity\": \"low\", \"title\": \"A\"}]}\r\n";
+        assert!(matches!(plain(OutputKind::Findings, findings), Ok(Output::Findings(set)) if set.findings.len() == 1));
+        let plan = r#"{"title": "T", "host": "web1", "risk": "low", "commands": ["true"], "verify": null}"#;
+        assert!(matches!(plain(OutputKind::Plan, plan), Ok(Output::Plan(_))));
+        assert!(matches!(plain(OutputKind::Plan, r#"{"no_plan": "no rule"}"#), Ok(Output::NoPlan(_))));
+        assert_eq!(plain(OutputKind::Json, "42\n"), Ok(Output::Json(json!(42))));
+    }
+
+    #[test]
+    fn what_is_not_json_is_named_with_its_line() {
+        for (stdout, cause) in [
+            (" \n", "is empty"),
+            ("\nWelcome to web1\n{\"a\": 1}", "text before the JSON: `Welcome to web1`"),
+            ("[info] starting\n{\"a\": 1}", "text before the JSON: `[info] starting`"),
+            ("3 hosts\n[1]", "text before the JSON: `3 hosts`"),
+            ("{\"a\": 1}\nDone.\nBye.", "text after the JSON: `Done.`"),
+            ("{\"a\": 1}\n{\"a\": 2}", "text after the JSON: `{\"a\": 2}`"),
+            ("{\n\"a\": 93%,\n\"b\": []}", "at line 2 column 8: `\"a\": 93%,`"),
+            ("{\"a\": \"one\ntwo\"}", "`{\"a\": \"one`"),
+            ("{\"a\": [", "ends in the middle"),
+            ("all fine", "is not JSON: `all fine`"),
+        ] {
+            let problem = plain(OutputKind::Json, stdout).unwrap_err();
+            assert!(problem.contains(cause), "{stdout:?}: {problem}");
+        }
+    }
+
+    #[test]
+    fn mistakes_are_listed_by_path() {
+        let plan = r#"{"title": 7, "risk": "tiny", "commands": [], "verfy": "true"}"#;
+        let problem = plain(OutputKind::Plan, plan).unwrap_err();
+        for mistake in [
+            "its output is not a plan: ",
+            "`title`: 7 is not of type \"string\"",
+            "`host` is missing",
+            "`risk` is \"tiny\", not one of \"low\", \"medium\", \"high\"",
+            "`commands` is empty",
+            "`verfy` is unknown (did you mean `verify`?)",
+        ] {
+            assert!(problem.contains(mistake), "{problem}");
+        }
+    }
+
+    #[test]
+    fn a_problem_is_short_however_much_is_wrong() {
+        let finding = json!({"key": "k", "severity": "x".repeat(5000), "title": "t"});
+        let problem = plain(OutputKind::Findings, &json!({"findings": vec![finding; 50]}).to_string()).unwrap_err();
+        assert!(problem.contains("`findings[0].severity`") && problem.ends_with("and 45 more"), "{problem}");
+        assert!(problem.len() < 1200);
+    }
+
+    #[test]
+    fn a_steps_own_schema_applies_too() {
+        let check =
+            |schema| read(br#"{"findings": []}"#, OutputKind::Findings, Some(&schema), &Secrets::default(), false);
+        assert!(check(json!({"required": ["findings"]})).is_ok());
+        let problem = check(json!({"required": ["site"]})).unwrap_err();
+        assert_eq!(problem, "its output does not match its `schema`: `site` is missing");
+        assert!(check(json!({"type": "thing"})).unwrap_err().contains("not a valid JSON Schema"));
+    }
+
+    #[test]
+    fn a_plan_cannot_smuggle_a_secret_in_escapes() {
+        let plan = br#"{"title": "T", "host": "web1", "risk": "low", "commands": ["echo \u0074oken"]}"#;
+        let problem = read(plan, OutputKind::Plan, None, &Secrets::new(&["token".into()]), false).unwrap_err();
+        assert!(problem.contains("holds a secret"));
+    }
+}

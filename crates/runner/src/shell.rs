@@ -1,0 +1,106 @@
+//! How a job's code reaches its interpreter.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use loopbot_model::{Code, Snapshot};
+use tokio::process::Command;
+
+use crate::environment::clean_command;
+
+pub(crate) const SHELL: &str = "/bin/sh";
+
+/// Linux takes at most 128 KiB in one variable.
+const MOST_IN_A_VARIABLE: usize = 100_000;
+
+/// A call of `/bin/sh` that takes its code from variables. In an argument, `pkill -f` would find the code itself.
+pub(crate) struct ShellCall {
+    pub variables: Vec<(String, OsString)>,
+    pub arguments: [OsString; 3],
+}
+
+impl ShellCall {
+    /// `name` becomes `$0`.
+    pub fn new(code: &[u8], name: impl Into<OsString>) -> Result<Self, String> {
+        if code.contains(&0) {
+            return Err("its code holds a NUL character, which no shell can read".into());
+        }
+        let variable = |(n, part): (usize, &[u8])| (format!("LOOP_CODE_{n}"), OsString::from_vec(part.to_vec()));
+        let variables: Vec<_> = code.chunks(MOST_IN_A_VARIABLE).enumerate().map(variable).collect();
+        // On one line with the code, so that the line numbers in the shell's complaints stay true.
+        let forget: String = variables.iter().map(|(name, _)| format!("unset {name}; ")).collect();
+        let parts: String = variables.iter().map(|(name, _)| format!("${name}")).collect();
+        Ok(Self { variables, arguments: ["-c".into(), format!("eval \"{forget}{parts}\"").into(), name.into()] })
+    }
+
+    pub fn into_command(self) -> Command {
+        let mut command = clean_command(SHELL);
+        command.args(self.arguments).envs(self.variables);
+        command
+    }
+}
+
+/// A step's code, as its snapshot has it.
+pub(crate) struct Script<'a> {
+    text: &'a [u8],
+    file: Option<&'a str>,
+}
+
+impl<'a> Script<'a> {
+    pub fn of(code: &'a Code, snapshot: &'a Snapshot) -> Result<Self, String> {
+        match code {
+            Code::Text(text) => Ok(Self { text: text.as_bytes(), file: None }),
+            Code::File(name) => match snapshot.files.get(name) {
+                Some(file) => Ok(Self { text: &file.bytes, file: Some(name) }),
+                None => Err(format!("`{name}` is not among the loop's files")),
+            },
+        }
+    }
+
+    /// `loop_dir` holds the snapshot's files.
+    pub fn here(&self, loop_dir: &Path) -> Result<Command, String> {
+        let Some(path) = self.file.map(|name| loop_dir.join(name)) else {
+            return Ok(ShellCall::new(self.text, "sh")?.into_command());
+        };
+        let Some((program, argument)) = self.interpreter() else {
+            return Ok(ShellCall::new(self.text, path)?.into_command());
+        };
+        // Other languages find their modules by the script's path, so they read the copy, which was just checked.
+        let mut command = clean_command(program);
+        command.args(argument).arg(path);
+        Ok(command)
+    }
+
+    pub fn on_a_host(&self) -> Result<ShellCall, String> {
+        let name = self.file.unwrap_or("sh");
+        let Some((program, argument)) = self.interpreter() else { return ShellCall::new(self.text, name) };
+        // A pipe, as nothing may be written on the host.
+        let mut code = [b"printf %s ", &quote(self.text)[..], b" |"].concat();
+        code.extend(words([program].into_iter().chain(argument)));
+        code.extend(b" /dev/fd/3 3<&0 </dev/null");
+        ShellCall::new(&code, name)
+    }
+
+    /// What a file's `#!` line names, unless that is the plain shell. As in Linux, all the rest is one argument.
+    fn interpreter(&self) -> Option<(&'a OsStr, Option<&'a OsStr>)> {
+        self.file?;
+        let line = self.text.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?.trim_ascii();
+        if line.is_empty() || line == SHELL.as_bytes() {
+            return None;
+        }
+        let mut parts = line.splitn(2, u8::is_ascii_whitespace).map(|part| OsStr::from_bytes(part.trim_ascii()));
+        Some((parts.next()?, parts.next()))
+    }
+}
+
+/// One word that any POSIX shell reads back as exactly these bytes.
+pub(crate) fn quote(bytes: &[u8]) -> Vec<u8> {
+    let pieces: Vec<_> = bytes.split(|byte| *byte == b'\'').collect();
+    [b"'", &pieces.join(&br"'\''"[..])[..], b"'"].concat()
+}
+
+/// Each quoted, with a space before it.
+pub(crate) fn words<W: AsRef<OsStr>>(words: impl IntoIterator<Item = W>) -> Vec<u8> {
+    words.into_iter().flat_map(|word| [b" ", &quote(word.as_ref().as_bytes())[..]].concat()).collect()
+}

@@ -1,0 +1,68 @@
+//! Reaches hosts with the system's OpenSSH, so that the user's keys, agent, jump hosts and known hosts all apply.
+
+mod markers;
+mod resolve;
+mod session;
+#[cfg(test)]
+mod tests;
+mod wrapper;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use loopbot_model::{JobId, text};
+
+use crate::environment::{self, clean_command};
+use crate::process::Process;
+
+/// These win over the user's config. Host key checks are left to it.
+const OPTIONS: [&str; 13] = [
+    "BatchMode=yes",
+    "RequestTTY=no",
+    "RemoteCommand=none",
+    "PermitLocalCommand=no",
+    "ConnectTimeout=10",
+    "ServerAliveInterval=5",
+    "ServerAliveCountMax=3",
+    "ClearAllForwardings=yes",
+    "ForwardAgent=no",
+    "ForwardX11=no",
+    "Tunnel=no",
+    // A shared connection could lead elsewhere than the config says now, and has its own idea of a dead link.
+    "ControlMaster=no",
+    "ControlPath=none",
+];
+
+#[derive(Clone)]
+pub(crate) struct Client {
+    /// `ssh`, but for tests.
+    pub program: OsString,
+    /// Before all other arguments.
+    pub leading: Vec<OsString>,
+}
+
+impl Client {
+    pub fn new(config: Option<PathBuf>) -> Self {
+        let leading = config.map(|config| vec!["-F".into(), config.into()]).unwrap_or_default();
+        Self { program: "ssh".into(), leading }
+    }
+
+    /// `arguments` follow the options.
+    fn spawn(&self, job: JobId, arguments: &[&str], stdin: Stdio) -> Result<Process, String> {
+        let mut command = clean_command(&self.program);
+        command.args(&self.leading).args(OPTIONS.iter().flat_map(|option| ["-o", option])).args(arguments);
+        Process::spawn(command.envs(environment::for_ssh(job)), stdin).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => {
+                "there is no `ssh` on loopbot's PATH; install the OpenSSH client (on Debian, openssh-client)".into()
+            }
+            _ => format!("ssh: {error}"),
+        })
+    }
+}
+
+/// Why ssh gave up, on one line.
+fn last_words(said: &str) -> Option<String> {
+    Some(text::last_lines(said, 3, 400).replace('\n', " ")).filter(|words| !words.is_empty())
+}

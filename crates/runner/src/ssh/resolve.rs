@@ -1,0 +1,72 @@
+//! Asks OpenSSH where a destination leads, without connecting.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use loopbot_model::{JobId, Sha256, time};
+use nix::sys::signal::Signal;
+
+use super::{Client, last_words};
+use crate::log::Recent;
+use crate::process::{Process, Stream};
+
+/// A config can make ssh look up names and run commands.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+impl Client {
+    /// `user@hostname:port`, and any proxy. Dropping the future ends ssh.
+    pub async fn resolve(&self, job: JobId, target: &str) -> Result<String, String> {
+        let Asking(ssh) = &mut Asking(self.spawn(job, &["-G", "--", target], Stdio::null())?);
+        let (mut config, mut complaints) = (Recent::new(1024 * 1024), Recent::new(4096));
+        let reading = async {
+            while let Some((stream, bytes)) = ssh.next().await {
+                if stream == Stream::Out { config.push(&bytes) } else { complaints.push(&bytes) }
+            }
+        };
+        let failed = |why: &str| format!("ssh cannot tell where `{target}` leads: {why}");
+        if tokio::time::timeout(PATIENCE, reading).await.is_err() {
+            return Err(failed(&format!("it gave no answer in {}", time::in_words(PATIENCE))));
+        }
+        let passed = matches!(ssh.exit(), Some(Ok(status)) if status.success());
+        let resolved = destination(&config.text()).filter(|_| passed);
+        resolved.ok_or_else(|| failed(last_words(&complaints.text()).as_deref().unwrap_or("`ssh -G` named no host")))
+    }
+}
+
+struct Asking(Process);
+
+impl Drop for Asking {
+    fn drop(&mut self) {
+        if self.0.exit().is_none() {
+            self.0.group.signal(Signal::SIGKILL);
+        }
+    }
+}
+
+fn destination(config: &str) -> Option<String> {
+    let setting = |name: &str| config.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    let proxy = |name| setting(name).filter(|proxy| *proxy != "none");
+    let via = match (proxy("proxyjump"), proxy("proxycommand")) {
+        (Some(jump), _) => format!(" via {jump}"),
+        // The command may hold a secret, and this is shown on a card.
+        (None, Some(command)) => format!(" via ProxyCommand {:.12}", Sha256::of(command).to_string()),
+        (None, None) => String::new(),
+    };
+    Some(format!("{}@{}:{}{via}", setting("user")?, setting("hostname")?, setting("port")?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proxy_is_part_of_the_destination_and_its_command_is_not_shown() {
+        let with = |line: &str| destination(&format!("userknownhostsfile x\nuser ops\nhostname db\nport 22\n{line}\n"));
+        assert_eq!(with("proxycommand none").unwrap(), "ops@db:22");
+        assert_eq!(with("proxyjump ana@gate:2222").unwrap(), "ops@db:22 via ana@gate:2222");
+        let hashed = with("proxycommand tunnel --key hunter2").unwrap();
+        assert!(hashed.starts_with("ops@db:22 via ProxyCommand ") && !hashed.contains("hunter2"));
+        assert_ne!(hashed, with("proxycommand tunnel --key other").unwrap());
+        assert_eq!(destination("user ops\n"), None);
+    }
+}

@@ -1,0 +1,171 @@
+//! One job on one host: greet it, send the job, follow it, and say only what is known of its end.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use loopbot_model::{Exit, JobId, time};
+use tokio::io::AsyncWriteExt;
+use tokio::process::ChildStdin;
+use tokio::time::{Instant, sleep};
+use uuid::Uuid;
+
+use super::markers::Markers;
+use super::wrapper::{self, BACKSTOP};
+use super::{Client, last_words};
+use crate::capture::Capture;
+use crate::environment::Env;
+use crate::process::{Bounds, DRAIN, GRACE, OUTLIVED, Process, Stream};
+use crate::shell::ShellCall;
+
+/// Means the same to every login shell, csh and fish included.
+const REMOTE_COMMAND: &str = "exec sh -s";
+/// `ConnectTimeout` does not cover a login that hangs.
+const LOGIN: Duration = Duration::from_secs(30);
+/// For news from the host to arrive.
+const LAG: Duration = Duration::from_secs(3);
+const KILLED: i32 = 128 + 9;
+
+impl Client {
+    /// An error says why ssh itself did not start.
+    pub async fn run(
+        &self,
+        job: JobId,
+        target: &str,
+        call: &ShellCall,
+        env: &Env,
+        bounds: Bounds<'_>,
+        capture: &mut Capture,
+    ) -> Result<Exit, String> {
+        let nonce = format!("loopbot-{}", Uuid::new_v4().simple());
+        let mut ssh = self.spawn(job, &["--", target, REMOTE_COMMAND], Stdio::piped())?;
+        capture.begin();
+        let (stdin, out, err) = (ssh.take_stdin(), Markers::new(&nonce), Markers::new(&nonce));
+        let mut session = Session { ssh, stdin, unsent: wrapper::greeting(&nonce), out, err, capture };
+        // The job is sent only to a host that has answered, so "unreachable" is certain to mean that nothing ran.
+        let exit = match session.log_in(bounds).await {
+            Ok(()) => session.follow(wrapper::job(&nonce, call, env, bounds), bounds).await,
+            Err(exit) => exit,
+        };
+        session.close().await;
+        Ok(exit)
+    }
+}
+
+struct Session<'a> {
+    ssh: Process,
+    /// Held open to the end: a step ends when this closes.
+    stdin: Option<ChildStdin>,
+    unsent: Vec<u8>,
+    out: Markers,
+    err: Markers,
+    capture: &'a mut Capture,
+}
+
+/// Why a wait is over.
+#[derive(PartialEq)]
+enum Woke {
+    Ready,
+    /// ssh has exited.
+    Closed,
+    Late,
+    Cancelled,
+}
+
+impl Session<'_> {
+    async fn log_in(&mut self, bounds: Bounds<'_>) -> Result<(), Exit> {
+        match self.wait(|session| session.out.started, Bounds { timeout: LOGIN, ..bounds }).await {
+            _ if bounds.is_cancelled() => Err(Exit::Cancelled),
+            Woke::Ready => Ok(()),
+            Woke::Cancelled => Err(Exit::Cancelled),
+            Woke::Late => Err(Exit::Unreachable(format!("no shell started within {}", time::in_words(LOGIN)))),
+            Woke::Closed => {
+                self.flush().await;
+                let said = last_words(&self.err.preamble.text()).or_else(|| last_words(&self.out.preamble.text()));
+                Err(Exit::Unreachable(said.unwrap_or_else(|| "ssh ended without a word".into())))
+            }
+        }
+    }
+
+    async fn follow(&mut self, job: Vec<u8>, bounds: Bounds<'_>) -> Exit {
+        self.unsent.extend(job);
+        let (began, limit) = (Instant::now(), wrapper::limit(bounds.timeout));
+        let over = |session: &Self| session.out.status.is_some() || session.out.timed_out;
+        match self.wait(over, Bounds { timeout: limit + BACKSTOP + LAG, ..bounds }).await {
+            Woke::Cancelled => self.cancel().await,
+            Woke::Closed => Exit::Unknown("the link to the host closed before its end was seen".into()),
+            Woke::Late => Exit::Unknown("its timeout passed, and the host did not say that it had ended".into()),
+            Woke::Ready => match self.out.status {
+                Some(KILLED) if began.elapsed() >= limit + BACKSTOP => self.time_out(bounds).await,
+                Some(status) if !self.out.timed_out => {
+                    self.wait_for(|session| session.err.status.is_some(), LAG).await;
+                    Exit::Code(status)
+                }
+                _ => self.time_out(bounds).await,
+            },
+        }
+    }
+
+    async fn cancel(&mut self) -> Exit {
+        self.stdin = None;
+        if self.wait_for(|session| session.out.status.is_some(), GRACE + LAG).await != Woke::Ready {
+            let doubt = "\n[loopbot: the host did not confirm that the step has ended]\n";
+            self.capture.write(Stream::Err, doubt.into()).await;
+        }
+        Exit::Cancelled
+    }
+
+    /// The link closes by itself once all that the job started is gone. What runs under sudo may ignore our signals.
+    async fn time_out(&mut self, bounds: Bounds<'_>) -> Exit {
+        let closed = self.wait_for(|_| false, GRACE + LAG).await == Woke::Closed;
+        let gone = closed && self.out.status.is_some();
+        if gone || !bounds.is_command() { Exit::TimedOut } else { Exit::Unknown(OUTLIVED.into()) }
+    }
+
+    /// A background child on the host would keep ssh waiting for ever.
+    async fn close(mut self) {
+        self.stdin = None;
+        let closed = self.wait_for(|_| false, DRAIN).await == Woke::Closed;
+        self.flush().await;
+        if !closed {
+            self.ssh.end().await;
+        }
+    }
+
+    async fn flush(&mut self) {
+        self.capture.write(Stream::Out, self.out.flush()).await;
+        self.capture.write(Stream::Err, self.err.flush()).await;
+    }
+
+    async fn wait_for(&mut self, ready: impl Fn(&Self) -> bool, timeout: Duration) -> Woke {
+        self.wait(ready, Bounds { timeout, cancel: None }).await
+    }
+
+    /// Sends and receives meanwhile.
+    async fn wait(&mut self, ready: impl Fn(&Self) -> bool, bounds: Bounds<'_>) -> Woke {
+        let mut late = std::pin::pin!(sleep(bounds.timeout));
+        while !ready(self) {
+            let output = tokio::select! {
+                output = self.ssh.next() => output,
+                () = send(&mut self.stdin, &mut self.unsent) => continue,
+                () = &mut late => return Woke::Late,
+                () = bounds.cancelled() => return Woke::Cancelled,
+            };
+            let Some((stream, bytes)) = output else { return Woke::Closed };
+            let markers = if stream == Stream::Out { &mut self.out } else { &mut self.err };
+            self.capture.write(stream, markers.pass(&bytes)).await;
+        }
+        Woke::Ready
+    }
+}
+
+/// Sends some of `unsent`, and is never ready if there is nothing to do. Cancel safe.
+async fn send(stdin: &mut Option<ChildStdin>, unsent: &mut Vec<u8>) {
+    let Some(pipe) = stdin.as_mut().filter(|_| !unsent.is_empty()) else { return std::future::pending().await };
+    match pipe.write(unsent).await {
+        Ok(sent) => drop(unsent.drain(..sent)),
+        Err(error) => {
+            tracing::debug!(%error, "ssh has stopped reading; its exit will say why");
+            *stdin = None;
+        }
+    }
+}
