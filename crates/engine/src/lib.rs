@@ -1,0 +1,60 @@
+//! Every rule of a run, as a pure function: (state, event, now) -> (state, effects).
+//!
+//! It has no clock, socket or database, and never knows whether a vote came from a button or a keyboard.
+//!
+//! [`decide`] applies one event and then moves every step as far as it can go. Each kind of step has its own file.
+
+mod acknowledge;
+mod apply;
+mod begin;
+mod crash;
+mod ending;
+mod findings;
+mod gate;
+mod inspection;
+mod locks;
+mod machine;
+mod plan;
+mod repeat;
+mod rewind;
+mod rollback;
+mod scope;
+mod shell;
+mod vote;
+
+use loopbot_model::{Directory, Effect, Event, Loop, Receipt, Refusal, Run, Sha256, Shared, Timestamp};
+
+pub use acknowledge::acknowledge;
+pub use begin::{Request, begin};
+pub use crash::leftovers;
+use machine::Machine;
+pub use machine::wake_at;
+pub use vote::{eligible, may_push_back};
+
+/// Everything outside a run that a decision may depend on.
+#[derive(Debug, Clone, Copy)]
+pub struct Context<'a> {
+    pub now: Timestamp,
+    pub directory: &'a Directory,
+    /// New ids are drawn from this.
+    pub entropy: Sha256,
+    /// Whether this process may start jobs. If not, the run is marked as due for one that may.
+    pub may_start: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Outcome {
+    pub receipt: Receipt,
+    pub effects: Vec<Effect>,
+}
+
+/// Applies one event. A refusal changes nothing.
+pub fn decide(
+    run: &mut Run,
+    manifest: &Loop,
+    shared: &mut Shared,
+    event: &Event,
+    context: Context<'_>,
+) -> Result<Outcome, Refusal> {
+    Machine::new(run, manifest, shared, context).handle(event)
+}

@@ -1,0 +1,36 @@
+//! The audit log's rows: every decision, refusal and command.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Account, Actor, Decision, Destination, EscalationId, Exit, GateId, HostName, JobId, Params, PersonName, Reason,
+    Role, Sha256, Trigger,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Audit {
+    RunStarted { trigger: Trigger, params: Params },
+    StopAsked { by: Actor },
+    RunEnded { reason: Reason },
+    Decision { gate: GateId, plan_sha256: Sha256, decision: Decision },
+    Refusal { account: Account, person: Option<PersonName>, attempt: String, why: String },
+    CommandStarted { gate: GateId, job: JobId, host: HostName, destination: Destination, role: Role, text: String },
+    CommandEnded { gate: GateId, job: JobId, exit: Exit },
+    Acknowledged { escalation: EscalationId, by: Actor, unlocked: Vec<HostName> },
+}
+
+impl Audit {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::RunStarted { .. } => "run_started",
+            Self::StopAsked { .. } => "stop_asked",
+            Self::RunEnded { .. } => "run_ended",
+            Self::Decision { .. } => "decision",
+            Self::Refusal { .. } => "refusal",
+            Self::CommandStarted { .. } => "command_started",
+            Self::CommandEnded { .. } => "command_ended",
+            Self::Acknowledged { .. } => "acknowledged",
+        }
+    }
+}

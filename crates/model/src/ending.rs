@@ -1,0 +1,131 @@
+//! How a run ends.
+
+use serde::{Deserialize, Serialize};
+
+use crate::words;
+
+words! {
+    RunState {
+        Running = "running",
+        /// For people, and nothing else.
+        Waiting = "waiting",
+        VerifiedComplete = "verified-complete",
+        Completed = "completed",
+        NoWorkFound = "no-work-found",
+        BlockedNeedsHuman = "blocked-needs-human",
+        BudgetExhausted = "budget-exhausted",
+        FailedUnrecoverable = "failed-unrecoverable",
+        Cancelled = "cancelled",
+    }
+}
+
+words! {
+    Reason {
+        GoalMet = "goal_met",
+        PlanVerified = "plan_verified",
+        StepsPassed = "steps_passed",
+        FindingsOpen = "findings_open",
+        NothingToDo = "nothing_to_do",
+        Rejected = "rejected",
+        SuggestOnly = "suggest_only",
+        AlreadyAsked = "already_asked",
+        OutcomeUnknown = "outcome_unknown",
+        GateExpired = "gate_expired",
+        StalePlan = "stale_plan",
+        NothingLeftToTry = "nothing_left_to_try",
+        Repetition = "repetition",
+        Idle = "idle",
+        Rounds = "rounds",
+        WallClock = "wall_clock",
+        StepFailed = "step_failed",
+        ApplyFailed = "apply_failed",
+        Stopped = "stopped",
+        FindingCleared = "finding_cleared",
+        Superseded = "superseded",
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub reason: Reason,
+    /// What happened, as a sentence.
+    pub detail: String,
+    /// The last lines of output that bear on it.
+    pub tail: String,
+}
+
+impl Ending {
+    pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into(), tail: String::new() }
+    }
+
+    pub fn with_tail(self, tail: &str) -> Self {
+        Self { tail: tail.to_owned(), ..self }
+    }
+}
+
+impl RunState {
+    pub fn is_over(self) -> bool {
+        !matches!(self, Self::Running | Self::Waiting)
+    }
+
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::VerifiedComplete | Self::Completed | Self::NoWorkFound)
+    }
+}
+
+impl Reason {
+    pub fn state(self) -> RunState {
+        match self {
+            Self::GoalMet | Self::PlanVerified => RunState::VerifiedComplete,
+            Self::StepsPassed | Self::FindingsOpen => RunState::Completed,
+            Self::NothingToDo => RunState::NoWorkFound,
+            Self::Rejected
+            | Self::SuggestOnly
+            | Self::AlreadyAsked
+            | Self::OutcomeUnknown
+            | Self::GateExpired
+            | Self::StalePlan
+            | Self::NothingLeftToTry
+            | Self::Repetition
+            | Self::Idle => RunState::BlockedNeedsHuman,
+            Self::Rounds | Self::WallClock => RunState::BudgetExhausted,
+            Self::StepFailed | Self::ApplyFailed => RunState::FailedUnrecoverable,
+            Self::Stopped | Self::FindingCleared | Self::Superseded => RunState::Cancelled,
+        }
+    }
+
+    pub fn is_escalated(self) -> bool {
+        match self.state() {
+            RunState::BlockedNeedsHuman => !matches!(self, Self::Rejected | Self::SuggestOnly | Self::AlreadyAsked),
+            state => matches!(state, RunState::BudgetExhausted | RunState::FailedUnrecoverable),
+        }
+    }
+
+    /// For a first line, after the run's name.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::GoalMet => "goal met",
+            Self::PlanVerified => "done and verified",
+            Self::StepsPassed => "completed",
+            Self::FindingsOpen => "completed, with findings open",
+            Self::NothingToDo => "nothing to do",
+            Self::Rejected => "rejected",
+            Self::SuggestOnly => "suggestions only",
+            Self::AlreadyAsked => "another run is already asking",
+            Self::OutcomeUnknown => "outcome unknown",
+            Self::GateExpired => "gate expired",
+            Self::StalePlan => "the plan went stale",
+            Self::NothingLeftToTry => "nothing left to try",
+            Self::Repetition => "repeating itself",
+            Self::Idle => "idle, with no progress",
+            Self::Rounds => "out of budget (rounds)",
+            Self::WallClock => "out of budget (wall clock)",
+            Self::StepFailed => "a step failed",
+            Self::ApplyFailed => "a plan failed",
+            Self::Stopped => "stopped",
+            Self::FindingCleared => "the finding cleared by itself",
+            Self::Superseded => "superseded",
+        }
+    }
+}

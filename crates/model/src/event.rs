@@ -1,0 +1,42 @@
+//! Everything that can happen to a run.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Actor, Confirmation, FindingId, GateId, JobId, JobResult, RunName, Seal, Verdict};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// Look again: the run is new, a time has come, or a host is free.
+    Wake,
+    Finished { job: JobId, result: JobResult },
+    Vote(Vote),
+    Stop { by: Actor },
+    /// The process that ran its jobs has died.
+    Crashed,
+    /// An inspection has resolved the finding that it claimed.
+    FindingCleared(FindingId),
+    /// It is a rollback, and this run's plan has touched the host since.
+    Superseded { by: RunName },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vote {
+    pub gate: GateId,
+    pub by: Actor,
+    pub verdict: Verdict,
+    pub note: Option<String>,
+    pub confirmation: Confirmation,
+    pub saw: Saw,
+}
+
+/// The reason to believe that a voter could see all that they vote on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Saw {
+    /// They pressed a button, which comes only after the last part of a card.
+    Button(Seal),
+    /// They typed the id, and a whole card has been delivered or printed.
+    Card,
+    Nothing,
+}

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{HostName, RunId, Timestamp, words};
+use crate::{HostName, RunId, Timestamp, text, words};
 
 /// What a step with `output: findings` prints.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -77,6 +77,12 @@ impl Finding {
     pub const UNREACHABLE: &str = "unreachable";
     /// The key of the bot's own finding for an inspection that failed, but was allowed to.
     pub const UNCHECKED: &str = "unchecked";
+
+    /// `HIGH · web1 · /var/log is 93% full`
+    pub fn headline(&self) -> String {
+        let host = self.host.as_ref().map(|host| format!("{} · ", text::one_line(host.as_str(), 60)));
+        format!("{} · {}{}", self.severity.loud(), host.unwrap_or_default(), text::one_line(&self.title, 200))
+    }
 
     /// Whether it says "could not check", rather than what is wrong.
     pub fn is_blind_spot(&self) -> bool {

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Destination, Exit, Finding, FindingId, GateId, JobId, PersonName, Plan, Risk, Role, Sha256, StepId,
+    Actor, Blocker, Destination, Exit, Finding, FindingId, GateId, JobId, PersonName, Plan, Risk, Role, Sha256, StepId,
     Timestamp, words,
 };
 
@@ -27,6 +27,8 @@ pub struct Gate {
     /// Who has pressed Approve on a high-risk plan, and has yet to confirm.
     pub confirming: Vec<PersonName>,
     pub state: GateState,
+    /// Set while its approved plan waits for the host.
+    pub blocked_by: Option<Blocker>,
     /// Present once the approval has been used, which happens once.
     pub application: Option<Application>,
     /// What the next inspection said of the finding.

@@ -85,6 +85,11 @@ pub fn short_id(seed: &Sha256) -> String {
 pub struct RunId(pub Uuid);
 
 impl RunId {
+    /// A version 4 UUID from bytes that are already random.
+    pub fn from_seed(seed: &Sha256) -> Self {
+        Self(uuid::Builder::from_random_bytes(std::array::from_fn(|at| seed.bytes()[at])).into_uuid())
+    }
+
     /// The prefix that messages show.
     pub fn short(&self) -> String {
         self.to_string().chars().take(8).collect()

@@ -1,0 +1,63 @@
+//! Why the bot says no. Each text names the cause and the fix, and goes to the person as it is.
+
+use crate::{Account, GateId, PersonName, RunName, RunState, StepId, Via, text};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("I do not know you. Ask an admin to add `{}` under your name in `[people]`.", config_line(.0))]
+    Stranger(Account),
+    #[error("Only approvers can do that, and you are not one. {}", ask(.0))]
+    NotAnApprover(Vec<PersonName>),
+    #[error("You started this run, so someone else must approve it. {}", ask(.0))]
+    OwnRun(Vec<PersonName>),
+    #[error("You have already approved gate {gate}. It needs {missing} more, from other people.")]
+    AlreadyApproved { gate: GateId, missing: u32 },
+    #[error("Gate {gate} is closed. {why}")]
+    Closed { gate: GateId, why: String },
+    #[error("That button belongs to a card that I have no record of, so it does nothing. See `pending`.")]
+    UnknownButton,
+    #[error("The card of gate {0} has not been posted in full yet. Wait for it, or approve at a terminal.")]
+    NotShown(GateId),
+    #[error("A push-back needs notes: say what should change.")]
+    NoNotes,
+    #[error("Those notes are too long. Keep them to {0} characters.")]
+    NotesTooLong(usize),
+    #[error("Gate {0} has no step to go back to. Approve or reject it.")]
+    NothingToRedo(GateId),
+    #[error("This gate has been pushed back {}, which is its limit. Approve or reject it.", text::count(*.0 as usize, "time"))]
+    TooManyPushBacks(u32),
+    #[error("A push-back would redo step {0}, which has already applied a plan. Approve or reject instead.")]
+    WouldCrossApply(StepId),
+    #[error("A push-back would redo step {0}, which is still running. Try again when it has finished.")]
+    WouldRedoRunning(StepId),
+    #[error("That question was for {0}. Press Push back to get your own.")]
+    NotYourQuestion(PersonName),
+    #[error("{run} has already ended: {state}.")]
+    AlreadyEnded { run: RunName, state: RunState },
+    #[error("{run} is still {state}. Let it finish, or end it with `stop {}`.", run.id.short())]
+    Overlap { run: RunName, state: RunState },
+    #[error("That is already settled. {0}")]
+    AlreadySettled(String),
+    #[error("This reached me {0} after you sent it, so I did not act on it. Send it again if it still holds.")]
+    Late(String),
+    #[error("A step cannot decide for a person. Run this from your own terminal, or use a chat.")]
+    InsideStep,
+    /// A name, an id or a param that does not fit, or a loop that fails `check`.
+    #[error("{0}")]
+    BadInput(String),
+}
+
+fn config_line(account: &Account) -> String {
+    match account.via {
+        Via::Slack => format!("slack = \"{}\"", account.id),
+        Via::Telegram => format!("telegram = {}", account.id),
+        Via::Cli => format!("os_user = \"{}\"", account.id),
+    }
+}
+
+fn ask(people: &[PersonName]) -> String {
+    match people {
+        [] => "The config names nobody who can: add someone to `approvers`.".into(),
+        people => format!("Ask {}.", text::list(people, 5)),
+    }
+}

@@ -1,0 +1,328 @@
+//! The whole state of one run. A waiting run is this, in a row, and nothing in memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Actor, Ending, Finding, FindingId, Gate, GateId, HostName, JobId, LoopName, Output, Params, Ran, Reason, RunId,
+    RunState, Sha256, StepId, Timestamp,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub id: RunId,
+    pub loop_name: LoopName,
+    /// Within its loop, from 1.
+    pub number: u32,
+    pub trigger: Trigger,
+    /// Set on a rollback: the run whose plan failed.
+    pub parent: Option<RunName>,
+    pub params: Params,
+    /// The loop's `hosts`, as they were when the run started.
+    pub hosts: BTreeSet<HostName>,
+    pub started_at: Timestamp,
+
+    /// A step that is not here has not been reached, in this round.
+    pub steps: BTreeMap<StepId, Progress>,
+    /// What expressions read. A step's result stays until the step is reached again.
+    pub results: BTreeMap<StepId, StepResult>,
+    /// Every version of every gate, oldest first.
+    pub gates: Vec<Gate>,
+    pub feedback: Vec<Feedback>,
+    /// Started so far, in all of its repeats.
+    pub rounds: u32,
+    /// The serial of its newest job.
+    pub jobs: u32,
+    pub clock: WallClock,
+    /// Of the newest job whose output was meant for people.
+    pub last_lines: String,
+
+    pub inspected_at: Option<Timestamp>,
+    /// Every finding that it has seen, worst first.
+    pub findings: Vec<Sighting>,
+    /// Missing from an inspection that had unusual params: gone for this run, and still open for the loop.
+    pub cleared: BTreeSet<FindingId>,
+    pub claims: Vec<FindingClaim>,
+
+    /// It has work that the deciding process was not allowed to start.
+    pub due: bool,
+    /// Once set, no step starts, and the run ends when what is in progress has finished.
+    pub ending: Option<Ending>,
+    /// What is in progress is cut short too, and why.
+    pub interrupt: Option<String>,
+    pub ended_at: Option<Timestamp>,
+}
+
+/// How people refer to a run: `host-health #12`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunName {
+    pub id: RunId,
+    pub loop_name: LoopName,
+    pub number: u32,
+}
+
+impl fmt::Display for RunName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} #{}", self.loop_name, self.number)
+    }
+}
+
+/// A run, as a line in a list.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RunSummary {
+    pub name: RunName,
+    pub is_rollback: bool,
+    pub state: RunState,
+    pub reason: Option<Reason>,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    Person(Actor),
+}
+
+impl Trigger {
+    pub fn person(&self) -> Option<&Actor> {
+        let Self::Person(actor) = self;
+        Some(actor)
+    }
+}
+
+/// Completes "started ...".
+impl fmt::Display for Trigger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Person(actor) = self;
+        write!(f, "by {} {}", actor.name, actor.via.place())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    /// A shell step, with one attempt for each machine.
+    Working(Vec<Attempt>),
+    /// A gate, finding out where its plan would run.
+    Resolving(Option<JobId>),
+    Asking,
+    Applying,
+    Repeating(Round),
+    Done,
+    /// A repeat whose `until` held, after this many rounds.
+    GoalMet(u32),
+    /// By its own `if`. What needs it still runs.
+    Skipped,
+    /// A gate that did not approve, or a step behind one. What needs it is held too.
+    Held(Hold),
+    Failed,
+}
+
+impl Progress {
+    pub fn is_settled(&self) -> bool {
+        matches!(self, Self::Done | Self::GoalMet(_) | Self::Skipped | Self::Held(_) | Self::Failed)
+    }
+}
+
+/// Ordered by which to report when several apply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hold {
+    Rejected,
+    SuggestOnly,
+    AlreadyAsked,
+    NoPlan,
+    Skipped,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub host: Option<HostName>,
+    pub retries: u32,
+    /// How often a crash has cut it off.
+    pub crashes: u32,
+    pub state: AttemptState,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AttemptState {
+    Ready,
+    RetryAt(Timestamp),
+    Running(JobId),
+    Ended(Box<Ran>),
+}
+
+/// Where a repeat is, and what its brakes remember.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Round {
+    pub number: u32,
+    /// A finding or a file has changed in this round.
+    pub changed: bool,
+    pub last_outputs: Option<Sha256>,
+    pub same_rounds: u32,
+    pub idle_rounds: u32,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StepResult {
+    pub ok: bool,
+    pub skipped: bool,
+    pub exit_code: Option<i32>,
+    /// `None` if nothing reads it, or it was too long to keep.
+    pub stdout: Option<String>,
+    pub output: Option<Output>,
+    /// Of everything that it printed or showed, for the repetition brake.
+    pub fingerprint: Option<Sha256>,
+    /// For `each_host`.
+    pub hosts: BTreeMap<HostName, StepResult>,
+}
+
+/// The push-backs of one gate, in this round.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Feedback {
+    pub gate: StepId,
+    /// The newest.
+    pub notes: String,
+    pub count: u32,
+}
+
+/// Time spent working. Waiting for people, and downtime, are not counted.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WallClock {
+    pub spent: Duration,
+    pub running_since: Option<Timestamp>,
+}
+
+/// A finding, as one run knows it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sighting {
+    pub id: FindingId,
+    pub finding: Finding,
+    pub open: bool,
+    /// A run tries each finding once.
+    pub tried: Option<Tried>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tried {
+    Rejected,
+    Suggested,
+    NoPlan(String),
+    /// Its round ran to the end, with or without a plan that passed.
+    Attempted,
+}
+
+/// What `findings.next` stands for, until the round ends.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FindingClaim {
+    /// `None` outside any repeat.
+    pub repeat: Option<StepId>,
+    pub finding: FindingId,
+}
+
+impl Run {
+    pub fn new(name: RunName, trigger: Trigger, params: Params, hosts: BTreeSet<HostName>, now: Timestamp) -> Self {
+        Self {
+            id: name.id,
+            loop_name: name.loop_name,
+            number: name.number,
+            trigger,
+            parent: None,
+            params,
+            hosts,
+            started_at: now,
+            steps: BTreeMap::new(),
+            results: BTreeMap::new(),
+            gates: Vec::new(),
+            feedback: Vec::new(),
+            rounds: 0,
+            jobs: 0,
+            clock: WallClock::default(),
+            last_lines: String::new(),
+            inspected_at: None,
+            findings: Vec::new(),
+            cleared: BTreeSet::new(),
+            claims: Vec::new(),
+            due: false,
+            ending: None,
+            interrupt: None,
+            ended_at: None,
+        }
+    }
+
+    pub fn name(&self) -> RunName {
+        RunName { id: self.id, loop_name: self.loop_name.clone(), number: self.number }
+    }
+
+    pub fn summary(&self) -> RunSummary {
+        let (name, is_rollback, started_at, ended_at) = (self.name(), self.parent.is_some(), self.started_at, self.ended_at);
+        RunSummary { name, is_rollback, state: self.state(), reason: self.reason(), started_at, ended_at }
+    }
+
+    /// How it ended, once it has.
+    pub fn ended(&self) -> Option<&Ending> {
+        self.ended_at.and(self.ending.as_ref())
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        self.ended().map(|ending| ending.reason)
+    }
+
+    pub fn state(&self) -> RunState {
+        let needs_people = |gate: &Gate| gate.is_open() || gate.blocked_by.as_ref().is_some_and(|lock| lock.unknown);
+        let is_busy = self.due || self.clock.running_since.is_some();
+        match self.reason() {
+            Some(reason) => reason.state(),
+            None if !is_busy && self.gates.iter().any(needs_people) => RunState::Waiting,
+            None => RunState::Running,
+        }
+    }
+
+    pub fn gate(&self, id: &GateId) -> Option<&Gate> {
+        self.gates.iter().find(|gate| gate.id == *id)
+    }
+
+    /// The newest version of a step's gate.
+    pub fn gate_of(&self, step: &StepId) -> Option<&Gate> {
+        self.gates.iter().rfind(|gate| gate.step == *step)
+    }
+
+    pub fn open_gates(&self) -> impl Iterator<Item = &Gate> {
+        self.gates.iter().filter(|gate| gate.is_open())
+    }
+
+    pub fn push_backs(&self, gate: &StepId) -> u32 {
+        self.feedback.iter().find(|feedback| feedback.gate == *gate).map_or(0, |feedback| feedback.count)
+    }
+
+    pub fn open_findings(&self) -> impl Iterator<Item = &Sighting> {
+        self.findings.iter().filter(|sighting| sighting.open)
+    }
+
+    /// Whether a command of any plan has run, or may have.
+    pub fn applied_a_plan(&self) -> bool {
+        self.gates.iter().any(|gate| gate.commands_run().next().is_some())
+    }
+
+    /// The jobs of steps, and the lookups of gates, that have started and not reported back.
+    pub fn step_jobs(&self) -> Vec<(&StepId, JobId)> {
+        let running = |attempt: &Attempt| if let AttemptState::Running(job) = attempt.state { Some(job) } else { None };
+        let jobs = |progress: &Progress| match progress {
+            Progress::Working(attempts) => attempts.iter().filter_map(running).collect(),
+            Progress::Resolving(job) => job.iter().copied().collect(),
+            _ => Vec::new(),
+        };
+        self.steps.iter().flat_map(|(id, progress)| jobs(progress).into_iter().map(move |job| (id, job))).collect()
+    }
+
+    /// Whether any process of this run has started and not reported back.
+    pub fn has_jobs(&self) -> bool {
+        !self.step_jobs().is_empty() || self.gates.iter().flat_map(Gate::executions).any(|each| each.ended.is_none())
+    }
+}

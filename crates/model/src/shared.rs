@@ -1,0 +1,54 @@
+//! What a run shares with others. It is read and written in the same transaction as the run.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{GateId, HostName, OpenFinding, RunName, words};
+
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct Shared {
+    /// Of the run's own loop.
+    pub findings: Vec<OpenFinding>,
+    /// Of every loop, oldest first.
+    pub hosts: Vec<HostClaim>,
+}
+
+/// One plan's interest in one host.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostClaim {
+    pub gate: GateId,
+    pub run: RunName,
+    pub host: HostName,
+    /// The resolved destination, so that two names for one machine share a lock.
+    pub address: Option<String>,
+    pub kind: ClaimKind,
+}
+
+words! {
+    ClaimKind {
+        /// The plan is running.
+        Lock = "lock",
+        /// The plan may still be running. Only a person lifts this.
+        Unknown = "unknown",
+        /// The plan is approved, and waits for the lock.
+        Queued = "queued",
+        /// The plan is a rollback on offer, which any other plan there makes unsafe.
+        Rollback = "rollback",
+    }
+}
+
+impl HostClaim {
+    pub fn same_host(&self, other: &Self) -> bool {
+        self.host == other.host || (self.address.is_some() && self.address == other.address)
+    }
+
+    pub fn is_lock(&self) -> bool {
+        matches!(self.kind, ClaimKind::Lock | ClaimKind::Unknown)
+    }
+}
+
+/// Why an approved plan has not started.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blocker {
+    pub run: RunName,
+    pub unknown: bool,
+}

@@ -1,0 +1,180 @@
+//! Running an approved plan: precheck, the commands up to the first failure, then verify. Each starts at most once.
+
+use loopbot_model::{
+    Application, Applied, ApplyStep, Audit, Cause, ClaimKind, CommandWork, Effect, Ended, Ending, Execution, Exit, Gate,
+    GateState, GateStep, JobId, Loop, Notice, Offer, Plan, Progress, Ran, Reason, Role, Sha256, Step, StepResult,
+    Timestamp, Work, text, time,
+};
+
+use crate::machine::Machine;
+
+/// When an unused approval becomes too old to use.
+pub(crate) fn lapses_at(gate: &Gate, manifest: &Loop) -> Option<Timestamp> {
+    let GateState::Approved { at } = gate.state else { return None };
+    Some(time::after(at, manifest.step(&gate.step)?.as_gate()?.start_within))
+}
+
+impl Machine<'_> {
+    pub fn apply(&mut self, step: &Step, apply: &ApplyStep) -> bool {
+        let manifest = self.manifest;
+        let approved = self.run.gate_of(&apply.gate).filter(|gate| matches!(gate.state, GateState::Approved { .. }));
+        let Some(gate) = approved.cloned() else { return false };
+        let settings = manifest.step(&apply.gate).and_then(Step::as_gate);
+        let (Some(settings), Some(offer)) = (settings, &gate.subject.offer) else { return false };
+
+        match gate.executions().last() {
+            None if !self.take_host(step, &gate, settings) => return self.run.steps.get(&step.id).is_none(),
+            Some(Execution { ended: None, .. }) => return false,
+            _ => {}
+        }
+        match self.next_command(&gate, offer, settings) {
+            Err(result) => self.finish_plan(step, &gate, &offer.plan, result),
+            Ok(_) if !self.may_start() => return false,
+            Ok((role, text)) => self.start_command(step, apply, &gate, offer, role, text),
+        }
+        true
+    }
+
+    /// Whether the plan may begin. If not, it waits for the host, or its gate is asked again.
+    fn take_host(&mut self, step: &Step, gate: &Gate, settings: &GateStep) -> bool {
+        if lapses_at(gate, self.manifest).is_some_and(|at| at <= self.context.now) {
+            self.leave_host(&gate.id);
+            self.change_gate(&gate.id, |gate| (gate.state, gate.blocked_by) = (GateState::Lapsed, None));
+            self.run.steps.remove(&step.id);
+            self.open(&gate.step, settings, gate.subject.clone(), gate.evidence.clone(), Some(gate.id.clone()));
+            return false;
+        }
+        let blocker = self.queue_if_locked(gate);
+        let is_free = blocker.is_none();
+        if blocker != gate.blocked_by {
+            self.change_gate(&gate.id, |gate| gate.blocked_by = blocker);
+        }
+        is_free && self.may_start()
+    }
+
+    /// The command to start now, or how the plan has ended.
+    fn next_command<'p>(&mut self, gate: &Gate, offer: &'p Offer, settings: &GateStep) -> Result<(Role, &'p str), Applied> {
+        let (plan, done) = (&offer.plan, gate.executions());
+        let last = done.last().and_then(|execution| Some((execution.role, execution.ended.as_ref()?)));
+        if let Some((role, ended)) = last.filter(|(_, ended)| ended.exit != Exit::Code(0)) {
+            return Err(failure(gate, plan, role, &ended.exit));
+        }
+        let Some((role, text)) = plan.sequence().nth(done.len()) else {
+            return Err(if plan.verify.is_some() { Applied::Verified } else { Applied::Unverified });
+        };
+
+        let ran = gate.commands_run().count();
+        let cannot_go_on = |why: String| match ran {
+            0 => Applied::Stale(why),
+            _ => Applied::Failed(format!("{why}, after {ran} of {}", text::count(plan.commands.len(), "command"))),
+        };
+        if self.is_out_of_time() {
+            self.run_out_of_time();
+        }
+        if let Some(why) = &self.run.interrupt {
+            return Err(Applied::Stopped(format!("{why}, after {ran} of {}", text::count(plan.commands.len(), "command"))));
+        }
+        if gate.subject.sha256() != gate.sha256 {
+            return Err(cannot_go_on("the stored plan is not the one that was approved".into()));
+        }
+        if self.reach(&plan.host).map_err(cannot_go_on)? != offer.destination.reach() {
+            return Err(cannot_go_on(format!("the config now reaches {} in another way than was approved", plan.host)));
+        }
+        match last.map(|(_, ended)| time::between(ended.at, self.context.now)) {
+            Some(away) if away > settings.start_within && role != Role::Verify => {
+                Err(cannot_go_on(format!("loopbot was away for {}", time::in_words(away))))
+            }
+            _ => Ok((role, text)),
+        }
+    }
+
+    fn start_command(&mut self, step: &Step, apply: &ApplyStep, gate: &Gate, offer: &Offer, role: Role, text: &str) {
+        let (host, destination, text) = (offer.plan.host.clone(), offer.destination.clone(), text.to_owned());
+        if gate.application.is_none() {
+            self.lock(gate, ClaimKind::Lock);
+        }
+        if role == Role::Command && gate.commands_run().next().is_none() {
+            self.supersede_rollbacks(gate);
+        }
+        let env = self.own_env(Some(&host));
+        let work = CommandWork { text: text.clone(), destination: destination.clone(), env, timeout: apply.timeout };
+        let job = self.start(&step.id, Some(host.clone()), Work::Command(work), false);
+        let execution = Execution { job, role, text: text.clone(), started_at: self.context.now, ended: None };
+        self.effects.push(Effect::Audit(Audit::CommandStarted { gate: gate.id.clone(), job, host, destination, role, text }));
+        self.change_gate(&gate.id, |gate| {
+            gate.application.get_or_insert(Application { commands: Vec::new(), result: None }).commands.push(execution);
+        });
+    }
+
+    pub fn command_ended(&mut self, job: JobId, ran: &Ran) {
+        let is_it = |execution: &Execution| execution.job == job && execution.ended.is_none();
+        let gate = self.run.gates.iter().find(|gate| gate.executions().iter().any(is_it));
+        let Some(id) = gate.map(|gate| gate.id.clone()) else { return };
+        let ended = Ended { at: self.context.now, exit: ran.exit.clone(), tail: ran.tail.clone() };
+        self.change_gate(&id, |gate| {
+            if let Some(execution) = gate.application.as_mut().and_then(|application| application.commands.last_mut()) {
+                execution.ended = Some(ended);
+            }
+        });
+        self.effects.push(Effect::Audit(Audit::CommandEnded { gate: id, job, exit: ran.exit.clone() }));
+        if !ran.tail.is_empty() {
+            self.run.last_lines = ran.tail.clone();
+        }
+    }
+
+    fn finish_plan(&mut self, step: &Step, gate: &Gate, plan: &Plan, result: Applied) {
+        let endings = || gate.executions().iter().filter_map(|execution| execution.ended.as_ref());
+        let tail = endings().map(|ended| ended.tail.as_str()).rfind(|tail| !tail.is_empty()).unwrap_or_default();
+        let exit_code = endings().next_back().and_then(|ended| if let Exit::Code(code) = ended.exit { Some(code) } else { None });
+        let fingerprint = Some(Sha256::of(result.to_string()));
+        let (ok, stdout) = (result.passed(), Some(tail.to_owned()));
+        self.conclude(&step.id, Progress::Done, StepResult { ok, exit_code, stdout, fingerprint, ..StepResult::default() });
+        self.change_gate(&gate.id, |gate| {
+            gate.application.get_or_insert(Application { commands: Vec::new(), result: None }).result = Some(result.clone());
+        });
+        if matches!(result, Applied::Unknown(_)) {
+            self.lock(gate, ClaimKind::Unknown);
+        }
+        if matches!(result, Applied::Failed(_)) && gate.commands_run().next().is_some() {
+            self.offer_rollback(gate, plan);
+        }
+        self.leave_host(&gate.id);
+
+        let detail = format!("The plan \"{}\" on {}. {result}", text::one_line(&plan.title, 200), plan.host);
+        let round_goes_on = self.manifest.repeat_around(&step.id).is_some() && self.run.ending.is_none();
+        match result {
+            // With no findings to compare, a plan that passed is the only sign of change that there is.
+            Applied::Verified | Applied::Unverified if !self.manifest.has_findings() => self.note_change(&step.id),
+            Applied::Verified | Applied::Unverified => {}
+            Applied::Stopped(_) => self.set(&step.id, Progress::Failed),
+            Applied::Unknown(_) => {
+                self.set(&step.id, Progress::Failed);
+                self.close(Ending::new(Reason::OutcomeUnknown, detail).with_tail(tail));
+            }
+            Applied::Stale(_) if round_goes_on => {
+                self.effects.push(Effect::Tell(Notice::Trouble { detail, tail: tail.to_owned() }));
+            }
+            Applied::Stale(_) => self.give_up(step, Reason::StalePlan, detail, tail),
+            Applied::Failed(_) if round_goes_on => self.escalate(Cause::PlanFailed, detail, tail),
+            Applied::Failed(_) => self.give_up(step, Reason::ApplyFailed, detail, tail),
+        }
+    }
+}
+
+fn failure(gate: &Gate, plan: &Plan, role: Role, exit: &Exit) -> Applied {
+    let which = match (role, plan.commands.len()) {
+        (Role::Precheck, _) => "its precheck".into(),
+        (Role::Verify, _) => "the commands ran, but its check".into(),
+        (Role::Command, 1) => "the command".into(),
+        (Role::Command, of) => {
+            format!("command {} of {of}", gate.executions().iter().filter(|each| each.role == Role::Command).count())
+        }
+    };
+    let nothing_ran = gate.commands_run().next().is_none();
+    match exit {
+        Exit::Unknown(why) => Applied::Unknown(format!("{which} was started, and {why}")),
+        Exit::Moved(_) if nothing_ran => Applied::Stale(format!("{which} {exit}")),
+        _ if role == Role::Precheck && exit.may_have_run() => Applied::Stale(format!("{which} {exit}")),
+        _ => Applied::Failed(format!("{which} {exit}")),
+    }
+}

@@ -1,0 +1,158 @@
+//! Bringing a run to its end: in a named state, with a reason, and with nothing left running.
+
+use loopbot_model::{
+    Actor, AlreadyRan, Applied, Audit, Cause, ClaimKind, Effect, Ending, Escalation, Execution, Gate, GateState, Hold, Notice,
+    Progress, Reason, Step, text, time,
+};
+
+use crate::crash::leftovers;
+use crate::machine::{Machine, strongest_hold};
+
+impl Machine<'_> {
+    /// A step has not done its job. That ends the run, unless the step is allowed to fail.
+    pub fn give_up(&mut self, step: &Step, reason: Reason, detail: String, tail: &str) {
+        if step.allow_failure {
+            self.set(&step.id, Progress::Done);
+            // A check that fails as a matter of course is no news. The others would otherwise go unseen.
+            if step.as_shell().is_none_or(|shell| shell.output.is_some() || shell.post) {
+                self.effects.push(Effect::Tell(Notice::Trouble { detail, tail: tail.to_owned() }));
+            }
+        } else {
+            self.set(&step.id, Progress::Failed);
+            self.close(Ending::new(reason, detail).with_tail(tail));
+        }
+    }
+
+    /// No further step starts. Plans, and steps that cannot safely be cut off, get to finish.
+    pub fn close(&mut self, ending: Ending) {
+        let weight = |ending: &Ending| (ending.reason == Reason::OutcomeUnknown, ending.reason.is_escalated());
+        let why = match ending.reason.is_escalated() {
+            true => format!("Its run has ended: {}.", ending.reason.in_words()),
+            false => ending.detail.clone(),
+        };
+        if self.run.ending.as_ref().is_none_or(|first| weight(&ending) > weight(first)) {
+            self.run.ending = Some(ending);
+        }
+        self.withdraw(&why, |_| true);
+    }
+
+    pub fn stop(&mut self, by: &Actor) {
+        self.effects.push(Effect::Audit(Audit::StopAsked { by: by.clone() }));
+        self.run.interrupt.get_or_insert_with(|| format!("{} stopped the run", by.name));
+        self.close(Ending::new(Reason::Stopped, format!("Stopped by {} {}.", by.name, by.via.place())));
+    }
+
+    pub fn run_out_of_time(&mut self) {
+        let budget = time::in_words(self.manifest.budget.wall_clock);
+        let running = self.run.step_jobs().first().map(|(step, _)| format!(" Step {step} was still running."));
+        let detail = format!("The run has used its wall-clock budget of {budget}.{}", running.unwrap_or_default());
+        if self.run.interrupt.is_none() {
+            self.run.interrupt = Some("the wall-clock budget ran out".into());
+            self.close(Ending::new(Reason::WallClock, detail));
+        }
+    }
+
+    /// Ends the run, if it has nothing more to do.
+    pub fn settle(&mut self) {
+        let settled = |step: &Step| self.run.steps.get(&step.id).is_some_and(Progress::is_settled);
+        if self.run.ending.is_none() && self.manifest.steps.iter().all(settled) {
+            self.withdraw("Its run ended without applying it.", |_| true);
+            self.run.ending = Some(self.verdict());
+        }
+        let Some(mut ending) = self.run.ending.clone() else { return };
+        let cancelled = match self.run.interrupt {
+            Some(_) => self.run.step_jobs().into_iter().map(|(_, job)| job).collect(),
+            None => leftovers(self.run, self.manifest),
+        };
+        for job in cancelled {
+            // Only the process that runs the job can end it, and that may not be this one.
+            self.may_start();
+            self.effects.push(Effect::Cancel(job));
+        }
+        let is_applying = |gate: &Gate| gate.application.is_some() && gate.result().is_none();
+        if self.run.has_jobs() || self.run.gates.iter().any(is_applying) {
+            return;
+        }
+
+        if ending.reason == Reason::WallClock {
+            ending = ending.with_tail(&self.run.last_lines);
+        }
+        self.run.steps.retain(|_, progress| progress.is_settled());
+        self.release_claims(|_| true);
+        for gate in self.run.gates.iter().map(|gate| gate.id.clone()).collect::<Vec<_>>() {
+            self.leave_host(&gate);
+        }
+        self.effects.push(Effect::Audit(Audit::RunEnded { reason: ending.reason }));
+        if ending.reason.is_escalated() {
+            self.escalate(Cause::Ended(ending.reason), ending.detail.clone(), &ending.tail);
+        }
+        if self.run.applied_a_plan() {
+            self.effects.push(Effect::SendReport);
+        }
+        (self.run.ending, self.run.ended_at, self.run.due) = (Some(ending), Some(self.context.now), false);
+    }
+
+    /// How a run ends that reached its last step.
+    fn verdict(&self) -> Ending {
+        let steps = || self.manifest.steps.iter().filter_map(|step| Some((step, self.run.steps.get(&step.id)?)));
+        if let Some(hold) = strongest_hold(steps().map(|(_, progress)| progress)).filter(|hold| *hold < Hold::NoPlan) {
+            return self.held(hold);
+        }
+        // For each repeat that ran: after how many rounds its goal held, if it did.
+        let goals: Option<Vec<u32>> = steps()
+            .filter_map(|(step, progress)| match progress {
+                Progress::GoalMet(rounds) => Some(Some(*rounds)),
+                Progress::Done if !step.body().is_empty() => Some(None),
+                _ => None,
+            })
+            .collect();
+        let plans: Vec<_> = self.run.gates.iter().filter_map(Gate::result).collect();
+        let open = self.open_findings().len();
+        match goals.as_deref() {
+            Some(rounds) if rounds.iter().any(|count| *count > 0) => Ending::new(Reason::GoalMet, &self.manifest.objective),
+            Some([_, ..]) if plans.is_empty() => Ending::new(Reason::NothingToDo, &self.manifest.objective),
+            Some(_) if !plans.is_empty() && plans.iter().all(|result| **result == Applied::Verified) => {
+                Ending::new(Reason::PlanVerified, "Every plan passed its check.")
+            }
+            _ if open > 0 && self.manifest.has_findings() => {
+                Ending::new(Reason::FindingsOpen, format!("It ran to its end, with {} open.", text::count(open, "finding")))
+            }
+            _ => Ending::new(Reason::StepsPassed, "It ran to its end."),
+        }
+    }
+
+    /// The ending for steps that a gate has held back.
+    pub fn held(&self, hold: Hold) -> Ending {
+        match hold {
+            Hold::Rejected => {
+                let rejected = self.run.gates.iter().rfind(|gate| gate.state == GateState::Rejected);
+                let decision = rejected.and_then(|gate| gate.decisions.last());
+                Ending::new(Reason::Rejected, decision.map(|decision| format!("{decision}.")).unwrap_or_default())
+            }
+            Hold::SuggestOnly => {
+                Ending::new(Reason::SuggestOnly, "This loop only suggests. Set `autonomy: draft` to approve its plans.")
+            }
+            Hold::AlreadyAsked => Ending::new(Reason::AlreadyAsked, "Another run's card covers what is left. See `pending`."),
+            Hold::NoPlan | Hold::Skipped => Ending::new(Reason::NothingLeftToTry, "The goal does not hold, and there is no plan."),
+        }
+    }
+
+    pub fn escalate(&mut self, cause: Cause, detail: String, tail: &str) {
+        let ran = |gate: &Gate| {
+            let Some(plan) = gate.plan() else { return Vec::new() };
+            let exit = |execution: &Execution| execution.ended.as_ref().map(|ended| ended.exit.clone());
+            gate.commands_run().map(|each| AlreadyRan { host: plan.host.clone(), command: each.text.clone(), exit: exit(each) }).collect()
+        };
+        let locked = self.shared.hosts.iter().filter(|claim| claim.run.id == self.run.id && claim.kind == ClaimKind::Unknown);
+        let unlocks = cause == Cause::Ended(Reason::OutcomeUnknown);
+        let escalation = Escalation {
+            run: Some(self.run.name()),
+            channel: self.context.directory.escalations_of(self.manifest).cloned(),
+            tail: tail.to_owned(),
+            already_ran: self.run.gates.iter().flat_map(ran).collect(),
+            locked: locked.filter(|_| unlocks).map(|claim| claim.host.clone()).collect(),
+            ..Escalation::new(self.new_id().into(), cause, detail, self.context.now)
+        };
+        self.effects.push(Effect::Escalate(Box::new(escalation)));
+    }
+}

@@ -1,0 +1,113 @@
+//! Which findings are open, and which one a round works on: `findings.open` and `findings.next`.
+
+use loopbot_model::expr::References;
+use loopbot_model::{
+    Effect, Ending, FindingClaim, FindingId, GateState, Notice, OpenFinding, Reason, Step, StepId, Tried, text,
+};
+
+use crate::machine::Machine;
+use crate::scope::names_next;
+
+impl Machine<'_> {
+    /// `findings.open`, worst first.
+    pub fn open_findings(&self) -> Vec<&OpenFinding> {
+        let is_open = |open: &&OpenFinding| self.run.cleared.is_empty() || !self.run.cleared.contains(&open.id());
+        let mut open: Vec<_> = self.shared.findings.iter().filter(is_open).collect();
+        open.sort_by(|a, b| a.order().cmp(&b.order()));
+        open
+    }
+
+    pub fn open_finding(&self, id: &FindingId) -> Option<&OpenFinding> {
+        self.shared.findings.iter().find(|open| open.is(id) && !self.run.cleared.contains(id))
+    }
+
+    /// Why this run cannot take a finding on, as the reason that the run would end with.
+    pub fn obstacle(&self, open: &OpenFinding) -> Option<Reason> {
+        let id = open.id();
+        let is_blind = |other: &OpenFinding| other.finding.is_blind_spot() && other.finding.host == id.host;
+        match self.run.findings.iter().find(|sighting| sighting.id == id).and_then(|sighting| sighting.tried.as_ref()) {
+            Some(Tried::Rejected) => Some(Reason::Rejected),
+            Some(Tried::Suggested) => Some(Reason::SuggestOnly),
+            Some(Tried::NoPlan(_) | Tried::Attempted) => Some(Reason::NothingLeftToTry),
+            None if self.shared.findings.iter().any(is_blind) => Some(Reason::NothingLeftToTry),
+            None => open.claimed_by.map(|_| Reason::AlreadyAsked),
+        }
+    }
+
+    /// What this step's round has claimed.
+    pub fn claimed(&self, step: &StepId) -> Option<&FindingId> {
+        let around = self.repeats_around(step);
+        let is_mine = |claim: &&FindingClaim| claim.repeat.as_ref().map_or(around.is_empty(), |id| around.contains(&id));
+        self.run.claims.iter().rfind(is_mine).map(|claim| &claim.finding)
+    }
+
+    /// `findings.next`: what the round has claimed, or else what it would claim.
+    pub fn next_finding(&self, step: &StepId) -> Option<&OpenFinding> {
+        match self.claimed(step) {
+            Some(id) => self.open_finding(id),
+            None => self.open_findings().into_iter().find(|open| self.obstacle(open).is_none()),
+        }
+    }
+
+    pub fn claim_if_read(&mut self, step: &Step, references: &References) {
+        // A repeat's own `if` only looks: each of its rounds claims for itself.
+        if names_next(references) && step.body().is_empty() {
+            self.claim_next(&step.id);
+        }
+    }
+
+    pub fn claim_next(&mut self, step: &StepId) {
+        if let (None, Some(next)) = (self.claimed(step), self.next_finding(step).map(OpenFinding::id)) {
+            self.claim(step, next);
+        }
+    }
+
+    pub fn claim(&mut self, step: &StepId, finding: FindingId) {
+        // Another run's inspection may have found it since this run last looked.
+        if !self.run.findings.iter().any(|sighting| sighting.id == finding) {
+            self.update_sightings();
+        }
+        for open in self.shared.findings.iter_mut().filter(|open| open.is(&finding)) {
+            open.claimed_by = Some(self.run.id);
+        }
+        let repeat = self.manifest.repeat_around(step).map(|repeat| repeat.id.clone());
+        self.run.claims.push(FindingClaim { repeat, finding });
+    }
+
+    /// Notes how the finding of this step's round was left. The first word on it stands.
+    pub fn mark_tried(&mut self, step: &StepId, how: Tried) {
+        let Some(id) = self.claimed(step).cloned() else { return };
+        for sighting in self.run.findings.iter_mut().filter(|sighting| sighting.id == id) {
+            sighting.tried.get_or_insert_with(|| how.clone());
+        }
+    }
+
+    /// Gives up the claims that `chosen` picks, and says whether there were any.
+    pub fn release_claims(&mut self, chosen: impl Fn(&FindingClaim) -> bool) -> bool {
+        let released: Vec<_> = self.run.claims.extract_if(.., |claim| chosen(claim)).map(|claim| claim.finding).collect();
+        for open in self.shared.findings.iter_mut().filter(|open| released.iter().any(|id| open.is(id))) {
+            open.claimed_by.take_if(|run| *run == self.run.id);
+        }
+        for sighting in self.run.findings.iter_mut().filter(|sighting| released.contains(&sighting.id)) {
+            sighting.tried.get_or_insert(Tried::Attempted);
+        }
+        !released.is_empty()
+    }
+
+    pub fn no_plan(&mut self, step: &StepId, why: &str) {
+        let finding = self.claimed(step).and_then(|id| self.open_finding(id)).map(|open| open.finding.clone());
+        self.effects.push(Effect::Tell(Notice::NoPlan { finding, why: text::clip(why, 3000) }));
+        self.mark_tried(step, Tried::NoPlan(text::clip(why, 3000)));
+    }
+
+    /// A plan for a problem that has gone must not run.
+    pub fn finding_cleared(&mut self, id: &FindingId) {
+        let unused = self.run.gates.iter().filter(|gate| gate.application.is_none());
+        let mut pending = unused.filter(|gate| matches!(gate.state, GateState::Open | GateState::Approved { .. }));
+        if let Some(evidence) = pending.find_map(|gate| gate.evidence.as_ref().filter(|evidence| evidence.id == *id)) {
+            let detail = format!("A later inspection no longer finds this: {}.", text::one_line(&evidence.finding.title, 200));
+            self.update_sightings();
+            self.close(Ending::new(Reason::FindingCleared, detail));
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Opening a gate. Its whole life:
+//!
+//! | From | On | To | In |
+//! |---|---|---|---|
+//! | | the step is reached | `Open`, or `Suggested` at autonomy `suggest` | here |
+//! | `Open` | its time runs out | `Expired` | here |
+//! | `Open` | a quorum of approvals | `Approved` | `vote` |
+//! | `Open` | one Reject | `Rejected` | `vote` |
+//! | `Open` | one Push back | `PushedBack`, and a new version follows | `vote`, `rewind` |
+//! | `Approved` | its apply gets the host | `Approved`, with an application | `apply` |
+//! | `Approved`, unused | `start_within` passes | `Lapsed`, and a new version opens | `apply` |
+//! | `Open`, or `Approved` and unused | its run or round ends, or is rewound | `Withdrawn` | here |
+//! | any but `Open`, or past its time | a vote | no change: the voter is told why | `vote` |
+
+use loopbot_model::{
+    Autonomy, Destination, Effect, Ending, Evidence, FindingId, Gate, GateId, GateState, GateStep, Hold, JobId, Offer,
+    OpenFinding, Output, Plan, Progress, Reach, Reason, Step, StepId, StepKind, StepResult, Subject, Tried, Work, text,
+    time,
+};
+
+use crate::machine::Machine;
+
+const MOST_PROMPT_BYTES: usize = 100_000;
+
+impl Machine<'_> {
+    pub fn enter_gate(&mut self, step: &Step, gate: &GateStep) {
+        self.claim_if_read(step, &step.inputs());
+        let Some(planner) = &gate.plan else { return self.ask(step, gate, None) };
+        match self.output_of(planner) {
+            Some(Output::Plan(_)) => self.set(&step.id, Progress::Resolving(None)),
+            Some(Output::NoPlan(_)) => self.skip(step, Progress::Held(Hold::NoPlan)),
+            _ => self.skip(step, Progress::Held(Hold::Skipped)),
+        }
+    }
+
+    /// Only from this round: a result left from an earlier one is never offered.
+    fn output_of(&self, step: &StepId) -> Option<&Output> {
+        self.run.results.get(step).filter(|_| self.run.steps.get(step) == Some(&Progress::Done))?.output.as_ref()
+    }
+
+    fn plan_of(&self, gate: &GateStep) -> Option<Plan> {
+        if let Output::Plan(plan) = self.output_of(gate.plan.as_ref()?)? { Some((**plan).clone()) } else { None }
+    }
+
+    /// An approval covers where the commands really go, so that is looked up before anyone is asked.
+    pub fn resolve(&mut self, step: &Step, gate: &GateStep) -> bool {
+        let Some(plan) = self.plan_of(gate).filter(|_| self.run.ending.is_none()) else { return false };
+        match self.reach(&plan.host) {
+            Err(why) => self.fail(step, why, ""),
+            Ok(Reach::Local) => self.ask(step, gate, Some(Offer { plan, destination: Destination::Local })),
+            Ok(Reach::Ssh(_)) if !self.may_start() => return false,
+            Ok(Reach::Ssh(target)) => {
+                let job = self.start(&step.id, Some(plan.host), Work::Resolve { target }, true);
+                self.set(&step.id, Progress::Resolving(Some(job)));
+            }
+        }
+        true
+    }
+
+    pub fn resolved(&mut self, job: JobId, found: &Result<Destination, String>) {
+        let manifest = self.manifest;
+        let step = self.run.steps.iter().find(|(_, progress)| **progress == Progress::Resolving(Some(job)));
+        let step = step.and_then(|(id, _)| manifest.step(id));
+        let Some((step, gate)) = step.and_then(|step| Some((step, step.as_gate()?))) else { return };
+        self.set(&step.id, Progress::Resolving(None));
+        match (self.plan_of(gate).filter(|_| self.run.ending.is_none()), found) {
+            (Some(plan), Ok(destination)) => self.ask(step, gate, Some(Offer { plan, destination: destination.clone() })),
+            // At a shutdown the lookup may have been cancelled, so it is left for the next start.
+            (Some(plan), Err(why)) if self.context.may_start => {
+                self.fail(step, format!("ssh cannot say where {} is: {why}", plan.host), "");
+            }
+            _ => {}
+        }
+    }
+
+    fn ask(&mut self, step: &Step, gate: &GateStep, offer: Option<Offer>) {
+        let evidence = match self.evidence(&step.id, offer.as_ref().map(|offer| &offer.plan)) {
+            Ok(evidence) => evidence,
+            Err(hold) => return self.skip(step, Progress::Held(hold)),
+        };
+        let prompt = gate.prompt.as_ref().map(|prompt| prompt.render(&self.scope(&step.id, &prompt.references(), None)));
+        match prompt.transpose() {
+            Err(why) => self.fail(step, format!("its prompt cannot be filled in: {why}"), ""),
+            Ok(Some(prompt)) if prompt.len() > MOST_PROMPT_BYTES => {
+                self.fail(step, format!("its prompt is over {MOST_PROMPT_BYTES} bytes"), "");
+            }
+            Ok(prompt) => {
+                let pushed_back = self.run.push_backs(&step.id) > 0;
+                let replaces = self.run.gate_of(&step.id).filter(|_| pushed_back).map(|earlier| earlier.id.clone());
+                let subject = Subject { prompt: prompt.as_deref().map(text::showable), offer };
+                self.open(&step.id, gate, subject, evidence, replaces);
+            }
+        }
+    }
+
+    /// The finding that a gate is about: the round's own, or else the one that its plan names.
+    fn evidence(&mut self, step: &StepId, plan: Option<&Plan>) -> Result<Option<Evidence>, Hold> {
+        let is_named = |open: &&OpenFinding| {
+            plan.is_some_and(|plan| {
+                plan.finding.as_ref() == Some(&open.finding.key)
+                    && open.finding.host.as_ref().is_none_or(|host| *host == plan.host)
+            })
+        };
+        if self.claimed(step).is_none()
+            && let Some(named) = self.open_findings().into_iter().find(is_named)
+        {
+            match self.obstacle(named) {
+                None => self.claim(step, named.id()),
+                Some(Reason::Rejected) => return Err(Hold::Rejected),
+                Some(Reason::SuggestOnly) => return Err(Hold::SuggestOnly),
+                Some(Reason::AlreadyAsked) => return Err(Hold::AlreadyAsked),
+                Some(_) => return Err(Hold::NoPlan),
+            }
+        }
+        let Some(id) = self.claimed(step) else { return Ok(None) };
+        match self.open_finding(id) {
+            Some(open) => Ok(Some(Evidence { id: id.clone(), finding: open.finding.clone(), checked_at: open.last_seen })),
+            // It cleared while the plan was being made.
+            None if plan.is_some() && !self.has_applied_for(id) => Err(Hold::Skipped),
+            None => Ok(None),
+        }
+    }
+
+    fn has_applied_for(&self, finding: &FindingId) -> bool {
+        let applied = self.run.gates.iter().filter(|gate| gate.application.is_some());
+        applied.filter_map(|gate| gate.evidence.as_ref()).any(|evidence| evidence.id == *finding)
+    }
+
+    pub fn open(
+        &mut self,
+        step: &StepId,
+        settings: &GateStep,
+        subject: Subject,
+        evidence: Option<Evidence>,
+        replaces: Option<GateId>,
+    ) {
+        let suggests = self.manifest.autonomy == Autonomy::Suggest;
+        let gate = Gate {
+            id: self.new_id().into(),
+            step: step.clone(),
+            round: self.round_of(step),
+            sha256: subject.sha256(),
+            subject,
+            evidence,
+            replaces,
+            opened_at: self.context.now,
+            expires_at: time::after(self.context.now, settings.expires),
+            decisions: Vec::new(),
+            confirming: Vec::new(),
+            state: if suggests { GateState::Suggested } else { GateState::Open },
+            blocked_by: None,
+            application: None,
+            after: None,
+        };
+        self.effects.push(Effect::ShowCard(gate.id.clone()));
+        if self.run.parent.is_some() {
+            self.offer_on_host(&gate);
+        }
+        self.run.gates.push(gate);
+        if suggests {
+            self.mark_tried(step, Tried::Suggested);
+            self.conclude(step, Progress::Held(Hold::SuggestOnly), StepResult::default());
+        } else {
+            self.set(step, Progress::Asking);
+        }
+    }
+
+    pub fn expire(&mut self, step: &Step) -> bool {
+        let is_due = |gate: &&Gate| gate.is_open() && gate.expires_at <= self.context.now;
+        let Some(gate) = self.run.gate_of(&step.id).filter(is_due) else { return false };
+        let (id, waited) = (gate.id.clone(), time::in_words(time::between(gate.opened_at, gate.expires_at)));
+        let detail = format!("Gate {id} expired undecided after {waited}: {}", text::one_line(gate.title(), 200));
+        self.change_gate(&id, |gate| gate.state = GateState::Expired);
+        self.set(&step.id, Progress::Failed);
+        self.close(Ending::new(Reason::GateExpired, detail).with_tail(&self.run.last_lines));
+        true
+    }
+
+    /// Takes back the open cards and unused approvals of the steps that `chosen` picks.
+    pub fn withdraw(&mut self, why: &str, chosen: impl Fn(&StepId) -> bool) {
+        let has_apply = |gate: &Gate| {
+            let applies = |step: &Step| matches!(&step.action, StepKind::Apply(apply) if apply.gate == gate.step);
+            self.manifest.siblings(&gate.step).iter().any(applies)
+        };
+        let is_pending = |gate: &&Gate| match gate.state {
+            GateState::Approved { .. } => gate.application.is_none() && has_apply(gate),
+            _ => gate.is_open(),
+        };
+        let pending = self.run.gates.iter().filter(|gate| chosen(&gate.step)).filter(is_pending);
+        for id in pending.map(|gate| gate.id.clone()).collect::<Vec<_>>() {
+            self.leave_host(&id);
+            self.change_gate(&id, |gate| (gate.state, gate.blocked_by) = (GateState::Withdrawn { why: why.into() }, None));
+        }
+    }
+}

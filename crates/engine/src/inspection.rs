@@ -1,0 +1,157 @@
+//! What an inspection does to a loop's findings.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use loopbot_model::{
+    After, Effect, Event, Exit, Finding, FindingId, Findings, HostName, On, OpenFinding, Output, Ran, Reach, Severity,
+    ShellStep, Sighting, Step, text,
+};
+
+use crate::machine::Machine;
+use crate::shell::trouble;
+
+/// A host speaks for itself alone.
+pub(crate) fn vet(found: &mut Findings, ran_on: Option<&HostName>) -> Result<(), String> {
+    let Some(here) = ran_on else { return Ok(()) };
+    for finding in &mut found.findings {
+        let host = finding.host.get_or_insert_with(|| here.clone());
+        if host != here {
+            return Err(format!("it ran on {here}, so it may not report on `{}`", text::one_line(host.as_str(), 80)));
+        }
+    }
+    Ok(())
+}
+
+/// What one inspection has said, over all of its machines.
+#[derive(Default)]
+struct Report {
+    seen: BTreeMap<FindingId, (u32, Finding)>,
+    /// The machines that answered, and whether each gave its complete set. `None` is the bot's own.
+    answered: BTreeMap<Option<HostName>, bool>,
+}
+
+impl Report {
+    /// Of two findings with one id, the worse is kept.
+    fn add(&mut self, source: &str, position: u32, finding: Finding) {
+        let id = FindingId { source: source.to_owned(), host: finding.host.clone(), key: finding.key.clone() };
+        if self.seen.get(&id).is_none_or(|(_, earlier)| earlier.severity < finding.severity) {
+            self.seen.insert(id, (position, finding));
+        }
+    }
+}
+
+fn blind_spot(key: &str, title: &str, host: Option<&HostName>, why: &str) -> Finding {
+    let (key, title, detail) = (key.to_owned(), title.to_owned(), Some(why.to_owned()));
+    Finding { key, severity: Severity::High, title, detail, host: host.cloned(), rank: -1 }
+}
+
+impl Machine<'_> {
+    pub fn did_not_answer(&self, host: Option<&HostName>, ran: &Ran) -> bool {
+        let is_remote = host.is_some_and(|host| matches!(self.reach(host), Ok(Reach::Ssh(_))));
+        is_remote && matches!(ran.exit, Exit::Unreachable(_) | Exit::Unknown(_) | Exit::TimedOut)
+    }
+
+    pub fn inspected(&mut self, step: &Step, shell: &ShellStep, results: &[(Option<&HostName>, &Ran)]) {
+        let mut report = Report::default();
+        for (host, ran) in results {
+            match &ran.output {
+                Some(Output::Findings(found)) if ran.passed() => {
+                    (0..).zip(&found.findings).for_each(|(at, each)| report.add(&shell.source, at, each.clone()));
+                    report.answered.insert(host.cloned(), !found.partial);
+                }
+                _ if self.did_not_answer(*host, ran) => {
+                    let why = if let Exit::Unreachable(why) = &ran.exit { why.clone() } else { trouble(ran) };
+                    report.add(&shell.source, 0, blind_spot(Finding::UNREACHABLE, "Does not answer", *host, &why));
+                }
+                // The run goes on, and must not take silence for health.
+                _ if step.allow_failure => {
+                    report.add(&shell.source, 0, blind_spot(Finding::UNCHECKED, "Could not check", *host, &trouble(ran)));
+                }
+                _ => {}
+            }
+        }
+        if !(report.seen.is_empty() && report.answered.is_empty()) {
+            self.record(step, shell, report);
+        }
+    }
+
+    /// For an inspection that failed before it could start.
+    pub fn could_not_inspect(&mut self, step: &Step, shell: &ShellStep, why: &str) {
+        if step.inspects() {
+            self.inspected(step, shell, &[(None, &Ran::silent(Exit::NotStarted(why.to_owned())))]);
+        }
+    }
+
+    fn record(&mut self, step: &Step, shell: &ShellStep, mut report: Report) {
+        let (now, run) = (self.context.now, self.run.id);
+        let before: Vec<_> = self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).collect();
+        let usual = self.manifest.unusual_params(&self.run.params).is_empty();
+        let sources: BTreeSet<_> = self.inspections().map(|shell| shell.source.clone()).collect();
+        let mut kept = Vec::new();
+        for mut open in std::mem::take(&mut self.shared.findings) {
+            let id = open.id();
+            if let Some((position, finding)) = report.seen.remove(&id) {
+                open.seen += u32::from(open.last_run != run);
+                (open.position, open.finding, open.last_seen, open.last_run) = (position, finding, now, run);
+                self.run.cleared.remove(&id);
+            } else if !sources.contains(&open.source) || self.is_missing(&open, shell, &report) {
+                if usual || open.finding.is_blind_spot() {
+                    let event = Event::FindingCleared(id);
+                    self.effects.extend(open.claimed_by.map(|run| Effect::Signal { run, event }));
+                    continue;
+                }
+                self.run.cleared.insert(id);
+            }
+            kept.push(open);
+        }
+        for (id, (position, finding)) in report.seen {
+            self.run.cleared.remove(&id);
+            let (source, first_seen, last_seen) = (id.source, now, now);
+            kept.push(OpenFinding { source, finding, position, first_seen, last_seen, seen: 1, last_run: run, claimed_by: None });
+        }
+        self.shared.findings = kept;
+        self.run.inspected_at = Some(now);
+        if !self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).eq(before) {
+            self.note_change(&step.id);
+        }
+        self.update_sightings();
+        self.note_what_plans_did(&shell.source, &report.answered);
+    }
+
+    /// Whether the inspection would have printed this finding, were it still there.
+    fn is_missing(&self, open: &OpenFinding, shell: &ShellStep, report: &Report) -> bool {
+        if open.source != shell.source {
+            return false;
+        }
+        let host = &open.finding.host;
+        let own_answer = report.answered.get(host);
+        let has_left = shell.on == On::EachHost && host.as_ref().is_none_or(|host| !self.run.hosts.contains(host));
+        (own_answer.is_some() && open.finding.is_blind_spot())
+            || own_answer.or(report.answered.get(&None)).copied().unwrap_or(has_left)
+    }
+
+    fn inspections(&self) -> impl Iterator<Item = &ShellStep> {
+        self.manifest.all_steps().into_iter().filter(|step| step.inspects()).filter_map(Step::as_shell)
+    }
+
+    pub fn update_sightings(&mut self) {
+        let mut earlier: BTreeMap<_, _> = self.run.findings.drain(..).map(|each| (each.id.clone(), each)).collect();
+        let sight = |open: &OpenFinding| {
+            let tried = earlier.remove(&open.id()).and_then(|sighting| sighting.tried);
+            Sighting { id: open.id(), finding: open.finding.clone(), open: true, tried }
+        };
+        let open: Vec<_> = self.open_findings().into_iter().map(sight).collect();
+        self.run.findings = open.into_iter().chain(earlier.into_values().map(|gone| Sighting { open: false, ..gone })).collect();
+    }
+
+    /// The first look at a finding after its plan is the "after" of that plan.
+    fn note_what_plans_did(&mut self, source: &str, answered: &BTreeMap<Option<HostName>, bool>) {
+        let looked = |id: &FindingId| id.source == source && (answered.contains_key(&id.host) || answered.contains_key(&None));
+        let waiting = self.run.gates.iter().filter(|gate| gate.result().is_some() && gate.after.is_none());
+        let waiting: Vec<_> = waiting.filter_map(|gate| Some((gate.id.clone(), gate.evidence.as_ref()?.id.clone()))).collect();
+        for (gate, id) in waiting.into_iter().filter(|(_, id)| looked(id)) {
+            let still = self.open_finding(&id).map(|open| After::StillOpen(open.finding.clone()));
+            self.change_gate(&gate, |gate| gate.after = Some(still.unwrap_or(After::Resolved)));
+        }
+    }
+}

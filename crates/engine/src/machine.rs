@@ -1,0 +1,212 @@
+//! The order of things: take the event, fire what is due, move each step, and see whether the run is over.
+
+use loopbot_model::{
+    AttemptState, Effect, Event, Gate, GateId, Hold, HostName, Job, JobId, JobResult, Loop, Progress, Reason, Receipt,
+    Refusal, Run, Sha256, Shared, Step, StepId, StepKind, StepResult, Timestamp, Work, all_steps, short_id, time,
+};
+
+use crate::{Context, Outcome};
+
+pub(crate) struct Machine<'a> {
+    pub run: &'a mut Run,
+    pub manifest: &'a Loop,
+    pub shared: &'a mut Shared,
+    pub context: Context<'a>,
+    pub effects: Vec<Effect>,
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(run: &'a mut Run, manifest: &'a Loop, shared: &'a mut Shared, context: Context<'a>) -> Self {
+        Self { run, manifest, shared, context, effects: Vec::new() }
+    }
+
+    pub fn handle(mut self, event: &Event) -> Result<Outcome, Refusal> {
+        match event {
+            Event::Vote(vote) => self.admit(vote)?,
+            Event::Stop { .. } if self.run.ended_at.is_some() => {
+                return Err(Refusal::AlreadyEnded { run: self.run.name(), state: self.run.state() });
+            }
+            _ if self.run.ended_at.is_some() => return Ok(Outcome { receipt: Receipt::Noted, effects: Vec::new() }),
+            _ => {}
+        }
+        self.run.due = false;
+        self.stop_the_clock(*event == Event::Crashed);
+        let mut receipt = Receipt::Noted;
+        match event {
+            Event::Wake => {}
+            Event::Finished { job, result: JobResult::Resolved(found) } => self.resolved(*job, found),
+            Event::Finished { job, result: JobResult::Ran(ran) } => {
+                self.attempt_ended(*job, ran);
+                self.command_ended(*job, ran);
+            }
+            Event::Vote(vote) => receipt = self.count(vote),
+            Event::Stop { by } => self.stop(by),
+            Event::Crashed => self.recover(),
+            Event::FindingCleared(finding) => self.finding_cleared(finding),
+            Event::Superseded { by } => self.supersede(by),
+        }
+        self.advance();
+        Ok(Outcome { receipt, effects: self.effects })
+    }
+
+    fn advance(&mut self) {
+        let manifest = self.manifest;
+        while self.advance_all(&manifest.steps) {}
+        if self.is_out_of_time() && self.is_working() {
+            self.run_out_of_time();
+            while self.advance_all(&manifest.steps) {}
+        }
+        self.settle();
+        self.run.clock.running_since = self.is_working().then_some(self.context.now);
+    }
+
+    /// Whether anything moved.
+    pub fn advance_all(&mut self, steps: &'a [Step]) -> bool {
+        let mut moved = false;
+        for step in steps {
+            moved |= self.advance_step(step);
+        }
+        moved
+    }
+
+    fn advance_step(&mut self, step: &'a Step) -> bool {
+        match (self.run.steps.get(&step.id), &step.action) {
+            (None, _) => self.run.ending.is_none() && self.enter(step),
+            (Some(Progress::Working(_)), StepKind::Shell(shell)) => self.work(step, shell),
+            (Some(Progress::Resolving(None)), StepKind::Gate(gate)) => self.resolve(step, gate),
+            (Some(Progress::Asking), _) => self.expire(step),
+            (Some(Progress::Applying), StepKind::Apply(apply)) => self.apply(step, apply),
+            (Some(Progress::Repeating(_)), StepKind::Repeat(repeat)) => {
+                self.advance_all(&repeat.steps) || self.end_round(step, repeat)
+            }
+            _ => false,
+        }
+    }
+
+    /// Starts a step, if all that it needs has settled.
+    fn enter(&mut self, step: &'a Step) -> bool {
+        // An apply's gate may have reopened since the steps between the two were done.
+        let gate = if let StepKind::Apply(apply) = &step.action { Some(&apply.gate) } else { None };
+        let needs: Vec<_> = step.needs.iter().chain(gate).map(|need| self.run.steps.get(need)).collect();
+        if !needs.iter().all(|need| need.is_some_and(Progress::is_settled)) {
+            return false;
+        }
+        if let Some(hold) = strongest_hold(needs.into_iter().flatten()) {
+            self.skip(step, Progress::Held(hold));
+            return true;
+        }
+        match self.passes_condition(step) {
+            Err(why) => self.fail(step, why, ""),
+            Ok(false) if all_steps(std::slice::from_ref(step)).iter().any(|each| each.as_gate().is_some()) => {
+                self.skip(step, Progress::Held(Hold::Skipped));
+            }
+            Ok(false) => self.skip(step, Progress::Skipped),
+            Ok(true) => match &step.action {
+                StepKind::Shell(shell) => self.enter_shell(step, shell),
+                StepKind::Gate(gate) => self.enter_gate(step, gate),
+                StepKind::Apply(_) => self.set(&step.id, Progress::Applying),
+                StepKind::Repeat(repeat) => self.enter_repeat(step, repeat),
+            },
+        }
+        true
+    }
+
+    fn passes_condition(&mut self, step: &Step) -> Result<bool, String> {
+        let Some(condition) = &step.condition else { return Ok(true) };
+        let references = condition.references();
+        self.claim_if_read(step, &references);
+        let holds = condition.holds(&self.scope(&step.id, &references, None));
+        holds.map_err(|why| format!("its `if` ({}) cannot be decided: {why}", condition.source()))
+    }
+
+    pub fn set(&mut self, step: &StepId, progress: Progress) {
+        self.run.steps.insert(step.clone(), progress);
+    }
+
+    pub fn conclude(&mut self, step: &StepId, progress: Progress, result: StepResult) {
+        self.set(step, progress);
+        self.run.results.insert(step.clone(), result);
+    }
+
+    /// Settles a step without running it, or anything inside it.
+    pub fn skip(&mut self, step: &Step, progress: Progress) {
+        for each in all_steps(std::slice::from_ref(step)) {
+            let result = StepResult { skipped: true, stdout: Some(String::new()), ..StepResult::default() };
+            self.conclude(&each.id, progress.clone(), result);
+        }
+    }
+
+    /// Fails a step that left no result of its own. `why` completes "Step x failed: ".
+    pub fn fail(&mut self, step: &Step, why: String, tail: &str) {
+        let result = StepResult { stdout: Some(String::new()), ..StepResult::default() };
+        self.run.results.insert(step.id.clone(), result);
+        self.give_up(step, Reason::StepFailed, format!("Step {} failed: {why}.", step.id), tail);
+    }
+
+    /// Whether a job may start now. If not, the run stays due.
+    pub fn may_start(&mut self) -> bool {
+        self.run.due |= !self.context.may_start;
+        self.context.may_start
+    }
+
+    pub fn start(&mut self, step: &StepId, host: Option<HostName>, work: Work, idempotent: bool) -> JobId {
+        self.run.jobs += 1;
+        let id = JobId { run: self.run.id, serial: self.run.jobs };
+        self.effects.push(Effect::Start { job: Box::new(Job { id, step: step.clone(), host, work }), idempotent });
+        id
+    }
+
+    /// Differs for each call in one decision, as each is followed by an effect.
+    pub fn new_id(&self) -> String {
+        short_id(&Sha256::of_parts([self.context.entropy.bytes().as_slice(), &self.effects.len().to_be_bytes()]))
+    }
+
+    /// Changes a gate, and has its card follow.
+    pub fn change_gate(&mut self, id: &GateId, change: impl FnOnce(&mut Gate)) {
+        if let Some(gate) = self.run.gates.iter_mut().find(|gate| gate.id == *id) {
+            change(gate);
+            self.effects.push(Effect::ShowCard(id.clone()));
+        }
+    }
+
+    fn is_working(&self) -> bool {
+        self.run.has_jobs() || next_retry(self.run).is_some()
+    }
+
+    pub fn is_out_of_time(&self) -> bool {
+        self.run.clock.spent >= self.manifest.budget.wall_clock
+    }
+
+    /// Charges the time since the last event, except for any that the bot was down.
+    fn stop_the_clock(&mut self, crashed: bool) {
+        let Some(since) = self.run.clock.running_since.take().filter(|_| !crashed) else { return };
+        let until = match next_retry(self.run) {
+            Some(retry) if !self.run.has_jobs() => retry.min(self.context.now),
+            _ => self.context.now,
+        };
+        self.run.clock.spent += time::between(since, until);
+    }
+}
+
+pub(crate) fn strongest_hold<'p>(steps: impl IntoIterator<Item = &'p Progress>) -> Option<Hold> {
+    steps.into_iter().filter_map(|progress| if let Progress::Held(hold) = progress { Some(*hold) } else { None }).min()
+}
+
+fn next_retry(run: &Run) -> Option<Timestamp> {
+    let attempts = run.steps.values().filter_map(|step| if let Progress::Working(all) = step { Some(all) } else { None });
+    attempts.flatten().filter_map(|each| if let AttemptState::RetryAt(at) = each.state { Some(at) } else { None }).min()
+}
+
+/// When a run next needs an [`Event::Wake`]. Timers are derived from the state, so none can be stale or lost.
+pub fn wake_at(run: &Run, manifest: &Loop) -> Option<Timestamp> {
+    if run.ended_at.is_some() {
+        return None;
+    }
+    let at_once = run.due.then_some(Timestamp::UNIX_EPOCH);
+    let left = manifest.budget.wall_clock.saturating_sub(run.clock.spent);
+    let budget = run.clock.running_since.filter(|_| run.interrupt.is_none()).map(|since| time::after(since, left));
+    let expiries = run.open_gates().map(|gate| gate.expires_at);
+    let queued = run.gates.iter().filter(|gate| gate.blocked_by.is_some());
+    let lapses = queued.filter_map(|gate| crate::apply::lapses_at(gate, manifest));
+    [at_once, budget, next_retry(run)].into_iter().flatten().chain(expiries).chain(lapses).min()
+}

@@ -1,0 +1,62 @@
+//! After a failed plan, its `rollback` is offered as a child run. It never runs unasked.
+
+use std::collections::BTreeMap;
+
+use loopbot_model::{
+    ApplyStep, Effect, Ending, Gate, GateStep, Loop, Output, Plan, Progress, Reason, Run, RunId, RunName, Sha256,
+    Snapshot, Step, StepId, StepKind, StepResult,
+};
+
+use crate::machine::Machine;
+
+impl Machine<'_> {
+    pub fn offer_rollback(&mut self, gate: &Gate, failed: &Plan) {
+        let Some(settings) = self.manifest.step(&gate.step).and_then(Step::as_gate) else { return };
+        if failed.rollback.is_empty() {
+            return;
+        }
+        let plan = Plan {
+            title: format!("Roll back: {}", failed.title),
+            why: Some(format!("That plan failed in {} (gate {}). These commands undo it.", self.run.name(), gate.id)),
+            commands: failed.rollback.clone(),
+            finding: None,
+            precheck: None,
+            verify: None,
+            rollback: Vec::new(),
+            ..failed.clone()
+        };
+        let seed = Sha256::of_parts([self.context.entropy.bytes().as_slice(), gate.id.as_str().as_bytes()]);
+        let name = RunName { id: RunId::from_seed(&seed), ..self.run.name() };
+        let (trigger, params, hosts) = (self.run.trigger.clone(), self.run.params.clone(), self.run.hosts.clone());
+        let mut child = Run::new(name, trigger, params, hosts, self.context.now);
+        child.parent = Some(self.run.name());
+        // The child has no planning step: it starts as if one had printed this plan.
+        let planner = StepId::from("plan");
+        let result = StepResult { ok: true, output: Some(Output::Plan(Box::new(plan))), ..StepResult::default() };
+        child.steps.insert(planner.clone(), Progress::Done);
+        child.results.insert(planner.clone(), result);
+
+        let timeout = self.manifest.siblings(&gate.step).iter().find_map(|step| match &step.action {
+            StepKind::Apply(apply) if apply.gate == gate.step => Some(apply.timeout),
+            _ => None,
+        });
+        let ask = GateStep { plan: Some(planner), prompt: None, push_back: None, ..settings.clone() };
+        let undo = ApplyStep { gate: "rollback".into(), timeout: timeout.unwrap_or(ApplyStep::DEFAULT_TIMEOUT) };
+        let step = |id: &str, action| Step { id: id.into(), needs: Vec::new(), condition: None, allow_failure: false, action };
+        let manifest = Loop {
+            objective: format!("A failed plan of {} is undone.", self.run.name()),
+            env: BTreeMap::new(),
+            steps: vec![step("rollback", StepKind::Gate(ask)), step("undo", StepKind::Apply(undo))],
+            ..self.manifest.clone()
+        };
+        let snapshot = Snapshot { manifest, files: BTreeMap::new() };
+        self.effects.push(Effect::Spawn { run: Box::new(child), snapshot: Box::new(snapshot) });
+    }
+
+    pub fn supersede(&mut self, by: &RunName) {
+        if self.run.gates.iter().all(|gate| gate.application.is_none()) {
+            let detail = format!("A plan of {by} has touched the host since, so this rollback may no longer fit.");
+            self.close(Ending::new(Reason::Superseded, detail));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! What expressions can read, and the environment that steps get.
+
+use std::collections::BTreeMap;
+
+use loopbot_model::expr::{References, Scope};
+use loopbot_model::{
+    HostName, OpenFinding, Output, Progress, Reach, ShellStep, Step, StepId, StepKind, StepResult, downstream, text,
+};
+use serde_json::{Value, json};
+
+use crate::machine::Machine;
+
+impl Machine<'_> {
+    /// The values around `step`. The large ones are built only if `references` read them.
+    pub fn scope(&self, step: &StepId, references: &References, host: Option<&HostName>) -> Scope {
+        let read = |id: &StepId| references.touch(&format!("steps.{id}"));
+        let results = self.run.results.iter().filter(|(id, _)| read(id));
+        let mut values = json!({
+            "params": self.run.params,
+            "steps": results.map(|(id, result)| (id, step_value(result))).collect::<BTreeMap<_, _>>(),
+            "findings": {},
+            "round": self.round_of(step),
+            "trigger": {"kind": "manual", "by": self.run.trigger.person().map(|actor| &actor.name)},
+        });
+        if references.touch("findings.open") {
+            values["findings"]["open"] = self.open_findings().into_iter().map(finding_value).collect();
+        }
+        if references.touch("findings.next") {
+            values["findings"]["next"] = self.next_finding(step).map_or(Value::Null, finding_value);
+        }
+        if let Some((name, host)) = host.and_then(|name| self.context.directory.hosts.get_key_value(name)) {
+            values["host"] = json!({"name": name, "vars": host.vars});
+        }
+        Scope::new(&values)
+    }
+
+    /// The round that a step is in, or that a repeat has reached. Zero outside any.
+    pub fn round_of(&self, step: &StepId) -> u32 {
+        let around = self.manifest.repeat_around(step).map(|repeat| &repeat.id);
+        let round = |id| if let Some(Progress::Repeating(round)) = self.run.steps.get(id) { Some(round) } else { None };
+        round(step).or_else(|| around.and_then(round)).map_or(0, |round| round.number)
+    }
+
+    /// Whether any expression of the loop reads this path.
+    pub fn is_read(&self, path: &str) -> bool {
+        let of_step = |step: &Step| {
+            let until = if let StepKind::Repeat(repeat) = &step.action { Some(&repeat.until) } else { None };
+            step.condition.iter().chain(until).map(|each| each.references()).chain([step.inputs()]).collect()
+        };
+        let of_steps = self.manifest.all_steps().into_iter().map(of_step);
+        of_steps.chain(self.manifest.env.values().map(|each| each.references())).any(|read| read.touch(path))
+    }
+
+    /// The names that every job gets.
+    pub fn own_env(&self, host: Option<&HostName>) -> BTreeMap<String, String> {
+        let host = host.map(|name| ("LOOP_HOST", name.to_string()));
+        let all = [("LOOP_NAME", self.run.loop_name.to_string()), ("LOOP_RUN_ID", self.run.id.to_string())];
+        all.into_iter().chain(host).map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+
+    pub fn step_env(
+        &self,
+        step: &Step,
+        shell: &ShellStep,
+        host: Option<&HostName>,
+    ) -> Result<BTreeMap<String, String>, String> {
+        // The loop's `env` serves all of its steps, so a value that cannot apply to this one is left out.
+        let applies = |read: References| {
+            (host.is_some() || !read.touch("host")) && (!names_next(&read) || self.takes_next_from_loop_env(step))
+        };
+        let mut templates: BTreeMap<_, _> = self.manifest.env.iter().filter(|(_, t)| applies(t.references())).collect();
+        templates.extend(&shell.env);
+        let scope = self.scope(&step.id, &templates.values().map(|template| template.references()).collect(), host);
+        let mut env = self.own_env(host);
+        for (name, template) in templates {
+            let value = template.render(&scope).map_err(|why| self.explain(name, template.references(), why))?;
+            env.insert(name.clone(), value);
+        }
+        let redone = |gate: &StepId| {
+            let target = self.manifest.step(gate).and_then(Step::as_gate).and_then(|gate| gate.push_back.as_ref());
+            let redone = target.map(|target| downstream(self.manifest.siblings(gate), target)).unwrap_or_default();
+            redone.contains(&step.id) || self.repeats_around(&step.id).iter().any(|repeat| redone.contains(*repeat))
+        };
+        if let Some(feedback) = self.run.feedback.iter().rfind(|feedback| redone(&feedback.gate)) {
+            env.insert("LOOP_FEEDBACK".into(), feedback.notes.clone());
+            env.insert("LOOP_PUSH_BACKS".into(), feedback.count.to_string());
+        }
+        Ok(env)
+    }
+
+    /// An inspection comes before there is a next finding, so it never takes one from the loop's `env`.
+    pub fn takes_next_from_loop_env(&self, step: &Step) -> bool {
+        let named = || self.manifest.env.values().any(|template| names_next(&template.references()));
+        !step.inspects() && self.manifest.repeat_around(&step.id).is_some() && named()
+    }
+
+    fn explain(&self, name: &str, read: References, why: String) -> String {
+        let too_long = |(id, result): &(&StepId, &StepResult)| {
+            result.stdout.is_none() && read.0.contains(&format!("steps.{id}.stdout"))
+        };
+        match self.run.results.iter().find(too_long) {
+            Some((id, _)) => format!("`{name}` reads the stdout of {id}, which is over 64 KiB; pass it as an `artifact`"),
+            None => format!("`{name}` cannot be filled in: {why}"),
+        }
+    }
+
+    /// Innermost first.
+    pub fn repeats_around(&self, step: &StepId) -> Vec<&StepId> {
+        let outer = |step: &StepId| self.manifest.repeat_around(step).map(|repeat| &repeat.id);
+        std::iter::successors(outer(step), |repeat| outer(repeat)).collect()
+    }
+
+    /// How to reach a host, if both this run and today's config count it among the loop's hosts.
+    pub fn reach(&self, host: &HostName) -> Result<Reach, String> {
+        let directory = self.context.directory;
+        let allowed = self.run.hosts.contains(host) && directory.hosts_in(&self.manifest.hosts).contains(host);
+        directory.hosts.get(host).filter(|_| allowed).map(|host| host.reach.clone()).ok_or_else(|| {
+            let host = text::one_line(host.as_str(), 80);
+            format!("`{host}` is not one of this loop's `hosts` ({})", text::list(&self.manifest.hosts, 8))
+        })
+    }
+}
+
+/// Stricter than `touch`: showing all of `findings` claims nothing.
+pub(crate) fn names_next(references: &References) -> bool {
+    references.0.iter().any(|name| name == "findings.next" || name.starts_with("findings.next."))
+}
+
+fn finding_value(open: &OpenFinding) -> Value {
+    let mut value = json!(open.finding);
+    value["source"] = json!(open.source);
+    value
+}
+
+fn step_value(result: &StepResult) -> Value {
+    let output = |result: &StepResult| match &result.output {
+        Some(Output::Findings(findings)) => json!(findings),
+        Some(Output::Plan(plan)) => json!(plan),
+        Some(Output::NoPlan(none)) => json!(none),
+        Some(Output::Json(value)) => value.clone(),
+        None => Value::Null,
+    };
+    let by_host = |value: &dyn Fn(&StepResult) -> Value| {
+        Value::Object(result.hosts.iter().map(|(host, each)| (host.to_string(), value(each))).collect())
+    };
+    let mut value = json!({
+        "ok": result.ok,
+        "skipped": result.skipped,
+        "exit_code": result.exit_code,
+        "output": if result.hosts.is_empty() { output(result) } else { by_host(&output) },
+        "hosts": by_host(&step_value),
+    });
+    if let Some(stdout) = &result.stdout {
+        value["stdout"] = json!(stdout);
+    }
+    value
+}

@@ -1,0 +1,159 @@
+//! Who may decide a gate, and what their answer does.
+
+use std::collections::BTreeSet;
+
+use loopbot_model::{
+    Actor, Audit, Confirmation, Decision, Directory, Effect, Gate, GateId, GateState, GateStep, Hold, Loop, PersonName,
+    Progress, Receipt, Refusal, Run, Saw, Seal, Step, StepResult, Tried, Verdict, Vote, text,
+};
+
+use crate::machine::Machine;
+use crate::{Context, rewind};
+
+const MOST_NOTE_CHARS: usize = 4000;
+
+/// Whose approval counts at a gate today.
+pub fn eligible(run: &Run, manifest: &Loop, settings: &GateStep, directory: &Directory) -> BTreeSet<PersonName> {
+    let mut people = directory.people_in(directory.approvers(manifest, settings));
+    if let Some(starter) = run.trigger.person().filter(|_| !settings.self_approval) {
+        people.remove(&starter.name);
+    }
+    people
+}
+
+/// Whether a push-back would be taken, so that nobody types notes in vain.
+pub fn may_push_back<'r>(
+    run: &'r Run,
+    manifest: &Loop,
+    (id, seal): (&GateId, &Seal),
+    by: &Actor,
+    context: Context<'_>,
+) -> Result<&'r Gate, Refusal> {
+    let (gate, settings) = open_to(run, manifest, id, Some(seal), by, context)?;
+    rewind::check(run, manifest, gate, settings).map(|()| gate)
+}
+
+/// The gate, if it is open and this person is one of its approvers.
+fn open_to<'r, 'm>(
+    run: &'r Run,
+    manifest: &'m Loop,
+    id: &GateId,
+    seal: Option<&Seal>,
+    by: &Actor,
+    context: Context<'_>,
+) -> Result<(&'r Gate, &'m GateStep), Refusal> {
+    let gate = run.gate(id).filter(|gate| seal.is_none_or(|seal| *seal == gate.seal())).ok_or(Refusal::UnknownButton)?;
+    let settings = manifest.step(&gate.step).and_then(Step::as_gate).ok_or(Refusal::UnknownButton)?;
+    if let Some(why) = why_closed(run, gate, context) {
+        return Err(Refusal::Closed { gate: id.clone(), why });
+    }
+    let approvers = context.directory.people_in(context.directory.approvers(manifest, settings));
+    if !approvers.contains(&by.name) {
+        return Err(Refusal::NotAnApprover(approvers.into_iter().collect()));
+    }
+    Ok((gate, settings))
+}
+
+fn why_closed(run: &Run, gate: &Gate, context: Context<'_>) -> Option<String> {
+    let last = gate.decisions.last().map(|decision| format!("{decision}.")).unwrap_or_default();
+    let newer = run.open_gates().find(|other| other.step == gate.step);
+    let newer = newer.map(|other| format!(" The card now open is gate {}.", other.id)).unwrap_or_default();
+    Some(match &gate.state {
+        GateState::Open if gate.expires_at > context.now => return None,
+        // A vote can arrive before the timer does.
+        GateState::Open | GateState::Expired => "It expired before it was decided. Run the loop again.".into(),
+        GateState::Suggested => "Its loop only suggests. Set `autonomy: draft` to approve plans.".into(),
+        GateState::Approved { .. } | GateState::Rejected => last,
+        GateState::PushedBack => last + &newer,
+        GateState::Lapsed => format!("Its approval grew too old to use.{newer}"),
+        GateState::Withdrawn { why } => format!("It was withdrawn. {why}"),
+    })
+}
+
+impl Machine<'_> {
+    /// Every reason to refuse a vote, checked before anything changes.
+    pub fn admit(&self, vote: &Vote) -> Result<(), Refusal> {
+        let seal = if let Saw::Button(seal) = &vote.saw { Some(seal) } else { None };
+        let (gate, settings) = open_to(self.run, self.manifest, &vote.gate, seal, &vote.by, self.context)?;
+        let note = vote.note.as_deref().unwrap_or_default();
+        if note.chars().count() > MOST_NOTE_CHARS {
+            return Err(Refusal::NotesTooLong(MOST_NOTE_CHARS));
+        }
+        match vote.verdict {
+            Verdict::Reject => Ok(()),
+            Verdict::PushBack if note.trim().is_empty() => Err(Refusal::NoNotes),
+            Verdict::PushBack => rewind::check(self.run, self.manifest, gate, settings),
+            Verdict::Approve => {
+                let eligible = eligible(self.run, self.manifest, settings, self.context.directory);
+                let missing = self.missing(gate, settings);
+                if !eligible.contains(&vote.by.name) {
+                    Err(Refusal::OwnRun(eligible.into_iter().collect()))
+                } else if gate.approvals().any(|earlier| earlier.by.name == vote.by.name) && missing > 0 {
+                    Err(Refusal::AlreadyApproved { gate: gate.id.clone(), missing })
+                } else if vote.saw == Saw::Nothing {
+                    Err(Refusal::NotShown(gate.id.clone()))
+                } else {
+                    Ok(())
+                }
+            }
+        }
+    }
+
+    /// An earlier approval counts only while its giver is still an approver.
+    fn missing(&self, gate: &Gate, settings: &GateStep) -> u32 {
+        let eligible = eligible(self.run, self.manifest, settings, self.context.directory);
+        let counted = eligible.iter().filter(|name| gate.approvals().any(|approval| approval.by.name == **name));
+        settings.quorum.saturating_sub(counted.map(|_| 1).sum())
+    }
+
+    /// Takes a vote that `admit` has let through.
+    pub fn count(&mut self, vote: &Vote) -> Receipt {
+        let manifest = self.manifest;
+        let Some(gate) = self.run.gate(&vote.gate).cloned() else { return Receipt::Noted };
+        let Some(settings) = manifest.step(&gate.step).and_then(Step::as_gate) else { return Receipt::Noted };
+        let name = &vote.by.name;
+        let confirmed = match vote.confirmation {
+            Confirmation::None => false,
+            Confirmation::SecondPress => gate.confirming.contains(name),
+            Confirmation::Given => true,
+        };
+        if vote.verdict == Verdict::Approve && gate.is_high_risk() && !confirmed {
+            if matches!(vote.saw, Saw::Button(_)) && !gate.confirming.contains(name) {
+                self.change_gate(&gate.id, |gate| gate.confirming.push(name.clone()));
+            }
+            return Receipt::ConfirmFirst;
+        }
+
+        let note = vote.note.as_deref().map(|note| text::showable(note).trim().to_owned()).filter(|note| !note.is_empty());
+        let decision = Decision { verdict: vote.verdict, by: vote.by.clone(), note, at: self.context.now };
+        if !gate.decisions.iter().any(|earlier| earlier.by.name == *name && earlier.verdict == vote.verdict) {
+            let (id, plan_sha256) = (gate.id.clone(), gate.sha256);
+            self.effects.push(Effect::Audit(Audit::Decision { gate: id, plan_sha256, decision: decision.clone() }));
+            self.change_gate(&gate.id, |gate| {
+                gate.confirming.retain(|other| other != name);
+                gate.decisions.push(decision.clone());
+            });
+        }
+        let result = StepResult { fingerprint: Some(gate.sha256), ..StepResult::default() };
+        match vote.verdict {
+            Verdict::Approve => {
+                let missing = self.run.gate(&gate.id).map_or(settings.quorum, |gate| self.missing(gate, settings));
+                if missing > 0 {
+                    return Receipt::Counted { missing };
+                }
+                self.change_gate(&gate.id, |gate| gate.state = GateState::Approved { at: decision.at });
+                self.conclude(&gate.step, Progress::Done, StepResult { ok: true, ..result });
+            }
+            Verdict::Reject => {
+                self.change_gate(&gate.id, |gate| gate.state = GateState::Rejected);
+                self.mark_tried(&gate.step, Tried::Rejected);
+                self.conclude(&gate.step, Progress::Held(Hold::Rejected), result);
+            }
+            Verdict::PushBack => {
+                self.change_gate(&gate.id, |gate| gate.state = GateState::PushedBack);
+                self.rewind(&gate, settings, decision.note.unwrap_or_default());
+            }
+        }
+        Receipt::Decided
+    }
+}
