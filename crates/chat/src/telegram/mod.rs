@@ -1,0 +1,84 @@
+//! Telegram: inputs by long polling, and messages through the Bot API.
+
+mod answer;
+mod api;
+mod inbound;
+pub(crate) mod liveness;
+mod poll;
+mod prompt;
+mod render;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use loopbot_model::message::Message;
+use loopbot_model::{Address, Platform};
+use secrecy::SecretString;
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use self::api::Api;
+pub(crate) use self::render::LIMITS;
+use crate::{BadToken, Chat, Failure, Inbox, Pace, Posted, Upload, split};
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub api_url: Url,
+    pub token: SecretString,
+}
+
+pub struct Telegram {
+    api: Api,
+}
+
+impl Telegram {
+    /// Makes no call.
+    pub fn new(settings: Settings) -> Result<Self, String> {
+        Ok(Self { api: Api::new(&settings)? })
+    }
+}
+
+#[async_trait]
+impl Chat for Telegram {
+    fn platform(&self) -> Platform {
+        Platform::Telegram
+    }
+
+    async fn check_tokens(&self) -> Result<(), BadToken> {
+        match self.api.me().await {
+            Ok(_) => {}
+            Err(Failure::Refused(why)) => return Err(BadToken(why)),
+            Err(failure) => tracing::warn!(%failure, "could not check Telegram's token"),
+        }
+        Ok(())
+    }
+
+    async fn listen(&self, inbox: Arc<dyn Inbox>, stop: CancellationToken) {
+        poll::listen(&self.api, inbox, stop).await;
+    }
+
+    fn pace(&self, chat: &str) -> Vec<Pace> {
+        let any_chat = Pace { burst: 3, every: Duration::from_secs(1) };
+        // Groups have negative ids, and take 20 messages in any minute: 8, and 12 more.
+        let group = chat.starts_with('-').then_some(Pace { burst: 8, every: Duration::from_secs(5) });
+        [any_chat].into_iter().chain(group).collect()
+    }
+
+    fn split(&self, message: &Message) -> Vec<Message> {
+        split::split(message, LIMITS)
+    }
+
+    async fn post(&self, to: &Address, part: &Message, under: Option<&str>) -> Result<Posted, Failure> {
+        let keyboard = render::keyboard(&part.buttons).map(Into::into);
+        self.api.send(to, under, render::message(&part.blocks), keyboard, part.silent).await
+    }
+
+    async fn edit(&self, posted: &Posted, part: &Message) -> Result<(), Failure> {
+        self.api.edit(posted, render::message(&part.blocks), render::keyboard(&part.buttons).unwrap_or_default()).await
+    }
+
+    async fn upload(&self, to: &Address, file: &Upload, under: Option<&str>) -> Result<(), Failure> {
+        self.api.upload(to, under, file, render::caption(&file.caption)).await
+    }
+}

@@ -1,0 +1,145 @@
+//! One envelope: commit its input, then acknowledge it and answer the person.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use loopbot_model::message::Message;
+use loopbot_model::text;
+use serde_json::{Value, json};
+use tokio_util::task::TaskTracker;
+
+use super::api::Api;
+use super::inbound::{self, Asked, Home, NOTES, Sender};
+use super::{LIMITS, render};
+use crate::split::split;
+use crate::telegram::liveness::hand_in;
+use crate::{Answer, Failure, Inbox, Said};
+
+const RESPONSE_URL_USES: usize = 5;
+/// Lets the first part of an answer, which rides on the acknowledgement, arrive before the second.
+const HEAD_START: Duration = Duration::from_millis(300);
+
+pub(super) struct Answerer {
+    pub api: Arc<Api>,
+    pub home: Home,
+    pub inbox: Arc<dyn Inbox>,
+    /// Whatever needs a call to Slack goes here, and so cannot hold up the socket.
+    pub answers: TaskTracker,
+}
+
+impl Answerer {
+    /// Returns the acknowledgement. Without one, Slack shows the person an error, and they know to try again.
+    pub async fn take(&self, envelope: &Value) -> Option<Value> {
+        let mut ack = json!({ "envelope_id": envelope["envelope_id"] });
+        let kind = envelope["type"].as_str();
+        if kind == Some("events_api") {
+            tracing::debug!("ignored a Slack event: the bot subscribes to none");
+            return Some(ack);
+        }
+        let (input, sender) = inbound::read(envelope, &self.home)
+            .inspect_err(|why| {
+                let payload = envelope["payload"]["type"].as_str();
+                tracing::warn!(kind, payload, why, "could not understand what Slack sent");
+            })
+            .ok()?;
+        let said = input.said.clone();
+        let answer = hand_in(&self.inbox, input)
+            .await
+            .inspect_err(|error| tracing::error!(%error, "not acknowledging a Slack input that was not stored"))
+            .ok()?;
+        if let Some(payload) = self.answer(&said, sender, answer) {
+            ack["payload"] = payload;
+        }
+        Some(ack)
+    }
+
+    /// Returns as much of the answer as fits in the acknowledgement.
+    fn answer(&self, said: &Said, sender: Sender, answer: Answer) -> Option<Value> {
+        let api = self.api.clone();
+        match (said, answer) {
+            (_, Answer::Silent) => None,
+            (_, Answer::AskNotes { gate, person, title }) => {
+                let asked = Asked { gate, person, channel: sender.channel.clone() };
+                self.answers.spawn(async move { ask_notes(&api, &sender, &asked, &title).await });
+                None
+            }
+            (Said::Notes { .. }, Answer::Refused(why)) => {
+                Some(json!({ "response_action": "errors", "errors": { NOTES: text::one_line(&why.to_string(), 500) } }))
+            }
+            (Said::Command { .. }, Answer::Done(message) | Answer::Refused(message)) => {
+                let mut parts = split(&message, LIMITS).into_iter();
+                let first = parts.next()?;
+                if parts.len() > 0 {
+                    self.answers.spawn(async move {
+                        tokio::time::sleep(HEAD_START).await;
+                        tell(&api, &sender, parts.as_slice()).await;
+                    });
+                }
+                Some(private(&first))
+            }
+            (_, Answer::Done(message) | Answer::Refused(message)) => {
+                self.answers.spawn(async move { tell(&api, &sender, &split(&message, LIMITS)).await });
+                None
+            }
+        }
+    }
+}
+
+fn private(part: &Message) -> Value {
+    let mut body = render::message(part);
+    body["response_type"] = json!("ephemeral");
+    body
+}
+
+async fn tell(api: &Api, sender: &Sender, parts: &[Message]) {
+    for (index, part) in parts.iter().enumerate() {
+        // The response URL comes first, since it works in channels that the bot is not in.
+        if let Some(url) = sender.response_url.as_ref().filter(|_| index < RESPONSE_URL_USES) {
+            let mut body = private(part);
+            // Without this, the answer to a press replaces the card.
+            body["replace_original"] = json!(false);
+            match api.respond(url, &body).await {
+                Ok(()) => continue,
+                Err(failure) => tracing::debug!(%failure, "Slack's response URL failed; posting privately instead"),
+            }
+        }
+        let mut body = render::message(part);
+        body["channel"] = json!(sender.channel.as_ref().unwrap_or(&sender.user));
+        body["user"] = json!(sender.user);
+        if let Err(failure) = api.call("chat.postEphemeral", &body).await {
+            return tracing::warn!(%failure, user = sender.user, "could not answer privately in Slack");
+        }
+    }
+}
+
+async fn ask_notes(api: &Api, sender: &Sender, asked: &Asked, title: &str) {
+    let opened = match &sender.trigger {
+        Some(trigger) => api.call("views.open", &json!({ "trigger_id": trigger, "view": modal(asked, title) })).await,
+        None => Err(Failure::Invalid("no trigger_id".into())),
+    };
+    if let Err(failure) = opened {
+        tracing::warn!(%failure, gate = %asked.gate, "could not open Slack's form for notes");
+        let instead = format!("The form did not open. Type `/loop push-back {} NOTES` instead.", asked.gate);
+        tell(api, sender, &[Message::saying(instead)]).await;
+    }
+}
+
+fn modal(asked: &Asked, title: &str) -> Value {
+    json!({
+        "type": "modal",
+        "callback_id": "push-back",
+        "private_metadata": json!(asked).to_string(),
+        "title": render::plain("Push back", 24),
+        "submit": render::plain("Send", 24),
+        "close": render::plain("Cancel", 24),
+        "blocks": [
+            { "type": "section", "text": render::plain(&format!("Gate {}: {}", asked.gate, text::one_line(title, 300)), 3000) },
+            {
+                "type": "input",
+                "block_id": NOTES,
+                "label": render::plain("What should change?", 2000),
+                "element": { "type": "plain_text_input", "action_id": NOTES, "multiline": true, "max_length": 2000 },
+            },
+        ],
+    })
+}

@@ -1,0 +1,213 @@
+//! One attempt at a Web API call, with a timeout, and what its failure means.
+//!
+//! Replies are read as plain JSON: with slack-morphism's types, one odd field turns a successful post into an error.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper_rustls::HttpsConnectorBuilder;
+use hyper_util::client::legacy::connect::HttpConnector;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value, json};
+use slack_morphism::api::SlackApiFilesGetUploadUrlExternalRequest;
+use slack_morphism::errors::SlackClientError;
+use slack_morphism::hyper_tokio::{SlackClientHyperConnector, SlackHyperClient};
+use slack_morphism::{ClientResult, SlackApiToken, SlackClient, SlackClientApiCallContext, SlackClientHttpConnector};
+use url::Url;
+
+use super::Settings;
+use super::inbound::Home;
+use crate::Failure;
+use crate::telegram::liveness::root_cause;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// For a refusal to go faster that names no delay.
+const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(5);
+
+const BOT_TOKEN_FIX: &str = "Copy the Bot User OAuth Token (xoxb-...) from OAuth & Permissions, in the app's \
+                             settings at https://api.slack.com/apps.";
+const APP_TOKEN_FIX: &str = "Make an app-level token (xapp-...) with the scope connections:write under Basic \
+                             Information, in the app's settings at https://api.slack.com/apps.";
+
+pub(super) struct Api {
+    pub client: Arc<SlackHyperClient>,
+    pub app_token: SlackApiToken,
+    bot_token: SlackApiToken,
+}
+
+impl Api {
+    pub fn new(settings: &Settings) -> Result<Self, String> {
+        #[allow(deprecated, reason = "these use the default crypto provider, as slack-morphism's WebSocket does")]
+        let tls = match (settings.api_url.scheme(), HttpsConnectorBuilder::new().with_native_roots()) {
+            ("http" | "https", Ok(tls)) => tls,
+            ("http", Err(_)) => {
+                let trusts_nobody =
+                    rustls::ClientConfig::builder().with_root_certificates(rustls::RootCertStore::empty());
+                HttpsConnectorBuilder::new().with_tls_config(trusts_nobody.with_no_client_auth())
+            }
+            ("https", Err(error)) => {
+                return Err(format!("Slack needs CA certificates ({error}). Install them, or set SSL_CERT_FILE."));
+            }
+            _ => return Err("slack.api_url must start with https:// or http://.".into()),
+        };
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CALL_TIMEOUT));
+        // slack-morphism's own call for a socket has no timeout, so only this ends it on a dead connection.
+        tcp.set_keepalive(Some(Duration::from_secs(15)));
+        // With HTTP/1, a call that times out takes its connection with it, and the next gets a fresh one.
+        let connector =
+            SlackClientHyperConnector::with_connector(tls.https_or_http().enable_http1().wrap_connector(tcp))
+                .with_slack_api_url(settings.api_url.as_str().trim_end_matches('/'));
+        Ok(Self {
+            client: Arc::new(SlackClient::new(connector)),
+            bot_token: token(&settings.bot_token, "SLACK_BOT_TOKEN", BOT_TOKEN_FIX)?,
+            app_token: token(&settings.app_token, "SLACK_APP_TOKEN", APP_TOKEN_FIX)?,
+        })
+    }
+
+    pub async fn call(&self, method: &str, body: &Value) -> Result<Value, Failure> {
+        self.call_with(&self.bot_token, method, body).await
+    }
+
+    async fn call_with(&self, token: &SlackApiToken, method: &str, body: &Value) -> Result<Value, Failure> {
+        let session = self.client.open_session(token);
+        let reply: Value = within(CALL_TIMEOUT, session.http_session_api.http_post(method, body, None)).await?;
+        // slack-morphism takes any page with status 200, such as a captive portal's, for a success.
+        if reply["ok"] == true { Ok(reply) } else { Err(Failure::Unavailable("the reply is not Slack's".into())) }
+    }
+
+    /// Also finds out whose bot this is.
+    pub async fn check_bot_token(&self) -> Result<Home, Failure> {
+        let bad = |why: &str| Failure::Refused(format!("Slack refused SLACK_BOT_TOKEN ({why}). {BOT_TOKEN_FIX}"));
+        let me = match self.call("auth.test", &json!({})).await {
+            Err(Failure::Refused(code)) => return Err(bad(&code)),
+            other => other?,
+        };
+        // auth.test takes a person's token and an app-level one too.
+        if !me["bot_id"].is_string() {
+            return Err(bad("it is not a bot's token"));
+        }
+        let mut ids: Vec<Value> = vec![me["team_id"].clone(), me["enterprise_id"].clone()];
+        if me["enterprise_id"].is_string() {
+            match self.call("auth.teams.list", &json!({ "limit": 1000 })).await {
+                Ok(list) => ids.extend(list["teams"].as_array().into_iter().flatten().map(|team| team["id"].clone())),
+                Err(Failure::Refused(code)) => tracing::info!(code, "Slack does not list this org's other workspaces"),
+                Err(failure) => return Err(failure),
+            }
+        }
+        Ok(Home(ids.iter().filter_map(Value::as_str).map(String::from).collect()))
+    }
+
+    /// Asks for a socket's address, and does not use it.
+    pub async fn check_app_token(&self) -> Result<(), Failure> {
+        match self.call_with(&self.app_token, "apps.connections.open", &json!({})).await {
+            Err(Failure::Refused(code)) => {
+                Err(Failure::Refused(format!("Slack refused SLACK_APP_TOKEN ({code}). {APP_TOKEN_FIX}")))
+            }
+            other => other.map(drop),
+        }
+    }
+
+    pub async fn respond(&self, response_url: &Url, body: &Value) -> Result<(), Failure> {
+        let span = tracing::Span::current();
+        let call = self.client.http_api.connector.http_post_uri(response_url.clone(), body, without_token(&span));
+        within::<Value>(CALL_TIMEOUT, call).await.map(drop)
+    }
+
+    /// Returns the file's id. Nobody sees the file until it is shared.
+    pub async fn store_file(&self, name: &str, bytes: &[u8]) -> Result<String, Failure> {
+        let request = SlackApiFilesGetUploadUrlExternalRequest::new(name.into(), bytes.len());
+        let session = self.client.open_session(&self.bot_token);
+        let place = within(CALL_TIMEOUT, session.get_upload_url_external(&request)).await?;
+        let (span, kind) = (tracing::Span::current(), "application/octet-stream".to_owned());
+        let call =
+            self.client.http_api.connector.http_post_uri_binary(place.upload_url.0, kind, bytes, without_token(&span));
+        within::<Value>(UPLOAD_TIMEOUT, call).await?;
+        Ok(place.file_id.0)
+    }
+}
+
+fn token(secret: &SecretString, variable: &str, fix: &str) -> Result<SlackApiToken, String> {
+    let value = secret.expose_secret().trim();
+    if value.is_empty() || !value.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(format!("{variable} is empty, or holds a character that no token has. {fix}"));
+    }
+    Ok(SlackApiToken::new(value.into()))
+}
+
+/// For a URL that is its own credential: it needs no token, and stays out of the log.
+fn without_token(tracing_span: &tracing::Span) -> SlackClientApiCallContext<'_> {
+    SlackClientApiCallContext { rate_control_params: None, token: None, tracing_span, is_sensitive_url: true }
+}
+
+async fn within<T>(limit: Duration, call: impl Future<Output = ClientResult<T>>) -> Result<T, Failure> {
+    match tokio::time::timeout(limit, call).await {
+        Ok(result) => result.map_err(failure),
+        Err(_) => Err(Failure::Unavailable(format!("no answer in {} s", limit.as_secs()))),
+    }
+}
+
+/// Never quotes a body: a proxy's error page can echo the request, token and all.
+fn failure(error: SlackClientError) -> Failure {
+    let network = |cause: Option<Box<dyn std::error::Error + Send + Sync>>| {
+        Failure::Unavailable(cause.map_or_else(|| "the connection failed".into(), |cause| root_cause(&*cause)))
+    };
+    match error {
+        SlackClientError::ApiError(error) => classify(error.code),
+        SlackClientError::RateLimitError(error) => Failure::Throttled(error.retry_after.unwrap_or(DEFAULT_RETRY_AFTER)),
+        SlackClientError::HttpError(error) if error.status_code == 413 => Failure::Invalid("HTTP 413".into()),
+        SlackClientError::HttpError(error) => Failure::Unavailable(format!("HTTP {}", error.status_code)),
+        SlackClientError::HttpProtocolError(error) => network(error.cause),
+        SlackClientError::SystemError(error) => network(error.cause),
+        SlackClientError::EndOfStream(_) | SlackClientError::SocketModeProtocolError(_) => network(None),
+        SlackClientError::ProtocolError(_) => Failure::Unavailable("the reply is not Slack's".into()),
+    }
+}
+
+fn classify(code: String) -> Failure {
+    match code.as_str() {
+        "ratelimited" | "rate_limited" => Failure::Throttled(DEFAULT_RETRY_AFTER),
+        "message_not_found" | "cant_update_message" | "edit_window_closed" => Failure::Gone,
+        "service_unavailable"
+        | "fatal_error"
+        | "internal_error"
+        | "request_timeout"
+        | "team_added_to_org"
+        | "org_login_required"
+        | "update_failed"
+        | "file_not_found" => Failure::Unavailable(code),
+        "invalid_blocks"
+        | "invalid_blocks_format"
+        | "invalid_arguments"
+        | "msg_blocks_too_long"
+        | "msg_too_long"
+        | "no_text"
+        | "view_too_large"
+        | "cannot_reply_to_message"
+        | "file_upload_size_restricted" => Failure::Invalid(code),
+        // The channel, the token, or a code that is new: each needs a person.
+        _ => Failure::Refused(code),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn error_codes_say_who_must_act() {
+        let codes =
+            ["not_in_channel", "brand_new", "invalid_blocks", "fatal_error", "ratelimited", "message_not_found"];
+        insta::assert_snapshot!(codes.map(|code| format!("{:?}", classify(code.into()))).join("\n"), @r#"
+        Refused("not_in_channel")
+        Refused("brand_new")
+        Invalid("invalid_blocks")
+        Unavailable("fatal_error")
+        Throttled(5s)
+        Gone
+        "#);
+    }
+}

@@ -1,0 +1,133 @@
+//! Reads what Slack sends. It takes only the fields that it needs, so an odd one elsewhere cannot lose a press.
+
+use std::time::Duration;
+
+use loopbot_model::message::Action;
+use loopbot_model::{Account, GateId, PersonName, Via};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use url::Url;
+
+use super::slash_text;
+use crate::{Input, Posted, Said};
+
+/// The id of both the modal's input block and its field.
+pub(super) const NOTES: &str = "notes";
+
+/// The ids of the bot's workspace, of its Enterprise org, and of that org's workspaces.
+#[derive(Debug, Clone)]
+pub(super) struct Home(pub Vec<String>);
+
+impl Home {
+    /// Someone from outside, in a shared channel, gets an id that matches no member's.
+    fn account(&self, user: &str, team: Option<&str>, org: Option<&str>) -> Account {
+        let is_home = |id: &str| self.0.iter().any(|own| own == id);
+        let id = match team {
+            Some(team) if !is_home(team) && !org.is_some_and(is_home) => format!("{team}/{user}"),
+            _ => user.to_owned(),
+        };
+        Account { via: Via::Slack, id }
+    }
+}
+
+/// Travels with the modal, so that it can be submitted after a restart.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Asked {
+    pub gate: GateId,
+    pub person: PersonName,
+    pub channel: Option<String>,
+}
+
+/// The ways to answer one person.
+#[derive(Debug)]
+pub(super) struct Sender {
+    pub user: String,
+    pub channel: Option<String>,
+    pub response_url: Option<Url>,
+    pub trigger: Option<String>,
+}
+
+/// The error says what is missing, and quotes no value: a payload holds credentials.
+pub(super) fn read(envelope: &Value, home: &Home) -> Result<(Input, Sender), &'static str> {
+    let payload = &envelope["payload"];
+    let field = |pointer: &str| payload.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
+    let mut channel =
+        ["/channel_id", "/container/channel_id", "/channel/id"].into_iter().find_map(field).map(String::from);
+
+    let said = match (envelope["type"].as_str(), field("/type")) {
+        (Some("slash_commands"), _) => {
+            let text = slash_text::decode(field("/text").unwrap_or_default());
+            Said::Command { text, age: Duration::ZERO, reply_to: None }
+        }
+        (Some("interactive"), Some("block_actions")) => {
+            let message = field("/container/message_ts").or(field("/message/ts"));
+            let on = channel.clone().zip(message).map(|(chat, id)| Posted { chat, id: id.into() });
+            Said::Press { action: field("/actions/0/value").and_then(Action::decode), on }
+        }
+        (Some("interactive"), Some("view_submission")) => {
+            let asked = field("/view/private_metadata").and_then(|json| serde_json::from_str::<Asked>(json).ok());
+            let asked = asked.ok_or("the form is not one of this bot's")?;
+            let text = field(&format!("/view/state/values/{NOTES}/{NOTES}/value")).unwrap_or_default().into();
+            channel = asked.channel;
+            Said::Notes { gate: asked.gate, asked: asked.person, text, age: Duration::ZERO, reply_to: None }
+        }
+        _ => return Err("it is neither a command, a press nor a form"),
+    };
+
+    // In a press, `team` and `enterprise` describe the app, whoever pressed. Only `user` describes the person.
+    let user = field("/user/id").or(field("/user_id")).ok_or("it names no user")?;
+    let team = ["/user/team_id", "/team_id", "/team/id"].into_iter().find_map(field);
+    let from = home.account(user, team, field("/user/enterprise_id").or(field("/enterprise_id")));
+
+    let trigger = field("/trigger_id");
+    let key = format!("slack:{}", trigger.or(envelope["envelope_id"].as_str()).ok_or("it has no id")?);
+    let response_url = field("/response_url").and_then(|url| url.parse().ok());
+    let sender = Sender { user: user.into(), channel, response_url, trigger: trigger.map(String::from) };
+    Ok((Input { key, from, said }, sender))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn input(kind: &str, payload: Value) -> Result<Input, &'static str> {
+        let envelope = json!({ "envelope_id": "e1", "type": kind, "payload": payload });
+        read(&envelope, &Home(vec!["T1".into(), "E1".into()])).map(|(input, _)| input)
+    }
+
+    #[test]
+    fn a_press_with_odd_optional_fields_counts() {
+        let press = json!({
+            "type": "block_actions", "user": { "id": "U1" }, "team": null, "channel": 7, "response_url": "no url",
+            "message": { "metadata": { "event_payload": { "n": 1 } } }, "actions": [{ "value": "reject:k3f9x:ab" }],
+        });
+        insta::assert_snapshot!(format!("{:?}", input("interactive", press)), @r#"Ok(Input { key: "slack:e1", from: Account { via: Slack, id: "U1" }, said: Press { action: Some(Reject { gate: GateId("k3f9x"), seal: Seal("ab") }), on: None } })"#);
+    }
+
+    #[test]
+    fn only_members_of_the_workspace_or_its_org_keep_their_id() {
+        for (user, id) in [
+            (json!({ "id": "U1", "team_id": "T1" }), "U1"),
+            (json!({ "id": "U1", "team_id": "E1" }), "U1"),
+            (json!({ "id": "U1", "team_id": "T2", "enterprise_id": "E1" }), "U1"),
+            (json!({ "id": "U1", "team_id": "T2", "enterprise_id": "E2" }), "T2/U1"),
+            (json!({ "id": "U1", "team_id": "T2" }), "T2/U1"),
+        ] {
+            let press =
+                json!({ "type": "block_actions", "user": user, "team": { "id": "T1" }, "enterprise": { "id": "E1" } });
+            assert_eq!(input("interactive", press).unwrap().from.id, id);
+        }
+    }
+
+    #[test]
+    fn notes_are_not_decoded() {
+        let view = json!({
+            "private_metadata": r#"{"gate":"k3f9x","person":"ana"}"#,
+            "state": { "values": { "notes": { "notes": { "value": "a &amp; <@U2>" } } } },
+        });
+        let form = json!({ "type": "view_submission", "user": { "id": "U1" }, "trigger_id": "t1", "view": view });
+        insta::assert_snapshot!(format!("{:?}", input("interactive", form)), @r#"Ok(Input { key: "slack:t1", from: Account { via: Slack, id: "U1" }, said: Notes { gate: GateId("k3f9x"), asked: PersonName("ana"), text: "a &amp; <@U2>", age: 0ns, reply_to: None } })"#);
+    }
+}
