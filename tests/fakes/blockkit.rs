@@ -1,0 +1,87 @@
+//! Checks Block Kit against Slack's limits, and reads it as a person would.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::Seen;
+
+/// Fills in what `call` shows. The error is the rule that it breaks.
+pub fn show(seen: &mut Seen, call: &Value) -> Result<(), String> {
+    let fallback = call["text"].as_str().unwrap_or_default();
+    need(!fallback.is_empty() && fallback.chars().count() <= 4000, "text holds 1 to 4000 characters")?;
+    need(!fallback.contains(['<', '>']), "text is not escaped, and could ping")?;
+    *seen = Seen { call: call.clone(), ..read(&call["blocks"], 50, seen.clone())? };
+    need(seen.text.chars().count() <= 11_000, "blocks hold 11,000 characters in all")
+}
+
+pub fn check_modal(view: &Value) -> Result<(), String> {
+    for part in ["title", "submit", "close"] {
+        plain(&view[part], 24)?;
+    }
+    need(view["private_metadata"].as_str().is_some_and(|text| text.len() <= 3000), "private_metadata is too long")?;
+    read(&view["blocks"], 100, Seen::default()).map(drop)
+}
+
+fn read(blocks: &Value, most: usize, seen: Seen) -> Result<Seen, String> {
+    let (mut lines, mut buttons, mut data) = (Vec::new(), Vec::new(), Vec::new());
+    for block in list(blocks, most)? {
+        match block["type"].as_str() {
+            Some("section") => lines.push(plain(&block["text"], 3000)?),
+            Some("input") => lines.push(plain(&block["label"], 2000)?),
+            Some("context") => {
+                for element in list(&block["elements"], 10)? {
+                    lines.push(plain(element, 3000)?);
+                }
+            }
+            Some("rich_text") => {
+                for part in list(&block["elements"], usize::MAX)? {
+                    lines.push(list(&part["elements"], usize::MAX)?.iter().map(rich).collect::<Result<_, _>>()?);
+                }
+            }
+            Some("actions") => {
+                let mut ids = HashSet::new();
+                for button in list(&block["elements"], 25)? {
+                    need(ids.insert(button["action_id"].as_str()), "an action_id is repeated")?;
+                    if let Some(confirm) = button.get("confirm") {
+                        for (part, most) in [("title", 100), ("text", 300), ("confirm", 30), ("deny", 30)] {
+                            plain(&confirm[part], most)?;
+                        }
+                    }
+                    buttons.push(plain(&button["text"], 75)?);
+                    data.push(button["value"].as_str().ok_or("a button has no value")?.to_owned());
+                }
+            }
+            other => return Err(format!("unknown block {other:?}")),
+        }
+    }
+    Ok(Seen { text: lines.join("\n"), buttons, data, ..seen })
+}
+
+fn rich(element: &Value) -> Result<&str, String> {
+    let text = element["text"].as_str().filter(|text| element["type"] == "text" && !text.is_empty());
+    text.ok_or_else(|| format!("rich text that is empty, a link or a ping: {element}"))
+}
+
+fn plain(object: &Value, most: usize) -> Result<String, String> {
+    let text = object["text"].as_str().unwrap_or_default();
+    need(object["type"] == "plain_text", "text that is not plain_text could be markup")?;
+    need((1..=most).contains(&text.chars().count()), &format!("{text:?} must hold 1 to {most} characters"))?;
+    Ok(unescape(text))
+}
+
+fn list(value: &Value, most: usize) -> Result<&Vec<Value>, String> {
+    value.as_array().filter(|items| (1..=most).contains(&items.len())).ok_or(format!("a list needs 1 to {most} items"))
+}
+
+fn need(holds: bool, rule: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(rule.into()) }
+}
+
+pub fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+pub fn unescape(text: &str) -> String {
+    text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+}

@@ -1,0 +1,144 @@
+//! The real adapters against the fakes, with a scripted inbox in place of the service.
+
+mod both;
+mod slack_only;
+mod telegram_only;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use loopbot_chat::{Answer, Chat, Inbox, Input, NotStored, Said};
+use loopbot_model::message::{Action, Button, Message};
+use loopbot_model::{Address, Platform};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::{FakeChat, Seen, until};
+
+/// Each serves on both platforms.
+const ANA: &str = "101";
+const OPS: &str = "-1001";
+
+#[derive(Default)]
+struct Script {
+    /// For the next inputs, in order. After these, every answer is `Silent`.
+    answers: Mutex<VecDeque<Result<Answer, NotStored>>>,
+    /// While a test holds this, nothing commits.
+    database: tokio::sync::Mutex<()>,
+    inputs: Mutex<Vec<Input>>,
+    moves: Mutex<Vec<(String, String)>>,
+    links: Mutex<Vec<Result<(), String>>>,
+}
+
+#[async_trait]
+impl Inbox for Script {
+    async fn receive(&self, input: Input) -> Result<Answer, NotStored> {
+        self.inputs.lock().expect("no panic").push(input);
+        drop(self.database.lock().await);
+        self.answers.lock().expect("no panic").pop_front().unwrap_or(Ok(Answer::Silent))
+    }
+
+    async fn chat_moved(&self, _: Platform, from: &str, to: &str) -> Result<(), NotStored> {
+        self.moves.lock().expect("no panic").push((from.into(), to.into()));
+        Ok(())
+    }
+
+    fn link_changed(&self, _: Platform, state: Result<(), String>) {
+        self.links.lock().expect("no panic").push(state);
+    }
+}
+
+/// One adapter, listening to its fake.
+struct Rig {
+    fake: FakeChat,
+    chat: Arc<dyn Chat>,
+    script: Arc<Script>,
+    stop: CancellationToken,
+    listening: JoinHandle<()>,
+}
+
+impl Rig {
+    async fn start(platform: Platform) -> Self {
+        let rig = Self::listen_to(FakeChat::start(platform).await);
+        rig.link_is_up().await;
+        rig.fake.connected().await;
+        rig
+    }
+
+    fn listen_to(fake: FakeChat) -> Self {
+        let (chat, script, stop) = (fake.client(), Arc::<Script>::default(), CancellationToken::new());
+        let listening = tokio::spawn({
+            let (chat, script, stop) = (chat.clone(), script.clone(), stop.clone());
+            async move { chat.listen(script, stop).await }
+        });
+        Self { fake, chat, script, stop, listening }
+    }
+
+    fn will_answer(&self, answer: Result<Answer, NotStored>) {
+        self.script.answers.lock().expect("no panic").push_back(answer);
+    }
+
+    fn will_ask_for_notes(&self) {
+        self.will_answer(Ok(Answer::AskNotes { gate: "k3f9x".into(), person: "ana".into(), title: "Trim".into() }));
+    }
+
+    fn inputs(&self) -> Vec<Input> {
+        self.script.inputs.lock().expect("no panic").clone()
+    }
+
+    fn last_said(&self) -> Said {
+        self.inputs().pop().expect("an input").said
+    }
+
+    fn links(&self) -> Vec<Result<(), String>> {
+        self.script.links.lock().expect("no panic").clone()
+    }
+
+    async fn link_is_up(&self) {
+        until("the link to come up", || self.links().pop()?.ok()).await;
+    }
+
+    async fn link_is_down(&self, reason: &str) -> String {
+        until(reason, || self.links().pop()?.err().filter(|why| why.contains(reason))).await
+    }
+
+    async fn post(&self, to: &Address, message: &Message) -> Seen {
+        self.chat.post(to, message, None).await.expect("the post is taken");
+        self.fake.messages().pop().expect("a message")
+    }
+
+    async fn told(&self, text: &str) -> Seen {
+        let is_it = |seen: &Seen| seen.private_to.as_deref() == Some(ANA) && seen.text.contains(text);
+        until(text, || self.fake.messages().into_iter().find(is_it)).await
+    }
+
+    /// Stops the listener, and checks that the bot has made no mistake.
+    async fn finish(self) {
+        self.stop.cancel();
+        tokio::time::timeout(Duration::from_secs(5), self.listening).await.expect("a prompt stop").expect("no panic");
+        assert_eq!(self.fake.faults(), [""; 0]);
+    }
+}
+
+fn ops() -> Address {
+    Address { chat: OPS.into(), topic: None }
+}
+
+fn card() -> Message {
+    let mut card = Message::saying("Trim the log");
+    card.code("truncate -s 0 app.log");
+    let button = |label: &str, data| Button { label: label.into(), action: action(data), confirm: None };
+    card.buttons = vec![button("Approve", "approve:k3f9x:ab"), button("Push back", "push-back:k3f9x:ab")];
+    card
+}
+
+fn action(data: &str) -> Action {
+    Action::decode(data).expect("a button's data")
+}
+
+/// Long enough for something that must not happen to have happened.
+async fn a_moment() {
+    tokio::time::sleep(Duration::from_millis(300)).await;
+}

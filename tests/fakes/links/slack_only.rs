@@ -1,0 +1,100 @@
+//! What only Slack does.
+
+use loopbot_chat::{Answer, NotStored};
+use loopbot_model::Platform::Slack;
+use loopbot_model::message::Message;
+use serde_json::json;
+
+use super::{ANA, OPS, Rig, a_moment, card, ops};
+use crate::fakes::{slack, until};
+
+#[tokio::test]
+async fn what_is_not_stored_or_not_understood_is_not_acknowledged() {
+    let rig = Rig::start(Slack).await;
+    let (shared, seen) = (&rig.fake.shared, rig.post(&ops(), &card()).await);
+    rig.will_answer(Err(NotStored("the disk is full".into())));
+    slack::send(shared, "interactive", slack::press_payload(shared, ANA, &seen, "approve:k3f9x:ab")).await;
+    slack::send(shared, "interactive", json!({ "type": "block_actions", "user": 7 })).await;
+    slack::send(shared, "something_new", json!(null)).await;
+    rig.fake.command(ANA, OPS, "list").await;
+    assert_eq!((rig.inputs().len(), shared.lock().slack.acks.len()), (2, 0));
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn an_odd_press_from_another_workspace_arrives_as_an_outsiders() {
+    let rig = Rig::start(Slack).await;
+    let (shared, seen) = (&rig.fake.shared, rig.post(&ops(), &card()).await);
+    let mut press = slack::press_payload(shared, ANA, &seen, "approve:k3f9x:ab");
+    (press["team"], press["user"]["team_id"]) = (json!(null), json!("T0OTHER"));
+    slack::send(shared, "interactive", press).await;
+    assert_eq!(until("the press", || rig.inputs().pop()).await.from.id, "T0OTHER/101");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_refresh_opens_the_next_socket_before_the_old_one_closes() {
+    let rig = Rig::start(Slack).await;
+    let (shared, seen) = (&rig.fake.shared, rig.post(&ops(), &card()).await);
+    let old = shared.lock().slack.sockets.values().next().cloned().unwrap();
+    old.send(json!({ "type": "disconnect", "reason": "warning" })).unwrap();
+    until("a second socket", || (shared.lock().slack.sockets.len() == 2).then_some(())).await;
+    a_moment().await;
+
+    let payload = slack::press_payload(shared, ANA, &seen, "approve:k3f9x:ab");
+    old.send(json!({ "envelope_id": "late", "type": "interactive", "payload": payload })).unwrap();
+    until("an acknowledgement on the old socket", || shared.lock().slack.acks.remove("late")).await;
+    drop((old, shared.lock().slack.sockets.pop_first()));
+    rig.fake.press(ANA, &seen, "Approve").await;
+    assert_eq!(rig.links(), [Ok(())], "there was no gap");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_disabled_link_says_so_and_is_tried_again() {
+    let rig = Rig::start(Slack).await;
+    let socket = rig.fake.shared.lock().slack.sockets.values().next().cloned().unwrap();
+    socket.send(json!({ "type": "disconnect", "reason": "link_disabled" })).unwrap();
+    until("the link to go down and come up", || (rig.links().len() == 3).then_some(())).await;
+    assert!(rig.links()[1].as_ref().is_err_and(|why| why.contains("Socket Mode")));
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_long_answer_arrives_whole_and_in_order() {
+    let rig = Rig::start(Slack).await;
+    let mut answer = Message::saying("Logs");
+    for n in 0..8 {
+        answer.code(format!("{n}{}", "x".repeat(8000)));
+    }
+    rig.will_answer(Ok(Answer::Done(answer)));
+    rig.fake.command(ANA, OPS, "logs 1").await;
+    rig.told("7x").await;
+    assert!(rig.fake.messages().iter().enumerate().all(|(n, part)| part.text.contains(&format!("{n}x"))));
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn refused_notes_keep_the_modal_open() {
+    let rig = Rig::start(Slack).await;
+    rig.will_ask_for_notes();
+    rig.will_answer(Ok(Answer::Refused(Message::saying("Say what should change."))));
+    rig.will_answer(Ok(Answer::Done(Message::saying("Pushed back."))));
+    rig.fake.press(ANA, &rig.post(&ops(), &card()).await, "Push back").await;
+    rig.fake.notes(ANA, " ").await;
+    rig.told("Say what should change.").await;
+    rig.fake.notes(ANA, "later").await;
+    assert_eq!(rig.told("Pushed back.").await.chat, OPS);
+    assert_ne!(rig.inputs()[1].key, rig.inputs()[2].key);
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn with_no_modal_and_no_response_url_the_person_is_still_told_what_to_type() {
+    let rig = Rig::start(Slack).await;
+    rig.fake.shared.lock().slack.handles_expired = true;
+    rig.will_ask_for_notes();
+    rig.fake.press(ANA, &rig.post(&ops(), &card()).await, "Push back").await;
+    rig.told("/loop push-back k3f9x NOTES").await;
+    rig.finish().await;
+}

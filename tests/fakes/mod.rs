@@ -1,0 +1,186 @@
+//! Slack and Telegram on loopback, in this process. They speak the real protocols to the real adapters, enforce the
+//! platforms' main limits, and let a test act as a person or as a bad day.
+
+mod blockkit;
+mod links;
+mod slack;
+mod state;
+mod telegram;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use loopbot_chat::Chat;
+use loopbot_model::Platform;
+use serde_json::Value;
+use url::Url;
+
+use self::state::Shared;
+
+pub const SLACK_BOT_TOKEN: &str = "xoxb-fake-bot-token";
+pub const SLACK_APP_TOKEN: &str = "xapp-fake-app-token";
+pub const TELEGRAM_BOT_TOKEN: &str = "7000000001:fake-telegram-token";
+
+#[derive(Clone)]
+pub struct FakeChat {
+    platform: Platform,
+    shared: Shared,
+}
+
+/// A message, a private answer or a file.
+#[derive(Clone, Debug, Default)]
+pub struct Seen {
+    pub chat: String,
+    pub id: String,
+    /// As a person reads it, one block a line. For a file, its caption and its content.
+    pub text: String,
+    /// Their labels.
+    pub buttons: Vec<String>,
+    pub under: Option<String>,
+    pub topic: Option<i32>,
+    pub private_to: Option<String>,
+    pub is_file: bool,
+    /// What each button sends.
+    data: Vec<String>,
+    /// The call that made it, or last changed it.
+    call: Value,
+}
+
+impl FakeChat {
+    pub async fn start(platform: Platform) -> Self {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a free port");
+        let shared = Shared::new(listener.local_addr().expect("a bound address"));
+        let routes = match platform {
+            Platform::Slack => slack::routes(),
+            Platform::Telegram => telegram::routes(),
+        };
+        tokio::spawn(axum::serve(listener, routes.with_state(shared.clone())).into_future());
+        Self { platform, shared }
+    }
+
+    pub fn api_url(&self) -> Url {
+        let path = if self.platform == Platform::Slack { "/api" } else { "" };
+        format!("http://{}{path}", self.shared.lock().address).parse().expect("a valid URL")
+    }
+
+    /// The real adapter, pointed at this fake.
+    pub fn client(&self) -> Arc<dyn Chat> {
+        let bot_token = if self.platform == Platform::Slack { SLACK_BOT_TOKEN } else { TELEGRAM_BOT_TOKEN };
+        adapter(self.platform, self.api_url(), bot_token, SLACK_APP_TOKEN)
+    }
+
+    /// Waits for a socket, or for a poll.
+    pub async fn connected(&self) {
+        until("the bot to connect", || {
+            let state = self.shared.lock();
+            (!state.slack.sockets.is_empty() || state.telegram.waiting.is_some()).then_some(())
+        })
+        .await;
+    }
+
+    /// Types `/loop TEXT`. Like `press` and `notes`, it returns once the bot has acknowledged. A private answer may
+    /// come a moment later.
+    pub async fn command(&self, user: &str, chat: &str, text: &str) {
+        match self.platform {
+            Platform::Slack => slack::command(&self.shared, user, chat, text).await,
+            Platform::Telegram => telegram::command(&self.shared, user, chat, text).await,
+        }
+    }
+
+    /// `on` may be stale, as on a phone that has not caught up.
+    pub async fn press(&self, user: &str, on: &Seen, label: &str) {
+        let index = on.buttons.iter().position(|each| each == label);
+        let data = &on.data[index.unwrap_or_else(|| panic!("no {label:?} among {:?} on {:?}", on.buttons, on.text))];
+        match self.platform {
+            Platform::Slack => slack::press(&self.shared, user, on, data).await,
+            Platform::Telegram => telegram::press(&self.shared, user, on, data).await,
+        }
+    }
+
+    /// Fills in this person's open modal, or replies to the newest prompt. A modal's error shows as a private answer.
+    pub async fn notes(&self, user: &str, text: &str) {
+        match self.platform {
+            Platform::Slack => slack::notes(&self.shared, user, text).await,
+            Platform::Telegram => telegram::notes(&self.shared, user, text).await,
+        }
+    }
+
+    /// As they are now, oldest first, with private answers and toasts.
+    pub fn messages(&self) -> Vec<Seen> {
+        self.shared.lock().messages.clone()
+    }
+
+    /// While down, every new call gets a proxy's error page. An open socket or a waiting poll stays.
+    pub fn set_down(&self, down: bool) {
+        self.shared.lock().down = down;
+    }
+
+    /// A post that comes back too soon is a fault.
+    pub fn throttle_next_post(&self, seconds: u32) {
+        self.shared.lock().throttle_next_post = Some(Duration::from_secs(seconds.into()));
+    }
+
+    /// The next post is shown, but the bot never hears so.
+    pub fn lose_next_reply(&self) {
+        self.shared.lock().lose_next_reply = true;
+    }
+
+    /// As if the bot had been removed from the chat.
+    pub fn refuse(&self, chat: &str, refused: bool) {
+        let mut state = self.shared.lock();
+        if refused {
+            state.refused.insert(chat.into());
+        } else {
+            state.refused.remove(chat);
+        }
+    }
+
+    /// Makes a Telegram group a supergroup. The bot gets no notice, and finds out from its next call.
+    pub fn migrate(&self, from: &str, to: &str) {
+        self.shared.lock().telegram.migrated.insert(from.into(), to.parse().expect("a numeric chat id"));
+    }
+
+    /// Cuts every socket and poll, without a word.
+    pub fn drop_link(&self) {
+        let mut state = self.shared.lock();
+        state.slack.sockets.clear();
+        state.telegram.waiting = None;
+    }
+
+    /// Calls to post a message, whatever came of them.
+    pub fn posts_attempted(&self) -> usize {
+        self.shared.lock().posts_attempted
+    }
+
+    /// The bot's mistakes: a broken limit, a malformed call, a ping, or a retry that came too soon.
+    pub fn faults(&self) -> Vec<String> {
+        self.shared.lock().faults.clone()
+    }
+}
+
+fn adapter(platform: Platform, api_url: Url, token: &str, app_token: &str) -> Arc<dyn Chat> {
+    use loopbot_chat::{slack, telegram};
+    match platform {
+        Platform::Slack => {
+            let settings = slack::Settings { api_url, bot_token: token.into(), app_token: app_token.into() };
+            Arc::new(slack::Slack::new(settings).expect("valid settings"))
+        }
+        Platform::Telegram => Arc::new(
+            telegram::Telegram::new(telegram::Settings { api_url, token: token.into() }).expect("valid settings"),
+        ),
+    }
+}
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const GLANCE: Duration = Duration::from_millis(5);
+
+async fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let started = std::time::Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}");
+        tokio::time::sleep(GLANCE).await;
+    }
+}

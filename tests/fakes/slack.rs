@@ -1,0 +1,276 @@
+//! Slack's Web API and Socket Mode.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use axum::body::Bytes;
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::{self, Path};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, post};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::state::{self, Shared, bad_gateway, cut_off};
+use super::{SLACK_APP_TOKEN, SLACK_BOT_TOKEN, Seen, blockkit, until};
+
+const TEAM: &str = "T0TEAM";
+
+#[derive(Default)]
+pub struct State {
+    /// Dropping a sender cuts its socket.
+    pub sockets: BTreeMap<u32, mpsc::UnboundedSender<Value>>,
+    pub acks: HashMap<String, Value>,
+    /// Makes triggers and response URLs fail, as they do when the bot is slow.
+    pub handles_expired: bool,
+    pub modals: HashMap<String, Value>,
+    interactions: HashMap<String, Interaction>,
+    uploads: HashMap<String, Bytes>,
+}
+
+/// One thing that a person did. Its id is both its trigger and the end of its response URL.
+struct Interaction {
+    user: String,
+    chat: String,
+    is_press: bool,
+    at: Instant,
+    triggers_used: u32,
+    responses: u32,
+}
+
+pub async fn command(shared: &Shared, user: &str, chat: &str, text: &str) {
+    let mut payload = interaction(shared, user, chat, false);
+    let typed = json!({ "team_id": TEAM, "channel_id": chat, "user_id": user, "command": "/loop", "text": blockkit::escape(text) });
+    extend(&mut payload, typed);
+    if let Some(answer) = deliver(shared, "slash_commands", payload).await.get("payload") {
+        let shown = add(&mut shared.lock(), chat, Some(user), answer);
+        shown.expect("the acknowledgement holds a valid message");
+    }
+}
+
+pub async fn press(shared: &Shared, user: &str, on: &Seen, data: &str) {
+    deliver(shared, "interactive", press_payload(shared, user, on, data)).await;
+}
+
+pub fn press_payload(shared: &Shared, user: &str, on: &Seen, data: &str) -> Value {
+    let mut payload = interaction(shared, user, &on.chat, true);
+    let press = json!({
+        "type": "block_actions", "user": { "id": user, "team_id": TEAM }, "team": { "id": TEAM }, "enterprise": null,
+        "container": { "type": "message", "message_ts": on.id, "channel_id": on.chat }, "channel": { "id": on.chat },
+        "actions": [{ "type": "button", "value": data }],
+    });
+    extend(&mut payload, press);
+    payload
+}
+
+pub async fn notes(shared: &Shared, user: &str, text: &str) {
+    let mut view = until("a modal", || shared.lock().slack.modals.remove(user)).await;
+    let input =
+        view["blocks"].as_array().into_iter().flatten().find(|block| block["type"] == "input").expect("an input");
+    let (block, field) = (string(&input["block_id"]), string(&input["element"]["action_id"]));
+    view["state"] = json!({ "values": { &block: { field: { "type": "plain_text_input", "value": text } } } });
+    let payload = json!({
+        "type": "view_submission", "user": { "id": user, "team_id": TEAM }, "team": { "id": TEAM }, "view": view,
+        "trigger_id": interaction(shared, user, "", false)["trigger_id"],
+    });
+    let ack = deliver(shared, "interactive", payload).await;
+    if ack["payload"]["response_action"] == "errors" {
+        let text = string(&ack["payload"]["errors"][&block]);
+        let mut state = shared.lock();
+        state.messages.push(Seen { text, private_to: Some(user.into()), ..Seen::default() });
+        state.slack.modals.insert(user.into(), view);
+    }
+}
+
+fn interaction(shared: &Shared, user: &str, chat: &str, is_press: bool) -> Value {
+    let mut state = shared.lock();
+    let id = format!("trigger-{}", state.next_id());
+    let new = Interaction {
+        user: user.into(),
+        chat: chat.into(),
+        is_press,
+        at: Instant::now(),
+        triggers_used: 0,
+        responses: 0,
+    };
+    state.slack.interactions.insert(id.clone(), new);
+    json!({ "trigger_id": id, "response_url": format!("http://{}/respond/{id}", state.address) })
+}
+
+/// Sends one envelope on the newest socket, and returns its id. Slack never sends a press or a command twice.
+pub async fn send(shared: &Shared, kind: &str, payload: Value) -> String {
+    let id = format!("envelope-{}", shared.lock().next_id());
+    let envelope = json!({ "envelope_id": id, "type": kind, "payload": payload });
+    until("a socket", || shared.lock().slack.sockets.values().next_back()?.send(envelope.clone()).ok()).await;
+    id
+}
+
+async fn deliver(shared: &Shared, kind: &str, payload: Value) -> Value {
+    let id = send(shared, kind, payload).await;
+    until("Slack's acknowledgement", || shared.lock().slack.acks.remove(&id)).await
+}
+
+pub fn routes() -> Router<Shared> {
+    let link = async |extract::State(shared): extract::State<Shared>, upgrade: WebSocketUpgrade| {
+        upgrade.on_upgrade(|socket| serve_socket(shared, socket))
+    };
+    let upload = async |extract::State(shared): extract::State<Shared>, Path(id): Path<String>, bytes: Bytes| {
+        shared.lock().slack.uploads.insert(id, bytes);
+        "OK"
+    };
+    Router::new()
+        .route("/api/{method}", any(api))
+        .route("/respond/{id}", post(respond))
+        .route("/upload/{id}", post(upload))
+        .route("/link", any(link))
+        .layer(extract::DefaultBodyLimit::disable())
+}
+
+async fn serve_socket(shared: Shared, mut socket: WebSocket) {
+    let (frames, mut to_send) = mpsc::unbounded_channel();
+    frames.send(json!({ "type": "hello", "num_connections": 1 })).expect("the receiver is here");
+    let id = shared.lock().next_id();
+    shared.lock().slack.sockets.insert(id, frames);
+    loop {
+        tokio::select! {
+            frame = to_send.recv() => match frame {
+                Some(frame) if socket.send(Message::text(frame.to_string())).await.is_ok() => {}
+                _ => break,
+            },
+            frame = socket.recv() => match frame {
+                Some(Ok(Message::Text(ack))) => {
+                    let ack: Value = serde_json::from_str(&ack).expect("an acknowledgement is JSON");
+                    shared.lock().slack.acks.insert(string(&ack["envelope_id"]), ack);
+                }
+                Some(Ok(Message::Close(_)) | Err(_)) | None => break,
+                Some(Ok(_)) => {}
+            },
+        }
+    }
+    shared.lock().slack.sockets.remove(&id);
+}
+
+async fn api(
+    extract::State(shared): extract::State<Shared>,
+    Path(method): Path<String>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let mut state = shared.lock();
+    let authorization = headers.get("authorization").and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let is_post = method == "chat.postMessage";
+    state.posts_attempted += usize::from(is_post);
+    if state.down {
+        return bad_gateway(&uri, authorization);
+    }
+    let token = if method == "apps.connections.open" { SLACK_APP_TOKEN } else { SLACK_BOT_TOKEN };
+    if authorization != format!("Bearer {token}") {
+        return reply(Err("invalid_auth".into()));
+    }
+    if is_post && let Some(seconds) = state.retry_after() {
+        let headers = [("retry-after", seconds.to_string())];
+        return (StatusCode::TOO_MANY_REQUESTS, headers, reply(Err("ratelimited".into()))).into_response();
+    }
+    let result = call(&mut state, &method, &serde_json::from_slice(&body).unwrap_or_default());
+    if is_post && result.is_ok() && std::mem::take(&mut state.lose_next_reply) { cut_off() } else { reply(result) }
+}
+
+fn call(state: &mut state::State, method: &str, args: &Value) -> Result<Value, String> {
+    let chat = string(args.get("channel").unwrap_or(&args["channel_id"]));
+    if state.refused.contains(&chat) {
+        return Err("not_in_channel".into());
+    }
+    match method {
+        "auth.test" => Ok(json!({ "team_id": TEAM, "user_id": "U0BOT", "bot_id": "B0BOT" })),
+        "apps.connections.open" => Ok(json!({ "url": format!("ws://{}/link?ticket=fake-ticket", state.address) })),
+        "chat.postMessage" if args["unfurl_links"] != false || args["unfurl_media"] != false => {
+            Err(state.fault("invalid_arguments", "Slack would fetch this message's links"))
+        }
+        "chat.postMessage" => Ok(json!({ "channel": chat, "ts": add(state, &chat, None, args)? })),
+        "chat.postEphemeral" => Ok(json!({ "message_ts": add(state, &chat, args["user"].as_str(), args)? })),
+        "chat.update" => {
+            let seen = state.find(&chat, &string(&args["ts"])).ok_or("message_not_found")?;
+            blockkit::show(seen, args).map_err(|rule| state.fault("invalid_blocks", rule))?;
+            Ok(json!({}))
+        }
+        "views.open" => {
+            blockkit::check_modal(&args["view"]).map_err(|rule| state.fault("invalid_arguments", rule))?;
+            let trigger = state.slack.interactions.get_mut(&string(&args["trigger_id"])).ok_or("invalid_trigger_id")?;
+            trigger.triggers_used += 1;
+            if state.slack.handles_expired || trigger.triggers_used > 1 || trigger.at.elapsed() > Duration::from_secs(3)
+            {
+                return Err("expired_trigger_id".into());
+            }
+            state.slack.modals.insert(trigger.user.clone(), args["view"].clone());
+            Ok(json!({}))
+        }
+        "files.getUploadURLExternal" => {
+            let id = format!("F{}", state.next_id());
+            Ok(json!({ "file_id": id, "upload_url": format!("http://{}/upload/{id}", state.address) }))
+        }
+        "files.completeUploadExternal" => {
+            let id = string(&args["files"][0]["id"]);
+            let bytes = state.slack.uploads.remove(&id).ok_or("file_not_found")?;
+            let caption = blockkit::unescape(string(&args["initial_comment"]).trim_matches('`'));
+            let text = format!("{caption}\n{}", String::from_utf8_lossy(&bytes));
+            let under = args["thread_ts"].as_str().map(String::from);
+            state.messages.push(Seen { chat, id, text, under, is_file: true, ..Seen::default() });
+            Ok(json!({}))
+        }
+        _ => Err(state.fault("unknown_method", method)),
+    }
+}
+
+async fn respond(
+    extract::State(shared): extract::State<Shared>,
+    Path(id): Path<String>,
+    uri: Uri,
+    args: Json<Value>,
+) -> Response {
+    let mut state = shared.lock();
+    if state.down {
+        return bad_gateway(&uri, "");
+    }
+    let expired = state.slack.handles_expired;
+    let Some(interaction) = state.slack.interactions.get_mut(&id).filter(|_| !expired) else {
+        return (StatusCode::NOT_FOUND, "expired_url").into_response();
+    };
+    interaction.responses += 1;
+    let (user, chat) = (interaction.user.clone(), interaction.chat.clone());
+    reply(if interaction.responses > 5 {
+        Err(state.fault("used_url", "a response URL works 5 times"))
+    } else if interaction.is_press && args["replace_original"] != false {
+        Err(state.fault("invalid_arguments", "this answer would replace the card"))
+    } else {
+        add(&mut state, &chat, (args["response_type"] != "in_channel").then_some(&user), &args).map(|_| json!({}))
+    })
+}
+
+/// Returns the new message's id.
+fn add(state: &mut state::State, chat: &str, private_to: Option<&str>, args: &Value) -> Result<String, String> {
+    let id = format!("1790000000.{:06}", state.next_id());
+    let (under, private_to) = (args["thread_ts"].as_str().map(String::from), private_to.map(String::from));
+    let mut seen = Seen { chat: chat.into(), id: id.clone(), under, private_to, ..Seen::default() };
+    blockkit::show(&mut seen, args).map_err(|rule| state.fault("invalid_blocks", rule))?;
+    state.messages.push(seen);
+    Ok(id)
+}
+
+fn reply(result: Result<Value, String>) -> Response {
+    let mut body = json!({ "ok": result.is_ok() });
+    extend(&mut body, result.unwrap_or_else(|error| json!({ "error": error })));
+    Json(body).into_response()
+}
+
+fn extend(object: &mut Value, more: Value) {
+    if let (Value::Object(object), Value::Object(more)) = (object, more) {
+        object.extend(more);
+    }
+}
+
+fn string(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,84 @@
+//! What a fake remembers, and the trouble that both can make.
+
+use std::collections::HashSet;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::http::{StatusCode, Uri};
+use axum::response::{Html, IntoResponse, Response};
+
+use super::{Seen, slack, telegram};
+
+#[derive(Clone)]
+pub struct Shared(Arc<Mutex<State>>);
+
+impl Shared {
+    pub fn new(address: SocketAddr) -> Self {
+        Self(Arc::new(Mutex::new(State { address: address.to_string(), ..State::default() })))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Default)]
+pub struct State {
+    pub address: String,
+    pub messages: Vec<Seen>,
+    pub faults: Vec<String>,
+    pub posts_attempted: usize,
+    pub down: bool,
+    pub lose_next_reply: bool,
+    pub throttle_next_post: Option<Duration>,
+    pub refused: HashSet<String>,
+    pub slack: slack::State,
+    pub telegram: telegram::State,
+    /// From when, and for how long.
+    throttled: Option<(Instant, Duration)>,
+    serial: u32,
+}
+
+impl State {
+    pub fn next_id(&mut self) -> u32 {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// Records a mistake of the bot's, and returns the platform's error for it.
+    pub fn fault(&mut self, error: &str, detail: impl std::fmt::Display) -> String {
+        self.faults.push(format!("{error}: {detail}"));
+        error.into()
+    }
+
+    /// The seconds that a post must still wait.
+    pub fn retry_after(&mut self) -> Option<u64> {
+        if let Some(delay) = self.throttle_next_post.take() {
+            self.throttled = Some((Instant::now(), delay));
+        }
+        let (since, delay) = self.throttled?;
+        let left = delay.checked_sub(since.elapsed() + Duration::from_millis(50))?;
+        // A post that was already on its way is no fault.
+        if since.elapsed() > Duration::from_millis(500) {
+            self.fault("ratelimited", "posted again before the retry delay had passed");
+        }
+        Some(left.as_secs() + 1)
+    }
+
+    pub fn find(&mut self, chat: &str, id: &str) -> Option<&mut Seen> {
+        self.messages.iter_mut().find(|seen| seen.chat == chat && seen.id == id && seen.private_to.is_none())
+    }
+}
+
+/// It echoes the request's credentials, as some proxies do.
+pub fn bad_gateway(uri: &Uri, authorization: &str) -> Response {
+    (StatusCode::BAD_GATEWAY, Html(format!("<h1>502 Bad Gateway</h1>{uri} {authorization}"))).into_response()
+}
+
+/// Breaks the connection instead of replying.
+pub fn cut_off() -> Response {
+    Body::from_stream(futures::stream::once(async { Err::<Vec<u8>, _>(std::io::Error::other("cut off")) }))
+        .into_response()
+}
