@@ -57,7 +57,7 @@ async fn follow(process: &mut Process, bounds: Bounds<'_>, capture: &mut Capture
     match interrupted {
         Some(exit) if process.exit().is_none() => {
             end(process, capture).await;
-            // What runs under sudo ignores our signals, and gives itself away by holding the pipes.
+            // What runs under sudo may ignore our signals, but gives itself away by holding the pipes.
             let outlived = process.exit().is_none() || process.pipes_are_held();
             if outlived && bounds.is_command() { Exit::Unknown(OUTLIVED.into()) } else { exit }
         }
