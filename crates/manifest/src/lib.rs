@@ -1,0 +1,74 @@
+//! Turns YAML into a checked loop, or into every mistake in it, each with its line and a suggestion.
+//!
+//! It never knows what time it is, runs nothing, and reads only the loop's own files.
+//!
+//! A manifest passes through four stages, and only a syntax error stops it early: `yaml` makes a tree that knows its
+//! lines, `read` fills the types in `keys` from it, `check` judges the keys against each other and the config, and
+//! `build` makes the model's `Loop`.
+
+mod build;
+mod check;
+mod find;
+mod folder;
+mod keys;
+mod outline;
+mod problem;
+mod read;
+#[cfg(test)]
+mod tests;
+mod values;
+mod yaml;
+
+use std::path::Path;
+
+use loopbot_model::{Directory, Snapshot};
+use schemars::generate::SchemaSettings;
+
+pub use crate::find::{Found, find};
+use crate::folder::Folder;
+use crate::keys::Manifest;
+use crate::outline::Outline;
+pub use crate::problem::Problem;
+use crate::problem::Problems;
+use crate::read::Read;
+
+/// A manifest with no errors.
+#[derive(Debug, Clone)]
+pub struct Checked {
+    pub snapshot: Snapshot,
+    pub warnings: Vec<Problem>,
+}
+
+/// Reads and checks a manifest: a file, or a folder that holds `loop.yaml`.
+///
+/// With no `directory`, the names of hosts, people and channels are taken on trust. `Err` holds every error and every
+/// warning, in line order.
+pub fn load(path: &Path, directory: Option<&Directory>) -> Result<Checked, Vec<Problem>> {
+    let location = find::locate(path).map_err(|problem| vec![problem])?;
+    let (mut folder, text) = Folder::open(&location).map_err(|problem| vec![problem])?;
+    let mut problems = Problems::new(&location.file, &text);
+    location.report_twins(&mut problems);
+    folder.take_the_rest(&mut problems);
+
+    let manifest = yaml::parse(&mut problems).and_then(|tree| Manifest::read(&tree, "the manifest", &mut problems));
+    let built = manifest.and_then(|manifest| {
+        let outline = Outline::new(&manifest, &mut problems)?;
+        let context = check::Context { manifest: &manifest, outline: &outline, location: &location, directory };
+        let schemas = check::everything(&context, &mut folder, &mut problems);
+        build::build(&context, &schemas)
+    });
+
+    let problems = problems.in_line_order();
+    match built {
+        Some(manifest) if !problems.iter().any(Problem::is_error) => {
+            Ok(Checked { snapshot: Snapshot { manifest, files: folder.into_files() }, warnings: problems })
+        }
+        _ => Err(problems),
+    }
+}
+
+/// The JSON Schema of a manifest, for editors. It knows keys and types; only `load` knows the rest.
+pub fn json_schema() -> serde_json::Value {
+    // Draft 7 is the newest that every YAML language server understands.
+    SchemaSettings::draft07().into_generator().into_root_schema_for::<Manifest>().to_value()
+}

@@ -1,0 +1,145 @@
+//! From keys to the model's `Loop`, with the defaults filled in. The result means something only if nothing was wrong.
+
+use std::collections::BTreeMap;
+
+use loopbot_model::expr::Template;
+use loopbot_model::{
+    ApplyStep, Brakes, Budget, Code, GateStep, Loop, On, OutputKind, Param, RepeatStep, Retry, ShellStep, Step,
+    StepKind,
+};
+
+use crate::check::{Context, Schemas};
+use crate::outline::{Index, Kind, Placed};
+use crate::read::Field;
+use crate::values::{Map, Names};
+use crate::{folder, keys};
+
+pub(crate) fn build(context: &Context, schemas: &Schemas) -> Option<Loop> {
+    let keys = context.manifest;
+    keys.version.get()?;
+    let params = keys.params.entries().iter().map(|named| Some((named.name.clone(), param(named.field.value()?)?)));
+    Some(Loop {
+        name: keys.name.value()?.as_str().into(),
+        objective: keys.objective.value()?.trim().to_owned(),
+        autonomy: keys.autonomy.value().copied().unwrap_or_default(),
+        schedule: keys.schedule.value().map(|cron| cron.0.clone()),
+        timezone: keys.timezone.value().copied(),
+        overlap: keys.overlap.value().copied().unwrap_or_default(),
+        hosts: keys.hosts.value().map(Names::to_vec).unwrap_or_default(),
+        params: params.collect::<Option<_>>()?,
+        env: env(&keys.env),
+        budget: keys.budget.value().map(budget).unwrap_or_default(),
+        brakes: keys.brakes.value().map(brakes).unwrap_or_default(),
+        channel: keys.channel.value().map(|name| name.as_str().into()),
+        escalate_to: keys.escalate_to.value().map(|channel| channel.0.as_str().into()),
+        approvers: keys.approvers.value().map(Names::to_vec),
+        working_dir: context.working_dir(),
+        steps: steps(context, schemas, None)?,
+    })
+}
+
+fn param(keys: &keys::Param) -> Option<Param> {
+    let choices = keys.choices.value().into_iter().flat_map(|choices| &choices.items);
+    Some(Param {
+        kind: *keys.kind.value()?,
+        default: keys.default.value().cloned(),
+        description: keys.description.value().map(|words| words.trim().to_owned()),
+        choices: choices.map(|choice| choice.value.clone()).collect(),
+    })
+}
+
+fn env(env: &Field<Map<Template>>) -> BTreeMap<String, Template> {
+    env.entries().iter().filter_map(|named| Some((named.name.clone(), named.field.value()?.clone()))).collect()
+}
+
+fn budget(keys: &keys::Budget) -> Budget {
+    let usual = Budget::default();
+    Budget {
+        rounds: keys.rounds.value().map_or(usual.rounds, |count| count.0),
+        tokens: keys.tokens.value().map_or(usual.tokens, |count| count.0.into()),
+        spend_usd: keys.spend_usd.value().map_or(usual.spend_usd, |dollars| dollars.0),
+        wall_clock: keys.wall_clock.value().map_or(usual.wall_clock, |wait| wait.0),
+    }
+}
+
+fn brakes(keys: &keys::Brakes) -> Brakes {
+    let usual = Brakes::default();
+    Brakes {
+        repetition: keys.repetition.value().map_or(usual.repetition, |brake| brake.0),
+        idle: keys.idle.value().map_or(usual.idle, |brake| brake.0),
+    }
+}
+
+fn steps(context: &Context, schemas: &Schemas, parent: Option<Index>) -> Option<Vec<Step>> {
+    context.outline.children(parent).map(|placed| step(context, schemas, placed)).collect()
+}
+
+fn step(context: &Context, schemas: &Schemas, step: &Placed) -> Option<Step> {
+    let keys = step.keys;
+    let action = match step.kind? {
+        Kind::Shell => StepKind::Shell(shell(step, schemas)?),
+        Kind::Gate => StepKind::Gate(gate(context, step)?),
+        Kind::Apply => StepKind::Apply(ApplyStep {
+            gate: keys.apply.value()?.as_str().into(),
+            timeout: keys.timeout.value().map_or(ApplyStep::DEFAULT_TIMEOUT, |wait| wait.0),
+        }),
+        Kind::Repeat => {
+            let repeat = keys.repeat.value()?;
+            StepKind::Repeat(RepeatStep {
+                until: repeat.until.value()?.clone(),
+                max_rounds: repeat.max_rounds.value().map(|count| count.0),
+                steps: steps(context, schemas, Some(step.index))?,
+            })
+        }
+    };
+    Some(Step {
+        id: step.id.into(),
+        needs: step.needs.iter().map(|need| context.outline.steps[*need].id.into()).collect(),
+        condition: keys.condition.value().cloned(),
+        allow_failure: keys.allow_failure.value() == Some(&true),
+        action,
+    })
+}
+
+pub(crate) fn code(keys: &keys::Step) -> Option<Code> {
+    keys.run.value().cloned().map(Code::Text).or_else(|| folder::within(keys.script.value()?).map(Code::File))
+}
+
+fn shell(step: &Placed, schemas: &Schemas) -> Option<ShellStep> {
+    let keys = step.keys;
+    let only_looks = matches!(step.output(), Some(OutputKind::Findings | OutputKind::Plan));
+    let retry = keys.retry.value().map(|retry| Retry {
+        limit: retry.limit.value().map_or(0, |count| count.0),
+        delay: retry.delay.value().map(|delay| delay.0).unwrap_or_default(),
+    });
+    Some(ShellStep {
+        code: code(keys)?,
+        on: if step.on_each_host() { On::EachHost } else { keys.host.value().cloned().map_or(On::Bot, On::Host) },
+        env: env(&keys.env),
+        timeout: keys.timeout.value().map(|wait| wait.0),
+        retry: retry.unwrap_or_default(),
+        idempotent: keys.idempotent.value().copied().unwrap_or(only_looks),
+        output: step.output(),
+        schema: schemas.get(&step.index).cloned(),
+        source: keys.source.value().cloned().unwrap_or_default(),
+        artifact: keys.artifact.value().and_then(|path| folder::within(path)),
+        post: keys.post.value() == Some(&true),
+    })
+}
+
+fn gate(context: &Context, step: &Placed) -> Option<GateStep> {
+    let (keys, outline, usual) = (step.gate()?, context.outline, GateStep::default());
+    let plan = keys.plan.value().and_then(|id| outline.get(id, step.parent));
+    let rewindable = plan.filter(|plan| plan.parent == step.parent && outline.crossed_apply(plan, step).is_none());
+    Some(GateStep {
+        plan: plan.map(|plan| plan.id.into()),
+        prompt: keys.prompt.value().cloned(),
+        approvers: keys.approvers.value().map(Names::to_vec),
+        quorum: keys.quorum.value().map_or(usual.quorum, |count| count.0),
+        self_approval: keys.self_approval.value().copied().unwrap_or(usual.self_approval),
+        expires: keys.expires.value().map_or(usual.expires, |wait| wait.0),
+        start_within: keys.start_within.value().map_or(usual.start_within, |wait| wait.0),
+        push_back: keys.push_back.value().map(String::as_str).or(rewindable.map(|plan| plan.id)).map(Into::into),
+        max_push_backs: keys.max_push_backs.value().map_or(usual.max_push_backs, |count| count.0),
+    })
+}

@@ -1,0 +1,146 @@
+//! Gates and applies: someone can decide, and what runs is what they approved, once.
+
+use loopbot_model::{Autonomy, OutputKind, text};
+
+use super::{Context, check_names, people_names};
+use crate::keys::Gate;
+use crate::outline::{Kind, Placed};
+use crate::problem::Problems;
+use crate::read::{At, Field};
+
+pub(super) fn check_gate(context: &Context, step: &Placed, problems: &mut Problems) {
+    let Some(gate) = step.gate() else { return };
+    if gate.plan.is_absent() && gate.prompt.is_absent() {
+        let help = "Give it `plan: STEP`, a `prompt`, or both.";
+        problems.error(gate.span, "this gate has neither a plan nor a prompt", help);
+    }
+    if let Some(id) = gate.plan.get() {
+        check_plan(context, step, id, problems);
+    }
+    if let Some(id) = gate.push_back.get() {
+        check_push_back(context, step, id, problems);
+    }
+    check_approvers(context, gate, problems);
+}
+
+fn check_plan(context: &Context, gate: &Placed, id: &At<String>, problems: &mut Problems) {
+    let outline = context.outline;
+    let planners = outline.steps.iter().filter(|step| step.may_output(OutputKind::Plan));
+    let Some(plan) = outline.named(id, gate.parent, planners, problems) else { return };
+    if !plan.may_output(OutputKind::Plan) {
+        problems.error(id.span, format!("`{}` makes no plan", plan.id), "Name a step that has `output: plan`.");
+    } else if outline.precedes(plan, gate) == Some(false) {
+        let message = format!("this gate does not wait for its plan, `{}`", plan.id);
+        problems.error(id.span, message, "Move the gate after that step, or add the step to the gate's `needs`.");
+    } else if outline.is_whole() && !outline.steps.iter().any(|step| may_apply(context, step, gate)) {
+        let help = format!("To run it, add a step with `apply: {}` after the gate.", gate.id);
+        problems.warning(gate.span, "nothing applies the plan that this gate approves", help);
+    }
+}
+
+/// Whether `step` applies `gate`, or might once its own mistake is corrected.
+fn may_apply(context: &Context, step: &Placed, gate: &Placed) -> bool {
+    match &step.keys.apply {
+        Field::Absent => step.kind.is_none() && step.keys.written.span("agent").is_none(),
+        Field::Broken => true,
+        Field::Given(id) => {
+            id.value == gate.id || context.outline.get(id, step.parent).is_none_or(|named| named.gate().is_none())
+        }
+    }
+}
+
+fn check_push_back(context: &Context, gate: &Placed, id: &At<String>, problems: &mut Problems) {
+    let outline = context.outline;
+    let redoable = |step: &Placed| !matches!(step.kind, Some(Kind::Gate | Kind::Apply));
+    let Some(target) = outline.named(id, gate.parent, outline.children(gate.parent).filter(|s| redoable(s)), problems)
+    else {
+        return;
+    };
+    let why = if !redoable(target) {
+        "it is a gate or an `apply`".to_owned()
+    } else if target.parent != gate.parent {
+        "it is not in the same list of steps".to_owned()
+    } else if outline.precedes(target, gate) == Some(false) {
+        "this gate does not wait for it".to_owned()
+    } else if let Some(apply) = outline.crossed_apply(target, gate) {
+        format!("the rewind would cross `{}`, an `apply` that may have run", apply.id)
+    } else {
+        return;
+    };
+    let help = "Name a step of the same list that leads to this gate, with no `apply` after it, or leave the key out.";
+    problems.error(id.span, format!("Push back cannot rewind to `{}`: {why}", target.id), help);
+}
+
+fn check_approvers(context: &Context, gate: &At<Gate>, problems: &mut Problems) {
+    let manifest = context.manifest;
+    let named = if gate.approvers.is_absent() { &manifest.approvers } else { &gate.approvers };
+    if let (Some(own), Some(directory)) = (gate.approvers.value(), context.directory) {
+        check_names(own, &people_names(directory), "person or role", "people", problems);
+    }
+    let people = match (named, context.directory) {
+        (Field::Given(names), _) if names.is_empty() => 0,
+        (Field::Given(names), Some(directory)) if names.0.whole => {
+            let known = people_names(directory);
+            if !names.0.items.iter().all(|name| known.contains(name.as_str())) {
+                return;
+            }
+            directory.people_in(&names.to_vec()).len()
+        }
+        (Field::Absent, Some(directory)) => directory.people_in(&directory.defaults.approvers).len(),
+        _ => return,
+    };
+    let quorum = gate.quorum.get().map_or(1, |quorum| quorum.0 as usize);
+    let approvers = text::count(people, "approver");
+    if people == 0 {
+        let span = gate.approvers.get().map_or(gate.span, |own| own.span);
+        let message = "this gate has no approvers, so nobody could approve it";
+        let help =
+            "Name people or roles in `approvers`: on the gate, on the loop, or under `[defaults]` in loopbot.toml.";
+        match manifest.autonomy.value().copied().unwrap_or_default() {
+            Autonomy::Suggest => problems.warning(span, message, help),
+            Autonomy::Draft => problems.error(span, message, help),
+        }
+    } else if let Some(written) = gate.quorum.get().filter(|_| quorum > people) {
+        let message = format!("the quorum is {quorum}, but the gate has only {approvers}");
+        problems.error(written.span, message, "Lower it, or add approvers. A person is one vote.");
+    } else if let Some(barred) = gate.self_approval.get().filter(|allowed| !allowed.value && quorum == people) {
+        let message =
+            format!("with {approvers} and a quorum of {quorum}, a run that an approver starts cannot be approved");
+        problems.warning(barred.span, message, "Add an approver, or have someone else start the loop.");
+    }
+}
+
+pub(super) fn check_apply(context: &Context, apply: &Placed, problems: &mut Problems) {
+    let (outline, Some(id)) = (context.outline, apply.keys.apply.get()) else { return };
+    let gates = outline.children(apply.parent).filter(|step| step.kind == Some(Kind::Gate));
+    let gates: Vec<_> = gates.map(|gate| gate.id).collect();
+    let name_a_gate = || match gates[..] {
+        [] => "Add a step with `gate: { plan: STEP }` before this one, and name that.".to_owned(),
+        _ => text::suggest(id, &gates),
+    };
+    let name = &id.value;
+    let twin = outline.steps[..apply.index].iter().find(|other| other.keys.apply.value() == Some(name));
+    let (message, help) = match outline.get(id, apply.parent) {
+        None if outline.is_whole() => (format!("there is no gate `{name}`"), name_a_gate()),
+        None | Some(Placed { kind: None, .. }) => return,
+        Some(gate) if gate.kind != Some(Kind::Gate) => {
+            (format!("`apply` must name a gate, and `{name}` is not one"), name_a_gate())
+        }
+        Some(gate) if gate.gate().is_some_and(|gate| gate.plan.is_absent() && !gate.prompt.is_absent()) => {
+            (format!("the gate `{name}` has no plan to apply"), "Give it `plan: STEP`, or use `run` here.".into())
+        }
+        Some(gate) if gate.parent != apply.parent => (
+            format!("the gate `{name}` is not in the same list of steps, so its approval is not for this round"),
+            "Put the gate and its `apply` side by side.".into(),
+        ),
+        Some(gate) if outline.precedes(gate, apply) == Some(false) => (
+            format!("this `apply` does not wait for its gate, `{name}`"),
+            format!("Put it after the gate, with `needs: [{name}]`."),
+        ),
+        Some(_) => {
+            let Some(twin) = twin else { return };
+            (format!("`{}` already applies the gate `{name}`", twin.id), "An approval is used once. Remove one.".into())
+        }
+    };
+    problems.error(id.span, message, help);
+}

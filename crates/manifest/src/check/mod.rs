@@ -1,0 +1,95 @@
+//! What no single key can tell: whether the keys agree with each other, the loop's files and the config.
+//!
+//! A check keeps quiet about whatever rests on a mistake that has been reported already.
+
+mod gates;
+mod paths;
+mod references;
+mod shell;
+mod steps;
+mod top;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use loopbot_model::{Directory, HostName, text};
+
+use crate::find::Location;
+use crate::folder::Folder;
+use crate::keys::Manifest;
+use crate::outline::{Index, Kind, Outline};
+use crate::problem::Problems;
+use crate::values::Names;
+
+/// Each step's JSON Schema, read from its file if it had one.
+pub(crate) type Schemas = BTreeMap<Index, serde_json::Value>;
+
+pub(crate) struct Context<'a> {
+    pub manifest: &'a Manifest,
+    pub outline: &'a Outline<'a>,
+    pub location: &'a Location,
+    pub directory: Option<&'a Directory>,
+}
+
+pub(crate) fn everything(context: &Context, folder: &mut Folder, problems: &mut Problems) -> Schemas {
+    let mut schemas = Schemas::new();
+    top::check(context, problems);
+    references::check(context, problems);
+    for step in &context.outline.steps {
+        steps::check(context, step, problems);
+        match step.kind {
+            Some(Kind::Shell) => {
+                shell::check(context, step, folder, problems);
+                schemas.extend(shell::schema(step, folder, problems).map(|schema| (step.index, schema)));
+            }
+            Some(Kind::Gate) => gates::check_gate(context, step, problems),
+            Some(Kind::Apply) => gates::check_apply(context, step, problems),
+            Some(Kind::Repeat) | None => {}
+        }
+    }
+    schemas
+}
+
+impl Context<'_> {
+    pub fn working_dir(&self) -> Option<PathBuf> {
+        self.manifest.working_dir.value().map(|path| self.location.folder.join(path).components().collect())
+    }
+
+    /// The hosts that the loop may touch, if there is a config and `hosts` is free of mistakes.
+    fn hosts(&self) -> Option<BTreeSet<HostName>> {
+        let (directory, names) = (self.directory?, self.manifest.hosts.value()?);
+        let known = host_names(directory);
+        let sound =
+            names.0.whole && !names.is_empty() && names.0.items.iter().all(|name| known.contains(name.as_str()));
+        sound.then(|| directory.hosts_in(&names.to_vec()))
+    }
+}
+
+fn host_names(directory: &Directory) -> BTreeSet<&str> {
+    let groups = directory.hosts.values().flat_map(|host| &host.groups).map(String::as_str);
+    directory.hosts.keys().map(HostName::as_str).chain(groups).collect()
+}
+
+fn people_names(directory: &Directory) -> BTreeSet<&str> {
+    let roles = directory.people.values().flat_map(|person| &person.roles).map(String::as_str);
+    directory.people.keys().map(|name| name.as_str()).chain(roles).collect()
+}
+
+/// Reports each name that the config's `table` lacks.
+fn check_names(names: &Names, known: &BTreeSet<&str>, noun: &str, table: &str, problems: &mut Problems) {
+    for name in names.0.items.iter().filter(|name| !known.contains(name.as_str())) {
+        problems.error(name.span, format!("the config has no {noun} `{}`", name.value), help_for(name, known, table));
+    }
+}
+
+fn help_for(name: &str, known: &BTreeSet<&str>, table: &str) -> String {
+    if known.is_empty() {
+        return format!("Add it under `[{table}]` in loopbot.toml.");
+    }
+    format!("{} Or add it under `[{table}]` in loopbot.toml.", text::suggest(name, known))
+}
+
+/// Whether a shell, or an expression, takes this as one name.
+fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}

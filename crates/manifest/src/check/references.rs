@@ -1,0 +1,269 @@
+//! Expressions read only what exists, and only once it is there.
+
+use loopbot_model::expr::{Condition, Scope, Template};
+use loopbot_model::{OutputKind, ParamKind, text};
+
+use super::Context;
+use super::paths::{mend_dashes, paths};
+use crate::outline::{Kind, Placed};
+use crate::problem::{Problems, Span};
+use crate::read::{At, Field};
+use crate::values::Map;
+
+const ROOTS: &[&str] = &["params", "steps", "findings", "host", "round", "trigger"];
+const LATER_ROOTS: &[&str] = &["item", "memory"];
+const RESULT: &[&str] = &["ok", "exit_code", "stdout", "output", "skipped"];
+const FINDING: &[&str] = &["key", "host", "severity", "title", "detail", "source", "rank"];
+
+pub(super) fn check(context: &Context, problems: &mut Problems) {
+    let top = Site { context, step: None, has_host: true, is_until: false };
+    top.env(&context.manifest.env, problems);
+    for step in &context.outline.steps {
+        let (keys, site) = (step.keys, Site { step: Some(step), has_host: false, ..top });
+        if let Some(condition) = keys.condition.get() {
+            site.condition(condition, problems);
+        }
+        if let Some(until) = keys.repeat.value().and_then(|repeat| repeat.until.get()) {
+            Site { is_until: true, ..site }.condition(until, problems);
+        }
+        if let Some(prompt) = keys.gate.value().and_then(|gate| gate.prompt.get()) {
+            site.template(prompt.source(), prompt.span, problems);
+        }
+        if matches!(step.kind, Some(Kind::Shell) | None) {
+            if let Some(host) = keys.host.get() {
+                site.template(host.source(), host.span, problems);
+            }
+            let has_host = step.on_each_host() || keys.each_host.is_broken() || !keys.host.is_absent();
+            Site { has_host, ..site }.env(&keys.env, problems);
+        }
+    }
+}
+
+/// Where an expression stands, which decides what it can see.
+#[derive(Clone, Copy)]
+struct Site<'a> {
+    context: &'a Context<'a>,
+    /// `None` in the top-level `env`.
+    step: Option<&'a Placed<'a>>,
+    has_host: bool,
+    is_until: bool,
+}
+
+/// What is wrong with a path.
+struct Wrong {
+    /// How many of its parts lead up to the mistake.
+    depth: usize,
+    message: String,
+    help: String,
+}
+
+/// What a sound path leads to.
+#[derive(PartialEq)]
+enum Leads {
+    /// A boolean, or something that only a run can tell.
+    Maybe,
+    NoBoolean,
+}
+
+fn wrong<T>(depth: usize, message: impl Into<String>, help: impl Into<String>) -> Result<T, Wrong> {
+    Err(Wrong { depth, message: message.into(), help: help.into() })
+}
+
+/// `path[at]`, if it goes that far, which must be one of `known`.
+fn part<'p>(path: &[&'p str], at: usize, known: &[&str]) -> Result<Option<&'p str>, Wrong> {
+    match path.get(at) {
+        Some(part) if !known.contains(part) => {
+            wrong(at + 1, format!("`{}` has no `{part}`", path[..at].join(".")), text::suggest(part, known))
+        }
+        part => Ok(part.copied()),
+    }
+}
+
+/// The first `length` parts name text, a number, a boolean or a list, so nothing can follow them.
+fn leaf(path: &[&str], length: usize, leads: Leads) -> Result<Leads, Wrong> {
+    let Some(extra) = path.get(length) else { return Ok(leads) };
+    let whole = path[..length].join(".");
+    wrong(length + 1, format!("`{whole}` has no `{extra}`"), format!("Use a filter, as in `{whole} | length`."))
+}
+
+impl Site<'_> {
+    fn env(&self, env: &Field<Map<Template>>, problems: &mut Problems) {
+        for template in env.entries().iter().filter_map(|named| named.field.get()) {
+            self.template(template.source(), template.span, problems);
+            self.host_vars(template, problems);
+        }
+    }
+
+    fn condition(&self, condition: &At<Condition>, problems: &mut Problems) {
+        let source = condition.source();
+        let template = format!("{{{{ {source} }}}}");
+        self.template(&template, condition.span, problems);
+
+        // Types are known only in the simplest cases, which are also the usual slips.
+        let (bare, counted) = source.split_once('|').map_or((source, false), |(bare, _)| (bare.trim(), true));
+        let is_path = bare.split('.').all(super::is_identifier) && !paths(&template).is_empty();
+        let leads = is_path.then(|| self.follow(&bare.split('.').collect::<Vec<_>>()).ok()).flatten();
+        let is_length = source.split_once('|').is_some_and(|(_, filter)| matches!(filter.trim(), "length" | "count"));
+        if leads.is_some_and(|leads| if counted { is_length } else { leads == Leads::NoBoolean }) {
+            let help = "Compare it with something, as in `findings.open | length == 0` or `params.mode == 'full'`.";
+            problems.error(condition.span, format!("`{source}` is not true or false"), help);
+        } else if paths(&template).is_empty()
+            && let Err(why) = condition.holds(&Scope::new(&serde_json::Value::Null))
+        {
+            problems.error(condition.span, format!("`{source}` cannot be a condition: {why}"), "Write a comparison.");
+        }
+    }
+
+    fn template(&self, source: &str, span: Span, problems: &mut Problems) {
+        let (outline, directory) = (self.context.outline, self.context.directory);
+        let is_host = |name: &str| directory.is_some_and(|directory| directory.hosts.contains_key(name));
+        let (source, dashed) = mend_dashes(source, |name| outline.get(name, None).is_some() || is_host(name));
+        for name in dashed {
+            let owner = if outline.get(&name, None).is_some() { "steps" } else { "hosts" };
+            let message = format!("an expression reads the `-` in `{name}` as a minus");
+            problems.error(problems.narrow(span, &name), message, format!("Write `{owner}['{name}']`."));
+        }
+        for path in paths(&source) {
+            let path: Vec<_> = path.iter().map(String::as_str).collect();
+            if let Err(Wrong { depth, message, help }) = self.follow(&path) {
+                let span = problems.narrow(span, &path[..depth].join("."));
+                problems.error(span, message, help);
+            }
+        }
+    }
+
+    /// Warns of a host that lacks a var, unless the template seems to allow for that.
+    fn host_vars(&self, template: &At<Template>, problems: &mut Problems) {
+        let (Some(directory), Some(hosts)) = (self.context.directory, self.context.hosts()) else { return };
+        let guarded = ["default", "d(", "defined", "if "].iter().any(|guard| template.source().contains(guard));
+        if guarded || !self.step.is_none_or(Placed::on_each_host) {
+            return;
+        }
+        for path in paths(template.source()) {
+            let ["host", "vars", var, ..] = path.iter().map(String::as_str).collect::<Vec<_>>()[..] else { continue };
+            let lacks = |name: &&_| directory.hosts.get(*name).is_some_and(|host| !host.vars.contains_key(var));
+            let lacking = text::list(hosts.iter().filter(lacks), 5);
+            if !lacking.is_empty() {
+                let help = format!("Add it to `vars` in loopbot.toml, or write `host.vars.{var} | default(...)`.");
+                problems.warning(template.span, format!("the var `{var}` is not set for {lacking}"), help);
+            }
+        }
+    }
+
+    fn follow(&self, path: &[&str]) -> Result<Leads, Wrong> {
+        match path.first().copied().unwrap_or_default() {
+            "params" => self.params(path),
+            "steps" => self.steps(path),
+            "findings" => self.findings(path),
+            "host" if !self.has_host => {
+                let help = "Only the `env` of a step with `each_host` or `host` can read it.";
+                wrong(1, "there is no `host` here", help)
+            }
+            "host" => match part(path, 1, &["name", "vars"])? {
+                Some("name") => leaf(path, 2, Leads::NoBoolean),
+                _ => Ok(Leads::Maybe),
+            },
+            "round" => leaf(path, 1, Leads::NoBoolean),
+            "trigger" => part(path, 1, &["kind", "by"]).and_then(|_| leaf(path, 2, Leads::NoBoolean)),
+            "item" if self.step.is_some_and(|step| step.keys.written.span("for_each").is_some()) => Ok(Leads::Maybe),
+            root if LATER_ROOTS.contains(&root) => {
+                wrong(1, format!("`{root}` is not supported by this version of loopbot"), text::suggest("", ROOTS))
+            }
+            root => wrong(1, format!("expressions have no `{root}`"), self.help_for_root(root)),
+        }
+    }
+
+    fn help_for_root(&self, root: &str) -> String {
+        if self.context.manifest.params.entries().iter().any(|param| param.name == root) {
+            format!("Did you mean `params.{root}`?")
+        } else if self.context.outline.get(root, None).is_some() {
+            format!("Did you mean `steps.{root}`?")
+        } else if matches!(root, "yes" | "no" | "on" | "off") {
+            "Write `true` or `false`.".into()
+        } else {
+            format!("{} Text needs quotes: `'{root}'`.", text::suggest(root, ROOTS))
+        }
+    }
+
+    fn params(&self, path: &[&str]) -> Result<Leads, Wrong> {
+        let params = &self.context.manifest.params;
+        let Some(name) = path.get(1).filter(|_| !params.is_broken()) else { return Ok(Leads::Maybe) };
+        let Some(param) = params.entries().iter().find(|param| param.name == *name) else {
+            let help = match params.entries() {
+                [] => format!("Declare it at the top: `params: {{ {name}: {{ type: string }} }}`."),
+                params => text::suggest(name, params.iter().map(|param| &param.name)),
+            };
+            return wrong(2, format!("there is no param `{name}`"), help);
+        };
+        match param.field.value().and_then(|param| param.kind.value()) {
+            None | Some(ParamKind::Boolean) => leaf(path, 2, Leads::Maybe),
+            Some(_) => leaf(path, 2, Leads::NoBoolean),
+        }
+    }
+
+    fn findings(&self, path: &[&str]) -> Result<Leads, Wrong> {
+        let outline = self.context.outline;
+        if outline.is_whole() && !outline.steps.iter().any(|step| step.may_output(OutputKind::Findings)) {
+            return wrong(1, "this loop has no inspection, so it has no `findings`", "Give a step `output: findings`.");
+        }
+        match part(path, 1, &["open", "next"])? {
+            Some("next") => part(path, 2, FINDING).and_then(|_| leaf(path, 3, Leads::NoBoolean)),
+            _ => leaf(path, 2, Leads::NoBoolean),
+        }
+    }
+
+    fn steps(&self, path: &[&str]) -> Result<Leads, Wrong> {
+        let outline = self.context.outline;
+        let Some(reader) = self.step else {
+            let help = "It is set for the first step too. Move this variable to the `env` of the steps that use it.";
+            return wrong(1, "the top-level `env` cannot read `steps`", help);
+        };
+        let Some(id) = path.get(1) else { return Ok(Leads::NoBoolean) };
+        let Some(step) = outline.get(id, reader.parent) else {
+            let ids = outline.steps.iter().map(|step| step.id).filter(|id| !id.is_empty());
+            let unknown = || wrong(2, format!("there is no step `{id}`"), text::suggest(id, ids));
+            return if outline.is_whole() { unknown() } else { Ok(Leads::Maybe) };
+        };
+        // Inside a repeat, the whole body is there: what has not run in this round is read from the last.
+        let mut repeats = outline.around(reader).skip(usize::from(!self.is_until));
+        let in_body = repeats.any(|repeat| repeat.index != step.index && outline.is_within(step, repeat));
+        if !in_body && outline.precedes(step, reader) == Some(false) {
+            let help = if outline.is_within(step, reader) || outline.is_within(reader, step) {
+                "Read a step that has ended by then.".to_owned()
+            } else {
+                format!("Put this step after `{id}`, and wait for it with `needs`.")
+            };
+            return wrong(2, format!("`{}` does not wait for `{id}`, so it cannot read it", reader.id), help);
+        }
+        if path.get(2) != Some(&"hosts") {
+            return result(step, path, 2);
+        }
+        if !step.on_each_host() && !step.keys.each_host.is_broken() {
+            return wrong(
+                3,
+                format!("`{id}` has no `hosts`"),
+                "Only a step with `each_host: true` has a result per host.",
+            );
+        }
+        if let Some(hosts) = self.context.hosts() {
+            part(path, 3, &hosts.iter().map(|host| host.as_str()).collect::<Vec<_>>())?;
+        }
+        result(step, path, 4)
+    }
+}
+
+/// The rest of a path, from the part that names one field of a step's result.
+fn result(step: &Placed, path: &[&str], at: usize) -> Result<Leads, Wrong> {
+    match part(path, at, RESULT)? {
+        Some("output") if step.output().is_none() && !step.keys.output.is_broken() && step.kind.is_some() => {
+            let help = match step.kind {
+                Some(Kind::Shell) => "Read `stdout`, or give that step `output: json`.",
+                _ => "Only `run` and `script` steps have one. Read `ok`.",
+            };
+            wrong(at + 1, format!("`{}` has no `output`", step.id), help)
+        }
+        Some("output") => Ok(Leads::Maybe),
+        Some("ok" | "skipped") => leaf(path, at + 1, Leads::Maybe),
+        _ => leaf(path, at + 1, Leads::NoBoolean),
+    }
+}

@@ -1,0 +1,160 @@
+//! `run` and `script` steps: their code, their hosts, and what becomes of their output.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use loopbot_model::expr::Scope;
+use loopbot_model::{OutputKind, text};
+use regex::Regex;
+use serde_json::Value;
+
+use super::{Context, top};
+use crate::folder::{self, Folder};
+use crate::outline::{Kind, Placed};
+use crate::problem::Problems;
+use crate::read::At;
+use crate::values::{Names, SchemaSource};
+use crate::{build, yaml};
+
+/// Only templates over our own names: `docker ps --format '{{.Names}}'` is a fine command.
+static OUR_TEMPLATE: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"\{\{-?\s*(?:(?:params|steps|findings|host|trigger)[.\[][^{}\n]*|round\s*)\}\}";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
+pub(super) fn check(context: &Context, step: &Placed, folder: &mut Folder, problems: &mut Problems) {
+    top::check_env(&step.keys.env, problems);
+    if let Some(run) = step.keys.run.get()
+        && let Some(template) = OUR_TEMPLATE.find(run).map(|found| found.as_str())
+    {
+        let help = format!("Pass the value in `env: {{ VALUE: \"{template}\" }}`, and write `\"$VALUE\"` here.");
+        let message = "`run` is never a template, so the shell gets this as it is";
+        problems.warning(problems.narrow(run.span, template), message, help);
+    }
+    if let Some(path) = step.keys.script.get() {
+        check_script(path, folder, problems);
+    }
+    check_hosts(context, step, problems);
+    check_source(context, step, problems);
+    check_artifact(context, step, problems);
+}
+
+fn check_script(path: &At<String>, folder: &mut Folder, problems: &mut Problems) {
+    let Some(script) = folder.text(path, "script", problems) else { return };
+    let name = &path.value;
+    if script.contains("\r\n") {
+        let message =
+            format!("the script `{name}` has Windows (CRLF) line ends, which a shell takes as part of each line");
+        problems.error(path.span, message, format!("Save it with LF line ends, or run `dos2unix {name}`."));
+    }
+    if script.starts_with('\u{feff}') {
+        let message = format!("the script `{name}` starts with a byte-order mark, which a shell takes for a command");
+        problems.error(path.span, message, "Save it as UTF-8 without BOM.");
+    }
+}
+
+fn check_hosts(context: &Context, step: &Placed, problems: &mut Problems) {
+    let (keys, hosts) = (step.keys, &context.manifest.hosts);
+    let each_host = keys.each_host.get().filter(|each| each.value);
+    let plan = keys.output.get().filter(|output| output.value == OutputKind::Plan);
+    if let Some(each_host) = each_host {
+        if keys.host.get().is_some() {
+            problems.error(each_host.span, "this step has both `each_host` and `host`", "Keep one.");
+        } else if plan.is_some() {
+            let help = "A gate decides one plan. Use `host`, as in `host: \"{{ findings.next.host }}\"`.";
+            problems.error(each_host.span, "a step with `output: plan` cannot run on each host", help);
+        }
+    }
+    let uses = [
+        each_host.map(|each| (each.span, "`each_host`")),
+        keys.host.get().map(|host| (host.span, "`host`")),
+        plan.map(|plan| (plan.span, "a plan")),
+    ];
+    if let Some((span, what)) = uses.into_iter().flatten().next()
+        && (hosts.is_absent() || hosts.value().is_some_and(Names::is_empty))
+    {
+        let help = "List the hosts or groups that it may touch at the top, as in `hosts: [fleet]`.";
+        problems.error(span, format!("{what} needs the loop to have `hosts`"), help);
+    }
+    if let (Some(host), Some(allowed)) = (keys.host.get(), context.hosts())
+        && host.references().0.is_empty()
+        && let Ok(name) = host.render(&Scope::new(&Value::Null))
+        && !allowed.contains(name.trim())
+    {
+        problems.error(host.span, format!("`{name}` is not one of the loop's hosts"), text::suggest(&name, &allowed));
+    }
+}
+
+/// An inspection resolves whatever it does not report, so two that share a source would undo each other.
+fn check_source(context: &Context, step: &Placed, problems: &mut Problems) {
+    let source = &step.keys.source;
+    if let Some(source) = source.get().filter(|_| !step.may_output(OutputKind::Findings)) {
+        let help = "Add `output: findings`, or remove it.";
+        problems.error(source.span, "`source` names an inspection, and this step is not one", help);
+    }
+    let inspects = |step: &Placed| step.kind == Some(Kind::Shell) && step.output() == Some(OutputKind::Findings);
+    let Some(code) = build::code(step.keys).filter(|_| inspects(step) && source.is_absent()) else { return };
+    let others = || {
+        let inspections = context.outline.steps.iter().filter(|other| inspects(other));
+        inspections.filter_map(|other| Some((other, build::code(other.keys)? == code)))
+    };
+    if let Some((first, false)) = others().find(|(other, _)| other.keys.source.is_absent()) {
+        let message = format!("`{}` and `{}` are different inspections, and neither has a `source`", first.id, step.id);
+        let help = "Give each a `source`, or one would resolve the other's findings. Use one name if they report the same things.";
+        problems.error(step.span, message, help);
+    } else if let Some((twin, name)) =
+        others().find_map(|(other, same)| Some((other.id, other.keys.source.value().filter(|_| same)?)))
+    {
+        let message =
+            format!("`{}` has the code of `{twin}` but not its `source`, so it cannot resolve its findings", step.id);
+        problems.warning(step.span, message, format!("Add `source: {name}`, or a source of its own."));
+    }
+}
+
+fn check_artifact(context: &Context, step: &Placed, problems: &mut Problems) {
+    let Some(written) = step.keys.artifact.get() else { return };
+    let Some(path) = folder::within(written).filter(|_| !written.ends_with('/')) else {
+        let message = format!("the artifact `{}` is not a file inside the run's folder", written.value);
+        return problems.error(written.span, message, "Use a relative name, such as `report.txt`.");
+    };
+    let clashes = |other: String| Path::new(&path).starts_with(&other) || Path::new(&other).starts_with(&path);
+    let mut earlier = context.outline.steps[..step.index].iter();
+    if let Some(other) =
+        earlier.find(|other| other.keys.artifact.value().and_then(|it| folder::within(it)).is_some_and(clashes))
+    {
+        let message = format!("the artifact `{path}` would overwrite that of `{}`", other.id);
+        problems.error(written.span, message, "Give each a name of its own.");
+    }
+}
+
+/// The step's JSON Schema, if it has one that compiles.
+pub(super) fn schema(step: &Placed, folder: &mut Folder, problems: &mut Problems) -> Option<Value> {
+    let At { span, value: source } = step.keys.schema.get()?;
+    let (schema, what) = match source {
+        SchemaSource::Inline(schema) => (schema.clone(), "this".to_owned()),
+        SchemaSource::File(path) => {
+            (schema_file(&At { span: *span, value: path.clone() }, folder, problems)?, format!("`{path}`"))
+        }
+    };
+    if let Err(error) = jsonschema::validator_for(&schema) {
+        let help = match error.instance_path().to_string() {
+            place if place.is_empty() => "Correct it. A `$ref` may point only within the schema.".into(),
+            place => format!("Correct it at `{place}`."),
+        };
+        problems.error(*span, format!("{what} is not a valid JSON Schema: {error}"), help);
+        return None;
+    }
+    Some(schema)
+}
+
+fn schema_file(path: &At<String>, folder: &mut Folder, problems: &mut Problems) -> Option<Value> {
+    let mut inner = Problems::new(Path::new(&path.value), folder.text(path, "schema", problems)?);
+    let tree = yaml::parse(&mut inner);
+    let Some(first) = inner.in_line_order().into_iter().next() else { return tree?.to_json() };
+    let (message, help) = match first.line {
+        Some(line) => (format!("in `{}`, line {line}: {}", path.value, first.message), first.help),
+        None => (format!("the schema `{}` is empty", path.value), "Write one like `{ \"type\": \"object\" }`.".into()),
+    };
+    problems.error(path.span, message, help);
+    None
+}

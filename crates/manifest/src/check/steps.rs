@@ -1,0 +1,71 @@
+//! What holds for every step: a good id, one kind, and only the keys that fit that kind.
+
+use super::Context;
+use crate::keys::Step;
+use crate::outline::{KINDS, Kind, Placed};
+use crate::problem::Problems;
+
+pub(super) fn check(context: &Context, step: &Placed, problems: &mut Problems) {
+    check_id(context, step, problems);
+    check_kind(step, problems);
+    let Some(kind) = step.kind else { return };
+    for (key, span) in step.keys.written.iter().filter(|(key, _)| !Step::SHAPE.later.contains(key)) {
+        if let Some((noun, help)) = misfit(kind, key) {
+            problems.error(span, format!("{noun} takes no `{key}`"), help);
+        }
+    }
+}
+
+fn check_id(context: &Context, step: &Placed, problems: &mut Problems) {
+    let Placed { id, span, .. } = *step;
+    if !id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-') || id.len() > 64 {
+        problems.error(
+            span,
+            format!("`{id}` cannot be the id of a step"),
+            "Use up to 64 letters, digits, `_` and `-`.",
+        );
+    }
+    if let Some(first) = context.outline.steps[..step.index].iter().find(|other| other.id == id && !id.is_empty()) {
+        let line = problems.line_of(first.span);
+        let help = format!("The other is on line {line}. Rename one: ids are unique in the whole loop.");
+        problems.error(span, format!("two steps have the id `{id}`"), help);
+    }
+}
+
+fn check_kind(step: &Placed, problems: &mut Problems) {
+    let keys = step.keys;
+    let mut written = keys.written.iter().filter(|(key, _)| KINDS.iter().any(|(kind, _)| kind == key));
+    if let Some((first, _)) = written.next() {
+        for (key, span) in written {
+            let help = "A step does one thing. Start another with `- id: ...`.";
+            problems.error(span, format!("this step has both `{first}` and `{key}`"), help);
+        }
+    }
+    let codes = [&keys.run, &keys.script, &keys.apply];
+    let idle = codes.iter().all(|code| code.is_absent()) && keys.gate.is_absent() && keys.repeat.is_absent();
+    if idle && keys.written.span("agent").is_none() {
+        let help = "Give it one of `run`, `script`, `gate`, `apply` and `repeat`.";
+        problems.error(step.span, "this step does nothing", help);
+    }
+}
+
+/// If `key` does not belong on this kind of step: what to call the step, and what to do.
+fn misfit(kind: Kind, key: &str) -> Option<(&'static str, &'static str)> {
+    Some(match (kind, key) {
+        (Kind::Shell, _) | (_, "id" | "if" | "needs" | "gate" | "apply" | "repeat") => return None,
+        (Kind::Apply, "timeout" | "allow_failure") | (Kind::Repeat, "allow_failure") => return None,
+        (Kind::Gate, "allow_failure") => {
+            ("a gate", "Remove it: what follows a gate must not run unless it is approved.")
+        }
+        (Kind::Gate, "timeout") => ("a gate", "Use `expires`, under `gate`."),
+        (Kind::Gate, _) => ("a gate", "Remove it, or move it to a `run` or `script` step."),
+        (Kind::Apply, "retry" | "idempotent") => ("an `apply`", "Remove it: an approved command runs at most once."),
+        (Kind::Apply, "env") => ("an `apply`", "Remove it: it could change what was approved. Put values in the plan."),
+        (Kind::Apply, "host" | "each_host") => ("an `apply`", "Remove it: a plan runs on the host that was approved."),
+        (Kind::Apply, _) => ("an `apply`", "Remove it: an `apply` runs the approved plan and does nothing else."),
+        (Kind::Repeat, "timeout") => {
+            ("a repeat", "Use `max_rounds` under `repeat`, or the loop's `budget.wall_clock`.")
+        }
+        (Kind::Repeat, _) => ("a repeat", "Move it to the steps inside."),
+    })
+}

@@ -1,0 +1,107 @@
+//! The top level of a manifest: its name, params, environment, and what it takes from the config.
+
+use loopbot_model::expr::Template;
+use loopbot_model::{ParamKind, as_typed, text};
+use serde_json::Value;
+
+use super::{Context, check_names, help_for, host_names, is_identifier, people_names};
+use crate::keys::Param;
+use crate::problem::Problems;
+use crate::read::{At, Field};
+use crate::values::Map;
+
+pub(super) fn check(context: &Context, problems: &mut Problems) {
+    let manifest = context.manifest;
+    check_name(context, problems);
+    check_config(context, problems);
+    check_env(&manifest.env, problems);
+    for named in manifest.params.entries() {
+        if !is_identifier(&named.name) {
+            let help = "Use letters, digits and `_`, and start with a letter.";
+            problems.error(named.span, format!("`{}` cannot be the name of a param", named.name), help);
+        }
+        if let Some(param) = named.field.value() {
+            check_param(&named.name, param, problems);
+        }
+    }
+    if let (Some(written), Some(path)) = (manifest.working_dir.get(), context.working_dir())
+        && !path.is_dir()
+    {
+        let help = "Create it before the loop runs. The path is relative to the manifest, and `~` is not expanded.";
+        problems.warning(written.span, format!("there is no folder `{}`", written.value), help);
+    }
+}
+
+fn check_name(context: &Context, problems: &mut Problems) {
+    let Some(name) = context.manifest.name.get() else { return };
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '_';
+    let expected = &context.location.name;
+    if !name.chars().all(allowed) || name.starts_with('-') || name.len() > 64 {
+        let help = "Use up to 64 lower-case letters, digits, `-` and `_`, with no `-` first, as in `host-health`.";
+        problems.error(name.span, format!("`{}` cannot be the name of a loop", name.value), help);
+    } else if name.value != *expected {
+        let place = if context.location.owns_folder { "folder" } else { "file" };
+        let message = format!("the loop is named `{}`, but its {place} is named `{expected}`", name.value);
+        problems.warning(name.span, message, "Rename one of them: a loop runs only if the two agree.");
+    }
+}
+
+fn check_config(context: &Context, problems: &mut Problems) {
+    let (manifest, Some(directory)) = (context.manifest, context.directory) else { return };
+    if let Some(hosts) = manifest.hosts.value() {
+        check_names(hosts, &host_names(directory), "host or group", "hosts", problems);
+    }
+    if let Some(approvers) = manifest.approvers.value() {
+        check_names(approvers, &people_names(directory), "person or role", "people", problems);
+    }
+    let known = directory.channels.keys().map(|name| name.as_str()).collect();
+    let channel = manifest.channel.get().map(|name| (name.span, &name.value));
+    for (span, name) in channel.into_iter().chain(manifest.escalate_to.get().map(|name| (name.span, &name.value.0))) {
+        if !directory.channels.contains_key(name.as_str()) {
+            problems.error(span, format!("the config has no channel `{name}`"), help_for(name, &known, "channels"));
+        }
+    }
+}
+
+pub(super) fn check_env(env: &Field<Map<Template>>, problems: &mut Problems) {
+    for named in env.entries() {
+        let name = &named.name;
+        if !is_identifier(name) {
+            let help = "Use letters, digits and `_`, and start with a letter.";
+            problems.error(named.span, format!("`{name}` cannot be the name of a shell variable"), help);
+        } else if name.starts_with("LOOP_") {
+            let message = format!("`{name}` starts with `LOOP_`, which is kept for loopbot's own variables");
+            problems.error(named.span, message, "Choose another name.");
+        }
+    }
+}
+
+fn check_param(name: &str, param: &Param, problems: &mut Problems) {
+    let Some(kind) = param.kind.value().copied() else { return };
+    let mut fits = |value: &At<Value>, what: &str| {
+        let help = match (kind, &value.value) {
+            (ParamKind::String, Value::Number(_) | Value::Bool(_)) => "Put it in quotes, or change `type`.",
+            (ParamKind::List, _) => "Write one like `[a, b]`, with numbers in quotes, or change `type`.",
+            (_, Value::String(_)) => "Write it without quotes or units, or change `type`.",
+            _ => "Change it, or change `type`.",
+        };
+        let fits = kind.accepts(value);
+        if !fits {
+            let shown = text::one_line(&value.to_string(), 40);
+            problems.error(value.span, format!("{what} of `{name}` must be {}, not `{shown}`", kind.example()), help);
+        }
+        fits
+    };
+    let default = param.default.get().filter(|default| fits(default, "the default"));
+    let Some(choices) = param.choices.value() else { return };
+    let misfits = choices.items.iter().filter(|choice| !fits(choice, "a choice")).count();
+    let same = |a: &Value, b: &Value| a == b || (a.is_number() && a.as_f64() == b.as_f64());
+    if let Some(default) = default
+        && choices.whole
+        && misfits == 0
+        && !choices.items.iter().any(|choice| same(choice, default))
+    {
+        let help = text::suggest(&as_typed(default), choices.items.iter().map(|choice| as_typed(choice)));
+        problems.error(default.span, format!("the default of `{name}` is not in its `enum`"), help);
+    }
+}

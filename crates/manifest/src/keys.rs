@@ -1,0 +1,200 @@
+//! The language of a manifest: every key, declared once.
+//!
+//! To add a key, declare it here (and take it out of `later`), use it in `build`, and regenerate the JSON Schema.
+
+use chrono_tz::Tz;
+use loopbot_model::expr::{Condition, Template};
+use loopbot_model::{Autonomy, OutputKind, Overlap, ParamKind};
+
+use crate::read::{Shape, mapping};
+use crate::values::{Brake, Channel, Count, Cron, Delay, Dollars, List, Map, Names, SchemaSource, Version, Wait};
+
+const ANY: u32 = u32::MAX;
+
+mapping! {
+    /// A loop for loopbot.
+    Manifest, "a manifest", later ["webhook", "intake", "worktree", "stall_after", "allow"] {
+        /// The version of the manifest language.
+        version: Version = "1",
+        /// What people type after `run`: lower-case letters, digits, `-` and `_`. The same as its file or folder.
+        name: String = "host-health",
+        /// What is true when the loop has done its job.
+        objective: String = "No disk is over 90% full.",
+        /// How far the loop may go. The default is `suggest`.
+        autonomy: Autonomy,
+        /// Cron: 5 fields, or 6 with seconds first. This version checks it, but does not fire it.
+        schedule: Cron,
+        /// An IANA time zone, such as `Europe/Berlin`. The default is the config's.
+        timezone: Tz,
+        /// Whether a run may start while another is active. The default is `skip`.
+        overlap: Overlap,
+        /// Hosts or groups from the config: the only ones that the loop's steps and plans may touch.
+        hosts: Names,
+        /// What `run LOOP key=value` may set.
+        params: Map<Param>,
+        /// Environment variables for every `run` and `script` step. Each value is a template.
+        env: Map<Template>,
+        /// What one run may use.
+        budget: Budget,
+        /// When to end a repeat that is going nowhere.
+        brakes: Brakes,
+        /// The channel that the loop posts to. The default is the config's.
+        channel: String,
+        /// The channel that hears of trouble. The default is the config's.
+        escalate_to: Channel,
+        /// The people or roles who decide the loop's gates. The default is the config's.
+        approvers: Names,
+        /// Where steps on the bot's machine run, relative to the manifest. The default is the run's own folder.
+        working_dir: String,
+        /// What the loop does. Each step waits for the one before, unless it has `needs`.
+        steps: List<Step> = "[{ id: hello, run: echo hello }]",
+    }
+
+    /// A value that a run can be given.
+    Param, "a param" {
+        /// The kind of value.
+        kind: ParamKind as "type" = "string",
+        /// Its value when nobody gives one. With no default, it must be given.
+        default: serde_json::Value,
+        /// What it is for.
+        description: String,
+        /// The only values allowed.
+        choices: List<serde_json::Value> as "enum",
+    }
+
+    /// What one run may use.
+    Budget, "a budget" {
+        /// Rounds of its repeats. The default is 50.
+        rounds: Count<1, ANY>,
+        /// Model tokens. The default is 1000000.
+        tokens: Count<1, ANY>,
+        /// Model spend, in US dollars. The default is 5.
+        spend_usd: Dollars,
+        /// Time, not counting waits for people. The default is 20m.
+        wall_clock: Wait,
+    }
+
+    /// When to end a repeat that is going nowhere.
+    Brakes, "`brakes`" {
+        /// After this many rounds in a row with the same outputs, or `off`. The default is 3.
+        repetition: Brake,
+        /// After this many rounds in a row that change nothing, or `off`. The default is 3.
+        idle: Brake,
+    }
+
+    /// A step has one of `run`, `script`, `gate`, `apply` and `repeat`.
+    Step, "a step", later ["agent", "for_each", "secrets"] {
+        /// Letters, digits, `_` and `-`. Unique in the whole loop.
+        id: String = "inspect",
+        /// Shell text. It is never a template: values arrive through `env`.
+        run: String,
+        /// A script in the loop's folder.
+        script: String,
+        /// Waits for people to decide.
+        gate: Gate,
+        /// The id of a gate in the same list of steps. Runs the plan that was approved there.
+        apply: String,
+        /// Runs its steps in rounds until a goal holds.
+        repeat: Repeat,
+        /// An expression. The step is skipped if it is false.
+        condition: Condition as "if",
+        /// Steps of the same list to wait for. The default is the step before; `[]` starts at once.
+        needs: Names,
+        /// Environment variables, on top of the loop's. Each value is a template.
+        env: Map<Template>,
+        /// How long the step may take. On an `apply`, how long each command may, and 10m by default.
+        timeout: Wait,
+        /// Tries again after a failure.
+        retry: Retry,
+        /// Whether the run goes on if this step fails. The default is false.
+        allow_failure: bool,
+        /// Whether it may run again after a crash. The default is true for `output: findings` and `output: plan`.
+        idempotent: bool,
+        /// Keeps stdout in this file, in the run's folder.
+        artifact: String,
+        /// Whether to send stdout to the loop's channel. The default is false.
+        post: bool,
+        /// What to read stdout as.
+        output: OutputKind,
+        /// A JSON Schema that the output must meet: inline, or a JSON or YAML file in the loop's folder.
+        schema: SchemaSource,
+        /// Names the inspection that the findings belong to. Needed once a loop has two different ones.
+        source: String,
+        /// Whether to run on each of the loop's hosts. The default is false: on the bot's machine.
+        each_host: bool,
+        /// The one host to run on. A template.
+        host: Template,
+    }
+
+    /// Tries again after a failure.
+    Retry, "`retry`" {
+        /// Tries after the first.
+        limit: Count<0, 100> = "2",
+        /// The pause between tries. The default is none.
+        delay: Delay,
+    }
+
+    /// Waits for people to decide on a plan, a prompt, or both.
+    Gate, "a gate", later ["remind", "artifacts", "form"] {
+        /// The id of an earlier step with `output: plan`.
+        plan: String,
+        /// What to ask. A template.
+        prompt: Template,
+        /// The people or roles who decide. The default is the loop's, and then the config's.
+        approvers: Names,
+        /// How many people must approve. The default is 1.
+        quorum: Count<1, ANY>,
+        /// Whether whoever started the run may approve. The default is true.
+        self_approval: bool,
+        /// How long to wait for a decision. The default is 24h.
+        expires: Wait,
+        /// How old an approval may be when its plan starts; an older one is asked for again. The default is 15m.
+        start_within: Wait,
+        /// The step that Push back rewinds to. The default is the plan's.
+        push_back: String,
+        /// How often people may push back. The default is 5.
+        max_push_backs: Count<0, 100>,
+    }
+
+    /// Runs its steps in rounds until a goal holds.
+    Repeat, "a repeat" {
+        /// The goal: an expression, checked after each round, and before the first unless it names one of these steps.
+        until: Condition = "findings.open | length == 0",
+        /// One round.
+        steps: List<Step> = "[{ id: hello, run: echo hello }]",
+        /// A cap for this repeat. The loop's `budget.rounds` applies too.
+        max_rounds: Count<1, ANY>,
+    }
+}
+
+/// Where to look for a key that is only in the wrong place.
+pub(crate) const SHAPES: &[Shape] = &[
+    Step::SHAPE,
+    Gate::SHAPE,
+    Repeat::SHAPE,
+    Manifest::SHAPE,
+    Budget::SHAPE,
+    Brakes::SHAPE,
+    Retry::SHAPE,
+    Param::SHAPE,
+];
+
+/// What other tools call our keys. No measure of spelling would find these.
+pub(crate) const OTHER_TOOLS: &[(&[&str], &str)] = &[
+    (&["name"], "id"),
+    (&["command", "cmd", "shell"], "run"),
+    (&["depends", "depends_on", "dependsOn", "after", "requires"], "needs"),
+    (&["when", "condition"], "if"),
+    (&["retries"], "retry"),
+    (&["attempts", "count", "max"], "limit"),
+    (&["continue-on-error", "continue_on_error", "ignore_errors"], "allow_failure"),
+    (&["environment", "variables"], "env"),
+    (&["description", "goal"], "objective"),
+    (&["cron"], "schedule"),
+    (&["parameters", "inputs"], "params"),
+    (&["tasks", "jobs"], "steps"),
+    (&["choices", "options"], "enum"),
+    (&["message", "question"], "prompt"),
+    (&["timeout"], "expires"),
+    (&["max_iterations"], "max_rounds"),
+];

@@ -1,0 +1,88 @@
+//! Tests through the public functions, on real files.
+
+mod accepted;
+mod files;
+mod mistakes;
+mod rendering;
+mod robustness;
+mod schema;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use loopbot_model::{Defaults, Directory, Host, Loop, Person, Reach};
+use tempfile::TempDir;
+
+use crate::{Checked, Problem, load};
+
+const HEAD: &str = "version: 1\nname: x\nobjective: Done.\nautonomy: draft\nhosts: [fleet]\n";
+
+/// Ana and Bo are on call; `web1` and `web-2` are the fleet, and `db` is not.
+fn directory() -> Directory {
+    let person = |name: &str| (name.into(), Person { accounts: Vec::new(), roles: vec!["oncall".into()] });
+    let host = |name: &str, group: &str| {
+        (name.into(), Host { reach: Reach::Local, groups: vec![group.into()], vars: Default::default() })
+    };
+    Directory {
+        people: ["ana", "bo"].map(person).into(),
+        hosts: [host("web1", "fleet"), host("web-2", "fleet"), host("db", "data")].into(),
+        channels: ["ops", "alerts"].map(|name| (name.into(), Default::default())).into(),
+        defaults: Defaults { approvers: vec!["oncall".into()], ..Defaults::default() },
+        ..Directory::default()
+    }
+}
+
+struct Scratch(TempDir);
+
+impl Scratch {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path
+    }
+
+    fn load(&self, name: &str) -> Result<Checked, Vec<Problem>> {
+        load(&self.path(name), Some(&directory()))
+    }
+}
+
+fn check(text: impl AsRef<[u8]>) -> Result<Checked, Vec<Problem>> {
+    let scratch = Scratch::new();
+    scratch.write("x.yaml", text);
+    scratch.load("x.yaml")
+}
+
+/// Errors and warnings.
+fn problems(result: Result<Checked, Vec<Problem>>) -> Vec<Problem> {
+    match result {
+        Ok(checked) => checked.warnings,
+        Err(problems) => {
+            assert!(problems.iter().any(Problem::is_error), "refused with no error: {problems:?}");
+            problems
+        }
+    }
+}
+
+/// The loop of a manifest that has not even a warning.
+fn clean(text: &str) -> Loop {
+    let checked = check(text).unwrap_or_else(|problems| panic!("{}", said(&problems)));
+    assert_eq!(said(&checked.warnings), "");
+    checked.snapshot.manifest
+}
+
+fn said(problems: &[Problem]) -> String {
+    problems.iter().map(|problem| format!("{problem}\n")).collect()
+}
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}

@@ -1,0 +1,348 @@
+//! The kinds of value that keys take.
+
+use std::time::Duration;
+
+use chrono::DateTime;
+use chrono_tz::{TZ_VARIANTS, Tz};
+use croner::parser::{CronParser, Seconds, Year};
+use loopbot_model::expr::{Condition, Template};
+use loopbot_model::{Autonomy, OutputKind, Overlap, ParamKind, text, time};
+use minijinja::machinery::tokenize;
+use schemars::{JsonSchema, SchemaGenerator, json_schema};
+use serde_json::Value as Json;
+
+use crate::problem::{Problems, Span};
+use crate::read::{At, Field, Read, mismatch};
+use crate::yaml::{Node, Value};
+
+/// Implements `Read` from a fixed schema and the body of `read`.
+macro_rules! value {
+    ($type:ty, $schema:tt, |$node:ident, $what:ident, $problems:ident| $body:expr) => {
+        impl Read for $type {
+            fn read($node: &Node, $what: &str, $problems: &mut Problems) -> Option<Self> {
+                $body
+            }
+
+            fn schema(_: &mut SchemaGenerator) -> schemars::Schema {
+                json_schema!($schema)
+            }
+        }
+    };
+}
+
+fn refuse<T>(node: &Node, message: String, help: &str, problems: &mut Problems) -> Option<T> {
+    problems.error(node.span, message, help);
+    None
+}
+
+/// A scalar as it was written, whatever YAML makes of it.
+fn spelling(node: &Node) -> Option<&str> {
+    match &node.value {
+        Value::Scalar(written, meaning) if !meaning.is_null() => Some(written),
+        _ => None,
+    }
+}
+
+fn meaning(node: &Node) -> Option<&Json> {
+    if let Value::Scalar(_, meaning) = &node.value { Some(meaning) } else { None }
+}
+
+value!(String, { "type": "string", "minLength": 1 }, |node, what, problems| match &node.value {
+    Value::Scalar(written, Json::String(_)) if written.trim().is_empty() => {
+        refuse(node, format!("{what} is empty"), "Give it a value, or remove it.", problems)
+    }
+    Value::Scalar(written, Json::String(_)) if written.contains('\0') => {
+        refuse(node, format!("{what} holds a NUL character"), "Use single quotes, in which `\\0` stays as it is.", problems)
+    }
+    Value::Scalar(written, Json::String(_)) => Some(written.clone()),
+    Value::Scalar(written, meaning @ (Json::Bool(_) | Json::Number(_))) => {
+        let kind = if meaning.is_boolean() { "a boolean" } else { "a number" };
+        let message = format!("{what} must be text, and YAML reads `{written}` as {kind}");
+        refuse(node, message, &format!("Put it in quotes: `'{written}'`."), problems)
+    }
+    _ => mismatch(node, what, "text", "Write one value, in quotes if it holds `: ` or starts with a bracket.", problems),
+});
+
+value!(bool, { "type": "boolean" }, |node, what, problems| {
+    let help = "Write `true` or `false`, without quotes.";
+    meaning(node).and_then(Json::as_bool).or_else(|| mismatch(node, what, "true or false", help, problems))
+});
+
+value!(Json, {}, |node, what, problems| match meaning(node) {
+    Some(Json::Null) => refuse(node, format!("{what} has no value"), "Give it one, or remove it.", problems),
+    _ => node.to_json(),
+});
+
+/// Jinja recurses once for each link of `a + b + c`, so a long enough chain would overflow the stack.
+fn short_enough(source: &str, is_bare: bool) -> Result<&str, String> {
+    const MOST_TOKENS: usize = 500;
+    match tokenize(source, is_bare, Default::default()).map_while(Result::ok).nth(MOST_TOKENS) {
+        Some(_) => Err(format!("it has more than {MOST_TOKENS} names, values and operators")),
+        None => Ok(source),
+    }
+}
+
+value!(Template, { "type": ["string", "number", "boolean"] }, |node, what, problems| {
+    let Some(source) = spelling(node) else {
+        return mismatch(node, what, "text", "Write one value, in quotes; `''` is the empty one.", problems);
+    };
+    let help = "Templates are Jinja, as in `{{ params.name }}`. For a literal `{{`, write `{{ '{{' }}`.";
+    short_enough(source, false).and_then(Template::parse)
+        .map_or_else(|why| refuse(node, format!("{what} is not a valid template: {why}"), help, problems), Some)
+});
+
+value!(Condition, { "type": ["string", "boolean"] }, |node, what, problems| {
+    let help = "Expressions are Jinja, with `and`, `or`, `not` and `==`, as in `steps.test.ok and round < 3`.";
+    let Some(source) = spelling(node) else { return mismatch(node, what, "an expression", help, problems) };
+    // YAML has spellings of a boolean that Jinja lacks.
+    let boolean = meaning(node).and_then(Json::as_bool).map(|boolean| boolean.to_string());
+    short_enough(boolean.as_deref().unwrap_or(source), true).and_then(Condition::parse)
+        .map_or_else(|why| refuse(node, format!("{what} is not a valid expression: {why}"), help, problems), Some)
+});
+
+pub(crate) struct Version;
+
+value!(Version, { "const": 1 }, |node, what, problems| match spelling(node) {
+    Some("1") => Some(Self),
+    _ => mismatch(node, what, "1", "This loopbot reads only `version: 1`.", problems),
+});
+
+pub(crate) struct Count<const LEAST: u32, const MOST: u32>(pub u32);
+
+impl<const LEAST: u32, const MOST: u32> Read for Count<LEAST, MOST> {
+    fn read(node: &Node, what: &str, problems: &mut Problems) -> Option<Self> {
+        let number = meaning(node).and_then(Json::as_i64);
+        let help = match number {
+            Some(number) if number < LEAST.into() => format!("The least is {LEAST}."),
+            Some(_) => format!("The most is {MOST}."),
+            None => "Write digits only, without quotes.".into(),
+        };
+        let wanted = match MOST {
+            u32::MAX => format!("a whole number from {LEAST}"),
+            _ => format!("a whole number from {LEAST} to {MOST}"),
+        };
+        let count = number.and_then(|number| u32::try_from(number).ok()).filter(|count| (LEAST..=MOST).contains(count));
+        count.map(Self).or_else(|| mismatch(node, what, &wanted, &help, problems))
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> schemars::Schema {
+        json_schema!({ "type": "integer", "minimum": LEAST, "maximum": MOST })
+    }
+}
+
+pub(crate) struct Dollars(pub f64);
+
+value!(Dollars, { "type": "number", "exclusiveMinimum": 0 }, |node, what, problems| {
+    let amount = meaning(node).and_then(Json::as_f64).filter(|amount| *amount > 0.0);
+    amount.map(Self).or_else(|| mismatch(node, what, "a number above 0", "Write one like `2` or `0.50`.", problems))
+});
+
+/// A count of rounds, or `None` for off.
+pub(crate) struct Brake(pub Option<u32>);
+
+value!(Brake, { "anyOf": [{ "type": "integer", "minimum": 0 }, { "enum": ["off", false] }] }, |node, what, problems| {
+    match (meaning(node), meaning(node).and_then(Json::as_u64).and_then(|count| u32::try_from(count).ok())) {
+        (_, Some(count)) => Some(Self((count > 0).then_some(count))),
+        (Some(meaning), _) if meaning == "off" || *meaning == false => Some(Self(None)),
+        _ => mismatch(node, what, "a number of rounds or `off`", "Write one like `3`, or `off`.", problems),
+    }
+});
+
+/// A duration that may be zero.
+pub(crate) struct Delay(pub Duration);
+
+value!(Delay, { "type": ["string", "integer"], "minimum": 0 }, |node, what, problems| {
+    let Some(written) = spelling(node) else {
+        return mismatch(node, what, "a duration", "Write one like `90s`, `15m` or `1h 30m`.", problems);
+    };
+    match time::parse_duration(written) {
+        Ok(duration) => Some(Self(duration)),
+        Err(why) => match why.rsplit_once("; write ") {
+            Some((why, how)) => refuse(node, why.into(), &format!("Write {how}."), problems),
+            None => refuse(node, why, "Write one like `90s`.", problems),
+        },
+    }
+});
+
+/// A duration above zero.
+pub(crate) struct Wait(pub Duration);
+
+value!(Wait, { "type": ["string", "integer"], "minimum": 1 }, |node, what, problems| {
+    let Delay(duration) = Delay::read(node, what, problems)?;
+    if duration.is_zero() {
+        return refuse(node, format!("{what} cannot be zero"), "Write a longer time, or leave the key out.", problems);
+    }
+    Some(Self(duration))
+});
+
+pub(crate) struct Cron(pub String);
+
+value!(Cron, { "type": "string" }, |node, what, problems| {
+    let pattern = String::read(node, what, problems)?;
+    let help = "Write minute, hour, day, month and weekday, as in `*/30 * * * *`. Seconds may come first.";
+    // Any fixed date will do: the calendar repeats, and a pattern names no year.
+    let parser = CronParser::builder().seconds(Seconds::Optional).year(Year::Disallowed).build();
+    match parser.parse(&pattern).map(|cron| cron.find_next_occurrence(&DateTime::UNIX_EPOCH, true)) {
+        Ok(Ok(_)) => Some(Self(pattern.trim().to_owned())),
+        Ok(Err(_)) => refuse(node, format!("`{pattern}` never fires"), "Choose a day that its month has.", problems),
+        Err(why) => {
+            let message = format!("`{pattern}` is not a cron schedule: {}", why.to_string().trim_end_matches('.'));
+            refuse(node, message, help, problems)
+        }
+    }
+});
+
+value!(Tz, { "type": "string" }, |node, what, problems| {
+    let name = String::read(node, what, problems)?;
+    name.parse().ok().or_else(|| {
+        let zones = || TZ_VARIANTS.iter().map(|zone| zone.name());
+        let city = zones().find(|zone| zone.rsplit('/').next().is_some_and(|city| city.eq_ignore_ascii_case(&name)));
+        let help = match city.or_else(|| text::closest(&name, zones().filter(|zone| zone.contains('/') || *zone == "UTC"))) {
+            Some(meant) => format!("Did you mean `{meant}`?"),
+            None => "Use an IANA name, such as `Europe/Berlin` or `UTC`.".into(),
+        };
+        refuse(node, format!("there is no time zone `{name}`"), &help, problems)
+    })
+});
+
+/// Implements `Read` for the model's words, each with those that this version does not support.
+macro_rules! words {
+    ($($type:ty, later $later:expr;)+) => {$(
+        impl Read for $type {
+            fn read(node: &Node, what: &str, problems: &mut Problems) -> Option<Self> {
+                let words: Vec<_> = Self::ALL.iter().map(|word| word.as_str()).collect();
+                let typed = spelling(node).unwrap_or_default();
+                Self::from_word(typed).or_else(|| not_a_word(node, what, &words, &$later, problems))
+            }
+
+            fn schema(generator: &mut SchemaGenerator) -> schemars::Schema {
+                <Self as JsonSchema>::json_schema(generator)
+            }
+        }
+    )+};
+}
+
+words! {
+    Autonomy, later ["apply", "autonomous"];
+    Overlap, later [];
+    OutputKind, later [];
+    ParamKind, later [];
+}
+
+fn not_a_word<T>(node: &Node, what: &str, words: &[&str], later: &[&str], problems: &mut Problems) -> Option<T> {
+    let typed = spelling(node).unwrap_or_default();
+    let help = text::suggest(typed, words);
+    if later.contains(&typed) {
+        return refuse(node, format!("{what} `{typed}` is not supported by this version of loopbot"), &help, problems);
+    }
+    mismatch(node, what, &format!("one of {}", words.join(", ")), &help, problems)
+}
+
+/// Where trouble goes.
+pub(crate) struct Channel(pub String);
+
+value!(Channel, { "type": "string", "minLength": 1 }, |node, what, problems| match node.value {
+    Value::List(_) => {
+        let message = format!("a chain in {what} is not supported by this version of loopbot");
+        refuse(node, message, "Name one channel.", problems)
+    }
+    _ => String::read(node, what, problems).map(Self),
+});
+
+pub(crate) enum SchemaSource {
+    Inline(Json),
+    File(String),
+}
+
+value!(SchemaSource, { "type": ["object", "string"] }, |node, what, problems| match &node.value {
+    Value::Map(_) => node.to_json().map(Self::Inline),
+    Value::Scalar(_, Json::String(_)) => String::read(node, what, problems).map(Self::File),
+    _ => mismatch(node, what, "a JSON Schema or a file's name", "Write one like `{ type: object }`.", problems),
+});
+
+/// The items that could be read.
+pub(crate) struct List<T> {
+    pub items: Vec<At<T>>,
+    /// Whether that is all of them.
+    pub whole: bool,
+}
+
+impl<T: Read> List<T> {
+    fn of(nodes: &[Node], what: &str, problems: &mut Problems) -> Self {
+        let what = format!("an item of {what}");
+        let items: Vec<_> = nodes.iter().filter_map(|node| At::read(node, &what, problems)).collect();
+        Self { whole: items.len() == nodes.len(), items }
+    }
+}
+
+impl<T: Read> Read for List<T> {
+    fn read(node: &Node, what: &str, problems: &mut Problems) -> Option<Self> {
+        match &node.value {
+            Value::List(nodes) if nodes.is_empty() => {
+                refuse(node, format!("{what} is empty"), "Give it at least one item.", problems)
+            }
+            Value::List(nodes) => Some(Self::of(nodes, what, problems)),
+            _ => mismatch(node, what, "a list", "Start each item with `- `, or write `[a, b]`.", problems),
+        }
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> schemars::Schema {
+        json_schema!({ "type": "array", "items": T::schema(generator), "minItems": 1 })
+    }
+}
+
+/// A list of names, which may be empty. One name alone is a list of one.
+pub(crate) struct Names(pub List<String>);
+
+value!(Names, { "type": ["array", "string"], "items": { "type": "string" } }, |node, what, problems| {
+    match &node.value {
+        Value::List(nodes) => Some(Self(List::of(nodes, what, problems))),
+        Value::Scalar(written, _) if written.contains(',') => {
+            mismatch(node, what, "a list of names", &format!("Add brackets: `[{written}]`."), problems)
+        }
+        _ if spelling(node).is_none() => mismatch(node, what, "a list of names", "Write `[a, b]`, or `[]`.", problems),
+        _ => At::read(node, what, problems).map(|name| Self(List { items: vec![name], whole: true })),
+    }
+});
+
+impl Names {
+    pub fn to_vec(&self) -> Vec<String> {
+        self.0.items.iter().map(|name| name.value.clone()).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.whole && self.0.items.is_empty()
+    }
+}
+
+/// A mapping whose keys are the author's own.
+pub(crate) struct Map<T>(pub Vec<Named<T>>);
+
+pub(crate) struct Named<T> {
+    pub name: String,
+    pub span: Span,
+    pub field: Field<T>,
+}
+
+impl<T: Read> Read for Map<T> {
+    fn read(node: &Node, what: &str, problems: &mut Problems) -> Option<Self> {
+        let Value::Map(entries) = &node.value else {
+            return mismatch(node, what, "a mapping", "Write one `name: value` a line, with no `- `.", problems);
+        };
+        let named = entries.iter().map(|entry| {
+            let field = Field::read(&entry.node, &format!("`{}`", entry.key), problems);
+            Named { name: entry.key.clone(), span: entry.span, field }
+        });
+        Some(Self(named.collect()))
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> schemars::Schema {
+        json_schema!({ "type": "object", "additionalProperties": T::schema(generator) })
+    }
+}
+
+impl<T> Field<Map<T>> {
+    pub fn entries(&self) -> &[Named<T>] {
+        self.value().map_or(&[], |map| &map.0)
+    }
+}
