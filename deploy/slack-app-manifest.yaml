@@ -1,0 +1,26 @@
+# Paste this at https://api.slack.com/apps, under Create New App, From a manifest. docs/slack.md has the other steps.
+display_information:
+  name: loopbot
+  description: Runs ops loops, and asks before it changes a host.
+features:
+  bot_user:
+    display_name: loopbot
+    always_online: false
+  slash_commands:
+    - command: /loop
+      description: Run and steer ops loops
+      usage_hint: run LOOP | pending | status | help
+      should_escape: true
+oauth_config:
+  scopes:
+    # None of these lets the bot read a channel.
+    bot:
+      - chat:write # cards, edits and private answers, in channels that it was invited to
+      - commands # /loop
+      - files:write # a run's HTML report
+settings:
+  socket_mode_enabled: true
+  interactivity:
+    is_enabled: true
+  org_deploy_enabled: false
+  token_rotation_enabled: false
