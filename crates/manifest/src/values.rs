@@ -52,7 +52,7 @@ value!(String, { "type": "string", "minLength": 1 }, |node, what, problems| matc
         refuse(node, format!("{what} is empty"), "Give it a value, or remove it.", problems)
     }
     Value::Scalar(written, Json::String(_)) if written.contains('\0') => {
-        refuse(node, format!("{what} holds a NUL character"), "Use single quotes, in which `\\0` stays as it is.", problems)
+        refuse(node, format!("{what} holds a NUL character"), "Write `\\0` in single quotes.", problems)
     }
     Value::Scalar(written, Json::String(_)) => Some(written.clone()),
     Value::Scalar(written, meaning @ (Json::Bool(_) | Json::Number(_))) => {
@@ -60,7 +60,7 @@ value!(String, { "type": "string", "minLength": 1 }, |node, what, problems| matc
         let message = format!("{what} must be text, and YAML reads `{written}` as {kind}");
         refuse(node, message, &format!("Put it in quotes: `'{written}'`."), problems)
     }
-    _ => mismatch(node, what, "text", "Write one value, in quotes if it holds `: ` or starts with a bracket.", problems),
+    _ => mismatch(node, what, "text", "Write one value, in quotes if it holds `: ` or brackets.", problems),
 });
 
 value!(bool, { "type": "boolean" }, |node, what, problems| {
@@ -197,7 +197,8 @@ value!(Tz, { "type": "string" }, |node, what, problems| {
     name.parse().ok().or_else(|| {
         let zones = || TZ_VARIANTS.iter().map(|zone| zone.name());
         let city = zones().find(|zone| zone.rsplit('/').next().is_some_and(|city| city.eq_ignore_ascii_case(&name)));
-        let help = match city.or_else(|| text::closest(&name, zones().filter(|zone| zone.contains('/') || *zone == "UTC"))) {
+        let usual = zones().filter(|zone| zone.contains('/') || *zone == "UTC");
+        let help = match city.or_else(|| text::closest(&name, usual)) {
             Some(meant) => format!("Did you mean `{meant}`?"),
             None => "Use an IANA name, such as `Europe/Berlin` or `UTC`.".into(),
         };

@@ -100,7 +100,7 @@ fn check_source(context: &Context, step: &Placed, problems: &mut Problems) {
     };
     if let Some((first, false)) = others().find(|(other, _)| other.keys.source.is_absent()) {
         let message = format!("`{}` and `{}` are different inspections, and neither has a `source`", first.id, step.id);
-        let help = "Give each a `source`, or one would resolve the other's findings. Use one name if they report the same things.";
+        let help = "Give each a `source` (the same, if they report the same), or one resolves the other's findings.";
         problems.error(step.span, message, help);
     } else if let Some((twin, name)) =
         others().find_map(|(other, same)| Some((other.id, other.keys.source.value().filter(|_| same)?)))

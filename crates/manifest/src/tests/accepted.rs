@@ -75,7 +75,10 @@ fn env_values_keep_their_spelling() {
 #[test]
 fn anchors_and_merge_keys_work_and_own_keys_win() {
     let manifest = clean(&format!(
-        "{HEAD}steps:\n  - &first {{ id: a, run: x, timeout: 5, env: &env {{ A: b }} }}\n  - {{ id: b, <<: *first, timeout: 9 }}\n  - {{ id: c, run: y, env: *env }}"
+        "{HEAD}steps:
+  - &first {{ id: a, run: x, timeout: 5, env: &env {{ A: b }} }}
+  - {{ id: b, <<: *first, timeout: 9 }}
+  - {{ id: c, run: y, env: *env }}"
     ));
     assert_eq!(shell(&manifest, "b").timeout, Some(Duration::from_secs(9)));
     assert_eq!(shell(&manifest, "b").code, shell(&manifest, "a").code);
