@@ -2,6 +2,8 @@
 //!
 //! It never knows a rule, a database or a retry: a platform makes one attempt, and says how that went.
 
+pub mod cards;
+pub mod command;
 mod link;
 pub mod slack;
 mod split;

@@ -29,7 +29,7 @@ pub use begin::{Request, begin};
 pub use crash::leftovers;
 use machine::Machine;
 pub use machine::wake_at;
-pub use vote::{eligible, may_push_back};
+pub use vote::may_push_back;
 
 /// Everything outside a run that a decision may depend on.
 #[derive(Debug, Clone, Copy)]

@@ -13,7 +13,7 @@ use crate::{Context, rewind};
 const MOST_NOTE_CHARS: usize = 4000;
 
 /// Whose approval counts at a gate today.
-pub fn eligible(run: &Run, manifest: &Loop, settings: &GateStep, directory: &Directory) -> BTreeSet<PersonName> {
+fn eligible(run: &Run, manifest: &Loop, settings: &GateStep, directory: &Directory) -> BTreeSet<PersonName> {
     let mut people = directory.people_in(directory.approvers(manifest, settings));
     if let Some(starter) = run.trigger.person().filter(|_| !settings.self_approval) {
         people.remove(&starter.name);

@@ -1,0 +1,208 @@
+//! A gate's card. What was asked never changes; what became of it is added underneath.
+
+use loopbot_model::message::{Action, Button, Confirm, Message, Span};
+use loopbot_model::{
+    After, Applied, Confirmation, Gate, GateState, GateStep, Offer, Plan, Risk, Step, StepKind, Verdict, text, time,
+};
+
+use super::View;
+
+/// Longer than this, a command reads better in a box of its own than within a line.
+const MOST_INLINE_CHARS: usize = 60;
+
+pub fn card(view: View<'_>, gate: &Gate) -> Message {
+    let plain = GateStep::default();
+    let settings = view.manifest.step(&gate.step).and_then(Step::as_gate).unwrap_or(&plain);
+    let mut card = Message::default();
+    question(&mut card, view, gate);
+    if let Some(offer) = &gate.subject.offer {
+        commands(card.gap(), offer);
+    }
+    if let Some(earlier) = gate.replaces.as_ref().and_then(|id| view.run.gate(id)) {
+        what_changed(card.gap(), earlier, gate, settings);
+    }
+    card.note(small_print(view, gate));
+    outcome(&mut card, view, gate, settings);
+    if gate.is_open() {
+        let may_push_back = settings.push_back.is_some() && view.run.push_backs(&gate.step) < settings.max_push_backs;
+        card.buttons = buttons(gate, may_push_back);
+    }
+    card
+}
+
+fn question(card: &mut Message, view: View<'_>, gate: &Gate) {
+    let short = text::one_line(gate.title(), 120);
+    card.title(match (&gate.evidence, gate.plan()) {
+        (Some(evidence), _) => evidence.finding.headline(),
+        (None, Some(plan)) => format!("{} · {} · {short}", view.run.loop_name, plan.host),
+        (None, None) => format!("{} · {short}", view.run.loop_name),
+    });
+    match (&gate.evidence, gate.plan()) {
+        (Some(_), Some(plan)) => card.spans([Span::plain("Plan: "), Span::bold(&plan.title)]),
+        (Some(_), None) => card.line(gate.title()),
+        (None, _) if short != gate.title().trim() => card.line(gate.title()),
+        (None, _) => card,
+    };
+    if let Some(plan) = gate.plan() {
+        card.line(plan.why.as_deref().unwrap_or_default());
+        card.line(gate.subject.prompt.as_deref().unwrap_or_default());
+    }
+}
+
+fn commands(card: &mut Message, Offer { plan, destination }: &Offer) {
+    let place = destination.resolved().unwrap_or("the bot's own machine");
+    let risk = if plan.risk == Risk::High { Span::bold("risk HIGH") } else { Span::plain(format!("risk {}", plan.risk)) };
+    card.spans([Span::plain("Runs on "), Span::bold(&plan.host), Span::plain(format!(" ({place}), ")), risk, Span::plain(":")]);
+    for command in &plan.commands {
+        card.code(command);
+    }
+    for (label, command) in [("Only if:", &plan.precheck), ("Passes if:", &plan.verify)] {
+        match command {
+            Some(command) if command.len() > MOST_INLINE_CHARS || command.contains('\n') => card.line(label).code(command),
+            Some(command) => card.spans([Span::plain(format!("{label} ")), Span::code(command)]),
+            None => card,
+        };
+    }
+    card.line(if plan.rollback.is_empty() { "Cannot be undone." } else { "If it fails, you will be offered this rollback:" });
+    for command in &plan.rollback {
+        card.code(command);
+    }
+}
+
+fn what_changed(card: &mut Message, earlier: &Gate, gate: &Gate, settings: &GateStep) {
+    let Some(pushed) = earlier.decisions.last().filter(|decision| decision.verdict == Verdict::PushBack) else {
+        let within = time::in_words(settings.start_within);
+        card.line(format!("Asked again: gate {} was approved, but could not start within {within}. Nothing ran.", earlier.id));
+        return;
+    };
+    card.line(format!("{} pushed back on gate {}: “{}”", pushed.by.name, earlier.id, pushed.note.as_deref().unwrap_or_default()));
+    let (before, after) = (&earlier.subject, &gate.subject);
+    let mut changes = match (earlier.plan(), gate.plan()) {
+        (Some(before), Some(after)) => plan_changes(before, after),
+        _ => Vec::new(),
+    };
+    changes.extend((before.prompt != after.prompt).then(|| "the question".to_owned()));
+    match (changes.is_empty(), before == after) {
+        (false, _) => card.line(format!("What changed: {}.", changes.join("; "))),
+        (true, false) => card.line("What changed: no command, only what is said around them."),
+        (true, true) => card.title("Nothing changed: this is the same as before."),
+    };
+    if let (Some(before), Some(after)) = (earlier.plan(), gate.plan()) {
+        for dropped in before.commands.iter().filter(|command| !after.commands.contains(command)).take(3) {
+            card.note(format!("No longer runs: {}", text::one_line(dropped, 200)));
+        }
+    }
+}
+
+fn plan_changes(before: &Plan, after: &Plan) -> Vec<String> {
+    let only_in = |one: &Plan, other: &Plan| one.commands.iter().filter(|each| !other.commands.contains(each)).count();
+    let commands = match (only_in(after, before), only_in(before, after)) {
+        (0, 0) => "the order or number of the commands".to_owned(),
+        (added, 0) => format!("{} added", text::count(added, "command")),
+        (0, dropped) => format!("{} dropped", text::count(dropped, "command")),
+        (added, dropped) => format!("{} added, {dropped} dropped", text::count(added, "command")),
+    };
+    let changes = [
+        (before.commands != after.commands, commands),
+        (before.host != after.host, format!("the host, from {} to {}", before.host, after.host)),
+        (before.risk != after.risk, format!("the risk, from {} to {}", before.risk, after.risk)),
+        (before.precheck != after.precheck, "“Only if”".to_owned()),
+        (before.verify != after.verify, "“Passes if”".to_owned()),
+        (before.rollback != after.rollback, "the rollback".to_owned()),
+    ];
+    changes.into_iter().filter_map(|(changed, what)| changed.then_some(what)).collect()
+}
+
+fn small_print(view: View<'_>, gate: &Gate) -> String {
+    let repeat = view.manifest.repeat_around(&gate.step).map(|step| &step.action);
+    let own_limit = if let Some(StepKind::Repeat(repeat)) = repeat { repeat.max_rounds } else { None };
+    let rounds = own_limit.unwrap_or(u32::MAX).min(view.manifest.budget.rounds);
+    let parts = [
+        gate.plan().and_then(|plan| plan.rule.as_ref()).map(|rule| format!("Planned by rule {rule}")),
+        gate.evidence.as_ref().map(|evidence| format!("checked {}", view.time(evidence.checked_at, gate.opened_at))),
+        Some(view.run.name().to_string()),
+        (gate.round > 0).then(|| format!("round {} of {rounds}", gate.round)),
+        Some(format!("gate {}", gate.id)),
+        gate.is_open().then(|| format!("expires {}", view.time(gate.expires_at, gate.opened_at))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+}
+
+fn outcome(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep) {
+    for decision in &gate.decisions {
+        let icon = match decision.verdict {
+            Verdict::Approve => "👍",
+            Verdict::Reject => "👎",
+            Verdict::PushBack => "💬",
+        };
+        let note = decision.note.as_ref().map_or(".".to_owned(), |note| format!(": “{note}”"));
+        card.line(format!("{icon} {decision} at {}{note}", view.time(decision.at, gate.opened_at)));
+    }
+    match &gate.state {
+        GateState::Open => conditions(card, view, gate, settings),
+        GateState::Suggested => _ = card.prose("💡 A suggestion only: nothing will run. To approve plans, set `autonomy: draft`."),
+        GateState::Approved { .. } => application(card, gate),
+        GateState::Rejected | GateState::PushedBack => {}
+        GateState::Expired => _ = card.line("⌛ Expired before it was decided. Nothing ran."),
+        GateState::Lapsed => _ = card.line("⌛ It could not start in time, so nothing ran, and it was asked again."),
+        GateState::Withdrawn { why } => _ = card.line(format!("🚫 Withdrawn, and nothing ran. {why}")),
+    }
+}
+
+fn conditions(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep) {
+    if settings.quorum > 1 {
+        card.line(format!("Needs {} people to approve.", settings.quorum));
+    }
+    if let Some(starter) = view.run.trigger.person().filter(|_| !settings.self_approval) {
+        card.line(format!("{} started this run, so someone else must approve.", starter.name));
+    }
+    if settings.push_back.is_some() && view.run.push_backs(&gate.step) >= settings.max_push_backs {
+        card.line("No push-backs are left.");
+    }
+    if !gate.confirming.is_empty() {
+        card.line(format!("⚠️ High risk: waiting for {} to confirm.", text::list(&gate.confirming, 5)));
+    }
+}
+
+fn application(card: &mut Message, gate: &Gate) {
+    let Some(plan) = gate.plan() else { return };
+    match (gate.result(), &gate.blocked_by) {
+        (Some(result), _) => {
+            let icon = match result {
+                Applied::Verified | Applied::Unverified => "✅",
+                Applied::Stale(_) | Applied::Stopped(_) => "✋",
+                Applied::Failed(_) => "❌",
+                Applied::Unknown(_) => "❓",
+            };
+            card.line(format!("{icon} {result}"));
+            if let Some(ended) = gate.executions().last().and_then(|last| last.ended.as_ref()).filter(|_| !result.passed()) {
+                card.code(text::last_lines(&ended.tail, 5, 500));
+            }
+        }
+        (None, Some(lock)) if lock.unknown => {
+            let (host, run, id) = (&plan.host, &lock.run, lock.run.id.short());
+            card.prose(format!("🔒 {host} is locked by an unknown outcome in {run}. Check the host, then `ack {id}`."));
+        }
+        (None, Some(lock)) => _ = card.line(format!("⏳ Waiting for {}, where {} is running a plan.", plan.host, lock.run)),
+        (None, None) if gate.application.is_some() => _ = card.line(format!("🔄 Running on {}…", plan.host)),
+        (None, None) => {}
+    }
+    match &gate.after {
+        Some(After::Resolved) => _ = card.line("Inspected again: the finding is gone."),
+        Some(After::StillOpen(still)) => _ = card.line(format!("Inspected again, and still open: {}", text::one_line(&still.title, 200))),
+        None => {}
+    }
+}
+
+fn buttons(gate: &Gate, may_push_back: bool) -> Vec<Button> {
+    let button = |label: &str, action| Button { label: label.to_owned(), action, confirm: None };
+    let (id, seal) = (|| gate.id.clone(), || gate.seal());
+    let confirm = gate.plan().filter(|_| gate.is_high_risk()).map(|plan| {
+        let host = text::one_line(plan.host.as_str(), 40);
+        let question = format!("This plan is high risk. Run it on {host}?");
+        Confirm { question, label: format!("Confirm: approve on {host}"), asked: !gate.confirming.is_empty() }
+    });
+    let approve = button("Approve", Action::Approve { gate: id(), seal: seal(), confirmation: Confirmation::None });
+    let push_back = may_push_back.then(|| button("Push back", Action::PushBack { gate: id(), seal: seal() }));
+    [Button { confirm, ..approve }, button("Reject", Action::Reject { gate: id(), seal: seal() })].into_iter().chain(push_back).collect()
+}

@@ -1,0 +1,167 @@
+//! The answers to `help`, `list`, `status`, `runs`, `pending` and `findings`.
+
+use chrono_tz::Tz;
+use loopbot_model::message::{Message, Span};
+use loopbot_model::{
+    Escalation, Gate, HostClaim, Loop, LoopName, OpenFinding, RunName, RunSummary, Timestamp, as_typed, text, time,
+};
+
+use super::{escalation, icon, some_of};
+use crate::command::VERBS;
+
+/// Who is reading, and when.
+#[derive(Debug, Clone, Copy)]
+pub struct Reader {
+    pub now: Timestamp,
+    pub zone: Tz,
+    /// How many lines of a list to show.
+    pub most: usize,
+}
+
+impl Reader {
+    fn time(&self, at: Timestamp) -> String {
+        super::time(at, self.now, self.zone)
+    }
+}
+
+/// A loop as it stands today.
+#[derive(Debug, Clone)]
+pub struct LoopState {
+    pub name: LoopName,
+    /// Or the first mistake in it.
+    pub manifest: Result<Loop, String>,
+    pub active: Vec<RunSummary>,
+    pub last_ended: Option<RunSummary>,
+    pub open_findings: usize,
+}
+
+/// What needs a person, apart from gates.
+#[derive(Debug, Default, Clone)]
+pub struct Troubles {
+    pub escalations: Vec<Escalation>,
+    pub locked: Vec<HostClaim>,
+    /// Of the bot itself, each a sentence.
+    pub own: Vec<String>,
+}
+
+pub fn help() -> Message {
+    let mut message = Message::default();
+    message.title("loopbot").prose("Type `/loop`, and then:");
+    for verb in VERBS {
+        message.spans([Span::code(verb.usage()), Span::plain(format!(" {}", verb.about))]);
+    }
+    message.note("GATE is the short id on a card. RUN is a run's id, or a loop's name for its newest run. The start of an id is enough.");
+    message
+}
+
+pub fn loops(loops: &[LoopState], reader: Reader) -> Message {
+    if loops.is_empty() {
+        return Message::saying("There are no loops yet. Add `NAME.yaml` to the manifests folder.");
+    }
+    let mut message = Message::default();
+    some_of(&mut message, loops, reader.most, |message, each| {
+        let about = match &each.manifest {
+            Ok(manifest) => format!(" · {} · {}", manifest.autonomy, text::one_line(&manifest.objective, 200)),
+            Err(mistake) => format!(" · ❌ cannot run: {}", text::one_line(mistake, 300)),
+        };
+        message.spans([Span::bold(&each.name), Span::plain(about)]);
+    });
+    message
+}
+
+/// With `detailed`, each loop's objective, hosts and params too.
+pub fn overview(loops: &[LoopState], troubles: &Troubles, detailed: bool, reader: Reader) -> Message {
+    let mut message = Message::default();
+    for trouble in &troubles.own {
+        message.prose(format!("⚠️ {trouble}"));
+    }
+    for claim in &troubles.locked {
+        let (host, run, id) = (&claim.host, &claim.run, claim.run.id.short());
+        message.prose(format!("🔒 {host} is locked by an unknown outcome in {run}. Check it, then `ack {id}`."));
+    }
+    some_of(&mut message, &troubles.escalations, 5, |message, each| {
+        let who = each.run.as_ref().map_or("loopbot".to_owned(), RunName::to_string);
+        message.prose(format!("🚨 {who} · {} · `ack {}`", escalation::headline(&each.cause), each.id));
+    });
+    some_of(&mut message, loops, reader.most, |message, each| {
+        message.gap().title(&each.name);
+        match &each.manifest {
+            Err(mistake) => _ = message.line(format!("❌ Cannot run: {}", text::one_line(mistake, 300))),
+            Ok(manifest) if detailed => describe(message, manifest),
+            Ok(_) => {}
+        }
+        let runs: Vec<_> = each.active.iter().chain(&each.last_ended).collect();
+        some_of(message, &runs, 5, |message, run| _ = message.line(run_line(run, reader)));
+        if runs.is_empty() {
+            message.line("Has not run yet.");
+        }
+        if each.open_findings > 0 {
+            message.prose(format!("{} open: see `findings`.", text::count(each.open_findings, "finding")));
+        }
+    });
+    if loops.is_empty() {
+        message.blocks.extend(self::loops(loops, reader).blocks);
+    }
+    message
+}
+
+fn describe(message: &mut Message, manifest: &Loop) {
+    message.line(&manifest.objective);
+    let hosts = if manifest.hosts.is_empty() { "none".to_owned() } else { text::list(&manifest.hosts, 10) };
+    let (rounds, clock) = (manifest.budget.rounds, time::in_words(manifest.budget.wall_clock));
+    message.line(format!("Autonomy: {}. Hosts: {hosts}. Budget: {rounds} rounds, {clock}.", manifest.autonomy));
+    if let Some(schedule) = &manifest.schedule {
+        message.prose(format!("Its schedule, `{schedule}`, does not fire in this version: start it with `run`."));
+    }
+    for (name, param) in &manifest.params {
+        let usage = format!("{name}={}", param.default.as_ref().map_or("(required)".to_owned(), as_typed));
+        let about = param.description.as_deref().unwrap_or(param.kind.example());
+        message.spans([Span::code(usage), Span::plain(format!(" {}", about.trim()))]);
+    }
+}
+
+fn run_line(run: &RunSummary, reader: Reader) -> String {
+    let state = run.reason.map_or(run.state.as_str(), |reason| reason.in_words());
+    let kind = if run.is_rollback { " (rollback)" } else { "" };
+    format!("{} {}{kind} · {state} · {} · {}", icon(run.state), run.name, reader.time(run.started_at), run.name.id.short())
+}
+
+pub fn runs(runs: &[RunSummary], reader: Reader) -> Message {
+    let mut message = Message::default();
+    for run in runs.iter().take(reader.most) {
+        message.line(run_line(run, reader));
+    }
+    match runs.len() {
+        0 => _ = message.prose("No runs yet. Start one with `run LOOP`."),
+        count if count > reader.most => _ = message.note("These are the newest. loopbot runs --json lists them all."),
+        _ => {}
+    }
+    message
+}
+
+pub fn pending(gates: &[(RunName, Gate)], reader: Reader) -> Message {
+    if gates.is_empty() {
+        return Message::saying("Nothing is waiting for a decision.");
+    }
+    let mut message = Message::default();
+    message.title(format!("{} waiting", text::count(gates.len(), "gate")));
+    some_of(&mut message, gates, reader.most, |message, (run, gate)| {
+        let host = gate.plan().map(|plan| format!("{} · ", plan.host)).unwrap_or_default();
+        let (title, expires) = (text::one_line(gate.title(), 120), reader.time(gate.expires_at));
+        message.spans([Span::code(&gate.id), Span::plain(format!(" {run} · {host}{title} · expires {expires}"))]);
+    });
+    message
+}
+
+/// `findings` are in order, worst first.
+pub fn findings(findings: &[(LoopName, OpenFinding)], reader: Reader) -> Message {
+    if findings.is_empty() {
+        return Message::saying("No findings are open. `status` says when each loop last looked.");
+    }
+    let mut message = Message::default();
+    message.title(format!("{} open", text::count(findings.len(), "finding")));
+    some_of(&mut message, findings, reader.most, |message, (name, open)| {
+        message.line(format!("{} ({name}, last seen {})", open.finding.headline(), reader.time(open.last_seen)));
+    });
+    message
+}

@@ -1,0 +1,61 @@
+//! Everything that the bot says, written for someone half awake with a phone. The first line of each must do on its own.
+
+mod card;
+mod escalation;
+mod lists;
+mod notice;
+mod run;
+
+use chrono_tz::Tz;
+use loopbot_model::message::Message;
+use loopbot_model::{Directory, Loop, Run, RunState, Timestamp};
+
+pub use card::card;
+pub use escalation::escalation;
+pub use lists::*;
+pub use notice::{logs, notice};
+pub use run::{show, status};
+
+/// A run, with what it takes to describe it.
+#[derive(Debug, Clone, Copy)]
+pub struct View<'a> {
+    pub run: &'a Run,
+    pub manifest: &'a Loop,
+    pub directory: &'a Directory,
+}
+
+impl View<'_> {
+    fn time(&self, at: Timestamp, seen_at: Timestamp) -> String {
+        time(at, seen_at, self.directory.timezone_of(self.manifest))
+    }
+}
+
+/// A time of day, since a message may be read long after it was written. The day is given if it is not that of `seen_at`.
+fn time(at: Timestamp, seen_at: Timestamp, zone: Tz) -> String {
+    let (at, seen_at) = (at.with_timezone(&zone), seen_at.with_timezone(&zone));
+    let format = match (at.date_naive() - seen_at.date_naive()).num_days().abs() {
+        0 => "%H:%M %Z",
+        1..6 => "%a %H:%M %Z",
+        _ => "%-d %b %H:%M %Z",
+    };
+    at.format(format).to_string()
+}
+
+fn icon(state: RunState) -> &'static str {
+    match state {
+        RunState::Running => "🔄",
+        RunState::Waiting => "⏳",
+        RunState::VerifiedComplete | RunState::Completed | RunState::NoWorkFound => "✅",
+        RunState::BlockedNeedsHuman | RunState::BudgetExhausted => "✋",
+        RunState::FailedUnrecoverable => "❌",
+        RunState::Cancelled => "🚫",
+    }
+}
+
+/// Shows the first `most` items, and says how many that leaves out.
+fn some_of<T>(message: &mut Message, items: &[T], most: usize, mut show: impl FnMut(&mut Message, &T)) {
+    items.iter().take(most).for_each(|item| show(message, item));
+    if items.len() > most {
+        message.line(format!("and {} more.", items.len() - most));
+    }
+}

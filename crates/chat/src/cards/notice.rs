@@ -1,0 +1,50 @@
+//! What a run says along the way, and what it printed.
+
+use loopbot_model::message::Message;
+use loopbot_model::{Notice, RunName, text};
+
+/// A few screens. More belongs in an artifact.
+const MOST_POSTED_CHARS: usize = 12_000;
+
+pub fn notice(run: &RunName, notice: &Notice) -> Message {
+    let mut message = Message { silent: true, ..Message::default() };
+    let logs = format!("logs {}", run.id.short());
+    match notice {
+        Notice::Output { step, host, text, whole } => {
+            let host = host.as_ref().map(|host| format!(" · {host}")).unwrap_or_default();
+            let shown = text::clip(text, MOST_POSTED_CHARS);
+            message.silent = false;
+            message.title(format!("{run} · {step}{host}")).line(&shown);
+            if !whole {
+                message.note(format!("That is only the end of a long output. At a terminal, loopbot {logs} has more."));
+            } else if shown != *text {
+                message.note(format!("That is only the start of a long output. At a terminal, loopbot {logs} has more."));
+            }
+        }
+        Notice::NoPlan { finding: Some(finding), why } => _ = message.title(format!("No plan for {}", finding.headline())).line(why),
+        Notice::NoPlan { finding: None, why } => _ = message.title(format!("{run} · no plan")).line(why),
+        Notice::Trouble { detail, tail } => {
+            message.title(format!("⚠️ {run} goes on after some trouble")).line(text::clip(detail, 2000)).code(tail);
+        }
+    }
+    message
+}
+
+/// `logs` holds a heading and the end of the output for the newest jobs, of `total`.
+pub fn logs(run: &RunName, logs: &[(String, String)], total: usize) -> Message {
+    let mut message = Message::default();
+    message.title(format!("{run} · logs"));
+    for (heading, output) in logs {
+        match output.trim() {
+            "" => message.line(format!("{heading}: no output")),
+            _ => message.line(format!("{heading}:")).code(output.trim_end()),
+        };
+    }
+    if total == 0 {
+        message.line("Nothing has run yet.");
+    } else if logs.len() < total {
+        let id = run.id.short();
+        message.note(format!("The last {} of {total}. At a terminal, loopbot logs {id} has them all.", logs.len()));
+    }
+    message
+}

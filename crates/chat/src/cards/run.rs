@@ -1,0 +1,134 @@
+//! A run at a glance, and in full.
+
+use loopbot_model::message::Message;
+use loopbot_model::{Gate, GateState, Hold, Progress, Reason, RunState, Sighting, Step, Tried, text, time};
+
+use super::{View, icon, some_of};
+
+const MOST_FINDINGS: usize = 10;
+
+/// The one message of a run that is edited in place. It leaves out what changes by the second.
+pub fn status(view: View<'_>) -> Message {
+    let mut message = Message { silent: true, ..Message::default() };
+    glance(&mut message, view);
+    message.note(small_print(view));
+    message
+}
+
+/// The answer to `show`.
+pub fn show(view: View<'_>) -> Message {
+    let mut message = Message::default();
+    glance(&mut message, view);
+    if let Some(ending) = view.run.ended() {
+        message.code(&ending.tail);
+    }
+    let steps = view.manifest.all_steps().into_iter().map(|step| format!("{} {}", step.id, progress(view, step)));
+    message.gap().line(format!("Steps: {}.", text::list(steps, 30)));
+    let earlier = view.run.gates.len().saturating_sub(10);
+    if earlier > 0 {
+        message.line(format!("{} came earlier.", text::count(earlier, "gate")));
+    }
+    for gate in &view.run.gates[earlier..] {
+        history(message.gap(), view, gate);
+    }
+    message.note(small_print(view));
+    message
+}
+
+fn glance(message: &mut Message, view: View<'_>) {
+    let run = view.run;
+    let doing = match (run.reason(), &run.ending) {
+        (Some(reason), _) => reason.in_words().to_owned(),
+        (None, Some(ending)) => format!("{}; waiting for what still runs", ending.reason.in_words()),
+        (None, None) if run.state() == RunState::Running => "running".to_owned(),
+        (None, None) if run.open_gates().next().is_some() => "waiting for a decision".to_owned(),
+        (None, None) => "waiting for a locked host".to_owned(),
+    };
+    message.title(format!("{} {} · {doing}", icon(run.state()), run.name()));
+    // For these, the list of findings says it all.
+    let is_listed = |reason| matches!(reason, Reason::NothingLeftToTry | Reason::FindingsOpen) && run.inspected_at.is_some();
+    if let Some(ending) = run.ending.as_ref().filter(|ending| !is_listed(ending.reason) && ending.reason != Reason::StepsPassed) {
+        message.line(text::clip(&ending.detail, 1000));
+    }
+    findings(message, view);
+}
+
+fn findings(message: &mut Message, view: View<'_>) {
+    let run = view.run;
+    let Some(checked) = run.inspected_at else { return };
+    let open = match run.open_findings().count() {
+        0 => "no findings".to_owned(),
+        count => format!("{} open", text::count(count, "finding")),
+    };
+    message.line(format!("Checked at {}: {open}.", view.time(checked, run.started_at)));
+    some_of(message, &run.findings, MOST_FINDINGS, |message, sighting| {
+        message.line(finding_line(view, sighting));
+    });
+}
+
+fn finding_line(view: View<'_>, sighting: &Sighting) -> String {
+    let headline = sighting.finding.headline();
+    let is_for_it = |gate: &&Gate| gate.evidence.as_ref().is_some_and(|evidence| evidence.id == sighting.id);
+    let gate = view.run.gates.iter().rfind(is_for_it);
+    match (&sighting.tried, gate) {
+        (_, Some(gate)) if !sighting.open && gate.commands_run().next().is_some() => format!("Fixed: {headline}"),
+        _ if !sighting.open => format!("Gone: {headline}"),
+        (_, Some(gate)) if gate.is_open() => format!("{headline} (gate {})", gate.id),
+        (Some(Tried::Rejected), _) => format!("{headline} (plan rejected)"),
+        (Some(Tried::Suggested), _) => format!("{headline} (plan suggested)"),
+        (Some(Tried::NoPlan(_)), _) => format!("{headline} (no plan)"),
+        (Some(Tried::Attempted), Some(gate)) if gate.application.is_some() => format!("{headline} (tried)"),
+        _ => headline,
+    }
+}
+
+fn small_print(view: View<'_>) -> String {
+    let run = view.run;
+    let parts = [
+        Some(format!("Started {} at {}", run.trigger, view.time(run.started_at, run.started_at))),
+        run.parent.as_ref().map(|parent| format!("rolls back {parent}")),
+        Some(text::one_line(&view.manifest.unusual_params(&run.params).join(" "), 300)).filter(|params| !params.is_empty()),
+        run.ended_at.map(|at| format!("took {}", time::in_words(time::between(run.started_at, at)))),
+        run.reason().map(|reason| format!("{} ({reason})", reason.state())),
+        Some(format!("run {}", run.id.short())),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+}
+
+fn progress(view: View<'_>, step: &Step) -> String {
+    let passed = view.run.results.get(&step.id).is_some_and(|result| result.ok);
+    match view.run.steps.get(&step.id) {
+        None if view.run.ended_at.is_some() => "not finished".into(),
+        None => "to come".into(),
+        Some(Progress::Working(_) | Progress::Resolving(_) | Progress::Applying) => "running".into(),
+        Some(Progress::Asking) => "waiting".into(),
+        Some(Progress::Repeating(round)) => format!("in round {}", round.number),
+        Some(Progress::GoalMet(rounds)) => format!("met its goal in {}", text::count(*rounds as usize, "round")),
+        Some(Progress::Done) if passed => "passed".into(),
+        Some(Progress::Done | Progress::Failed) => "did not pass".into(),
+        Some(Progress::Skipped | Progress::Held(Hold::Skipped)) => "skipped".into(),
+        Some(Progress::Held(_)) => "held back".into(),
+    }
+}
+
+fn history(message: &mut Message, view: View<'_>, gate: &Gate) {
+    let host = gate.plan().map(|plan| format!(" · {}", plan.host)).unwrap_or_default();
+    message.title(format!("Gate {}{host} · {}", gate.id, text::one_line(gate.title(), 120)));
+    for decision in &gate.decisions {
+        let note = decision.note.as_ref().map_or(".".to_owned(), |note| format!(": “{}”", text::one_line(note, 200)));
+        message.line(format!("{decision} at {}{note}", view.time(decision.at, view.run.started_at)));
+    }
+    let ran: Vec<_> = gate.commands_run().collect();
+    some_of(message, &ran, 5, |message, execution| {
+        message.code(text::clip(&execution.text, 300));
+    });
+    message.line(match (&gate.state, gate.result()) {
+        (_, Some(result)) => result.to_string(),
+        (GateState::Open, _) => format!("Open until {}.", view.time(gate.expires_at, view.run.started_at)),
+        (GateState::Suggested, _) => "Suggested only.".into(),
+        (GateState::Expired, _) => "Expired.".into(),
+        (GateState::Lapsed, _) => "It could not start in time, and was asked again.".into(),
+        (GateState::Withdrawn { why }, _) => format!("Withdrawn. {why}"),
+        (GateState::Approved { .. } | GateState::Rejected | GateState::PushedBack, None) => String::new(),
+    });
+}

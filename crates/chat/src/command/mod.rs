@@ -1,0 +1,145 @@
+//! One parser for both chats and the terminal.
+
+#[cfg(test)]
+mod tests;
+mod words;
+
+use loopbot_model::text;
+
+/// Ids are as typed, and may be prefixes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Command {
+    Run { name: String, params: Vec<(String, String)> },
+    Stop { run: String },
+    Approve { gate: String, confirmed: bool },
+    Reject { gate: String, why: Option<String> },
+    PushBack { gate: String, notes: String },
+    Ack { id: String },
+    Look(Look),
+}
+
+/// The commands that change nothing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Look {
+    List,
+    Status { name: Option<String> },
+    Runs { name: Option<String> },
+    Show { run: String },
+    Logs { run: String },
+    Pending,
+    Findings,
+    Help,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Verb {
+    pub name: &'static str,
+    pub arguments: &'static str,
+    pub about: &'static str,
+}
+
+pub const VERBS: &[Verb] = &[
+    Verb { name: "run", arguments: "LOOP [key=value ...]", about: "Start a loop" },
+    Verb { name: "stop", arguments: "RUN", about: "End a run; a command in progress finishes first" },
+    Verb { name: "pending", arguments: "", about: "The gates that wait for a decision" },
+    Verb { name: "approve", arguments: "GATE [confirm]", about: "Approve a gate; a high-risk plan needs confirm" },
+    Verb { name: "reject", arguments: "GATE [why]", about: "Reject a gate" },
+    Verb { name: "push-back", arguments: "GATE NOTES", about: "Ask for another plan" },
+    Verb { name: "ack", arguments: "ID", about: "Acknowledge an escalation, and unlock its host" },
+    Verb { name: "list", arguments: "", about: "The loops" },
+    Verb { name: "status", arguments: "[LOOP]", about: "What is running, waiting or in trouble" },
+    Verb { name: "findings", arguments: "", about: "The open findings, worst first" },
+    Verb { name: "runs", arguments: "[LOOP]", about: "Recent runs" },
+    Verb { name: "show", arguments: "RUN", about: "One run: its steps, plans and decisions" },
+    Verb { name: "logs", arguments: "RUN", about: "What its steps and commands printed" },
+    Verb { name: "help", arguments: "", about: "This list" },
+];
+
+/// What was wrong with a command, and how to write it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+impl Verb {
+    pub fn usage(&self) -> String {
+        format!("{} {}", self.name, self.arguments).trim_end().to_owned()
+    }
+
+    fn find(typed: &str) -> Result<&'static Self, Usage> {
+        let name = match words::id(typed).replace(['_', '–', '—'], "-").as_str() {
+            "pushback" => "push-back".to_owned(),
+            "acknowledge" => "ack".to_owned(),
+            name => name.to_owned(),
+        };
+        VERBS.iter().find(|verb| verb.name == name).ok_or_else(|| {
+            let hint = match text::closest(&name, VERBS.iter().map(|verb| verb.name)) {
+                Some(meant) => format!("Did you mean `{meant}`?"),
+                None => "See `help`.".into(),
+            };
+            Usage(format!("There is no command `{}`. {hint}", text::one_line(typed, 40)))
+        })
+    }
+}
+
+impl Command {
+    /// Reads what someone typed after `/loop`, as a phone sends it.
+    pub fn from_text(typed: &str) -> Result<Self, Usage> {
+        let (mut verb, mut rest) = words::first(typed);
+        if verb.eq_ignore_ascii_case("push") && words::first(rest).0.eq_ignore_ascii_case("back") {
+            (verb, rest) = ("push-back", words::first(rest).1);
+        }
+        if verb.is_empty() {
+            return Ok(Self::Look(Look::Help));
+        }
+        let arguments = match Verb::find(verb)?.name {
+            // Notes are prose, in which an apostrophe opens nothing.
+            "reject" | "push-back" => {
+                let (gate, notes) = words::first(rest);
+                [gate, words::unquoted(notes)].into_iter().filter(|word| !word.is_empty()).map(str::to_owned).collect()
+            }
+            _ => words::split(rest)?,
+        };
+        Self::from_words(verb, &arguments)
+    }
+
+    /// Reads words that a shell has already split.
+    pub fn from_words(verb: &str, arguments: &[String]) -> Result<Self, Usage> {
+        let verb = Verb::find(verb)?;
+        let id = |word: &String| words::id(word);
+        Ok(match (verb.name, arguments) {
+            ("run", [name, params @ ..]) => {
+                Self::Run { name: id(name), params: params.iter().map(|word| param(word)).collect::<Result<_, _>>()? }
+            }
+            ("stop", run) if is_run(run) => Self::Stop { run: id(&run.concat()) },
+            ("approve", [gate]) => Self::Approve { gate: id(gate), confirmed: false },
+            ("approve", [gate, word]) if id(word) == "confirm" => Self::Approve { gate: id(gate), confirmed: true },
+            ("reject", [gate, why @ ..]) => Self::Reject { gate: id(gate), why: (!why.is_empty()).then(|| why.join(" ")) },
+            ("push-back", [gate, notes @ ..]) if !notes.is_empty() => Self::PushBack { gate: id(gate), notes: notes.join(" ") },
+            ("ack", which) if is_run(which) => Self::Ack { id: id(&which.concat()) },
+            ("list", []) => Self::Look(Look::List),
+            ("status", [] | [_]) => Self::Look(Look::Status { name: arguments.first().map(id) }),
+            ("runs", [] | [_]) => Self::Look(Look::Runs { name: arguments.first().map(id) }),
+            ("show", run) if is_run(run) => Self::Look(Look::Show { run: id(&run.concat()) }),
+            ("logs", run) if is_run(run) => Self::Look(Look::Logs { run: id(&run.concat()) }),
+            ("pending", []) => Self::Look(Look::Pending),
+            ("findings", []) => Self::Look(Look::Findings),
+            ("help", _) => Self::Look(Look::Help),
+            _ => return Err(Usage(format!("Write it as `{}`.", verb.usage()))),
+        })
+    }
+}
+
+/// An id, or a run's name as messages show it: `host-health #12`.
+fn is_run(words: &[String]) -> bool {
+    matches!(words, [_]) || matches!(words, [_, number] if number.starts_with('#'))
+}
+
+fn param(word: &str) -> Result<(String, String), Usage> {
+    match word.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
+        _ => Err(Usage(format!(
+            "`{}` is not a param. Write `key=value`, with quotes around a value that has spaces.",
+            text::one_line(word, 40)
+        ))),
+    }
+}

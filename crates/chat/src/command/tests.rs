@@ -1,0 +1,49 @@
+use super::*;
+
+fn params(typed: &str) -> Vec<(String, String)> {
+    match Command::from_text(typed) {
+        Ok(Command::Run { params, .. }) => params,
+        other => panic!("{typed:?} gave {other:?}"),
+    }
+}
+
+fn mistake(typed: &str) -> String {
+    Command::from_text(typed).unwrap_err().0
+}
+
+#[test]
+fn a_value_arrives_as_meant_whichever_quotes_the_phone_chose() {
+    for quoted in ["\"it's $(id) #3\"", "“it's $(id) #3”", "„it's $(id) #3“", "«it's $(id) #3»", "'it's $(id) #3'"] {
+        assert_eq!(params(&format!("run x note={quoted} n=1"))[0], ("note".into(), "it's $(id) #3".into()), "{quoted}");
+    }
+    assert_eq!(params("run x “a=b c” d=e=f g=\"\""), [("a", "b c"), ("d", "e=f"), ("g", "")].map(|(k, v)| (k.into(), v.into())));
+}
+
+#[test]
+fn capitals_and_stray_punctuation_are_forgiven_but_values_are_left_alone() {
+    let run = Command::Run { name: "host-health".into(), params: vec![("Path".into(), "/Var.".into())] };
+    assert_eq!(Command::from_text(" Run\u{a0}Host-Health  Path=/Var."), Ok(run));
+    assert_eq!(Command::from_text("APPROVE `K3f9x` Confirm."), Ok(Command::Approve { gate: "k3f9x".into(), confirmed: true }));
+    assert_eq!(Command::from_text("stop host-health #3"), Ok(Command::Stop { run: "host-health#3".into() }));
+    assert_eq!(Command::from_text(""), Ok(Command::Look(Look::Help)));
+}
+
+#[test]
+fn notes_are_kept_as_written() {
+    let notes = "don't touch \"app.log\"\n  keep <7> days";
+    for verb in ["push-back", "Push back", "pushback", "push_back"] {
+        let expected = Command::PushBack { gate: "k3f9x".into(), notes: notes.into() };
+        assert_eq!(Command::from_text(&format!("{verb} k3f9x {notes}")), Ok(expected));
+    }
+    assert_eq!(Command::from_text("reject k “too risky”"), Ok(Command::Reject { gate: "k".into(), why: Some("too risky".into()) }));
+}
+
+#[test]
+fn a_mistake_is_answered_with_its_fix() {
+    assert_eq!(mistake("aprove k3f9x"), "There is no command `aprove`. Did you mean `approve`?");
+    assert_eq!(mistake("frobnicate"), "There is no command `frobnicate`. See `help`.");
+    assert_eq!(mistake("push-back k3f9x"), "Write it as `push-back GATE NOTES`.");
+    assert_eq!(mistake("approve k3f9x but not yet"), "Write it as `approve GATE [confirm]`.");
+    assert!(mistake("run x note=“open").starts_with("A quote is not closed"));
+    assert!(mistake("run x fast").starts_with("`fast` is not a param"));
+}

@@ -1,0 +1,73 @@
+//! Values as columns. Stored JSON carries its version, so that a later release can tell what it is reading.
+
+use loopbot_model::{RunId, Timestamp};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    v: u32,
+    data: T,
+}
+
+pub fn encode(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(&Versioned { v: VERSION, data: value }).map_err(damaged)
+}
+
+pub fn decode<T: DeserializeOwned>(body: &str) -> Result<T> {
+    match serde_json::from_str::<Versioned<T>>(body) {
+        Ok(Versioned { v: VERSION, data }) => Ok(data),
+        Ok(_) => Err(Error::Newer),
+        Err(error) => match serde_json::from_str::<Versioned<serde::de::IgnoredAny>>(body) {
+            Ok(Versioned { v, .. }) if v > VERSION => Err(Error::Newer),
+            _ => Err(damaged(error)),
+        },
+    }
+}
+
+pub fn decode_all<T: DeserializeOwned>(bodies: Vec<String>) -> Result<Vec<T>> {
+    bodies.iter().map(|body| decode(body)).collect()
+}
+
+/// Rounded up, so that a timer never fires before its time.
+pub fn millis(at: Timestamp) -> i64 {
+    at.timestamp_millis() + i64::from(!at.timestamp_subsec_nanos().is_multiple_of(1_000_000))
+}
+
+pub fn timestamp(millis: i64) -> Result<Timestamp> {
+    Timestamp::from_timestamp_millis(millis).ok_or_else(|| damaged(format!("the time {millis}")))
+}
+
+pub fn run_id(id: &str) -> Result<RunId> {
+    id.parse().map_err(damaged)
+}
+
+pub fn run_ids(ids: Vec<String>) -> Result<Vec<RunId>> {
+    ids.iter().map(|id| run_id(id)).collect()
+}
+
+/// Every id that starts with `prefix` lies in this range, which an index can serve, unlike `LIKE`.
+pub fn prefix_range(prefix: &str) -> (String, String) {
+    (prefix.to_owned(), format!("{prefix}{}", "z".repeat(40)))
+}
+
+pub fn damaged(why: impl ToString) -> Error {
+    Error::Damaged(why.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_from_a_newer_release_is_named_as_that() {
+        assert_eq!(decode::<u32>(&encode(&7).unwrap()).unwrap(), 7);
+        assert!(matches!(decode::<u32>(r#"{"v":2,"data":7}"#), Err(Error::Newer)));
+        assert!(matches!(decode::<u32>(r#"{"v":2,"data":"seven"}"#), Err(Error::Newer)));
+        assert!(matches!(decode::<u32>(r#"{"v":1,"data":"seven"}"#), Err(Error::Damaged(_))));
+    }
+}

@@ -1,0 +1,58 @@
+//! Finding a gate by its id, and the decisions made at it.
+
+use loopbot_model::{Decision, Gate, GateId, RunId, Sha256};
+use sqlx::{query, query_as, query_scalar};
+
+use crate::codec::{millis, prefix_range, run_id};
+use crate::{Result, Tx};
+
+fn located(rows: Vec<(String, String)>) -> Result<Vec<(GateId, RunId)>> {
+    rows.into_iter().map(|(gate, run)| Ok((gate.into(), run_id(&run)?))).collect()
+}
+
+impl Tx {
+    pub async fn index_gate(&mut self, run: RunId, gate: &Gate) -> Result<()> {
+        let upsert = query(
+            "INSERT INTO gates (id, run_id, is_open, opened_at) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (id) DO UPDATE SET is_open = excluded.is_open",
+        );
+        let upsert = upsert.bind(gate.id.as_str()).bind(run.to_string()).bind(i64::from(gate.is_open()));
+        upsert.bind(millis(gate.opened_at)).execute(self.db()).await?;
+        Ok(())
+    }
+
+    pub async fn run_of_gate(&mut self, gate: &GateId) -> Result<Option<RunId>> {
+        let select = query_scalar("SELECT run_id FROM gates WHERE id = $1").bind(gate.as_str());
+        select.fetch_optional(self.db()).await?.map(|run: String| run_id(&run)).transpose()
+    }
+
+    /// Closed gates too: a prefix of an old card's id must never fall on a new one.
+    pub async fn gates_starting_with(&mut self, prefix: &str) -> Result<Vec<(GateId, RunId)>> {
+        let (from, to) = prefix_range(prefix);
+        let select = query_as("SELECT id, run_id FROM gates WHERE id >= $1 AND id <= $2 ORDER BY id LIMIT 5");
+        located(select.bind(from).bind(to).fetch_all(self.db()).await?)
+    }
+
+    /// Oldest first.
+    pub async fn open_gates(&mut self) -> Result<Vec<(GateId, RunId)>> {
+        let select = query_as("SELECT id, run_id FROM gates WHERE is_open = 1 ORDER BY opened_at, id");
+        located(select.fetch_all(self.db()).await?)
+    }
+
+    pub async fn add_decision(&mut self, gate: &GateId, plan_sha256: Sha256, decision: &Decision) -> Result<()> {
+        query(
+            "INSERT INTO decisions (gate_id, person, verdict, via, note, plan_sha256, at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7)",
+        )
+        .bind(gate.as_str())
+        .bind(decision.by.name.as_str())
+        .bind(decision.verdict.as_str())
+        .bind(decision.by.via.as_str())
+        .bind(decision.note.as_deref())
+        .bind(plan_sha256.to_string())
+        .bind(millis(decision.at))
+        .execute(self.db())
+        .await?;
+        Ok(())
+    }
+}

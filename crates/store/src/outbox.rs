@@ -1,0 +1,221 @@
+//! Messages on their way out. A row holds what a message should say now, and what has been posted of it.
+
+use loopbot_model::message::Message;
+use loopbot_model::{Address, ChannelName, Platform, RunId, Sha256, Timestamp};
+use serde::{Deserialize, Serialize};
+use sqlx::{query, query_as, query_scalar};
+
+use crate::codec::{damaged, decode, encode, millis, timestamp};
+use crate::{Result, Tx};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Letter {
+    /// A later letter with the same key edits this one.
+    pub key: String,
+    pub to: Recipient,
+    pub content: Content,
+    pub priority: Priority,
+    /// The key of the letter that this one goes under.
+    pub under: Option<String>,
+    pub run: Option<RunId>,
+    /// It only corrects what was posted. If nothing was, nothing is.
+    pub edit_only: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Recipient {
+    /// Looked up when it is sent, so that correcting the config also corrects what waits.
+    Channel(ChannelName),
+    Reply { address: Address, message: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    Message(Message),
+    Report(RunId),
+}
+
+/// The first goes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Priority {
+    /// A card or an escalation that waits for a person.
+    Card = 0,
+    /// A reply, or a card that has been answered.
+    Answer = 1,
+    Routine = 2,
+}
+
+/// A letter on one platform.
+#[derive(Debug, Clone)]
+pub struct Mail {
+    pub letter: Letter,
+    pub platform: Platform,
+    pub seq: i64,
+    pub revision: i64,
+    pub not_before: Timestamp,
+    /// Of its last attempt.
+    pub error: Option<String>,
+    pub posted: Postings,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Postings {
+    pub parts: Vec<PostedPart>,
+    /// Copies of the last part whose post was never confirmed, and which a press has revealed.
+    pub strays: Vec<PostedPart>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PostedPart {
+    pub chat: String,
+    pub id: String,
+    /// Of what it says now, if that is known.
+    pub says: Option<Sha256>,
+}
+
+/// The messages that wait on a platform where an attempt has failed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Backlog {
+    pub platform: Platform,
+    pub count: usize,
+    pub error: String,
+}
+
+type MailRow = (String, i64, i64, i64, Option<String>, String);
+
+fn mail(platform: Platform, (body, seq, revision, not_before, error, posted): MailRow) -> Result<Mail> {
+    let (letter, posted, not_before) = (decode(&body)?, decode(&posted)?, timestamp(not_before)?);
+    Ok(Mail { letter, platform, seq, revision, not_before, error, posted })
+}
+
+impl Recipient {
+    fn lane(&self) -> String {
+        match self {
+            Self::Channel(name) => format!("channel:{name}"),
+            Self::Reply { address, .. } => format!("chat:{}", address.chat),
+        }
+    }
+}
+
+impl Tx {
+    /// Queues a letter, unless it says just what the last one with its key said.
+    pub async fn send(&mut self, platform: Platform, letter: &Letter) -> Result<()> {
+        query(
+            "INSERT INTO outbox (letter_key, platform, seq, lane, priority, revision, pending, shown, not_before, body, posted)
+             VALUES ($1, $2, (SELECT COALESCE(MAX(seq), 0) + 1 FROM outbox), $3, $4, 1, 1, 0, 0, $5, $6)
+             ON CONFLICT (letter_key, platform) DO UPDATE
+             SET lane = excluded.lane, priority = excluded.priority, body = excluded.body,
+                 revision = outbox.revision + 1, pending = 1
+             WHERE outbox.body <> excluded.body",
+        )
+        .bind(&letter.key)
+        .bind(platform.as_str())
+        .bind(letter.to.lane())
+        .bind(letter.priority as i64)
+        .bind(encode(letter)?)
+        .bind(encode(&Postings::default())?)
+        .execute(self.db())
+        .await?;
+        Ok(())
+    }
+
+    /// The first letter that is due in each channel, and whether anything at all is waiting.
+    pub async fn next_mail(&mut self, platform: Platform, now: Timestamp) -> Result<(Vec<Mail>, bool)> {
+        let lanes = query_scalar("SELECT DISTINCT lane FROM outbox WHERE platform = $1 AND pending = 1");
+        let lanes: Vec<String> = lanes.bind(platform.as_str()).fetch_all(self.db()).await?;
+        let mut heads = Vec::new();
+        for lane in &lanes {
+            let head = query_as(
+                "SELECT body, seq, revision, not_before, error, posted FROM outbox
+                 WHERE platform = $1 AND pending = 1 AND lane = $2 AND not_before <= $3 ORDER BY priority, seq LIMIT 1",
+            );
+            let head = head.bind(platform.as_str()).bind(lane).bind(millis(now)).fetch_optional(self.db()).await?;
+            heads.extend(head.map(|row| mail(platform, row)).transpose()?);
+        }
+        heads.sort_by_key(|head| (head.letter.priority, head.seq));
+        Ok((heads, !lanes.is_empty()))
+    }
+
+    pub async fn mail(&mut self, platform: Platform, key: &str) -> Result<Option<Mail>> {
+        let select = query_as(
+            "SELECT body, seq, revision, not_before, error, posted FROM outbox WHERE letter_key = $1 AND platform = $2",
+        );
+        let row = select.bind(key).bind(platform.as_str()).fetch_optional(self.db()).await?;
+        row.map(|row| mail(platform, row)).transpose()
+    }
+
+    /// Stores how an attempt went. `finished` holds only for the revision that was attempted.
+    pub async fn save_mail(&mut self, mail: &Mail, finished: bool) -> Result<()> {
+        let mut posted = mail.posted.clone();
+        let stored = self.mail(mail.platform, &mail.letter.key).await?.map(|now| now.posted.strays).unwrap_or_default();
+        let known: Vec<_> = posted.parts.iter().chain(&posted.strays).map(|part| part.id.clone()).collect();
+        posted.strays.extend(stored.into_iter().filter(|stray| !known.contains(&stray.id)));
+        let shown = finished && mail.error.is_none() && !posted.parts.is_empty();
+        query(
+            "UPDATE outbox SET posted = $3, not_before = $4, error = $5,
+                 pending = CASE WHEN $6 = 1 AND revision = $7 THEN 0 ELSE 1 END,
+                 shown = CASE WHEN $8 = 1 THEN 1 ELSE shown END
+             WHERE letter_key = $1 AND platform = $2",
+        )
+        .bind(&mail.letter.key)
+        .bind(mail.platform.as_str())
+        .bind(encode(&posted)?)
+        .bind(millis(mail.not_before))
+        .bind(mail.error.as_deref())
+        .bind(i64::from(finished))
+        .bind(mail.revision)
+        .bind(i64::from(shown))
+        .execute(self.db())
+        .await?;
+        Ok(())
+    }
+
+    /// Makes sure that this copy of a letter is edited along with the others.
+    pub async fn adopt(&mut self, platform: Platform, key: &str, chat: &str, id: &str) -> Result<()> {
+        let Some(Mail { mut posted, .. }) = self.mail(platform, key).await? else { return Ok(()) };
+        if posted.parts.iter().chain(&posted.strays).any(|part| part.chat == chat && part.id == id) {
+            return Ok(());
+        }
+        posted.strays.push(PostedPart { chat: chat.to_owned(), id: id.to_owned(), says: None });
+        let update = query(
+            "UPDATE outbox SET posted = $3, revision = revision + 1, pending = 1 WHERE letter_key = $1 AND platform = $2",
+        );
+        update.bind(key).bind(platform.as_str()).bind(encode(&posted)?).execute(self.db()).await?;
+        Ok(())
+    }
+
+    /// Whether all of a letter has been posted, on any platform.
+    pub async fn was_shown(&mut self, key: &str) -> Result<bool> {
+        let select = query_scalar("SELECT COUNT(*) FROM outbox WHERE letter_key = $1 AND shown = 1").bind(key);
+        Ok(select.fetch_one(self.db()).await.map(|count: i64| count > 0)?)
+    }
+
+    pub async fn backlog(&mut self) -> Result<Vec<Backlog>> {
+        let select = query_as(
+            "SELECT platform, COUNT(*), MAX(error) FROM outbox WHERE pending = 1
+             GROUP BY platform HAVING COUNT(error) > 0 ORDER BY platform",
+        );
+        let backlog = |(platform, count, error): (String, i64, String)| {
+            let platform = Platform::from_word(&platform).ok_or_else(|| damaged(platform))?;
+            Ok(Backlog { platform, count: count.try_into().map_err(damaged)?, error })
+        };
+        select.fetch_all(self.db()).await?.into_iter().map(backlog).collect()
+    }
+
+    /// Says whether this is news.
+    pub async fn move_chat(&mut self, platform: Platform, from: &str, to: &str) -> Result<bool> {
+        let insert =
+            query("INSERT INTO chat_moves (platform, old_chat, new_chat) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
+        Ok(insert.bind(platform.as_str()).bind(from).bind(to).execute(self.db()).await?.rows_affected() == 1)
+    }
+
+    /// The id that a chat has today.
+    pub async fn current_chat(&mut self, platform: Platform, chat: &str) -> Result<String> {
+        let select = query_scalar("SELECT new_chat FROM chat_moves WHERE platform = $1 AND old_chat = $2");
+        let moved = select.bind(platform.as_str()).bind(chat).fetch_optional(self.db()).await?;
+        Ok(moved.unwrap_or_else(|| chat.to_owned()))
+    }
+}

@@ -1,0 +1,194 @@
+//! Runs, with their snapshots, events, timers and owners.
+
+use std::sync::{Arc, PoisonError};
+
+use loopbot_model::message::Message;
+use loopbot_model::{Event, LoopName, Reason, Run, RunId, RunName, RunState, RunSummary, Sha256, Snapshot, Timestamp};
+use sqlx::{query, query_as, query_scalar};
+
+use crate::codec::{damaged, decode, decode_all, encode, millis, prefix_range, run_id, run_ids, timestamp};
+use crate::{Result, Tx};
+
+const MOST_CACHED_SNAPSHOTS: usize = 64;
+
+#[derive(Debug, Clone)]
+pub struct StoredRun {
+    pub run: Run,
+    pub snapshot: Arc<Snapshot>,
+    /// How many events it has had.
+    pub revision: i64,
+}
+
+type SummaryRow = (String, String, i64, Option<String>, String, Option<String>, i64, Option<i64>);
+
+macro_rules! summaries {
+    ($rest:literal) => {
+        query_as::<_, SummaryRow>(concat!(
+            "SELECT id, loop_name, number, parent_id, state, reason, started_at, ended_at FROM runs ",
+            $rest
+        ))
+    };
+}
+
+fn summaries(rows: Vec<SummaryRow>) -> Result<Vec<RunSummary>> {
+    let summary = |(id, loop_name, number, parent, state, reason, started_at, ended_at): SummaryRow| {
+        Ok(RunSummary {
+            name: RunName { id: run_id(&id)?, loop_name: loop_name.into(), number: number.try_into().map_err(damaged)? },
+            is_rollback: parent.is_some(),
+            state: RunState::from_word(&state).ok_or_else(|| damaged(state))?,
+            reason: reason.map(|word| Reason::from_word(&word).ok_or_else(|| damaged(word))).transpose()?,
+            started_at: timestamp(started_at)?,
+            ended_at: ended_at.map(timestamp).transpose()?,
+        })
+    };
+    rows.into_iter().map(summary).collect()
+}
+
+impl Tx {
+    pub async fn next_run_number(&mut self, name: &LoopName) -> Result<u32> {
+        let newest = query_scalar("SELECT COALESCE(MAX(number), 0) FROM runs WHERE loop_name = $1");
+        let newest: i64 = newest.bind(name.as_str()).fetch_one(self.db()).await?;
+        (newest + 1).try_into().map_err(damaged)
+    }
+
+    pub async fn add_run(&mut self, run: &Run, snapshot: &Snapshot) -> Result<()> {
+        let frozen = encode(snapshot)?;
+        let sha256 = Sha256::of(&frozen).to_string();
+        let insert = query("INSERT INTO snapshots (sha256, body) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        insert.bind(&sha256).bind(frozen).execute(self.db()).await?;
+        query(
+            "INSERT INTO runs (id, seq, loop_name, number, parent_id, snapshot, state, started_at, revision, body)
+             VALUES ($1, (SELECT COALESCE(MAX(seq), 0) + 1 FROM runs), $2, $3, $4, $5, $6, $7, 0, $8)",
+        )
+        .bind(run.id.to_string())
+        .bind(run.loop_name.as_str())
+        .bind(i64::from(run.number))
+        .bind(run.parent.as_ref().map(|parent| parent.id.to_string()))
+        .bind(sha256)
+        .bind(run.state().as_str())
+        .bind(millis(run.started_at))
+        .bind(encode(run)?)
+        .execute(self.db())
+        .await?;
+        Ok(())
+    }
+
+    pub async fn run(&mut self, id: RunId) -> Result<StoredRun> {
+        let select = query_as("SELECT body, snapshot, revision FROM runs WHERE id = $1").bind(id.to_string());
+        let (body, sha256, revision): (String, String, i64) = select.fetch_one(self.db()).await?;
+        Ok(StoredRun { run: decode(&body)?, snapshot: self.snapshot(sha256).await?, revision })
+    }
+
+    async fn snapshot(&mut self, sha256: String) -> Result<Arc<Snapshot>> {
+        if let Some(cached) = self.snapshots.lock().unwrap_or_else(PoisonError::into_inner).get(&sha256) {
+            return Ok(cached.clone());
+        }
+        let select = query_scalar("SELECT body FROM snapshots WHERE sha256 = $1").bind(&sha256);
+        let body: String = select.fetch_one(self.db()).await?;
+        let snapshot = Arc::new(decode(&body)?);
+        let mut cache = self.snapshots.lock().unwrap_or_else(PoisonError::into_inner);
+        if cache.len() >= MOST_CACHED_SNAPSHOTS {
+            cache.clear();
+        }
+        cache.insert(sha256, Arc::clone(&snapshot));
+        Ok(snapshot)
+    }
+
+    /// Stores the state that `event` led to. `epoch` is `None` for a process that runs no steps.
+    pub async fn save_run(
+        &mut self,
+        stored: &StoredRun,
+        (event, at): (&Event, Timestamp),
+        wake_at: Option<Timestamp>,
+        epoch: Option<i64>,
+    ) -> Result<()> {
+        let (run, revision) = (&stored.run, stored.revision + 1);
+        // Its key also refuses a second decision that started from the same state.
+        let insert = query("INSERT INTO events (run_id, revision, at, body) VALUES ($1, $2, $3, $4)");
+        insert.bind(run.id.to_string()).bind(revision).bind(millis(at)).bind(encode(event)?).execute(self.db()).await?;
+        query(
+            "UPDATE runs SET state = $2, reason = $3, ended_at = $4, wake_at = $5, revision = $6, body = $7,
+                 owner_epoch = CASE WHEN $8 = 1 THEN COALESCE($9, owner_epoch) END
+             WHERE id = $1",
+        )
+        .bind(run.id.to_string())
+        .bind(run.state().as_str())
+        .bind(run.reason().map(Reason::as_str))
+        .bind(run.ended_at.map(millis))
+        .bind(wake_at.map(millis))
+        .bind(revision)
+        .bind(encode(run)?)
+        .bind(i64::from(run.has_jobs()))
+        .bind(epoch)
+        .execute(self.db())
+        .await?;
+        Ok(())
+    }
+
+    /// Newest first.
+    pub async fn runs(&mut self, of: Option<&LoopName>, most: u32) -> Result<Vec<RunSummary>> {
+        let select = match of {
+            Some(name) => {
+                summaries!("WHERE loop_name = $2 ORDER BY number DESC LIMIT $1").bind(i64::from(most)).bind(name.as_str())
+            }
+            None => summaries!("ORDER BY seq DESC LIMIT $1").bind(i64::from(most)),
+        };
+        summaries(select.fetch_all(self.db()).await?)
+    }
+
+    /// Oldest first.
+    pub async fn active_runs(&mut self, of: &LoopName) -> Result<Vec<RunSummary>> {
+        let select = summaries!("WHERE loop_name = $1 AND ended_at IS NULL ORDER BY number").bind(of.as_str());
+        summaries(select.fetch_all(self.db()).await?)
+    }
+
+    pub async fn runs_starting_with(&mut self, prefix: &str) -> Result<Vec<RunSummary>> {
+        let (from, to) = prefix_range(prefix);
+        let select = summaries!("WHERE id >= $1 AND id <= $2 ORDER BY id LIMIT 5").bind(from).bind(to);
+        summaries(select.fetch_all(self.db()).await?)
+    }
+
+    pub async fn run_numbered(&mut self, name: &LoopName, number: u32) -> Result<Option<RunSummary>> {
+        let select = summaries!("WHERE loop_name = $1 AND number = $2").bind(name.as_str()).bind(i64::from(number));
+        Ok(summaries(select.fetch_all(self.db()).await?)?.pop())
+    }
+
+    pub async fn children(&mut self, of: RunId) -> Result<Vec<RunId>> {
+        let select = query_scalar("SELECT id FROM runs WHERE parent_id = $1 ORDER BY seq").bind(of.to_string());
+        run_ids(select.fetch_all(self.db()).await?)
+    }
+
+    /// The runs whose timers have come, the longest overdue first.
+    pub async fn due_runs(&mut self, now: Timestamp) -> Result<Vec<RunId>> {
+        let select = query_scalar("SELECT id FROM runs WHERE wake_at <= $1 ORDER BY wake_at LIMIT 1000");
+        run_ids(select.bind(now.timestamp_millis()).fetch_all(self.db()).await?)
+    }
+
+    /// Records that this process now runs the steps, and gives its epoch.
+    pub async fn take_over(&mut self, name: &str, now: Timestamp) -> Result<i64> {
+        let insert = query_scalar(
+            "INSERT INTO owners (epoch, name, since) VALUES ((SELECT COALESCE(MAX(epoch), 0) + 1 FROM owners), $1, $2)
+             RETURNING epoch",
+        );
+        Ok(insert.bind(name).bind(millis(now)).fetch_one(self.db()).await?)
+    }
+
+    /// The runs with a job that an earlier owner started.
+    pub async fn orphaned_runs(&mut self, epoch: i64) -> Result<Vec<RunId>> {
+        run_ids(query_scalar("SELECT id FROM runs WHERE owner_epoch < $1").bind(epoch).fetch_all(self.db()).await?)
+    }
+
+    /// Gives the notice's number within its run.
+    pub async fn add_notice(&mut self, run: RunId, message: &Message) -> Result<i64> {
+        let insert = query_scalar(
+            "INSERT INTO notices (run_id, seq, body)
+             VALUES ($1, (SELECT COALESCE(MAX(seq), 0) + 1 FROM notices WHERE run_id = $1), $2) RETURNING seq",
+        );
+        Ok(insert.bind(run.to_string()).bind(encode(message)?).fetch_one(self.db()).await?)
+    }
+
+    pub async fn notices(&mut self, run: RunId) -> Result<Vec<Message>> {
+        let select = query_scalar("SELECT body FROM notices WHERE run_id = $1 ORDER BY seq").bind(run.to_string());
+        decode_all(select.fetch_all(self.db()).await?)
+    }
+}

@@ -1,0 +1,70 @@
+//! What runs share: findings, and claims on hosts.
+
+use std::collections::BTreeMap;
+
+use loopbot_model::{FindingId, HostClaim, LoopName, OpenFinding, Timestamp};
+use sqlx::{query, query_as, query_scalar};
+
+use crate::codec::{damaged, decode, decode_all, encode, millis};
+use crate::{Result, Tx};
+
+fn column(id: &FindingId) -> Result<String> {
+    serde_json::to_string(&(&id.source, &id.host, &id.key)).map_err(damaged)
+}
+
+impl Tx {
+    pub async fn findings(&mut self, of: &LoopName) -> Result<Vec<OpenFinding>> {
+        let select = query_scalar("SELECT body FROM findings WHERE loop_name = $1 AND resolved_at IS NULL");
+        decode_all(select.bind(of.as_str()).fetch_all(self.db()).await?)
+    }
+
+    pub async fn all_findings(&mut self) -> Result<Vec<(LoopName, OpenFinding)>> {
+        let select = query_as("SELECT loop_name, body FROM findings WHERE resolved_at IS NULL");
+        let rows: Vec<(String, String)> = select.fetch_all(self.db()).await?;
+        rows.into_iter().map(|(name, body)| Ok((name.into(), decode(&body)?))).collect()
+    }
+
+    /// Writes only what differs. One that is no longer open is kept, as resolved.
+    pub async fn save_findings(
+        &mut self,
+        of: &LoopName,
+        (before, after): (&[OpenFinding], &[OpenFinding]),
+        now: Timestamp,
+    ) -> Result<()> {
+        let mut before: BTreeMap<_, _> = before.iter().map(|open| (open.id(), open)).collect();
+        for open in after {
+            if before.remove(&open.id()) != Some(open) {
+                let upsert = query(
+                    "INSERT INTO findings (loop_name, finding_id, body) VALUES ($1, $2, $3)
+                     ON CONFLICT (loop_name, finding_id) DO UPDATE SET body = excluded.body, resolved_at = NULL",
+                );
+                upsert.bind(of.as_str()).bind(column(&open.id())?).bind(encode(open)?).execute(self.db()).await?;
+            }
+        }
+        for id in before.into_keys() {
+            let update = query("UPDATE findings SET resolved_at = $3 WHERE loop_name = $1 AND finding_id = $2");
+            update.bind(of.as_str()).bind(column(&id)?).bind(millis(now)).execute(self.db()).await?;
+        }
+        Ok(())
+    }
+
+    /// Oldest first.
+    pub async fn host_claims(&mut self) -> Result<Vec<HostClaim>> {
+        decode_all(query_scalar("SELECT body FROM host_claims ORDER BY seq").fetch_all(self.db()).await?)
+    }
+
+    pub async fn save_host_claims(&mut self, before: &[HostClaim], after: &[HostClaim]) -> Result<()> {
+        for gone in before.iter().filter(|claim| !after.iter().any(|kept| kept.gate == claim.gate)) {
+            query("DELETE FROM host_claims WHERE gate_id = $1").bind(gone.gate.as_str()).execute(self.db()).await?;
+        }
+        for claim in after.iter().filter(|claim| !before.contains(claim)) {
+            let upsert = query(
+                "INSERT INTO host_claims (gate_id, seq, body)
+                 VALUES ($1, (SELECT COALESCE(MAX(seq), 0) + 1 FROM host_claims), $2)
+                 ON CONFLICT (gate_id) DO UPDATE SET body = excluded.body",
+            );
+            upsert.bind(claim.gate.as_str()).bind(encode(claim)?).execute(self.db()).await?;
+        }
+        Ok(())
+    }
+}

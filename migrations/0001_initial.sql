@@ -1,0 +1,141 @@
+-- Only BIGINT and TEXT, so that the same SQL serves SQLite and PostgreSQL.
+-- Times are milliseconds since 1970. Each `body` is JSON of the form {"v": VERSION, "data": ...}.
+
+-- A loop and its files, by content, shared by every run that started from them.
+CREATE TABLE snapshots (
+    sha256 TEXT PRIMARY KEY,
+    body   TEXT NOT NULL
+);
+
+-- Each time that a process takes over the running of steps.
+CREATE TABLE owners (
+    epoch BIGINT PRIMARY KEY,
+    name  TEXT NOT NULL,
+    since BIGINT NOT NULL
+);
+
+-- `body` is the state; the other columns are copies, to search by.
+CREATE TABLE runs (
+    id          TEXT PRIMARY KEY,
+    seq         BIGINT NOT NULL UNIQUE,
+    loop_name   TEXT NOT NULL,
+    number      BIGINT NOT NULL,
+    parent_id   TEXT,
+    snapshot    TEXT NOT NULL REFERENCES snapshots (sha256),
+    state       TEXT NOT NULL,
+    reason      TEXT,
+    started_at  BIGINT NOT NULL,
+    ended_at    BIGINT,
+    wake_at     BIGINT,                           -- its next timer
+    owner_epoch BIGINT REFERENCES owners (epoch), -- set while it has a job running
+    revision    BIGINT NOT NULL,                  -- how many events it has had
+    body        TEXT NOT NULL,
+    UNIQUE (loop_name, number)
+);
+CREATE INDEX runs_by_timer ON runs (wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX runs_by_owner ON runs (owner_epoch) WHERE owner_epoch IS NOT NULL;
+CREATE INDEX runs_active ON runs (loop_name, number) WHERE ended_at IS NULL;
+CREATE INDEX runs_by_parent ON runs (parent_id) WHERE parent_id IS NOT NULL;
+
+CREATE TABLE events (
+    run_id   TEXT NOT NULL REFERENCES runs (id),
+    revision BIGINT NOT NULL,
+    at       BIGINT NOT NULL,
+    body     TEXT NOT NULL,
+    PRIMARY KEY (run_id, revision)
+);
+
+-- What a run has told its channel, apart from cards and its status.
+CREATE TABLE notices (
+    run_id TEXT NOT NULL REFERENCES runs (id),
+    seq    BIGINT NOT NULL,
+    body   TEXT NOT NULL,
+    PRIMARY KEY (run_id, seq)
+);
+
+-- Presses and commands that have been handled, so that a second delivery does nothing.
+CREATE TABLE inputs (
+    input_key TEXT PRIMARY KEY,
+    at        BIGINT NOT NULL
+);
+
+CREATE TABLE gates (
+    id        TEXT PRIMARY KEY,
+    run_id    TEXT NOT NULL REFERENCES runs (id),
+    is_open   BIGINT NOT NULL,
+    opened_at BIGINT NOT NULL
+);
+CREATE INDEX gates_open ON gates (opened_at) WHERE is_open = 1;
+
+CREATE TABLE decisions (
+    gate_id     TEXT NOT NULL REFERENCES gates (id),
+    person      TEXT NOT NULL,
+    verdict     TEXT NOT NULL,
+    via         TEXT NOT NULL,
+    note        TEXT,
+    plan_sha256 TEXT NOT NULL,
+    at          BIGINT NOT NULL,
+    PRIMARY KEY (gate_id, person, verdict)
+);
+
+CREATE TABLE findings (
+    loop_name   TEXT NOT NULL,
+    finding_id  TEXT NOT NULL, -- source, host and key
+    resolved_at BIGINT,
+    body        TEXT NOT NULL,
+    PRIMARY KEY (loop_name, finding_id)
+);
+CREATE INDEX findings_open ON findings (loop_name) WHERE resolved_at IS NULL;
+
+-- Locks on hosts, the queues behind them, and rollbacks on offer.
+CREATE TABLE host_claims (
+    gate_id TEXT PRIMARY KEY,
+    seq     BIGINT NOT NULL,
+    body    TEXT NOT NULL
+);
+
+CREATE TABLE escalations (
+    id        TEXT PRIMARY KEY,
+    run_id    TEXT,
+    cause     TEXT NOT NULL,
+    is_open   BIGINT NOT NULL,
+    raised_at BIGINT NOT NULL,
+    body      TEXT NOT NULL
+);
+CREATE INDEX escalations_open ON escalations (cause) WHERE is_open = 1;
+CREATE INDEX escalations_by_run ON escalations (run_id);
+
+-- A row says what a message should read now, and what has been posted of it, so edits coalesce.
+CREATE TABLE outbox (
+    letter_key TEXT NOT NULL,
+    platform   TEXT NOT NULL,
+    seq        BIGINT NOT NULL UNIQUE,
+    lane       TEXT NOT NULL,
+    priority   BIGINT NOT NULL,
+    revision   BIGINT NOT NULL,
+    pending    BIGINT NOT NULL,
+    shown      BIGINT NOT NULL, -- all of its parts have been posted
+    not_before BIGINT NOT NULL,
+    error      TEXT,
+    body       TEXT NOT NULL,
+    posted     TEXT NOT NULL,
+    PRIMARY KEY (letter_key, platform)
+);
+CREATE INDEX outbox_pending ON outbox (platform, lane, priority, seq) WHERE pending = 1;
+
+-- Telegram groups that have become supergroups.
+CREATE TABLE chat_moves (
+    platform TEXT NOT NULL,
+    old_chat TEXT NOT NULL,
+    new_chat TEXT NOT NULL,
+    PRIMARY KEY (platform, old_chat)
+);
+
+-- Only ever appended to.
+CREATE TABLE audit (
+    seq    BIGINT PRIMARY KEY,
+    at     BIGINT NOT NULL,
+    kind   TEXT NOT NULL,
+    run_id TEXT,
+    body   TEXT NOT NULL
+);
