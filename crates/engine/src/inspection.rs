@@ -111,6 +111,8 @@ impl Machine<'_> {
         }
         self.shared.findings = kept;
         self.run.inspected_at = Some(now);
+        let is_complete = |host: &&HostName| report.answered.get(&Some((*host).clone())).or(report.answered.get(&None)) == Some(&true);
+        self.run.checked.extend(self.run.hosts.iter().filter(is_complete).map(|host| (host.clone(), now)));
         if !self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).eq(before) {
             self.note_change(&step.id);
         }

@@ -36,6 +36,7 @@ impl<'a> Machine<'a> {
             Event::Wake => {}
             Event::Finished { job, result: JobResult::Resolved(found) } => self.resolved(*job, found),
             Event::Finished { job, result: JobResult::Ran(ran) } => {
+                self.resolved(*job, &Err(format!("the lookup {}", ran.exit)));
                 self.attempt_ended(*job, ran);
                 self.command_ended(*job, ran);
             }

@@ -26,6 +26,7 @@ pub enum Cause {
     /// A plan failed, and its run goes on.
     PlanFailed,
     ChannelRefuses { platform: Platform, channel: ChannelName },
+    UploadRefused { platform: Platform, channel: ChannelName },
     /// A message will never be delivered.
     Undelivered { platform: Platform },
     /// An edit of the config cannot be read.
@@ -70,6 +71,7 @@ impl Cause {
             Self::Ended(reason) => reason.to_string(),
             Self::PlanFailed => "plan_failed".into(),
             Self::ChannelRefuses { platform, channel } => format!("channel_refuses:{platform}:{channel}"),
+            Self::UploadRefused { platform, channel } => format!("upload_refused:{platform}:{channel}"),
             Self::Undelivered { platform } => format!("undelivered:{platform}"),
             Self::ConfigBroken => "config_broken".into(),
         }

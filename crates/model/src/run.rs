@@ -41,6 +41,8 @@ pub struct Run {
     pub last_lines: String,
 
     pub inspected_at: Option<Timestamp>,
+    /// When each host last gave its complete set of findings.
+    pub checked: BTreeMap<HostName, Timestamp>,
     /// Every finding that it has seen, worst first.
     pub findings: Vec<Sighting>,
     /// Missing from an inspection that had unusual params: gone for this run, and still open for the loop.
@@ -246,6 +248,7 @@ impl Run {
             clock: WallClock::default(),
             last_lines: String::new(),
             inspected_at: None,
+            checked: BTreeMap::new(),
             findings: Vec::new(),
             cleared: BTreeSet::new(),
             claims: Vec::new(),

@@ -1,0 +1,133 @@
+//! The HTML report of a run: one file, with no script and nothing to fetch. Code makes it, and all text is escaped.
+//!
+//! It never knows where the file goes, or anything that is not in the run itself.
+
+mod timeline;
+
+use std::collections::BTreeSet;
+
+use chrono_tz::Tz;
+use loopbot_model::{Finding, Gate, HostName, Loop, Run, RunState, Sighting, Timestamp, Tried, text, time};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+const STYLE: &str = include_str!("style.css");
+
+pub fn html(run: &Run, manifest: &Loop, zone: Tz) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                title { (run.name()) ": " (run.state()) }
+                style { (PreEscaped(STYLE)) }
+            }
+            body {
+                (summary(run, manifest, zone))
+                h2 { "Timeline" }
+                @for gate in &run.gates { (timeline::entry(gate, zone)) }
+                h2 { "Hosts at the end" }
+                (hosts(run))
+                footer { "Run " (run.id) ". Times are in " (zone) "." }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn summary(run: &Run, manifest: &Loop, zone: Tz) -> Markup {
+    let tone = match run.state() {
+        state if state.is_success() => "good",
+        RunState::FailedUnrecoverable => "bad",
+        _ => "warn",
+    };
+    let open = run.open_findings().count();
+    let counts = [
+        (run.hosts.len(), "hosts"),
+        (run.findings.len() - open, "findings gone"),
+        (open, "still open"),
+        (run.gates.iter().filter(|gate| gate.commands_run().next().is_some()).count(), "plans applied"),
+    ];
+    html! {
+        header {
+            span class={ "badge " (tone) } { (run.state()) }
+            h1 { (run.name()) }
+            @if let Some(ending) = run.ended() {
+                p.prose { b { (capitalised(ending.reason.in_words())) ". " } (text::showable(&ending.detail)) }
+            }
+            p.faint {
+                "Started " (run.trigger) ", " (run.started_at.with_timezone(&zone).format("%-d %b %Y, %H:%M"))
+                @if let Some(ended) = run.ended_at { " · took " (time::in_words(time::between(run.started_at, ended))) }
+                @if let Some(parent) = &run.parent { " · rolls back " (parent) }
+                @for param in manifest.unusual_params(&run.params) { " · " (text::showable(&param)) }
+            }
+            div.counts {
+                @for (count, what) in counts { div { b { (count) } span { (what) } } }
+            }
+        }
+    }
+}
+
+fn hosts(run: &Run) -> Markup {
+    let with_findings = run.findings.iter().map(|sighting| sighting.id.host.as_ref());
+    let hosts: BTreeSet<Option<&HostName>> = run.hosts.iter().map(Some).chain(with_findings).collect();
+    html! {
+        @for host in hosts {
+            @let sightings: Vec<_> = run.findings.iter().filter(|each| each.id.host.as_ref() == host).collect();
+            @let (tone, state) = host_state(run, host, &sightings);
+            section.host {
+                h3 {
+                    (host.map_or("No host".to_owned(), |host| text::showable(host.as_str())))
+                    span class={ "badge " (tone) } { (state) }
+                }
+                @for sighting in sightings { (sighting_line(sighting)) }
+            }
+        }
+    }
+}
+
+/// A host is called healthy only on the word of an inspection that came after its last plan.
+fn host_state(run: &Run, host: Option<&HostName>, sightings: &[&Sighting]) -> (&'static str, String) {
+    let open: Vec<_> = sightings.iter().filter(|sighting| sighting.open).collect();
+    let here = run.gates.iter().filter(|gate| gate.plan().map(|plan| &plan.host) == host);
+    let last_change = here.flat_map(Gate::commands_run).map(|execution| execution.started_at).max();
+    match host.and_then(|host| run.checked.get(host)) {
+        _ if open.iter().any(|sighting| sighting.finding.is_blind_spot()) => ("bad", "could not check".into()),
+        Some(at) if last_change.is_some_and(|change| change > *at) => ("warn", "not checked since its plan".into()),
+        _ if !open.is_empty() => ("warn", format!("{} open", open.len())),
+        Some(_) => ("good", "healthy".into()),
+        None => ("plain", "not inspected".into()),
+    }
+}
+
+fn sighting_line(sighting: &Sighting) -> Markup {
+    html! {
+        @if sighting.open {
+            (finding(&sighting.finding))
+            @match &sighting.tried {
+                Some(Tried::NoPlan(why)) => p.prose.faint { "No plan: " (text::showable(why)) },
+                Some(Tried::Rejected) => p.faint { "Its plan was rejected." },
+                _ => {},
+            }
+        } @else {
+            p.faint { "Gone: " (text::showable(&sighting.finding.title)) }
+        }
+    }
+}
+
+fn finding(finding: &Finding) -> Markup {
+    html! {
+        p { span class={ "severity " (finding.severity) } { (finding.severity.loud()) } " " (text::showable(&finding.title)) }
+        @if let Some(detail) = &finding.detail { p.prose.faint { (text::showable(detail)) } }
+    }
+}
+
+fn clock(at: Timestamp, zone: Tz) -> String {
+    at.with_timezone(&zone).format("%H:%M:%S").to_string()
+}
+
+fn capitalised(words: &str) -> String {
+    let mut chars = words.chars();
+    chars.next().into_iter().flat_map(char::to_uppercase).chain(chars).collect()
+}

@@ -1,0 +1,133 @@
+//! Ties the other crates together: an input becomes an event, one transaction stores what the engine decides, and only
+//! then does anything happen.
+//!
+//! It never knows a rule of a run, which is the engine's, or how a platform spells a message.
+
+mod clock;
+mod courier;
+mod inbox;
+mod letters;
+mod lock;
+mod look;
+mod lookup;
+mod loops;
+mod pacer;
+mod report;
+mod request;
+mod serve;
+mod trouble;
+mod turn;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use loopbot_model::{Directory, Platform, Refusal};
+use loopbot_runner::Runner;
+use loopbot_store::Store;
+use secrecy::SecretString;
+use tokio::sync::{Notify, RwLock};
+
+pub use clock::{Clock, SystemClock};
+pub use look::{Depth, Reply};
+pub use loops::check;
+pub use request::{Handled, Request};
+pub use worker::Shift;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Store(#[from] loopbot_store::Error),
+    #[error("cannot use {}: {error}", path.display())]
+    File { path: PathBuf, error: std::io::Error },
+    #[error(transparent)]
+    BadToken(#[from] loopbot_chat::BadToken),
+    #[error("another `loopbot serve` is already using {}. Stop it, or give this one its own `data_dir`.", .0.display())]
+    AlreadyServing(PathBuf),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Today's config, asked for at every input.
+pub trait DirectorySource: Send + Sync {
+    /// The last version that could be read, and what is wrong with any newer one.
+    fn current(&self) -> (Arc<Directory>, Option<String>);
+}
+
+pub struct Setup {
+    /// Absolute.
+    pub data_dir: PathBuf,
+    pub manifests: PathBuf,
+    pub ssh_config: Option<PathBuf>,
+    /// Masked wherever they turn up.
+    pub secrets: Vec<SecretString>,
+    pub directory: Arc<dyn DirectorySource>,
+    pub clock: Arc<dyn Clock>,
+}
+
+pub struct Service {
+    setup: Setup,
+    store: Store,
+    runner: Runner,
+    /// Held from the start of a transaction until its effects are under way, so that they keep its order.
+    turns: tokio::sync::Mutex<()>,
+    /// Set while this process is the one that runs steps.
+    worker: Mutex<Option<Arc<worker::Worker>>>,
+    /// Rung after a commit that may have queued a letter.
+    mail: BTreeMap<Platform, Notify>,
+    /// Read-locked while a message is between being posted and being recorded as posted.
+    in_flight: RwLock<()>,
+    /// Why a platform's link is down.
+    links_down: Mutex<BTreeMap<Platform, String>>,
+}
+
+impl Service {
+    pub fn new(setup: Setup, store: Store) -> Arc<Self> {
+        let (data_dir, ssh_config, secrets) = (setup.data_dir.clone(), setup.ssh_config.clone(), setup.secrets.clone());
+        Arc::new(Self {
+            setup,
+            store,
+            runner: Runner::new(loopbot_runner::Settings { data_dir, ssh_config, secrets }),
+            turns: tokio::sync::Mutex::default(),
+            worker: Mutex::default(),
+            mail: Platform::ALL.iter().map(|platform| (*platform, Notify::new())).collect(),
+            in_flight: RwLock::default(),
+            links_down: Mutex::default(),
+        })
+    }
+
+    /// Opens the store in `data_dir`, making both if need be.
+    pub async fn open(setup: Setup) -> Result<Arc<Self>> {
+        use std::os::unix::fs::DirBuilderExt;
+        // Whoever can write the database can approve anything.
+        let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&setup.data_dir);
+        made.map_err(file_error(&setup.data_dir))?;
+        let store = Store::open(&setup.data_dir.join("loopbot.db")).await?;
+        Ok(Self::new(setup, store))
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn directory(&self) -> Arc<Directory> {
+        self.setup.directory.current().0
+    }
+
+    fn now(&self) -> loopbot_model::Timestamp {
+        self.setup.clock.now()
+    }
+}
+
+fn file_error(path: &std::path::Path) -> impl FnOnce(std::io::Error) -> Error + use<> {
+    let path = path.to_owned();
+    move |error| Error::File { path, error }
+}
+
+/// Nothing here leaves a value half-changed, so a panic elsewhere does not spoil it.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

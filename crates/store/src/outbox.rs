@@ -66,6 +66,8 @@ pub struct Postings {
     pub parts: Vec<PostedPart>,
     /// Copies of the last part whose post was never confirmed, and which a press has revealed.
     pub strays: Vec<PostedPart>,
+    /// The ids of copies that can no longer be edited.
+    pub lost: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,7 +153,7 @@ impl Tx {
     pub async fn save_mail(&mut self, mail: &Mail, finished: bool) -> Result<()> {
         let mut posted = mail.posted.clone();
         let stored = self.mail(mail.platform, &mail.letter.key).await?.map(|now| now.posted.strays).unwrap_or_default();
-        let known: Vec<_> = posted.parts.iter().chain(&posted.strays).map(|part| part.id.clone()).collect();
+        let known: Vec<_> = posted.parts.iter().chain(&posted.strays).map(|part| &part.id).chain(&posted.lost).cloned().collect();
         posted.strays.extend(stored.into_iter().filter(|stray| !known.contains(&stray.id)));
         let shown = finished && mail.error.is_none() && !posted.parts.is_empty();
         query(

@@ -40,6 +40,7 @@ pub(super) fn headline(cause: &Cause) -> String {
         Cause::Ended(reason) => reason.in_words().into(),
         Cause::PlanFailed => "a plan failed".into(),
         Cause::ChannelRefuses { platform, channel } => format!("cannot post to {channel} in {}", platform.title()),
+        Cause::UploadRefused { platform, channel } => format!("cannot send a report to {channel} in {}", platform.title()),
         Cause::Undelivered { platform } => format!("{} would not take a message", platform.title()),
         Cause::ConfigBroken => "the config cannot be read".into(),
     }
@@ -84,6 +85,7 @@ fn advice(escalation: &Escalation) -> String {
         Cause::ChannelRefuses { .. } => {
             "add the bot to that channel, or correct its id in the config. Its messages wait until then; `pending` lists open gates.".into()
         }
+        Cause::UploadRefused { .. } => "let the bot send files there. The report waits until then.".into(),
         Cause::Undelivered { .. } => "see `status` and `pending` for what you may have missed.".into(),
         Cause::ConfigBroken => "fix the file, and test it with `loopbot check`. Until then, the last good version applies.".into(),
     }

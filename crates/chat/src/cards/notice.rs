@@ -41,7 +41,7 @@ pub fn logs(run: &RunName, logs: &[(String, String)], total: usize) -> Message {
         };
     }
     if total == 0 {
-        message.line("Nothing has run yet.");
+        message.line("Nothing has printed anything.");
     } else if logs.len() < total {
         let id = run.id.short();
         message.note(format!("The last {} of {total}. At a terminal, loopbot logs {id} has them all.", logs.len()));

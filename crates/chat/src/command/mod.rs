@@ -129,6 +129,25 @@ impl Command {
     }
 }
 
+/// As it could have been typed, for the audit log.
+impl std::fmt::Display for Command {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Run { name, params } => {
+                write!(f, "run {name}")?;
+                params.iter().try_for_each(|(key, value)| write!(f, " {key}={value:?}"))
+            }
+            Self::Stop { run } => write!(f, "stop {run}"),
+            Self::Approve { gate, confirmed } => write!(f, "approve {gate}{}", if *confirmed { " confirm" } else { "" }),
+            Self::Reject { gate, why: None } => write!(f, "reject {gate}"),
+            Self::Reject { gate, why: Some(why) } => write!(f, "reject {gate} {why}"),
+            Self::PushBack { gate, notes } => write!(f, "push-back {gate} {notes}"),
+            Self::Ack { id } => write!(f, "ack {id}"),
+            Self::Look(look) => f.write_str(&format!("{look:?}").to_lowercase()),
+        }
+    }
+}
+
 /// An id, or a run's name as messages show it: `host-health #12`.
 fn is_run(words: &[String]) -> bool {
     matches!(words, [_]) || matches!(words, [_, number] if number.starts_with('#'))

@@ -1,0 +1,83 @@
+//! One gate of a run: what was wrong, what was proposed, who decided, what ran, and what it changed.
+
+use chrono_tz::Tz;
+use loopbot_model::{After, Applied, Exit, Gate, GateState, Plan, text};
+use maud::{Markup, html};
+
+use crate::{clock, finding};
+
+pub fn entry(gate: &Gate, zone: Tz) -> Markup {
+    let (tone, outcome) = outcome(gate);
+    html! {
+        section class={ "entry " (tone) } {
+            p.faint {
+                @if gate.round > 0 { "Round " (gate.round) " · " }
+                (clock(gate.opened_at, zone))
+                @if let Some(plan) = gate.plan() { " · " b { (plan.host) } " · risk " (plan.risk) }
+                " · gate " (gate.id)
+            }
+            h3 { (text::showable(gate.title())) span class={ "badge " (tone) } { (outcome) } }
+            @if let Some(evidence) = &gate.evidence { h4 { "Before" } (finding(&evidence.finding)) }
+            @if let Some(plan) = gate.plan().filter(|plan| plan.why.is_some() || plan.rule.is_some()) {
+                h4 { "Why this plan" }
+                p.prose {
+                    (text::showable(plan.why.as_deref().unwrap_or_default()))
+                    @if let Some(rule) = &plan.rule { span.faint { " (rule " (text::showable(rule)) ")" } }
+                }
+            }
+            @if !gate.decisions.is_empty() { h4 { "Decision" } }
+            @for decision in &gate.decisions {
+                p.prose {
+                    (decision) " at " (clock(decision.at, zone))
+                    @if let Some(note) = &decision.note { ": “" (note) "”" }
+                }
+            }
+            @if let Some(plan) = gate.plan() { h4 { "Commands" } (commands(gate, plan)) }
+            @if let Some(result) = gate.result() { h4 { "After" } p.prose { (text::showable(&result.to_string())) } }
+            @match &gate.after {
+                Some(After::Resolved) => p { "Inspected again: the finding is gone." },
+                Some(After::StillOpen(still)) => { p { "Inspected again, and still open:" } (finding(still)) },
+                None => {},
+            }
+            @if let GateState::Withdrawn { why } = &gate.state { p.prose.faint { (text::showable(why)) } }
+            p.digest { "SHA-256 " (gate.sha256) }
+        }
+    }
+}
+
+fn commands(gate: &Gate, plan: &Plan) -> Markup {
+    html! {
+        @for (index, (role, command)) in plan.sequence().enumerate() {
+            @let ended = gate.executions().get(index).and_then(|execution| execution.ended.as_ref());
+            div.command {
+                @match ended {
+                    Some(ended) if ended.exit == Exit::Code(0) => p.good { "✓ " (role) " passed" },
+                    Some(ended) => p.bad { "✗ " (role) " " (text::showable(&ended.exit.to_string())) },
+                    None => p.faint { (role) ", not run" },
+                }
+                pre { (command) }
+                @if let Some(ended) = ended.filter(|ended| !ended.tail.is_empty()) { pre.output { (ended.tail) } }
+            }
+        }
+    }
+}
+
+fn outcome(gate: &Gate) -> (&'static str, &'static str) {
+    match (&gate.state, gate.result()) {
+        (_, Some(result)) if result.passed() && matches!(gate.after, Some(After::StillOpen(_))) => ("warn", "not enough"),
+        (_, Some(Applied::Verified)) => ("good", "verified"),
+        (_, Some(Applied::Unverified)) => ("good", "applied"),
+        (_, Some(Applied::Stale(_))) => ("warn", "stale"),
+        (_, Some(Applied::Stopped(_))) => ("warn", "cut short"),
+        (_, Some(Applied::Failed(_))) => ("bad", "failed"),
+        (_, Some(Applied::Unknown(_))) => ("bad", "outcome unknown"),
+        (GateState::Approved { .. }, None) => ("good", "approved"),
+        (GateState::Open, None) => ("warn", "open"),
+        (GateState::Expired, None) => ("warn", "expired"),
+        (GateState::Suggested, None) => ("plain", "suggested"),
+        (GateState::Rejected, None) => ("plain", "rejected"),
+        (GateState::PushedBack, None) => ("plain", "pushed back"),
+        (GateState::Lapsed, None) => ("plain", "asked again"),
+        (GateState::Withdrawn { .. }, None) => ("plain", "withdrawn"),
+    }
+}

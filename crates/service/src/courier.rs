@@ -1,0 +1,215 @@
+//! Emptying the outbox for one platform. Each has its own courier, so an outage of one never delays the other.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use loopbot_chat::{Chat, Failure, Posted};
+use loopbot_model::message::Message;
+use loopbot_model::{Address, Sha256, Timestamp, time};
+use loopbot_store::{Content, Mail, PostedPart, Postings, Priority, Recipient};
+use tokio_util::sync::CancellationToken;
+
+use crate::clock::TICK;
+use crate::pacer::Pacer;
+use crate::{Result, Service};
+
+/// How often to look for what another process has queued.
+const IDLE: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+const AFTER_A_REFUSAL: Duration = Duration::from_secs(15);
+/// A status changes often, and would otherwise use up the allowance that cards need.
+const BETWEEN_ROUTINE_EDITS: Duration = Duration::from_secs(2);
+
+pub(crate) struct Courier {
+    service: Arc<Service>,
+    chat: Arc<dyn Chat>,
+    pacer: Pacer,
+    /// Nothing goes to the platform before this.
+    paused_until: Timestamp,
+    /// Attempts in a row that found the platform unavailable.
+    failures: u32,
+    /// Chats that have refused the bot, and when to try each again.
+    refusing: HashMap<String, Timestamp>,
+    last_seen: Timestamp,
+}
+
+/// The one call that brings a letter nearer to what it should say.
+#[derive(Debug, PartialEq)]
+enum Call {
+    Post(Message),
+    /// Of the part, or the stray copy, with this id.
+    Edit(Posted, Message),
+    Upload(loopbot_model::RunId),
+}
+
+fn says(part: &Message) -> Option<Sha256> {
+    serde_json::to_vec(part).ok().map(Sha256::of)
+}
+
+fn next_call(chat: &dyn Chat, mail: &Mail) -> Option<Call> {
+    let Postings { parts: posted, strays, .. } = &mail.posted;
+    let parts = match &mail.letter.content {
+        Content::Report(run) => return Some(Call::Upload(*run)),
+        Content::Message(message) => chat.split(message),
+    };
+    let surplus = Message::saying("(This part is no longer needed.)");
+    let wanted = posted.iter().zip(parts.iter().chain(std::iter::repeat(&surplus)));
+    let mut wanted = wanted.chain(strays.iter().zip(parts.last().into_iter().cycle()));
+    if let Some((old, part)) = wanted.find(|(old, part)| old.says != says(part)) {
+        return Some(Call::Edit(Posted { chat: old.chat.clone(), id: old.id.clone() }, part.clone()));
+    }
+    parts.get(posted.len()).filter(|_| !(mail.letter.edit_only && posted.is_empty())).cloned().map(Call::Post)
+}
+
+impl Courier {
+    pub fn new(service: Arc<Service>, chat: Arc<dyn Chat>) -> Self {
+        let (pacer, refusing, now) = (Pacer::default(), HashMap::new(), service.now());
+        Self { service, chat, pacer, paused_until: now, failures: 0, refusing, last_seen: now }
+    }
+
+    /// After `stop`, it still sends what can go at once.
+    pub async fn run(mut self, stop: CancellationToken) {
+        let service = self.service.clone();
+        let Some(bell) = service.mail.get(&self.chat.platform()) else { return };
+        loop {
+            let is_last_look = stop.is_cancelled();
+            let pause = self.send_one().await.unwrap_or_else(|error| {
+                tracing::error!(platform = %self.chat.platform(), %error, "cannot work through the outbox; will try again");
+                Some(IDLE)
+            });
+            match pause {
+                None => {}
+                Some(_) if is_last_look => return,
+                Some(pause) => drop(stop.run_until_cancelled(tokio::time::timeout(pause, bell.notified())).await),
+            }
+        }
+    }
+
+    /// Makes at most one call, for the most urgent letter that may go. If there is none, says how long to wait.
+    async fn send_one(&mut self) -> Result<Option<Duration>> {
+        let (service, now) = (self.service.clone(), self.service.now());
+        if time::between(now, self.last_seen) > IDLE {
+            // The clock has gone back, and every wait would be that much longer.
+            *self = Self::new(service.clone(), self.chat.clone());
+        }
+        self.last_seen = now;
+        if now < self.paused_until {
+            return Ok(Some(TICK));
+        }
+        let (heads, is_waiting) = service.store.read().await?.next_mail(self.chat.platform(), now).await?;
+        for mut mail in heads {
+            let Some(call) = next_call(&*self.chat, &mail) else {
+                mail.error = None;
+                return self.save(&mail, true).await.map(|()| None);
+            };
+            let Some(to) = self.address(&mail).await? else {
+                return service.give_up_on(mail, "the config no longer has its channel on this platform").await.map(|()| None);
+            };
+            let limits = self.chat.pace(&to.chat);
+            if self.pacer.allows(&to.chat, &limits, now) && self.refusing.get(&to.chat).is_none_or(|until| *until <= now) {
+                self.pacer.spend(&to.chat, &limits, now);
+                let _in_flight = service.in_flight.read().await;
+                return self.attempt(mail, &to, call).await.map(|()| None);
+            }
+        }
+        Ok(Some(if is_waiting { TICK } else { IDLE }))
+    }
+
+    async fn address(&self, mail: &Mail) -> Result<Option<Address>> {
+        let address = match &mail.letter.to {
+            Recipient::Reply { address, .. } => Some(address.clone()),
+            Recipient::Channel(name) => {
+                self.service.directory().channels.get(name).and_then(|channel| channel.get(&mail.platform)).cloned()
+            }
+        };
+        let Some(address) = address else { return Ok(None) };
+        let chat = self.service.store.read().await?.current_chat(mail.platform, &address.chat).await?;
+        Ok(Some(Address { chat, ..address }))
+    }
+
+    /// The message that a letter goes under, if that was posted in the same chat.
+    async fn parent(&self, mail: &Mail, to: &Address) -> Result<Option<String>> {
+        Ok(match (&mail.letter.to, &mail.letter.under) {
+            (Recipient::Reply { message, .. }, _) => Some(message.clone()),
+            (_, Some(key)) => {
+                let parent = self.service.store.read().await?.mail(mail.platform, key).await?;
+                parent.and_then(|parent| parent.posted.parts.into_iter().find(|part| part.chat == to.chat)).map(|part| part.id)
+            }
+            (_, None) => None,
+        })
+    }
+
+    async fn attempt(&mut self, mut mail: Mail, to: &Address, call: Call) -> Result<()> {
+        let under = self.parent(&mail, to).await?;
+        let outcome = match &call {
+            Call::Upload(run) => self.chat.upload(to, &self.service.report(*run).await?, under.as_deref()).await,
+            Call::Post(part) => self.chat.post(to, part, under.as_deref()).await.map(|Posted { chat, id }| {
+                mail.posted.parts.push(PostedPart { chat, id, says: says(part) });
+            }),
+            Call::Edit(posted, part) => self.chat.edit(posted, part).await.map(|()| {
+                let copies = mail.posted.parts.iter_mut().chain(&mut mail.posted.strays);
+                copies.filter(|copy| copy.id == posted.id).for_each(|copy| copy.says = says(part));
+            }),
+        };
+        let now = self.service.now();
+        let failure = match outcome {
+            Err(failure) => failure,
+            Ok(()) => {
+                self.failures = 0;
+                if self.refusing.remove(&to.chat).is_some() | mail.error.take().is_some() {
+                    self.service.channel_works(&mail).await?;
+                }
+                let is_finished = matches!(call, Call::Upload(_)) || next_call(&*self.chat, &mail).is_none();
+                if is_finished && mail.letter.priority == Priority::Routine {
+                    mail.not_before = time::after(now, BETWEEN_ROUTINE_EDITS);
+                }
+                return self.save(&mail, is_finished).await;
+            }
+        };
+
+        tracing::warn!(platform = %mail.platform, letter = mail.letter.key, %failure, "not delivered");
+        mail.error = Some(failure.to_string());
+        match (&failure, &call) {
+            (Failure::Throttled(wait), _) => {
+                self.paused_until = time::after(now, *wait);
+                mail.not_before = self.paused_until;
+            }
+            (Failure::Unavailable(_), _) => {
+                self.failures += 1;
+                self.paused_until = time::after(now, Duration::from_secs(1 << (self.failures - 1).min(8)).min(LONGEST_BACKOFF));
+                // It may be this letter that the platform chokes on, so now and then another gets a turn.
+                if self.failures.is_multiple_of(5) {
+                    mail.not_before = time::after(self.paused_until, IDLE);
+                }
+            }
+            (Failure::Gone | Failure::Moved(_), Call::Edit(posted, _)) => forget(&mut mail, posted),
+            // It is where the channel used to be, and the bot may have left.
+            (Failure::Refused(_), Call::Edit(posted, _)) if posted.chat != to.chat => forget(&mut mail, posted),
+            (Failure::Moved(new), _) if *new != to.chat => self.service.follow_chat(mail.platform, &to.chat, new).await?,
+            (Failure::Refused(code), _) if matches!(mail.letter.to, Recipient::Channel(_)) => {
+                self.refusing.insert(to.chat.clone(), time::after(now, AFTER_A_REFUSAL));
+                // So that a call which this channel alone refuses, such as an upload, does not block the rest.
+                mail.not_before = time::after(now, if matches!(call, Call::Upload(_)) { 4 * AFTER_A_REFUSAL } else { Duration::ZERO });
+                self.service.channel_refuses(&mail, code).await?;
+            }
+            _ => return self.service.give_up_on(mail, &failure.to_string()).await,
+        }
+        self.save(&mail, false).await
+    }
+
+    async fn save(&self, mail: &Mail, is_finished: bool) -> Result<()> {
+        let mut tx = self.service.store.write().await?;
+        tx.save_mail(mail, is_finished).await?;
+        Ok(tx.commit().await?)
+    }
+}
+
+/// A message that can no longer be edited. If it still matters, the letter is posted afresh.
+fn forget(mail: &mut Mail, gone: &Posted) {
+    if mail.posted.parts.iter().any(|part| part.id == gone.id) {
+        mail.posted.parts.clear();
+    }
+    mail.posted.strays.retain(|stray| stray.id != gone.id);
+    mail.posted.lost.push(gone.id.clone());
+}

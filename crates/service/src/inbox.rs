@@ -1,0 +1,167 @@
+//! Inputs from a chat. Each is stored before its platform hears that it arrived, and counts once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use loopbot_chat::command::Command;
+use loopbot_chat::{Answer, Inbox, Input, NotStored, Posted, Said};
+use loopbot_model::message::{Action, Message};
+use loopbot_model::{Account, Platform, Receipt, Refusal, text, time};
+
+use crate::letters::{card_key, escalation_key};
+use crate::turn::Turn;
+use crate::{Depth, Error, Handled, Request, Result, Service, locked};
+
+/// Telegram keeps what people type for a day. An order that old may no longer be wanted.
+const OLDEST_ORDER: Duration = Duration::from_secs(15 * 60);
+/// Well within the three seconds that Slack waits.
+const LONGEST_WAIT_FOR_A_POST: Duration = Duration::from_secs(1);
+
+pub(crate) struct ChatInbox {
+    pub service: Arc<Service>,
+    pub platform: Platform,
+}
+
+#[async_trait]
+impl Inbox for ChatInbox {
+    async fn receive(&self, input: Input) -> std::result::Result<Answer, NotStored> {
+        self.take(input).await.map_err(not_stored)
+    }
+
+    async fn chat_moved(&self, platform: Platform, from: &str, to: &str) -> std::result::Result<(), NotStored> {
+        self.service.follow_chat(platform, from, to).await.map_err(not_stored)
+    }
+
+    fn link_changed(&self, platform: Platform, state: std::result::Result<(), String>) {
+        let mut down = locked(&self.service.links_down);
+        match state {
+            Ok(()) => {
+                tracing::info!(%platform, "connected");
+                down.remove(&platform);
+            }
+            Err(why) => {
+                tracing::warn!(%platform, why, "the link is down; reconnecting");
+                down.insert(platform, why);
+            }
+        }
+    }
+}
+
+fn not_stored(error: Error) -> NotStored {
+    tracing::error!(%error, "an input could not be stored, so it was not acknowledged");
+    NotStored(error.to_string())
+}
+
+impl ChatInbox {
+    async fn take(&self, Input { key, from, said }: Input) -> Result<Answer> {
+        let service = &self.service;
+        let request = self.read(&from, &said);
+        let reply_to = match &said {
+            Said::Command { reply_to, .. } | Said::Notes { reply_to, .. } => reply_to.as_ref(),
+            Said::Press { .. } => None,
+        };
+        // Looking needs no write lock, so it is done first.
+        let mut seen = None;
+        match &request {
+            Request::Typed { command: Command::Look(look), .. } if service.directory().identify(&from).is_some() => {
+                seen = Some(match service.look(look, Depth::Chat).await {
+                    Ok(reply) => Answer::Done(reply.message),
+                    Err(Error::Refused(why)) => Answer::Refused(Message::saying(why.to_string())),
+                    Err(trouble) => Answer::Refused(Message::saying(format!("I could not look that up: {trouble}"))),
+                });
+            }
+            // A card can be on someone's screen a moment before it is recorded as posted.
+            Request::Typed { command: Command::Approve { .. }, .. } => {
+                drop(tokio::time::timeout(LONGEST_WAIT_FOR_A_POST, service.in_flight.write()).await);
+            }
+            _ => {}
+        }
+        if let (Some(answer), None) = (&seen, reply_to) {
+            return Ok(answer.clone());
+        }
+
+        let prepared = service.prepare(&from, request)?;
+        let mut turn = service.turn().await?;
+        let key = format!("{}:{key}", self.platform);
+        if !turn.tx.is_new_input(&key, turn.now).await? {
+            return Ok(Answer::Silent);
+        }
+        let mut answer = match seen {
+            Some(answer) => answer,
+            None => {
+                let taken = turn.take(&from, prepared).await?;
+                if let Said::Press { action: Some(action), on: Some(posted) } = &said {
+                    self.adopt(&mut turn, action, posted, &taken).await?;
+                }
+                self.answer(&turn, &from, &said, taken)
+            }
+        };
+        if let (Some(to), Answer::Done(message) | Answer::Refused(message)) = (reply_to, &answer) {
+            turn.post_reply(self.platform, &key, to, message.clone()).await?;
+            answer = Answer::Silent;
+        }
+        turn.commit().await?;
+        Ok(answer)
+    }
+
+    fn read(&self, from: &Account, said: &Said) -> Request {
+        let refused = |attempt: &str, why| Request::Refused { attempt: attempt.to_owned(), why };
+        let (command, age) = match said {
+            Said::Press { action: Some(action), .. } => return Request::Press(action.clone()),
+            Said::Press { action: None, .. } => return refused("press", Refusal::UnknownButton),
+            Said::Command { text, age, .. } => {
+                let text = self.service.mask(text);
+                match Command::from_text(&text) {
+                    Ok(command) => (command, age),
+                    Err(usage) => return refused(&text, Refusal::BadInput(usage.0)),
+                }
+            }
+            Said::Notes { gate, asked, text, age, .. } => {
+                if self.service.directory().identify(from).is_none_or(|actor| actor.name != *asked) {
+                    return refused(&format!("push-back {gate}"), Refusal::NotYourQuestion(asked.clone()));
+                }
+                (Command::PushBack { gate: gate.to_string(), notes: self.service.mask(text) }, age)
+            }
+        };
+        match command {
+            Command::Run { .. } | Command::Approve { .. } | Command::Ack { .. } | Command::Stop { .. } if *age > OLDEST_ORDER => {
+                refused(&command.to_string(), Refusal::Late(time::in_words(*age)))
+            }
+            command => Request::Typed { command, printed: None },
+        }
+    }
+
+    /// A post whose reply was lost leaves a copy that only a press can reveal. It must lose its buttons too.
+    async fn adopt(&self, turn: &mut Turn<'_>, action: &Action, on: &Posted, taken: &Taken) -> Result<()> {
+        if !matches!(taken, Ok(_) | Err(Refusal::Closed { .. } | Refusal::AlreadySettled(_))) {
+            return Ok(());
+        }
+        let key = match action {
+            Action::Approve { gate, .. } | Action::Reject { gate, .. } | Action::PushBack { gate, .. } => card_key(gate),
+            Action::Acknowledge { escalation } => escalation_key(escalation),
+        };
+        Ok(turn.tx.adopt(self.platform, &key, &on.chat, &on.id).await?)
+    }
+
+    fn answer(&self, turn: &Turn<'_>, from: &Account, said: &Said, taken: Taken) -> Answer {
+        match (taken, turn.directory.identify(from)) {
+            (Ok(Handled { wants_notes: Some((gate, title)), .. }), Some(actor)) => {
+                Answer::AskNotes { gate, person: actor.name, title }
+            }
+            (Ok(Handled { receipt: Receipt::ConfirmFirst, message, .. }), _) => Answer::Refused(message),
+            (Ok(handled), _) => Answer::Done(handled.message),
+            (Err(refusal), _) => {
+                let mut message = Message::saying(text::clip(&refusal.to_string(), 2000));
+                // Telegram shows a chat's id nowhere, and whoever sets the bot up needs it.
+                if let (Refusal::Stranger(_), Said::Command { reply_to: Some(to), .. }) = (&refusal, said) {
+                    let topic = to.address.topic.map(|topic| format!(", `telegram_topic = {topic}`")).unwrap_or_default();
+                    message.prose(format!("For `[channels]`, this chat is `{} = {}`{topic}.", self.platform, to.address.chat));
+                }
+                Answer::Refused(message)
+            }
+        }
+    }
+}
+
+type Taken = std::result::Result<Handled, Refusal>;

@@ -1,0 +1,78 @@
+//! From what someone typed to the one run, gate or escalation that they mean. It never guesses between two.
+
+use loopbot_model::{Escalation, GateId, LoopName, Refusal, RunId, RunSummary, text};
+use loopbot_store::Tx;
+
+use crate::Result;
+
+fn only<T>(mut found: Vec<T>, typed: &str, name: impl Fn(&T) -> String) -> Result<Option<T>> {
+    match found.len() {
+        _ if typed.is_empty() => Ok(None),
+        0 | 1 => Ok(found.pop()),
+        _ => {
+            let names = text::list(found.iter().map(name), 4);
+            Err(Refusal::BadInput(format!("`{typed}` could be {names}. Give the whole id.")).into())
+        }
+    }
+}
+
+fn missing(what: &str, typed: &str, see: &str) -> crate::Error {
+    Refusal::BadInput(format!("There is no {what} `{}`. See `{see}`.", text::one_line(typed, 60))).into()
+}
+
+pub(crate) async fn gate(tx: &mut Tx, typed: &str) -> Result<(GateId, RunId)> {
+    if let Some(found) = only(tx.gates_starting_with(typed).await?, typed, |(id, _)| id.to_string())? {
+        return Ok(found);
+    }
+    let open = tx.open_gates().await?;
+    match text::closest(typed, open.iter().map(|(id, _)| id.as_str())) {
+        Some(meant) => {
+            let typed = text::one_line(typed, 60);
+            Err(Refusal::BadInput(format!("There is no gate `{typed}`. Did you mean `{meant}`? Check it on the card.")).into())
+        }
+        None => Err(missing("gate", typed, "pending")),
+    }
+}
+
+/// Takes `loop#12`, a loop's name, a gate's id, or the start of a run's id.
+pub(crate) async fn run(tx: &mut Tx, typed: &str) -> Result<RunId> {
+    find_run(tx, typed).await?.ok_or_else(|| missing("run", typed, "runs"))
+}
+
+/// As `run`, but a loop's name means its one active run.
+pub(crate) async fn active_run(tx: &mut Tx, typed: &str) -> Result<RunId> {
+    match only(tx.active_runs(&LoopName::from(typed)).await?, typed, describe)? {
+        Some(active) => Ok(active.name.id),
+        None => run(tx, typed).await,
+    }
+}
+
+async fn find_run(tx: &mut Tx, typed: &str) -> Result<Option<RunId>> {
+    if let Some((name, Ok(number))) = typed.split_once('#').map(|(name, number)| (name, number.parse())) {
+        return Ok(tx.run_numbered(&name.into(), number).await?.map(|run| run.name.id));
+    }
+    if let Some(newest) = tx.runs(Some(&typed.into()), 1).await?.pop() {
+        return Ok(Some(newest.name.id));
+    }
+    match only(tx.runs_starting_with(typed).await?, typed, describe)? {
+        Some(run) => Ok(Some(run.name.id)),
+        None => Ok(tx.run_of_gate(&typed.into()).await?),
+    }
+}
+
+fn describe(run: &RunSummary) -> String {
+    format!("{} ({})", run.name.id.short(), run.name)
+}
+
+/// Takes an escalation's id, or a run, for its newest escalation that is still open.
+pub(crate) async fn escalation(tx: &mut Tx, typed: &str) -> Result<Escalation> {
+    let by_id = tx.escalations_starting_with(typed).await?;
+    let mut of_run = match find_run(tx, typed).await? {
+        Some(run) => tx.escalations_of(run).await?,
+        None => Vec::new(),
+    };
+    of_run.sort_by_key(|each| (each.closed.is_none(), !each.locked.is_empty()));
+    let mut found: Vec<_> = of_run.pop().into_iter().chain(by_id).collect();
+    found.dedup();
+    only(found, typed, |each| each.id.to_string())?.ok_or_else(|| missing("escalation", typed, "status"))
+}

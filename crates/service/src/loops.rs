@@ -1,0 +1,49 @@
+//! The loops in the manifests folder. Each is read when it is wanted, so an edit applies to the next run.
+
+use std::path::Path;
+
+use loopbot_manifest::{Found, Problem};
+use loopbot_model::{Directory, Refusal, Snapshot, text};
+
+use crate::{Result, Service};
+
+/// What is wrong if a loop's `name` is not its file's: runs, findings and commands would disagree on which loop it is.
+pub fn check(found: &Found, snapshot: &Snapshot) -> std::result::Result<(), String> {
+    let (named, filed) = (&snapshot.manifest.name, &found.name);
+    if named == filed {
+        return Ok(());
+    }
+    Err(format!("{}: its `name` is `{named}`, but it is filed as `{filed}`. Make them the same.", found.path.display()))
+}
+
+/// The snapshot, or the first mistake in one line.
+pub(crate) fn load(found: &Found, directory: &Directory) -> std::result::Result<Snapshot, String> {
+    match loopbot_manifest::load(&found.path, Some(directory)) {
+        Ok(checked) => check(found, &checked.snapshot).map(|()| checked.snapshot),
+        Err(problems) => {
+            let errors: Vec<&Problem> = problems.iter().filter(|problem| problem.is_error()).collect();
+            let first = errors.first().map(ToString::to_string).unwrap_or_default();
+            Err(match errors.len() {
+                0 | 1 => first,
+                all => format!("{first} (`loopbot check` shows all {all} mistakes.)"),
+            })
+        }
+    }
+}
+
+pub(crate) fn find(folder: &Path) -> Result<Vec<Found>> {
+    Ok(loopbot_manifest::find(folder).map_err(|problem| Refusal::BadInput(problem.to_string()))?)
+}
+
+pub(crate) fn no_such_loop(name: &str, all: &[Found]) -> Refusal {
+    let hint = text::suggest(name, all.iter().map(|found| &found.name));
+    Refusal::BadInput(format!("There is no loop `{}`. {hint}", text::one_line(name, 60)))
+}
+
+impl Service {
+    pub(crate) fn load_loop(&self, name: &str) -> Result<Snapshot> {
+        let all = find(&self.setup.manifests)?;
+        let found = all.iter().find(|found| found.name.as_str() == name).ok_or_else(|| no_such_loop(name, &all))?;
+        Ok(load(found, &self.directory()).map_err(|why| Refusal::BadInput(format!("{name} cannot run. {why}")))?)
+    }
+}

@@ -1,0 +1,49 @@
+//! Keeping to a chat's limits: a small burst, then a steady rate.
+
+use std::collections::HashMap;
+
+use loopbot_chat::Pace;
+use loopbot_model::{Timestamp, time};
+
+/// For each chat and each of its limits, the time at which the whole burst will be available again.
+#[derive(Debug, Default)]
+pub(crate) struct Pacer(HashMap<String, Vec<Timestamp>>);
+
+impl Pacer {
+    pub fn allows(&self, chat: &str, limits: &[Pace], now: Timestamp) -> bool {
+        let mut limits = limits.iter().zip(self.0.get(chat).into_iter().flatten());
+        limits.all(|(pace, rested)| time::between(now, *rested) <= pace.every * pace.burst.saturating_sub(1))
+    }
+
+    pub fn spend(&mut self, chat: &str, limits: &[Pace], now: Timestamp) {
+        self.0.retain(|_, rested| rested.iter().any(|at| *at > now));
+        let rested = self.0.entry(chat.to_owned()).or_insert_with(|| vec![now; limits.len()]);
+        for (pace, rested) in limits.iter().zip(rested) {
+            *rested = time::after((*rested).max(now), pace.every);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_busy_group_gets_its_burst_and_then_twenty_a_minute_at_most() {
+        let second = Duration::from_secs(1);
+        let limits = [Pace { burst: 3, every: second }, Pace { burst: 8, every: 5 * second }];
+        let (mut pacer, mut sent) = (Pacer::default(), Vec::new());
+        for tenth in 0..=600 {
+            let now = time::after(Timestamp::UNIX_EPOCH, second * tenth / 10);
+            while pacer.allows("ops", &limits, now) {
+                pacer.spend("ops", &limits, now);
+                sent.push(tenth);
+            }
+            assert!(pacer.allows("alerts", &limits, now), "another chat is not held up");
+        }
+        assert_eq!(sent[..5], [0, 0, 0, 10, 20]);
+        assert_eq!(sent.len(), 20);
+    }
+}

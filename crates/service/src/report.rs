@@ -1,0 +1,35 @@
+//! A run's report, as a file. It is made from the store whenever it is wanted, so no crash can lose it.
+
+use std::path::PathBuf;
+
+use loopbot_chat::Upload;
+use loopbot_model::RunId;
+use loopbot_runner::RunFolder;
+
+use crate::{Result, Service, file_error};
+
+impl Service {
+    pub(crate) async fn report(&self, id: RunId) -> Result<Upload> {
+        let stored = self.store.read().await?.run(id).await?;
+        let (run, manifest) = (&stored.run, &stored.snapshot.manifest);
+        Ok(Upload {
+            name: format!("{}-{}.html", run.loop_name, run.number),
+            caption: format!("Report of {}: {}", run.name(), run.reason().map_or("running", |reason| reason.in_words())),
+            bytes: loopbot_report::html(run, manifest, self.directory().timezone_of(manifest)).into_bytes(),
+        })
+    }
+
+    pub async fn write_report(&self, id: RunId) -> Result<PathBuf> {
+        let folder = RunFolder::new(&self.setup.data_dir, id);
+        let (path, bytes) = (folder.path().join("report.html"), self.report(id).await?.bytes);
+        // Put in place whole, as a terminal and the service may both be writing it.
+        let draft = path.with_extension(uuid::Uuid::new_v4().to_string());
+        let written = async {
+            tokio::fs::create_dir_all(folder.path()).await?;
+            tokio::fs::write(&draft, bytes).await?;
+            tokio::fs::rename(&draft, &path).await
+        };
+        written.await.map_err(file_error(&path))?;
+        Ok(path)
+    }
+}

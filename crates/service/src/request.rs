@@ -1,0 +1,212 @@
+//! What a person asks for. A button, a typed command and the terminal all come through here.
+
+use std::sync::Arc;
+
+use loopbot_chat::command::Command;
+use loopbot_model::message::{Action, Message};
+use loopbot_model::{
+    Account, Actor, Audit, Confirmation, Event, GateId, Receipt, Refusal, RunId, Saw, Seal, Snapshot, Verdict, Via, Vote,
+    text,
+};
+use secrecy::ExposeSecret;
+
+use crate::letters::card_key;
+use crate::turn::Turn;
+use crate::{Error, Result, Service, lookup};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Request {
+    /// `printed` is a gate whose whole card this person has just been shown, outside any chat.
+    Typed { command: Command, printed: Option<GateId> },
+    Press(Action),
+    /// One that is already known to be refused. It is still audited.
+    Refused { attempt: String, why: Refusal },
+}
+
+/// A request that was taken.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Handled {
+    pub message: Message,
+    pub run: Option<RunId>,
+    pub receipt: Receipt,
+    /// Push back was pressed and would be taken: ask for notes on this gate, with this title.
+    pub wants_notes: Option<(GateId, String)>,
+}
+
+impl Handled {
+    pub(crate) fn new(message: Message, run: Option<RunId>) -> Self {
+        Self { message, run, receipt: Receipt::Noted, wants_notes: None }
+    }
+}
+
+/// A request, with all that can be done for it before the write lock is taken.
+pub(crate) struct Prepared {
+    request: Request,
+    snapshot: Option<Snapshot>,
+}
+
+impl Service {
+    /// For the terminal. A refusal is an error, and has been audited.
+    pub async fn ask(self: &Arc<Self>, from: &Account, request: Request) -> Result<Handled> {
+        let prepared = self.prepare(from, request)?;
+        let mut turn = self.turn().await?;
+        let answer = turn.take(from, prepared).await?;
+        turn.commit().await?;
+        Ok(answer?)
+    }
+
+    pub(crate) fn prepare(&self, from: &Account, request: Request) -> Result<Prepared> {
+        let Request::Typed { command, printed } = request else { return Ok(Prepared { request, snapshot: None }) };
+        let command = self.masked(command);
+        let loaded = match &command {
+            Command::Run { name, .. } if self.directory().identify(from).is_some() => self.load_loop(name).map(Some),
+            _ => Ok(None),
+        };
+        match loaded {
+            Ok(snapshot) => Ok(Prepared { request: Request::Typed { command, printed }, snapshot }),
+            Err(Error::Refused(why)) => Ok(Prepared { request: Request::Refused { attempt: command.to_string(), why }, snapshot: None }),
+            Err(other) => Err(other),
+        }
+    }
+
+    /// A token pasted into a note or a param must not be stored or repeated.
+    pub(crate) fn mask(&self, text: &str) -> String {
+        self.setup.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret.expose_secret(), "[secret]"))
+    }
+
+    fn masked(&self, command: Command) -> Command {
+        match command {
+            Command::Run { name, params } => {
+                Command::Run { name, params: params.into_iter().map(|(key, value)| (key, self.mask(&value))).collect() }
+            }
+            Command::Reject { gate, why } => Command::Reject { gate, why: why.map(|why| self.mask(&why)) },
+            Command::PushBack { gate, notes } => Command::PushBack { gate, notes: self.mask(&notes) },
+            other => other,
+        }
+    }
+}
+
+impl Turn<'_> {
+    /// The inner error is a refusal, which this turn has audited and must still commit.
+    pub async fn take(&mut self, from: &Account, prepared: Prepared) -> Result<std::result::Result<Handled, Refusal>> {
+        let attempt = match &prepared.request {
+            Request::Typed { command, .. } => command.to_string(),
+            Request::Press(action) => format!("press {}", action.encode()),
+            Request::Refused { attempt, .. } => attempt.clone(),
+        };
+        let actor = self.directory.identify(from);
+        let answer = match &actor {
+            Some(actor) => self.act(actor, prepared).await,
+            None => Err(Refusal::Stranger(from.clone()).into()),
+        };
+        match answer {
+            Ok(handled) => Ok(Ok(handled)),
+            Err(Error::Refused(refusal)) => {
+                let (attempt, why) = (text::clip(&attempt, 5000), refusal.to_string());
+                tracing::info!(via = %from.via, account = from.id, attempt = text::one_line(&attempt, 80), why, "refused");
+                let entry = Audit::Refusal { account: from.clone(), person: actor.map(|actor| actor.name), attempt, why };
+                self.tx.audit(None, &entry, self.now).await?;
+                Ok(Err(refusal))
+            }
+            Err(other) => Err(other),
+        }
+    }
+
+    async fn act(&mut self, by: &Actor, Prepared { request, snapshot }: Prepared) -> Result<Handled> {
+        let (command, printed) = match request {
+            Request::Refused { why, .. } => return Err(why.into()),
+            Request::Press(action) => return self.press(by, action).await,
+            Request::Typed { command, printed } => (command, printed),
+        };
+        let (typed, verdict, note, confirmed) = match command {
+            Command::Approve { gate, confirmed } => (gate, Verdict::Approve, None, confirmed),
+            Command::Reject { gate, why } => (gate, Verdict::Reject, why, false),
+            Command::PushBack { gate, notes } => (gate, Verdict::PushBack, Some(notes), false),
+            Command::Run { name, params } => {
+                let snapshot = snapshot.map_or_else(|| self.service.load_loop(&name), Ok)?;
+                return self.start(by, &snapshot, &params).await;
+            }
+            Command::Stop { run } => return self.stop(by, &run).await,
+            Command::Ack { id } => return self.ack(by, &id).await,
+            Command::Look(look) => return Ok(Handled::new(self.service.look(&look, crate::Depth::Chat).await?.message, None)),
+        };
+        let (gate, run) = lookup::gate(&mut self.tx, &typed).await?;
+        let shown = printed.as_ref() == Some(&gate) || self.tx.was_shown(&card_key(&gate)).await?;
+        let saw = if shown { Saw::Card } else { Saw::Nothing };
+        let confirmation = if confirmed { Confirmation::Given } else { Confirmation::None };
+        self.vote(run, Vote { gate, by: by.clone(), verdict, note, confirmation, saw }).await
+    }
+
+    async fn press(&mut self, by: &Actor, action: Action) -> Result<Handled> {
+        let (gate, seal, verdict, confirmation) = match action {
+            Action::Acknowledge { escalation } => return self.ack(by, escalation.as_str()).await,
+            Action::Approve { gate, seal, confirmation } => (gate, seal, Verdict::Approve, confirmation),
+            Action::Reject { gate, seal } => (gate, seal, Verdict::Reject, Confirmation::None),
+            Action::PushBack { gate, seal } => (gate, seal, Verdict::PushBack, Confirmation::None),
+        };
+        let run = self.tx.run_of_gate(&gate).await?.ok_or(Refusal::UnknownButton)?;
+        if verdict == Verdict::PushBack {
+            return self.ask_for_notes(by, run, &gate, &seal).await;
+        }
+        self.vote(run, Vote { gate, by: by.clone(), verdict, note: None, confirmation, saw: Saw::Button(seal) }).await
+    }
+
+    async fn ask_for_notes(&mut self, by: &Actor, run: RunId, id: &GateId, seal: &Seal) -> Result<Handled> {
+        let stored = self.tx.run(run).await?;
+        let gate = loopbot_engine::may_push_back(&stored.run, &stored.snapshot.manifest, (id, seal), by, self.context())?;
+        let wants_notes = Some((id.clone(), text::one_line(gate.title(), 120)));
+        Ok(Handled { wants_notes, ..Handled::new(Message::default(), Some(run)) })
+    }
+
+    async fn vote(&mut self, run: RunId, vote: Vote) -> Result<Handled> {
+        let (gate, verdict, pressed) = (vote.gate.clone(), vote.verdict, matches!(vote.saw, Saw::Button(_)));
+        let receipt = self.event(run, Event::Vote(vote)).await?;
+        let words = match (&receipt, verdict) {
+            (Receipt::ConfirmFirst, _) if pressed => "This plan is high risk. To run it, press Confirm under the card.".into(),
+            (Receipt::ConfirmFirst, _) => format!("This plan is high risk. To run it, confirm: `approve {gate} confirm`."),
+            (Receipt::Counted { missing }, _) => format!("Your approval counts. Gate {gate} needs {missing} more."),
+            (_, Verdict::Approve) => format!("Approved gate {gate}."),
+            (_, Verdict::Reject) => format!("Rejected gate {gate}."),
+            (_, Verdict::PushBack) => format!("Pushed back on gate {gate}."),
+        };
+        Ok(Handled { receipt, ..Handled::new(Message::saying(words), Some(run)) })
+    }
+
+    async fn start(&mut self, by: &Actor, snapshot: &Snapshot, params: &[(String, String)]) -> Result<Handled> {
+        let manifest = &snapshot.manifest;
+        let channel = self.directory.channel_of(manifest).and_then(|name| self.directory.channels.get_key_value(name));
+        let place = match channel.filter(|(_, addresses)| !addresses.is_empty()) {
+            Some((name, addresses)) => {
+                let platforms: Vec<_> = addresses.keys().map(|platform| platform.title()).collect();
+                format!(" It posts to {name}, in {}.", platforms.join(" and "))
+            }
+            None if by.via == Via::Cli => String::new(),
+            None => {
+                let fix = "Set `channel` in its manifest or under `[defaults]`, to a channel with a chat's id.";
+                return Err(Refusal::BadInput(format!("{} has nowhere to post. {fix}", manifest.name)).into());
+            }
+        };
+        let run = self.begin(snapshot, by, params).await?;
+        tracing::info!(%run, id = %run.id, by = %by.name, via = %by.via, "started");
+        Ok(Handled::new(Message::saying(format!("Started {run}, run `{}`.{place}", run.id.short())), Some(run.id)))
+    }
+
+    async fn stop(&mut self, by: &Actor, typed: &str) -> Result<Handled> {
+        let id = lookup::active_run(&mut self.tx, typed).await?;
+        self.event(id, Event::Stop { by: by.clone() }).await?;
+        let run = self.tx.run(id).await?.run;
+        let words = match run.gates.iter().any(|gate| gate.application.is_some() && gate.result().is_none()) {
+            true => format!("Stopping {}. The command in progress will finish, and no other will start.", run.name()),
+            false if run.ended_at.is_none() => format!("Stopping {}.", run.name()),
+            false => format!("Stopped {}.", run.name()),
+        };
+        Ok(Handled::new(Message::saying(words), Some(id)))
+    }
+
+    async fn ack(&mut self, by: &Actor, typed: &str) -> Result<Handled> {
+        let escalation = lookup::escalation(&mut self.tx, typed).await?;
+        self.acknowledge(&escalation, by).await?;
+        let unlocked: String = escalation.locked.iter().map(|host| format!(" {host} is unlocked.")).collect();
+        Ok(Handled::new(Message::saying(format!("Acknowledged.{unlocked}")), None))
+    }
+}

@@ -1,0 +1,143 @@
+//! Being the one process that runs steps: recovery after a crash, timers, jobs, and leaving without losing any.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use loopbot_model::{Event, Exit, Job, JobId, JobResult, Ran, Snapshot, Work};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::clock::TICK;
+use crate::turn::Act;
+use crate::{Result, Service, lock, locked};
+
+const AFTER_A_STORE_ERROR: Duration = Duration::from_secs(2);
+
+pub(crate) struct Worker {
+    pub epoch: i64,
+    pub tasks: TaskTracker,
+    /// Once cancelled, nothing new starts.
+    pub draining: CancellationToken,
+    jobs: Mutex<HashMap<JobId, CancellationToken>>,
+}
+
+/// This process's time as the one that runs steps. Dropping it without `end` is a crash.
+pub struct Shift {
+    service: Arc<Service>,
+    worker: Arc<Worker>,
+    _lock: File,
+}
+
+impl Service {
+    /// Takes over the running of steps, unless another process has it.
+    pub async fn try_shift(self: &Arc<Self>, name: &str) -> Result<Option<Shift>> {
+        let Some(lock) = lock::try_take(&self.setup.data_dir, lock::STEPS)? else { return Ok(None) };
+        let mut tx = self.store.write().await?;
+        let epoch = tx.take_over(&format!("{name}, pid {}", std::process::id()), self.now()).await?;
+        let orphans = tx.orphaned_runs(epoch).await?;
+        tx.commit().await?;
+
+        // While there is no worker, these turns start nothing, so each orphan's jobs are still the old owner's.
+        for id in orphans {
+            let stored = self.store.read().await?.run(id).await?;
+            tracing::warn!(run = %stored.run.name(), "loopbot went down while this run had a job running");
+            for job in loopbot_engine::leftovers(&stored.run, &stored.snapshot.manifest) {
+                if let Err(error) = self.runner.end_leftovers(job).await {
+                    tracing::error!(%job, %error, "its processes may still be running");
+                }
+            }
+            self.deliver(id, Event::Crashed).await?;
+        }
+        let worker = Worker { epoch, tasks: TaskTracker::new(), draining: CancellationToken::new(), jobs: Mutex::default() };
+        let worker = Arc::new(worker);
+        *locked(&self.worker) = Some(worker.clone());
+        worker.tasks.spawn(self.clone().keep_time(worker.draining.clone()));
+        Ok(Some(Shift { service: self.clone(), worker, _lock: lock }))
+    }
+
+    /// Whether a `loopbot serve` is alive on this store.
+    pub fn is_served(&self) -> Result<bool> {
+        lock::is_held(&self.setup.data_dir, lock::SERVE)
+    }
+
+    /// Work that another process hands over arrives here too, as a timer that is already due.
+    async fn keep_time(self: Arc<Self>, draining: CancellationToken) {
+        while !draining.is_cancelled() {
+            let pause = if self.fire_timers(&draining).await { TICK } else { AFTER_A_STORE_ERROR };
+            draining.run_until_cancelled(tokio::time::sleep(pause)).await;
+        }
+    }
+
+    /// Whether all went well. One run's trouble does not hold up the others.
+    async fn fire_timers(self: &Arc<Self>, draining: &CancellationToken) -> bool {
+        let due = async { self.store.read().await?.due_runs(self.now()).await };
+        let Ok(due) = due.await.inspect_err(|error| tracing::error!(%error, "cannot read the timers")) else { return false };
+        let mut all_well = true;
+        for run in due.into_iter().take_while(|_| !draining.is_cancelled()) {
+            if let Err(error) = self.deliver(run, Event::Wake).await {
+                tracing::error!(%run, %error, "cannot move this run on; will try again");
+                all_well = false;
+            }
+        }
+        all_well
+    }
+
+    async fn run_job(self: Arc<Self>, job: Box<Job>, snapshot: Arc<Snapshot>, cancel: CancellationToken) {
+        let (id, runner) = (job.id, self.runner.clone());
+        let host = job.host.as_ref().map(tracing::field::display);
+        match &job.work {
+            Work::Command(_) => tracing::info!(job = %id, host, "running an approved command"),
+            _ => tracing::debug!(job = %id, step = %job.step, host, "starting"),
+        }
+        let result = tokio::spawn(async move { runner.run(&job, &snapshot, cancel).await }).await.unwrap_or_else(|error| {
+            JobResult::Ran(Box::new(Ran::silent(Exit::Unknown(format!("loopbot lost track of it ({error})")))))
+        });
+        // Nobody else knows how it ended, so this is kept until the store takes it.
+        while let Err(error) = self.deliver(id.run, Event::Finished { job: id, result: result.clone() }).await {
+            tracing::error!(job = %id, %error, "cannot record how this job ended; will try again");
+            tokio::time::sleep(AFTER_A_STORE_ERROR).await;
+        }
+    }
+}
+
+impl Worker {
+    pub fn act(self: &Arc<Self>, service: &Arc<Service>, act: Act) {
+        let (worker, service) = (self.clone(), service.clone());
+        match act {
+            Act::Start { job, idempotent, snapshot } => {
+                let cancel = if idempotent { self.draining.child_token() } else { CancellationToken::new() };
+                locked(&self.jobs).insert(job.id, cancel.clone());
+                self.tasks.spawn(async move {
+                    let id = job.id;
+                    service.run_job(job, snapshot, cancel).await;
+                    locked(&worker.jobs).remove(&id);
+                });
+            }
+            Act::Cancel(job) => locked(&self.jobs).get(&job).into_iter().for_each(CancellationToken::cancel),
+            Act::WriteReport(run) => {
+                self.tasks.spawn(async move {
+                    if let Err(error) = service.write_report(run).await {
+                        tracing::error!(%run, %error, "cannot save the report");
+                    }
+                });
+            }
+        }
+    }
+}
+
+impl Shift {
+    /// How many processes it has running.
+    pub fn jobs(&self) -> usize {
+        locked(&self.worker.jobs).len()
+    }
+
+    /// Starts nothing more, ends the steps that can run again, and waits until all else has finished and is recorded.
+    pub async fn end(self) {
+        self.worker.draining.cancel();
+        self.worker.tasks.close();
+        self.worker.tasks.wait().await;
+        *locked(&self.service.worker) = None;
+    }
+}
