@@ -5,6 +5,7 @@
 pub mod cards;
 pub mod command;
 mod link;
+mod liveness;
 pub mod slack;
 mod split;
 pub mod telegram;

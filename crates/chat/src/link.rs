@@ -54,7 +54,11 @@ pub enum Answer {
     Done(Message),
     Refused(Message),
     /// Ask this person for their push-back notes.
-    AskNotes { gate: GateId, person: PersonName, title: String },
+    AskNotes {
+        gate: GateId,
+        person: PersonName,
+        title: String,
+    },
 }
 
 /// Nothing was stored, so the platform must not be told that the input arrived.

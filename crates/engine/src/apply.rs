@@ -1,8 +1,8 @@
 //! Running an approved plan: precheck, the commands up to the first failure, then verify. Each starts at most once.
 
 use loopbot_model::{
-    Application, Applied, ApplyStep, Audit, Cause, ClaimKind, CommandWork, Effect, Ended, Ending, Execution, Exit, Gate,
-    GateState, GateStep, JobId, Loop, Notice, Offer, Plan, Progress, Ran, Reason, Role, Sha256, Step, StepResult,
+    Application, Applied, ApplyStep, Audit, Cause, ClaimKind, CommandWork, Effect, Ended, Ending, Execution, Exit,
+    Gate, GateState, GateStep, JobId, Loop, Notice, Offer, Plan, Progress, Ran, Reason, Role, Sha256, Step, StepResult,
     Timestamp, Work, text, time,
 };
 
@@ -53,7 +53,12 @@ impl Machine<'_> {
     }
 
     /// The command to start now, or how the plan has ended.
-    fn next_command<'p>(&mut self, gate: &Gate, offer: &'p Offer, settings: &GateStep) -> Result<(Role, &'p str), Applied> {
+    fn next_command<'p>(
+        &mut self,
+        gate: &Gate,
+        offer: &'p Offer,
+        settings: &GateStep,
+    ) -> Result<(Role, &'p str), Applied> {
         let (plan, done) = (&offer.plan, gate.executions());
         let last = done.last().and_then(|execution| Some((execution.role, execution.ended.as_ref()?)));
         if let Some((role, ended)) = last.filter(|(_, ended)| ended.exit != Exit::Code(0)) {
@@ -72,7 +77,10 @@ impl Machine<'_> {
             self.run_out_of_time();
         }
         if let Some(why) = &self.run.interrupt {
-            return Err(Applied::Stopped(format!("{why}, after {ran} of {}", text::count(plan.commands.len(), "command"))));
+            return Err(Applied::Stopped(format!(
+                "{why}, after {ran} of {}",
+                text::count(plan.commands.len(), "command")
+            )));
         }
         if gate.subject.sha256() != gate.sha256 {
             return Err(cannot_go_on("the stored plan is not the one that was approved".into()));
@@ -100,7 +108,14 @@ impl Machine<'_> {
         let work = CommandWork { text: text.clone(), destination: destination.clone(), env, timeout: apply.timeout };
         let job = self.start(&step.id, Some(host.clone()), Work::Command(work), false);
         let execution = Execution { job, role, text: text.clone(), started_at: self.context.now, ended: None };
-        self.effects.push(Effect::Audit(Audit::CommandStarted { gate: gate.id.clone(), job, host, destination, role, text }));
+        self.effects.push(Effect::Audit(Audit::CommandStarted {
+            gate: gate.id.clone(),
+            job,
+            host,
+            destination,
+            role,
+            text,
+        }));
         self.change_gate(&gate.id, |gate| {
             gate.application.get_or_insert(Application { commands: Vec::new(), result: None }).commands.push(execution);
         });
@@ -125,12 +140,18 @@ impl Machine<'_> {
     fn finish_plan(&mut self, step: &Step, gate: &Gate, plan: &Plan, result: Applied) {
         let endings = || gate.executions().iter().filter_map(|execution| execution.ended.as_ref());
         let tail = endings().map(|ended| ended.tail.as_str()).rfind(|tail| !tail.is_empty()).unwrap_or_default();
-        let exit_code = endings().next_back().and_then(|ended| if let Exit::Code(code) = ended.exit { Some(code) } else { None });
+        let exit_code =
+            endings().next_back().and_then(|ended| if let Exit::Code(code) = ended.exit { Some(code) } else { None });
         let fingerprint = Some(Sha256::of(result.to_string()));
         let (ok, stdout) = (result.passed(), Some(tail.to_owned()));
-        self.conclude(&step.id, Progress::Done, StepResult { ok, exit_code, stdout, fingerprint, ..StepResult::default() });
+        self.conclude(
+            &step.id,
+            Progress::Done,
+            StepResult { ok, exit_code, stdout, fingerprint, ..StepResult::default() },
+        );
         self.change_gate(&gate.id, |gate| {
-            gate.application.get_or_insert(Application { commands: Vec::new(), result: None }).result = Some(result.clone());
+            gate.application.get_or_insert(Application { commands: Vec::new(), result: None }).result =
+                Some(result.clone());
         });
         if matches!(result, Applied::Unknown(_)) {
             self.lock(gate, ClaimKind::Unknown);

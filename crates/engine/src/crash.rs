@@ -26,7 +26,9 @@ impl Machine<'_> {
                             attempt.crashes += 1;
                             attempt.state = match attempt.crashes {
                                 ..MOST_CRASHES => AttemptState::Ready,
-                                times => ended(Exit::NotStarted(format!("loopbot went down {times} times while it ran"))),
+                                times => {
+                                    ended(Exit::NotStarted(format!("loopbot went down {times} times while it ran")))
+                                }
                             };
                         }
                     }

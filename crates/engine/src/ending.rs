@@ -1,8 +1,8 @@
 //! Bringing a run to its end: in a named state, with a reason, and with nothing left running.
 
 use loopbot_model::{
-    Actor, AlreadyRan, Applied, Audit, Cause, ClaimKind, Effect, Ending, Escalation, Execution, Gate, GateState, Hold, Notice,
-    Progress, Reason, Step, text, time,
+    Actor, AlreadyRan, Applied, Audit, Cause, ClaimKind, Effect, Ending, Escalation, Execution, Gate, GateState, Hold,
+    Notice, Progress, Reason, Step, text, time,
 };
 
 use crate::crash::leftovers;
@@ -109,14 +109,17 @@ impl Machine<'_> {
         let plans: Vec<_> = self.run.gates.iter().filter_map(Gate::result).collect();
         let open = self.open_findings().len();
         match goals.as_deref() {
-            Some(rounds) if rounds.iter().any(|count| *count > 0) => Ending::new(Reason::GoalMet, &self.manifest.objective),
+            Some(rounds) if rounds.iter().any(|count| *count > 0) => {
+                Ending::new(Reason::GoalMet, &self.manifest.objective)
+            }
             Some([_, ..]) if plans.is_empty() => Ending::new(Reason::NothingToDo, &self.manifest.objective),
             Some(_) if !plans.is_empty() && plans.iter().all(|result| **result == Applied::Verified) => {
                 Ending::new(Reason::PlanVerified, "Every plan passed its check.")
             }
-            _ if open > 0 && self.manifest.has_findings() => {
-                Ending::new(Reason::FindingsOpen, format!("It ran to its end, with {} open.", text::count(open, "finding")))
-            }
+            _ if open > 0 && self.manifest.has_findings() => Ending::new(
+                Reason::FindingsOpen,
+                format!("It ran to its end, with {} open.", text::count(open, "finding")),
+            ),
             _ => Ending::new(Reason::StepsPassed, "It ran to its end."),
         }
     }
@@ -132,8 +135,12 @@ impl Machine<'_> {
             Hold::SuggestOnly => {
                 Ending::new(Reason::SuggestOnly, "This loop only suggests. Set `autonomy: draft` to approve its plans.")
             }
-            Hold::AlreadyAsked => Ending::new(Reason::AlreadyAsked, "Another run's card covers what is left. See `pending`."),
-            Hold::NoPlan | Hold::Skipped => Ending::new(Reason::NothingLeftToTry, "The goal does not hold, and there is no plan."),
+            Hold::AlreadyAsked => {
+                Ending::new(Reason::AlreadyAsked, "Another run's card covers what is left. See `pending`.")
+            }
+            Hold::NoPlan | Hold::Skipped => {
+                Ending::new(Reason::NothingLeftToTry, "The goal does not hold, and there is no plan.")
+            }
         }
     }
 
@@ -141,9 +148,12 @@ impl Machine<'_> {
         let ran = |gate: &Gate| {
             let Some(plan) = gate.plan() else { return Vec::new() };
             let exit = |execution: &Execution| execution.ended.as_ref().map(|ended| ended.exit.clone());
-            gate.commands_run().map(|each| AlreadyRan { host: plan.host.clone(), command: each.text.clone(), exit: exit(each) }).collect()
+            gate.commands_run()
+                .map(|each| AlreadyRan { host: plan.host.clone(), command: each.text.clone(), exit: exit(each) })
+                .collect()
         };
-        let locked = self.shared.hosts.iter().filter(|claim| claim.run.id == self.run.id && claim.kind == ClaimKind::Unknown);
+        let locked =
+            self.shared.hosts.iter().filter(|claim| claim.run.id == self.run.id && claim.kind == ClaimKind::Unknown);
         let unlocks = cause == Cause::Ended(Reason::OutcomeUnknown);
         let escalation = Escalation {
             run: Some(self.run.name()),

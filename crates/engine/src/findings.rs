@@ -37,7 +37,8 @@ impl Machine<'_> {
     /// What this step's round has claimed.
     pub fn claimed(&self, step: &StepId) -> Option<&FindingId> {
         let around = self.repeats_around(step);
-        let is_mine = |claim: &&FindingClaim| claim.repeat.as_ref().map_or(around.is_empty(), |id| around.contains(&id));
+        let is_mine =
+            |claim: &&FindingClaim| claim.repeat.as_ref().map_or(around.is_empty(), |id| around.contains(&id));
         self.run.claims.iter().rfind(is_mine).map(|claim| &claim.finding)
     }
 
@@ -84,7 +85,8 @@ impl Machine<'_> {
 
     /// Gives up the claims that `chosen` picks, and says whether there were any.
     pub fn release_claims(&mut self, chosen: impl Fn(&FindingClaim) -> bool) -> bool {
-        let released: Vec<_> = self.run.claims.extract_if(.., |claim| chosen(claim)).map(|claim| claim.finding).collect();
+        let released: Vec<_> =
+            self.run.claims.extract_if(.., |claim| chosen(claim)).map(|claim| claim.finding).collect();
         for open in self.shared.findings.iter_mut().filter(|open| released.iter().any(|id| open.is(id))) {
             open.claimed_by.take_if(|run| *run == self.run.id);
         }
@@ -105,7 +107,8 @@ impl Machine<'_> {
         let unused = self.run.gates.iter().filter(|gate| gate.application.is_none());
         let mut pending = unused.filter(|gate| matches!(gate.state, GateState::Open | GateState::Approved { .. }));
         if let Some(evidence) = pending.find_map(|gate| gate.evidence.as_ref().filter(|evidence| evidence.id == *id)) {
-            let detail = format!("A later inspection no longer finds this: {}.", text::one_line(&evidence.finding.title, 200));
+            let detail =
+                format!("A later inspection no longer finds this: {}.", text::one_line(&evidence.finding.title, 200));
             self.update_sightings();
             self.close(Ending::new(Reason::FindingCleared, detail));
         }

@@ -64,7 +64,9 @@ impl Machine<'_> {
         let Some((step, gate)) = step.and_then(|step| Some((step, step.as_gate()?))) else { return };
         self.set(&step.id, Progress::Resolving(None));
         match (self.plan_of(gate).filter(|_| self.run.ending.is_none()), found) {
-            (Some(plan), Ok(destination)) => self.ask(step, gate, Some(Offer { plan, destination: destination.clone() })),
+            (Some(plan), Ok(destination)) => {
+                self.ask(step, gate, Some(Offer { plan, destination: destination.clone() }))
+            }
             // At a shutdown the lookup may have been cancelled, so it is left for the next start.
             (Some(plan), Err(why)) if self.context.may_start => {
                 self.fail(step, format!("ssh cannot say where {} is: {why}", plan.host), "");
@@ -78,7 +80,8 @@ impl Machine<'_> {
             Ok(evidence) => evidence,
             Err(hold) => return self.skip(step, Progress::Held(hold)),
         };
-        let prompt = gate.prompt.as_ref().map(|prompt| prompt.render(&self.scope(&step.id, &prompt.references(), None)));
+        let prompt =
+            gate.prompt.as_ref().map(|prompt| prompt.render(&self.scope(&step.id, &prompt.references(), None)));
         match prompt.transpose() {
             Err(why) => self.fail(step, format!("its prompt cannot be filled in: {why}"), ""),
             Ok(Some(prompt)) if prompt.len() > MOST_PROMPT_BYTES => {
@@ -114,7 +117,9 @@ impl Machine<'_> {
         }
         let Some(id) = self.claimed(step) else { return Ok(None) };
         match self.open_finding(id) {
-            Some(open) => Ok(Some(Evidence { id: id.clone(), finding: open.finding.clone(), checked_at: open.last_seen })),
+            Some(open) => {
+                Ok(Some(Evidence { id: id.clone(), finding: open.finding.clone(), checked_at: open.last_seen }))
+            }
             // It cleared while the plan was being made.
             None if plan.is_some() && !self.has_applied_for(id) => Err(Hold::Skipped),
             None => Ok(None),
@@ -189,7 +194,9 @@ impl Machine<'_> {
         let pending = self.run.gates.iter().filter(|gate| chosen(&gate.step)).filter(is_pending);
         for id in pending.map(|gate| gate.id.clone()).collect::<Vec<_>>() {
             self.leave_host(&id);
-            self.change_gate(&id, |gate| (gate.state, gate.blocked_by) = (GateState::Withdrawn { why: why.into() }, None));
+            self.change_gate(&id, |gate| {
+                (gate.state, gate.blocked_by) = (GateState::Withdrawn { why: why.into() }, None)
+            });
         }
     }
 }

@@ -65,7 +65,11 @@ impl Machine<'_> {
                 }
                 // The run goes on, and must not take silence for health.
                 _ if step.allow_failure => {
-                    report.add(&shell.source, 0, blind_spot(Finding::UNCHECKED, "Could not check", *host, &trouble(ran)));
+                    report.add(
+                        &shell.source,
+                        0,
+                        blind_spot(Finding::UNCHECKED, "Could not check", *host, &trouble(ran)),
+                    );
                 }
                 _ => {}
             }
@@ -107,11 +111,22 @@ impl Machine<'_> {
         for (id, (position, finding)) in report.seen {
             self.run.cleared.remove(&id);
             let (source, first_seen, last_seen) = (id.source, now, now);
-            kept.push(OpenFinding { source, finding, position, first_seen, last_seen, seen: 1, last_run: run, claimed_by: None });
+            kept.push(OpenFinding {
+                source,
+                finding,
+                position,
+                first_seen,
+                last_seen,
+                seen: 1,
+                last_run: run,
+                claimed_by: None,
+            });
         }
         self.shared.findings = kept;
         self.run.inspected_at = Some(now);
-        let is_complete = |host: &&HostName| report.answered.get(&Some((*host).clone())).or(report.answered.get(&None)) == Some(&true);
+        let is_complete = |host: &&HostName| {
+            report.answered.get(&Some((*host).clone())).or(report.answered.get(&None)) == Some(&true)
+        };
         self.run.checked.extend(self.run.hosts.iter().filter(is_complete).map(|host| (host.clone(), now)));
         if !self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).eq(before) {
             self.note_change(&step.id);
@@ -143,14 +158,17 @@ impl Machine<'_> {
             Sighting { id: open.id(), finding: open.finding.clone(), open: true, tried }
         };
         let open: Vec<_> = self.open_findings().into_iter().map(sight).collect();
-        self.run.findings = open.into_iter().chain(earlier.into_values().map(|gone| Sighting { open: false, ..gone })).collect();
+        self.run.findings =
+            open.into_iter().chain(earlier.into_values().map(|gone| Sighting { open: false, ..gone })).collect();
     }
 
     /// The first look at a finding after its plan is the "after" of that plan.
     fn note_what_plans_did(&mut self, source: &str, answered: &BTreeMap<Option<HostName>, bool>) {
-        let looked = |id: &FindingId| id.source == source && (answered.contains_key(&id.host) || answered.contains_key(&None));
+        let looked =
+            |id: &FindingId| id.source == source && (answered.contains_key(&id.host) || answered.contains_key(&None));
         let waiting = self.run.gates.iter().filter(|gate| gate.result().is_some() && gate.after.is_none());
-        let waiting: Vec<_> = waiting.filter_map(|gate| Some((gate.id.clone(), gate.evidence.as_ref()?.id.clone()))).collect();
+        let waiting: Vec<_> =
+            waiting.filter_map(|gate| Some((gate.id.clone(), gate.evidence.as_ref()?.id.clone()))).collect();
         for (gate, id) in waiting.into_iter().filter(|(_, id)| looked(id)) {
             let still = self.open_finding(&id).map(|open| After::StillOpen(open.finding.clone()));
             self.change_gate(&gate, |gate| gate.after = Some(still.unwrap_or(After::Resolved)));

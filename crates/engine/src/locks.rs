@@ -47,8 +47,10 @@ impl Machine<'_> {
     /// A rollback was written for the host as its own plan left it.
     pub fn supersede_rollbacks(&mut self, gate: &Gate) {
         let Some(mine) = self.claim_for(gate, ClaimKind::Lock) else { return };
-        let offers = self.shared.hosts.iter().filter(|other| other.kind == ClaimKind::Rollback && other.same_host(&mine));
-        let signal = |offer: &HostClaim| Effect::Signal { run: offer.run.id, event: Event::Superseded { by: mine.run.clone() } };
+        let offers =
+            self.shared.hosts.iter().filter(|other| other.kind == ClaimKind::Rollback && other.same_host(&mine));
+        let signal =
+            |offer: &HostClaim| Effect::Signal { run: offer.run.id, event: Event::Superseded { by: mine.run.clone() } };
         self.effects.extend(offers.map(signal));
     }
 
@@ -66,6 +68,7 @@ pub(crate) fn release(shared: &mut Shared, chosen: impl Fn(&HostClaim) -> bool) 
 }
 
 fn wake_waiting(shared: &Shared, lock: &HostClaim) -> Vec<Effect> {
-    let waiting = shared.hosts.iter().filter(|other| !other.is_lock() && other.gate != lock.gate && other.same_host(lock));
+    let waiting =
+        shared.hosts.iter().filter(|other| !other.is_lock() && other.gate != lock.gate && other.same_host(lock));
     waiting.map(|other| Effect::Signal { run: other.run.id, event: Event::Wake }).collect()
 }

@@ -194,7 +194,8 @@ pub(crate) fn strongest_hold<'p>(steps: impl IntoIterator<Item = &'p Progress>) 
 }
 
 fn next_retry(run: &Run) -> Option<Timestamp> {
-    let attempts = run.steps.values().filter_map(|step| if let Progress::Working(all) = step { Some(all) } else { None });
+    let attempts =
+        run.steps.values().filter_map(|step| if let Progress::Working(all) = step { Some(all) } else { None });
     attempts.flatten().filter_map(|each| if let AttemptState::RetryAt(at) = each.state { Some(at) } else { None }).min()
 }
 

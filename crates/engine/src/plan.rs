@@ -34,7 +34,9 @@ impl Machine<'_> {
         }
         let prose = [Some(&plan.title), plan.why.as_ref(), plan.rule.as_ref()].into_iter().flatten().map(String::len);
         match commands.iter().map(|(_, command)| command.len() + 20).chain(prose).sum::<usize>() {
-            size if size > MOST_BYTES => Err(format!("its plan is over {MOST_BYTES} bytes; split it into smaller ones")),
+            size if size > MOST_BYTES => {
+                Err(format!("its plan is over {MOST_BYTES} bytes; split it into smaller ones"))
+            }
             _ => Ok(()),
         }
     }

@@ -16,7 +16,8 @@ impl Machine<'_> {
         let (read, body) = (repeat.until.references(), all_steps(&repeat.steps));
         // Findings that no inspection of this run has confirmed prove nothing.
         let too_early = body.iter().any(|inner| {
-            read.touch(&format!("steps.{}", inner.id)) || (inner.inspects() && self.run.inspected_at.is_none() && read.touch("findings"))
+            read.touch(&format!("steps.{}", inner.id))
+                || (inner.inspects() && self.run.inspected_at.is_none() && read.touch("findings"))
         });
         if too_early {
             return self.next_round(step, repeat, round);
@@ -54,13 +55,19 @@ impl Machine<'_> {
         match if unproven { Ok(false) } else { self.goal_holds(step, repeat) } {
             Err(why) => self.fail(step, why, ""),
             Ok(true) => {
-                self.conclude(&step.id, Progress::GoalMet(round.number), StepResult { ok: true, ..StepResult::default() });
+                self.conclude(
+                    &step.id,
+                    Progress::GoalMet(round.number),
+                    StepResult { ok: true, ..StepResult::default() },
+                );
             }
             // With no finding to set aside, another round would only ask the same question.
-            Ok(false) => match self.out_of_findings(repeat).or(hold.filter(|_| !had_finding).map(|hold| self.held(hold))) {
-                Some(ending) => self.end_repeat(step, ending),
-                None => self.next_round(step, repeat, round),
-            },
+            Ok(false) => {
+                match self.out_of_findings(repeat).or(hold.filter(|_| !had_finding).map(|hold| self.held(hold))) {
+                    Some(ending) => self.end_repeat(step, ending),
+                    None => self.next_round(step, repeat, round),
+                }
+            }
         }
         true
     }
@@ -79,14 +86,18 @@ impl Machine<'_> {
         } else if brakes.repetition.is_some_and(|most| round.same_rounds >= most) {
             (Reason::Repetition, format!("Step {} gave the same outputs for {}.", step.id, rounds(round.same_rounds)))
         } else if brakes.idle.is_some_and(|most| round.idle_rounds >= most) {
-            (Reason::Idle, format!("Step {} changed no finding and no file for {}.", step.id, rounds(round.idle_rounds)))
+            (
+                Reason::Idle,
+                format!("Step {} changed no finding and no file for {}.", step.id, rounds(round.idle_rounds)),
+            )
         } else {
             for inner in all_steps(&repeat.steps) {
                 self.run.steps.remove(&inner.id);
                 self.run.feedback.retain(|feedback| feedback.gate != inner.id);
             }
             self.run.rounds += 1;
-            return self.set(&step.id, Progress::Repeating(Round { number: round.number + 1, changed: false, ..round }));
+            return self
+                .set(&step.id, Progress::Repeating(Round { number: round.number + 1, changed: false, ..round }));
         };
         self.end_repeat(step, Ending::new(reason, format!("{why} {unmet}")));
     }

@@ -10,7 +10,11 @@ use crate::machine::Machine;
 fn redone<'m>(manifest: &'m Loop, gate: &Gate, settings: &GateStep) -> Vec<&'m Step> {
     let siblings = manifest.siblings(&gate.step);
     let ids = settings.push_back.as_ref().map(|target| downstream(siblings, target)).unwrap_or_default();
-    siblings.iter().filter(|step| ids.contains(&step.id)).flat_map(|step| all_steps(std::slice::from_ref(step))).collect()
+    siblings
+        .iter()
+        .filter(|step| ids.contains(&step.id))
+        .flat_map(|step| all_steps(std::slice::from_ref(step)))
+        .collect()
 }
 
 pub(crate) fn check(run: &Run, manifest: &Loop, gate: &Gate, settings: &GateStep) -> Result<(), Refusal> {
@@ -37,7 +41,9 @@ pub(crate) fn check(run: &Run, manifest: &Loop, gate: &Gate, settings: &GateStep
 impl Machine<'_> {
     pub fn rewind(&mut self, gate: &Gate, settings: &GateStep, notes: String) {
         let ids: BTreeSet<&StepId> = redone(self.manifest, gate, settings).into_iter().map(|step| &step.id).collect();
-        self.withdraw(&format!("Gate {} was pushed back, so this will be asked again.", gate.id), |id| ids.contains(id));
+        self.withdraw(&format!("Gate {} was pushed back, so this will be asked again.", gate.id), |id| {
+            ids.contains(id)
+        });
         self.release_claims(|claim| claim.repeat.as_ref().is_some_and(|repeat| ids.contains(repeat)));
         self.run.steps.retain(|id, _| !ids.contains(id));
         let count = self.run.push_backs(&gate.step) + 1;

@@ -99,7 +99,9 @@ impl Machine<'_> {
             result.stdout.is_none() && read.0.contains(&format!("steps.{id}.stdout"))
         };
         match self.run.results.iter().find(too_long) {
-            Some((id, _)) => format!("`{name}` reads the stdout of {id}, which is over 64 KiB; pass it as an `artifact`"),
+            Some((id, _)) => {
+                format!("`{name}` reads the stdout of {id}, which is over 64 KiB; pass it as an `artifact`")
+            }
             None => format!("`{name}` cannot be filled in: {why}"),
         }
     }

@@ -68,7 +68,11 @@ impl Machine<'_> {
         }
         let results: Option<Vec<_>> = attempts
             .iter()
-            .map(|each| if let AttemptState::Ended(ran) = &each.state { Some((each.host.as_ref(), &**ran)) } else { None })
+            .map(
+                |each| {
+                    if let AttemptState::Ended(ran) = &each.state { Some((each.host.as_ref(), &**ran)) } else { None }
+                },
+            )
             .collect();
         match results {
             Some(results) => self.finish_shell(step, shell, &results),
@@ -109,7 +113,8 @@ impl Machine<'_> {
 
     pub fn attempt_ended(&mut self, job: JobId, ran: &Ran) {
         let manifest = self.manifest;
-        let step = self.run.step_jobs().into_iter().find(|(_, each)| *each == job).and_then(|(id, _)| manifest.step(id));
+        let step =
+            self.run.step_jobs().into_iter().find(|(_, each)| *each == job).and_then(|(id, _)| manifest.step(id));
         let Some((step, shell)) = step.and_then(|step| Some((step, step.as_shell()?))) else { return };
         let Some(Progress::Working(mut attempts)) = self.run.steps.remove(&step.id) else { return };
         if ran.changed_files {
@@ -173,7 +178,12 @@ impl Machine<'_> {
             }
             let (text, whole) = (ran.stdout.clone().unwrap_or_else(|| ran.tail.clone()), ran.stdout.is_some());
             if shell.post && !text.trim().is_empty() {
-                self.effects.push(Effect::Tell(Notice::Output { step: step.id.clone(), host: host.cloned(), text, whole }));
+                self.effects.push(Effect::Tell(Notice::Output {
+                    step: step.id.clone(),
+                    host: host.cloned(),
+                    text,
+                    whole,
+                }));
             }
         }
         // A host that does not answer an inspection is a finding, not a failure.

@@ -42,7 +42,8 @@ fn open_to<'r, 'm>(
     by: &Actor,
     context: Context<'_>,
 ) -> Result<(&'r Gate, &'m GateStep), Refusal> {
-    let gate = run.gate(id).filter(|gate| seal.is_none_or(|seal| *seal == gate.seal())).ok_or(Refusal::UnknownButton)?;
+    let gate =
+        run.gate(id).filter(|gate| seal.is_none_or(|seal| *seal == gate.seal())).ok_or(Refusal::UnknownButton)?;
     let settings = manifest.step(&gate.step).and_then(Step::as_gate).ok_or(Refusal::UnknownButton)?;
     if let Some(why) = why_closed(run, gate, context) {
         return Err(Refusal::Closed { gate: id.clone(), why });
@@ -124,7 +125,8 @@ impl Machine<'_> {
             return Receipt::ConfirmFirst;
         }
 
-        let note = vote.note.as_deref().map(|note| text::showable(note).trim().to_owned()).filter(|note| !note.is_empty());
+        let note =
+            vote.note.as_deref().map(|note| text::showable(note).trim().to_owned()).filter(|note| !note.is_empty());
         let decision = Decision { verdict: vote.verdict, by: vote.by.clone(), note, at: self.context.now };
         if !gate.decisions.iter().any(|earlier| earlier.by.name == *name && earlier.verdict == vote.verdict) {
             let (id, plan_sha256) = (gate.id.clone(), gate.sha256);

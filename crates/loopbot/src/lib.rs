@@ -1,0 +1,52 @@
+//! The binary: config, command line and terminal.
+//!
+//! It never knows a rule of a run: what someone types goes to the service, as it would from a chat.
+
+mod arguments;
+mod check;
+pub mod config;
+pub mod demo;
+mod logging;
+mod serve;
+mod signals;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use tracing::Level;
+
+use crate::arguments::{Arguments, Task};
+use crate::config::Config;
+use crate::terminal::{Options, Screen, Terminal};
+
+/// Wrong usage exits with 2 before any of this.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::read();
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(perform(arguments))) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            Screen::complain(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Whether it went well.
+async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
+    match task {
+        Task::Check { files } => check::check(config.as_deref(), &files, json),
+        Task::Serve => serve::serve(Config::find(config.as_deref())?).await.map(|()| true),
+        Task::Demo => {
+            logging::start(Level::ERROR, Vec::new());
+            demo::demo().await
+        }
+        Task::Verb { command, detach } => {
+            let setup = Config::find(config.as_deref())?.setup()?;
+            logging::start(Level::ERROR, setup.secrets.clone());
+            Terminal::open(setup, Options { json, detach }).await?.perform(command).await
+        }
+    }
+}

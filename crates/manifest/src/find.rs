@@ -65,6 +65,8 @@ pub(crate) struct Location {
     pub name: String,
     /// Whether all of the folder belongs to this loop.
     pub owns_folder: bool,
+    /// Whether commands will know the loop by `name`.
+    pub is_installed: bool,
 }
 
 pub(crate) fn locate(path: &Path) -> Result<Location, Problem> {
@@ -79,7 +81,7 @@ pub(crate) fn locate(path: &Path) -> Result<Location, Problem> {
     }
     let owns_folder = IN_FOLDER.contains(&&*lossy(file.file_name()));
     let name = lossy(if owns_folder { folder.file_name() } else { file.file_stem() });
-    Ok(Location { file, folder, name, owns_folder })
+    Ok(Location { file, folder, name, owns_folder, is_installed: false })
 }
 
 impl Location {

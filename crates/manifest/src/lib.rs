@@ -28,8 +28,7 @@ pub use crate::find::{Found, find};
 use crate::folder::Folder;
 use crate::keys::Manifest;
 use crate::outline::Outline;
-pub use crate::problem::Problem;
-use crate::problem::Problems;
+pub use crate::problem::{Problem, Problems, Span};
 use crate::read::Read;
 
 /// A manifest with no errors.
@@ -44,7 +43,18 @@ pub struct Checked {
 /// With no `directory`, the names of hosts, people and channels are taken on trust. `Err` holds every error and every
 /// warning, in line order.
 pub fn load(path: &Path, directory: Option<&Directory>) -> Result<Checked, Vec<Problem>> {
-    let location = find::locate(path).map_err(|problem| vec![problem])?;
+    load_from(find::locate(path).map_err(|problem| vec![problem])?, directory)
+}
+
+impl Found {
+    /// As [`load`], but the loop must have the name that it is filed under, or runs and commands would disagree.
+    pub fn load(&self, directory: Option<&Directory>) -> Result<Checked, Vec<Problem>> {
+        let location = find::locate(&self.path).map_err(|problem| vec![problem])?;
+        load_from(find::Location { is_installed: true, ..location }, directory)
+    }
+}
+
+fn load_from(location: find::Location, directory: Option<&Directory>) -> Result<Checked, Vec<Problem>> {
     let (mut folder, text) = Folder::open(&location).map_err(|problem| vec![problem])?;
     let mut problems = Problems::new(&location.file, &text);
     location.report_twins(&mut problems);

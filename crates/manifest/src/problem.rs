@@ -8,11 +8,17 @@ use std::sync::Arc;
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use loopbot_model::text;
 
-/// Bytes of the manifest's text.
+/// Bytes of a file's text.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Span {
+pub struct Span {
     pub start: usize,
     pub end: usize,
+}
+
+impl From<Range<usize>> for Span {
+    fn from(Range { start, end }: Range<usize>) -> Self {
+        Self { start, end }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -79,7 +85,7 @@ impl std::error::Error for Problem {}
 
 /// One file's text, and what has been found wrong with it so far.
 #[derive(Clone)]
-pub(crate) struct Problems {
+pub struct Problems {
     file: PathBuf,
     text: Arc<str>,
     /// Each line, with the offset at which it starts.

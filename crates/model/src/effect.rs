@@ -5,12 +5,21 @@ use crate::{Audit, Escalation, Event, Finding, GateId, HostName, Job, JobId, Run
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
     /// `idempotent` says that the job may be ended at a shutdown, since it can run again.
-    Start { job: Box<Job>, idempotent: bool },
+    Start {
+        job: Box<Job>,
+        idempotent: bool,
+    },
     Cancel(JobId),
     /// An event for another run.
-    Signal { run: RunId, event: Event },
+    Signal {
+        run: RunId,
+        event: Event,
+    },
     /// A child run. The store gives it its number.
-    Spawn { run: Box<Run>, snapshot: Box<Snapshot> },
+    Spawn {
+        run: Box<Run>,
+        snapshot: Box<Snapshot>,
+    },
     /// Post this gate's card, or bring its copies up to date.
     ShowCard(GateId),
     Tell(Notice),
@@ -24,10 +33,21 @@ pub enum Effect {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Notice {
     /// `post: true`. `whole` is false if `text` is only the end of it.
-    Output { step: StepId, host: Option<HostName>, text: String, whole: bool },
-    NoPlan { finding: Option<Finding>, why: String },
+    Output {
+        step: StepId,
+        host: Option<HostName>,
+        text: String,
+        whole: bool,
+    },
+    NoPlan {
+        finding: Option<Finding>,
+        why: String,
+    },
     /// Something went wrong, and the run goes on.
-    Trouble { detail: String, tail: String },
+    Trouble {
+        detail: String,
+        tail: String,
+    },
 }
 
 /// What came of an input that was not refused.
@@ -36,7 +56,9 @@ pub enum Receipt {
     Noted,
     Decided,
     /// The approval counts, and this many more are needed.
-    Counted { missing: u32 },
+    Counted {
+        missing: u32,
+    },
     /// The approval does not count until it is confirmed.
     ConfirmFirst,
 }

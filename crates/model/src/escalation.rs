@@ -25,10 +25,18 @@ pub enum Cause {
     Ended(Reason),
     /// A plan failed, and its run goes on.
     PlanFailed,
-    ChannelRefuses { platform: Platform, channel: ChannelName },
-    UploadRefused { platform: Platform, channel: ChannelName },
+    ChannelRefuses {
+        platform: Platform,
+        channel: ChannelName,
+    },
+    UploadRefused {
+        platform: Platform,
+        channel: ChannelName,
+    },
     /// A message will never be delivered.
-    Undelivered { platform: Platform },
+    Undelivered {
+        platform: Platform,
+    },
     /// An edit of the config cannot be read.
     ConfigBroken,
 }

@@ -9,15 +9,22 @@ use crate::{Actor, Confirmation, FindingId, GateId, JobId, JobResult, RunName, S
 pub enum Event {
     /// Look again: the run is new, a time has come, or a host is free.
     Wake,
-    Finished { job: JobId, result: JobResult },
+    Finished {
+        job: JobId,
+        result: JobResult,
+    },
     Vote(Vote),
-    Stop { by: Actor },
+    Stop {
+        by: Actor,
+    },
     /// The process that ran its jobs has died.
     Crashed,
     /// An inspection has resolved the finding that it claimed.
     FindingCleared(FindingId),
     /// It is a rollback, and this run's plan has touched the host since.
-    Superseded { by: RunName },
+    Superseded {
+        by: RunName,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -87,14 +87,18 @@ pub enum GateState {
     Open,
     /// Shown at autonomy `suggest`, with nothing to press.
     Suggested,
-    Approved { at: Timestamp },
+    Approved {
+        at: Timestamp,
+    },
     Rejected,
     PushedBack,
     Expired,
     /// Approved, but not started within `start_within`, so it was asked again.
     Lapsed,
     /// Taken back before it was decided, or before its approval was used.
-    Withdrawn { why: String },
+    Withdrawn {
+        why: String,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

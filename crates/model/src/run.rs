@@ -264,7 +264,8 @@ impl Run {
     }
 
     pub fn summary(&self) -> RunSummary {
-        let (name, is_rollback, started_at, ended_at) = (self.name(), self.parent.is_some(), self.started_at, self.ended_at);
+        let (name, is_rollback, started_at, ended_at) =
+            (self.name(), self.parent.is_some(), self.started_at, self.ended_at);
         RunSummary { name, is_rollback, state: self.state(), reason: self.reason(), started_at, ended_at }
     }
 

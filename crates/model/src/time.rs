@@ -42,7 +42,8 @@ pub fn in_words(duration: Duration) -> String {
     }
     let units = [(seconds / 86_400, "d"), (seconds / 3600 % 24, "h"), (seconds / 60 % 60, "min"), (seconds % 60, "s")];
     let largest = units.iter().skip_while(|(count, _)| *count == 0).take(2);
-    let words: Vec<_> = largest.filter(|(count, _)| *count > 0).map(|(count, unit)| format!("{count} {unit}")).collect();
+    let words: Vec<_> =
+        largest.filter(|(count, _)| *count > 0).map(|(count, unit)| format!("{count} {unit}")).collect();
     if words.is_empty() { "0 s".into() } else { words.join(" ") }
 }
 

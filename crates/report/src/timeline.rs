@@ -64,7 +64,9 @@ fn commands(gate: &Gate, plan: &Plan) -> Markup {
 
 fn outcome(gate: &Gate) -> (&'static str, &'static str) {
     match (&gate.state, gate.result()) {
-        (_, Some(result)) if result.passed() && matches!(gate.after, Some(After::StillOpen(_))) => ("warn", "not enough"),
+        (_, Some(result)) if result.passed() && matches!(gate.after, Some(After::StillOpen(_))) => {
+            ("warn", "not enough")
+        }
         (_, Some(Applied::Verified)) => ("good", "verified"),
         (_, Some(Applied::Unverified)) => ("good", "applied"),
         (_, Some(Applied::Stale(_))) => ("warn", "stale"),

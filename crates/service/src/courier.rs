@@ -104,10 +104,15 @@ impl Courier {
                 return self.save(&mail, true).await.map(|()| None);
             };
             let Some(to) = self.address(&mail).await? else {
-                return service.give_up_on(mail, "the config no longer has its channel on this platform").await.map(|()| None);
+                return service
+                    .give_up_on(mail, "the config no longer has its channel on this platform")
+                    .await
+                    .map(|()| None);
             };
             let limits = self.chat.pace(&to.chat);
-            if self.pacer.allows(&to.chat, &limits, now) && self.refusing.get(&to.chat).is_none_or(|until| *until <= now) {
+            if self.pacer.allows(&to.chat, &limits, now)
+                && self.refusing.get(&to.chat).is_none_or(|until| *until <= now)
+            {
                 self.pacer.spend(&to.chat, &limits, now);
                 let _in_flight = service.in_flight.read().await;
                 return self.attempt(mail, &to, call).await.map(|()| None);
@@ -134,7 +139,9 @@ impl Courier {
             (Recipient::Reply { message, .. }, _) => Some(message.clone()),
             (_, Some(key)) => {
                 let parent = self.service.store.read().await?.mail(mail.platform, key).await?;
-                parent.and_then(|parent| parent.posted.parts.into_iter().find(|part| part.chat == to.chat)).map(|part| part.id)
+                parent
+                    .and_then(|parent| parent.posted.parts.into_iter().find(|part| part.chat == to.chat))
+                    .map(|part| part.id)
             }
             (_, None) => None,
         })
@@ -177,7 +184,8 @@ impl Courier {
             }
             (Failure::Unavailable(_), _) => {
                 self.failures += 1;
-                self.paused_until = time::after(now, Duration::from_secs(1 << (self.failures - 1).min(8)).min(LONGEST_BACKOFF));
+                self.paused_until =
+                    time::after(now, Duration::from_secs(1 << (self.failures - 1).min(8)).min(LONGEST_BACKOFF));
                 // It may be this letter that the platform chokes on, so now and then another gets a turn.
                 if self.failures.is_multiple_of(5) {
                     mail.not_before = time::after(self.paused_until, IDLE);
@@ -186,11 +194,16 @@ impl Courier {
             (Failure::Gone | Failure::Moved(_), Call::Edit(posted, _)) => forget(&mut mail, posted),
             // It is where the channel used to be, and the bot may have left.
             (Failure::Refused(_), Call::Edit(posted, _)) if posted.chat != to.chat => forget(&mut mail, posted),
-            (Failure::Moved(new), _) if *new != to.chat => self.service.follow_chat(mail.platform, &to.chat, new).await?,
+            (Failure::Moved(new), _) if *new != to.chat => {
+                self.service.follow_chat(mail.platform, &to.chat, new).await?
+            }
             (Failure::Refused(code), _) if matches!(mail.letter.to, Recipient::Channel(_)) => {
                 self.refusing.insert(to.chat.clone(), time::after(now, AFTER_A_REFUSAL));
                 // So that a call which this channel alone refuses, such as an upload, does not block the rest.
-                mail.not_before = time::after(now, if matches!(call, Call::Upload(_)) { 4 * AFTER_A_REFUSAL } else { Duration::ZERO });
+                mail.not_before = time::after(
+                    now,
+                    if matches!(call, Call::Upload(_)) { 4 * AFTER_A_REFUSAL } else { Duration::ZERO },
+                );
                 self.service.channel_refuses(&mail, code).await?;
             }
             _ => return self.service.give_up_on(mail, &failure.to_string()).await,

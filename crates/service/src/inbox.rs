@@ -125,7 +125,9 @@ impl ChatInbox {
             }
         };
         match command {
-            Command::Run { .. } | Command::Approve { .. } | Command::Ack { .. } | Command::Stop { .. } if *age > OLDEST_ORDER => {
+            Command::Run { .. } | Command::Approve { .. } | Command::Ack { .. } | Command::Stop { .. }
+                if *age > OLDEST_ORDER =>
+            {
                 refused(&command.to_string(), Refusal::Late(time::in_words(*age)))
             }
             command => Request::Typed { command, printed: None },
@@ -138,7 +140,9 @@ impl ChatInbox {
             return Ok(());
         }
         let key = match action {
-            Action::Approve { gate, .. } | Action::Reject { gate, .. } | Action::PushBack { gate, .. } => card_key(gate),
+            Action::Approve { gate, .. } | Action::Reject { gate, .. } | Action::PushBack { gate, .. } => {
+                card_key(gate)
+            }
             Action::Acknowledge { escalation } => escalation_key(escalation),
         };
         Ok(turn.tx.adopt(self.platform, &key, &on.chat, &on.id).await?)
@@ -155,8 +159,12 @@ impl ChatInbox {
                 let mut message = Message::saying(text::clip(&refusal.to_string(), 2000));
                 // Telegram shows a chat's id nowhere, and whoever sets the bot up needs it.
                 if let (Refusal::Stranger(_), Said::Command { reply_to: Some(to), .. }) = (&refusal, said) {
-                    let topic = to.address.topic.map(|topic| format!(", `telegram_topic = {topic}`")).unwrap_or_default();
-                    message.prose(format!("For `[channels]`, this chat is `{} = {}`{topic}.", self.platform, to.address.chat));
+                    let topic =
+                        to.address.topic.map(|topic| format!(", `telegram_topic = {topic}`")).unwrap_or_default();
+                    message.prose(format!(
+                        "For `[channels]`, this chat is `{} = {}`{topic}.",
+                        self.platform, to.address.chat
+                    ));
                 }
                 Answer::Refused(message)
             }

@@ -95,7 +95,13 @@ impl Turn<'_> {
     }
 
     /// The bot's own word to one channel, on one platform.
-    pub async fn post_word(&mut self, platform: Platform, key: String, to: &ChannelName, message: Message) -> Result<()> {
+    pub async fn post_word(
+        &mut self,
+        platform: Platform,
+        key: String,
+        to: &ChannelName,
+        message: Message,
+    ) -> Result<()> {
         Ok(self.tx.send(platform, &letter(key, to, Content::Message(message), None)).await?)
     }
 

@@ -15,6 +15,7 @@ mod pacer;
 mod report;
 mod request;
 mod serve;
+mod story;
 mod trouble;
 mod turn;
 mod worker;
@@ -31,8 +32,8 @@ use tokio::sync::{Notify, RwLock};
 
 pub use clock::{Clock, SystemClock};
 pub use look::{Depth, Reply};
-pub use loops::check;
 pub use request::{Handled, Request};
+pub use story::{Card, Story};
 pub use worker::Shift;
 
 #[derive(Debug, thiserror::Error)]

@@ -90,7 +90,9 @@ impl Service {
                     let run = tx.run(run).await?.run;
                     gates.extend(run.gate(&gate).map(|gate| (run.name(), gate.clone())));
                 }
-                let json = gates.iter().map(|(run, gate)| merged(gate_json(gate), json!({"run": run.id, "loop": run.loop_name})));
+                let json = gates
+                    .iter()
+                    .map(|(run, gate)| merged(gate_json(gate), json!({"run": run.id, "loop": run.loop_name})));
                 Reply { json: json.collect(), message: cards::pending(&gates, reader) }
             }
             Look::Findings => {
@@ -141,9 +143,12 @@ impl Service {
 
     async fn status(&self, tx: &mut Tx, only: Option<&str>, reader: Reader) -> Result<Reply> {
         let loops = self.loop_states(tx, only).await?;
-        let mut troubles = Troubles { escalations: tx.open_escalations().await?, locked: tx.host_claims().await?, own: Vec::new() };
+        let mut troubles =
+            Troubles { escalations: tx.open_escalations().await?, locked: tx.host_claims().await?, own: Vec::new() };
         troubles.locked.retain(|claim| claim.kind == ClaimKind::Unknown);
-        troubles.escalations.retain(|each| each.run.as_ref().zip(only).is_none_or(|(run, name)| run.loop_name.as_str() == name));
+        troubles
+            .escalations
+            .retain(|each| each.run.as_ref().zip(only).is_none_or(|(run, name)| run.loop_name.as_str() == name));
         let served = self.is_served()?;
         troubles.own.extend((!served).then(|| "`loopbot serve` is not running, so nothing reaches chat.".to_owned()));
         for (platform, why) in locked(&self.links_down).iter() {
@@ -167,7 +172,8 @@ impl Service {
     async fn show(&self, tx: &mut Tx, id: RunId) -> Result<Reply> {
         let (stored, directory) = (tx.run(id).await?, self.directory());
         let run = &stored.run;
-        let mut decisions: Vec<_> = run.gates.iter().flat_map(|gate| gate.decisions.iter().map(move |each| (gate, each))).collect();
+        let mut decisions: Vec<_> =
+            run.gates.iter().flat_map(|gate| gate.decisions.iter().map(move |each| (gate, each))).collect();
         decisions.sort_by_key(|(_, decision)| decision.at);
         let decisions = decisions.into_iter().map(|(gate, each)| {
             json!({

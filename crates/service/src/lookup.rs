@@ -28,7 +28,8 @@ pub(crate) async fn gate(tx: &mut Tx, typed: &str) -> Result<(GateId, RunId)> {
     match text::closest(typed, open.iter().map(|(id, _)| id.as_str())) {
         Some(meant) => {
             let typed = text::one_line(typed, 60);
-            Err(Refusal::BadInput(format!("There is no gate `{typed}`. Did you mean `{meant}`? Check it on the card.")).into())
+            Err(Refusal::BadInput(format!("There is no gate `{typed}`. Did you mean `{meant}`? Check it on the card."))
+                .into())
         }
         None => Err(missing("gate", typed, "pending")),
     }

@@ -7,19 +7,10 @@ use loopbot_model::{Directory, Refusal, Snapshot, text};
 
 use crate::{Result, Service};
 
-/// What is wrong if a loop's `name` is not its file's: runs, findings and commands would disagree on which loop it is.
-pub fn check(found: &Found, snapshot: &Snapshot) -> std::result::Result<(), String> {
-    let (named, filed) = (&snapshot.manifest.name, &found.name);
-    if named == filed {
-        return Ok(());
-    }
-    Err(format!("{}: its `name` is `{named}`, but it is filed as `{filed}`. Make them the same.", found.path.display()))
-}
-
 /// The snapshot, or the first mistake in one line.
 pub(crate) fn load(found: &Found, directory: &Directory) -> std::result::Result<Snapshot, String> {
-    match loopbot_manifest::load(&found.path, Some(directory)) {
-        Ok(checked) => check(found, &checked.snapshot).map(|()| checked.snapshot),
+    match found.load(Some(directory)) {
+        Ok(checked) => Ok(checked.snapshot),
         Err(problems) => {
             let errors: Vec<&Problem> = problems.iter().filter(|problem| problem.is_error()).collect();
             let first = errors.first().map(ToString::to_string).unwrap_or_default();

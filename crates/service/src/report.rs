@@ -14,7 +14,11 @@ impl Service {
         let (run, manifest) = (&stored.run, &stored.snapshot.manifest);
         Ok(Upload {
             name: format!("{}-{}.html", run.loop_name, run.number),
-            caption: format!("Report of {}: {}", run.name(), run.reason().map_or("running", |reason| reason.in_words())),
+            caption: format!(
+                "Report of {}: {}",
+                run.name(),
+                run.reason().map_or("running", |reason| reason.in_words())
+            ),
             bytes: loopbot_report::html(run, manifest, self.directory().timezone_of(manifest)).into_bytes(),
         })
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use loopbot_chat::command::Command;
 use loopbot_model::message::{Action, Message};
 use loopbot_model::{
-    Account, Actor, Audit, Confirmation, Event, GateId, Receipt, Refusal, RunId, Saw, Seal, Snapshot, Verdict, Via, Vote,
-    text,
+    Account, Actor, Audit, Confirmation, Event, GateId, Receipt, Refusal, RunId, Saw, Seal, Snapshot, Verdict, Via,
+    Vote, text,
 };
 use secrecy::ExposeSecret;
 
@@ -17,10 +17,16 @@ use crate::{Error, Result, Service, lookup};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Request {
     /// `printed` is a gate whose whole card this person has just been shown, outside any chat.
-    Typed { command: Command, printed: Option<GateId> },
+    Typed {
+        command: Command,
+        printed: Option<GateId>,
+    },
     Press(Action),
     /// One that is already known to be refused. It is still audited.
-    Refused { attempt: String, why: Refusal },
+    Refused {
+        attempt: String,
+        why: Refusal,
+    },
 }
 
 /// A request that was taken.
@@ -56,7 +62,16 @@ impl Service {
     }
 
     pub(crate) fn prepare(&self, from: &Account, request: Request) -> Result<Prepared> {
-        let Request::Typed { command, printed } = request else { return Ok(Prepared { request, snapshot: None }) };
+        let (command, printed) = match request {
+            Request::Typed { command, printed } => (command, printed),
+            Request::Press(_) => return Ok(Prepared { request, snapshot: None }),
+            Request::Refused { attempt, why } => {
+                return Ok(Prepared {
+                    request: Request::Refused { attempt: self.mask(&attempt), why },
+                    snapshot: None,
+                });
+            }
+        };
         let command = self.masked(command);
         let loaded = match &command {
             Command::Run { name, .. } if self.directory().identify(from).is_some() => self.load_loop(name).map(Some),
@@ -64,13 +79,15 @@ impl Service {
         };
         match loaded {
             Ok(snapshot) => Ok(Prepared { request: Request::Typed { command, printed }, snapshot }),
-            Err(Error::Refused(why)) => Ok(Prepared { request: Request::Refused { attempt: command.to_string(), why }, snapshot: None }),
+            Err(Error::Refused(why)) => {
+                Ok(Prepared { request: Request::Refused { attempt: command.to_string(), why }, snapshot: None })
+            }
             Err(other) => Err(other),
         }
     }
 
     /// A token pasted into a note or a param must not be stored or repeated.
-    pub(crate) fn mask(&self, text: &str) -> String {
+    pub fn mask(&self, text: &str) -> String {
         self.setup.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret.expose_secret(), "[secret]"))
     }
 
@@ -104,7 +121,8 @@ impl Turn<'_> {
             Err(Error::Refused(refusal)) => {
                 let (attempt, why) = (text::clip(&attempt, 5000), refusal.to_string());
                 tracing::info!(via = %from.via, account = from.id, attempt = text::one_line(&attempt, 80), why, "refused");
-                let entry = Audit::Refusal { account: from.clone(), person: actor.map(|actor| actor.name), attempt, why };
+                let entry =
+                    Audit::Refusal { account: from.clone(), person: actor.map(|actor| actor.name), attempt, why };
                 self.tx.audit(None, &entry, self.now).await?;
                 Ok(Err(refusal))
             }
@@ -128,7 +146,9 @@ impl Turn<'_> {
             }
             Command::Stop { run } => return self.stop(by, &run).await,
             Command::Ack { id } => return self.ack(by, &id).await,
-            Command::Look(look) => return Ok(Handled::new(self.service.look(&look, crate::Depth::Chat).await?.message, None)),
+            Command::Look(look) => {
+                return Ok(Handled::new(self.service.look(&look, crate::Depth::Chat).await?.message, None));
+            }
         };
         let (gate, run) = lookup::gate(&mut self.tx, &typed).await?;
         let shown = printed.as_ref() == Some(&gate) || self.tx.was_shown(&card_key(&gate)).await?;
@@ -153,7 +173,8 @@ impl Turn<'_> {
 
     async fn ask_for_notes(&mut self, by: &Actor, run: RunId, id: &GateId, seal: &Seal) -> Result<Handled> {
         let stored = self.tx.run(run).await?;
-        let gate = loopbot_engine::may_push_back(&stored.run, &stored.snapshot.manifest, (id, seal), by, self.context())?;
+        let gate =
+            loopbot_engine::may_push_back(&stored.run, &stored.snapshot.manifest, (id, seal), by, self.context())?;
         let wants_notes = Some((id.clone(), text::one_line(gate.title(), 120)));
         Ok(Handled { wants_notes, ..Handled::new(Message::default(), Some(run)) })
     }
@@ -162,8 +183,12 @@ impl Turn<'_> {
         let (gate, verdict, pressed) = (vote.gate.clone(), vote.verdict, matches!(vote.saw, Saw::Button(_)));
         let receipt = self.event(run, Event::Vote(vote)).await?;
         let words = match (&receipt, verdict) {
-            (Receipt::ConfirmFirst, _) if pressed => "This plan is high risk. To run it, press Confirm under the card.".into(),
-            (Receipt::ConfirmFirst, _) => format!("This plan is high risk. To run it, confirm: `approve {gate} confirm`."),
+            (Receipt::ConfirmFirst, _) if pressed => {
+                "This plan is high risk. To run it, press Confirm under the card.".into()
+            }
+            (Receipt::ConfirmFirst, _) => {
+                format!("This plan is high risk. To run it, confirm: `approve {gate} confirm`.")
+            }
             (Receipt::Counted { missing }, _) => format!("Your approval counts. Gate {gate} needs {missing} more."),
             (_, Verdict::Approve) => format!("Approved gate {gate}."),
             (_, Verdict::Reject) => format!("Rejected gate {gate}."),
@@ -205,8 +230,8 @@ impl Turn<'_> {
 
     async fn ack(&mut self, by: &Actor, typed: &str) -> Result<Handled> {
         let escalation = lookup::escalation(&mut self.tx, typed).await?;
-        self.acknowledge(&escalation, by).await?;
+        let woken = self.acknowledge(&escalation, by).await?;
         let unlocked: String = escalation.locked.iter().map(|host| format!(" {host} is unlocked.")).collect();
-        Ok(Handled::new(Message::saying(format!("Acknowledged.{unlocked}")), None))
+        Ok(Handled::new(Message::saying(format!("Acknowledged.{unlocked}")), woken))
     }
 }

@@ -28,7 +28,8 @@ impl Service {
 
         let (listeners, couriers, last_post) = (TaskTracker::new(), TaskTracker::new(), CancellationToken::new());
         for chat in chats {
-            let (inbox, stop) = (Arc::new(ChatInbox { service: self.clone(), platform: chat.platform() }), stop.clone());
+            let (inbox, stop) =
+                (Arc::new(ChatInbox { service: self.clone(), platform: chat.platform() }), stop.clone());
             couriers.spawn(Courier::new(self.clone(), chat.clone()).run(last_post.clone()));
             listeners.spawn(async move { chat.listen(inbox, stop).await });
         }

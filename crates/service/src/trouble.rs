@@ -28,7 +28,8 @@ impl Turn<'_> {
 
     async fn recover(&mut self, cause: &Cause) -> Result<()> {
         for escalation in self.tx.open_escalations_for(cause).await? {
-            self.post_escalation(&Escalation { closed: Some(Closed::Recovered { at: self.now }), ..escalation }).await?;
+            self.post_escalation(&Escalation { closed: Some(Closed::Recovered { at: self.now }), ..escalation })
+                .await?;
         }
         Ok(())
     }
@@ -80,9 +81,14 @@ impl Service {
         if turn.tx.move_chat(platform, from, to).await? {
             tracing::warn!(%platform, from, to, "this chat has a new id; put it in the config");
             let directory = turn.directory.clone();
-            let moved = directory.channels.iter().filter(|(_, channel)| channel.get(&platform).is_some_and(|at| at.chat == from));
+            let moved = directory
+                .channels
+                .iter()
+                .filter(|(_, channel)| channel.get(&platform).is_some_and(|at| at.chat == from));
             for (name, _) in moved {
-                let words = format!("This group has a new id, and I have followed it. Set `{platform} = {to}` under `[channels.{name}]`.");
+                let words = format!(
+                    "This group has a new id, and I have followed it. Set `{platform} = {to}` under `[channels.{name}]`."
+                );
                 turn.post_word(platform, format!("moved:{name}:{to}"), name, Message::saying(words)).await?;
             }
         }

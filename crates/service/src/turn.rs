@@ -145,7 +145,8 @@ impl Turn<'_> {
         }
     }
 
-    pub async fn acknowledge(&mut self, escalation: &Escalation, by: &Actor) -> Result<()> {
+    /// Gives the first run that was waiting for a host which this unlocks.
+    pub async fn acknowledge(&mut self, escalation: &Escalation, by: &Actor) -> Result<Option<RunId>> {
         let stored = match &escalation.run {
             Some(run) => Some(self.tx.run(run.id).await?),
             None => None,
@@ -155,7 +156,8 @@ impl Turn<'_> {
         let manifest = stored.as_ref().map(|stored| &stored.snapshot.manifest);
         let effects = loopbot_engine::acknowledge(escalation, manifest, &mut shared, by, self.context())?;
         self.tx.save_host_claims(&before, &shared.hosts).await?;
-        self.carry_out(stored.as_ref(), effects).await
+        self.carry_out(stored.as_ref(), effects).await?;
+        Ok(self.signals.front().map(|(run, _)| *run))
     }
 
     async fn carry_out(&mut self, stored: Option<&StoredRun>, effects: Vec<Effect>) -> Result<()> {

@@ -50,7 +50,8 @@ impl Service {
             }
             self.deliver(id, Event::Crashed).await?;
         }
-        let worker = Worker { epoch, tasks: TaskTracker::new(), draining: CancellationToken::new(), jobs: Mutex::default() };
+        let worker =
+            Worker { epoch, tasks: TaskTracker::new(), draining: CancellationToken::new(), jobs: Mutex::default() };
         let worker = Arc::new(worker);
         *locked(&self.worker) = Some(worker.clone());
         worker.tasks.spawn(self.clone().keep_time(worker.draining.clone()));
@@ -60,6 +61,11 @@ impl Service {
     /// Whether a `loopbot serve` is alive on this store.
     pub fn is_served(&self) -> Result<bool> {
         lock::is_held(&self.setup.data_dir, lock::SERVE)
+    }
+
+    /// Whether any run needs a process to move it on.
+    pub async fn has_work(&self) -> Result<bool> {
+        Ok(self.store.read().await?.has_work(self.now()).await?)
     }
 
     /// Work that another process hands over arrives here too, as a timer that is already due.
@@ -73,7 +79,9 @@ impl Service {
     /// Whether all went well. One run's trouble does not hold up the others.
     async fn fire_timers(self: &Arc<Self>, draining: &CancellationToken) -> bool {
         let due = async { self.store.read().await?.due_runs(self.now()).await };
-        let Ok(due) = due.await.inspect_err(|error| tracing::error!(%error, "cannot read the timers")) else { return false };
+        let Ok(due) = due.await.inspect_err(|error| tracing::error!(%error, "cannot read the timers")) else {
+            return false;
+        };
         let mut all_well = true;
         for run in due.into_iter().take_while(|_| !draining.is_cancelled()) {
             if let Err(error) = self.deliver(run, Event::Wake).await {
@@ -91,9 +99,10 @@ impl Service {
             Work::Command(_) => tracing::info!(job = %id, host, "running an approved command"),
             _ => tracing::debug!(job = %id, step = %job.step, host, "starting"),
         }
-        let result = tokio::spawn(async move { runner.run(&job, &snapshot, cancel).await }).await.unwrap_or_else(|error| {
-            JobResult::Ran(Box::new(Ran::silent(Exit::Unknown(format!("loopbot lost track of it ({error})")))))
-        });
+        let result =
+            tokio::spawn(async move { runner.run(&job, &snapshot, cancel).await }).await.unwrap_or_else(|error| {
+                JobResult::Ran(Box::new(Ran::silent(Exit::Unknown(format!("loopbot lost track of it ({error})")))))
+            });
         // Nobody else knows how it ended, so this is kept until the store takes it.
         while let Err(error) = self.deliver(id.run, Event::Finished { job: id, result: result.clone() }).await {
             tracing::error!(job = %id, %error, "cannot record how this job ended; will try again");

@@ -27,7 +27,10 @@ pub struct Letter {
 pub enum Recipient {
     /// Looked up when it is sent, so that correcting the config also corrects what waits.
     Channel(ChannelName),
-    Reply { address: Address, message: String },
+    Reply {
+        address: Address,
+        message: String,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,7 +156,8 @@ impl Tx {
     pub async fn save_mail(&mut self, mail: &Mail, finished: bool) -> Result<()> {
         let mut posted = mail.posted.clone();
         let stored = self.mail(mail.platform, &mail.letter.key).await?.map(|now| now.posted.strays).unwrap_or_default();
-        let known: Vec<_> = posted.parts.iter().chain(&posted.strays).map(|part| &part.id).chain(&posted.lost).cloned().collect();
+        let known: Vec<_> =
+            posted.parts.iter().chain(&posted.strays).map(|part| &part.id).chain(&posted.lost).cloned().collect();
         posted.strays.extend(stored.into_iter().filter(|stray| !known.contains(&stray.id)));
         let shown = finished && mail.error.is_none() && !posted.parts.is_empty();
         query(

@@ -33,7 +33,11 @@ macro_rules! summaries {
 fn summaries(rows: Vec<SummaryRow>) -> Result<Vec<RunSummary>> {
     let summary = |(id, loop_name, number, parent, state, reason, started_at, ended_at): SummaryRow| {
         Ok(RunSummary {
-            name: RunName { id: run_id(&id)?, loop_name: loop_name.into(), number: number.try_into().map_err(damaged)? },
+            name: RunName {
+                id: run_id(&id)?,
+                loop_name: loop_name.into(),
+                number: number.try_into().map_err(damaged)?,
+            },
             is_rollback: parent.is_some(),
             state: RunState::from_word(&state).ok_or_else(|| damaged(state))?,
             reason: reason.map(|word| Reason::from_word(&word).ok_or_else(|| damaged(word))).transpose()?,
@@ -128,9 +132,9 @@ impl Tx {
     /// Newest first.
     pub async fn runs(&mut self, of: Option<&LoopName>, most: u32) -> Result<Vec<RunSummary>> {
         let select = match of {
-            Some(name) => {
-                summaries!("WHERE loop_name = $2 ORDER BY number DESC LIMIT $1").bind(i64::from(most)).bind(name.as_str())
-            }
+            Some(name) => summaries!("WHERE loop_name = $2 ORDER BY number DESC LIMIT $1")
+                .bind(i64::from(most))
+                .bind(name.as_str()),
             None => summaries!("ORDER BY seq DESC LIMIT $1").bind(i64::from(most)),
         };
         summaries(select.fetch_all(self.db()).await?)
@@ -162,6 +166,13 @@ impl Tx {
     pub async fn due_runs(&mut self, now: Timestamp) -> Result<Vec<RunId>> {
         let select = query_scalar("SELECT id FROM runs WHERE wake_at <= $1 ORDER BY wake_at LIMIT 1000");
         run_ids(select.bind(now.timestamp_millis()).fetch_all(self.db()).await?)
+    }
+
+    /// Whether any run is running, or has a timer that has come.
+    pub async fn has_work(&mut self, now: Timestamp) -> Result<bool> {
+        let select = query_scalar("SELECT COUNT(*) FROM runs WHERE ended_at IS NULL AND (state = $1 OR wake_at <= $2)");
+        let select = select.bind(RunState::Running.as_str()).bind(now.timestamp_millis());
+        Ok(select.fetch_one(self.db()).await.map(|count: i64| count > 0)?)
     }
 
     /// Records that this process now runs the steps, and gives its epoch.

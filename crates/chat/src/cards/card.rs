@@ -51,19 +51,32 @@ fn question(card: &mut Message, view: View<'_>, gate: &Gate) {
 
 fn commands(card: &mut Message, Offer { plan, destination }: &Offer) {
     let place = destination.resolved().unwrap_or("the bot's own machine");
-    let risk = if plan.risk == Risk::High { Span::bold("risk HIGH") } else { Span::plain(format!("risk {}", plan.risk)) };
-    card.spans([Span::plain("Runs on "), Span::bold(&plan.host), Span::plain(format!(" ({place}), ")), risk, Span::plain(":")]);
+    let risk =
+        if plan.risk == Risk::High { Span::bold("risk HIGH") } else { Span::plain(format!("risk {}", plan.risk)) };
+    card.spans([
+        Span::plain("Runs on "),
+        Span::bold(&plan.host),
+        Span::plain(format!(" ({place}), ")),
+        risk,
+        Span::plain(":"),
+    ]);
     for command in &plan.commands {
         card.code(command);
     }
     for (label, command) in [("Only if:", &plan.precheck), ("Passes if:", &plan.verify)] {
         match command {
-            Some(command) if command.len() > MOST_INLINE_CHARS || command.contains('\n') => card.line(label).code(command),
+            Some(command) if command.len() > MOST_INLINE_CHARS || command.contains('\n') => {
+                card.line(label).code(command)
+            }
             Some(command) => card.spans([Span::plain(format!("{label} ")), Span::code(command)]),
             None => card,
         };
     }
-    card.line(if plan.rollback.is_empty() { "Cannot be undone." } else { "If it fails, you will be offered this rollback:" });
+    card.line(if plan.rollback.is_empty() {
+        "Cannot be undone."
+    } else {
+        "If it fails, you will be offered this rollback:"
+    });
     for command in &plan.rollback {
         card.code(command);
     }
@@ -72,10 +85,18 @@ fn commands(card: &mut Message, Offer { plan, destination }: &Offer) {
 fn what_changed(card: &mut Message, earlier: &Gate, gate: &Gate, settings: &GateStep) {
     let Some(pushed) = earlier.decisions.last().filter(|decision| decision.verdict == Verdict::PushBack) else {
         let within = time::in_words(settings.start_within);
-        card.line(format!("Asked again: gate {} was approved, but could not start within {within}. Nothing ran.", earlier.id));
+        card.line(format!(
+            "Asked again: gate {} was approved, but could not start within {within}. Nothing ran.",
+            earlier.id
+        ));
         return;
     };
-    card.line(format!("{} pushed back on gate {}: “{}”", pushed.by.name, earlier.id, pushed.note.as_deref().unwrap_or_default()));
+    card.line(format!(
+        "{} pushed back on gate {}: “{}”",
+        pushed.by.name,
+        earlier.id,
+        pushed.note.as_deref().unwrap_or_default()
+    ));
     let (before, after) = (&earlier.subject, &gate.subject);
     let mut changes = match (earlier.plan(), gate.plan()) {
         (Some(before), Some(after)) => plan_changes(before, after),
@@ -140,7 +161,9 @@ fn outcome(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep)
     }
     match &gate.state {
         GateState::Open => conditions(card, view, gate, settings),
-        GateState::Suggested => _ = card.prose("💡 A suggestion only: nothing will run. To approve plans, set `autonomy: draft`."),
+        GateState::Suggested => {
+            _ = card.prose("💡 A suggestion only: nothing will run. To approve plans, set `autonomy: draft`.")
+        }
         GateState::Approved { .. } => application(card, gate),
         GateState::Rejected | GateState::PushedBack => {}
         GateState::Expired => _ = card.line("⌛ Expired before it was decided. Nothing ran."),
@@ -175,7 +198,9 @@ fn application(card: &mut Message, gate: &Gate) {
                 Applied::Unknown(_) => "❓",
             };
             card.line(format!("{icon} {result}"));
-            if let Some(ended) = gate.executions().last().and_then(|last| last.ended.as_ref()).filter(|_| !result.passed()) {
+            if let Some(ended) =
+                gate.executions().last().and_then(|last| last.ended.as_ref()).filter(|_| !result.passed())
+            {
                 card.code(text::last_lines(&ended.tail, 5, 500));
             }
         }
@@ -183,13 +208,17 @@ fn application(card: &mut Message, gate: &Gate) {
             let (host, run, id) = (&plan.host, &lock.run, lock.run.id.short());
             card.prose(format!("🔒 {host} is locked by an unknown outcome in {run}. Check the host, then `ack {id}`."));
         }
-        (None, Some(lock)) => _ = card.line(format!("⏳ Waiting for {}, where {} is running a plan.", plan.host, lock.run)),
+        (None, Some(lock)) => {
+            _ = card.line(format!("⏳ Waiting for {}, where {} is running a plan.", plan.host, lock.run))
+        }
         (None, None) if gate.application.is_some() => _ = card.line(format!("🔄 Running on {}…", plan.host)),
         (None, None) => {}
     }
     match &gate.after {
         Some(After::Resolved) => _ = card.line("Inspected again: the finding is gone."),
-        Some(After::StillOpen(still)) => _ = card.line(format!("Inspected again, and still open: {}", text::one_line(&still.title, 200))),
+        Some(After::StillOpen(still)) => {
+            _ = card.line(format!("Inspected again, and still open: {}", text::one_line(&still.title, 200)))
+        }
         None => {}
     }
 }
@@ -204,5 +233,8 @@ fn buttons(gate: &Gate, may_push_back: bool) -> Vec<Button> {
     });
     let approve = button("Approve", Action::Approve { gate: id(), seal: seal(), confirmation: Confirmation::None });
     let push_back = may_push_back.then(|| button("Push back", Action::PushBack { gate: id(), seal: seal() }));
-    [Button { confirm, ..approve }, button("Reject", Action::Reject { gate: id(), seal: seal() })].into_iter().chain(push_back).collect()
+    [Button { confirm, ..approve }, button("Reject", Action::Reject { gate: id(), seal: seal() })]
+        .into_iter()
+        .chain(push_back)
+        .collect()
 }

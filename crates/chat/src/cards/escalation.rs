@@ -40,7 +40,9 @@ pub(super) fn headline(cause: &Cause) -> String {
         Cause::Ended(reason) => reason.in_words().into(),
         Cause::PlanFailed => "a plan failed".into(),
         Cause::ChannelRefuses { platform, channel } => format!("cannot post to {channel} in {}", platform.title()),
-        Cause::UploadRefused { platform, channel } => format!("cannot send a report to {channel} in {}", platform.title()),
+        Cause::UploadRefused { platform, channel } => {
+            format!("cannot send a report to {channel} in {}", platform.title())
+        }
         Cause::Undelivered { platform } => format!("{} would not take a message", platform.title()),
         Cause::ConfigBroken => "the config cannot be read".into(),
     }
@@ -51,7 +53,9 @@ fn already_ran(message: &mut Message, escalation: &Escalation) {
     let earlier = all.len().saturating_sub(MOST_COMMANDS);
     match all.len() {
         0 => _ = message.line("No command of any plan has run."),
-        _ if earlier > 0 => _ = message.line(format!("{} ran earlier. The last ones:", text::count(earlier, "command"))),
+        _ if earlier > 0 => {
+            _ = message.line(format!("{} ran earlier. The last ones:", text::count(earlier, "command")))
+        }
         _ => {}
     }
     for ran in &all[earlier..] {

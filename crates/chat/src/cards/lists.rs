@@ -123,7 +123,13 @@ fn describe(message: &mut Message, manifest: &Loop) {
 fn run_line(run: &RunSummary, reader: Reader) -> String {
     let state = run.reason.map_or(run.state.as_str(), |reason| reason.in_words());
     let kind = if run.is_rollback { " (rollback)" } else { "" };
-    format!("{} {}{kind} · {state} · {} · {}", icon(run.state), run.name, reader.time(run.started_at), run.name.id.short())
+    format!(
+        "{} {}{kind} · {state} · {} · {}",
+        icon(run.state),
+        run.name,
+        reader.time(run.started_at),
+        run.name.id.short()
+    )
 }
 
 pub fn runs(runs: &[RunSummary], reader: Reader) -> Message {

@@ -14,7 +14,7 @@ pub use card::card;
 pub use escalation::escalation;
 pub use lists::*;
 pub use notice::{logs, notice};
-pub use run::{show, status};
+pub use run::{inspection, show, status};
 
 /// A run, with what it takes to describe it.
 #[derive(Debug, Clone, Copy)]

@@ -18,10 +18,13 @@ pub fn notice(run: &RunName, notice: &Notice) -> Message {
             if !whole {
                 message.note(format!("That is only the end of a long output. At a terminal, loopbot {logs} has more."));
             } else if shown != *text {
-                message.note(format!("That is only the start of a long output. At a terminal, loopbot {logs} has more."));
+                message
+                    .note(format!("That is only the start of a long output. At a terminal, loopbot {logs} has more."));
             }
         }
-        Notice::NoPlan { finding: Some(finding), why } => _ = message.title(format!("No plan for {}", finding.headline())).line(why),
+        Notice::NoPlan { finding: Some(finding), why } => {
+            _ = message.title(format!("No plan for {}", finding.headline())).line(why)
+        }
         Notice::NoPlan { finding: None, why } => _ = message.title(format!("{run} · no plan")).line(why),
         Notice::Trouble { detail, tail } => {
             message.title(format!("⚠️ {run} goes on after some trouble")).line(text::clip(detail, 2000)).code(tail);

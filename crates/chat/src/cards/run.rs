@@ -15,6 +15,13 @@ pub fn status(view: View<'_>) -> Message {
     message
 }
 
+/// What the newest inspection found, for a terminal, which cannot edit a status in place.
+pub fn inspection(view: View<'_>) -> Message {
+    let mut message = Message::default();
+    findings(&mut message, view);
+    message
+}
+
 /// The answer to `show`.
 pub fn show(view: View<'_>) -> Message {
     let mut message = Message::default();
@@ -46,8 +53,11 @@ fn glance(message: &mut Message, view: View<'_>) {
     };
     message.title(format!("{} {} · {doing}", icon(run.state()), run.name()));
     // For these, the list of findings says it all.
-    let is_listed = |reason| matches!(reason, Reason::NothingLeftToTry | Reason::FindingsOpen) && run.inspected_at.is_some();
-    if let Some(ending) = run.ending.as_ref().filter(|ending| !is_listed(ending.reason) && ending.reason != Reason::StepsPassed) {
+    let is_listed =
+        |reason| matches!(reason, Reason::NothingLeftToTry | Reason::FindingsOpen) && run.inspected_at.is_some();
+    if let Some(ending) =
+        run.ending.as_ref().filter(|ending| !is_listed(ending.reason) && ending.reason != Reason::StepsPassed)
+    {
         message.line(text::clip(&ending.detail, 1000));
     }
     findings(message, view);
@@ -87,7 +97,8 @@ fn small_print(view: View<'_>) -> String {
     let parts = [
         Some(format!("Started {} at {}", run.trigger, view.time(run.started_at, run.started_at))),
         run.parent.as_ref().map(|parent| format!("rolls back {parent}")),
-        Some(text::one_line(&view.manifest.unusual_params(&run.params).join(" "), 300)).filter(|params| !params.is_empty()),
+        Some(text::one_line(&view.manifest.unusual_params(&run.params).join(" "), 300))
+            .filter(|params| !params.is_empty()),
         run.ended_at.map(|at| format!("took {}", time::in_words(time::between(run.started_at, at)))),
         run.reason().map(|reason| format!("{} ({reason})", reason.state())),
         Some(format!("run {}", run.id.short())),

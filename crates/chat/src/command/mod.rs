@@ -82,12 +82,20 @@ impl Verb {
 }
 
 impl Command {
+    /// The verb as typed, and all that follows it.
+    pub fn verb_of(typed: &str) -> (&str, &str) {
+        let (verb, rest) = words::first(typed);
+        match words::first(rest) {
+            (back, notes) if verb.eq_ignore_ascii_case("push") && back.eq_ignore_ascii_case("back") => {
+                ("push-back", notes)
+            }
+            _ => (verb, rest),
+        }
+    }
+
     /// Reads what someone typed after `/loop`, as a phone sends it.
     pub fn from_text(typed: &str) -> Result<Self, Usage> {
-        let (mut verb, mut rest) = words::first(typed);
-        if verb.eq_ignore_ascii_case("push") && words::first(rest).0.eq_ignore_ascii_case("back") {
-            (verb, rest) = ("push-back", words::first(rest).1);
-        }
+        let (verb, rest) = Self::verb_of(typed);
         if verb.is_empty() {
             return Ok(Self::Look(Look::Help));
         }
@@ -113,8 +121,12 @@ impl Command {
             ("stop", run) if is_run(run) => Self::Stop { run: id(&run.concat()) },
             ("approve", [gate]) => Self::Approve { gate: id(gate), confirmed: false },
             ("approve", [gate, word]) if id(word) == "confirm" => Self::Approve { gate: id(gate), confirmed: true },
-            ("reject", [gate, why @ ..]) => Self::Reject { gate: id(gate), why: (!why.is_empty()).then(|| why.join(" ")) },
-            ("push-back", [gate, notes @ ..]) if !notes.is_empty() => Self::PushBack { gate: id(gate), notes: notes.join(" ") },
+            ("reject", [gate, why @ ..]) => {
+                Self::Reject { gate: id(gate), why: (!why.is_empty()).then(|| why.join(" ")) }
+            }
+            ("push-back", [gate, notes @ ..]) if !notes.is_empty() => {
+                Self::PushBack { gate: id(gate), notes: notes.join(" ") }
+            }
             ("ack", which) if is_run(which) => Self::Ack { id: id(&which.concat()) },
             ("list", []) => Self::Look(Look::List),
             ("status", [] | [_]) => Self::Look(Look::Status { name: arguments.first().map(id) }),
@@ -138,7 +150,9 @@ impl std::fmt::Display for Command {
                 params.iter().try_for_each(|(key, value)| write!(f, " {key}={value:?}"))
             }
             Self::Stop { run } => write!(f, "stop {run}"),
-            Self::Approve { gate, confirmed } => write!(f, "approve {gate}{}", if *confirmed { " confirm" } else { "" }),
+            Self::Approve { gate, confirmed } => {
+                write!(f, "approve {gate}{}", if *confirmed { " confirm" } else { "" })
+            }
             Self::Reject { gate, why: None } => write!(f, "reject {gate}"),
             Self::Reject { gate, why: Some(why) } => write!(f, "reject {gate} {why}"),
             Self::PushBack { gate, notes } => write!(f, "push-back {gate} {notes}"),

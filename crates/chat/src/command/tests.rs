@@ -13,17 +13,24 @@ fn mistake(typed: &str) -> String {
 
 #[test]
 fn a_value_arrives_as_meant_whichever_quotes_the_phone_chose() {
-    for quoted in ["\"it's $(id) #3\"", "“it's $(id) #3”", "„it's $(id) #3“", "«it's $(id) #3»", "'it's $(id) #3'"] {
+    for quoted in ["\"it's $(id) #3\"", "“it's $(id) #3”", "„it's $(id) #3“", "«it's $(id) #3»", "'it's $(id) #3'"]
+    {
         assert_eq!(params(&format!("run x note={quoted} n=1"))[0], ("note".into(), "it's $(id) #3".into()), "{quoted}");
     }
-    assert_eq!(params("run x “a=b c” d=e=f g=\"\""), [("a", "b c"), ("d", "e=f"), ("g", "")].map(|(k, v)| (k.into(), v.into())));
+    assert_eq!(
+        params("run x “a=b c” d=e=f g=\"\""),
+        [("a", "b c"), ("d", "e=f"), ("g", "")].map(|(k, v)| (k.into(), v.into()))
+    );
 }
 
 #[test]
 fn capitals_and_stray_punctuation_are_forgiven_but_values_are_left_alone() {
     let run = Command::Run { name: "host-health".into(), params: vec![("Path".into(), "/Var.".into())] };
     assert_eq!(Command::from_text(" Run\u{a0}Host-Health  Path=/Var."), Ok(run));
-    assert_eq!(Command::from_text("APPROVE `K3f9x` Confirm."), Ok(Command::Approve { gate: "k3f9x".into(), confirmed: true }));
+    assert_eq!(
+        Command::from_text("APPROVE `K3f9x` Confirm."),
+        Ok(Command::Approve { gate: "k3f9x".into(), confirmed: true })
+    );
     assert_eq!(Command::from_text("stop host-health #3"), Ok(Command::Stop { run: "host-health#3".into() }));
     assert_eq!(Command::from_text(""), Ok(Command::Look(Look::Help)));
 }
@@ -35,7 +42,10 @@ fn notes_are_kept_as_written() {
         let expected = Command::PushBack { gate: "k3f9x".into(), notes: notes.into() };
         assert_eq!(Command::from_text(&format!("{verb} k3f9x {notes}")), Ok(expected));
     }
-    assert_eq!(Command::from_text("reject k “too risky”"), Ok(Command::Reject { gate: "k".into(), why: Some("too risky".into()) }));
+    assert_eq!(
+        Command::from_text("reject k “too risky”"),
+        Ok(Command::Reject { gate: "k".into(), why: Some("too risky".into()) })
+    );
 }
 
 #[test]

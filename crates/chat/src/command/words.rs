@@ -38,7 +38,9 @@ pub fn split(text: &str) -> Result<Vec<String>, Usage> {
     while let Some(c) = chars.next() {
         let may_open = word.is_empty() || word.find('=') == Some(word.len() - 1);
         match open {
-            Some(closers) if closers.contains(&c) && chars.peek().is_none_or(|next| next.is_whitespace()) => open = None,
+            Some(closers) if closers.contains(&c) && chars.peek().is_none_or(|next| next.is_whitespace()) => {
+                open = None
+            }
             None if c.is_whitespace() => words.push(std::mem::take(&mut word)),
             None if may_open && closers(c).is_some() => open = closers(c),
             _ => word.push(c),

@@ -11,8 +11,8 @@ use tokio_util::task::TaskTracker;
 use super::api::Api;
 use super::inbound::{self, Asked, Home, NOTES, Sender};
 use super::{LIMITS, render};
+use crate::liveness::hand_in;
 use crate::split::split;
-use crate::telegram::liveness::hand_in;
 use crate::{Answer, Failure, Inbox, Said};
 
 const RESPONSE_URL_USES: usize = 5;

@@ -18,7 +18,7 @@ use url::Url;
 use super::Settings;
 use super::inbound::Home;
 use crate::Failure;
-use crate::telegram::liveness::root_cause;
+use crate::liveness::root_cause;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);

@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 
 use super::answer::Answerer;
 use super::api::Api;
-use crate::telegram::liveness::{self, Backoff, LinkState};
+use crate::liveness::{self, Backoff, LinkState};
 use crate::{Failure, Inbox};
 
 /// A dead link is noticed at the fourth ping without a pong: after 20 s at most.

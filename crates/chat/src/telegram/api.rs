@@ -18,8 +18,8 @@ use url::{Host, Url};
 
 use super::Settings;
 use super::inbound::Me;
-use super::liveness::root_cause;
 use super::render::Styled;
+use crate::liveness::root_cause;
 use crate::{Failure, Posted, Upload};
 
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(10);

@@ -3,7 +3,6 @@
 mod answer;
 mod api;
 mod inbound;
-pub(crate) mod liveness;
 mod poll;
 mod prompt;
 mod render;

@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 use super::answer::answer;
 use super::api::{Api, CALL_TIMEOUT};
 use super::inbound::{self, Me, Update};
-use super::liveness::{self, Backoff, LinkState, hand_in};
+use crate::liveness::{self, Backoff, LinkState, hand_in};
 use crate::{Failure, Inbox, NotStored};
 
 /// With the call's own timeout on top, a dead link is noticed within 25 s.

@@ -2,8 +2,8 @@
 //!
 //! A check keeps quiet about whatever rests on a mistake that has been reported already.
 
+mod dashes;
 mod gates;
-mod paths;
 mod references;
 mod shell;
 mod steps;

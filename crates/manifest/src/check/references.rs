@@ -1,10 +1,10 @@
 //! Expressions read only what exists, and only once it is there.
 
-use loopbot_model::expr::{Condition, Scope, Template};
+use loopbot_model::expr::{Condition, Scope, Template, paths};
 use loopbot_model::{OutputKind, ParamKind, text};
 
 use super::Context;
-use super::paths::{mend_dashes, paths};
+use super::dashes::mend_dashes;
 use crate::outline::{Kind, Placed};
 use crate::problem::{Problems, Span};
 use crate::read::{At, Field};

@@ -42,7 +42,8 @@ fn check_name(context: &Context, problems: &mut Problems) {
     } else if name.value != *expected {
         let place = if context.location.owns_folder { "folder" } else { "file" };
         let message = format!("the loop is named `{}`, but its {place} is named `{expected}`", name.value);
-        problems.warning(name.span, message, "Rename one of them: a loop runs only if the two agree.");
+        let report = if context.location.is_installed { Problems::error } else { Problems::warning };
+        report(problems, name.span, message, "Rename one of them: a loop runs only if the two agree.");
     }
 }
 

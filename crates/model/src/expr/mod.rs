@@ -1,6 +1,7 @@
 //! Jinja conditions and templates. A value that passes through one is never evaluated again.
 
-use std::collections::BTreeSet;
+mod references;
+
 use std::sync::LazyLock;
 
 use minijinja::machinery::{Instruction, get_compiled_template};
@@ -8,6 +9,8 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use serde::{Deserialize, Serialize};
+
+pub use references::{References, paths};
 
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut jinja = Environment::new();
@@ -68,33 +71,6 @@ pub struct Condition(String);
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Template(String);
-
-/// The dotted names that an expression reads, such as `steps.plan.ok`.
-#[derive(Debug, Default, Clone, PartialEq, Eq)]
-pub struct References(pub BTreeSet<String>);
-
-impl References {
-    /// Whether `path` is read, in whole or in part, or as part of something larger.
-    pub fn touch(&self, path: &str) -> bool {
-        let within = |inner: &str, outer: &str| {
-            inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        };
-        self.0.iter().any(|name| within(name, path) || within(path, name))
-    }
-
-    fn of(template: &str) -> Self {
-        let names = JINJA.template_from_str(template).map(|parsed| parsed.undeclared_variables(true));
-        let is_builtin = |name: &str| JINJA.globals().any(|(global, _)| global == name);
-        // `parse` has refused whatever does not compile.
-        Self(names.into_iter().flatten().filter(|name| !is_builtin(name)).collect())
-    }
-}
-
-impl FromIterator<References> for References {
-    fn from_iter<I: IntoIterator<Item = References>>(all: I) -> Self {
-        Self(all.into_iter().flat_map(|references| references.0).collect())
-    }
-}
 
 /// Jinja looks filters, tests and methods up only when it reaches them, which could be hours into a run.
 fn check(template: &str) -> Result<(), String> {
@@ -211,13 +187,5 @@ mod tests {
         let scope = Scope::new(&json!({"text": "false"}));
         assert!(Condition::parse("text").unwrap().holds(&scope).unwrap_err().contains("not true or false"));
         assert_eq!(Condition::parse("{{ text == 'false' }}").unwrap().holds(&scope), Ok(true));
-    }
-
-    #[test]
-    fn references_are_dotted_names() {
-        let references = Condition::parse("findings.open | length < range(3) | length").unwrap().references();
-        assert_eq!(references.0, BTreeSet::from(["findings.open".to_owned()]));
-        assert!(references.touch("findings") && references.touch("findings.open.0"));
-        assert!(!references.touch("findings.next") && !references.touch("find"));
     }
 }

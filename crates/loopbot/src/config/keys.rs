@@ -1,0 +1,262 @@
+//! Every key of the config, and what each may hold.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use chrono_tz::{TZ_VARIANTS, Tz};
+use loopbot_manifest::Problems;
+use loopbot_model::{Account, Address, Channel, Defaults, Directory, Host, Person, Platform, Reach, Via, text};
+use serde::Deserialize;
+use toml::Spanned;
+use url::Url;
+
+use super::Fixed;
+use super::table::Table;
+
+/// Paths are relative to `folder`. What comes back is whole only if no error was added to `problems`.
+pub(super) fn read(folder: &Path, problems: &mut Problems) -> Option<(Fixed, Directory)> {
+    let (text, found) = (problems.text(), RefCell::new(problems.clone()));
+    let read = Table::parse(&text, &found).map(|mut top| {
+        let fixed = fixed(&mut top, folder);
+        let directory = directory(&mut top, &fixed);
+        top.finish();
+        (fixed, directory)
+    });
+    *problems = found.into_inner();
+    read
+}
+
+fn fixed(top: &mut Table, folder: &Path) -> Fixed {
+    let mut path = |key, default: &str| {
+        folder.join(top.take::<PathBuf>(key, &format!("\"{default}\"")).map_or(default.into(), Spanned::into_inner))
+    };
+    let (data_dir, manifests) = (path("data_dir", "data"), path("manifests", "manifests"));
+    let ssh_config = top.take::<PathBuf>("ssh_config", "\"ssh_config\"").map(|written| {
+        let path = folder.join(written.get_ref());
+        if !path.exists() {
+            let help =
+                "The path is relative to the config, and `~` is not expanded. Without this key, ssh uses your own.";
+            top.error(written.span(), format!("there is no file `{}`", path.display()), help);
+        }
+        path
+    });
+    let platforms = Platform::ALL.iter().filter_map(|each| Some((*each, api_url(top.table(each.as_str())?, *each)?)));
+    Fixed { data_dir, manifests, ssh_config, platforms: platforms.collect() }
+}
+
+fn api_url(mut table: Table, platform: Platform) -> Option<Url> {
+    let usual = match platform {
+        Platform::Slack => "https://slack.com/api",
+        Platform::Telegram => "https://api.telegram.org",
+    };
+    let written = table.take::<Url>("api_url", &format!("\"{usual}\""));
+    if let Some((url, span)) = written.as_ref().map(|url| (url.get_ref(), url.span())) {
+        let is_loopback =
+            url.host_str().is_some_and(|host| host.starts_with("127.") || ["localhost", "[::1]"].contains(&host));
+        match url.scheme() {
+            "https" => {}
+            "http" if is_loopback => {}
+            "http" => table.warning(span, "the token would cross the network unencrypted", "Use `https://`."),
+            _ => table.error(span, "`api_url` must start with `https://`", format!("Leave it out to use {usual}.")),
+        }
+    }
+    table.finish();
+    written.map(Spanned::into_inner).or_else(|| usual.parse().ok())
+}
+
+fn directory(top: &mut Table, fixed: &Fixed) -> Directory {
+    let mut directory = Directory { timezone: timezone(top).unwrap_or_default(), ..Directory::default() };
+    for table in top.tables("channels") {
+        directory.channels.insert(name(&table).into(), channel(table, fixed));
+    }
+    for table in top.tables("people") {
+        let (name, person) = (name(&table), person(table, &directory));
+        directory.people.insert(name.into(), person);
+    }
+    for table in top.tables("hosts") {
+        directory.hosts.insert(name(&table).into(), host(table));
+    }
+    directory.defaults = top.table("defaults").map(|table| defaults(table, &directory)).unwrap_or_default();
+    directory
+}
+
+fn timezone(top: &mut Table) -> Option<Tz> {
+    let written = top.take::<String>("timezone", "\"Europe/Berlin\"")?;
+    let (name, zone) = (written.get_ref(), written.get_ref().parse().ok());
+    if zone.is_none() {
+        let meant = text::closest(name, TZ_VARIANTS.iter().map(|zone| zone.name()));
+        let help = meant.map_or("Write one like `Europe/Berlin`.".into(), |meant| format!("Did you mean `{meant}`?"));
+        top.error(written.span(), format!("there is no time zone `{name}`"), help);
+    }
+    zone
+}
+
+/// Names end up in file names, and in what people type.
+fn name(table: &Table) -> String {
+    let name = &table.name;
+    if !name.starts_with(char::is_alphanumeric) || !name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) {
+        let help = "Use letters, digits, `.`, `_` and `-`, and start with a letter or a digit.";
+        table.error(table.span, format!("`{name}` cannot be a name"), help);
+    }
+    name.clone()
+}
+
+fn names(table: &mut Table, key: &'static str, example: &str) -> Vec<String> {
+    table.take(key, &format!("[\"{example}\"]")).map(Spanned::into_inner).unwrap_or_default()
+}
+
+fn slack_id(table: &mut Table, example: &str, found_in: &str) -> Option<Spanned<String>> {
+    let id = table.take::<String>("slack", &format!("\"{example}\""))?;
+    let is_id = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || "/_".contains(c);
+    if id.get_ref().is_empty() || !id.get_ref().chars().all(is_id) {
+        table.error(id.span(), "`slack` takes an id, not a name", format!("It looks like `{example}`. {found_in}"));
+    }
+    Some(id)
+}
+
+fn telegram_id(table: &mut Table, example: &str) -> Option<Spanned<String>> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Written {
+        Number(i64),
+        Quoted(String),
+    }
+    let written = table.take::<Written>("telegram", example)?;
+    let id = match written.get_ref() {
+        Written::Number(id) => Ok(*id),
+        Written::Quoted(id) => id.trim().parse(),
+    };
+    if id.is_err() {
+        let help = format!("It looks like `{example}`. The bot gives both ids when someone unknown types `/loop`.");
+        table.error(written.span(), "`telegram` takes a number, not a name", help);
+    }
+    id.ok().map(|id| Spanned::new(written.span(), id.to_string()))
+}
+
+fn channel(mut table: Table, fixed: &Fixed) -> Channel {
+    if !table.has("slack") && !table.has("telegram") {
+        table.error(
+            table.span,
+            format!("`{}` is on no platform", table.name),
+            "Give it a `slack` id, a `telegram` id, or both.",
+        );
+    }
+    let has_telegram = table.has("telegram");
+    let slack = slack_id(&mut table, "C0123456789", "It is at the bottom of the channel's details.");
+    let (telegram, topic) = (telegram_id(&mut table, "-1001234567890"), table.take::<i32>("telegram_topic", "42"));
+    if let Some(topic) = topic.as_ref().filter(|_| !has_telegram) {
+        table.error(topic.span(), "a topic needs its group", "Add `telegram`, with the group's id.");
+    }
+    let mut channel = Channel::new();
+    for (platform, id, topic) in
+        [(Platform::Slack, slack, None), (Platform::Telegram, telegram, topic.map(Spanned::into_inner))]
+    {
+        match id {
+            Some(id) if fixed.platforms.contains_key(&platform) => {
+                _ = channel.insert(platform, Address { chat: id.into_inner(), topic })
+            }
+            Some(id) => {
+                let help = format!("Add a line `[{platform}]` to switch it on.");
+                table.warning(id.span(), format!("nothing is posted here, as {} is off", platform.title()), help);
+            }
+            None => {}
+        }
+    }
+    table.finish();
+    channel
+}
+
+fn person(mut table: Table, earlier: &Directory) -> Person {
+    let ids = [
+        (Via::Slack, slack_id(&mut table, "U0123456789", "The bot gives it when they type `/loop`.")),
+        (Via::Telegram, telegram_id(&mut table, "123456789")),
+        (Via::Cli, table.take("os_user", "\"ana\"")),
+    ];
+    let mut accounts = Vec::new();
+    for (via, id) in ids.into_iter().filter_map(|(via, id)| Some((via, id?))) {
+        let (span, account) = (id.span(), Account { via, id: id.into_inner() });
+        if via == Via::Telegram && account.id.starts_with('-') {
+            table.error(span.clone(), "this is a group's id", "A person's id has no minus.");
+        }
+        if let Some(other) = earlier.identify(&account) {
+            table.error(
+                span,
+                format!("this account also belongs to `{}`", other.name),
+                "Give each account to one person.",
+            );
+        }
+        accounts.push(account);
+    }
+    let roles = names(&mut table, "roles", "oncall");
+    table.finish();
+    Person { accounts, roles }
+}
+
+fn host(mut table: Table) -> Host {
+    let says_how = table.has("ssh") || table.has("local");
+    let (ssh, local) = (table.take::<String>("ssh", "\"web1\""), table.take::<bool>("local", "true"));
+    let help = "Give it either `ssh = \"DESTINATION\"`, or `local = true` for the bot's own machine.";
+    match (&ssh, local.map(Spanned::into_inner)) {
+        (Some(ssh), Some(true)) => table.error(ssh.span(), format!("`{}` is both remote and local", table.name), help),
+        (Some(ssh), _)
+            if ssh.get_ref().is_empty()
+                || ssh.get_ref().starts_with('-')
+                || ssh.get_ref().contains(char::is_whitespace) =>
+        {
+            let help = "Write an alias, `user@host` or `ssh://user@host:port`. Options go in `ssh_config`.";
+            table.error(ssh.span(), "this is not an ssh destination", help);
+        }
+        (None, local) if local == Some(false) || !says_how => {
+            table.error(table.span, format!("there is no way to reach `{}`", table.name), help);
+        }
+        _ => {}
+    }
+    let groups = names(&mut table, "groups", "fleet");
+    let vars =
+        table.take::<toml::Table>("vars", "{ services = [\"nginx\"] }").map(Spanned::into_inner).unwrap_or_default();
+    table.finish();
+    Host { reach: ssh.map_or(Reach::Local, |ssh| Reach::Ssh(ssh.into_inner())), groups, vars: as_json(vars).collect() }
+}
+
+fn as_json(table: toml::Table) -> impl Iterator<Item = (String, serde_json::Value)> {
+    fn convert(value: toml::Value) -> serde_json::Value {
+        match value {
+            toml::Value::String(text) => text.into(),
+            toml::Value::Integer(number) => number.into(),
+            toml::Value::Float(number) => number.into(),
+            toml::Value::Boolean(flag) => flag.into(),
+            toml::Value::Datetime(time) => time.to_string().into(),
+            toml::Value::Array(items) => items.into_iter().map(convert).collect(),
+            toml::Value::Table(table) => table.into_iter().map(|(key, value)| (key, convert(value))).collect(),
+        }
+    }
+    table.into_iter().map(|(key, value)| (key, convert(value)))
+}
+
+fn defaults(mut table: Table, directory: &Directory) -> Defaults {
+    let mut channel = |key| {
+        let name = table.take::<String>(key, "\"ops\"")?;
+        if !directory.channels.contains_key(name.get_ref().as_str()) {
+            let help = format!(
+                "{} A section `[channels.NAME]` adds one.",
+                text::suggest(name.get_ref(), directory.channels.keys())
+            );
+            table.error(name.span(), format!("there is no channel `{}`", name.get_ref()), help);
+        }
+        Some(name.into_inner().into())
+    };
+    let (channel, escalate_to) = (channel("channel"), channel("escalate_to"));
+    let approvers =
+        table.take::<Vec<Spanned<String>>>("approvers", "[\"oncall\"]").map(Spanned::into_inner).unwrap_or_default();
+    let people = directory.people.iter();
+    let known: BTreeSet<_> =
+        people.flat_map(|(name, person)| person.roles.iter().map(String::as_str).chain([name.as_str()])).collect();
+    // Only a warning, so that removing the last person with a role takes their rights away at once.
+    for name in approvers.iter().filter(|name| !known.contains(name.get_ref().as_str())) {
+        let message = format!("no person or role is called `{}`", name.get_ref());
+        table.warning(name.span(), message, text::suggest(name.get_ref(), &known));
+    }
+    table.finish();
+    Defaults { channel, escalate_to, approvers: approvers.into_iter().map(Spanned::into_inner).collect() }
+}

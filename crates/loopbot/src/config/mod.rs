@@ -1,0 +1,95 @@
+//! `loopbot.toml`, and the tokens that are kept out of it.
+
+mod keys;
+mod live;
+mod table;
+mod tokens;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use loopbot_manifest::{Problem, Problems};
+use loopbot_model::{Directory, Platform};
+use loopbot_service::{Setup, SystemClock};
+use url::Url;
+
+pub use tokens::Token;
+
+pub const DEFAULT_FILE: &str = "loopbot.toml";
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    file: PathBuf,
+    /// As it was read, to tell when it has changed.
+    text: String,
+    pub fixed: Fixed,
+    pub directory: Directory,
+    pub warnings: Vec<Problem>,
+}
+
+/// What only a restart can change.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fixed {
+    pub data_dir: PathBuf,
+    pub manifests: PathBuf,
+    pub ssh_config: Option<PathBuf>,
+    /// Those that have a section, each with the address of its API.
+    pub platforms: BTreeMap<Platform, Url>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "there is no {DEFAULT_FILE} in this folder. Write one, or name one with `--config` or LOOPBOT_CONFIG. \
+         `loopbot demo` needs none."
+    )]
+    Missing,
+    #[error("cannot read the config {}: {error}", file.display())]
+    Unreadable { file: PathBuf, error: io::Error },
+    /// Shown without their lines, one of which may hold a token.
+    #[error("{}", errors_among(.0))]
+    Mistakes(Vec<Problem>),
+}
+
+fn errors_among(problems: &[Problem]) -> String {
+    problems.iter().filter(|problem| problem.is_error()).map(Problem::to_string).collect::<Vec<_>>().join("\n")
+}
+
+impl Config {
+    /// The file that is named, or else the one in the current folder.
+    pub fn find(named: Option<&Path>) -> Result<Self, Error> {
+        let file = named.unwrap_or(Path::new(DEFAULT_FILE));
+        match std::fs::read_to_string(file) {
+            Ok(text) => Self::parse(file, text),
+            Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => Err(Error::Missing),
+            Err(error) => Err(Error::Unreadable { file: file.to_owned(), error }),
+        }
+    }
+
+    fn parse(file: &Path, text: String) -> Result<Self, Error> {
+        let mut problems = Problems::new(file, &text);
+        let read = keys::read(file.parent().unwrap_or(Path::new("")), &mut problems);
+        let problems = problems.in_line_order();
+        match read.filter(|_| !problems.iter().any(Problem::is_error)) {
+            Some((fixed, directory)) => Ok(Self { file: file.to_owned(), text, fixed, directory, warnings: problems }),
+            None => Err(Error::Mistakes(problems)),
+        }
+    }
+
+    /// Paths become absolute here, since steps run in other folders.
+    pub fn setup(&self) -> Result<Setup, Error> {
+        let absolute = |path: &PathBuf| {
+            std::path::absolute(path).map_err(|error| Error::Unreadable { file: self.file.clone(), error })
+        };
+        Ok(Setup {
+            data_dir: absolute(&self.fixed.data_dir)?,
+            manifests: self.fixed.manifests.clone(),
+            ssh_config: self.fixed.ssh_config.as_ref().map(absolute).transpose()?,
+            secrets: Token::all_values(),
+            directory: Arc::new(live::Live::new(self.clone())),
+            clock: Arc::new(SystemClock),
+        })
+    }
+}

@@ -1,0 +1,107 @@
+//! Reading a TOML table key by key, so that one pass finds every mistake and each has its line.
+
+use std::cell::RefCell;
+
+use loopbot_manifest::{Problems, Span};
+use loopbot_model::text;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+pub(super) struct Table<'a> {
+    /// Its last name, such as `ana` in `[people.ana]`.
+    pub name: String,
+    pub span: Span,
+    /// The keys that have not been taken.
+    entries: DeTable<'a>,
+    known: Vec<&'static str>,
+    problems: &'a RefCell<Problems>,
+}
+
+impl<'a> Table<'a> {
+    pub fn parse(text: &'a str, problems: &'a RefCell<Problems>) -> Option<Self> {
+        let top =
+            Self { name: String::new(), span: Span::default(), entries: DeTable::new(), known: Vec::new(), problems };
+        match DeTable::parse(text) {
+            Ok(entries) => Some(Self { entries: entries.into_inner(), ..top }),
+            Err(error) => {
+                let help = "Write `key = value`, with text in straight double quotes, and each key and section once.";
+                top.error(error.span().unwrap_or_default(), format!("this is not TOML: {}", error.message()), help);
+                None
+            }
+        }
+    }
+
+    pub fn error(&self, span: impl Into<Span>, message: impl AsRef<str>, help: impl AsRef<str>) {
+        self.problems.borrow_mut().error(span.into(), message, help);
+    }
+
+    pub fn warning(&self, span: impl Into<Span>, message: impl AsRef<str>, help: impl AsRef<str>) {
+        self.problems.borrow_mut().warning(span.into(), message, help);
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.contains_key(key)
+    }
+
+    /// A value of the wrong type is reported with `example`, and then counts as absent.
+    pub fn take<T: DeserializeOwned>(&mut self, key: &'static str, example: &str) -> Option<Spanned<T>> {
+        self.known.push(key);
+        let value = self.entries.remove(key)?;
+        let (span, kind) = (value.span(), value.get_ref().type_str());
+        let read = T::deserialize(value.into_deserializer());
+        if read.is_err() {
+            self.error(
+                span.clone(),
+                format!("`{key}` cannot be this {kind}"),
+                format!("Write it like `{key} = {example}`."),
+            );
+        }
+        read.ok().map(|value| Spanned::new(span, value))
+    }
+
+    pub fn table(&mut self, key: &'static str) -> Option<Self> {
+        self.known.push(key);
+        let (name, value) = self.entries.remove_entry(key)?;
+        self.inner(name.get_ref(), name.span().into(), value, key)
+    }
+
+    /// Each `[key.NAME]`.
+    pub fn tables(&mut self, key: &'static str) -> Vec<Self> {
+        let entries = self.table(key).into_iter().flat_map(|outer| outer.entries);
+        let header = format!("{key}.NAME");
+        entries.filter_map(|(name, value)| self.inner(name.get_ref(), name.span().into(), value, &header)).collect()
+    }
+
+    fn inner(&self, name: &str, span: Span, value: Spanned<DeValue<'a>>, header: &str) -> Option<Self> {
+        let DeValue::Table(entries) = value.into_inner() else {
+            self.error(span, format!("`{name}` must be a section"), format!("Put its keys under a line `[{header}]`."));
+            return None;
+        };
+        Some(Self { name: name.to_owned(), span, entries, known: Vec::new(), problems: self.problems })
+    }
+
+    /// Reports each key that nothing has taken.
+    pub fn finish(self) {
+        const TOP_LEVEL: [&str; 4] = ["data_dir", "manifests", "timezone", "ssh_config"];
+        for (key, value) in &self.entries {
+            let (name, is_section) = (key.get_ref().as_ref(), value.get_ref().is_table());
+            let help = match name {
+                _ if name.contains("token") || name.contains("secret") => {
+                    // With no snippet, which would show the token.
+                    let mut problems = self.problems.borrow_mut();
+                    let message =
+                        format!("`{name}` on line {} does not belong here", problems.line_of(key.span().into()));
+                    problems.file_error(message, "Remove it. Tokens come from the environment: see docs/config.md.");
+                    continue;
+                }
+                _ if TOP_LEVEL.contains(&name) => "Move it to the top of the file, before the first section.".into(),
+                _ if is_section && !self.name.is_empty() && text::closest(name, self.known.clone()).is_none() => {
+                    format!("For a name with a dot, use quotes: `\"{}.{name}\"`.", self.name)
+                }
+                _ => text::suggest(name, &self.known),
+            };
+            self.error(key.span(), format!("unknown key `{name}`"), help);
+        }
+    }
+}

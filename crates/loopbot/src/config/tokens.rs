@@ -1,0 +1,78 @@
+//! Tokens come from the environment, or from files that it names.
+
+use std::env;
+
+use anyhow::{Context, Result, bail};
+use loopbot_model::Platform;
+use secrecy::{ExposeSecret, SecretString};
+
+use super::Config;
+
+/// Anything shorter is no token, and masking it would garble ordinary text.
+const SHORTEST: usize = 8;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Token {
+    variable: &'static str,
+    platform: Platform,
+    what: &'static str,
+}
+
+impl Token {
+    pub const SLACK_BOT: Self =
+        Self { variable: "SLACK_BOT_TOKEN", platform: Platform::Slack, what: "the bot token (xoxb-...)" };
+    pub const SLACK_APP: Self =
+        Self { variable: "SLACK_APP_TOKEN", platform: Platform::Slack, what: "the app-level token (xapp-...)" };
+    pub const TELEGRAM: Self =
+        Self { variable: "TELEGRAM_BOT_TOKEN", platform: Platform::Telegram, what: "the token from @BotFather" };
+    const ALL: [Self; 3] = [Self::SLACK_BOT, Self::SLACK_APP, Self::TELEGRAM];
+
+    fn read(self) -> Result<Option<SecretString>> {
+        let (name, of_file) = (self.variable, format!("{}_FILE", self.variable));
+        let set = |name: &str| env::var_os(name).filter(|value| !value.is_empty());
+        let text = match (set(name), set(&of_file)) {
+            (None, None) => return Ok(None),
+            (Some(_), Some(_)) => bail!("both {name} and {of_file} are set. Unset one."),
+            (Some(value), None) => value.to_string_lossy().into_owned(),
+            // The path stays out of the message, in case it is the token itself.
+            (None, Some(file)) => {
+                std::fs::read_to_string(file).with_context(|| format!("cannot read the file that {of_file} names"))?
+            }
+        };
+        let token = text.trim_start_matches('\u{feff}').trim();
+        if token.len() < SHORTEST || !token.chars().all(|c| c.is_ascii_graphic() && !"\"'".contains(c)) {
+            bail!("{name} does not look like a token. It must hold {}, with no quotes or spaces.", self.what);
+        }
+        Ok(Some(token.into()))
+    }
+
+    pub fn require(self) -> Result<SecretString> {
+        let Self { variable, platform, what } = self;
+        self.read()?.with_context(|| {
+            format!("the config has `[{platform}]`, so set {variable} (or {variable}_FILE) to {what}.")
+        })
+    }
+
+    /// Names every token that is missing, not only the first.
+    pub fn all_present(config: &Config) -> Result<()> {
+        let needed = Self::ALL.into_iter().filter(|token| config.fixed.platforms.contains_key(&token.platform));
+        let missing: Vec<_> = needed.filter_map(|token| token.require().err()).map(|why| format!("{why:#}")).collect();
+        if missing.is_empty() { Ok(()) } else { bail!(missing.join("\n")) }
+    }
+
+    /// A warning for each token whose platform is off.
+    pub fn unused(config: &Config) -> impl Iterator<Item = String> {
+        let is_off = |token: &Self| !config.fixed.platforms.contains_key(&token.platform);
+        let unused = Self::ALL.into_iter().filter(is_off).filter(|token| !matches!(token.read(), Ok(None)));
+        unused.map(|Self { variable, platform, .. }| {
+            format!("{variable} is set but not used; add a line `[{platform}]` to the config")
+        })
+    }
+
+    /// To mask. Only `serve` needs them, and it says what is wrong with one that cannot be read.
+    pub(super) fn all_values() -> Vec<SecretString> {
+        let mut values: Vec<_> = Self::ALL.into_iter().filter_map(|token| token.read().ok().flatten()).collect();
+        values.sort_by_key(|value| std::cmp::Reverse(value.expose_secret().len()));
+        values
+    }
+}

@@ -1,0 +1,56 @@
+//! `loopbot serve`.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use loopbot_chat::{Chat, slack, telegram};
+use loopbot_model::Platform;
+use loopbot_service::Service;
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+
+use crate::config::{Config, Token};
+use crate::{logging, signals};
+
+pub async fn serve(config: Config) -> Result<()> {
+    let setup = config.setup()?;
+    logging::start(Level::INFO, setup.secrets.clone());
+    let chats = chats(&config)?;
+    for warning in config.warnings.iter().map(ToString::to_string).chain(Token::unused(&config)) {
+        tracing::warn!("{warning}");
+    }
+    if chats.is_empty() {
+        tracing::warn!("the config has neither `[slack]` nor `[telegram]`, so only a terminal can reach this bot");
+    }
+    let (stop, mut signals) = (CancellationToken::new(), signals::listen()?);
+    let stopper = stop.clone();
+    tokio::spawn(async move {
+        signals.recv().await;
+        stopper.cancel();
+    });
+    let service = Service::open(setup).await?;
+    service.serve(chats, stop).await?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// A platform with no section in the config is never contacted.
+fn chats(config: &Config) -> Result<Vec<Arc<dyn Chat>>> {
+    Token::all_present(config)?;
+    let connect = |(platform, api_url): (&Platform, &url::Url)| -> Result<Arc<dyn Chat>> {
+        let api_url = api_url.clone();
+        Ok(match platform {
+            Platform::Slack => {
+                let (bot_token, app_token) = (Token::SLACK_BOT.require()?, Token::SLACK_APP.require()?);
+                Arc::new(
+                    slack::Slack::new(slack::Settings { api_url, bot_token, app_token }).map_err(|why| anyhow!(why))?,
+                )
+            }
+            Platform::Telegram => {
+                let settings = telegram::Settings { api_url, token: Token::TELEGRAM.require()? };
+                Arc::new(telegram::Telegram::new(settings).map_err(|why| anyhow!(why))?)
+            }
+        })
+    };
+    config.fixed.platforms.iter().map(connect).collect()
+}

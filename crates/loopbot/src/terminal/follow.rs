@@ -1,0 +1,152 @@
+//! Following a run: showing what it does, and asking at its gates.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use loopbot_chat::command::Command;
+use loopbot_model::{Account, GateId, Receipt, Refusal, RunId, RunState};
+use loopbot_service::{Card, Error, Request, Service, Story};
+use tokio::sync::mpsc;
+
+use super::narrator::Narrator;
+use super::prompt::{self, Prompt};
+use super::stand_in::StandIn;
+use super::{Screen, request};
+use crate::signals::Signal;
+
+const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+
+pub(super) struct Follower<'a> {
+    pub service: &'a Arc<Service>,
+    pub me: &'a Account,
+    pub run: RunId,
+    pub screen: Screen,
+    pub signals: mpsc::Receiver<Signal>,
+    pub narrator: Narrator,
+    /// `None` if it takes no answers, or no more.
+    pub prompt: Option<Prompt>,
+}
+
+#[derive(Default)]
+struct Asking {
+    /// The gate whose question is last on the screen.
+    now: Option<GateId>,
+    /// Gates that stay open, though this person has had their say.
+    answered: HashSet<GateId>,
+}
+
+impl Follower<'_> {
+    /// Until the run has ended, or waits for people who are not here. Gives the run's story, and those of its rollbacks.
+    pub async fn follow(mut self) -> Result<Vec<Story>> {
+        let mut stand_in = StandIn::default();
+        let followed = self.watch(&mut stand_in).await;
+        if stand_in.has_jobs() {
+            // The terminal may have gone, which is no reason to abandon a command.
+            _ = Screen::Stderr.text("Waiting for what is running. Ctrl-C leaves at once, with its outcome unknown.");
+        }
+        stand_in.leave().await?;
+        followed?;
+        let stories = self.service.stories(self.run).await?;
+        self.tell(&stories, None)?;
+        Ok(stories)
+    }
+
+    async fn watch(&mut self, stand_in: &mut StandIn) -> Result<()> {
+        let mut asking = Asking::default();
+        loop {
+            stand_in.tend(self.service).await?;
+            let stories = self.service.stories(self.run).await?;
+            let mut open: Vec<_> = stories.iter().flat_map(|story| &story.cards).filter(|card| card.is_open).collect();
+            let at_a_gate = !open.is_empty();
+            open.retain(|card| self.prompt.is_some() && !asking.answered.contains(&card.gate));
+            let card = open.iter().find(|card| asking.now.as_ref() == Some(&card.gate)).or(open.first()).copied();
+            self.narrate(&stories, card, &mut asking)?;
+
+            let stays = card.is_some() || self.prompt.as_ref().is_some_and(|prompt| prompt.is_terminal);
+            if stories.iter().all(|story| story.run.state.is_over() || (story.run.state == RunState::Waiting && !stays))
+            {
+                return Ok(());
+            }
+            let prompt = self.prompt.as_mut().zip(card);
+            tokio::select! {
+                Some(signal) = self.signals.recv() => match signal {
+                    Signal::Interrupt if !at_a_gate => self.stop().await?,
+                    _ => return Ok(self.screen.text("")?),
+                },
+                Some((line, card)) = async { let (prompt, card) = prompt?; Some((prompt.line().await, card)) } => {
+                    asking.now = None;
+                    self.take(line?, card, &mut asking).await?;
+                }
+                () = tokio::time::sleep(BETWEEN_LOOKS) => {}
+            }
+        }
+    }
+
+    /// Whether there was any news.
+    fn tell(&mut self, stories: &[Story], asking: Option<&GateId>) -> Result<bool> {
+        let news = self.narrator.news(stories, asking);
+        if !news.blocks.is_empty() {
+            self.screen.show(&news)?;
+        }
+        Ok(!news.blocks.is_empty())
+    }
+
+    fn narrate(&mut self, stories: &[Story], card: Option<&Card>, asking: &mut Asking) -> Result<()> {
+        let gate = card.map(|card| card.gate.clone());
+        let is_new_question = asking.now != gate;
+        if is_new_question && asking.now.is_some() {
+            self.screen.text("")?;
+        }
+        let has_news = self.tell(stories, gate.as_ref())?;
+        if let (Some(card), Some(prompt), true) = (card, &mut self.prompt, is_new_question || has_news) {
+            if is_new_question && has_news {
+                prompt.forget_typing()?;
+            }
+            self.screen.write(&format!("{} ({}) > ", card.gate, prompt::choices(&card.message)))?;
+        }
+        asking.now = gate;
+        Ok(())
+    }
+
+    async fn take(&mut self, line: Option<String>, card: &Card, asking: &mut Asking) -> Result<()> {
+        let Some(line) = line else {
+            self.prompt = None;
+            return Ok(self.screen.text("(no answer)")?);
+        };
+        let line = self.service.mask(&line);
+        if self.prompt.as_ref().is_some_and(|prompt| !prompt.is_terminal) {
+            self.screen.text(&loopbot_model::text::one_line(&line, 200))?;
+        }
+        let command = match prompt::answer(&line, &card.gate) {
+            Ok(command) => command,
+            Err(usage) => return Ok(self.screen.say(usage.0)?),
+        };
+        match self.service.ask(self.me, request(command, Some(card.gate.clone()))).await {
+            Ok(handled) if handled.receipt == Receipt::Decided => {}
+            Ok(handled) => {
+                self.screen.show(&handled.message)?;
+                asking.answered.extend((handled.receipt != Receipt::ConfirmFirst).then(|| card.gate.clone()));
+            }
+            Err(Error::Refused(why)) => {
+                self.screen.say(why.to_string())?;
+                let is_final =
+                    matches!(why, Refusal::NotAnApprover(_) | Refusal::AlreadyApproved { .. } | Refusal::InsideStep);
+                asking.answered.extend(is_final.then(|| card.gate.clone()));
+            }
+            Err(other) => return Err(other.into()),
+        }
+        Ok(())
+    }
+
+    async fn stop(&mut self) -> Result<()> {
+        let stop = Request::Typed { command: Command::Stop { run: self.run.to_string() }, printed: None };
+        match self.service.ask(self.me, stop).await {
+            Ok(handled) => self.screen.text("").and_then(|()| self.screen.show(&handled.message))?,
+            Err(Error::Refused(Refusal::AlreadyEnded { .. })) => {}
+            Err(other) => return Err(other.into()),
+        }
+        Ok(())
+    }
+}

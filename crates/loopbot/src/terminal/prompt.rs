@@ -1,0 +1,100 @@
+//! Taking a decision from stdin.
+
+use std::io::{self, BufRead, IsTerminal};
+use std::sync::mpsc;
+
+use loopbot_chat::command::{Command, Usage};
+use loopbot_model::GateId;
+use loopbot_model::message::{Action, Message};
+use nix::sys::termios::{FlushArg, tcflush};
+use tokio::sync::oneshot;
+
+type Line = io::Result<Option<String>>;
+
+/// Reads a line only when one is wanted, so that nothing is taken for a card that has not been shown.
+pub(super) struct Prompt {
+    wanted: mpsc::Sender<oneshot::Sender<Line>>,
+    coming: Option<oneshot::Receiver<Line>>,
+    pub is_terminal: bool,
+}
+
+impl Prompt {
+    pub fn new() -> Self {
+        let (wanted, wishes) = mpsc::channel::<oneshot::Sender<Line>>();
+        // A thread of its own, since a read cannot be cancelled and must not keep the program from ending.
+        std::thread::spawn(move || {
+            for reply in wishes {
+                let mut bytes = Vec::new();
+                let read = io::stdin().lock().read_until(b'\n', &mut bytes);
+                _ = reply.send(read.map(|count| (count > 0).then(|| String::from_utf8_lossy(&bytes).into_owned())));
+            }
+        });
+        Self { wanted, coming: None, is_terminal: io::stdin().is_terminal() }
+    }
+
+    /// What was typed before a card appeared is no answer to it.
+    pub fn forget_typing(&mut self) -> io::Result<()> {
+        if self.is_terminal {
+            tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
+            self.coming.take_if(|coming| coming.try_recv().is_ok());
+        }
+        Ok(())
+    }
+
+    /// `None` at the end of the input. No line is lost if this is cancelled.
+    pub async fn line(&mut self) -> Line {
+        let coming = self.coming.get_or_insert_with(|| {
+            let (reply, coming) = oneshot::channel();
+            // If the thread has gone, so has `reply`, and that is reported below.
+            _ = self.wanted.send(reply);
+            coming
+        });
+        let line = coming.await.map_err(io::Error::other);
+        self.coming = None;
+        line?
+    }
+}
+
+/// What to type, in place of a card's buttons.
+pub(super) fn choices(card: &Message) -> String {
+    let choice = |button: &loopbot_model::message::Button| match button.action {
+        Action::Approve { .. } if button.confirm.is_some() => "approve confirm",
+        Action::Approve { .. } => "approve",
+        Action::Reject { .. } => "reject [why]",
+        Action::PushBack { .. } => "push-back NOTES",
+        Action::Acknowledge { .. } => "ack",
+    };
+    card.buttons.iter().map(choice).collect::<Vec<_>>().join(" | ")
+}
+
+/// Reads an answer about `gate`, whose id may be left out.
+pub(super) fn answer(line: &str, gate: &GateId) -> Result<Command, Usage> {
+    let line = line.trim_start_matches('\u{feff}').trim();
+    let (verb, rest) = Command::verb_of(line);
+    let rest = rest.strip_prefix(gate.as_str()).filter(|rest| rest.is_empty() || rest.starts_with(' ')).unwrap_or(rest);
+    let wrong = || Usage("That is not an answer. Type `approve`, `reject` or `push-back NOTES`.".into());
+    match Command::from_text(&format!("{verb} {gate} {rest}")) {
+        Ok(command @ (Command::Approve { .. } | Command::Reject { .. } | Command::PushBack { .. }))
+            if !verb.is_empty() =>
+        {
+            Ok(command)
+        }
+        _ => Err(wrong()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_three_verbs_are_answers_and_only_about_the_card_on_the_screen() {
+        let read = |line| answer(line, &"k3f9x".into()).map(|command| command.to_string()).ok();
+        assert_eq!(read("Approve\r\n").as_deref(), Some("approve k3f9x"));
+        assert_eq!(read("approve k3f9x confirm").as_deref(), Some("approve k3f9x confirm"));
+        assert_eq!(read("push back it's too much").as_deref(), Some("push-back k3f9x it's too much"));
+        for line in ["", "y", "yes", "aprove", "approve b2c3d", "approve not", "push-back", "stop", "help"] {
+            assert_eq!(read(line), None, "{line}");
+        }
+    }
+}

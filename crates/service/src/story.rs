@@ -1,0 +1,55 @@
+//! All that a run has said so far, for a terminal that follows it.
+
+use loopbot_chat::cards::{self, View};
+use loopbot_model::message::Message;
+use loopbot_model::{GateId, RunId, RunSummary, Timestamp};
+
+use crate::{Result, Service};
+
+/// Its lists are oldest first, and only ever grow.
+#[derive(Debug, Clone)]
+pub struct Story {
+    pub run: RunSummary,
+    pub status: Message,
+    pub inspection: Option<(Timestamp, Message)>,
+    pub cards: Vec<Card>,
+    pub notices: Vec<Message>,
+    pub escalations: Vec<Message>,
+    pub applied_a_plan: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Card {
+    pub gate: GateId,
+    pub is_open: bool,
+    pub message: Message,
+}
+
+impl Service {
+    /// Of this run, and then of each rollback that it has offered.
+    pub async fn stories(&self, id: RunId) -> Result<Vec<Story>> {
+        let (mut tx, directory) = (self.store.read().await?, self.directory());
+        let mut stories = Vec::new();
+        for id in [id].into_iter().chain(tx.children(id).await?) {
+            let stored = tx.run(id).await?;
+            let run = &stored.run;
+            let view = View { run, manifest: &stored.snapshot.manifest, directory: &directory };
+            let cards = run.gates.iter().map(|gate| Card {
+                gate: gate.id.clone(),
+                is_open: gate.is_open(),
+                message: cards::card(view, gate),
+            });
+            let escalations = tx.escalations_of(id).await?;
+            stories.push(Story {
+                run: run.summary(),
+                status: cards::status(view),
+                inspection: run.inspected_at.map(|at| (at, cards::inspection(view))),
+                cards: cards.collect(),
+                notices: tx.notices(id).await?,
+                escalations: escalations.iter().map(|each| cards::escalation(each, directory.timezone)).collect(),
+                applied_a_plan: run.applied_a_plan(),
+            });
+        }
+        Ok(stories)
+    }
+}
