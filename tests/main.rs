@@ -1,3 +1,6 @@
 //! The one integration-test binary.
 
+mod conversations;
 mod fakes;
+mod rules;
+mod terminal;

@@ -174,7 +174,7 @@ fn adapter(platform: Platform, api_url: Url, token: &str, app_token: &str) -> Ar
 const PATIENCE: Duration = Duration::from_secs(10);
 const GLANCE: Duration = Duration::from_millis(5);
 
-async fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+pub async fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let started = std::time::Instant::now();
     loop {
         if let Some(found) = probe() {

@@ -1,0 +1,1 @@
+//! People and the service, through the real Slack and Telegram clients and a real store.

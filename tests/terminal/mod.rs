@@ -1,0 +1,1 @@
+//! The built binary, as someone at a terminal meets it.
