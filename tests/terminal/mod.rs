@@ -1,1 +1,7 @@
 //! The built binary, as someone at a terminal meets it.
+
+mod config;
+mod demo;
+mod desk;
+mod running;
+mod serving;

@@ -1,0 +1,49 @@
+use super::desk::Desk;
+
+#[test]
+fn every_mistake_in_a_config_is_found_in_one_pass() {
+    let desk = Desk::empty();
+    desk.write("loopbot.toml", include_str!("mistakes.toml"));
+    let said = desk.run("check").exits(1);
+    assert!(!said.stdout.contains("xoxb-"), "a token is not repeated");
+    insta::assert_snapshot!(said.stdout);
+    desk.run("list").exits(1).with("error: loopbot.toml:1: unknown key `datadir`. Did you mean `data_dir`?");
+}
+
+#[test]
+fn the_example_config_fits_the_shipped_loops() {
+    let desk = Desk::empty();
+    let shipped = concat!(env!("CARGO_MANIFEST_DIR"), "/../../manifests");
+    std::os::unix::fs::symlink(shipped, desk.path("manifests")).unwrap();
+    // As an editor on Windows saves it.
+    desk.write("loopbot.toml", &format!("\u{feff}{}", include_str!("../../deploy/loopbot.toml").replace('\n', "\r\n")));
+    desk.run("check").exits(0).with("ok: hello").with("ok: host-health").with("No mistakes.");
+}
+
+#[test]
+fn paths_are_relative_to_the_config_wherever_it_is_named() {
+    let (desk, mut elsewhere) = (Desk::new(), Desk::empty());
+    elsewhere.run("list").exits(1).with("there is no loopbot.toml in this folder");
+    elsewhere.run("list --config nope.toml").exits(1).with("cannot read the config nope.toml");
+    elsewhere.env.push(("LOOPBOT_CONFIG", desk.path("loopbot.toml").display().to_string()));
+    elsewhere.run("list").exits(0).with("hello");
+    assert!(desk.path("data/loopbot.db").exists() && !elsewhere.path("data").exists());
+}
+
+#[test]
+fn a_loop_runs_only_under_the_name_of_its_file() {
+    let desk = Desk::new();
+    desk.write("manifests/copy.yaml", &desk.read("manifests/hello.yaml"));
+    desk.run("check").exits(1).with("the loop is named `hello`, but its file is named `copy`");
+    desk.run("run copy").exits(1).with("copy cannot run");
+    desk.answer("run hello", "approve\n").exits(0);
+}
+
+#[test]
+fn wrong_usage_exits_with_2_and_a_refusal_with_1() {
+    let desk = Desk::new();
+    desk.run("aprove k3f9x").exits(2).with("approve");
+    desk.run("push-back k3f9x").exits(2).with("push-back GATE NOTES");
+    desk.run("run helo").exits(1).with("Did you mean `hello`?");
+    desk.run("approve k3f9x").exits(1).with("There is no gate `k3f9x`");
+}
