@@ -157,7 +157,7 @@ impl Machine<'_> {
             self.lock(gate, ClaimKind::Unknown);
         }
         if matches!(result, Applied::Failed(_)) && gate.commands_run().next().is_some() {
-            self.offer_rollback(gate, plan);
+            self.offer_rollback(gate);
         }
         self.leave_host(&gate.id);
 

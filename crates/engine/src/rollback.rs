@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use loopbot_model::{
-    ApplyStep, Effect, Ending, Gate, GateStep, Loop, Output, Plan, Progress, Reason, Run, RunId, RunName, Sha256,
-    Snapshot, Step, StepId, StepKind, StepResult,
+    ApplyStep, Effect, Ending, Event, Gate, GateStep, JobId, JobResult, Loop, Offer, Output, Plan, Progress, Reason,
+    Run, RunId, RunName, Sha256, Snapshot, Step, StepId, StepKind, StepResult,
 };
 
 use crate::machine::Machine;
 
 impl Machine<'_> {
-    pub fn offer_rollback(&mut self, gate: &Gate, failed: &Plan) {
+    pub fn offer_rollback(&mut self, gate: &Gate) {
+        let Some(Offer { plan: failed, destination }) = &gate.subject.offer else { return };
         let Some(settings) = self.manifest.step(&gate.step).and_then(Step::as_gate) else { return };
         if failed.rollback.is_empty() {
             return;
@@ -35,6 +36,9 @@ impl Machine<'_> {
         let result = StepResult { ok: true, output: Some(Output::Plan(Box::new(plan))), ..StepResult::default() };
         child.steps.insert(planner.clone(), Progress::Done);
         child.results.insert(planner.clone(), result);
+        // Nor does it look its host up. It must go where the plan went, and be on offer before a queued plan starts.
+        let lookup = JobId { run: child.id, serial: child.jobs };
+        child.steps.insert("rollback".into(), Progress::Resolving(Some(lookup)));
 
         let timeout = self.manifest.siblings(&gate.step).iter().find_map(|step| match &step.action {
             StepKind::Apply(apply) if apply.gate == gate.step => Some(apply.timeout),
@@ -52,6 +56,8 @@ impl Machine<'_> {
         };
         let snapshot = Snapshot { manifest, files: BTreeMap::new() };
         self.effects.push(Effect::Spawn { run: Box::new(child), snapshot: Box::new(snapshot) });
+        let event = Event::Finished { job: lookup, result: JobResult::Resolved(Ok(destination.clone())) };
+        self.effects.push(Effect::Signal { run: lookup.run, event });
     }
 
     pub fn supersede(&mut self, by: &RunName) {
