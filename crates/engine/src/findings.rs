@@ -109,6 +109,8 @@ impl Machine<'_> {
         if let Some(evidence) = pending.find_map(|gate| gate.evidence.as_ref().filter(|evidence| evidence.id == *id)) {
             let detail =
                 format!("A later inspection no longer finds this: {}.", text::one_line(&evidence.finding.title, 200));
+            // Its findings are now those of that inspection, so the time shown with them must be too.
+            self.run.inspected_at = Some(self.context.now);
             self.update_sightings();
             self.close(Ending::new(Reason::FindingCleared, detail));
         }

@@ -54,6 +54,8 @@ impl Machine<'_> {
     pub fn inspected(&mut self, step: &Step, shell: &ShellStep, results: &[(Option<&HostName>, &Ran)]) {
         let mut report = Report::default();
         for (host, ran) in results {
+            // An earlier answer no longer vouches for a host. `record` puts back those that answer in full.
+            self.run.checked.retain(|other, _| host.is_some_and(|host| host != other));
             match &ran.output {
                 Some(Output::Findings(found)) if ran.passed() => {
                     (0..).zip(&found.findings).for_each(|(at, each)| report.add(&shell.source, at, each.clone()));

@@ -41,7 +41,7 @@ pub struct Run {
     pub last_lines: String,
 
     pub inspected_at: Option<Timestamp>,
-    /// When each host last gave its complete set of findings.
+    /// When each host gave its complete set of findings, if it did so the last time that it was asked.
     pub checked: BTreeMap<HostName, Timestamp>,
     /// Every finding that it has seen, worst first.
     pub findings: Vec<Sighting>,

@@ -7,7 +7,7 @@ mod timeline;
 use std::collections::BTreeSet;
 
 use chrono_tz::Tz;
-use loopbot_model::{Finding, Gate, HostName, Loop, Run, RunState, Sighting, Timestamp, Tried, text, time};
+use loopbot_model::{Finding, Gate, HostName, Loop, Reason, Run, RunState, Sighting, Timestamp, Tried, text, time};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 const STYLE: &str = include_str!("style.css");
@@ -38,16 +38,16 @@ pub fn html(run: &Run, manifest: &Loop, zone: Tz) -> String {
 
 fn summary(run: &Run, manifest: &Loop, zone: Tz) -> Markup {
     let tone = match run.state() {
-        state if state.is_success() => "good",
+        state if state.is_success() && run.reason() != Some(Reason::FindingsOpen) => "good",
         RunState::FailedUnrecoverable => "bad",
         _ => "warn",
     };
     let open = run.open_findings().count();
     let counts = [
-        (run.hosts.len(), "hosts"),
-        (run.findings.len() - open, "findings gone"),
-        (open, "still open"),
-        (run.gates.iter().filter(|gate| gate.commands_run().next().is_some()).count(), "plans applied"),
+        (run.hosts.len(), "host", "hosts"),
+        (run.findings.len() - open, "finding gone", "findings gone"),
+        (open, "still open", "still open"),
+        (run.gates.iter().filter(|gate| gate.commands_run().next().is_some()).count(), "plan applied", "plans applied"),
     ];
     html! {
         header {
@@ -63,7 +63,7 @@ fn summary(run: &Run, manifest: &Loop, zone: Tz) -> Markup {
                 @for param in manifest.unusual_params(&run.params) { " · " (text::showable(&param)) }
             }
             div.counts {
-                @for (count, what) in counts { div { b { (count) } span { (what) } } }
+                @for (count, one, many) in counts { div { b { (count) } span { (if count == 1 { one } else { many }) } } }
             }
         }
     }
@@ -97,7 +97,7 @@ fn host_state(run: &Run, host: Option<&HostName>, sightings: &[&Sighting]) -> (&
         Some(at) if last_change.is_some_and(|change| change > *at) => ("warn", "not checked since its plan".into()),
         _ if !open.is_empty() => ("warn", format!("{} open", open.len())),
         Some(_) => ("good", "healthy".into()),
-        None => ("plain", "not inspected".into()),
+        None => ("plain", "not checked".into()),
     }
 }
 

@@ -125,7 +125,7 @@ fn run_line(run: &RunSummary, reader: Reader) -> String {
     let kind = if run.is_rollback { " (rollback)" } else { "" };
     format!(
         "{} {}{kind} · {state} · {} · {}",
-        icon(run.state),
+        icon(run.state, run.reason),
         run.name,
         reader.time(run.started_at),
         run.name.id.short()

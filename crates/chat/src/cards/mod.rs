@@ -8,7 +8,7 @@ mod run;
 
 use chrono_tz::Tz;
 use loopbot_model::message::Message;
-use loopbot_model::{Directory, Loop, Run, RunState, Timestamp};
+use loopbot_model::{Directory, Loop, Reason, Run, RunState, Timestamp};
 
 pub use card::card;
 pub use escalation::escalation;
@@ -41,8 +41,10 @@ fn time(at: Timestamp, seen_at: Timestamp, zone: Tz) -> String {
     at.format(format).to_string()
 }
 
-fn icon(state: RunState) -> &'static str {
+fn icon(state: RunState, reason: Option<Reason>) -> &'static str {
     match state {
+        // At a glance, a tick would say that the hosts are well.
+        _ if reason == Some(Reason::FindingsOpen) => "⚠️",
         RunState::Running => "🔄",
         RunState::Waiting => "⏳",
         RunState::VerifiedComplete | RunState::Completed | RunState::NoWorkFound => "✅",

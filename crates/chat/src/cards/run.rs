@@ -51,7 +51,7 @@ fn glance(message: &mut Message, view: View<'_>) {
         (None, None) if run.open_gates().next().is_some() => "waiting for a decision".to_owned(),
         (None, None) => "waiting for a locked host".to_owned(),
     };
-    message.title(format!("{} {} · {doing}", icon(run.state()), run.name()));
+    message.title(format!("{} {} · {doing}", icon(run.state(), run.reason()), run.name()));
     // For these, the list of findings says it all.
     let is_listed =
         |reason| matches!(reason, Reason::NothingLeftToTry | Reason::FindingsOpen) && run.inspected_at.is_some();
@@ -71,6 +71,13 @@ fn findings(message: &mut Message, view: View<'_>) {
         count => format!("{} open", text::count(count, "finding")),
     };
     message.line(format!("Checked at {}: {open}.", view.time(checked, run.started_at)));
+    let is_listed =
+        |host| run.open_findings().any(|each| each.finding.is_blind_spot() && each.id.host.as_ref() == Some(host));
+    let unchecked: Vec<_> =
+        run.hosts.iter().filter(|host| !run.checked.contains_key(*host) && !is_listed(*host)).collect();
+    if !unchecked.is_empty() {
+        message.line(format!("⚠️ Not checked in full: {}.", text::list(unchecked, 8)));
+    }
     some_of(message, &run.findings, MOST_FINDINGS, |message, sighting| {
         message.line(finding_line(view, sighting));
     });
