@@ -161,7 +161,7 @@ impl Machine<'_> {
         }
         self.leave_host(&gate.id);
 
-        let detail = format!("The plan \"{}\" on {}. {result}", text::one_line(&plan.title, 200), plan.host);
+        let detail = format!("{} · {}\n{result}", plan.host, text::one_line(&plan.title, 200));
         let round_goes_on = self.manifest.repeat_around(&step.id).is_some() && self.run.ending.is_none();
         match result {
             // With no findings to compare, a plan that passed is the only sign of change that there is.
@@ -184,7 +184,7 @@ impl Machine<'_> {
 
 fn failure(gate: &Gate, plan: &Plan, role: Role, exit: &Exit) -> Applied {
     let which = match (role, plan.commands.len()) {
-        (Role::Precheck, _) => "its precheck".into(),
+        (Role::Precheck, _) => "its precheck (“Only if”)".into(),
         (Role::Verify, _) => "the commands ran, but its check".into(),
         (Role::Command, 1) => "the command".into(),
         (Role::Command, of) => {

@@ -123,13 +123,22 @@ fn plan_changes(before: &Plan, after: &Plan) -> Vec<String> {
         (0, dropped) => format!("{} dropped", text::count(dropped, "command")),
         (added, dropped) => format!("{} added, {dropped} dropped", text::count(added, "command")),
     };
+    // A check that has gone is the change that an approver most needs to see.
+    let part = |name: &str, had: bool, has: bool| match (had, has) {
+        (true, false) => format!("{name} dropped"),
+        (false, true) => format!("{name} added"),
+        _ => name.to_owned(),
+    };
     let changes = [
         (before.commands != after.commands, commands),
         (before.host != after.host, format!("the host, from {} to {}", before.host, after.host)),
         (before.risk != after.risk, format!("the risk, from {} to {}", before.risk, after.risk)),
-        (before.precheck != after.precheck, "“Only if”".to_owned()),
-        (before.verify != after.verify, "“Passes if”".to_owned()),
-        (before.rollback != after.rollback, "the rollback".to_owned()),
+        (before.precheck != after.precheck, part("“Only if”", before.precheck.is_some(), after.precheck.is_some())),
+        (before.verify != after.verify, part("“Passes if”", before.verify.is_some(), after.verify.is_some())),
+        (
+            before.rollback != after.rollback,
+            part("the rollback", !before.rollback.is_empty(), !after.rollback.is_empty()),
+        ),
     ];
     changes.into_iter().filter_map(|(changed, what)| changed.then_some(what)).collect()
 }

@@ -17,7 +17,15 @@ pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
     if matches!(escalation.cause, Cause::Ended(_) | Cause::PlanFailed) {
         already_ran(message.gap(), escalation);
     }
-    message.gap().prose(format!("Next: {}", advice(escalation)));
+    // Advice about a lock that is lifted, or trouble that is over, would be false.
+    let still_holds = match escalation.closed {
+        None => true,
+        Some(Closed::Acknowledged { .. }) => escalation.locked.is_empty(),
+        Some(Closed::Recovered { .. }) => false,
+    };
+    if still_holds {
+        message.gap().prose(format!("Next: {}", advice(escalation)));
+    }
     let run = escalation.run.as_ref().map(|run| format!("run {} · ", run.id.short())).unwrap_or_default();
     let time = |at| super::time(at, escalation.raised_at, zone);
     message.note(format!("{run}escalation {} · {}", escalation.id, time(escalation.raised_at)));
@@ -52,6 +60,8 @@ fn already_ran(message: &mut Message, escalation: &Escalation) {
     let all = &escalation.already_ran;
     let earlier = all.len().saturating_sub(MOST_COMMANDS);
     match all.len() {
+        // Under a step that may have done anything, this would read as "nothing happened".
+        0 if escalation.cause == Cause::Ended(Reason::OutcomeUnknown) && escalation.locked.is_empty() => {}
         0 => _ = message.line("No command of any plan has run."),
         _ if earlier > 0 => {
             _ = message.line(format!("{} ran earlier. The last ones:", text::count(earlier, "command")))
