@@ -54,6 +54,7 @@ steps:
     each_host: true
     output: findings
     timeout: 3m
+    allow_failure: true # a host whose check fails gets a finding, and the others still get their fixes
   - id: fix
     repeat:
       until: findings.open | length == 0
@@ -73,3 +74,4 @@ steps:
           each_host: true
           output: findings
           timeout: 3m
+          allow_failure: true

@@ -139,3 +139,11 @@ fn a_run_that_ends_frees_its_finding_for_the_next() {
     s.propose("web1", "rm log").wait("4h");
     assert_eq!(s.start(HEALTH).report("inspect", &[disk()], &[]).running(), ["plan@web1"]);
 }
+
+#[test]
+fn a_host_that_stops_answering_before_its_plan_is_a_finding_and_the_run_goes_on() {
+    let mut s = Stage::new(HEALTH);
+    s.report("inspect", &[disk()], &[nginx()]).exit("plan@web1", Exit::Unreachable("No route to host".into()));
+    assert_eq!(s.open_findings(), ["web1 disk", "web1 unreachable", "web2 nginx"]);
+    assert_eq!(s.running(), ["plan@web2"]);
+}

@@ -170,3 +170,17 @@ fn a_vote_at_a_terminal_is_kept_for_the_process_that_may_start_jobs() {
     s.may_start = true;
     assert_eq!(s.wait("0s").commands, ["web1$ one"]);
 }
+
+#[test]
+fn an_old_answer_to_a_question_is_asked_for_again() {
+    let mut s = Stage::new(
+        "steps:
+          - { id: ask, gate: { prompt: 'Ship?', start_within: 1m } }
+          - { id: build, run: make, needs: [] }
+          - { id: ship, run: ship, needs: [ask, build] }
+          - { id: late, run: late, needs: [ask, ship] }",
+    );
+    s.approve("ana").wait("2m").pass("build");
+    assert_eq!((s.state(), s.run().gates[0].state.clone()), ("waiting".into(), GateState::Lapsed));
+    assert_eq!(s.approve("ana").wait("2m").pass("ship").running(), ["late"], "once used, it does not lapse");
+}

@@ -23,7 +23,7 @@ impl Machine<'_> {
         let (Some(settings), Some(offer)) = (settings, &gate.subject.offer) else { return false };
 
         match gate.executions().last() {
-            None if !self.take_host(step, &gate, settings) => return self.run.steps.get(&step.id).is_none(),
+            None if !self.take_host(step, &gate) => return !self.run.steps.contains_key(&step.id),
             Some(Execution { ended: None, .. }) => return false,
             _ => {}
         }
@@ -36,12 +36,9 @@ impl Machine<'_> {
     }
 
     /// Whether the plan may begin. If not, it waits for the host, or its gate is asked again.
-    fn take_host(&mut self, step: &Step, gate: &Gate, settings: &GateStep) -> bool {
-        if lapses_at(gate, self.manifest).is_some_and(|at| at <= self.context.now) {
-            self.leave_host(&gate.id);
-            self.change_gate(&gate.id, |gate| (gate.state, gate.blocked_by) = (GateState::Lapsed, None));
+    fn take_host(&mut self, step: &Step, gate: &Gate) -> bool {
+        if self.lapse_if_old(gate) {
             self.run.steps.remove(&step.id);
-            self.open(&gate.step, settings, gate.subject.clone(), gate.evidence.clone(), Some(gate.id.clone()));
             return false;
         }
         let blocker = self.queue_if_locked(gate);
@@ -77,10 +74,10 @@ impl Machine<'_> {
             self.run_out_of_time();
         }
         if let Some(why) = &self.run.interrupt {
-            return Err(Applied::Stopped(format!(
-                "{why}, after {ran} of {}",
-                text::count(plan.commands.len(), "command")
-            )));
+            return Err(Applied::Stopped(match role {
+                Role::Verify => format!("{why}. Every command ran, but its check did not"),
+                _ => format!("{why}, after {ran} of {}", text::count(plan.commands.len(), "command")),
+            }));
         }
         if gate.subject.sha256() != gate.sha256 {
             return Err(cannot_go_on("the stored plan is not the one that was approved".into()));
@@ -156,12 +153,15 @@ impl Machine<'_> {
         if matches!(result, Applied::Unknown(_)) {
             self.lock(gate, ClaimKind::Unknown);
         }
-        if matches!(result, Applied::Failed(_)) && gate.commands_run().next().is_some() {
+        let rolls_back =
+            matches!(result, Applied::Failed(_)) && gate.commands_run().next().is_some() && !plan.rollback.is_empty();
+        if rolls_back {
             self.offer_rollback(gate);
         }
         self.leave_host(&gate.id);
 
-        let detail = format!("{} · {}\n{result}", plan.host, text::one_line(&plan.title, 200));
+        let offer = if rolls_back { " Its rollback is on a card of its own." } else { "" };
+        let detail = format!("{} · {}\n{result}{offer}", plan.host, text::one_line(&plan.title, 200));
         let round_goes_on = self.manifest.repeat_around(&step.id).is_some() && self.run.ending.is_none();
         match result {
             // With no findings to compare, a plan that passed is the only sign of change that there is.

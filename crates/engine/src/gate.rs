@@ -8,7 +8,7 @@
 //! | `Open` | one Reject | `Rejected` | `vote` |
 //! | `Open` | one Push back | `PushedBack`, and a new version follows | `vote`, `rewind` |
 //! | `Approved` | its apply gets the host | `Approved`, with an application | `apply` |
-//! | `Approved`, unused | `start_within` passes | `Lapsed`, and a new version opens | `apply` |
+//! | `Approved`, unused | `start_within` passes | `Lapsed`, and a new version opens | here |
 //! | `Open`, or `Approved` and unused | its run or round ends, or is rewound | `Withdrawn` | here |
 //! | any but `Open`, or past its time | a vote | no change: the voter is told why | `vote` |
 
@@ -18,6 +18,7 @@ use loopbot_model::{
     time,
 };
 
+use crate::apply::lapses_at;
 use crate::machine::Machine;
 
 const MOST_PROMPT_BYTES: usize = 100_000;
@@ -168,6 +169,34 @@ impl Machine<'_> {
         } else {
             self.set(step, Progress::Asking);
         }
+    }
+
+    /// A gate with no plan approves the steps that need it, so the first of them is held to `start_within`.
+    /// `Some` if the step may not start, with whether anything has moved.
+    pub fn waits_for_a_fresh_approval(&mut self, step: &Step) -> Option<bool> {
+        let manifest = self.manifest;
+        let is_used = |gate: &StepId| {
+            let started =
+                |other: &Step| self.run.steps.get(&other.id).is_some_and(|progress| *progress != Progress::Skipped);
+            manifest.siblings(gate).iter().any(|other| other.needs.contains(gate) && started(other))
+        };
+        let gates = step.needs.iter().filter(|need| !is_used(need)).filter_map(|need| self.run.gate_of(need));
+        let unused: Vec<_> = gates.filter(|gate| gate.plan().is_none()).cloned().collect();
+        if unused.iter().any(|gate| self.lapse_if_old(gate)) {
+            return Some(true);
+        }
+        (!unused.is_empty() && !self.may_start()).then_some(false)
+    }
+
+    /// Asks again, if this gate's approval has grown too old to use.
+    pub fn lapse_if_old(&mut self, gate: &Gate) -> bool {
+        let settings = self.manifest.step(&gate.step).and_then(Step::as_gate);
+        let is_old = lapses_at(gate, self.manifest).is_some_and(|at| at <= self.context.now);
+        let Some(settings) = settings.filter(|_| is_old) else { return false };
+        self.leave_host(&gate.id);
+        self.change_gate(&gate.id, |gate| (gate.state, gate.blocked_by) = (GateState::Lapsed, None));
+        self.open(&gate.step, settings, gate.subject.clone(), gate.evidence.clone(), Some(gate.id.clone()));
+        true
     }
 
     pub fn expire(&mut self, step: &Step) -> bool {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use loopbot_model::{
-    After, Effect, Event, Exit, Finding, FindingId, Findings, HostName, On, OpenFinding, Output, Ran, Reach, Severity,
-    ShellStep, Sighting, Step, text,
+    After, Effect, Event, Exit, Finding, FindingId, Findings, HostName, NoPlan, On, OpenFinding, Output, OutputKind,
+    Progress, Ran, Reach, Severity, ShellStep, Sighting, Step, StepResult, text,
 };
 
 use crate::machine::Machine;
@@ -79,6 +79,22 @@ impl Machine<'_> {
         if !(report.seen.is_empty() && report.answered.is_empty()) {
             self.record(step, shell, report);
         }
+    }
+
+    /// A host may stop answering while an earlier card waits. That is a finding too, and the other hosts still matter.
+    pub fn lost_host_while_planning(&mut self, step: &Step, shell: &ShellStep, host: &HostName, ran: &Ran) -> bool {
+        let (Exit::Unreachable(why) | Exit::Unknown(why)) = &ran.exit else { return false };
+        let plans = shell.output == Some(OutputKind::Plan) && self.did_not_answer(Some(host), ran);
+        let Some(source) = self.claimed(&step.id).filter(|_| plans).map(|id| id.source.clone()) else { return false };
+        let mut report = Report::default();
+        report.add(&source, 0, blind_spot(Finding::UNREACHABLE, "Does not answer", Some(host), why));
+        self.run.checked.remove(host);
+        self.record(step, &ShellStep { source, ..shell.clone() }, report);
+        let no_plan = format!("{host} does not answer: {why}");
+        self.no_plan(&step.id, &no_plan);
+        let result = StepResult { output: Some(Output::NoPlan(NoPlan { no_plan })), ..StepResult::default() };
+        self.conclude(&step.id, Progress::Done, result);
+        true
     }
 
     /// For an inspection that failed before it could start.

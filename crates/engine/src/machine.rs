@@ -96,6 +96,9 @@ impl<'a> Machine<'a> {
             self.skip(step, Progress::Held(hold));
             return true;
         }
+        if let Some(moved) = self.waits_for_a_fresh_approval(step) {
+            return moved;
+        }
         match self.passes_condition(step) {
             Err(why) => self.fail(step, why, ""),
             Ok(false) if all_steps(std::slice::from_ref(step)).iter().any(|each| each.as_gate().is_some()) => {

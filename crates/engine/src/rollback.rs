@@ -13,9 +13,6 @@ impl Machine<'_> {
     pub fn offer_rollback(&mut self, gate: &Gate) {
         let Some(Offer { plan: failed, destination }) = &gate.subject.offer else { return };
         let Some(settings) = self.manifest.step(&gate.step).and_then(Step::as_gate) else { return };
-        if failed.rollback.is_empty() {
-            return;
-        }
         let plan = Plan {
             title: format!("Roll back: {}", failed.title),
             why: Some(format!("That plan failed in {} (gate {}). These commands undo it.", self.run.name(), gate.id)),

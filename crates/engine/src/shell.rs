@@ -75,7 +75,9 @@ impl Machine<'_> {
             )
             .collect();
         match results {
-            Some(results) => self.finish_shell(step, shell, &results),
+            Some(results) => {
+                self.finish_shell(step, shell, &results, attempts.iter().map(|each| each.retries).max().unwrap_or(0))
+            }
             None => {
                 self.set(&step.id, Progress::Working(attempts));
                 return false;
@@ -160,7 +162,7 @@ impl Machine<'_> {
         ran
     }
 
-    fn finish_shell(&mut self, step: &Step, shell: &ShellStep, results: &[(Option<&HostName>, &Ran)]) {
+    fn finish_shell(&mut self, step: &Step, shell: &ShellStep, results: &[(Option<&HostName>, &Ran)], retries: u32) {
         let result = match (&shell.on, results) {
             (On::Bot | On::Host(_), [(_, ran)]) => result_of(ran),
             _ => result_of_hosts(results),
@@ -171,6 +173,10 @@ impl Machine<'_> {
         }
         if step.inspects() {
             self.inspected(step, shell, results);
+        } else if let [(Some(host), ran)] = results
+            && self.lost_host_while_planning(step, shell, host, ran)
+        {
+            return;
         }
         for (host, ran) in results.iter().filter(|(_, ran)| ran.passed()) {
             if let Some(Output::NoPlan(none)) = &ran.output {
@@ -194,7 +200,8 @@ impl Machine<'_> {
                 hosts if hosts.is_empty() => hosts,
                 hosts => format!(" It also failed on {hosts}."),
             };
-            let detail = format!("Step {} failed{}: {}.{also}", step.id, on(*host), trouble(ran));
+            let tries = if retries > 0 { format!(" after {} tries", retries + 1) } else { String::new() };
+            let detail = format!("Step {} failed{}{tries}: {}.{also}", step.id, on(*host), trouble(ran));
             self.give_up(step, Reason::StepFailed, detail, &ran.tail);
         }
     }

@@ -33,6 +33,8 @@ fn subcommand(verb: &Verb) -> clap::Command {
     let command = command.arg(Arg::new("words").num_args(0..).allow_negative_numbers(true).hide(true));
     match verb.name {
         "run" => command.arg(flag("detach", "Hand the run to the service, and print its id")),
+        "push-back" => command.aliases(["pushback", "push_back"]),
+        "ack" => command.alias("acknowledge"),
         _ => command,
     }
 }

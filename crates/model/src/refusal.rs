@@ -4,7 +4,7 @@ use crate::{Account, GateId, PersonName, RunName, RunState, StepId, Via, text};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("I do not know you. Ask an admin to add `{}` under your name in `[people]`.", config_line(.0))]
+    #[error("I do not know you. {}", how_to_be_known(.0))]
     Stranger(Account),
     #[error("Only approvers can do that, and you are not one. {}", ask(.0))]
     NotAnApprover(Vec<PersonName>),
@@ -47,12 +47,16 @@ pub enum Refusal {
     BadInput(String),
 }
 
-fn config_line(account: &Account) -> String {
-    match account.via {
-        Via::Slack => format!("slack = \"{}\"", account.id),
-        Via::Telegram => format!("telegram = {}", account.id),
-        Via::Cli => format!("os_user = \"{}\"", account.id),
-    }
+fn how_to_be_known(Account { via, id }: &Account) -> String {
+    let line = match via {
+        Via::Slack => format!("slack = \"{id}\""),
+        Via::Telegram if id.parse::<u64>().is_err() => {
+            return format!("Telegram shows you only as `{id}`. Switch off Remain Anonymous, or write as yourself.");
+        }
+        Via::Telegram => format!("telegram = {id}"),
+        Via::Cli => format!("os_user = \"{id}\""),
+    };
+    format!("Ask an admin to add `{line}` under your name in `[people]`.")
 }
 
 fn ask(people: &[PersonName]) -> String {

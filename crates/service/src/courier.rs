@@ -81,7 +81,7 @@ impl Courier {
             match pause {
                 None => {}
                 Some(_) if is_last_look => return,
-                Some(pause) => drop(stop.run_until_cancelled(tokio::time::timeout(pause, bell.notified())).await),
+                Some(pause) => _ = stop.run_until_cancelled(tokio::time::timeout(pause, bell.notified())).await,
             }
         }
     }
@@ -198,12 +198,11 @@ impl Courier {
                 self.service.follow_chat(mail.platform, &to.chat, new).await?
             }
             (Failure::Refused(code), _) if matches!(mail.letter.to, Recipient::Channel(_)) => {
-                self.refusing.insert(to.chat.clone(), time::after(now, AFTER_A_REFUSAL));
-                // So that a call which this channel alone refuses, such as an upload, does not block the rest.
-                mail.not_before = time::after(
-                    now,
-                    if matches!(call, Call::Upload(_)) { 4 * AFTER_A_REFUSAL } else { Duration::ZERO },
-                );
+                match call {
+                    // A channel may take messages and refuse files.
+                    Call::Upload(_) => mail.not_before = time::after(now, 4 * AFTER_A_REFUSAL),
+                    _ => _ = self.refusing.insert(to.chat.clone(), time::after(now, AFTER_A_REFUSAL)),
+                }
                 self.service.channel_refuses(&mail, code).await?;
             }
             _ => return self.service.give_up_on(mail, &failure.to_string()).await,

@@ -98,7 +98,7 @@ impl ChatInbox {
             }
         };
         if let (Some(to), Answer::Done(message) | Answer::Refused(message)) = (reply_to, &answer) {
-            turn.post_reply(self.platform, &key, to, message.clone()).await?;
+            turn.post_reply(self.platform, &key, (&from, to), message.clone()).await?;
             answer = Answer::Silent;
         }
         turn.commit().await?;
@@ -154,6 +154,8 @@ impl ChatInbox {
                 Answer::AskNotes { gate, person: actor.name, title }
             }
             (Ok(Handled { receipt: Receipt::ConfirmFirst, message, .. }), _) => Answer::Refused(message),
+            // The card says so, and a group has few messages to spare.
+            (Ok(_), _) if matches!(said, Said::Notes { reply_to: Some(_), .. }) => Answer::Silent,
             (Ok(handled), _) => Answer::Done(handled.message),
             (Err(refusal), _) => {
                 let mut message = Message::saying(text::clip(&refusal.to_string(), 2000));

@@ -3,7 +3,7 @@
 use loopbot_chat::ReplyTo;
 use loopbot_chat::cards::{self, View};
 use loopbot_model::message::Message;
-use loopbot_model::{ChannelName, Escalation, EscalationId, GateId, GateState, Notice, Platform, RunId};
+use loopbot_model::{Account, ChannelName, Escalation, EscalationId, GateId, GateState, Notice, Platform, RunId};
 use loopbot_store::{Content, Letter, Priority, Recipient, StoredRun};
 
 use crate::Result;
@@ -61,7 +61,7 @@ impl Turn<'_> {
         let Some(gate) = stored.run.gate(id) else { return Ok(()) };
         self.tx.index_gate(stored.run.id, gate).await?;
         let is_news = matches!(gate.state, GateState::Open | GateState::Suggested);
-        let priority = if is_news { Priority::Card } else { Priority::Answer };
+        let priority = if is_news { Priority::Card } else { Priority::Closing };
         let letter = self.to_its_channel(stored, card_key(id), Content::Message(cards::card(self.view(stored), gate)));
         self.send(letter.map(|letter| Letter { priority, edit_only: !is_news, ..letter })).await
     }
@@ -89,7 +89,7 @@ impl Turn<'_> {
         }
         let content = Content::Message(cards::escalation(escalation, self.directory.timezone));
         let (key, run) = (escalation_key(&escalation.id), escalation.run.as_ref().map(|run| run.id));
-        let priority = if is_open { Priority::Card } else { Priority::Answer };
+        let priority = if is_open { Priority::Card } else { Priority::Closing };
         let letter = escalation.channel.as_ref().map(|to| letter(key, to, content, run));
         self.send(letter.map(|letter| Letter { priority, edit_only: !is_open, ..letter })).await
     }
@@ -105,12 +105,20 @@ impl Turn<'_> {
         Ok(self.tx.send(platform, &letter(key, to, Content::Message(message), None)).await?)
     }
 
-    pub async fn post_reply(&mut self, platform: Platform, input: &str, to: &ReplyTo, message: Message) -> Result<()> {
+    pub async fn post_reply(
+        &mut self,
+        platform: Platform,
+        input: &str,
+        (from, to): (&Account, &ReplyTo),
+        message: Message,
+    ) -> Result<()> {
+        // A stranger must not be able to crowd out what the team is waiting for.
+        let priority = if self.directory.identify(from).is_some() { Priority::Reply } else { Priority::Spare };
         let letter = Letter {
             key: format!("reply:{input}"),
             to: Recipient::Reply { address: to.address.clone(), message: to.message.clone() },
             content: Content::Message(message),
-            priority: Priority::Answer,
+            priority,
             under: None,
             run: None,
             edit_only: false,

@@ -88,7 +88,11 @@ impl Service {
                 let mut gates = Vec::new();
                 for (gate, run) in tx.open_gates().await? {
                     let run = tx.run(run).await?.run;
-                    gates.extend(run.gate(&gate).map(|gate| (run.name(), gate.clone())));
+                    gates.extend(
+                        run.gate(&gate)
+                            .filter(|gate| gate.expires_at > reader.now)
+                            .map(|gate| (run.name(), gate.clone())),
+                    );
                 }
                 let json = gates
                     .iter()

@@ -203,7 +203,9 @@ impl Turn<'_> {
         let place = match channel.filter(|(_, addresses)| !addresses.is_empty()) {
             Some((name, addresses)) => {
                 let platforms: Vec<_> = addresses.keys().map(|platform| platform.title()).collect();
-                format!(" It posts to {name}, in {}.", platforms.join(" and "))
+                let when =
+                    if by.via == Via::Cli && !self.service.is_served()? { ", once `loopbot serve` runs" } else { "" };
+                format!(" It posts to {name}, in {}{when}.", platforms.join(" and "))
             }
             None if by.via == Via::Cli => String::new(),
             None => {

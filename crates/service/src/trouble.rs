@@ -80,6 +80,7 @@ impl Service {
         let mut turn = self.turn().await?;
         if turn.tx.move_chat(platform, from, to).await? {
             tracing::warn!(%platform, from, to, "this chat has a new id; put it in the config");
+            turn.tx.post_cards_again(platform, from).await?;
             let directory = turn.directory.clone();
             let moved = directory
                 .channels

@@ -34,6 +34,31 @@ impl Service {
     /// Takes over the running of steps, unless another process has it.
     pub async fn try_shift(self: &Arc<Self>, name: &str) -> Result<Option<Shift>> {
         let Some(lock) = lock::try_take(&self.setup.data_dir, lock::STEPS)? else { return Ok(None) };
+        let epoch = self.take_over(name).await?;
+        let worker =
+            Worker { epoch, tasks: TaskTracker::new(), draining: CancellationToken::new(), jobs: Mutex::default() };
+        let worker = Arc::new(worker);
+        *locked(&self.worker) = Some(worker.clone());
+        worker.tasks.spawn(self.clone().keep_time(worker.draining.clone()));
+        Ok(Some(Shift { service: self.clone(), worker, _lock: lock }))
+    }
+
+    /// If no process is running steps, records the crashes and timers that nobody has seen. It starts nothing.
+    pub async fn catch_up(self: &Arc<Self>) -> Result<()> {
+        if self.is_served()? || !self.has_work().await? {
+            return Ok(());
+        }
+        let Some(_lock) = lock::try_take(&self.setup.data_dir, lock::STEPS)? else { return Ok(()) };
+        self.take_over("terminal").await?;
+        let due = self.store.read().await?.due_runs(self.now()).await?;
+        for run in due {
+            self.deliver(run, Event::Wake).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives this process's epoch.
+    async fn take_over(self: &Arc<Self>, name: &str) -> Result<i64> {
         let mut tx = self.store.write().await?;
         let epoch = tx.take_over(&format!("{name}, pid {}", std::process::id()), self.now()).await?;
         let orphans = tx.orphaned_runs(epoch).await?;
@@ -50,12 +75,7 @@ impl Service {
             }
             self.deliver(id, Event::Crashed).await?;
         }
-        let worker =
-            Worker { epoch, tasks: TaskTracker::new(), draining: CancellationToken::new(), jobs: Mutex::default() };
-        let worker = Arc::new(worker);
-        *locked(&self.worker) = Some(worker.clone());
-        worker.tasks.spawn(self.clone().keep_time(worker.draining.clone()));
-        Ok(Some(Shift { service: self.clone(), worker, _lock: lock }))
+        Ok(epoch)
     }
 
     /// Whether a `loopbot serve` is alive on this store.

@@ -46,9 +46,11 @@ pub enum Content {
 pub enum Priority {
     /// A card or an escalation that waits for a person.
     Card = 0,
-    /// A reply, or a card that has been answered.
-    Answer = 1,
-    Routine = 2,
+    /// One that has been answered, and must lose its buttons.
+    Closing = 1,
+    Reply = 2,
+    Routine = 3,
+    Spare = 4,
 }
 
 /// A letter on one platform.
@@ -186,10 +188,14 @@ impl Tx {
             return Ok(());
         }
         posted.strays.push(PostedPart { chat: chat.to_owned(), id: id.to_owned(), says: None });
+        self.reopen(platform, key, &posted).await
+    }
+
+    async fn reopen(&mut self, platform: Platform, key: &str, posted: &Postings) -> Result<()> {
         let update = query(
             "UPDATE outbox SET posted = $3, revision = revision + 1, pending = 1 WHERE letter_key = $1 AND platform = $2",
         );
-        update.bind(key).bind(platform.as_str()).bind(encode(&posted)?).execute(self.db()).await?;
+        update.bind(key).bind(platform.as_str()).bind(encode(posted)?).execute(self.db()).await?;
         Ok(())
     }
 
@@ -216,6 +222,19 @@ impl Tx {
         let insert =
             query("INSERT INTO chat_moves (platform, old_chat, new_chat) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
         Ok(insert.bind(platform.as_str()).bind(from).bind(to).execute(self.db()).await?.rows_affected() == 1)
+    }
+
+    /// Has what still waits for a person in this chat posted afresh.
+    pub async fn post_cards_again(&mut self, platform: Platform, chat: &str) -> Result<()> {
+        let select = query_as("SELECT letter_key, posted FROM outbox WHERE platform = $1 AND priority = $2");
+        let cards: Vec<(String, String)> =
+            select.bind(platform.as_str()).bind(Priority::Card as i64).fetch_all(self.db()).await?;
+        for (key, posted) in cards {
+            if decode::<Postings>(&posted)?.parts.iter().any(|part| part.chat == chat) {
+                self.reopen(platform, &key, &Postings::default()).await?;
+            }
+        }
+        Ok(())
     }
 
     /// The id that a chat has today.

@@ -49,7 +49,7 @@ fn question(card: &mut Message, view: View<'_>, gate: &Gate) {
     }
 }
 
-fn commands(card: &mut Message, Offer { plan, destination }: &Offer) {
+pub(super) fn commands(card: &mut Message, Offer { plan, destination }: &Offer) {
     let place = destination.resolved().unwrap_or("the bot's own machine");
     let risk =
         if plan.risk == Risk::High { Span::bold("risk HIGH") } else { Span::plain(format!("risk {}", plan.risk)) };
@@ -184,6 +184,10 @@ fn outcome(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep)
 fn conditions(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep) {
     if settings.quorum > 1 {
         card.line(format!("Needs {} people to approve.", settings.quorum));
+    }
+    let approvers = view.directory.people_in(view.directory.approvers(view.manifest, settings));
+    for lapsed in gate.approvals().filter(|approval| !approvers.contains(&approval.by.name)) {
+        card.line(format!("{} is no longer an approver, so that approval does not count.", lapsed.by.name));
     }
     if let Some(starter) = view.run.trigger.person().filter(|_| !settings.self_approval) {
         card.line(format!("{} started this run, so someone else must approve.", starter.name));

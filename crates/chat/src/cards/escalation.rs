@@ -93,11 +93,11 @@ fn advice(escalation: &Escalation) -> String {
         Cause::Ended(Reason::Rounds | Reason::WallClock) => {
             format!("see how far it got with `show {id}`. Then {again} again, or raise its `budget`.")
         }
-        Cause::Ended(Reason::ApplyFailed) => format!("read {logs}, and check the host. A rollback, if the plan has one, gets its own card."),
-        Cause::PlanFailed => format!("read {logs}. The run goes on to inspect again. A rollback, if the plan has one, gets its own card."),
+        Cause::Ended(Reason::ApplyFailed) => format!("read {logs}, and check the host."),
+        Cause::PlanFailed => format!("read {logs}. The run goes on to inspect again."),
         Cause::Ended(_) => format!("read {logs}, fix the cause, then {again} again."),
         Cause::ChannelRefuses { .. } => {
-            "add the bot to that channel, or correct its id in the config. Its messages wait until then; `pending` lists open gates.".into()
+            "add the bot to that channel, or correct its id or the token. Its messages wait until then; `pending` lists open gates.".into()
         }
         Cause::UploadRefused { .. } => "let the bot send files there. The report waits until then.".into(),
         Cause::Undelivered { .. } => "see `status` and `pending` for what you may have missed.".into(),

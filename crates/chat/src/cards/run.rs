@@ -136,6 +136,11 @@ fn history(message: &mut Message, view: View<'_>, gate: &Gate) {
         let note = decision.note.as_ref().map_or(".".to_owned(), |note| format!(": “{}”", text::one_line(note, 200)));
         message.line(format!("{decision} at {}{note}", view.time(decision.at, view.run.started_at)));
     }
+    if let Some(offer) =
+        gate.subject.offer.as_ref().filter(|_| matches!(gate.state, GateState::Open | GateState::Suggested))
+    {
+        super::card::commands(message, offer);
+    }
     let ran: Vec<_> = gate.commands_run().collect();
     some_of(message, &ran, 5, |message, execution| {
         message.code(text::clip(&execution.text, 300));

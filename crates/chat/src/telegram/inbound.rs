@@ -92,6 +92,10 @@ fn read_message(message: &Value, me: &Me, now: i64) -> Result<Update, &'static s
     let said = match (typed(text, &me.username), asked(&message["reply_to_message"], me)) {
         (Typed::Command(text), _) => Said::Command { text: text.into(), age, reply_to },
         (Typed::Words, Some((gate, asked))) => Said::Notes { gate, asked, text: text.into(), age, reply_to },
+        // In a private chat it can only be meant for the bot, but only `/loop` gives orders.
+        (Typed::Words, None) if message["chat"]["type"] == "private" && !text.is_empty() => {
+            Said::Command { text: "help".into(), age, reply_to }
+        }
         (Typed::Words, None) | (Typed::ForAnotherBot, _) => return Ok(Update::NotForUs),
     };
 

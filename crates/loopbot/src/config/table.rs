@@ -25,8 +25,13 @@ impl<'a> Table<'a> {
         match DeTable::parse(text) {
             Ok(entries) => Some(Self { entries: entries.into_inner(), ..top }),
             Err(error) => {
+                let span = Span::from(error.span().unwrap_or_default());
+                let line = text.lines().nth(problems.borrow().line_of(span) - 1).unwrap_or_default();
                 let help = "Write `key = value`, with text in straight double quotes, and each key and section once.";
-                top.error(error.span().unwrap_or_default(), format!("this is not TOML: {}", error.message()), help);
+                match line.split_once('=').map(|(key, _)| key.trim()).filter(|key| is_for_a_token(key)) {
+                    Some(key) => top.refuse_token(key, span),
+                    None => top.error(span, format!("this is not TOML: {}", error.message()), help),
+                }
                 None
             }
         }
@@ -81,20 +86,24 @@ impl<'a> Table<'a> {
         Some(Self { name: name.to_owned(), span, entries, known: Vec::new(), problems: self.problems })
     }
 
+    /// With no snippet, which would show the token.
+    fn refuse_token(&self, key: &str, span: Span) {
+        let mut problems = self.problems.borrow_mut();
+        let message = format!("`{key}` on line {} does not belong here", problems.line_of(span));
+        problems.file_error(message, "Remove it. Tokens come from the environment: see docs/config.md.");
+    }
+
     /// Reports each key that nothing has taken.
     pub fn finish(self) {
         const TOP_LEVEL: [&str; 4] = ["data_dir", "manifests", "timezone", "ssh_config"];
         for (key, value) in &self.entries {
             let (name, is_section) = (key.get_ref().as_ref(), value.get_ref().is_table());
             let help = match name {
-                _ if name.contains("token") || name.contains("secret") => {
-                    // With no snippet, which would show the token.
-                    let mut problems = self.problems.borrow_mut();
-                    let message =
-                        format!("`{name}` on line {} does not belong here", problems.line_of(key.span().into()));
-                    problems.file_error(message, "Remove it. Tokens come from the environment: see docs/config.md.");
+                _ if is_for_a_token(name) => {
+                    self.refuse_token(name, key.span().into());
                     continue;
                 }
+                "agents" | "database" | "digest" | "http" => "It is not supported by this version of loopbot.".into(),
                 _ if TOP_LEVEL.contains(&name) => "Move it to the top of the file, before the first section.".into(),
                 _ if is_section && !self.name.is_empty() && text::closest(name, self.known.clone()).is_none() => {
                     format!("For a name with a dot, use quotes: `\"{}.{name}\"`.", self.name)
@@ -104,4 +113,8 @@ impl<'a> Table<'a> {
             self.error(key.span(), format!("unknown key `{name}`"), help);
         }
     }
+}
+
+fn is_for_a_token(key: &str) -> bool {
+    ["token", "secret"].iter().any(|word| key.to_lowercase().contains(word))
 }

@@ -44,7 +44,7 @@ impl Follower<'_> {
         let followed = self.watch(&mut stand_in).await;
         if stand_in.has_jobs() {
             // The terminal may have gone, which is no reason to abandon a command.
-            _ = Screen::Stderr.text("Waiting for what is running. Ctrl-C leaves at once, with its outcome unknown.");
+            _ = Screen::Stderr.text("Waiting for a step or command that this terminal started, perhaps for another run. Ctrl-C leaves at once, with its outcome unknown.");
         }
         stand_in.leave().await?;
         followed?;

@@ -58,6 +58,9 @@ impl Terminal {
 
     /// Whether it went well.
     pub async fn perform(&self, command: Command) -> Result<bool> {
+        if !matches!(command, Command::Look(_)) {
+            self.service.catch_up().await?;
+        }
         match command {
             Command::Look(look) => self.look(&look).await.map(|()| true),
             Command::Run { .. } if self.options.detach => self.detach(command).await.map(|()| true),
@@ -91,7 +94,8 @@ impl Terminal {
             bail!("no run was started")
         };
         if !self.service.is_served()? {
-            Screen::Stderr.say("`loopbot serve` is not running, so this run waits until it is.")?;
+            Screen::Stderr
+                .say("`loopbot serve` is not running, so this run waits for it, or for a terminal that runs steps.")?;
         }
         match self.options.json {
             true => self.look(&Look::Show { run: id.to_string() }).await,
@@ -162,7 +166,7 @@ impl Terminal {
             let (name, id) = (&run.name, run.name.id.short());
             match (run.state, cards.iter().find(|card| card.is_open)) {
                 (_, Some(card)) => self.screen.say(format!(
-                    "\n{name} is waiting. Decide it with `loopbot approve {}`, `reject` or `push-back`.",
+                    "\n{name} is waiting. Decide it with `loopbot approve {0}` or `loopbot reject {0}`.",
                     card.gate
                 ))?,
                 (RunState::Waiting, None) => {
