@@ -123,6 +123,13 @@ CREATE TABLE outbox (
 );
 CREATE INDEX outbox_pending ON outbox (platform, lane, priority, seq) WHERE pending = 1;
 
+-- The last time that each platform told the bot to wait. A restart must not cut that short.
+CREATE TABLE throttles (
+    platform TEXT PRIMARY KEY,
+    told_at  BIGINT NOT NULL,
+    ends_at  BIGINT NOT NULL
+);
+
 -- Telegram groups that have become supergroups.
 CREATE TABLE chat_moves (
     platform TEXT NOT NULL,

@@ -72,6 +72,11 @@ impl Courier {
     pub async fn run(mut self, stop: CancellationToken) {
         let service = self.service.clone();
         let Some(bell) = service.mail.get(&self.chat.platform()) else { return };
+        let stored = async { service.store.read().await?.throttled_until(self.chat.platform(), service.now()).await };
+        match stored.await {
+            Ok(until) => self.paused_until = until.unwrap_or(self.paused_until),
+            Err(error) => tracing::error!(platform = %self.chat.platform(), %error, "cannot read the last retry delay"),
+        }
         loop {
             let is_last_look = stop.is_cancelled();
             let pause = self.send_one().await.unwrap_or_else(|error| {
@@ -180,7 +185,10 @@ impl Courier {
         match (&failure, &call) {
             (Failure::Throttled(wait), _) => {
                 self.paused_until = time::after(now, *wait);
-                mail.not_before = self.paused_until;
+                let mut tx = self.service.store.write().await?;
+                tx.throttle(mail.platform, now, self.paused_until).await?;
+                tx.save_mail(&mail, false).await?;
+                return Ok(tx.commit().await?);
             }
             (Failure::Unavailable(_), _) => {
                 self.failures += 1;

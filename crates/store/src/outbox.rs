@@ -217,6 +217,22 @@ impl Tx {
         select.fetch_all(self.db()).await?.into_iter().map(backlog).collect()
     }
 
+    pub async fn throttle(&mut self, platform: Platform, now: Timestamp, until: Timestamp) -> Result<()> {
+        let upsert = query(
+            "INSERT INTO throttles (platform, told_at, ends_at) VALUES ($1, $2, $3)
+             ON CONFLICT (platform) DO UPDATE SET told_at = excluded.told_at, ends_at = excluded.ends_at",
+        );
+        upsert.bind(platform.as_str()).bind(now.timestamp_millis()).bind(millis(until)).execute(self.db()).await?;
+        Ok(())
+    }
+
+    /// One from the future does not count: the clock has gone back, and the wait would be that much longer.
+    pub async fn throttled_until(&mut self, platform: Platform, now: Timestamp) -> Result<Option<Timestamp>> {
+        let select = query_scalar("SELECT ends_at FROM throttles WHERE platform = $1 AND told_at <= $2");
+        let until = select.bind(platform.as_str()).bind(millis(now)).fetch_optional(self.db()).await?;
+        until.map(timestamp).transpose()
+    }
+
     /// Says whether this is news.
     pub async fn move_chat(&mut self, platform: Platform, from: &str, to: &str) -> Result<bool> {
         let insert =
