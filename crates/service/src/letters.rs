@@ -39,12 +39,15 @@ impl Turn<'_> {
     /// Queues a letter once for each platform that its channel is on.
     async fn send(&mut self, letter: Option<Letter>) -> Result<()> {
         let Some(letter @ Letter { to: Recipient::Channel(name), .. }) = &letter else { return Ok(()) };
-        let Some(channel) = self.directory.channels.get(name) else {
-            // Its manifest was checked when the run began, so the config has changed since.
-            tracing::error!(channel = %name, letter = letter.key, "not sent, as the config no longer has this channel");
-            return Ok(());
+        let platforms: Vec<_> = match self.directory.channels.get(name) {
+            Some(channel) => channel.keys().collect(),
+            // The config has changed since the run began. Any one courier will find that out, and escalate it.
+            None => {
+                tracing::error!(channel = %name, letter = letter.key, "the config no longer has this channel");
+                self.directory.channels.values().flat_map(|channel| channel.keys()).take(1).collect()
+            }
         };
-        for platform in channel.keys() {
+        for platform in platforms {
             self.tx.send(*platform, letter).await?;
         }
         Ok(())

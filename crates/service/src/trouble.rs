@@ -21,7 +21,10 @@ impl Turn<'_> {
         if let Some(run) = run {
             let stored = self.tx.run(run).await?;
             escalation.run = Some(stored.run.name());
-            escalation.channel = self.directory.escalations_of(&stored.snapshot.manifest).cloned();
+            // The trouble may be that the loop's own channel has left the config.
+            let own = self.directory.escalations_of(&stored.snapshot.manifest);
+            let own = own.filter(|name| self.directory.channels.contains_key(*name));
+            escalation.channel = own.cloned().or(escalation.channel);
         }
         self.post_escalation(&escalation).await
     }
