@@ -65,17 +65,22 @@ impl FakeChat {
 
     /// The real adapter, pointed at this fake.
     pub fn client(&self) -> Arc<dyn Chat> {
-        let bot_token = if self.platform == Platform::Slack { SLACK_BOT_TOKEN } else { TELEGRAM_BOT_TOKEN };
+        self.client_with_token(if self.platform == Platform::Slack { SLACK_BOT_TOKEN } else { TELEGRAM_BOT_TOKEN })
+    }
+
+    /// The same, with a bot token that this fake may refuse.
+    pub fn client_with_token(&self, bot_token: &str) -> Arc<dyn Chat> {
         adapter(self.platform, self.api_url(), bot_token, SLACK_APP_TOKEN)
     }
 
     /// Waits for a socket, or for a poll.
     pub async fn connected(&self) {
-        until("the bot to connect", || {
-            let state = self.shared.lock();
-            (!state.slack.sockets.is_empty() || state.telegram.waiting.is_some()).then_some(())
-        })
-        .await;
+        until("the bot to connect", || self.is_connected().then_some(())).await;
+    }
+
+    pub fn is_connected(&self) -> bool {
+        let state = self.shared.lock();
+        !state.slack.sockets.is_empty() || state.telegram.waiting.is_some()
     }
 
     /// Types `/loop TEXT`. Like `press` and `notes`, it returns once the bot has acknowledged. A private answer may
@@ -118,6 +123,11 @@ impl FakeChat {
     /// A post that comes back too soon is a fault.
     pub fn throttle_next_post(&self, seconds: u32) {
         self.shared.lock().throttle_next_post = Some(Duration::from_secs(seconds.into()));
+    }
+
+    /// Counts toward a retry delay, for a test that moves the bot's clock on.
+    pub fn skip(&self, time: Duration) {
+        self.shared.lock().skip(time);
     }
 
     /// The next post is shown, but the bot never hears so.
@@ -171,7 +181,7 @@ fn adapter(platform: Platform, api_url: Url, token: &str, app_token: &str) -> Ar
     }
 }
 
-const PATIENCE: Duration = Duration::from_secs(10);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 const GLANCE: Duration = Duration::from_millis(5);
 
 pub async fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {

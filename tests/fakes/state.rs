@@ -67,6 +67,12 @@ impl State {
         Some(left.as_secs() + 1)
     }
 
+    pub fn skip(&mut self, time: Duration) {
+        if let Some((_, delay)) = &mut self.throttled {
+            *delay = delay.saturating_sub(time);
+        }
+    }
+
     pub fn find(&mut self, chat: &str, id: &str) -> Option<&mut Seen> {
         self.messages.iter_mut().find(|seen| seen.chat == chat && seen.id == id && seen.private_to.is_none())
     }
