@@ -1,0 +1,126 @@
+//! The store on its own: it keeps what it is given, whole or not at all.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use loopbot_model::message::Message;
+use loopbot_model::{Audit, Platform, Reason, Timestamp, time};
+use loopbot_store::{Content, Error, Letter, Mail, Priority, Recipient, Store};
+use tempfile::TempDir;
+
+use super::team::{ANA, Team, fix};
+
+const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+async fn new_store() -> (Store, PathBuf, TempDir) {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    // Each of these characters means something in a URL.
+    let file = folder.path().join("a b?c#d%20é.db");
+    (Store::open(&file).await.expect("a new store"), file, folder)
+}
+
+fn letter(key: &str, words: &str, priority: Priority) -> Letter {
+    let (to, content) = (Recipient::Channel("ops".into()), Content::Message(Message::saying(words)));
+    Letter { key: key.into(), to, content, priority, under: None, run: None, edit_only: false }
+}
+
+async fn next(tx: &mut loopbot_store::Tx, now: Timestamp) -> Option<Mail> {
+    tx.next_mail(Platform::Slack, now).await.expect("an outbox").0.pop()
+}
+
+#[tokio::test]
+async fn work_that_is_not_committed_leaves_nothing() {
+    let (store, _, _folder) = new_store().await;
+    let mut tx = store.write().await.unwrap();
+    assert!(tx.is_new_input("press", NOW).await.unwrap());
+    tx.audit(None, &Audit::RunEnded { reason: Reason::Stopped }, NOW).await.unwrap();
+    tx.send(Platform::Slack, &letter("card", "Go on?", Priority::Card)).await.unwrap();
+    assert_eq!(store.read().await.unwrap().audit_log().await.unwrap(), [], "a reader neither waits for it nor sees it");
+    drop(tx);
+
+    let mut tx = store.write().await.unwrap();
+    assert!(tx.is_new_input("press", NOW).await.unwrap());
+    assert!(tx.audit_log().await.unwrap().is_empty() && next(&mut tx, NOW).await.is_none());
+}
+
+#[tokio::test]
+async fn audit_rows_and_input_keys_are_there_after_reopening() {
+    let (store, file, _folder) = new_store().await;
+    let rows = [Reason::Stopped, Reason::GoalMet, Reason::Stopped].map(|reason| Audit::RunEnded { reason });
+    let mut tx = store.write().await.unwrap();
+    for (row, seconds) in rows.iter().zip([9, 5, 5]) {
+        tx.audit(None, row, time::after(NOW, Duration::from_secs(seconds))).await.unwrap();
+    }
+    assert!(tx.is_new_input("press", NOW).await.unwrap());
+    tx.commit().await.unwrap();
+    store.close().await;
+
+    assert!(file.exists());
+    let mut tx = Store::open(&file).await.unwrap().write().await.unwrap();
+    assert_eq!(tx.audit_log().await.unwrap(), rows, "in the order written, whatever the clock did");
+    assert!(!tx.is_new_input("press", NOW).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_database_from_a_newer_release_is_refused() {
+    let (store, file, folder) = new_store().await;
+    store.close().await;
+    let plain = folder.path().join("newer.db");
+    std::fs::rename(file, &plain).unwrap();
+    let db = sqlx::AnyPool::connect(&format!("sqlite://{}", plain.display())).await.unwrap();
+    let migrate = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
+                   VALUES (9999, 'from the future', TRUE, x'00', 0)";
+    sqlx::raw_sql(migrate).execute(&db).await.unwrap();
+    db.close().await;
+
+    assert!(matches!(Store::open(&plain).await, Err(Error::Newer)));
+}
+
+#[tokio::test]
+async fn several_may_open_a_new_database_at_once() {
+    for _ in 0..10 {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("loopbot.db");
+        let firsts = (0..4).map(async |_| {
+            let mut tx = Store::open(&file).await.unwrap().write().await.unwrap();
+            let is_first = tx.is_new_input("press", NOW).await.unwrap();
+            tx.commit().await.unwrap();
+            usize::from(is_first)
+        });
+        assert_eq!(futures::future::join_all(firsts).await.into_iter().sum::<usize>(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_letter_that_changes_while_it_is_being_sent_is_sent_again() {
+    let (store, _, _folder) = new_store().await;
+    let mut tx = store.write().await.unwrap();
+    let (running, done) = (letter("status", "running", Priority::Routine), letter("status", "done", Priority::Routine));
+    tx.send(Platform::Slack, &running).await.unwrap();
+    let on_its_way = next(&mut tx, NOW).await.unwrap();
+    tx.send(Platform::Slack, &done).await.unwrap();
+    tx.save_mail(&on_its_way, true).await.unwrap();
+
+    let again = next(&mut tx, NOW).await.unwrap();
+    assert_eq!(again.letter, done);
+    tx.save_mail(&again, true).await.unwrap();
+    tx.send(Platform::Slack, &done).await.unwrap();
+    assert!(next(&mut tx, NOW).await.is_none(), "the same words need no edit");
+}
+
+#[tokio::test]
+async fn two_decisions_from_the_same_state_of_a_run_cannot_both_be_stored() {
+    let mut team = Team::with(&fix()).await;
+    team.slack.ask(ANA, "run fix").await;
+    team.open_gate().await;
+    team.stop().await;
+
+    let store = Store::open(&team.path("data/loopbot.db")).await.unwrap();
+    let mut tx = store.write().await.unwrap();
+    let stored = tx.run(team.run().await.unwrap().id).await.unwrap();
+    let event = (&loopbot_model::Event::Wake, NOW);
+    tx.save_run(&stored, event, None, None).await.unwrap();
+    assert!(matches!(tx.save_run(&stored, event, None, None).await, Err(Error::Database(_))));
+    drop(tx);
+    team.finish().await;
+}

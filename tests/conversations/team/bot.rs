@@ -1,0 +1,53 @@
+//! The service on a runtime of its own, so that all of it can vanish at once, as a process does.
+
+use std::sync::Arc;
+
+use loopbot_chat::Chat;
+use loopbot_service::{Error, Service, Setup};
+use loopbot_store::{CommitHook, Store};
+use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+pub struct Bot {
+    stop: CancellationToken,
+    /// A test that fails takes its bot with it.
+    life: DropGuard,
+    /// Sent once the runtime is gone. `None` is a crash.
+    ended: oneshot::Receiver<Option<Result<(), Error>>>,
+}
+
+impl Bot {
+    pub fn start(setup: Setup, chats: Vec<Arc<dyn Chat>>, hook: Option<CommitHook>) -> Self {
+        let (stop, death, (end, ended)) = (CancellationToken::new(), CancellationToken::new(), oneshot::channel());
+        let bot = Self { stop: stop.clone(), life: death.clone().drop_guard(), ended };
+        let serve = async move {
+            let store = Store::open(&setup.data_dir.join("loopbot.db")).await?;
+            let store = hook.into_iter().fold(store, Store::with_commit_hook);
+            Service::new(setup, store).serve(chats, stop).await
+        };
+        std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+            let result = runtime.block_on(death.run_until_cancelled(serve));
+            drop(runtime);
+            drop(end.send(result));
+        });
+        bot
+    }
+
+    /// What SIGTERM does.
+    pub fn ask_to_stop(&self) {
+        self.stop.cancel();
+    }
+
+    /// What `serve` returns.
+    pub async fn ended(self) -> Result<(), Error> {
+        let ended = tokio::time::timeout(crate::fakes::PATIENCE, self.ended).await.expect("the bot ends");
+        ended.expect("no panic in the bot").expect("no crash")
+    }
+
+    /// What SIGKILL does: the processes that it started live on.
+    pub async fn crash(self) {
+        drop(self.life);
+        assert!(self.ended.await.expect("no panic in the bot").is_none(), "the bot had already ended");
+    }
+}
