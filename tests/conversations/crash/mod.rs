@@ -7,7 +7,7 @@ mod witness;
 use std::fs;
 use std::time::Duration;
 
-use loopbot_model::{Reason, Run};
+use loopbot_model::{Reason, RunState};
 use loopbot_store::Moment;
 
 use self::fuse::{Fuse, Kind, Point};
@@ -125,8 +125,11 @@ impl OnCall {
         }
         let mut done = 0;
         loop {
-            let needs_her = |run: &Run| run.reason().is_some() || run.open_gates().next().is_some();
-            let run = team.clock.until("a gate, or the end", async || team.run().await.filter(needs_her)).await;
+            let at_rest = async || {
+                let state = team.read().await.runs(None, 1).await.expect("runs").pop()?.state;
+                if state == RunState::Running { None } else { team.run().await.filter(|run| run.state() == state) }
+            };
+            let run = team.clock.until("a gate, or the end", at_rest).await;
             let Some(gate) = run.open_gates().next() else { return team.delivered().await };
             // One fix from each chat.
             let room = if run.gates.len() == 1 { &team.slack } else { &team.telegram };

@@ -34,6 +34,8 @@ pub fn run_this_test_watched() {
     let path = env::join_paths([bin.path().to_owned()].into_iter().chain(env::split_paths(&path))).expect("a PATH");
     let mut test = Command::new(env::current_exe().expect("the test binary"));
     test.args(["--exact", std::thread::current().name().expect("a test's thread has its name"), "--nocapture"]);
+    // The fakes speak plain HTTP, and each of some two hundred bots would read all the system's certificates.
+    test.env("SSL_CERT_FILE", "/dev/null").env_remove("SSL_CERT_DIR");
     let output = test.env("PATH", path).env(IS_WATCHED, "1").output().expect("the test binary starts");
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && said.contains("1 passed"), "{said}");

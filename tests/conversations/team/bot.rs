@@ -25,12 +25,13 @@ impl Bot {
             let store = hook.into_iter().fold(store, Store::with_commit_hook);
             Service::new(setup, store).serve(chats, stop).await
         };
-        std::thread::spawn(move || {
+        let live = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
             let result = runtime.block_on(death.run_until_cancelled(serve));
             drop(runtime);
             drop(end.send(result));
-        });
+        };
+        std::thread::Builder::new().name("bot".into()).spawn(live).expect("a thread");
         bot
     }
 

@@ -8,9 +8,10 @@ use loopbot_service::{Clock, SystemClock};
 
 use crate::fakes::{FakeChat, PATIENCE};
 
-const GLANCE: Duration = Duration::from_millis(20);
+const FIRST_GLANCE: Duration = Duration::from_millis(10);
+const LONGEST_GLANCE: Duration = Duration::from_millis(150);
 /// Enough to get past pacing and backoff, and too little for a gate or a budget to run out within `PATIENCE`.
-const SKIPPED_AT_A_GLANCE: Duration = Duration::from_millis(300);
+const SPEED: u32 = 15;
 
 /// Real time, plus all that has been skipped.
 pub struct TestClock {
@@ -42,8 +43,10 @@ impl TestClock {
                 return found;
             }
             assert!(started.elapsed() < PATIENCE, "waited in vain for {what}\n{}", self.transcript());
-            self.advance(SKIPPED_AT_A_GLANCE);
-            tokio::time::sleep(GLANCE).await;
+            // Ever less often, or looking would take the processor from what it waits for.
+            let glance = (started.elapsed() / 3).clamp(FIRST_GLANCE, LONGEST_GLANCE);
+            self.advance(glance * SPEED);
+            tokio::time::sleep(glance).await;
         }
     }
 

@@ -224,7 +224,9 @@ impl Team {
 
     /// Waits for the newest run to end.
     pub async fn ending(&self) -> Reason {
-        self.clock.until("the run to end", async || self.run().await?.reason()).await
+        self.clock
+            .until("the run to end", async || self.read().await.runs(None, 1).await.expect("runs").pop()?.reason)
+            .await
     }
 
     /// Waits for the newest run to ask, whether or not a card gets through, and gives the gate's id.
