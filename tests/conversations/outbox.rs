@@ -118,10 +118,15 @@ async fn a_flood_is_paced_and_nothing_of_it_is_lost() {
     let began = team.clock.now();
     team.slack.ask(ANA, "run chatty").await;
     team.open_gate().await;
-    team.delivered().await;
+    let all_are_out = async || {
+        // A Telegram group takes 8 at once, and then one each 5 s.
+        let posted = team.telegram.posts(OPS).len() as u64;
+        assert!(posted <= 8 + time::between(began, team.clock.now()).as_secs() / 5, "{posted} came too soon");
+        (posted == 14).then_some(())
+    };
+    team.clock.until("twelve outputs, a status and a card", all_are_out).await;
 
-    // Of 14 messages, a Telegram group takes 8 at once, and then one each 5 s.
-    assert!(time::between(began, team.clock.now()) >= Duration::from_secs(30));
+    team.delivered().await;
     for room in team.rooms() {
         assert_eq!(lines(&room.posts(OPS)), (0..12).map(|n| n.to_string()).collect::<Vec<_>>());
     }
