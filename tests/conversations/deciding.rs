@@ -110,7 +110,7 @@ async fn a_push_back_by_modal_or_by_reply_brings_a_new_card() {
         let room = &team.rooms()[here];
         room.ask(ANA, "run fix").await;
         let first = room.card().await;
-        says(&room.push_back(BO, &first, notes).await, &["Pushed back on gate"]);
+        room.push_back(BO, &first, notes).await;
 
         let second = room.card_saying("The gentle way").await;
         says(&second.text, &["bo pushed back", notes, "What changed: 1 command added, 1 dropped"]);
@@ -130,7 +130,8 @@ async fn a_push_back_by_modal_or_by_reply_brings_a_new_card() {
 async fn notes_count_only_from_who_was_asked_and_only_if_there_are_any() {
     let team = Team::with(&fix_that_listens()).await;
     team.slack.ask(ANA, "run fix").await;
-    says(&team.slack.push_back(ANA, &team.slack.card().await, "  ").await, &["needs notes"]);
+    team.slack.fake.press(ANA.slack, &team.slack.card().await, "Push back").await;
+    says(&team.slack.notes(ANA, "  ").await, &["needs notes"]);
     team.telegram.fake.press(ANA.telegram, &team.telegram.card().await, "Push back").await;
     says(&team.telegram.notes(BO, "gently").await, &["That question was for ana"]);
     assert_eq!(team.decisions().await, [""; 0]);
@@ -146,7 +147,7 @@ async fn a_modal_and_a_prompt_outlive_a_restart() {
     }
     team.stop().await;
     team.serve().await;
-    says(&team.telegram.notes(ANA, "gently").await, &["Pushed back on gate"]);
+    team.telegram.fake.notes(ANA.telegram, "gently").await;
     says(&team.slack.notes(ANA, "slowly").await, &["is closed", "Pushed back by ana in Telegram"]);
     team.finish().await;
 }

@@ -221,6 +221,6 @@ async fn everything_goes_to_the_channels_forum_topic() {
     team.delivered().await;
 
     let topics: Vec<_> = team.telegram.posts(OPS).iter().map(|seen| seen.topic).collect();
-    assert_eq!(topics, [Some(42); 6], "a status, two cards, a prompt, an answer and a report");
+    assert_eq!(topics, [Some(42); 5], "a status, two cards, a prompt and a report");
     team.finish().await;
 }

@@ -35,9 +35,9 @@ impl Room {
     }
 
     /// Presses Push back, and gives notes when asked for them.
-    pub async fn push_back(&self, who: Ids, card: &Seen, notes: &str) -> String {
+    pub async fn push_back(&self, who: Ids, card: &Seen, notes: &str) {
         self.fake.press(self.id(who), card, "Push back").await;
-        self.notes(who, notes).await
+        self.fake.notes(self.id(who), notes).await;
     }
 
     async fn answer_to(&self, who: Ids, act: impl Future<Output = ()>) -> String {
