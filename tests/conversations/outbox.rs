@@ -20,15 +20,16 @@ fn lines(posts: &[Seen]) -> Vec<&str> {
 }
 
 #[tokio::test]
-async fn after_an_outage_the_card_goes_first_and_the_rest_in_order() {
-    let team = Team::with(&chatty(3)).await;
+async fn of_a_backlog_the_card_goes_first_and_the_rest_in_order() {
+    let mut team = Team::with(&chatty(3)).await;
     team.telegram.fake.set_down(true);
     team.slack.ask(ANA, "run chatty").await;
     team.slack.card().await;
-    // A call that the bot prepared before there was a card must not be the one that gets through.
-    let attempts = team.telegram.fake.posts_attempted();
-    team.clock.until("a retry", async || (team.telegram.fake.posts_attempted() > attempts).then_some(())).await;
+    // Every fifth failure gives another letter a turn, so the outage ends between attempts.
+    team.stop().await;
     team.telegram.fake.set_down(false);
+    team.clock.advance(Duration::from_secs(60));
+    team.serve().await;
 
     team.delivered().await;
     let posts = team.telegram.posts(OPS);
