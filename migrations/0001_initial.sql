@@ -7,6 +7,34 @@ CREATE TABLE snapshots (
     body   TEXT NOT NULL
 );
 
+-- What is remembered of a loop between its runs, and after its manifest has gone.
+CREATE TABLE loops (
+    name      TEXT PRIMARY KEY,
+    next_fire BIGINT,
+    body      TEXT NOT NULL
+);
+CREATE INDEX loops_by_timer ON loops (next_fire) WHERE next_fire IS NOT NULL;
+
+-- The version of each loop that schedules and webhooks run.
+CREATE TABLE last_good (
+    loop_name TEXT PRIMARY KEY,
+    snapshot  TEXT NOT NULL REFERENCES snapshots (sha256)
+);
+
+-- Webhook events that wait for their runs.
+CREATE TABLE hooks (
+    seq       BIGINT PRIMARY KEY,
+    loop_name TEXT NOT NULL,
+    body      TEXT NOT NULL
+);
+CREATE INDEX hooks_by_loop ON hooks (loop_name, seq);
+
+-- The bot's own few values, such as when it was last alive.
+CREATE TABLE marks (
+    name TEXT PRIMARY KEY,
+    body TEXT NOT NULL
+);
+
 -- Each time that a process takes over the running of steps.
 CREATE TABLE owners (
     epoch BIGINT PRIMARY KEY,
@@ -27,12 +55,15 @@ CREATE TABLE runs (
     started_at  BIGINT NOT NULL,
     ended_at    BIGINT,
     wake_at     BIGINT,                           -- its next timer
+    queued_at   BIGINT,                           -- set while a step waits for its turn
     owner_epoch BIGINT REFERENCES owners (epoch), -- set while it has a job running
     revision    BIGINT NOT NULL,                  -- how many events it has had
     body        TEXT NOT NULL,
     UNIQUE (loop_name, number)
 );
 CREATE INDEX runs_by_timer ON runs (wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX runs_queued ON runs (queued_at, seq) WHERE queued_at IS NOT NULL;
+CREATE INDEX runs_by_end ON runs (loop_name, ended_at);
 CREATE INDEX runs_by_owner ON runs (owner_epoch) WHERE owner_epoch IS NOT NULL;
 CREATE INDEX runs_active ON runs (loop_name, number) WHERE ended_at IS NULL;
 CREATE INDEX runs_by_parent ON runs (parent_id) WHERE parent_id IS NOT NULL;
@@ -85,7 +116,7 @@ CREATE TABLE findings (
     body        TEXT NOT NULL,
     PRIMARY KEY (loop_name, finding_id)
 );
-CREATE INDEX findings_open ON findings (loop_name) WHERE resolved_at IS NULL;
+CREATE INDEX findings_by_end ON findings (loop_name, resolved_at);
 
 -- Locks on hosts, the queues behind them, and rollbacks on offer.
 CREATE TABLE host_claims (
@@ -96,13 +127,18 @@ CREATE TABLE host_claims (
 
 CREATE TABLE escalations (
     id        TEXT PRIMARY KEY,
+    seq       BIGINT NOT NULL UNIQUE,
+    loop_name TEXT NOT NULL, -- empty for the bot's own
     run_id    TEXT,
-    cause     TEXT NOT NULL,
-    is_open   BIGINT NOT NULL,
-    raised_at BIGINT NOT NULL,
+    over_at   BIGINT,
+    wake_at   BIGINT,        -- when its next hop comes
+    page_at   BIGINT,        -- when it next owes a webhook a call
     body      TEXT NOT NULL
 );
-CREATE INDEX escalations_open ON escalations (cause) WHERE is_open = 1;
+CREATE INDEX escalations_by_loop ON escalations (loop_name, over_at);
+CREATE INDEX escalations_live ON escalations (seq) WHERE over_at IS NULL;
+CREATE INDEX escalations_by_timer ON escalations (wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX escalations_by_page ON escalations (page_at) WHERE page_at IS NOT NULL;
 CREATE INDEX escalations_by_run ON escalations (run_id);
 
 -- A row says what a message should read now, and what has been posted of it, so edits coalesce.

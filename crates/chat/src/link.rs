@@ -129,6 +129,9 @@ pub trait Chat: Send + Sync {
     /// Cuts a message into one or more that each fit. Nothing is left out, and only the last has the buttons.
     fn split(&self, message: &Message) -> Vec<Message>;
 
+    /// An address that opens a message, if its chat has such.
+    fn link_to(&self, posted: &Posted) -> Option<String>;
+
     /// Posts one part, perhaps under the message with id `under`.
     async fn post(&self, to: &Address, part: &Message, under: Option<&str>) -> Result<Posted, Failure>;
 

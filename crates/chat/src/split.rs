@@ -127,6 +127,7 @@ fn slice(block: &Block, range: Range<usize>) -> Block {
                     Span::Plain(_) => Span::Plain(text),
                     Span::Bold(_) => Span::Bold(text),
                     Span::Code(_) => Span::Code(text),
+                    Span::Link { gate, url, .. } => Span::Link { text, gate: gate.clone(), url: url.clone() },
                 }
             };
             Block::Line(spans.iter().map(piece).filter(|span| !span.text().is_empty()).collect())

@@ -1,17 +1,20 @@
 //! Running an approved plan: precheck, the commands up to the first failure, then verify. Each starts at most once.
 
 use loopbot_model::{
-    Application, Applied, ApplyStep, Audit, Cause, ClaimKind, CommandWork, Effect, Ended, Ending, Execution, Exit,
-    Gate, GateState, GateStep, JobId, Loop, Notice, Offer, Plan, Progress, Ran, Reason, Role, Sha256, Step, StepResult,
-    Timestamp, Work, text, time,
+    Application, Applied, ApplyStep, Audit, Blocker, Cause, ClaimKind, CommandWork, Effect, Ended, Ending, Execution,
+    Exit, Fix, Gate, GateState, GateStep, JobId, Loop, Notice, Offer, Plan, Progress, Ran, Reason, Role, Sha256, Step,
+    StepResult, Timestamp, Work, text, time,
 };
 
 use crate::machine::Machine;
 
-/// When an unused approval becomes too old to use.
+const MOST_REMEMBERED_FIXES: usize = 50;
+
+/// When an approval becomes too old to use, or a plan that has begun too old to go on with.
 pub(crate) fn lapses_at(gate: &Gate, manifest: &Loop) -> Option<Timestamp> {
     let GateState::Approved { at } = gate.state else { return None };
-    Some(time::after(at, manifest.step(&gate.step)?.as_gate()?.start_within))
+    let since = gate.executions().last().and_then(|last| last.ended.as_ref()).map_or(at, |ended| ended.at);
+    Some(time::after(since, manifest.step(&gate.step)?.as_gate()?.start_within))
 }
 
 impl Machine<'_> {
@@ -29,7 +32,15 @@ impl Machine<'_> {
         }
         match self.next_command(&gate, offer, settings) {
             Err(result) => self.finish_plan(step, &gate, &offer.plan, result),
-            Ok(_) if !self.may_start() => return false,
+            // A check changes nothing, and finishes what has already run.
+            Ok((role, _)) if self.is_paused() && role != Role::Verify => {
+                self.block(&gate, Some(Blocker::Pause));
+                return false;
+            }
+            Ok(_) if !self.may_start() => {
+                self.block(&gate, None);
+                return false;
+            }
             Ok((role, text)) => self.start_command(step, apply, &gate, offer, role, text),
         }
         true
@@ -41,11 +52,9 @@ impl Machine<'_> {
             self.run.steps.remove(&step.id);
             return false;
         }
-        let blocker = self.queue_if_locked(gate);
+        let blocker = if self.is_paused() { Some(Blocker::Pause) } else { self.queue_if_locked(gate) };
         let is_free = blocker.is_none();
-        if blocker != gate.blocked_by {
-            self.change_gate(&gate.id, |gate| gate.blocked_by = blocker);
-        }
+        self.block(gate, blocker);
         is_free && self.may_start()
     }
 
@@ -86,8 +95,9 @@ impl Machine<'_> {
             return Err(cannot_go_on(format!("the config now reaches {} in another way than was approved", plan.host)));
         }
         match last.map(|(_, ended)| time::between(ended.at, self.context.now)) {
-            Some(away) if away > settings.start_within && role != Role::Verify => {
-                Err(cannot_go_on(format!("loopbot was away for {}", time::in_words(away))))
+            Some(away) if away >= settings.start_within && role != Role::Verify => {
+                let why = if gate.blocked_by.is_some() { "the loop was paused" } else { "loopbot was away" };
+                Err(cannot_go_on(format!("{why} for {}", time::in_words(away))))
             }
             _ => Ok((role, text)),
         }
@@ -114,6 +124,7 @@ impl Machine<'_> {
             text,
         }));
         self.change_gate(&gate.id, |gate| {
+            gate.blocked_by = None;
             gate.application.get_or_insert(Application { commands: Vec::new(), result: None }).commands.push(execution);
         });
     }
@@ -147,9 +158,23 @@ impl Machine<'_> {
             StepResult { ok, exit_code, stdout, fingerprint, ..StepResult::default() },
         );
         self.change_gate(&gate.id, |gate| {
+            gate.blocked_by = None;
             gate.application.get_or_insert(Application { commands: Vec::new(), result: None }).result =
                 Some(result.clone());
         });
+        if result.passed() {
+            let (fixes, approved_by) =
+                (&mut self.shared.state.fixes, gate.approvals().map(|approval| approval.by.name.clone()).collect());
+            let title = text::one_line(&plan.title, 120);
+            fixes.push(Fix {
+                gate: gate.id.clone(),
+                title,
+                host: plan.host.clone(),
+                approved_by,
+                at: self.context.now,
+            });
+            fixes.drain(..fixes.len().saturating_sub(MOST_REMEMBERED_FIXES));
+        }
         if matches!(result, Applied::Unknown(_)) {
             self.lock(gate, ClaimKind::Unknown);
         }
@@ -172,11 +197,9 @@ impl Machine<'_> {
                 self.set(&step.id, Progress::Failed);
                 self.close(Ending::new(Reason::OutcomeUnknown, detail).with_tail(tail));
             }
-            Applied::Stale(_) if round_goes_on => {
-                self.effects.push(Effect::Tell(Notice::Trouble { detail, tail: tail.to_owned() }));
-            }
+            Applied::Stale(_) if round_goes_on => self.tell(Notice::Trouble { detail, tail: tail.to_owned() }),
             Applied::Stale(_) => self.give_up(step, Reason::StalePlan, detail, tail),
-            Applied::Failed(_) if round_goes_on => self.escalate(Cause::PlanFailed, detail, tail),
+            Applied::Failed(_) if round_goes_on => self.escalate(Cause::PlanFailed, detail, tail, []),
             Applied::Failed(_) => self.give_up(step, Reason::ApplyFailed, detail, tail),
         }
     }

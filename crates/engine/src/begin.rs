@@ -1,28 +1,48 @@
 //! Whether a run may start, and its first state.
 
-use loopbot_model::{Loop, Overlap, Refusal, Run, RunName, RunState, Trigger};
+use std::sync::Arc;
+
+use loopbot_model::{FindingId, Loop, Overlap, Refusal, Run, RunName, RunState, Trigger};
 
 use crate::Context;
 
 #[derive(Debug, Clone)]
-pub struct Request<'a> {
-    pub name: RunName,
+pub struct Request {
     pub trigger: Trigger,
     /// As typed.
-    pub params: &'a [(String, String)],
-    /// The loop's runs that have not ended, apart from rollbacks.
-    pub active: &'a [(RunName, RunState)],
+    pub params: Vec<(String, String)>,
+    pub body: Option<Arc<serde_json::Value>>,
+    pub focus: Vec<FindingId>,
+}
+
+impl Request {
+    pub fn new(trigger: Trigger) -> Self {
+        Self { trigger, params: Vec::new(), body: None, focus: Vec::new() }
+    }
+}
+
+/// `active` is the loop's runs that have not ended, apart from rollbacks.
+pub fn may_overlap(manifest: &Loop, active: &[(RunName, RunState)]) -> Result<(), Refusal> {
+    // One unanswered card must not blind a loop that inspects. But two runs must not take the same items.
+    let looks_on = manifest.has_findings() && manifest.intake.is_none();
+    match active
+        .iter()
+        .find(|(_, state)| manifest.overlap == Overlap::Skip && !(looks_on && *state == RunState::Waiting))
+    {
+        Some((run, state)) => Err(Refusal::Overlap { run: run.clone(), state: *state }),
+        None => Ok(()),
+    }
 }
 
 /// A run that has done nothing yet. Its first event is a `Wake`.
-pub fn begin(manifest: &Loop, request: Request<'_>, context: Context<'_>) -> Result<Run, Refusal> {
-    let params = manifest.read_params(request.params).map_err(Refusal::BadInput)?;
-    // One unanswered card must not blind a loop that inspects.
-    let in_the_way = |state: RunState| state != RunState::Waiting || !manifest.has_findings();
-    if manifest.overlap == Overlap::Skip
-        && let Some((run, state)) = request.active.iter().find(|(_, state)| in_the_way(*state))
-    {
-        return Err(Refusal::Overlap { run: run.clone(), state: *state });
-    }
-    Ok(Run::new(request.name, request.trigger, params, context.directory.hosts_in(&manifest.hosts), context.now))
+pub fn begin(
+    manifest: &Loop,
+    name: RunName,
+    Request { trigger, params, body, focus }: Request,
+    active: &[(RunName, RunState)],
+    context: Context<'_>,
+) -> Result<Run, Refusal> {
+    let params = manifest.read_params(&params).map_err(Refusal::BadInput)?;
+    may_overlap(manifest, active)?;
+    Ok(Run { body, focus, ..Run::new(name, trigger, params, context.directory.hosts_in(&manifest.hosts), context.now) })
 }

@@ -16,6 +16,9 @@ pub fn leftovers(run: &Run, manifest: &Loop) -> Vec<JobId> {
 
 impl Machine<'_> {
     pub fn recover(&mut self) {
+        for job in self.run.stalled.clone() {
+            self.stirred(job, Some(&Exit::Cancelled));
+        }
         let again = leftovers(self.run, self.manifest);
         for progress in self.run.steps.values_mut() {
             match progress {

@@ -1,8 +1,8 @@
 //! Bringing a run to its end: in a named state, with a reason, and with nothing left running.
 
 use loopbot_model::{
-    Actor, AlreadyRan, Applied, Audit, Cause, ClaimKind, Effect, Ending, Escalation, Execution, Gate, GateState, Hold,
-    Notice, Progress, Reason, Step, text, time,
+    Actor, AlreadyRan, Applied, Audit, Cause, ClaimKind, Effect, Ending, Execution, Gate, GateState, Hold, Progress,
+    Reason, Step, Trouble, text, time,
 };
 
 use crate::crash::leftovers;
@@ -15,7 +15,7 @@ impl Machine<'_> {
             self.set(&step.id, Progress::Done);
             // A check that fails as a matter of course is no news. The others would otherwise go unseen.
             if step.as_shell().is_none_or(|shell| shell.output.is_some() || shell.post) {
-                self.effects.push(Effect::Tell(Notice::Trouble { detail, tail: tail.to_owned() }));
+                self.tell_trouble(detail, tail);
             }
         } else {
             self.set(&step.id, Progress::Failed);
@@ -43,7 +43,7 @@ impl Machine<'_> {
     }
 
     pub fn run_out_of_time(&mut self) {
-        let budget = time::in_words(self.manifest.budget.wall_clock);
+        let budget = time::in_words(self.run.wall_clock_budget(self.manifest));
         let running = self.run.step_jobs().first().map(|(step, _)| format!(" Step {step} was still running."));
         let detail = format!("The run has used its wall-clock budget of {budget}.{}", running.unwrap_or_default());
         if self.run.interrupt.is_none() {
@@ -84,12 +84,40 @@ impl Machine<'_> {
         }
         self.effects.push(Effect::Audit(Audit::RunEnded { reason: ending.reason }));
         if ending.reason.is_escalated() {
-            self.escalate(Cause::Ended(ending.reason), ending.detail.clone(), &ending.tail);
+            self.escalate(
+                Cause::Ended(ending.reason),
+                ending.detail.clone(),
+                &ending.tail,
+                self.concerns(ending.reason),
+            );
         }
         if self.run.applied_a_plan() {
             self.effects.push(Effect::SendReport);
         }
-        (self.run.ending, self.run.ended_at, self.run.due) = (Some(ending), Some(self.context.now), false);
+        let reason = ending.reason;
+        (self.run.ending, self.run.ended_at) = (Some(ending), Some(self.context.now));
+        (self.run.due, self.run.queued) = (false, false);
+        let run = self.run.clone();
+        self.watch(|watch| watch.run_ended(&run, reason));
+    }
+
+    /// The findings or steps that an ending is about.
+    fn concerns(&self, reason: Reason) -> Vec<String> {
+        let stuck =
+            self.open_findings().into_iter().filter(|open| self.obstacle(open) == Some(Reason::NothingLeftToTry));
+        let expired = self
+            .run
+            .gates
+            .iter()
+            .filter(|gate| gate.state == GateState::Expired)
+            .filter_map(|gate| gate.evidence.as_ref());
+        let failed = self.run.steps.iter().filter(|(_, progress)| **progress == Progress::Failed);
+        match reason {
+            Reason::NothingLeftToTry => stuck.map(|open| open.id().tag().to_string()).collect(),
+            Reason::GateExpired => expired.map(|evidence| evidence.id.tag().to_string()).collect(),
+            Reason::StepFailed => failed.map(|(step, _)| step.to_string()).collect(),
+            _ => Vec::new(),
+        }
     }
 
     /// How a run ends that reached its last step.
@@ -130,21 +158,21 @@ impl Machine<'_> {
             Hold::Rejected => {
                 let rejected = self.run.gates.iter().rfind(|gate| gate.state == GateState::Rejected);
                 let decision = rejected.and_then(|gate| gate.decisions.last());
-                Ending::new(Reason::Rejected, decision.map(|decision| format!("{decision}.")).unwrap_or_default())
+                let earlier = || "A plan for what is left was rejected in the last 24 hours.".into();
+                Ending::new(Reason::Rejected, decision.map_or_else(earlier, |decision| format!("{decision}.")))
             }
             Hold::SuggestOnly => {
                 Ending::new(Reason::SuggestOnly, "This loop only suggests. Set `autonomy: draft` to approve its plans.")
             }
-            Hold::AlreadyAsked => {
-                Ending::new(Reason::AlreadyAsked, "Another run's card covers what is left. See `pending`.")
-            }
+            Hold::AlreadyAsked => Ending::new(Reason::AlreadyAsked, "Another run has asked about what is left."),
+            Hold::Snoozed => Ending::new(Reason::Snoozed, "Nothing is planned for a finding while it is snoozed."),
             Hold::NoPlan | Hold::Skipped => {
                 Ending::new(Reason::NothingLeftToTry, "The goal does not hold, and there is no plan.")
             }
         }
     }
 
-    pub fn escalate(&mut self, cause: Cause, detail: String, tail: &str) {
+    pub fn escalate(&mut self, cause: Cause, detail: String, tail: &str, about: impl IntoIterator<Item = String>) {
         let ran = |gate: &Gate| {
             let Some(plan) = gate.plan() else { return Vec::new() };
             let exit = |execution: &Execution| execution.ended.as_ref().map(|ended| ended.exit.clone());
@@ -155,14 +183,20 @@ impl Machine<'_> {
         let locked =
             self.shared.hosts.iter().filter(|claim| claim.run.id == self.run.id && claim.kind == ClaimKind::Unknown);
         let unlocks = cause == Cause::Ended(Reason::OutcomeUnknown);
-        let escalation = Escalation {
+        // These follow a person's approval, or need a person's eyes, each time.
+        let is_one_off = matches!(
+            cause,
+            Cause::PlanFailed | Cause::Ended(Reason::OutcomeUnknown | Reason::ApplyFailed | Reason::StalePlan)
+        );
+        let trouble = Trouble {
             run: Some(self.run.name()),
-            channel: self.context.directory.escalations_of(self.manifest).cloned(),
             tail: tail.to_owned(),
             already_ran: self.run.gates.iter().flat_map(ran).collect(),
             locked: locked.filter(|_| unlocks).map(|claim| claim.host.clone()).collect(),
-            ..Escalation::new(self.new_id().into(), cause, detail, self.context.now)
+            about: about.into_iter().collect(),
+            lasts: self.run.is_triggered() && !is_one_off,
+            ..Trouble::new(cause, detail)
         };
-        self.effects.push(Effect::Escalate(Box::new(escalation)));
+        self.watch(|watch| watch.raise(trouble));
     }
 }

@@ -2,7 +2,7 @@
 
 use loopbot_model::expr::References;
 use loopbot_model::{
-    Effect, Ending, FindingClaim, FindingId, GateState, Notice, OpenFinding, Reason, Step, StepId, Tried, text,
+    Ending, FindingClaim, FindingId, GateState, Notice, OpenFinding, Reason, Step, StepId, Tried, text,
 };
 
 use crate::machine::Machine;
@@ -26,12 +26,18 @@ impl Machine<'_> {
         let id = open.id();
         let is_blind = |other: &OpenFinding| other.finding.is_blind_spot() && other.finding.host == id.host;
         match self.run.findings.iter().find(|sighting| sighting.id == id).and_then(|sighting| sighting.tried.as_ref()) {
+            _ if self.is_snoozed(open) => Some(Reason::Snoozed),
             Some(Tried::Rejected) => Some(Reason::Rejected),
             Some(Tried::Suggested) => Some(Reason::SuggestOnly),
             Some(Tried::NoPlan(_) | Tried::Attempted) => Some(Reason::NothingLeftToTry),
             None if self.shared.findings.iter().any(is_blind) => Some(Reason::NothingLeftToTry),
-            None => open.claimed_by.map(|_| Reason::AlreadyAsked),
+            None => open.claimed_by.map(|_| Reason::AlreadyAsked).or_else(|| self.reason_to_leave(open)),
         }
+    }
+
+    /// Fix now outranks an earlier snooze.
+    pub fn is_snoozed(&self, open: &OpenFinding) -> bool {
+        self.shared.state.snooze_of(open, self.context.now).is_some() && !self.run.focus.iter().any(|id| open.is(id))
     }
 
     /// What this step's round has claimed.
@@ -46,7 +52,10 @@ impl Machine<'_> {
     pub fn next_finding(&self, step: &StepId) -> Option<&OpenFinding> {
         match self.claimed(step) {
             Some(id) => self.open_finding(id),
-            None => self.open_findings().into_iter().find(|open| self.obstacle(open).is_none()),
+            None => {
+                let free = self.open_findings().into_iter().filter(|open| self.obstacle(open).is_none());
+                free.min_by_key(|open| !self.run.focus.iter().any(|id| open.is(id)))
+            }
         }
     }
 
@@ -97,8 +106,12 @@ impl Machine<'_> {
     }
 
     pub fn no_plan(&mut self, step: &StepId, why: &str) {
-        let finding = self.claimed(step).and_then(|id| self.open_finding(id)).map(|open| open.finding.clone());
-        self.effects.push(Effect::Tell(Notice::NoPlan { finding, why: text::clip(why, 3000) }));
+        let open = self.claimed(step).and_then(|id| self.open_finding(id));
+        let (tag, finding) = open.map(|open| (open.id().tag(), open.finding.clone())).unzip();
+        // A finding's own words change from run to run, and are no news.
+        if !self.is_old_news(&["no plan", tag.as_ref().map_or(why, |tag| tag.as_str())]) {
+            self.tell(Notice::NoPlan { finding, why: text::clip(why, 3000) });
+        }
         self.mark_tried(step, Tried::NoPlan(text::clip(why, 3000)));
     }
 

@@ -3,6 +3,8 @@
 //! | From | On | To | In |
 //! |---|---|---|---|
 //! | | the step is reached | `Open`, or `Suggested` at autonomy `suggest` | here |
+//! | `Open` | nobody answers | `Open`, with a reminder | `remind` |
+//! | `Open` | its finding is snoozed | `Withdrawn` | here |
 //! | `Open` | its time runs out | `Expired` | here |
 //! | `Open` | a quorum of approvals | `Approved` | `vote` |
 //! | `Open` | one Reject | `Rejected` | `vote` |
@@ -13,9 +15,9 @@
 //! | any but `Open`, or past its time | a vote | no change: the voter is told why | `vote` |
 
 use loopbot_model::{
-    Autonomy, Destination, Effect, Ending, Evidence, FindingId, Gate, GateId, GateState, GateStep, Hold, JobId, Offer,
-    OpenFinding, Output, Plan, Progress, Reach, Reason, Step, StepId, StepKind, StepResult, Subject, Tried, Work, text,
-    time,
+    Autonomy, Blocker, Destination, Effect, Ending, Evidence, FindingId, Gate, GateId, GateState, GateStep, Hold,
+    JobId, Offer, OpenFinding, Output, Overlap, Plan, Progress, Reach, Reason, Step, StepId, StepKind, StepResult,
+    Subject, Tried, Work, text, time,
 };
 
 use crate::apply::lapses_at;
@@ -113,11 +115,21 @@ impl Machine<'_> {
                 Some(Reason::Rejected) => return Err(Hold::Rejected),
                 Some(Reason::SuggestOnly) => return Err(Hold::SuggestOnly),
                 Some(Reason::AlreadyAsked) => return Err(Hold::AlreadyAsked),
+                Some(Reason::Snoozed) => return Err(Hold::Snoozed),
                 Some(_) => return Err(Hold::NoPlan),
             }
         }
-        let Some(id) = self.claimed(step) else { return Ok(None) };
+        let Some(id) = self.claimed(step) else {
+            // Later runs go on while a card waits, and must not each ask the same.
+            let is_asked = self.shared.state.asking.iter().any(|(run, other)| other == step && *run != self.run.id);
+            return if is_asked && self.run.is_triggered() && self.manifest.overlap == Overlap::Skip {
+                Err(Hold::AlreadyAsked)
+            } else {
+                Ok(None)
+            };
+        };
         match self.open_finding(id) {
+            Some(open) if self.is_snoozed(open) => Err(Hold::Snoozed),
             Some(open) => {
                 Ok(Some(Evidence { id: id.clone(), finding: open.finding.clone(), checked_at: open.last_seen }))
             }
@@ -141,6 +153,8 @@ impl Machine<'_> {
         replaces: Option<GateId>,
     ) {
         let suggests = self.manifest.autonomy == Autonomy::Suggest;
+        let is_old_news =
+            suggests && evidence.is_none() && self.is_old_news(&["suggestion", &subject.sha256().to_string()]);
         let gate = Gate {
             id: self.new_id().into(),
             step: step.clone(),
@@ -151,6 +165,8 @@ impl Machine<'_> {
             replaces,
             opened_at: self.context.now,
             expires_at: time::after(self.context.now, settings.expires),
+            reminders: 0,
+            is_old_news,
             decisions: Vec::new(),
             confirming: Vec::new(),
             state: if suggests { GateState::Suggested } else { GateState::Open },
@@ -161,6 +177,9 @@ impl Machine<'_> {
         self.effects.push(Effect::ShowCard(gate.id.clone()));
         if self.run.parent.is_some() {
             self.offer_on_host(&gate);
+        }
+        if suggests {
+            self.remember_answer(&gate, &GateState::Suggested);
         }
         self.run.gates.push(gate);
         if suggests {
@@ -185,7 +204,16 @@ impl Machine<'_> {
         if unused.iter().any(|gate| self.lapse_if_old(gate)) {
             return Some(true);
         }
-        (!unused.is_empty() && !self.may_start()).then_some(false)
+        for gate in &unused {
+            self.block(gate, self.is_paused().then_some(Blocker::Pause));
+        }
+        (!unused.is_empty() && (self.is_paused() || !self.may_start())).then_some(false)
+    }
+
+    pub fn block(&mut self, gate: &Gate, blocker: Option<Blocker>) {
+        if gate.blocked_by != blocker {
+            self.change_gate(&gate.id, |gate| gate.blocked_by = blocker);
+        }
     }
 
     /// Asks again, if this gate's approval has grown too old to use.
@@ -199,9 +227,39 @@ impl Machine<'_> {
         true
     }
 
-    pub fn expire(&mut self, step: &Step) -> bool {
+    /// Whether the gate has closed without an answer.
+    pub fn wait_for_people(&mut self, step: &Step) -> bool {
+        let is_closed = self.withdraw_if_snoozed(step) || self.expire(step);
+        self.remind(step);
+        is_closed
+    }
+
+    fn withdraw_if_snoozed(&mut self, step: &Step) -> bool {
+        let open = self.run.gate_of(&step.id).and_then(|gate| self.open_finding(&gate.evidence.as_ref()?.id));
+        let snooze = open
+            .filter(|open| self.is_snoozed(open))
+            .and_then(|open| self.shared.state.snooze_of(open, self.context.now));
+        let Some(why) = snooze.map(|snooze| format!("Its finding was snoozed by {}.", snooze.by.name)) else {
+            return false;
+        };
+        self.withdraw(&why, |id| *id == step.id);
+        self.conclude(&step.id, Progress::Held(Hold::Snoozed), StepResult::default());
+        self.update_sightings();
+        true
+    }
+
+    /// Lets later runs know which of this one's gates are open.
+    pub fn note_questions(&mut self) {
+        let (asking, run) = (&mut self.shared.state.asking, self.run.id);
+        asking.retain(|(other, _)| *other != run);
+        asking
+            .extend(self.run.open_gates().filter(|gate| gate.evidence.is_none()).map(|gate| (run, gate.step.clone())));
+    }
+
+    fn expire(&mut self, step: &Step) -> bool {
         let is_due = |gate: &&Gate| gate.is_open() && gate.expires_at <= self.context.now;
-        let Some(gate) = self.run.gate_of(&step.id).filter(is_due) else { return false };
+        let Some(gate) = self.run.gate_of(&step.id).filter(is_due).cloned() else { return false };
+        self.remember_answer(&gate, &GateState::Expired);
         let (id, waited) = (gate.id.clone(), time::in_words(time::between(gate.opened_at, gate.expires_at)));
         let detail = format!("Gate {id} expired undecided after {waited}: {}", text::one_line(gate.title(), 200));
         self.change_gate(&id, |gate| gate.state = GateState::Expired);
@@ -217,7 +275,7 @@ impl Machine<'_> {
             self.manifest.siblings(&gate.step).iter().any(applies)
         };
         let is_pending = |gate: &&Gate| match gate.state {
-            GateState::Approved { .. } => gate.application.is_none() && has_apply(gate),
+            GateState::Approved { .. } => gate.application.is_none() && (has_apply(gate) || gate.blocked_by.is_some()),
             _ => gate.is_open(),
         };
         let pending = self.run.gates.iter().filter(|gate| chosen(&gate.step)).filter(is_pending);

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use loopbot_model::{
-    After, Effect, Event, Exit, Finding, FindingId, Findings, HostName, NoPlan, On, OpenFinding, Output, OutputKind,
-    Progress, Ran, Reach, Severity, ShellStep, Sighting, Step, StepResult, text,
+    After, Effect, Ending, Event, Exit, Finding, FindingId, Findings, HostName, NoPlan, On, OpenFinding, Output,
+    OutputKind, Progress, Ran, Reach, Reason, Severity, ShellStep, Sighting, Step, StepId, StepResult, Trigger,
+    Webhook, text,
 };
 
+use crate::alerts::read_alerts;
 use crate::machine::Machine;
 use crate::shell::trouble;
 
@@ -55,7 +57,9 @@ impl Machine<'_> {
         let mut report = Report::default();
         for (host, ran) in results {
             // An earlier answer no longer vouches for a host. `record` puts back those that answer in full.
-            self.run.checked.retain(|other, _| host.is_some_and(|host| host != other));
+            for checked in [&mut self.run.checked, &mut self.shared.state.checked] {
+                checked.retain(|other, _| host.is_some_and(|host| host != other));
+            }
             match &ran.output {
                 Some(Output::Findings(found)) if ran.passed() => {
                     (0..).zip(&found.findings).for_each(|(at, each)| report.add(&shell.source, at, each.clone()));
@@ -77,7 +81,9 @@ impl Machine<'_> {
             }
         }
         if !(report.seen.is_empty() && report.answered.is_empty()) {
-            self.record(step, shell, report);
+            let is_missing =
+                |machine: &Self, open: &OpenFinding, report: &Report| machine.is_missing(open, shell, report);
+            self.record(Some(&step.id), &shell.source, report, is_missing);
         }
     }
 
@@ -89,7 +95,8 @@ impl Machine<'_> {
         let mut report = Report::default();
         report.add(&source, 0, blind_spot(Finding::UNREACHABLE, "Does not answer", Some(host), why));
         self.run.checked.remove(host);
-        self.record(step, &ShellStep { source, ..shell.clone() }, report);
+        self.shared.state.checked.remove(host);
+        self.record(Some(&step.id), &source, report, |_, _, _| false);
         let no_plan = format!("{host} does not answer: {why}");
         self.no_plan(&step.id, &no_plan);
         let result = StepResult { output: Some(Output::NoPlan(NoPlan { no_plan })), ..StepResult::default() };
@@ -104,53 +111,90 @@ impl Machine<'_> {
         }
     }
 
-    fn record(&mut self, step: &Step, shell: &ShellStep, mut report: Report) {
+    /// A webhook's alerts are a partial inspection that also says what has gone.
+    pub fn take_alerts(&mut self) {
+        let is_first =
+            self.run.trigger == Trigger::Webhook && self.run.inspected_at.is_none() && self.manifest.takes_alerts();
+        let Some(body) = self.run.body.as_deref().filter(|_| is_first) else { return };
+        let alerts = match read_alerts(body, &self.run.hosts) {
+            Ok(alerts) => alerts,
+            Err(why) => {
+                return self.close(Ending::new(
+                    Reason::StepFailed,
+                    format!("The webhook's body is no list of alerts: {why}."),
+                ));
+            }
+        };
+        let (mut report, mut gone) = (Report::default(), BTreeSet::new());
+        for (at, alert) in (0..).zip(alerts) {
+            if alert.is_firing {
+                report.add(Webhook::SOURCE, at, alert.finding);
+            } else {
+                gone.insert(alert.finding.key);
+            }
+        }
+        self.record(None, Webhook::SOURCE, report, |_, open, _| {
+            open.source == Webhook::SOURCE && gone.contains(&open.finding.key)
+        });
+    }
+
+    /// `is_missing` says whether the report shows that a finding has gone.
+    fn record(
+        &mut self,
+        step: Option<&StepId>,
+        source: &str,
+        mut report: Report,
+        is_missing: impl Fn(&Self, &OpenFinding, &Report) -> bool,
+    ) {
         let (now, run) = (self.context.now, self.run.id);
         let before: Vec<_> = self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).collect();
         let usual = self.manifest.unusual_params(&self.run.params).is_empty();
-        let sources: BTreeSet<_> = self.inspections().map(|shell| shell.source.clone()).collect();
-        let mut kept = Vec::new();
+        let alerts = self.manifest.takes_alerts().then(|| Webhook::SOURCE.to_owned());
+        let sources: BTreeSet<_> = self.inspections().map(|shell| shell.source.clone()).chain(alerts).collect();
+
+        let mut resolved = std::mem::take(&mut self.shared.resolved);
+        for gone in resolved
+            .iter_mut()
+            .filter(|gone| gone.life.told.is_some() && gone.last_run != run && is_missing(self, gone, &report))
+        {
+            (gone.life.absences, gone.last_run) = (gone.life.absences + 1, run);
+        }
+        self.shared.resolved = resolved;
         for mut open in std::mem::take(&mut self.shared.findings) {
             let id = open.id();
             if let Some((position, finding)) = report.seen.remove(&id) {
                 open.seen += u32::from(open.last_run != run);
                 (open.position, open.finding, open.last_seen, open.last_run) = (position, finding, now, run);
                 self.run.cleared.remove(&id);
-            } else if !sources.contains(&open.source) || self.is_missing(&open, shell, &report) {
+            } else if !sources.contains(&open.source) || is_missing(self, &open, &report) {
                 if usual || open.finding.is_blind_spot() {
                     let event = Event::FindingCleared(id);
                     self.effects.extend(open.claimed_by.map(|run| Effect::Signal { run, event }));
+                    self.bury(open);
                     continue;
                 }
                 self.run.cleared.insert(id);
             }
-            kept.push(open);
+            self.shared.findings.push(open);
         }
         for (id, (position, finding)) in report.seen {
             self.run.cleared.remove(&id);
-            let (source, first_seen, last_seen) = (id.source, now, now);
-            kept.push(OpenFinding {
-                source,
-                finding,
-                position,
-                first_seen,
-                last_seen,
-                seen: 1,
-                last_run: run,
-                claimed_by: None,
-            });
+            let open = self.born(id, position, finding);
+            self.shared.findings.push(open);
         }
-        self.shared.findings = kept;
+
         self.run.inspected_at = Some(now);
         let is_complete = |host: &&HostName| {
             report.answered.get(&Some((*host).clone())).or(report.answered.get(&None)) == Some(&true)
         };
-        self.run.checked.extend(self.run.hosts.iter().filter(is_complete).map(|host| (host.clone(), now)));
-        if !self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).eq(before) {
-            self.note_change(&step.id);
-        }
+        let checked: Vec<_> = self.run.hosts.iter().filter(is_complete).map(|host| (host.clone(), now)).collect();
+        self.shared.state.checked.extend(checked.iter().cloned());
+        self.run.checked.extend(checked);
+        let is_same = self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).eq(before);
+        step.filter(|_| !is_same).into_iter().for_each(|step| self.note_change(step));
         self.update_sightings();
-        self.note_what_plans_did(&shell.source, &report.answered);
+        self.note_what_plans_did(source, &report.answered);
+        self.tell_changes();
     }
 
     /// Whether the inspection would have printed this finding, were it still there.
@@ -172,8 +216,15 @@ impl Machine<'_> {
     pub fn update_sightings(&mut self) {
         let mut earlier: BTreeMap<_, _> = self.run.findings.drain(..).map(|each| (each.id.clone(), each)).collect();
         let sight = |open: &OpenFinding| {
-            let tried = earlier.remove(&open.id()).and_then(|sighting| sighting.tried);
-            Sighting { id: open.id(), finding: open.finding.clone(), open: true, tried }
+            let (tried, is_news) = earlier.remove(&open.id()).map(|old| (old.tried, old.is_news)).unwrap_or_default();
+            Sighting {
+                id: open.id(),
+                finding: open.finding.clone(),
+                open: true,
+                snoozed: self.is_snoozed(open),
+                is_news,
+                tried,
+            }
         };
         let open: Vec<_> = self.open_findings().into_iter().map(sight).collect();
         self.run.findings =
@@ -189,6 +240,7 @@ impl Machine<'_> {
             waiting.filter_map(|gate| Some((gate.id.clone(), gate.evidence.as_ref()?.id.clone()))).collect();
         for (gate, id) in waiting.into_iter().filter(|(_, id)| looked(id)) {
             let still = self.open_finding(&id).map(|open| After::StillOpen(open.finding.clone()));
+            self.shared.state.fixes.retain(|fix| fix.gate != gate || still.is_none());
             self.change_gate(&gate, |gate| gate.after = Some(still.unwrap_or(After::Resolved)));
         }
     }

@@ -3,33 +3,41 @@
 //! It has no clock, socket or database, and never knows whether a vote came from a button or a keyboard.
 //!
 //! [`decide`] applies one event and then moves every step as far as it can go. Each kind of step has its own file.
+//! [`Watch`] holds the rules that span runs.
 
-mod acknowledge;
+mod alerts;
 mod apply;
 mod begin;
 mod crash;
 mod ending;
+mod extend;
 mod findings;
 mod gate;
 mod inspection;
+mod intake;
 mod locks;
 mod machine;
 mod plan;
+mod remind;
 mod repeat;
 mod rewind;
 mod rollback;
 mod scope;
 mod shell;
+mod stall;
+mod triage;
 mod vote;
+mod watch;
 
 use loopbot_model::{Directory, Effect, Event, Loop, Receipt, Refusal, Run, Sha256, Shared, Timestamp};
 
-pub use acknowledge::acknowledge;
-pub use begin::{Request, begin};
+pub use alerts::read_alerts;
+pub use begin::{Request, begin, may_overlap};
 pub use crash::leftovers;
 use machine::Machine;
 pub use machine::wake_at;
 pub use vote::may_push_back;
+pub use watch::{Fired, Seen, Watch, may_run_again};
 
 /// Everything outside a run that a decision may depend on.
 #[derive(Debug, Clone, Copy)]
@@ -40,6 +48,8 @@ pub struct Context<'a> {
     pub entropy: Sha256,
     /// Whether this process may start jobs. If not, the run is marked as due for one that may.
     pub may_start: bool,
+    /// How many more steps may run at once. An approved command never waits for a turn.
+    pub free_slots: usize,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -31,7 +31,11 @@ impl Machine<'_> {
         let kind = if self.run.parent.is_some() { ClaimKind::Rollback } else { ClaimKind::Queued };
         let claim = self.claim_for(gate, kind)?;
         let lock = self.shared.hosts.iter().find(|other| other.is_lock() && other.same_host(&claim))?;
-        let blocker = Blocker { run: lock.run.clone(), unknown: lock.kind == ClaimKind::Unknown };
+        let blocker = if lock.kind == ClaimKind::Unknown {
+            Blocker::Unknown(lock.run.clone())
+        } else {
+            Blocker::Plan(lock.run.clone())
+        };
         self.put(claim);
         Some(blocker)
     }

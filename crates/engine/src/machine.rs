@@ -5,7 +5,8 @@ use loopbot_model::{
     Refusal, Run, Sha256, Shared, Step, StepId, StepKind, StepResult, Timestamp, Work, all_steps, short_id, time,
 };
 
-use crate::{Context, Outcome};
+use crate::remind::next_reminder;
+use crate::{Context, Outcome, Watch};
 
 pub(crate) struct Machine<'a> {
     pub run: &'a mut Run,
@@ -23,19 +24,24 @@ impl<'a> Machine<'a> {
     pub fn handle(mut self, event: &Event) -> Result<Outcome, Refusal> {
         match event {
             Event::Vote(vote) => self.admit(vote)?,
+            Event::Extend { by } => self.extend(by)?,
             Event::Stop { .. } if self.run.ended_at.is_some() => {
                 return Err(Refusal::AlreadyEnded { run: self.run.name(), state: self.run.state() });
             }
             _ if self.run.ended_at.is_some() => return Ok(Outcome { receipt: Receipt::Noted, effects: Vec::new() }),
             _ => {}
         }
-        self.run.due = false;
+        (self.run.due, self.run.queued) = (false, false);
         self.stop_the_clock(*event == Event::Crashed);
         let mut receipt = Receipt::Noted;
         match event {
-            Event::Wake => {}
+            Event::Wake => self.take_alerts(),
+            Event::Extend { .. } => {}
+            Event::Stalled { job, tail } => self.stalled(*job, tail),
+            Event::Stirred { job } => self.stirred(*job, None),
             Event::Finished { job, result: JobResult::Resolved(found) } => self.resolved(*job, found),
             Event::Finished { job, result: JobResult::Ran(ran) } => {
+                self.stirred(*job, Some(&ran.exit));
                 self.resolved(*job, &Err(format!("the lookup {}", ran.exit)));
                 self.attempt_ended(*job, ran);
                 self.command_ended(*job, ran);
@@ -58,6 +64,7 @@ impl<'a> Machine<'a> {
             while self.advance_all(&manifest.steps) {}
         }
         self.settle();
+        self.note_questions();
         self.run.clock.running_since = self.is_working().then_some(self.context.now);
     }
 
@@ -75,7 +82,7 @@ impl<'a> Machine<'a> {
             (None, _) => self.run.ending.is_none() && self.enter(step),
             (Some(Progress::Working(_)), StepKind::Shell(shell)) => self.work(step, shell),
             (Some(Progress::Resolving(None)), StepKind::Gate(gate)) => self.resolve(step, gate),
-            (Some(Progress::Asking), _) => self.expire(step),
+            (Some(Progress::Asking), _) => self.wait_for_people(step),
             (Some(Progress::Applying), StepKind::Apply(apply)) => self.apply(step, apply),
             (Some(Progress::Repeating(_)), StepKind::Repeat(repeat)) => {
                 self.advance_all(&repeat.steps) || self.end_round(step, repeat)
@@ -153,6 +160,28 @@ impl<'a> Machine<'a> {
         self.context.may_start
     }
 
+    /// Whether one more step may start. If not, the run waits for its turn.
+    pub fn take_slot(&mut self) -> bool {
+        if !self.may_start() {
+            return false;
+        }
+        let is_free = self.context.free_slots > 0;
+        self.context.free_slots -= usize::from(is_free);
+        self.run.queued |= !is_free;
+        is_free
+    }
+
+    /// Applies a rule of the loop as a whole.
+    pub fn watch(&mut self, act: impl FnOnce(&mut Watch<'_>)) {
+        let mut watch = Watch::new(Some(&self.manifest.name), Some(self.manifest), self.shared, self.context);
+        act(&mut watch);
+        self.effects.extend(watch.effects);
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.shared.state.pause.is_some()
+    }
+
     pub fn start(&mut self, step: &StepId, host: Option<HostName>, work: Work, idempotent: bool) -> JobId {
         self.run.jobs += 1;
         let id = JobId { run: self.run.id, serial: self.run.jobs };
@@ -178,7 +207,7 @@ impl<'a> Machine<'a> {
     }
 
     pub fn is_out_of_time(&self) -> bool {
-        self.run.clock.spent >= self.manifest.budget.wall_clock
+        self.run.clock.spent >= self.run.wall_clock_budget(self.manifest)
     }
 
     /// Charges the time since the last event, except for any that the bot was down.
@@ -208,9 +237,9 @@ pub fn wake_at(run: &Run, manifest: &Loop) -> Option<Timestamp> {
         return None;
     }
     let at_once = run.due.then_some(Timestamp::UNIX_EPOCH);
-    let left = manifest.budget.wall_clock.saturating_sub(run.clock.spent);
+    let left = run.wall_clock_budget(manifest).saturating_sub(run.clock.spent);
     let budget = run.clock.running_since.filter(|_| run.interrupt.is_none()).map(|since| time::after(since, left));
-    let expiries = run.open_gates().map(|gate| gate.expires_at);
+    let expiries = run.open_gates().map(|gate| next_reminder(gate, manifest).unwrap_or(gate.expires_at));
     let queued = run.gates.iter().filter(|gate| gate.blocked_by.is_some());
     let lapses = queued.filter_map(|gate| crate::apply::lapses_at(gate, manifest));
     [at_once, budget, next_retry(run)].into_iter().flatten().chain(expiries).chain(lapses).min()

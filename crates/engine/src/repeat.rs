@@ -11,7 +11,12 @@ use crate::scope::names_next;
 
 impl Machine<'_> {
     pub fn enter_repeat(&mut self, step: &Step, repeat: &RepeatStep) {
-        let round = Round::default();
+        // After Extend, a repeat goes on counting.
+        let goes_on = !self.run.extensions.is_empty() && self.manifest.repeat_around(&step.id).is_none();
+        let round = Round {
+            number: self.run.last_round.get(&step.id).copied().filter(|_| goes_on).unwrap_or(0),
+            ..Round::default()
+        };
         self.set(&step.id, Progress::Repeating(round.clone()));
         let (read, body) = (repeat.until.references(), all_steps(&repeat.steps));
         // Findings that no inspection of this run has confirmed prove nothing.
@@ -26,7 +31,11 @@ impl Machine<'_> {
             Err(why) => self.fail(step, why, ""),
             Ok(true) => {
                 self.skip(step, Progress::Skipped);
-                self.conclude(&step.id, Progress::GoalMet(0), StepResult { ok: true, ..StepResult::default() });
+                self.conclude(
+                    &step.id,
+                    Progress::GoalMet(round.number),
+                    StepResult { ok: true, ..StepResult::default() },
+                );
             }
             Ok(false) => match self.out_of_findings(repeat) {
                 Some(ending) => self.end_repeat(step, ending),
@@ -76,12 +85,15 @@ impl Machine<'_> {
         let unmet = format!("The goal (`{}`) does not hold yet.", repeat.until.source());
         let rounds = |count: u32| text::count(count as usize, "round");
         let brakes = self.manifest.brakes;
-        if self.run.rounds >= self.manifest.budget.rounds {
+        if self.run.rounds >= self.manifest.budget.rounds.saturating_mul(self.run.allowance()) {
             let detail = format!("The run has used its budget of {}. {unmet}", rounds(self.run.rounds));
             self.set(&step.id, Progress::Failed);
             return self.close(Ending::new(Reason::Rounds, detail).with_tail(&self.run.last_lines));
         }
-        let (reason, why) = if repeat.max_rounds.is_some_and(|most| round.number >= most) {
+        let (reason, why) = if repeat
+            .max_rounds
+            .is_some_and(|most| round.number >= most.saturating_mul(self.run.allowance()))
+        {
             (Reason::Rounds, format!("Step {} has used its budget of {}.", step.id, rounds(round.number)))
         } else if brakes.repetition.is_some_and(|most| round.same_rounds >= most) {
             (Reason::Repetition, format!("Step {} gave the same outputs for {}.", step.id, rounds(round.same_rounds)))
@@ -96,6 +108,7 @@ impl Machine<'_> {
                 self.run.feedback.retain(|feedback| feedback.gate != inner.id);
             }
             self.run.rounds += 1;
+            self.run.last_round.insert(step.id.clone(), round.number + 1);
             return self
                 .set(&step.id, Progress::Repeating(Round { number: round.number + 1, changed: false, ..round }));
         };
@@ -108,6 +121,7 @@ impl Machine<'_> {
             Reason::Rejected => self.set(&step.id, Progress::Held(Hold::Rejected)),
             Reason::SuggestOnly => self.set(&step.id, Progress::Held(Hold::SuggestOnly)),
             Reason::AlreadyAsked => self.set(&step.id, Progress::Held(Hold::AlreadyAsked)),
+            Reason::Snoozed => self.set(&step.id, Progress::Held(Hold::Snoozed)),
             reason => self.give_up(step, reason, ending.detail, &self.run.last_lines.clone()),
         }
     }
@@ -125,12 +139,14 @@ impl Machine<'_> {
         }
         let open = self.open_findings();
         let obstacles: Vec<Reason> = open.iter().map(|open| self.obstacle(open)).collect::<Option<_>>()?;
-        let order = [Reason::NothingLeftToTry, Reason::Rejected, Reason::SuggestOnly, Reason::AlreadyAsked];
+        let order =
+            [Reason::NothingLeftToTry, Reason::Rejected, Reason::SuggestOnly, Reason::AlreadyAsked, Reason::Snoozed];
         let reason = order.into_iter().find(|reason| obstacles.contains(reason))?;
         let mut lines = vec![format!("{} still open:", text::count(open.len(), "finding"))];
         for open in open.iter().take(8) {
             let sighting = self.run.findings.iter().find(|sighting| open.is(&sighting.id));
             let why = match sighting.and_then(|sighting| sighting.tried.as_ref()) {
+                _ if self.is_snoozed(open) => " (snoozed)".into(),
                 Some(Tried::Attempted) => " (tried, and still there)".into(),
                 Some(Tried::NoPlan(why)) => format!(" (no plan: {})", text::one_line(why, 200)),
                 Some(Tried::Rejected) => " (its plan was rejected)".into(),

@@ -48,6 +48,8 @@ impl Machine<'_> {
         let manifest = Loop {
             objective: format!("A failed plan of {} is undone.", self.run.name()),
             env: BTreeMap::new(),
+            intake: None,
+            webhook: None,
             steps: vec![step("rollback", StepKind::Gate(ask)), step("undo", StepKind::Apply(undo))],
             ..self.manifest.clone()
         };

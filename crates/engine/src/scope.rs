@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use loopbot_model::expr::{References, Scope};
 use loopbot_model::{
-    HostName, OpenFinding, Output, Progress, Reach, ShellStep, Step, StepId, StepKind, StepResult, downstream, text,
+    HostName, Intake, OpenFinding, Output, Progress, Reach, ShellStep, Step, StepId, StepKind, StepResult, downstream,
+    text,
 };
 use serde_json::{Value, json};
 
@@ -20,8 +21,11 @@ impl Machine<'_> {
             "steps": results.map(|(id, result)| (id, step_value(result))).collect::<BTreeMap<_, _>>(),
             "findings": {},
             "round": self.round_of(step),
-            "trigger": {"kind": "manual", "by": self.run.trigger.person().map(|actor| &actor.name)},
+            "trigger": {"kind": self.run.trigger.kind(), "by": self.run.trigger.person().map(|actor| &actor.name)},
         });
+        if let Some(body) = self.run.body.as_deref().filter(|_| references.touch("trigger.body")) {
+            values["trigger"]["body"] = body.clone();
+        }
         if references.touch("findings.open") {
             values["findings"]["open"] = self.open_findings().into_iter().map(finding_value).collect();
         }
@@ -76,6 +80,9 @@ impl Machine<'_> {
             let value = template.render(&scope).map_err(|why| self.explain(name, template.references(), why))?;
             env.insert(name.clone(), value);
         }
+        if let Some(Intake::Watermark { .. }) = self.intake_at(step) {
+            env.insert("LOOP_WATERMARK".into(), self.shared.state.intake.watermark.clone().unwrap_or_default());
+        }
         let redone = |gate: &StepId| {
             let target = self.manifest.step(gate).and_then(Step::as_gate).and_then(|gate| gate.push_back.as_ref());
             let redone = target.map(|target| downstream(self.manifest.siblings(gate), target)).unwrap_or_default();
@@ -101,6 +108,9 @@ impl Machine<'_> {
         match self.run.results.iter().find(too_long) {
             Some((id, _)) => {
                 format!("`{name}` reads the stdout of {id}, which is over 64 KiB; pass it as an `artifact`")
+            }
+            None if self.run.body.is_none() && read.0.iter().any(|path| path.starts_with("trigger.body")) => {
+                format!("`{name}` reads `trigger.body`, and no webhook started this run")
             }
             None => format!("`{name}` cannot be filled in: {why}"),
         }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use loopbot_model::{
-    Attempt, AttemptState, Effect, Ending, Exit, Hold, HostName, JobId, Notice, On, Output, Progress, Ran, Reach,
-    Reason, Sha256, ShellStep, Step, StepResult, StepWork, Work, text, time,
+    Attempt, AttemptState, Ending, Exit, Hold, HostName, JobId, Notice, On, Output, Progress, Ran, Reach, Reason,
+    Sha256, ShellStep, Step, StepResult, StepWork, Work, text, time,
 };
 
 use crate::machine::Machine;
@@ -62,7 +62,7 @@ impl Machine<'_> {
                 _ if self.run.ending.is_some() => attempt.state = ended(Exit::Cancelled),
                 AttemptState::RetryAt(at) if at > self.context.now => {}
                 _ if self.is_out_of_time() => self.run_out_of_time(),
-                _ if self.may_start() => attempt.state = self.start_attempt(step, shell, attempt.host.as_ref()),
+                _ if self.take_slot() => attempt.state = self.start_attempt(step, shell, attempt.host.as_ref()),
                 _ => attempt.state = AttemptState::Ready,
             }
         }
@@ -92,7 +92,7 @@ impl Machine<'_> {
             Ok(both) => both,
             Err(why) => return ended(Exit::NotStarted(why)),
         };
-        let left = self.manifest.budget.wall_clock.saturating_sub(self.run.clock.spent);
+        let left = self.run.wall_clock_budget(self.manifest).saturating_sub(self.run.clock.spent);
         let for_host = |file: &String| match host {
             Some(host) if shell.on == On::EachHost => format!("{host}/{file}"),
             _ => file.clone(),
@@ -123,7 +123,7 @@ impl Machine<'_> {
             self.note_change(&step.id);
         }
         for attempt in attempts.iter_mut().filter(|attempt| attempt.state == AttemptState::Running(job)) {
-            let ran = self.vetted(ran.clone(), attempt.host.as_ref());
+            let ran = self.vetted(step, ran.clone(), attempt.host.as_ref());
             attempt.state = match &ran.exit {
                 // Only a shutdown cancels a step of a run that goes on, and only one that can run again.
                 Exit::Cancelled if self.run.ending.is_none() => AttemptState::Ready,
@@ -150,10 +150,13 @@ impl Machine<'_> {
     }
 
     /// Holds an output to the rules that its schema cannot express.
-    fn vetted(&self, mut ran: Ran, host: Option<&HostName>) -> Ran {
+    fn vetted(&self, step: &Step, mut ran: Ran, host: Option<&HostName>) -> Ran {
         let verdict = match &mut ran.output {
             Some(Output::Plan(plan)) => self.vet_plan(plan, host),
             Some(Output::Findings(found)) => crate::inspection::vet(found, host),
+            Some(Output::Json(output)) => {
+                self.intake_at(step).map_or(Ok(()), |intake| crate::intake::read(intake, output).map(drop))
+            }
             _ => Ok(()),
         };
         if let Err(problem) = verdict {
@@ -184,14 +187,10 @@ impl Machine<'_> {
             }
             let (text, whole) = (ran.stdout.clone().unwrap_or_else(|| ran.tail.clone()), ran.stdout.is_some());
             if shell.post && !text.trim().is_empty() {
-                self.effects.push(Effect::Tell(Notice::Output {
-                    step: step.id.clone(),
-                    host: host.cloned(),
-                    text,
-                    whole,
-                }));
+                self.tell(Notice::Output { step: step.id.clone(), host: host.cloned(), text, whole });
             }
         }
+        self.take_in(step);
         // A host that does not answer an inspection is a finding, not a failure.
         let is_finding = |host: &Option<&HostName>, ran| step.inspects() && self.did_not_answer(*host, ran);
         let failed: Vec<_> = results.iter().filter(|(host, ran)| !ran.passed() && !is_finding(host, ran)).collect();

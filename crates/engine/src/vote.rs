@@ -144,10 +144,12 @@ impl Machine<'_> {
                     return Receipt::Counted { missing };
                 }
                 self.change_gate(&gate.id, |gate| gate.state = GateState::Approved { at: decision.at });
+                self.remember_answer(&gate, &GateState::Approved { at: decision.at });
                 self.conclude(&gate.step, Progress::Done, StepResult { ok: true, ..result });
             }
             Verdict::Reject => {
                 self.change_gate(&gate.id, |gate| gate.state = GateState::Rejected);
+                self.remember_answer(&gate, &GateState::Rejected);
                 self.mark_tried(&gate.step, Tried::Rejected);
                 self.conclude(&gate.step, Progress::Held(Hold::Rejected), result);
             }

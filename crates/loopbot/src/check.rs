@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use chrono::{DateTime, Timelike, Utc};
+use chrono_tz::Tz;
 use loopbot_manifest::{Found, Problem};
-use loopbot_model::{Directory, text};
+use loopbot_model::{Directory, Schedule, text};
 use serde_json::{Value, json};
 
 use crate::config::{self, Config};
@@ -15,7 +17,34 @@ struct Verdict {
     /// In the order found. What is said of the config comes first.
     problems: Vec<Problem>,
     /// The loops that can run, each with its file.
-    good: Vec<(String, PathBuf)>,
+    good: Vec<Good>,
+}
+
+struct Good {
+    name: String,
+    path: PathBuf,
+    schedule: Option<(Schedule, Tz)>,
+}
+
+impl Good {
+    fn next_times(&self) -> impl Iterator<Item = DateTime<Tz>> {
+        let times = |(schedule, zone): &(Schedule, Tz)| {
+            let zone = *zone;
+            schedule.after(Utc::now(), zone).take(3).map(move |at| at.with_timezone(&zone))
+        };
+        self.schedule.iter().flat_map(times)
+    }
+
+    fn in_words(&self) -> String {
+        let has_seconds = self.next_times().any(|at| at.second() != 0);
+        let format = if has_seconds { "%a %Y-%m-%d %H:%M:%S %Z" } else { "%a %Y-%m-%d %H:%M %Z" };
+        let next = text::list(self.next_times().map(|at| at.format(format).to_string()), 3);
+        let when = self
+            .schedule
+            .iter()
+            .map(|(schedule, zone)| format!("\n    {} ({zone})\n    Next: {next}", schedule.in_words()));
+        format!("ok: {} ({}){}", self.name, self.path.display(), when.collect::<String>())
+    }
 }
 
 /// Whether there is no error.
@@ -59,7 +88,10 @@ impl Verdict {
         match loaded {
             Ok(checked) => {
                 self.problems.extend(checked.warnings);
-                self.good.push((checked.snapshot.manifest.name.to_string(), path.to_owned()));
+                let manifest = checked.snapshot.manifest;
+                let zone = manifest.timezone.or(directory.map(|directory| directory.timezone)).unwrap_or_default();
+                let (name, schedule) = (manifest.name.to_string(), manifest.schedule.map(|schedule| (schedule, zone)));
+                self.good.push(Good { name, path: path.to_owned(), schedule });
             }
             Err(problems) => self.problems.extend(problems),
         }
@@ -71,7 +103,7 @@ impl Verdict {
 
     fn in_words(&self, colour: bool, has_config: bool) -> String {
         let mut lines: Vec<_> = self.problems.iter().map(|problem| problem.render(colour) + "\n").collect();
-        lines.extend(self.good.iter().map(|(name, path)| format!("ok: {name} ({})", path.display())));
+        lines.extend(self.good.iter().map(Good::in_words));
         let warnings = text::count(self.problems.len() - self.errors(), "warning");
         lines.push(match (self.errors(), self.problems.len()) {
             (0, _) if self.good.is_empty() => "The config has no errors, and there are no loops yet.".into(),
@@ -92,7 +124,8 @@ impl Verdict {
         };
         json!({
             "ok": self.errors() == 0,
-            "loops": self.good.iter().map(|(name, _)| name.as_str()).collect::<Value>(),
+            "loops": self.good.iter().map(|good| good.name.as_str()).collect::<Value>(),
+            "next_runs": self.good.iter().map(|good| (good.name.clone(), json!(good.next_times().collect::<Vec<_>>()))).collect::<Value>(),
             "problems": self.problems.iter().map(problem).collect::<Value>(),
         })
     }

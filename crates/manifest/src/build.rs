@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use loopbot_model::expr::Template;
 use loopbot_model::{
-    ApplyStep, Brakes, Budget, Code, GateStep, Loop, On, OutputKind, Param, RepeatStep, Retry, ShellStep, Step,
-    StepKind,
+    ApplyStep, Brakes, Budget, Code, ErrorRate, GateStep, Hop, Intake, Loop, On, OutputKind, Param, RepeatStep, Retry,
+    ShellStep, Step, StepKind, StopRules, Target, Webhook, web_address,
 };
 
 use crate::check::{Context, Schemas};
 use crate::outline::{Index, Kind, Placed};
 use crate::read::Field;
-use crate::values::{Map, Names};
+use crate::values::{Chain, Map, Names};
 use crate::{folder, keys};
 
 pub(crate) fn build(context: &Context, schemas: &Schemas) -> Option<Loop> {
@@ -22,7 +22,12 @@ pub(crate) fn build(context: &Context, schemas: &Schemas) -> Option<Loop> {
         name: keys.name.value()?.as_str().into(),
         objective: keys.objective.value()?.trim().to_owned(),
         autonomy: keys.autonomy.value().copied().unwrap_or_default(),
-        schedule: keys.schedule.value().map(|cron| cron.0.clone()),
+        schedule: keys.schedule.value().cloned(),
+        grace: keys.grace.value().map_or(Loop::DEFAULT_GRACE, |wait| wait.0),
+        webhook: keys.webhook.value().and_then(webhook),
+        intake: intake(keys),
+        stop: keys.stop.value().map(stop).unwrap_or_default(),
+        stall_after: keys.stall_after.value().map_or(Loop::DEFAULT_STALL_AFTER, |wait| wait.0),
         timezone: keys.timezone.value().copied(),
         overlap: keys.overlap.value().copied().unwrap_or_default(),
         hosts: keys.hosts.value().map(Names::to_vec).unwrap_or_default(),
@@ -31,7 +36,7 @@ pub(crate) fn build(context: &Context, schemas: &Schemas) -> Option<Loop> {
         budget: keys.budget.value().map(budget).unwrap_or_default(),
         brakes: keys.brakes.value().map(brakes).unwrap_or_default(),
         channel: keys.channel.value().map(|name| name.as_str().into()),
-        escalate_to: keys.escalate_to.value().map(|channel| channel.0.as_str().into()),
+        escalate_to: keys.escalate_to.value().map(chain),
         approvers: keys.approvers.value().map(Names::to_vec),
         working_dir: context.working_dir(),
         steps: steps(context, schemas, None)?,
@@ -46,6 +51,45 @@ fn param(keys: &keys::Param) -> Option<Param> {
         description: keys.description.value().map(|words| words.trim().to_owned()),
         choices: choices.map(|choice| choice.value.clone()).collect(),
     })
+}
+
+fn webhook(keys: &keys::Webhook) -> Option<Webhook> {
+    Some(Webhook { token_env: keys.token_env.value()?.clone(), findings: keys.findings.value() == Some(&true) })
+}
+
+fn intake(keys: &keys::Manifest) -> Option<Intake> {
+    let keys = keys.intake.value()?.0.as_ref()?;
+    let limit = keys.limit.value().map(|count| count.0);
+    let by_keys = keys.keys.value().map(|step| Intake::Keys { step: step.as_str().into(), limit });
+    by_keys.or(keys.watermark.value().map(|step| Intake::Watermark { step: step.as_str().into() }))
+}
+
+fn stop(keys: &keys::Stop) -> StopRules {
+    let rate =
+        |keys: &keys::ErrorRate| Some(ErrorRate { percent: keys.percent.value()?.0, over: keys.over.value()?.0 });
+    StopRules {
+        runs: keys.runs.value().map(|count| count.0),
+        error_rate: keys.error_rate.value().and_then(rate),
+        quiet_runs: keys.quiet_runs.value().map(|count| count.0),
+    }
+}
+
+fn chain(written: &Chain) -> Vec<Hop> {
+    let hop = |keys: &keys::Hop| {
+        let channel = keys.channel.value().map(|name| Target::Channel(name.as_str().into()));
+        let person = keys.person.value().map(|name| Target::Person(name.as_str().into()));
+        let webhook = keys.webhook.value().and_then(|url| web_address(url)).map(Target::Webhook);
+        Some(Hop {
+            to: channel.or(person).or(webhook)?,
+            after: keys.after.value().map(|delay| delay.0).unwrap_or_default(),
+        })
+    };
+    let mut hops = match written {
+        Chain::Channel(name) => vec![Hop::at_once(name.as_str().into())],
+        Chain::Hops(hops) => hops.items.iter().filter_map(|keys| hop(keys)).collect(),
+    };
+    hops.sort_by_key(|hop| hop.after);
+    hops
 }
 
 fn env(env: &Field<Map<Template>>) -> BTreeMap<String, Template> {
@@ -77,7 +121,7 @@ fn steps(context: &Context, schemas: &Schemas, parent: Option<Index>) -> Option<
 fn step(context: &Context, schemas: &Schemas, step: &Placed) -> Option<Step> {
     let keys = step.keys;
     let action = match step.kind? {
-        Kind::Shell => StepKind::Shell(shell(step, schemas)?),
+        Kind::Shell => StepKind::Shell(shell(context, step, schemas)?),
         Kind::Gate => StepKind::Gate(gate(context, step)?),
         Kind::Apply => StepKind::Apply(ApplyStep {
             gate: keys.apply.value()?.as_str().into(),
@@ -105,9 +149,10 @@ pub(crate) fn code(keys: &keys::Step) -> Option<Code> {
     keys.run.value().cloned().map(Code::Text).or_else(|| folder::within(keys.script.value()?).map(Code::File))
 }
 
-fn shell(step: &Placed, schemas: &Schemas) -> Option<ShellStep> {
+fn shell(context: &Context, step: &Placed, schemas: &Schemas) -> Option<ShellStep> {
     let keys = step.keys;
-    let only_looks = matches!(step.output(), Some(OutputKind::Findings | OutputKind::Plan));
+    let lists_work = intake(context.manifest).is_some_and(|intake| intake.step().as_str() == step.id);
+    let only_looks = lists_work || matches!(step.output(), Some(OutputKind::Findings | OutputKind::Plan));
     let retry = keys.retry.value().map(|retry| Retry {
         limit: retry.limit.value().map_or(0, |count| count.0),
         delay: retry.delay.value().map(|delay| delay.0).unwrap_or_default(),
@@ -138,6 +183,7 @@ fn gate(context: &Context, step: &Placed) -> Option<GateStep> {
         quorum: keys.quorum.value().map_or(usual.quorum, |count| count.0),
         self_approval: keys.self_approval.value().copied().unwrap_or(usual.self_approval),
         expires: keys.expires.value().map_or(usual.expires, |wait| wait.0),
+        remind: keys.remind.value().map(|wait| wait.0),
         start_within: keys.start_within.value().map_or(usual.start_within, |wait| wait.0),
         push_back: keys.push_back.value().map(String::as_str).or(rewindable.map(|plan| plan.id)).map(Into::into),
         max_push_backs: keys.max_push_backs.value().map_or(usual.max_push_backs, |count| count.0),

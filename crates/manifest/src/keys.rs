@@ -4,16 +4,16 @@
 
 use chrono_tz::Tz;
 use loopbot_model::expr::{Condition, Template};
-use loopbot_model::{Autonomy, OutputKind, Overlap, ParamKind};
+use loopbot_model::{Autonomy, OutputKind, Overlap, ParamKind, Schedule};
 
 use crate::read::{Shape, mapping};
-use crate::values::{Brake, Channel, Count, Cron, Delay, Dollars, List, Map, Names, SchemaSource, Version, Wait};
+use crate::values::{Brake, Chain, Count, Delay, Dollars, IntakeOrNone, List, Map, Names, SchemaSource, Version, Wait};
 
 const ANY: u32 = u32::MAX;
 
 mapping! {
     /// A loop for loopbot.
-    Manifest, "a manifest", later ["webhook", "intake", "worktree", "stall_after", "allow"] {
+    Manifest, "a manifest", later ["worktree", "allow"] {
         /// The version of the manifest language.
         version: Version = "1",
         /// What people type after `run`: lower-case letters, digits, `-` and `_`. The same as its file or folder.
@@ -22,8 +22,18 @@ mapping! {
         objective: String = "No disk is over 90% full.",
         /// How far the loop may go. The default is `suggest`.
         autonomy: Autonomy,
-        /// Cron: 5 fields, or 6 with seconds first. This version checks it, but does not fire it.
-        schedule: Cron,
+        /// Cron: 5 fields, or 6 with seconds first.
+        schedule: Schedule,
+        /// How late a scheduled run may still start, as after downtime. The default is 1h.
+        grace: Wait,
+        /// Lets `POST /hooks/NAME` start the loop.
+        webhook: Webhook,
+        /// How a triggered loop avoids redoing old work. Findings imply one; `none` says that it needs none.
+        intake: IntakeOrNone,
+        /// When to pause the loop, across runs.
+        stop: Stop,
+        /// How long a step or command may print nothing before that is escalated. The default is 10m.
+        stall_after: Wait,
         /// An IANA time zone, such as `Europe/Berlin`. The default is the config's.
         timezone: Tz,
         /// Whether a run may start while another is active. The default is `skip`.
@@ -40,14 +50,62 @@ mapping! {
         brakes: Brakes,
         /// The channel that the loop posts to. The default is the config's.
         channel: String,
-        /// The channel that hears of trouble. The default is the config's.
-        escalate_to: Channel,
+        /// The channel that hears of trouble, or a chain of hops. The default is the config's.
+        escalate_to: Chain,
         /// The people or roles who decide the loop's gates. The default is the config's.
         approvers: Names,
         /// Where steps on the bot's machine run, relative to the manifest. The default is the run's own folder.
         working_dir: String,
         /// What the loop does. Each step waits for the one before, unless it has `needs`.
-        steps: List<Step> = "[{ id: hello, run: echo hello }]",
+        steps: List<Step>,
+    }
+
+    /// Lets `POST /hooks/NAME` start the loop.
+    Webhook, "`webhook`" {
+        /// The environment variable that holds its bearer token.
+        token_env: String = "HOOK_TOKEN",
+        /// Whether bodies are Alertmanager's or Grafana's, and their alerts become findings. The default is false.
+        findings: bool,
+    }
+
+    /// Names the step that lists the loop's work, as JSON.
+    Intake, "`intake`" {
+        /// This step gets `LOOP_WATERMARK`, and prints the `items` after it and a new `watermark`.
+        watermark: String,
+        /// This step prints all `items`, and those that have been handled are taken out.
+        keys: String,
+        /// With `keys`, the most items for one run.
+        limit: Count<1, ANY>,
+    }
+
+    /// Each rule pauses the loop. They count triggered runs.
+    Stop, "`stop`" {
+        /// After this many runs.
+        runs: Count<1, ANY>,
+        /// When too many of the latest runs have ended in trouble.
+        error_rate: ErrorRate,
+        /// After this many runs in a row with nothing to do or say.
+        quiet_runs: Count<1, ANY>,
+    }
+
+    /// When too many of the latest runs have ended in trouble.
+    ErrorRate, "`error_rate`" {
+        /// This share, or more.
+        percent: Count<1, 100> = "50",
+        /// Of this many runs.
+        over: Count<1, 1000> = "10",
+    }
+
+    /// One of `channel`, `person` and `webhook`.
+    Hop, "a hop" {
+        /// A channel from the config.
+        channel: String,
+        /// A person from the config, who is told directly.
+        person: String,
+        /// An address that gets a POST, such as a pager's.
+        webhook: String,
+        /// From when the trouble is raised, if nobody has acknowledged it. The default is at once.
+        after: Delay,
     }
 
     /// A value that a run can be given.
@@ -135,7 +193,7 @@ mapping! {
     }
 
     /// Waits for people to decide on a plan, a prompt, or both.
-    Gate, "a gate", later ["remind", "artifacts", "form"] {
+    Gate, "a gate", later ["artifacts", "form"] {
         /// The id of an earlier step with `output: plan`.
         plan: String,
         /// What to ask. A template.
@@ -148,6 +206,8 @@ mapping! {
         self_approval: bool,
         /// How long to wait for a decision. The default is 24h.
         expires: Wait,
+        /// The time between reminders, of which there are three at most. The default is half of `expires`, up to 4h.
+        remind: Wait,
         /// How old an approval may be when its plan starts; an older one is asked for again. The default is 15m.
         start_within: Wait,
         /// The step that Push back rewinds to. The default is the plan's.
@@ -177,6 +237,8 @@ pub(crate) const SHAPES: &[Shape] = &[
     Brakes::SHAPE,
     Retry::SHAPE,
     Param::SHAPE,
+    Webhook::SHAPE,
+    Stop::SHAPE,
 ];
 
 /// What other tools call our keys. No measure of spelling would find these.

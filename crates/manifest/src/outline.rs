@@ -70,7 +70,8 @@ impl<'a> Outline<'a> {
     }
 
     fn place(&mut self, list: &'a Field<List<Step>>, parent: Option<Index>) {
-        self.whole &= list.value().is_some_and(|list| list.whole);
+        // A loop that only takes alerts has no steps at all.
+        self.whole &= list.value().is_some_and(|list| list.whole) || (parent.is_none() && list.is_absent());
         let mut before = None;
         for step in list.value().into_iter().flat_map(|list| &list.items) {
             let index = self.steps.len();

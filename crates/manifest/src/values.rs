@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use chrono::DateTime;
 use chrono_tz::{TZ_VARIANTS, Tz};
-use croner::parser::{CronParser, Seconds, Year};
 use loopbot_model::expr::{Condition, Template};
-use loopbot_model::{Autonomy, OutputKind, Overlap, ParamKind, text, time};
+use loopbot_model::{Autonomy, OutputKind, Overlap, ParamKind, Schedule, text, time};
 use minijinja::machinery::tokenize;
 use schemars::{JsonSchema, SchemaGenerator, json_schema};
 use serde_json::Value as Json;
 
+use crate::keys::{Hop, Intake};
 use crate::problem::{Problems, Span};
 use crate::read::{At, Field, Read, mismatch};
 use crate::yaml::{Node, Value};
@@ -175,21 +174,8 @@ value!(Wait, { "type": ["string", "integer"], "minimum": 1 }, |node, what, probl
     Some(Self(duration))
 });
 
-pub(crate) struct Cron(pub String);
-
-value!(Cron, { "type": "string" }, |node, what, problems| {
-    let pattern = String::read(node, what, problems)?;
-    let help = "Write minute, hour, day, month and weekday, as in `*/30 * * * *`. Seconds may come first.";
-    // Any fixed date will do: the calendar repeats, and a pattern names no year.
-    let parser = CronParser::builder().seconds(Seconds::Optional).year(Year::Disallowed).build();
-    match parser.parse(&pattern).map(|cron| cron.find_next_occurrence(&DateTime::UNIX_EPOCH, true)) {
-        Ok(Ok(_)) => Some(Self(pattern.trim().to_owned())),
-        Ok(Err(_)) => refuse(node, format!("`{pattern}` never fires"), "Choose a day that its month has.", problems),
-        Err(why) => {
-            let message = format!("`{pattern}` is not a cron schedule: {}", why.to_string().trim_end_matches('.'));
-            refuse(node, message, help, problems)
-        }
-    }
+value!(Schedule, { "type": "string" }, |node, what, problems| {
+    Schedule::parse(&String::read(node, what, problems)?).map_or_else(|bad| refuse(node, bad.message, bad.help, problems), Some)
 });
 
 value!(Tz, { "type": "string" }, |node, what, problems| {
@@ -240,15 +226,45 @@ fn not_a_word<T>(node: &Node, what: &str, words: &[&str], later: &[&str], proble
 }
 
 /// Where trouble goes.
-pub(crate) struct Channel(pub String);
+pub(crate) enum Chain {
+    Channel(String),
+    Hops(List<Hop>),
+}
 
-value!(Channel, { "type": "string", "minLength": 1 }, |node, what, problems| match node.value {
-    Value::List(_) => {
-        let message = format!("a chain in {what} is not supported by this version of loopbot");
-        refuse(node, message, "Name one channel.", problems)
+impl Read for Chain {
+    fn read(node: &Node, what: &str, problems: &mut Problems) -> Option<Self> {
+        match node.value {
+            Value::List(_) => List::read(node, what, problems).map(Self::Hops),
+            _ => String::read(node, what, problems).map(Self::Channel),
+        }
     }
-    _ => String::read(node, what, problems).map(Self),
-});
+
+    fn schema(generator: &mut SchemaGenerator) -> schemars::Schema {
+        json_schema!({ "anyOf": [<String as Read>::schema(generator), List::<Hop>::schema(generator)] })
+    }
+}
+
+pub(crate) struct IntakeOrNone(pub Option<Intake>);
+
+impl Read for IntakeOrNone {
+    fn read(node: &Node, what: &str, problems: &mut Problems) -> Option<Self> {
+        match (&node.value, spelling(node)) {
+            (Value::Map(_), _) => Intake::read(node, what, problems).map(|intake| Self(Some(intake))),
+            (_, Some("none")) => Some(Self(None)),
+            _ => mismatch(
+                node,
+                what,
+                "`none` or a mapping",
+                "Write `none`, `{ keys: STEP }` or `{ watermark: STEP }`.",
+                problems,
+            ),
+        }
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> schemars::Schema {
+        json_schema!({ "anyOf": [{ "const": "none" }, <Intake as Read>::schema(generator)] })
+    }
+}
 
 pub(crate) enum SchemaSource {
     Inline(Json),

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Account, Actor, Decision, Destination, EscalationId, Exit, GateId, HostName, JobId, Params, PersonName, Reason,
-    Role, Sha256, Trigger,
+    Account, Actor, Decision, Destination, EscalationId, Exit, GateId, HostName, JobId, LoopName, Missed, Params,
+    Pause, PersonName, Reason, Role, Sha256, Snooze, Trigger,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,12 @@ pub enum Audit {
     CommandStarted { gate: GateId, job: JobId, host: HostName, destination: Destination, role: Role, text: String },
     CommandEnded { gate: GateId, job: JobId, exit: Exit },
     Acknowledged { escalation: EscalationId, by: Actor, unlocked: Vec<HostName> },
+    Extended { by: Actor },
+    Paused { loop_name: LoopName, pause: Pause },
+    Resumed { loop_name: LoopName, by: Option<Actor> },
+    Retired { loop_name: LoopName, by: Actor },
+    Snoozed { loop_name: LoopName, snooze: Snooze },
+    Missed { loop_name: LoopName, missed: Missed },
 }
 
 impl Audit {
@@ -31,6 +37,12 @@ impl Audit {
             Self::CommandStarted { .. } => "command_started",
             Self::CommandEnded { .. } => "command_ended",
             Self::Acknowledged { .. } => "acknowledged",
+            Self::Extended { .. } => "extended",
+            Self::Paused { .. } => "paused",
+            Self::Resumed { .. } => "resumed",
+            Self::Retired { .. } => "retired",
+            Self::Snoozed { .. } => "snoozed",
+            Self::Missed { .. } => "missed",
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Who and what the config names: people, hosts and channels. Rights are always checked against today's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
-use crate::{ChannelName, GateStep, HostName, Loop, PersonName, words};
+use crate::{Chain, ChannelName, GateStep, HostName, Loop, PersonName, Schedule, words};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Directory {
@@ -14,6 +16,34 @@ pub struct Directory {
     pub hosts: BTreeMap<HostName, Host>,
     pub channels: BTreeMap<ChannelName, Channel>,
     pub defaults: Defaults,
+    /// Those that are switched on.
+    pub platforms: BTreeSet<Platform>,
+    pub digest: DigestSettings,
+    pub dead_man: Option<DeadMan>,
+    /// How many steps may run at once, if the config says.
+    pub max_steps: Option<usize>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct DigestSettings {
+    pub when: DigestTime,
+    pub channel: Option<ChannelName>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub enum DigestTime {
+    /// Each morning, once there is a loop that runs unasked.
+    #[default]
+    Usual,
+    At(Schedule),
+    Off,
+}
+
+/// An address that raises the alarm when the bot stops calling it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DeadMan {
+    pub url: Url,
+    pub every: Duration,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
@@ -108,11 +138,15 @@ pub struct Address {
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Defaults {
     pub channel: Option<ChannelName>,
-    pub escalate_to: Option<ChannelName>,
+    pub escalate_to: Option<Chain>,
     pub approvers: Vec<String>,
 }
 
 impl Directory {
+    pub fn most_steps(&self) -> usize {
+        self.max_steps.unwrap_or(64)
+    }
+
     pub fn identify(&self, account: &Account) -> Option<Actor> {
         let (name, _) = self.people.iter().find(|(_, person)| person.accounts.contains(account))?;
         Some(Actor { name: name.clone(), via: account.via })
@@ -146,9 +180,19 @@ impl Directory {
         manifest.channel.as_ref().or(self.defaults.channel.as_ref())
     }
 
-    /// With no `escalate_to` anywhere, trouble goes to the loop's own channel.
-    pub fn escalations_of<'a>(&'a self, manifest: &'a Loop) -> Option<&'a ChannelName> {
-        manifest.escalate_to.as_ref().or(self.defaults.escalate_to.as_ref()).or(self.channel_of(manifest))
+    pub fn admins(&self) -> BTreeSet<PersonName> {
+        let admins = self.people.iter().filter(|(_, person)| person.roles.iter().any(|role| role == "admin"));
+        admins.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Where to reach a person directly.
+    pub fn direct_channel(&self, name: &PersonName) -> Channel {
+        let accounts = self.people.get(name).into_iter().flat_map(|person| &person.accounts);
+        let address = |account: &Account| {
+            let platform = self.platforms.iter().find(|platform| platform.via() == account.via)?;
+            Some((*platform, Address { chat: account.id.clone(), topic: None }))
+        };
+        accounts.filter_map(address).collect()
     }
 
     pub fn timezone_of(&self, manifest: &Loop) -> Tz {

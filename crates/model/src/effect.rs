@@ -1,6 +1,9 @@
 //! What the engine asks for. Jobs start only after the commit; everything else is part of it.
 
-use crate::{Audit, Escalation, Event, Finding, GateId, HostName, Job, JobId, Run, RunId, Snapshot, StepId};
+use crate::{
+    Audit, Escalation, Event, Finding, GateId, HostName, Job, JobId, News, OpenFinding, Run, RunId, Severity, Snapshot,
+    StepId,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
@@ -15,6 +18,8 @@ pub enum Effect {
         run: RunId,
         event: Event,
     },
+    /// An event for every active run of the loop.
+    Broadcast(Event),
     /// A child run. The store gives it its number.
     Spawn {
         run: Box<Run>,
@@ -22,7 +27,10 @@ pub enum Effect {
     },
     /// Post this gate's card, or bring its copies up to date.
     ShowCard(GateId),
+    /// Say that this gate is still waiting.
+    Remind(GateId),
     Tell(Notice),
+    Announce(News),
     /// Store this escalation, and post it or bring its copies up to date.
     Escalate(Box<Escalation>),
     SendReport,
@@ -48,6 +56,26 @@ pub enum Notice {
         detail: String,
         tail: String,
     },
+    /// What a triggered run has found to be different. `can_plan` says that a run could offer a fix.
+    Changes {
+        changes: Vec<(Change, OpenFinding)>,
+        can_plan: bool,
+    },
+}
+
+/// A turn in the life of a finding.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    New,
+    Worse {
+        was: Severity,
+    },
+    BackAgain,
+    /// It comes and goes, so no more is said until it has settled.
+    Flapping,
+    /// Its snooze is over.
+    StillOpen,
+    Resolved,
 }
 
 /// What came of an input that was not refused.

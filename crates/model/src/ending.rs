@@ -29,6 +29,7 @@ words! {
         Rejected = "rejected",
         SuggestOnly = "suggest_only",
         AlreadyAsked = "already_asked",
+Snoozed = "snoozed",
         OutcomeUnknown = "outcome_unknown",
         GateExpired = "gate_expired",
         StalePlan = "stale_plan",
@@ -83,6 +84,7 @@ impl Reason {
             Self::Rejected
             | Self::SuggestOnly
             | Self::AlreadyAsked
+            | Self::Snoozed
             | Self::OutcomeUnknown
             | Self::GateExpired
             | Self::StalePlan
@@ -97,7 +99,9 @@ impl Reason {
 
     pub fn is_escalated(self) -> bool {
         match self.state() {
-            RunState::BlockedNeedsHuman => !matches!(self, Self::Rejected | Self::SuggestOnly | Self::AlreadyAsked),
+            RunState::BlockedNeedsHuman => {
+                !matches!(self, Self::Rejected | Self::SuggestOnly | Self::AlreadyAsked | Self::Snoozed)
+            }
             state => matches!(state, RunState::BudgetExhausted | RunState::FailedUnrecoverable),
         }
     }
@@ -112,7 +116,8 @@ impl Reason {
             Self::NothingToDo => "nothing to do",
             Self::Rejected => "rejected",
             Self::SuggestOnly => "suggestions only",
-            Self::AlreadyAsked => "another run is already asking",
+            Self::AlreadyAsked => "already asked",
+            Self::Snoozed => "what is left is snoozed",
             Self::OutcomeUnknown => "outcome unknown",
             Self::GateExpired => "gate expired",
             Self::StalePlan => "the plan went stale",

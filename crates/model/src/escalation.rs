@@ -1,22 +1,56 @@
-//! Trouble that a person must hear of.
+//! Trouble that a person must hear of. One escalation stands for a cause on a loop, however often it happens.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Actor, ChannelName, EscalationId, Exit, HostName, Platform, Reason, RunName, Timestamp};
+use crate::{
+    Actor, Chain, ChannelName, Directory, EscalationId, Exit, Hop, HostName, LoopName, PersonName, Platform, Reason,
+    RunName, RunState, Target, Timestamp, time, words,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Escalation {
     pub id: EscalationId,
+    /// `None` for the bot's own trouble.
+    pub loop_name: Option<LoopName>,
+    /// As of the last time that it happened.
+    pub trouble: Trouble,
+    pub raised_at: Timestamp,
+    pub last_at: Timestamp,
+    pub count: u32,
+    /// It came back soon after a recovery, so its next recovery must last before it is announced.
+    pub is_relapse: bool,
+    /// Someone has pressed Run again since it last happened.
+    pub was_run_again: bool,
+
+    /// The manifest's `escalate_to` and `channel`. What it leaves out follows today's config.
+    pub own_chain: Option<Chain>,
+    pub own_channel: Option<ChannelName>,
+    /// One for each hop of its chain that has come.
+    pub reached: Vec<Reached>,
+
+    pub acknowledged: Option<Acknowledgement>,
+    /// Since when a relapse has been well again.
+    pub quiet_since: Option<Timestamp>,
+    pub over: Option<Over>,
+}
+
+/// What has gone wrong, once.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trouble {
     pub cause: Cause,
     pub run: Option<RunName>,
-    pub channel: Option<ChannelName>,
-    pub raised_at: Timestamp,
     pub detail: String,
     pub tail: String,
     pub already_ran: Vec<AlreadyRan>,
     /// Acknowledging unlocks these.
     pub locked: Vec<HostName>,
-    pub closed: Option<Closed>,
+    /// The steps or findings concerned. An acknowledgement covers these, and no others.
+    pub about: BTreeSet<String>,
+    /// It will happen again with nobody asking, so an acknowledgement quiets it and only a recovery ends it.
+    pub lasts: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +59,17 @@ pub enum Cause {
     Ended(Reason),
     /// A plan failed, and its run goes on.
     PlanFailed,
+    /// A job has printed nothing for `stall_after`.
+    Stalled,
+    /// A loop has not run when it was due.
+    Missed,
+    /// The manifest of a triggered loop has gone.
+    Vanished,
+    /// A loop has lost its schedule.
+    Unscheduled,
+    ManifestBroken,
+    /// A loop's webhook cannot take events.
+    HookOff,
     ChannelRefuses {
         platform: Platform,
         channel: ChannelName,
@@ -37,6 +82,11 @@ pub enum Cause {
     Undelivered {
         platform: Platform,
     },
+    LinkDown {
+        platform: Platform,
+    },
+    /// A webhook in a chain does not take its call.
+    PagerFails,
     /// An edit of the config cannot be read.
     ConfigBroken,
 }
@@ -50,25 +100,152 @@ pub struct AlreadyRan {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Closed {
-    Acknowledged { by: Actor, at: Timestamp },
-    Recovered { at: Timestamp },
+pub enum Reached {
+    Channel(ChannelName),
+    Person(PersonName),
+    /// Without its address, which may hold a secret.
+    Webhook(Page),
+}
+
+/// What an outgoing webhook has been told.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Page {
+    pub told: Option<Standing>,
+    /// In a row.
+    pub failures: u32,
+    pub not_before: Timestamp,
+}
+
+words! {
+    Standing {
+        Firing = "firing",
+        Acknowledged = "acknowledged",
+        Resolved = "resolved",
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Acknowledgement {
+    pub by: Actor,
+    pub at: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Over {
+    pub how: Closure,
+    pub at: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Closure {
+    /// This one is announced.
+    Recovered,
+    /// A person has dealt with something that will not recur by itself.
+    Handled,
+    /// Its run has been given its budget again.
+    Extended,
+    /// What it was about has ended, been retired, or is now in a newer escalation.
+    Moot,
+}
+
+impl Trouble {
+    /// One that lasts until it recovers.
+    pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
+        let (detail, tail, about) = (detail.into(), String::new(), BTreeSet::new());
+        let lasts = !matches!(cause, Cause::Undelivered { .. });
+        Self { cause, run: None, detail, tail, already_ran: Vec::new(), locked: Vec::new(), about, lasts }
+    }
 }
 
 impl Escalation {
-    pub fn new(id: EscalationId, cause: Cause, detail: String, now: Timestamp) -> Self {
+    /// Trouble that returns within this is a relapse, and a relapse must stay away this long.
+    pub const PROBATION: Duration = Duration::from_secs(24 * 3600);
+
+    pub fn new(id: EscalationId, loop_name: Option<LoopName>, trouble: Trouble, now: Timestamp) -> Self {
         Self {
             id,
-            cause,
-            run: None,
-            channel: None,
+            loop_name,
+            trouble,
             raised_at: now,
-            detail,
-            tail: String::new(),
-            already_ran: Vec::new(),
-            locked: Vec::new(),
-            closed: None,
+            last_at: now,
+            count: 1,
+            is_relapse: false,
+            was_run_again: false,
+            own_chain: None,
+            own_channel: None,
+            reached: Vec::new(),
+            acknowledged: None,
+            quiet_since: None,
+            over: None,
         }
+    }
+
+    pub fn standing(&self) -> Standing {
+        match (self.over.map(|over| over.how), self.quiet_since, &self.acknowledged) {
+            (None, None, None) => Standing::Firing,
+            (None, None, Some(_)) => Standing::Acknowledged,
+            _ => Standing::Resolved,
+        }
+    }
+
+    /// Whether Run again and the like still make sense. They do for whoever has just acknowledged it.
+    pub fn takes_action(&self) -> bool {
+        self.standing() != Standing::Resolved || self.over.is_some_and(|over| over.how == Closure::Handled)
+    }
+
+    /// `host-health #12`, `host-health` or `loopbot`.
+    pub fn who(&self) -> String {
+        let name = || self.loop_name.as_ref().map_or("loopbot".into(), LoopName::to_string);
+        self.trouble.run.as_ref().map_or_else(name, RunName::to_string)
+    }
+
+    /// With no `escalate_to` anywhere, trouble goes to the loop's own channel.
+    pub fn chain(&self, directory: &Directory) -> Chain {
+        // The trouble may be that one of the manifest's channels has left the config.
+        let exists = |hop: &Hop| !matches!(&hop.to, Target::Channel(name) if !directory.channels.contains_key(name));
+        let home = [&self.own_channel, &directory.defaults.channel]
+            .into_iter()
+            .flatten()
+            .cloned()
+            .map(Hop::at_once)
+            .find(exists);
+        let chain =
+            self.own_chain.clone().filter(|own| own.iter().all(exists)).or(directory.defaults.escalate_to.clone());
+        let mut chain = chain.unwrap_or_else(|| home.iter().cloned().collect());
+        match &self.trouble.cause {
+            // That a channel refuses the bot cannot be said only there.
+            Cause::ChannelRefuses { channel, .. } if chain.first() == Some(&Hop::at_once(channel.clone())) => {
+                let home = home.filter(|home| !chain.contains(home));
+                chain.splice(..0, home);
+            }
+            Cause::PagerFails => chain.retain(|hop| !matches!(hop.to, Target::Webhook(_))),
+            _ => {}
+        }
+        chain
+    }
+
+    /// When its next hop comes, or its probation ends.
+    pub fn wake_at(&self, directory: &Directory) -> Option<Timestamp> {
+        match (self.standing(), self.quiet_since.filter(|_| self.over.is_none())) {
+            (_, Some(since)) => Some(time::after(since, Self::PROBATION)),
+            (Standing::Firing, _) => {
+                Some(time::after(self.raised_at, self.chain(directory).get(self.reached.len())?.after))
+            }
+            _ => None,
+        }
+    }
+
+    /// The webhooks that have not heard how it stands now, each with the place of its hop.
+    pub fn pages_owed(&self) -> impl Iterator<Item = (usize, &Page)> {
+        let standing = self.standing();
+        self.reached.iter().enumerate().filter_map(move |(hop, reached)| match reached {
+            // One that never heard of it need not hear of its end.
+            Reached::Webhook(page) if page.told.map_or(standing == Standing::Firing, |told| told != standing) => {
+                Some((hop, page))
+            }
+            _ => None,
+        })
     }
 }
 
@@ -78,10 +255,44 @@ impl Cause {
         match self {
             Self::Ended(reason) => reason.to_string(),
             Self::PlanFailed => "plan_failed".into(),
+            Self::Stalled => "stalled".into(),
+            Self::Missed => "missed".into(),
+            Self::Vanished => "vanished".into(),
+            Self::Unscheduled => "unscheduled".into(),
+            Self::ManifestBroken => "manifest_broken".into(),
+            Self::HookOff => "webhook_off".into(),
             Self::ChannelRefuses { platform, channel } => format!("channel_refuses:{platform}:{channel}"),
             Self::UploadRefused { platform, channel } => format!("upload_refused:{platform}:{channel}"),
             Self::Undelivered { platform } => format!("undelivered:{platform}"),
+            Self::LinkDown { platform } => format!("link_down:{platform}"),
+            Self::PagerFails => "pager_fails".into(),
             Self::ConfigBroken => "config_broken".into(),
+        }
+    }
+
+    pub fn is_budget(&self) -> bool {
+        matches!(self, Self::Ended(reason) if reason.state() == RunState::BudgetExhausted)
+    }
+
+    /// For a first line, after whose trouble it is.
+    pub fn in_words(&self) -> String {
+        match self {
+            Self::Ended(reason) => reason.in_words().into(),
+            Self::PlanFailed => "a plan failed".into(),
+            Self::Stalled => "stalled".into(),
+            Self::Missed => "missed its schedule".into(),
+            Self::Vanished => "its manifest has vanished".into(),
+            Self::Unscheduled => "has lost its schedule".into(),
+            Self::ManifestBroken => "its manifest has a mistake".into(),
+            Self::HookOff => "its webhook cannot take events".into(),
+            Self::ChannelRefuses { platform, channel } => format!("cannot post to {channel} in {}", platform.title()),
+            Self::UploadRefused { platform, channel } => {
+                format!("cannot send a report to {channel} in {}", platform.title())
+            }
+            Self::Undelivered { platform } => format!("{} would not take a message", platform.title()),
+            Self::LinkDown { platform } => format!("the link to {} is down", platform.title()),
+            Self::PagerFails => "an escalation's webhook fails".into(),
+            Self::ConfigBroken => "the config cannot be read".into(),
         }
     }
 }

@@ -17,6 +17,19 @@ pub enum Event {
     Stop {
         by: Actor,
     },
+    /// Give a run that is out of budget the same again.
+    Extend {
+        by: Actor,
+    },
+    /// A job has printed nothing for `stall_after`.
+    Stalled {
+        job: JobId,
+        tail: String,
+    },
+    /// A job that had stalled has printed something.
+    Stirred {
+        job: JobId,
+    },
     /// The process that ran its jobs has died.
     Crashed,
     /// An inspection has resolved the finding that it claimed.

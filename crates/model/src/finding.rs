@@ -1,11 +1,12 @@
 //! What an inspection found.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{HostName, RunId, Timestamp, text, words};
+use crate::{FindingTag, HostName, Reason, RunId, Sha256, Timestamp, short_id, text, words};
 
 /// What a step with `output: findings` prints.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -56,7 +57,7 @@ pub struct FindingId {
     pub key: String,
 }
 
-/// A finding that no inspection has resolved yet. All runs of a loop share these.
+/// A finding that an inspection has opened. All runs of a loop share these, and remember one for a while after it goes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OpenFinding {
     pub source: String,
@@ -65,11 +66,59 @@ pub struct OpenFinding {
     pub position: u32,
     pub first_seen: Timestamp,
     pub last_seen: Timestamp,
-    /// In how many runs.
+    /// In how many runs, since it last opened.
     pub seen: u32,
     pub last_run: RunId,
     /// The run that is planning for it, or asking about it.
     pub claimed_by: Option<RunId>,
+    pub life: Life,
+}
+
+/// What outlasts a finding's going and coming back.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Life {
+    /// The worst that people have heard of it. `None` if, as far as they know, it is not open.
+    pub told: Option<Severity>,
+    pub told_flapping: bool,
+    /// It has not been mentioned since a snooze covered it.
+    pub was_snoozed: bool,
+    pub resolved_at: Option<Timestamp>,
+    /// A plan resolved it, the last time.
+    pub was_fixed: bool,
+    /// Runs in a row that have not found it.
+    pub absences: u32,
+    /// When it came back, lately.
+    pub returns: Vec<Timestamp>,
+    /// Returns in a row that came soon after it had cleared by itself.
+    pub flaps: u32,
+    /// Cards for it that have expired, in a row.
+    pub unanswered: u32,
+    pub aside: Option<Aside>,
+}
+
+/// Why triggered runs leave a finding alone, unless it gets worse.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Aside {
+    pub reason: Reason,
+    pub severity: Severity,
+    pub until: Option<Timestamp>,
+}
+
+impl Life {
+    /// How long a resolved finding, and each of its returns, is remembered.
+    pub const MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
+
+    pub fn is_flapping(&self) -> bool {
+        self.flaps >= 2
+    }
+}
+
+impl FindingId {
+    /// To type, and for buttons.
+    pub fn tag(&self) -> FindingTag {
+        short_id(&Sha256::of_parts([self.source.as_str(), self.host.as_ref().map_or("", HostName::as_str), &self.key]))
+            .into()
+    }
 }
 
 impl Finding {

@@ -23,11 +23,14 @@ pub struct Gate {
     pub replaces: Option<GateId>,
     pub opened_at: Timestamp,
     pub expires_at: Timestamp,
+    pub reminders: u32,
+    /// A suggestion that an earlier run has made, and that is not posted again.
+    pub is_old_news: bool,
     pub decisions: Vec<Decision>,
     /// Who has pressed Approve on a high-risk plan, and has yet to confirm.
     pub confirming: Vec<PersonName>,
     pub state: GateState,
-    /// Set while its approved plan waits for the host.
+    /// Set while what it approved is held up.
     pub blocked_by: Option<Blocker>,
     /// Present once the approval has been used, which happens once.
     pub application: Option<Application>,

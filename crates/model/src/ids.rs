@@ -69,6 +69,8 @@ names! {
     GateId,
     /// The short id on an escalation.
     EscalationId,
+    /// The short id of a finding, within its loop.
+    FindingTag,
 }
 
 /// Five characters to type on a phone: a letter first, no vowels, and none that look alike.

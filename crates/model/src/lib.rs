@@ -3,6 +3,7 @@
 //! It never knows where anything is stored, which chat it is shown in, or what time it is.
 
 mod audit;
+mod chain;
 mod directory;
 mod effect;
 mod ending;
@@ -13,19 +14,24 @@ mod finding;
 mod gate;
 mod ids;
 mod job;
+mod loop_state;
 mod loops;
 pub mod message;
+mod overview;
 mod params;
 mod plan;
 mod refusal;
 mod run;
+mod schedule;
 mod sha256;
 mod shared;
 mod snapshot;
 pub mod text;
 pub mod time;
+mod triggers;
 
 pub use audit::*;
+pub use chain::*;
 pub use directory::*;
 pub use effect::*;
 pub use ending::*;
@@ -35,15 +41,19 @@ pub use finding::*;
 pub use gate::*;
 pub use ids::*;
 pub use job::*;
+pub use loop_state::*;
 pub use loops::*;
+pub use overview::*;
 pub use params::*;
 pub use plan::*;
 pub use refusal::*;
 pub use run::*;
+pub use schedule::*;
 pub use sha256::*;
 pub use shared::*;
 pub use snapshot::*;
 pub use time::Timestamp;
+pub use triggers::*;
 
 /// Gives a fieldless enum its public spelling, the same in JSON, in the store and in prose.
 macro_rules! words {

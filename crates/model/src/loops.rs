@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::expr::{Condition, References, Template};
-use crate::{ChannelName, LoopName, Param, StepId, words};
+use crate::{Chain, ChannelName, Intake, LoopName, Param, Schedule, StepId, StopRules, Webhook, words};
 
 /// What a manifest leaves out (`channel`, `escalate_to`, `approvers`) stays `None`, and follows today's config.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -17,7 +17,13 @@ pub struct Loop {
     pub name: LoopName,
     pub objective: String,
     pub autonomy: Autonomy,
-    pub schedule: Option<String>,
+    pub schedule: Option<Schedule>,
+    /// How late a scheduled run may still start.
+    pub grace: Duration,
+    pub webhook: Option<Webhook>,
+    pub intake: Option<Intake>,
+    pub stop: StopRules,
+    pub stall_after: Duration,
     pub timezone: Option<Tz>,
     pub overlap: Overlap,
     /// Hosts or groups: the only ones that its steps and plans may touch.
@@ -27,7 +33,7 @@ pub struct Loop {
     pub budget: Budget,
     pub brakes: Brakes,
     pub channel: Option<ChannelName>,
-    pub escalate_to: Option<ChannelName>,
+    pub escalate_to: Option<Chain>,
     /// People or roles.
     pub approvers: Option<Vec<String>>,
     /// Absolute.
@@ -163,6 +169,8 @@ pub struct GateStep {
     pub quorum: u32,
     pub self_approval: bool,
     pub expires: Duration,
+    /// The time between reminders.
+    pub remind: Option<Duration>,
     pub start_within: Duration,
     /// The step to rewind to, in the gate's own list of steps, with the default filled in. `None` offers no Push back.
     pub push_back: Option<StepId>,
@@ -178,6 +186,7 @@ impl Default for GateStep {
             quorum: 1,
             self_approval: true,
             expires: Duration::from_secs(24 * 3600),
+            remind: None,
             start_within: Duration::from_secs(15 * 60),
             push_back: None,
             max_push_backs: 5,
@@ -205,6 +214,9 @@ pub struct RepeatStep {
 }
 
 impl Loop {
+    pub const DEFAULT_GRACE: Duration = Duration::from_secs(3600);
+    pub const DEFAULT_STALL_AFTER: Duration = Duration::from_secs(10 * 60);
+
     /// Every step, those inside a repeat too.
     pub fn all_steps(&self) -> Vec<&Step> {
         all_steps(&self.steps)
@@ -225,7 +237,19 @@ impl Loop {
     }
 
     pub fn has_findings(&self) -> bool {
+        self.takes_alerts() || self.inspects()
+    }
+
+    pub fn inspects(&self) -> bool {
         self.all_steps().into_iter().any(Step::inspects)
+    }
+
+    pub fn takes_alerts(&self) -> bool {
+        self.webhook.as_ref().is_some_and(|webhook| webhook.findings)
+    }
+
+    pub fn can_plan(&self) -> bool {
+        self.all_steps().into_iter().filter_map(Step::as_gate).any(|gate| gate.plan.is_some())
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Confirmation, EscalationId, GateId, Seal, text};
+use crate::{Confirmation, EscalationId, FindingTag, GateId, RunId, Seal, text};
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
@@ -34,6 +34,12 @@ pub enum Span {
     Plain(String),
     Bold(String),
     Code(String),
+    /// Words that lead to a gate's card. The `url` is filled in for each chat that has the card and can link to it.
+    Link {
+        text: String,
+        gate: GateId,
+        url: Option<String>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +68,36 @@ pub enum Action {
     Reject { gate: GateId, seal: Seal },
     PushBack { gate: GateId, seal: Seal },
     Acknowledge { escalation: EscalationId },
+    RunAgain { escalation: EscalationId },
+    Pause { escalation: EscalationId },
+    Extend { escalation: EscalationId },
+    Snooze(Reported),
+    FixNow(Reported),
+}
+
+/// One finding that a run has reported, or else all that it has.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reported {
+    pub run: RunId,
+    pub finding: Option<FindingTag>,
+}
+
+impl fmt::Display for Reported {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.run, self.finding.as_ref().map_or("", FindingTag::as_str))
+    }
+}
+
+impl Reported {
+    fn read(run: &str, finding: &str) -> Option<Self> {
+        Some(Self { run: run.parse().ok()?, finding: (!finding.is_empty()).then(|| finding.into()) })
+    }
+}
+
+impl Button {
+    pub fn new(label: &str, action: Action) -> Self {
+        Self { label: label.to_owned(), action, confirm: None }
+    }
 }
 
 impl Action {
@@ -74,12 +110,22 @@ impl Action {
             Self::Reject { gate, seal } => format!("reject:{gate}:{seal}"),
             Self::PushBack { gate, seal } => format!("push-back:{gate}:{seal}"),
             Self::Acknowledge { escalation } => format!("ack:{escalation}"),
+            Self::RunAgain { escalation } => format!("again:{escalation}"),
+            Self::Pause { escalation } => format!("pause:{escalation}"),
+            Self::Extend { escalation } => format!("extend:{escalation}"),
+            Self::Snooze(reported) => format!("snooze:{reported}"),
+            Self::FixNow(reported) => format!("fix:{reported}"),
         }
     }
 
     pub fn decode(data: &str) -> Option<Self> {
         let (verb, gate, seal) = match data.split(':').collect::<Vec<_>>()[..] {
             ["ack", escalation] => return Some(Self::Acknowledge { escalation: escalation.into() }),
+            ["again", escalation] => return Some(Self::RunAgain { escalation: escalation.into() }),
+            ["pause", escalation] => return Some(Self::Pause { escalation: escalation.into() }),
+            ["extend", escalation] => return Some(Self::Extend { escalation: escalation.into() }),
+            ["snooze", run, finding] => return Reported::read(run, finding).map(Self::Snooze),
+            ["fix", run, finding] => return Reported::read(run, finding).map(Self::FixNow),
             [verb, gate, seal] => (verb, GateId::from(gate), Seal::from(seal)),
             _ => return None,
         };
@@ -115,8 +161,12 @@ impl Span {
         Self::Code(text::showable(text.as_ref()))
     }
 
+    pub fn to_card(gate: &GateId) -> Self {
+        Self::Link { text: format!("gate {gate}"), gate: gate.clone(), url: None }
+    }
+
     pub fn text(&self) -> &str {
-        let (Self::Plain(text) | Self::Bold(text) | Self::Code(text)) = self;
+        let (Self::Plain(text) | Self::Bold(text) | Self::Code(text) | Self::Link { text, .. }) = self;
         text
     }
 }
@@ -182,6 +232,19 @@ impl Message {
         self
     }
 
+    pub fn silently() -> Self {
+        Self { silent: true, ..Self::default() }
+    }
+
+    /// Each link, as its gate and its place for an address.
+    pub fn links(&mut self) -> impl Iterator<Item = (&GateId, &mut Option<String>)> {
+        let lines =
+            self.blocks.iter_mut().filter_map(|block| if let Block::Line(spans) = block { Some(spans) } else { None });
+        lines
+            .flatten()
+            .filter_map(|span| if let Span::Link { gate, url, .. } = span { Some((&*gate, url)) } else { None })
+    }
+
     pub fn first_line(&self) -> String {
         self.blocks.first().map(Block::text).unwrap_or_default()
     }
@@ -205,7 +268,11 @@ mod tests {
     #[test]
     fn buttons_that_are_already_posted_keep_their_meaning() {
         let verbs = ["approve", "confirm", "confirmed", "reject", "push-back"];
-        for data in verbs.map(|verb| format!("{verb}:k3f9x:0123456789abcdef")).into_iter().chain(["ack:k3f9x".into()]) {
+        let of_gates = verbs.map(|verb| format!("{verb}:k3f9x:0123456789abcdef"));
+        let of_escalations = ["ack", "again", "pause", "extend"].map(|verb| format!("{verb}:k3f9x"));
+        let run = "0b9a4c1e-5f0a-4c57-9d35-1c2f6b7e8a90";
+        let of_findings = [format!("snooze:{run}:k3f9x"), format!("fix:{run}:")];
+        for data in of_gates.into_iter().chain(of_escalations).chain(of_findings) {
             assert_eq!(Action::decode(&data).map(|action| action.encode()), Some(data));
         }
         assert_eq!(Action::decode("approve:k3f9x"), None);

@@ -109,11 +109,16 @@ impl Loop {
 
     /// The values that are not the defaults, as `key=value`.
     pub fn unusual_params(&self, values: &Params) -> Vec<String> {
+        self.typed_params(values).into_iter().map(|(name, value)| format!("{name}={value}")).collect()
+    }
+
+    /// What to type for a run with these values.
+    pub fn typed_params(&self, values: &Params) -> Vec<(String, String)> {
         let usual = |name: &str, value| {
             self.params.get(name).and_then(|param| param.default.as_ref()).is_some_and(|default| same(default, value))
         };
         let unusual = values.iter().filter(|(name, value)| !usual(name, value));
-        unusual.map(|(name, value)| format!("{name}={}", as_typed(value))).collect()
+        unusual.map(|(name, value)| (name.clone(), as_typed(value))).collect()
     }
 }
 

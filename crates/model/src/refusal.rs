@@ -8,6 +8,8 @@ pub enum Refusal {
     Stranger(Account),
     #[error("Only approvers can do that, and you are not one. {}", ask(.0))]
     NotAnApprover(Vec<PersonName>),
+    #[error("Only someone with the role `admin` can do that. {}", ask_an_admin(.0))]
+    NotAnAdmin(Vec<PersonName>),
     #[error("You started this run, so someone else must approve it. {}", ask(.0))]
     OwnRun(Vec<PersonName>),
     #[error("You have already approved gate {gate}. It needs {missing} more, from other people.")]
@@ -64,4 +66,8 @@ fn ask(people: &[PersonName]) -> String {
         [] => "The config names nobody who can: add someone to `approvers`.".into(),
         people => format!("Ask {}.", text::list(people, 5)),
     }
+}
+
+fn ask_an_admin(admins: &[PersonName]) -> String {
+    if admins.is_empty() { "Nobody has it: add it to someone's `roles`.".into() } else { ask(admins) }
 }

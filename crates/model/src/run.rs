@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Ending, Finding, FindingId, Gate, GateId, HostName, JobId, LoopName, Output, Params, Ran, Reason, RunId,
-    RunState, Sha256, StepId, Timestamp,
+    Actor, Blocker, Ending, Finding, FindingId, Gate, GateId, Handled, HostName, JobId, Loop, LoopName, Output, Params,
+    Ran, Reason, RunId, RunState, Sha256, StepId, Timestamp, Trigger,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,6 +19,10 @@ pub struct Run {
     /// Within its loop, from 1.
     pub number: u32,
     pub trigger: Trigger,
+    /// What a webhook sent.
+    pub body: Option<Arc<serde_json::Value>>,
+    /// The findings to take on first, snoozed or not.
+    pub focus: Vec<FindingId>,
     /// Set on a rollback: the run whose plan failed.
     pub parent: Option<RunName>,
     pub params: Params,
@@ -34,9 +39,17 @@ pub struct Run {
     pub feedback: Vec<Feedback>,
     /// Started so far, in all of its repeats.
     pub rounds: u32,
+    /// The round that each repeat last started.
+    pub last_round: BTreeMap<StepId, u32>,
+    pub extensions: Vec<Extension>,
     /// The serial of its newest job.
     pub jobs: u32,
     pub clock: WallClock,
+    pub stalled: BTreeSet<JobId>,
+    /// What its intake will count as handled, if it succeeds.
+    pub taken: Option<Handled>,
+    /// It has had something to tell people.
+    pub has_spoken: bool,
     /// Of the newest job whose output was meant for people.
     pub last_lines: String,
 
@@ -51,6 +64,8 @@ pub struct Run {
 
     /// It has work that the deciding process was not allowed to start.
     pub due: bool,
+    /// It has a step that waits for its turn, as too many are running.
+    pub queued: bool,
     /// Once set, no step starts, and the run ends when what is in progress has finished.
     pub ending: Option<Ending>,
     /// What is in progress is cut short too, and why.
@@ -83,25 +98,11 @@ pub struct RunSummary {
     pub ended_at: Option<Timestamp>,
 }
 
+/// A person's decision to give a run its budget again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Trigger {
-    Person(Actor),
-}
-
-impl Trigger {
-    pub fn person(&self) -> Option<&Actor> {
-        let Self::Person(actor) = self;
-        Some(actor)
-    }
-}
-
-/// Completes "started ...".
-impl fmt::Display for Trigger {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::Person(actor) = self;
-        write!(f, "by {} {}", actor.name, actor.via.place())
-    }
+pub struct Extension {
+    pub by: Actor,
+    pub at: Timestamp,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -137,6 +138,7 @@ pub enum Hold {
     Rejected,
     SuggestOnly,
     AlreadyAsked,
+    Snoozed,
     NoPlan,
     Skipped,
 }
@@ -206,6 +208,9 @@ pub struct Sighting {
     pub id: FindingId,
     pub finding: Finding,
     pub open: bool,
+    pub snoozed: bool,
+    /// This run has posted it as a change.
+    pub is_news: bool,
     /// A run tries each finding once.
     pub tried: Option<Tried>,
 }
@@ -235,6 +240,8 @@ impl Run {
             loop_name: name.loop_name,
             number: name.number,
             trigger,
+            body: None,
+            focus: Vec::new(),
             parent: None,
             params,
             hosts,
@@ -244,7 +251,12 @@ impl Run {
             gates: Vec::new(),
             feedback: Vec::new(),
             rounds: 0,
+            last_round: BTreeMap::new(),
+            extensions: Vec::new(),
             jobs: 0,
+            stalled: BTreeSet::new(),
+            taken: None,
+            has_spoken: false,
             clock: WallClock::default(),
             last_lines: String::new(),
             inspected_at: None,
@@ -253,6 +265,7 @@ impl Run {
             cleared: BTreeSet::new(),
             claims: Vec::new(),
             due: false,
+            queued: false,
             ending: None,
             interrupt: None,
             ended_at: None,
@@ -269,6 +282,20 @@ impl Run {
         RunSummary { name, is_rollback, state: self.state(), reason: self.reason(), started_at, ended_at }
     }
 
+    /// Whether it started with nobody asking. Such a run posts only what has changed.
+    pub fn is_triggered(&self) -> bool {
+        self.trigger.person().is_none()
+    }
+
+    /// How many times over it may use its budget.
+    pub fn allowance(&self) -> u32 {
+        self.extensions.iter().fold(1, |times, _| times + 1)
+    }
+
+    pub fn wall_clock_budget(&self, manifest: &Loop) -> Duration {
+        manifest.budget.wall_clock.saturating_mul(self.allowance())
+    }
+
     /// How it ended, once it has.
     pub fn ended(&self) -> Option<&Ending> {
         self.ended_at.and(self.ending.as_ref())
@@ -279,8 +306,9 @@ impl Run {
     }
 
     pub fn state(&self) -> RunState {
-        let needs_people = |gate: &Gate| gate.is_open() || gate.blocked_by.as_ref().is_some_and(|lock| lock.unknown);
-        let is_busy = self.due || self.clock.running_since.is_some();
+        let needs_people =
+            |gate: &Gate| gate.is_open() || matches!(gate.blocked_by, Some(Blocker::Unknown(_) | Blocker::Pause));
+        let is_busy = self.due || self.queued || self.clock.running_since.is_some();
         match self.reason() {
             Some(reason) => reason.state(),
             None if !is_busy && self.gates.iter().any(needs_people) => RunState::Waiting,
@@ -323,6 +351,15 @@ impl Run {
             _ => Vec::new(),
         };
         self.steps.iter().flat_map(|(id, progress)| jobs(progress).into_iter().map(move |job| (id, job))).collect()
+    }
+
+    pub fn attempt_of(&self, job: JobId) -> Option<(&StepId, &Attempt)> {
+        self.steps.iter().find_map(|(id, progress)| match progress {
+            Progress::Working(attempts) => {
+                Some((id, attempts.iter().find(|each| each.state == AttemptState::Running(job))?))
+            }
+            _ => None,
+        })
     }
 
     /// Whether any process of this run has started and not reported back.

@@ -2,12 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{GateId, HostName, OpenFinding, RunName, words};
+use crate::{Escalation, GateId, HostName, LoopState, OpenFinding, RunName, words};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Shared {
     /// Of the run's own loop.
     pub findings: Vec<OpenFinding>,
+    /// Those of its findings that have gone lately.
+    pub resolved: Vec<OpenFinding>,
+    pub state: LoopState,
+    /// Those of the loop that are not over, or have only just ended.
+    pub escalations: Vec<Escalation>,
     /// Of every loop, oldest first.
     pub hosts: Vec<HostClaim>,
 }
@@ -46,9 +51,13 @@ impl HostClaim {
     }
 }
 
-/// Why an approved plan has not started.
+/// Why something that is approved has not started.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Blocker {
-    pub run: RunName,
-    pub unknown: bool,
+#[serde(rename_all = "snake_case")]
+pub enum Blocker {
+    /// This run's plan is running on the host.
+    Plan(RunName),
+    /// This run's plan has an unknown outcome there.
+    Unknown(RunName),
+    Pause,
 }

@@ -3,12 +3,15 @@
 //! It never knows where the file goes, or anything that is not in the run itself.
 
 mod timeline;
+mod triage;
 
 use std::collections::BTreeSet;
 
 use chrono_tz::Tz;
 use loopbot_model::{Finding, Gate, HostName, Loop, Reason, Run, RunState, Sighting, Timestamp, Tried, text, time};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+pub use self::triage::triage;
 
 const STYLE: &str = include_str!("style.css");
 

@@ -5,6 +5,7 @@ use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
 use loopbot_model::{Job, RunId, SnapshotFile};
 use uuid::Uuid;
@@ -43,6 +44,18 @@ impl RunFolder {
         }
         logs.sort_by_key(|log| log.serial);
         Ok(logs)
+    }
+
+    /// Changes whenever the job prints something.
+    pub fn progress_of(&self, job: &Job) -> Option<(u64, SystemTime)> {
+        let log = fs::metadata(self.log_of(job)).ok().filter(|log| log.len() > 0)?;
+        Some((log.len(), log.modified().ok()?))
+    }
+
+    /// Empty if it has printed nothing.
+    pub fn last_output_of(&self, job: &Job) -> String {
+        let tail = Log::at(self.log_of(job)).and_then(|log| log.tail(2000).ok());
+        loopbot_model::text::last_lines(&tail.unwrap_or_default(), 12, 1200)
     }
 
     pub(crate) fn log_of(&self, job: &Job) -> PathBuf {

@@ -2,11 +2,9 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use loopbot_model::{CommandWork, Destination, Exit, Job, JobId, JobResult, Ran, Reach, Snapshot, StepWork, Work};
 use secrecy::SecretString;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::capture::{Capture, Wanted};
@@ -17,8 +15,6 @@ use crate::process::Bounds;
 use crate::shell::{Script, ShellCall};
 use crate::ssh::Client;
 use crate::{RunFolder, blocking, leftovers, local};
-
-const MOST_STEPS_AT_ONCE: usize = 64;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -35,7 +31,6 @@ pub struct Runner {
     data_dir: PathBuf,
     secrets: Secrets,
     pub(crate) ssh: Client,
-    pub(crate) step_slots: Arc<Semaphore>,
 }
 
 impl Runner {
@@ -44,7 +39,6 @@ impl Runner {
             data_dir: settings.data_dir,
             secrets: Secrets::new(&settings.secrets),
             ssh: Client::new(settings.ssh_config),
-            step_slots: Arc::new(Semaphore::new(MOST_STEPS_AT_ONCE)),
         }
     }
 
@@ -73,9 +67,9 @@ impl Runner {
     }
 
     async fn step(&self, job: &Job, step: &StepWork, snapshot: &Snapshot, cancel: &CancellationToken) -> Ran {
-        let Some(_slot) = cancel.run_until_cancelled(self.step_slots.acquire()).await else {
+        if cancel.is_cancelled() {
             return Ran::silent(Exit::Cancelled);
-        };
+        }
         let folder = RunFolder::new(&self.data_dir, job.id.run);
         let mut capture = Capture::new(&folder, job, &self.secrets, Wanted::by(step));
         let bounds = Bounds { timeout: step.timeout, cancel: Some(cancel) };

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use loopbot_chat::{Chat, Failure, Posted};
 use loopbot_model::message::Message;
-use loopbot_model::{Address, Sha256, Timestamp, time};
+use loopbot_model::{Address, Channel, Directory, Sha256, Timestamp, time};
 use loopbot_store::{Content, Mail, PostedPart, Postings, Priority, Recipient};
 use tokio_util::sync::CancellationToken;
 
 use crate::clock::TICK;
+use crate::letters::card_key;
 use crate::pacer::Pacer;
+use crate::vitals::Direction;
 use crate::{Result, Service};
 
 /// How often to look for what another process has queued.
@@ -41,6 +43,27 @@ enum Call {
     /// Of the part, or the stray copy, with this id.
     Edit(Posted, Message),
     Upload(loopbot_model::RunId),
+}
+
+/// `None` if the config gives no way to reach them.
+pub(crate) fn addresses(directory: &Directory, to: &Recipient) -> Option<Channel> {
+    match to {
+        Recipient::Channel(name) => directory.channels.get(name).cloned(),
+        Recipient::Person(name) => Some(directory.direct_channel(name)).filter(|channel| !channel.is_empty()),
+        Recipient::Reply { .. } => None,
+    }
+}
+
+impl Service {
+    /// Gives each link the address of its card in this chat.
+    pub(crate) async fn link_cards(&self, chat: &dyn Chat, message: &mut Message) -> Result<()> {
+        for (gate, url) in message.links().collect::<Vec<_>>() {
+            let card = self.store.read().await?.mail(chat.platform(), &card_key(gate)).await?;
+            let first = card.and_then(|card| card.posted.parts.into_iter().next());
+            *url = first.and_then(|PostedPart { chat: room, id, .. }| chat.link_to(&Posted { chat: room, id }));
+        }
+        Ok(())
+    }
 }
 
 fn says(part: &Message) -> Option<Sha256> {
@@ -103,24 +126,34 @@ impl Courier {
             return Ok(Some(TICK));
         }
         let (heads, is_waiting) = service.store.read().await?.next_mail(self.chat.platform(), now).await?;
+        if !is_waiting {
+            self.refusing.clear();
+            self.report(Ok(()));
+            service.vitals.refused(self.chat.platform(), None);
+        }
         for mut mail in heads {
+            if let Content::Message(message) = &mut mail.letter.content {
+                service.link_cards(&*self.chat, message).await?;
+            }
             let Some(call) = next_call(&*self.chat, &mail) else {
                 mail.error = None;
                 return self.save(&mail, true).await.map(|()| None);
             };
             let Some(to) = self.address(&mail).await? else {
                 return service
-                    .give_up_on(mail, "the config no longer has its channel on this platform")
+                    .give_up_on(mail, "the config has no address for that on this platform")
                     .await
                     .map(|()| None);
             };
             let limits = self.chat.pace(&to.chat);
-            if self.pacer.allows(&to.chat, &limits, now)
+            if self.pacer.allows(&to.chat, &limits, now, mail.letter.priority >= Priority::Routine)
                 && self.refusing.get(&to.chat).is_none_or(|until| *until <= now)
             {
                 self.pacer.spend(&to.chat, &limits, now);
                 let _in_flight = service.in_flight.read().await;
-                return self.attempt(mail, &to, call).await.map(|()| None);
+                let attempted = self.attempt(mail, &to, call).await;
+                self.service.vitals.refused(self.chat.platform(), self.refusing.keys().next().cloned());
+                return attempted.map(|()| None);
             }
         }
         Ok(Some(if is_waiting { TICK } else { IDLE }))
@@ -129,9 +162,7 @@ impl Courier {
     async fn address(&self, mail: &Mail) -> Result<Option<Address>> {
         let address = match &mail.letter.to {
             Recipient::Reply { address, .. } => Some(address.clone()),
-            Recipient::Channel(name) => {
-                self.service.directory().channels.get(name).and_then(|channel| channel.get(&mail.platform)).cloned()
-            }
+            to => addresses(&self.service.directory(), to).and_then(|mut all| all.remove(&mail.platform)),
         };
         let Some(address) = address else { return Ok(None) };
         let chat = self.service.store.read().await?.current_chat(mail.platform, &address.chat).await?;
@@ -165,6 +196,7 @@ impl Courier {
             }),
         };
         let now = self.service.now();
+        self.report(if let Err(Failure::Unavailable(why)) = &outcome { Err(why.clone()) } else { Ok(()) });
         let failure = match outcome {
             Err(failure) => failure,
             Ok(()) => {
@@ -216,6 +248,10 @@ impl Courier {
             _ => return self.service.give_up_on(mail, &failure.to_string()).await,
         }
         self.save(&mail, false).await
+    }
+
+    fn report(&self, state: std::result::Result<(), String>) {
+        self.service.vitals.link(self.chat.platform(), Direction::Speaking, state, self.service.now());
     }
 
     async fn save(&self, mail: &Mail, is_finished: bool) -> Result<()> {

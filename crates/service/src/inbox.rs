@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use loopbot_chat::command::Command;
-use loopbot_chat::{Answer, Inbox, Input, NotStored, Posted, Said};
+use loopbot_chat::{Answer, Chat, Inbox, Input, NotStored, Posted, Said};
 use loopbot_model::message::{Action, Message};
 use loopbot_model::{Account, Platform, Receipt, Refusal, text, time};
 
 use crate::letters::{card_key, escalation_key};
 use crate::turn::Turn;
-use crate::{Depth, Error, Handled, Request, Result, Service, locked};
+use crate::vitals::Direction;
+use crate::{Depth, Error, Handled, Request, Result, Service};
 
 /// Telegram keeps what people type for a day. An order that old may no longer be wanted.
 const OLDEST_ORDER: Duration = Duration::from_secs(15 * 60);
@@ -20,7 +21,7 @@ const LONGEST_WAIT_FOR_A_POST: Duration = Duration::from_secs(1);
 
 pub(crate) struct ChatInbox {
     pub service: Arc<Service>,
-    pub platform: Platform,
+    pub chat: Arc<dyn Chat>,
 }
 
 #[async_trait]
@@ -34,17 +35,11 @@ impl Inbox for ChatInbox {
     }
 
     fn link_changed(&self, platform: Platform, state: std::result::Result<(), String>) {
-        let mut down = locked(&self.service.links_down);
-        match state {
-            Ok(()) => {
-                tracing::info!(%platform, "connected");
-                down.remove(&platform);
-            }
-            Err(why) => {
-                tracing::warn!(%platform, why, "the link is down; reconnecting");
-                down.insert(platform, why);
-            }
+        match &state {
+            Ok(()) => tracing::info!(%platform, "connected"),
+            Err(why) => tracing::warn!(%platform, why, "the link is down; reconnecting"),
         }
+        self.service.vitals.link(platform, Direction::Hearing, state, self.service.now());
     }
 }
 
@@ -66,7 +61,10 @@ impl ChatInbox {
         match &request {
             Request::Typed { command: Command::Look(look), .. } if service.directory().identify(&from).is_some() => {
                 seen = Some(match service.look(look, Depth::Chat).await {
-                    Ok(reply) => Answer::Done(reply.message),
+                    Ok(mut reply) => service
+                        .link_cards(&*self.chat, &mut reply.message)
+                        .await
+                        .map(|()| Answer::Done(reply.message))?,
                     Err(Error::Refused(why)) => Answer::Refused(Message::saying(why.to_string())),
                     Err(trouble) => Answer::Refused(Message::saying(format!("I could not look that up: {trouble}"))),
                 });
@@ -83,7 +81,7 @@ impl ChatInbox {
 
         let prepared = service.prepare(&from, request)?;
         let mut turn = service.turn().await?;
-        let key = format!("{}:{key}", self.platform);
+        let key = format!("{}:{key}", self.chat.platform());
         if !turn.tx.is_new_input(&key, turn.now).await? {
             return Ok(Answer::Silent);
         }
@@ -98,7 +96,7 @@ impl ChatInbox {
             }
         };
         if let (Some(to), Answer::Done(message) | Answer::Refused(message)) = (reply_to, &answer) {
-            turn.post_reply(self.platform, &key, (&from, to), message.clone()).await?;
+            turn.post_reply(self.chat.platform(), &key, (&from, to), message.clone()).await?;
             answer = Answer::Silent;
         }
         turn.commit().await?;
@@ -125,11 +123,11 @@ impl ChatInbox {
             }
         };
         match command {
-            Command::Run { .. } | Command::Approve { .. } | Command::Ack { .. } | Command::Stop { .. }
-                if *age > OLDEST_ORDER =>
-            {
-                refused(&command.to_string(), Refusal::Late(time::in_words(*age)))
+            // These only hold things back, or look.
+            Command::Reject { .. } | Command::PushBack { .. } | Command::Pause { .. } | Command::Look(_) => {
+                Request::Typed { command, printed: None }
             }
+            command if *age > OLDEST_ORDER => refused(&command.to_string(), Refusal::Late(time::in_words(*age))),
             command => Request::Typed { command, printed: None },
         }
     }
@@ -143,9 +141,14 @@ impl ChatInbox {
             Action::Approve { gate, .. } | Action::Reject { gate, .. } | Action::PushBack { gate, .. } => {
                 card_key(gate)
             }
-            Action::Acknowledge { escalation } => escalation_key(escalation),
+            // Any hop's copy says the same as the first's.
+            Action::Acknowledge { escalation }
+            | Action::RunAgain { escalation }
+            | Action::Pause { escalation }
+            | Action::Extend { escalation } => escalation_key(escalation, 0),
+            Action::Snooze(_) | Action::FixNow(_) => return Ok(()),
         };
-        Ok(turn.tx.adopt(self.platform, &key, &on.chat, &on.id).await?)
+        Ok(turn.tx.adopt(self.chat.platform(), &key, &on.chat, &on.id).await?)
     }
 
     fn answer(&self, turn: &Turn<'_>, from: &Account, said: &Said, taken: Taken) -> Answer {
@@ -165,7 +168,8 @@ impl ChatInbox {
                         to.address.topic.map(|topic| format!(", `telegram_topic = {topic}`")).unwrap_or_default();
                     message.prose(format!(
                         "For `[channels]`, this chat is `{} = {}`{topic}.",
-                        self.platform, to.address.chat
+                        self.chat.platform(),
+                        to.address.chat
                     ));
                 }
                 Answer::Refused(message)

@@ -3,7 +3,10 @@
 use loopbot_chat::ReplyTo;
 use loopbot_chat::cards::{self, View};
 use loopbot_model::message::Message;
-use loopbot_model::{Account, ChannelName, Escalation, EscalationId, GateId, GateState, Notice, Platform, RunId};
+use loopbot_model::{
+    Account, ChannelName, Closure, Escalation, EscalationId, GateId, GateState, Notice, Platform, Reached, RunId,
+    Standing,
+};
 use loopbot_store::{Content, Letter, Priority, Recipient, StoredRun};
 
 use crate::Result;
@@ -13,17 +16,26 @@ pub(crate) fn card_key(gate: &GateId) -> String {
     format!("card:{gate}")
 }
 
-pub(crate) fn escalation_key(escalation: &EscalationId) -> String {
-    format!("escalation:{escalation}")
+/// `hop` is the place in its chain.
+pub(crate) fn escalation_key(escalation: &EscalationId, hop: usize) -> String {
+    format!("escalation:{escalation}:{hop}")
 }
 
 fn status_key(run: RunId) -> String {
     format!("status:{run}")
 }
 
-fn letter(key: String, to: &ChannelName, content: Content, run: Option<RunId>) -> Letter {
-    let to = Recipient::Channel(to.clone());
+fn reminder_key(gate: &GateId, nth: u32) -> String {
+    format!("reminder:{gate}:{nth}")
+}
+
+fn letter(key: String, to: Recipient, content: Content, run: Option<RunId>) -> Letter {
     Letter { key, to, content, priority: Priority::Routine, under: None, run, edit_only: false }
+}
+
+/// One that is never edited.
+fn word(to: &ChannelName, message: Message) -> Letter {
+    letter(format!("word:{}", uuid::Uuid::new_v4()), Recipient::Channel(to.clone()), Content::Message(message), None)
 }
 
 impl Turn<'_> {
@@ -33,79 +45,129 @@ impl Turn<'_> {
 
     /// A letter to a run's channel. A loop with no channel is one for the terminal.
     fn to_its_channel(&self, stored: &StoredRun, key: String, content: Content) -> Option<Letter> {
-        Some(letter(key, self.directory.channel_of(&stored.snapshot.manifest)?, content, Some(stored.run.id)))
+        let channel = self.directory.channel_of(&stored.snapshot.manifest)?;
+        Some(letter(key, Recipient::Channel(channel.clone()), content, Some(stored.run.id)))
     }
 
-    /// Queues a letter once for each platform that its channel is on.
+    /// Queues a letter once for each platform that its recipient is on.
     async fn send(&mut self, letter: Option<Letter>) -> Result<()> {
-        let Some(letter @ Letter { to: Recipient::Channel(name), .. }) = &letter else { return Ok(()) };
-        let platforms: Vec<_> = match self.directory.channels.get(name) {
-            Some(channel) => channel.keys().collect(),
-            // The config has changed since the run began. Any one courier will find that out, and escalate it.
-            None => {
-                tracing::error!(channel = %name, letter = letter.key, "the config no longer has this channel");
-                self.directory.channels.values().flat_map(|channel| channel.keys()).take(1).collect()
-            }
+        let Some(letter) = &letter else { return Ok(()) };
+        let platforms: Vec<_> = match crate::courier::addresses(&self.directory, &letter.to) {
+            Some(addresses) => addresses.into_keys().collect(),
+            // The config has changed since, or a person has no account. Any one courier will find that out, and escalate it.
+            None => self.directory.platforms.iter().copied().take(1).collect(),
         };
         for platform in platforms {
-            self.tx.send(*platform, letter).await?;
+            self.tx.send(platform, letter).await?;
         }
         Ok(())
     }
 
-    /// A rollback has none: its card says it all.
+    /// A rollback has none, as its card says it all. Nor has a triggered run, unless a person has taken it over.
     pub async fn post_status(&mut self, stored: &StoredRun) -> Result<()> {
-        let content = Content::Message(cards::status(self.view(stored)));
-        let letter = self.to_its_channel(stored, status_key(stored.run.id), content);
-        self.send(letter.filter(|_| stored.run.parent.is_none())).await
+        let run = &stored.run;
+        if run.parent.is_some() || (run.is_triggered() && run.extensions.is_empty()) {
+            return Ok(());
+        }
+        self.send(self.to_its_channel(stored, status_key(run.id), Content::Message(cards::status(self.view(stored)))))
+            .await
     }
 
     pub async fn post_card(&mut self, stored: &StoredRun, id: &GateId) -> Result<()> {
         let Some(gate) = stored.run.gate(id) else { return Ok(()) };
         self.tx.index_gate(stored.run.id, gate).await?;
-        let is_news = matches!(gate.state, GateState::Open | GateState::Suggested);
+        let is_news = matches!(gate.state, GateState::Open | GateState::Suggested) && !gate.is_old_news;
         let priority = if is_news { Priority::Card } else { Priority::Closing };
         let letter = self.to_its_channel(stored, card_key(id), Content::Message(cards::card(self.view(stored), gate)));
-        self.send(letter.map(|letter| Letter { priority, edit_only: !is_news, ..letter })).await
+        self.send(letter.map(|letter| Letter { priority, edit_only: !is_news, ..letter })).await?;
+        for nth in (1..=gate.reminders).filter(|_| !gate.is_open()) {
+            let letter = self.to_its_channel(
+                stored,
+                reminder_key(id, nth),
+                Content::Message(cards::reminder(self.view(stored), gate)),
+            );
+            self.send(letter.map(|letter| Letter { edit_only: true, ..letter })).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn post_reminder(&mut self, stored: &StoredRun, id: &GateId) -> Result<()> {
+        let Some(gate) = stored.run.gate(id).filter(|gate| gate.is_open()) else { return Ok(()) };
+        let content = Content::Message(cards::reminder(self.view(stored), gate));
+        let letter = self.to_its_channel(stored, reminder_key(id, gate.reminders), content);
+        self.send(letter.map(|letter| Letter { priority: Priority::Reply, ..letter })).await
     }
 
     pub async fn post_notice(&mut self, stored: &StoredRun, notice: &Notice) -> Result<()> {
-        let (run, message) = (stored.run.id, cards::notice(&stored.run.name(), notice));
+        let (run, message) = (stored.run.id, cards::notice(self.view(stored), notice));
         let key = format!("notice:{run}:{}", self.tx.add_notice(run, &message).await?);
-        let under = (!matches!(notice, Notice::Output { .. })).then(|| status_key(run));
+        let (under, priority) = match notice {
+            Notice::Changes { .. } => (None, Priority::Reply),
+            Notice::Output { .. } => (None, Priority::Routine),
+            Notice::NoPlan { .. } | Notice::Trouble { .. } => (Some(status_key(run)), Priority::Routine),
+        };
         let letter = self.to_its_channel(stored, key, Content::Message(message));
-        self.send(letter.map(|letter| Letter { under, ..letter })).await
+        self.send(letter.map(|letter| Letter { under, priority, ..letter })).await
     }
 
     pub async fn post_report(&mut self, stored: &StoredRun) -> Result<()> {
-        let run = stored.run.id;
-        let letter = self.to_its_channel(stored, format!("report:{run}"), Content::Report(run));
-        self.send(letter.map(|letter| Letter { under: Some(status_key(run)), ..letter })).await
+        let run = &stored.run;
+        let last_card =
+            run.gates.last().filter(|_| run.is_triggered() || run.parent.is_some()).map(|gate| card_key(&gate.id));
+        let under = last_card.or(Some(status_key(run.id)));
+        let letter =
+            self.to_its_channel(stored, format!("report:{}:{}", run.id, run.allowance()), Content::Report(run.id));
+        self.send(letter.map(|letter| Letter { under, ..letter })).await
     }
 
     pub async fn post_escalation(&mut self, escalation: &Escalation) -> Result<()> {
-        self.tx.save_escalation(escalation).await?;
-        let is_open = escalation.closed.is_none();
-        if is_open {
-            let run = escalation.run.as_ref().map(tracing::field::display);
-            tracing::warn!(escalation = %escalation.id, run, cause = escalation.cause.key(), detail = escalation.detail, "escalated");
+        self.tx.save_escalation(escalation, escalation.wake_at(&self.directory)).await?;
+        let (id, zone, is_firing) =
+            (&escalation.id, self.directory.timezone, escalation.standing() == Standing::Firing);
+        let (run, has_just_happened) =
+            (escalation.trouble.run.as_ref().map(|run| run.id), escalation.last_at == self.now);
+        if is_firing && has_just_happened {
+            let (cause, count, detail) = (escalation.trouble.cause.key(), escalation.count, &escalation.trouble.detail);
+            tracing::warn!(escalation = %id, of = escalation.who(), cause, count, detail, "escalated");
         }
-        let content = Content::Message(cards::escalation(escalation, self.directory.timezone));
-        let (key, run) = (escalation_key(&escalation.id), escalation.run.as_ref().map(|run| run.id));
-        let priority = if is_open { Priority::Card } else { Priority::Closing };
-        let letter = escalation.channel.as_ref().map(|to| letter(key, to, content, run));
-        self.send(letter.map(|letter| Letter { priority, edit_only: !is_open, ..letter })).await
+        for (hop, reached) in escalation.reached.iter().enumerate() {
+            let to = match reached {
+                Reached::Channel(channel) => Recipient::Channel(channel.clone()),
+                Reached::Person(person) => Recipient::Person(person.clone()),
+                Reached::Webhook(_) => continue,
+            };
+            let key = escalation_key(id, hop);
+            let priority = match (self.tx.was_shown(&key).await?, is_firing) {
+                (false, true) => Priority::Card,
+                // A count that goes up must not use up what cards need.
+                _ if has_just_happened => Priority::Routine,
+                _ => Priority::Closing,
+            };
+            let content = Content::Message(cards::escalation(escalation, zone));
+            self.send(Some(Letter { priority, edit_only: !is_firing, ..letter(key, to.clone(), content, run) }))
+                .await?;
+            if let Some(over) = escalation.over.filter(|over| over.how == Closure::Recovered) {
+                let content = Content::Message(cards::recovery(escalation, over, zone));
+                self.send(Some(letter(format!("recovery:{id}:{hop}"), to, content, run))).await?;
+            }
+        }
+        Ok(())
     }
 
-    /// The bot's own word to one channel, on one platform.
-    pub async fn post_word(
-        &mut self,
-        platform: Platform,
-        key: String,
-        to: &ChannelName,
-        message: Message,
-    ) -> Result<()> {
-        Ok(self.tx.send(platform, &letter(key, to, Content::Message(message), None)).await?)
+    /// The bot's own word, to this channel or else the default one.
+    pub async fn post_word(&mut self, to: Option<&ChannelName>, message: Message) -> Result<()> {
+        self.send(to.or(self.directory.defaults.channel.as_ref()).map(|to| word(to, message))).await
+    }
+
+    pub async fn post_word_on(&mut self, platform: Platform, to: &ChannelName, message: Message) -> Result<()> {
+        Ok(self.tx.send(platform, &word(to, message)).await?)
+    }
+
+    /// Brief absences within one hour share a message, so that a bot which keeps crashing does not fill the channel.
+    pub async fn post_return(&mut self, message: Message, is_brief: bool) -> Result<()> {
+        let letter = self.directory.defaults.channel.as_ref().map(|to| word(to, message));
+        let shared_key = is_brief.then(|| format!("back:{}", self.now.format("%Y-%m-%dT%H")));
+        self.send(letter.map(|letter| Letter { key: shared_key.unwrap_or(letter.key), ..letter })).await
     }
 
     pub async fn post_reply(
@@ -117,15 +179,8 @@ impl Turn<'_> {
     ) -> Result<()> {
         // A stranger must not be able to crowd out what the team is waiting for.
         let priority = if self.directory.identify(from).is_some() { Priority::Reply } else { Priority::Spare };
-        let letter = Letter {
-            key: format!("reply:{input}"),
-            to: Recipient::Reply { address: to.address.clone(), message: to.message.clone() },
-            content: Content::Message(message),
-            priority,
-            under: None,
-            run: None,
-            edit_only: false,
-        };
+        let to = Recipient::Reply { address: to.address.clone(), message: to.message.clone() };
+        let letter = Letter { priority, ..letter(format!("reply:{input}"), to, Content::Message(message), None) };
         Ok(self.tx.send(platform, &letter).await?)
     }
 }

@@ -3,21 +3,33 @@
 //!
 //! It never knows a rule of a run, which is the engine's, or how a platform spells a message.
 
+mod calls;
 mod clock;
 mod courier;
+mod digest;
+mod heartbeat;
+mod hooks;
+mod http;
 mod inbox;
+mod json;
 mod letters;
 mod lock;
 mod look;
 mod lookup;
 mod loops;
 mod pacer;
+mod quiet;
+mod registry;
 mod report;
 mod request;
 mod serve;
+mod shared;
+mod snoozing;
+mod steering;
 mod story;
 mod trouble;
 mod turn;
+mod vitals;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -48,6 +60,10 @@ pub enum Error {
     BadToken(#[from] loopbot_chat::BadToken),
     #[error("another `loopbot serve` is already using {}. Stop it, or give this one its own `data_dir`.", .0.display())]
     AlreadyServing(PathBuf),
+    #[error("cannot listen on {address}: {error}. Change `listen` under `[http]`, or stop what uses it.")]
+    Port { address: String, error: std::io::Error },
+    #[error("the scheduler cannot start: {0}")]
+    Scheduler(#[from] tokio_cron_scheduler::JobSchedulerError),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -65,6 +81,10 @@ pub struct Setup {
     pub ssh_config: Option<PathBuf>,
     /// Masked wherever they turn up.
     pub secrets: Vec<SecretString>,
+    /// For HTTP.
+    pub listen: Option<String>,
+    /// Reads a webhook's token by the name of its variable.
+    pub read_token: fn(&str) -> std::result::Result<Option<SecretString>, String>,
     pub directory: Arc<dyn DirectorySource>,
     pub clock: Arc<dyn Clock>,
 }
@@ -81,8 +101,8 @@ pub struct Service {
     mail: BTreeMap<Platform, Notify>,
     /// Read-locked while a message is between being posted and being recorded as posted.
     in_flight: RwLock<()>,
-    /// Why a platform's link is down.
-    links_down: Mutex<BTreeMap<Platform, String>>,
+    vitals: vitals::Vitals,
+    registry: tokio::sync::Mutex<registry::Registry>,
 }
 
 impl Service {
@@ -96,7 +116,8 @@ impl Service {
             worker: Mutex::default(),
             mail: Platform::ALL.iter().map(|platform| (*platform, Notify::new())).collect(),
             in_flight: RwLock::default(),
-            links_down: Mutex::default(),
+            vitals: vitals::Vitals::default(),
+            registry: tokio::sync::Mutex::default(),
         })
     }
 

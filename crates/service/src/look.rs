@@ -2,15 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use loopbot_chat::cards::{self, LoopState, Reader, Troubles, View};
+use loopbot_chat::cards::{self, Listed, Reader, Troubles, View};
 use loopbot_chat::command::Look;
 use loopbot_model::message::Message;
-use loopbot_model::{ClaimKind, Gate, GateId, LoopName, RunId, RunSummary, text};
+use loopbot_model::{ClaimKind, GateId, LoopName, RunId, Standing};
 use loopbot_runner::RunFolder;
 use loopbot_store::Tx;
 use serde_json::{Value, json};
 
-use crate::{Result, Service, file_error, locked, lookup, loops};
+use crate::json::{self, merged};
+use crate::shared::state_of;
+use crate::{Result, Service, file_error, lookup, loops};
 
 pub struct Reply {
     pub message: Message,
@@ -25,37 +27,6 @@ pub enum Depth {
     Json,
 }
 
-fn run_json(run: &RunSummary) -> Value {
-    json!({
-        "id": run.name.id, "loop": run.name.loop_name, "number": run.name.number, "state": run.state,
-        "reason": run.reason, "rollback": run.is_rollback, "started_at": run.started_at, "ended_at": run.ended_at,
-    })
-}
-
-fn gate_json(gate: &Gate) -> Value {
-    json!({
-        "id": gate.id, "step": gate.step, "title": gate.title(), "prompt": gate.subject.prompt, "plan": gate.plan(),
-        "plan_sha256": gate.sha256, "opened_at": gate.opened_at, "expires_at": gate.expires_at,
-    })
-}
-
-fn loop_json(state: &LoopState) -> Value {
-    let manifest = state.manifest.as_ref().ok();
-    json!({
-        "name": state.name, "error": state.manifest.as_ref().err(),
-        "objective": manifest.map(|manifest| &manifest.objective), "autonomy": manifest.map(|manifest| manifest.autonomy),
-        "active": state.active.iter().map(run_json).collect::<Value>(), "last": state.last_ended.as_ref().map(run_json),
-        "open_findings": state.open_findings,
-    })
-}
-
-fn merged(mut object: Value, more: Value) -> Value {
-    if let (Some(object), Value::Object(more)) = (object.as_object_mut(), more) {
-        object.extend(more);
-    }
-    object
-}
-
 impl Service {
     pub async fn look(&self, look: &Look, depth: Depth) -> Result<Reply> {
         let most = if depth == Depth::Chat { 15 } else { usize::MAX };
@@ -64,17 +35,17 @@ impl Service {
         Ok(match look {
             Look::Help => Reply { message: cards::help(), json: Value::Null },
             Look::List => {
-                let loops = self.loop_states(tx, None).await?;
-                Reply { message: cards::loops(&loops, reader), json: loops.iter().map(loop_json).collect() }
+                let loops = self.listed(tx, None).await?;
+                Reply { message: cards::loops(&loops, reader), json: loops.iter().map(json::listed).collect() }
             }
             Look::Status { name } => self.status(tx, name.as_deref(), reader).await?,
             Look::Runs { name } => {
                 let (name, reader) = (name.as_deref().map(LoopName::from), Reader { most: most.min(30), ..reader });
                 let runs = tx.runs(name.as_ref(), if depth == Depth::Json { u32::MAX } else { 31 }).await?;
                 if let (Some(name), []) = (&name, &runs[..]) {
-                    self.loop_states(tx, Some(name.as_str())).await?;
+                    self.listed(tx, Some(name.as_str())).await?;
                 }
-                Reply { message: cards::runs(&runs, reader), json: runs.iter().map(run_json).collect() }
+                Reply { message: cards::runs(&runs, reader), json: runs.iter().map(json::run).collect() }
             }
             Look::Show { run } => {
                 let run = lookup::run(tx, run).await?;
@@ -85,28 +56,20 @@ impl Service {
                 self.logs(tx, run, depth).await?
             }
             Look::Pending => {
-                let mut gates = Vec::new();
-                for (gate, run) in tx.open_gates().await? {
-                    let run = tx.run(run).await?.run;
-                    gates.extend(
-                        run.gate(&gate)
-                            .filter(|gate| gate.expires_at > reader.now)
-                            .map(|gate| (run.name(), gate.clone())),
-                    );
-                }
+                let gates = self.open_gates(tx).await?;
                 let json = gates
                     .iter()
-                    .map(|(run, gate)| merged(gate_json(gate), json!({"run": run.id, "loop": run.loop_name})));
+                    .map(|(run, gate)| merged(json::gate(gate), json!({"run": run.id, "loop": run.loop_name})));
                 Reply { json: json.collect(), message: cards::pending(&gates, reader) }
             }
-            Look::Findings => {
-                let mut all = tx.all_findings().await?;
-                all.sort_by(|(_, a), (_, b)| a.order().cmp(&b.order()));
-                let json = all.iter().map(|(name, open)| {
-                    let more = json!({"loop": name, "seen": open.seen, "first_seen": open.first_seen, "last_seen": open.last_seen});
-                    merged(json!(open.finding), more)
-                });
-                Reply { json: json.collect(), message: cards::findings(&all, reader) }
+            Look::Findings => self.findings(tx, reader).await?,
+            Look::Digest => {
+                let overview = self.digest(tx).await?;
+                Reply { message: cards::digest(&overview, reader), json: json::digest(&overview) }
+            }
+            Look::Health { name } => {
+                let overview = self.overview(tx, name.as_deref()).await?;
+                Reply { message: cards::health(&overview, reader), json: json::health(&overview) }
             }
         })
     }
@@ -125,50 +88,53 @@ impl Service {
         Ok(self.store.read().await?.was_shown(&crate::letters::card_key(gate)).await?)
     }
 
-    async fn loop_states(&self, tx: &mut Tx, only: Option<&str>) -> Result<Vec<LoopState>> {
-        let (all, directory) = (loops::find(&self.setup.manifests)?, self.directory());
-        let mut states = Vec::new();
-        for found in all.iter().filter(|found| only.is_none_or(|name| found.name.as_str() == name)) {
-            let active = tx.active_runs(&found.name).await?;
-            let recent = tx.runs(Some(&found.name), u32::try_from(active.len() + 1).unwrap_or(u32::MAX)).await?;
-            states.push(LoopState {
-                name: found.name.clone(),
-                manifest: loops::load(found, &directory).map(|snapshot| snapshot.manifest),
+    async fn findings(&self, tx: &mut Tx, reader: Reader) -> Result<Reply> {
+        let mut all = Vec::new();
+        for (name, open) in tx.all_findings().await? {
+            let snooze = state_of(tx, &name).await?.snooze_of(&open, reader.now).cloned();
+            all.push((name, open, snooze));
+        }
+        all.sort_by(|(_, a, _), (_, b, _)| a.order().cmp(&b.order()));
+        let json = all.iter().map(|(name, open, snooze)| json::finding(name, open, snooze.as_ref()));
+        Ok(Reply { json: json.collect(), message: cards::findings(&all, reader) })
+    }
+
+    async fn listed(&self, tx: &mut Tx, only: Option<&str>) -> Result<Vec<Listed>> {
+        let (names, on_disk, directory) =
+            (self.loop_names(tx, only).await?, loops::find(&self.setup.manifests), self.directory());
+        let on_disk = if names.is_empty() { on_disk? } else { on_disk.unwrap_or_default() };
+        let mut listed = Vec::new();
+        for name in names {
+            let active = tx.active_runs(&name).await?;
+            let recent = tx.runs(Some(&name), u32::try_from(active.len() + 1).unwrap_or(u32::MAX)).await?;
+            let found = on_disk
+                .binary_search_by(|found| found.name.cmp(&name))
+                .map_err(|_| "Its manifest is missing.".to_owned());
+            listed.push(Listed {
+                manifest: found.and_then(|at| loops::load(&on_disk[at], &directory)).map(|snapshot| snapshot.manifest),
                 last_ended: recent.into_iter().find(|run| run.state.is_over()),
-                open_findings: tx.findings(&found.name).await?.len(),
+                open_findings: tx.findings(&name).await?.len(),
+                pause: state_of(tx, &name).await?.pause,
                 active,
+                name,
             });
         }
-        match only {
-            Some(name) if states.is_empty() => Err(loops::no_such_loop(name, &all).into()),
-            _ => Ok(states),
-        }
+        Ok(listed)
     }
 
     async fn status(&self, tx: &mut Tx, only: Option<&str>, reader: Reader) -> Result<Reply> {
-        let loops = self.loop_states(tx, only).await?;
-        let mut troubles =
-            Troubles { escalations: tx.open_escalations().await?, locked: tx.host_claims().await?, own: Vec::new() };
+        let (loops, own, served) = (self.listed(tx, only).await?, self.own_troubles(tx).await?, self.is_served()?);
+        let mut troubles = Troubles { escalations: tx.live_escalations().await?, locked: tx.host_claims().await?, own };
         troubles.locked.retain(|claim| claim.kind == ClaimKind::Unknown);
-        troubles
-            .escalations
-            .retain(|each| each.run.as_ref().zip(only).is_none_or(|(run, name)| run.loop_name.as_str() == name));
-        let served = self.is_served()?;
-        troubles.own.extend((!served).then(|| "`loopbot serve` is not running, so nothing reaches chat.".to_owned()));
-        for (platform, why) in locked(&self.links_down).iter() {
-            troubles.own.push(format!("The link to {} is down: {why}", platform.title()));
-        }
-        for backlog in tx.backlog().await? {
-            let (count, platform) = (text::count(backlog.count, "message"), backlog.platform.title());
-            troubles.own.push(format!("{count} not yet delivered to {platform}: {}", backlog.error));
-        }
-        let escalations = troubles.escalations.iter().map(|each| {
-            json!({"id": each.id, "run": each.run.as_ref().map(|run| run.id), "cause": each.cause.key(), "at": each.raised_at})
+        troubles.escalations.retain(|each| {
+            each.standing() == Standing::Firing
+                && each.loop_name.as_ref().zip(only).is_none_or(|(own, name)| own.as_str() == name)
         });
+        let escalations = troubles.escalations.iter().map(json::escalation);
         let json = json!({
             "serving": served, "warnings": troubles.own, "escalations": escalations.collect::<Value>(),
             "locked_hosts": troubles.locked.iter().map(|claim| &claim.host).collect::<BTreeSet<_>>(),
-            "loops": loops.iter().map(loop_json).collect::<Value>(),
+            "loops": loops.iter().map(json::listed).collect::<Value>(),
         });
         Ok(Reply { message: cards::overview(&loops, &troubles, only.is_some(), reader), json })
     }
@@ -176,26 +142,17 @@ impl Service {
     async fn show(&self, tx: &mut Tx, id: RunId) -> Result<Reply> {
         let (stored, directory) = (tx.run(id).await?, self.directory());
         let run = &stored.run;
-        let mut decisions: Vec<_> =
-            run.gates.iter().flat_map(|gate| gate.decisions.iter().map(move |each| (gate, each))).collect();
-        decisions.sort_by_key(|(_, decision)| decision.at);
-        let decisions = decisions.into_iter().map(|(gate, each)| {
-            json!({
-                "verdict": each.verdict, "by": each.by.name, "via": each.by.via, "note": each.note,
-                "plan_sha256": gate.sha256, "at": each.at, "gate": gate.id,
-            })
-        });
         let report = RunFolder::new(&self.setup.data_dir, id).path().join("report.html");
         let more = json!({
             "detail": run.ended().map(|ending| &ending.detail), "params": run.params,
-            "parent": run.parent.as_ref().map(|parent| parent.id), "decisions": decisions.collect::<Value>(),
-            "gates": run.gates.iter().map(gate_json).collect::<Value>(),
+            "parent": run.parent.as_ref().map(|parent| parent.id), "decisions": json::decisions(run), "trigger": run.trigger.kind(),
+            "gates": run.gates.iter().map(json::gate).collect::<Value>(),
             "report": report.exists().then(|| report.to_string_lossy()),
             // No kind of step calls a model.
             "usage": {"tokens": 0, "spend_usd": 0.0},
         });
         let message = cards::show(View { run, manifest: &stored.snapshot.manifest, directory: &directory });
-        Ok(Reply { message, json: merged(run_json(&run.summary()), more) })
+        Ok(Reply { message, json: merged(json::run(&run.summary()), more) })
     }
 
     async fn logs(&self, tx: &mut Tx, id: RunId, depth: Depth) -> Result<Reply> {

@@ -1,6 +1,6 @@
 //! From what someone typed to the one run, gate or escalation that they mean. It never guesses between two.
 
-use loopbot_model::{Escalation, GateId, LoopName, Refusal, RunId, RunSummary, text};
+use loopbot_model::{Escalation, GateId, LoopName, Refusal, RunId, RunSummary, Standing, text};
 use loopbot_store::Tx;
 
 use crate::Result;
@@ -65,14 +65,16 @@ fn describe(run: &RunSummary) -> String {
     format!("{} ({})", run.name.id.short(), run.name)
 }
 
-/// Takes an escalation's id, or a run, for its newest escalation that is still open.
+/// Takes an escalation's id, or a run or a loop, for its newest escalation that is still open.
 pub(crate) async fn escalation(tx: &mut Tx, typed: &str) -> Result<Escalation> {
     let by_id = tx.escalations_starting_with(typed).await?;
     let mut of_run = match find_run(tx, typed).await? {
         Some(run) => tx.escalations_of(run).await?,
         None => Vec::new(),
     };
-    of_run.sort_by_key(|each| (each.closed.is_none(), !each.locked.is_empty()));
+    let live = tx.live_escalations().await?.into_iter().rev();
+    of_run.extend(live.filter(|each| each.loop_name.as_ref().is_some_and(|name| name.as_str() == typed)));
+    of_run.sort_by_key(|each| (each.standing() == Standing::Firing, !each.trouble.locked.is_empty()));
     let mut found: Vec<_> = of_run.pop().into_iter().chain(by_id).collect();
     found.dedup();
     only(found, typed, |each| each.id.to_string())?.ok_or_else(|| missing("escalation", typed, "status"))

@@ -10,9 +10,11 @@ use loopbot_model::{Timestamp, time};
 pub(crate) struct Pacer(HashMap<String, Vec<Timestamp>>);
 
 impl Pacer {
-    pub fn allows(&self, chat: &str, limits: &[Pace], now: Timestamp) -> bool {
+    /// What `can_wait` leaves a quarter of each burst for what cannot.
+    pub fn allows(&self, chat: &str, limits: &[Pace], now: Timestamp, can_wait: bool) -> bool {
+        let usable = |pace: &Pace| pace.burst - if can_wait { pace.burst / 4 } else { 0 };
         let mut limits = limits.iter().zip(self.0.get(chat).into_iter().flatten());
-        limits.all(|(pace, rested)| time::between(now, *rested) <= pace.every * pace.burst.saturating_sub(1))
+        limits.all(|(pace, rested)| time::between(now, *rested) <= pace.every * usable(pace).saturating_sub(1))
     }
 
     pub fn spend(&mut self, chat: &str, limits: &[Pace], now: Timestamp) {
@@ -37,11 +39,11 @@ mod tests {
         let (mut pacer, mut sent) = (Pacer::default(), Vec::new());
         for tenth in 0..=600 {
             let now = time::after(Timestamp::UNIX_EPOCH, second * tenth / 10);
-            while pacer.allows("ops", &limits, now) {
+            while pacer.allows("ops", &limits, now, false) {
                 pacer.spend("ops", &limits, now);
                 sent.push(tenth);
             }
-            assert!(pacer.allows("alerts", &limits, now), "another chat is not held up");
+            assert!(pacer.allows("alerts", &limits, now, false), "another chat is not held up");
         }
         assert_eq!(sent[..5], [0, 0, 0, 10, 20]);
         assert_eq!(sent.len(), 20);

@@ -1,6 +1,6 @@
 //! A run's report, as a file. It is made from the store whenever it is wanted, so no crash can lose it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use loopbot_chat::Upload;
 use loopbot_model::RunId;
@@ -24,16 +24,18 @@ impl Service {
     }
 
     pub async fn write_report(&self, id: RunId) -> Result<PathBuf> {
-        let folder = RunFolder::new(&self.setup.data_dir, id);
-        let (path, bytes) = (folder.path().join("report.html"), self.report(id).await?.bytes);
-        // Put in place whole, as a terminal and the service may both be writing it.
-        let draft = path.with_extension(uuid::Uuid::new_v4().to_string());
-        let written = async {
-            tokio::fs::create_dir_all(folder.path()).await?;
-            tokio::fs::write(&draft, bytes).await?;
-            tokio::fs::rename(&draft, &path).await
-        };
-        written.await.map_err(file_error(&path))?;
-        Ok(path)
+        let path = RunFolder::new(&self.setup.data_dir, id).path().join("report.html");
+        put_whole(&path, self.report(id).await?.bytes).await.map(|()| path)
     }
+}
+
+/// No reader sees half of it, though a terminal and the service may both be writing it.
+pub(crate) async fn put_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let draft = path.with_extension(uuid::Uuid::new_v4().to_string());
+    let written = async {
+        tokio::fs::create_dir_all(path.parent().unwrap_or(path)).await?;
+        tokio::fs::write(&draft, content).await?;
+        tokio::fs::rename(&draft, path).await
+    };
+    written.await.map_err(file_error(path))
 }

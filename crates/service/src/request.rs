@@ -5,12 +5,13 @@ use std::sync::Arc;
 use loopbot_chat::command::Command;
 use loopbot_model::message::{Action, Message};
 use loopbot_model::{
-    Account, Actor, Audit, Confirmation, Event, GateId, Receipt, Refusal, RunId, Saw, Seal, Snapshot, Verdict, Via,
-    Vote, text,
+    Account, Actor, Audit, Confirmation, EscalationId, Event, GateId, Receipt, Refusal, RunId, Saw, Seal, Snapshot,
+    Trigger, Verdict, Via, Vote, text,
 };
 use secrecy::ExposeSecret;
 
 use crate::letters::card_key;
+use crate::shared::state_of;
 use crate::turn::Turn;
 use crate::{Error, Result, Service, lookup};
 
@@ -98,6 +99,8 @@ impl Service {
             }
             Command::Reject { gate, why } => Command::Reject { gate, why: why.map(|why| self.mask(&why)) },
             Command::PushBack { gate, notes } => Command::PushBack { gate, notes: self.mask(&notes) },
+            Command::Pause { name, why } => Command::Pause { name, why: why.map(|why| self.mask(&why)) },
+            Command::Snooze { what, wait, why } => Command::Snooze { what, wait, why: why.map(|why| self.mask(&why)) },
             other => other,
         }
     }
@@ -142,10 +145,23 @@ impl Turn<'_> {
             Command::PushBack { gate, notes } => (gate, Verdict::PushBack, Some(notes), false),
             Command::Run { name, params } => {
                 let snapshot = snapshot.map_or_else(|| self.service.load_loop(&name), Ok)?;
-                return self.start(by, &snapshot, &params).await;
+                let request =
+                    loopbot_engine::Request { params, ..loopbot_engine::Request::new(Trigger::Person(by.clone())) };
+                return self.start(by, &snapshot, request).await;
             }
             Command::Stop { run } => return self.stop(by, &run).await,
-            Command::Ack { id } => return self.ack(by, &id).await,
+            Command::Ack { id } => {
+                let escalation = lookup::escalation(&mut self.tx, &id).await?;
+                return self.acknowledge(by, &escalation).await;
+            }
+            Command::Extend { run } => {
+                let run = lookup::run(&mut self.tx, &run).await?;
+                return self.extend(by, run).await;
+            }
+            Command::Snooze { what, wait, why } => return self.snooze_typed(by, &what, wait, why).await,
+            Command::Pause { name, why } => return self.pause(by, &name, why).await,
+            Command::Resume { name } => return self.resume(by, &name).await,
+            Command::Retire { name } => return self.retire(by, &name).await,
             Command::Look(look) => {
                 return Ok(Handled::new(self.service.look(&look, crate::Depth::Chat).await?.message, None));
             }
@@ -159,7 +175,14 @@ impl Turn<'_> {
 
     async fn press(&mut self, by: &Actor, action: Action) -> Result<Handled> {
         let (gate, seal, verdict, confirmation) = match action {
-            Action::Acknowledge { escalation } => return self.ack(by, escalation.as_str()).await,
+            Action::Snooze(reported) => return self.snooze_pressed(by, &reported).await,
+            Action::FixNow(reported) => return self.fix_now(by, &reported).await,
+            Action::Acknowledge { ref escalation }
+            | Action::RunAgain { ref escalation }
+            | Action::Pause { ref escalation }
+            | Action::Extend { ref escalation } => {
+                return self.press_on_escalation(by, escalation, &action).await;
+            }
             Action::Approve { gate, seal, confirmation } => (gate, seal, Verdict::Approve, confirmation),
             Action::Reject { gate, seal } => (gate, seal, Verdict::Reject, Confirmation::None),
             Action::PushBack { gate, seal } => (gate, seal, Verdict::PushBack, Confirmation::None),
@@ -169,6 +192,19 @@ impl Turn<'_> {
             return self.ask_for_notes(by, run, &gate, &seal).await;
         }
         self.vote(run, Vote { gate, by: by.clone(), verdict, note: None, confirmation, saw: Saw::Button(seal) }).await
+    }
+
+    async fn press_on_escalation(&mut self, by: &Actor, id: &EscalationId, action: &Action) -> Result<Handled> {
+        let found = self.tx.escalations_starting_with(id.as_str()).await?.into_iter().find(|each| each.id == *id);
+        let escalation = found.ok_or(Refusal::UnknownButton)?;
+        match (action, &escalation.trouble.run) {
+            (Action::Acknowledge { .. }, _) => self.acknowledge(by, &escalation).await,
+            _ if !escalation.takes_action() => Err(Refusal::AlreadySettled("The trouble is over.".into()).into()),
+            (Action::RunAgain { .. }, _) => self.run_again(by, &escalation).await,
+            (Action::Pause { .. }, _) => self.pause_for(by, &escalation).await,
+            (Action::Extend { .. }, Some(run)) => self.extend(by, run.id).await,
+            _ => Err(Refusal::UnknownButton.into()),
+        }
     }
 
     async fn ask_for_notes(&mut self, by: &Actor, run: RunId, id: &GateId, seal: &Seal) -> Result<Handled> {
@@ -197,7 +233,12 @@ impl Turn<'_> {
         Ok(Handled { receipt, ..Handled::new(Message::saying(words), Some(run)) })
     }
 
-    async fn start(&mut self, by: &Actor, snapshot: &Snapshot, params: &[(String, String)]) -> Result<Handled> {
+    pub async fn start(
+        &mut self,
+        by: &Actor,
+        snapshot: &Snapshot,
+        request: loopbot_engine::Request,
+    ) -> Result<Handled> {
         let manifest = &snapshot.manifest;
         let channel = self.directory.channel_of(manifest).and_then(|name| self.directory.channels.get_key_value(name));
         let place = match channel.filter(|(_, addresses)| !addresses.is_empty()) {
@@ -213,9 +254,13 @@ impl Turn<'_> {
                 return Err(Refusal::BadInput(format!("{} has nowhere to post. {fix}", manifest.name)).into());
             }
         };
-        let run = self.begin(snapshot, by, params).await?;
-        tracing::info!(%run, id = %run.id, by = %by.name, via = %by.via, "started");
-        Ok(Handled::new(Message::saying(format!("Started {run}, run `{}`.{place}", run.id.short())), Some(run.id)))
+        let run = self.begin(snapshot, request).await?;
+        self.tx.set_last_good(snapshot).await?;
+        let mut message = Message::saying(format!("Started {run}, run `{}`.{place}", run.id.short()));
+        if let Some(pause) = state_of(&mut self.tx, &run.loop_name).await?.pause {
+            message.line(format!("The loop is {pause}. Nothing that is approved will start until it is resumed."));
+        }
+        Ok(Handled::new(message, Some(run.id)))
     }
 
     async fn stop(&mut self, by: &Actor, typed: &str) -> Result<Handled> {
@@ -228,12 +273,5 @@ impl Turn<'_> {
             false => format!("Stopped {}.", run.name()),
         };
         Ok(Handled::new(Message::saying(words), Some(id)))
-    }
-
-    async fn ack(&mut self, by: &Actor, typed: &str) -> Result<Handled> {
-        let escalation = lookup::escalation(&mut self.tx, typed).await?;
-        let woken = self.acknowledge(&escalation, by).await?;
-        let unlocked: String = escalation.locked.iter().map(|host| format!(" {host} is unlocked.")).collect();
-        Ok(Handled::new(Message::saying(format!("Acknowledged.{unlocked}")), woken))
     }
 }

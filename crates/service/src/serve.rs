@@ -1,49 +1,79 @@
 //! The long-running service: its start, its tasks, and an end that loses nothing.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use loopbot_chat::Chat;
+use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::clock::TICK;
 use crate::courier::Courier;
+use crate::heartbeat::Heartbeat;
 use crate::inbox::ChatInbox;
-use crate::{Error, Result, Service, Shift, lock, loops};
+use crate::vitals::Direction;
+use crate::{Error, Result, Service, Shift, http, lock};
 
 /// What has not gone by then stays in the outbox.
 const LAST_POSTS: Duration = Duration::from_secs(3);
-const BETWEEN_LOOKS_AT_THE_CONFIG: Duration = Duration::from_secs(2);
+/// Two looks confirm a mistake, and both must fit in five seconds.
+const BETWEEN_RELOADS: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(2);
 
 impl Service {
     /// Serves until `stop`, and then lets what is running finish.
     pub async fn serve(self: &Arc<Self>, chats: Vec<Arc<dyn Chat>>, stop: CancellationToken) -> Result<()> {
         let _serving = self.become_the_service().await?;
+        let port = self.open_port().await?;
         let checks = futures::future::try_join_all(chats.iter().map(|chat| chat.check_tokens()));
         stop.run_until_cancelled(checks).await.transpose()?;
+        let heartbeat = Heartbeat::start().await?;
         let Some(shift) = self.wait_for_shift(&stop).await? else { return Ok(()) };
-        self.log_loops();
 
-        let (listeners, couriers, last_post) = (TaskTracker::new(), TaskTracker::new(), CancellationToken::new());
+        let (tasks, couriers, last_post) = (TaskTracker::new(), TaskTracker::new(), CancellationToken::new());
+        self.vitals.beat();
         for chat in chats {
-            let (inbox, stop) =
-                (Arc::new(ChatInbox { service: self.clone(), platform: chat.platform() }), stop.clone());
+            let (platform, stop) = (chat.platform(), stop.clone());
+            self.vitals.link(platform, Direction::Hearing, Err("it has not connected yet".into()), self.now());
+            let inbox = Arc::new(ChatInbox { service: self.clone(), chat: chat.clone() });
             couriers.spawn(Courier::new(self.clone(), chat.clone()).run(last_post.clone()));
-            listeners.spawn(async move { chat.listen(inbox, stop).await });
+            tasks.spawn(async move { chat.listen(inbox, stop).await });
         }
-        self.watch_the_config(&stop).await;
+        // The folder is read first, so that a loop which has gone does not catch up.
+        let start = async {
+            let loops = self.reload().await?;
+            self.come_back().await.map(|()| tracing::info!(loops, "serving"))
+        };
+        let started = stop.run_until_cancelled(start).await.unwrap_or(Ok(()));
+        if started.is_ok() {
+            tasks.spawn(heartbeat.run(self.clone(), stop.clone()));
+            tasks.spawn(self.clone().keep_reloading(stop.clone()));
+            tasks.spawn(self.clone().keep_paging(stop.clone()));
+            tasks.spawn(self.clone().keep_pinging(stop.clone()));
+            port.map(|port| tasks.spawn(http::serve(self.clone(), port, stop.clone())));
+            stop.cancelled().await;
+        }
 
+        stop.cancel();
+        self.vitals.stopping();
         tracing::info!(jobs = shift.jobs(), "stopping, once what cannot be cut off has finished");
-        listeners.close();
-        tokio::join!(shift.end(), listeners.wait());
+        tasks.close();
+        let (_, stopped) = tokio::join!(shift.end(), async {
+            tasks.wait().await;
+            self.record_vitals(true).await
+        });
         last_post.cancel();
         couriers.close();
         if timeout(LAST_POSTS, couriers.wait()).await.is_err() {
             tracing::warn!("some messages stay in the outbox until the next start");
         }
-        Ok(())
+        started.and(stopped)
+    }
+
+    async fn open_port(&self) -> Result<Option<TcpListener>> {
+        let Some(address) = &self.setup.listen else { return Ok(None) };
+        TcpListener::bind(address).await.map(Some).map_err(|error| Error::Port { address: address.clone(), error })
     }
 
     async fn become_the_service(&self) -> Result<std::fs::File> {
@@ -71,33 +101,14 @@ impl Service {
         Ok(None)
     }
 
-    /// One broken loop does not keep the others from running.
-    fn log_loops(&self) {
-        let directory = self.directory();
-        let all = loops::find(&self.setup.manifests).inspect_err(|error| tracing::error!(%error, "no loop can run"));
-        for found in all.iter().flatten() {
-            match loops::load(found, &directory) {
-                Err(mistake) => tracing::error!(name = %found.name, mistake, "this loop cannot run"),
-                Ok(snapshot) if snapshot.manifest.schedule.is_some() => {
-                    tracing::warn!(name = %found.name, "schedules do not fire in this version; start this loop with `run`");
-                }
-                Ok(_) => {}
+    async fn keep_reloading(self: Arc<Self>, stop: CancellationToken) {
+        let mut pause = *BETWEEN_RELOADS.start();
+        while stop.run_until_cancelled(sleep(pause)).await.is_some() {
+            let began = Instant::now();
+            if let Err(error) = self.reload().await {
+                tracing::error!(%error, "cannot record the state of the manifests; will try again");
             }
-        }
-        tracing::info!(loops = all.map_or(0, |all| all.len()), "serving");
-    }
-
-    async fn watch_the_config(self: &Arc<Self>, stop: &CancellationToken) {
-        let mut told = None;
-        while !stop.is_cancelled() {
-            let (_, mistake) = self.setup.directory.current();
-            if told.as_ref() != Some(&mistake) {
-                match self.config_changed(mistake.as_deref()).await {
-                    Ok(()) => told = Some(mistake),
-                    Err(error) => tracing::error!(%error, "cannot record the state of the config; will try again"),
-                }
-            }
-            stop.run_until_cancelled(sleep(BETWEEN_LOOKS_AT_THE_CONFIG)).await;
+            pause = (10 * began.elapsed()).clamp(*BETWEEN_RELOADS.start(), *BETWEEN_RELOADS.end());
         }
     }
 }

@@ -1,40 +1,28 @@
-//! The bot's own troubles: a channel that refuses it, a message that cannot go, a config that cannot be read.
+//! Trouble with delivery: a channel that refuses the bot, a message that cannot go, a chat that has moved.
 
 use std::sync::Arc;
 
+use loopbot_engine::Watch;
 use loopbot_model::message::Message;
-use loopbot_model::{Cause, Closed, Escalation, Platform, RunId};
+use loopbot_model::{Cause, Platform, RunId, Trouble};
 use loopbot_store::{Content, Mail, Recipient};
 
 use crate::turn::Turn;
 use crate::{Result, Service};
 
 impl Turn<'_> {
-    /// One escalation stands for a trouble until it is over, or until someone has acknowledged it.
-    async fn raise(&mut self, cause: Cause, run: Option<RunId>, detail: String) -> Result<()> {
-        if !self.tx.open_escalations_for(&cause).await?.is_empty() {
-            return Ok(());
-        }
-        let mut escalation = Escalation::new(self.new_escalation_id().await?, cause, detail, self.now);
-        let defaults = &self.directory.defaults;
-        escalation.channel = defaults.escalate_to.clone().or(defaults.channel.clone());
-        if let Some(run) = run {
-            let stored = self.tx.run(run).await?;
-            escalation.run = Some(stored.run.name());
-            // The trouble may be that the loop's own channel has left the config.
-            let own = self.directory.escalations_of(&stored.snapshot.manifest);
-            let own = own.filter(|name| self.directory.channels.contains_key(*name));
-            escalation.channel = own.cloned().or(escalation.channel);
-        }
-        self.post_escalation(&escalation).await
-    }
-
-    async fn recover(&mut self, cause: &Cause) -> Result<()> {
-        for escalation in self.tx.open_escalations_for(cause).await? {
-            self.post_escalation(&Escalation { closed: Some(Closed::Recovered { at: self.now }), ..escalation })
-                .await?;
-        }
-        Ok(())
+    /// It is the bot's own trouble, and goes where that of the message's run would.
+    async fn cannot_deliver(&mut self, cause: Cause, run: Option<RunId>, detail: String) -> Result<()> {
+        let (run, snapshot) = match run {
+            Some(id) => self.tx.run(id).await.map(|stored| (Some(stored.run.name()), Some(stored.snapshot)))?,
+            None => (None, None),
+        };
+        let trouble = Trouble { run, ..Trouble::new(cause, detail) };
+        let ensure = |watch: &mut Watch<'_>| {
+            watch.ensure(trouble.clone());
+            Ok(())
+        };
+        self.watch_with(None, snapshot, ensure).await
     }
 }
 
@@ -51,14 +39,14 @@ impl Service {
     pub(crate) async fn channel_refuses(self: &Arc<Self>, mail: &Mail, code: &str) -> Result<()> {
         let Some(cause) = refusal_of(mail) else { return Ok(()) };
         let mut turn = self.turn().await?;
-        turn.raise(cause, mail.letter.run, format!("{} answers: {code}", mail.platform.title())).await?;
+        turn.cannot_deliver(cause, mail.letter.run, format!("{} answers: {code}", mail.platform.title())).await?;
         turn.commit().await
     }
 
     pub(crate) async fn channel_works(self: &Arc<Self>, mail: &Mail) -> Result<()> {
         let Some(cause) = refusal_of(mail) else { return Ok(()) };
         let mut turn = self.turn().await?;
-        turn.recover(&cause).await?;
+        turn.note(None, |watch| watch.recover(&cause)).await?;
         turn.commit().await
     }
 
@@ -68,13 +56,21 @@ impl Service {
         mail.error = Some(why.to_owned());
         let mut turn = self.turn().await?;
         turn.tx.save_mail(&mail, true).await?;
-        if let Recipient::Channel(channel) = &mail.letter.to {
-            let what = match &mail.letter.content {
-                Content::Message(message) => format!("“{}”", message.first_line()),
-                Content::Report(_) => "The report".to_owned(),
-            };
-            let detail = format!("{what} was not delivered to {channel}: {why}");
-            turn.raise(Cause::Undelivered { platform: mail.platform }, mail.letter.run, detail).await?;
+        let cause = Cause::Undelivered { platform: mail.platform };
+        let what = match &mail.letter.content {
+            Content::Message(message) => format!("“{}”", message.first_line()),
+            Content::Report(_) => "The report".to_owned(),
+        };
+        let to = match &mail.letter.to {
+            Recipient::Channel(channel) => Some(channel.as_str()),
+            Recipient::Person(person) => Some(person.as_str()),
+            Recipient::Reply { .. } => None,
+        };
+        // That this very escalation was not delivered must not take the place of what it is about.
+        let is_about_delivery =
+            Platform::ALL.iter().any(|platform| what.contains(&Cause::Undelivered { platform: *platform }.in_words()));
+        if let Some(to) = to.filter(|_| !is_about_delivery) {
+            turn.cannot_deliver(cause, mail.letter.run, format!("{what} was not delivered to {to}: {why}")).await?;
         }
         turn.commit().await
     }
@@ -93,18 +89,8 @@ impl Service {
                 let words = format!(
                     "This group has a new id, and I have followed it. Set `{platform} = {to}` under `[channels.{name}]`."
                 );
-                turn.post_word(platform, format!("moved:{name}:{to}"), name, Message::saying(words)).await?;
+                turn.post_word_on(platform, name, Message::saying(words)).await?;
             }
-        }
-        turn.commit().await
-    }
-
-    /// Says that the config on disk is broken, or that it no longer is.
-    pub(crate) async fn config_changed(self: &Arc<Self>, mistake: Option<&str>) -> Result<()> {
-        let mut turn = self.turn().await?;
-        match mistake {
-            Some(mistake) => turn.raise(Cause::ConfigBroken, None, self.mask(mistake)).await?,
-            None => turn.recover(&Cause::ConfigBroken).await?,
         }
         turn.commit().await
     }

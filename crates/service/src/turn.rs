@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use loopbot_engine::{Context, Outcome};
+use loopbot_chat::cards;
+use loopbot_engine::{Context, Request};
 use loopbot_model::{
-    Actor, Audit, Directory, Effect, Escalation, EscalationId, Event, Job, JobId, Receipt, Run, RunId, RunName, Sha256,
-    Shared, Snapshot, Timestamp, Trigger, short_id,
+    Audit, Directory, Effect, Event, Job, JobId, Loop, LoopName, Receipt, Run, RunId, RunName, RunState, Sha256,
+    Snapshot, Timestamp, Work,
 };
 use loopbot_store::{StoredRun, Tx};
 use tokio::sync::MutexGuard;
@@ -23,11 +24,23 @@ pub(crate) struct Turn<'a> {
     pub directory: Arc<Directory>,
     /// The token keeps a shutdown waiting until this turn's jobs are under way.
     worker: Option<(Arc<Worker>, TaskTrackerToken)>,
-    may_start: bool,
+    pub may_start: bool,
+    /// Off while many loops change at once, and one message will speak for them all.
+    pub announces: bool,
     /// Events for other runs, which belong to the same transaction.
     signals: VecDeque<(RunId, Event)>,
+    /// Loops that may now be free to take a webhook's next event.
+    freed: Vec<LoopName>,
     acts: Vec<Act>,
     _order: MutexGuard<'a, ()>,
+}
+
+/// What effects are about: a run, a loop, or the bot itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Scene<'s> {
+    pub name: Option<&'s LoopName>,
+    pub manifest: Option<&'s Loop>,
+    pub run: Option<&'s StoredRun>,
 }
 
 /// What must wait for the commit.
@@ -51,6 +64,8 @@ impl Service {
             worker,
             signals: VecDeque::new(),
             acts: Vec::new(),
+            freed: Vec::new(),
+            announces: true,
             _order: order,
         })
     }
@@ -63,24 +78,39 @@ impl Service {
     }
 }
 
-fn entropy() -> Sha256 {
-    Sha256::of(Uuid::new_v4())
-}
-
 impl Turn<'_> {
     pub fn context(&self) -> Context<'_> {
-        Context { now: self.now, directory: &self.directory, entropy: entropy(), may_start: self.may_start }
+        let (entropy, free_slots) = (Sha256::of(Uuid::new_v4()), self.free_slots());
+        Context { now: self.now, directory: &self.directory, entropy, may_start: self.may_start, free_slots }
     }
 
-    pub async fn begin(&mut self, snapshot: &Snapshot, by: &Actor, params: &[(String, String)]) -> Result<RunName> {
+    fn free_slots(&self) -> usize {
+        let starting =
+            self.acts.iter().filter(|act| matches!(act, Act::Start { job, .. } if matches!(job.work, Work::Step(_))));
+        let running = self.worker.as_ref().map_or(0, |(worker, _)| worker.steps());
+        self.directory.most_steps().saturating_sub(running + starting.count())
+    }
+
+    /// Apart from rollbacks.
+    pub async fn active_runs(&mut self, name: &LoopName) -> Result<Vec<(RunName, RunState)>> {
+        let active = self.tx.active_runs(name).await?.into_iter().filter(|run| !run.is_rollback);
+        Ok(active.map(|run| (run.name, run.state)).collect())
+    }
+
+    /// A refusal writes nothing.
+    pub async fn begin(&mut self, snapshot: &Snapshot, request: Request) -> Result<RunName> {
         let loop_name = snapshot.manifest.name.clone();
-        let active = self.tx.active_runs(&loop_name).await?.into_iter().filter(|run| !run.is_rollback);
-        let active: Vec<_> = active.map(|run| (run.name, run.state)).collect();
-        let name = RunName { id: RunId(Uuid::new_v4()), number: self.tx.next_run_number(&loop_name).await?, loop_name };
-        let request = loopbot_engine::Request { name, trigger: Trigger::Person(by.clone()), params, active: &active };
-        let run = loopbot_engine::begin(&snapshot.manifest, request, self.context())?;
+        let (active, number) = (self.active_runs(&loop_name).await?, self.tx.next_run_number(&loop_name).await?);
+        let name = RunName { id: RunId(Uuid::new_v4()), number, loop_name };
+        let run = loopbot_engine::begin(&snapshot.manifest, name, request, &active, self.context())?;
+        tracing::info!(run = %run.name(), id = %run.id, "started {}", run.trigger);
         self.add_run(&run, snapshot).await?;
         Ok(run.name())
+    }
+
+    /// The first run that this turn has set free, for a terminal to follow.
+    pub fn first_woken(&self) -> Option<RunId> {
+        self.signals.front().map(|(run, _)| *run)
     }
 
     async fn add_run(&mut self, run: &Run, snapshot: &Snapshot) -> Result<()> {
@@ -96,12 +126,13 @@ impl Turn<'_> {
         let mut stored = self.tx.run(id).await?;
         let snapshot = stored.snapshot.clone();
         let manifest = &snapshot.manifest;
-        let findings = if manifest.has_findings() { self.tx.findings(&manifest.name).await? } else { Vec::new() };
-        let before = Shared { findings, hosts: self.tx.host_claims().await? };
+        let before = self.read_shared(Some(&manifest.name)).await?;
         let (run, after, outcome) = loop {
             let (mut run, mut shared) = (stored.run.clone(), before.clone());
             let outcome = loopbot_engine::decide(&mut run, manifest, &mut shared, &event, self.context())?;
-            if self.ids_are_new(&run, stored.run.gates.len(), &outcome).await? {
+            if self.gate_ids_are_new(&run, stored.run.gates.len()).await?
+                && self.escalation_ids_are_new(&before, &shared).await?
+            {
                 break (run, shared, outcome);
             }
         };
@@ -111,60 +142,50 @@ impl Turn<'_> {
         stored.run = run;
         let epoch = self.worker.as_ref().map(|(worker, _)| worker.epoch);
         self.tx.save_run(&stored, (&event, self.now), loopbot_engine::wake_at(&stored.run, manifest), epoch).await?;
-        self.tx.save_findings(&manifest.name, (&before.findings, &after.findings), self.now).await?;
-        self.tx.save_host_claims(&before.hosts, &after.hosts).await?;
+        self.save_shared(Some(&manifest.name), &before, &after).await?;
         self.post_status(&stored).await?;
-        self.carry_out(Some(&stored), outcome.effects).await?;
+        self.carry_out(
+            Scene { name: Some(&manifest.name), manifest: Some(manifest), run: Some(&stored) },
+            outcome.effects,
+        )
+        .await?;
+        if manifest.webhook.is_some() && stored.run.state() != RunState::Running {
+            self.freed.push(manifest.name.clone());
+        }
         Ok(outcome.receipt)
     }
 
     /// Short ids are drawn at random, so now and then one is taken, and the engine must draw again.
-    async fn ids_are_new(&mut self, run: &Run, old_gates: usize, outcome: &Outcome) -> Result<bool> {
+    async fn gate_ids_are_new(&mut self, run: &Run, old_gates: usize) -> Result<bool> {
         for gate in run.gates.iter().skip(old_gates) {
             let is_doubled = run.gates.iter().filter(|other| other.id == gate.id).count() > 1;
             if is_doubled || self.tx.run_of_gate(&gate.id).await?.is_some() {
                 return Ok(false);
             }
         }
-        for effect in &outcome.effects {
-            if let Effect::Escalate(new) = effect
-                && !self.tx.escalations_starting_with(new.id.as_str()).await?.is_empty()
-            {
-                return Ok(false);
-            }
-        }
         Ok(true)
     }
 
-    pub async fn new_escalation_id(&mut self) -> Result<EscalationId> {
-        loop {
-            let id = short_id(&entropy());
-            if self.tx.escalations_starting_with(&id).await?.is_empty() {
-                return Ok(id.into());
-            }
-        }
-    }
-
-    /// Gives the first run that was waiting for a host which this unlocks.
-    pub async fn acknowledge(&mut self, escalation: &Escalation, by: &Actor) -> Result<Option<RunId>> {
-        let stored = match &escalation.run {
-            Some(run) => Some(self.tx.run(run.id).await?),
-            None => None,
-        };
-        let before = self.tx.host_claims().await?;
-        let mut shared = Shared { findings: Vec::new(), hosts: before.clone() };
-        let manifest = stored.as_ref().map(|stored| &stored.snapshot.manifest);
-        let effects = loopbot_engine::acknowledge(escalation, manifest, &mut shared, by, self.context())?;
-        self.tx.save_host_claims(&before, &shared.hosts).await?;
-        self.carry_out(stored.as_ref(), effects).await?;
-        Ok(self.signals.front().map(|(run, _)| *run))
-    }
-
-    async fn carry_out(&mut self, stored: Option<&StoredRun>, effects: Vec<Effect>) -> Result<()> {
+    pub async fn carry_out(
+        &mut self,
+        Scene { name, manifest, run: stored }: Scene<'_>,
+        effects: Vec<Effect>,
+    ) -> Result<()> {
         let mut shown = Vec::new();
         for effect in effects {
             match (effect, stored) {
                 (Effect::Signal { run, event }, _) => self.signals.push_back((run, event)),
+                (Effect::Broadcast(event), _) => {
+                    let Some(name) = name else { continue };
+                    let active = self.tx.active_runs(name).await?;
+                    self.signals.extend(active.into_iter().map(|run| (run.name.id, event.clone())));
+                }
+                (Effect::Announce(_), _) if !self.announces => {}
+                (Effect::Announce(news), _) => {
+                    let channel = manifest.and_then(|manifest| manifest.channel.as_ref());
+                    self.post_word(channel, cards::news(name, &news)).await?;
+                }
+                (Effect::Remind(gate), Some(stored)) => self.post_reminder(stored, &gate).await?,
                 (Effect::Cancel(job), _) => self.acts.push(Act::Cancel(job)),
                 (Effect::Escalate(escalation), _) => self.post_escalation(&escalation).await?,
                 (Effect::Spawn { mut run, snapshot }, _) => {
@@ -197,9 +218,25 @@ impl Turn<'_> {
         Ok(())
     }
 
+    /// All that follows from what has happened so far.
+    async fn follow_through(&mut self) -> Result<()> {
+        loop {
+            if let Some((run, event)) = self.signals.pop_front() {
+                self.event(run, event).await?;
+            } else if let Some(name) = self.freed.pop() {
+                self.start_hook(&name).await?;
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
     pub async fn commit(mut self) -> Result<()> {
-        while let Some((run, event)) = self.signals.pop_front() {
-            self.event(run, event).await?;
+        self.follow_through().await?;
+        if self.may_start && self.free_slots() > 0 {
+            let next = self.tx.queued_runs(self.free_slots()).await?;
+            self.signals.extend(next.into_iter().map(|run| (run, Event::Wake)));
+            self.follow_through().await?;
         }
         self.tx.commit().await?;
         if let Some((worker, _)) = &self.worker {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::clock::TICK;
+use crate::quiet::Quiet;
 use crate::turn::Act;
 use crate::{Result, Service, lock, locked};
 
@@ -21,6 +23,8 @@ pub(crate) struct Worker {
     /// Once cancelled, nothing new starts.
     pub draining: CancellationToken,
     jobs: Mutex<HashMap<JobId, CancellationToken>>,
+    /// How many of them are steps whose processes have not ended.
+    steps: AtomicUsize,
 }
 
 /// This process's time as the one that runs steps. Dropping it without `end` is a crash.
@@ -35,11 +39,16 @@ impl Service {
     pub async fn try_shift(self: &Arc<Self>, name: &str) -> Result<Option<Shift>> {
         let Some(lock) = lock::try_take(&self.setup.data_dir, lock::STEPS)? else { return Ok(None) };
         let epoch = self.take_over(name).await?;
-        let worker =
-            Worker { epoch, tasks: TaskTracker::new(), draining: CancellationToken::new(), jobs: Mutex::default() };
+        let worker = Worker {
+            epoch,
+            tasks: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            jobs: Mutex::default(),
+            steps: AtomicUsize::new(0),
+        };
         let worker = Arc::new(worker);
         *locked(&self.worker) = Some(worker.clone());
-        worker.tasks.spawn(self.clone().keep_time(worker.draining.clone()));
+        worker.tasks.spawn(self.clone().keep_time(worker.clone()));
         Ok(Some(Shift { service: self.clone(), worker, _lock: lock }))
     }
 
@@ -89,11 +98,25 @@ impl Service {
     }
 
     /// Work that another process hands over arrives here too, as a timer that is already due.
-    async fn keep_time(self: Arc<Self>, draining: CancellationToken) {
-        while !draining.is_cancelled() {
-            let pause = if self.fire_timers(&draining).await { TICK } else { AFTER_A_STORE_ERROR };
-            draining.run_until_cancelled(tokio::time::sleep(pause)).await;
+    async fn keep_time(self: Arc<Self>, worker: Arc<Worker>) {
+        while !worker.draining.is_cancelled() {
+            let queue = self
+                .start_queued(&worker)
+                .await
+                .inspect_err(|error| tracing::error!(%error, "cannot start the steps that wait"));
+            let pause =
+                if self.fire_timers(&worker.draining).await && queue.is_ok() { TICK } else { AFTER_A_STORE_ERROR };
+            worker.draining.run_until_cancelled(tokio::time::sleep(pause)).await;
         }
+    }
+
+    /// Every commit fills the free slots. This is for those that no commit freed, as at a start.
+    async fn start_queued(self: &Arc<Self>, worker: &Worker) -> Result<()> {
+        let is_waiting = !self.store.read().await?.queued_runs(1).await?.is_empty();
+        if is_waiting && worker.steps() < self.directory().most_steps() {
+            self.turn().await?.commit().await?;
+        }
+        Ok(())
     }
 
     /// Whether all went well. One run's trouble does not hold up the others.
@@ -112,17 +135,34 @@ impl Service {
         all_well
     }
 
-    async fn run_job(self: Arc<Self>, job: Box<Job>, snapshot: Arc<Snapshot>, cancel: CancellationToken) {
-        let (id, runner) = (job.id, self.runner.clone());
+    async fn run_job(
+        self: Arc<Self>,
+        worker: &Worker,
+        job: Arc<Job>,
+        snapshot: Arc<Snapshot>,
+        cancel: CancellationToken,
+    ) {
+        let (id, runner, stall_after) = (job.id, self.runner.clone(), snapshot.manifest.stall_after);
         let host = job.host.as_ref().map(tracing::field::display);
         match &job.work {
             Work::Command(_) => tracing::info!(job = %id, host, "running an approved command"),
             _ => tracing::debug!(job = %id, step = %job.step, host, "starting"),
         }
-        let result =
-            tokio::spawn(async move { runner.run(&job, &snapshot, cancel).await }).await.unwrap_or_else(|error| {
-                JobResult::Ran(Box::new(Ran::silent(Exit::Unknown(format!("loopbot lost track of it ({error})")))))
-            });
+        let mut running = tokio::spawn({
+            let job = job.clone();
+            async move { runner.run(&job, &snapshot, cancel).await }
+        });
+        let mut quiet = Quiet::new(&self, &job, stall_after);
+        let ended = loop {
+            match tokio::time::timeout(TICK, &mut running).await {
+                Ok(ended) => break ended,
+                Err(_) => quiet.check().await,
+            }
+        };
+        worker.steps.fetch_sub(usize::from(matches!(job.work, Work::Step(_))), Ordering::Relaxed);
+        let result = ended.unwrap_or_else(|error| {
+            JobResult::Ran(Box::new(Ran::silent(Exit::Unknown(format!("loopbot lost track of it ({error})")))))
+        });
         // Nobody else knows how it ended, so this is kept until the store takes it.
         while let Err(error) = self.deliver(id.run, Event::Finished { job: id, result: result.clone() }).await {
             tracing::error!(job = %id, %error, "cannot record how this job ended; will try again");
@@ -132,15 +172,20 @@ impl Service {
 }
 
 impl Worker {
+    pub fn steps(&self) -> usize {
+        self.steps.load(Ordering::Relaxed)
+    }
+
     pub fn act(self: &Arc<Self>, service: &Arc<Service>, act: Act) {
         let (worker, service) = (self.clone(), service.clone());
         match act {
             Act::Start { job, idempotent, snapshot } => {
                 let cancel = if idempotent { self.draining.child_token() } else { CancellationToken::new() };
                 locked(&self.jobs).insert(job.id, cancel.clone());
+                self.steps.fetch_add(usize::from(matches!(job.work, Work::Step(_))), Ordering::Relaxed);
                 self.tasks.spawn(async move {
                     let id = job.id;
-                    service.run_job(job, snapshot, cancel).await;
+                    service.run_job(&worker, job.into(), snapshot, cancel).await;
                     locked(&worker.jobs).remove(&id);
                 });
             }

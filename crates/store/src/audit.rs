@@ -1,4 +1,4 @@
-//! What is only ever appended to: the audit log, and the keys of inputs.
+//! The audit log, which is only ever appended to, and the keys of inputs.
 
 use loopbot_model::{Audit, RunId, Timestamp};
 use sqlx::{query, query_scalar};
@@ -20,6 +20,15 @@ impl Tx {
     /// Oldest first.
     pub async fn audit_log(&mut self) -> Result<Vec<Audit>> {
         decode_all(query_scalar("SELECT body FROM audit ORDER BY seq").fetch_all(self.db()).await?)
+    }
+
+    /// As `is_new_input`, but one that was noted before `since` counts as new again.
+    pub async fn is_new_input_since(&mut self, key: &str, since: Timestamp, now: Timestamp) -> Result<bool> {
+        let upsert = query(
+            "INSERT INTO inputs (input_key, at) VALUES ($1, $2)
+             ON CONFLICT (input_key) DO UPDATE SET at = excluded.at WHERE inputs.at < $3",
+        );
+        Ok(upsert.bind(key).bind(millis(now)).bind(millis(since)).execute(self.db()).await?.rows_affected() == 1)
     }
 
     /// Notes an input, and says whether this is the first time.

@@ -1,20 +1,30 @@
-use loopbot_model::{Cause, Escalation, RunId};
+//! Escalations, with their timers.
+
+use loopbot_model::{Escalation, LoopName, RunId, Timestamp};
 use sqlx::{query, query_scalar};
 
 use crate::codec::{decode_all, encode, millis, prefix_range};
 use crate::{Result, Tx};
 
+/// The bot's own have an empty name, which no loop can.
+fn owner(name: Option<&LoopName>) -> &str {
+    name.map_or("", LoopName::as_str)
+}
+
 impl Tx {
-    pub async fn save_escalation(&mut self, escalation: &Escalation) -> Result<()> {
+    pub async fn save_escalation(&mut self, escalation: &Escalation, wake_at: Option<Timestamp>) -> Result<()> {
         query(
-            "INSERT INTO escalations (id, run_id, cause, is_open, raised_at, body) VALUES ($1, $2, $3, $4, $5, $6)
-             ON CONFLICT (id) DO UPDATE SET is_open = excluded.is_open, body = excluded.body",
+            "INSERT INTO escalations (id, seq, loop_name, run_id, over_at, wake_at, page_at, body)
+             VALUES ($1, (SELECT COALESCE(MAX(seq), 0) + 1 FROM escalations), $2, $3, $4, $5, $6, $7)
+             ON CONFLICT (id) DO UPDATE SET run_id = excluded.run_id, over_at = excluded.over_at,
+                 wake_at = excluded.wake_at, page_at = excluded.page_at, body = excluded.body",
         )
         .bind(escalation.id.as_str())
-        .bind(escalation.run.as_ref().map(|run| run.id.to_string()))
-        .bind(escalation.cause.key())
-        .bind(i64::from(escalation.closed.is_none()))
-        .bind(millis(escalation.raised_at))
+        .bind(owner(escalation.loop_name.as_ref()))
+        .bind(escalation.trouble.run.as_ref().map(|run| run.id.to_string()))
+        .bind(escalation.over.map(|over| millis(over.at)))
+        .bind(wake_at.map(millis))
+        .bind(escalation.pages_owed().map(|(_, page)| millis(page.not_before)).min())
         .bind(encode(escalation)?)
         .execute(self.db())
         .await?;
@@ -27,20 +37,35 @@ impl Tx {
         decode_all(select.bind(from).bind(to).fetch_all(self.db()).await?)
     }
 
-    /// Oldest first.
+    /// Those whose latest trouble was this run's, oldest first.
     pub async fn escalations_of(&mut self, run: RunId) -> Result<Vec<Escalation>> {
-        let select = query_scalar("SELECT body FROM escalations WHERE run_id = $1 ORDER BY raised_at, id");
+        let select = query_scalar("SELECT body FROM escalations WHERE run_id = $1 ORDER BY seq");
         decode_all(select.bind(run.to_string()).fetch_all(self.db()).await?)
     }
 
-    /// Newest first.
-    pub async fn open_escalations(&mut self) -> Result<Vec<Escalation>> {
-        let select = query_scalar("SELECT body FROM escalations WHERE is_open = 1 ORDER BY raised_at DESC");
+    /// Those that are not over, newest first.
+    pub async fn live_escalations(&mut self) -> Result<Vec<Escalation>> {
+        let select = query_scalar("SELECT body FROM escalations WHERE over_at IS NULL ORDER BY seq DESC");
         decode_all(select.fetch_all(self.db()).await?)
     }
 
-    pub async fn open_escalations_for(&mut self, cause: &Cause) -> Result<Vec<Escalation>> {
-        let select = query_scalar("SELECT body FROM escalations WHERE is_open = 1 AND cause = $1").bind(cause.key());
-        decode_all(select.fetch_all(self.db()).await?)
+    /// Of a loop or of the bot: those that were not over at `since`, or still owe a webhook a call. Oldest first.
+    pub async fn escalations_since(&mut self, of: Option<&LoopName>, since: Timestamp) -> Result<Vec<Escalation>> {
+        let select = query_scalar(
+            "SELECT body FROM escalations
+             WHERE loop_name = $1 AND (over_at IS NULL OR over_at >= $2 OR page_at IS NOT NULL) ORDER BY seq",
+        );
+        decode_all(select.bind(owner(of)).bind(millis(since)).fetch_all(self.db()).await?)
+    }
+
+    pub async fn due_escalations(&mut self, now: Timestamp) -> Result<Vec<Escalation>> {
+        let select = query_scalar("SELECT body FROM escalations WHERE wake_at <= $1 ORDER BY wake_at LIMIT 200");
+        decode_all(select.bind(now.timestamp_millis()).fetch_all(self.db()).await?)
+    }
+
+    /// Those that owe a webhook a call by `now`.
+    pub async fn due_pages(&mut self, now: Timestamp) -> Result<Vec<Escalation>> {
+        let select = query_scalar("SELECT body FROM escalations WHERE page_at <= $1 ORDER BY page_at LIMIT 20");
+        decode_all(select.bind(millis(now)).fetch_all(self.db()).await?)
     }
 }

@@ -6,6 +6,7 @@ mod audit;
 mod codec;
 mod escalations;
 mod gates;
+mod loops;
 mod outbox;
 mod runs;
 mod shared;
@@ -21,6 +22,7 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::MigrateError;
 use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 
+pub use loops::{Hook, Mark};
 pub use outbox::{Backlog, Content, Letter, Mail, PostedPart, Postings, Priority, Recipient};
 pub use runs::StoredRun;
 

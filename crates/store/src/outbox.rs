@@ -1,7 +1,7 @@
 //! Messages on their way out. A row holds what a message should say now, and what has been posted of it.
 
 use loopbot_model::message::Message;
-use loopbot_model::{Address, ChannelName, Platform, RunId, Sha256, Timestamp};
+use loopbot_model::{Address, ChannelName, PersonName, Platform, RunId, Sha256, Timestamp};
 use serde::{Deserialize, Serialize};
 use sqlx::{query, query_as, query_scalar};
 
@@ -27,6 +27,7 @@ pub struct Letter {
 pub enum Recipient {
     /// Looked up when it is sent, so that correcting the config also corrects what waits.
     Channel(ChannelName),
+    Person(PersonName),
     Reply {
         address: Address,
         message: String,
@@ -102,6 +103,7 @@ impl Recipient {
     fn lane(&self) -> String {
         match self {
             Self::Channel(name) => format!("channel:{name}"),
+            Self::Person(name) => format!("person:{name}"),
             Self::Reply { address, .. } => format!("chat:{}", address.chat),
         }
     }

@@ -55,11 +55,17 @@ impl Tx {
         (newest + 1).try_into().map_err(damaged)
     }
 
-    pub async fn add_run(&mut self, run: &Run, snapshot: &Snapshot) -> Result<()> {
+    /// Gives its key.
+    pub(crate) async fn add_snapshot(&mut self, snapshot: &Snapshot) -> Result<String> {
         let frozen = encode(snapshot)?;
         let sha256 = Sha256::of(&frozen).to_string();
         let insert = query("INSERT INTO snapshots (sha256, body) VALUES ($1, $2) ON CONFLICT DO NOTHING");
         insert.bind(&sha256).bind(frozen).execute(self.db()).await?;
+        Ok(sha256)
+    }
+
+    pub async fn add_run(&mut self, run: &Run, snapshot: &Snapshot) -> Result<()> {
+        let sha256 = self.add_snapshot(snapshot).await?;
         query(
             "INSERT INTO runs (id, seq, loop_name, number, parent_id, snapshot, state, started_at, revision, body)
              VALUES ($1, (SELECT COALESCE(MAX(seq), 0) + 1 FROM runs), $2, $3, $4, $5, $6, $7, 0, $8)",
@@ -83,7 +89,7 @@ impl Tx {
         Ok(StoredRun { run: decode(&body)?, snapshot: self.snapshot(sha256).await?, revision })
     }
 
-    async fn snapshot(&mut self, sha256: String) -> Result<Arc<Snapshot>> {
+    pub(crate) async fn snapshot(&mut self, sha256: String) -> Result<Arc<Snapshot>> {
         if let Some(cached) = self.snapshots.lock().unwrap_or_else(PoisonError::into_inner).get(&sha256) {
             return Ok(cached.clone());
         }
@@ -112,7 +118,8 @@ impl Tx {
         insert.bind(run.id.to_string()).bind(revision).bind(millis(at)).bind(encode(event)?).execute(self.db()).await?;
         query(
             "UPDATE runs SET state = $2, reason = $3, ended_at = $4, wake_at = $5, revision = $6, body = $7,
-                 owner_epoch = CASE WHEN $8 = 1 THEN COALESCE($9, owner_epoch) END
+                 owner_epoch = CASE WHEN $8 = 1 THEN COALESCE($9, owner_epoch) END,
+                 queued_at = CASE WHEN $10 = 1 THEN COALESCE(queued_at, $11) END
              WHERE id = $1",
         )
         .bind(run.id.to_string())
@@ -124,6 +131,8 @@ impl Tx {
         .bind(encode(run)?)
         .bind(i64::from(run.has_jobs()))
         .bind(epoch)
+        .bind(i64::from(run.queued))
+        .bind(millis(at))
         .execute(self.db())
         .await?;
         Ok(())
@@ -166,6 +175,20 @@ impl Tx {
     pub async fn due_runs(&mut self, now: Timestamp) -> Result<Vec<RunId>> {
         let select = query_scalar("SELECT id FROM runs WHERE wake_at <= $1 ORDER BY wake_at LIMIT 1000");
         run_ids(select.bind(now.timestamp_millis()).fetch_all(self.db()).await?)
+    }
+
+    /// The runs with a step that waits for its turn, the longest waiting first.
+    pub async fn queued_runs(&mut self, most: usize) -> Result<Vec<RunId>> {
+        let select = query_scalar("SELECT id FROM runs WHERE queued_at IS NOT NULL ORDER BY queued_at, seq LIMIT $1");
+        run_ids(select.bind(i64::try_from(most).unwrap_or(i64::MAX)).fetch_all(self.db()).await?)
+    }
+
+    /// Why each run of a loop has ended, since then.
+    pub async fn endings_since(&mut self, of: &LoopName, since: Timestamp) -> Result<Vec<Reason>> {
+        let select =
+            query_scalar("SELECT reason FROM runs WHERE loop_name = $1 AND ended_at >= $2 AND parent_id IS NULL");
+        let words: Vec<String> = select.bind(of.as_str()).bind(millis(since)).fetch_all(self.db()).await?;
+        words.into_iter().map(|word| Reason::from_word(&word).ok_or_else(|| damaged(word))).collect()
     }
 
     /// Whether any run is running, or has a timer that has come.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use loopbot_model::{FindingId, HostClaim, LoopName, OpenFinding, Timestamp};
+use loopbot_model::{FindingId, HostClaim, LoopName, OpenFinding, Shared, Timestamp};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{damaged, decode, decode_all, encode, millis};
@@ -24,26 +24,33 @@ impl Tx {
         rows.into_iter().map(|(name, body)| Ok((name.into(), decode(&body)?))).collect()
     }
 
-    /// Writes only what differs. One that is no longer open is kept, as resolved.
-    pub async fn save_findings(
-        &mut self,
-        of: &LoopName,
-        (before, after): (&[OpenFinding], &[OpenFinding]),
-        now: Timestamp,
-    ) -> Result<()> {
-        let mut before: BTreeMap<_, _> = before.iter().map(|open| (open.id(), open)).collect();
-        for open in after {
-            if before.remove(&open.id()) != Some(open) {
+    /// The latest thousand that have gone since then, oldest first.
+    pub async fn resolved_findings(&mut self, of: &LoopName, since: Timestamp) -> Result<Vec<OpenFinding>> {
+        let select = query_scalar(
+            "SELECT body FROM findings WHERE loop_name = $1 AND resolved_at >= $2 ORDER BY resolved_at DESC, finding_id LIMIT 1000",
+        );
+        let mut resolved = decode_all(select.bind(of.as_str()).bind(millis(since)).fetch_all(self.db()).await?)?;
+        resolved.reverse();
+        Ok(resolved)
+    }
+
+    /// Writes only what differs, of both the open and the resolved.
+    pub async fn save_findings(&mut self, of: &LoopName, before: &Shared, after: &Shared) -> Result<()> {
+        let mut before: BTreeMap<_, _> =
+            before.findings.iter().chain(&before.resolved).map(|each| (each.id(), each)).collect();
+        for each in after.findings.iter().chain(&after.resolved) {
+            if before.remove(&each.id()) != Some(each) {
                 let upsert = query(
-                    "INSERT INTO findings (loop_name, finding_id, body) VALUES ($1, $2, $3)
-                     ON CONFLICT (loop_name, finding_id) DO UPDATE SET body = excluded.body, resolved_at = NULL",
+                    "INSERT INTO findings (loop_name, finding_id, resolved_at, body) VALUES ($1, $2, $3, $4)
+                     ON CONFLICT (loop_name, finding_id) DO UPDATE SET resolved_at = excluded.resolved_at, body = excluded.body",
                 );
-                upsert.bind(of.as_str()).bind(column(&open.id())?).bind(encode(open)?).execute(self.db()).await?;
+                let upsert = upsert.bind(of.as_str()).bind(column(&each.id())?).bind(each.life.resolved_at.map(millis));
+                upsert.bind(encode(each)?).execute(self.db()).await?;
             }
         }
         for id in before.into_keys() {
-            let update = query("UPDATE findings SET resolved_at = $3 WHERE loop_name = $1 AND finding_id = $2");
-            update.bind(of.as_str()).bind(column(&id)?).bind(millis(now)).execute(self.db()).await?;
+            let delete = query("DELETE FROM findings WHERE loop_name = $1 AND finding_id = $2");
+            delete.bind(of.as_str()).bind(column(&id)?).execute(self.db()).await?;
         }
         Ok(())
     }

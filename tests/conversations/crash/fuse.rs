@@ -91,6 +91,10 @@ impl Chat for Watched {
         self.chat.pace(chat)
     }
 
+    fn link_to(&self, posted: &Posted) -> Option<String> {
+        self.chat.link_to(posted)
+    }
+
     async fn post(&self, to: &Address, part: &Message, under: Option<&str>) -> Result<Posted, Failure> {
         self.chat.post(to, part, under).await
     }

@@ -2,7 +2,8 @@
 
 use loopbot_model::message::{Action, Button, Confirm, Message, Span};
 use loopbot_model::{
-    After, Applied, Confirmation, Gate, GateState, GateStep, Offer, Plan, Risk, Step, StepKind, Verdict, text, time,
+    After, Applied, Blocker, Confirmation, Gate, GateState, GateStep, Offer, Plan, Risk, Step, StepKind, Verdict, text,
+    time,
 };
 
 use super::View;
@@ -146,7 +147,7 @@ fn plan_changes(before: &Plan, after: &Plan) -> Vec<String> {
 fn small_print(view: View<'_>, gate: &Gate) -> String {
     let repeat = view.manifest.repeat_around(&gate.step).map(|step| &step.action);
     let own_limit = if let Some(StepKind::Repeat(repeat)) = repeat { repeat.max_rounds } else { None };
-    let rounds = own_limit.unwrap_or(u32::MAX).min(view.manifest.budget.rounds);
+    let rounds = own_limit.unwrap_or(u32::MAX).min(view.manifest.budget.rounds).saturating_mul(view.run.allowance());
     let parts = [
         gate.plan().and_then(|plan| plan.rule.as_ref()).map(|rule| format!("Planned by rule {rule}")),
         gate.evidence.as_ref().map(|evidence| format!("checked {}", view.time(evidence.checked_at, gate.opened_at))),
@@ -173,7 +174,7 @@ fn outcome(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep)
         GateState::Suggested => {
             _ = card.prose("💡 A suggestion only: nothing will run. To approve plans, set `autonomy: draft`.")
         }
-        GateState::Approved { .. } => application(card, gate),
+        GateState::Approved { .. } => application(card, view, gate),
         GateState::Rejected | GateState::PushedBack => {}
         GateState::Expired => _ = card.line("⌛ Expired before it was decided. Nothing ran."),
         GateState::Lapsed => _ = card.line("⌛ It could not start in time, so nothing ran, and it was asked again."),
@@ -200,7 +201,11 @@ fn conditions(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateSt
     }
 }
 
-fn application(card: &mut Message, gate: &Gate) {
+fn application(card: &mut Message, view: View<'_>, gate: &Gate) {
+    if gate.blocked_by == Some(Blocker::Pause) {
+        card.prose(format!("⏸️ Held back while the loop is paused. `resume {}` lets it go on.", view.run.loop_name));
+        return;
+    }
     let Some(plan) = gate.plan() else { return };
     match (gate.result(), &gate.blocked_by) {
         (Some(result), _) => {
@@ -217,15 +222,15 @@ fn application(card: &mut Message, gate: &Gate) {
                 card.code(text::last_lines(&ended.tail, 5, 500));
             }
         }
-        (None, Some(lock)) if lock.unknown => {
-            let (host, run, id) = (&plan.host, &lock.run, lock.run.id.short());
+        (None, Some(Blocker::Unknown(run))) => {
+            let (host, id) = (&plan.host, run.id.short());
             card.prose(format!("🔒 {host} is locked by an unknown outcome in {run}. Check the host, then `ack {id}`."));
         }
-        (None, Some(lock)) => {
-            _ = card.line(format!("⏳ Waiting for {}, where {} is running a plan.", plan.host, lock.run))
+        (None, Some(Blocker::Plan(run))) => {
+            _ = card.line(format!("⏳ Waiting for {}, where {run} is running a plan.", plan.host))
         }
         (None, None) if gate.application.is_some() => _ = card.line(format!("🔄 Running on {}…", plan.host)),
-        (None, None) => {}
+        (None, _) => {}
     }
     match &gate.after {
         Some(After::Resolved) => _ = card.line("Inspected again: the finding is gone."),
@@ -237,7 +242,7 @@ fn application(card: &mut Message, gate: &Gate) {
 }
 
 fn buttons(gate: &Gate, may_push_back: bool) -> Vec<Button> {
-    let button = |label: &str, action| Button { label: label.to_owned(), action, confirm: None };
+    let button = Button::new;
     let (id, seal) = (|| gate.id.clone(), || gate.seal());
     let confirm = gate.plan().filter(|_| gate.is_high_risk()).map(|plan| {
         let host = text::one_line(plan.host.as_str(), 40);

@@ -1,67 +1,87 @@
-//! An escalation: which loop and why, what already ran, and what to do next.
+//! An escalation: which loop and why, what already ran, what may still be running, and what to do next.
 
 use chrono_tz::Tz;
 use loopbot_model::message::{Action, Button, Message};
-use loopbot_model::{Cause, Closed, Escalation, Exit, Reason, text};
+use loopbot_model::{Acknowledgement, Cause, Closure, Escalation, Exit, Over, Reason, Standing, Trouble, text, time};
 
 const MOST_COMMANDS: usize = 5;
 
 pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
-    let mut message = Message::default();
-    let who = escalation.run.as_ref().map_or("loopbot".to_owned(), ToString::to_string);
-    message.title(format!("🚨 {who} · {}", headline(&escalation.cause)));
-    message.line(text::clip(&escalation.detail, 2000));
-    if !escalation.tail.is_empty() {
-        message.line("Last output:").code(&escalation.tail);
+    let (mut message, trouble, standing) = (Message::default(), &escalation.trouble, escalation.standing());
+    let time = |at| super::time(at, escalation.raised_at, zone);
+    let icon = if !escalation.takes_action() { "☑️" } else { "🚨" };
+    message.title(format!("{icon} {} · {}", escalation.who(), trouble.cause.in_words()));
+    message.line(text::clip(&trouble.detail, 2000));
+    if escalation.count > 1 {
+        message.line(format!("This has happened {} times, last at {}.", escalation.count, time(escalation.last_at)));
     }
-    if matches!(escalation.cause, Cause::Ended(_) | Cause::PlanFailed) {
-        already_ran(message.gap(), escalation);
+    if !trouble.tail.is_empty() {
+        message.line("Last output:").code(&trouble.tail);
+    }
+    if matches!(trouble.cause, Cause::Ended(_) | Cause::PlanFailed | Cause::Stalled) {
+        already_ran(message.gap(), trouble);
     }
     // Advice about a lock that is lifted, or trouble that is over, would be false.
-    let still_holds = match escalation.closed {
-        None => true,
-        Some(Closed::Acknowledged { .. }) => escalation.locked.is_empty(),
-        Some(Closed::Recovered { .. }) => false,
-    };
-    if still_holds {
+    if escalation.takes_action() && (trouble.locked.is_empty() || standing == Standing::Firing) {
         message.gap().prose(format!("Next: {}", advice(escalation)));
     }
-    let run = escalation.run.as_ref().map(|run| format!("run {} · ", run.id.short())).unwrap_or_default();
-    let time = |at| super::time(at, escalation.raised_at, zone);
+    let run = trouble.run.as_ref().map(|run| format!("run {} · ", run.id.short())).unwrap_or_default();
     message.note(format!("{run}escalation {} · {}", escalation.id, time(escalation.raised_at)));
-    match &escalation.closed {
-        Some(Closed::Acknowledged { by, at }) => {
-            let unlocked = escalation.locked.iter().map(|host| format!(" {host} is unlocked.")).collect::<String>();
-            message.line(format!("👍 Acknowledged by {} {} at {}.{unlocked}", by.name, by.via.place(), time(*at)));
-        }
-        Some(Closed::Recovered { at }) => _ = message.line(format!("✅ Working again since {}.", time(*at))),
-        None => {
-            let action = Action::Acknowledge { escalation: escalation.id.clone() };
-            message.buttons.push(Button { label: "Acknowledge".into(), action, confirm: None });
-        }
+
+    if let Some(Acknowledgement { by, at }) = &escalation.acknowledged {
+        let unlocked = trouble.locked.iter().map(|host| format!(" {host} is unlocked.")).collect::<String>();
+        message.line(format!("👍 Acknowledged by {} {} at {}.{unlocked}", by.name, by.via.place(), time(*at)));
     }
+    match (escalation.over, escalation.quiet_since) {
+        (Some(Over { how: Closure::Recovered, at }), _) => {
+            _ = message.line(format!("✅ Working again since {}.", time(at)))
+        }
+        (Some(Over { how: Closure::Moot, at }), _) => {
+            _ = message.line(format!("Closed at {}: it no longer applies.", time(at)))
+        }
+        (Some(Over { how: Closure::Extended, at }), _) => {
+            _ = message.line(format!("Its budget was extended at {}.", time(at)))
+        }
+        (None, Some(at)) => {
+            message.line(format!("Working again since {}. It comes and goes, so this stays open for a day.", time(at)));
+        }
+        _ => {}
+    }
+    message.buttons = buttons(escalation);
     message
 }
 
-pub(super) fn headline(cause: &Cause) -> String {
-    match cause {
-        Cause::Ended(reason) => reason.in_words().into(),
-        Cause::PlanFailed => "a plan failed".into(),
-        Cause::ChannelRefuses { platform, channel } => format!("cannot post to {channel} in {}", platform.title()),
-        Cause::UploadRefused { platform, channel } => {
-            format!("cannot send a report to {channel} in {}", platform.title())
-        }
-        Cause::Undelivered { platform } => format!("{} would not take a message", platform.title()),
-        Cause::ConfigBroken => "the config cannot be read".into(),
-    }
+/// An edit of the escalation would go unseen.
+pub fn recovery(escalation: &Escalation, over: Over, zone: Tz) -> Message {
+    let (mut message, cause) = (Message::silently(), escalation.trouble.cause.in_words());
+    let who = escalation.loop_name.as_ref().map_or("loopbot", |name| name.as_str());
+    let lasted = time::in_words(time::between(escalation.raised_at, over.at));
+    let times = if escalation.count > 1 { format!(", {} times", escalation.count) } else { String::new() };
+    message.title(format!("✅ {who} has recovered"));
+    message.line(format!("For {lasted}, until {}{times}: {cause}.", super::time(over.at, escalation.raised_at, zone)));
+    message.note(format!("escalation {}", escalation.id));
+    message
 }
 
-fn already_ran(message: &mut Message, escalation: &Escalation) {
-    let all = &escalation.already_ran;
+fn buttons(escalation: &Escalation) -> Vec<Button> {
+    let (id, cause, standing) = (|| escalation.id.clone(), &escalation.trouble.cause, escalation.standing());
+    let can_run = matches!(cause, Cause::Ended(_) | Cause::Missed) && !escalation.was_run_again;
+    let can_pause = matches!(cause, Cause::Ended(_) | Cause::PlanFailed | Cause::Stalled);
+    let all = [
+        (standing == Standing::Firing, Button::new("Acknowledge", Action::Acknowledge { escalation: id() })),
+        (cause.is_budget(), Button::new("Extend", Action::Extend { escalation: id() })),
+        (can_run, Button::new("Run again", Action::RunAgain { escalation: id() })),
+        (can_pause, Button::new("Pause", Action::Pause { escalation: id() })),
+    ];
+    all.into_iter().filter(|(applies, _)| *applies && escalation.takes_action()).map(|(_, button)| button).collect()
+}
+
+fn already_ran(message: &mut Message, trouble: &Trouble) {
+    let (all, is_unknown) = (&trouble.already_ran, trouble.cause == Cause::Ended(Reason::OutcomeUnknown));
     let earlier = all.len().saturating_sub(MOST_COMMANDS);
     match all.len() {
-        // Under a step that may have done anything, this would read as "nothing happened".
-        0 if escalation.cause == Cause::Ended(Reason::OutcomeUnknown) && escalation.locked.is_empty() => {}
+        // Under a step that may have done anything, "no command has run" would read as "nothing happened".
+        0 if is_unknown && trouble.locked.is_empty() => _ = message.line("That step may still be running."),
         0 => _ = message.line("No command of any plan has run."),
         _ if earlier > 0 => {
             _ = message.line(format!("{} ran earlier. The last ones:", text::count(earlier, "command")))
@@ -75,32 +95,50 @@ fn already_ran(message: &mut Message, escalation: &Escalation) {
         });
         message.code(text::clip(&ran.command, 300));
     }
+    if matches!(trouble.cause, Cause::Ended(_)) && !is_unknown {
+        message.line("Nothing of this run is still running.");
+    }
 }
 
-fn advice(escalation: &Escalation) -> String {
-    let (id, name) = escalation.run.as_ref().map(|run| (run.id.short(), run.loop_name.to_string())).unwrap_or_default();
+fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
+    let id = trouble.run.as_ref().map(|run| run.id.short()).unwrap_or_default();
+    let name = loop_name.as_ref().map_or("", |name| name.as_str());
     let (logs, again) = (format!("`logs {id}`"), format!("`run {name}`"));
-    match &escalation.cause {
-        Cause::Ended(Reason::OutcomeUnknown) if escalation.locked.is_empty() => {
+    match &trouble.cause {
+        Cause::Ended(Reason::OutcomeUnknown) if trouble.locked.is_empty() => {
             format!("check by hand whether the step finished ({logs}), before you {again} again.")
         }
         Cause::Ended(Reason::OutcomeUnknown) => {
-            let hosts = text::list(&escalation.locked, 5);
+            let hosts = text::list(&trouble.locked, 5);
             format!("check {hosts} by hand ({logs}). No plan runs there until you acknowledge this.")
         }
-        Cause::Ended(Reason::GateExpired | Reason::StalePlan) => format!("{again} for a fresh look, if it still matters."),
-        Cause::Ended(Reason::NothingLeftToTry) => format!("this needs a person. Fix it by hand, then {again} to check."),
-        Cause::Ended(Reason::Rounds | Reason::WallClock) => {
-            format!("see how far it got with `show {id}`. Then {again} again, or raise its `budget`.")
+        Cause::Ended(Reason::GateExpired | Reason::StalePlan) => {
+            format!("{again} for a fresh look, if it still matters.")
         }
+        Cause::Ended(Reason::NothingLeftToTry) => {
+            format!("this needs a person. Fix it by hand, then {again} to check. If it is expected, `snooze` it.")
+        }
+        Cause::Ended(Reason::Rounds | Reason::WallClock) => format!(
+            "see how far it got with `show {id}`. Extend gives it the same budget again, and redoes any step that was cut short."
+        ),
         Cause::Ended(Reason::ApplyFailed) => format!("read {logs}, and check the host."),
         Cause::PlanFailed => format!("read {logs}. The run goes on to inspect again."),
         Cause::Ended(_) => format!("read {logs}, fix the cause, then {again} again."),
-        Cause::ChannelRefuses { .. } => {
-            "add the bot to that channel, or correct its id or the token. Its messages wait until then; `pending` lists open gates.".into()
-        }
+        Cause::Stalled => format!("read {logs}, then wait or `stop {id}`. If it is only slow, raise `stall_after`."),
+        Cause::Missed => format!("find out why the bot was away. `health {name}` says when it runs next."),
+        Cause::Vanished => format!("put it back, or `retire {name}` if it is meant to be gone."),
+        Cause::Unscheduled => format!("put the `schedule` back, or `retire {name}` if it is meant to be gone."),
+        Cause::ManifestBroken => "fix it, and test it with `loopbot check`.".into(),
+        Cause::HookOff => "put that right, and restart the bot. Until then, senders get an error.".into(),
+        Cause::ChannelRefuses { .. } => "add the bot to that channel, or correct its id or the token. \
+                                         Its messages wait until then; `pending` lists open gates."
+            .into(),
         Cause::UploadRefused { .. } => "let the bot send files there. The report waits until then.".into(),
         Cause::Undelivered { .. } => "see `status` and `pending` for what you may have missed.".into(),
-        Cause::ConfigBroken => "fix the file, and test it with `loopbot check`. Until then, the last good version applies.".into(),
+        Cause::LinkDown { .. } => "decide in the other chat, or at a terminal. The bot keeps trying.".into(),
+        Cause::PagerFails => "check that address in `escalate_to`. The bot keeps trying.".into(),
+        Cause::ConfigBroken => {
+            "fix the file, and test it with `loopbot check`. Until then, the last good version applies.".into()
+        }
     }
 }

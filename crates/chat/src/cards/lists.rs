@@ -3,10 +3,11 @@
 use chrono_tz::Tz;
 use loopbot_model::message::{Message, Span};
 use loopbot_model::{
-    Escalation, Gate, HostClaim, Loop, LoopName, OpenFinding, RunName, RunSummary, Timestamp, as_typed, text, time,
+    Escalation, Gate, HostClaim, Loop, LoopName, OpenFinding, Pause, RunName, RunSummary, Snooze, Timestamp, as_typed,
+    text, time,
 };
 
-use super::{escalation, icon, some_of};
+use super::{icon, some_of};
 use crate::command::VERBS;
 
 /// Who is reading, and when.
@@ -19,20 +20,21 @@ pub struct Reader {
 }
 
 impl Reader {
-    fn time(&self, at: Timestamp) -> String {
+    pub fn time(&self, at: Timestamp) -> String {
         super::time(at, self.now, self.zone)
     }
 }
 
 /// A loop as it stands today.
 #[derive(Debug, Clone)]
-pub struct LoopState {
+pub struct Listed {
     pub name: LoopName,
     /// Or the first mistake in it.
     pub manifest: Result<Loop, String>,
     pub active: Vec<RunSummary>,
     pub last_ended: Option<RunSummary>,
     pub open_findings: usize,
+    pub pause: Option<Pause>,
 }
 
 /// What needs a person, apart from gates.
@@ -54,7 +56,7 @@ pub fn help() -> Message {
     message
 }
 
-pub fn loops(loops: &[LoopState], reader: Reader) -> Message {
+pub fn loops(loops: &[Listed], reader: Reader) -> Message {
     if loops.is_empty() {
         return Message::saying("There are no loops yet. Add `NAME.yaml` to the manifests folder.");
     }
@@ -64,13 +66,14 @@ pub fn loops(loops: &[LoopState], reader: Reader) -> Message {
             Ok(manifest) => format!(" · {} · {}", manifest.autonomy, text::one_line(&manifest.objective, 200)),
             Err(mistake) => format!(" · ❌ cannot run: {}", text::one_line(mistake, 300)),
         };
-        message.spans([Span::bold(&each.name), Span::plain(about)]);
+        let paused = if each.pause.is_some() { " · ⏸️ paused" } else { "" };
+        message.spans([Span::bold(&each.name), Span::plain(format!("{paused}{about}"))]);
     });
     message
 }
 
 /// With `detailed`, each loop's objective, hosts and params too.
-pub fn overview(loops: &[LoopState], troubles: &Troubles, detailed: bool, reader: Reader) -> Message {
+pub fn overview(loops: &[Listed], troubles: &Troubles, detailed: bool, reader: Reader) -> Message {
     let mut message = Message::default();
     for trouble in &troubles.own {
         message.prose(format!("⚠️ {trouble}"));
@@ -80,8 +83,7 @@ pub fn overview(loops: &[LoopState], troubles: &Troubles, detailed: bool, reader
         message.prose(format!("🔒 {host} is locked by an unknown outcome in {run}. Check it, then `ack {id}`."));
     }
     some_of(&mut message, &troubles.escalations, 5, |message, each| {
-        let who = each.run.as_ref().map_or("loopbot".to_owned(), RunName::to_string);
-        message.prose(format!("🚨 {who} · {} · `ack {}`", escalation::headline(&each.cause), each.id));
+        message.prose(format!("🚨 {} · {} · `ack {}`", each.who(), each.trouble.cause.in_words(), each.id));
     });
     some_of(&mut message, loops, reader.most, |message, each| {
         message.gap().title(&each.name);
@@ -90,6 +92,7 @@ pub fn overview(loops: &[LoopState], troubles: &Troubles, detailed: bool, reader
             Ok(manifest) if detailed => describe(message, manifest),
             Ok(_) => {}
         }
+        message.line(each.pause.as_ref().map(|pause| format!("⏸️ It is {pause}.")).unwrap_or_default());
         let runs: Vec<_> = each.active.iter().chain(&each.last_ended).collect();
         some_of(message, &runs, 5, |message, run| _ = message.line(run_line(run, reader)));
         if runs.is_empty() {
@@ -111,7 +114,7 @@ fn describe(message: &mut Message, manifest: &Loop) {
     let (rounds, clock) = (manifest.budget.rounds, time::in_words(manifest.budget.wall_clock));
     message.line(format!("Autonomy: {}. Hosts: {hosts}. Budget: {rounds} rounds, {clock}.", manifest.autonomy));
     if let Some(schedule) = &manifest.schedule {
-        message.prose(format!("Its schedule, `{schedule}`, does not fire in this version: start it with `run`."));
+        message.prose(format!("Schedule: {} (`{schedule}`).", schedule.in_words()));
     }
     for (name, param) in &manifest.params {
         let usage = format!("{name}={}", param.default.as_ref().map_or("(required)".to_owned(), as_typed));
@@ -120,7 +123,7 @@ fn describe(message: &mut Message, manifest: &Loop) {
     }
 }
 
-fn run_line(run: &RunSummary, reader: Reader) -> String {
+pub(super) fn run_line(run: &RunSummary, reader: Reader) -> String {
     let state = run.reason.map_or(run.state.as_str(), |reason| reason.in_words());
     let kind = if run.is_rollback { " (rollback)" } else { "" };
     format!(
@@ -160,14 +163,20 @@ pub fn pending(gates: &[(RunName, Gate)], reader: Reader) -> Message {
 }
 
 /// `findings` are in order, worst first.
-pub fn findings(findings: &[(LoopName, OpenFinding)], reader: Reader) -> Message {
+pub fn findings(findings: &[(LoopName, OpenFinding, Option<Snooze>)], reader: Reader) -> Message {
     if findings.is_empty() {
-        return Message::saying("No findings are open. `status` says when each loop last looked.");
+        return Message::saying("No findings are open. `health` says when each loop last looked.");
     }
     let mut message = Message::default();
     message.title(format!("{} open", text::count(findings.len(), "finding")));
-    some_of(&mut message, findings, reader.most, |message, (name, open)| {
-        message.line(format!("{} ({name}, last seen {})", open.finding.headline(), reader.time(open.last_seen)));
+    some_of(&mut message, findings, reader.most, |message, (name, open, snooze)| {
+        let seen = format!("seen in {} since {}", text::count(open.seen as usize, "run"), reader.time(open.first_seen));
+        let snooze =
+            snooze.as_ref().map(|snooze| format!(", snoozed until {}", reader.time(snooze.until))).unwrap_or_default();
+        message.spans([
+            Span::code(open.id().tag()),
+            Span::plain(format!(" {} ({name}, {seen}{snooze})", open.finding.headline())),
+        ]);
     });
     message
 }

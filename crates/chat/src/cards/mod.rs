@@ -1,6 +1,8 @@
 //! Everything that the bot says, written for someone half awake with a phone. The first line of each must do on its own.
 
 mod card;
+mod changes;
+mod digest;
 mod escalation;
 mod lists;
 mod notice;
@@ -11,7 +13,9 @@ use loopbot_model::message::Message;
 use loopbot_model::{Directory, Loop, Reason, Run, RunState, Timestamp};
 
 pub use card::card;
-pub use escalation::escalation;
+pub use changes::{news, reminder};
+pub use digest::{back, digest, health};
+pub use escalation::{escalation, recovery};
 pub use lists::*;
 pub use notice::{logs, notice};
 pub use run::{inspection, show, status};

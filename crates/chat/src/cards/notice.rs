@@ -3,13 +3,16 @@
 use loopbot_model::message::Message;
 use loopbot_model::{Notice, RunName, text};
 
+use super::View;
+
 /// A few screens. More belongs in an artifact.
 const MOST_POSTED_CHARS: usize = 12_000;
 
-pub fn notice(run: &RunName, notice: &Notice) -> Message {
-    let mut message = Message { silent: true, ..Message::default() };
+pub fn notice(view: View<'_>, notice: &Notice) -> Message {
+    let (mut message, run) = (Message::silently(), view.run.name());
     let logs = format!("logs {}", run.id.short());
     match notice {
+        Notice::Changes { changes, can_plan } => return super::changes::changes(view, changes, *can_plan),
         Notice::Output { step, host, text, whole } => {
             let host = host.as_ref().map(|host| format!(" · {host}")).unwrap_or_default();
             let shown = text::clip(text, MOST_POSTED_CHARS);

@@ -1,7 +1,7 @@
 //! A run at a glance, and in full.
 
 use loopbot_model::message::Message;
-use loopbot_model::{Gate, GateState, Hold, Progress, Reason, RunState, Sighting, Step, Tried, text, time};
+use loopbot_model::{Blocker, Gate, GateState, Hold, Progress, Reason, RunState, Sighting, Step, Tried, text, time};
 
 use super::{View, icon, some_of};
 
@@ -9,9 +9,15 @@ const MOST_FINDINGS: usize = 10;
 
 /// The one message of a run that is edited in place. It leaves out what changes by the second.
 pub fn status(view: View<'_>) -> Message {
-    let mut message = Message { silent: true, ..Message::default() };
+    let mut message = Message::silently();
     glance(&mut message, view);
     message.note(small_print(view));
+    // While the run goes on, its cards are the place to act.
+    if view.run.ended_at.is_some() && view.run.open_findings().any(|sighting| !sighting.snoozed) {
+        let can_fix =
+            view.manifest.can_plan() && view.run.open_findings().any(|sighting| !sighting.finding.is_blind_spot());
+        message.buttons = super::changes::finding_buttons(view.run.id, None, can_fix);
+    }
     message
 }
 
@@ -49,6 +55,7 @@ fn glance(message: &mut Message, view: View<'_>) {
         (None, Some(ending)) => format!("{}; waiting for what still runs", ending.reason.in_words()),
         (None, None) if run.state() == RunState::Running => "running".to_owned(),
         (None, None) if run.open_gates().next().is_some() => "waiting for a decision".to_owned(),
+        (None, None) if run.gates.iter().any(|gate| gate.blocked_by == Some(Blocker::Pause)) => "paused".to_owned(),
         (None, None) => "waiting for a locked host".to_owned(),
     };
     message.title(format!("{} {} · {doing}", icon(run.state(), run.reason()), run.name()));
@@ -75,7 +82,7 @@ fn findings(message: &mut Message, view: View<'_>) {
         |host| run.open_findings().any(|each| each.finding.is_blind_spot() && each.id.host.as_ref() == Some(host));
     let unchecked: Vec<_> =
         run.hosts.iter().filter(|host| !run.checked.contains_key(*host) && !is_listed(*host)).collect();
-    if !unchecked.is_empty() {
+    if !unchecked.is_empty() && view.manifest.inspects() {
         message.line(format!("⚠️ Not checked in full: {}.", text::list(unchecked, 8)));
     }
     some_of(message, &run.findings, MOST_FINDINGS, |message, sighting| {
@@ -91,6 +98,7 @@ fn finding_line(view: View<'_>, sighting: &Sighting) -> String {
         (_, Some(gate)) if !sighting.open && gate.commands_run().next().is_some() => format!("Fixed: {headline}"),
         _ if !sighting.open => format!("Gone: {headline}"),
         (_, Some(gate)) if gate.is_open() => format!("{headline} (gate {})", gate.id),
+        _ if sighting.snoozed => format!("{headline} (snoozed)"),
         (Some(Tried::Rejected), _) => format!("{headline} (plan rejected)"),
         (Some(Tried::Suggested), _) => format!("{headline} (plan suggested)"),
         (Some(Tried::NoPlan(_)), _) => format!("{headline} (no plan)"),
@@ -103,6 +111,7 @@ fn small_print(view: View<'_>) -> String {
     let run = view.run;
     let parts = [
         Some(format!("Started {} at {}", run.trigger, view.time(run.started_at, run.started_at))),
+        run.extensions.last().map(|last| format!("extended by {}", last.by.name)),
         run.parent.as_ref().map(|parent| format!("rolls back {parent}")),
         Some(text::one_line(&view.manifest.unusual_params(&run.params).join(" "), 300))
             .filter(|params| !params.is_empty()),

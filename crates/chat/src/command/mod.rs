@@ -1,20 +1,61 @@
 //! One parser for both chats and the terminal.
 
+mod snooze;
 #[cfg(test)]
 mod tests;
 mod words;
 
+use std::time::Duration;
+
 use loopbot_model::text;
+
+pub use self::snooze::USUAL_SNOOZE;
 
 /// Ids are as typed, and may be prefixes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Command {
-    Run { name: String, params: Vec<(String, String)> },
-    Stop { run: String },
-    Approve { gate: String, confirmed: bool },
-    Reject { gate: String, why: Option<String> },
-    PushBack { gate: String, notes: String },
-    Ack { id: String },
+    Run {
+        name: String,
+        params: Vec<(String, String)>,
+    },
+    Stop {
+        run: String,
+    },
+    Approve {
+        gate: String,
+        confirmed: bool,
+    },
+    Reject {
+        gate: String,
+        why: Option<String>,
+    },
+    PushBack {
+        gate: String,
+        notes: String,
+    },
+    Ack {
+        id: String,
+    },
+    Extend {
+        run: String,
+    },
+    /// A `wait` of zero ends the snooze.
+    Snooze {
+        what: Vec<String>,
+        wait: Duration,
+        why: Option<String>,
+    },
+    /// `name` may be `all`, here and for `Resume`.
+    Pause {
+        name: String,
+        why: Option<String>,
+    },
+    Resume {
+        name: String,
+    },
+    Retire {
+        name: String,
+    },
     Look(Look),
 }
 
@@ -28,6 +69,8 @@ pub enum Look {
     Logs { run: String },
     Pending,
     Findings,
+    Digest,
+    Health { name: Option<String> },
     Help,
 }
 
@@ -46,6 +89,13 @@ pub const VERBS: &[Verb] = &[
     Verb { name: "reject", arguments: "GATE [why]", about: "Reject a gate" },
     Verb { name: "push-back", arguments: "GATE NOTES", about: "Ask for another plan" },
     Verb { name: "ack", arguments: "ID", about: "Acknowledge an escalation, and unlock its host" },
+    Verb { name: "extend", arguments: "RUN", about: "Give a run that is out of budget the same again" },
+    Verb { name: "snooze", arguments: "WHAT [TIME|off] [why]", about: "Keep quiet about a finding, a host or a loop" },
+    Verb { name: "pause", arguments: "LOOP|all [why]", about: "Start no run unasked, and no approved command" },
+    Verb { name: "resume", arguments: "LOOP|all", about: "End a pause" },
+    Verb { name: "retire", arguments: "LOOP", about: "Say that a loop is meant to stop running" },
+    Verb { name: "digest", arguments: "", about: "How everything stands" },
+    Verb { name: "health", arguments: "[LOOP]", about: "Last and next runs, missed runs and failures" },
     Verb { name: "list", arguments: "", about: "The loops" },
     Verb { name: "status", arguments: "[LOOP]", about: "What is running, waiting or in trouble" },
     Verb { name: "findings", arguments: "", about: "The open findings, worst first" },
@@ -101,7 +151,7 @@ impl Command {
         }
         let arguments = match Verb::find(verb)?.name {
             // Notes are prose, in which an apostrophe opens nothing.
-            "reject" | "push-back" => {
+            "reject" | "push-back" | "pause" => {
                 let (gate, notes) = words::first(rest);
                 [gate, words::unquoted(notes)].into_iter().filter(|word| !word.is_empty()).map(str::to_owned).collect()
             }
@@ -128,6 +178,15 @@ impl Command {
                 Self::PushBack { gate: id(gate), notes: notes.join(" ") }
             }
             ("ack", which) if is_run(which) => Self::Ack { id: id(&which.concat()) },
+            ("extend", run) if is_run(run) => Self::Extend { run: id(&run.concat()) },
+            ("snooze", [_, ..]) => snooze::read(arguments)?,
+            ("pause", [name, why @ ..]) => {
+                Self::Pause { name: id(name), why: (!why.is_empty()).then(|| why.join(" ")) }
+            }
+            ("resume", [name]) => Self::Resume { name: id(name) },
+            ("retire", [name]) => Self::Retire { name: id(name) },
+            ("digest", []) => Self::Look(Look::Digest),
+            ("health", [] | [_]) => Self::Look(Look::Health { name: arguments.first().map(id) }),
             ("list", []) => Self::Look(Look::List),
             ("status", [] | [_]) => Self::Look(Look::Status { name: arguments.first().map(id) }),
             ("runs", [] | [_]) => Self::Look(Look::Runs { name: arguments.first().map(id) }),
@@ -144,6 +203,7 @@ impl Command {
 /// As it could have been typed, for the audit log.
 impl std::fmt::Display for Command {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let spaced = |why: &Option<String>| why.as_ref().map(|why| format!(" {why}")).unwrap_or_default();
         match self {
             Self::Run { name, params } => {
                 write!(f, "run {name}")?;
@@ -153,10 +213,16 @@ impl std::fmt::Display for Command {
             Self::Approve { gate, confirmed } => {
                 write!(f, "approve {gate}{}", if *confirmed { " confirm" } else { "" })
             }
-            Self::Reject { gate, why: None } => write!(f, "reject {gate}"),
-            Self::Reject { gate, why: Some(why) } => write!(f, "reject {gate} {why}"),
+            Self::Reject { gate, why } => write!(f, "reject {gate}{}", spaced(why)),
             Self::PushBack { gate, notes } => write!(f, "push-back {gate} {notes}"),
             Self::Ack { id } => write!(f, "ack {id}"),
+            Self::Extend { run } => write!(f, "extend {run}"),
+            Self::Snooze { what, wait, why } => {
+                write!(f, "snooze {} {}s{}", what.join(" "), wait.as_secs(), spaced(why))
+            }
+            Self::Pause { name, why } => write!(f, "pause {name}{}", spaced(why)),
+            Self::Resume { name } => write!(f, "resume {name}"),
+            Self::Retire { name } => write!(f, "retire {name}"),
             Self::Look(look) => f.write_str(&format!("{look:?}").to_lowercase()),
         }
     }

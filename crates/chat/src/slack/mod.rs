@@ -70,6 +70,10 @@ impl Chat for Slack {
         split::split(message, LIMITS)
     }
 
+    fn link_to(&self, posted: &Posted) -> Option<String> {
+        Some(format!("https://slack.com/archives/{}/p{}", posted.chat, posted.id.replace('.', "")))
+    }
+
     async fn post(&self, to: &Address, part: &Message, under: Option<&str>) -> Result<Posted, Failure> {
         let mut body = render::message(part);
         body["channel"] = json!(to.chat);

@@ -77,7 +77,8 @@ fn joined(lines: &[Block]) -> Vec<Span> {
 
 fn element(span: &Span) -> Value {
     match span {
-        Span::Plain(text) => json!({ "type": "text", "text": text }),
+        Span::Link { text, url: Some(url), .. } => json!({ "type": "link", "text": text, "url": url }),
+        Span::Plain(text) | Span::Link { text, .. } => json!({ "type": "text", "text": text }),
         Span::Bold(text) => json!({ "type": "text", "text": text, "style": { "bold": true } }),
         Span::Code(text) => json!({ "type": "text", "text": text, "style": { "code": true } }),
     }
@@ -93,7 +94,7 @@ fn button((index, button): (usize, &Button)) -> Value {
     match button.action {
         Action::Approve { .. } => element["style"] = json!("primary"),
         Action::Reject { .. } => element["style"] = json!("danger"),
-        Action::PushBack { .. } | Action::Acknowledge { .. } => {}
+        _ => {}
     }
     if let Some(confirm) = &button.confirm {
         // Slack sends the press only once its dialog is confirmed.

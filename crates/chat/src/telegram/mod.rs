@@ -68,6 +68,11 @@ impl Chat for Telegram {
         split::split(message, LIMITS)
     }
 
+    fn link_to(&self, posted: &Posted) -> Option<String> {
+        // Only a supergroup's messages have addresses.
+        Some(format!("https://t.me/c/{}/{}", posted.chat.strip_prefix("-100")?, posted.id))
+    }
+
     async fn post(&self, to: &Address, part: &Message, under: Option<&str>) -> Result<Posted, Failure> {
         let keyboard = render::keyboard(&part.buttons).map(Into::into);
         self.api.send(to, under, render::message(&part.blocks), keyboard, part.silent).await

@@ -30,11 +30,21 @@ pub(super) struct Styled {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Style {
+enum Style<'a> {
+    Link(&'a str),
     Plain,
     Bold,
     Italic,
     Code,
+}
+
+fn style(span: &Span) -> Style<'_> {
+    match span {
+        Span::Link { url: Some(url), .. } => Style::Link(url),
+        Span::Plain(_) | Span::Link { .. } => Style::Plain,
+        Span::Bold(_) => Style::Bold,
+        Span::Code(_) => Style::Code,
+    }
 }
 
 impl Styled {
@@ -53,11 +63,6 @@ impl Styled {
             Block::Code(code) => self.push(code, Some(MessageEntityKind::Pre { language: None })),
             Block::Note(note) => self.push_prose(note.chars().map(|c| (c, Style::Italic)).collect()),
             Block::Line(spans) => {
-                let style = |span: &Span| match span {
-                    Span::Plain(_) => Style::Plain,
-                    Span::Bold(_) => Style::Bold,
-                    Span::Code(_) => Style::Code,
-                };
                 self.push_prose(spans.iter().flat_map(|span| span.text().chars().map(|c| (c, style(span)))).collect());
             }
         }
@@ -75,6 +80,7 @@ impl Styled {
         }
         for run in prose.chunk_by(|a, b| a.1 == b.1) {
             let kind = match run[0].1 {
+                Style::Link(url) => url.parse().ok().map(|url| MessageEntityKind::TextLink { url }),
                 Style::Plain => None,
                 Style::Bold => Some(MessageEntityKind::Bold),
                 Style::Italic => Some(MessageEntityKind::Italic),
@@ -154,7 +160,10 @@ pub(super) fn keyboard(buttons: &[Button]) -> Option<InlineKeyboardMarkup> {
         )])
     };
     // The confirmation gets a row of its own and the first row stays, so a double tap cannot confirm.
-    let rows = buttons.chunks(8).map(|row| row.iter().map(first).collect()).chain(buttons.iter().filter_map(second));
+    let rows = buttons
+        .chunks(if buttons.len() > 3 { 2 } else { 3 })
+        .map(|row| row.iter().map(first).collect())
+        .chain(buttons.iter().filter_map(second));
     (!buttons.is_empty()).then(|| InlineKeyboardMarkup::new(rows))
 }
 

@@ -2,17 +2,21 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use chrono_tz::{TZ_VARIANTS, Tz};
 use loopbot_manifest::Problems;
-use loopbot_model::{Account, Address, Channel, Defaults, Directory, Host, Person, Platform, Reach, Via, text};
+use loopbot_model::{
+    Account, Address, Channel, ChannelName, Defaults, Directory, Host, Person, Platform, Reach, Via, text,
+};
 use serde::Deserialize;
 use toml::Spanned;
 use url::Url;
 
 use super::Fixed;
 use super::table::Table;
+use super::watching;
 
 /// Paths are relative to `folder`. What comes back is whole only if no error was added to `problems`.
 pub(super) fn read(folder: &Path, problems: &mut Problems) -> Option<(Fixed, Directory)> {
@@ -42,7 +46,13 @@ fn fixed(top: &mut Table, folder: &Path) -> Fixed {
         path
     });
     let platforms = Platform::ALL.iter().filter_map(|each| Some((*each, api_url(top.table(each.as_str())?, *each)?)));
-    Fixed { data_dir, manifests, ssh_config, platforms: platforms.collect() }
+    Fixed {
+        data_dir,
+        manifests,
+        ssh_config,
+        platforms: platforms.collect(),
+        listen: top.table("http").and_then(watching::listen),
+    }
 }
 
 fn api_url(mut table: Table, platform: Platform) -> Option<Url> {
@@ -78,6 +88,10 @@ fn directory(top: &mut Table, fixed: &Fixed) -> Directory {
         directory.hosts.insert(name(&table).into(), host(table));
     }
     directory.defaults = top.table("defaults").map(|table| defaults(table, &directory)).unwrap_or_default();
+    directory.digest = top.table("digest").map(|table| watching::digest(table, &directory)).unwrap_or_default();
+    directory.dead_man = top.table("pulse").and_then(watching::dead_man);
+    directory.max_steps = top.take::<NonZeroUsize>("max_steps", "64").map(|most| most.into_inner().get());
+    directory.platforms = fixed.platforms.keys().copied().collect();
     directory
 }
 
@@ -234,19 +248,21 @@ fn as_json(table: toml::Table) -> impl Iterator<Item = (String, serde_json::Valu
     table.into_iter().map(|(key, value)| (key, convert(value)))
 }
 
+/// A key that names a channel.
+pub(super) fn channel_at(table: &mut Table, key: &'static str, directory: &Directory) -> Option<ChannelName> {
+    let name = table.take::<String>(key, "\"ops\"")?;
+    if !directory.channels.contains_key(name.get_ref().as_str()) {
+        let help = format!(
+            "{} A section `[channels.NAME]` adds one.",
+            text::suggest(name.get_ref(), directory.channels.keys())
+        );
+        table.error(name.span(), format!("there is no channel `{}`", name.get_ref()), help);
+    }
+    Some(name.into_inner().into())
+}
+
 fn defaults(mut table: Table, directory: &Directory) -> Defaults {
-    let mut channel = |key| {
-        let name = table.take::<String>(key, "\"ops\"")?;
-        if !directory.channels.contains_key(name.get_ref().as_str()) {
-            let help = format!(
-                "{} A section `[channels.NAME]` adds one.",
-                text::suggest(name.get_ref(), directory.channels.keys())
-            );
-            table.error(name.span(), format!("there is no channel `{}`", name.get_ref()), help);
-        }
-        Some(name.into_inner().into())
-    };
-    let (channel, escalate_to) = (channel("channel"), channel("escalate_to"));
+    let (channel, escalate_to) = (channel_at(&mut table, "channel", directory), watching::chain(&mut table, directory));
     let approvers =
         table.take::<Vec<Spanned<String>>>("approvers", "[\"oncall\"]").map(Spanned::into_inner).unwrap_or_default();
     let people = directory.people.iter();

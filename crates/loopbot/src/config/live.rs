@@ -44,12 +44,14 @@ impl Live {
         tracing::info!("the config has changed");
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         if config.fixed != self.at_start.fixed {
-            tracing::warn!("a change of paths, `[slack]` or `[telegram]` takes a restart; the rest applies now");
+            tracing::warn!(
+                "a change of paths, `[slack]`, `[telegram]` or `[http]` takes a restart; the rest applies now"
+            );
         }
         for channel in config.directory.channels.values_mut() {
             channel.retain(|platform, _| self.at_start.fixed.platforms.contains_key(platform));
         }
-        Ok(config.directory)
+        Ok(Directory { platforms: self.at_start.directory.platforms.clone(), ..config.directory })
     }
 }
 

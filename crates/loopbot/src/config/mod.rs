@@ -4,6 +4,7 @@ mod keys;
 mod live;
 mod table;
 mod tokens;
+mod watching;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -37,6 +38,7 @@ pub struct Fixed {
     pub ssh_config: Option<PathBuf>,
     /// Those that have a section, each with the address of its API.
     pub platforms: BTreeMap<Platform, Url>,
+    pub listen: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -88,6 +90,8 @@ impl Config {
             manifests: self.fixed.manifests.clone(),
             ssh_config: self.fixed.ssh_config.as_ref().map(absolute).transpose()?,
             secrets: Token::all_values(),
+            listen: self.fixed.listen.clone(),
+            read_token: tokens::of_a_webhook,
             directory: Arc::new(live::Live::new(self.clone())),
             clock: Arc::new(SystemClock),
         })

@@ -78,6 +78,28 @@ impl<'a> Table<'a> {
         entries.filter_map(|(name, value)| self.inner(name.get_ref(), name.span().into(), value, &header)).collect()
     }
 
+    /// The tables in `key = [{ ... }, { ... }]`, if it is a list.
+    pub fn list(&mut self, key: &'static str) -> Option<Vec<Self>> {
+        let items = self.entries.get(key)?.get_ref().as_array()?.clone();
+        let (name, _) = self.entries.remove_entry(key)?;
+        self.known.push(key);
+        if items.is_empty() {
+            self.error(name.span(), format!("`{key}` is empty"), "Give it at least one item, or remove it.");
+        }
+        let table = |item: Spanned<DeValue<'a>>| {
+            let (span, DeValue::Table(entries)) = (item.span().into(), item.into_inner()) else {
+                self.error(
+                    name.span(),
+                    format!("each item of `{key}` must be in braces"),
+                    "Write one like `{ channel = \"alerts\" }`.",
+                );
+                return None;
+            };
+            Some(Self { name: String::new(), span, entries, known: Vec::new(), problems: self.problems })
+        };
+        Some(items.into_iter().filter_map(table).collect())
+    }
+
     fn inner(&self, name: &str, span: Span, value: Spanned<DeValue<'a>>, header: &str) -> Option<Self> {
         let DeValue::Table(entries) = value.into_inner() else {
             self.error(span, format!("`{name}` must be a section"), format!("Put its keys under a line `[{header}]`."));
@@ -95,7 +117,7 @@ impl<'a> Table<'a> {
 
     /// Reports each key that nothing has taken.
     pub fn finish(self) {
-        const TOP_LEVEL: [&str; 4] = ["data_dir", "manifests", "timezone", "ssh_config"];
+        const TOP_LEVEL: [&str; 5] = ["data_dir", "manifests", "timezone", "ssh_config", "max_steps"];
         for (key, value) in &self.entries {
             let (name, is_section) = (key.get_ref().as_ref(), value.get_ref().is_table());
             let help = match name {
@@ -103,7 +125,7 @@ impl<'a> Table<'a> {
                     self.refuse_token(name, key.span().into());
                     continue;
                 }
-                "agents" | "database" | "digest" | "http" => "It is not supported by this version of loopbot.".into(),
+                "agents" | "database" => "It is not supported by this version of loopbot.".into(),
                 _ if TOP_LEVEL.contains(&name) => "Move it to the top of the file, before the first section.".into(),
                 _ if is_section && !self.name.is_empty() && text::closest(name, self.known.clone()).is_none() => {
                     format!("For a name with a dot, use quotes: `\"{}.{name}\"`.", self.name)

@@ -28,22 +28,7 @@ impl Token {
     const ALL: [Self; 3] = [Self::SLACK_BOT, Self::SLACK_APP, Self::TELEGRAM];
 
     fn read(self) -> Result<Option<SecretString>> {
-        let (name, of_file) = (self.variable, format!("{}_FILE", self.variable));
-        let set = |name: &str| env::var_os(name).filter(|value| !value.is_empty());
-        let text = match (set(name), set(&of_file)) {
-            (None, None) => return Ok(None),
-            (Some(_), Some(_)) => bail!("both {name} and {of_file} are set. Unset one."),
-            (Some(value), None) => value.to_string_lossy().into_owned(),
-            // The path stays out of the message, in case it is the token itself.
-            (None, Some(file)) => {
-                std::fs::read_to_string(file).with_context(|| format!("cannot read the file that {of_file} names"))?
-            }
-        };
-        let token = text.trim_start_matches('\u{feff}').trim();
-        if token.len() < SHORTEST || !token.chars().all(|c| c.is_ascii_graphic() && !"\"'".contains(c)) {
-            bail!("{name} does not look like a token. It must hold {}, with no quotes or spaces.", self.what);
-        }
-        Ok(Some(token.into()))
+        read(self.variable, self.what, SHORTEST)
     }
 
     pub fn require(self) -> Result<SecretString> {
@@ -75,4 +60,26 @@ impl Token {
         values.sort_by_key(|value| std::cmp::Reverse(value.expose_secret().len()));
         values
     }
+}
+
+pub(super) fn of_a_webhook(variable: &str) -> Result<Option<SecretString>, String> {
+    read(variable, "the bearer token", 1).map_err(|why| format!("{why:#}"))
+}
+
+fn read(name: &str, what: &str, shortest: usize) -> Result<Option<SecretString>> {
+    let (of_file, set) = (format!("{name}_FILE"), |name: &str| env::var_os(name).filter(|value| !value.is_empty()));
+    let text = match (set(name), set(&of_file)) {
+        (None, None) => return Ok(None),
+        (Some(_), Some(_)) => bail!("both {name} and {of_file} are set. Unset one."),
+        (Some(value), None) => value.to_string_lossy().into_owned(),
+        // The path stays out of the message, in case it is the token itself.
+        (None, Some(file)) => {
+            std::fs::read_to_string(file).with_context(|| format!("cannot read the file that {of_file} names"))?
+        }
+    };
+    let token = text.trim_start_matches('\u{feff}').trim();
+    if token.len() < shortest || !token.chars().all(|c| c.is_ascii_graphic() && !"\"'".contains(c)) {
+        bail!("{name} does not look like a token. It must hold {what}, with no quotes or spaces.");
+    }
+    Ok(Some(token.into()))
 }

@@ -60,7 +60,7 @@ impl Narrator {
                 .escalations
                 .iter()
                 .skip(told.escalations)
-                .for_each(|escalation| self.add(&typed(escalation), &mut news));
+                .for_each(|escalation| self.add(&typed(escalation, story.run.name.id), &mut news));
             if is_over && !told.end {
                 self.add(&story.status, &mut news);
             }
@@ -90,11 +90,15 @@ impl Narrator {
 }
 
 /// An escalation, with what to type in place of its button.
-fn typed(escalation: &Message) -> Message {
+fn typed(escalation: &Message, run: RunId) -> Message {
     let mut message = escalation.clone();
     for button in &escalation.buttons {
-        if let Action::Acknowledge { escalation } = &button.action {
-            message.prose(format!("To acknowledge: `loopbot ack {escalation}`"));
+        match &button.action {
+            Action::Acknowledge { escalation } => {
+                _ = message.prose(format!("To acknowledge: `loopbot ack {escalation}`"))
+            }
+            Action::Extend { .. } => _ = message.prose(format!("To extend: `loopbot extend {}`", run.short())),
+            _ => {}
         }
     }
     message

@@ -62,7 +62,7 @@ pub(super) fn choices(card: &Message) -> String {
         Action::Approve { .. } => "approve",
         Action::Reject { .. } => "reject [why]",
         Action::PushBack { .. } => "push-back NOTES",
-        Action::Acknowledge { .. } => "ack",
+        _ => "",
     };
     card.buttons.iter().map(choice).collect::<Vec<_>>().join(" | ")
 }

@@ -8,11 +8,12 @@ mod references;
 mod shell;
 mod steps;
 mod top;
+mod triggers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use loopbot_model::{Directory, HostName, text};
+use loopbot_model::{Directory, HostName, OutputKind, text};
 
 use crate::find::Location;
 use crate::folder::Folder;
@@ -34,6 +35,7 @@ pub(crate) struct Context<'a> {
 pub(crate) fn everything(context: &Context, folder: &mut Folder, problems: &mut Problems) -> Schemas {
     let mut schemas = Schemas::new();
     top::check(context, problems);
+    triggers::check(context, problems);
     references::check(context, problems);
     for step in &context.outline.steps {
         steps::check(context, step, problems);
@@ -53,6 +55,18 @@ pub(crate) fn everything(context: &Context, folder: &mut Folder, problems: &mut 
 impl Context<'_> {
     pub fn working_dir(&self) -> Option<PathBuf> {
         self.manifest.working_dir.value().map(|path| self.location.folder.join(path).components().collect())
+    }
+
+    /// Whether it has findings, or might once its own mistakes are corrected.
+    fn may_have_findings(&self) -> bool {
+        let inspects = self.outline.steps.iter().any(|step| step.may_output(OutputKind::Findings));
+        inspects || self.may_take_alerts() || !self.outline.is_whole()
+    }
+
+    fn may_take_alerts(&self) -> bool {
+        let webhook = &self.manifest.webhook;
+        webhook.is_broken()
+            || webhook.value().is_some_and(|keys| keys.findings.is_broken() || keys.findings.value() == Some(&true))
     }
 
     /// The hosts that the loop may touch, if there is a config and `hosts` is free of mistakes.

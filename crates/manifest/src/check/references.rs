@@ -1,7 +1,7 @@
 //! Expressions read only what exists, and only once it is there.
 
 use loopbot_model::expr::{Condition, Scope, Template, paths};
-use loopbot_model::{OutputKind, ParamKind, text};
+use loopbot_model::{ParamKind, text};
 
 use super::Context;
 use super::dashes::mend_dashes;
@@ -164,7 +164,15 @@ impl Site<'_> {
                 _ => Ok(Leads::Maybe),
             },
             "round" => leaf(path, 1, Leads::NoBoolean),
-            "trigger" => part(path, 1, &["kind", "by"]).and_then(|_| leaf(path, 2, Leads::NoBoolean)),
+            "trigger" => match part(path, 1, &["kind", "by", "body"])? {
+                Some("body") if self.context.manifest.webhook.is_absent() => wrong(
+                    2,
+                    "this loop has no webhook, so it has no `trigger.body`",
+                    "Add `webhook: { token_env: NAME }`.",
+                ),
+                Some("body") => Ok(Leads::Maybe),
+                _ => leaf(path, 2, Leads::NoBoolean),
+            },
             "item" if self.step.is_some_and(|step| step.keys.written.span("for_each").is_some()) => Ok(Leads::Maybe),
             root if LATER_ROOTS.contains(&root) => {
                 wrong(1, format!("`{root}` is not supported by this version of loopbot"), text::suggest("", ROOTS))
@@ -202,8 +210,7 @@ impl Site<'_> {
     }
 
     fn findings(&self, path: &[&str]) -> Result<Leads, Wrong> {
-        let outline = self.context.outline;
-        if outline.is_whole() && !outline.steps.iter().any(|step| step.may_output(OutputKind::Findings)) {
+        if !self.context.may_have_findings() {
             return wrong(1, "this loop has no inspection, so it has no `findings`", "Give a step `output: findings`.");
         }
         match part(path, 1, &["open", "next"])? {

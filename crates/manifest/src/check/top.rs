@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Context, check_names, help_for, host_names, is_identifier, people_names};
 use crate::keys::Param;
-use crate::problem::Problems;
+use crate::problem::{Problems, Span};
 use crate::read::{At, Field};
 use crate::values::Map;
 
@@ -39,6 +39,12 @@ fn check_name(context: &Context, problems: &mut Problems) {
     if !name.chars().all(allowed) || name.starts_with('-') || name.len() > 64 {
         let help = "Use up to 64 lower-case letters, digits, `-` and `_`, with no `-` first, as in `host-health`.";
         problems.error(name.span, format!("`{}` cannot be the name of a loop", name.value), help);
+    } else if name.value == "all" {
+        problems.error(
+            name.span,
+            "`all` cannot be the name of a loop",
+            "Choose another: `pause all` means every loop.",
+        );
     } else if name.value != *expected {
         let place = if context.location.owns_folder { "folder" } else { "file" };
         let message = format!("the loop is named `{}`, but its {place} is named `{expected}`", name.value);
@@ -55,12 +61,15 @@ fn check_config(context: &Context, problems: &mut Problems) {
     if let Some(approvers) = manifest.approvers.value() {
         check_names(approvers, &people_names(directory), "person or role", "people", problems);
     }
-    let known = directory.channels.keys().map(|name| name.as_str()).collect();
-    let channel = manifest.channel.get().map(|name| (name.span, &name.value));
-    for (span, name) in channel.into_iter().chain(manifest.escalate_to.get().map(|name| (name.span, &name.value.0))) {
-        if !directory.channels.contains_key(name.as_str()) {
-            problems.error(span, format!("the config has no channel `{name}`"), help_for(name, &known, "channels"));
-        }
+    if let Some(channel) = manifest.channel.get() {
+        check_channel(context, channel.span, channel, problems);
+    }
+}
+
+pub(super) fn check_channel(context: &Context, span: Span, name: &str, problems: &mut Problems) {
+    if let Some(directory) = context.directory.filter(|directory| !directory.channels.contains_key(name)) {
+        let known = directory.channels.keys().map(|name| name.as_str()).collect();
+        problems.error(span, format!("the config has no channel `{name}`"), help_for(name, &known, "channels"));
     }
 }
 

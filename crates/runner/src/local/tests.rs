@@ -105,14 +105,10 @@ async fn a_step_can_be_read_while_it_runs_and_then_cancelled() {
 }
 
 #[tokio::test]
-async fn a_command_ignores_both_cancelling_and_the_queue_of_steps() {
+async fn a_command_ignores_cancelling() {
     let world = World::new();
-    let _all = world.runner.step_slots.acquire_many(64).await.unwrap();
-    let waiting = world.start(StepWork { timeout: Duration::from_millis(1), ..step("echo >stepped") });
     assert!(world.start(command("sleep 0.2; echo done >ran")).cancel().await.passed());
     assert_eq!(world.line("ran").await, "done");
-    assert_eq!(waiting.cancel().await.exit, Exit::Cancelled);
-    assert!(!world.file("stepped").exists());
 }
 
 #[tokio::test]

@@ -1,0 +1,132 @@
+//! What a loop says unasked: a finding has changed, a card still waits, or the loop itself has stopped or started.
+
+use loopbot_model::message::{Action, Button, Message, Reported, Span};
+use loopbot_model::{
+    Autonomy, Change, FindingTag, Gate, LoopName, News, OpenFinding, Pauser, RunId, Severity, text, time,
+};
+
+use super::{View, some_of};
+
+const MOST_LISTED: usize = 10;
+
+pub(super) fn changes(view: View<'_>, changes: &[(Change, OpenFinding)], can_plan: bool) -> Message {
+    let (mut message, run) = (Message::default(), view.run);
+    let is_resolved = changes.iter().all(|(change, _)| *change == Change::Resolved);
+    let tag = match changes {
+        [(change, open)] => {
+            message.title(format!("{}: {}", label(*change), open.finding.headline()));
+            message.line(if is_resolved {
+                String::new()
+            } else {
+                text::clip(open.finding.detail.as_deref().unwrap_or_default(), 600)
+            });
+            message.line(history(*change, open));
+            Some(open.id().tag())
+        }
+        all => {
+            let (count, worst) =
+                (text::count(all.len(), "finding"), all.first().map(|(_, open)| open.finding.headline()));
+            message.title(match is_resolved {
+                true => format!("Resolved: {count} of {}", run.loop_name),
+                false => format!("{count} of {}, the worst: {}", run.loop_name, worst.unwrap_or_default()),
+            });
+            some_of(&mut message, all, MOST_LISTED, |message, (change, open)| match is_resolved {
+                true => _ = message.line(open.finding.headline()),
+                false => {
+                    _ = message.spans([
+                        Span::plain(format!("{}: {} ", label(*change), open.finding.headline())),
+                        Span::code(open.id().tag()),
+                    ])
+                }
+            });
+            None
+        }
+    };
+    let finding = tag.as_ref().map(|tag| format!(" · finding {tag}")).unwrap_or_default();
+    let checked = run.inspected_at.unwrap_or(run.started_at);
+    message.note(format!("{} · checked {}{finding}", run.name(), view.time(checked, checked)));
+
+    // If a card is coming, that is what rings.
+    let card_follows = can_plan && view.manifest.autonomy == Autonomy::Draft;
+    let is_urgent = |(change, open): &(Change, OpenFinding)| {
+        open.finding.severity == Severity::High && !matches!(change, Change::Resolved | Change::Flapping)
+    };
+    message.silent = card_follows || !changes.iter().any(is_urgent);
+    if !is_resolved {
+        let can_fix = can_plan && changes.iter().any(|(_, open)| !open.finding.is_blind_spot());
+        message.buttons = finding_buttons(run.id, tag, can_fix);
+    }
+    message
+}
+
+pub(super) fn finding_buttons(run: RunId, finding: Option<FindingTag>, can_fix: bool) -> Vec<Button> {
+    let reported = Reported { run, finding };
+    let fix = can_fix.then(|| Button::new("Fix now", Action::FixNow(reported.clone())));
+    fix.into_iter().chain([Button::new("Snooze 24 h", Action::Snooze(reported))]).collect()
+}
+
+fn label(change: Change) -> &'static str {
+    match change {
+        Change::New => "New",
+        Change::Worse { .. } => "Worse",
+        Change::BackAgain => "Back again",
+        Change::Flapping => "Flapping",
+        Change::StillOpen => "Still open",
+        Change::Resolved => "Resolved",
+    }
+}
+
+fn history(change: Change, open: &OpenFinding) -> String {
+    let lasted = time::in_words(time::between(open.first_seen, open.life.resolved_at.unwrap_or(open.last_seen)));
+    let seen = format!("Seen in {}, over {lasted}.", text::count(open.seen as usize, "run"));
+    match change {
+        Change::New => String::new(),
+        Change::Worse { was } => format!("It was {}. {seen}", was.loud()),
+        Change::BackAgain => format!("It has come back {} in 30 days.", text::count(open.life.returns.len(), "time")),
+        Change::Flapping => {
+            "It comes and goes. Only the digest will mention it, until it gets worse or stays away for two days.".into()
+        }
+        Change::StillOpen => format!("Its snooze is over. {seen}"),
+        Change::Resolved if open.life.is_flapping() => "It was flapping, and has now stayed away for two days.".into(),
+        Change::Resolved => seen,
+    }
+}
+
+pub fn reminder(view: View<'_>, gate: &Gate) -> Message {
+    let mut message = Message::default();
+    let about = gate
+        .evidence
+        .as_ref()
+        .map_or_else(|| text::one_line(gate.title(), 120), |evidence| evidence.finding.headline());
+    if !gate.is_open() {
+        message.spans([Span::plain(format!("No longer waiting: {about} · ")), Span::to_card(&gate.id)]);
+        return message;
+    }
+    message.title(format!("⏰ Reminder · {} · still waiting: {about}", view.run.loop_name));
+    let expires = format!(". It expires at {}, and nothing runs.", view.time(gate.expires_at, gate.opened_at));
+    message.spans([Span::plain("Nobody has decided "), Span::to_card(&gate.id), Span::plain(expires)]);
+    message
+}
+
+/// `name` is `None` for every loop at once.
+pub fn news(name: Option<&LoopName>, news: &News) -> Message {
+    let (mut message, who) = (Message::silently(), name.map_or("Every loop", LoopName::as_str));
+    let typed = name.map_or("all", LoopName::as_str);
+    match news {
+        News::Paused(pause) => {
+            let until = match pause.by {
+                Pauser::StopFile => format!("`.loops/{typed}/STOP` is removed"),
+                _ => format!("`resume {typed}`"),
+            };
+            message.title(format!("⏸️ {who} is {pause}"));
+            message
+                .prose(format!("No schedule or webhook starts a run, and no approved command starts, until {until}."))
+        }
+        News::Resumed(Some(by)) => message.title(format!("▶️ {who} is resumed by {}", by.name)),
+        News::Resumed(None) => message.title(format!("▶️ {who} is resumed, as its STOP file has gone")),
+        News::Retired(by) => {
+            message.title(format!("{who} is retired by {}", by.name)).line("It no longer runs unasked.")
+        }
+    };
+    message
+}

@@ -1,0 +1,225 @@
+//! The digest and `health`: how everything stands, on one screen.
+
+use std::time::Duration;
+
+use loopbot_model::message::{Message, Span};
+use loopbot_model::{
+    Due, Item, LoopHealth, LoopName, Overview, Presence, RunState, RunSummary, Severity, Snoozed, Standing, text, time,
+};
+
+use super::lists::run_line;
+use super::{Reader, some_of};
+
+/// With `reader.most` at its largest, nothing is left out.
+pub fn digest(overview: &Overview, reader: Reader) -> Message {
+    let (mut message, open) = (Message::silently(), overview.open());
+    let room = |on_a_phone: usize| if reader.most == usize::MAX { usize::MAX } else { on_a_phone };
+    message.title(first_line(overview));
+    if open.is_empty() {
+        message.line(if overview.snoozed().is_empty() {
+            "No findings."
+        } else {
+            "No findings, apart from those snoozed."
+        });
+    }
+    some_of(&mut message, &open, room(6), |message, item| finding(message, overview, *item));
+    some_of(&mut message, &overview.other_gates(), room(2), |message, (run, gate)| {
+        let words = format!("⏳ {} · {} · ", run.loop_name, text::one_line(gate.title(), 60));
+        message.spans([Span::plain(words), Span::to_card(&gate.id)]);
+    });
+    some_of(&mut message, &overview.other_escalations(), room(3), |message, each| {
+        let (who, age) = (each.loop_name.as_ref().map_or("loopbot", LoopName::as_str), age(each.raised_at, overview));
+        let seen = each.acknowledged.as_ref().map(|seen| format!(" · {} has it", seen.by.name)).unwrap_or_default();
+        message.line(format!("🚨 {who} · {} · {age}{seen}", each.trouble.cause.in_words()));
+    });
+
+    message.gap();
+    let fixes = overview.fixes().into_iter().map(|fix| {
+        format!("{} on {} (approved by {})", text::one_line(&fix.title, 40), fix.host, text::list(&fix.approved_by, 3))
+    });
+    let offenders = overview.repeat_offenders().into_iter().map(|open| {
+        let host = open.finding.host.as_ref().map(|host| format!("{host} ")).unwrap_or_default();
+        format!("{host}{} ({} times in 30 days)", text::one_line(&open.finding.key, 40), open.life.returns.len() + 1)
+    });
+    let snoozed = overview.snoozed().into_iter().map(|(_, open)| text::one_line(&open.finding.headline(), 50));
+    let lists = [
+        ("Fixed", fixes.collect::<Vec<_>>()),
+        ("Repeat offenders", offenders.collect()),
+        ("Snoozed", snoozed.collect()),
+    ];
+    for (label, items) in lists.into_iter().filter(|(_, items)| !items.is_empty()) {
+        message.line(format!("{label}: {}.", text::list(items, room(2))));
+    }
+
+    let mut loops: Vec<_> = overview.loops.iter().collect();
+    loops.sort_by_key(|each| (worry(each, overview).is_none(), !each.state.is_watched()));
+    some_of(message.gap(), &loops, room(4), |message, each| _ = message.line(loop_line(each, overview)));
+    message.note(own_health(overview));
+    message
+}
+
+fn first_line(overview: &Overview) -> String {
+    let needs = match overview.things_that_need_a_person() {
+        0 => "Nothing needs a person".to_owned(),
+        1 => "1 thing needs a person".to_owned(),
+        count => format!("{count} things need a person"),
+    };
+    let (checked, unchecked) = overview.hosts();
+    let hosts = match unchecked.len() {
+        0 => format!("{} checked", text::count(checked.len(), "host")),
+        not => format!(
+            "{} of {} checked; not checked: {}",
+            checked.len(),
+            text::count(checked.len() + not, "host"),
+            text::list(unchecked, 5)
+        ),
+    };
+    format!("📋 {needs} · {hosts}")
+}
+
+fn finding(message: &mut Message, overview: &Overview, item: Item<'_>) {
+    let found = &item.1.finding;
+    let host = found.host.as_ref().map(|host| format!("{} · ", text::one_line(host.as_str(), 40))).unwrap_or_default();
+    let words =
+        Span::plain(format!(" · {host}{} · {}", text::one_line(&found.title, 70), age(item.1.first_seen, overview)));
+    let card = overview.gate_for(item).map(|gate| [Span::plain(" · "), Span::to_card(&gate.id)]);
+    let severity = if found.severity == Severity::Low { Span::plain("LOW") } else { Span::bold(found.severity.loud()) };
+    message.spans([severity, words].into_iter().chain(card.into_iter().flatten()));
+}
+
+/// In its largest unit alone.
+fn age(since: loopbot_model::Timestamp, overview: &Overview) -> String {
+    let seconds = time::between(since, overview.now).as_secs();
+    let unit = [86_400, 3600, 60].into_iter().find(|unit| seconds >= *unit).unwrap_or(1);
+    time::in_words(Duration::from_secs(seconds - seconds % unit))
+}
+
+/// Oldest first.
+fn trend(runs: &[RunSummary]) -> String {
+    let mark = |run: &RunSummary| match run.reason {
+        Some(reason) if reason.is_escalated() => '✗',
+        Some(reason) if reason.state().is_success() => '✓',
+        _ => '·',
+    };
+    runs.iter().rev().map(mark).collect()
+}
+
+/// What keeps a loop from doing its job.
+fn worry(each: &LoopHealth, overview: &Overview) -> Option<String> {
+    let state = &each.state;
+    match (&state.pause, state.presence) {
+        (_, Presence::Missing) => Some("its manifest is missing".into()),
+        (_, Presence::Unscheduled) => Some("has lost its schedule".into()),
+        (Some(pause), _) => {
+            Some(format!("{} ({})", text::one_line(&pause.to_string(), 100), age(pause.since, overview)))
+        }
+        _ if each.is_overdue(overview.now) => Some("overdue".into()),
+        _ if state.tally.failures_in_a_row > 0 => {
+            Some(format!("{} in a row", text::count(state.tally.failures_in_a_row as usize, "failure")))
+        }
+        _ => None,
+    }
+}
+
+fn loop_line(each: &LoopHealth, overview: &Overview) -> String {
+    let runs = match (each.endings.len(), each.runs.first()) {
+        (0, None) => "has not run yet".to_owned(),
+        (0, Some(last)) => format!("{} · last ran {} ago", trend(&each.runs), age(last.started_at, overview)),
+        (count, _) => format!("{} · {}", trend(&each.runs), text::count(count, "run")),
+    };
+    let worry = worry(each, overview).map(|worry| format!(" · {worry}")).unwrap_or_default();
+    format!("{} {runs}{worry}", each.name)
+}
+
+fn own_health(overview: &Overview) -> String {
+    let missed: usize = overview.loops.iter().map(|each| each.state.missed_since(overview.since)).sum();
+    let missed = (missed > 0).then(|| format!("{} missed.", text::count(missed, "scheduled run")));
+    let troubles: Vec<_> = missed
+        .into_iter()
+        .chain(overview.troubles.iter().map(|each| text::one_line(&each.replace('`', ""), 160)))
+        .collect();
+    match troubles.is_empty() {
+        true => "loopbot itself: every run on time, every message delivered.".into(),
+        false => format!("⚠️ loopbot itself: {}", troubles.join(" ")),
+    }
+}
+
+/// The answer to `health`.
+pub fn health(overview: &Overview, reader: Reader) -> Message {
+    let mut message = Message::default();
+    match &overview.troubles[..] {
+        [] => _ = message.line("✅ The scheduler, the store and the chat links work."),
+        troubles => troubles.iter().for_each(|trouble| _ = message.prose(format!("⚠️ {trouble}"))),
+    }
+    some_of(&mut message, &overview.loops, reader.most, |message, each| {
+        let state = &each.state;
+        message.gap().title(format!("{} {}", each.name, trend(&each.runs)).trim_end());
+        message.line(worry(each, overview).map(|worry| format!("⚠️ {worry}")).unwrap_or_default());
+        message.line(
+            each.runs.first().map_or("Has not run yet.".into(), |last| format!("Last: {}", run_line(last, reader))),
+        );
+        message.line(match (&state.timetable, state.next_fire().filter(|_| state.pause.is_none())) {
+            (Some(timetable), Some(next)) => format!("Next: {} ({})", reader.time(next), timetable.schedule),
+            _ if state.pause.is_some() || each.has_stopped() => "Next: none, as things stand.".into(),
+            _ if state.has_webhook => "Next: when its webhook is called.".into(),
+            _ => "Next: when someone runs it.".into(),
+        });
+        if let Some(last) = state.missed.last() {
+            let at_least = if state.missed.iter().any(|each| each.count as usize >= Due::MOST_COUNTED - 1) {
+                "At least "
+            } else {
+                ""
+            };
+            let runs = text::count(usize::try_from(state.missed_in_all).unwrap_or(usize::MAX), "run");
+            message.line(format!("{at_least}{runs} missed, most lately from {}.", reader.time(last.since)));
+        }
+        if state.skipped > 0 {
+            message.line(format!("{} skipped, for overlap or a pause.", state.skipped));
+        }
+        for snooze in state.snoozes.iter().filter(|snooze| snooze.until > overview.now).take(reader.most) {
+            let what = match &snooze.of {
+                Snoozed::Loop => "every finding".into(),
+                Snoozed::Host(host) => host.to_string(),
+                Snoozed::Finding(id, _) => format!("{} ({})", text::one_line(&id.key, 60), id.tag()),
+            };
+            let why = snooze.why.as_ref().map(|why| format!(": {}", text::one_line(why, 100))).unwrap_or_default();
+            message.line(format!("💤 {what}, until {}, by {}{why}", reader.time(snooze.until), snooze.by.name));
+        }
+        let own = overview.escalations.iter().filter(|one| one.loop_name.as_ref() == Some(&each.name));
+        for one in own.filter(|one| one.standing() != Standing::Resolved) {
+            message.line(format!(
+                "🚨 {} · since {} · escalation {}",
+                one.trouble.cause.in_words(),
+                reader.time(one.raised_at),
+                one.id
+            ));
+        }
+        if each.runs.iter().any(|run| run.state == RunState::Waiting) {
+            message.prose("A run is waiting: see `pending`.");
+        }
+    });
+    message
+}
+
+/// After a restart. `missed` is each loop that was due meanwhile, with how many times it missed and whether it caught up.
+pub fn back(away: Duration, was_stopped: bool, missed: &[(LoopName, u32, bool)]) -> Message {
+    let mut message = Message::silently();
+    message.title(format!("loopbot is back. It was away for {}", time::in_words(Duration::from_secs(away.as_secs()))));
+    message.line(if was_stopped {
+        "It had been stopped."
+    } else {
+        "It had not been stopped in order: it crashed, or was killed."
+    });
+    some_of(&mut message, missed, 8, |message, (name, count, caught_up)| {
+        let then = if *caught_up { "is catching up with one run" } else { "has not caught up" };
+        message.line(match count {
+            0 => format!("{name} was due, and {then}."),
+            count => format!("{name} missed {}, and {then}.", text::count(*count as usize, "run")),
+        });
+    });
+    if missed.is_empty() {
+        message.line("No scheduled run was due.");
+    }
+    message.note("A button that was pressed meanwhile may need pressing again.");
+    message
+}

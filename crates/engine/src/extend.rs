@@ -1,0 +1,58 @@
+//! Extend: a run that is out of budget gets the same again. It looks afresh, and does again only what was cut short.
+
+use std::collections::BTreeSet;
+
+use loopbot_model::{
+    Actor, Applied, Audit, Effect, Extension, Gate, Progress, Refusal, RunState, Step, StepId, StepKind, Tried,
+    Trouble, all_steps,
+};
+
+use crate::machine::Machine;
+
+impl Machine<'_> {
+    pub fn extend(&mut self, by: &Actor) -> Result<(), Refusal> {
+        let approvers = self.context.directory.loop_approvers(self.manifest);
+        if !approvers.contains(&by.name) {
+            return Err(Refusal::NotAnApprover(approvers.into_iter().collect()));
+        }
+        if self.run.state() != RunState::BudgetExhausted {
+            let (name, state) = (self.run.name(), self.run.state());
+            return Err(Refusal::BadInput(format!(
+                "{name} is {state}. Only a run that is out of budget can be extended."
+            )));
+        }
+        self.run.extensions.push(Extension { by: by.clone(), at: self.context.now });
+        self.effects.push(Effect::Audit(Audit::Extended { by: by.clone() }));
+        (self.run.ending, self.run.interrupt, self.run.ended_at) = (None, None, None);
+
+        let again = self.steps_to_redo();
+        self.run.steps.retain(|id, _| !again.contains(id));
+        self.run.feedback.retain(|feedback| !again.contains(&feedback.gate));
+        let passed = |gate: &&Gate| gate.result().is_some_and(|result| !matches!(result, Applied::Stopped(_)));
+        let tried: Vec<_> = self.run.gates.iter().filter(passed).filter_map(|gate| gate.evidence.as_ref()).collect();
+        for sighting in
+            self.run.findings.iter_mut().filter(|sighting| !tried.iter().any(|evidence| evidence.id == sighting.id))
+        {
+            sighting.tried.take_if(|how| *how == Tried::Attempted);
+        }
+
+        let run = Some(self.run.name());
+        let is_its_own = |trouble: &Trouble| trouble.cause.is_budget() && trouble.run == run;
+        self.watch(|watch| watch.extended(by, is_its_own));
+        Ok(())
+    }
+
+    /// An approval is used once, so a plan that was cut short is planned and asked for afresh.
+    fn steps_to_redo(&self) -> BTreeSet<StepId> {
+        let manifest = self.manifest;
+        let is_cut = |step: &&Step| self.run.steps.get(&step.id).is_none_or(|progress| *progress == Progress::Failed);
+        let behind = |step: &&Step| match &step.action {
+            StepKind::Apply(apply) => manifest.step(&apply.gate),
+            StepKind::Gate(gate) => gate.plan.as_ref().and_then(|plan| manifest.step(plan)),
+            _ => None,
+        };
+        let cut = manifest.steps.iter().filter(is_cut).flat_map(|step| std::iter::successors(Some(step), behind));
+        let again = cut.chain(manifest.steps.iter().filter(|step| step.inspects()));
+        again.flat_map(|step| all_steps(std::slice::from_ref(step))).map(|step| step.id.clone()).collect()
+    }
+}

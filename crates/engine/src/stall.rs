@@ -1,0 +1,42 @@
+//! A job that has gone quiet is escalated, and left running: only a person can tell slow from stuck.
+
+use loopbot_model::{Cause, Closure, Exit, Gate, JobId, Trouble, text, time};
+
+use crate::machine::Machine;
+use crate::shell::on;
+
+impl Machine<'_> {
+    pub fn stalled(&mut self, job: JobId, tail: &str) {
+        let of_gate = |gate: &Gate| {
+            let execution = gate.executions().iter().find(|each| each.job == job && each.ended.is_none())?;
+            let what = format!(
+                "The approved command “{}”{}",
+                text::one_line(&execution.text, 200),
+                on(gate.plan().map(|plan| &plan.host))
+            );
+            Some((gate.step.clone(), what))
+        };
+        let of_step = self
+            .run
+            .attempt_of(job)
+            .map(|(step, attempt)| (step.clone(), format!("Step {step}{}", on(attempt.host.as_ref()))));
+        let Some((step, what)) = of_step.or_else(|| self.run.gates.iter().find_map(of_gate)) else { return };
+        self.run.stalled.insert(job);
+        let detail = format!(
+            "{what} has printed nothing for {}. It is still running.",
+            time::in_words(self.manifest.stall_after)
+        );
+        self.escalate(Cause::Stalled, detail, tail, [step.to_string()]);
+    }
+
+    /// A job has printed something, or has ended like this.
+    pub fn stirred(&mut self, job: JobId, exit: Option<&Exit>) {
+        if self.run.stalled.remove(&job) && self.run.stalled.is_empty() {
+            let how = if exit.is_none_or(|exit| *exit == Exit::Code(0)) { Closure::Recovered } else { Closure::Moot };
+            let run = Some(self.run.name());
+            self.watch(|watch| {
+                watch.close(how, |trouble: &Trouble| trouble.cause == Cause::Stalled && trouble.run == run)
+            });
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The life of a finding across runs, and which of its turns people hear of.
+//!
+//! | It | People hear |
+//! |---|---|
+//! | opens | "new", and then nothing while it stays as it is |
+//! | gets a higher severity than they have heard of | "worse" |
+//! | goes | "resolved" |
+//! | returns | "back again". If that was soon, its next going counts only after three runs |
+//! | returns soon once more | "flapping", and then nothing until it has stayed away for two days |
+
+use std::time::Duration;
+
+use loopbot_model::{
+    Aside, Autonomy, Change, Effect, Finding, FindingId, Gate, GateState, Life, Notice, OpenFinding, Reason, Sha256,
+    Timestamp, Webhook, time,
+};
+
+use crate::machine::Machine;
+
+/// Longer than a day, so that what comes every night is flapping too.
+const SOON: Duration = Duration::from_secs(48 * 3600);
+const STEADY_RUNS: u32 = 3;
+const LEFT_ALONE: Duration = Duration::from_secs(24 * 3600);
+/// More changes than this share one message.
+const MOST_OWN_MESSAGES: usize = 3;
+
+impl Machine<'_> {
+    /// A finding that was not open. It may have been before.
+    pub fn born(&mut self, id: FindingId, position: u32, finding: Finding) -> OpenFinding {
+        let (now, earlier) = (self.context.now, self.shared.resolved.extract_if(.., |gone| gone.is(&id)).last());
+        let life = earlier.map(|gone| returned(gone.life, now)).unwrap_or_default();
+        let (source, last_run) = (id.source, self.run.id);
+        OpenFinding {
+            source,
+            finding,
+            position,
+            first_seen: now,
+            last_seen: now,
+            seen: 1,
+            last_run,
+            claimed_by: None,
+            life,
+        }
+    }
+
+    pub fn bury(&mut self, mut gone: OpenFinding) {
+        let fixed_it = |gate: &Gate| {
+            gate.commands_run().next().is_some() && gate.evidence.as_ref().is_some_and(|evidence| gone.is(&evidence.id))
+        };
+        let (was_fixed, resolved_at) = (self.run.gates.iter().any(fixed_it), Some(self.context.now));
+        // Its card says so, or the status of a run that had listed it.
+        let is_said =
+            was_fixed || (!self.run.is_triggered() && self.run.findings.iter().any(|sighting| gone.is(&sighting.id)));
+        gone.life = Life {
+            told: gone.life.told.filter(|_| !is_said),
+            was_fixed,
+            resolved_at,
+            absences: 1,
+            unanswered: 0,
+            ..gone.life
+        };
+        self.shared.resolved.push(OpenFinding { last_run: self.run.id, claimed_by: None, ..gone });
+    }
+
+    /// After an inspection. A run that a person started shows all that is open in its status instead.
+    pub fn tell_changes(&mut self) {
+        let (now, run, is_triggered, state) =
+            (self.context.now, self.run.id, self.run.is_triggered(), &self.shared.state);
+        let mut changes = Vec::new();
+        for open in self.shared.findings.iter_mut().filter(|open| open.last_run == run) {
+            if time::between(open.first_seen, now) >= SOON {
+                (open.life.flaps, open.life.told_flapping) = (0, false);
+            }
+            if state.snooze_of(open, now).is_some() {
+                (open.life.told, open.life.was_snoozed) = (None, true);
+            } else if let Some(change) = change_in(open) {
+                let told = open.life.told.max(Some(open.finding.severity));
+                (open.life.told, open.life.told_flapping, open.life.was_snoozed) =
+                    (told, open.life.is_flapping(), false);
+                changes.push((change, open.clone()));
+            }
+        }
+        if !is_triggered {
+            return;
+        }
+        changes.sort_by(|(_, a), (_, b)| a.order().cmp(&b.order()));
+        let mut resolved = Vec::new();
+        for gone in
+            self.shared.resolved.iter_mut().filter(|gone| gone.life.told.is_some() && has_settled(&gone.life, now))
+        {
+            gone.life.told = None;
+            resolved.extend(state.snooze_of(gone, now).is_none().then(|| (Change::Resolved, gone.clone())));
+        }
+        for sighting in &mut self.run.findings {
+            sighting.is_news |= changes.iter().any(|(_, open)| open.is(&sighting.id));
+        }
+        let size = if changes.len() <= MOST_OWN_MESSAGES { 1 } else { changes.len() };
+        for changes in changes.chunks(size).chain([&resolved[..]]).filter(|changes| !changes.is_empty()) {
+            self.tell(Notice::Changes { changes: changes.to_vec(), can_plan: self.manifest.can_plan() });
+        }
+    }
+
+    pub fn tell(&mut self, notice: Notice) {
+        self.run.has_spoken = true;
+        self.effects.push(Effect::Tell(notice));
+    }
+
+    /// A triggered run does not say again what the last few have had to say.
+    pub fn is_old_news(&mut self, about: &[&str]) -> bool {
+        let (number, said) = (self.run.number, &mut self.shared.state.said);
+        said.retain(|_, last| number.saturating_sub(*last) <= STEADY_RUNS);
+        said.insert(Sha256::of_parts(about), number).is_some() && self.run.is_triggered()
+    }
+
+    pub fn tell_trouble(&mut self, detail: String, tail: &str) {
+        if !self.is_old_news(&["trouble", &detail]) {
+            self.tell(Notice::Trouble { detail, tail: tail.to_owned() });
+        }
+    }
+
+    /// Notes how a card has closed, so that triggered runs do not ask the same at once.
+    pub fn remember_answer(&mut self, gate: &Gate, state: &GateState) {
+        let Some(evidence) = &gate.evidence else { return };
+        let tomorrow = Some(time::after(self.context.now, LEFT_ALONE));
+        for OpenFinding { life, finding, .. } in self.shared.findings.iter_mut().filter(|open| open.is(&evidence.id)) {
+            life.unanswered = if *state == GateState::Expired { life.unanswered + 1 } else { 0 };
+            let aside = |reason, until| Some(Aside { reason, severity: finding.severity, until });
+            life.aside = match state {
+                GateState::Rejected => aside(Reason::Rejected, tomorrow),
+                GateState::Suggested => aside(Reason::SuggestOnly, None),
+                GateState::Expired if life.unanswered > 1 => aside(Reason::AlreadyAsked, tomorrow),
+                _ => None,
+            };
+        }
+    }
+
+    /// Why a run that nobody asked for leaves this finding alone.
+    pub fn reason_to_leave(&self, open: &OpenFinding) -> Option<Reason> {
+        let holds = |aside: &Aside| {
+            let is_outgrown = aside.reason == Reason::SuggestOnly && self.manifest.autonomy != Autonomy::Suggest;
+            open.finding.severity <= aside.severity
+                && aside.until.is_none_or(|until| until > self.context.now)
+                && !is_outgrown
+        };
+        let is_unsteady = open.life.is_flapping() && open.seen < STEADY_RUNS && open.source != Webhook::SOURCE;
+        let reason =
+            open.life.aside.filter(holds).map(|aside| aside.reason).or(is_unsteady.then_some(Reason::AlreadyAsked));
+        reason.filter(|_| self.run.is_triggered())
+    }
+}
+
+fn returned(mut life: Life, now: Timestamp) -> Life {
+    let is_flap = !life.was_fixed && life.resolved_at.is_some_and(|at| time::between(at, now) < SOON);
+    life.returns.retain(|at| time::between(*at, now) < Life::MEMORY);
+    life.returns.push(now);
+    life.returns.drain(..life.returns.len().saturating_sub(99));
+    let steady = if is_flap {
+        Life { flaps: life.flaps + 1, ..life }
+    } else {
+        Life { returns: life.returns, told: life.told, ..Life::default() }
+    };
+    Life { resolved_at: None, absences: 0, ..steady }
+}
+
+fn change_in(OpenFinding { life, finding, .. }: &OpenFinding) -> Option<Change> {
+    match life.told {
+        Some(was) if finding.severity > was => Some(Change::Worse { was }),
+        _ if life.is_flapping() && !life.told_flapping => Some(Change::Flapping),
+        Some(_) => None,
+        None if life.was_snoozed => Some(Change::StillOpen),
+        None if life.returns.is_empty() => Some(Change::New),
+        None => Some(Change::BackAgain),
+    }
+}
+
+/// Whether a finding has been gone for long enough to say so.
+fn has_settled(life: &Life, now: Timestamp) -> bool {
+    let is_long_gone = life.resolved_at.is_some_and(|at| time::between(at, now) >= SOON);
+    is_long_gone || life.flaps == 0 || (!life.is_flapping() && life.absences >= STEADY_RUNS)
+}

@@ -1,0 +1,201 @@
+//! An escalation's whole life:
+//!
+//! | From | On | To |
+//! |---|---|---|
+//! | | trouble | firing, and sent to each hop of its chain as that comes due |
+//! | firing or acknowledged | the same trouble | the same, with a higher count |
+//! | acknowledged | the same cause, about something new | moot, and a new one fires |
+//! | firing | Acknowledge | acknowledged if the trouble lasts, and else handled |
+//! | firing or acknowledged | the trouble ends | recovered, which is announced |
+//! | a relapse | the trouble ends | quiet, and recovered only after its probation |
+
+use loopbot_model::{
+    Acknowledgement, Actor, Audit, Cause, ClaimKind, Closure, Effect, Escalation, EscalationId, Over, Page, Reached,
+    Refusal, Sha256, Standing, Target, Trouble, short_id, time,
+};
+
+use super::Watch;
+use crate::locks;
+
+/// Two people, or two taps, start one run.
+pub fn may_run_again(escalation: &Escalation) -> Result<(), Refusal> {
+    match escalation.takes_action() && !escalation.was_run_again {
+        true => Ok(()),
+        false => Err(Refusal::AlreadySettled("For another run, type `run` and the loop's name.".into())),
+    }
+}
+
+impl Watch<'_> {
+    /// Something has gone wrong, perhaps once more.
+    pub fn raise(&mut self, trouble: Trouble) {
+        let now = self.context.now;
+        // Each lock is lifted by an acknowledgement of its own.
+        let Some(old) =
+            self.live(&trouble.cause).filter(|old| old.trouble.locked.is_empty() && trouble.locked.is_empty())
+        else {
+            return self.open(trouble);
+        };
+        let is_news = old.acknowledged.is_some() && !trouble.about.is_subset(&old.trouble.about);
+        let is_forgotten = !old.trouble.lasts && time::between(old.last_at, now) > Escalation::PROBATION;
+        let id = old.id.clone();
+        if is_news || is_forgotten {
+            self.change(&id, |old| old.over = Some(Over { how: Closure::Moot, at: now }));
+            return self.open(trouble);
+        }
+        self.change(&id, |old| {
+            let about = trouble.about.union(&old.trouble.about).cloned().collect();
+            old.trouble = Trouble { about, lasts: trouble.lasts || old.trouble.lasts, ..trouble };
+            (old.count, old.last_at, old.quiet_since, old.was_run_again) = (old.count + 1, now, None, false);
+        });
+    }
+
+    /// Something is wrong, and may already be known to be.
+    pub fn ensure(&mut self, trouble: Trouble) {
+        match self.live(&trouble.cause).filter(|old| old.quiet_since.is_none()).map(|old| old.id.clone()) {
+            Some(id) => self.change(&id, |old| old.trouble.detail = trouble.detail),
+            None => self.raise(trouble),
+        }
+    }
+
+    pub fn recover(&mut self, cause: &Cause) {
+        self.close(Closure::Recovered, |trouble| trouble.cause == *cause);
+    }
+
+    /// Ends those that `chosen` picks, except for any that keeps a host locked.
+    pub fn close(&mut self, how: Closure, chosen: impl Fn(&Trouble) -> bool) {
+        let (at, live) = (self.context.now, self.shared.escalations.iter().filter(|each| each.over.is_none()));
+        let ended = live.filter(|each| each.trouble.locked.is_empty() && chosen(&each.trouble));
+        for id in ended.map(|each| each.id.clone()).collect::<Vec<_>>() {
+            self.change(&id, |each| match how {
+                Closure::Recovered if each.is_relapse => _ = each.quiet_since.get_or_insert(at),
+                how => each.over = Some(Over { how, at }),
+            });
+        }
+    }
+
+    /// Its timer has come.
+    pub fn wake(&mut self, id: &EscalationId) {
+        let now = self.context.now;
+        self.change(id, |each| {
+            if let Some(at) = each.quiet_since.filter(|since| time::after(*since, Escalation::PROBATION) <= now) {
+                each.over.get_or_insert(Over { how: Closure::Recovered, at });
+            }
+        });
+    }
+
+    /// A person takes it on. That stops its chain, and frees any host that its unknown outcome kept locked.
+    pub fn acknowledge(&mut self, escalation: &Escalation, by: &Actor) -> Result<(), Refusal> {
+        match (&escalation.acknowledged, escalation.standing()) {
+            (Some(Acknowledgement { by, .. }), _) => {
+                return Err(Refusal::AlreadySettled(format!("Acknowledged by {} {}.", by.name, by.via.place())));
+            }
+            (None, Standing::Resolved) => return Err(Refusal::AlreadySettled("The trouble is over.".into())),
+            (None, _) => self.may_steer(by)?,
+        }
+        let Trouble { run, locked, lasts, .. } = &escalation.trouble;
+        // A locked host is never just anyone's to free.
+        if !locked.is_empty()
+            && self.manifest.is_none_or(|manifest| self.context.directory.loop_approvers(manifest).is_empty())
+        {
+            return Err(Refusal::NotAnApprover(Vec::new()));
+        }
+        let (run, at) = (run.as_ref().filter(|_| !locked.is_empty()), self.context.now);
+        self.effects
+            .extend(locks::release(self.shared, |claim| claim.kind == ClaimKind::Unknown && Some(&claim.run) == run));
+        self.change(&escalation.id, |each| {
+            each.acknowledged = Some(Acknowledgement { by: by.clone(), at });
+            each.over = (!lasts).then_some(Over { how: Closure::Handled, at });
+        });
+        let (escalation, unlocked) = (escalation.id.clone(), locked.clone());
+        self.effects.push(Effect::Audit(Audit::Acknowledged { escalation, by: by.clone(), unlocked }));
+        Ok(())
+    }
+
+    /// Whoever acts on an escalation has seen it, so its chain stops. A lock stays, for a press of its own.
+    pub fn act_on(&mut self, escalation: &Escalation, by: &Actor) {
+        if escalation.trouble.locked.is_empty() {
+            // Someone who may act but not acknowledge leaves it firing, and it may be acknowledged already.
+            _ = self.acknowledge(escalation, by);
+        }
+    }
+
+    /// If the run uses up this budget too, that is news.
+    pub(crate) fn extended(&mut self, by: &Actor, chosen: impl Fn(&Trouble) -> bool) {
+        let at = self.context.now;
+        let own = self.shared.escalations.iter().filter(|each| chosen(&each.trouble));
+        for id in own.map(|each| each.id.clone()).collect::<Vec<_>>() {
+            self.change(&id, |each| {
+                each.acknowledged.get_or_insert(Acknowledgement { by: by.clone(), at });
+                each.over = Some(Over { how: Closure::Extended, at });
+            });
+        }
+    }
+
+    pub fn ran_again(&mut self, escalation: &Escalation, by: &Actor) {
+        self.change(&escalation.id, |each| each.was_run_again = true);
+        self.act_on(escalation, by);
+    }
+
+    /// A webhook of its chain has been called. `told` is `None` if that failed.
+    pub fn paged(&mut self, id: &EscalationId, hop: usize, told: Option<Standing>) {
+        let now = self.context.now;
+        self.change(id, |each| {
+            if let Some(Reached::Webhook(page)) = each.reached.get_mut(hop) {
+                let failures = if told.is_some() { 0 } else { page.failures + 1 };
+                let wait = std::time::Duration::from_secs(if told.is_some() { 0 } else { 1 << failures.min(8) });
+                *page = Page { told: told.or(page.told), failures, not_before: time::after(now, wait) };
+            }
+        });
+    }
+
+    fn live(&self, cause: &Cause) -> Option<&Escalation> {
+        self.shared.escalations.iter().rfind(|each| each.over.is_none() && each.trouble.cause == *cause)
+    }
+
+    fn open(&mut self, trouble: Trouble) {
+        let (now, known) = (self.context.now, &self.shared.escalations);
+        let id = short_id(&Sha256::of_parts([
+            self.context.entropy.bytes().as_slice(),
+            b"escalation",
+            &known.len().to_be_bytes(),
+        ]));
+        let just_recovered =
+            |over: Over| over.how == Closure::Recovered && time::between(over.at, now) < Escalation::PROBATION;
+        let mut escalation = Escalation {
+            is_relapse: known
+                .iter()
+                .any(|each| each.trouble.cause == trouble.cause && each.over.is_some_and(just_recovered)),
+            own_chain: self.manifest.and_then(|manifest| manifest.escalate_to.clone()),
+            own_channel: self.manifest.and_then(|manifest| manifest.channel.clone()),
+            ..Escalation::new(id.into(), self.name.cloned(), trouble, now)
+        };
+        self.climb(&mut escalation);
+        self.shared.escalations.push(escalation.clone());
+        self.effects.push(Effect::Escalate(Box::new(escalation)));
+    }
+
+    /// Changes an escalation, and has its messages follow.
+    fn change(&mut self, id: &EscalationId, change: impl FnOnce(&mut Escalation)) {
+        let Some(at) = self.shared.escalations.iter().position(|each| each.id == *id) else { return };
+        let mut changed = self.shared.escalations[at].clone();
+        change(&mut changed);
+        self.climb(&mut changed);
+        if changed != self.shared.escalations[at] {
+            self.shared.escalations[at] = changed.clone();
+            self.effects.push(Effect::Escalate(Box::new(changed)));
+        }
+    }
+
+    fn climb(&self, escalation: &mut Escalation) {
+        let (now, raised_at, is_firing) =
+            (self.context.now, escalation.raised_at, escalation.standing() == Standing::Firing);
+        let ahead = escalation.chain(self.context.directory).into_iter().skip(escalation.reached.len());
+        escalation.reached.extend(ahead.take_while(|hop| is_firing && time::after(raised_at, hop.after) <= now).map(
+            |hop| match hop.to {
+                Target::Channel(channel) => Reached::Channel(channel),
+                Target::Person(person) => Reached::Person(person),
+                Target::Webhook(_) => Reached::Webhook(Page { told: None, failures: 0, not_before: now }),
+            },
+        ));
+    }
+}

@@ -1,0 +1,50 @@
+//! The rules that span runs: schedules, pauses, snoozes, escalations, and whether a loop is still alive.
+
+mod escalation;
+mod pause;
+mod pulse;
+mod snooze;
+mod tally;
+
+use loopbot_model::{Actor, Effect, Loop, LoopName, Refusal, Shared};
+
+pub use self::escalation::may_run_again;
+pub use self::pulse::{Fired, Seen};
+use crate::Context;
+
+/// One loop, or the bot itself, within one transaction. A method that refuses has changed nothing.
+pub struct Watch<'a> {
+    /// `None` for the bot itself, which has only escalations.
+    pub name: Option<&'a LoopName>,
+    /// Its last good version.
+    pub manifest: Option<&'a Loop>,
+    pub shared: &'a mut Shared,
+    pub context: Context<'a>,
+    pub effects: Vec<Effect>,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(
+        name: Option<&'a LoopName>,
+        manifest: Option<&'a Loop>,
+        shared: &'a mut Shared,
+        context: Context<'a>,
+    ) -> Self {
+        Self { name, manifest, shared, context, effects: Vec::new() }
+    }
+
+    /// A loop with no approvers runs nothing that needs approval, so it is anyone's to steer.
+    pub fn may_steer(&self, by: &Actor) -> Result<(), Refusal> {
+        let directory = self.context.directory;
+        let usual = || directory.people_in(&directory.defaults.approvers);
+        let approvers = self.manifest.map_or_else(usual, |manifest| directory.loop_approvers(manifest));
+        if approvers.is_empty() || approvers.contains(&by.name) {
+            return Ok(());
+        }
+        Err(Refusal::NotAnApprover(approvers.into_iter().collect()))
+    }
+
+    fn loop_name(&self) -> LoopName {
+        self.name.cloned().unwrap_or_else(|| "loopbot".into())
+    }
+}

@@ -1,0 +1,26 @@
+//! A snoozed finding is still inspected. It is not posted, planned for or escalated.
+
+use std::time::Duration;
+
+use loopbot_model::{Actor, Audit, Cause, Closure, Effect, Event, Reason, Refusal, Snooze, Snoozed, time};
+
+use super::Watch;
+
+impl Watch<'_> {
+    /// A `wait` of zero ends a snooze.
+    pub fn snooze(&mut self, of: &Snoozed, wait: Duration, by: &Actor, why: Option<String>) -> Result<(), Refusal> {
+        self.may_steer(by)?;
+        let (now, state) = (self.context.now, &mut self.shared.state);
+        let snooze = Snooze { of: of.clone(), until: time::after(now, wait), by: by.clone(), why };
+        state.snoozes.push(snooze.clone());
+        state.snoozes.retain(|other| other.until > now && (*other == snooze || !other.of.is_same(of)));
+
+        let is_snoozed = |open| state.snooze_of(open, now).is_some();
+        if !self.shared.findings.is_empty() && self.shared.findings.iter().all(is_snoozed) {
+            self.close(Closure::Moot, |trouble| trouble.cause == Cause::Ended(Reason::NothingLeftToTry));
+        }
+        self.effects.push(Effect::Audit(Audit::Snoozed { loop_name: self.loop_name(), snooze }));
+        self.effects.push(Effect::Broadcast(Event::Wake));
+        Ok(())
+    }
+}

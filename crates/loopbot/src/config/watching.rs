@@ -1,0 +1,107 @@
+//! The keys for a bot that runs unasked: its chain of escalation, its digest, its pulse and its port.
+
+use std::time::Duration;
+
+use loopbot_model::{
+    Chain, DeadMan, DigestSettings, DigestTime, Directory, Hop, Schedule, Target, text, time, web_address,
+};
+use url::Url;
+
+use super::keys::channel_at;
+use super::table::Table;
+
+pub(super) fn chain(defaults: &mut Table, directory: &Directory) -> Option<Chain> {
+    let Some(hops) = defaults.list("escalate_to") else {
+        return channel_at(defaults, "escalate_to", directory).map(|channel| vec![Hop::at_once(channel)]);
+    };
+    let mut chain: Chain = hops.into_iter().filter_map(|table| hop(table, directory)).collect();
+    chain.sort_by_key(|hop| hop.after);
+    Some(chain)
+}
+
+fn hop(mut table: Table, directory: &Directory) -> Option<Hop> {
+    if ["channel", "person", "webhook"].iter().filter(|key| table.has(key)).count() != 1 {
+        table.error(table.span, "a hop needs one of `channel`, `person` and `webhook`", "Give each its own hop.");
+    }
+    let channel = channel_at(&mut table, "channel", directory).map(Target::Channel);
+    let person = table.take::<String>("person", "\"ana\"").map(|name| {
+        // Only a warning, so that removing someone takes their rights away at once.
+        if !directory.people.contains_key(name.get_ref().as_str()) {
+            let help = text::suggest(name.get_ref(), directory.people.keys());
+            table.warning(name.span(), format!("there is no person `{}`", name.get_ref()), help);
+        }
+        Target::Person(name.into_inner().into())
+    });
+    let (webhook, after) = (address(&mut table, "webhook").map(Target::Webhook), duration(&mut table, "after"));
+    table.finish();
+    Some(Hop { to: channel.or(person).or(webhook)?, after: after.unwrap_or_default() })
+}
+
+pub(super) fn digest(mut table: Table, directory: &Directory) -> DigestSettings {
+    let when = table.take::<String>("schedule", "\"0 9 * * *\"").and_then(|written| match written.get_ref().as_str() {
+        "off" => Some(DigestTime::Off),
+        pattern => Schedule::parse(pattern)
+            .inspect_err(|bad| table.error(written.span(), &bad.message, bad.help))
+            .ok()
+            .map(DigestTime::At),
+    });
+    let channel = channel_at(&mut table, "channel", directory);
+    if channel.is_none() && directory.defaults.channel.is_none() && when != Some(DigestTime::Off) {
+        table.warning(
+            table.span,
+            "the digest has no channel, so it only writes the triage files",
+            "Give it a `channel`.",
+        );
+    }
+    table.finish();
+    DigestSettings { when: when.unwrap_or_default(), channel }
+}
+
+pub(super) fn dead_man(mut table: Table) -> Option<DeadMan> {
+    if !table.has("url") {
+        table.error(table.span, "`[pulse]` needs a `url`", "Give it the address to ping, or remove the section.");
+    }
+    let (url, every) = (address(&mut table, "url"), duration(&mut table, "every"));
+    table.finish();
+    Some(DeadMan { url: url?, every: every.unwrap_or(Duration::from_secs(60)) })
+}
+
+pub(super) fn listen(mut table: Table) -> Option<String> {
+    if !table.has("listen") {
+        table.error(
+            table.span,
+            "`[http]` needs `listen`",
+            "Write `listen = \"127.0.0.1:8080\"`, or remove the section.",
+        );
+    }
+    let address = table.take::<String>("listen", "\"127.0.0.1:8080\"");
+    let has_port = |address: &str| {
+        address.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+    };
+    if let Some(address) = address.as_ref().filter(|address| !has_port(address.get_ref())) {
+        table.error(
+            address.span(),
+            "`listen` needs an address and a port",
+            "Write one like `127.0.0.1:8080`, or `0.0.0.0:8080` for all.",
+        );
+    }
+    table.finish();
+    address.map(toml::Spanned::into_inner)
+}
+
+fn address(table: &mut Table, key: &'static str) -> Option<Url> {
+    let written = table.take::<String>(key, "\"https://example.com/path\"")?;
+    let url = web_address(written.get_ref());
+    if url.is_none() {
+        table.error(written.span(), format!("`{key}` is not a web address"), "Start it with `https://`.");
+    }
+    url
+}
+
+fn duration(table: &mut Table, key: &'static str) -> Option<Duration> {
+    let written = table.take::<toml::Value>(key, "\"10m\"")?;
+    let words = written.get_ref().as_str().map_or_else(|| written.get_ref().to_string(), str::to_owned);
+    time::parse_duration(&words)
+        .inspect_err(|why| table.error(written.span(), why, format!("Write it like `{key} = \"10m\"`.")))
+        .ok()
+}

@@ -1,0 +1,114 @@
+//! A loop that runs unasked: it must be able to, and must say how it avoids redoing old work.
+
+use loopbot_model::{OutputKind, Overlap, web_address};
+
+use super::top::check_channel;
+use super::{Context, help_for, is_identifier};
+use crate::keys::{Hop, Intake};
+use crate::outline::Kind;
+use crate::problem::{Problems, Span};
+use crate::read::At;
+use crate::values::Chain;
+
+pub(super) fn check(context: &Context, problems: &mut Problems) {
+    let manifest = context.manifest;
+    if manifest.steps.is_absent() && !context.may_take_alerts() {
+        let help = "Add it, as in `steps: [{ id: hello, run: echo hello }]`.";
+        problems.error(
+            manifest.written.iter().next().map(|(_, span)| span).unwrap_or_default(),
+            "a manifest needs `steps`",
+            help,
+        );
+    }
+    if let Some(span) = manifest.written.span("schedule").or(manifest.written.span("webhook")) {
+        check_triggered(context, span, problems);
+    }
+    if let Some(name) =
+        manifest.webhook.value().and_then(|keys| keys.token_env.get()).filter(|name| !is_identifier(name))
+    {
+        problems.error(
+            name.span,
+            "`token_env` takes the name of a variable",
+            "Keep the token itself in the environment.",
+        );
+    }
+    if let Some(At { span, value }) = manifest.intake.get()
+        && let Some(intake) = &value.0
+    {
+        check_intake(context, *span, intake, problems);
+    }
+    match manifest.escalate_to.get() {
+        Some(At { span, value: Chain::Channel(name) }) => check_channel(context, *span, name, problems),
+        Some(At { value: Chain::Hops(hops), .. }) => {
+            hops.items.iter().for_each(|hop| check_hop(context, hop, problems))
+        }
+        None => {}
+    }
+}
+
+fn check_triggered(context: &Context, span: Span, problems: &mut Problems) {
+    let manifest = context.manifest;
+    if manifest.intake.is_absent() && !context.may_have_findings() {
+        let help = "Add `intake: { keys: STEP }` or `intake: { watermark: STEP }`, or `intake: none` if no run can redo another's work.";
+        problems.error(span, "this loop runs unasked, and says nothing of its `intake`", help);
+    }
+    for param in manifest
+        .params
+        .entries()
+        .iter()
+        .filter(|param| param.field.value().is_some_and(|keys| keys.default.is_absent()))
+    {
+        let message = format!("`{}` has no default, and a schedule or a webhook cannot give it", param.name);
+        problems.error(param.span, message, "Give it a `default`.");
+    }
+}
+
+fn check_intake(context: &Context, span: Span, intake: &Intake, problems: &mut Problems) {
+    if intake.keys.is_absent() == intake.watermark.is_absent() {
+        return problems.error(
+            span,
+            "`intake` needs one of `keys` and `watermark`",
+            "Give it the step that lists the work.",
+        );
+    }
+    if let Some(limit) = intake.limit.get().filter(|_| intake.keys.is_absent()) {
+        problems.error(
+            limit.span,
+            "a watermark would move past the items that `limit` leaves out",
+            "Limit them in the step.",
+        );
+    }
+    if let Some(overlap) = context.manifest.overlap.get().filter(|overlap| overlap.value == Overlap::Allow) {
+        problems.error(overlap.span, "two runs at once would take the same items", "Remove `overlap`, or `intake`.");
+    }
+    let outline = context.outline;
+    let Some(id) = intake.keys.get().or(intake.watermark.get()) else { return };
+    let Some(step) = outline.named(id, None, outline.children(None), problems) else { return };
+    let is_plain = step.parent.is_none() && matches!(step.kind, Some(Kind::Shell) | None) && !step.on_each_host();
+    if !is_plain || !step.may_output(OutputKind::Json) {
+        let help = "Name a `run` or `script` step with `output: json`, outside any repeat and without `each_host`.";
+        problems.error(id.span, format!("`{}` cannot be the intake", step.id), help);
+    }
+}
+
+fn check_hop(context: &Context, hop: &At<Hop>, problems: &mut Problems) {
+    if [&hop.channel, &hop.person, &hop.webhook].iter().filter(|target| !target.is_absent()).count() != 1 {
+        problems.error(hop.span, "a hop needs one of `channel`, `person` and `webhook`", "Give each its own hop.");
+    }
+    if let Some(channel) = hop.channel.get() {
+        check_channel(context, channel.span, channel, problems);
+    }
+    if let (Some(person), Some(directory)) = (hop.person.get(), context.directory)
+        && !directory.people.contains_key(person.as_str())
+    {
+        let known = directory.people.keys().map(|name| name.as_str()).collect();
+        problems.error(
+            person.span,
+            format!("the config has no person `{}`", person.value),
+            help_for(person, &known, "people"),
+        );
+    }
+    if let Some(webhook) = hop.webhook.get().filter(|url| web_address(url).is_none()) {
+        problems.error(webhook.span, "this is not a web address", "Start it with `https://`.");
+    }
+}

@@ -1,0 +1,39 @@
+//! Who hears of trouble, and how soon.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::{ChannelName, PersonName};
+
+/// An `escalate_to`. Its hops are in the order of their delays.
+pub type Chain = Vec<Hop>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hop {
+    pub to: Target,
+    /// From when the trouble was raised.
+    pub after: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    Channel(ChannelName),
+    /// Directly, in each chat where they have an account.
+    Person(PersonName),
+    /// Such as a pager.
+    Webhook(Url),
+}
+
+impl Hop {
+    pub fn at_once(channel: ChannelName) -> Self {
+        Self { to: Target::Channel(channel), after: Duration::ZERO }
+    }
+}
+
+/// An address that the bot can call.
+pub fn web_address(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}

@@ -1,0 +1,85 @@
+//! What starts a run, and what a loop that runs unasked says about its work and its end.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Actor, StepId, Timestamp};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    Person(Actor),
+    Schedule { due: Timestamp },
+    Webhook,
+}
+
+impl Trigger {
+    pub fn person(&self) -> Option<&Actor> {
+        if let Self::Person(actor) = self { Some(actor) } else { None }
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Person(_) => "manual",
+            Self::Schedule { .. } => "schedule",
+            Self::Webhook => "webhook",
+        }
+    }
+}
+
+/// Completes "started ...".
+impl fmt::Display for Trigger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Person(actor) => write!(f, "by {} {}", actor.name, actor.via.place()),
+            Self::Schedule { .. } | Self::Webhook => write!(f, "by its {}", self.kind()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Webhook {
+    /// The variable that holds its bearer token.
+    pub token_env: String,
+    /// Its bodies are alerts, which become findings.
+    pub findings: bool,
+}
+
+impl Webhook {
+    /// The `source` of those findings.
+    pub const SOURCE: &str = "webhook";
+}
+
+/// How a loop avoids redoing old work.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intake {
+    /// The step is told how far the last good run got, and lists what came after.
+    Watermark { step: StepId },
+    /// The step lists everything, and what has been handled is taken out.
+    Keys { step: StepId, limit: Option<u32> },
+}
+
+impl Intake {
+    pub fn step(&self) -> &StepId {
+        let (Self::Watermark { step } | Self::Keys { step, .. }) = self;
+        step
+    }
+}
+
+/// Each pauses the loop. They count triggered runs, since it was last resumed.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct StopRules {
+    pub runs: Option<u32>,
+    pub error_rate: Option<ErrorRate>,
+    pub quiet_runs: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ErrorRate {
+    /// This share, or more.
+    pub percent: u32,
+    /// Of this many of the latest runs.
+    pub over: u32,
+}

@@ -1,0 +1,98 @@
+//! What happens because time passes. Every due time is in the store, so a beat that is late or lost loses nothing.
+
+use std::sync::Arc;
+
+use loopbot_engine::{Fired, Request, Watch};
+use loopbot_model::{LoopName, Trigger};
+use tokio::sync::Notify;
+use tokio_cron_scheduler::{Job, JobScheduler, JobSchedulerError};
+use tokio_util::sync::CancellationToken;
+
+use crate::turn::Turn;
+use crate::{Result, Service};
+
+/// Enough to spread the cost of a commit, and few enough that a press never waits long for the store.
+pub(crate) const BATCH: u32 = 100;
+
+/// The scheduler only ticks. It keeps no loop's schedule, as it would skip missed times and freeze the UTC offset.
+pub(crate) struct Heartbeat {
+    scheduler: JobScheduler,
+    tick: Arc<Notify>,
+}
+
+impl Heartbeat {
+    pub async fn start() -> std::result::Result<Self, JobSchedulerError> {
+        let (scheduler, tick) = (JobScheduler::new().await?, Arc::new(Notify::new()));
+        let bell = tick.clone();
+        scheduler.add(Job::new("* * * * * *", move |_, _| bell.notify_one())?).await?;
+        scheduler.start().await?;
+        Ok(Self { scheduler, tick })
+    }
+
+    pub async fn run(mut self, service: Arc<Service>, stop: CancellationToken) {
+        // The scheduler goes by the wall clock, and falls silent for as long as that has been set back.
+        let tick = async || _ = tokio::time::timeout(std::time::Duration::from_secs(2), self.tick.notified()).await;
+        while stop.run_until_cancelled(tick()).await.is_some() {
+            if let Err(error) = service.beat().await {
+                tracing::error!(%error, "the scheduler cannot do its work; will try again");
+            }
+        }
+        if let Err(error) = self.scheduler.shutdown().await {
+            tracing::warn!(%error, "the scheduler did not stop in order");
+        }
+    }
+}
+
+impl Service {
+    /// Does all that is due, and gives what became of each loop's times. One part's trouble does not hold up the others.
+    pub async fn beat(self: &Arc<Self>) -> Result<Vec<(LoopName, Fired)>> {
+        let fired = self.fire_schedules().await;
+        let others = [self.start_queued_hooks().await, self.wake_escalations().await, self.send_digest_if_due().await];
+        let outcome = others.into_iter().collect::<Result<()>>().and(fired);
+        self.check_vitals(outcome.as_ref().err()).await?;
+        outcome
+    }
+
+    async fn fire_schedules(self: &Arc<Self>) -> Result<Vec<(LoopName, Fired)>> {
+        // What comes due meanwhile is for the next beat, or this one might never end.
+        let (until, mut fired) = (self.now(), Vec::new());
+        while !self.store.read().await?.due_loops(until, 1).await?.is_empty() {
+            let mut turn = self.turn().await?;
+            if !turn.may_start || turn.now < until {
+                break;
+            }
+            for name in turn.tx.due_loops(until, BATCH).await? {
+                fired.push((name.clone(), turn.fire(&name).await?));
+            }
+            turn.commit().await?;
+            self.vitals.beat();
+        }
+        Ok(fired)
+    }
+
+    async fn wake_escalations(self: &Arc<Self>) -> Result<()> {
+        let due = self.store.read().await?.due_escalations(self.now()).await?;
+        for escalation in due {
+            let mut turn = self.turn().await?;
+            turn.note(escalation.loop_name.as_ref(), |watch| watch.wake(&escalation.id)).await?;
+            turn.commit().await?;
+        }
+        Ok(())
+    }
+}
+
+impl Turn<'_> {
+    /// The run is created in the transaction that moves the timetable on, so a due time makes one at most.
+    async fn fire(&mut self, name: &LoopName) -> Result<Fired> {
+        let (active, has_stop_file) = (self.active_runs(name).await?, self.service.has_stop_file(name));
+        let come_due = |watch: &mut Watch<'_>| {
+            watch.see_stop_file(has_stop_file);
+            watch.come_due(&active)
+        };
+        let fired = self.note(Some(name), come_due).await?;
+        if let (Some(due), Some(snapshot)) = (fired.run, self.tx.last_good(name).await?) {
+            self.begin(&snapshot, Request::new(Trigger::Schedule { due })).await?;
+        }
+        Ok(fired)
+    }
+}

@@ -1,0 +1,82 @@
+//! `GET /healthz` and `POST /hooks/LOOP`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures::StreamExt;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::Service;
+use crate::hooks::Declined;
+
+const MOST_BYTES: usize = 1024 * 1024;
+/// A sender that is cut off in mid-body sees a broken pipe instead of the answer, so this much is read and dropped.
+const MOST_DROPPED: usize = 32 * MOST_BYTES;
+const LONGEST_READ: Duration = Duration::from_secs(30);
+
+pub(crate) async fn serve(service: Arc<Service>, listener: TcpListener, stop: CancellationToken) {
+    let routes = Router::new().route("/healthz", get(healthz)).route("/hooks/{name}", post(hook)).with_state(service);
+    if let Some(Err(error)) = stop.run_until_cancelled(axum::serve(listener, routes).into_future()).await {
+        tracing::error!(%error, "the HTTP port has stopped working");
+    }
+}
+
+async fn healthz(State(service): State<Arc<Service>>) -> Response {
+    let problems = service.vitals.problems();
+    let status = if problems.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (status, Json(json!({"ok": problems.is_empty(), "problems": problems}))).into_response()
+}
+
+fn refuse(status: StatusCode, why: &str) -> Response {
+    (status, Json(json!({"error": why}))).into_response()
+}
+
+async fn hook(
+    State(service): State<Arc<Service>>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token =
+        authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token.trim());
+    let caller = service.admit(&name.into(), token).await;
+    let read = tokio::time::timeout(LONGEST_READ, read(body, if caller.is_ok() { MOST_BYTES } else { 0 })).await;
+    let key = headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty());
+    let accepted = match (caller, read) {
+        (Err(declined), _) => Err(declined),
+        (Ok(caller), Ok(Ok(Some(bytes)))) => service.accept(caller, key, &bytes).await,
+        (Ok(_), Ok(Ok(None))) => return refuse(StatusCode::PAYLOAD_TOO_LARGE, "The body is over 1 MiB."),
+        (Ok(_), _) => Err(Declined::BadBody("The body did not arrive whole.".into())),
+    };
+    match accepted {
+        Ok(is_new) => (StatusCode::ACCEPTED, Json(json!({"duplicate": !is_new}))).into_response(),
+        Err(Declined::NoSuchHook) => refuse(StatusCode::NOT_FOUND, "No loop of that name has a webhook."),
+        Err(Declined::WrongToken) => {
+            let why = "Send the loop's token as `Authorization: Bearer TOKEN`.";
+            ([(header::WWW_AUTHENTICATE, "Bearer")], refuse(StatusCode::UNAUTHORIZED, why)).into_response()
+        }
+        Err(Declined::BadBody(why)) => refuse(StatusCode::BAD_REQUEST, &why),
+        Err(Declined::Unavailable(why)) => refuse(StatusCode::SERVICE_UNAVAILABLE, &why),
+    }
+}
+
+/// `None` if it is longer than `most`.
+async fn read(body: Body, most: usize) -> Result<Option<Vec<u8>>, axum::Error> {
+    let (mut chunks, mut bytes, mut length) = (body.into_data_stream(), Vec::new(), 0);
+    while let Some(chunk) = chunks.next().await.transpose()?.filter(|_| length < MOST_DROPPED) {
+        length += chunk.len();
+        if length <= most {
+            bytes.extend(chunk);
+        }
+    }
+    Ok((length <= most).then_some(bytes))
+}

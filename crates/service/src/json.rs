@@ -1,0 +1,98 @@
+//! What `--json` prints. Fields may be added, and are never renamed or removed.
+
+use loopbot_chat::cards::Listed;
+use loopbot_model::{Escalation, Gate, LoopHealth, LoopName, OpenFinding, Overview, Presence, Run, RunSummary, Snooze};
+use serde_json::{Value, json};
+
+pub(crate) fn run(run: &RunSummary) -> Value {
+    json!({
+        "id": run.name.id, "loop": run.name.loop_name, "number": run.name.number, "state": run.state,
+        "reason": run.reason, "rollback": run.is_rollback, "started_at": run.started_at, "ended_at": run.ended_at,
+    })
+}
+
+pub(crate) fn gate(gate: &Gate) -> Value {
+    json!({
+        "id": gate.id, "step": gate.step, "title": gate.title(), "prompt": gate.subject.prompt, "plan": gate.plan(),
+        "plan_sha256": gate.sha256, "opened_at": gate.opened_at, "expires_at": gate.expires_at,
+    })
+}
+
+pub(crate) fn listed(state: &Listed) -> Value {
+    let manifest = state.manifest.as_ref().ok();
+    json!({
+        "name": state.name, "error": state.manifest.as_ref().err(),
+        "objective": manifest.map(|manifest| &manifest.objective), "autonomy": manifest.map(|manifest| manifest.autonomy),
+        "active": state.active.iter().map(run).collect::<Value>(), "last": state.last_ended.as_ref().map(run),
+        "open_findings": state.open_findings, "paused": state.pause.is_some(),
+    })
+}
+
+pub(crate) fn merged(mut object: Value, more: Value) -> Value {
+    if let (Some(object), Value::Object(more)) = (object.as_object_mut(), more) {
+        object.extend(more);
+    }
+    object
+}
+
+/// Oldest first.
+pub(crate) fn decisions(run: &Run) -> Value {
+    let at_gates = run.gates.iter().flat_map(|gate| {
+        gate.decisions.iter().map(move |each| {
+            let fields =
+                json!({"verdict": each.verdict, "note": each.note, "plan_sha256": gate.sha256, "gate": gate.id});
+            (each.at, &each.by, fields)
+        })
+    });
+    let extensions = run
+        .extensions
+        .iter()
+        .map(|each| (each.at, &each.by, json!({"verdict": "extend", "note": null, "plan_sha256": null, "gate": null})));
+    let mut all: Vec<_> = at_gates.chain(extensions).collect();
+    all.sort_by_key(|(at, ..)| *at);
+    all.into_iter().map(|(at, by, fields)| merged(fields, json!({"by": by.name, "via": by.via, "at": at}))).collect()
+}
+
+pub(crate) fn finding(name: &LoopName, open: &OpenFinding, snooze: Option<&Snooze>) -> Value {
+    let more = json!({
+        "id": open.id().tag(), "loop": name, "seen": open.seen, "first_seen": open.first_seen, "last_seen": open.last_seen,
+        "returns": open.life.returns.len(), "flapping": open.life.is_flapping(), "snoozed_until": snooze.map(|snooze| snooze.until),
+    });
+    merged(json!(open.finding), more)
+}
+
+pub(crate) fn escalation(each: &Escalation) -> Value {
+    json!({
+        "id": each.id, "loop": each.loop_name, "run": each.trouble.run.as_ref().map(|run| run.id),
+        "cause": each.trouble.cause.key(), "status": each.standing(), "count": each.count, "at": each.raised_at,
+    })
+}
+
+fn loop_health(each: &LoopHealth) -> Value {
+    let state = &each.state;
+    json!({
+        "loop": each.name, "missing": state.presence == Presence::Missing, "paused": state.pause.is_some(),
+        "schedule": state.timetable.as_ref().map(|timetable| &timetable.schedule), "last_run": each.runs.first().map(run),
+        "next_run": state.next_fire().filter(|_| state.pause.is_none()), "missed": state.missed_in_all,
+        "skipped": state.skipped, "failure_streak": state.tally.failures_in_a_row,
+    })
+}
+
+pub(crate) fn health(overview: &Overview) -> Value {
+    json!({
+        "warnings": overview.troubles, "loops": overview.loops.iter().map(loop_health).collect::<Value>(),
+        "escalations": overview.escalations.iter().map(escalation).collect::<Value>(),
+    })
+}
+
+pub(crate) fn digest(overview: &Overview) -> Value {
+    let (checked, not_checked) = overview.hosts();
+    let findings = overview.open().into_iter().chain(overview.snoozed());
+    let findings = findings.map(|(each, open)| finding(&each.name, open, each.state.snooze_of(open, overview.now)));
+    let more = json!({
+        "since": overview.since, "need_a_person": overview.things_that_need_a_person(), "hosts_checked": checked,
+        "hosts_not_checked": not_checked, "findings": findings.collect::<Value>(),
+        "fixed": overview.fixes().iter().map(|fix| json!({"title": fix.title, "host": fix.host, "approved_by": fix.approved_by, "at": fix.at})).collect::<Value>(),
+    });
+    merged(health(overview), more)
+}

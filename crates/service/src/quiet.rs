@@ -1,0 +1,43 @@
+//! Noticing that a job has gone quiet, or has started to print again.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use loopbot_model::{Event, Job, Timestamp, time};
+use loopbot_runner::RunFolder;
+
+use crate::Service;
+
+pub(crate) struct Quiet<'a> {
+    service: &'a Arc<Service>,
+    job: &'a Job,
+    stall_after: Duration,
+    progress: Option<(u64, SystemTime)>,
+    since: Timestamp,
+    /// As far as the store knows.
+    is_stalled: bool,
+}
+
+impl<'a> Quiet<'a> {
+    pub fn new(service: &'a Arc<Service>, job: &'a Job, stall_after: Duration) -> Self {
+        Self { service, job, stall_after, progress: None, since: service.now(), is_stalled: false }
+    }
+
+    pub async fn check(&mut self) {
+        let (job, now) = (self.job.id, self.service.now());
+        let folder = RunFolder::new(&self.service.setup.data_dir, job.run);
+        let progress = folder.progress_of(self.job);
+        if std::mem::replace(&mut self.progress, progress) != progress {
+            self.since = now;
+        }
+        let event = match (self.is_stalled, time::between(self.since, now) >= self.stall_after) {
+            (false, true) => Event::Stalled { job, tail: folder.last_output_of(self.job) },
+            (true, false) => Event::Stirred { job },
+            _ => return,
+        };
+        match self.service.deliver(job.run, event).await {
+            Ok(()) => self.is_stalled = !self.is_stalled,
+            Err(error) => tracing::error!(%job, %error, "cannot record whether this job has stalled; will try again"),
+        }
+    }
+}

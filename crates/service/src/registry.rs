@@ -1,0 +1,162 @@
+//! Following the manifests folder while the service runs, and keeping each loop's last good version in the store.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use loopbot_engine::{Seen, Watch};
+use loopbot_manifest::Found;
+use loopbot_model::{Directory, LoopName, Snapshot};
+
+use crate::heartbeat::BATCH;
+use crate::{Result, Service, loops};
+
+/// A file that changed more lately than this may still be changing.
+const SETTLING: Duration = Duration::from_millis(300);
+
+/// What the last look found. Only differences from it reach the store.
+#[derive(Default)]
+pub(crate) struct Registry {
+    directory: Option<Arc<Directory>>,
+    loops: BTreeMap<LoopName, Entry>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct Entry {
+    /// While these stay as they are, the loop need not be read again.
+    files: Vec<(PathBuf, Option<Stamp>)>,
+    /// What the store has been told.
+    seen: Option<Seen>,
+    has_stop_file: bool,
+    /// It looked broken or missing the last time, which a deploy in progress does too.
+    is_in_doubt: bool,
+}
+
+/// A file's inode, and the time of its last change, which no tool can set.
+type Stamp = (u64, SystemTime);
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    let file = path.metadata().ok()?;
+    let changed = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
+    Some((file.ino(), SystemTime::UNIX_EPOCH + changed))
+}
+
+/// With each folder of a loop that has its own, since a new file changes only that.
+fn files_of(found: &Found, snapshot: &Snapshot) -> Vec<(PathBuf, Option<Stamp>)> {
+    let folder = found.path.parent().unwrap_or(Path::new(""));
+    let owns_folder = found.path.file_stem().is_some_and(|stem| stem == "loop");
+    let within = snapshot
+        .files
+        .keys()
+        .flat_map(|name| Path::new(name).ancestors().take(if owns_folder { usize::MAX } else { 1 }));
+    let paths: BTreeSet<_> = within.map(|path| folder.join(path)).chain([found.path.clone()]).collect();
+    paths.into_iter().map(|path| (path.clone(), stamp(&path))).collect()
+}
+
+struct Change {
+    name: LoopName,
+    entry: Entry,
+    /// Set if it has been read afresh.
+    snapshot: Option<Snapshot>,
+}
+
+impl Service {
+    pub(crate) fn has_stop_file(&self, name: &LoopName) -> bool {
+        self.setup.data_dir.join(".loops").join(name.as_str()).join("STOP").symlink_metadata().is_ok()
+    }
+
+    /// Looks at the manifests folder once, and gives how many loops it holds.
+    pub async fn reload(self: &Arc<Self>) -> Result<usize> {
+        let mut registry = self.registry.lock().await;
+        let (directory, is_first) = (self.directory(), registry.directory.is_none());
+        if is_first {
+            registry.loops =
+                self.store.read().await?.loop_names().await?.into_iter().map(|name| (name, Entry::default())).collect();
+        }
+        // Whether a loop is good depends on the config too.
+        if registry.directory.as_ref().is_none_or(|old| !Arc::ptr_eq(old, &directory)) {
+            registry.loops.values_mut().for_each(|entry| entry.files.clear());
+        }
+        registry.directory = Some(directory.clone());
+        let (service, known) = (self.clone(), std::mem::take(&mut registry.loops));
+        let scan = tokio::task::spawn_blocking(move || (service.scan(&known, &directory, is_first), known));
+        let (changes, known) = scan.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()));
+        registry.loops = known;
+
+        for batch in changes.chunks(BATCH as usize) {
+            let mut turn = self.turn().await?;
+            for Change { name, entry, snapshot } in batch {
+                if let Some(snapshot) = snapshot {
+                    turn.tx.set_last_good(snapshot).await?;
+                }
+                let see = |watch: &mut Watch<'_>| {
+                    entry.seen.iter().for_each(|seen| watch.see(seen));
+                    watch.see_stop_file(entry.has_stop_file);
+                };
+                turn.note(Some(name), see).await?;
+                tracing::debug!(%name, seen = ?entry.seen, "a loop has been read");
+            }
+            turn.commit().await?;
+            self.vitals.beat();
+            registry.loops.extend(batch.iter().map(|change| (change.name.clone(), change.entry.clone())));
+        }
+        Ok(registry.loops.values().filter(|entry| entry.seen != Some(Seen::Missing)).count())
+    }
+
+    fn scan(&self, known: &BTreeMap<LoopName, Entry>, directory: &Directory, is_first: bool) -> Vec<Change> {
+        let listed = loops::find(&self.setup.manifests).inspect_err(|error| {
+            if is_first {
+                tracing::error!(%error, "no loop can run");
+            }
+        });
+        let on_disk: BTreeMap<_, _> = listed.iter().flatten().map(|found| (&found.name, found)).collect();
+        let (names, unknown) = (known.keys().chain(on_disk.keys().copied()).collect::<BTreeSet<_>>(), Entry::default());
+        let look = |name: &LoopName| {
+            let old = known.get(name).unwrap_or(&unknown);
+            let (mut entry, snapshot) = self.look_at(on_disk.get(name).copied(), old, directory, is_first)?;
+            entry.has_stop_file = self.has_stop_file(name);
+            (entry != *old).then(|| Change { name: name.clone(), entry, snapshot })
+        };
+        names.into_iter().filter_map(look).collect()
+    }
+
+    /// `None` if it is being written.
+    fn look_at(
+        &self,
+        found: Option<&Found>,
+        old: &Entry,
+        directory: &Directory,
+        is_first: bool,
+    ) -> Option<(Entry, Option<Snapshot>)> {
+        let is_listed = |found: &Found| old.files.iter().any(|(path, _)| *path == found.path);
+        if found.is_some_and(is_listed) && old.files.iter().all(|(path, then)| stamp(path) == *then) {
+            return Some((old.clone(), None));
+        }
+        let began = SystemTime::now();
+        let trouble = match found.map(|found| (found, loops::load(found, directory))) {
+            Some((found, Ok(snapshot))) => {
+                let mut files = files_of(found, &snapshot);
+                let is_fresh =
+                    |changed: SystemTime| changed + SETTLING > began && changed < SystemTime::now() + SETTLING;
+                if files.iter().any(|(_, stamp)| stamp.is_some_and(|(_, changed)| is_fresh(changed))) {
+                    is_first.then(|| files.clear())?;
+                }
+                let seen = Some(Seen::Good { hook_trouble: self.hook_trouble(&snapshot.manifest) });
+                return Some((Entry { files, seen, ..Entry::default() }, Some(snapshot)));
+            }
+            Some((_, Err(mistake))) => Seen::Broken(self.mask(&mistake)),
+            None => Seen::Missing,
+        };
+        let is_sure = is_first || old.is_in_doubt || old.seen.as_ref() == Some(&trouble);
+        Some((
+            Entry {
+                seen: if is_sure { Some(trouble) } else { old.seen.clone() },
+                is_in_doubt: !is_sure,
+                ..Entry::default()
+            },
+            None,
+        ))
+    }
+}

@@ -1,0 +1,237 @@
+//! Whether the scheduler, the store and the chat links really work. `/healthz`, `health` and the dead-man ping all ask here.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use loopbot_chat::cards;
+use loopbot_engine::{Fired, Watch};
+use loopbot_model::{Cause, LoopName, Platform, Timestamp, Trouble, text, time};
+use loopbot_store::{Mark, Tx};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, Service, locked};
+
+const BETWEEN_MARKS: Duration = Duration::from_secs(5);
+const SILENT_SCHEDULER: Duration = Duration::from_secs(15);
+const LASTING_OUTAGE: Duration = Duration::from_secs(30);
+/// A link that is up for less, as beside a rival that polls, has not come back.
+const STEADY_LINK: Duration = Duration::from_secs(5);
+/// A restart in order that takes less, and misses nothing, is not worth a message.
+const BRIEF_ABSENCE: Duration = Duration::from_secs(60);
+/// A clock that goes back further has been corrected, rather than nudged.
+const CLOCK_RESET: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Direction {
+    Hearing,
+    Speaking,
+}
+
+#[derive(Default)]
+pub(crate) struct Vitals(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// `None` in a process that does not serve.
+    last_beat: Option<Instant>,
+    is_stopping: bool,
+    store_error: Option<String>,
+    dead_man_error: Option<String>,
+    links: BTreeMap<Platform, Link>,
+    marked: Option<Alive>,
+    config_mistake: Option<Option<String>>,
+}
+
+#[derive(Default)]
+struct Link {
+    down: BTreeMap<Direction, String>,
+    /// A chat that does not take the bot's messages.
+    refused_in: Option<String>,
+    down_since: Option<Timestamp>,
+    up_since: Option<Timestamp>,
+    /// What the store has been told: why it is down, or that it is up.
+    told: Option<Option<String>>,
+}
+
+/// The service's last word on itself, for the next one and for terminals.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Alive {
+    at: Timestamp,
+    was_stopped: bool,
+    troubles: Vec<String>,
+}
+
+impl Mark for Alive {
+    const NAME: &str = "alive";
+}
+
+impl Vitals {
+    pub fn beat(&self) {
+        locked(&self.0).last_beat = Some(Instant::now());
+    }
+
+    pub fn stopping(&self) {
+        locked(&self.0).is_stopping = true;
+    }
+
+    pub fn dead_man(&self, error: Option<String>) {
+        locked(&self.0).dead_man_error = error;
+    }
+
+    pub fn refused(&self, platform: Platform, chat: Option<String>) {
+        locked(&self.0).links.entry(platform).or_default().refused_in = chat;
+    }
+
+    pub fn link(
+        &self,
+        platform: Platform,
+        direction: Direction,
+        state: std::result::Result<(), String>,
+        now: Timestamp,
+    ) {
+        let mut all = locked(&self.0);
+        let link = all.links.entry(platform).or_default();
+        match state {
+            Ok(()) => _ = link.down.remove(&direction),
+            Err(why) => _ = link.down.insert(direction, why),
+        }
+        if link.down.is_empty() {
+            link.up_since.get_or_insert(now);
+        } else {
+            let had_come_back = link.up_since.take().is_some_and(|since| time::between(since, now) >= STEADY_LINK);
+            link.down_since = link.down_since.filter(|_| !had_come_back).or(Some(now));
+        }
+    }
+
+    /// Each a sentence. With none, the bot can be relied on.
+    pub fn problems(&self) -> Vec<String> {
+        let state = locked(&self.0);
+        let silence = state.last_beat.map(|last| last.elapsed()).filter(|silence| *silence > SILENT_SCHEDULER);
+        let own = [
+            state.is_stopping.then(|| "The bot is stopping.".to_owned()),
+            silence.map(|silence| format!("The scheduler has done nothing for {}.", time::in_words(silence))),
+            state.store_error.as_ref().map(|error| format!("The scheduler cannot do its work: {error}")),
+        ];
+        let links = state.links.iter().filter_map(|(platform, link)| {
+            let down = link.down.values().next().map(|why| format!("The link to {} is down: {why}", platform.title()));
+            down.or(link.refused_in.as_ref().map(|chat| format!("{} refuses the bot in {chat}.", platform.title())))
+        });
+        own.into_iter().flatten().chain(links).collect()
+    }
+
+    fn troubles(&self) -> Vec<String> {
+        let dead_man = locked(&self.0).dead_man_error.as_ref().map(|error| format!("The dead-man ping fails: {error}"));
+        self.problems().into_iter().chain(dead_man).collect()
+    }
+
+    /// The links that have gone down for good, with why, or have come back for good.
+    fn changed_links(&self, now: Timestamp) -> Vec<(Platform, Option<String>)> {
+        let has_lasted = |since: Option<Timestamp>, span| since.is_some_and(|since| time::between(since, now) >= span);
+        let changed = |(platform, link): (&Platform, &Link)| {
+            let why = link.down.values().next().cloned();
+            let is_sure = if why.is_some() {
+                has_lasted(link.down_since, LASTING_OUTAGE)
+            } else {
+                has_lasted(link.up_since, STEADY_LINK)
+            };
+            (is_sure && link.told.as_ref().map(Option::is_some) != Some(why.is_some())).then_some((*platform, why))
+        };
+        locked(&self.0).links.iter().filter_map(changed).collect()
+    }
+}
+
+impl Service {
+    /// The end of a beat: records that the bot is alive, and escalates what is wrong with it.
+    pub(crate) async fn check_vitals(self: &Arc<Self>, error: Option<&Error>) -> Result<()> {
+        self.vitals.beat();
+        locked(&self.vitals.0).store_error = error.map(|error| self.mask(&error.to_string()));
+        let recorded = self.record_vitals(false).await;
+        if let Err(error) = &recorded {
+            locked(&self.vitals.0).store_error = Some(self.mask(&error.to_string()));
+        }
+        recorded
+    }
+
+    pub(crate) async fn record_vitals(self: &Arc<Self>, was_stopped: bool) -> Result<()> {
+        let (now, (_, mistake)) = (self.now(), self.setup.directory.current());
+        let (links, alive) =
+            (self.vitals.changed_links(now), Alive { at: now, was_stopped, troubles: self.vitals.troubles() });
+        let (marked, config_is_told) = {
+            let state = locked(&self.vitals.0);
+            (state.marked.clone(), state.config_mistake.as_ref() == Some(&mistake))
+        };
+        let is_recent = |marked: &Alive| {
+            marked.at <= now && time::between(marked.at, now) < BETWEEN_MARKS && marked.troubles == alive.troubles
+        };
+        if marked.as_ref().is_some_and(is_recent) && config_is_told && links.is_empty() && !was_stopped {
+            return Ok(());
+        }
+
+        let mut turn = self.turn().await?;
+        if turn.tx.mark::<Alive>().await?.is_some_and(|last| time::between(now, last.at) > CLOCK_RESET) {
+            tracing::warn!("the clock has gone back, so every schedule starts afresh from now");
+            for name in turn.tx.loop_names().await? {
+                turn.note(Some(&name), |watch| watch.reset_timetable()).await?;
+            }
+            turn.reset_digest().await?;
+        }
+        turn.tx.set_mark(Some(&alive)).await?;
+        let causes = links.iter().map(|(platform, why)| (Cause::LinkDown { platform: *platform }, why));
+        let causes: Vec<_> = causes.chain((!config_is_told).then_some((Cause::ConfigBroken, &mistake))).collect();
+        let tell = |watch: &mut Watch<'_>| {
+            for (cause, why) in &causes {
+                match why {
+                    Some(why) => watch.ensure(Trouble::new(cause.clone(), self.mask(why))),
+                    None => watch.recover(cause),
+                }
+            }
+        };
+        turn.note(None, tell).await?;
+        turn.commit().await?;
+
+        let mut state = locked(&self.vitals.0);
+        links.into_iter().for_each(|(platform, why)| state.links.entry(platform).or_default().told = Some(why));
+        (state.marked, state.config_mistake) = (Some(alive), Some(mistake));
+        Ok(())
+    }
+
+    /// The first beat, and a word on how long the bot was away and what it missed.
+    pub(crate) async fn come_back(self: &Arc<Self>) -> Result<()> {
+        let last = self.store.read().await?.mark::<Alive>().await?;
+        let fired = self.beat().await?;
+        let Some(Alive { at, was_stopped, .. }) = last else { return Ok(()) };
+        let due = fired.into_iter().filter(|(_, fired)| *fired != Fired::default());
+        let due: Vec<(LoopName, u32, bool)> =
+            due.map(|(name, fired)| (name, fired.missed, fired.run.is_some())).collect();
+        let (away, missed) = (time::between(at, self.now()), due.iter().map(|(_, missed, _)| *missed).sum::<u32>());
+        tracing::info!(away = time::in_words(away), was_stopped, missed, "back");
+        if was_stopped && away < BRIEF_ABSENCE && missed == 0 {
+            return Ok(());
+        }
+        let mut turn = self.turn().await?;
+        turn.post_return(cards::back(away, was_stopped, &due), away < BRIEF_ABSENCE && missed == 0).await?;
+        turn.commit().await
+    }
+
+    /// What is wrong with the bot itself, as this process or the serving one knows it.
+    pub(crate) async fn own_troubles(&self, tx: &mut Tx) -> Result<Vec<String>> {
+        let is_serving = locked(&self.vitals.0).last_beat.is_some();
+        let mut troubles = match tx.mark::<Alive>().await? {
+            _ if is_serving => self.vitals.troubles(),
+            _ if !self.is_served()? => {
+                vec!["`loopbot serve` is not running, so no schedule fires and nothing reaches chat.".into()]
+            }
+            Some(alive) if time::between(alive.at, self.now()) < SILENT_SCHEDULER + BETWEEN_MARKS => alive.troubles,
+            _ => vec!["`loopbot serve` is there, but its scheduler is not working.".into()],
+        };
+        for backlog in tx.backlog().await? {
+            let (count, platform) = (text::count(backlog.count, "message"), backlog.platform.title());
+            troubles.push(format!("{count} not yet delivered to {platform}: {}", backlog.error));
+        }
+        for (name, count) in tx.queued_hooks().await? {
+            troubles.push(format!("{} waiting for {name}.", text::count(count, "webhook event")));
+        }
+        Ok(troubles)
+    }
+}
