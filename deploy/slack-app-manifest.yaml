@@ -3,6 +3,9 @@ display_information:
   name: loopbot
   description: Runs ops loops, and asks before it changes a host.
 features:
+  app_home:
+    messages_tab_enabled: true # where an escalation reaches a person directly
+    messages_tab_read_only_enabled: true
   bot_user:
     display_name: loopbot
     always_online: false
