@@ -27,7 +27,7 @@ fn any_other_step_is_left_alone_whatever_its_retry_and_allow_failure_say() {
     let mut s = Stage::new("steps: [{ id: a, run: x, retry: { limit: 3 }, allow_failure: true }, { id: b, run: x }]");
     assert_eq!(loopbot_engine::leftovers(s.run(), s.manifest()), []);
     assert_eq!((s.crash("1m").state(), s.run().jobs), ("blocked-needs-human outcome_unknown".into(), 1));
-    assert_eq!(s.escalation().locked, []);
+    assert_eq!(s.escalation().trouble.locked, []);
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn a_command_that_was_started_never_starts_again() {
         all[..cut].iter().for_each(|command| _ = s.pass(command));
         assert_eq!(s.crash("1m").wait("1d").state(), "blocked-needs-human outcome_unknown");
         assert_eq!(s.commands, all[..=cut]);
-        assert_eq!(s.escalation().locked, [HostName::from("web1")]);
+        assert_eq!(s.escalation().trouble.locked, [HostName::from("web1")]);
     }
 }
 

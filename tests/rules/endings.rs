@@ -21,7 +21,10 @@ fn a_failure_goes_to_the_escalation_channel_with_its_last_lines() {
         let mut s = Stage::new(&format!("{top}\n{TWO_STEPS}"));
         s.fail("a", "no such file");
         let [escalation] = &s.escalations[..] else { panic!("{:?}", s.escalations) };
-        assert_eq!((&escalation.channel, escalation.tail.as_str()), (&Some(channel.into()), "no such file"));
+        assert_eq!(
+            (&escalation.reached, escalation.trouble.tail.as_str()),
+            (&vec![Reached::Channel(channel.into())], "no such file")
+        );
         assert_eq!(s.audit, [Audit::RunEnded { reason: Reason::StepFailed }]);
     }
 }
@@ -30,7 +33,7 @@ fn a_failure_goes_to_the_escalation_channel_with_its_last_lines() {
 fn with_no_escalation_channel_trouble_goes_to_the_loops_own() {
     let mut s = Stage::new(TWO_STEPS);
     s.directory.defaults.escalate_to = None;
-    assert_eq!(s.fail("a", "").escalation().channel, Some("ops".into()));
+    assert_eq!(s.fail("a", "").escalation().reached, [Reached::Channel("ops".into())]);
 }
 
 #[test]
@@ -38,7 +41,7 @@ fn a_step_that_hangs_is_ended_by_the_wall_clock() {
     let mut s = Stage::new(TWO_STEPS);
     assert_eq!(s.wait("15m").pass("a").wait("4m 59s").running(), ["b"]);
     assert_eq!(s.wait("1s").state(), "budget-exhausted wall_clock");
-    assert_says(&s.escalation().detail, "Step b was still running.");
+    assert_says(&s.escalation().trouble.detail, "Step b was still running.");
 }
 
 #[test]

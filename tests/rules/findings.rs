@@ -23,7 +23,7 @@ fn a_finding_is_known_by_its_key_and_resolved_by_its_absence() {
     let mut s = watched();
     assert_eq!(s.state(), "completed findings_open");
     s.start(WATCH).report("inspect", &[Finding { title: "99% full".into(), ..disk() }], &[]);
-    let [open] = &s.findings["tidy"][..] else { panic!("{:?}", s.findings) };
+    let [open] = &s.shared().findings[..] else { panic!("{:?}", s.shared()) };
     assert_eq!((open.finding.title.as_str(), open.seen), ("99% full", 2));
     assert_eq!(s.start(WATCH).report("inspect", &[], &[disk()]).open_findings(), ["web2 disk"]);
 }
@@ -83,7 +83,7 @@ fn nothing_is_planned_for_an_unreachable_host_and_the_goal_is_not_met() {
     s.propose("web2", "start nginx").approve("bo").pass_commands();
     s.exit("reinspect@web1", refused()).finish("reinspect@web2", found(&[]));
     assert_eq!(s.state(), "blocked-needs-human nothing_left_to_try");
-    assert_says(&s.escalation().detail, "HIGH · web1 · Does not answer (Connection refused)");
+    assert_says(&s.escalation().trouble.detail, "HIGH · web1 · Does not answer (Connection refused)");
 }
 
 #[test]

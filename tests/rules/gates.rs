@@ -90,7 +90,7 @@ fn an_unanswered_gate_expires_and_never_approves() {
     let mut s = at_gate("expires: 4h");
     assert_eq!(s.wait("3h 59m 59s").state(), "waiting");
     assert_eq!(s.wait("1s").state(), "blocked-needs-human gate_expired");
-    assert_eq!(s.escalation().cause, Cause::Ended(Reason::GateExpired));
+    assert_eq!(s.escalation().trouble.cause, Cause::Ended(Reason::GateExpired));
     assert_says(s.try_approve("bo").unwrap_err(), "It expired");
     assert_eq!(s.commands, NOTHING);
 }

@@ -71,5 +71,5 @@ fn an_unknown_outcome_outweighs_a_stop() {
     let mut s = busy();
     s.stop("cy").exit("web1$ first", Exit::Unknown("the connection dropped".into()));
     assert_eq!(s.state(), "blocked-needs-human outcome_unknown");
-    assert_eq!(s.escalation().locked, [HostName::from("web1")]);
+    assert_eq!(s.escalation().trouble.locked, [HostName::from("web1")]);
 }

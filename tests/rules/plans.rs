@@ -141,7 +141,7 @@ fn a_plan_stops_at_its_first_failure() {
     assert_eq!(s.pass("web1$ before").fail("web1$ one", "denied").state(), "failed-unrecoverable apply_failed");
     assert_eq!(s.commands, ["web1$ before", "web1$ one"]);
     let ran = AlreadyRan { host: "web1".into(), command: "one".into(), exit: Some(Exit::Code(1)) };
-    assert_eq!((&s.escalation().already_ran[..], s.escalation().tail.as_str()), (&[ran][..], "denied"));
+    assert_eq!((&s.escalation().trouble.already_ran[..], s.escalation().trouble.tail.as_str()), (&[ran][..], "denied"));
 }
 
 #[test]

@@ -56,7 +56,7 @@ pub fn directory() -> Directory {
         channels: ["ops", "alerts", "dba"].map(|name| (name.into(), Channel::new())).into(),
         defaults: Defaults {
             channel: Some("ops".into()),
-            escalate_to: Some("alerts".into()),
+            escalate_to: Some(vec![Hop::at_once("alerts".into())]),
             approvers: vec!["oncall".into()],
         },
         ..Directory::default()

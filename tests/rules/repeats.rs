@@ -87,7 +87,7 @@ fn a_plan_that_passes_and_does_not_help_is_not_offered_again() {
 fn a_failed_plan_is_escalated_and_the_round_goes_on_to_inspect() {
     let mut s = Stage::finding(&[disk()], &[nginx()]);
     s.propose("web1", "rm log").approve("bo").fail("web1$ rm log", "denied");
-    assert_eq!(s.escalation().cause, Cause::PlanFailed);
+    assert_eq!(s.escalation().trouble.cause, Cause::PlanFailed);
     assert_eq!(s.report("reinspect", &[disk()], &[nginx()]).running(), ["plan@web2"]);
 }
 
@@ -112,7 +112,7 @@ fn rounds_are_capped_by_default_by_the_budget_and_by_the_repeat() {
         let mut s = trying(top, keys);
         assert_eq!(keep_failing(&mut s, |round| format!("error {round}"), true), rounds);
         assert_eq!(s.state(), "budget-exhausted rounds");
-        assert_eq!(s.escalation().tail, format!("error {rounds}"));
+        assert_eq!(s.escalation().trouble.tail, format!("error {rounds}"));
     }
 }
 

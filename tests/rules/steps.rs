@@ -137,7 +137,7 @@ fn a_retry_waits_for_its_delay_and_stops_at_its_limit() {
     assert_eq!(s.wait("1s").running(), ["a"]);
     s.fail("a", "second").wait("30s").fail("a", "third");
     assert_eq!(s.state(), "failed-unrecoverable step_failed");
-    assert_eq!(s.escalation().tail, "third");
+    assert_eq!(s.escalation().trouble.tail, "third");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Everything that the bot says, as plain text. Read a changed snapshot as someone half awake with a phone would.
 
 use insta::assert_snapshot;
-use loopbot_chat::cards::{self, LoopState, Reader, Troubles};
+use loopbot_chat::cards::{self, Listed, Reader, Troubles};
 use loopbot_model::message::{Block, Message};
 use loopbot_model::*;
 
@@ -10,10 +10,10 @@ use super::stage::Stage;
 
 /// Messages, each under a caption.
 #[derive(Default)]
-struct Page(String);
+pub struct Page(pub String);
 
 impl Page {
-    fn add(&mut self, caption: &str, message: Message) {
+    pub fn add(&mut self, caption: &str, message: Message) {
         self.0 += &format!("=== {caption}\n{message}\n");
         for button in &message.buttons {
             let confirm = button.confirm.as_ref().map(|second| format!(" -> {} [{}]", second.question, second.label));
@@ -38,7 +38,7 @@ impl Page {
         self.add(caption, cards::status(s.view()));
     }
 
-    fn escalation(&mut self, caption: &str, s: &Stage) {
+    pub fn escalation(&mut self, caption: &str, s: &Stage) {
         self.add(caption, cards::escalation(s.escalation(), s.directory.timezone));
     }
 }
@@ -196,11 +196,11 @@ fn escalations() {
         Cause::Undelivered { platform },
         Cause::ConfigBroken,
     ] {
-        let own = Escalation::new("k3f9x".into(), cause, "(The error.)".into(), s.now);
-        page.add(&own.cause.key(), cards::escalation(&own, s.directory.timezone));
+        let own = Escalation::new("k3f9x".into(), None, Trouble::new(cause, "(The error.)"), s.now);
+        page.add(&own.trouble.cause.key(), cards::escalation(&own, s.directory.timezone));
     }
-    let mut over = Escalation::new("k3f9x".into(), Cause::ConfigBroken, "(The error.)".into(), s.now);
-    over.closed = Some(Closed::Recovered { at: s.now });
+    let mut over = Escalation::new("k3f9x".into(), None, Trouble::new(Cause::ConfigBroken, "(The error.)"), s.now);
+    over.over = Some(Over { how: Closure::Recovered, at: s.now });
     page.add("recovered", cards::escalation(&over, s.directory.timezone));
     assert_snapshot!(page.0);
 }
@@ -213,11 +213,11 @@ fn notices() {
     let run = s.finish("plan@web2", no_plan("nginx is masked, so someone stopped it on purpose.")).run().name();
     let posted =
         |whole| Notice::Output { step: "uptime".into(), host: Some("web1".into()), text: "up 3 days".into(), whole };
-    page.add("stale", cards::notice(&run, &s.notices[0]));
-    page.add("no plan for a finding", cards::notice(&run, &s.notices[1]));
-    page.add("no plan", cards::notice(&run, &Notice::NoPlan { finding: None, why: "All is up to date.".into() }));
-    page.add("posted", cards::notice(&run, &posted(true)));
-    page.add("posted in part", cards::notice(&run, &posted(false)));
+    page.add("stale", cards::notice(s.view(), &s.notices[0]));
+    page.add("no plan for a finding", cards::notice(s.view(), &s.notices[1]));
+    page.add("no plan", cards::notice(s.view(), &Notice::NoPlan { finding: None, why: "All is up to date.".into() }));
+    page.add("posted", cards::notice(s.view(), &posted(true)));
+    page.add("posted in part", cards::notice(s.view(), &posted(false)));
     let logs = [("inspect on web1".into(), "all well\n".into()), ("plan on web1".into(), String::new())];
     page.add("logs", cards::logs(&run, &logs, 5));
     page.add("no logs", cards::logs(&run, &[], 0));
@@ -230,14 +230,15 @@ fn lists() {
     s.crash("1m").start(HEALTH).report("inspect", &[disk()], &[nginx()]).finish("plan@web1", planned(truncate()));
     let reader = Reader { now: s.now, zone: s.directory.timezone, most: 10 };
     let runs = [s.run().summary(), s.runs[0].0.summary()];
-    let idle = |name: &str, manifest| LoopState {
+    let idle = |name: &str, manifest| Listed {
         name: name.into(),
         manifest,
         active: vec![],
         last_ended: None,
         open_findings: 0,
+        pause: None,
     };
-    let health = LoopState {
+    let health = Listed {
         active: vec![runs[0].clone()],
         last_ended: Some(runs[1].clone()),
         open_findings: 2,
@@ -247,7 +248,7 @@ fn lists() {
         [idle("backup", Err("line 4: unknown key `stpes`".into())), health, idle("tidy", Ok(load(FIX, &s.directory)))];
     let own = vec!["Telegram has been unreachable since 03:01.".into()];
     let troubles = Troubles { escalations: s.escalations.clone(), locked: s.claims.clone(), own };
-    let findings: Vec<_> = s.findings["host-health"].iter().map(|open| ("host-health".into(), open.clone())).collect();
+    let findings: Vec<_> = s.shared().findings.iter().map(|open| ("host-health".into(), open.clone(), None)).collect();
 
     let mut page = Page::default();
     page.add("help", cards::help());

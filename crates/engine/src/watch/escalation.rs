@@ -11,7 +11,7 @@
 
 use loopbot_model::{
     Acknowledgement, Actor, Audit, Cause, ClaimKind, Closure, Effect, Escalation, EscalationId, Over, Page, Reached,
-    Refusal, Sha256, Standing, Target, Trouble, short_id, time,
+    Reason, Refusal, Sha256, Standing, Target, Trouble, short_id, time,
 };
 
 use super::Watch;
@@ -25,14 +25,21 @@ pub fn may_run_again(escalation: &Escalation) -> Result<(), Refusal> {
     }
 }
 
+/// Whether new trouble of the same cause is only a higher count.
+fn stands_for(Escalation { trouble: old, .. }: &Escalation, new: &Trouble) -> bool {
+    match new.cause {
+        // Another plan, such as its rollback, has left a host in another state.
+        Cause::PlanFailed | Cause::Ended(Reason::ApplyFailed) => old.already_ran == new.already_ran,
+        // Each lock is lifted by an acknowledgement of its own.
+        _ => old.locked.is_empty() && new.locked.is_empty(),
+    }
+}
+
 impl Watch<'_> {
     /// Something has gone wrong, perhaps once more.
     pub fn raise(&mut self, trouble: Trouble) {
         let now = self.context.now;
-        // Each lock is lifted by an acknowledgement of its own.
-        let Some(old) =
-            self.live(&trouble.cause).filter(|old| old.trouble.locked.is_empty() && trouble.locked.is_empty())
-        else {
+        let Some(old) = self.live(&trouble.cause).filter(|old| stands_for(old, &trouble)) else {
             return self.open(trouble);
         };
         let is_news = old.acknowledged.is_some() && !trouble.about.is_subset(&old.trouble.about);
