@@ -1,26 +1,40 @@
-//! The rules of a run, on the pure engine, with a clock that the test moves.
+//! The rules of a run and of a loop that watches, on the pure engine, with a clock that the test moves.
 //!
 //! | Promise | Mostly in |
 //! |---|---|
 //! | 1. What was approved is what runs | `plans`, `gates` |
-//! | 2. At most once | `crashes`, `locks` |
+//! | 2. At most once | `crashes`, `locks`, `schedules`, `extend` |
 //! | 3. A gate is decided once | `gates`, `crashes` |
 //! | 4. Only named people decide | `gates` |
 //! | 5. Every run ends | `endings`, `repeats`, and `stage` after every event |
-//! | 6. Nothing fails silently | `findings`, `endings`, `report` |
-//! | 7. Data stays data | `steps`, `plans`, `wording`, `report` |
+//! | 6. Nothing fails silently | `findings`, `endings`, `report`, `pulse`, `escalations`, `stalls` |
+//! | 7. Data stays data | `steps`, `plans`, `wording`, `wording_unasked`, `report` |
 
+mod alerts;
 mod crashes;
 mod endings;
+mod escalations;
+mod extend;
 mod findings;
 mod gates;
+mod intake;
 mod locks;
+mod pause;
 mod plans;
 mod props;
+mod pulse;
 mod push_back;
+mod reminders;
 mod repeats;
 mod report;
 mod rollback;
+mod schedules;
+mod slots;
+mod snooze;
 mod stage;
+mod stalls;
 mod steps;
+mod stop_rules;
+mod triage;
 mod wording;
+mod wording_unasked;

@@ -32,17 +32,37 @@ steps:
         - { id: reinspect, run: ./inspect, each_host: true, output: findings }
 ";
 
+/// Only looks, each hour.
+pub const LOOK: &str = "
+name: look
+schedule: '0 * * * *'
+steps: [{ id: inspect, run: ./inspect, each_host: true, output: findings }]
+";
+
+/// One step, each hour.
+pub const BACKUP: &str = "
+name: backup
+schedule: '0 * * * *'
+intake: none
+steps: [{ id: dump, run: ./dump }]
+";
+
+pub fn hourly(yaml: &str) -> String {
+    format!("schedule: '0 * * * *'{yaml}")
+}
+
 /// [`FIX`], with more keys on its gate.
 pub fn fix_with(gate_keys: &str) -> String {
     FIX.replace("{ plan: plan }", &format!("{{ plan: plan, {gate_keys} }}"))
 }
 
-/// Ana and Bo are on call, and Cy is not. web1 and web2 are the fleet, `www` is web1 again, and `bot` is local.
+/// Ana and Bo are on call, and Cy, the admin, is not. web1 and web2 are the fleet, `www` is web1 again, and `bot` is local.
 pub fn directory() -> Directory {
     let with_role = |role: &str| Person { accounts: Vec::new(), roles: vec![role.into()] };
     let host = |reach, group: &str| Host { reach, groups: vec![group.into()], vars: [].into() };
     let ssh = |target: &str, group| host(Reach::Ssh(target.into()), group);
-    let people = [("ana", with_role("oncall")), ("bo", with_role("oncall")), ("cy", with_role("dev"))];
+    let admin = Person { accounts: Vec::new(), roles: vec!["dev".into(), "admin".into()] };
+    let people = [("ana", with_role("oncall")), ("bo", with_role("oncall")), ("cy", admin)];
     let hosts = [
         ("web1", Host { vars: [("percent".into(), json!(80))].into(), ..ssh("web1.test", "fleet") }),
         ("web2", ssh("web2.test", "fleet")),
@@ -151,6 +171,11 @@ pub fn disk() -> Finding {
     finding("disk", Severity::High, "/var/log is 93% full")
 }
 
+/// [`nginx`], at its worst.
+pub fn nginx_worse() -> Finding {
+    Finding { severity: Severity::High, ..nginx() }
+}
+
 pub fn nginx() -> Finding {
     finding("nginx", Severity::Medium, "nginx is not running")
 }
@@ -176,6 +201,33 @@ impl Stage {
     #[track_caller]
     pub fn report(&mut self, step: &str, web1: &[Finding], web2: &[Finding]) -> &mut Self {
         self.finish(&format!("{step}@web1"), found(web1)).finish(&format!("{step}@web2"), found(web2))
+    }
+
+    /// The next scheduled run finds this on web1, and nothing on web2.
+    #[track_caller]
+    pub fn next_finds(&mut self, web1: &[Finding]) -> &mut Self {
+        self.next_run().report("inspect", web1, &[])
+    }
+
+    /// What Snooze on an open finding's message means.
+    #[track_caller]
+    pub fn this(&self, key: &str) -> Snoozed {
+        let open = self.shared().findings.iter().find(|open| open.finding.key == key).expect("an open finding");
+        Snoozed::Finding(open.id(), open.finding.severity)
+    }
+
+    /// Since the last such call, exactly these were posted: each is part of a first line.
+    #[track_caller]
+    pub fn hears(&mut self, parts: &[&str]) -> &mut Self {
+        let heard = self.heard();
+        let fits = heard.len() == parts.len() && heard.iter().zip(parts).all(|(line, part)| line.contains(part));
+        assert!(fits, "expected {parts:?}, and heard {heard:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn last_post(&self) -> message::Message {
+        self.posts.last().expect("a post").clone()
     }
 
     /// The planner of [`HEALTH`] offers one command.

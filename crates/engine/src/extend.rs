@@ -21,6 +21,13 @@ impl Machine<'_> {
                 "{name} is {state}. Only a run that is out of budget can be extended."
             )));
         }
+        let later = self.shared.state.intake_run;
+        if self.manifest.intake.is_some() && later > self.run.number {
+            let name = &self.run.loop_name;
+            return Err(Refusal::AlreadySettled(format!("{name} #{later} has taken over its work.")));
+        }
+        // A command is let finish, and its overrun must not use up the extension.
+        self.run.clock.spent = self.run.clock.spent.min(self.run.wall_clock_budget(self.manifest));
         self.run.extensions.push(Extension { by: by.clone(), at: self.context.now });
         self.effects.push(Effect::Audit(Audit::Extended { by: by.clone() }));
         (self.run.ending, self.run.interrupt, self.run.ended_at) = (None, None, None);
@@ -42,7 +49,7 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// An approval is used once, so a plan that was cut short is planned and asked for afresh.
+    /// An approval is used once, so what was cut short is planned and asked for afresh.
     fn steps_to_redo(&self) -> BTreeSet<StepId> {
         let manifest = self.manifest;
         let is_cut = |step: &&Step| self.run.steps.get(&step.id).is_none_or(|progress| *progress == Progress::Failed);
@@ -52,7 +59,12 @@ impl Machine<'_> {
             _ => None,
         };
         let cut = manifest.steps.iter().filter(is_cut).flat_map(|step| std::iter::successors(Some(step), behind));
-        let again = cut.chain(manifest.steps.iter().filter(|step| step.inspects()));
+        let was_started =
+            |step: &&Step| step.as_shell().is_some() && self.run.steps.get(&step.id) == Some(&Progress::Failed);
+        let needed =
+            manifest.steps.iter().filter(was_started).flat_map(|step| &step.needs).filter_map(|id| manifest.step(id));
+        let questions = needed.filter(|step| step.as_gate().is_some_and(|gate| gate.plan.is_none()));
+        let again = cut.chain(questions).chain(manifest.steps.iter().filter(|step| step.inspects()));
         again.flat_map(|step| all_steps(std::slice::from_ref(step))).map(|step| step.id.clone()).collect()
     }
 }

@@ -31,12 +31,19 @@ impl Machine<'_> {
 
     /// A job has printed something, or has ended like this.
     pub fn stirred(&mut self, job: JobId, exit: Option<&Exit>) {
-        if self.run.stalled.remove(&job) && self.run.stalled.is_empty() {
-            let how = if exit.is_none_or(|exit| *exit == Exit::Code(0)) { Closure::Recovered } else { Closure::Moot };
-            let run = Some(self.run.name());
-            self.watch(|watch| {
-                watch.close(how, |trouble: &Trouble| trouble.cause == Cause::Stalled && trouble.run == run)
-            });
+        if !(self.run.stalled.remove(&job) && self.run.stalled.is_empty()) {
+            return;
         }
+        let (run, is_well) = (self.run.name(), exit.is_none_or(|exit| *exit == Exit::Code(0)));
+        if let Some((step, attempt)) = self.run.attempt_of(job).filter(|_| !is_well && self.run.is_triggered()) {
+            let detail = format!(
+                "Step {step}{} stalled in {run}, and has since ended without passing.",
+                on(attempt.host.as_ref())
+            );
+            return self.watch(|watch| watch.stall_outlasts(&run, &detail));
+        }
+        let how = if is_well { Closure::Recovered } else { Closure::Moot };
+        let is_own = |trouble: &Trouble| trouble.cause == Cause::Stalled && trouble.run.as_ref() == Some(&run);
+        self.watch(|watch| watch.close(how, is_own));
     }
 }

@@ -72,7 +72,7 @@ impl Machine<'_> {
                 (open.life.flaps, open.life.told_flapping) = (0, false);
             }
             if state.snooze_of(open, now).is_some() {
-                (open.life.told, open.life.was_snoozed) = (None, true);
+                open.life.was_snoozed = true;
             } else if let Some(change) = change_in(open) {
                 let told = open.life.told.max(Some(open.finding.severity));
                 (open.life.told, open.life.told_flapping, open.life.was_snoozed) =
@@ -85,9 +85,7 @@ impl Machine<'_> {
         }
         changes.sort_by(|(_, a), (_, b)| a.order().cmp(&b.order()));
         let mut resolved = Vec::new();
-        for gone in
-            self.shared.resolved.iter_mut().filter(|gone| gone.life.told.is_some() && has_settled(&gone.life, now))
-        {
+        for gone in self.shared.resolved.iter_mut().filter(|gone| gone.life.told.is_some() && has_settled(gone, now)) {
             gone.life.told = None;
             resolved.extend(state.snooze_of(gone, now).is_none().then(|| (Change::Resolved, gone.clone())));
         }
@@ -159,22 +157,24 @@ fn returned(mut life: Life, now: Timestamp) -> Life {
     } else {
         Life { returns: life.returns, told: life.told, ..Life::default() }
     };
-    Life { resolved_at: None, absences: 0, ..steady }
+    Life { resolved_at: None, absences: 0, was_snoozed: false, ..steady }
 }
 
 fn change_in(OpenFinding { life, finding, .. }: &OpenFinding) -> Option<Change> {
     match life.told {
         Some(was) if finding.severity > was => Some(Change::Worse { was }),
         _ if life.is_flapping() && !life.told_flapping => Some(Change::Flapping),
+        _ if life.was_snoozed => Some(Change::StillOpen),
         Some(_) => None,
-        None if life.was_snoozed => Some(Change::StillOpen),
         None if life.returns.is_empty() => Some(Change::New),
         None => Some(Change::BackAgain),
     }
 }
 
 /// Whether a finding has been gone for long enough to say so.
-fn has_settled(life: &Life, now: Timestamp) -> bool {
+fn has_settled(OpenFinding { life, source, .. }: &OpenFinding, now: Timestamp) -> bool {
     let is_long_gone = life.resolved_at.is_some_and(|at| time::between(at, now) >= SOON);
-    is_long_gone || life.flaps == 0 || (!life.is_flapping() && life.absences >= STEADY_RUNS)
+    // An alert's sender says only once that it has gone.
+    let is_steady = life.absences >= STEADY_RUNS || source == Webhook::SOURCE;
+    is_long_gone || life.flaps == 0 || (!life.is_flapping() && is_steady)
 }

@@ -22,6 +22,8 @@ pub struct LoopState {
     pub pause: Option<Pause>,
     pub snoozes: Vec<Snooze>,
     pub intake: Handled,
+    /// The number of the run that last moved its intake on.
+    pub intake_run: u32,
     pub tally: Tally,
     /// When each host gave its complete set of findings, if it did so the last time that it was asked.
     pub checked: BTreeMap<HostName, Timestamp>,

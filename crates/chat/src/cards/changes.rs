@@ -47,11 +47,17 @@ pub(super) fn changes(view: View<'_>, changes: &[(Change, OpenFinding)], can_pla
     message.note(format!("{} · checked {}{finding}", run.name(), view.time(checked, checked)));
 
     // If a card is coming, that is what rings.
-    let card_follows = can_plan && view.manifest.autonomy == Autonomy::Draft;
-    let is_urgent = |(change, open): &(Change, OpenFinding)| {
-        open.finding.severity == Severity::High && !matches!(change, Change::Resolved | Change::Flapping)
+    let card_follows = |open: &OpenFinding| {
+        can_plan
+            && view.manifest.autonomy == Autonomy::Draft
+            && open.claimed_by.is_none()
+            && !open.finding.is_blind_spot()
     };
-    message.silent = card_follows || !changes.iter().any(is_urgent);
+    message.silent = !changes.iter().any(|(change, open)| {
+        open.finding.severity == Severity::High
+            && !matches!(change, Change::Resolved | Change::Flapping)
+            && !card_follows(open)
+    });
     if !is_resolved {
         let can_fix = can_plan && changes.iter().any(|(_, open)| !open.finding.is_blind_spot());
         message.buttons = finding_buttons(run.id, tag, can_fix);

@@ -124,6 +124,9 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
         Cause::Ended(Reason::ApplyFailed) => format!("read {logs}, and check the host."),
         Cause::PlanFailed => format!("read {logs}. The run goes on to inspect again."),
         Cause::Ended(_) => format!("read {logs}, fix the cause, then {again} again."),
+        Cause::Stalled if trouble.run.is_none() => {
+            format!("read `logs {name}`, and find out why it hangs. If it is only slow, give it more time.")
+        }
         Cause::Stalled => format!("read {logs}, then wait or `stop {id}`. If it is only slow, raise `stall_after`."),
         Cause::Missed => format!("find out why the bot was away. `health {name}` says when it runs next."),
         Cause::Vanished => format!("put it back, or `retire {name}` if it is meant to be gone."),

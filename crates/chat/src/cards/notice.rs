@@ -1,7 +1,7 @@
 //! What a run says along the way, and what it printed.
 
 use loopbot_model::message::Message;
-use loopbot_model::{Notice, RunName, text};
+use loopbot_model::{Notice, RunName, Severity, text};
 
 use super::View;
 
@@ -26,7 +26,9 @@ pub fn notice(view: View<'_>, notice: &Notice) -> Message {
             }
         }
         Notice::NoPlan { finding: Some(finding), why } => {
-            _ = message.title(format!("No plan for {}", finding.headline())).line(why)
+            // The news of it was silent, as a card was expected.
+            message.silent = !(view.run.is_triggered() && finding.severity == Severity::High);
+            message.title(format!("No plan for {}", finding.headline())).line(why);
         }
         Notice::NoPlan { finding: None, why } => _ = message.title(format!("{run} · no plan")).line(why),
         Notice::Trouble { detail, tail } => {

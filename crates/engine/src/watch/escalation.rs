@@ -11,7 +11,7 @@
 
 use loopbot_model::{
     Acknowledgement, Actor, Audit, Cause, ClaimKind, Closure, Effect, Escalation, EscalationId, Over, Page, Reached,
-    Reason, Refusal, Sha256, Standing, Target, Trouble, short_id, time,
+    Reason, Refusal, RunName, Sha256, Standing, Target, Trouble, short_id, time,
 };
 
 use super::Watch;
@@ -26,10 +26,12 @@ pub fn may_run_again(escalation: &Escalation) -> Result<(), Refusal> {
 }
 
 /// Whether new trouble of the same cause is only a higher count.
-fn stands_for(Escalation { trouble: old, .. }: &Escalation, new: &Trouble) -> bool {
+fn stands_for(Escalation { trouble: old, quiet_since, .. }: &Escalation, new: &Trouble) -> bool {
     match new.cause {
         // Another plan, such as its rollback, has left a host in another state.
         Cause::PlanFailed | Cause::Ended(Reason::ApplyFailed) => old.already_ran == new.already_ran,
+        // Each run that is stalled now recovers by itself.
+        Cause::Stalled => old.run.is_none() || old.run == new.run || quiet_since.is_some(),
         // Each lock is lifted by an acknowledgement of its own.
         _ => old.locked.is_empty() && new.locked.is_empty(),
     }
@@ -123,6 +125,16 @@ impl Watch<'_> {
         if escalation.trouble.locked.is_empty() {
             // Someone who may act but not acknowledge leaves it firing, and it may be acknowledged already.
             _ = self.acknowledge(escalation, by);
+        }
+    }
+
+    /// A stalled step has ended badly, and the next run may hang on it too. So its escalation is now the loop's.
+    pub(crate) fn stall_outlasts(&mut self, run: &RunName, detail: &str) {
+        let is_own = |each: &&Escalation| {
+            each.over.is_none() && each.trouble.cause == Cause::Stalled && each.trouble.run.as_ref() == Some(run)
+        };
+        if let Some(id) = self.shared.escalations.iter().find(is_own).map(|each| each.id.clone()) {
+            self.change(&id, |each| (each.trouble.run, each.trouble.detail) = (None, detail.to_owned()));
         }
     }
 

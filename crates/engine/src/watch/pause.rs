@@ -21,16 +21,17 @@ impl Watch<'_> {
 
     /// Whether it was paused.
     pub fn resume(&mut self, by: &Actor, has_stop_file: bool) -> Result<bool, Refusal> {
-        self.may_steer(by)?;
+        let admins = self.context.directory.admins();
+        if !self.shared.state.is_retired() {
+            self.may_steer(by)?;
+        } else if !admins.contains(&by.name) {
+            return Err(Refusal::NotAnAdmin(admins.into_iter().collect()));
+        }
         let name = self.loop_name();
         if has_stop_file {
             return Err(Refusal::BadInput(format!(
                 "{name} has a STOP file. Remove `.loops/{name}/STOP` from `data_dir`."
             )));
-        }
-        let admins = self.context.directory.admins();
-        if self.shared.state.is_retired() && !admins.contains(&by.name) {
-            return Err(Refusal::NotAnAdmin(admins.into_iter().collect()));
         }
         Ok(self.lift_pause(Some(by)))
     }

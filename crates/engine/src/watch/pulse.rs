@@ -142,6 +142,7 @@ impl Watch<'_> {
                 self.recover(&Cause::Unscheduled);
             }
             (None, _) if is_retired && !state.has_webhook => self.forget(),
+            (None, timetable) if is_retired => *timetable = None,
             (None, Some(old)) => {
                 let detail =
                     format!("Its manifest no longer has the schedule {}, so no time starts a run.", old.schedule);

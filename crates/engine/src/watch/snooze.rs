@@ -15,10 +15,14 @@ impl Watch<'_> {
         state.snoozes.push(snooze.clone());
         state.snoozes.retain(|other| other.until > now && (*other == snooze || !other.of.is_same(of)));
 
-        let is_snoozed = |open| state.snooze_of(open, now).is_some();
-        if !self.shared.findings.is_empty() && self.shared.findings.iter().all(is_snoozed) {
-            self.close(Closure::Moot, |trouble| trouble.cause == Cause::Ended(Reason::NothingLeftToTry));
-        }
+        let (snoozed, loud): (Vec<_>, Vec<_>) =
+            self.shared.findings.iter().partition(|open| state.snooze_of(open, now).is_some());
+        let [snoozed, loud] = [snoozed, loud].map(|all| all.iter().map(|open| open.id().tag().to_string()).collect());
+        self.close(Closure::Moot, |trouble| {
+            matches!(trouble.cause, Cause::Ended(Reason::NothingLeftToTry | Reason::GateExpired))
+                && !trouble.about.is_disjoint(&snoozed)
+                && trouble.about.is_disjoint(&loud)
+        });
         self.effects.push(Effect::Audit(Audit::Snoozed { loop_name: self.loop_name(), snooze }));
         self.effects.push(Effect::Broadcast(Event::Wake));
         Ok(())

@@ -18,6 +18,7 @@ impl Watch<'_> {
             self.close(Closure::Recovered, |trouble| disproves(run, reason, trouble));
         }
         if let Some(Handled { watermark, keys }) = run.taken.clone().filter(|_| reason.state().is_success()) {
+            self.shared.state.intake_run = run.number;
             let handled = &mut self.shared.state.intake;
             handled.watermark = watermark.or(handled.watermark.take());
             handled.keys.extend(keys);
@@ -67,20 +68,30 @@ fn is_quiet(run: &Run) -> bool {
 
 /// Whether this ending shows that an earlier trouble is over.
 fn disproves(run: &Run, reason: Reason, trouble: &Trouble) -> bool {
-    let passed = |step: &String| run.results.get(step.as_str()).is_some_and(|result| result.ok);
+    // One that waited at a card meanwhile did its steps before the trouble began.
+    if trouble.run.as_ref().is_some_and(|other| other.number > run.number) {
+        return false;
+    }
+    let results = || trouble.about.iter().map(|step| run.results.get(step.as_str()).filter(|result| !result.skipped));
     match trouble.cause {
         // Only a person can know.
         Cause::Ended(Reason::OutcomeUnknown) => false,
         Cause::Ended(same) if same == reason => false,
-        Cause::Ended(Reason::StepFailed) if trouble.about.iter().all(passed) => true,
-        Cause::Ended(Reason::NothingLeftToTry) if !trouble.about.is_empty() => {
+        // That job is still running.
+        Cause::Stalled if trouble.run.is_some() => false,
+        // A run can succeed though a step has not passed, as when a host does not answer.
+        Cause::Ended(Reason::StepFailed) | Cause::Stalled if results().all(|result| result.is_some()) => {
+            results().flatten().all(|result| result.ok)
+        }
+        Cause::Ended(Reason::GateExpired) if run.gates.iter().any(|gate| !gate.decisions.is_empty()) => true,
+        Cause::Ended(Reason::NothingLeftToTry | Reason::GateExpired) if !trouble.about.is_empty() => {
             run.inspected_at.is_some()
                 && !run.open_findings().any(|open| trouble.about.contains(open.id.tag().as_str()))
         }
-        Cause::Ended(Reason::GateExpired) if run.gates.iter().any(|gate| !gate.decisions.is_empty()) => true,
+        Cause::Ended(Reason::ApplyFailed) | Cause::PlanFailed if reason == Reason::FindingsOpen => false,
         // A run that had no work has not tried what failed.
-        Cause::Ended(_) if reason == Reason::NothingToDo && run.taken.is_some() => false,
-        Cause::Ended(_) | Cause::PlanFailed => reason.state().is_success(),
+        Cause::Ended(_) | Cause::Stalled if reason == Reason::NothingToDo && run.taken.is_some() => false,
+        Cause::Ended(_) | Cause::PlanFailed | Cause::Stalled => reason.state().is_success(),
         _ => false,
     }
 }
