@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use loopbot_model::{Autonomy, Brakes, Budget, GateStep, On, OutputKind, Retry, ShellStep, Step};
+use loopbot_model::{Autonomy, Brakes, Budget, GateStep, Hop, Intake, On, OutputKind, Retry, ShellStep, Step};
 
 use super::*;
 
@@ -21,6 +21,17 @@ fn every_key_reaches_the_loop() {
     let mut manifest = clean(EVERY_KEY);
     assert!(manifest.working_dir.take().unwrap().is_absolute());
     insta::assert_snapshot!(serde_json::to_string_pretty(&manifest).unwrap());
+}
+
+#[test]
+fn the_short_forms_of_a_chain_and_an_intake_reach_the_loop() {
+    let manifest = clean(&format!(
+        "{HEAD}escalate_to: ops\nintake: {{ watermark: a }}\nsteps: [{{ id: a, run: x, output: json }}]"
+    ));
+    assert_eq!(manifest.escalate_to, Some(vec![Hop::at_once("ops".into())]));
+    assert_eq!(manifest.intake, Some(Intake::Watermark { step: "a".into() }));
+    assert!(shell(&manifest, "a").idempotent, "listing work is safe to do again");
+    assert_eq!((manifest.grace.as_secs(), manifest.stall_after.as_secs()), (3600, 600));
 }
 
 #[test]

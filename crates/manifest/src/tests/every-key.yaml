@@ -4,7 +4,12 @@ objective: Nothing is left to fix.
 autonomy: draft
 schedule: "30 */5 * * * MON-FRI"
 timezone: Europe/Berlin
-overlap: allow
+grace: 10m
+webhook: { token_env: HOOK_TOKEN, findings: true }
+intake: { keys: list, limit: 20 }
+stop: { runs: 100, error_rate: { percent: 50, over: 10 }, quiet_runs: 5 }
+stall_after: 2m
+overlap: skip
 hosts: [fleet, db]
 params:
   mode: { type: string, default: fast, enum: [fast, slow], description: How hard to look. }
@@ -13,7 +18,10 @@ env:
 budget: { rounds: 10, tokens: 500000, spend_usd: 0.5, wall_clock: 1h 30m }
 brakes: { repetition: 5, idle: "off" }
 channel: ops
-escalate_to: alerts
+escalate_to:
+  - { channel: alerts }
+  - { webhook: "https://pager.invalid/hook", after: 20m }
+  - { person: ana, after: 10m }
 approvers: oncall
 working_dir: .
 steps:
@@ -50,6 +58,7 @@ steps:
             quorum: 1
             self_approval: false
             expires: 4h
+            remind: 1h
             start_within: 5m
             push_back: plan
             max_push_backs: 2
@@ -59,3 +68,4 @@ steps:
             until: true
             steps: [{ id: deep, run: x, if: steps.plan.output.risk == 'low' }]
   - { id: after, run: x, needs: [fix], if: steps.deep.skipped }
+  - { id: list, run: x, output: json, env: { REF: "{{ trigger.body.ref | default('main') }}" } }
