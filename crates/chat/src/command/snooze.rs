@@ -10,11 +10,15 @@ pub const USUAL_SNOOZE: Duration = Duration::from_secs(24 * 3600);
 
 /// WHAT is one word, or a host and a finding's key.
 pub(super) fn read(arguments: &[String]) -> Result<Command, Usage> {
-    let starts_time =
-        |word: &String| word.starts_with(|c: char| c.is_ascii_digit()) || matches!(&*words::id(word), "for" | "off");
+    // An address, or a key such as `5xx-rate`, starts with a digit too.
+    let is_name = |word: &str| word.contains(['-', '_', ':', '/']) || word.matches('.').count() > 1;
+    let starts_time = |word: &String| match words::id(word).as_str() {
+        "for" | "off" => true,
+        word => word.starts_with(|c: char| c.is_ascii_digit()) && !is_name(word),
+    };
     let named = arguments.iter().skip(1).position(starts_time).map_or(arguments.len(), |at| at + 1);
     let (what, rest) = arguments.split_at(named);
-    let rest = if rest.first().is_some_and(|word| words::id(word) == "for") { &rest[1..] } else { rest };
+    let rest = if rest.len() > 1 && words::id(&rest[0]) == "for" { &rest[1..] } else { rest };
     if what.len() > 2 {
         return Err(Usage("Write it as `snooze WHAT TIME [why]`, with a time like `2h` or `3d`.".into()));
     }

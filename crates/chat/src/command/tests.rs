@@ -57,3 +57,47 @@ fn a_mistake_is_answered_with_its_fix() {
     assert!(mistake("run x note=“open").starts_with("A quote is not closed"));
     assert!(mistake("run x fast").starts_with("`fast` is not a param"));
 }
+
+#[test]
+fn a_snooze_takes_its_time_as_people_say_it() {
+    for (typed, meant) in [
+        ("Snooze Web1", "snooze web1 86400s"),
+        ("snooze web1 2H.", "snooze web1 7200s"),
+        ("snooze web1 for 2 hours", "snooze web1 7200s"),
+        ("snooze `kskb3` 1h 30m", "snooze kskb3 5400s"),
+        ("snooze web1 disk:/var/log 3 days, it's being moved", "snooze web1 disk:/var/log 259200s it's being moved"),
+        ("snooze web1 1d 2 disks to swap", "snooze web1 86400s 2 disks to swap"),
+        ("snooze host-health Off", "snooze host-health 0s"),
+        ("snooze host 10.0.0.7 2h", "snooze host 10.0.0.7 7200s"),
+        ("snooze web1 5xx-rate 2h", "snooze web1 5xx-rate 7200s"),
+    ] {
+        assert_eq!(Command::from_text(typed).map(|command| command.to_string()), Ok(meant.into()), "{typed}");
+    }
+}
+
+#[test]
+fn a_snooze_never_guesses_a_time() {
+    for time in ["2", "2 horus", "for ever", "for", "5y"] {
+        assert!(mistake(&format!("snooze web1 {time}")).contains("like `"), "{time}");
+    }
+    assert!(mistake("snooze web1 until next week").starts_with("Write it as `snooze WHAT TIME [why]`"));
+}
+
+#[test]
+fn the_verbs_that_steer_a_loop_read_as_phones_type_them() {
+    for (typed, meant) in [
+        ("Pause All.", "pause all"),
+        ("pause backup: 'til Bo’s back", "pause backup 'til Bo’s back"),
+        ("pause backup “moving racks”", "pause backup moving racks"),
+        ("Resume Backup!", "resume backup"),
+        ("retire `backup`", "retire backup"),
+        ("Extend backup #12", "extend backup#12"),
+        ("Acknowledge K3f9x", "ack k3f9x"),
+        ("Digest.", "digest"),
+    ] {
+        assert_eq!(Command::from_text(typed).map(|command| command.to_string()), Ok(meant.into()), "{typed}");
+    }
+    assert_eq!(Command::from_text("Health Backup?"), Ok(Command::Look(Look::Health { name: Some("backup".into()) })));
+    assert_eq!(mistake("pause"), "Write it as `pause LOOP|all [why]`.");
+    assert_eq!(mistake("retire backup certs"), "Write it as `retire LOOP`.");
+}
