@@ -50,7 +50,7 @@ fn a_step_that_hangs_in_every_run_does_not_ring_in_every_run() {
     let mut s = Stage::watching(BACKUP);
     (0..24).for_each(|_| _ = s.next_run().wait("10m").stall("dump").wait("10m"));
     s.hears(&["stalled", "out of budget"]);
-    assert!(!s.escalations[0].trouble.detail.contains("It is still running"));
+    assert_says(&s.escalations[0].trouble.detail, "stalled in backup #24, and has since ended");
     s.next_run().pass("dump").hears(&["recovered", "recovered"]);
 }
 

@@ -22,10 +22,7 @@ impl Machine<'_> {
             .map(|(step, attempt)| (step.clone(), format!("Step {step}{}", on(attempt.host.as_ref()))));
         let Some((step, what)) = of_step.or_else(|| self.run.gates.iter().find_map(of_gate)) else { return };
         self.run.stalled.insert(job);
-        let detail = format!(
-            "{what} has printed nothing for {}. It is still running.",
-            time::in_words(self.manifest.stall_after)
-        );
+        let detail = format!("{what} has printed nothing for {}.", time::in_words(self.manifest.stall_after));
         self.escalate(Cause::Stalled, detail, tail, [step.to_string()]);
     }
 

@@ -89,6 +89,7 @@ impl Machine<'_> {
             gone.life.told = None;
             resolved.extend(state.snooze_of(gone, now).is_none().then(|| (Change::Resolved, gone.clone())));
         }
+        resolved.sort_by(|(_, a), (_, b)| a.order().cmp(&b.order()));
         for sighting in &mut self.run.findings {
             sighting.is_news |= changes.iter().any(|(_, open)| open.is(&sighting.id));
         }

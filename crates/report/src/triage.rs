@@ -1,6 +1,6 @@
 //! A loop's triage file, in the layout that CKS tools read.
 
-use loopbot_model::{LoopHealth, OpenFinding, Overview, Severity, Timestamp, text};
+use loopbot_model::{LoopHealth, OpenFinding, Overview, Presence, Severity, Timestamp, text};
 
 const SECTIONS: [(Severity, &str); 3] = [
     (Severity::High, "HIGH — Immediate Attention Required"),
@@ -37,6 +37,8 @@ pub fn triage(overview: &Overview, each: &LoopHealth) -> String {
     let (unchecked, missed) = (text::list(unchecked, 50), each.state.missed_since(overview.since));
     let next = match (&each.state.pause, each.state.next_fire()) {
         (Some(pause), _) => literal(&pause.to_string()),
+        _ if each.state.presence == Presence::Missing => "none, as its manifest is missing".into(),
+        (None, _) if each.has_stopped() => "none, as it has lost its schedule".into(),
         (None, next) => next.map_or("not scheduled".into(), time),
     };
     let health = [
@@ -46,7 +48,12 @@ pub fn triage(overview: &Overview, each: &LoopHealth) -> String {
         Some(format!("- Next run: {next}")),
     ];
     if open.is_empty() {
-        let caveat = if unchecked.is_empty() { "" } else { " Not every host was checked." };
+        let caveat = match each.endings.len() {
+            0 => " No run ended in this period.",
+            _ if !unchecked.is_empty() => " Not every host was checked.",
+            all if all == failed => " Every run failed.",
+            _ => "",
+        };
         parts.push(format!("No findings.{caveat}"));
     }
     parts.extend(["## Loop Health".into(), health.into_iter().flatten().collect::<Vec<_>>().join("\n")]);
@@ -56,7 +63,13 @@ pub fn triage(overview: &Overview, each: &LoopHealth) -> String {
 fn item(overview: &Overview, each: &LoopHealth, open: &OpenFinding) -> String {
     let finding = &open.finding;
     let host = finding.host.as_ref().map(|host| format!("{host}: ")).unwrap_or_default();
-    let detail = finding.detail.as_deref().unwrap_or(&finding.key).trim_end_matches(['.', '\n']);
+    let key = format!("Key: {}", finding.key);
+    let detail = finding
+        .detail
+        .as_deref()
+        .filter(|detail| !detail.trim().is_empty())
+        .unwrap_or(&key)
+        .trim_end_matches(['.', '\n']);
     let mut item = format!("- **{}** — {}.", literal(&format!("{host}{}", finding.title)), literal(detail));
     if finding.severity != Severity::Low {
         item += &format!(" *Seen in {}.*", text::count(open.seen as usize, "run"));
@@ -70,6 +83,8 @@ fn item(overview: &Overview, each: &LoopHealth, open: &OpenFinding) -> String {
     };
     if finding.severity == Severity::High {
         item += &format!(" Action: {action}.");
+    } else if let Some(snooze) = each.state.snooze_of(open, overview.now) {
+        item += &format!(" Snoozed by {}.", snooze.by.name);
     }
     item
 }

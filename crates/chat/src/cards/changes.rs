@@ -28,13 +28,13 @@ pub(super) fn changes(view: View<'_>, changes: &[(Change, OpenFinding)], can_pla
                 (text::count(all.len(), "finding"), all.first().map(|(_, open)| open.finding.headline()));
             message.title(match is_resolved {
                 true => format!("Resolved: {count} of {}", run.loop_name),
-                false => format!("{count} of {}, the worst: {}", run.loop_name, worst.unwrap_or_default()),
+                false => format!("{} · {count}, the worst: {}", run.loop_name, worst.unwrap_or_default()),
             });
             some_of(&mut message, all, MOST_LISTED, |message, (change, open)| match is_resolved {
                 true => _ = message.line(open.finding.headline()),
                 false => {
                     _ = message.spans([
-                        Span::plain(format!("{}: {} ", label(*change), open.finding.headline())),
+                        Span::plain(format!("{}: {} · ", label(*change), open.finding.headline())),
                         Span::code(open.id().tag()),
                     ])
                 }
@@ -88,6 +88,7 @@ fn history(change: Change, open: &OpenFinding) -> String {
     match change {
         Change::New => String::new(),
         Change::Worse { was } => format!("It was {}. {seen}", was.loud()),
+        Change::BackAgain if open.life.returns.len() == 1 => "It had gone, and has come back.".into(),
         Change::BackAgain => format!("It has come back {} in 30 days.", text::count(open.life.returns.len(), "time")),
         Change::Flapping => {
             "It comes and goes. Only the digest will mention it, until it gets worse or stays away for two days.".into()
@@ -109,7 +110,8 @@ pub fn reminder(view: View<'_>, gate: &Gate) -> Message {
         return message;
     }
     message.title(format!("⏰ Reminder · {} · still waiting: {about}", view.run.loop_name));
-    let expires = format!(". It expires at {}, and nothing runs.", view.time(gate.expires_at, gate.opened_at));
+    let expires =
+        format!(". If nobody does by {}, it expires and nothing runs.", view.time(gate.expires_at, gate.opened_at));
     message.spans([Span::plain("Nobody has decided "), Span::to_card(&gate.id), Span::plain(expires)]);
     message
 }

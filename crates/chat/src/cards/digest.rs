@@ -1,5 +1,6 @@
 //! The digest and `health`: how everything stands, on one screen.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use loopbot_model::message::{Message, Span};
@@ -12,22 +13,26 @@ use super::{Reader, some_of};
 
 /// With `reader.most` at its largest, nothing is left out.
 pub fn digest(overview: &Overview, reader: Reader) -> Message {
-    let (mut message, open) = (Message::silently(), overview.open());
+    let (mut message, mut open) = (Message::silently(), overview.open());
     let room = |on_a_phone: usize| if reader.most == usize::MAX { usize::MAX } else { on_a_phone };
     message.title(first_line(overview));
     if open.is_empty() {
-        message.line(if overview.snoozed().is_empty() {
-            "No findings."
-        } else {
-            "No findings, apart from those snoozed."
-        });
+        let snoozed = if overview.snoozed().is_empty() { "" } else { ", apart from those snoozed" };
+        let blind = if overview.hosts().1.is_empty() { "" } else { ", but not every host was checked" };
+        message.line(format!("No findings{snoozed}{blind}."));
     }
-    some_of(&mut message, &open, room(6), |message, item| finding(message, overview, *item));
-    some_of(&mut message, &overview.other_gates(), room(2), |message, (run, gate)| {
+    // Within a severity, what one press would fix must not be what is left out.
+    open.sort_by_key(|item| (Reverse(item.1.finding.severity), overview.gate_for(*item).is_none()));
+    let (shown, rest) = open.split_at(open.len().min(room(6)));
+    shown.iter().for_each(|item| finding(&mut message, overview, *item));
+    message.prose(left_out(overview, rest));
+    first_of(&mut message, &overview.other_gates(), room(2), "pending", |message, (run, gate)| {
         let words = format!("⏳ {} · {} · ", run.loop_name, text::one_line(gate.title(), 60));
         message.spans([Span::plain(words), Span::to_card(&gate.id)]);
     });
-    some_of(&mut message, &overview.other_escalations(), room(3), |message, each| {
+    let mut escalations = overview.other_escalations();
+    escalations.sort_by_key(|each| each.acknowledged.is_some());
+    first_of(&mut message, &escalations, room(3), "status", |message, each| {
         let (who, age) = (each.loop_name.as_ref().map_or("loopbot", LoopName::as_str), age(each.raised_at, overview));
         let seen = each.acknowledged.as_ref().map(|seen| format!(" · {} has it", seen.by.name)).unwrap_or_default();
         message.line(format!("🚨 {who} · {} · {age}{seen}", each.trouble.cause.in_words()));
@@ -53,9 +58,31 @@ pub fn digest(overview: &Overview, reader: Reader) -> Message {
 
     let mut loops: Vec<_> = overview.loops.iter().collect();
     loops.sort_by_key(|each| (worry(each, overview).is_none(), !each.state.is_watched()));
-    some_of(message.gap(), &loops, room(4), |message, each| _ = message.line(loop_line(each, overview)));
+    first_of(message.gap(), &loops, room(4), "health", |message, each| _ = message.line(loop_line(each, overview)));
     message.note(own_health(overview));
     message
+}
+
+/// Shows the first `most` items, and says which command has the rest.
+fn first_of<T>(message: &mut Message, items: &[T], most: usize, verb: &str, mut show: impl FnMut(&mut Message, &T)) {
+    items.iter().take(most).for_each(|item| show(message, item));
+    if items.len() > most {
+        message.prose(format!("and {} more: see `{verb}`.", items.len() - most));
+    }
+}
+
+/// Of the findings that do not fit: how bad they are, and whether cards wait.
+fn left_out(overview: &Overview, rest: &[Item<'_>]) -> String {
+    let of = |severity: Severity| {
+        (rest.iter().filter(|(_, open)| open.finding.severity == severity).count(), severity.loud())
+    };
+    let cards = rest.iter().filter(|item| overview.gate_for(**item).is_some()).count();
+    let counts = [of(Severity::High), of(Severity::Medium), of(Severity::Low), (cards, "with a card".into())];
+    let counts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+    match rest.len() {
+        0 => String::new(),
+        more => format!("and {more} more ({}): see `findings`.", text::list(counts, 4)),
+    }
 }
 
 fn first_line(overview: &Overview) -> String {
@@ -114,7 +141,8 @@ fn worry(each: &LoopHealth, overview: &Overview) -> Option<String> {
             Some(format!("{} ({})", text::one_line(&pause.to_string(), 100), age(pause.since, overview)))
         }
         _ if each.is_overdue(overview.now) => Some("overdue".into()),
-        _ if state.tally.failures_in_a_row > 0 => {
+        _ if state.tally.failures_in_a_row == 1 => Some("its last run ended in trouble".into()),
+        _ if state.tally.failures_in_a_row > 1 => {
             Some(format!("{} in a row", text::count(state.tally.failures_in_a_row as usize, "failure")))
         }
         _ => None,
@@ -171,7 +199,7 @@ pub fn health(overview: &Overview, reader: Reader) -> Message {
                 ""
             };
             let runs = text::count(usize::try_from(state.missed_in_all).unwrap_or(usize::MAX), "run");
-            message.line(format!("{at_least}{runs} missed, most lately from {}.", reader.time(last.since)));
+            message.line(format!("{at_least}{runs} missed. The latest gap began at {}.", reader.time(last.since)));
         }
         if state.skipped > 0 {
             message.line(format!("{} skipped, for overlap or a pause.", state.skipped));
@@ -205,13 +233,9 @@ pub fn health(overview: &Overview, reader: Reader) -> Message {
 pub fn back(away: Duration, was_stopped: bool, missed: &[(LoopName, u32, bool)]) -> Message {
     let mut message = Message::silently();
     message.title(format!("loopbot is back. It was away for {}", time::in_words(Duration::from_secs(away.as_secs()))));
-    message.line(if was_stopped {
-        "It had been stopped."
-    } else {
-        "It had not been stopped in order: it crashed, or was killed."
-    });
+    message.line(if was_stopped { "It had been stopped." } else { "It had crashed, or been killed." });
     some_of(&mut message, missed, 8, |message, (name, count, caught_up)| {
-        let then = if *caught_up { "is catching up with one run" } else { "has not caught up" };
+        let then = if *caught_up { "is catching up with one run" } else { "will not catch up" };
         message.line(match count {
             0 => format!("{name} was due, and {then}."),
             count => format!("{name} missed {}, and {then}.", text::count(*count as usize, "run")),

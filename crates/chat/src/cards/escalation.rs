@@ -12,6 +12,9 @@ pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
     let icon = if !escalation.takes_action() { "☑️" } else { "🚨" };
     message.title(format!("{icon} {} · {}", escalation.who(), trouble.cause.in_words()));
     message.line(text::clip(&trouble.detail, 2000));
+    if trouble.cause == Cause::Stalled && trouble.run.is_some() && standing != Standing::Resolved {
+        message.line("It is still running.");
+    }
     if escalation.count > 1 {
         message.line(format!("This has happened {} times, last at {}.", escalation.count, time(escalation.last_at)));
     }
@@ -56,9 +59,10 @@ pub fn recovery(escalation: &Escalation, over: Over, zone: Tz) -> Message {
     let (mut message, cause) = (Message::silently(), escalation.trouble.cause.in_words());
     let who = escalation.loop_name.as_ref().map_or("loopbot", |name| name.as_str());
     let lasted = time::in_words(time::between(escalation.raised_at, over.at));
-    let times = if escalation.count > 1 { format!(", {} times", escalation.count) } else { String::new() };
-    message.title(format!("✅ {who} has recovered"));
-    message.line(format!("For {lasted}, until {}{times}: {cause}.", super::time(over.at, escalation.raised_at, zone)));
+    let times = if escalation.count > 1 { format!("It happened {} times. ", escalation.count) } else { String::new() };
+    // The loop may have other trouble still.
+    message.title(format!("✅ {who} has recovered · was: {cause}"));
+    message.line(format!("{times}That lasted {lasted}, until {}.", super::time(over.at, escalation.raised_at, zone)));
     message.note(format!("escalation {}", escalation.id));
     message
 }

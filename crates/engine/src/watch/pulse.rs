@@ -145,7 +145,7 @@ impl Watch<'_> {
             (None, timetable) if is_retired => *timetable = None,
             (None, Some(old)) => {
                 let detail =
-                    format!("Its manifest no longer has the schedule {}, so no time starts a run.", old.schedule);
+                    format!("Its manifest no longer has its schedule ({}), so no scheduled run starts.", old.schedule);
                 state.presence = Presence::Unscheduled;
                 self.ensure(Trouble::new(Cause::Unscheduled, detail));
             }
