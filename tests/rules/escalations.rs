@@ -180,3 +180,31 @@ fn an_expired_gate_is_over_when_its_finding_goes_or_is_snoozed() {
     expired().next_run().report("inspect", &[], &[nginx()]).hears(&["Resolved", "recovered"]);
     assert_eq!(expired().snooze(Snoozed::Loop, "1d").hears(&[]).escalation().standing(), Standing::Resolved);
 }
+
+/// A relapse that has gone quiet, though Ana had acknowledged it.
+fn come_and_gone(schedule: &str) -> Stage {
+    let mut s = Stage::watching(&BACKUP.replace("0 * * * *", schedule));
+    s.next_run().fail("dump", "").next_run().pass("dump").next_run().fail("dump", "");
+    s.acknowledge("ana").expect("an approver");
+    s.next_run().pass("dump").so_far();
+    s
+}
+
+#[test]
+fn trouble_that_comes_and_goes_rings_again_once_it_stays() {
+    let mut s = come_and_gone("*/5 * * * *");
+    (0..4).for_each(|_| _ = s.next_run().fail("dump", "").next_run().fail("dump", "").next_run().pass("dump"));
+    s.hears(&[]).next_run().fail("dump", "").next_run().fail("dump", "").next_run().fail("dump", "");
+    assert_eq!(s.hears(&["a step failed"]).escalation().standing(), Standing::Firing);
+
+    let mut s = come_and_gone("0 */3 * * *");
+    s.next_run().fail("dump", "").wait("119m").hears(&[]).wait("1m").hears(&["a step failed"]);
+}
+
+#[test]
+fn one_events_success_does_not_make_up_for_anothers_failure() {
+    let mut s = Stage::watching("webhook: { token_env: TOKEN }\nintake: none\nsteps: [{ id: ship, run: x }]");
+    s.hook(1.into()).fail("ship", "").hook(2.into()).pass("ship").hears(&["a step failed"]);
+    s.acknowledge("ana").unwrap();
+    s.hook(3.into()).pass("ship").hears(&["recovered"]);
+}

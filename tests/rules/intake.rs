@@ -89,3 +89,28 @@ fn a_run_cannot_be_extended_once_a_later_one_has_done_its_work() {
     assert_eq!(s.pass("work").on(1).state(), "budget-exhausted wall_clock");
     assert_says(s.extend("ana").unwrap_err(), "tidy #2");
 }
+
+#[test]
+fn items_are_not_handled_by_a_step_that_was_allowed_to_fail() {
+    let mut s = Stage::watching(
+        "schedule: '0 * * * *'\nintake: { keys: list }
+steps: [{ id: list, run: x, output: json }, { id: work, run: x, allow_failure: true }]",
+    );
+    let listed = || output(Output::Json(json!(["a"])));
+    s.next_run().finish("list", listed()).fail("work", "").hears(&["goes on after some trouble"]);
+    s.next_run().finish("list", listed()).pass("work");
+    assert_eq!(s.next_run().finish("list", listed()).state(), "no-work-found nothing_to_do");
+}
+
+#[test]
+fn items_that_were_rejected_are_asked_about_once_a_day_unless_they_change() {
+    let mut s = Stage::watching(
+        "schedule: '0 */12 * * *'\nintake: { keys: list }
+steps: [{ id: list, run: x, output: json }, { id: ask, gate: { prompt: 'Go on?' } }]",
+    );
+    let next = |s: &mut Stage, items| s.next_run().finish("list", output(Output::Json(items))).state();
+    assert_eq!(next(&mut s, json!(["a"])), "waiting");
+    assert_eq!(next(s.reject("ana"), json!(["a"])), "blocked-needs-human rejected");
+    assert_eq!(next(&mut s, json!(["a"])), "waiting");
+    assert_eq!(next(s.reject("ana"), json!(["a", "b"])), "waiting");
+}

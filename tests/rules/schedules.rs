@@ -42,18 +42,16 @@ fn one_time_that_is_late_but_within_grace_runs_and_wakes_nobody() {
 #[test]
 fn after_downtime_it_catches_up_once_and_the_rest_are_missed() {
     let mut s = Stage::watching(BACKUP);
-    s.crash("5h 10m").pass("dump").hears(&["backup · missed its schedule"]);
+    s.crash("5h 10m").pass("dump").hears(&[]);
     assert_eq!((due(&s), account(&s)), ("02 08:00".into(), (1, 4, 0)));
-    assert_says(s.last_post(), "It missed 4 runs in the last 4 h 10 min. It is catching up with one run now.");
-    s.next_run().hears(&["backup has recovered"]);
 }
 
 #[test]
 fn past_its_grace_it_does_not_catch_up() {
     let mut s = Stage::watching(&format!("grace: 10m{BACKUP}"));
     assert_eq!(account(s.crash("1h 11m").hears(&["missed its schedule"])), (0, 1, 0));
-    assert_says(s.last_post(), "It will not catch up.");
-    assert_eq!(due(s.next_run()), "02 05:00");
+    assert_says(s.last_post(), "It missed 1 run in the last 11 min, and is too late to catch up.");
+    assert_eq!(due(s.next_run().hears(&["backup has recovered"])), "02 05:00");
 }
 
 #[test]

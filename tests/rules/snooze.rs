@@ -92,3 +92,12 @@ fn fix_now_takes_its_finding_first_even_if_it_is_snoozed() {
     assert_eq!(s.report("inspect", &[disk(), nginx()], &[]).env("plan@web1", "KEY"), Some("nginx"));
     assert_eq!(s.propose("web1", "start").approve("bo").commands, ["web1$ start"]);
 }
+
+#[test]
+fn a_snoozed_host_whose_inspection_fails_is_unchecked_and_wakes_nobody() {
+    let mut s = Stage::watching(LOOK);
+    s.snooze(Snoozed::Host("web1".into()), "90m").so_far();
+    s.next_run().fail("inspect@web1", "").finish("inspect@web2", found(&[])).hears(&[]);
+    assert_eq!(s.open_findings(), ["web1 unchecked"]);
+    s.next_run().fail("inspect@web1", "").finish("inspect@web2", found(&[])).hears(&["a step failed"]);
+}

@@ -170,3 +170,25 @@ fn a_card_that_has_expired_twice_is_offered_only_once_a_day() {
     assert_eq!(offered_at, [0, 4, 32, 60]);
     assert_eq!((s.escalations.len(), s.escalation().count, s.posts.len()), (1, 3, 10));
 }
+
+#[test]
+fn a_flapping_finding_that_stays_is_told_again() {
+    let mut s = Stage::watching(LOOK);
+    (0..5).for_each(|_| _ = s.next_finds(&[disk()]).next_finds(&[]));
+    s.so_far().next_finds(&[disk()]).next_finds(&[disk()]).hears(&[]);
+    s.next_finds(&[disk()]).hears(&["Back again: HIGH"]).next_finds(&[disk()]).hears(&[]);
+}
+
+#[test]
+fn rejecting_a_card_does_not_cover_what_its_finding_has_become() {
+    let mut s = Stage::watching(&format!("schedule: '0 * * * *'{HEALTH}"));
+    s.next_finds(&[nginx()]).propose("web1", "start").next_finds(&[nginx_worse()]).on(1).reject("ana");
+    assert_eq!(s.next_finds(&[nginx_worse()]).running(), ["plan@web1"]);
+}
+
+#[test]
+fn a_schedule_does_not_post_the_same_output_twice_running() {
+    let mut s = Stage::watching("schedule: '0 * * * *'\nintake: none\nsteps: [{ id: say, run: x, post: true }]");
+    ["up", "up", "down", "up", "up"].iter().for_each(|word| _ = s.next_run().finish("say", printed(word)));
+    s.hears(&["#1 · say", "#3 · say", "#4 · say"]);
+}

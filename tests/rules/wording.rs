@@ -237,6 +237,7 @@ fn lists() {
         last_ended: None,
         open_findings: 0,
         pause: None,
+        goes_on: false,
     };
     let health = Listed {
         active: vec![runs[0].clone()],

@@ -110,7 +110,7 @@ fn reminders_and_news() {
 #[test]
 fn escalations() {
     let (mut page, backup) = (Page::default(), || Stage::watching(BACKUP));
-    page.post("missed", backup().crash("5h 10m"));
+    page.post("missed", Stage::watching(&format!("grace: 5m{BACKUP}")).crash("5h 10m"));
     page.post("vanished", backup().see(Seen::Missing));
     page.post("unscheduled", backup().install(&BACKUP.replace("schedule", "#")));
     page.post("broken", backup().see(Seen::Broken("backup.yaml:4: unknown key `stpes`".into())));

@@ -13,6 +13,7 @@ impl Machine<'_> {
     pub fn give_up(&mut self, step: &Step, reason: Reason, detail: String, tail: &str) {
         if step.allow_failure {
             self.set(&step.id, Progress::Done);
+            self.keep_intake_after(step);
             // A check that fails as a matter of course is no news. The others would otherwise go unseen.
             if step.as_shell().is_none_or(|shell| shell.output.is_some() || shell.post) {
                 self.tell_trouble(detail, tail);

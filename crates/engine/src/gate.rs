@@ -120,6 +120,10 @@ impl Machine<'_> {
             }
         }
         let Some(id) = self.claimed(step) else {
+            let rejected = self.rejection_key(step).and_then(|items| self.shared.state.rejected.get(&items));
+            if self.run.is_triggered() && rejected.is_some_and(|until| *until > self.context.now) {
+                return Err(Hold::Rejected);
+            }
             // Later runs go on while a card waits, and must not each ask the same.
             let is_asked = self.shared.state.asking.iter().any(|(run, other)| other == step && *run != self.run.id);
             return if is_asked && self.run.is_triggered() && self.manifest.overlap == Overlap::Skip {

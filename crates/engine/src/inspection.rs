@@ -70,7 +70,7 @@ impl Machine<'_> {
                     report.add(&shell.source, 0, blind_spot(Finding::UNREACHABLE, "Does not answer", *host, &why));
                 }
                 // The run goes on, and must not take silence for health.
-                _ if step.allow_failure => {
+                _ if step.allow_failure || self.shared.state.is_in_maintenance(*host, self.context.now) => {
                     report.add(
                         &shell.source,
                         0,

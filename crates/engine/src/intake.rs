@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use loopbot_model::{Ending, Handled, Intake, Output, Reason, Sha256, Step};
+use loopbot_model::{Ending, Handled, Intake, Output, Reason, Sha256, Step, StepId};
 use serde_json::{Value, json};
 
 use crate::machine::Machine;
@@ -38,6 +38,24 @@ fn keyed(items: &[Value]) -> impl Iterator<Item = (String, &Value)> {
 impl Machine<'_> {
     pub fn intake_at(&self, step: &Step) -> Option<&Intake> {
         self.manifest.intake.as_ref().filter(|intake| *intake.step() == step.id)
+    }
+
+    /// A failure that is allowed, and that no expression looks at, is work that was not done.
+    pub fn keep_intake_after(&mut self, failed: &Step) {
+        let has_items = self.run.taken.as_ref().is_some_and(|taken| *taken != Handled::default());
+        if has_items && !self.is_read(&format!("steps.{}", failed.id)) {
+            self.run.taken = Some(Handled::default());
+            self.tell_trouble(
+                format!("Step {} failed, so the next run will take the same items again.", failed.id),
+                "",
+            );
+        }
+    }
+
+    /// Items whose gate was rejected come up in every run, and are asked about once a day.
+    pub fn rejection_key(&self, step: &StepId) -> Option<Sha256> {
+        let Handled { watermark, keys } = self.run.taken.as_ref()?;
+        Some(Sha256::of_parts([step.as_str()].into_iter().chain(watermark.iter().chain(keys).map(String::as_str))))
     }
 
     /// Leaves only the new items in the output of a step that has passed.

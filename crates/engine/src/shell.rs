@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use loopbot_model::{
-    Attempt, AttemptState, Ending, Exit, Hold, HostName, JobId, Notice, On, Output, Progress, Ran, Reach, Reason,
-    Sha256, ShellStep, Step, StepResult, StepWork, Work, text, time,
+    Attempt, AttemptState, Ending, Exit, Hold, HostName, JobId, On, Output, Progress, Ran, Reach, Reason, Sha256,
+    ShellStep, Step, StepResult, StepWork, Work, text, time,
 };
 
 use crate::machine::Machine;
@@ -187,12 +187,15 @@ impl Machine<'_> {
             }
             let (text, whole) = (ran.stdout.clone().unwrap_or_else(|| ran.tail.clone()), ran.stdout.is_some());
             if shell.post && !text.trim().is_empty() {
-                self.tell(Notice::Output { step: step.id.clone(), host: host.cloned(), text, whole });
+                self.tell_output(&step.id, *host, text, whole);
             }
         }
         self.take_in(step);
-        // A host that does not answer an inspection is a finding, not a failure.
-        let is_finding = |host: &Option<&HostName>, ran| step.inspects() && self.did_not_answer(*host, ran);
+        // A host that does not answer an inspection, or is snoozed, is a finding and not a failure.
+        let is_finding = |host: &Option<&HostName>, ran| {
+            step.inspects()
+                && (self.did_not_answer(*host, ran) || self.shared.state.is_in_maintenance(*host, self.context.now))
+        };
         let failed: Vec<_> = results.iter().filter(|(host, ran)| !ran.passed() && !is_finding(host, ran)).collect();
         if let [(host, ran), others @ ..] = &failed[..] {
             let also = match text::list(others.iter().filter_map(|(host, _)| *host), 5) {

@@ -7,12 +7,13 @@
 //! | goes | "resolved" |
 //! | returns | "back again". If that was soon, its next going counts only after three runs |
 //! | returns soon once more | "flapping", and then nothing until it has stayed away for two days |
+//! | flaps, and then stays three times as long as ever | "back again" |
 
 use std::time::Duration;
 
 use loopbot_model::{
-    Aside, Autonomy, Change, Effect, Finding, FindingId, Gate, GateState, Life, Notice, OpenFinding, Reason, Sha256,
-    Timestamp, Webhook, time,
+    Aside, Autonomy, Change, Effect, Finding, FindingId, Gate, GateState, HostName, Life, Notice, OpenFinding, Reason,
+    Sha256, StepId, Timestamp, Trigger, Webhook, time,
 };
 
 use crate::machine::Machine;
@@ -54,6 +55,7 @@ impl Machine<'_> {
         gone.life = Life {
             told: gone.life.told.filter(|_| !is_said),
             was_fixed,
+            longest_stay: gone.life.longest_stay.max(gone.seen),
             resolved_at,
             absences: 1,
             unanswered: 0,
@@ -68,8 +70,10 @@ impl Machine<'_> {
             (self.context.now, self.run.id, self.run.is_triggered(), &self.shared.state);
         let mut changes = Vec::new();
         for open in self.shared.findings.iter_mut().filter(|open| open.last_run == run) {
-            if time::between(open.first_seen, now) >= SOON {
-                (open.life.flaps, open.life.told_flapping) = (0, false);
+            let has_stayed =
+                time::between(open.first_seen, now) >= SOON || open.seen >= STEADY_RUNS * open.life.longest_stay.max(1);
+            if has_stayed && open.life.is_flapping() {
+                open.life = Life { flaps: 0, longest_stay: 0, told_flapping: false, told: None, ..open.life.clone() };
             }
             if state.snooze_of(open, now).is_some() {
                 open.life.was_snoozed = true;
@@ -111,6 +115,16 @@ impl Machine<'_> {
         said.insert(Sha256::of_parts(about), number).is_some() && self.run.is_triggered()
     }
 
+    /// The same output as the run before's is no news, unless a person or an event has asked for it.
+    pub fn tell_output(&mut self, step: &StepId, host: Option<&HostName>, text: String, whole: bool) {
+        let (number, about) = (self.run.number, ["output", step.as_str(), host.map_or("", HostName::as_str), &text]);
+        let is_a_repeat = self.shared.state.said.get(&Sha256::of_parts(about)) == Some(&(number - 1));
+        self.is_old_news(&about);
+        if !(is_a_repeat && matches!(self.run.trigger, Trigger::Schedule { .. }) && self.run.taken.is_none()) {
+            self.tell(Notice::Output { step: step.clone(), host: host.cloned(), text, whole });
+        }
+    }
+
     pub fn tell_trouble(&mut self, detail: String, tail: &str) {
         if !self.is_old_news(&["trouble", &detail]) {
             self.tell(Notice::Trouble { detail, tail: tail.to_owned() });
@@ -119,11 +133,15 @@ impl Machine<'_> {
 
     /// Notes how a card has closed, so that triggered runs do not ask the same at once.
     pub fn remember_answer(&mut self, gate: &Gate, state: &GateState) {
+        let (now, items) = (self.context.now, self.rejection_key(&gate.step).filter(|_| *state == GateState::Rejected));
+        let tomorrow = Some(time::after(now, LEFT_ALONE));
+        self.shared.state.rejected.retain(|_, until| *until > now);
+        self.shared.state.rejected.extend(items.zip(tomorrow));
         let Some(evidence) = &gate.evidence else { return };
-        let tomorrow = Some(time::after(self.context.now, LEFT_ALONE));
-        for OpenFinding { life, finding, .. } in self.shared.findings.iter_mut().filter(|open| open.is(&evidence.id)) {
+        for OpenFinding { life, .. } in self.shared.findings.iter_mut().filter(|open| open.is(&evidence.id)) {
             life.unanswered = if *state == GateState::Expired { life.unanswered + 1 } else { 0 };
-            let aside = |reason, until| Some(Aside { reason, severity: finding.severity, until });
+            // The answer was to what the card said, and the finding may have got worse since.
+            let aside = |reason, until| Some(Aside { reason, severity: evidence.finding.severity, until });
             life.aside = match state {
                 GateState::Rejected => aside(Reason::Rejected, tomorrow),
                 GateState::Suggested => aside(Reason::SuggestOnly, None),

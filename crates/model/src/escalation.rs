@@ -34,7 +34,17 @@ pub struct Escalation {
     pub acknowledged: Option<Acknowledgement>,
     /// Since when a relapse has been well again.
     pub quiet_since: Option<Timestamp>,
+    /// Set while a relapse that had gone quiet is back.
+    pub comeback: Option<Comeback>,
     pub over: Option<Over>,
+}
+
+/// Trouble that comes and goes does not ring each time. If it stays, it does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Comeback {
+    pub rings_at: Timestamp,
+    /// In a row.
+    pub times: u32,
 }
 
 /// What has gone wrong, once.
@@ -177,6 +187,7 @@ impl Escalation {
             reached: Vec::new(),
             acknowledged: None,
             quiet_since: None,
+            comeback: None,
             over: None,
         }
     }
@@ -225,8 +236,13 @@ impl Escalation {
         chain
     }
 
-    /// When its next hop comes, or its probation ends.
+    /// When its next hop comes, its probation ends, or it has been back for long enough to ring again.
     pub fn wake_at(&self, directory: &Directory) -> Option<Timestamp> {
+        let rings_at = self.comeback.filter(|_| self.over.is_none()).map(|comeback| comeback.rings_at);
+        rings_at.into_iter().chain(self.next_stage_at(directory)).min()
+    }
+
+    fn next_stage_at(&self, directory: &Directory) -> Option<Timestamp> {
         match (self.standing(), self.quiet_since.filter(|_| self.over.is_none())) {
             (_, Some(since)) => Some(time::after(since, Self::PROBATION)),
             (Standing::Firing, _) => {

@@ -91,6 +91,8 @@ pub struct Life {
     pub returns: Vec<Timestamp>,
     /// Returns in a row that came soon after it had cleared by itself.
     pub flaps: u32,
+    /// The most runs that have seen it between two of those.
+    pub longest_stay: u32,
     /// Cards for it that have expired, in a row.
     pub unanswered: u32,
     pub aside: Option<Aside>,

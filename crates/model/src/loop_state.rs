@@ -24,6 +24,8 @@ pub struct LoopState {
     pub intake: Handled,
     /// The number of the run that last moved its intake on.
     pub intake_run: u32,
+    /// Until when each set of items that a gate rejected is left alone.
+    pub rejected: BTreeMap<Sha256, Timestamp>,
     pub tally: Tally,
     /// When each host gave its complete set of findings, if it did so the last time that it was asked.
     pub checked: BTreeMap<HostName, Timestamp>,
@@ -161,6 +163,12 @@ impl LoopState {
             .iter()
             .filter(|snooze| snooze.until > now && snooze.of.covers(open))
             .max_by_key(|snooze| snooze.until)
+    }
+
+    /// Whether all that could be found on this machine is snoozed. `None` is the bot's own.
+    pub fn is_in_maintenance(&self, host: Option<&HostName>, now: Timestamp) -> bool {
+        let covers = |of: &Snoozed| *of == Snoozed::Loop || matches!(of, Snoozed::Host(own) if Some(own) == host);
+        self.snoozes.iter().any(|snooze| snooze.until > now && covers(&snooze.of))
     }
 
     pub fn missed_since(&self, since: Timestamp) -> usize {

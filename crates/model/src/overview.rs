@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::{
     Cause, Escalation, Fix, Gate, HostName, LoopName, LoopState, OpenFinding, Pauser, Presence, Reason, RunName,
-    RunSummary, Standing, Timestamp, time,
+    RunState, RunSummary, Standing, Timestamp, time,
 };
 
 #[derive(Debug, Clone)]
@@ -96,7 +96,16 @@ impl Overview {
     pub fn things_that_need_a_person(&self) -> usize {
         let stopped =
             self.loops.iter().filter(|each| each.state.pause.as_ref().is_some_and(|pause| pause.by == Pauser::Rule));
-        self.open().len() + self.other_gates().len() + self.other_escalations().len() + stopped.count()
+        let holds_an_approval = |each: &&LoopHealth| {
+            let has_card = self.gates.iter().any(|(run, _)| run.loop_name == each.name);
+            each.state.pause.is_some() && !has_card && each.runs.iter().any(|run| run.state == RunState::Waiting)
+        };
+        let is_escalated = self.other_escalations().iter().any(|each| each.loop_name.is_none());
+        let of_loops = self.open().len()
+            + self.other_gates().len()
+            + stopped.count()
+            + self.loops.iter().filter(holds_an_approval).count();
+        of_loops + self.other_escalations().len() + usize::from(!self.troubles.is_empty() && !is_escalated)
     }
 
     /// Those that were checked in the period, and those that were not.

@@ -59,7 +59,8 @@ impl Schedule {
 
     /// Such as "At 09:00, on Monday".
     pub fn in_words(&self) -> String {
-        self.cron().map_or_else(|_| self.0.clone(), |cron| cron.describe().trim_end_matches('.').to_owned())
+        self.cron()
+            .map_or_else(|_| self.0.clone(), |cron| cron.describe().trim_end_matches('.').replace("At every", "Every"))
     }
 }
 

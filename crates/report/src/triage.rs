@@ -32,6 +32,7 @@ pub fn triage(overview: &Overview, each: &LoopHealth) -> String {
     }
 
     let failed = each.endings.iter().filter(|reason| reason.is_escalated()).count();
+    let passed = each.endings.iter().filter(|reason| reason.state().is_success()).count();
     let unchecked =
         each.hosts.iter().filter(|host| each.state.checked.get(*host).is_none_or(|at| *at < overview.since));
     let (unchecked, missed) = (text::list(unchecked, 50), each.state.missed_since(overview.since));
@@ -42,7 +43,7 @@ pub fn triage(overview: &Overview, each: &LoopHealth) -> String {
         (None, next) => next.map_or("not scheduled".into(), time),
     };
     let health = [
-        Some(format!("- Runs: {} ({} passed, {failed} failed)", each.endings.len(), each.endings.len() - failed)),
+        Some(format!("- Runs: {} ({passed} passed, {failed} failed)", each.endings.len())),
         (missed > 0).then(|| format!("- Missed: {missed}")),
         (!unchecked.is_empty()).then(|| format!("- Not checked: {}", literal(&unchecked))),
         Some(format!("- Next run: {next}")),

@@ -110,11 +110,13 @@ impl Service {
             let found = on_disk
                 .binary_search_by(|found| found.name.cmp(&name))
                 .map_err(|_| "Its manifest is missing.".to_owned());
+            let (state, found_it) = (state_of(tx, &name).await?, found.is_ok());
             listed.push(Listed {
                 manifest: found.and_then(|at| loops::load(&on_disk[at], &directory)).map(|snapshot| snapshot.manifest),
                 last_ended: recent.into_iter().find(|run| run.state.is_over()),
                 open_findings: tx.findings(&name).await?.len(),
-                pause: state_of(tx, &name).await?.pause,
+                goes_on: found_it && state.is_watched(),
+                pause: state.pause,
                 active,
                 name,
             });

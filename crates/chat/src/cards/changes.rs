@@ -91,7 +91,7 @@ fn history(change: Change, open: &OpenFinding) -> String {
         Change::BackAgain if open.life.returns.len() == 1 => "It had gone, and has come back.".into(),
         Change::BackAgain => format!("It has come back {} in 30 days.", text::count(open.life.returns.len(), "time")),
         Change::Flapping => {
-            "It comes and goes. Only the digest will mention it, until it gets worse or stays away for two days.".into()
+            "It comes and goes. Only the digest will mention it, until it gets worse or settles.".into()
         }
         Change::StillOpen => format!("Its snooze is over. {seen}"),
         Change::Resolved if open.life.is_flapping() => "It was flapping, and has now stayed away for two days.".into(),

@@ -11,6 +11,8 @@ use loopbot_model::{
 use super::lists::run_line;
 use super::{Reader, some_of};
 
+const LINES_ON_A_PHONE: usize = 17;
+
 /// With `reader.most` at its largest, nothing is left out.
 pub fn digest(overview: &Overview, reader: Reader) -> Message {
     let (mut message, mut open) = (Message::silently(), overview.open());
@@ -58,7 +60,9 @@ pub fn digest(overview: &Overview, reader: Reader) -> Message {
 
     let mut loops: Vec<_> = overview.loops.iter().collect();
     loops.sort_by_key(|each| (worry(each, overview).is_none(), !each.state.is_watched()));
-    first_of(message.gap(), &loops, room(4), "health", |message, each| _ = message.line(loop_line(each, overview)));
+    // On a good day there is room for more of them.
+    let most = room(LINES_ON_A_PHONE.saturating_sub(message.blocks.len()).max(4));
+    first_of(message.gap(), &loops, most, "health", |message, each| _ = message.line(loop_line(each, overview)));
     message.note(own_health(overview));
     message
 }
@@ -126,7 +130,7 @@ fn trend(runs: &[RunSummary]) -> String {
     let mark = |run: &RunSummary| match run.reason {
         Some(reason) if reason.is_escalated() => '✗',
         Some(reason) if reason.state().is_success() => '✓',
-        _ => '·',
+        _ => '○',
     };
     runs.iter().rev().map(mark).collect()
 }
@@ -242,7 +246,7 @@ pub fn back(away: Duration, was_stopped: bool, missed: &[(LoopName, u32, bool)])
         });
     });
     if missed.is_empty() {
-        message.line("No scheduled run was due.");
+        message.line("It missed no scheduled run.");
     }
     message.note("A button that was pressed meanwhile may need pressing again.");
     message

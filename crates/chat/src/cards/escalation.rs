@@ -46,7 +46,7 @@ pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
             _ = message.line(format!("Its budget was extended at {}.", time(at)))
         }
         (None, Some(at)) => {
-            message.line(format!("Working again since {}. It comes and goes, so this stays open for a day.", time(at)));
+            message.line(format!("✅ Recovered at {}. It comes and goes, so this stays open for a day.", time(at)));
         }
         _ => {}
     }

@@ -35,6 +35,8 @@ pub struct Listed {
     pub last_ended: Option<RunSummary>,
     pub open_findings: usize,
     pub pause: Option<Pause>,
+    /// Its manifest has a mistake, and its triggers run the last good version.
+    pub goes_on: bool,
 }
 
 /// What needs a person, apart from gates.
@@ -64,6 +66,9 @@ pub fn loops(loops: &[Listed], reader: Reader) -> Message {
     some_of(&mut message, loops, reader.most, |message, each| {
         let about = match &each.manifest {
             Ok(manifest) => format!(" · {} · {}", manifest.autonomy, text::one_line(&manifest.objective, 200)),
+            Err(mistake) if each.goes_on => {
+                format!(" · ⚠️ runs its last good version: {}", text::one_line(mistake, 300))
+            }
             Err(mistake) => format!(" · ❌ cannot run: {}", text::one_line(mistake, 300)),
         };
         let paused = if each.pause.is_some() { " · ⏸️ paused" } else { "" };
@@ -88,6 +93,9 @@ pub fn overview(loops: &[Listed], troubles: &Troubles, detailed: bool, reader: R
     some_of(&mut message, loops, reader.most, |message, each| {
         message.gap().title(&each.name);
         match &each.manifest {
+            Err(mistake) if each.goes_on => {
+                _ = message.line(format!("⚠️ Runs its last good version: {}", text::one_line(mistake, 300)))
+            }
             Err(mistake) => _ = message.line(format!("❌ Cannot run: {}", text::one_line(mistake, 300))),
             Ok(manifest) if detailed => describe(message, manifest),
             Ok(_) => {}

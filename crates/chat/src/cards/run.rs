@@ -53,6 +53,7 @@ fn glance(message: &mut Message, view: View<'_>) {
     let doing = match (run.reason(), &run.ending) {
         (Some(reason), _) => reason.in_words().to_owned(),
         (None, Some(ending)) => format!("{}; waiting for what still runs", ending.reason.in_words()),
+        (None, None) if run.queued && !run.has_jobs() => "waiting for its turn".to_owned(),
         (None, None) if run.state() == RunState::Running => "running".to_owned(),
         (None, None) if run.open_gates().next().is_some() => "waiting for a decision".to_owned(),
         (None, None) if run.gates.iter().any(|gate| gate.blocked_by == Some(Blocker::Pause)) => "paused".to_owned(),

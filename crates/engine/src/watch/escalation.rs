@@ -8,14 +8,22 @@
 //! | firing | Acknowledge | acknowledged if the trouble lasts, and else handled |
 //! | firing or acknowledged | the trouble ends | recovered, which is announced |
 //! | a relapse | the trouble ends | quiet, and recovered only after its probation |
+//! | quiet | the trouble returns | as it was, with a higher count; if it stays, moot, and a new one fires |
+
+use std::time::Duration;
 
 use loopbot_model::{
-    Acknowledgement, Actor, Audit, Cause, ClaimKind, Closure, Effect, Escalation, EscalationId, Over, Page, Reached,
-    Reason, Refusal, RunName, Sha256, Standing, Target, Trouble, short_id, time,
+    Acknowledgement, Actor, Audit, Cause, ClaimKind, Closure, Comeback, Effect, Escalation, EscalationId, Over, Page,
+    Reached, Reason, Refusal, RunName, Sha256, Standing, Target, Trouble, short_id, time,
 };
 
 use super::Watch;
 use crate::locks;
+
+/// A relapse that is back has stayed once it has happened this often in a row, or has lasted this long.
+const TIMES_THAT_STAY: u32 = 3;
+const PATIENCE_WITH_RUNS: Duration = Duration::from_secs(2 * 3600);
+const PATIENCE_WITH_A_STATE: Duration = Duration::from_secs(10 * 60);
 
 /// Two people, or two taps, start one run.
 pub fn may_run_again(escalation: &Escalation) -> Result<(), Refusal> {
@@ -47,13 +55,16 @@ impl Watch<'_> {
         let is_news = old.acknowledged.is_some() && !trouble.about.is_subset(&old.trouble.about);
         let is_forgotten = !old.trouble.lasts && time::between(old.last_at, now) > Escalation::PROBATION;
         let id = old.id.clone();
-        if is_news || is_forgotten {
-            self.change(&id, |old| old.over = Some(Over { how: Closure::Moot, at: now }));
-            return self.open(trouble);
+        let patience = if trouble.run.is_some() { PATIENCE_WITH_RUNS } else { PATIENCE_WITH_A_STATE };
+        let first = old.quiet_since.map(|_| Comeback { rings_at: time::after(now, patience), times: 0 });
+        let comeback = first.or(old.comeback).map(|comeback| Comeback { times: comeback.times + 1, ..comeback });
+        if is_news || is_forgotten || comeback.is_some_and(|comeback| comeback.times >= TIMES_THAT_STAY) {
+            return self.ring_anew(&id, trouble);
         }
         self.change(&id, |old| {
             let about = trouble.about.union(&old.trouble.about).cloned().collect();
             old.trouble = Trouble { about, lasts: trouble.lasts || old.trouble.lasts, ..trouble };
+            old.comeback = comeback;
             (old.count, old.last_at, old.quiet_since, old.was_run_again) = (old.count + 1, now, None, false);
         });
     }
@@ -76,7 +87,9 @@ impl Watch<'_> {
         let ended = live.filter(|each| each.trouble.locked.is_empty() && chosen(&each.trouble));
         for id in ended.map(|each| each.id.clone()).collect::<Vec<_>>() {
             self.change(&id, |each| match how {
-                Closure::Recovered if each.is_relapse => _ = each.quiet_since.get_or_insert(at),
+                Closure::Recovered if each.is_relapse => {
+                    (each.quiet_since, each.comeback) = (each.quiet_since.or(Some(at)), None)
+                }
                 how => each.over = Some(Over { how, at }),
             });
         }
@@ -85,6 +98,12 @@ impl Watch<'_> {
     /// Its timer has come.
     pub fn wake(&mut self, id: &EscalationId) {
         let now = self.context.now;
+        let has_stayed = |each: &&Escalation| {
+            each.id == *id && each.over.is_none() && each.comeback.is_some_and(|comeback| comeback.rings_at <= now)
+        };
+        if let Some(trouble) = self.shared.escalations.iter().find(has_stayed).map(|each| each.trouble.clone()) {
+            return self.ring_anew(id, trouble);
+        }
         self.change(id, |each| {
             if let Some(at) = each.quiet_since.filter(|since| time::after(*since, Escalation::PROBATION) <= now) {
                 each.over.get_or_insert(Over { how: Closure::Recovered, at });
@@ -161,7 +180,7 @@ impl Watch<'_> {
         self.change(id, |each| {
             if let Some(Reached::Webhook(page)) = each.reached.get_mut(hop) {
                 let failures = if told.is_some() { 0 } else { page.failures + 1 };
-                let wait = std::time::Duration::from_secs(if told.is_some() { 0 } else { 1 << failures.min(8) });
+                let wait = Duration::from_secs(if told.is_some() { 0 } else { 1 << failures.min(8) });
                 *page = Page { told: told.or(page.told), failures, not_before: time::after(now, wait) };
             }
         });
@@ -171,6 +190,12 @@ impl Watch<'_> {
         self.shared.escalations.iter().rfind(|each| each.over.is_none() && each.trouble.cause == *cause)
     }
 
+    fn ring_anew(&mut self, old: &EscalationId, trouble: Trouble) {
+        let at = self.context.now;
+        self.change(old, |old| old.over = Some(Over { how: Closure::Moot, at }));
+        self.open(trouble);
+    }
+
     fn open(&mut self, trouble: Trouble) {
         let (now, known) = (self.context.now, &self.shared.escalations);
         let id = short_id(&Sha256::of_parts([
@@ -178,12 +203,16 @@ impl Watch<'_> {
             b"escalation",
             &known.len().to_be_bytes(),
         ]));
-        let just_recovered =
-            |over: Over| over.how == Closure::Recovered && time::between(over.at, now) < Escalation::PROBATION;
+        let has_come_and_gone = |each: &Escalation| {
+            let just_ended = each.over.filter(|over| time::between(over.at, now) < Escalation::PROBATION);
+            just_ended.is_some_and(|over| over.how == Closure::Recovered || each.comeback.is_some())
+        };
+        // Whoever has just broken a file wants to hear of it each time, and of each repair.
+        let is_an_edit =
+            matches!(trouble.cause, Cause::ManifestBroken | Cause::ConfigBroken | Cause::Vanished | Cause::Unscheduled);
         let mut escalation = Escalation {
-            is_relapse: known
-                .iter()
-                .any(|each| each.trouble.cause == trouble.cause && each.over.is_some_and(just_recovered)),
+            is_relapse: !is_an_edit
+                && known.iter().any(|each| each.trouble.cause == trouble.cause && has_come_and_gone(each)),
             own_chain: self.manifest.and_then(|manifest| manifest.escalate_to.clone()),
             own_channel: self.manifest.and_then(|manifest| manifest.channel.clone()),
             ..Escalation::new(id.into(), self.name.cloned(), trouble, now)

@@ -10,8 +10,8 @@ use loopbot_model::{
 use super::Watch;
 use crate::begin::may_overlap;
 
-/// A time that is reached within this is on time, whatever the `grace`. Nobody is woken for less.
-const A_MOMENT: Duration = Duration::from_secs(60);
+/// A time that is reached within this is on time, whatever the `grace`.
+const A_MOMENT: Duration = Duration::from_secs(3);
 const MOST_REMEMBERED: usize = 50;
 
 /// What the manifests folder holds for a loop.
@@ -52,12 +52,12 @@ impl Watch<'_> {
         let missed = due.count - u32::from(is_in_time);
         self.note_missed(Due { count: missed, ..due });
 
-        let late = time::between(due.first, now);
-        if missed > 0 && late > A_MOMENT {
+        // One that catches up is alive, and what it missed is in the word on the bot's return.
+        if !is_in_time {
             let at_least = if due.count as usize == Due::MOST_COUNTED { "at least " } else { "" };
-            let then = if starts { "It is catching up with one run now." } else { "It will not catch up." };
-            let (runs, late) = (text::count(missed as usize, "run"), time::in_words(late));
-            self.raise(Trouble::new(Cause::Missed, format!("It missed {at_least}{runs} in the last {late}. {then}")));
+            let (runs, late) = (text::count(missed as usize, "run"), time::in_words(time::between(due.first, now)));
+            let detail = format!("It missed {at_least}{runs} in the last {late}, and is too late to catch up.");
+            self.raise(Trouble::new(Cause::Missed, detail));
         } else if starts {
             self.recover(&Cause::Missed);
         }

@@ -1,6 +1,8 @@
 //! What one run's end means for its loop: recoveries, its intake, and its stop rules.
 
-use loopbot_model::{Cause, Closure, ErrorRate, Handled, Pauser, Reason, Run, RunState, StopRules, Trouble, text};
+use loopbot_model::{
+    Cause, Closure, ErrorRate, Escalation, Handled, Pauser, Reason, Run, RunState, StopRules, Trouble, text,
+};
 
 use super::Watch;
 
@@ -15,7 +17,14 @@ impl Watch<'_> {
         };
         // A run with other params, such as a higher limit, proves nothing about the usual ones.
         if manifest.unusual_params(&run.params).is_empty() {
-            self.close(Closure::Recovered, |trouble| disproves(run, reason, trouble));
+            // Each of a webhook's events is work of its own, so another's success does not make up for it.
+            let are_separate = run.body.is_some() && manifest.intake.is_none() && !manifest.has_findings();
+            let is_unseen = |each: &&Escalation| {
+                are_separate && each.acknowledged.is_none() && !each.was_run_again && each.over.is_none()
+            };
+            let unseen: Vec<_> =
+                self.shared.escalations.iter().filter(is_unseen).map(|each| each.trouble.clone()).collect();
+            self.close(Closure::Recovered, |trouble| !unseen.contains(trouble) && disproves(run, reason, trouble));
         }
         if let Some(Handled { watermark, keys }) = run.taken.clone().filter(|_| reason.state().is_success()) {
             self.shared.state.intake_run = run.number;
@@ -63,7 +72,7 @@ impl Watch<'_> {
 
 fn is_quiet(run: &Run) -> bool {
     let took_items = run.taken.is_some() && run.reason() != Some(Reason::NothingToDo);
-    !(took_items || run.has_spoken) && run.gates.is_empty()
+    !(took_items || run.has_spoken) && run.gates.is_empty() && run.open_findings().all(|open| open.snoozed)
 }
 
 /// Whether this ending shows that an earlier trouble is over.
