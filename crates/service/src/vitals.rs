@@ -145,11 +145,15 @@ impl Service {
     /// The end of a beat: records that the bot is alive, and escalates what is wrong with it.
     pub(crate) async fn check_vitals(self: &Arc<Self>, error: Option<&Error>) -> Result<()> {
         self.vitals.beat();
-        locked(&self.vitals.0).store_error = error.map(|error| self.mask(&error.to_string()));
-        let recorded = self.record_vitals(false).await;
-        if let Err(error) = &recorded {
-            locked(&self.vitals.0).store_error = Some(self.mask(&error.to_string()));
+        let note = |error: Option<&Error>| {
+            locked(&self.vitals.0).store_error = error.map(|error| self.mask(&error.to_string()));
+        };
+        // An earlier error stands until a write has worked, and a write can hang for long before it fails.
+        if error.is_some() {
+            note(error);
         }
+        let recorded = self.record_vitals(false).await;
+        note(recorded.as_ref().err().or(error));
         recorded
     }
 
