@@ -201,14 +201,15 @@ impl Courier {
             Err(failure) => failure,
             Ok(()) => {
                 self.failures = 0;
-                if self.refusing.remove(&to.chat).is_some() | mail.error.take().is_some() {
-                    self.service.channel_works(&mail).await?;
-                }
+                self.refusing.remove(&to.chat);
+                mail.error = None;
                 let is_finished = matches!(call, Call::Upload(_)) || next_call(&*self.chat, &mail).is_none();
                 if is_finished && mail.letter.priority == Priority::Routine {
                     mail.not_before = time::after(now, BETWEEN_ROUTINE_EDITS);
                 }
-                return self.save(&mail, is_finished).await;
+                // Saved whatever becomes of the other, or the post would be made again.
+                let noted = self.service.channel_works(&mail).await;
+                return self.save(&mail, is_finished).await.and(noted);
             }
         };
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use loopbot_engine::Watch;
 use loopbot_model::message::Message;
-use loopbot_model::{Cause, Platform, RunId, Trouble};
+use loopbot_model::{Cause, Platform, RunId, Standing, Trouble};
 use loopbot_store::{Content, Mail, Recipient};
 
 use crate::turn::Turn;
@@ -43,8 +43,13 @@ impl Service {
         turn.commit().await
     }
 
+    /// Any message proves it: the one that was refused may never be tried again, as when its gate has been decided.
     pub(crate) async fn channel_works(self: &Arc<Self>, mail: &Mail) -> Result<()> {
         let Some(cause) = refusal_of(mail) else { return Ok(()) };
+        let own = self.store.read().await?.escalations_since(None, self.now()).await?;
+        if !own.iter().any(|each| each.trouble.cause == cause && each.standing() != Standing::Resolved) {
+            return Ok(());
+        }
         let mut turn = self.turn().await?;
         turn.note(None, |watch| watch.recover(&cause)).await?;
         turn.commit().await
