@@ -115,24 +115,23 @@ impl Service {
         let (names, unknown) = (known.keys().chain(on_disk.keys().copied()).collect::<BTreeSet<_>>(), Entry::default());
         let look = |name: &LoopName| {
             let old = known.get(name).unwrap_or(&unknown);
-            let (mut entry, snapshot) = self.look_at(on_disk.get(name).copied(), old, directory, is_first)?;
+            let (mut entry, snapshot) = self.look_at(on_disk.get(name).copied(), old, directory, is_first);
             entry.has_stop_file = self.has_stop_file(name);
             (entry != *old).then(|| Change { name: name.clone(), entry, snapshot })
         };
         names.into_iter().filter_map(look).collect()
     }
 
-    /// `None` if it is being written.
     fn look_at(
         &self,
         found: Option<&Found>,
         old: &Entry,
         directory: &Directory,
         is_first: bool,
-    ) -> Option<(Entry, Option<Snapshot>)> {
+    ) -> (Entry, Option<Snapshot>) {
         let is_listed = |found: &Found| old.files.iter().any(|(path, _)| *path == found.path);
         if found.is_some_and(is_listed) && old.files.iter().all(|(path, then)| stamp(path) == *then) {
-            return Some((old.clone(), None));
+            return (old.clone(), None);
         }
         let began = SystemTime::now();
         let trouble = match found.map(|found| (found, loops::load(found, directory))) {
@@ -141,22 +140,20 @@ impl Service {
                 let is_fresh =
                     |changed: SystemTime| changed + SETTLING > began && changed < SystemTime::now() + SETTLING;
                 if files.iter().any(|(_, stamp)| stamp.is_some_and(|(_, changed)| is_fresh(changed))) {
-                    is_first.then(|| files.clear())?;
+                    if !is_first {
+                        // It is being written, so it is neither missing nor ready.
+                        return (Entry { is_in_doubt: false, ..old.clone() }, None);
+                    }
+                    files.clear();
                 }
                 let seen = Some(Seen::Good { hook_trouble: self.hook_trouble(&snapshot.manifest) });
-                return Some((Entry { files, seen, ..Entry::default() }, Some(snapshot)));
+                return (Entry { files, seen, ..Entry::default() }, Some(snapshot));
             }
             Some((_, Err(mistake))) => Seen::Broken(self.mask(&mistake)),
             None => Seen::Missing,
         };
         let is_sure = is_first || old.is_in_doubt || old.seen.as_ref() == Some(&trouble);
-        Some((
-            Entry {
-                seen: if is_sure { Some(trouble) } else { old.seen.clone() },
-                is_in_doubt: !is_sure,
-                ..Entry::default()
-            },
-            None,
-        ))
+        let seen = if is_sure { Some(trouble) } else { old.seen.clone() };
+        (Entry { seen, is_in_doubt: !is_sure, ..Entry::default() }, None)
     }
 }
