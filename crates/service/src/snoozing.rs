@@ -8,8 +8,12 @@ use loopbot_engine::Request;
 use loopbot_model::message::{Message, Reported};
 use loopbot_model::{Actor, HostName, LoopName, OpenFinding, Refusal, Sighting, Snoozed, Trigger, text, time};
 
+use crate::shared::state_of;
 use crate::turn::Turn;
 use crate::{Error, Handled, Result, loops};
+
+/// A snooze that ends this much sooner than the button's would is as good as it.
+const NEARLY: Duration = Duration::from_secs(3600);
 
 /// What is to be snoozed, in each loop that it concerns.
 struct Meant {
@@ -44,7 +48,15 @@ impl Turn<'_> {
     }
 
     pub async fn snooze_pressed(&mut self, by: &Actor, reported: &Reported) -> Result<Handled> {
-        let (name, findings) = self.still_open(reported).await?;
+        let (name, mut findings) = self.still_open(reported).await?;
+        // A second press is no news, and a press must not cut a longer snooze short.
+        let (state, far) = (state_of(&mut self.tx, &name).await?, time::after(self.now, USUAL_SNOOZE - NEARLY));
+        let lasting = findings.iter().find_map(|open| state.snooze_of(open, far));
+        findings.retain(|open| state.snooze_of(open, far).is_none());
+        if let Some(snooze) = lasting.filter(|_| findings.is_empty()) {
+            let until = Reader { now: self.now, zone: self.directory.timezone, most: 0 }.time(snooze.until);
+            return Err(Refusal::AlreadySettled(format!("{} snoozed it until {until}.", snooze.by.name)).into());
+        }
         self.snooze(by, findings_meant(&name, &findings), USUAL_SNOOZE, None).await
     }
 
