@@ -119,6 +119,8 @@ impl Api {
     ) -> Result<(), Failure> {
         let document = InputFile::memory(file.bytes.clone()).file_name(file.name.clone());
         let mut request = self.bot.send_document(chat_id(&to.chat)?, document);
+        // A report only records what people have just decided.
+        request.disable_notification = Some(true);
         request.caption = Some(caption.text);
         request.caption_entities = Some(caption.entities);
         request.message_thread_id = topic(to);
