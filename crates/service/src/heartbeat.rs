@@ -46,6 +46,7 @@ impl Heartbeat {
 impl Service {
     /// Does all that is due, and gives what became of each loop's times. One part's trouble does not hold up the others.
     pub async fn beat(self: &Arc<Self>) -> Result<Vec<(LoopName, Fired)>> {
+        let _one_at_a_time = self.beats.lock().await;
         let fired = self.fire_schedules().await;
         let others = [self.start_queued_hooks().await, self.wake_escalations().await, self.send_digest_if_due().await];
         let outcome = others.into_iter().collect::<Result<()>>().and(fired);
@@ -75,6 +76,10 @@ impl Service {
         for escalation in due {
             let mut turn = self.turn().await?;
             turn.note(escalation.loop_name.as_ref(), |watch| watch.wake(&escalation.id)).await?;
+            // If the config has put its next hop off, nothing has changed but the time to look again.
+            for woken in turn.tx.escalations_starting_with(escalation.id.as_str()).await? {
+                turn.tx.save_escalation(&woken, woken.wake_at(&turn.directory)).await?;
+            }
             turn.commit().await?;
         }
         Ok(())

@@ -33,8 +33,9 @@ mod vitals;
 mod worker;
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use loopbot_model::{Directory, Platform, Refusal};
 use loopbot_runner::Runner;
@@ -103,6 +104,9 @@ pub struct Service {
     in_flight: RwLock<()>,
     vitals: vitals::Vitals,
     registry: tokio::sync::Mutex<registry::Registry>,
+    /// Held for a whole beat, as two at once would both find the digest due.
+    beats: tokio::sync::Mutex<()>,
+    address: OnceLock<SocketAddr>,
 }
 
 impl Service {
@@ -118,6 +122,8 @@ impl Service {
             in_flight: RwLock::default(),
             vitals: vitals::Vitals::default(),
             registry: tokio::sync::Mutex::default(),
+            beats: tokio::sync::Mutex::default(),
+            address: OnceLock::new(),
         })
     }
 
@@ -133,6 +139,11 @@ impl Service {
 
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    /// Where it listens for HTTP, once it does. With port 0 in the config, only this knows.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.address.get().copied()
     }
 
     pub fn directory(&self) -> Arc<Directory> {

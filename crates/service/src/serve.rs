@@ -73,7 +73,12 @@ impl Service {
 
     async fn open_port(&self) -> Result<Option<TcpListener>> {
         let Some(address) = &self.setup.listen else { return Ok(None) };
-        TcpListener::bind(address).await.map(Some).map_err(|error| Error::Port { address: address.clone(), error })
+        let trouble = |error| Error::Port { address: address.clone(), error };
+        let port = TcpListener::bind(address).await.map_err(trouble)?;
+        let address = port.local_addr().map_err(trouble)?;
+        tracing::info!(%address, "listening");
+        _ = self.address.set(address);
+        Ok(Some(port))
     }
 
     async fn become_the_service(&self) -> Result<std::fs::File> {
