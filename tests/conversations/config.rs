@@ -42,7 +42,8 @@ async fn a_broken_config_is_escalated_while_the_last_good_one_applies() {
 
     team.edit_config(&mistake, "[defaults]");
     assert_eq!(team.slack.edited(&alert, "Working again").await.buttons, [""; 0]);
-    assert_eq!(team.slack.posts(ALERTS).len(), 1);
+    team.slack.alert("loopbot has recovered").await;
+    assert_eq!(team.slack.posts(ALERTS).len(), 2);
     team.finish().await;
 }
 
@@ -59,8 +60,8 @@ async fn a_message_for_a_channel_that_has_left_the_config_is_escalated() {
 
     team.edit_config(with_db, "[defaults]");
     team.release();
-    says(&team.slack.alert("was not delivered to db").await.text, &["fix #1", "the config no longer has"]);
+    says(&team.slack.alert("was not delivered to db").await.text, &["fix #1", "the config has no address"]);
     team.delivered().await;
-    assert_eq!(team.slack.posts(ALERTS).len(), 1);
+    assert_eq!(team.slack.count(ALERTS, "was not delivered"), 1);
     team.finish().await;
 }

@@ -17,7 +17,7 @@ async fn a_failure_is_escalated_in_both_chats_until_an_approver_acknowledges_it(
     says(&team.slack.press(CY, &in_slack, "Acknowledge").await, &["Only approvers"]);
     says(&team.telegram.press(BO, &in_telegram, "Acknowledge").await, &["Acknowledged."]);
     for (room, alert) in team.rooms().iter().zip([&in_slack, &in_telegram]) {
-        assert_eq!(room.edited(alert, "Acknowledged by bo in Telegram").await.buttons, [""; 0]);
+        assert_eq!(room.edited(alert, "Acknowledged by bo in Telegram").await.buttons, ["Run again", "Pause"]);
     }
     says(&team.slack.press(ANA, &in_slack, "Acknowledge").await, &["already settled", "bo"]);
     assert_eq!(team.audit().await.iter().filter(|row| matches!(row, Audit::Acknowledged { .. })).count(), 1);

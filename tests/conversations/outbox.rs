@@ -170,7 +170,8 @@ async fn a_channel_that_refuses_the_bot_is_escalated_with_the_platforms_code_and
         team.clock.advance(Duration::from_secs(15));
         room.card().await;
         assert_eq!(room.edited(&alert, "Working again").await.buttons, [""; 0]);
-        assert_eq!(room.posts(ALERTS).len(), 1, "one escalation stands for all the refusals");
+        room.alert("loopbot has recovered").await;
+        assert_eq!(room.count(ALERTS, "· cannot post"), 1, "one escalation stands for all the refusals");
         team.finish().await;
     }
 }

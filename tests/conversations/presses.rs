@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::team::*;
 
-/// Once armed, it holds every commit at one moment, until it is released.
+/// Once armed, it holds every commit of a run's at one moment, until it is released.
 #[derive(Default)]
 struct Trap {
     armed: AtomicBool,
@@ -24,13 +24,14 @@ impl Trap {
         let (mut team, trap) = (Team::new().await, Arc::<Self>::default());
         team.add_loop(&fix());
         let shared = trap.clone();
-        team.launch(team.clients(), Some(Arc::new(move |now| Box::pin(shared.clone().hold(now == moment)))));
+        team.launch(
+            team.clients(),
+            Some(Arc::new(move |commit| Box::pin(shared.clone().hold(commit.moves_a_run && commit.moment == moment)))),
+        );
         team.connected().await;
         team.slack.ask(ANA, "run fix").await;
         team.open_gate().await;
         team.delivered().await;
-        // Its commit follows those of both couriers, the last of which could otherwise spring the trap.
-        team.slack.ask(ZED, "help").await;
         trap.armed.store(true, Ordering::SeqCst);
         (team, trap)
     }

@@ -24,7 +24,7 @@ pub fn check_modal(view: &Value) -> Result<(), String> {
 }
 
 fn read(blocks: &Value, most: usize, seen: Seen) -> Result<Seen, String> {
-    let (mut lines, mut buttons, mut data) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut lines, mut buttons, mut data, mut links) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for block in list(blocks, most)? {
         match block["type"].as_str() {
             Some("section") => lines.push(plain(&block["text"], 3000)?),
@@ -36,7 +36,9 @@ fn read(blocks: &Value, most: usize, seen: Seen) -> Result<Seen, String> {
             }
             Some("rich_text") => {
                 for part in list(&block["elements"], usize::MAX)? {
-                    lines.push(list(&part["elements"], usize::MAX)?.iter().map(rich).collect::<Result<_, _>>()?);
+                    let elements = list(&part["elements"], usize::MAX)?;
+                    lines.push(elements.iter().map(rich).collect::<Result<_, _>>()?);
+                    links.extend(elements.iter().filter_map(|element| element["url"].as_str().map(String::from)));
                 }
             }
             Some("actions") => {
@@ -55,12 +57,14 @@ fn read(blocks: &Value, most: usize, seen: Seen) -> Result<Seen, String> {
             other => return Err(format!("unknown block {other:?}")),
         }
     }
-    Ok(Seen { text: lines.join("\n"), buttons, data, ..seen })
+    Ok(Seen { text: lines.join("\n"), buttons, data, links, ..seen })
 }
 
 fn rich(element: &Value) -> Result<&str, String> {
-    let text = element["text"].as_str().filter(|text| element["type"] == "text" && !text.is_empty());
-    text.ok_or_else(|| format!("rich text that is empty, a link or a ping: {element}"))
+    let leads_to_a_message = element["url"].as_str().is_some_and(|url| url.starts_with("https://slack.com/archives/"));
+    let is_harmless = element["type"] == "text" || (element["type"] == "link" && leads_to_a_message);
+    let text = element["text"].as_str().filter(|text| is_harmless && !text.is_empty());
+    text.ok_or_else(|| format!("rich text that is empty, a link out of Slack or a ping: {element}"))
 }
 
 fn plain(object: &Value, most: usize) -> Result<String, String> {

@@ -40,6 +40,11 @@ pub struct Seen {
     pub topic: Option<i32>,
     pub private_to: Option<String>,
     pub is_file: bool,
+    /// Whether it was posted without a sound, which only Telegram can do.
+    pub is_silent: bool,
+    pub edits: usize,
+    /// Their addresses.
+    pub links: Vec<String>,
     /// What each button sends.
     data: Vec<String>,
     /// The call that made it, or last changed it.
@@ -148,6 +153,14 @@ impl FakeChat {
     /// Makes a Telegram group a supergroup. The bot gets no notice, and finds out from its next call.
     pub fn migrate(&self, from: &str, to: &str) {
         self.shared.lock().telegram.migrated.insert(from.into(), to.parse().expect("a numeric chat id"));
+    }
+
+    /// As if another program were polling Telegram with the same token.
+    pub fn set_rival(&self, polls: bool) {
+        self.shared.lock().telegram.conflict = polls.then_some("Conflict: terminated by other getUpdates request");
+        if polls {
+            self.drop_link();
+        }
     }
 
     /// Cuts every socket and poll, without a word.

@@ -193,6 +193,7 @@ fn call(state: &mut state::State, method: &str, args: &Value) -> Result<Value, S
         "chat.postEphemeral" => Ok(json!({ "message_ts": add(state, &chat, args["user"].as_str(), args)? })),
         "chat.update" => {
             let seen = state.find(&chat, &string(&args["ts"])).ok_or("message_not_found")?;
+            seen.edits += 1;
             blockkit::show(seen, args).map_err(|rule| state.fault("invalid_blocks", rule))?;
             Ok(json!({}))
         }

@@ -200,7 +200,8 @@ fn call(state: &mut state::State, method: &str, args: &Value) -> Result<Value, S
             }
             let under = parent(state, &chat, &args["reply_parameters"])?;
             let id = state.next_id().to_string();
-            let blank = Seen { chat, id, under, topic, is_file: method == "senddocument", ..Seen::default() };
+            let (is_file, is_silent) = (method == "senddocument", args["disable_notification"] == true);
+            let blank = Seen { chat, id, under, topic, is_file, is_silent, ..Seen::default() };
             let seen = show(state, blank, args)?;
             state.messages.push(seen.clone());
             Ok(wire(&seen))
@@ -208,7 +209,7 @@ fn call(state: &mut state::State, method: &str, args: &Value) -> Result<Value, S
         "editmessagetext" => {
             let id = args["message_id"].to_string();
             let old = state.find(&chat, &id).ok_or("message to edit not found")?.clone();
-            let new = show(state, old.clone(), args)?;
+            let new = show(state, Seen { edits: old.edits + 1, ..old.clone() }, args)?;
             if (&old.text, &old.data, &old.call["entities"]) == (&new.text, &new.data, &new.call["entities"]) {
                 return Err("message is not modified: specified new message content and reply markup are exactly the \
                             same as a current content and reply markup of the message"
@@ -271,7 +272,8 @@ fn show(state: &mut state::State, seen: Seen, args: &Value) -> Result<Seen, Stri
     if let Some(content) = args["content"].as_str() {
         text = format!("{text}\n{content}");
     }
-    Ok(Seen { text, buttons, data, call: args.clone(), ..seen })
+    let links = args[entities].as_array().into_iter().flatten().filter_map(|entity| entity["url"].as_str());
+    Ok(Seen { text, buttons, data, links: links.map(String::from).collect(), call: args.clone(), ..seen })
 }
 
 /// The text with its code blanked. `None` if an entity lies outside it, or cuts a character in two.

@@ -47,8 +47,15 @@ pub enum Moment {
     After,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Commit {
+    pub moment: Moment,
+    /// Those of the heartbeat and the outbox come whenever they like, and mostly do not.
+    pub moves_a_run: bool,
+}
+
 /// Awaited around every commit. One that never returns is a crash at that point.
-pub type CommitHook = Arc<dyn Fn(Moment) -> Pin<Box<dyn Future<Output = ()> + Send>> + Send + Sync>;
+pub type CommitHook = Arc<dyn Fn(Commit) -> Pin<Box<dyn Future<Output = ()> + Send>> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Store {
@@ -67,6 +74,7 @@ pub struct Tx {
     inner: Transaction<'static, Any>,
     snapshots: Snapshots,
     hook: Option<CommitHook>,
+    moves_a_run: bool,
 }
 
 impl Store {
@@ -107,12 +115,12 @@ impl Store {
     /// Takes the write lock at once: a transaction that upgrades later fails under contention.
     pub async fn write(&self) -> Result<Tx> {
         let inner = self.writer.begin_with("BEGIN IMMEDIATE").await?;
-        Ok(Tx { inner, snapshots: self.snapshots.clone(), hook: self.hook.clone() })
+        Ok(Tx { inner, snapshots: self.snapshots.clone(), hook: self.hook.clone(), moves_a_run: false })
     }
 
     /// A consistent view that never waits for a writer.
     pub async fn read(&self) -> Result<Tx> {
-        Ok(Tx { inner: self.readers.begin().await?, snapshots: self.snapshots.clone(), hook: None })
+        Ok(Tx { inner: self.readers.begin().await?, snapshots: self.snapshots.clone(), hook: None, moves_a_run: false })
     }
 
     pub async fn close(&self) {
@@ -137,11 +145,11 @@ fn pool(url: &str, connections: u32) -> Result<AnyPool> {
 impl Tx {
     pub async fn commit(self) -> Result<()> {
         if let Some(hook) = &self.hook {
-            hook(Moment::Before).await;
+            hook(Commit { moment: Moment::Before, moves_a_run: self.moves_a_run }).await;
         }
         self.inner.commit().await?;
         if let Some(hook) = &self.hook {
-            hook(Moment::After).await;
+            hook(Commit { moment: Moment::After, moves_a_run: self.moves_a_run }).await;
         }
         Ok(())
     }

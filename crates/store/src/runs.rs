@@ -113,6 +113,7 @@ impl Tx {
         epoch: Option<i64>,
     ) -> Result<()> {
         let (run, revision) = (&stored.run, stored.revision + 1);
+        self.moves_a_run = true;
         // Its key also refuses a second decision that started from the same state.
         let insert = query("INSERT INTO events (run_id, revision, at, body) VALUES ($1, $2, $3, $4)");
         insert.bind(run.id.to_string()).bind(revision).bind(millis(at)).bind(encode(event)?).execute(self.db()).await?;

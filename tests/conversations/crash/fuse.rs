@@ -1,7 +1,8 @@
 //! Stops the bot dead at one commit.
 //!
 //! Couriers commit whenever a platform answers, so the run's own commits are counted apart from theirs. That gives each
-//! of the run's the same number every time, and none can be missed.
+//! of the run's the same number every time, and none can be missed. The heartbeat's come with the time, and are not
+//! counted here: `schedules` crashes at those.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -10,7 +11,7 @@ use async_trait::async_trait;
 use loopbot_chat::{BadToken, Chat, Failure, Inbox, Pace, Posted, Upload};
 use loopbot_model::message::Message;
 use loopbot_model::{Address, Platform};
-use loopbot_store::{CommitHook, Moment};
+use loopbot_store::{Commit, CommitHook, Moment};
 use tokio::task;
 use tokio_util::sync::CancellationToken;
 
@@ -43,14 +44,14 @@ impl Fuse {
     /// From its point on, no commit returns.
     pub fn hook(self: &Arc<Self>) -> CommitHook {
         let fuse = self.clone();
-        Arc::new(move |moment| if fuse.blows(moment) { Box::pin(std::future::pending()) } else { Box::pin(async {}) })
+        Arc::new(move |commit| if fuse.blows(commit) { Box::pin(std::future::pending()) } else { Box::pin(async {}) })
     }
 
-    fn blows(&self, moment: Moment) -> bool {
+    fn blows(&self, Commit { moment, moves_a_run }: Commit) -> bool {
         let is_courier = task::try_id().is_some_and(|id| self.couriers.lock().expect("no panic").contains(&id));
-        let kind = if is_courier { Kind::Delivery } else { Kind::Run };
+        let kind = if moves_a_run { Some(Kind::Run) } else { is_courier.then_some(Kind::Delivery) };
         let mut passed = self.passed.lock().expect("no panic");
-        *passed += usize::from((kind, moment) == (self.point.kind, self.point.moment));
+        *passed += usize::from((kind, moment) == (Some(self.point.kind), self.point.moment));
         if *passed == self.point.number {
             self.blown.cancel();
         }

@@ -52,7 +52,7 @@ fn sweep(kind: Kind, moment: Moment) {
     println!("{kind:?}, {moment:?}: {} crashes, {unknown} with an unknown outcome", endings.len());
     match kind {
         // The plans have seven lines, or six without gzip. Only a crash that cuts one off may need a person.
-        Kind::Run => assert!(endings.len() >= 16 && (6..=7).contains(&unknown), "{endings:?}"),
+        Kind::Run => assert!(endings.len() >= 15 && (6..=7).contains(&unknown), "{endings:?}"),
         Kind::Delivery => assert!(endings.len() >= 10, "{endings:?}"),
     }
 }
@@ -75,6 +75,7 @@ async fn crash_at(point: Point) -> Option<Reason> {
         fuse.blown.cancelled().await;
         tokio::time::sleep(LAST_GASP).await;
     };
+    team.connected().await;
     tokio::select! {
         () = ana.sees_it_through(&team) => {}
         () = last_gasp => {}

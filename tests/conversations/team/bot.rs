@@ -1,10 +1,11 @@
 //! The service on a runtime of its own, so that all of it can vanish at once, as a process does.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use loopbot_chat::Chat;
 use loopbot_service::{Error, Service, Setup};
 use loopbot_store::{CommitHook, Store};
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -14,16 +15,21 @@ pub struct Bot {
     life: DropGuard,
     /// Sent once the runtime is gone. `None` is a crash.
     ended: oneshot::Receiver<Option<Result<(), Error>>>,
+    /// Weak, so that nothing of it outlives a crash.
+    inside: Arc<OnceLock<(Handle, Weak<Service>)>>,
 }
 
 impl Bot {
     pub fn start(setup: Setup, chats: Vec<Arc<dyn Chat>>, hook: Option<CommitHook>) -> Self {
         let (stop, death, (end, ended)) = (CancellationToken::new(), CancellationToken::new(), oneshot::channel());
-        let bot = Self { stop: stop.clone(), life: death.clone().drop_guard(), ended };
+        let inside = Arc::new(OnceLock::new());
+        let bot = Self { stop: stop.clone(), life: death.clone().drop_guard(), ended, inside: inside.clone() };
         let serve = async move {
             let store = Store::open(&setup.data_dir.join("loopbot.db")).await?;
             let store = hook.into_iter().fold(store, Store::with_commit_hook);
-            Service::new(setup, store).serve(chats, stop).await
+            let service = Service::new(setup, store);
+            inside.get_or_init(|| (Handle::current(), Arc::downgrade(&service)));
+            service.serve(chats, stop).await
         };
         let live = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
@@ -33,6 +39,19 @@ impl Bot {
         };
         std::thread::Builder::new().name("bot".into()).spawn(live).expect("a thread");
         bot
+    }
+
+    pub fn service(&self) -> Option<Arc<Service>> {
+        self.inside.get()?.1.upgrade()
+    }
+
+    /// Has the service do something on its own runtime, where the jobs that it starts belong.
+    pub async fn does<T: Send + 'static, F>(&self, act: impl FnOnce(Arc<Service>) -> F) -> T
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        let ((runtime, _), service) = self.inside.get().zip(self.service()).expect("a bot that has started");
+        runtime.spawn(act(service)).await.expect("no panic in the bot").expect("no error in the bot")
     }
 
     /// What SIGTERM does.

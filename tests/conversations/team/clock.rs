@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use loopbot_model::{Timestamp, time};
-use loopbot_service::{Clock, SystemClock};
+use loopbot_service::Clock;
 
 use crate::fakes::{FakeChat, PATIENCE};
 
@@ -13,26 +13,48 @@ const LONGEST_GLANCE: Duration = Duration::from_millis(150);
 /// Enough to get past pacing and backoff, and too little for a gate or a budget to run out within `PATIENCE`.
 const SPEED: u32 = 15;
 
-/// Real time, plus all that has been skipped.
+/// A Monday, far from the next full hour and the next digest.
+const START: &str = "2026-06-01T10:05:00Z";
+
+/// It runs at the pace of real time, plus all that has been skipped.
 pub struct TestClock {
+    started: Instant,
     skipped: Mutex<Duration>,
     fakes: [FakeChat; 2],
 }
 
+pub const MINUTE: Duration = Duration::from_secs(60);
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+pub fn utc(rfc_3339: &str) -> Timestamp {
+    rfc_3339.parse().expect("a time")
+}
+
 impl Clock for TestClock {
     fn now(&self) -> Timestamp {
-        time::after(SystemClock.now(), *self.skipped.lock().expect("no panic"))
+        time::after(utc(START), self.started.elapsed() + *self.skipped.lock().expect("no panic"))
     }
 }
 
 impl TestClock {
     pub(super) fn new(fakes: [FakeChat; 2]) -> Arc<Self> {
-        Arc::new(Self { skipped: Mutex::default(), fakes })
+        Arc::new(Self { started: Instant::now(), skipped: Mutex::default(), fakes })
     }
 
     pub fn advance(&self, time: Duration) {
         self.fakes.iter().for_each(|fake| fake.skip(time));
         *self.skipped.lock().expect("no panic") += time;
+    }
+
+    pub fn advance_to(&self, at: Timestamp) {
+        assert!(self.now() < at, "it is already {}, and not yet {at}", self.now());
+        self.advance(time::between(self.now(), at));
+    }
+
+    /// For what must not happen: each 15 s of this give the bot a second of real time to do it.
+    pub async fn let_pass(&self, span: Duration) {
+        let end = time::after(self.now(), span);
+        self.until("time to pass", async || (self.now() >= end).then_some(())).await;
     }
 
     /// Lets time fly until `probe` finds something. If it never does, the panic shows both chats.

@@ -44,3 +44,59 @@ pub fn fix_with(changes: Value) -> String {
     );
     manifest("fix", &steps)
 }
+
+pub const HOURLY: &str = "schedule: \"0 * * * *\"\n";
+
+/// A loop that runs one command at each full hour.
+pub fn hourly(name: &str, command: &str) -> String {
+    manifest(name, &format!("  - id: work\n    run: |\n      {command}")) + HOURLY + "intake: none\n"
+}
+
+/// Reports each [`super::Team::fault`] of its host, and fails while there is a file `blind`.
+fn inspection(id: &str) -> String {
+    format!(
+        r#"  - id: {id}
+    each_host: true
+    output: findings
+    allow_failure: true
+    run: |
+      if [ -e '$HERE/blind' ]; then echo 'df: I/O error' >&2; exit 1; fi
+      all=
+      for file in '$HERE'/faults/"$LOOP_HOST".*; do
+        if [ -e "$file" ]; then read -r one <"$file"; all="${{all:+$all,}}$one"; fi
+      done
+      echo "{{\"findings\": [$all]}}""#
+    )
+}
+
+/// The loop `scan`, which inspects web1 each hour and fixes nothing.
+pub fn scan() -> String {
+    manifest("scan", &inspection("inspect")) + HOURLY
+}
+
+/// The loop `health`, shaped like host-health, for web1 and web2. It can fix any fault but `kernel`.
+pub fn health() -> String {
+    let round = format!(
+        r#"  - id: plan
+    host: "{{{{ findings.next.host }}}}"
+    env: {{ FINDING: "{{{{ findings.next.key }}}}" }}
+    output: plan
+    run: |
+      if [ "$FINDING" = kernel ]; then echo '{{"no_plan": "It takes a reboot."}}'; exit; fi
+      cat <<END
+      {{"title": "Fix $FINDING", "host": "$LOOP_HOST", "risk": "low", "finding": "$FINDING", "verify": "true",
+       "commands": ["rm '$HERE/faults/$LOOP_HOST.$FINDING'; {}"]}}
+      END
+  - id: review
+    gate: {{ plan: plan, expires: 4h }}
+  - id: execute
+    apply: review
+{}"#,
+        mark("$LOOP_HOST.$FINDING"),
+        inspection("reinspect")
+    );
+    let round: String = round.lines().map(|line| format!("\n      {line}")).collect();
+    let repeat = "  - id: fix\n    repeat:\n      until: findings.open | length == 0\n      steps:";
+    manifest("health", &format!("{}\n{repeat}{round}", inspection("inspect"))).replace("[web1]", "[web1, web2]")
+        + HOURLY
+}

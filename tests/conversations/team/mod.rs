@@ -1,9 +1,12 @@
-//! A team, its two chats and its bot. Ana and Bo are on call, Cy may only look and run, and Zed is a stranger.
+//! A team, its two chats and its bot. Ana and Bo are on call, Ana is the admin, Cy may only look and run,
+//! and Zed is a stranger.
 
 mod bot;
 mod clock;
 mod loops;
 mod room;
+mod unasked;
+mod web;
 
 use std::fs;
 use std::path::PathBuf;
@@ -17,9 +20,10 @@ use loopbot_store::{CommitHook, Store, Tx};
 use tempfile::TempDir;
 
 pub use self::bot::Bot;
-pub use self::clock::TestClock;
-pub use self::loops::{fix, fix_with, manifest, mark, slow_command};
+pub use self::clock::{HOUR, MINUTE, TestClock, utc};
+pub use self::loops::{HOURLY, fix, fix_with, health, hourly, manifest, mark, scan, slow_command};
 pub use self::room::{Room, gate_on};
+pub use self::web::{Endpoint, HOOK_TOKEN};
 use crate::fakes::{FakeChat, SLACK_APP_TOKEN, SLACK_BOT_TOKEN, TELEGRAM_BOT_TOKEN};
 
 /// A person or a channel, on both platforms.
@@ -64,12 +68,12 @@ impl Team {
         let room = |platform, fake| Room { platform, fake, clock: clock.clone() };
         let (slack, telegram) = (room(Platform::Slack, slack), room(Platform::Telegram, telegram));
         let folder = tempfile::Builder::new().prefix("loopbot-team-").tempdir().expect("a temporary folder");
-        for name in ["data", "manifests"] {
+        for name in ["data", "manifests", "faults"] {
             fs::create_dir(folder.path().join(name)).expect("a new folder");
         }
         let store = Store::open(&folder.path().join("data/loopbot.db")).await.expect("a new store");
         let team = Self { slack, telegram, clock, bot: None, store, folder };
-        team.configure("[hosts.web1]\nlocal = true\n");
+        team.configure("[hosts.web1]\nlocal = true\n[hosts.web2]\nlocal = true\n");
         team
     }
 
@@ -98,10 +102,11 @@ impl Team {
             link(&self.telegram),
             table("channels.ops", OPS),
             table("channels.alerts", ALERTS),
-            table("people.ana", ANA) + "roles = [\"oncall\"]\n",
+            table("people.ana", ANA) + "roles = [\"oncall\", \"admin\"]\n",
             table("people.bo", BO) + "roles = [\"oncall\"]\n",
             table("people.cy", CY),
             "[defaults]\nchannel = \"ops\"\nescalate_to = \"alerts\"\napprovers = [\"oncall\"]\n".to_owned(),
+            "[http]\nlisten = \"127.0.0.1:0\"\n".to_owned(),
             more.to_owned(),
         ];
         self.write("loopbot.toml", &tables.join("\n"));
@@ -112,6 +117,11 @@ impl Team {
         let config = fs::read_to_string(self.path("loopbot.toml")).expect("a config");
         says(&config, &[old]);
         self.write("loopbot.toml", &config.replacen(old, new, 1));
+    }
+
+    /// Adds top-level keys, or whole tables.
+    pub fn add_config(&self, lines: &str) {
+        self.edit_config("[slack]", &format!("{lines}\n[slack]"));
     }
 
     /// Replaces any loop of the same name.
@@ -145,7 +155,12 @@ impl Team {
 impl Team {
     pub fn setup(&self) -> Setup {
         let config = Config::find(Some(&self.path("loopbot.toml"))).unwrap_or_else(|error| panic!("{error}"));
-        Setup { secrets: TOKENS.map(Into::into).into(), clock: self.clock.clone(), ..config.setup().expect("a setup") }
+        Setup {
+            secrets: TOKENS.map(Into::into).into(),
+            read_token: |name| Ok((name == "HOOK_TOKEN").then(|| HOOK_TOKEN.into())),
+            clock: self.clock.clone(),
+            ..config.setup().expect("a setup")
+        }
     }
 
     pub fn clients(&self) -> Vec<Arc<dyn Chat>> {
@@ -160,8 +175,13 @@ impl Team {
         self.bot = Some(Bot::start(self.setup(), chats, hook));
     }
 
+    /// Time does not fly meanwhile, or a slow start would look like an outage.
     pub async fn connected(&self) {
         tokio::join!(self.slack.fake.connected(), self.telegram.fake.connected());
+        // The port answers once the bot has read its manifests and caught up.
+        while self.healthz().await.1.contains("has not connected yet") {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
     }
 
     pub async fn serve(&mut self) {
@@ -169,8 +189,12 @@ impl Team {
         self.connected().await;
     }
 
+    fn bot(&self) -> &Bot {
+        self.bot.as_ref().expect("a bot that is serving")
+    }
+
     pub fn ask_to_stop(&self) {
-        self.bot.as_ref().expect("a bot that is serving").ask_to_stop();
+        self.bot().ask_to_stop();
     }
 
     pub async fn stop(&mut self) {
@@ -204,7 +228,10 @@ impl Team {
             }
         }
         for (place, text) in all {
-            assert!(!TOKENS.iter().any(|token| text.contains(token)), "there is a token in {place}");
+            assert!(
+                !TOKENS.iter().chain([&HOOK_TOKEN]).any(|token| text.contains(token)),
+                "there is a token in {place}"
+            );
         }
     }
 }

@@ -67,6 +67,19 @@ impl Room {
         self.clock.until(&what, async || self.posts(channel).into_iter().rfind(&fits)).await
     }
 
+    /// How many posts in a channel hold this text, apart from files.
+    pub fn count(&self, channel: Ids, text: &str) -> usize {
+        self.posts(channel).iter().filter(|seen| !seen.is_file && seen.text.contains(text)).count()
+    }
+
+    /// The address that opens this message.
+    pub fn link_to(&self, seen: &Seen) -> String {
+        match self.platform {
+            Platform::Slack => format!("https://slack.com/archives/{}/p{}", seen.chat, seen.id.replace('.', "")),
+            Platform::Telegram => format!("https://t.me/c/{}/{}", &seen.chat["-100".len()..], seen.id),
+        }
+    }
+
     pub async fn sees(&self, text: &str) -> Seen {
         self.find(OPS, text, |seen| seen.text.contains(text)).await
     }
