@@ -1,14 +1,26 @@
 //! People and the service, through the real Slack and Telegram clients and a real store.
 
+mod buttons;
+mod chains;
 mod commands;
 mod config;
 mod crash;
 mod deciding;
+mod digest;
 mod escalations;
+mod limits;
+mod manifests;
+mod month;
 mod outbox;
 mod presses;
+mod pulse;
 mod rights;
+mod ringing;
+mod schedules;
 mod serving;
+mod stalls;
+mod steering;
 mod store;
 mod team;
 mod text;
+mod webhooks;
