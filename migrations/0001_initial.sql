@@ -157,6 +157,7 @@ CREATE TABLE outbox (
     posted     TEXT NOT NULL,
     PRIMARY KEY (letter_key, platform)
 );
+CREATE INDEX outbox_abandoned ON outbox (not_before) WHERE pending = 0 AND error IS NOT NULL;
 CREATE INDEX outbox_pending ON outbox (platform, lane, priority, seq) WHERE pending = 1;
 
 -- The last time that each platform told the bot to wait. A restart must not cut that short.

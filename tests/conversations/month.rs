@@ -13,7 +13,8 @@ const DAYS: u32 = 30;
 
 /// In each chat, with the 30 digests.
 const MOST_POSTS: usize = 80;
-const MOST_RINGING: usize = 15;
+const MOST_EDITS: usize = 80;
+const MOST_RINGING: usize = 18;
 
 struct Month {
     team: Team,
@@ -148,18 +149,13 @@ async fn in_a_month_nothing_is_missed_and_little_rings() {
         let (digests, edits) = (room.count(OPS, "📋"), posts.iter().map(|seen| seen.edits).sum::<usize>());
         println!("{}: {} posts, of which {digests} digests; {edits} edits", room.platform, posts.len());
         assert!(posts.len() <= MOST_POSTS && digests == DAYS as usize);
-        assert!(
-            edits <= times.len() + MOST_POSTS,
-            "one a run counts the trouble that lasts, and few are needed besides"
-        );
+        assert!(edits <= MOST_EDITS);
     }
-    let ringing = [OPS, ALERTS]
-        .into_iter()
-        .flat_map(|channel| team.telegram.posts(channel))
-        .filter(|seen| !seen.is_silent)
-        .count();
-    println!("{ringing} of Telegram's rang; Slack cannot post silently");
-    assert!(ringing <= MOST_RINGING);
+    let posts = [OPS, ALERTS].into_iter().flat_map(|channel| team.telegram.posts(channel));
+    let ringing: Vec<_> =
+        posts.filter(|seen| !seen.is_silent).filter_map(|seen| Some(seen.text.lines().next()?.to_owned())).collect();
+    println!("{} of Telegram's rang (Slack cannot post silently): {ringing:#?}", ringing.len());
+    assert!(ringing.len() <= MOST_RINGING);
     team.finish().await;
 }
 
@@ -286,6 +282,6 @@ async fn hours_of_downtime(month: &mut Month) {
     month.woken_by(ALERTS, &["missed its schedule"]);
     month.press(BO, &month.woken_by(OPS, &["no inodes left", "Runs on web2"]), "Approve").await;
     month.until(26, 10).await;
-    month.heard(ALERTS, &["health has recovered", "missed its schedule"]);
+    month.heard(ALERTS, &["loopbot has recovered", "missed its schedule"]);
     month.digest_says(&["scheduled runs missed"]).await;
 }

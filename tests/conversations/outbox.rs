@@ -215,7 +215,7 @@ async fn a_group_that_becomes_a_supergroup_is_followed_for_good() {
 #[tokio::test]
 async fn everything_goes_to_the_channels_forum_topic() {
     let team = Team::with(&fix()).await;
-    team.edit_config("telegram = -1001", "telegram = -1001\ntelegram_topic = 42");
+    team.edit_config("telegram = -1002000000001", "telegram = -1002000000001\ntelegram_topic = 42");
     team.slack.ask(ANA, "run fix").await;
     team.telegram.push_back(ANA, &team.telegram.card().await, "again").await;
     team.telegram.press(ANA, &team.telegram.card_saying("pushed back").await, "Approve").await;

@@ -11,7 +11,7 @@ async fn a_stranger_is_told_their_id_and_nothing_else() {
         let in_slack = team.slack.ask(ZED, text).await;
         says(&in_slack, &["I do not know you", "slack = \"U0000000ZED\""]);
         let in_telegram = team.telegram.ask(ZED, text).await;
-        says(&in_telegram, &["telegram = 999", "this chat is telegram = -1001"]);
+        says(&in_telegram, &["telegram = 999", "this chat is telegram = -1002000000001"]);
         assert!(!(in_slack + &in_telegram).contains("fix"));
     }
     assert_eq!(team.run().await, None);

@@ -106,11 +106,11 @@ async fn downtime_is_caught_up_once_and_reported_with_what_it_missed() {
     for room in team.rooms() {
         let back = room.sees("loopbot is back").await;
         says(&back.text, &["away for 5 h ", "crashed", "tick missed 4 runs, and is catching up with one run"]);
-        says(&room.alert("tick · missed its schedule").await.text, &["It missed 4 runs"]);
-        says(&room.ask(CY, "health tick").await, &["4 runs missed, most lately from 12:00", "Next: 17:00"]);
+        says(&room.alert("loopbot · missed its schedule").await.text, &["tick missed 4 runs"]);
+        says(&room.ask(CY, "health tick").await, &["4 runs missed. The latest gap began at 12:00", "Next: 17:00"]);
     }
     team.hours(1).await;
-    team.slack.alert("tick has recovered").await;
+    team.slack.alert("loopbot has recovered").await;
     says(&team.slack.ask(CY, "digest").await, &["4 scheduled runs missed"]);
     team.finish().await;
 }
@@ -121,7 +121,7 @@ async fn a_time_that_is_past_its_grace_is_missed_and_a_person_can_run_it() {
     team.stop().await;
     team.clock.advance_to(utc("2026-06-01T11:30:00Z"));
     team.serve().await;
-    says(&team.slack.sees("loopbot is back").await.text, &["had been stopped", "missed 1 run, and has not caught up"]);
+    says(&team.slack.sees("loopbot is back").await.text, &["had been stopped", "missed 1 run, and will not catch up"]);
     assert_eq!(team.runs("tick").await.len(), 0);
 
     team.slack.press(ANA, &team.slack.alert("It will not catch up").await, "Run again").await;

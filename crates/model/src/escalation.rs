@@ -205,6 +205,15 @@ impl Escalation {
         self.standing() != Standing::Resolved || self.over.is_some_and(|over| over.how == Closure::Handled)
     }
 
+    /// For whoever presses too late.
+    pub fn how_it_ended(&self) -> String {
+        match self.over.map(|over| over.how) {
+            Some(Closure::Extended) => "Its run has been extended.".into(),
+            Some(Closure::Moot) => "It no longer applies. See `status`.".into(),
+            _ => "The trouble is over.".into(),
+        }
+    }
+
     /// `host-health #12`, `host-health` or `loopbot`.
     pub fn who(&self) -> String {
         let name = || self.loop_name.as_ref().map_or("loopbot".into(), LoopName::to_string);
@@ -230,6 +239,8 @@ impl Escalation {
                 let home = home.filter(|home| !chain.contains(home));
                 chain.splice(..0, home);
             }
+            // The loops have caught up, so there is nothing to get out of bed for.
+            Cause::Missed if self.loop_name.is_none() => chain.truncate(1),
             Cause::PagerFails => chain.retain(|hop| !matches!(hop.to, Target::Webhook(_))),
             _ => {}
         }

@@ -68,6 +68,11 @@ impl Service {
             turn.commit().await?;
             self.vitals.beat();
         }
+        if !fired.is_empty() {
+            let mut turn = self.turn().await?;
+            turn.note(None, |watch| watch.see_beat(&fired)).await?;
+            turn.commit().await?;
+        }
         Ok(fired)
     }
 

@@ -130,6 +130,15 @@ impl Turn<'_> {
             let (cause, count, detail) = (escalation.trouble.cause.key(), escalation.count, &escalation.trouble.detail);
             tracing::warn!(escalation = %id, of = escalation.who(), cause, count, detail, "escalated");
         }
+        // Trouble that someone has taken on may happen in every run for weeks, and its count need not keep up.
+        let is_a_tick = has_just_happened && escalation.count > 10 && !escalation.count.is_multiple_of(25);
+        if is_a_tick
+            && escalation.standing() == Standing::Acknowledged
+            && !escalation.is_relapse
+            && escalation.acknowledged.as_ref().is_some_and(|seen| seen.at < self.now)
+        {
+            return Ok(());
+        }
         for (hop, reached) in escalation.reached.iter().enumerate() {
             let to = match reached {
                 Reached::Channel(channel) => Recipient::Channel(channel.clone()),

@@ -32,12 +32,12 @@ mod turn;
 mod vitals;
 mod worker;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use loopbot_model::{Directory, Platform, Refusal};
+use loopbot_model::{Directory, LoopName, Platform, Refusal};
 use loopbot_runner::Runner;
 use loopbot_store::Store;
 use secrecy::SecretString;
@@ -103,6 +103,8 @@ pub struct Service {
     /// Read-locked while a message is between being posted and being recorded as posted.
     in_flight: RwLock<()>,
     vitals: vitals::Vitals,
+    /// Loops whose STOP file has been seen since the last reload, which must notice if it has gone again.
+    stop_files: Mutex<BTreeSet<LoopName>>,
     registry: tokio::sync::Mutex<registry::Registry>,
     /// Held for a whole beat, as two at once would both find the digest due.
     beats: tokio::sync::Mutex<()>,
@@ -121,6 +123,7 @@ impl Service {
             mail: Platform::ALL.iter().map(|platform| (*platform, Notify::new())).collect(),
             in_flight: RwLock::default(),
             vitals: vitals::Vitals::default(),
+            stop_files: Mutex::default(),
             registry: tokio::sync::Mutex::default(),
             beats: tokio::sync::Mutex::default(),
             address: OnceLock::new(),

@@ -11,7 +11,7 @@ use loopbot_manifest::Found;
 use loopbot_model::{Directory, LoopName, Snapshot};
 
 use crate::heartbeat::BATCH;
-use crate::{Result, Service, loops};
+use crate::{Result, Service, locked, loops};
 
 /// A file that changed more lately than this may still be changing.
 const SETTLING: Duration = Duration::from_millis(300);
@@ -64,7 +64,9 @@ struct Change {
 
 impl Service {
     pub(crate) fn has_stop_file(&self, name: &LoopName) -> bool {
-        self.setup.data_dir.join(".loops").join(name.as_str()).join("STOP").symlink_metadata().is_ok()
+        let is_there = self.setup.data_dir.join(".loops").join(name.as_str()).join("STOP").symlink_metadata().is_ok();
+        locked(&self.stop_files).extend(is_there.then(|| name.clone()));
+        is_there
     }
 
     /// Looks at the manifests folder once, and gives how many loops it holds.
@@ -74,6 +76,9 @@ impl Service {
         if is_first {
             registry.loops =
                 self.store.read().await?.loop_names().await?.into_iter().map(|name| (name, Entry::default())).collect();
+        }
+        for name in std::mem::take(&mut *locked(&self.stop_files)) {
+            registry.loops.entry(name).and_modify(|entry| entry.has_stop_file = true);
         }
         // Whether a loop is good depends on the config too.
         if registry.directory.as_ref().is_none_or(|old| !Arc::ptr_eq(old, &directory)) {

@@ -199,7 +199,7 @@ impl Turn<'_> {
         let escalation = found.ok_or(Refusal::UnknownButton)?;
         match (action, &escalation.trouble.run) {
             (Action::Acknowledge { .. }, _) => self.acknowledge(by, &escalation).await,
-            _ if !escalation.takes_action() => Err(Refusal::AlreadySettled("The trouble is over.".into()).into()),
+            _ if !escalation.takes_action() => Err(Refusal::AlreadySettled(escalation.how_it_ended()).into()),
             (Action::RunAgain { .. }, _) => self.run_again(by, &escalation).await,
             (Action::Pause { .. }, _) => self.pause_for(by, &escalation).await,
             (Action::Extend { .. }, Some(run)) => self.extend(by, run.id).await,

@@ -58,7 +58,7 @@ impl Service {
     /// A reply is only logged: whoever typed the command sees that none came, and a stranger must not wake anyone.
     pub(crate) async fn give_up_on(self: &Arc<Self>, mut mail: Mail, why: &str) -> Result<()> {
         tracing::error!(platform = %mail.platform, letter = mail.letter.key, why, "this message will not be delivered");
-        mail.error = Some(why.to_owned());
+        (mail.error, mail.not_before) = (Some(why.to_owned()), self.now());
         let mut turn = self.turn().await?;
         turn.tx.save_mail(&mail, true).await?;
         let cause = Cause::Undelivered { platform: mail.platform };

@@ -126,7 +126,12 @@ impl Turn<'_> {
         let mut stored = self.tx.run(id).await?;
         let snapshot = stored.snapshot.clone();
         let manifest = &snapshot.manifest;
-        let before = self.read_shared(Some(&manifest.name)).await?;
+        let mut before = self.read_shared(Some(&manifest.name)).await?;
+        // A STOP file must hold back the very next command, and cannot wait for the next look at the folder.
+        if before.state.pause.is_none() && self.service.has_stop_file(&manifest.name) {
+            self.note(Some(&manifest.name), |watch| watch.see_stop_file(true)).await?;
+            before = self.read_shared(Some(&manifest.name)).await?;
+        }
         let (run, after, outcome) = loop {
             let (mut run, mut shared) = (stored.run.clone(), before.clone());
             let outcome = loopbot_engine::decide(&mut run, manifest, &mut shared, &event, self.context())?;

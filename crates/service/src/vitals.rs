@@ -6,12 +6,15 @@ use std::time::{Duration, Instant};
 
 use loopbot_chat::cards;
 use loopbot_engine::{Fired, Watch};
-use loopbot_model::{Cause, LoopName, Platform, Timestamp, Trouble, text, time};
+use loopbot_model::{Cause, LoopName, Platform, RunState, Timestamp, Trouble, text, time};
 use loopbot_store::{Mark, Tx};
 use serde::{Deserialize, Serialize};
 
+use crate::shared::before;
 use crate::{Error, Result, Service, locked};
 
+const A_DAY: Duration = Duration::from_secs(24 * 3600);
+const LONG_QUEUE: Duration = Duration::from_secs(5 * 60);
 const BETWEEN_MARKS: Duration = Duration::from_secs(5);
 const SILENT_SCHEDULER: Duration = Duration::from_secs(15);
 const LASTING_OUTAGE: Duration = Duration::from_secs(30);
@@ -233,8 +236,24 @@ impl Service {
             let (count, platform) = (text::count(backlog.count, "message"), backlog.platform.title());
             troubles.push(format!("{count} not yet delivered to {platform}: {}", backlog.error));
         }
+        let abandoned = tx.abandoned_since(before(self.now(), A_DAY)).await?;
+        troubles.extend(
+            (abandoned > 0)
+                .then(|| format!("{} could not be delivered in the last day.", text::count(abandoned, "message"))),
+        );
+        let waited = tx
+            .queued_since()
+            .await?
+            .map(|since| time::between(since, self.now()))
+            .filter(|waited| *waited > LONG_QUEUE);
+        troubles.extend(
+            waited.map(|waited| format!("A step has waited {} for its turn. See `max_steps`.", time::in_words(waited))),
+        );
         for (name, count) in tx.queued_hooks().await? {
-            troubles.push(format!("{} waiting for {name}.", text::count(count, "webhook event")));
+            // A few wait as a matter of course, while their loop is busy.
+            if count >= 10 || tx.active_runs(&name).await?.iter().all(|run| run.state != RunState::Running) {
+                troubles.push(format!("{} waiting for {name}.", text::count(count, "webhook event")));
+            }
         }
         Ok(troubles)
     }

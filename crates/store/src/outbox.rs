@@ -219,6 +219,15 @@ impl Tx {
         select.fetch_all(self.db()).await?.into_iter().map(backlog).collect()
     }
 
+    /// How many messages have been given up on since then, apart from replies.
+    pub async fn abandoned_since(&mut self, since: Timestamp) -> Result<usize> {
+        let select = query_scalar(
+            "SELECT COUNT(*) FROM outbox WHERE pending = 0 AND error IS NOT NULL AND not_before >= $1 AND lane NOT LIKE 'chat:%'",
+        );
+        let count: i64 = select.bind(millis(since)).fetch_one(self.db()).await?;
+        count.try_into().map_err(damaged)
+    }
+
     pub async fn throttle(&mut self, platform: Platform, now: Timestamp, until: Timestamp) -> Result<()> {
         let upsert = query(
             "INSERT INTO throttles (platform, told_at, ends_at) VALUES ($1, $2, $3)

@@ -184,6 +184,12 @@ impl Tx {
         run_ids(select.bind(i64::try_from(most).unwrap_or(i64::MAX)).fetch_all(self.db()).await?)
     }
 
+    /// Since when the first of those has waited.
+    pub async fn queued_since(&mut self) -> Result<Option<Timestamp>> {
+        let select = query_scalar("SELECT queued_at FROM runs WHERE queued_at IS NOT NULL ORDER BY queued_at LIMIT 1");
+        select.fetch_optional(self.db()).await?.map(timestamp).transpose()
+    }
+
     /// Why each run of a loop has ended, since then.
     pub async fn endings_since(&mut self, of: &LoopName, since: Timestamp) -> Result<Vec<Reason>> {
         let select =

@@ -37,8 +37,8 @@ pub const ANA: Ids = Ids { slack: "U0000000ANA", telegram: "101" };
 pub const BO: Ids = Ids { slack: "U00000000BO", telegram: "102" };
 pub const CY: Ids = Ids { slack: "U00000000CY", telegram: "103" };
 pub const ZED: Ids = Ids { slack: "U0000000ZED", telegram: "999" };
-pub const OPS: Ids = Ids { slack: "C0000000OPS", telegram: "-1001" };
-pub const ALERTS: Ids = Ids { slack: "C0000ALERTS", telegram: "-1002" };
+pub const OPS: Ids = Ids { slack: "C0000000OPS", telegram: "-1002000000001" };
+pub const ALERTS: Ids = Ids { slack: "C0000ALERTS", telegram: "-1002000000002" };
 
 pub const TOKENS: [&str; 3] = [SLACK_BOT_TOKEN, SLACK_APP_TOKEN, TELEGRAM_BOT_TOKEN];
 

@@ -16,7 +16,7 @@ pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
         message.line("It is still running.");
     }
     if escalation.count > 1 {
-        message.line(format!("This has happened {} times, last at {}.", escalation.count, time(escalation.last_at)));
+        message.line(format!("This has happened {} times, as of {}.", escalation.count, time(escalation.last_at)));
     }
     if !trouble.tail.is_empty() {
         message.line("Last output:").code(&trouble.tail);
@@ -69,7 +69,8 @@ pub fn recovery(escalation: &Escalation, over: Over, zone: Tz) -> Message {
 
 fn buttons(escalation: &Escalation) -> Vec<Button> {
     let (id, cause, standing) = (|| escalation.id.clone(), &escalation.trouble.cause, escalation.standing());
-    let can_run = matches!(cause, Cause::Ended(_) | Cause::Missed) && !escalation.was_run_again;
+    let can_run =
+        matches!(cause, Cause::Ended(_) | Cause::Missed) && escalation.loop_name.is_some() && !escalation.was_run_again;
     let can_pause = matches!(cause, Cause::Ended(_) | Cause::PlanFailed | Cause::Stalled);
     let all = [
         (standing == Standing::Firing, Button::new("Acknowledge", Action::Acknowledge { escalation: id() })),
@@ -132,6 +133,9 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
             format!("read `logs {name}`, and find out why it hangs. If it is only slow, give it more time.")
         }
         Cause::Stalled => format!("read {logs}, then wait or `stop {id}`. If it is only slow, raise `stall_after`."),
+        Cause::Missed if name.is_empty() => {
+            "find out why the bot was away. `health` says when each loop runs next.".into()
+        }
         Cause::Missed => format!("find out why the bot was away. `health {name}` says when it runs next."),
         Cause::Vanished => format!("put it back, or `retire {name}` if it is meant to be gone."),
         Cause::Unscheduled => format!("put the `schedule` back, or `retire {name}` if it is meant to be gone."),

@@ -69,8 +69,9 @@ impl Chat for Telegram {
     }
 
     fn link_to(&self, posted: &Posted) -> Option<String> {
-        // Only a supergroup's messages have addresses.
-        Some(format!("https://t.me/c/{}/{}", posted.chat.strip_prefix("-100")?, posted.id))
+        // Only a supergroup's messages have addresses, which use its id without the Bot API's offset.
+        let group = (-1_000_000_000_000_i64).checked_sub(posted.chat.parse().ok()?).filter(|group| *group > 0)?;
+        Some(format!("https://t.me/c/{group}/{}", posted.id))
     }
 
     async fn post(&self, to: &Address, part: &Message, under: Option<&str>) -> Result<Posted, Failure> {

@@ -117,7 +117,7 @@ impl Watch<'_> {
             (Some(Acknowledgement { by, .. }), _) => {
                 return Err(Refusal::AlreadySettled(format!("Acknowledged by {} {}.", by.name, by.via.place())));
             }
-            (None, Standing::Resolved) => return Err(Refusal::AlreadySettled("The trouble is over.".into())),
+            (None, Standing::Resolved) => return Err(Refusal::AlreadySettled(escalation.how_it_ended())),
             (None, _) => self.may_steer(by)?,
         }
         let Trouble { run, locked, lasts, .. } = &escalation.trouble;

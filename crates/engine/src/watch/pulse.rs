@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use loopbot_model::{
-    Actor, Audit, Cause, Closure, Due, Effect, Missed, News, Pause, Pauser, Presence, Refusal, RunName, RunState,
-    Timestamp, Timetable, Trouble, text, time,
+    Actor, Audit, Cause, Closure, Due, Effect, LoopName, Missed, News, Pause, Pauser, Presence, Refusal, RunName,
+    RunState, Timestamp, Timetable, Trouble, text, time,
 };
 
 use super::Watch;
@@ -12,6 +12,8 @@ use crate::begin::may_overlap;
 
 /// A time that is reached within this is on time, whatever the `grace`.
 const A_MOMENT: Duration = Duration::from_secs(3);
+/// Nobody is woken for a shorter gap.
+const AN_OUTAGE: Duration = Duration::from_secs(60);
 const MOST_REMEMBERED: usize = 50;
 
 /// What the manifests folder holds for a loop.
@@ -31,6 +33,8 @@ pub struct Fired {
     /// The time to start a run for.
     pub run: Option<Timestamp>,
     pub missed: u32,
+    /// It missed times in an outage, and is still in time for the last.
+    pub is_catching_up: bool,
 }
 
 impl Watch<'_> {
@@ -52,7 +56,7 @@ impl Watch<'_> {
         let missed = due.count - u32::from(is_in_time);
         self.note_missed(Due { count: missed, ..due });
 
-        // One that catches up is alive, and what it missed is in the word on the bot's return.
+        // One that catches up is alive, and the bot answers for what it missed.
         if !is_in_time {
             let at_least = if due.count as usize == Due::MOST_COUNTED { "at least " } else { "" };
             let (runs, late) = (text::count(missed as usize, "run"), time::in_words(time::between(due.first, now)));
@@ -61,7 +65,24 @@ impl Watch<'_> {
         } else if starts {
             self.recover(&Cause::Missed);
         }
-        Fired { run: starts.then_some(due.last), missed }
+        let is_catching_up = is_in_time && missed > 0 && time::between(due.first, now) > AN_OUTAGE;
+        Fired { run: starts.then_some(due.last), missed, is_catching_up }
+    }
+
+    /// For the bot itself, after a beat. One outage is one escalation, however many loops it has put behind.
+    pub fn see_beat(&mut self, fired: &[(LoopName, Fired)]) {
+        let behind = fired.iter().filter(|(_, fired)| fired.is_catching_up);
+        let behind: Vec<_> = behind
+            .map(|(name, fired)| format!("{name} missed {}", text::count(fired.missed as usize, "run")))
+            .collect();
+        if !behind.is_empty() {
+            self.raise(Trouble::new(
+                Cause::Missed,
+                format!("{}. One run catches up for each loop.", text::list(behind, 8)),
+            ));
+        } else if fired.iter().any(|(_, fired)| fired.run.is_some() && fired.missed == 0) {
+            self.recover(&Cause::Missed);
+        }
     }
 
     fn note_missed(&mut self, due: Due) {
