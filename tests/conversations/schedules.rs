@@ -124,7 +124,7 @@ async fn a_time_that_is_past_its_grace_is_missed_and_a_person_can_run_it() {
     says(&team.slack.sees("loopbot is back").await.text, &["had been stopped", "missed 1 run, and will not catch up"]);
     assert_eq!(team.runs("tick").await.len(), 0);
 
-    team.slack.press(ANA, &team.slack.alert("It will not catch up").await, "Run again").await;
+    team.slack.press(ANA, &team.slack.alert("too late to catch up").await, "Run again").await;
     team.marked("tick").await;
     team.finish().await;
 }
