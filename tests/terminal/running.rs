@@ -78,3 +78,15 @@ fn someone_unknown_may_look_and_is_told_what_to_add() {
     desk.run("run hello").exits(1).with("Ask an admin to add `os_user = ");
     assert_eq!(desk.json("runs"), json!([]));
 }
+
+#[test]
+fn with_no_service_health_gives_a_schedules_next_time_and_says_that_it_will_not_fire() {
+    let desk = Desk::new();
+    desk.write(
+        "manifests/hello.yaml",
+        &(desk.read("manifests/hello.yaml") + "schedule: '*/30 * * * *'\nintake: none\n"),
+    );
+    desk.run("check").exits(0).with("Every 30 minutes (UTC)").with("Next: ");
+    desk.run("health hello").exits(0).with("`loopbot serve` is not running").with("(*/30 * * * *)");
+    desk.run("digest").exits(0).with("1 thing needs a person");
+}

@@ -71,11 +71,15 @@ impl Service {
             // With no service, nothing has told the store what the folder holds.
             state.presence = if found.is_some() { state.presence } else { Presence::Missing };
             let unread = || Some(Arc::new(loops::load(on_disk.get(found?)?, &directory).ok()?));
-            let snapshot = tx
-                .last_good(&name)
-                .await?
-                .or_else(unread)
-                .filter(|snapshot| snapshot.manifest.inspects() && !state.is_retired());
+            let snapshot = tx.last_good(&name).await?.or_else(unread);
+            if let Some(manifest) =
+                snapshot.as_ref().map(|snapshot| &snapshot.manifest).filter(|_| found.is_some() && !state.is_watched())
+            {
+                let zone = directory.timezone_of(manifest);
+                state.timetable = manifest.schedule.as_ref().map(|schedule| Timetable::new(schedule, zone, now));
+                state.has_webhook = manifest.webhook.is_some();
+            }
+            let snapshot = snapshot.filter(|snapshot| snapshot.manifest.inspects() && !state.is_retired());
             all.push(LoopHealth {
                 hosts: snapshot.map(|snapshot| directory.hosts_in(&snapshot.manifest.hosts)).unwrap_or_default(),
                 runs: tx.runs(Some(&name), RUNS_IN_A_TREND).await?,
