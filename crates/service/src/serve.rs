@@ -13,7 +13,6 @@ use crate::clock::TICK;
 use crate::courier::Courier;
 use crate::heartbeat::Heartbeat;
 use crate::inbox::ChatInbox;
-use crate::vitals::Direction;
 use crate::{Error, Result, Service, Shift, http, lock};
 
 /// What has not gone by then stays in the outbox.
@@ -35,7 +34,7 @@ impl Service {
         self.vitals.beat();
         for chat in chats {
             let (platform, stop) = (chat.platform(), stop.clone());
-            self.vitals.link(platform, Direction::Hearing, Err("it has not connected yet".into()), self.now());
+            self.vitals.connecting(platform, self.now());
             let inbox = Arc::new(ChatInbox { service: self.clone(), chat: chat.clone() });
             couriers.spawn(Courier::new(self.clone(), chat.clone()).run(last_post.clone()));
             tasks.spawn(async move { chat.listen(inbox, stop).await });

@@ -53,6 +53,8 @@ struct Link {
     refused_in: Option<String>,
     down_since: Option<Timestamp>,
     up_since: Option<Timestamp>,
+    /// When the service began to connect, until the platform has answered either way.
+    connecting_since: Option<Instant>,
     /// What the store has been told: why it is down, or that it is up.
     told: Option<Option<String>>,
 }
@@ -86,6 +88,11 @@ impl Vitals {
         locked(&self.0).links.entry(platform).or_default().refused_in = chat;
     }
 
+    pub fn connecting(&self, platform: Platform, now: Timestamp) {
+        self.link(platform, Direction::Hearing, Err("it has not connected yet".into()), now);
+        locked(&self.0).links.entry(platform).or_default().connecting_since = Some(Instant::now());
+    }
+
     pub fn link(
         &self,
         platform: Platform,
@@ -95,6 +102,7 @@ impl Vitals {
     ) {
         let mut all = locked(&self.0);
         let link = all.links.entry(platform).or_default();
+        link.connecting_since.take_if(|_| direction == Direction::Hearing);
         match state {
             Ok(()) => _ = link.down.remove(&direction),
             Err(why) => _ = link.down.insert(direction, why),
@@ -109,6 +117,10 @@ impl Vitals {
 
     /// Each a sentence. With none, the bot can be relied on.
     pub fn problems(&self) -> Vec<String> {
+        self.problems_of(|_| true)
+    }
+
+    fn problems_of(&self, counts: impl Fn(&Link) -> bool) -> Vec<String> {
         let state = locked(&self.0);
         let silence = state.last_beat.map(|last| last.elapsed()).filter(|silence| *silence > SILENT_SCHEDULER);
         let own = [
@@ -116,16 +128,18 @@ impl Vitals {
             silence.map(|silence| format!("The scheduler has done nothing for {}.", time::in_words(silence))),
             state.store_error.as_ref().map(|error| format!("The scheduler cannot do its work: {error}")),
         ];
-        let links = state.links.iter().filter_map(|(platform, link)| {
+        let links = state.links.iter().filter(|(_, link)| counts(link)).filter_map(|(platform, link)| {
             let down = link.down.values().next().map(|why| format!("The link to {} is down: {why}", platform.title()));
             down.or(link.refused_in.as_ref().map(|chat| format!("{} refuses the bot in {chat}.", platform.title())))
         });
         own.into_iter().flatten().chain(links).collect()
     }
 
+    /// For people, to whom a link that has only just begun to connect is no news.
     fn troubles(&self) -> Vec<String> {
         let dead_man = locked(&self.0).dead_man_error.as_ref().map(|error| format!("The dead-man ping fails: {error}"));
-        self.problems().into_iter().chain(dead_man).collect()
+        let has_had_time = |link: &Link| link.connecting_since.is_none_or(|since| since.elapsed() > STEADY_LINK);
+        self.problems_of(has_had_time).into_iter().chain(dead_man).collect()
     }
 
     /// The links that have gone down for good, with why, or have come back for good.
