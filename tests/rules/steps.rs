@@ -84,7 +84,7 @@ fn an_if_that_cannot_be_decided_fails_its_step() {
 }
 
 #[test]
-fn what_a_step_prints_reaches_the_next_as_a_value_and_never_as_shell_or_a_template() {
+fn what_a_step_prints_reaches_the_next_as_a_value_and_never_as_task_or_a_template() {
     let mut s = Stage::new("steps: [{ id: a, run: x }, { id: b, run: echo $A, env: { A: '{{ steps.a.stdout }}' } }]");
     let hostile = "$(reboot); {{ 7 * 7 }} <b>'\"";
     assert_eq!(s.finish("a", printed(hostile)).env("b", "A"), Some(hostile));

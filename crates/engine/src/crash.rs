@@ -3,14 +3,14 @@
 use loopbot_model::{AttemptState, Exit, Gate, JobId, Loop, Progress, Ran, Run, Step};
 
 use crate::machine::Machine;
-use crate::shell::ended;
+use crate::task::ended;
 
 /// A step that takes the bot down each time must not do so for ever.
 const MOST_CRASHES: u32 = 5;
 
 /// The jobs that will run again, and whose processes must therefore be ended before `Event::Crashed`.
 pub fn leftovers(run: &Run, manifest: &Loop) -> Vec<JobId> {
-    let can_run_again = |step| manifest.step(step).and_then(Step::as_shell).is_none_or(|shell| shell.idempotent);
+    let can_run_again = |step| manifest.step(step).and_then(Step::as_task).is_none_or(|task| task.idempotent);
     run.step_jobs().into_iter().filter(|(step, _)| can_run_again(step)).map(|(_, job)| job).collect()
 }
 

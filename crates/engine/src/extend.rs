@@ -60,7 +60,7 @@ impl Machine<'_> {
         };
         let cut = manifest.steps.iter().filter(is_cut).flat_map(|step| std::iter::successors(Some(step), behind));
         let was_started =
-            |step: &&Step| step.as_shell().is_some() && self.run.steps.get(&step.id) == Some(&Progress::Failed);
+            |step: &&Step| step.as_task().is_some() && self.run.steps.get(&step.id) == Some(&Progress::Failed);
         let needed =
             manifest.steps.iter().filter(was_started).flat_map(|step| &step.needs).filter_map(|id| manifest.step(id));
         let questions = needed.filter(|step| step.as_gate().is_some_and(|gate| gate.plan.is_none()));

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use loopbot_model::{
     After, Effect, Ending, Event, Exit, Finding, FindingId, Findings, HostName, NoPlan, On, OpenFinding, Output,
-    OutputKind, Progress, Ran, Reach, Reason, Severity, ShellStep, Sighting, Step, StepId, StepResult, Trigger,
+    OutputKind, Progress, Ran, Reach, Reason, Severity, Task, Sighting, Step, StepId, StepResult, Trigger,
     Webhook, text,
 };
 
 use crate::alerts::read_alerts;
 use crate::machine::Machine;
-use crate::shell::trouble;
+use crate::task::trouble;
 
 /// A host speaks for itself alone.
 pub(crate) fn vet(found: &mut Findings, ran_on: Option<&HostName>) -> Result<(), String> {
@@ -53,7 +53,7 @@ impl Machine<'_> {
         is_remote && matches!(ran.exit, Exit::Unreachable(_) | Exit::Unknown(_) | Exit::TimedOut)
     }
 
-    pub fn inspected(&mut self, step: &Step, shell: &ShellStep, results: &[(Option<&HostName>, &Ran)]) {
+    pub fn inspected(&mut self, step: &Step, task: &Task, results: &[(Option<&HostName>, &Ran)]) {
         let mut report = Report::default();
         for (host, ran) in results {
             // An earlier answer no longer vouches for a host. `record` puts back those that answer in full.
@@ -62,17 +62,17 @@ impl Machine<'_> {
             }
             match &ran.output {
                 Some(Output::Findings(found)) if ran.passed() => {
-                    (0..).zip(&found.findings).for_each(|(at, each)| report.add(&shell.source, at, each.clone()));
+                    (0..).zip(&found.findings).for_each(|(at, each)| report.add(&task.source, at, each.clone()));
                     report.answered.insert(host.cloned(), !found.partial);
                 }
                 _ if self.did_not_answer(*host, ran) => {
                     let why = if let Exit::Unreachable(why) = &ran.exit { why.clone() } else { trouble(ran) };
-                    report.add(&shell.source, 0, blind_spot(Finding::UNREACHABLE, "Does not answer", *host, &why));
+                    report.add(&task.source, 0, blind_spot(Finding::UNREACHABLE, "Does not answer", *host, &why));
                 }
                 // The run goes on, and must not take silence for health.
                 _ if step.allow_failure || self.shared.state.is_in_maintenance(*host, self.context.now) => {
                     report.add(
-                        &shell.source,
+                        &task.source,
                         0,
                         blind_spot(Finding::UNCHECKED, "Could not check", *host, &trouble(ran)),
                     );
@@ -82,15 +82,15 @@ impl Machine<'_> {
         }
         if !(report.seen.is_empty() && report.answered.is_empty()) {
             let is_missing =
-                |machine: &Self, open: &OpenFinding, report: &Report| machine.is_missing(open, shell, report);
-            self.record(Some(&step.id), &shell.source, report, is_missing);
+                |machine: &Self, open: &OpenFinding, report: &Report| machine.is_missing(open, task, report);
+            self.record(Some(&step.id), &task.source, report, is_missing);
         }
     }
 
     /// A host may stop answering while an earlier card waits. That is a finding too, and the other hosts still matter.
-    pub fn lost_host_while_planning(&mut self, step: &Step, shell: &ShellStep, host: &HostName, ran: &Ran) -> bool {
+    pub fn lost_host_while_planning(&mut self, step: &Step, task: &Task, host: &HostName, ran: &Ran) -> bool {
         let (Exit::Unreachable(why) | Exit::Unknown(why)) = &ran.exit else { return false };
-        let plans = shell.output == Some(OutputKind::Plan) && self.did_not_answer(Some(host), ran);
+        let plans = task.output == Some(OutputKind::Plan) && self.did_not_answer(Some(host), ran);
         let Some(source) = self.claimed(&step.id).filter(|_| plans).map(|id| id.source.clone()) else { return false };
         let mut report = Report::default();
         report.add(&source, 0, blind_spot(Finding::UNREACHABLE, "Does not answer", Some(host), why));
@@ -105,9 +105,9 @@ impl Machine<'_> {
     }
 
     /// For an inspection that failed before it could start.
-    pub fn could_not_inspect(&mut self, step: &Step, shell: &ShellStep, why: &str) {
+    pub fn could_not_inspect(&mut self, step: &Step, task: &Task, why: &str) {
         if step.inspects() {
-            self.inspected(step, shell, &[(None, &Ran::silent(Exit::NotStarted(why.to_owned())))]);
+            self.inspected(step, task, &[(None, &Ran::silent(Exit::NotStarted(why.to_owned())))]);
         }
     }
 
@@ -150,7 +150,7 @@ impl Machine<'_> {
         let before: Vec<_> = self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).collect();
         let usual = self.manifest.unusual_params(&self.run.params).is_empty();
         let alerts = self.manifest.takes_alerts().then(|| Webhook::SOURCE.to_owned());
-        let sources: BTreeSet<_> = self.inspections().map(|shell| shell.source.clone()).chain(alerts).collect();
+        let sources: BTreeSet<_> = self.inspections().map(|task| task.source.clone()).chain(alerts).collect();
 
         let mut resolved = std::mem::take(&mut self.shared.resolved);
         for gone in resolved
@@ -198,19 +198,19 @@ impl Machine<'_> {
     }
 
     /// Whether the inspection would have printed this finding, were it still there.
-    fn is_missing(&self, open: &OpenFinding, shell: &ShellStep, report: &Report) -> bool {
-        if open.source != shell.source {
+    fn is_missing(&self, open: &OpenFinding, task: &Task, report: &Report) -> bool {
+        if open.source != task.source {
             return false;
         }
         let host = &open.finding.host;
         let own_answer = report.answered.get(host);
-        let has_left = shell.on == On::EachHost && host.as_ref().is_none_or(|host| !self.run.hosts.contains(host));
+        let has_left = task.on == On::EachHost && host.as_ref().is_none_or(|host| !self.run.hosts.contains(host));
         (own_answer.is_some() && open.finding.is_blind_spot())
             || own_answer.or(report.answered.get(&None)).copied().unwrap_or(has_left)
     }
 
-    fn inspections(&self) -> impl Iterator<Item = &ShellStep> {
-        self.manifest.all_steps().into_iter().filter(|step| step.inspects()).filter_map(Step::as_shell)
+    fn inspections(&self) -> impl Iterator<Item = &Task> {
+        self.manifest.all_steps().into_iter().filter(|step| step.inspects()).filter_map(Step::as_task)
     }
 
     pub fn update_sightings(&mut self) {

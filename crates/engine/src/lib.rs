@@ -23,7 +23,7 @@ mod repeat;
 mod rewind;
 mod rollback;
 mod scope;
-mod shell;
+mod task;
 mod stall;
 mod triage;
 mod vote;

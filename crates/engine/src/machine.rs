@@ -80,7 +80,7 @@ impl<'a> Machine<'a> {
     fn advance_step(&mut self, step: &'a Step) -> bool {
         match (self.run.steps.get(&step.id), &step.action) {
             (None, _) => self.run.ending.is_none() && self.enter(step),
-            (Some(Progress::Working(_)), StepKind::Shell(shell)) => self.work(step, shell),
+            (Some(Progress::Working(_)), StepKind::Task(task)) => self.work(step, task),
             (Some(Progress::Resolving(None)), StepKind::Gate(gate)) => self.resolve(step, gate),
             (Some(Progress::Asking), _) => self.wait_for_people(step),
             (Some(Progress::Applying), StepKind::Apply(apply)) => self.apply(step, apply),
@@ -113,7 +113,7 @@ impl<'a> Machine<'a> {
             }
             Ok(false) => self.skip(step, Progress::Skipped),
             Ok(true) => match &step.action {
-                StepKind::Shell(shell) => self.enter_shell(step, shell),
+                StepKind::Task(task) => self.enter_task(step, task),
                 StepKind::Gate(gate) => self.enter_gate(step, gate),
                 StepKind::Apply(_) => self.set(&step.id, Progress::Applying),
                 StepKind::Repeat(repeat) => self.enter_repeat(step, repeat),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use loopbot_model::expr::{References, Scope};
 use loopbot_model::{
-    HostName, Intake, OpenFinding, Output, Progress, Reach, ShellStep, Step, StepId, StepKind, StepResult, downstream,
+    HostName, Intake, OpenFinding, Output, Progress, Reach, Task, Step, StepId, StepKind, StepResult, downstream,
     text,
 };
 use serde_json::{Value, json};
@@ -65,7 +65,7 @@ impl Machine<'_> {
     pub fn step_env(
         &self,
         step: &Step,
-        shell: &ShellStep,
+        task: &Task,
         host: Option<&HostName>,
     ) -> Result<BTreeMap<String, String>, String> {
         // The loop's `env` serves all of its steps, so a value that cannot apply to this one is left out.
@@ -73,7 +73,7 @@ impl Machine<'_> {
             (host.is_some() || !read.touch("host")) && (!names_next(&read) || self.takes_next_from_loop_env(step))
         };
         let mut templates: BTreeMap<_, _> = self.manifest.env.iter().filter(|(_, t)| applies(t.references())).collect();
-        templates.extend(&shell.env);
+        templates.extend(&task.env);
         let scope = self.scope(&step.id, &templates.values().map(|template| template.references()).collect(), host);
         let mut env = self.own_env(host);
         for (name, template) in templates {

@@ -3,7 +3,7 @@
 use loopbot_model::{Cause, Closure, Exit, Gate, JobId, Trouble, text, time};
 
 use crate::machine::Machine;
-use crate::shell::on;
+use crate::task::on;
 
 impl Machine<'_> {
     pub fn stalled(&mut self, job: JobId, tail: &str) {

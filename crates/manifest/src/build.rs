@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use loopbot_model::expr::Template;
 use loopbot_model::{
     ApplyStep, Brakes, Budget, Code, ErrorRate, GateStep, Hop, Intake, Loop, On, OutputKind, Param, RepeatStep, Retry,
-    ShellStep, Step, StepKind, StopRules, Target, Webhook, web_address,
+    Task, Step, StepKind, StopRules, Target, Webhook, web_address,
 };
 
 use crate::check::{Context, Schemas};
@@ -121,7 +121,7 @@ fn steps(context: &Context, schemas: &Schemas, parent: Option<Index>) -> Option<
 fn step(context: &Context, schemas: &Schemas, step: &Placed) -> Option<Step> {
     let keys = step.keys;
     let action = match step.kind? {
-        Kind::Shell => StepKind::Shell(shell(context, step, schemas)?),
+        Kind::Shell => StepKind::Task(shell(context, step, schemas)?),
         Kind::Gate => StepKind::Gate(gate(context, step)?),
         Kind::Apply => StepKind::Apply(ApplyStep {
             gate: keys.apply.value()?.as_str().into(),
@@ -149,7 +149,7 @@ pub(crate) fn code(keys: &keys::Step) -> Option<Code> {
     keys.run.value().cloned().map(Code::Text).or_else(|| folder::within(keys.script.value()?).map(Code::File))
 }
 
-fn shell(context: &Context, step: &Placed, schemas: &Schemas) -> Option<ShellStep> {
+fn shell(context: &Context, step: &Placed, schemas: &Schemas) -> Option<Task> {
     let keys = step.keys;
     let lists_work = intake(context.manifest).is_some_and(|intake| intake.step().as_str() == step.id);
     let only_looks = lists_work || matches!(step.output(), Some(OutputKind::Findings | OutputKind::Plan));
@@ -157,7 +157,7 @@ fn shell(context: &Context, step: &Placed, schemas: &Schemas) -> Option<ShellSte
         limit: retry.limit.value().map_or(0, |count| count.0),
         delay: retry.delay.value().map(|delay| delay.0).unwrap_or_default(),
     });
-    Some(ShellStep {
+    Some(Task {
         code: code(keys)?,
         on: if step.on_each_host() { On::EachHost } else { keys.host.value().cloned().map_or(On::Bot, On::Host) },
         env: env(&keys.env),

@@ -112,14 +112,14 @@ pub struct Step {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StepKind {
-    Shell(ShellStep),
+    Task(Task),
     Gate(GateStep),
     Apply(ApplyStep),
     Repeat(RepeatStep),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct ShellStep {
+pub struct Task {
     pub code: Code,
     pub on: On,
     pub env: BTreeMap<String, Template>,
@@ -261,8 +261,8 @@ impl Step {
         }
     }
 
-    pub fn as_shell(&self) -> Option<&ShellStep> {
-        if let StepKind::Shell(shell) = &self.action { Some(shell) } else { None }
+    pub fn as_task(&self) -> Option<&Task> {
+        if let StepKind::Task(task) = &self.action { Some(task) } else { None }
     }
 
     pub fn as_gate(&self) -> Option<&GateStep> {
@@ -270,15 +270,15 @@ impl Step {
     }
 
     pub fn inspects(&self) -> bool {
-        self.as_shell().is_some_and(|shell| shell.output == Some(OutputKind::Findings))
+        self.as_task().is_some_and(|task| task.output == Some(OutputKind::Findings))
     }
 
     /// What its `env`, `host` or `prompt` read.
     pub fn inputs(&self) -> References {
         match &self.action {
-            StepKind::Shell(shell) => {
-                let host = if let On::Host(host) = &shell.on { Some(host) } else { None };
-                shell.env.values().chain(host).map(Template::references).collect()
+            StepKind::Task(task) => {
+                let host = if let On::Host(host) = &task.on { Some(host) } else { None };
+                task.env.values().chain(host).map(Template::references).collect()
             }
             StepKind::Gate(gate) => gate.prompt.iter().map(Template::references).collect(),
             StepKind::Apply(_) | StepKind::Repeat(_) => References::default(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use loopbot_model::{Autonomy, Brakes, Budget, GateStep, Hop, Intake, On, OutputKind, Retry, ShellStep, Step};
+use loopbot_model::{Autonomy, Brakes, Budget, GateStep, Hop, Intake, On, OutputKind, Retry, Task, Step};
 
 use super::*;
 
@@ -12,8 +12,8 @@ fn step<'a>(manifest: &'a Loop, id: &str) -> &'a Step {
     manifest.step(&id.into()).unwrap()
 }
 
-fn shell<'a>(manifest: &'a Loop, id: &str) -> &'a ShellStep {
-    step(manifest, id).as_shell().unwrap()
+fn shell<'a>(manifest: &'a Loop, id: &str) -> &'a Task {
+    step(manifest, id).as_task().unwrap()
 }
 
 #[test]

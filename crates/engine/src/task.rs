@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use loopbot_model::{
     Attempt, AttemptState, Ending, Exit, Hold, HostName, JobId, On, Output, Progress, Ran, Reach, Reason, Sha256,
-    ShellStep, Step, StepResult, StepWork, Work, text, time,
+    Task, Step, StepResult, StepWork, Work, text, time,
 };
 
 use crate::machine::Machine;
@@ -14,13 +14,13 @@ use crate::scope::names_next;
 const AFTER_THE_BUDGET: Duration = Duration::from_secs(10);
 
 impl Machine<'_> {
-    pub fn enter_shell(&mut self, step: &Step, shell: &ShellStep) {
+    pub fn enter_task(&mut self, step: &Step, task: &Task) {
         let wants_next = names_next(&step.inputs()) || self.takes_next_from_loop_env(step);
         if wants_next {
             self.claim_next(&step.id);
         }
-        let hosts = self.machines(step, shell).and_then(|hosts| {
-            hosts.iter().try_for_each(|host| self.step_env(step, shell, host.as_ref()).map(drop)).map(|()| hosts)
+        let hosts = self.machines(step, task).and_then(|hosts| {
+            hosts.iter().try_for_each(|host| self.step_env(step, task, host.as_ref()).map(drop)).map(|()| hosts)
         });
         match hosts {
             Ok(hosts) => {
@@ -32,14 +32,14 @@ impl Machine<'_> {
                 self.skip(step, Progress::Held(Hold::Skipped));
             }
             Err(why) => {
-                self.could_not_inspect(step, shell, &why);
+                self.could_not_inspect(step, task, &why);
                 self.fail(step, why, "");
             }
         }
     }
 
-    fn machines(&self, step: &Step, shell: &ShellStep) -> Result<Vec<Option<HostName>>, String> {
-        match &shell.on {
+    fn machines(&self, step: &Step, task: &Task) -> Result<Vec<Option<HostName>>, String> {
+        match &task.on {
             On::Bot => Ok(vec![None]),
             On::EachHost if self.run.hosts.is_empty() => {
                 Err(format!("the config has no host in `{}`", text::list(&self.manifest.hosts, 8)))
@@ -54,7 +54,7 @@ impl Machine<'_> {
     }
 
     /// Starts what is ready, and finishes the step when every attempt has ended.
-    pub fn work(&mut self, step: &Step, shell: &ShellStep) -> bool {
+    pub fn work(&mut self, step: &Step, task: &Task) -> bool {
         let Some(Progress::Working(mut attempts)) = self.run.steps.remove(&step.id) else { return false };
         for attempt in &mut attempts {
             match attempt.state {
@@ -62,7 +62,7 @@ impl Machine<'_> {
                 _ if self.run.ending.is_some() => attempt.state = ended(Exit::Cancelled),
                 AttemptState::RetryAt(at) if at > self.context.now => {}
                 _ if self.is_out_of_time() => self.run_out_of_time(),
-                _ if self.take_slot() => attempt.state = self.start_attempt(step, shell, attempt.host.as_ref()),
+                _ if self.take_slot() => attempt.state = self.start_attempt(step, task, attempt.host.as_ref()),
                 _ => attempt.state = AttemptState::Ready,
             }
         }
@@ -76,7 +76,7 @@ impl Machine<'_> {
             .collect();
         match results {
             Some(results) => {
-                self.finish_shell(step, shell, &results, attempts.iter().map(|each| each.retries).max().unwrap_or(0))
+                self.finish_task(step, task, &results, attempts.iter().map(|each| each.retries).max().unwrap_or(0))
             }
             None => {
                 self.set(&step.id, Progress::Working(attempts));
@@ -86,38 +86,38 @@ impl Machine<'_> {
         true
     }
 
-    fn start_attempt(&mut self, step: &Step, shell: &ShellStep, host: Option<&HostName>) -> AttemptState {
+    fn start_attempt(&mut self, step: &Step, task: &Task, host: Option<&HostName>) -> AttemptState {
         let reach = host.map_or(Ok(Reach::Local), |host| self.reach(host));
-        let (reach, env) = match reach.and_then(|reach| Ok((reach, self.step_env(step, shell, host)?))) {
+        let (reach, env) = match reach.and_then(|reach| Ok((reach, self.step_env(step, task, host)?))) {
             Ok(both) => both,
             Err(why) => return ended(Exit::NotStarted(why)),
         };
         let left = self.run.wall_clock_budget(self.manifest).saturating_sub(self.run.clock.spent);
         let for_host = |file: &String| match host {
-            Some(host) if shell.on == On::EachHost => format!("{host}/{file}"),
+            Some(host) if task.on == On::EachHost => format!("{host}/{file}"),
             _ => file.clone(),
         };
         let read = |field: &str| self.is_read(&format!("steps.{}.{field}", step.id));
         let work = StepWork {
-            code: shell.code.clone(),
+            code: task.code.clone(),
             reach,
             env,
-            timeout: shell.timeout.unwrap_or(left + AFTER_THE_BUDGET),
+            timeout: task.timeout.unwrap_or(left + AFTER_THE_BUDGET),
             working_dir: self.manifest.working_dir.clone(),
-            output: shell.output,
-            schema: shell.schema.clone(),
-            artifact: shell.artifact.as_ref().map(for_host),
-            keep_stdout: shell.post || read("stdout") || read("hosts"),
+            output: task.output,
+            schema: task.schema.clone(),
+            artifact: task.artifact.as_ref().map(for_host),
+            keep_stdout: task.post || read("stdout") || read("hosts"),
             watch_files: self.manifest.brakes.idle.is_some() && self.manifest.repeat_around(&step.id).is_some(),
         };
-        AttemptState::Running(self.start(&step.id, host.cloned(), Work::Step(work), shell.idempotent))
+        AttemptState::Running(self.start(&step.id, host.cloned(), Work::Step(work), task.idempotent))
     }
 
     pub fn attempt_ended(&mut self, job: JobId, ran: &Ran) {
         let manifest = self.manifest;
         let step =
             self.run.step_jobs().into_iter().find(|(_, each)| *each == job).and_then(|(id, _)| manifest.step(id));
-        let Some((step, shell)) = step.and_then(|step| Some((step, step.as_shell()?))) else { return };
+        let Some((step, task)) = step.and_then(|step| Some((step, step.as_task()?))) else { return };
         let Some(Progress::Working(mut attempts)) = self.run.steps.remove(&step.id) else { return };
         if ran.changed_files {
             self.note_change(&step.id);
@@ -127,7 +127,7 @@ impl Machine<'_> {
             attempt.state = match &ran.exit {
                 // Only a shutdown cancels a step of a run that goes on, and only one that can run again.
                 Exit::Cancelled if self.run.ending.is_none() => AttemptState::Ready,
-                Exit::Unknown(why) if !shell.idempotent => {
+                Exit::Unknown(why) if !task.idempotent => {
                     let detail = format!(
                         "Step {}{} was started, and {why}. It is not idempotent, so it will not run again.",
                         step.id,
@@ -136,14 +136,14 @@ impl Machine<'_> {
                     self.close(Ending::new(Reason::OutcomeUnknown, detail).with_tail(&ran.tail));
                     AttemptState::Ended(Box::new(ran))
                 }
-                _ if !ran.passed() && attempt.retries < shell.retry.limit && self.run.ending.is_none() => {
+                _ if !ran.passed() && attempt.retries < task.retry.limit && self.run.ending.is_none() => {
                     attempt.retries += 1;
-                    AttemptState::RetryAt(time::after(self.context.now, shell.retry.delay))
+                    AttemptState::RetryAt(time::after(self.context.now, task.retry.delay))
                 }
                 _ => AttemptState::Ended(Box::new(ran)),
             };
         }
-        if !ran.tail.is_empty() && (shell.output.is_none() || !ran.passed()) {
+        if !ran.tail.is_empty() && (task.output.is_none() || !ran.passed()) {
             self.run.last_lines = ran.tail.clone();
         }
         self.set(&step.id, Progress::Working(attempts));
@@ -165,8 +165,8 @@ impl Machine<'_> {
         ran
     }
 
-    fn finish_shell(&mut self, step: &Step, shell: &ShellStep, results: &[(Option<&HostName>, &Ran)], retries: u32) {
-        let result = match (&shell.on, results) {
+    fn finish_task(&mut self, step: &Step, task: &Task, results: &[(Option<&HostName>, &Ran)], retries: u32) {
+        let result = match (&task.on, results) {
             (On::Bot | On::Host(_), [(_, ran)]) => result_of(ran),
             _ => result_of_hosts(results),
         };
@@ -175,9 +175,9 @@ impl Machine<'_> {
             return self.set(&step.id, Progress::Failed);
         }
         if step.inspects() {
-            self.inspected(step, shell, results);
+            self.inspected(step, task, results);
         } else if let [(Some(host), ran)] = results
-            && self.lost_host_while_planning(step, shell, host, ran)
+            && self.lost_host_while_planning(step, task, host, ran)
         {
             return;
         }
@@ -186,7 +186,7 @@ impl Machine<'_> {
                 self.no_plan(&step.id, &none.no_plan);
             }
             let (text, whole) = (ran.stdout.clone().unwrap_or_else(|| ran.tail.clone()), ran.stdout.is_some());
-            if shell.post && !text.trim().is_empty() {
+            if task.post && !text.trim().is_empty() {
                 self.tell_output(&step.id, *host, text, whole);
             }
         }
