@@ -52,6 +52,7 @@ CREATE TABLE runs (
     snapshot    TEXT NOT NULL REFERENCES snapshots (sha256),
     state       TEXT NOT NULL,
     reason      TEXT,
+    is_judged   BIGINT NOT NULL DEFAULT 0,        -- only a model says that its goal holds
     started_at  BIGINT NOT NULL,
     ended_at    BIGINT,
     wake_at     BIGINT,                           -- its next timer
@@ -83,6 +84,19 @@ CREATE TABLE notices (
     body   TEXT NOT NULL,
     PRIMARY KEY (run_id, seq)
 );
+
+-- What each agent's job has used. Spend is in millionths of a US dollar.
+CREATE TABLE charges (
+    job_id           TEXT PRIMARY KEY,
+    loop_name        TEXT NOT NULL,
+    agent            TEXT NOT NULL,
+    at               BIGINT NOT NULL,
+    tokens_reported  BIGINT NOT NULL,
+    tokens_estimated BIGINT NOT NULL,
+    spend_reported   BIGINT NOT NULL,
+    spend_estimated  BIGINT NOT NULL
+);
+CREATE INDEX charges_by_time ON charges (at);
 
 -- Presses and commands that have been handled, so that a second delivery does nothing.
 CREATE TABLE inputs (

@@ -6,7 +6,7 @@ autonomy: draft
 schedule: "*/30 * * * *"
 hosts: [fleet]
 
-# A host's var of the same name overrides each of these.
+# A host's var of the same name overrides each of these, except `planner`.
 params:
   mounts:
     type: list
@@ -36,6 +36,11 @@ params:
     type: number
     default: 2
     description: A five-minute load average above this, per core, is a finding. 1000 turns the check off.
+  planner:
+    type: string
+    default: rules
+    enum: [rules, agent]
+    description: Who writes the plans. `agent` asks the config's default agent, with the rules as its fallback.
 
 env:
   MOUNTS: "{{ host.vars.mounts | default(params.mounts) | lines }}"
@@ -60,7 +65,11 @@ steps:
       until: findings.open | length == 0
       steps:
         - id: plan
-          script: plan.sh
+          agent:
+            use: "{{ 'default' if params.planner == 'agent' else 'rules' }}"
+            fallback: [{ name: rules, script: plan.sh }]
+            prompt_file: plan.md
+            paths: [/var/log]
           host: "{{ findings.next.host }}"
           env: { FINDING: "{{ findings.next.key }}" }
           output: plan

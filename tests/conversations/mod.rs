@@ -1,5 +1,7 @@
 //! People and the service, through the real Slack and Telegram clients and a real store.
 
+mod agents;
+mod autonomy;
 mod buttons;
 mod chains;
 mod commands;

@@ -3,6 +3,7 @@
 
 mod blockkit;
 mod links;
+pub mod model;
 mod slack;
 mod state;
 mod telegram;

@@ -2,20 +2,25 @@
 //!
 //! | Promise | Mostly in |
 //! |---|---|
-//! | 1. What was approved is what runs | `plans`, `gates` |
+//! | 1. What was approved is what runs | `plans`, `gates`, `worktrees` |
 //! | 2. At most once | `crashes`, `locks`, `schedules`, `extend` |
 //! | 3. A gate is decided once | `gates`, `crashes` |
-//! | 4. Only named people decide | `gates` |
-//! | 5. Every run ends | `endings`, `repeats`, and `stage` after every event |
+//! | 4. Only named people decide | `gates`, `autonomy` |
+//! | 5. Every run ends | `endings`, `repeats`, `budgets`, and `stage` after every event |
 //! | 6. Nothing fails silently | `findings`, `endings`, `report`, `pulse`, `escalations`, `stalls` |
-//! | 7. Data stays data | `steps`, `plans`, `wording`, `wording_unasked`, `report` |
+//! | 7. Data stays data | `steps`, `plans`, `agents`, `wording`, `wording_unasked`, `report` |
 
+mod agents;
 mod alerts;
+mod autonomy;
+mod budgets;
+mod contract;
 mod crashes;
 mod endings;
 mod escalations;
 mod extend;
 mod findings;
+mod for_each;
 mod gates;
 mod intake;
 mod locks;
@@ -37,4 +42,6 @@ mod steps;
 mod stop_rules;
 mod triage;
 mod wording;
+mod wording_agents;
 mod wording_unasked;
+mod worktrees;

@@ -56,6 +56,38 @@ pub fn fix_with(gate_keys: &str) -> String {
     FIX.replace("{ plan: plan }", &format!("{{ plan: plan, {gate_keys} }}"))
 }
 
+/// [`FIX`], planned by an agent with these keys.
+pub fn agent_fix(keys: &str) -> String {
+    FIX.replace("run: ./plan", &format!("agent: {{ prompt: Plan a fix., {keys} }}"))
+}
+
+/// [`HEALTH`], planned by an agent with these keys.
+pub fn agent_health(keys: &str) -> String {
+    HEALTH.replace(
+        "run: ./plan",
+        &format!("agent: {{ prompt: 'On {{{{ host.name }}}}, fix{{{{ findings.next.title }}}}', {keys} }}"),
+    )
+}
+
+/// Of every agent.
+pub const PRICE: Price = Price { input: 10.0, output: 10.0 };
+
+fn agent((name, model): (&str, &str)) -> (AgentName, Agent) {
+    let (kind, model, price) = (Provider::OpenAi, Some(model.into()), Some(PRICE));
+    (
+        name.into(),
+        Agent { name: name.into(), kind, model, base_url: None, api_key_env: None, command: Vec::new(), price },
+    )
+}
+
+pub fn verdict(pass: bool, reason: &str) -> Ran {
+    output(Output::Json(json!({"pass": pass, "reason": reason})))
+}
+
+pub fn denied() -> Exit {
+    Exit::Denied("HTTP 401".into())
+}
+
 /// Ana and Bo are on call, and Cy, the admin, is not. web1 and web2 are the fleet, `www` is web1 again, and `bot` is local.
 pub fn directory() -> Directory {
     let with_role = |role: &str| Person { accounts: Vec::new(), roles: vec![role.into()] };
@@ -74,6 +106,7 @@ pub fn directory() -> Directory {
         people: people.map(|(name, person)| (name.into(), person)).into(),
         hosts: hosts.map(|(name, host)| (name.into(), host)).into(),
         channels: ["ops", "alerts", "dba"].map(|name| (name.into(), Channel::new())).into(),
+        agents: [("default", "big"), ("spare", "small"), ("judge", "wise")].map(agent).into(),
         defaults: Defaults {
             channel: Some("ops".into()),
             escalate_to: Some(vec![Hop::at_once("alerts".into())]),

@@ -176,7 +176,13 @@ fn output_that_fails_its_schema_never_reaches_a_later_step() {
 fn post_sends_what_each_host_printed_unless_that_is_nothing() {
     let mut s = Stage::new("steps: [{ id: a, run: x, each_host: true, post: true }]");
     s.finish("a@web1", printed("up 3 days")).pass("a@web2");
-    let posted = Notice::Output { step: "a".into(), host: Some("web1".into()), text: "up 3 days".into(), whole: true };
+    let posted = Notice::Output {
+        step: "a".into(),
+        host: Some("web1".into()),
+        text: "up 3 days".into(),
+        whole: true,
+        credit: None,
+    };
     assert_eq!(s.notices, [posted]);
 }
 

@@ -162,9 +162,9 @@ fn show() {
     let mut page = Page::default();
     let mut s = truncating();
     s.pass_commands().report("reinspect", &[], &[nginx()]).propose("web2", "start nginx");
-    page.add("in its second round", cards::show(s.view()));
-    page.add("failed", cards::show(failed_deploy().view()));
-    page.add("expired", cards::show(asking().wait("4h").view()));
+    page.add("in its second round", cards::show(s.view(), s.reader()));
+    page.add("failed", cards::show(failed_deploy().view(), s.reader()));
+    page.add("expired", cards::show(asking().wait("4h").view(), s.reader()));
     assert_snapshot!(page.0);
 }
 
@@ -211,11 +211,19 @@ fn notices() {
     let mut s = asking();
     s.approve("bo").fail(PRECHECK, "").report("reinspect", &[], &[nginx()]);
     let run = s.finish("plan@web2", no_plan("nginx is masked, so someone stopped it on purpose.")).run().name();
-    let posted =
-        |whole| Notice::Output { step: "uptime".into(), host: Some("web1".into()), text: "up 3 days".into(), whole };
+    let posted = |whole| Notice::Output {
+        step: "uptime".into(),
+        host: Some("web1".into()),
+        text: "up 3 days".into(),
+        whole,
+        credit: None,
+    };
     page.add("stale", cards::notice(s.view(), &s.notices[0]));
     page.add("no plan for a finding", cards::notice(s.view(), &s.notices[1]));
-    page.add("no plan", cards::notice(s.view(), &Notice::NoPlan { finding: None, why: "All is up to date.".into() }));
+    page.add(
+        "no plan",
+        cards::notice(s.view(), &Notice::NoPlan { finding: None, why: "All is up to date.".into(), credit: None }),
+    );
     page.add("posted", cards::notice(s.view(), &posted(true)));
     page.add("posted in part", cards::notice(s.view(), &posted(false)));
     let logs = [("inspect on web1".into(), "all well\n".into()), ("plan on web1".into(), String::new())];
@@ -228,7 +236,7 @@ fn notices() {
 fn lists() {
     let mut s = truncating();
     s.crash("1m").start(HEALTH).report("inspect", &[disk()], &[nginx()]).finish("plan@web1", planned(truncate()));
-    let reader = Reader { now: s.now, zone: s.directory.timezone, most: 10 };
+    let reader = s.reader();
     let runs = [s.run().summary(), s.runs[0].0.summary()];
     let idle = |name: &str, manifest| Listed {
         name: name.into(),
@@ -238,6 +246,9 @@ fn lists() {
         open_findings: 0,
         pause: None,
         goes_on: false,
+        trust: Trust::default(),
+        memory: String::new(),
+        autonomy: Some(Autonomy::Draft),
     };
     let health = Listed {
         active: vec![runs[0].clone()],
@@ -254,13 +265,13 @@ fn lists() {
     let mut page = Page::default();
     page.add("help", cards::help());
     page.add("list", cards::loops(&loops, reader));
-    page.add("status", cards::overview(&loops, &troubles, false, reader));
-    page.add("status of one loop", cards::overview(&loops[1..2], &Troubles::default(), true, reader));
+    page.add("status", cards::overview(&loops, &troubles, None, reader));
+    page.add("status of one loop", cards::overview(&loops[1..2], &Troubles::default(), Some(&s.directory), reader));
     page.add("runs", cards::runs(&runs, reader));
     page.add("runs, cut short", cards::runs(&runs, Reader { most: 1, ..reader }));
     page.add("pending", cards::pending(&[(s.run().name(), s.gate().clone())], reader));
     page.add("findings", cards::findings(&findings, reader));
-    page.add("no loops", cards::overview(&[], &Troubles::default(), false, reader));
+    page.add("no loops", cards::overview(&[], &Troubles::default(), None, reader));
     page.add("no runs", cards::runs(&[], reader));
     page.add("nothing pending", cards::pending(&[], reader));
     page.add("no findings", cards::findings(&[], reader));
@@ -289,7 +300,9 @@ fn text_from_a_host_cannot_move_the_cursor_or_reorder_a_line() {
     );
     s.approve("bo").pass(PRECHECK).fail(TRUNCATE, evil).report("reinspect", &sick, &[]);
     assert_eq!(s.card().first_line(), "HIGH · web1 · a\u{fffd}\u{fffd} b");
-    for message in [s.card(), cards::show(s.view()), cards::escalation(s.escalation(), s.directory.timezone)] {
+    for message in
+        [s.card(), cards::show(s.view(), s.reader()), cards::escalation(s.escalation(), s.directory.timezone)]
+    {
         assert_eq!(text::first_hidden(&message.to_string()), None, "{message}");
     }
 }

@@ -2,8 +2,8 @@
 
 use loopbot_model::{
     Application, Applied, ApplyStep, Audit, Blocker, Cause, ClaimKind, CommandWork, Effect, Ended, Ending, Execution,
-    Exit, Fix, Gate, GateState, GateStep, JobId, Loop, Notice, Offer, Plan, Progress, Ran, Reason, Role, Sha256, Step,
-    StepResult, Timestamp, Work, text, time,
+    Exit, Fix, Gate, GateState, GateStep, JobId, Loop, Notice, Offer, Plan, Progress, Proof, Ran, Reason, Role, Sha256,
+    Step, StepResult, Timestamp, Work, text, time,
 };
 
 use crate::machine::Machine;
@@ -91,7 +91,7 @@ impl Machine<'_> {
         if gate.subject.sha256() != gate.sha256 {
             return Err(cannot_go_on("the stored plan is not the one that was approved".into()));
         }
-        if self.reach(&plan.host).map_err(cannot_go_on)? != offer.destination.reach() {
+        if gate.subject.diff.is_none() && self.reach(&plan.host).map_err(cannot_go_on)? != offer.destination.reach() {
             return Err(cannot_go_on(format!("the config now reaches {} in another way than was approved", plan.host)));
         }
         match last.map(|(_, ended)| time::between(ended.at, self.context.now)) {
@@ -162,19 +162,7 @@ impl Machine<'_> {
             gate.application.get_or_insert(Application { commands: Vec::new(), result: None }).result =
                 Some(result.clone());
         });
-        if result.passed() {
-            let (fixes, approved_by) =
-                (&mut self.shared.state.fixes, gate.approvals().map(|approval| approval.by.name.clone()).collect());
-            let title = text::one_line(&plan.title, 120);
-            fixes.push(Fix {
-                gate: gate.id.clone(),
-                title,
-                host: plan.host.clone(),
-                approved_by,
-                at: self.context.now,
-            });
-            fixes.drain(..fixes.len().saturating_sub(MOST_REMEMBERED_FIXES));
-        }
+        self.note_for_the_loop(gate, plan, &result);
         if matches!(result, Applied::Unknown(_)) {
             self.lock(gate, ClaimKind::Unknown);
         }
@@ -202,6 +190,29 @@ impl Machine<'_> {
             Applied::Failed(_) if round_goes_on => self.escalate(Cause::PlanFailed, detail, tail, []),
             Applied::Failed(_) => self.give_up(step, Reason::ApplyFailed, detail, tail),
         }
+    }
+
+    /// For the digest, and as evidence for or against a promotion.
+    fn note_for_the_loop(&mut self, gate: &Gate, plan: &Plan, result: &Applied) {
+        let (title, host, at) = (text::one_line(&plan.title, 120), plan.host.clone(), self.context.now);
+        if matches!(result, Applied::Failed(_) | Applied::Unknown(_)) {
+            self.watch(|watch| watch.plan_failed(format!("Its plan “{title}” did not pass on {host}.")));
+        }
+        if !result.passed() {
+            return;
+        }
+        let people = gate.approvals().filter(|_| !gate.is_unasked());
+        let (id, approved_by): (_, Vec<_>) =
+            (gate.id.clone(), people.map(|approval| approval.by.name.clone()).collect());
+        if let Some(evidence) = gate.evidence.as_ref().filter(|_| gate.subject.diff.is_none()) {
+            let (gate, title, host, approved_by) = (id.clone(), title.clone(), host.clone(), approved_by.clone());
+            let (finding, version) = (evidence.id.clone(), self.context.directory.version_of(self.manifest));
+            self.watch(|watch| watch.plan_passed(Proof { gate, title, host, finding, approved_by, at, version }));
+        }
+        let author = gate.credit.as_ref().map(|credit| &credit.author).filter(|author| author.is_a_model());
+        let fixes = &mut self.shared.state.fixes;
+        fixes.push(Fix { gate: id, title, host, approved_by, planned_by: author.map(ToString::to_string), at });
+        fixes.drain(..fixes.len().saturating_sub(MOST_REMEMBERED_FIXES));
     }
 }
 

@@ -1,8 +1,8 @@
 //! Bringing a run to its end: in a named state, with a reason, and with nothing left running.
 
 use loopbot_model::{
-    Actor, AlreadyRan, Applied, Audit, Cause, ClaimKind, Effect, Ending, Execution, Gate, GateState, Hold, Progress,
-    Reason, Step, Trouble, text, time,
+    Actor, AlreadyRan, Applied, Audit, Cause, ClaimKind, Effect, Ending, Execution, Gate, GateState, Hold, Level,
+    Progress, Reason, Step, Trouble, text, time,
 };
 
 use crate::crash::leftovers;
@@ -95,6 +95,7 @@ impl Machine<'_> {
         if self.run.applied_a_plan() {
             self.effects.push(Effect::SendReport);
         }
+        self.effects.extend(self.manifest.worktree.iter().map(|_| Effect::RemoveWorktree));
         let reason = ending.reason;
         (self.run.ending, self.run.ended_at) = (Some(ending), Some(self.context.now));
         (self.run.due, self.run.queued) = (false, false);
@@ -137,11 +138,11 @@ impl Machine<'_> {
             .collect();
         let plans: Vec<_> = self.run.gates.iter().filter_map(Gate::result).collect();
         let open = self.open_findings().len();
+        let is_judged = self.manifest.verification().level == Level::Judgement;
+        let goal_holds = |reason| Ending { is_judged, ..Ending::new(reason, &self.manifest.objective) };
         match goals.as_deref() {
-            Some(rounds) if rounds.iter().any(|count| *count > 0) => {
-                Ending::new(Reason::GoalMet, &self.manifest.objective)
-            }
-            Some([_, ..]) if plans.is_empty() => Ending::new(Reason::NothingToDo, &self.manifest.objective),
+            Some(rounds) if rounds.iter().any(|count| *count > 0) => goal_holds(Reason::GoalMet),
+            Some([_, ..]) if plans.is_empty() => goal_holds(Reason::NothingToDo),
             Some(_) if !plans.is_empty() && plans.iter().all(|result| **result == Applied::Verified) => {
                 Ending::new(Reason::PlanVerified, "Every plan passed its check.")
             }

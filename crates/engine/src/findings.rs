@@ -2,7 +2,7 @@
 
 use loopbot_model::expr::References;
 use loopbot_model::{
-    Ending, FindingClaim, FindingId, GateState, Notice, OpenFinding, Reason, Step, StepId, Tried, text,
+    Credit, Ending, FindingClaim, FindingId, GateState, Notice, OpenFinding, Reason, Step, StepId, Tried, text,
 };
 
 use crate::machine::Machine;
@@ -105,12 +105,12 @@ impl Machine<'_> {
         !released.is_empty()
     }
 
-    pub fn no_plan(&mut self, step: &StepId, why: &str) {
+    pub fn no_plan(&mut self, step: &StepId, why: &str, credit: Option<Credit>) {
         let open = self.claimed(step).and_then(|id| self.open_finding(id));
         let (tag, finding) = open.map(|open| (open.id().tag(), open.finding.clone())).unzip();
         // A finding's own words change from run to run, and are no news.
         if !self.is_old_news(&["no plan", tag.as_ref().map_or(why, |tag| tag.as_str())]) {
-            self.tell(Notice::NoPlan { finding, why: text::clip(why, 3000) });
+            self.tell(Notice::NoPlan { finding, why: text::clip(why, 3000), credit });
         }
         self.mark_tried(step, Tried::NoPlan(text::clip(why, 3000)));
     }

@@ -7,6 +7,7 @@
 //! | `Open` | its finding is snoozed | `Withdrawn` | here |
 //! | `Open` | its time runs out | `Expired` | here |
 //! | `Open` | a quorum of approvals | `Approved` | `vote` |
+//! | `Open` | its loop is promoted, and nobody vetoes | `Approved` | `autonomy` |
 //! | `Open` | one Reject | `Rejected` | `vote` |
 //! | `Open` | one Push back | `PushedBack`, and a new version follows | `vote`, `rewind` |
 //! | `Approved` | its apply gets the host | `Approved`, with an application | `apply` |
@@ -30,6 +31,7 @@ impl Machine<'_> {
         self.claim_if_read(step, &step.inputs());
         let Some(planner) = &gate.plan else { return self.ask(step, gate, None) };
         match self.output_of(planner) {
+            _ if gate.shows_diff => self.offer_diff(step, gate),
             Some(Output::Plan(_)) => self.set(&step.id, Progress::Resolving(None)),
             Some(Output::NoPlan(_)) => self.skip(step, Progress::Held(Hold::NoPlan)),
             _ => self.skip(step, Progress::Held(Hold::Skipped)),
@@ -78,7 +80,7 @@ impl Machine<'_> {
         }
     }
 
-    fn ask(&mut self, step: &Step, gate: &GateStep, offer: Option<Offer>) {
+    pub fn ask(&mut self, step: &Step, gate: &GateStep, offer: Option<Offer>) {
         let evidence = match self.evidence(&step.id, offer.as_ref().map(|offer| &offer.plan)) {
             Ok(evidence) => evidence,
             Err(hold) => return self.skip(step, Progress::Held(hold)),
@@ -93,7 +95,8 @@ impl Machine<'_> {
             Ok(prompt) => {
                 let pushed_back = self.run.push_backs(&step.id) > 0;
                 let replaces = self.run.gate_of(&step.id).filter(|_| pushed_back).map(|earlier| earlier.id.clone());
-                let subject = Subject { prompt: prompt.as_deref().map(text::showable), offer };
+                let diff = self.run.diff.clone().filter(|_| gate.shows_diff);
+                let subject = Subject { prompt: prompt.as_deref().map(text::showable), offer, diff };
                 self.open(&step.id, gate, subject, evidence, replaces);
             }
         }
@@ -166,6 +169,8 @@ impl Machine<'_> {
             sha256: subject.sha256(),
             subject,
             evidence,
+            credit: settings.plan.as_ref().and_then(|planner| self.run.results.get(planner)?.credit.clone()),
+            veto: None,
             replaces,
             opened_at: self.context.now,
             expires_at: time::after(self.context.now, settings.expires),
@@ -191,6 +196,7 @@ impl Machine<'_> {
             self.conclude(step, Progress::Held(Hold::SuggestOnly), StepResult::default());
         } else {
             self.set(step, Progress::Asking);
+            self.consider_autonomy(step, settings);
         }
     }
 
@@ -220,11 +226,12 @@ impl Machine<'_> {
         }
     }
 
-    /// Asks again, if this gate's approval has grown too old to use.
+    /// Asks again, if this gate's approval has grown too old to use, or rested on a promotion that has ended.
     pub fn lapse_if_old(&mut self, gate: &Gate) -> bool {
         let settings = self.manifest.step(&gate.step).and_then(Step::as_gate);
         let is_old = lapses_at(gate, self.manifest).is_some_and(|at| at <= self.context.now);
-        let Some(settings) = settings.filter(|_| is_old) else { return false };
+        let is_revoked = gate.is_unasked() && self.grant().is_none();
+        let Some(settings) = settings.filter(|_| is_old || is_revoked) else { return false };
         self.leave_host(&gate.id);
         self.change_gate(&gate.id, |gate| (gate.state, gate.blocked_by) = (GateState::Lapsed, None));
         self.open(&gate.step, settings, gate.subject.clone(), gate.evidence.clone(), Some(gate.id.clone()));
@@ -233,7 +240,7 @@ impl Machine<'_> {
 
     /// Whether the gate has closed without an answer.
     pub fn wait_for_people(&mut self, step: &Step) -> bool {
-        let is_closed = self.withdraw_if_snoozed(step) || self.expire(step);
+        let is_closed = self.withdraw_if_snoozed(step) || self.expire(step) || self.wait_for_a_veto(step);
         self.remind(step);
         is_closed
     }

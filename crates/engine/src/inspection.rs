@@ -4,25 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use loopbot_model::{
     After, Effect, Ending, Event, Exit, Finding, FindingId, Findings, HostName, NoPlan, On, OpenFinding, Output,
-    OutputKind, Progress, Ran, Reach, Reason, Severity, Task, Sighting, Step, StepId, StepResult, Trigger,
-    Webhook, text,
+    OutputKind, Progress, Ran, Reach, Reason, Severity, Sighting, Step, StepId, StepResult, Task, Trigger, Webhook,
+    text,
 };
 
 use crate::alerts::read_alerts;
 use crate::machine::Machine;
 use crate::task::trouble;
-
-/// A host speaks for itself alone.
-pub(crate) fn vet(found: &mut Findings, ran_on: Option<&HostName>) -> Result<(), String> {
-    let Some(here) = ran_on else { return Ok(()) };
-    for finding in &mut found.findings {
-        let host = finding.host.get_or_insert_with(|| here.clone());
-        if host != here {
-            return Err(format!("it ran on {here}, so it may not report on `{}`", text::one_line(host.as_str(), 80)));
-        }
-    }
-    Ok(())
-}
 
 /// What one inspection has said, over all of its machines.
 #[derive(Default)]
@@ -48,9 +36,30 @@ fn blind_spot(key: &str, title: &str, host: Option<&HostName>, why: &str) -> Fin
 }
 
 impl Machine<'_> {
+    /// A host speaks for itself alone, and a model for none but the loop's.
+    pub fn vet_findings(&self, step: &Step, found: &mut Findings, ran_on: Option<&HostName>) -> Result<(), String> {
+        for finding in &mut found.findings {
+            match (ran_on, &finding.host) {
+                (Some(here), None) => finding.host = Some(here.clone()),
+                (Some(here), Some(host)) if host != here => {
+                    return Err(format!(
+                        "it ran on {here}, so it may not report on `{}`",
+                        text::one_line(host.as_str(), 80)
+                    ));
+                }
+                (None, Some(host)) if step.as_agent().is_some() => _ = self.reach(host)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     pub fn did_not_answer(&self, host: Option<&HostName>, ran: &Ran) -> bool {
         let is_remote = host.is_some_and(|host| matches!(self.reach(host), Ok(Reach::Ssh(_))));
-        is_remote && matches!(ran.exit, Exit::Unreachable(_) | Exit::Unknown(_) | Exit::TimedOut)
+        // An agent that timed out says nothing of its host, and its step gives that as its problem.
+        is_remote
+            && ran.problem.is_none()
+            && matches!(ran.exit, Exit::Unreachable(_) | Exit::Unknown(_) | Exit::TimedOut)
     }
 
     pub fn inspected(&mut self, step: &Step, task: &Task, results: &[(Option<&HostName>, &Ran)]) {
@@ -90,7 +99,7 @@ impl Machine<'_> {
     /// A host may stop answering while an earlier card waits. That is a finding too, and the other hosts still matter.
     pub fn lost_host_while_planning(&mut self, step: &Step, task: &Task, host: &HostName, ran: &Ran) -> bool {
         let (Exit::Unreachable(why) | Exit::Unknown(why)) = &ran.exit else { return false };
-        let plans = task.output == Some(OutputKind::Plan) && self.did_not_answer(Some(host), ran);
+        let plans = task.output == Some(OutputKind::Plan) && matches!(self.reach(host), Ok(Reach::Ssh(_)));
         let Some(source) = self.claimed(&step.id).filter(|_| plans).map(|id| id.source.clone()) else { return false };
         let mut report = Report::default();
         report.add(&source, 0, blind_spot(Finding::UNREACHABLE, "Does not answer", Some(host), why));
@@ -98,7 +107,7 @@ impl Machine<'_> {
         self.shared.state.checked.remove(host);
         self.record(Some(&step.id), &source, report, |_, _, _| false);
         let no_plan = format!("{host} does not answer: {why}");
-        self.no_plan(&step.id, &no_plan);
+        self.no_plan(&step.id, &no_plan, None);
         let result = StepResult { output: Some(Output::NoPlan(NoPlan { no_plan })), ..StepResult::default() };
         self.conclude(&step.id, Progress::Done, result);
         true
@@ -148,7 +157,8 @@ impl Machine<'_> {
     ) {
         let (now, run) = (self.context.now, self.run.id);
         let before: Vec<_> = self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).collect();
-        let usual = self.manifest.unusual_params(&self.run.params).is_empty();
+        let usual = !self.manifest.inspects_unusually(&self.run.params);
+        let seen: BTreeSet<_> = report.seen.keys().cloned().collect();
         let alerts = self.manifest.takes_alerts().then(|| Webhook::SOURCE.to_owned());
         let sources: BTreeSet<_> = self.inspections().map(|task| task.source.clone()).chain(alerts).collect();
 
@@ -194,6 +204,9 @@ impl Machine<'_> {
         step.filter(|_| !is_same).into_iter().for_each(|step| self.note_change(step));
         self.update_sightings();
         self.note_what_plans_did(source, &report.answered);
+        if usual {
+            self.watch(|watch| watch.weigh_plans(&seen));
+        }
         self.tell_changes();
     }
 

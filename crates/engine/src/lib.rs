@@ -5,8 +5,11 @@
 //! [`decide`] applies one event and then moves every step as far as it can go. Each kind of step has its own file.
 //! [`Watch`] holds the rules that span runs.
 
+mod agent;
 mod alerts;
 mod apply;
+mod attempts;
+mod autonomy;
 mod begin;
 mod crash;
 mod ending;
@@ -23,11 +26,12 @@ mod repeat;
 mod rewind;
 mod rollback;
 mod scope;
-mod task;
 mod stall;
+mod task;
 mod triage;
 mod vote;
 mod watch;
+mod worktree;
 
 use loopbot_model::{Directory, Effect, Event, Loop, Receipt, Refusal, Run, Sha256, Shared, Timestamp};
 
@@ -50,6 +54,8 @@ pub struct Context<'a> {
     pub may_start: bool,
     /// How many more steps may run at once. An approved command never waits for a turn.
     pub free_slots: usize,
+    /// Since when this process has had every chat link up, without a gap.
+    pub listening_since: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

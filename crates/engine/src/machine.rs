@@ -5,6 +5,7 @@ use loopbot_model::{
     Refusal, Run, Sha256, Shared, Step, StepId, StepKind, StepResult, Timestamp, Work, all_steps, short_id, time,
 };
 
+use crate::autonomy::runs_unasked_at;
 use crate::remind::next_reminder;
 use crate::{Context, Outcome, Watch};
 
@@ -46,6 +47,8 @@ impl<'a> Machine<'a> {
                 self.attempt_ended(*job, ran);
                 self.command_ended(*job, ran);
             }
+            Event::Reported { job, report } => receipt = self.reported(*job, report),
+            Event::Delivered(gate) => self.delivered(gate),
             Event::Vote(vote) => receipt = self.count(vote),
             Event::Stop { by } => self.stop(by),
             Event::Crashed => self.recover(),
@@ -242,5 +245,6 @@ pub fn wake_at(run: &Run, manifest: &Loop) -> Option<Timestamp> {
     let expiries = run.open_gates().map(|gate| next_reminder(gate, manifest).unwrap_or(gate.expires_at));
     let queued = run.gates.iter().filter(|gate| gate.blocked_by.is_some());
     let lapses = queued.filter_map(|gate| crate::apply::lapses_at(gate, manifest));
-    [at_once, budget, next_retry(run)].into_iter().flatten().chain(expiries).chain(lapses).min()
+    let vetoes = run.open_gates().filter_map(|gate| runs_unasked_at(gate, manifest));
+    [at_once, budget, next_retry(run)].into_iter().flatten().chain(expiries).chain(lapses).chain(vetoes).min()
 }

@@ -50,6 +50,7 @@ impl Machine<'_> {
             env: BTreeMap::new(),
             intake: None,
             webhook: None,
+            worktree: None,
             steps: vec![step("rollback", StepKind::Gate(ask)), step("undo", StepKind::Apply(undo))],
             ..self.manifest.clone()
         };

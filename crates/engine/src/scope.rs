@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use loopbot_model::expr::{References, Scope};
 use loopbot_model::{
-    HostName, Intake, OpenFinding, Output, Progress, Reach, Task, Step, StepId, StepKind, StepResult, downstream,
-    text,
+    Attempt, Feedback, HostName, Intake, OpenFinding, Output, Progress, Reach, Step, StepId, StepResult, Task,
+    downstream, text,
 };
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ use crate::machine::Machine;
 
 impl Machine<'_> {
     /// The values around `step`. The large ones are built only if `references` read them.
-    pub fn scope(&self, step: &StepId, references: &References, host: Option<&HostName>) -> Scope {
+    pub fn scope(&self, step: &StepId, references: &References, attempt: Option<&Attempt>) -> Scope {
         let read = |id: &StepId| references.touch(&format!("steps.{id}"));
         let results = self.run.results.iter().filter(|(id, _)| read(id));
         let mut values = json!({
@@ -32,6 +32,13 @@ impl Machine<'_> {
         if references.touch("findings.next") {
             values["findings"]["next"] = self.next_finding(step).map_or(Value::Null, finding_value);
         }
+        if references.touch("memory") {
+            values["memory"] = json!(self.shared.state.memory);
+        }
+        if let Some(item) = attempt.and_then(|attempt| attempt.item.as_ref()) {
+            values["item"] = item.value.clone();
+        }
+        let host = attempt.and_then(|attempt| attempt.host.as_ref());
         if let Some((name, host)) = host.and_then(|name| self.context.directory.hosts.get_key_value(name)) {
             values["host"] = json!({"name": name, "vars": host.vars});
         }
@@ -47,11 +54,7 @@ impl Machine<'_> {
 
     /// Whether any expression of the loop reads this path.
     pub fn is_read(&self, path: &str) -> bool {
-        let of_step = |step: &Step| {
-            let until = if let StepKind::Repeat(repeat) = &step.action { Some(&repeat.until) } else { None };
-            step.condition.iter().chain(until).map(|each| each.references()).chain([step.inputs()]).collect()
-        };
-        let of_steps = self.manifest.all_steps().into_iter().map(of_step);
+        let of_steps = self.manifest.all_steps().into_iter().map(Step::reads);
         of_steps.chain(self.manifest.env.values().map(|each| each.references())).any(|read| read.touch(path))
     }
 
@@ -62,19 +65,16 @@ impl Machine<'_> {
         all.into_iter().chain(host).map(|(name, value)| (name.to_owned(), value)).collect()
     }
 
-    pub fn step_env(
-        &self,
-        step: &Step,
-        task: &Task,
-        host: Option<&HostName>,
-    ) -> Result<BTreeMap<String, String>, String> {
+    pub fn step_env(&self, step: &Step, task: &Task, attempt: &Attempt) -> Result<BTreeMap<String, String>, String> {
+        let host = attempt.host.as_ref();
         // The loop's `env` serves all of its steps, so a value that cannot apply to this one is left out.
         let applies = |read: References| {
             (host.is_some() || !read.touch("host")) && (!names_next(&read) || self.takes_next_from_loop_env(step))
         };
         let mut templates: BTreeMap<_, _> = self.manifest.env.iter().filter(|(_, t)| applies(t.references())).collect();
         templates.extend(&task.env);
-        let scope = self.scope(&step.id, &templates.values().map(|template| template.references()).collect(), host);
+        let scope =
+            self.scope(&step.id, &templates.values().map(|template| template.references()).collect(), Some(attempt));
         let mut env = self.own_env(host);
         for (name, template) in templates {
             let value = template.render(&scope).map_err(|why| self.explain(name, template.references(), why))?;
@@ -83,16 +83,21 @@ impl Machine<'_> {
         if let Some(Intake::Watermark { .. }) = self.intake_at(step) {
             env.insert("LOOP_WATERMARK".into(), self.shared.state.intake.watermark.clone().unwrap_or_default());
         }
+        if let Some(feedback) = self.feedback_for(step) {
+            env.insert("LOOP_FEEDBACK".into(), feedback.notes.clone());
+            env.insert("LOOP_PUSH_BACKS".into(), feedback.count.to_string());
+        }
+        Ok(env)
+    }
+
+    /// The push-back that this step is being done again for.
+    pub fn feedback_for(&self, step: &Step) -> Option<&Feedback> {
         let redone = |gate: &StepId| {
             let target = self.manifest.step(gate).and_then(Step::as_gate).and_then(|gate| gate.push_back.as_ref());
             let redone = target.map(|target| downstream(self.manifest.siblings(gate), target)).unwrap_or_default();
             redone.contains(&step.id) || self.repeats_around(&step.id).iter().any(|repeat| redone.contains(*repeat))
         };
-        if let Some(feedback) = self.run.feedback.iter().rfind(|feedback| redone(&feedback.gate)) {
-            env.insert("LOOP_FEEDBACK".into(), feedback.notes.clone());
-            env.insert("LOOP_PUSH_BACKS".into(), feedback.count.to_string());
-        }
-        Ok(env)
+        self.run.feedback.iter().rfind(|feedback| redone(&feedback.gate))
     }
 
     /// An inspection comes before there is a next finding, so it never takes one from the loop's `env`.
@@ -101,7 +106,7 @@ impl Machine<'_> {
         !step.inspects() && self.manifest.repeat_around(&step.id).is_some() && named()
     }
 
-    fn explain(&self, name: &str, read: References, why: String) -> String {
+    pub fn explain(&self, name: &str, read: References, why: String) -> String {
         let too_long = |(id, result): &(&StepId, &StepResult)| {
             result.stdout.is_none() && read.0.contains(&format!("steps.{id}.stdout"))
         };
@@ -162,6 +167,10 @@ fn step_value(result: &StepResult) -> Value {
         "output": if result.hosts.is_empty() { output(result) } else { by_host(&output) },
         "hosts": by_host(&step_value),
     });
+    if let Some(items) = &result.items {
+        value["output"] = items.iter().map(output).collect();
+        value["items"] = items.iter().map(step_value).collect();
+    }
     if let Some(stdout) = &result.stdout {
         value["stdout"] = json!(stdout);
     }

@@ -3,7 +3,7 @@
 use loopbot_model::{Cause, Closure, Exit, Gate, JobId, Trouble, text, time};
 
 use crate::machine::Machine;
-use crate::task::on;
+use crate::task::{on, which};
 
 impl Machine<'_> {
     pub fn stalled(&mut self, job: JobId, tail: &str) {
@@ -16,10 +16,8 @@ impl Machine<'_> {
             );
             Some((gate.step.clone(), what))
         };
-        let of_step = self
-            .run
-            .attempt_of(job)
-            .map(|(step, attempt)| (step.clone(), format!("Step {step}{}", on(attempt.host.as_ref()))));
+        let of_step =
+            self.run.attempt_of(job).map(|(step, attempt)| (step.clone(), format!("Step {step}{}", which(attempt))));
         let Some((step, what)) = of_step.or_else(|| self.run.gates.iter().find_map(of_gate)) else { return };
         self.run.stalled.insert(job);
         let detail = format!("{what} has printed nothing for {}.", time::in_words(self.manifest.stall_after));
@@ -33,10 +31,8 @@ impl Machine<'_> {
         }
         let (run, is_well) = (self.run.name(), exit.is_none_or(|exit| *exit == Exit::Code(0)));
         if let Some((step, attempt)) = self.run.attempt_of(job).filter(|_| !is_well && self.run.is_triggered()) {
-            let detail = format!(
-                "Step {step}{} stalled in {run}, and has since ended without passing.",
-                on(attempt.host.as_ref())
-            );
+            let detail =
+                format!("Step {step}{} stalled in {run}, and has since ended without passing.", which(attempt));
             return self.watch(|watch| watch.stall_outlasts(&run, &detail));
         }
         let how = if is_well { Closure::Recovered } else { Closure::Moot };

@@ -1,12 +1,14 @@
-//! `run` and `script` steps: one attempt for each machine, tried again as `retry` allows.
+//! `run`, `script` and `agent` steps: one attempt for each machine or item, tried again as `retry` allows.
 
 use std::time::Duration;
 
 use loopbot_model::{
-    Attempt, AttemptState, Ending, Exit, Hold, HostName, JobId, On, Output, Progress, Ran, Reach, Reason, Sha256,
-    Task, Step, StepResult, StepWork, Work, text, time,
+    Attempt, AttemptState, Author, Code, Doer, Ending, Exit, Hold, HostName, Inquiry, JobId, Lapse, LoopState, On,
+    Output, Progress, Ran, Reach, Reason, Step, StepWork, Task, Work, text, time,
 };
 
+use crate::agent::Asked;
+use crate::attempts::result_of_all;
 use crate::machine::Machine;
 use crate::scope::names_next;
 
@@ -19,13 +21,16 @@ impl Machine<'_> {
         if wants_next {
             self.claim_next(&step.id);
         }
-        let hosts = self.machines(step, task).and_then(|hosts| {
-            hosts.iter().try_for_each(|host| self.step_env(step, task, host.as_ref()).map(drop)).map(|()| hosts)
-        });
-        match hosts {
-            Ok(hosts) => {
-                let attempt = |host| Attempt { host, retries: 0, crashes: 0, state: AttemptState::Ready };
-                self.set(&step.id, Progress::Working(hosts.into_iter().map(attempt).collect()));
+        let can_start = |attempt: &Attempt| {
+            self.step_env(step, task, attempt)?;
+            Asked::of(step).map_or(Ok(()), |asked| self.can_ask(asked, attempt))
+        };
+        match self.attempts(step, task).and_then(|all| all.iter().try_for_each(can_start).map(|()| all)) {
+            Ok(mut attempts) => {
+                for done in self.run.finished_items.remove(&step.id).unwrap_or_default() {
+                    attempts.iter_mut().filter(|again| again.item == done.item).for_each(|again| *again = done.clone());
+                }
+                self.set(&step.id, Progress::Working(attempts));
             }
             // There is nothing to work on, as when an inspection inside the round found all well.
             Err(_) if wants_next && self.next_finding(&step.id).is_none() => {
@@ -38,46 +43,28 @@ impl Machine<'_> {
         }
     }
 
-    fn machines(&self, step: &Step, task: &Task) -> Result<Vec<Option<HostName>>, String> {
-        match &task.on {
-            On::Bot => Ok(vec![None]),
-            On::EachHost if self.run.hosts.is_empty() => {
-                Err(format!("the config has no host in `{}`", text::list(&self.manifest.hosts, 8)))
-            }
-            On::EachHost => Ok(self.run.hosts.iter().cloned().map(Some).collect()),
-            On::Host(template) => {
-                let name = template.render(&self.scope(&step.id, &template.references(), None));
-                let host = HostName::from(name.map_err(|why| format!("its `host` cannot be filled in: {why}"))?.trim());
-                self.reach(&host).map(|_| vec![Some(host)])
-            }
-        }
-    }
-
     /// Starts what is ready, and finishes the step when every attempt has ended.
     pub fn work(&mut self, step: &Step, task: &Task) -> bool {
         let Some(Progress::Working(mut attempts)) = self.run.steps.remove(&step.id) else { return false };
+        let is_running = |attempt: &Attempt| matches!(attempt.state, AttemptState::Running(_));
+        let at_once = task.for_each.as_ref().map_or(usize::MAX, |each| each.at_once as usize);
+        let mut running = attempts.iter().filter(|attempt| is_running(attempt)).count();
         for attempt in &mut attempts {
             match attempt.state {
-                AttemptState::Running(_) | AttemptState::Ended(_) => {}
+                AttemptState::Running(_) | AttemptState::Ended(_) => continue,
                 _ if self.run.ending.is_some() => attempt.state = ended(Exit::Cancelled),
                 AttemptState::RetryAt(at) if at > self.context.now => {}
                 _ if self.is_out_of_time() => self.run_out_of_time(),
-                _ if self.take_slot() => attempt.state = self.start_attempt(step, task, attempt.host.as_ref()),
+                _ if running < at_once && self.take_slot() => attempt.state = self.start_attempt(step, task, attempt),
                 _ => attempt.state = AttemptState::Ready,
             }
+            running += usize::from(is_running(attempt));
         }
-        let results: Option<Vec<_>> = attempts
+        let results = attempts
             .iter()
-            .map(
-                |each| {
-                    if let AttemptState::Ended(ran) = &each.state { Some((each.host.as_ref(), &**ran)) } else { None }
-                },
-            )
-            .collect();
-        match results {
-            Some(results) => {
-                self.finish_task(step, task, &results, attempts.iter().map(|each| each.retries).max().unwrap_or(0))
-            }
+            .map(|each| if let AttemptState::Ended(ran) = &each.state { Some((each, &**ran)) } else { None });
+        match results.collect::<Option<Vec<_>>>() {
+            Some(results) => self.finish_task(step, task, &results),
             None => {
                 self.set(&step.id, Progress::Working(attempts));
                 return false;
@@ -86,127 +73,191 @@ impl Machine<'_> {
         true
     }
 
-    fn start_attempt(&mut self, step: &Step, task: &Task, host: Option<&HostName>) -> AttemptState {
-        let reach = host.map_or(Ok(Reach::Local), |host| self.reach(host));
-        let (reach, env) = match reach.and_then(|reach| Ok((reach, self.step_env(step, task, host)?))) {
-            Ok(both) => both,
-            Err(why) => return ended(Exit::NotStarted(why)),
+    fn start_attempt(&mut self, step: &Step, task: &Task, attempt: &mut Attempt) -> AttemptState {
+        let work = match &task.doer {
+            Doer::Shell(code) => match self.step_work(step, task, code.clone(), attempt) {
+                Ok(work) => Work::Step(Box::new(work)),
+                Err(why) => return ended(Exit::NotStarted(why)),
+            },
+            Doer::Agent(agent) => loop {
+                let asked = Asked { step, task, agent };
+                match self.agent_work(asked, attempt).map_err(|exit| self.heard(asked, attempt, Ran::silent(exit))) {
+                    Ok(work) => break work,
+                    Err(Some(ran)) => return AttemptState::Ended(Box::new(ran)),
+                    Err(None) => {}
+                }
+            },
         };
+        let agent = if let Work::Agent(work) = &work { Some(Author::from(&work.agent)) } else { None };
+        let job = self.start(&step.id, attempt.host.clone(), work, task.idempotent);
+        agent.into_iter().for_each(|agent| self.note_consultation(job, step, agent, attempt));
+        AttemptState::Running(job)
+    }
+
+    pub fn step_work(&self, step: &Step, task: &Task, code: Code, attempt: &Attempt) -> Result<StepWork, String> {
         let left = self.run.wall_clock_budget(self.manifest).saturating_sub(self.run.clock.spent);
-        let for_host = |file: &String| match host {
-            Some(host) if task.on == On::EachHost => format!("{host}/{file}"),
-            _ => file.clone(),
-        };
-        let read = |field: &str| self.is_read(&format!("steps.{}.{field}", step.id));
-        let work = StepWork {
-            code: task.code.clone(),
-            reach,
-            env,
+        let read = |field: &&str| self.is_read(&format!("steps.{}.{field}", step.id));
+        Ok(StepWork {
+            code,
+            reach: attempt.host.as_ref().map_or(Ok(Reach::Local), |host| self.reach(host))?,
+            env: self.step_env(step, task, attempt)?,
             timeout: task.timeout.unwrap_or(left + AFTER_THE_BUDGET),
             working_dir: self.manifest.working_dir.clone(),
             output: task.output,
             schema: task.schema.clone(),
-            artifact: task.artifact.as_ref().map(for_host),
-            keep_stdout: task.post || read("stdout") || read("hosts"),
+            artifact: artifact(task, attempt),
+            keep_stdout: task.post
+                || task.memory
+                || task.agent().is_some()
+                || ["stdout", "hosts", "items"].iter().any(read),
             watch_files: self.manifest.brakes.idle.is_some() && self.manifest.repeat_around(&step.id).is_some(),
-        };
-        AttemptState::Running(self.start(&step.id, host.cloned(), Work::Step(work), task.idempotent))
+            checkout: self.checkout(None),
+            sandbox: self.run.is_edited.then(|| self.context.directory.sandbox.clone()),
+        })
     }
 
     pub fn attempt_ended(&mut self, job: JobId, ran: &Ran) {
         let manifest = self.manifest;
-        let step =
-            self.run.step_jobs().into_iter().find(|(_, each)| *each == job).and_then(|(id, _)| manifest.step(id));
+        let step = self.run.attempt_of(job).and_then(|(id, _)| manifest.step(id));
         let Some((step, task)) = step.and_then(|step| Some((step, step.as_task()?))) else { return };
         let Some(Progress::Working(mut attempts)) = self.run.steps.remove(&step.id) else { return };
         if ran.changed_files {
             self.note_change(&step.id);
         }
+        let ran = self.with_its_record(job, ran.clone());
         for attempt in attempts.iter_mut().filter(|attempt| attempt.state == AttemptState::Running(job)) {
-            let ran = self.vetted(step, ran.clone(), attempt.host.as_ref());
-            attempt.state = match &ran.exit {
-                // Only a shutdown cancels a step of a run that goes on, and only one that can run again.
-                Exit::Cancelled if self.run.ending.is_none() => AttemptState::Ready,
-                Exit::Unknown(why) if !task.idempotent => {
-                    let detail = format!(
-                        "Step {}{} was started, and {why}. It is not idempotent, so it will not run again.",
-                        step.id,
-                        on(attempt.host.as_ref())
-                    );
-                    self.close(Ending::new(Reason::OutcomeUnknown, detail).with_tail(&ran.tail));
-                    AttemptState::Ended(Box::new(ran))
-                }
-                _ if !ran.passed() && attempt.retries < task.retry.limit && self.run.ending.is_none() => {
-                    attempt.retries += 1;
-                    AttemptState::RetryAt(time::after(self.context.now, task.retry.delay))
-                }
-                _ => AttemptState::Ended(Box::new(ran)),
-            };
-        }
-        if !ran.tail.is_empty() && (task.output.is_none() || !ran.passed()) {
-            self.run.last_lines = ran.tail.clone();
+            attempt.state = self.after_job(step, task, attempt, ran.clone());
+            let has_failed = !ran.passed() || matches!(&attempt.state, AttemptState::Ended(ran) if !ran.passed());
+            if !ran.tail.is_empty() && (task.output.is_none() || has_failed) {
+                self.run.last_lines = ran.tail.clone();
+            }
         }
         self.set(&step.id, Progress::Working(attempts));
     }
 
+    fn after_job(&mut self, step: &Step, task: &Task, attempt: &mut Attempt, ran: Ran) -> AttemptState {
+        let ran = match (&ran.exit, Asked::of(step)) {
+            // Only a shutdown cancels a step of a run that goes on, and only one that can run again.
+            (Exit::Cancelled, _) if self.run.ending.is_none() => return AttemptState::Ready,
+            (Exit::Cancelled, _) => return AttemptState::Ended(Box::new(ran)),
+            (Exit::Unknown(why), _) if !task.idempotent => {
+                let detail = format!(
+                    "Step {}{} was started, and {why}. It is not idempotent, so it will not run again.",
+                    step.id,
+                    which(attempt)
+                );
+                self.close(Ending::new(Reason::OutcomeUnknown, detail).with_tail(&ran.tail));
+                return AttemptState::Ended(Box::new(ran));
+            }
+            (_, Some(asked)) => self.heard(asked, attempt, ran),
+            (_, None) => Some(self.vetted(step, ran, attempt.host.as_ref())),
+        };
+        let Some(ran) = ran else { return AttemptState::Ready };
+        let passed_over = &attempt.inquiry.passed_over;
+        let is_denied = !passed_over.is_empty() && passed_over.iter().all(|each| each.cause == Lapse::Denied);
+        if ran.passed() || is_denied || attempt.retries >= task.retry.limit || self.run.ending.is_some() {
+            return AttemptState::Ended(Box::new(ran));
+        }
+        (attempt.retries, attempt.inquiry) = (attempt.retries + 1, Inquiry::default());
+        AttemptState::RetryAt(time::after(self.context.now, task.retry.delay))
+    }
+
     /// Holds an output to the rules that its schema cannot express.
-    fn vetted(&self, step: &Step, mut ran: Ran, host: Option<&HostName>) -> Ran {
+    pub fn vetted(&self, step: &Step, mut ran: Ran, host: Option<&HostName>) -> Ran {
         let verdict = match &mut ran.output {
             Some(Output::Plan(plan)) => self.vet_plan(plan, host),
-            Some(Output::Findings(found)) => crate::inspection::vet(found, host),
+            Some(Output::Findings(found)) => self.vet_findings(step, found, host),
             Some(Output::Json(output)) => {
                 self.intake_at(step).map_or(Ok(()), |intake| crate::intake::read(intake, output).map(drop))
             }
             _ => Ok(()),
         };
-        if let Err(problem) = verdict {
+        let is_notes = ran.passed() && step.as_task().is_some_and(|task| task.memory);
+        if let Err(problem) = verdict.and_then(|()| if is_notes { vet_notes(ran.stdout.as_deref()) } else { Ok(()) }) {
             (ran.problem, ran.output) = (Some(problem), None);
         }
         ran
     }
 
-    fn finish_task(&mut self, step: &Step, task: &Task, results: &[(Option<&HostName>, &Ran)], retries: u32) {
-        let result = match (&task.on, results) {
-            (On::Bot | On::Host(_), [(_, ran)]) => result_of(ran),
-            _ => result_of_hosts(results),
-        };
+    fn finish_task(&mut self, step: &Step, task: &Task, ended: &[(&Attempt, &Ran)]) {
+        let result = result_of_all(task, ended);
+        // The runner watches only a shell's folder, and an agent's artifact is a file in it too.
+        let is_new = self.run.results.get(&step.id).is_none_or(|last| last.fingerprint != result.fingerprint);
+        if is_new && task.agent().is_some() && task.artifact.is_some() {
+            self.note_change(&step.id);
+        }
+        if let Some(notes) = result.stdout.as_deref().filter(|_| task.memory && result.ok) {
+            self.shared.state.memory = text::showable(notes.trim());
+        }
         self.conclude(&step.id, Progress::Done, result);
-        if results.iter().any(|(_, ran)| ran.exit == Exit::Cancelled) {
+        if ended.iter().any(|(_, ran)| ran.exit == Exit::Cancelled) {
+            let finished = ended.iter().filter(|(attempt, ran)| attempt.item.is_some() && ran.passed());
+            self.run.finished_items.insert(step.id.clone(), finished.map(|(attempt, _)| (*attempt).clone()).collect());
             return self.set(&step.id, Progress::Failed);
         }
+        let by_host: Vec<_> = ended.iter().map(|(attempt, ran)| (attempt.host.as_ref(), *ran)).collect();
         if step.inspects() {
-            self.inspected(step, task, results);
-        } else if let [(Some(host), ran)] = results
+            self.inspected(step, task, &by_host);
+        } else if let [(Some(host), ran)] = by_host[..]
             && self.lost_host_while_planning(step, task, host, ran)
         {
             return;
         }
-        for (host, ran) in results.iter().filter(|(_, ran)| ran.passed()) {
+        for (host, ran) in by_host.iter().filter(|(_, ran)| ran.passed()) {
+            self.take_answer(step, ran);
             if let Some(Output::NoPlan(none)) = &ran.output {
-                self.no_plan(&step.id, &none.no_plan);
+                self.no_plan(&step.id, &none.no_plan, ran.credit.clone());
             }
-            let (text, whole) = (ran.stdout.clone().unwrap_or_else(|| ran.tail.clone()), ran.stdout.is_some());
-            if task.post && !text.trim().is_empty() {
-                self.tell_output(&step.id, *host, text, whole);
+            if task.post {
+                self.tell_output(&step.id, *host, ran);
             }
         }
         self.take_in(step);
-        // A host that does not answer an inspection, or is snoozed, is a finding and not a failure.
-        let is_finding = |host: &Option<&HostName>, ran| {
-            step.inspects()
-                && (self.did_not_answer(*host, ran) || self.shared.state.is_in_maintenance(*host, self.context.now))
-        };
-        let failed: Vec<_> = results.iter().filter(|(host, ran)| !ran.passed() && !is_finding(host, ran)).collect();
-        if let [(host, ran), others @ ..] = &failed[..] {
-            let also = match text::list(others.iter().filter_map(|(host, _)| *host), 5) {
-                hosts if hosts.is_empty() => hosts,
-                hosts => format!(" It also failed on {hosts}."),
-            };
-            let tries = if retries > 0 { format!(" after {} tries", retries + 1) } else { String::new() };
-            let detail = format!("Step {} failed{}{tries}: {}.{also}", step.id, on(*host), trouble(ran));
-            self.give_up(step, Reason::StepFailed, detail, &ran.tail);
-        }
+        self.fail_if_any_did(step, ended);
     }
+
+    fn fail_if_any_did(&mut self, step: &Step, ended: &[(&Attempt, &Ran)]) {
+        // A host that does not answer an inspection, or is snoozed, is a finding and not a failure.
+        let is_finding = |host: Option<&HostName>, ran| {
+            step.inspects()
+                && (self.did_not_answer(host, ran) || self.shared.state.is_in_maintenance(host, self.context.now))
+        };
+        let mut failed = ended.iter().filter(|(attempt, ran)| !ran.passed() && !is_finding(attempt.host.as_ref(), ran));
+        let Some((attempt, ran)) = failed.next() else { return };
+        let name = |(other, _): &(&Attempt, _)| {
+            other
+                .item
+                .as_ref()
+                .map(|item| format!("item {}", item.number))
+                .or(other.host.as_ref().map(HostName::to_string))
+        };
+        let also = match text::list(failed.filter_map(name), 5) {
+            others if others.is_empty() => others,
+            others => format!(" It also failed on {others}."),
+        };
+        let tries = if attempt.retries > 0 { format!(" after {} tries", attempt.retries + 1) } else { String::new() };
+        let detail = format!("Step {} failed{}{tries}: {}.{also}", step.id, which(attempt), trouble(ran));
+        self.give_up(step, Reason::StepFailed, detail, &ran.tail);
+    }
+}
+
+/// Notes that are too long are refused, as cutting them would lose some in silence.
+fn vet_notes(notes: Option<&str>) -> Result<(), String> {
+    let (lines, bytes) = (LoopState::MOST_MEMORY_LINES, LoopState::MOST_MEMORY_BYTES);
+    match notes.map(|notes| text::showable(notes.trim())) {
+        Some(notes) if notes.lines().count() <= lines && notes.len() <= bytes => Ok(()),
+        _ => Err(format!("its notes are over the limit of {lines} lines and {bytes} bytes, so the old ones stay")),
+    }
+}
+
+/// Each host and each item has a folder of its own.
+pub(crate) fn artifact(task: &Task, attempt: &Attempt) -> Option<String> {
+    let file = task.artifact.as_ref()?;
+    Some(match (&attempt.item, &attempt.host) {
+        (Some(item), _) => format!("{}/{file}", item.number),
+        (_, Some(host)) if task.on == On::EachHost => format!("{host}/{file}"),
+        _ => file.clone(),
+    })
 }
 
 pub(crate) fn ended(exit: Exit) -> AttemptState {
@@ -217,32 +268,14 @@ pub(crate) fn on(host: Option<&HostName>) -> String {
     host.map(|host| format!(" on {host}")).unwrap_or_default()
 }
 
+/// Follows a step's id.
+pub(crate) fn which(attempt: &Attempt) -> String {
+    let item = attempt.item.as_ref().map(|item| format!(" for item {}", item.number)).unwrap_or_default();
+    item + &on(attempt.host.as_ref())
+}
+
 /// Why a job did not pass, without a full stop.
 pub(crate) fn trouble(ran: &Ran) -> String {
     let why = ran.problem.clone().unwrap_or_else(|| format!("it {}", ran.exit));
     why.trim_end_matches(['.', '\n']).to_owned()
-}
-
-fn result_of(ran: &Ran) -> StepResult {
-    StepResult {
-        ok: ran.passed(),
-        exit_code: if let Exit::Code(code) = ran.exit { Some(code) } else { None },
-        stdout: if ran.exit.may_have_run() { ran.stdout.clone() } else { Some(String::new()) },
-        output: ran.output.clone(),
-        fingerprint: Some(Sha256::of_parts([ran.stdout_sha256.to_string(), ran.exit.to_string()])),
-        ..StepResult::default()
-    }
-}
-
-fn result_of_hosts(results: &[(Option<&HostName>, &Ran)]) -> StepResult {
-    let hosts: Vec<_> = results.iter().filter_map(|(host, ran)| Some(((*host)?.clone(), result_of(ran)))).collect();
-    let all = || hosts.iter().map(|(_, result)| result);
-    StepResult {
-        ok: all().all(|result| result.ok),
-        exit_code: all().map(|result| result.exit_code).find(|code| *code != Some(0)).unwrap_or(Some(0)),
-        stdout: all().map(|result| result.stdout.as_deref()).collect::<Option<Vec<_>>>().map(|each| each.join("\n")),
-        fingerprint: Some(Sha256::of_parts(all().filter_map(|result| result.fingerprint).map(String::from))),
-        hosts: hosts.iter().cloned().collect(),
-        ..StepResult::default()
-    }
 }

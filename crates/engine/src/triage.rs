@@ -12,8 +12,8 @@
 use std::time::Duration;
 
 use loopbot_model::{
-    Aside, Autonomy, Change, Effect, Finding, FindingId, Gate, GateState, HostName, Life, Notice, OpenFinding, Reason,
-    Sha256, StepId, Timestamp, Trigger, Webhook, time,
+    Aside, Autonomy, Change, Effect, Finding, FindingId, Gate, GateState, HostName, Life, Notice, OpenFinding, Ran,
+    Reason, Sha256, StepId, Timestamp, Trigger, Webhook, time,
 };
 
 use crate::machine::Machine;
@@ -116,12 +116,22 @@ impl Machine<'_> {
     }
 
     /// The same output as the run before's is no news, unless a person or an event has asked for it.
-    pub fn tell_output(&mut self, step: &StepId, host: Option<&HostName>, text: String, whole: bool) {
+    pub fn tell_output(&mut self, step: &StepId, host: Option<&HostName>, ran: &Ran) {
+        let (text, whole) = (ran.stdout.clone().unwrap_or_else(|| ran.tail.clone()), ran.stdout.is_some());
+        if text.trim().is_empty() {
+            return;
+        }
         let (number, about) = (self.run.number, ["output", step.as_str(), host.map_or("", HostName::as_str), &text]);
         let is_a_repeat = self.shared.state.said.get(&Sha256::of_parts(about)) == Some(&(number - 1));
         self.is_old_news(&about);
         if !(is_a_repeat && matches!(self.run.trigger, Trigger::Schedule { .. }) && self.run.taken.is_none()) {
-            self.tell(Notice::Output { step: step.clone(), host: host.cloned(), text, whole });
+            self.tell(Notice::Output {
+                step: step.clone(),
+                host: host.cloned(),
+                text,
+                whole,
+                credit: ran.credit.clone(),
+            });
         }
     }
 

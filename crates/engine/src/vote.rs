@@ -129,29 +129,21 @@ impl Machine<'_> {
             vote.note.as_deref().map(|note| text::showable(note).trim().to_owned()).filter(|note| !note.is_empty());
         let decision = Decision { verdict: vote.verdict, by: vote.by.clone(), note, at: self.context.now };
         if !gate.decisions.iter().any(|earlier| earlier.by.name == *name && earlier.verdict == vote.verdict) {
-            let (id, plan_sha256) = (gate.id.clone(), gate.sha256);
-            self.effects.push(Effect::Audit(Audit::Decision { gate: id, plan_sha256, decision: decision.clone() }));
-            self.change_gate(&gate.id, |gate| {
-                gate.confirming.retain(|other| other != name);
-                gate.decisions.push(decision.clone());
-            });
+            self.record_decision(&gate, decision.clone());
         }
-        let result = StepResult { fingerprint: Some(gate.sha256), ..StepResult::default() };
         match vote.verdict {
             Verdict::Approve => {
                 let missing = self.run.gate(&gate.id).map_or(settings.quorum, |gate| self.missing(gate, settings));
                 if missing > 0 {
                     return Receipt::Counted { missing };
                 }
-                self.change_gate(&gate.id, |gate| gate.state = GateState::Approved { at: decision.at });
-                self.remember_answer(&gate, &GateState::Approved { at: decision.at });
-                self.conclude(&gate.step, Progress::Done, StepResult { ok: true, ..result });
+                self.approve(&gate);
             }
             Verdict::Reject => {
                 self.change_gate(&gate.id, |gate| gate.state = GateState::Rejected);
                 self.remember_answer(&gate, &GateState::Rejected);
                 self.mark_tried(&gate.step, Tried::Rejected);
-                self.conclude(&gate.step, Progress::Held(Hold::Rejected), result);
+                self.conclude(&gate.step, Progress::Held(Hold::Rejected), result_of(&gate));
             }
             Verdict::PushBack => {
                 self.change_gate(&gate.id, |gate| gate.state = GateState::PushedBack);
@@ -160,4 +152,24 @@ impl Machine<'_> {
         }
         Receipt::Decided
     }
+
+    pub fn record_decision(&mut self, gate: &Gate, decision: Decision) {
+        let (id, plan_sha256) = (gate.id.clone(), gate.sha256);
+        self.effects.push(Effect::Audit(Audit::Decision { gate: id, plan_sha256, decision: decision.clone() }));
+        self.change_gate(&gate.id, |gate| {
+            gate.confirming.retain(|other| *other != decision.by.name);
+            gate.decisions.push(decision);
+        });
+    }
+
+    pub fn approve(&mut self, gate: &Gate) {
+        let state = GateState::Approved { at: self.context.now };
+        self.remember_answer(gate, &state);
+        self.change_gate(&gate.id, |gate| gate.state = state);
+        self.conclude(&gate.step, Progress::Done, StepResult { ok: true, ..result_of(gate) });
+    }
+}
+
+fn result_of(gate: &Gate) -> StepResult {
+    StepResult { fingerprint: Some(gate.sha256), ..StepResult::default() }
 }

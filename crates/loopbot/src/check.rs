@@ -23,6 +23,8 @@ struct Verdict {
 struct Good {
     name: String,
     path: PathBuf,
+    contract: [(&'static str, String); 12],
+    contract_as_json: Value,
     schedule: Option<(Schedule, Tz)>,
 }
 
@@ -43,7 +45,8 @@ impl Good {
             .schedule
             .iter()
             .map(|(schedule, zone)| format!("\n    {} ({zone})\n    Next: {next}", schedule.in_words()));
-        format!("ok: {} ({}){}", self.name, self.path.display(), when.collect::<String>())
+        let contract = self.contract.iter().map(|(field, answer)| format!("\n    {field:<13}{answer}"));
+        format!("ok: {} ({}){}", self.name, self.path.display(), when.chain(contract).collect::<String>())
     }
 }
 
@@ -90,8 +93,9 @@ impl Verdict {
                 self.problems.extend(checked.warnings);
                 let manifest = checked.snapshot.manifest;
                 let zone = manifest.timezone.or(directory.map(|directory| directory.timezone)).unwrap_or_default();
+                let (contract, contract_as_json) = (manifest.contract(directory), manifest.contract_as_json(directory));
                 let (name, schedule) = (manifest.name.to_string(), manifest.schedule.map(|schedule| (schedule, zone)));
-                self.good.push(Good { name, path: path.to_owned(), schedule });
+                self.good.push(Good { name, path: path.to_owned(), contract, contract_as_json, schedule });
             }
             Err(problems) => self.problems.extend(problems),
         }
@@ -111,7 +115,9 @@ impl Verdict {
             (0, _) => format!("No errors, {warnings}."),
             (errors, _) => format!("{}, {warnings}.", text::count(errors, "error")),
         });
-        lines.extend((!has_config).then(|| "With no config, hosts, people and channels were not checked.".into()));
+        lines.extend(
+            (!has_config).then(|| "With no config, hosts, people, channels and agents were not checked.".into()),
+        );
         lines.join("\n")
     }
 
@@ -126,6 +132,7 @@ impl Verdict {
             "ok": self.errors() == 0,
             "loops": self.good.iter().map(|good| good.name.as_str()).collect::<Value>(),
             "next_runs": self.good.iter().map(|good| (good.name.clone(), json!(good.next_times().collect::<Vec<_>>()))).collect::<Value>(),
+            "contracts": self.good.iter().map(|good| (good.name.clone(), good.contract_as_json.clone())).collect::<Value>(),
             "problems": self.problems.iter().map(problem).collect::<Value>(),
         })
     }

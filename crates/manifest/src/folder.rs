@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use loopbot_model::{SnapshotFile, text};
+use loopbot_model::{Sha256, SnapshotFile, text};
 use walkdir::WalkDir;
 
 use crate::find::Location;
@@ -102,6 +102,10 @@ impl<'a> Folder<'a> {
         };
         problems.error(path.span, message, help);
         None
+    }
+
+    pub fn sha256(&self) -> Sha256 {
+        Sha256::of_parts(self.files.iter().flat_map(|(name, file)| [name.as_bytes(), &file.bytes]))
     }
 
     pub fn into_files(self) -> BTreeMap<String, SnapshotFile> {

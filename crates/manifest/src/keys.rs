@@ -4,24 +4,29 @@
 
 use chrono_tz::Tz;
 use loopbot_model::expr::{Condition, Template};
-use loopbot_model::{Autonomy, OutputKind, Overlap, ParamKind, Schedule};
+use loopbot_model::{Access, Autonomy, OutputKind, Overlap, ParamKind, Schedule};
 
 use crate::read::{Shape, mapping};
-use crate::values::{Brake, Chain, Count, Delay, Dollars, IntakeOrNone, List, Map, Names, SchemaSource, Version, Wait};
+use crate::values::{
+    Brake, Chain, Count, Delay, Dollars, Each, Fallback, IntakeOrNone, Items, List, Map, Names, OneOrMore, Pattern,
+    SchemaSource, Version, Wait,
+};
 
 const ANY: u32 = u32::MAX;
 
 mapping! {
     /// A loop for loopbot.
-    Manifest, "a manifest", later ["worktree", "allow"] {
+    Manifest, "a manifest" {
         /// The version of the manifest language.
         version: Version = "1",
         /// What people type after `run`: lower-case letters, digits, `-` and `_`. The same as its file or folder.
         name: String = "host-health",
         /// What is true when the loop has done its job.
         objective: String = "No disk is over 90% full.",
-        /// How far the loop may go. The default is `suggest`.
+        /// How far the loop may go. The default is `suggest`. Beyond `draft`, it takes `promote` too.
         autonomy: Autonomy,
+        /// The whole commands that a promoted loop may run unasked. `*` stands for part of one word.
+        allow: List<Pattern>,
         /// Cron: 5 fields, or 6 with seconds first.
         schedule: Schedule,
         /// How late a scheduled run may still start, as after downtime. The default is 1h.
@@ -56,6 +61,8 @@ mapping! {
         approvers: Names,
         /// Where steps on the bot's machine run, relative to the manifest. The default is the run's own folder.
         working_dir: String,
+        /// Gives each run its own git worktree, in which its steps work.
+        worktree: Worktree,
         /// What the loop does. Each step waits for the one before, unless it has `needs`.
         steps: List<Step>,
     }
@@ -128,6 +135,10 @@ mapping! {
         tokens: Count<1, ANY>,
         /// Model spend, in US dollars. The default is 5.
         spend_usd: Dollars,
+        /// Model tokens, for all of the loop's runs in a day. The default is four times `tokens`.
+        daily_tokens: Count<1, ANY>,
+        /// Model spend, for all of the loop's runs in a day. The default is four times `spend_usd`.
+        daily_spend_usd: Dollars,
         /// Time, not counting waits for people. The default is 20m.
         wall_clock: Wait,
     }
@@ -140,14 +151,30 @@ mapping! {
         idle: Brake,
     }
 
-    /// A step has one of `run`, `script`, `gate`, `apply` and `repeat`.
-    Step, "a step", later ["agent", "for_each", "secrets"] {
+    /// Gives each run its own git worktree.
+    Worktree, "`worktree`" {
+        /// A repository on the bot's machine, relative to the manifest.
+        repo: String = "/srv/app",
+        /// The branch, tag or commit to start from. The default is `HEAD`.
+        start: String as "ref",
+        /// The folders, files or globs that a change may touch. The default is all.
+        paths: OneOrMore<String>,
+        /// How many files a change may touch. The default is 8.
+        max_files: Count<1, 1000>,
+        /// A remote of that repository, to push an approved branch to. The default is none.
+        push: String,
+    }
+
+    /// A step has one of `run`, `script`, `agent`, `gate`, `apply` and `repeat`.
+    Step, "a step", later ["secrets"] {
         /// Letters, digits, `_` and `-`. Unique in the whole loop.
         id: String = "inspect",
         /// Shell text. It is never a template: values arrive through `env`.
         run: String,
         /// A script in the loop's folder.
         script: String,
+        /// Asks a model, which may look and propose.
+        agent: Agent,
         /// Waits for people to decide.
         gate: Gate,
         /// The id of a gate in the same list of steps. Runs the plan that was approved there.
@@ -160,18 +187,22 @@ mapping! {
         needs: Names,
         /// Environment variables, on top of the loop's. Each value is a template.
         env: Map<Template>,
-        /// How long the step may take. On an `apply`, how long each command may, and 10m by default.
+        /// Does the step once for each `item`: a list, an expression that gives one, or a mapping with `items`.
+        for_each: Each,
+        /// How long the step may take. For an agent, each answer (5m by default); for an `apply`, each command (10m).
         timeout: Wait,
         /// Tries again after a failure.
         retry: Retry,
         /// Whether the run goes on if this step fails. The default is false.
         allow_failure: bool,
-        /// Whether it may run again after a crash. The default is true for `output: findings` and `output: plan`.
+        /// Whether it may run again after a crash. The default is true for agents, findings and plans.
         idempotent: bool,
         /// Keeps stdout in this file, in the run's folder.
         artifact: String,
         /// Whether to send stdout to the loop's channel. The default is false.
         post: bool,
+        /// Whether stdout replaces the loop's notes for its next run, `memory`. The default is false.
+        memory: bool,
         /// What to read stdout as.
         output: OutputKind,
         /// A JSON Schema that the output must meet: inline, or a JSON or YAML file in the loop's folder.
@@ -184,6 +215,72 @@ mapping! {
         host: Template,
     }
 
+    /// Does a step once for each `item`.
+    ForEach, "`for_each`" {
+        /// A list, or an expression that gives one.
+        items: Items = "steps.list.output",
+        /// How many may run at once. The default is 4.
+        at_once: Count<1, 100>,
+    }
+
+    /// Asks a model, which may look and propose.
+    Agent, "an agent" {
+        /// What to ask. A template, whose values arrive in blocks that mark them as data.
+        prompt: Template,
+        /// The same, from a file in the loop's folder.
+        prompt_file: String,
+        /// Files of project knowledge, in the loop's folder.
+        skills: Names,
+        /// An agent from the config, or a name from `fallback`. A template over `params`. The default is `default`.
+        first: Template as "use",
+        /// Who to ask next, in order: agents, or scripts.
+        fallback: OneOrMore<Fallback>,
+        /// How often each agent may answer, if its answers are sent back. The default is 3.
+        tries: Count<1, 20>,
+        /// Shell text that gets the answer on stdin. If it fails, its output goes back to the model.
+        check: String,
+        /// Has an agent with a fresh context judge each answer.
+        review: Review,
+        /// What it may do in the loop's `worktree`. The default is `read`.
+        access: Access,
+        /// The built-in tools that it may use on the loop's hosts. The default is all; `[]` is none.
+        tools: Names,
+        /// The files and folders on the hosts that it may list and read. The default is none.
+        paths: Names,
+        /// More tools, by name. Each runs without approval, so it must change nothing.
+        commands: Map<Command>,
+    }
+
+    /// A script that answers in an agent's place. It runs where its step says, with the step's `env`.
+    Script, "a script in `fallback`" {
+        /// What cards and `use` call it. The default is its file.
+        name: String,
+        /// Shell text.
+        run: String,
+        /// A script in the loop's folder.
+        script: String,
+    }
+
+    /// Has an agent with a fresh context judge each answer.
+    Review, "a review" {
+        /// What an answer must meet, in plain words.
+        rules: OneOrMore<String> = "[No command deletes data.]",
+        /// An agent from the config. The default is `default`.
+        agent: String as "use",
+        /// Whether an answer that does not pass is stopped. If not, its card says so. The default is true.
+        blocking: bool,
+    }
+
+    /// A fixed command that an agent may call.
+    Command, "a command" {
+        /// Tells the model what it is for.
+        description: String = "Shows the mail queue.",
+        /// Shell text. It is never a template: each argument arrives as a variable of its name.
+        run: String = "mailq",
+        /// What the model may choose.
+        args: Map<Param>,
+    }
+
     /// Tries again after a failure.
     Retry, "`retry`" {
         /// Tries after the first.
@@ -194,7 +291,7 @@ mapping! {
 
     /// Waits for people to decide on a plan, a prompt, or both.
     Gate, "a gate", later ["artifacts", "form"] {
-        /// The id of an earlier step with `output: plan`.
+        /// The id of an earlier step with `output: plan`, or with `access: write`.
         plan: String,
         /// What to ask. A template.
         prompt: Template,
@@ -214,6 +311,8 @@ mapping! {
         push_back: String,
         /// How often people may push back. The default is 5.
         max_push_backs: Count<0, 100>,
+        /// At autonomy `apply`, how long people have to say no. The default is 5m.
+        veto_window: Wait,
     }
 
     /// Runs its steps in rounds until a goal holds.
@@ -231,6 +330,7 @@ mapping! {
 pub(crate) const SHAPES: &[Shape] = &[
     Step::SHAPE,
     Gate::SHAPE,
+    Agent::SHAPE,
     Repeat::SHAPE,
     Manifest::SHAPE,
     Budget::SHAPE,
@@ -239,6 +339,7 @@ pub(crate) const SHAPES: &[Shape] = &[
     Param::SHAPE,
     Webhook::SHAPE,
     Stop::SHAPE,
+    Worktree::SHAPE,
 ];
 
 /// What other tools call our keys. No measure of spelling would find these.
@@ -259,4 +360,9 @@ pub(crate) const OTHER_TOOLS: &[(&[&str], &str)] = &[
     (&["message", "question"], "prompt"),
     (&["timeout"], "expires"),
     (&["max_iterations"], "max_rounds"),
+    (&["loop", "with_items", "foreach", "parallel"], "for_each"),
+    (&["limit", "max_parallel", "max_concurrent", "concurrency"], "at_once"),
+    (&["model", "provider"], "use"),
+    (&["max_tries", "attempts", "retries"], "tries"),
+    (&["branch"], "ref"),
 ];

@@ -64,8 +64,8 @@ fn load_from(location: find::Location, directory: Option<&Directory>) -> Result<
     let built = manifest.and_then(|manifest| {
         let outline = Outline::new(&manifest, &mut problems)?;
         let context = check::Context { manifest: &manifest, outline: &outline, location: &location, directory };
-        let schemas = check::everything(&context, &mut folder, &mut problems);
-        build::build(&context, &schemas)
+        let loaded = check::everything(&context, &mut folder, &mut problems);
+        build::build(&context, &loaded, folder.sha256())
     });
 
     let problems = problems.in_line_order();

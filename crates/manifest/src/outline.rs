@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use loopbot_model::{OutputKind, text};
+use loopbot_model::{Access, OutputKind, text};
 
 use crate::keys::{Gate, Manifest, Step};
 use crate::problem::{Problems, Span};
@@ -16,16 +16,17 @@ pub(crate) type Index = usize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
-    Shell,
+    Task,
     Gate,
     Apply,
     Repeat,
 }
 
 /// The keys that say what a step is.
-pub(crate) const KINDS: [(&str, Kind); 5] = [
-    ("run", Kind::Shell),
-    ("script", Kind::Shell),
+pub(crate) const KINDS: [(&str, Kind); 6] = [
+    ("run", Kind::Task),
+    ("script", Kind::Task),
+    ("agent", Kind::Task),
     ("gate", Kind::Gate),
     ("apply", Kind::Apply),
     ("repeat", Kind::Repeat),
@@ -205,6 +206,19 @@ impl<'a> Outline<'a> {
         if self.around(first).any(|each| upstream.contains(&each.index)) { Some(true) } else { sure.then_some(false) }
     }
 
+    /// The step whose plan a gate decides. The first gate after an edit shows its diff, even if it names none.
+    pub fn planner_of(&self, gate: &Placed<'a>) -> Option<&Placed<'a>> {
+        match &gate.gate()?.plan {
+            Field::Absent => {
+                let before = |step: &&Placed<'a>| self.precedes(step, gate) == Some(true);
+                let edit = self.steps.iter().filter(|step| step.edits()).rfind(before)?;
+                let mut gates = self.steps.iter().filter(|step| step.gate().is_some()).filter(before);
+                gates.all(|earlier| self.precedes(edit, earlier) != Some(true)).then_some(edit)
+            }
+            named => self.get(named.value()?, gate.parent),
+        }
+    }
+
     /// An `apply` that a rewind from `gate` to `target` would run a second time.
     pub fn crossed_apply(&self, target: &Placed<'a>, gate: &Placed<'a>) -> Option<&Placed<'a>> {
         self.steps.iter().filter(|step| step.kind == Some(Kind::Apply)).find(|apply| {
@@ -231,6 +245,10 @@ impl<'a> Placed<'a> {
         self.keys.output.is_broken() || self.output() == Some(kind)
     }
 
+    pub fn edits(&self) -> bool {
+        self.keys.agent.value().is_some_and(|agent| agent.access.value() == Some(&Access::Write))
+    }
+
     pub fn on_each_host(&self) -> bool {
         self.keys.each_host.value() == Some(&true)
     }
@@ -240,14 +258,15 @@ fn kind_of(step: &Step) -> Option<Kind> {
     let written: Vec<_> =
         KINDS.iter().filter(|(key, _)| step.written.span(key).is_some()).map(|(_, kind)| *kind).collect();
     // A misspelt key counts only if no other says what the step is.
-    let guessed = [&step.run, &step.script].map(|code| (code.get().is_some(), Kind::Shell)).into_iter().chain([
+    let guessed = [&step.run, &step.script].map(|code| (code.get().is_some(), Kind::Task)).into_iter().chain([
+        (step.agent.get().is_some(), Kind::Task),
         (step.gate.get().is_some(), Kind::Gate),
         (step.apply.get().is_some(), Kind::Apply),
         (step.repeat.get().is_some(), Kind::Repeat),
     ]);
     match written[..] {
         [] => guessed.filter(|(given, _)| *given).map(|(_, kind)| kind).next(),
-        [kind] | [kind @ Kind::Shell, Kind::Shell] => Some(kind),
+        [kind] | [kind @ Kind::Task, Kind::Task] => Some(kind),
         _ => None,
     }
 }

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Account, Actor, Decision, Destination, EscalationId, Exit, GateId, HostName, JobId, LoopName, Missed, Params,
-    Pause, PersonName, Reason, Role, Sha256, Snooze, Trigger,
+    Account, Actor, Autonomy, Decision, Destination, EscalationId, Exit, GateId, HostName, JobId, Look, LoopName,
+    Missed, Params, Pause, PersonName, Proof, Reason, Role, Sha256, Snooze, Trigger,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub enum Audit {
     Retired { loop_name: LoopName, by: Actor },
     Snoozed { loop_name: LoopName, snooze: Snooze },
     Missed { loop_name: LoopName, missed: Missed },
+    Looked { job: JobId, look: Look },
+    Promoted { loop_name: LoopName, to: Autonomy, by: Actor, evidence: Vec<Proof> },
+    Demoted { loop_name: LoopName, from: Autonomy, why: String },
 }
 
 impl Audit {
@@ -43,6 +46,9 @@ impl Audit {
             Self::Retired { .. } => "retired",
             Self::Snoozed { .. } => "snoozed",
             Self::Missed { .. } => "missed",
+            Self::Looked { .. } => "looked",
+            Self::Promoted { .. } => "promoted",
+            Self::Demoted { .. } => "demoted",
         }
     }
 }

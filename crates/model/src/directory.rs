@@ -7,7 +7,10 @@ use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::{Chain, ChannelName, GateStep, HostName, Loop, PersonName, Schedule, words};
+use crate::{
+    Agent, AgentName, Cap, Chain, ChannelName, GateStep, HostName, Loop, PersonName, Sandbox, Schedule, Sha256,
+    Timestamp, words,
+};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Directory {
@@ -22,6 +25,12 @@ pub struct Directory {
     pub dead_man: Option<DeadMan>,
     /// How many steps may run at once, if the config says.
     pub max_steps: Option<usize>,
+    pub agents: BTreeMap<AgentName, Agent>,
+    /// For all loops together, if the config says.
+    pub daily: Option<Cap>,
+    pub sandbox: Sandbox,
+    /// How many proofs a promotion takes, if the config says.
+    pub evidence: Option<usize>,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
@@ -65,6 +74,8 @@ words! {
         Slack = "slack",
         Telegram = "telegram",
         Cli = "cli",
+        /// Beforehand, by promoting the loop.
+        Autonomy = "autonomy",
     }
 }
 
@@ -82,6 +93,7 @@ impl Via {
             Self::Slack => "in Slack",
             Self::Telegram => "in Telegram",
             Self::Cli => "at a terminal",
+            Self::Autonomy => "by a promotion",
         }
     }
 }
@@ -145,6 +157,30 @@ pub struct Defaults {
 impl Directory {
     pub fn most_steps(&self) -> usize {
         self.max_steps.unwrap_or(64)
+    }
+
+    pub fn daily_cap(&self) -> Cap {
+        self.daily.unwrap_or(Cap::DAILY_FOR_THE_BOT)
+    }
+
+    pub fn proofs_needed(&self) -> usize {
+        self.evidence.unwrap_or(5)
+    }
+
+    /// Of a loop's files, and of all that the config says of its hosts.
+    pub fn version_of(&self, manifest: &Loop) -> Sha256 {
+        let names = self.hosts_in(&manifest.hosts);
+        let hosts = self.hosts.iter().filter(|(name, _)| names.contains(*name));
+        let hosts = hosts.map(|(name, host)| serde_json::json!([name, host.reach, host.vars]).to_string());
+        Sha256::of_parts([manifest.sha256.to_string()].into_iter().chain(hosts))
+    }
+
+    /// When the day that daily caps count began.
+    pub fn start_of_day(&self, now: Timestamp) -> Timestamp {
+        let day = now.with_timezone(&self.timezone).date_naive();
+        // Where clocks change at midnight, a day may begin at one.
+        let first = (0..3).find_map(|hour| day.and_hms_opt(hour, 0, 0)?.and_local_timezone(self.timezone).earliest());
+        first.map_or(now, |first| first.to_utc())
     }
 
     pub fn identify(&self, account: &Account) -> Option<Actor> {

@@ -1,8 +1,8 @@
 //! What the engine asks for. Jobs start only after the commit; everything else is part of it.
 
 use crate::{
-    Audit, Escalation, Event, Finding, GateId, HostName, Job, JobId, News, OpenFinding, Run, RunId, Severity, Snapshot,
-    StepId,
+    Audit, Consultation, Credit, Escalation, Event, Finding, GateId, HostName, Job, JobId, News, OpenFinding, Run,
+    RunId, Severity, Snapshot, StepId,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -34,6 +34,10 @@ pub enum Effect {
     /// Store this escalation, and post it or bring its copies up to date.
     Escalate(Box<Escalation>),
     SendReport,
+    /// Count this job's usage toward its day, in place of any earlier figure.
+    Charge(Box<Consultation>),
+    /// The run has ended, and needs its worktree no longer.
+    RemoveWorktree,
     Audit(Audit),
 }
 
@@ -46,10 +50,12 @@ pub enum Notice {
         host: Option<HostName>,
         text: String,
         whole: bool,
+        credit: Option<Credit>,
     },
     NoPlan {
         finding: Option<Finding>,
         why: String,
+        credit: Option<Credit>,
     },
     /// Something went wrong, and the run goes on.
     Trouble {
@@ -89,4 +95,6 @@ pub enum Receipt {
     },
     /// The approval does not count until it is confirmed.
     ConfirmFirst,
+    /// The agent that reported may go on.
+    GoOn,
 }

@@ -29,7 +29,7 @@ words! {
         Rejected = "rejected",
         SuggestOnly = "suggest_only",
         AlreadyAsked = "already_asked",
-Snoozed = "snoozed",
+        Snoozed = "snoozed",
         OutcomeUnknown = "outcome_unknown",
         GateExpired = "gate_expired",
         StalePlan = "stale_plan",
@@ -37,6 +37,8 @@ Snoozed = "snoozed",
         Repetition = "repetition",
         Idle = "idle",
         Rounds = "rounds",
+        Tokens = "tokens",
+        Spend = "spend",
         WallClock = "wall_clock",
         StepFailed = "step_failed",
         ApplyFailed = "apply_failed",
@@ -53,11 +55,13 @@ pub struct Ending {
     pub detail: String,
     /// The last lines of output that bear on it.
     pub tail: String,
+    /// Only a model says that the goal holds.
+    pub is_judged: bool,
 }
 
 impl Ending {
     pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into(), tail: String::new() }
+        Self { reason, detail: detail.into(), tail: String::new(), is_judged: false }
     }
 
     pub fn with_tail(self, tail: &str) -> Self {
@@ -91,7 +95,7 @@ impl Reason {
             | Self::NothingLeftToTry
             | Self::Repetition
             | Self::Idle => RunState::BlockedNeedsHuman,
-            Self::Rounds | Self::WallClock => RunState::BudgetExhausted,
+            Self::Rounds | Self::Tokens | Self::Spend | Self::WallClock => RunState::BudgetExhausted,
             Self::StepFailed | Self::ApplyFailed => RunState::FailedUnrecoverable,
             Self::Stopped | Self::FindingCleared | Self::Superseded => RunState::Cancelled,
         }
@@ -104,6 +108,11 @@ impl Reason {
             }
             state => matches!(state, RunState::BudgetExhausted | RunState::FailedUnrecoverable),
         }
+    }
+
+    /// As [`Self::in_words`], for a goal that may rest on a model's word.
+    pub fn in_words_if(self, is_judged: bool) -> String {
+        format!("{}{}", self.in_words(), if is_judged { ", by a model's judgement only" } else { "" })
     }
 
     /// For a first line, after the run's name.
@@ -125,6 +134,8 @@ impl Reason {
             Self::Repetition => "repeating itself",
             Self::Idle => "idle, with no progress",
             Self::Rounds => "out of budget (rounds)",
+            Self::Tokens => "out of budget (tokens)",
+            Self::Spend => "out of budget (spend)",
             Self::WallClock => "out of budget (wall clock)",
             Self::StepFailed => "a step failed",
             Self::ApplyFailed => "a plan failed",

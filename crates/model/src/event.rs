@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Actor, Confirmation, FindingId, GateId, JobId, JobResult, RunName, Seal, Verdict};
+use crate::{Actor, Confirmation, FindingId, GateId, JobId, JobResult, Report, RunName, Seal, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -13,7 +13,14 @@ pub enum Event {
         job: JobId,
         result: JobResult,
     },
+    /// An agent's job says what it has used or looked at, and waits to hear whether it may go on.
+    Reported {
+        job: JobId,
+        report: Report,
+    },
     Vote(Vote),
+    /// All of this gate's card is in each of the loop's chats.
+    Delivered(GateId),
     Stop {
         by: Actor,
     },

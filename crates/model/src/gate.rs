@@ -5,8 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Blocker, Destination, Exit, Finding, FindingId, GateId, JobId, PersonName, Plan, Risk, Role, Sha256, StepId,
-    Timestamp, words,
+    Actor, Blocker, Credit, Destination, Diff, Exit, Finding, FindingId, GateId, JobId, PersonName, Plan, Reviewed,
+    Risk, Role, Sha256, StepId, Timestamp, Veto, Via, words,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,10 @@ pub struct Gate {
     /// Of the subject. An approval names this and nothing else.
     pub sha256: Sha256,
     pub evidence: Option<Evidence>,
+    /// Who made its plan, if an agent step did.
+    pub credit: Option<Credit>,
+    /// Set at autonomy `apply`, on a plan that may run unasked.
+    pub veto: Option<Veto>,
     /// The version that this one follows, after a push-back or an approval that grew too old.
     pub replaces: Option<GateId>,
     pub opened_at: Timestamp,
@@ -43,6 +47,8 @@ pub struct Gate {
 pub struct Subject {
     pub prompt: Option<String>,
     pub offer: Option<Offer>,
+    /// The change that the offer delivers.
+    pub diff: Option<Diff>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +71,7 @@ impl Subject {
                 fields.extend([("ssh", target.as_str()), ("resolved", resolved.as_str())]);
             }
         }
+        fields.extend(self.diff.iter().map(|diff| ("diff", diff.patch.as_str())));
         Sha256::of_parts(fields.into_iter().flat_map(|(label, text)| [label, text]))
     }
 }
@@ -208,6 +215,27 @@ impl Gate {
         self.decisions.iter().filter(|decision| decision.verdict == Verdict::Approve)
     }
 
+    /// Whether it was approved by its loop's promotion, with nobody pressing anything.
+    pub fn is_unasked(&self) -> bool {
+        self.approvals().any(|approval| approval.by.via == Via::Autonomy)
+    }
+
+    /// Whether its card is posted, where it has not been yet. What runs unasked is told even after the fact.
+    pub fn is_news(&self) -> bool {
+        self.is_unasked() || (matches!(self.state, GateState::Open | GateState::Suggested) && !self.is_old_news)
+    }
+
+    /// Who really made its plan, if that is known.
+    pub fn planned_by(&self) -> Option<String> {
+        let rule = self.plan()?.rule.as_ref().map(|rule| format!("rule {rule}"));
+        match (rule, &self.credit) {
+            (Some(rule), Some(Credit { review: Some(Reviewed::Passed { by }), .. })) => {
+                Some(format!("{rule}, reviewed by {by}"))
+            }
+            (rule, credit) => rule.or(credit.as_ref().map(Credit::to_string)),
+        }
+    }
+
     pub fn result(&self) -> Option<&Applied> {
         self.application.as_ref()?.result.as_ref()
     }
@@ -251,6 +279,7 @@ impl fmt::Display for Applied {
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = match self.verdict {
+            _ if self.by.via == Via::Autonomy => return write!(f, "Approved under {}'s promotion", self.by.name),
             Verdict::Approve => "Approved",
             Verdict::Reject => "Rejected",
             Verdict::PushBack => "Pushed back",

@@ -63,6 +63,8 @@ names! {
     HostName,
     /// A key of `[people]`.
     PersonName,
+    /// A key of `[agents]`.
+    AgentName,
     /// A key of `[channels]`.
     ChannelName,
     /// The short id on a card. It names one version of one gate, and is never used again.

@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Destination, Findings, HostName, JobId, NoPlan, OutputKind, Plan, Reach, Sha256, StepId};
+use crate::{
+    Access, Agent, Checkout, Code, Credit, Destination, Diff, Findings, HostName, JobId, NoPlan, OutputKind, Plan,
+    Reach, Sandbox, Sha256, StepId, Tools,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Job {
@@ -22,7 +25,9 @@ pub enum Work {
     /// Ask OpenSSH where a destination leads, without connecting.
     Resolve { target: String },
     /// A `run` or `script` step, on one machine.
-    Step(StepWork),
+    Step(Box<StepWork>),
+    /// One answer from one agent, after however many calls of its tools.
+    Agent(Box<AgentWork>),
     /// One command of an approved plan. It is never cancelled.
     Command(CommandWork),
 }
@@ -44,6 +49,39 @@ pub struct StepWork {
     pub keep_stdout: bool,
     /// Whether something reads `Ran::changed_files`.
     pub watch_files: bool,
+    /// On the bot's machine, the step works in this instead.
+    pub checkout: Option<Checkout>,
+    /// Set once a model may have edited that.
+    pub sandbox: Option<Sandbox>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct AgentWork {
+    pub agent: Agent,
+    /// The bot's own words: what the agent is for, and what form its answer takes.
+    pub instructions: String,
+    pub prompt: String,
+    /// For all of it, waits and tools included.
+    pub timeout: Duration,
+    pub output: Option<OutputKind>,
+    pub schema: Option<serde_json::Value>,
+    /// Where to keep the answer, within the run's folder.
+    pub artifact: Option<String>,
+    /// The only ones that its tools may reach.
+    pub hosts: BTreeMap<HostName, Reach>,
+    pub tools: Tools,
+    /// The bot's own `LOOP_*` names, for fixed commands and for a `command` agent.
+    pub env: BTreeMap<String, String>,
+    pub checkout: Option<Checkout>,
+    /// With `Write`, the worktree is first put back to the checkout's commit, and the result has a `diff`.
+    pub access: Access,
+}
+
+impl Work {
+    /// Whether it counts toward the limit on steps that run at once.
+    pub fn is_a_step(&self) -> bool {
+        matches!(self, Self::Step(_) | Self::Agent(_))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,7 +105,7 @@ pub struct Ran {
     pub exit: Exit,
     /// The last lines of stdout and stderr together.
     pub tail: String,
-    /// If it was asked for, and no longer than [`Ran::MOST_STDOUT`].
+    /// If it was asked for, and no longer than [`Ran::MOST_STDOUT`]. Of an agent, its answer, whether or not that is valid.
     pub stdout: Option<String>,
     pub stdout_sha256: Sha256,
     /// The checked `output` of a step that exited with 0.
@@ -76,6 +114,10 @@ pub struct Ran {
     pub problem: Option<String>,
     /// Whether any file in the working folder differs from before.
     pub changed_files: bool,
+    /// Of an agent that may write: the worktree's whole change, unless that is none.
+    pub diff: Option<Diff>,
+    /// Of an agent step. The engine fills it in.
+    pub credit: Option<Credit>,
 }
 
 impl Ran {
@@ -84,7 +126,17 @@ impl Ran {
     /// A job that printed nothing.
     pub fn silent(exit: Exit) -> Self {
         let (tail, stdout_sha256) = (String::new(), Sha256::of(""));
-        Self { exit, tail, stdout: None, stdout_sha256, output: None, problem: None, changed_files: false }
+        Self {
+            exit,
+            tail,
+            stdout: None,
+            stdout_sha256,
+            output: None,
+            problem: None,
+            changed_files: false,
+            diff: None,
+            credit: None,
+        }
     }
 
     pub fn passed(&self) -> bool {
@@ -107,6 +159,10 @@ pub enum Exit {
     Unreachable(String),
     /// Nothing ran, because the approved destination now resolves to this.
     Moved(String),
+    /// An agent's provider or program failed.
+    NoAnswer(String),
+    /// An agent's key is missing, or its provider refused it.
+    Denied(String),
     /// It started, and nobody saw it end.
     Unknown(String),
 }
@@ -129,6 +185,8 @@ impl fmt::Display for Exit {
             Self::NotStarted(why) => write!(f, "could not start: {why}"),
             Self::Unreachable(why) => write!(f, "did not start, as the host did not answer: {why}"),
             Self::Moved(now) => write!(f, "did not start, as the host's address is now {now}"),
+            Self::NoAnswer(why) => write!(f, "gave no answer: {why}"),
+            Self::Denied(why) => write!(f, "was not let in: {why}"),
             Self::Unknown(why) => write!(f, "has an unknown outcome: {why}"),
         }
     }

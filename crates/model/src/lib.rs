@@ -2,8 +2,11 @@
 //!
 //! It never knows where anything is stored, which chat it is shown in, or what time it is.
 
+mod agent;
 mod audit;
 mod chain;
+mod consultation;
+mod contract;
 mod directory;
 mod effect;
 mod ending;
@@ -29,9 +32,15 @@ mod snapshot;
 pub mod text;
 pub mod time;
 mod triggers;
+mod trust;
+mod usage;
+mod verification;
+mod worktree;
 
+pub use agent::*;
 pub use audit::*;
 pub use chain::*;
+pub use consultation::*;
 pub use directory::*;
 pub use effect::*;
 pub use ending::*;
@@ -54,6 +63,10 @@ pub use shared::*;
 pub use snapshot::*;
 pub use time::Timestamp;
 pub use triggers::*;
+pub use trust::*;
+pub use usage::*;
+pub use verification::*;
+pub use worktree::*;
 
 /// Gives a fieldless enum its public spelling, the same in JSON, in the store and in prose.
 macro_rules! words {

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, FindingId, GateId, HostName, OpenFinding, PersonName, RunId, Severity, Sha256, StepId, Timestamp, Timetable,
+    Actor, Answered, Autonomy, FindingId, GateId, HostName, OpenFinding, PersonName, RunId, Severity, Sha256, StepId,
+    Timestamp, Timetable, Trust,
 };
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +36,11 @@ pub struct LoopState {
     pub said: BTreeMap<Sha256, u32>,
     /// The open gates that are about no finding.
     pub asking: BTreeSet<(RunId, StepId)>,
+    /// Its notes for its next run.
+    pub memory: String,
+    /// The answers that a fallback gave. Oldest first, and only the latest few.
+    pub fallbacks: Vec<Answered>,
+    pub trust: Trust,
 }
 
 /// How its manifest was last found.
@@ -115,7 +121,10 @@ pub struct Fix {
     pub gate: GateId,
     pub title: String,
     pub host: HostName,
+    /// Empty if it was applied unasked.
     pub approved_by: Vec<PersonName>,
+    /// The agent that made it, if one did.
+    pub planned_by: Option<String>,
     pub at: Timestamp,
 }
 
@@ -126,6 +135,15 @@ pub enum News {
     /// By nobody, if its STOP file has gone.
     Resumed(Option<Actor>),
     Retired(Actor),
+    Promoted {
+        to: Autonomy,
+        by: Actor,
+    },
+    /// To `draft`.
+    Demoted {
+        from: Autonomy,
+        why: String,
+    },
 }
 
 impl Snoozed {
@@ -143,6 +161,9 @@ impl Snoozed {
 }
 
 impl LoopState {
+    pub const MOST_MEMORY_LINES: usize = 50;
+    pub const MOST_MEMORY_BYTES: usize = 8000;
+
     /// When its schedule is next due, if it has one that is in force.
     pub fn next_fire(&self) -> Option<Timestamp> {
         self.timetable.as_ref().filter(|_| self.presence == Presence::Present).map(|timetable| timetable.next)

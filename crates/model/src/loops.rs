@@ -9,14 +9,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::expr::{Condition, References, Template};
-use crate::{Chain, ChannelName, Intake, LoopName, Param, Schedule, StepId, StopRules, Webhook, words};
+use crate::{
+    Access, AgentStep, Allowed, Cap, Chain, ChannelName, Intake, LoopName, Param, Schedule, Sha256, StepId, StopRules,
+    Webhook, Worktree, words,
+};
 
 /// What a manifest leaves out (`channel`, `escalate_to`, `approvers`) stays `None`, and follows today's config.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Loop {
     pub name: LoopName,
     pub objective: String,
+    /// The most that it may be. Beyond `draft` it takes a promotion too.
     pub autonomy: Autonomy,
+    /// The commands that may run unasked, once it is promoted.
+    pub allow: Vec<Allowed>,
     pub schedule: Option<Schedule>,
     /// How late a scheduled run may still start.
     pub grace: Duration,
@@ -38,7 +44,10 @@ pub struct Loop {
     pub approvers: Option<Vec<String>>,
     /// Absolute.
     pub working_dir: Option<PathBuf>,
+    pub worktree: Option<Worktree>,
     pub steps: Vec<Step>,
+    /// Of the manifest and all of its files, byte for byte.
+    pub sha256: Sha256,
 }
 
 words! {
@@ -49,6 +58,10 @@ words! {
         Suggest = "suggest",
         /// Plans are applied once people approve.
         Draft = "draft",
+        /// Once promoted: low-risk plans on the `allow` list are announced, and applied unless vetoed.
+        Apply = "apply",
+        /// Once promoted again: those plans are applied at once.
+        Autonomous = "autonomous",
     }
 }
 
@@ -75,14 +88,21 @@ words! {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
     pub rounds: u32,
-    pub tokens: u64,
-    pub spend_usd: f64,
+    pub models: Cap,
+    /// For all of the loop's runs in one day.
+    pub daily: Cap,
     pub wall_clock: Duration,
+}
+
+impl Budget {
+    /// Unless the manifest says otherwise, a day may use this many runs' worth.
+    pub const RUNS_A_DAY: u32 = 4;
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { rounds: 50, tokens: 1_000_000, spend_usd: 5.0, wall_clock: Duration::from_secs(20 * 60) }
+        let models = Cap { tokens: 1_000_000, spend_usd: 5.0 };
+        Self { rounds: 50, models, daily: models.times(Self::RUNS_A_DAY), wall_clock: Duration::from_secs(20 * 60) }
     }
 }
 
@@ -118,10 +138,13 @@ pub enum StepKind {
     Repeat(RepeatStep),
 }
 
+/// A `run`, `script` or `agent` step.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Task {
-    pub code: Code,
+    pub doer: Doer,
+    /// For an agent, the only host that it may look at and speak for.
     pub on: On,
+    pub for_each: Option<ForEach>,
     pub env: BTreeMap<String, Template>,
     pub timeout: Option<Duration>,
     pub retry: Retry,
@@ -134,6 +157,35 @@ pub struct Task {
     /// A relative path inside the run's folder.
     pub artifact: Option<String>,
     pub post: bool,
+    /// Its stdout replaces the loop's notes.
+    pub memory: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Doer {
+    Shell(Code),
+    Agent(Box<AgentStep>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ForEach {
+    pub items: Items,
+    pub at_once: u32,
+}
+
+impl ForEach {
+    pub const DEFAULT_AT_ONCE: u32 = 4;
+    /// Each has a place in its run's row.
+    pub const MOST_ITEMS: usize = 500;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Items {
+    Written(Vec<serde_json::Value>),
+    /// An expression that gives a list.
+    From(Condition),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,6 +216,8 @@ pub struct Retry {
 pub struct GateStep {
     /// The step whose plan is decided. A gate has a plan, a prompt, or both.
     pub plan: Option<StepId>,
+    /// That step edits the worktree, and the plan is to deliver the change.
+    pub shows_diff: bool,
     pub prompt: Option<Template>,
     pub approvers: Option<Vec<String>>,
     pub quorum: u32,
@@ -175,12 +229,15 @@ pub struct GateStep {
     /// The step to rewind to, in the gate's own list of steps, with the default filled in. `None` offers no Push back.
     pub push_back: Option<StepId>,
     pub max_push_backs: u32,
+    /// At autonomy `apply`: how long people have to say no.
+    pub veto_window: Duration,
 }
 
 impl Default for GateStep {
     fn default() -> Self {
         Self {
             plan: None,
+            shows_diff: false,
             prompt: None,
             approvers: None,
             quorum: 1,
@@ -190,6 +247,7 @@ impl Default for GateStep {
             start_within: Duration::from_secs(15 * 60),
             push_back: None,
             max_push_backs: 5,
+            veto_window: Duration::from_secs(5 * 60),
         }
     }
 }
@@ -248,6 +306,14 @@ impl Loop {
         self.webhook.as_ref().is_some_and(|webhook| webhook.findings)
     }
 
+    pub fn has_agents(&self) -> bool {
+        self.all_steps().into_iter().any(|step| step.as_agent().is_some())
+    }
+
+    pub fn keeps_notes(&self) -> bool {
+        self.all_steps().into_iter().filter_map(Step::as_task).any(|task| task.memory)
+    }
+
     pub fn can_plan(&self) -> bool {
         self.all_steps().into_iter().filter_map(Step::as_gate).any(|gate| gate.plan.is_some())
     }
@@ -265,6 +331,14 @@ impl Step {
         if let StepKind::Task(task) = &self.action { Some(task) } else { None }
     }
 
+    pub fn as_agent(&self) -> Option<&AgentStep> {
+        self.as_task()?.agent()
+    }
+
+    pub fn edits(&self) -> bool {
+        self.as_agent().is_some_and(|agent| agent.access == Access::Write)
+    }
+
     pub fn as_gate(&self) -> Option<&GateStep> {
         if let StepKind::Gate(gate) = &self.action { Some(gate) } else { None }
     }
@@ -273,16 +347,40 @@ impl Step {
         self.as_task().is_some_and(|task| task.output == Some(OutputKind::Findings))
     }
 
-    /// What its `env`, `host` or `prompt` read.
+    /// What any of its expressions read.
+    pub fn reads(&self) -> References {
+        let until = if let StepKind::Repeat(repeat) = &self.action { Some(&repeat.until) } else { None };
+        self.condition.iter().chain(until).map(Condition::references).chain([self.inputs()]).collect()
+    }
+
+    /// What its `env`, `host`, `for_each`, `use` or `prompt` read.
     pub fn inputs(&self) -> References {
         match &self.action {
             StepKind::Task(task) => {
                 let host = if let On::Host(host) = &task.on { Some(host) } else { None };
-                task.env.values().chain(host).map(Template::references).collect()
+                let of_agent = task.agent().into_iter().flat_map(|agent| [&agent.prompt, &agent.first]);
+                let items = task.for_each.iter().filter_map(|each| match &each.items {
+                    Items::From(expression) => Some(expression.references()),
+                    Items::Written(_) => None,
+                });
+                task.env.values().chain(host).chain(of_agent).map(Template::references).chain(items).collect()
             }
             StepKind::Gate(gate) => gate.prompt.iter().map(Template::references).collect(),
             StepKind::Apply(_) | StepKind::Repeat(_) => References::default(),
         }
+    }
+}
+
+impl Items {
+    /// Those that stand in the manifest itself.
+    pub fn written(&self) -> &[serde_json::Value] {
+        if let Self::Written(values) = self { values } else { &[] }
+    }
+}
+
+impl Task {
+    pub fn agent(&self) -> Option<&AgentStep> {
+        if let Doer::Agent(agent) = &self.doer { Some(agent) } else { None }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::{
-    Cause, Escalation, Fix, Gate, HostName, LoopName, LoopState, OpenFinding, Pauser, Presence, Reason, RunName,
+    Cause, Cost, Escalation, Fix, Gate, HostName, LoopName, LoopState, OpenFinding, Pauser, Presence, Reason, RunName,
     RunState, RunSummary, Standing, Timestamp, time,
 };
 
@@ -20,6 +20,8 @@ pub struct Overview {
     pub escalations: Vec<Escalation>,
     /// The bot's own troubles, each a sentence.
     pub troubles: Vec<String>,
+    /// What models have used in the period.
+    pub costs: Vec<Cost>,
 }
 
 #[derive(Debug, Clone)]
@@ -38,7 +40,7 @@ pub struct LoopHealth {
 }
 
 /// A finding, with the loop that has it.
-pub type Item<'a> = (&'a LoopHealth, &'a OpenFinding);
+pub type LoopFinding<'a> = (&'a LoopHealth, &'a OpenFinding);
 
 impl LoopHealth {
     /// Only a bot that is down lets a time stand this long.
@@ -53,7 +55,7 @@ impl LoopHealth {
 }
 
 impl Overview {
-    fn findings(&self, snoozed: bool) -> Vec<Item<'_>> {
+    fn findings(&self, snoozed: bool) -> Vec<LoopFinding<'_>> {
         let all = self.loops.iter().flat_map(|each| each.open.iter().map(move |open| (each, open)));
         let mut chosen: Vec<_> =
             all.filter(|(each, open)| each.state.snooze_of(open, self.now).is_some() == snoozed).collect();
@@ -62,15 +64,15 @@ impl Overview {
     }
 
     /// Worst first, without those that are snoozed.
-    pub fn open(&self) -> Vec<Item<'_>> {
+    pub fn open(&self) -> Vec<LoopFinding<'_>> {
         self.findings(false)
     }
 
-    pub fn snoozed(&self) -> Vec<Item<'_>> {
+    pub fn snoozed(&self) -> Vec<LoopFinding<'_>> {
         self.findings(true)
     }
 
-    pub fn gate_for(&self, (each, open): Item<'_>) -> Option<&Gate> {
+    pub fn gate_for(&self, (each, open): LoopFinding<'_>) -> Option<&Gate> {
         let is_for_it = |gate: &Gate| gate.evidence.as_ref().is_some_and(|evidence| open.is(&evidence.id));
         self.gates.iter().find(|(run, gate)| run.loop_name == each.name && is_for_it(gate)).map(|(_, gate)| gate)
     }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Loop, text, words};
+use crate::{Loop, OutputKind, Step, text, words};
 
 pub type Params = BTreeMap<String, Value>;
 
@@ -110,6 +110,18 @@ impl Loop {
     /// The values that are not the defaults, as `key=value`.
     pub fn unusual_params(&self, values: &Params) -> Vec<String> {
         self.typed_params(values).into_iter().map(|(name, value)| format!("{name}={value}")).collect()
+    }
+
+    /// Whether its inspections may have seen other than the defaults. A param that only planners read cannot reach one.
+    pub fn inspects_unusually(&self, values: &Params) -> bool {
+        let only_plans = |name: &str| {
+            let path = format!("params.{name}");
+            let readers: Vec<_> = self.all_steps().into_iter().filter(|step| step.reads().touch(&path)).collect();
+            let plans = |step: &&Step| step.as_task().is_some_and(|task| task.output == Some(OutputKind::Plan));
+            let is_for_all = self.env.values().any(|template| template.references().touch(&path));
+            !is_for_all && !readers.is_empty() && readers.iter().all(plans)
+        };
+        !self.typed_params(values).iter().all(|(name, _)| only_plans(name))
     }
 
     /// What to type for a run with these values.

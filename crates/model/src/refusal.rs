@@ -56,7 +56,7 @@ fn how_to_be_known(Account { via, id }: &Account) -> String {
             return format!("Telegram shows you only as `{id}`. Switch off Remain Anonymous, or write as yourself.");
         }
         Via::Telegram => format!("telegram = {id}"),
-        Via::Cli => format!("os_user = \"{id}\""),
+        Via::Cli | Via::Autonomy => format!("os_user = \"{id}\""),
     };
     format!("Ask an admin to add `{line}` under your name in `[people]`.")
 }

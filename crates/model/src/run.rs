@@ -8,8 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Blocker, Ending, Finding, FindingId, Gate, GateId, Handled, HostName, JobId, Loop, LoopName, Output, Params,
-    Ran, Reason, RunId, RunState, Sha256, StepId, Timestamp, Trigger,
+    Actor, Answered, Blocker, Consultation, Credit, Diff, Ending, Finding, FindingId, Gate, GateId, Handled, HostName,
+    Inquiry, JobId, Loop, LoopName, Output, Params, Ran, Reason, RunId, RunState, Sha256, StepId, Timestamp, Trigger,
+    Usage,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,6 +35,8 @@ pub struct Run {
     pub steps: BTreeMap<StepId, Progress>,
     /// What expressions read. A step's result stays until the step is reached again.
     pub results: BTreeMap<StepId, StepResult>,
+    /// Of each `for_each` that was cut short, so that Extend does not pay for them twice.
+    pub finished_items: BTreeMap<StepId, Vec<Attempt>>,
     /// Every version of every gate, oldest first.
     pub gates: Vec<Gate>,
     pub feedback: Vec<Feedback>,
@@ -52,6 +55,14 @@ pub struct Run {
     pub has_spoken: bool,
     /// Of the newest job whose output was meant for people.
     pub last_lines: String,
+
+    /// Oldest first.
+    pub consultations: Vec<Consultation>,
+    pub answers: Vec<Answered>,
+    /// An agent has been let write in its worktree, so whatever runs there is sandboxed.
+    pub is_edited: bool,
+    /// The worktree's change so far.
+    pub diff: Option<Diff>,
 
     pub inspected_at: Option<Timestamp>,
     /// When each host gave its complete set of findings, if it did so the last time that it was asked.
@@ -94,6 +105,8 @@ pub struct RunSummary {
     pub is_rollback: bool,
     pub state: RunState,
     pub reason: Option<Reason>,
+    /// Only a model says that its goal holds.
+    pub is_judged: bool,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
 }
@@ -108,7 +121,7 @@ pub struct Extension {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
-    /// A shell step, with one attempt for each machine.
+    /// A task, with one attempt for each machine or item.
     Working(Vec<Attempt>),
     /// A gate, finding out where its plan would run.
     Resolving(Option<JobId>),
@@ -146,10 +159,21 @@ pub enum Hold {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub host: Option<HostName>,
+    /// Of a `for_each`.
+    pub item: Option<Item>,
+    /// Used by an agent step alone.
+    pub inquiry: Inquiry,
     pub retries: u32,
     /// How often a crash has cut it off.
     pub crashes: u32,
     pub state: AttemptState,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Item {
+    /// From 1.
+    pub number: usize,
+    pub value: serde_json::Value,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -184,6 +208,9 @@ pub struct StepResult {
     pub fingerprint: Option<Sha256>,
     /// For `each_host`.
     pub hosts: BTreeMap<HostName, StepResult>,
+    /// For `for_each`, in the order of its items.
+    pub items: Option<Vec<StepResult>>,
+    pub credit: Option<Credit>,
 }
 
 /// The push-backs of one gate, in this round.
@@ -248,6 +275,7 @@ impl Run {
             started_at: now,
             steps: BTreeMap::new(),
             results: BTreeMap::new(),
+            finished_items: BTreeMap::new(),
             gates: Vec::new(),
             feedback: Vec::new(),
             rounds: 0,
@@ -259,6 +287,10 @@ impl Run {
             has_spoken: false,
             clock: WallClock::default(),
             last_lines: String::new(),
+            consultations: Vec::new(),
+            answers: Vec::new(),
+            is_edited: false,
+            diff: None,
             inspected_at: None,
             checked: BTreeMap::new(),
             findings: Vec::new(),
@@ -279,7 +311,12 @@ impl Run {
     pub fn summary(&self) -> RunSummary {
         let (name, is_rollback, started_at, ended_at) =
             (self.name(), self.parent.is_some(), self.started_at, self.ended_at);
-        RunSummary { name, is_rollback, state: self.state(), reason: self.reason(), started_at, ended_at }
+        let is_judged = self.ended().is_some_and(|ending| ending.is_judged);
+        RunSummary { name, is_rollback, state: self.state(), reason: self.reason(), is_judged, started_at, ended_at }
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.consultations.iter().map(|each| each.usage).sum()
     }
 
     /// Whether it started with nobody asking. Such a run posts only what has changed.

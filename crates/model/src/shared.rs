@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Escalation, GateId, HostName, LoopState, OpenFinding, RunName, words};
+use crate::{Cost, Escalation, GateId, HostName, LoopState, OpenFinding, RunName, words};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Shared {
@@ -15,6 +15,8 @@ pub struct Shared {
     pub escalations: Vec<Escalation>,
     /// Of every loop, oldest first.
     pub hosts: Vec<HostClaim>,
+    /// Read only for an agent's report: what every other job of every loop has used today.
+    pub costs: Vec<Cost>,
 }
 
 /// One plan's interest in one host.

@@ -57,7 +57,7 @@ fn summary(run: &Run, manifest: &Loop, zone: Tz) -> Markup {
             span class={ "badge " (tone) } { (run.state()) }
             h1 { (run.name()) }
             @if let Some(ending) = run.ended() {
-                p.prose { b { (capitalised(ending.reason.in_words())) ". " } (text::showable(&ending.detail)) }
+                p.prose { b { (capitalised(&ending.reason.in_words_if(ending.is_judged))) ". " } (text::showable(&ending.detail)) }
             }
             p.faint {
                 "Started " (run.trigger) ", " (run.started_at.with_timezone(&zone).format("%-d %b %Y, %H:%M"))
@@ -65,6 +65,7 @@ fn summary(run: &Run, manifest: &Loop, zone: Tz) -> Markup {
                 @if let Some(parent) = &run.parent { " · rolls back " (parent) }
                 @for param in manifest.unusual_params(&run.params) { " · " (text::showable(&param)) }
             }
+            @if !run.usage().is_nothing() { p.faint { "Models used " (run.usage()) "." } }
             div.counts {
                 @for (count, one, many) in counts { div { b { (count) } span { (if count == 1 { one } else { many }) } } }
             }

@@ -1,7 +1,7 @@
 //! One gate of a run: what was wrong, what was proposed, who decided, what ran, and what it changed.
 
 use chrono_tz::Tz;
-use loopbot_model::{After, Applied, Exit, Gate, GateState, Plan, text};
+use loopbot_model::{After, Applied, Credit, Exit, Gate, GateState, Plan, text};
 use maud::{Markup, html};
 
 use crate::{clock, finding};
@@ -18,13 +18,15 @@ pub fn entry(gate: &Gate, zone: Tz) -> Markup {
             }
             h3 { (text::showable(gate.title())) span class={ "badge " (tone) } { (outcome) } }
             @if let Some(evidence) = &gate.evidence { h4 { "Before" } (finding(&evidence.finding)) }
-            @if let Some(plan) = gate.plan().filter(|plan| plan.why.is_some() || plan.rule.is_some()) {
+            @if let Some(plan) = gate.plan().filter(|plan| plan.why.is_some() || gate.planned_by().is_some()) {
                 h4 { "Why this plan" }
                 p.prose {
                     (text::showable(plan.why.as_deref().unwrap_or_default()))
-                    @if let Some(rule) = &plan.rule { span.faint { " (rule " (text::showable(rule)) ")" } }
+                    @if let Some(who) = gate.planned_by() { span.faint { " (" (text::showable(&who)) ")" } }
                 }
             }
+            @for warning in gate.credit.iter().flat_map(Credit::warnings) { p.prose.bad { (text::showable(&warning)) } }
+            @if let Some(diff) = &gate.subject.diff { h4 { "Change" } pre { (diff.patch) } }
             @if !gate.decisions.is_empty() { h4 { "Decision" } }
             @for decision in &gate.decisions {
                 p.prose {

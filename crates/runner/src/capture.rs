@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use loopbot_model::{Exit, Job, OutputKind, Ran, StepWork, text};
+use loopbot_model::{AgentWork, Exit, Job, OutputKind, Ran, StepWork, text};
 use serde_json::Value;
 use sha2::Digest;
 use tokio::sync::mpsc;
@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 use crate::artifact::Artifact;
 use crate::log::{LogWriter, Recent};
 use crate::mask::{Masker, Secrets};
+use crate::output::Writer;
 use crate::process::Stream;
 use crate::{RunFolder, output};
 
@@ -26,19 +27,27 @@ pub(crate) struct Wanted {
     output: Option<OutputKind>,
     schema: Option<Value>,
     artifact: Option<String>,
+    writer: Writer,
+    /// Whether the start of too long a stdout is better than none.
+    clipped: bool,
 }
 
 impl Wanted {
     pub fn by(step: &StepWork) -> Self {
         let (schema, artifact) = (step.schema.clone(), step.artifact.clone());
-        Self { stdout: step.keep_stdout, output: step.output, schema, artifact }
+        Self { stdout: step.keep_stdout, output: step.output, schema, artifact, ..Self::default() }
+    }
+
+    pub fn answer(work: &AgentWork) -> Self {
+        let (schema, artifact) = (work.schema.clone(), work.artifact.clone());
+        Self { stdout: true, output: work.output, schema, artifact, writer: Writer::Model, clipped: false }
     }
 }
 
 #[derive(Clone)]
 struct Setup {
     folder: RunFolder,
-    log: PathBuf,
+    log: Option<PathBuf>,
     secrets: Secrets,
     wanted: Wanted,
 }
@@ -57,8 +66,14 @@ struct Thread {
 impl Capture {
     /// Touches nothing yet, so that a job can start first.
     pub fn new(folder: &RunFolder, job: &Job, secrets: &Secrets, wanted: Wanted) -> Self {
-        let setup = Setup { folder: folder.clone(), log: folder.log_of(job), secrets: secrets.clone(), wanted };
+        let setup = Setup { folder: folder.clone(), log: Some(folder.log_of(job)), secrets: secrets.clone(), wanted };
         Self { setup, thread: None }
+    }
+
+    /// For an agent's tool: it keeps the start of stdout, and logs nothing, as that has yet to be redacted.
+    pub fn unlogged(folder: &RunFolder, secrets: &Secrets) -> Self {
+        let wanted = Wanted { stdout: true, clipped: true, ..Wanted::default() };
+        Self { setup: Setup { folder: folder.clone(), log: None, secrets: secrets.clone(), wanted }, thread: None }
     }
 
     /// Opens the log.
@@ -74,13 +89,18 @@ impl Capture {
     }
 
     pub async fn finish(self, exit: Exit) -> Ran {
+        self.finish_with(exit, None).await
+    }
+
+    /// With a `problem` that is already known, neither the output nor the artifact is delivered.
+    pub async fn finish_with(self, exit: Exit, problem: Option<String>) -> Ran {
         let exit = masked(exit, &self.setup.secrets);
         let Thread { printed, recorder } = self.thread.unwrap_or_else(|| Thread::start(self.setup));
         drop(printed);
         let known = exit.clone();
         let finishing = async {
             let recorder = recorder.await?;
-            tokio::task::spawn_blocking(move || recorder.finish(exit)).await
+            tokio::task::spawn_blocking(move || recorder.finish(exit, problem)).await
         };
         finishing.await.unwrap_or_else(|error| {
             tracing::error!(%error, "a job's output was lost");
@@ -104,7 +124,13 @@ impl Thread {
 }
 
 fn masked(mut exit: Exit, secrets: &Secrets) -> Exit {
-    if let Exit::NotStarted(why) | Exit::Unreachable(why) | Exit::Moved(why) | Exit::Unknown(why) = &mut exit {
+    if let Exit::NotStarted(why)
+    | Exit::Unreachable(why)
+    | Exit::Moved(why)
+    | Exit::NoAnswer(why)
+    | Exit::Denied(why)
+    | Exit::Unknown(why) = &mut exit
+    {
         *why = secrets.mask(why);
     }
     exit
@@ -116,7 +142,7 @@ struct Recorder {
     out: Masker,
     err: Masker,
     /// A job goes on without its log: it may be the very command that frees the disk.
-    log: io::Result<LogWriter>,
+    log: io::Result<Option<LogWriter>>,
     recent: Recent,
     hash: sha2::Sha256,
     /// `None` if nobody wants it, or once it is too long.
@@ -130,7 +156,7 @@ impl Recorder {
         Self {
             out: secrets.masker(),
             err: secrets.masker(),
-            log: LogWriter::create(log),
+            log: log.as_deref().map(LogWriter::create).transpose(),
             recent: Recent::new(32 * 1024),
             hash: sha2::Sha256::new(),
             stdout: (wanted.stdout || wanted.output.is_some()).then(Vec::new),
@@ -154,24 +180,26 @@ impl Recorder {
         let most = if self.setup.wanted.output.is_some() { MOST_OUTPUT_MIB << 20 } else { Ran::MOST_STDOUT };
         match &mut self.stdout {
             Some(stdout) if stdout.len() + bytes.len() <= most => stdout.extend(bytes),
+            Some(stdout) if self.setup.wanted.clipped => stdout.extend(&bytes[..most - stdout.len()]),
             stdout => *stdout = None,
         }
     }
 
     fn log(&mut self, write: impl FnOnce(&mut LogWriter) -> io::Result<()>) {
-        if let Ok(log) = &mut self.log
+        if let Ok(Some(log)) = &mut self.log
             && let Err(error) = write(log)
         {
             self.log = Err(error);
         }
     }
 
-    fn finish(mut self, exit: Exit) -> Ran {
+    fn finish(mut self, exit: Exit, problem: Option<String>) -> Ran {
         self.record(Stream::Out, b"", true);
         self.record(Stream::Err, b"", true);
         let mut ran = Ran::silent(exit);
         if ran.passed() {
-            ran.problem = self.deliver(&mut ran).err().map(|problem| self.setup.secrets.mask(&problem));
+            let problem = problem.or_else(|| self.deliver(&mut ran).err());
+            ran.problem = problem.map(|problem| self.setup.secrets.mask(&problem));
         }
         if !ran.passed() {
             let note = ran.problem.clone().unwrap_or_else(|| ran.exit.to_string());
@@ -190,7 +218,7 @@ impl Recorder {
         let read = |kind| {
             let too_long = || format!("its output is longer than the limit of {MOST_OUTPUT_MIB} MiB");
             let stdout = self.stdout.as_deref().ok_or_else(too_long)?;
-            output::read(stdout, kind, wanted.schema.as_ref(), secrets, self.out.masked)
+            output::read(stdout, kind, wanted.schema.as_ref(), secrets, self.out.masked, wanted.writer)
         };
         let output = wanted.output.map(read).transpose()?;
         self.artifact.take().map(Artifact::keep).transpose()?;
@@ -201,8 +229,8 @@ impl Recorder {
     fn tail(&self) -> String {
         // Masked again, as taking out colour codes can put a secret back together.
         let mut tail = self.setup.secrets.mask(&text::showable(&self.recent.text()));
-        if let Err(error) = &self.log {
-            let path = self.setup.log.display();
+        if let (Err(error), Some(path)) = (&self.log, &self.setup.log) {
+            let path = path.display();
             tracing::error!(%path, %error, "could not write a job's log");
             tail += &format!("\n[loopbot: the log {path} could not be written: {error}]");
         }

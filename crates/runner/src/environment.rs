@@ -18,6 +18,24 @@ const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL
 const FOR_SSH: [&str; 7] =
     ["SSH_AUTH_SOCK", "SSH_AGENT_PID", "SSH_SK_PROVIDER", "KRB5CCNAME", "KRB5_CONFIG", "XDG_RUNTIME_DIR", "SHELL"];
 
+/// All that an agent's program gets of it: enough to start, and to reach its provider from behind a proxy.
+const FOR_AGENTS: [&str; 14] = [
+    "PATH",
+    "LANG",
+    "LC_ALL",
+    "TZ",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+];
+
 /// Every name is safe to write into shell code.
 pub(crate) type Env = BTreeMap<String, OsString>;
 
@@ -46,6 +64,15 @@ pub(crate) fn clean_command(program: impl AsRef<OsStr>) -> Command {
 
 pub(crate) fn for_ssh(job: JobId) -> impl Iterator<Item = (&'static str, OsString)> {
     from_the_bot(&FOR_SSH).chain([(JOB_ID, job.to_string().into())])
+}
+
+/// Its tools are served on loopback, and their token must not go to a proxy.
+pub(crate) fn for_an_agent() -> impl Iterator<Item = (&'static str, OsString)> {
+    let mut direct = OsString::from("127.0.0.1,localhost");
+    if let Some((_, more)) = from_the_bot(&["no_proxy", "NO_PROXY"]).next() {
+        direct.extend([",".into(), more]);
+    }
+    from_the_bot(&FOR_AGENTS).chain([("NO_PROXY", direct.clone()), ("no_proxy", direct)])
 }
 
 fn from_the_bot(names: &'static [&'static str]) -> impl Iterator<Item = (&'static str, OsString)> {

@@ -1,4 +1,4 @@
-//! A run's folder: `work/` for its steps, `loop/` for its snapshot, and `logs/`.
+//! A run's folder: `work/` for its steps, `loop/` for its snapshot, `logs/`, and `repo.git/` for its worktree.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, OpenOptions};

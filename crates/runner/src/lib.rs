@@ -2,6 +2,7 @@
 //!
 //! It never knows why a job runs, who approved it, or what follows from its result.
 
+mod agent;
 mod artifact;
 mod capture;
 mod changes;
@@ -18,9 +19,12 @@ mod procfs;
 mod runner;
 mod shell;
 mod ssh;
+mod step;
 #[cfg(test)]
 mod testing;
+mod worktree;
 
+pub use agent::Overseer;
 pub use environment::inside_a_step;
 pub use folder::RunFolder;
 pub use log::Log;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-const MASK: &[u8] = b"[secret]";
+pub(crate) const MASK: &str = "[secret]";
 
 /// Deliberately not `Debug`.
 #[derive(Clone, Default)]
@@ -20,6 +20,11 @@ impl Secrets {
         }
         spellings.dedup();
         Self(spellings.into())
+    }
+
+    /// With more, for one job.
+    pub fn and(&self, more: &[SecretString]) -> Self {
+        Self([&self.0[..], &Self::new(more).0[..]].concat().into())
     }
 
     pub fn mask(&self, text: &str) -> String {
@@ -83,7 +88,7 @@ impl Masker {
                 }
                 if let Some(length) = secrets.iter().filter(|secret| rest.starts_with(secret)).map(Vec::len).max() {
                     if self.hiding == 0 {
-                        shown.extend_from_slice(MASK);
+                        shown.extend_from_slice(MASK.as_bytes());
                     }
                     (self.hiding, self.masked) = (self.hiding.max(length), true);
                 }

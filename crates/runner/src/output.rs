@@ -11,11 +11,27 @@ use serde_json::Value;
 use crate::mask::Secrets;
 
 const MOST_MISTAKES: usize = 5;
-const ADVICE: &str = "print only the JSON to stdout, and all else to stderr";
 
 static FINDINGS: LazyLock<Result<Schema, String>> = LazyLock::new(Schema::of::<Findings>);
 static PLAN: LazyLock<Result<Schema, String>> = LazyLock::new(Schema::of::<Plan>);
 static NO_PLAN: LazyLock<Result<Schema, String>> = LazyLock::new(Schema::of::<NoPlan>);
+
+/// Who wrote an output, and so has to mend it.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Writer {
+    #[default]
+    Script,
+    Model,
+}
+
+impl Writer {
+    fn advice(self) -> &'static str {
+        match self {
+            Self::Script => "print only the JSON to stdout, and all else to stderr",
+            Self::Model => "answer with the JSON alone, with no words before or after it",
+        }
+    }
+}
 
 /// `was_masked` says whether a secret has already been taken out of `stdout`.
 pub(crate) fn read(
@@ -24,8 +40,9 @@ pub(crate) fn read(
     own_schema: Option<&Value>,
     secrets: &Secrets,
     was_masked: bool,
+    writer: Writer,
 ) -> Result<Output, String> {
-    let mut value = parse(stdout)?;
+    let mut value = parse(stdout, writer.advice())?;
     let was_masked = secrets.mask_json(&mut value) || was_masked;
     let typed = |schema: &Result<Schema, String>, what: &str| {
         let checked = schema.as_ref()?.check(&value);
@@ -50,7 +67,7 @@ pub(crate) fn read(
     Ok(output)
 }
 
-fn parse(stdout: &[u8]) -> Result<Value, String> {
+fn parse(stdout: &[u8], advice: &str) -> Result<Value, String> {
     // A file name in another encoding must not cost a whole inspection.
     let stdout = String::from_utf8_lossy(stdout);
     let stdout = stdout.trim_start_matches('\u{feff}');
@@ -60,14 +77,14 @@ fn parse(stdout: &[u8]) -> Result<Value, String> {
     match first {
         Ok(value) if rest.is_empty() => Ok(value),
         Ok(Value::Object(_) | Value::Array(_)) => {
-            Err(format!("its output has text after the JSON: {}; {ADVICE}", first_line(rest)))
+            Err(format!("its output has text after the JSON: {}; {advice}", first_line(rest)))
         }
         Err(error) if stdout.trim_start().starts_with('{') => Err(broken(stdout, &error)),
         _ if has_json_later(stdout) => {
-            Err(format!("its output has text before the JSON: {}; {ADVICE}", first_line(stdout)))
+            Err(format!("its output has text before the JSON: {}; {advice}", first_line(stdout)))
         }
         Err(error) if stdout.trim_start().starts_with('[') => Err(broken(stdout, &error)),
-        _ => Err(format!("its output is not JSON: {}; {ADVICE}", first_line(stdout))),
+        _ => Err(format!("its output is not JSON: {}; {advice}", first_line(stdout))),
     }
 }
 
@@ -96,7 +113,7 @@ fn brief(message: &impl ToString) -> String {
     text::one_line(&message.to_string(), 200)
 }
 
-struct Schema {
+pub(crate) struct Schema {
     source: Value,
     validator: Validator,
 }
@@ -106,14 +123,14 @@ impl Schema {
         Self::new(schemars::schema_for!(T).to_value())
     }
 
-    fn new(source: Value) -> Result<Self, String> {
+    pub fn new(source: Value) -> Result<Self, String> {
         match jsonschema::validator_for(&source) {
             Ok(validator) => Ok(Self { source, validator }),
             Err(error) => Err(format!("its `schema` is not a valid JSON Schema: {}", brief(&error))),
         }
     }
 
-    fn check(&self, value: &Value) -> Result<(), String> {
+    pub fn check(&self, value: &Value) -> Result<(), String> {
         let mut errors = self.validator.iter_errors(value);
         let mut said: Vec<_> = errors.by_ref().take(MOST_MISTAKES).map(|error| brief(&self.describe(&error))).collect();
         said.extend(Some(errors.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
@@ -173,7 +190,7 @@ mod tests {
     use super::*;
 
     fn plain(kind: OutputKind, stdout: &str) -> Result<Output, String> {
-        read(stdout.as_bytes(), kind, None, &Secrets::default(), false)
+        read(stdout.as_bytes(), kind, None, &Secrets::default(), false, Writer::Script)
     }
 
     #[test]
@@ -231,8 +248,16 @@ mod tests {
 
     #[test]
     fn a_steps_own_schema_applies_too() {
-        let check =
-            |schema| read(br#"{"findings": []}"#, OutputKind::Findings, Some(&schema), &Secrets::default(), false);
+        let check = |schema| {
+            read(
+                br#"{"findings": []}"#,
+                OutputKind::Findings,
+                Some(&schema),
+                &Secrets::default(),
+                false,
+                Writer::Script,
+            )
+        };
         assert!(check(json!({"required": ["findings"]})).is_ok());
         let problem = check(json!({"required": ["site"]})).unwrap_err();
         assert_eq!(problem, "its output does not match its `schema`: `site` is missing");
@@ -242,7 +267,8 @@ mod tests {
     #[test]
     fn a_plan_cannot_smuggle_a_secret_in_escapes() {
         let plan = br#"{"title": "T", "host": "web1", "risk": "low", "commands": ["echo \u0074oken"]}"#;
-        let problem = read(plan, OutputKind::Plan, None, &Secrets::new(&["token".into()]), false).unwrap_err();
+        let problem =
+            read(plan, OutputKind::Plan, None, &Secrets::new(&["token".into()]), false, Writer::Script).unwrap_err();
         assert!(problem.contains("holds a secret"));
     }
 }

@@ -2,19 +2,19 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use loopbot_model::{CommandWork, Destination, Exit, Job, JobId, JobResult, Ran, Reach, Snapshot, StepWork, Work};
+use loopbot_model::{CommandWork, Destination, Exit, Job, JobId, JobResult, Ran, Snapshot, Work};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
 use crate::capture::{Capture, Wanted};
-use crate::changes::Watch;
-use crate::environment::{self, Env};
+use crate::environment;
 use crate::mask::Secrets;
 use crate::process::Bounds;
-use crate::shell::{Script, ShellCall};
+use crate::shell::ShellCall;
 use crate::ssh::Client;
-use crate::{RunFolder, blocking, leftovers, local};
+use crate::{Overseer, RunFolder, agent, blocking, leftovers, local};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -24,18 +24,28 @@ pub struct Settings {
     pub ssh_config: Option<PathBuf>,
     /// Masked in everything that a job prints.
     pub secrets: Vec<SecretString>,
+    /// Absolute. Besides `data_dir`, what no agent and no sandboxed step may read: the config, token files and `~/.ssh`.
+    pub private: Vec<PathBuf>,
+    /// Reads an agent's key by the name of its variable.
+    pub read_token: fn(&str) -> Result<Option<SecretString>, String>,
 }
 
 #[derive(Clone)]
 pub struct Runner {
-    data_dir: PathBuf,
-    secrets: Secrets,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) secrets: Secrets,
+    /// With `data_dir` and `ssh_config`.
+    pub(crate) private: Vec<PathBuf>,
+    pub(crate) read_token: fn(&str) -> Result<Option<SecretString>, String>,
     pub(crate) ssh: Client,
 }
 
 impl Runner {
     pub fn new(settings: Settings) -> Self {
+        let own = [settings.data_dir.clone()].into_iter().chain(settings.ssh_config.clone());
         Self {
+            private: own.chain(settings.private).collect(),
+            read_token: settings.read_token,
             data_dir: settings.data_dir,
             secrets: Secrets::new(&settings.secrets),
             ssh: Client::new(settings.ssh_config),
@@ -46,9 +56,16 @@ impl Runner {
     ///
     /// `cancel` ends a step or a resolve, which then gives a `Ran` with `Exit::Cancelled`; a command ignores it.
     /// Dropping the future is like a crash: what runs on this machine is left for [`Self::end_leftovers`].
-    pub async fn run(&self, job: &Job, snapshot: &Snapshot, cancel: CancellationToken) -> JobResult {
+    pub async fn run(
+        &self,
+        job: &Job,
+        snapshot: &Snapshot,
+        overseer: Arc<dyn Overseer>,
+        cancel: CancellationToken,
+    ) -> JobResult {
         let ran = match &job.work {
             Work::Step(step) => self.step(job, step, snapshot, &cancel).await,
+            Work::Agent(work) => self.agent(job, work, snapshot, overseer, &cancel).await,
             Work::Command(command) => self.command(job, command).await,
             Work::Resolve { target } => match cancel.run_until_cancelled(self.ssh.resolve(job.id, target)).await {
                 Some(resolved) => {
@@ -63,35 +80,7 @@ impl Runner {
 
     /// Ends whatever a crashed loopbot left running for this job, and waits until it is gone.
     pub async fn end_leftovers(&self, job: JobId) -> io::Result<()> {
-        blocking(move || leftovers::end(job)).await
-    }
-
-    async fn step(&self, job: &Job, step: &StepWork, snapshot: &Snapshot, cancel: &CancellationToken) -> Ran {
-        if cancel.is_cancelled() {
-            return Ran::silent(Exit::Cancelled);
-        }
-        let folder = RunFolder::new(&self.data_dir, job.id.run);
-        let mut capture = Capture::new(&folder, job, &self.secrets, Wanted::by(step));
-        let bounds = Bounds { timeout: step.timeout, cancel: Some(cancel) };
-        let mut watch = None;
-        let attempt = async {
-            let mut env = environment::of_job(job.id, &step.env)?;
-            let script = Script::of(&step.code, snapshot)?;
-            if let Reach::Ssh(target) = &step.reach {
-                return self.ssh.run(job.id, target, &script.on_a_host()?, &env, bounds, &mut capture).await;
-            }
-            let working_dir = prepare(&folder, step, snapshot, &mut env).await?;
-            if step.watch_files {
-                watch = Some(Watch::begin(&working_dir, &self.data_dir).await);
-            }
-            local::run(script.here(&folder.snapshot())?, &working_dir, &env, bounds, &mut capture).await
-        };
-        let exit = attempt.await.unwrap_or_else(Exit::NotStarted);
-        let mut ran = capture.finish(exit).await;
-        if let Some(watch) = watch {
-            ran.changed_files = watch.changed().await;
-        }
-        ran
+        blocking(move || leftovers::end(job).map(|()| agent::remove_homes(job))).await
     }
 
     async fn command(&self, job: &Job, command: &CommandWork) -> Ran {
@@ -118,21 +107,5 @@ impl Runner {
         };
         let exit = attempt.await.unwrap_or_else(Exit::NotStarted);
         capture.finish(exit).await
-    }
-}
-
-/// Makes the folders of a step on the bot's machine, names them in `env`, and gives the one to work in.
-async fn prepare(folder: &RunFolder, step: &StepWork, snapshot: &Snapshot, env: &mut Env) -> Result<PathBuf, String> {
-    let (copy, files) = (folder.clone(), snapshot.files.clone());
-    let made = blocking(move || copy.make_work().and_then(|()| copy.write_snapshot(&files))).await;
-    made.map_err(|error| folder.trouble(&error))?;
-    env.insert("LOOP_RUN_DIR".into(), folder.work().into());
-    env.insert("LOOP_DIR".into(), folder.snapshot().into());
-
-    let Some(dir) = &step.working_dir else { return Ok(folder.work()) };
-    match tokio::fs::metadata(dir).await {
-        Ok(found) if found.is_dir() => Ok(dir.clone()),
-        Ok(_) => Err(format!("`working_dir` {} is not a folder", dir.display())),
-        Err(error) => Err(format!("`working_dir` {} cannot be used: {error}", dir.display())),
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
@@ -14,9 +15,11 @@ use tempfile::TempDir;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::{RunFolder, Runner, Settings, procfs};
+use crate::{Overseer, RunFolder, Runner, Settings, procfs};
 
 pub const SECRET: &str = "xoxb-not-a-real-token";
+/// What the variable `MODEL_KEY` holds.
+pub const MODEL_KEY: &str = "made-up-model-key";
 
 /// Runs the remote command in `work/`, where local jobs run too. The target's name says how the host behaves. Like
 /// sshd it starts a new session, and its pipes break when the client goes.
@@ -46,8 +49,17 @@ pub struct World {
     pub runner: Runner,
     pub folder: RunFolder,
     pub snapshot: Snapshot,
-    run: RunId,
+    pub run: RunId,
     serial: AtomicU32,
+}
+
+struct Lenient;
+
+#[async_trait::async_trait]
+impl Overseer for Lenient {
+    async fn hears(&self, _: loopbot_model::Report) -> bool {
+        true
+    }
 }
 
 pub trait IntoWork {
@@ -62,7 +74,7 @@ impl IntoWork for Work {
 
 impl IntoWork for StepWork {
     fn into_work(self) -> Work {
-        Work::Step(self)
+        Work::Step(Box::new(self))
     }
 }
 
@@ -77,7 +89,11 @@ impl World {
         let dir = tempfile::tempdir().unwrap();
         let (data_dir, run) = (dir.path().canonicalize().unwrap().join("data"), RunId(uuid::Uuid::new_v4()));
         let folder = RunFolder::new(&data_dir, run);
-        let mut runner = Runner::new(Settings { data_dir, ssh_config: None, secrets: vec![SECRET.into()] });
+        let (private, read_token) = (vec![data_dir.with_file_name("loopbot.toml")], |name: &str| {
+            Ok((name == "MODEL_KEY").then(|| MODEL_KEY.into()))
+        });
+        let mut runner =
+            Runner::new(Settings { data_dir, ssh_config: None, secrets: vec![SECRET.into()], private, read_token });
         let ssh = dir.path().join("ssh");
         fs::write(&ssh, SSH).unwrap();
         (runner.ssh.program, runner.ssh.leading) = ("/bin/sh".into(), vec![ssh.into(), folder.work().into()]);
@@ -97,9 +113,13 @@ impl World {
     }
 
     pub fn start(&self, work: impl IntoWork) -> Running {
+        self.start_under(Arc::new(Lenient), work)
+    }
+
+    pub fn start_under(&self, overseer: Arc<dyn Overseer>, work: impl IntoWork) -> Running {
         let (job, token) = (self.job(work), CancellationToken::new());
         let (id, runner, snapshot, cancel) = (job.id, self.runner.clone(), self.snapshot.clone(), token.clone());
-        Running { id, token, task: tokio::spawn(async move { runner.run(&job, &snapshot, cancel).await }) }
+        Running { id, token, task: tokio::spawn(async move { runner.run(&job, &snapshot, overseer, cancel).await }) }
     }
 
     pub async fn run(&self, work: impl IntoWork) -> Ran {
@@ -178,6 +198,8 @@ pub fn step(code: &str) -> StepWork {
         artifact: None,
         keep_stdout: true,
         watch_files: false,
+        checkout: None,
+        sandbox: None,
     }
 }
 
@@ -206,6 +228,9 @@ pub async fn until(what: &str, holds: impl Fn() -> bool) {
 
 fn manifest() -> Loop {
     Loop {
+        allow: Vec::new(),
+        worktree: None,
+        sha256: loopbot_model::Sha256::of(""),
         name: "test".into(),
         objective: String::new(),
         autonomy: Default::default(),

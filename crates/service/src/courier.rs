@@ -258,7 +258,8 @@ impl Courier {
     async fn save(&self, mail: &Mail, is_finished: bool) -> Result<()> {
         let mut tx = self.service.store.write().await?;
         tx.save_mail(mail, is_finished).await?;
-        Ok(tx.commit().await?)
+        tx.commit().await?;
+        if is_finished { self.service.note_delivery(mail).await } else { Ok(()) }
     }
 }
 

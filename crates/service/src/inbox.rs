@@ -124,9 +124,11 @@ impl ChatInbox {
         };
         match command {
             // These only hold things back, or look.
-            Command::Reject { .. } | Command::PushBack { .. } | Command::Pause { .. } | Command::Look(_) => {
-                Request::Typed { command, printed: None }
-            }
+            Command::Reject { .. }
+            | Command::PushBack { .. }
+            | Command::Pause { .. }
+            | Command::Demote { .. }
+            | Command::Look(_) => Request::Typed { command, printed: None },
             command if *age > OLDEST_ORDER => refused(&command.to_string(), Refusal::Late(time::in_words(*age))),
             command => Request::Typed { command, printed: None },
         }

@@ -1,19 +1,23 @@
 //! What `--json` prints. Fields may be added, and are never renamed or removed.
 
-use loopbot_chat::cards::Listed;
-use loopbot_model::{Escalation, Gate, LoopHealth, LoopName, OpenFinding, Overview, Presence, Run, RunSummary, Snooze};
+use loopbot_chat::cards::{self, Costs, Listed};
+use loopbot_model::{
+    Answered, Author, Cost, Directory, Escalation, Gate, LoopHealth, LoopName, OpenFinding, Overview, Presence, Run,
+    RunSummary, Snooze, Usage,
+};
 use serde_json::{Value, json};
 
 pub(crate) fn run(run: &RunSummary) -> Value {
     json!({
         "id": run.name.id, "loop": run.name.loop_name, "number": run.name.number, "state": run.state,
-        "reason": run.reason, "rollback": run.is_rollback, "started_at": run.started_at, "ended_at": run.ended_at,
+        "reason": run.reason, "judged_by_model": run.is_judged, "rollback": run.is_rollback, "started_at": run.started_at, "ended_at": run.ended_at,
     })
 }
 
 pub(crate) fn gate(gate: &Gate) -> Value {
     json!({
         "id": gate.id, "step": gate.step, "title": gate.title(), "prompt": gate.subject.prompt, "plan": gate.plan(),
+        "planned_by": gate.planned_by(), "diff": gate.subject.diff.as_ref().map(|diff| &diff.patch),
         "plan_sha256": gate.sha256, "opened_at": gate.opened_at, "expires_at": gate.expires_at,
     })
 }
@@ -22,10 +26,47 @@ pub(crate) fn listed(state: &Listed) -> Value {
     let manifest = state.manifest.as_ref().ok();
     json!({
         "name": state.name, "error": state.manifest.as_ref().err(),
-        "objective": manifest.map(|manifest| &manifest.objective), "autonomy": manifest.map(|manifest| manifest.autonomy),
+        "objective": manifest.map(|manifest| &manifest.objective), "autonomy": state.autonomy,
         "active": state.active.iter().map(run).collect::<Value>(), "last": state.last_ended.as_ref().map(run),
         "open_findings": state.open_findings, "paused": state.pause.is_some(),
     })
+}
+
+/// For `status`.
+pub(crate) fn described(state: &Listed, directory: &Directory) -> Value {
+    let contract = state.manifest.as_ref().ok().map(|manifest| manifest.contract_as_json(Some(directory)));
+    merged(listed(state), json!({"contract": contract, "memory": state.memory, "evidence": state.trust.proofs.len()}))
+}
+
+/// `tokens` and `spend_usd` are totals, of which the others are the estimated parts.
+pub(crate) fn usage(usage: Usage) -> Value {
+    json!({
+        "tokens": usage.tokens.total(), "spend_usd": usage.spend_usd(),
+        "estimated_tokens": usage.tokens.estimated, "estimated_spend_usd": usage.spend.estimated as f64 / 1e6,
+    })
+}
+
+fn period(costs: &[Cost]) -> Value {
+    let each = costs.iter().map(|cost| merged(usage(cost.usage), json!({"loop": cost.loop_name, "agent": cost.agent})));
+    merged(usage(cards::total(costs)), json!({"by_agent": each.collect::<Value>()}))
+}
+
+pub(crate) fn costs(costs: &Costs) -> Value {
+    json!({"today": period(&costs.today), "last_30_days": period(&costs.month), "daily_cap": costs.daily_cap})
+}
+
+pub(crate) fn answer(Answered { step, credit, at }: &Answered) -> Value {
+    let model = if let Author::Agent { model, .. } = &credit.author { model.as_ref() } else { None };
+    json!({
+        "step": step, "by": credit.author.name(), "model": model, "fallback": !credit.passed_over.is_empty(),
+        "warnings": credit.warnings(), "at": at,
+    })
+}
+
+/// Oldest first.
+pub(crate) fn looks(run: &Run) -> Value {
+    let all = run.consultations.iter().flat_map(|each| each.looks.iter().map(move |look| (each, look)));
+    all.map(|(each, look)| json!({"step": each.step, "agent": each.agent.name(), "call": look.call, "problem": look.problem})).collect()
 }
 
 pub(crate) fn merged(mut object: Value, more: Value) -> Value {
@@ -90,6 +131,7 @@ pub(crate) fn digest(overview: &Overview) -> Value {
     let findings = overview.open().into_iter().chain(overview.snoozed());
     let findings = findings.map(|(each, open)| finding(&each.name, open, each.state.snooze_of(open, overview.now)));
     let more = json!({
+        "usage": period(&overview.costs),
         "since": overview.since, "need_a_person": overview.things_that_need_a_person(), "hosts_checked": checked,
         "hosts_not_checked": not_checked, "findings": findings.collect::<Value>(),
         "fixed": overview.fixes().iter().map(|fix| json!({"title": fix.title, "host": fix.host, "approved_by": fix.approved_by, "at": fix.at})).collect::<Value>(),

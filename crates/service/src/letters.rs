@@ -4,8 +4,7 @@ use loopbot_chat::ReplyTo;
 use loopbot_chat::cards::{self, View};
 use loopbot_model::message::Message;
 use loopbot_model::{
-    Account, ChannelName, Closure, Escalation, EscalationId, GateId, GateState, Notice, Platform, Reached, RunId,
-    Standing,
+    Account, ChannelName, Closure, Escalation, EscalationId, GateId, Notice, Platform, Reached, RunId, Standing,
 };
 use loopbot_store::{Content, Letter, Priority, Recipient, StoredRun};
 
@@ -76,7 +75,7 @@ impl Turn<'_> {
     pub async fn post_card(&mut self, stored: &StoredRun, id: &GateId) -> Result<()> {
         let Some(gate) = stored.run.gate(id) else { return Ok(()) };
         self.tx.index_gate(stored.run.id, gate).await?;
-        let is_news = matches!(gate.state, GateState::Open | GateState::Suggested) && !gate.is_old_news;
+        let is_news = gate.is_news();
         let priority = if is_news { Priority::Card } else { Priority::Closing };
         let letter = self.to_its_channel(stored, card_key(id), Content::Message(cards::card(self.view(stored), gate)));
         self.send(letter.map(|letter| Letter { priority, edit_only: !is_news, ..letter })).await?;

@@ -3,6 +3,7 @@
 //!
 //! It never knows a rule of a run, which is the engine's, or how a platform spells a message.
 
+mod agents;
 mod calls;
 mod clock;
 mod courier;
@@ -28,6 +29,7 @@ mod snoozing;
 mod steering;
 mod story;
 mod trouble;
+mod trust;
 mod turn;
 mod vitals;
 mod worker;
@@ -82,9 +84,11 @@ pub struct Setup {
     pub ssh_config: Option<PathBuf>,
     /// Masked wherever they turn up.
     pub secrets: Vec<SecretString>,
+    /// Absolute. What no agent, and no code that one has edited, may read.
+    pub private: Vec<PathBuf>,
     /// For HTTP.
     pub listen: Option<String>,
-    /// Reads a webhook's token by the name of its variable.
+    /// Reads a webhook's token, or an agent's key, by the name of its variable.
     pub read_token: fn(&str) -> std::result::Result<Option<SecretString>, String>,
     pub directory: Arc<dyn DirectorySource>,
     pub clock: Arc<dyn Clock>,
@@ -114,10 +118,11 @@ pub struct Service {
 impl Service {
     pub fn new(setup: Setup, store: Store) -> Arc<Self> {
         let (data_dir, ssh_config, secrets) = (setup.data_dir.clone(), setup.ssh_config.clone(), setup.secrets.clone());
+        let (private, read_token) = (setup.private.clone(), setup.read_token);
         Arc::new(Self {
             setup,
             store,
-            runner: Runner::new(loopbot_runner::Settings { data_dir, ssh_config, secrets }),
+            runner: Runner::new(loopbot_runner::Settings { data_dir, ssh_config, secrets, private, read_token }),
             turns: tokio::sync::Mutex::default(),
             worker: Mutex::default(),
             mail: Platform::ALL.iter().map(|platform| (*platform, Notify::new())).collect(),

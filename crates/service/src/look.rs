@@ -1,8 +1,9 @@
 //! The commands that only look. Each answer has words, and the JSON that `--json` prints.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use loopbot_chat::cards::{self, Listed, Reader, Troubles, View};
+use loopbot_chat::cards::{self, Costs, Listed, Reader, Troubles, View};
 use loopbot_chat::command::Look;
 use loopbot_model::message::Message;
 use loopbot_model::{ClaimKind, GateId, LoopName, RunId, Standing};
@@ -11,7 +12,7 @@ use loopbot_store::Tx;
 use serde_json::{Value, json};
 
 use crate::json::{self, merged};
-use crate::shared::state_of;
+use crate::shared::{before, state_of};
 use crate::{Result, Service, file_error, lookup, loops};
 
 pub struct Reply {
@@ -49,7 +50,7 @@ impl Service {
             }
             Look::Show { run } => {
                 let run = lookup::run(tx, run).await?;
-                self.show(tx, run).await?
+                self.show(tx, run, reader).await?
             }
             Look::Logs { run } => {
                 let run = lookup::run(tx, run).await?;
@@ -67,6 +68,7 @@ impl Service {
                 let overview = self.digest(tx).await?;
                 Reply { message: cards::digest(&overview, reader), json: json::digest(&overview) }
             }
+            Look::Cost { name } => self.cost(tx, name.as_deref(), reader).await?,
             Look::Health { name } => {
                 let overview = self.overview(tx, name.as_deref()).await?;
                 Reply { message: cards::health(&overview, reader), json: json::health(&overview) }
@@ -99,6 +101,24 @@ impl Service {
         Ok(Reply { json: json.collect(), message: cards::findings(&all, reader) })
     }
 
+    async fn cost(&self, tx: &mut Tx, only: Option<&str>, reader: Reader) -> Result<Reply> {
+        let (directory, month) = (self.directory(), before(reader.now, Duration::from_secs(30 * 24 * 3600)));
+        let (mut today, mut month) =
+            (tx.costs(directory.start_of_day(reader.now), None).await?, tx.costs(month, None).await?);
+        let mut daily_cap = Some(directory.daily_cap());
+        if let Some(name) = only {
+            [&mut today, &mut month].into_iter().for_each(|costs| costs.retain(|cost| cost.loop_name.as_str() == name));
+            // A loop that has gone has still cost what it did.
+            let listed = self
+                .listed(tx, only)
+                .await
+                .or_else(|unknown| if month.is_empty() { Err(unknown) } else { Ok(Vec::new()) })?;
+            daily_cap = listed.into_iter().find_map(|each| each.manifest.ok()).map(|manifest| manifest.budget.daily);
+        }
+        let costs = Costs { today, month, daily_cap };
+        Ok(Reply { message: cards::cost(&costs, reader), json: json::costs(&costs) })
+    }
+
     async fn listed(&self, tx: &mut Tx, only: Option<&str>) -> Result<Vec<Listed>> {
         let (names, on_disk, directory) =
             (self.loop_names(tx, only).await?, loops::find(&self.setup.manifests), self.directory());
@@ -111,12 +131,16 @@ impl Service {
                 .binary_search_by(|found| found.name.cmp(&name))
                 .map_err(|_| "Its manifest is missing.".to_owned());
             let (state, found_it) = (state_of(tx, &name).await?, found.is_ok());
+            let manifest = found.and_then(|at| loops::load(&on_disk[at], &directory)).map(|snapshot| snapshot.manifest);
             listed.push(Listed {
-                manifest: found.and_then(|at| loops::load(&on_disk[at], &directory)).map(|snapshot| snapshot.manifest),
+                autonomy: manifest.as_ref().ok().map(|manifest| state.trust.level(manifest, &directory)),
+                manifest,
                 last_ended: recent.into_iter().find(|run| run.state.is_over()),
                 open_findings: tx.findings(&name).await?.len(),
                 goes_on: found_it && state.is_watched(),
                 pause: state.pause,
+                trust: state.trust,
+                memory: state.memory,
                 active,
                 name,
             });
@@ -133,15 +157,16 @@ impl Service {
                 && each.loop_name.as_ref().zip(only).is_none_or(|(own, name)| own.as_str() == name)
         });
         let escalations = troubles.escalations.iter().map(json::escalation);
+        let directory = self.directory();
         let json = json!({
             "serving": served, "warnings": troubles.own, "escalations": escalations.collect::<Value>(),
             "locked_hosts": troubles.locked.iter().map(|claim| &claim.host).collect::<BTreeSet<_>>(),
-            "loops": loops.iter().map(json::listed).collect::<Value>(),
+            "loops": loops.iter().map(|each| json::described(each, &directory)).collect::<Value>(),
         });
-        Ok(Reply { message: cards::overview(&loops, &troubles, only.is_some(), reader), json })
+        Ok(Reply { message: cards::overview(&loops, &troubles, only.map(|_| &*directory), reader), json })
     }
 
-    async fn show(&self, tx: &mut Tx, id: RunId) -> Result<Reply> {
+    async fn show(&self, tx: &mut Tx, id: RunId, reader: Reader) -> Result<Reply> {
         let (stored, directory) = (tx.run(id).await?, self.directory());
         let run = &stored.run;
         let report = RunFolder::new(&self.setup.data_dir, id).path().join("report.html");
@@ -150,10 +175,10 @@ impl Service {
             "parent": run.parent.as_ref().map(|parent| parent.id), "decisions": json::decisions(run), "trigger": run.trigger.kind(),
             "gates": run.gates.iter().map(json::gate).collect::<Value>(),
             "report": report.exists().then(|| report.to_string_lossy()),
-            // No kind of step calls a model.
-            "usage": {"tokens": 0, "spend_usd": 0.0},
+            "usage": json::usage(run.usage()), "answers": run.answers.iter().map(json::answer).collect::<Value>(),
+            "looked_at": json::looks(run),
         });
-        let message = cards::show(View { run, manifest: &stored.snapshot.manifest, directory: &directory });
+        let message = cards::show(View { run, manifest: &stored.snapshot.manifest, directory: &directory }, reader);
         Ok(Reply { message, json: merged(json::run(&run.summary()), more) })
     }
 

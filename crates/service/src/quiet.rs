@@ -36,7 +36,7 @@ impl<'a> Quiet<'a> {
             _ => return,
         };
         match self.service.deliver(job.run, event).await {
-            Ok(()) => self.is_stalled = !self.is_stalled,
+            Ok(_) => self.is_stalled = !self.is_stalled,
             Err(error) => tracing::error!(%job, %error, "cannot record whether this job has stalled; will try again"),
         }
     }

@@ -75,7 +75,9 @@ impl Service {
         };
         let command = self.masked(command);
         let loaded = match &command {
-            Command::Run { name, .. } if self.directory().identify(from).is_some() => self.load_loop(name).map(Some),
+            Command::Run { name, .. } | Command::Promote { name } if self.directory().identify(from).is_some() => {
+                self.load_loop(name).map(Some)
+            }
             _ => Ok(None),
         };
         match loaded {
@@ -162,6 +164,11 @@ impl Turn<'_> {
             Command::Pause { name, why } => return self.pause(by, &name, why).await,
             Command::Resume { name } => return self.resume(by, &name).await,
             Command::Retire { name } => return self.retire(by, &name).await,
+            Command::Promote { name } => {
+                let snapshot = snapshot.map_or_else(|| self.service.load_loop(&name), Ok)?;
+                return self.promote(by, snapshot).await;
+            }
+            Command::Demote { name } => return self.demote(by, &name).await,
             Command::Look(look) => {
                 return Ok(Handled::new(self.service.look(&look, crate::Depth::Chat).await?.message, None));
             }
@@ -255,7 +262,7 @@ impl Turn<'_> {
             }
         };
         let run = self.begin(snapshot, request).await?;
-        self.tx.set_last_good(snapshot).await?;
+        self.take_version(snapshot).await?;
         let mut message = Message::saying(format!("Started {run}, run `{}`.{place}", run.id.short()));
         if let Some(pause) = state_of(&mut self.tx, &run.loop_name).await?.pause {
             message.line(format!("The loop is {pause}. Nothing that is approved will start until it is resumed."));

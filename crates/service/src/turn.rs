@@ -7,7 +7,7 @@ use loopbot_chat::cards;
 use loopbot_engine::{Context, Request};
 use loopbot_model::{
     Audit, Directory, Effect, Event, Job, JobId, Loop, LoopName, Receipt, Run, RunId, RunName, RunState, Sha256,
-    Snapshot, Timestamp, Work,
+    Snapshot, Timestamp,
 };
 use loopbot_store::{StoredRun, Tx};
 use tokio::sync::MutexGuard;
@@ -48,6 +48,7 @@ pub(crate) enum Act {
     Start { job: Box<Job>, idempotent: bool, snapshot: Arc<Snapshot> },
     Cancel(JobId),
     WriteReport(RunId),
+    RemoveWorktree(RunId),
 }
 
 impl Service {
@@ -71,22 +72,29 @@ impl Service {
     }
 
     /// A transaction of its own, for one event.
-    pub(crate) async fn deliver(self: &Arc<Self>, run: RunId, event: Event) -> Result<()> {
+    pub(crate) async fn deliver(self: &Arc<Self>, run: RunId, event: Event) -> Result<Receipt> {
         let mut turn = self.turn().await?;
-        turn.event(run, event).await?;
-        turn.commit().await
+        let receipt = turn.event(run, event).await?;
+        turn.commit().await.map(|()| receipt)
     }
 }
 
 impl Turn<'_> {
     pub fn context(&self) -> Context<'_> {
         let (entropy, free_slots) = (Sha256::of(Uuid::new_v4()), self.free_slots());
-        Context { now: self.now, directory: &self.directory, entropy, may_start: self.may_start, free_slots }
+        let listening_since = self.service.vitals.listening_since();
+        Context {
+            now: self.now,
+            directory: &self.directory,
+            entropy,
+            may_start: self.may_start,
+            free_slots,
+            listening_since,
+        }
     }
 
     fn free_slots(&self) -> usize {
-        let starting =
-            self.acts.iter().filter(|act| matches!(act, Act::Start { job, .. } if matches!(job.work, Work::Step(_))));
+        let starting = self.acts.iter().filter(|act| matches!(act, Act::Start { job, .. } if job.work.is_a_step()));
         let running = self.worker.as_ref().map_or(0, |(worker, _)| worker.steps());
         self.directory.most_steps().saturating_sub(running + starting.count())
     }
@@ -131,6 +139,9 @@ impl Turn<'_> {
         if before.state.pause.is_none() && self.service.has_stop_file(&manifest.name) {
             self.note(Some(&manifest.name), |watch| watch.see_stop_file(true)).await?;
             before = self.read_shared(Some(&manifest.name)).await?;
+        }
+        if let Event::Reported { job, .. } = &event {
+            before.costs = self.tx.costs(self.directory.start_of_day(self.now), Some(*job)).await?;
         }
         let (run, after, outcome) = loop {
             let (mut run, mut shared) = (stored.run.clone(), before.clone());
@@ -217,6 +228,10 @@ impl Turn<'_> {
                     self.post_report(stored).await?;
                     self.acts.push(Act::WriteReport(stored.run.id));
                 }
+                (Effect::Charge(consultation), Some(stored)) => {
+                    self.tx.charge(&stored.run.loop_name, &consultation).await?
+                }
+                (Effect::RemoveWorktree, Some(stored)) => self.acts.push(Act::RemoveWorktree(stored.run.id)),
                 (effect, None) => tracing::error!(?effect, "this effect needs a run, and has none"),
             }
         }
@@ -244,8 +259,13 @@ impl Turn<'_> {
             self.follow_through().await?;
         }
         self.tx.commit().await?;
-        if let Some((worker, _)) = &self.worker {
-            self.acts.into_iter().for_each(|act| worker.act(self.service, act));
+        for act in self.acts {
+            match (act, &self.worker) {
+                (act, Some((worker, _))) => worker.act(self.service, act),
+                // A terminal can end a run too, as with `reject`.
+                (Act::RemoveWorktree(run), None) => self.service.remove_worktree(run).await,
+                (_, None) => {}
+            }
         }
         self.service.mail.values().for_each(|bell| bell.notify_one());
         Ok(())

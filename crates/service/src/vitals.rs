@@ -115,6 +115,12 @@ impl Vitals {
         }
     }
 
+    /// Since when every link has been up. `None` if one is down, or there is none.
+    pub fn listening_since(&self) -> Option<Timestamp> {
+        let up: Option<Vec<_>> = locked(&self.0).links.values().map(|link| link.up_since).collect();
+        up?.into_iter().max()
+    }
+
     /// Each a sentence. With none, the bot can be relied on.
     pub fn problems(&self) -> Vec<String> {
         self.problems_of(|_| true)

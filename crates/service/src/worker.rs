@@ -10,12 +10,13 @@ use loopbot_model::{Event, Exit, Job, JobId, JobResult, Ran, Snapshot, Work};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::agents::Hearing;
 use crate::clock::TICK;
 use crate::quiet::Quiet;
 use crate::turn::Act;
 use crate::{Result, Service, lock, locked};
 
-const AFTER_A_STORE_ERROR: Duration = Duration::from_secs(2);
+pub(crate) const AFTER_A_STORE_ERROR: Duration = Duration::from_secs(2);
 
 pub(crate) struct Worker {
     pub epoch: i64,
@@ -84,6 +85,9 @@ impl Service {
             }
             self.deliver(id, Event::Crashed).await?;
         }
+        if let Err(error) = self.sweep_worktrees().await {
+            tracing::error!(%error, "cannot look for worktrees that were left behind");
+        }
         Ok(epoch)
     }
 
@@ -149,8 +153,8 @@ impl Service {
             _ => tracing::debug!(job = %id, step = %job.step, host, "starting"),
         }
         let mut running = tokio::spawn({
-            let job = job.clone();
-            async move { runner.run(&job, &snapshot, cancel).await }
+            let (job, hearing) = (job.clone(), Arc::new(Hearing { service: self.clone(), job: id }));
+            async move { runner.run(&job, &snapshot, hearing, cancel).await }
         });
         let mut quiet = Quiet::new(&self, &job, stall_after);
         let ended = loop {
@@ -159,7 +163,7 @@ impl Service {
                 Err(_) => quiet.check().await,
             }
         };
-        worker.steps.fetch_sub(usize::from(matches!(job.work, Work::Step(_))), Ordering::Relaxed);
+        worker.steps.fetch_sub(usize::from(job.work.is_a_step()), Ordering::Relaxed);
         let result = ended.unwrap_or_else(|error| {
             JobResult::Ran(Box::new(Ran::silent(Exit::Unknown(format!("loopbot lost track of it ({error})")))))
         });
@@ -182,7 +186,7 @@ impl Worker {
             Act::Start { job, idempotent, snapshot } => {
                 let cancel = if idempotent { self.draining.child_token() } else { CancellationToken::new() };
                 locked(&self.jobs).insert(job.id, cancel.clone());
-                self.steps.fetch_add(usize::from(matches!(job.work, Work::Step(_))), Ordering::Relaxed);
+                self.steps.fetch_add(usize::from(job.work.is_a_step()), Ordering::Relaxed);
                 self.tasks.spawn(async move {
                     let id = job.id;
                     service.run_job(&worker, job.into(), snapshot, cancel).await;
@@ -190,6 +194,7 @@ impl Worker {
                 });
             }
             Act::Cancel(job) => locked(&self.jobs).get(&job).into_iter().for_each(CancellationToken::cancel),
+            Act::RemoveWorktree(run) => _ = self.tasks.spawn(async move { service.remove_worktree(run).await }),
             Act::WriteReport(run) => {
                 self.tasks.spawn(async move {
                     if let Err(error) = service.write_report(run).await {

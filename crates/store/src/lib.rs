@@ -3,6 +3,7 @@
 //! It never knows a rule: it keeps what it is given, whole or not at all.
 
 mod audit;
+mod charges;
 mod codec;
 mod escalations;
 mod gates;

@@ -207,6 +207,12 @@ impl Tx {
         Ok(select.fetch_one(self.db()).await.map(|count: i64| count > 0)?)
     }
 
+    /// On each platform that it was sent to.
+    pub async fn was_shown_everywhere(&mut self, key: &str) -> Result<bool> {
+        let select = query_scalar("SELECT COALESCE(MIN(shown), 0) FROM outbox WHERE letter_key = $1").bind(key);
+        Ok(select.fetch_one(self.db()).await.map(|shown: i64| shown == 1)?)
+    }
+
     pub async fn backlog(&mut self) -> Result<Vec<Backlog>> {
         let select = query_as(
             "SELECT platform, COUNT(*), MAX(error) FROM outbox WHERE pending = 1

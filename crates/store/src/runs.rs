@@ -19,19 +19,19 @@ pub struct StoredRun {
     pub revision: i64,
 }
 
-type SummaryRow = (String, String, i64, Option<String>, String, Option<String>, i64, Option<i64>);
+type SummaryRow = (String, String, i64, Option<String>, String, Option<String>, i64, i64, Option<i64>);
 
 macro_rules! summaries {
     ($rest:literal) => {
         query_as::<_, SummaryRow>(concat!(
-            "SELECT id, loop_name, number, parent_id, state, reason, started_at, ended_at FROM runs ",
+            "SELECT id, loop_name, number, parent_id, state, reason, is_judged, started_at, ended_at FROM runs ",
             $rest
         ))
     };
 }
 
 fn summaries(rows: Vec<SummaryRow>) -> Result<Vec<RunSummary>> {
-    let summary = |(id, loop_name, number, parent, state, reason, started_at, ended_at): SummaryRow| {
+    let summary = |(id, loop_name, number, parent, state, reason, is_judged, started_at, ended_at): SummaryRow| {
         Ok(RunSummary {
             name: RunName {
                 id: run_id(&id)?,
@@ -41,6 +41,7 @@ fn summaries(rows: Vec<SummaryRow>) -> Result<Vec<RunSummary>> {
             is_rollback: parent.is_some(),
             state: RunState::from_word(&state).ok_or_else(|| damaged(state))?,
             reason: reason.map(|word| Reason::from_word(&word).ok_or_else(|| damaged(word))).transpose()?,
+            is_judged: is_judged == 1,
             started_at: timestamp(started_at)?,
             ended_at: ended_at.map(timestamp).transpose()?,
         })
@@ -120,7 +121,7 @@ impl Tx {
         query(
             "UPDATE runs SET state = $2, reason = $3, ended_at = $4, wake_at = $5, revision = $6, body = $7,
                  owner_epoch = CASE WHEN $8 = 1 THEN COALESCE($9, owner_epoch) END,
-                 queued_at = CASE WHEN $10 = 1 THEN COALESCE(queued_at, $11) END
+                 queued_at = CASE WHEN $10 = 1 THEN COALESCE(queued_at, $11) END, is_judged = $12
              WHERE id = $1",
         )
         .bind(run.id.to_string())
@@ -134,6 +135,7 @@ impl Tx {
         .bind(epoch)
         .bind(i64::from(run.queued))
         .bind(millis(at))
+        .bind(i64::from(run.summary().is_judged))
         .execute(self.db())
         .await?;
         Ok(())

@@ -24,6 +24,7 @@ pub use self::clock::{HOUR, MINUTE, TestClock, utc};
 pub use self::loops::{HOURLY, fix, fix_with, health, hourly, manifest, mark, scan, slow_command};
 pub use self::room::{Room, gate_on};
 pub use self::web::{Endpoint, HOOK_TOKEN};
+use crate::fakes::model::MODEL_KEY;
 use crate::fakes::{FakeChat, SLACK_APP_TOKEN, SLACK_BOT_TOKEN, TELEGRAM_BOT_TOKEN};
 
 /// A person or a channel, on both platforms.
@@ -41,6 +42,8 @@ pub const OPS: Ids = Ids { slack: "C0000000OPS", telegram: "-1002000000001" };
 pub const ALERTS: Ids = Ids { slack: "C0000ALERTS", telegram: "-1002000000002" };
 
 pub const TOKENS: [&str; 3] = [SLACK_BOT_TOKEN, SLACK_APP_TOKEN, TELEGRAM_BOT_TOKEN];
+
+const BY_NAME: [(&str, &str); 2] = [("HOOK_TOKEN", HOOK_TOKEN), ("MODEL_KEY", MODEL_KEY)];
 
 pub struct Team {
     pub slack: Room,
@@ -157,7 +160,7 @@ impl Team {
         let config = Config::find(Some(&self.path("loopbot.toml"))).unwrap_or_else(|error| panic!("{error}"));
         Setup {
             secrets: TOKENS.map(Into::into).into(),
-            read_token: |name| Ok((name == "HOOK_TOKEN").then(|| HOOK_TOKEN.into())),
+            read_token: |name| Ok(BY_NAME.iter().find(|(own, _)| *own == name).map(|(_, token)| (*token).into())),
             clock: self.clock.clone(),
             ..config.setup().expect("a setup")
         }
@@ -229,7 +232,7 @@ impl Team {
         }
         for (place, text) in all {
             assert!(
-                !TOKENS.iter().chain([&HOOK_TOKEN]).any(|token| text.contains(token)),
+                !TOKENS.iter().chain([&HOOK_TOKEN, &MODEL_KEY]).any(|token| text.contains(token)),
                 "there is a token in {place}"
             );
         }

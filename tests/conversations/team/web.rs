@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Team;
 use crate::fakes::{PATIENCE, until};
 
-/// What the variable `HOOK_TOKEN` holds. No other is set.
+/// What the variable `HOOK_TOKEN` holds.
 pub const HOOK_TOKEN: &str = "made-up-hook-token";
 
 impl Team {

@@ -91,7 +91,10 @@ impl Stage {
         let at = self.runs.iter().position(|(run, _)| run.id == id).expect("a known run");
         let (before, manifest) = &self.runs[at];
         let mut run: Run = serde_json::from_str(&serde_json::to_string(before).expect("JSON")).expect("a run");
-        let shared_before = self.read_shared(&run.loop_name);
+        let mut shared_before = self.read_shared(&run.loop_name);
+        if let Event::Reported { job, .. } = event {
+            shared_before.costs = self.costs(self.directory.start_of_day(self.now), Some(*job));
+        }
         let mut shared = shared_before.clone();
         let outcome = loopbot_engine::decide(&mut run, manifest, &mut shared, event, self.context())
             .inspect_err(|_| assert_eq!((&run, &shared), (before, &shared_before), "a refusal changed something"))?;
@@ -159,7 +162,7 @@ impl Stage {
             }
             Effect::ShowCard(id) => {
                 let gate = view().run.gate(&id).expect("a gate");
-                if matches!(gate.state, GateState::Open | GateState::Suggested) && !gate.is_old_news {
+                if gate.is_news() {
                     self.post(format!("card {id}"), cards::card(view(), gate));
                 }
             }
@@ -174,6 +177,8 @@ impl Stage {
             Effect::Announce(news) => self.posts.push(cards::news(Some(name), &news)),
             Effect::Escalate(escalation) => self.post_escalation(*escalation),
             Effect::SendReport => self.reports += 1,
+            Effect::Charge(each) => _ = self.charges.insert(each.job, (name.clone(), *each)),
+            Effect::RemoveWorktree => self.removed_worktrees += 1,
             Effect::Audit(entry) => self.audit.push(entry),
         }
     }
@@ -195,7 +200,7 @@ impl Stage {
                 );
                 self.commands.push(label(&job));
             }
-            Work::Step(_) => {}
+            Work::Step(_) | Work::Agent(_) => {}
         }
         self.jobs.push(job);
     }

@@ -3,6 +3,7 @@
 //! Every method speaks of one run: the last that was started, or chosen with [`Stage::on`]. And of one loop:
 //! the last that was installed or started.
 
+mod agents;
 mod machinery;
 mod views;
 
@@ -32,6 +33,9 @@ pub struct Stage {
     /// Every command of a plan that has ever started, as `HOST$ TEXT`.
     pub commands: Vec<String>,
     pub reports: usize,
+    pub removed_worktrees: usize,
+    pub listening_since: Option<Timestamp>,
+    charges: BTreeMap<JobId, (LoopName, Consultation)>,
     /// Each new message as it was first posted, apart from statuses and reports. An edit is not one.
     pub posts: Vec<Message>,
     posted: BTreeSet<String>,
@@ -54,12 +58,14 @@ enum Timer {
     Escalation(LoopName, EscalationId),
 }
 
-/// `STEP`, `STEP@HOST`, or `HOST$ TEXT` for a command of a plan.
+/// `STEP`, `STEP@HOST`, or `HOST$ TEXT` for a command of a plan. Then `:AGENT`, or `=ITEM` if its `env` has one.
 fn label(job: &Job) -> String {
+    let step = job.host.as_ref().map_or(job.step.to_string(), |host| format!("{}@{host}", job.step));
     match (&job.work, &job.host) {
         (Work::Command(command), Some(host)) => format!("{host}$ {}", command.text),
-        (_, Some(host)) => format!("{}@{host}", job.step),
-        (_, None) => job.step.to_string(),
+        (Work::Agent(work), _) => format!("{step}:{}", work.agent.name),
+        (Work::Step(work), _) if work.env.contains_key("ITEM") => format!("{step}={}", work.env["ITEM"]),
+        _ => step,
     }
 }
 
@@ -78,6 +84,9 @@ impl Stage {
             audit: Vec::new(),
             commands: Vec::new(),
             reports: 0,
+            removed_worktrees: 0,
+            listening_since: Some(Timestamp::UNIX_EPOCH),
+            charges: BTreeMap::new(),
             posts: Vec::new(),
             posted: BTreeSet::new(),
             heard: 0,
@@ -249,7 +258,7 @@ impl Stage {
     #[track_caller]
     pub fn finish(&mut self, job: &str, mut ran: Ran) -> &mut Self {
         let Job { id, work, .. } = self.job(job).clone();
-        if !matches!(work, Work::Step(StepWork { keep_stdout: true, .. })) {
+        if matches!(&work, Work::Step(step) if !step.keep_stdout) {
             ran.stdout = None;
         }
         self.results.push_back((id, JobResult::Ran(Box::new(ran))));
@@ -318,7 +327,7 @@ impl Stage {
         self.may_start = false;
         self.inbox.extend(self.runs.iter().filter(|(run, _)| run.has_jobs()).map(|(run, _)| (run.id, Event::Crashed)));
         self.drain();
-        self.may_start = true;
+        (self.may_start, self.listening_since) = (true, Some(self.now));
         self.wait("0s")
     }
 }

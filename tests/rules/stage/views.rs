@@ -107,7 +107,12 @@ impl Stage {
             gates: gates.collect(),
             escalations: self.escalations.iter().rev().filter(|each| each.over.is_none()).cloned().collect(),
             troubles: Vec::new(),
+            costs: self.costs(since, None),
         }
+    }
+
+    pub fn reader(&self) -> cards::Reader {
+        cards::Reader { now: self.now, zone: self.directory.timezone, most: 10 }
     }
 
     pub fn view(&self) -> View<'_> {
@@ -121,8 +126,15 @@ impl Stage {
 
     pub fn context(&self) -> Context<'_> {
         let entropy = Sha256::of(self.draws.to_be_bytes());
-        let steps = self.jobs.iter().filter(|job| matches!(job.work, Work::Step(_))).count();
+        let steps = self.jobs.iter().filter(|job| job.work.is_a_step()).count();
         let free_slots = self.directory.most_steps().saturating_sub(steps);
-        Context { now: self.now, directory: &self.directory, entropy, may_start: self.may_start, free_slots }
+        Context {
+            now: self.now,
+            directory: &self.directory,
+            entropy,
+            may_start: self.may_start,
+            free_slots,
+            listening_since: self.listening_since,
+        }
     }
 }

@@ -14,10 +14,15 @@ const MOST_INLINE_CHARS: usize = 60;
 pub fn card(view: View<'_>, gate: &Gate) -> Message {
     let plain = GateStep::default();
     let settings = view.manifest.step(&gate.step).and_then(Step::as_gate).unwrap_or(&plain);
-    let mut card = Message::default();
+    let mut card = Message { silent: gate.is_unasked(), ..Message::default() };
     question(&mut card, view, gate);
+    super::agents::warnings(&mut card, gate.credit.as_ref());
+    if let Some(diff) = &gate.subject.diff {
+        // A tab would be shown as one space, and hide how a line is indented.
+        card.gap().code(diff.patch.replace('\t', "    ").trim_end_matches('\n'));
+    }
     if let Some(offer) = &gate.subject.offer {
-        commands(card.gap(), offer);
+        commands(card.gap(), offer, gate.subject.diff.is_some());
     }
     if let Some(earlier) = gate.replaces.as_ref().and_then(|id| view.run.gate(id)) {
         what_changed(card.gap(), earlier, gate, settings);
@@ -33,11 +38,12 @@ pub fn card(view: View<'_>, gate: &Gate) -> Message {
 
 fn question(card: &mut Message, view: View<'_>, gate: &Gate) {
     let short = text::one_line(gate.title(), 120);
-    card.title(match (&gate.evidence, gate.plan()) {
+    let headline = match (&gate.evidence, gate.plan()) {
         (Some(evidence), _) => evidence.finding.headline(),
         (None, Some(plan)) => format!("{} · {} · {short}", view.run.loop_name, plan.host),
         (None, None) => format!("{} · {short}", view.run.loop_name),
-    });
+    };
+    card.title(format!("{}{headline}", super::trust::on_a_lock_screen(gate)));
     match (&gate.evidence, gate.plan()) {
         (Some(_), Some(plan)) => card.spans([Span::plain("Plan: "), Span::bold(&plan.title)]),
         (Some(_), None) => card.line(gate.title()),
@@ -50,7 +56,11 @@ fn question(card: &mut Message, view: View<'_>, gate: &Gate) {
     }
 }
 
-pub(super) fn commands(card: &mut Message, Offer { plan, destination }: &Offer) {
+pub(super) fn commands(card: &mut Message, Offer { plan, destination }: &Offer, is_a_diff: bool) {
+    if is_a_diff {
+        card.line("Approving runs this on the bot's own machine:");
+        return plan.commands.iter().for_each(|command| _ = card.code(command));
+    }
     let place = destination.resolved().unwrap_or("the bot's own machine");
     let risk =
         if plan.risk == Risk::High { Span::bold("risk HIGH") } else { Span::plain(format!("risk {}", plan.risk)) };
@@ -85,11 +95,11 @@ pub(super) fn commands(card: &mut Message, Offer { plan, destination }: &Offer) 
 
 fn what_changed(card: &mut Message, earlier: &Gate, gate: &Gate, settings: &GateStep) {
     let Some(pushed) = earlier.decisions.last().filter(|decision| decision.verdict == Verdict::PushBack) else {
-        let within = time::in_words(settings.start_within);
-        card.line(format!(
-            "Asked again: gate {} was approved, but could not start within {within}. Nothing ran.",
-            earlier.id
-        ));
+        let why = match earlier.is_unasked() {
+            true => "was to run unasked, but was held up".to_owned(),
+            false => format!("was approved, but could not start within {}", time::in_words(settings.start_within)),
+        };
+        card.line(format!("Asked again: gate {} {why}. Nothing ran.", earlier.id));
         return;
     };
     card.line(format!(
@@ -99,17 +109,18 @@ fn what_changed(card: &mut Message, earlier: &Gate, gate: &Gate, settings: &Gate
         pushed.note.as_deref().unwrap_or_default()
     ));
     let (before, after) = (&earlier.subject, &gate.subject);
-    let mut changes = match (earlier.plan(), gate.plan()) {
-        (Some(before), Some(after)) => plan_changes(before, after),
-        _ => Vec::new(),
-    };
+    // The command that delivers a diff names its commit, and so differs each time.
+    let plans = earlier.plan().zip(gate.plan()).filter(|_| after.diff.is_none());
+    let mut changes = plans.map(|(before, after)| plan_changes(before, after)).unwrap_or_default();
+    let diffs = before.diff.as_ref().zip(after.diff.as_ref());
+    changes.extend(diffs.filter(|(before, after)| before.patch != after.patch).map(|_| "the diff".to_owned()));
     changes.extend((before.prompt != after.prompt).then(|| "the question".to_owned()));
-    match (changes.is_empty(), before == after) {
+    match (changes.is_empty(), before == after || diffs.is_some()) {
         (false, _) => card.line(format!("What changed: {}.", changes.join("; "))),
         (true, false) => card.line("What changed: no command, only what is said around them."),
         (true, true) => card.title("Nothing changed: this is the same as before."),
     };
-    if let (Some(before), Some(after)) = (earlier.plan(), gate.plan()) {
+    if let Some((before, after)) = plans {
         for dropped in before.commands.iter().filter(|command| !after.commands.contains(command)).take(3) {
             card.note(format!("No longer runs: {}", text::one_line(dropped, 200)));
         }
@@ -149,7 +160,7 @@ fn small_print(view: View<'_>, gate: &Gate) -> String {
     let own_limit = if let Some(StepKind::Repeat(repeat)) = repeat { repeat.max_rounds } else { None };
     let rounds = own_limit.unwrap_or(u32::MAX).min(view.manifest.budget.rounds).saturating_mul(view.run.allowance());
     let parts = [
-        gate.plan().and_then(|plan| plan.rule.as_ref()).map(|rule| format!("Planned by rule {rule}")),
+        gate.planned_by().map(|who| format!("Planned by {who}")),
         gate.evidence.as_ref().map(|evidence| format!("checked {}", view.time(evidence.checked_at, gate.opened_at))),
         Some(view.run.name().to_string()),
         (gate.round > 0).then(|| format!("round {} of {rounds}", gate.round)),
@@ -183,6 +194,7 @@ fn outcome(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep)
 }
 
 fn conditions(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep) {
+    super::trust::veto(card, view, gate, settings);
     if settings.quorum > 1 {
         card.line(format!("Needs {} people to approve.", settings.quorum));
     }

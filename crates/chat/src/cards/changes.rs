@@ -5,6 +5,7 @@ use loopbot_model::{
     Autonomy, Change, FindingTag, Gate, LoopName, News, OpenFinding, Pauser, RunId, Severity, text, time,
 };
 
+use super::trust::what_it_means;
 use super::{View, some_of};
 
 const MOST_LISTED: usize = 10;
@@ -135,6 +136,12 @@ pub fn news(name: Option<&LoopName>, news: &News) -> Message {
         News::Retired(by) => {
             message.title(format!("{who} is retired by {}", by.name)).line("It no longer runs unasked.")
         }
+        News::Promoted { to, by } => {
+            message.title(format!("⬆️ {who} is promoted to {to} by {}", by.name)).line(what_it_means(*to))
+        }
+        News::Demoted { from, why } => message
+            .title(format!("⬇️ {who} is demoted from {from} to draft"))
+            .line(format!("{why} {}", what_it_means(Autonomy::Draft))),
     };
     message
 }

@@ -1,14 +1,17 @@
 //! The digest and `health`: how everything stands, on one screen.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use loopbot_model::message::{Message, Span};
 use loopbot_model::{
-    Due, Item, LoopHealth, LoopName, Overview, Presence, RunState, RunSummary, Severity, Snoozed, Standing, text, time,
+    Credit, Due, LoopFinding, LoopHealth, LoopName, Overview, PassedOver, Presence, RunState, RunSummary, Severity,
+    Snoozed, Standing, text, time,
 };
 
 use super::lists::run_line;
+use super::trust::approved_by;
 use super::{Reader, some_of};
 
 const LINES_ON_A_PHONE: usize = 17;
@@ -42,7 +45,8 @@ pub fn digest(overview: &Overview, reader: Reader) -> Message {
 
     message.gap();
     let fixes = overview.fixes().into_iter().map(|fix| {
-        format!("{} on {} (approved by {})", text::one_line(&fix.title, 40), fix.host, text::list(&fix.approved_by, 3))
+        let planner = fix.planned_by.as_ref().map(|agent| format!("planned by {agent}, ")).unwrap_or_default();
+        format!("{} on {} ({planner}{})", text::one_line(&fix.title, 40), fix.host, approved_by(&fix.approved_by))
     });
     let offenders = overview.repeat_offenders().into_iter().map(|open| {
         let host = open.finding.host.as_ref().map(|host| format!("{host} ")).unwrap_or_default();
@@ -57,6 +61,7 @@ pub fn digest(overview: &Overview, reader: Reader) -> Message {
     for (label, items) in lists.into_iter().filter(|(_, items)| !items.is_empty()) {
         message.line(format!("{label}: {}.", text::list(items, room(2))));
     }
+    models(&mut message, overview, room(2));
 
     let mut loops: Vec<_> = overview.loops.iter().collect();
     loops.sort_by_key(|each| (worry(each, overview).is_none(), !each.state.is_watched()));
@@ -65,6 +70,21 @@ pub fn digest(overview: &Overview, reader: Reader) -> Message {
     first_of(message.gap(), &loops, most, "health", |message, each| _ = message.line(loop_line(each, overview)));
     message.note(own_health(overview));
     message
+}
+
+/// What they used, and where one did not answer.
+fn models(message: &mut Message, overview: &Overview, most: usize) {
+    if !overview.costs.is_empty() {
+        let agents: BTreeSet<_> = overview.costs.iter().map(|cost| &cost.agent).collect();
+        message.line(format!("Models ({}): {}.", text::list(agents, 4), super::total(&overview.costs)));
+    }
+    let fallbacks = overview.loops.iter().filter_map(|each| {
+        let recent: Vec<_> = each.state.fallbacks.iter().filter(|answered| answered.at >= overview.since).collect();
+        let (Credit { author, passed_over, .. }, times) = (&recent.last()?.credit, text::count(recent.len(), "time"));
+        let why = text::one_line(&PassedOver::all(passed_over), 140);
+        Some(format!("⚠️ {} used a fallback {times}. Last, {author} answered, because {why}.", each.name))
+    });
+    some_of(message, &fallbacks.collect::<Vec<_>>(), most, |message, line| _ = message.line(line));
 }
 
 /// Shows the first `most` items, and says which command has the rest.
@@ -76,7 +96,7 @@ fn first_of<T>(message: &mut Message, items: &[T], most: usize, verb: &str, mut 
 }
 
 /// Of the findings that do not fit: how bad they are, and whether cards wait.
-fn left_out(overview: &Overview, rest: &[Item<'_>]) -> String {
+fn left_out(overview: &Overview, rest: &[LoopFinding<'_>]) -> String {
     let of = |severity: Severity| {
         (rest.iter().filter(|(_, open)| open.finding.severity == severity).count(), severity.loud())
     };
@@ -108,7 +128,7 @@ fn first_line(overview: &Overview) -> String {
     format!("📋 {needs} · {hosts}")
 }
 
-fn finding(message: &mut Message, overview: &Overview, item: Item<'_>) {
+fn finding(message: &mut Message, overview: &Overview, item: LoopFinding<'_>) {
     let found = &item.1.finding;
     let host = found.host.as_ref().map(|host| format!("{} · ", text::one_line(host.as_str(), 40))).unwrap_or_default();
     let words =
@@ -160,7 +180,8 @@ fn loop_line(each: &LoopHealth, overview: &Overview) -> String {
         (count, _) => format!("{} · {}", trend(&each.runs), text::count(count, "run")),
     };
     let worry = worry(each, overview).map(|worry| format!(" · {worry}")).unwrap_or_default();
-    format!("{} {runs}{worry}", each.name)
+    let is_judged = each.runs.first().is_some_and(|last| last.is_judged);
+    format!("{} {runs}{}{worry}", each.name, if is_judged { " · by a model's judgement only" } else { "" })
 }
 
 fn own_health(overview: &Overview) -> String {

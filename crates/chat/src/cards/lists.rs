@@ -3,8 +3,8 @@
 use chrono_tz::Tz;
 use loopbot_model::message::{Message, Span};
 use loopbot_model::{
-    Escalation, Gate, HostClaim, Loop, LoopName, OpenFinding, Pause, RunName, RunSummary, Snooze, Timestamp, as_typed,
-    text, time,
+    Autonomy, Directory, Escalation, Gate, HostClaim, Loop, LoopName, OpenFinding, Pause, RunName, RunSummary, Snooze,
+    Timestamp, Trust, as_typed, text,
 };
 
 use super::{icon, some_of};
@@ -37,6 +37,10 @@ pub struct Listed {
     pub pause: Option<Pause>,
     /// Its manifest has a mistake, and its triggers run the last good version.
     pub goes_on: bool,
+    pub trust: Trust,
+    pub memory: String,
+    /// The level in force.
+    pub autonomy: Option<Autonomy>,
 }
 
 /// What needs a person, apart from gates.
@@ -65,7 +69,9 @@ pub fn loops(loops: &[Listed], reader: Reader) -> Message {
     let mut message = Message::default();
     some_of(&mut message, loops, reader.most, |message, each| {
         let about = match &each.manifest {
-            Ok(manifest) => format!(" · {} · {}", manifest.autonomy, text::one_line(&manifest.objective, 200)),
+            Ok(manifest) => {
+                format!(" · {} · {}", each.autonomy.unwrap_or_default(), text::one_line(&manifest.objective, 200))
+            }
             Err(mistake) if each.goes_on => {
                 format!(" · ⚠️ runs its last good version: {}", text::one_line(mistake, 300))
             }
@@ -77,8 +83,8 @@ pub fn loops(loops: &[Listed], reader: Reader) -> Message {
     message
 }
 
-/// With `detailed`, each loop's objective, hosts and params too.
-pub fn overview(loops: &[Listed], troubles: &Troubles, detailed: bool, reader: Reader) -> Message {
+/// With `detailed`, each loop's contract, notes and params too.
+pub fn overview(loops: &[Listed], troubles: &Troubles, detailed: Option<&Directory>, reader: Reader) -> Message {
     let mut message = Message::default();
     for trouble in &troubles.own {
         message.prose(format!("⚠️ {trouble}"));
@@ -97,8 +103,7 @@ pub fn overview(loops: &[Listed], troubles: &Troubles, detailed: bool, reader: R
                 _ = message.line(format!("⚠️ Runs its last good version: {}", text::one_line(mistake, 300)))
             }
             Err(mistake) => _ = message.line(format!("❌ Cannot run: {}", text::one_line(mistake, 300))),
-            Ok(manifest) if detailed => describe(message, manifest),
-            Ok(_) => {}
+            Ok(manifest) => detailed.into_iter().for_each(|directory| describe(message, manifest, each, directory)),
         }
         message.line(each.pause.as_ref().map(|pause| format!("⏸️ It is {pause}.")).unwrap_or_default());
         let runs: Vec<_> = each.active.iter().chain(&each.last_ended).collect();
@@ -116,13 +121,20 @@ pub fn overview(loops: &[Listed], troubles: &Troubles, detailed: bool, reader: R
     message
 }
 
-fn describe(message: &mut Message, manifest: &Loop) {
-    message.line(&manifest.objective);
-    let hosts = if manifest.hosts.is_empty() { "none".to_owned() } else { text::list(&manifest.hosts, 10) };
-    let (rounds, clock) = (manifest.budget.rounds, time::in_words(manifest.budget.wall_clock));
-    message.line(format!("Autonomy: {}. Hosts: {hosts}. Budget: {rounds} rounds, {clock}.", manifest.autonomy));
-    if let Some(schedule) = &manifest.schedule {
-        message.prose(format!("Schedule: {} (`{schedule}`).", schedule.in_words()));
+fn describe(message: &mut Message, manifest: &Loop, each: &Listed, directory: &Directory) {
+    for (field, answer) in manifest.contract(Some(directory)) {
+        message.spans([Span::bold(format!("{field}: ")), Span::plain(answer)]);
+    }
+    let (level, trust) = (each.autonomy.unwrap_or_default(), &each.trust);
+    let by =
+        trust.grant_for(manifest, directory).map(|grant| format!(", promoted by {}", grant.by)).unwrap_or_default();
+    let next = match level < manifest.autonomy || (level == Autonomy::Draft && !trust.proofs.is_empty()) {
+        true => format!(" Evidence for `promote`: {} of {}.", trust.proofs.len(), directory.proofs_needed()),
+        false => String::new(),
+    };
+    message.gap().prose(format!("Autonomy: {level}{by}.{next}"));
+    if manifest.keeps_notes() {
+        message.line(if each.memory.is_empty() { "Memory: no notes yet." } else { "Memory:" }).code(&each.memory);
     }
     for (name, param) in &manifest.params {
         let usage = format!("{name}={}", param.default.as_ref().map_or("(required)".to_owned(), as_typed));
@@ -132,7 +144,7 @@ fn describe(message: &mut Message, manifest: &Loop) {
 }
 
 pub(super) fn run_line(run: &RunSummary, reader: Reader) -> String {
-    let state = run.reason.map_or(run.state.as_str(), |reason| reason.in_words());
+    let state = run.reason.map_or(run.state.to_string(), |reason| reason.in_words_if(run.is_judged));
     let kind = if run.is_rollback { " (rollback)" } else { "" };
     format!(
         "{} {}{kind} · {state} · {} · {}",

@@ -1,12 +1,15 @@
 //! Everything that the bot says, written for someone half awake with a phone. The first line of each must do on its own.
 
+mod agents;
 mod card;
 mod changes;
+mod cost;
 mod digest;
 mod escalation;
 mod lists;
 mod notice;
 mod run;
+mod trust;
 
 use chrono_tz::Tz;
 use loopbot_model::message::Message;
@@ -14,11 +17,13 @@ use loopbot_model::{Directory, Loop, Reason, Run, RunState, Timestamp};
 
 pub use card::card;
 pub use changes::{news, reminder};
+pub use cost::{Costs, cost, total};
 pub use digest::{back, digest, health};
 pub use escalation::{escalation, recovery};
 pub use lists::*;
 pub use notice::{logs, notice};
 pub use run::{inspection, show, status};
+pub use trust::promoted;
 
 /// A run, with what it takes to describe it.
 #[derive(Debug, Clone, Copy)]

@@ -4,6 +4,7 @@ use loopbot_model::message::Message;
 use loopbot_model::{Notice, RunName, Severity, text};
 
 use super::View;
+use super::agents::signature;
 
 /// A few screens. More belongs in an artifact.
 const MOST_POSTED_CHARS: usize = 12_000;
@@ -13,7 +14,7 @@ pub fn notice(view: View<'_>, notice: &Notice) -> Message {
     let logs = format!("logs {}", run.id.short());
     match notice {
         Notice::Changes { changes, can_plan } => return super::changes::changes(view, changes, *can_plan),
-        Notice::Output { step, host, text, whole } => {
+        Notice::Output { step, host, text, whole, credit } => {
             let host = host.as_ref().map(|host| format!(" · {host}")).unwrap_or_default();
             let shown = text::clip(text, MOST_POSTED_CHARS);
             message.silent = false;
@@ -24,13 +25,16 @@ pub fn notice(view: View<'_>, notice: &Notice) -> Message {
                 message
                     .note(format!("That is only the start of a long output. At a terminal, loopbot {logs} has more."));
             }
+            signature(&mut message, credit.as_ref());
         }
-        Notice::NoPlan { finding: Some(finding), why } => {
+        Notice::NoPlan { finding: Some(finding), why, credit } => {
             // The news of it was silent, as a card was expected.
             message.silent = !(view.run.is_triggered() && finding.severity == Severity::High);
-            message.title(format!("No plan for {}", finding.headline())).line(why);
+            signature(message.title(format!("No plan for {}", finding.headline())).line(why), credit.as_ref());
         }
-        Notice::NoPlan { finding: None, why } => _ = message.title(format!("{run} · no plan")).line(why),
+        Notice::NoPlan { finding: None, why, credit } => {
+            signature(message.title(format!("{run} · no plan")).line(why), credit.as_ref())
+        }
         Notice::Trouble { detail, tail } => {
             message.title(format!("⚠️ {run} goes on after some trouble")).line(text::clip(detail, 2000)).code(tail);
         }

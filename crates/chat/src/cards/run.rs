@@ -3,7 +3,7 @@
 use loopbot_model::message::Message;
 use loopbot_model::{Blocker, Gate, GateState, Hold, Progress, Reason, RunState, Sighting, Step, Tried, text, time};
 
-use super::{View, icon, some_of};
+use super::{Reader, View, icon, some_of};
 
 const MOST_FINDINGS: usize = 10;
 
@@ -29,7 +29,7 @@ pub fn inspection(view: View<'_>) -> Message {
 }
 
 /// The answer to `show`.
-pub fn show(view: View<'_>) -> Message {
+pub fn show(view: View<'_>, reader: Reader) -> Message {
     let mut message = Message::default();
     glance(&mut message, view);
     if let Some(ending) = view.run.ended() {
@@ -37,6 +37,7 @@ pub fn show(view: View<'_>) -> Message {
     }
     let steps = view.manifest.all_steps().into_iter().map(|step| format!("{} {}", step.id, progress(view, step)));
     message.gap().line(format!("Steps: {}.", text::list(steps, 30)));
+    super::agents::looked_at(&mut message, view.run, reader.most);
     let earlier = view.run.gates.len().saturating_sub(10);
     if earlier > 0 {
         message.line(format!("{} came earlier.", text::count(earlier, "gate")));
@@ -51,7 +52,7 @@ pub fn show(view: View<'_>) -> Message {
 fn glance(message: &mut Message, view: View<'_>) {
     let run = view.run;
     let doing = match (run.reason(), &run.ending) {
-        (Some(reason), _) => reason.in_words().to_owned(),
+        (Some(reason), _) => reason.in_words_if(run.summary().is_judged),
         (None, Some(ending)) => format!("{}; waiting for what still runs", ending.reason.in_words()),
         (None, None) if run.queued && !run.has_jobs() => "waiting for its turn".to_owned(),
         (None, None) if run.state() == RunState::Running => "running".to_owned(),
@@ -69,6 +70,7 @@ fn glance(message: &mut Message, view: View<'_>) {
         message.line(text::clip(&ending.detail, 1000));
     }
     findings(message, view);
+    super::agents::who_answered(message, run);
 }
 
 fn findings(message: &mut Message, view: View<'_>) {
@@ -149,7 +151,7 @@ fn history(message: &mut Message, view: View<'_>, gate: &Gate) {
     if let Some(offer) =
         gate.subject.offer.as_ref().filter(|_| matches!(gate.state, GateState::Open | GateState::Suggested))
     {
-        super::card::commands(message, offer);
+        super::card::commands(message, offer, gate.subject.diff.is_some());
     }
     let ran: Vec<_> = gate.commands_run().collect();
     some_of(message, &ran, 5, |message, execution| {

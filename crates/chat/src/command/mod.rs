@@ -56,6 +56,12 @@ pub enum Command {
     Retire {
         name: String,
     },
+    Promote {
+        name: String,
+    },
+    Demote {
+        name: String,
+    },
     Look(Look),
 }
 
@@ -71,6 +77,7 @@ pub enum Look {
     Findings,
     Digest,
     Health { name: Option<String> },
+    Cost { name: Option<String> },
     Help,
 }
 
@@ -94,8 +101,11 @@ pub const VERBS: &[Verb] = &[
     Verb { name: "pause", arguments: "LOOP|all [why]", about: "Start no run unasked, and no approved command" },
     Verb { name: "resume", arguments: "LOOP|all", about: "End a pause" },
     Verb { name: "retire", arguments: "LOOP", about: "Say that a loop is meant to stop running" },
+    Verb { name: "promote", arguments: "LOOP", about: "Raise a loop's autonomy by one level, on evidence" },
+    Verb { name: "demote", arguments: "LOOP", about: "Make every plan wait for approval again" },
     Verb { name: "digest", arguments: "", about: "How everything stands" },
     Verb { name: "health", arguments: "[LOOP]", about: "Last and next runs, missed runs and failures" },
+    Verb { name: "cost", arguments: "[LOOP]", about: "What models have used" },
     Verb { name: "list", arguments: "", about: "The loops" },
     Verb { name: "status", arguments: "[LOOP]", about: "What is running, waiting or in trouble" },
     Verb { name: "findings", arguments: "", about: "The open findings, worst first" },
@@ -185,6 +195,9 @@ impl Command {
             }
             ("resume", [name]) => Self::Resume { name: id(name) },
             ("retire", [name]) => Self::Retire { name: id(name) },
+            ("promote", [name]) => Self::Promote { name: id(name) },
+            ("demote", [name]) => Self::Demote { name: id(name) },
+            ("cost", [] | [_]) => Self::Look(Look::Cost { name: arguments.first().map(id) }),
             ("digest", []) => Self::Look(Look::Digest),
             ("health", [] | [_]) => Self::Look(Look::Health { name: arguments.first().map(id) }),
             ("list", []) => Self::Look(Look::List),
@@ -223,6 +236,8 @@ impl std::fmt::Display for Command {
             Self::Pause { name, why } => write!(f, "pause {name}{}", spaced(why)),
             Self::Resume { name } => write!(f, "resume {name}"),
             Self::Retire { name } => write!(f, "retire {name}"),
+            Self::Promote { name } => write!(f, "promote {name}"),
+            Self::Demote { name } => write!(f, "demote {name}"),
             Self::Look(look) => f.write_str(&format!("{look:?}").to_lowercase()),
         }
     }

@@ -5,6 +5,7 @@ mod pause;
 mod pulse;
 mod snooze;
 mod tally;
+mod trust;
 
 use loopbot_model::{Actor, Effect, Loop, LoopName, Refusal, Shared};
 

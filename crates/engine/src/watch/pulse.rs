@@ -105,6 +105,7 @@ impl Watch<'_> {
     }
 
     pub fn see(&mut self, seen: &Seen) {
+        self.see_version(seen);
         match seen {
             Seen::Good { hook_trouble } => {
                 self.close(Closure::Recovered, |trouble| {

@@ -16,14 +16,14 @@ use url::Url;
 
 use super::Fixed;
 use super::table::Table;
-use super::watching;
+use super::{agents, watching};
 
 /// Paths are relative to `folder`. What comes back is whole only if no error was added to `problems`.
 pub(super) fn read(folder: &Path, problems: &mut Problems) -> Option<(Fixed, Directory)> {
     let (text, found) = (problems.text(), RefCell::new(problems.clone()));
     let read = Table::parse(&text, &found).map(|mut top| {
         let fixed = fixed(&mut top, folder);
-        let directory = directory(&mut top, &fixed);
+        let directory = directory(&mut top, &fixed, folder);
         top.finish();
         (fixed, directory)
     });
@@ -62,12 +62,8 @@ fn api_url(mut table: Table, platform: Platform) -> Option<Url> {
     };
     let written = table.take::<Url>("api_url", &format!("\"{usual}\""));
     if let Some((url, span)) = written.as_ref().map(|url| (url.get_ref(), url.span())) {
-        let is_loopback =
-            url.host_str().is_some_and(|host| host.starts_with("127.") || ["localhost", "[::1]"].contains(&host));
         match url.scheme() {
-            "https" => {}
-            "http" if is_loopback => {}
-            "http" => table.warning(span, "the token would cross the network unencrypted", "Use `https://`."),
+            "https" | "http" => warn_if_unencrypted(&table, url, span),
             _ => table.error(span, "`api_url` must start with `https://`", format!("Leave it out to use {usual}.")),
         }
     }
@@ -75,7 +71,15 @@ fn api_url(mut table: Table, platform: Platform) -> Option<Url> {
     written.map(Spanned::into_inner).or_else(|| usual.parse().ok())
 }
 
-fn directory(top: &mut Table, fixed: &Fixed) -> Directory {
+pub(super) fn warn_if_unencrypted(table: &Table, url: &Url, span: std::ops::Range<usize>) {
+    let is_loopback =
+        url.host_str().is_some_and(|host| host.starts_with("127.") || ["localhost", "[::1]"].contains(&host));
+    if url.scheme() == "http" && !is_loopback {
+        table.warning(span, "the token would cross the network unencrypted", "Use `https://`.");
+    }
+}
+
+fn directory(top: &mut Table, fixed: &Fixed, folder: &Path) -> Directory {
     let mut directory = Directory { timezone: timezone(top).unwrap_or_default(), ..Directory::default() };
     for table in top.tables("channels") {
         directory.channels.insert(name(&table).into(), channel(table, fixed));
@@ -91,6 +95,11 @@ fn directory(top: &mut Table, fixed: &Fixed) -> Directory {
     directory.digest = top.table("digest").map(|table| watching::digest(table, &directory)).unwrap_or_default();
     directory.dead_man = top.table("pulse").and_then(watching::dead_man);
     directory.max_steps = top.take::<NonZeroUsize>("max_steps", "64").map(|most| most.into_inner().get());
+    let agents = top.tables("agents").into_iter().filter_map(|table| agents::agent(table, folder));
+    directory.agents = agents.map(|agent| (agent.name.clone(), agent)).collect();
+    directory.daily = top.table("budget").map(agents::daily_cap);
+    directory.sandbox = top.table("sandbox").map(|table| agents::sandbox(table, folder)).unwrap_or_default();
+    directory.evidence = top.table("autonomy").and_then(agents::evidence);
     directory.platforms = fixed.platforms.keys().copied().collect();
     directory
 }
@@ -107,7 +116,7 @@ fn timezone(top: &mut Table) -> Option<Tz> {
 }
 
 /// Names end up in file names, and in what people type.
-fn name(table: &Table) -> String {
+pub(super) fn name(table: &Table) -> String {
     let name = &table.name;
     if !name.starts_with(char::is_alphanumeric) || !name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) {
         let help = "Use letters, digits, `.`, `_` and `-`, and start with a letter or a digit.";

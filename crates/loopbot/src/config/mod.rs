@@ -1,5 +1,6 @@
 //! `loopbot.toml`, and the tokens that are kept out of it.
 
+mod agents;
 mod keys;
 mod live;
 mod table;
@@ -85,13 +86,17 @@ impl Config {
         let absolute = |path: &PathBuf| {
             std::path::absolute(path).map_err(|error| Error::Unreadable { file: self.file.clone(), error })
         };
+        let keys: Vec<_> = self.directory.agents.values().filter_map(|agent| agent.api_key_env.as_deref()).collect();
+        let ssh = std::env::home_dir().map(|home| home.join(".ssh"));
+        let private: Vec<_> = tokens::files().chain(ssh).chain([self.file.clone()]).collect();
         Ok(Setup {
+            private: private.iter().map(absolute).collect::<Result<_, _>>()?,
             data_dir: absolute(&self.fixed.data_dir)?,
             manifests: self.fixed.manifests.clone(),
             ssh_config: self.fixed.ssh_config.as_ref().map(absolute).transpose()?,
-            secrets: Token::all_values(),
+            secrets: Token::all_values(&keys),
             listen: self.fixed.listen.clone(),
-            read_token: tokens::of_a_webhook,
+            read_token: tokens::by_name,
             directory: Arc::new(live::Live::new(self.clone())),
             clock: Arc::new(SystemClock),
         })

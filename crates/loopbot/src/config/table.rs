@@ -108,11 +108,15 @@ impl<'a> Table<'a> {
         Some(Self { name: name.to_owned(), span, entries, known: Vec::new(), problems: self.problems })
     }
 
-    /// With no snippet, which would show the token.
     fn refuse_token(&self, key: &str, span: Span) {
+        self.refuse_value(key, span, "Remove it. Tokens come from the environment: see docs/config.md.");
+    }
+
+    /// With no snippet, which could show a token.
+    pub fn refuse_value(&self, key: &str, span: Span, help: &str) {
         let mut problems = self.problems.borrow_mut();
         let message = format!("`{key}` on line {} does not belong here", problems.line_of(span));
-        problems.file_error(message, "Remove it. Tokens come from the environment: see docs/config.md.");
+        problems.file_error(message, help);
     }
 
     /// Reports each key that nothing has taken.
@@ -121,11 +125,11 @@ impl<'a> Table<'a> {
         for (key, value) in &self.entries {
             let (name, is_section) = (key.get_ref().as_ref(), value.get_ref().is_table());
             let help = match name {
-                _ if is_for_a_token(name) => {
+                _ if is_for_a_token(name) && text::closest(name, self.known.clone()) != Some("daily_tokens") => {
                     self.refuse_token(name, key.span().into());
                     continue;
                 }
-                "agents" | "database" => "It is not supported by this version of loopbot.".into(),
+                "database" => "It is not supported by this version of loopbot.".into(),
                 _ if TOP_LEVEL.contains(&name) => "Move it to the top of the file, before the first section.".into(),
                 _ if is_section && !self.name.is_empty() && text::closest(name, self.known.clone()).is_none() => {
                     format!("For a name with a dot, use quotes: `\"{}.{name}\"`.", self.name)
@@ -138,5 +142,6 @@ impl<'a> Table<'a> {
 }
 
 fn is_for_a_token(key: &str) -> bool {
-    ["token", "secret"].iter().any(|word| key.to_lowercase().contains(word))
+    let key = key.to_lowercase();
+    (key.contains("token") && !key.ends_with("tokens")) || key.contains("secret") || key.ends_with("key")
 }

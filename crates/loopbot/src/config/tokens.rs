@@ -1,6 +1,7 @@
 //! Tokens come from the environment, or from files that it names.
 
 use std::env;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use loopbot_model::Platform;
@@ -54,16 +55,26 @@ impl Token {
         })
     }
 
-    /// To mask. Only `serve` needs them, and it says what is wrong with one that cannot be read.
-    pub(super) fn all_values() -> Vec<SecretString> {
-        let mut values: Vec<_> = Self::ALL.into_iter().filter_map(|token| token.read().ok().flatten()).collect();
+    /// To mask, with the agents' `keys`. Whatever needs one says what is wrong with it, if it cannot be read.
+    pub(super) fn all_values(keys: &[&str]) -> Vec<SecretString> {
+        let names = Self::ALL.into_iter().map(|token| token.variable).chain(keys.iter().copied());
+        let mut values: Vec<_> = names.filter_map(|name| read(name, "a token", SHORTEST).ok().flatten()).collect();
         values.sort_by_key(|value| std::cmp::Reverse(value.expose_secret().len()));
         values
     }
 }
 
-pub(super) fn of_a_webhook(variable: &str) -> Result<Option<SecretString>, String> {
-    read(variable, "the bearer token", 1).map_err(|why| format!("{why:#}"))
+/// A webhook's token, or an agent's key.
+pub(super) fn by_name(variable: &str) -> Result<Option<SecretString>, String> {
+    read(variable, "the token alone", 1).map_err(|why| format!("{why:#}"))
+}
+
+/// Every file that may hold a token. Manifests name variables too, so their names cannot all be known.
+pub(super) fn files() -> impl Iterator<Item = PathBuf> {
+    let holds_one = |name: &str| name.ends_with("_FILE") && !name.contains("CERT");
+    env::vars_os()
+        .filter(move |(name, path)| holds_one(&name.to_string_lossy()) && !path.is_empty())
+        .map(|(_, path)| path.into())
 }
 
 fn read(name: &str, what: &str, shortest: usize) -> Result<Option<SecretString>> {

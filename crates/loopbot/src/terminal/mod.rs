@@ -42,8 +42,10 @@ pub fn os_user() -> String {
 }
 
 fn request(command: Command, printed: Option<GateId>) -> Request {
-    let decides =
-        !matches!(command, Command::Run { .. } | Command::Stop { .. } | Command::Pause { .. } | Command::Look(_));
+    let decides = !matches!(
+        command,
+        Command::Run { .. } | Command::Stop { .. } | Command::Pause { .. } | Command::Demote { .. } | Command::Look(_)
+    );
     match decides && loopbot_runner::inside_a_step() {
         true => Request::Refused { attempt: command.to_string(), why: Refusal::InsideStep },
         false => Request::Typed { command, printed },

@@ -1,6 +1,6 @@
 //! Gates and applies: someone can decide, and what runs is what they approved, once.
 
-use loopbot_model::{Autonomy, OutputKind, text};
+use loopbot_model::{Autonomy, GateStep, OutputKind, text};
 
 use super::{Context, check_names, people_names};
 use crate::keys::Gate;
@@ -10,12 +10,26 @@ use crate::read::{At, Field};
 
 pub(super) fn check_gate(context: &Context, step: &Placed, problems: &mut Problems) {
     let Some(gate) = step.gate() else { return };
-    if gate.plan.is_absent() && gate.prompt.is_absent() {
+    let has_plan = !gate.plan.is_absent() || context.outline.planner_of(step).is_some();
+    if !has_plan && gate.prompt.is_absent() {
         let help = "Give it `plan: STEP`, a `prompt`, or both.";
         problems.error(gate.span, "this gate has neither a plan nor a prompt", help);
     }
     if let Some(id) = gate.plan.get() {
         check_plan(context, step, id, problems);
+    }
+    let is_applied = || context.outline.steps.iter().any(|other| may_apply(context, other, step));
+    if context.outline.planner_of(step).is_some_and(Placed::edits) && context.outline.is_whole() && !is_applied() {
+        let help = format!("To put it on a branch, add a step with `apply: {}` after the gate.", step.id);
+        problems.warning(gate.span, "nothing delivers the change that this gate approves", help);
+    }
+    let expires = gate.expires.value().map_or(GateStep::default().expires, |wait| wait.0);
+    if let Some(window) = gate.veto_window.get().filter(|window| window.0 >= expires) {
+        problems.error(
+            window.span,
+            "the gate would expire before its `veto_window` ends",
+            "Make it shorter than `expires`.",
+        );
     }
     if let Some(id) = gate.push_back.get() {
         check_push_back(context, step, id, problems);
@@ -25,14 +39,14 @@ pub(super) fn check_gate(context: &Context, step: &Placed, problems: &mut Proble
 
 fn check_plan(context: &Context, gate: &Placed, id: &At<String>, problems: &mut Problems) {
     let outline = context.outline;
-    let planners = outline.steps.iter().filter(|step| step.may_output(OutputKind::Plan));
+    let planners = outline.steps.iter().filter(|step| step.may_output(OutputKind::Plan) || step.edits());
     let Some(plan) = outline.named(id, gate.parent, planners, problems) else { return };
-    if !plan.may_output(OutputKind::Plan) {
+    if !plan.may_output(OutputKind::Plan) && !plan.edits() {
         problems.error(id.span, format!("`{}` makes no plan", plan.id), "Name a step that has `output: plan`.");
     } else if outline.precedes(plan, gate) == Some(false) {
         let message = format!("this gate does not wait for its plan, `{}`", plan.id);
         problems.error(id.span, message, "Move the gate after that step, or add the step to the gate's `needs`.");
-    } else if outline.is_whole() && !outline.steps.iter().any(|step| may_apply(context, step, gate)) {
+    } else if !plan.edits() && outline.is_whole() && !outline.steps.iter().any(|step| may_apply(context, step, gate)) {
         let help = format!("To run it, add a step with `apply: {}` after the gate.", gate.id);
         problems.warning(gate.span, "nothing applies the plan that this gate approves", help);
     }
@@ -41,7 +55,7 @@ fn check_plan(context: &Context, gate: &Placed, id: &At<String>, problems: &mut 
 /// Whether `step` applies `gate`, or might once its own mistake is corrected.
 fn may_apply(context: &Context, step: &Placed, gate: &Placed) -> bool {
     match &step.keys.apply {
-        Field::Absent => step.kind.is_none() && step.keys.written.span("agent").is_none(),
+        Field::Absent => step.kind.is_none(),
         Field::Broken => true,
         Field::Given(id) => {
             id.value == gate.id || context.outline.get(id, step.parent).is_none_or(|named| named.gate().is_none())
@@ -98,7 +112,7 @@ fn check_approvers(context: &Context, gate: &At<Gate>, problems: &mut Problems) 
             "Name people or roles in `approvers`: on the gate, on the loop, or under `[defaults]` in loopbot.toml.";
         match manifest.autonomy.value().copied().unwrap_or_default() {
             Autonomy::Suggest => problems.warning(span, message, help),
-            Autonomy::Draft => problems.error(span, message, help),
+            _ => problems.error(span, message, help),
         }
     } else if let Some(written) = gate.quorum.get().filter(|_| quorum > people) {
         let message = format!("the quorum is {quorum}, but the gate has only {approvers}");
@@ -126,7 +140,10 @@ pub(super) fn check_apply(context: &Context, apply: &Placed, problems: &mut Prob
         Some(gate) if gate.kind != Some(Kind::Gate) => {
             (format!("`apply` must name a gate, and `{name}` is not one"), name_a_gate())
         }
-        Some(gate) if gate.gate().is_some_and(|gate| gate.plan.is_absent() && !gate.prompt.is_absent()) => {
+        Some(gate)
+            if gate.gate().is_some_and(|gate| gate.plan.is_absent() && !gate.prompt.is_absent())
+                && outline.planner_of(gate).is_none() =>
+        {
             (format!("the gate `{name}` has no plan to apply"), "Give it `plan: STEP`, or use `run` here.".into())
         }
         Some(gate) if gate.parent != apply.parent => (

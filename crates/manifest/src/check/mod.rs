@@ -2,19 +2,22 @@
 //!
 //! A check keeps quiet about whatever rests on a mistake that has been reported already.
 
+mod agents;
 mod dashes;
 mod gates;
 mod references;
-mod shell;
 mod steps;
+mod tasks;
 mod top;
 mod triggers;
+mod worktree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use loopbot_model::{Directory, HostName, OutputKind, text};
 
+pub(crate) use self::agents::Texts;
 use crate::find::Location;
 use crate::folder::Folder;
 use crate::keys::Manifest;
@@ -22,8 +25,12 @@ use crate::outline::{Index, Kind, Outline};
 use crate::problem::Problems;
 use crate::values::Names;
 
-/// Each step's JSON Schema, read from its file if it had one.
-pub(crate) type Schemas = BTreeMap<Index, serde_json::Value>;
+/// What steps have inline, or in files that the checks have read.
+#[derive(Default)]
+pub(crate) struct Loaded {
+    pub schemas: BTreeMap<Index, serde_json::Value>,
+    pub texts: BTreeMap<Index, Texts>,
+}
 
 pub(crate) struct Context<'a> {
     pub manifest: &'a Manifest,
@@ -32,29 +39,36 @@ pub(crate) struct Context<'a> {
     pub directory: Option<&'a Directory>,
 }
 
-pub(crate) fn everything(context: &Context, folder: &mut Folder, problems: &mut Problems) -> Schemas {
-    let mut schemas = Schemas::new();
+pub(crate) fn everything(context: &Context, folder: &mut Folder, problems: &mut Problems) -> Loaded {
+    let mut loaded = Loaded::default();
     top::check(context, problems);
     triggers::check(context, problems);
     references::check(context, problems);
+    worktree::check(context, problems);
     for step in &context.outline.steps {
         steps::check(context, step, problems);
         match step.kind {
-            Some(Kind::Shell) => {
-                shell::check(context, step, folder, problems);
-                schemas.extend(shell::schema(step, folder, problems).map(|schema| (step.index, schema)));
+            Some(Kind::Task) => {
+                tasks::check(context, step, folder, problems);
+                loaded.schemas.extend(tasks::schema(step, folder, problems).map(|schema| (step.index, schema)));
+                loaded.texts.extend(agents::check(context, step, folder, problems).map(|texts| (step.index, texts)));
             }
             Some(Kind::Gate) => gates::check_gate(context, step, problems),
             Some(Kind::Apply) => gates::check_apply(context, step, problems),
             Some(Kind::Repeat) | None => {}
         }
     }
-    schemas
+    loaded
 }
 
 impl Context<'_> {
     pub fn working_dir(&self) -> Option<PathBuf> {
-        self.manifest.working_dir.value().map(|path| self.location.folder.join(path).components().collect())
+        self.manifest.working_dir.value().map(|path| self.beside(path))
+    }
+
+    /// A path that is relative to the manifest.
+    pub fn beside(&self, path: &str) -> PathBuf {
+        self.location.folder.join(path).components().collect()
     }
 
     /// Whether it has findings, or might once its own mistakes are corrected.

@@ -8,15 +8,14 @@ use super::dashes::mend_dashes;
 use crate::outline::{Kind, Placed};
 use crate::problem::{Problems, Span};
 use crate::read::{At, Field};
-use crate::values::Map;
+use crate::values::{Items, Map};
 
-const ROOTS: &[&str] = &["params", "steps", "findings", "host", "round", "trigger"];
-const LATER_ROOTS: &[&str] = &["item", "memory"];
+const ROOTS: &[&str] = &["params", "steps", "findings", "host", "round", "trigger", "item", "memory"];
 const RESULT: &[&str] = &["ok", "exit_code", "stdout", "output", "skipped"];
 const FINDING: &[&str] = &["key", "host", "severity", "title", "detail", "source", "rank"];
 
 pub(super) fn check(context: &Context, problems: &mut Problems) {
-    let top = Site { context, step: None, has_host: true, is_until: false };
+    let top = Site { context, step: None, has_host: true, has_item: false, is_until: false };
     top.env(&context.manifest.env, problems);
     for step in &context.outline.steps {
         let (keys, site) = (step.keys, Site { step: Some(step), has_host: false, ..top });
@@ -29,14 +28,25 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
         if let Some(prompt) = keys.gate.value().and_then(|gate| gate.prompt.get()) {
             site.template(prompt.source(), prompt.span, problems);
         }
-        if matches!(step.kind, Some(Kind::Shell) | None) {
-            if let Some(host) = keys.host.get() {
-                site.template(host.source(), host.span, problems);
+        if matches!(step.kind, Some(Kind::Task) | None) {
+            if let Some(At { span, value: Items(loopbot_model::Items::From(list)) }) =
+                keys.for_each.value().map(|each| &each.items)
+            {
+                site.template(&format!("{{{{ {} }}}}", list.source()), *span, problems);
             }
-            let has_host = step.on_each_host() || keys.each_host.is_broken() || !keys.host.is_absent();
-            Site { has_host, ..site }.env(&keys.env, problems);
+            if let Some(first) = keys.agent.value().and_then(|agent| agent.first.get()) {
+                site.template(first.source(), first.span, problems);
+            }
+            if let Some(host) = keys.host.get() {
+                Site { has_host: false, ..Site::within(context, step) }.template(host.source(), host.span, problems);
+            }
+            Site::within(context, step).env(&keys.env, problems);
         }
     }
+}
+
+pub(super) fn check_prompt(context: &Context, step: &Placed, prompt: &Template, span: Span, problems: &mut Problems) {
+    Site::within(context, step).template(prompt.source(), span, problems);
 }
 
 /// Where an expression stands, which decides what it can see.
@@ -46,6 +56,7 @@ struct Site<'a> {
     /// `None` in the top-level `env`.
     step: Option<&'a Placed<'a>>,
     has_host: bool,
+    has_item: bool,
     is_until: bool,
 }
 
@@ -86,7 +97,13 @@ fn leaf(path: &[&str], length: usize, leads: Leads) -> Result<Leads, Wrong> {
     wrong(length + 1, format!("`{whole}` has no `{extra}`"), format!("Use a filter, as in `{whole} | length`."))
 }
 
-impl Site<'_> {
+impl<'a> Site<'a> {
+    /// For what is filled in for each of a step's hosts or items.
+    fn within(context: &'a Context<'a>, step: &'a Placed<'a>) -> Self {
+        let has_host = step.on_each_host() || step.keys.each_host.is_broken() || !step.keys.host.is_absent();
+        Self { context, step: Some(step), has_host, has_item: !step.keys.for_each.is_absent(), is_until: false }
+    }
+
     fn env(&self, env: &Field<Map<Template>>, problems: &mut Problems) {
         for template in env.entries().iter().filter_map(|named| named.field.get()) {
             self.template(template.source(), template.span, problems);
@@ -156,7 +173,7 @@ impl Site<'_> {
             "steps" => self.steps(path),
             "findings" => self.findings(path),
             "host" if !self.has_host => {
-                let help = "Only the `env` of a step with `each_host` or `host` can read it.";
+                let help = "Only the `env` and `prompt` of a step with `each_host` or `host` can read it.";
                 wrong(1, "there is no `host` here", help)
             }
             "host" => match part(path, 1, &["name", "vars"])? {
@@ -173,10 +190,16 @@ impl Site<'_> {
                 Some("body") => Ok(Leads::Maybe),
                 _ => leaf(path, 2, Leads::NoBoolean),
             },
-            "item" if self.step.is_some_and(|step| step.keys.written.span("for_each").is_some()) => Ok(Leads::Maybe),
-            root if LATER_ROOTS.contains(&root) => {
-                wrong(1, format!("`{root}` is not supported by this version of loopbot"), text::suggest("", ROOTS))
+            "item" if self.has_item => Ok(Leads::Maybe),
+            "item" => wrong(
+                1,
+                "there is no `item` here",
+                "Only the `env`, `host` and `prompt` of a step with `for_each` can read it.",
+            ),
+            "memory" if self.context.outline.steps.iter().all(|step| step.keys.memory.is_absent()) => {
+                wrong(1, "no step writes this loop's `memory`", "Give the step that prints the notes `memory: true`.")
             }
+            "memory" => leaf(path, 1, Leads::NoBoolean),
             root => wrong(1, format!("expressions have no `{root}`"), self.help_for_root(root)),
         }
     }
@@ -242,6 +265,9 @@ impl Site<'_> {
             };
             return wrong(2, format!("`{}` does not wait for `{id}`, so it cannot read it", reader.id), help);
         }
+        if path.get(2) == Some(&"items") && !step.keys.for_each.is_absent() {
+            return Ok(Leads::NoBoolean);
+        }
         if path.get(2) != Some(&"hosts") {
             return result(step, path, 2);
         }
@@ -264,8 +290,8 @@ fn result(step: &Placed, path: &[&str], at: usize) -> Result<Leads, Wrong> {
     match part(path, at, RESULT)? {
         Some("output") if step.output().is_none() && !step.keys.output.is_broken() && step.kind.is_some() => {
             let help = match step.kind {
-                Some(Kind::Shell) => "Read `stdout`, or give that step `output: json`.",
-                _ => "Only `run` and `script` steps have one. Read `ok`.",
+                Some(Kind::Task) => "Read `stdout`, or give that step `output: json`.",
+                _ => "Only `run`, `script` and `agent` steps have one. Read `ok`.",
             };
             wrong(at + 1, format!("`{}` has no `output`", step.id), help)
         }

@@ -43,8 +43,8 @@ fn check_kind(step: &Placed, problems: &mut Problems) {
     }
     let codes = [&keys.run, &keys.script, &keys.apply];
     let idle = codes.iter().all(|code| code.is_absent()) && keys.gate.is_absent() && keys.repeat.is_absent();
-    if idle && keys.written.span("agent").is_none() {
-        let help = "Give it one of `run`, `script`, `gate`, `apply` and `repeat`.";
+    if idle && keys.agent.is_absent() {
+        let help = "Give it one of `run`, `script`, `agent`, `gate`, `apply` and `repeat`.";
         problems.error(step.span, "this step does nothing", help);
     }
 }
@@ -52,7 +52,7 @@ fn check_kind(step: &Placed, problems: &mut Problems) {
 /// If `key` does not belong on this kind of step: what to call the step, and what to do.
 fn misfit(kind: Kind, key: &str) -> Option<(&'static str, &'static str)> {
     Some(match (kind, key) {
-        (Kind::Shell, _) | (_, "id" | "if" | "needs" | "gate" | "apply" | "repeat") => return None,
+        (Kind::Task, _) | (_, "id" | "if" | "needs" | "gate" | "apply" | "repeat") => return None,
         (Kind::Apply, "timeout" | "allow_failure") | (Kind::Repeat, "allow_failure") => return None,
         (Kind::Gate, "allow_failure") => {
             ("a gate", "Remove it: what follows a gate must not run unless it is approved.")
@@ -60,6 +60,7 @@ fn misfit(kind: Kind, key: &str) -> Option<(&'static str, &'static str)> {
         (Kind::Gate, "timeout") => ("a gate", "Use `expires`, under `gate`."),
         (Kind::Gate, _) => ("a gate", "Remove it, or move it to a `run` or `script` step."),
         (Kind::Apply, "retry" | "idempotent") => ("an `apply`", "Remove it: an approved command runs at most once."),
+        (Kind::Apply, "for_each") => ("an `apply`", "Remove it: an approval is used once."),
         (Kind::Apply, "env") => ("an `apply`", "Remove it: it could change what was approved. Put values in the plan."),
         (Kind::Apply, "host" | "each_host") => ("an `apply`", "Remove it: a plan runs on the host that was approved."),
         (Kind::Apply, _) => ("an `apply`", "Remove it: an `apply` runs the approved plan and does nothing else."),

@@ -1,7 +1,7 @@
 //! The top level of a manifest: its name, params, environment, and what it takes from the config.
 
 use loopbot_model::expr::Template;
-use loopbot_model::{ParamKind, as_typed, text};
+use loopbot_model::{Allowed, Autonomy, ParamKind, as_typed, text};
 use serde_json::Value;
 
 use super::{Context, check_names, help_for, host_names, is_identifier, people_names};
@@ -15,6 +15,7 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
     check_name(context, problems);
     check_config(context, problems);
     check_env(&manifest.env, problems);
+    check_allow(context, problems);
     for named in manifest.params.entries() {
         if !is_identifier(&named.name) {
             let help = "Use letters, digits and `_`, and start with a letter.";
@@ -29,6 +30,22 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
     {
         let help = "Create it before the loop runs. The path is relative to the manifest, and `~` is not expanded.";
         problems.warning(written.span, format!("there is no folder `{}`", written.value), help);
+    }
+}
+
+fn check_allow(context: &Context, problems: &mut Problems) {
+    let manifest = context.manifest;
+    let level = manifest.autonomy.get().filter(|level| level.value > Autonomy::Draft);
+    if let Some(level) = level.filter(|_| manifest.allow.is_absent()) {
+        let help = "List the commands that may run unasked, as in `allow: [\"systemctl restart nginx\"]`.";
+        problems.warning(level.span, "with no `allow`, every plan still gets a card", help);
+    }
+    for pattern in manifest.allow.value().into_iter().flat_map(|patterns| &patterns.items) {
+        let literals = Allowed(pattern.0.clone()).literals();
+        if literals.len() > 1 && !literals[0].trim_start().contains(' ') {
+            let help = "Spell the program out, and keep `*` for part of an argument.";
+            problems.warning(pattern.span, "this wildcard would let any program run", help);
+        }
     }
 }
 
@@ -86,7 +103,7 @@ pub(super) fn check_env(env: &Field<Map<Template>>, problems: &mut Problems) {
     }
 }
 
-fn check_param(name: &str, param: &Param, problems: &mut Problems) {
+pub(super) fn check_param(name: &str, param: &Param, problems: &mut Problems) {
     let Some(kind) = param.kind.value().copied() else { return };
     let mut fits = |value: &At<Value>, what: &str| {
         let help = match (kind, &value.value) {

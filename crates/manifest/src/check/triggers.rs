@@ -1,6 +1,6 @@
 //! A loop that runs unasked: it must be able to, and must say how it avoids redoing old work.
 
-use loopbot_model::{OutputKind, Overlap, web_address};
+use loopbot_model::{Directory, OutputKind, Overlap, web_address};
 
 use super::top::check_channel;
 use super::{Context, help_for, is_identifier};
@@ -52,6 +52,19 @@ fn check_triggered(context: &Context, span: Span, problems: &mut Problems) {
         let help = "Add `intake: { keys: STEP }` or `intake: { watermark: STEP }`, or `intake: none` if no run can redo another's work.";
         problems.error(span, "this loop runs unasked, and says nothing of its `intake`", help);
     }
+    // With no chat at all, the log and `status` are where people look.
+    let has_nowhere = |directory: &&Directory| {
+        !directory.platforms.is_empty()
+            && directory.defaults.escalate_to.is_none()
+            && directory.defaults.channel.is_none()
+    };
+    if manifest.escalate_to.is_absent()
+        && manifest.channel.is_absent()
+        && context.directory.filter(has_nowhere).is_some()
+    {
+        let help = "Add `escalate_to: CHANNEL`, here or under `[defaults]` in loopbot.toml.";
+        problems.error(span, "this loop runs unasked, and has no `escalation`: its trouble would reach nobody", help);
+    }
     for param in manifest
         .params
         .entries()
@@ -84,9 +97,12 @@ fn check_intake(context: &Context, span: Span, intake: &Intake, problems: &mut P
     let outline = context.outline;
     let Some(id) = intake.keys.get().or(intake.watermark.get()) else { return };
     let Some(step) = outline.named(id, None, outline.children(None), problems) else { return };
-    let is_plain = step.parent.is_none() && matches!(step.kind, Some(Kind::Shell) | None) && !step.on_each_host();
+    let is_plain = step.parent.is_none()
+        && matches!(step.kind, Some(Kind::Task) | None)
+        && !step.on_each_host()
+        && step.keys.for_each.is_absent();
     if !is_plain || !step.may_output(OutputKind::Json) {
-        let help = "Name a `run` or `script` step with `output: json`, outside any repeat and without `each_host`.";
+        let help = "Name a step with `output: json`, outside any repeat and without `each_host` or `for_each`.";
         problems.error(id.span, format!("`{}` cannot be the intake", step.id), help);
     }
 }

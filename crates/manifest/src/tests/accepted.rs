@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use loopbot_model::{Autonomy, Brakes, Budget, GateStep, Hop, Intake, On, OutputKind, Retry, Task, Step};
+use loopbot_model::{Autonomy, Brakes, Budget, GateStep, Hop, Intake, On, OutputKind, Retry, Step, Task};
 
 use super::*;
 
@@ -92,13 +92,14 @@ fn anchors_and_merge_keys_work_and_own_keys_win() {
   - {{ id: c, run: y, env: *env }}"
     ));
     assert_eq!(shell(&manifest, "b").timeout, Some(Duration::from_secs(9)));
-    assert_eq!(shell(&manifest, "b").code, shell(&manifest, "a").code);
+    assert_eq!(shell(&manifest, "b").doer, shell(&manifest, "a").doer);
     assert_eq!(shell(&manifest, "c").env, shell(&manifest, "a").env);
 }
 
 #[test]
 fn windows_files_and_json_read_the_same() {
     let text = EVERY_KEY.replace("working_dir: .\n", "");
+    let clean = |text: &str| Loop { sha256: loopbot_model::Sha256::of(""), ..clean(text) };
     let manifest = clean(&text);
     assert_eq!(clean(&format!("\u{feff}---\n{text}---\n").replace('\n', "\r\n")), manifest);
     let json: serde_json::Value = serde_saphyr::from_str(&text).unwrap();

@@ -1,6 +1,7 @@
 //! Tests through the public functions, on real files.
 
 mod accepted;
+mod agents;
 mod files;
 mod mistakes;
 mod rendering;
@@ -10,7 +11,7 @@ mod schema;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use loopbot_model::{Defaults, Directory, Host, Loop, Person, Reach};
+use loopbot_model::{Agent, Defaults, Directory, Host, Loop, Person, Provider, Reach};
 use tempfile::TempDir;
 
 use crate::{Checked, Problem, load};
@@ -23,10 +24,18 @@ fn directory() -> Directory {
     let host = |name: &str, group: &str| {
         (name.into(), Host { reach: Reach::Local, groups: vec![group.into()], vars: Default::default() })
     };
+    let agent = |name: &str| {
+        let (kind, command) = (Provider::Command, vec!["cat".into()]);
+        (
+            name.into(),
+            Agent { name: name.into(), kind, model: None, base_url: None, api_key_env: None, command, price: None },
+        )
+    };
     Directory {
         people: ["ana", "bo"].map(person).into(),
         hosts: [host("web1", "fleet"), host("web-2", "fleet"), host("db", "data")].into(),
         channels: ["ops", "alerts"].map(|name| (name.into(), Default::default())).into(),
+        agents: ["default", "spare"].map(agent).into(),
         defaults: Defaults { approvers: vec!["oncall".into()], ..Defaults::default() },
         ..Directory::default()
     }

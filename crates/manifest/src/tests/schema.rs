@@ -28,6 +28,7 @@ fn the_schema_takes_good_manifests_and_refuses_typos() {
     let shipped = fs::read_to_string(in_repository("manifests/host-health/loop.yaml")).unwrap();
     assert_eq!(complaints(&shipped), [""; 0]);
     assert_eq!(complaints(accepted::EVERY_KEY), [""; 0]);
+    assert_eq!(complaints(agents::EVERY_KEY), [""; 0]);
     assert_eq!(complaints(&accepted::EVERY_KEY.replace("expires", "expirse")).len(), 1);
 }
 

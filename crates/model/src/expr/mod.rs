@@ -1,6 +1,7 @@
 //! Jinja conditions and templates. A value that passes through one is never evaluated again.
 
 mod references;
+mod untrusted;
 
 use std::sync::LazyLock;
 
@@ -11,6 +12,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Va
 use serde::{Deserialize, Serialize};
 
 pub use references::{References, paths};
+pub use untrusted::{ABOUT_UNTRUSTED_DATA, untrusted};
 
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut jinja = Environment::new();
@@ -120,6 +122,19 @@ impl Condition {
             value if value.kind() == ValueKind::Bool => Ok(value.is_true()),
             value if value.is_undefined() => Err("it names a value that does not exist".into()),
             value => Err(format!("it gives a {}, not true or false; compare it with something", value.kind())),
+        }
+    }
+
+    /// For `for_each`, where the expression gives a list rather than true or false.
+    pub fn list(&self, scope: &Scope) -> Result<Vec<serde_json::Value>, String> {
+        let value = JINJA.compile_expression_owned(self.0.clone()).and_then(|parsed| parsed.eval(scope.0.clone()));
+        match value.map_err(explain)? {
+            value if value.is_undefined() => Err("it names a value that does not exist".into()),
+            value if matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable) => {
+                let items = value.try_iter().map_err(explain)?;
+                items.map(|item| serde_json::to_value(item).map_err(|error| error.to_string())).collect()
+            }
+            value => Err(format!("it gives a {}, not a list", value.kind())),
         }
     }
 

@@ -39,14 +39,14 @@ pub(crate) async fn run(
     Ok(exit)
 }
 
-fn refusal(command: &Command, error: &io::Error) -> String {
+pub(crate) fn refusal(command: &Command, error: &io::Error) -> String {
     if error.kind() == io::ErrorKind::ArgumentListTooLong {
         return "its code and `env` are more than the system takes; pass large values in a file".into();
     }
     format!("{}: {error}", command.as_std().get_program().display())
 }
 
-async fn follow(process: &mut Process, bounds: Bounds<'_>, capture: &mut Capture) -> Exit {
+pub(crate) async fn follow(process: &mut Process, bounds: Bounds<'_>, capture: &mut Capture) -> Exit {
     let interruption = async {
         tokio::select! {
             () = sleep(bounds.timeout) => Exit::TimedOut,

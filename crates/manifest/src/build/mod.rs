@@ -1,27 +1,30 @@
 //! From keys to the model's `Loop`, with the defaults filled in. The result means something only if nothing was wrong.
 
+mod agent;
+
 use std::collections::BTreeMap;
 
 use loopbot_model::expr::Template;
 use loopbot_model::{
-    ApplyStep, Brakes, Budget, Code, ErrorRate, GateStep, Hop, Intake, Loop, On, OutputKind, Param, RepeatStep, Retry,
-    Task, Step, StepKind, StopRules, Target, Webhook, web_address,
+    Allowed, ApplyStep, Brakes, Budget, Cap, Code, Doer, ErrorRate, ForEach, GateStep, Hop, Intake, Loop, On,
+    OutputKind, Param, RepeatStep, Retry, Sha256, Step, StepKind, StopRules, Target, Task, Webhook, web_address,
 };
 
-use crate::check::{Context, Schemas};
+pub(crate) use self::agent::fallback;
+use crate::check::{Context, Loaded};
 use crate::outline::{Index, Kind, Placed};
 use crate::read::Field;
-use crate::values::{Chain, Map, Names};
+use crate::values::{Chain, Count, Dollars, Map, Names};
 use crate::{folder, keys};
 
-pub(crate) fn build(context: &Context, schemas: &Schemas) -> Option<Loop> {
+pub(crate) fn build(context: &Context, loaded: &Loaded, sha256: Sha256) -> Option<Loop> {
     let keys = context.manifest;
     keys.version.get()?;
-    let params = keys.params.entries().iter().map(|named| Some((named.name.clone(), param(named.field.value()?)?)));
     Some(Loop {
         name: keys.name.value()?.as_str().into(),
         objective: keys.objective.value()?.trim().to_owned(),
         autonomy: keys.autonomy.value().copied().unwrap_or_default(),
+        allow: keys.allow.value().into_iter().flat_map(|all| &all.items).map(|each| Allowed(each.0.clone())).collect(),
         schedule: keys.schedule.value().cloned(),
         grace: keys.grace.value().map_or(Loop::DEFAULT_GRACE, |wait| wait.0),
         webhook: keys.webhook.value().and_then(webhook),
@@ -31,7 +34,7 @@ pub(crate) fn build(context: &Context, schemas: &Schemas) -> Option<Loop> {
         timezone: keys.timezone.value().copied(),
         overlap: keys.overlap.value().copied().unwrap_or_default(),
         hosts: keys.hosts.value().map(Names::to_vec).unwrap_or_default(),
-        params: params.collect::<Option<_>>()?,
+        params: params(&keys.params)?,
         env: env(&keys.env),
         budget: keys.budget.value().map(budget).unwrap_or_default(),
         brakes: keys.brakes.value().map(brakes).unwrap_or_default(),
@@ -39,8 +42,14 @@ pub(crate) fn build(context: &Context, schemas: &Schemas) -> Option<Loop> {
         escalate_to: keys.escalate_to.value().map(chain),
         approvers: keys.approvers.value().map(Names::to_vec),
         working_dir: context.working_dir(),
-        steps: steps(context, schemas, None)?,
+        worktree: keys.worktree.value().and_then(|keys| agent::worktree(context, keys)),
+        steps: steps(context, loaded, None)?,
+        sha256,
     })
+}
+
+fn params(keys: &Field<Map<keys::Param>>) -> Option<BTreeMap<String, Param>> {
+    keys.entries().iter().map(|named| Some((named.name.clone(), param(named.field.value()?)?))).collect()
 }
 
 fn param(keys: &keys::Param) -> Option<Param> {
@@ -98,10 +107,15 @@ fn env(env: &Field<Map<Template>>) -> BTreeMap<String, Template> {
 
 fn budget(keys: &keys::Budget) -> Budget {
     let usual = Budget::default();
+    let cap = |tokens: &Field<Count<1, { u32::MAX }>>, spend: &Field<Dollars>, usual: Cap| Cap {
+        tokens: tokens.value().map_or(usual.tokens, |count| count.0.into()),
+        spend_usd: spend.value().map_or(usual.spend_usd, |dollars| dollars.0),
+    };
+    let models = cap(&keys.tokens, &keys.spend_usd, usual.models);
     Budget {
         rounds: keys.rounds.value().map_or(usual.rounds, |count| count.0),
-        tokens: keys.tokens.value().map_or(usual.tokens, |count| count.0.into()),
-        spend_usd: keys.spend_usd.value().map_or(usual.spend_usd, |dollars| dollars.0),
+        models,
+        daily: cap(&keys.daily_tokens, &keys.daily_spend_usd, models.times(Budget::RUNS_A_DAY)),
         wall_clock: keys.wall_clock.value().map_or(usual.wall_clock, |wait| wait.0),
     }
 }
@@ -114,14 +128,14 @@ fn brakes(keys: &keys::Brakes) -> Brakes {
     }
 }
 
-fn steps(context: &Context, schemas: &Schemas, parent: Option<Index>) -> Option<Vec<Step>> {
-    context.outline.children(parent).map(|placed| step(context, schemas, placed)).collect()
+fn steps(context: &Context, loaded: &Loaded, parent: Option<Index>) -> Option<Vec<Step>> {
+    context.outline.children(parent).map(|placed| step(context, loaded, placed)).collect()
 }
 
-fn step(context: &Context, schemas: &Schemas, step: &Placed) -> Option<Step> {
+fn step(context: &Context, loaded: &Loaded, step: &Placed) -> Option<Step> {
     let keys = step.keys;
     let action = match step.kind? {
-        Kind::Shell => StepKind::Task(shell(context, step, schemas)?),
+        Kind::Task => StepKind::Task(task(context, step, loaded)?),
         Kind::Gate => StepKind::Gate(gate(context, step)?),
         Kind::Apply => StepKind::Apply(ApplyStep {
             gate: keys.apply.value()?.as_str().into(),
@@ -132,7 +146,7 @@ fn step(context: &Context, schemas: &Schemas, step: &Placed) -> Option<Step> {
             StepKind::Repeat(RepeatStep {
                 until: repeat.until.value()?.clone(),
                 max_rounds: repeat.max_rounds.value().map(|count| count.0),
-                steps: steps(context, schemas, Some(step.index))?,
+                steps: steps(context, loaded, Some(step.index))?,
             })
         }
     };
@@ -145,39 +159,53 @@ fn step(context: &Context, schemas: &Schemas, step: &Placed) -> Option<Step> {
     })
 }
 
-pub(crate) fn code(keys: &keys::Step) -> Option<Code> {
-    keys.run.value().cloned().map(Code::Text).or_else(|| folder::within(keys.script.value()?).map(Code::File))
+pub(crate) fn code(run: &Field<String>, script: &Field<String>) -> Option<Code> {
+    run.value().cloned().map(Code::Text).or_else(|| folder::within(script.value()?).map(Code::File))
 }
 
-fn shell(context: &Context, step: &Placed, schemas: &Schemas) -> Option<Task> {
+fn task(context: &Context, step: &Placed, loaded: &Loaded) -> Option<Task> {
     let keys = step.keys;
     let lists_work = intake(context.manifest).is_some_and(|intake| intake.step().as_str() == step.id);
-    let only_looks = lists_work || matches!(step.output(), Some(OutputKind::Findings | OutputKind::Plan));
+    let only_looks =
+        lists_work || !keys.agent.is_absent() || matches!(step.output(), Some(OutputKind::Findings | OutputKind::Plan));
     let retry = keys.retry.value().map(|retry| Retry {
         limit: retry.limit.value().map_or(0, |count| count.0),
         delay: retry.delay.value().map(|delay| delay.0).unwrap_or_default(),
     });
     Some(Task {
-        code: code(keys)?,
+        doer: match keys.agent.value() {
+            Some(keys) => Doer::Agent(Box::new(agent::agent(keys, loaded.texts.get(&step.index)?)?)),
+            None => Doer::Shell(code(&keys.run, &keys.script)?),
+        },
+        for_each: keys.for_each.value().map(|each| ForEach {
+            items: each.items.0.clone(),
+            at_once: each.at_once.unwrap_or(ForEach::DEFAULT_AT_ONCE),
+        }),
         on: if step.on_each_host() { On::EachHost } else { keys.host.value().cloned().map_or(On::Bot, On::Host) },
         env: env(&keys.env),
         timeout: keys.timeout.value().map(|wait| wait.0),
         retry: retry.unwrap_or_default(),
         idempotent: keys.idempotent.value().copied().unwrap_or(only_looks),
         output: step.output(),
-        schema: schemas.get(&step.index).cloned(),
+        schema: loaded.schemas.get(&step.index).cloned(),
         source: keys.source.value().cloned().unwrap_or_default(),
         artifact: keys.artifact.value().and_then(|path| folder::within(path)),
         post: keys.post.value() == Some(&true),
+        memory: keys.memory.value() == Some(&true),
     })
 }
 
 fn gate(context: &Context, step: &Placed) -> Option<GateStep> {
     let (keys, outline, usual) = (step.gate()?, context.outline, GateStep::default());
-    let plan = keys.plan.value().and_then(|id| outline.get(id, step.parent));
-    let rewindable = plan.filter(|plan| plan.parent == step.parent && outline.crossed_apply(plan, step).is_none());
+    let plan = outline.planner_of(step);
+    // Edits are often made in a repeat, until the tests pass. That is then what is done again.
+    let redone =
+        plan.filter(|plan| plan.edits()).and_then(|plan| outline.around(plan).find(|each| each.parent == step.parent));
+    let rewindable =
+        redone.or(plan).filter(|plan| plan.parent == step.parent && outline.crossed_apply(plan, step).is_none());
     Some(GateStep {
         plan: plan.map(|plan| plan.id.into()),
+        shows_diff: plan.is_some_and(Placed::edits),
         prompt: keys.prompt.value().cloned(),
         approvers: keys.approvers.value().map(Names::to_vec),
         quorum: keys.quorum.value().map_or(usual.quorum, |count| count.0),
@@ -187,5 +215,6 @@ fn gate(context: &Context, step: &Placed) -> Option<GateStep> {
         start_within: keys.start_within.value().map_or(usual.start_within, |wait| wait.0),
         push_back: keys.push_back.value().map(String::as_str).or(rewindable.map(|plan| plan.id)).map(Into::into),
         max_push_backs: keys.max_push_backs.value().map_or(usual.max_push_backs, |count| count.0),
+        veto_window: keys.veto_window.value().map_or(usual.veto_window, |wait| wait.0),
     })
 }

@@ -1,15 +1,17 @@
 //! The kinds of value that keys take.
 
+mod either;
+
 use std::time::Duration;
 
 use chrono_tz::{TZ_VARIANTS, Tz};
 use loopbot_model::expr::{Condition, Template};
-use loopbot_model::{Autonomy, OutputKind, Overlap, ParamKind, Schedule, text, time};
+use loopbot_model::{Access, Autonomy, OutputKind, Overlap, ParamKind, Schedule, text, time};
 use minijinja::machinery::tokenize;
 use schemars::{JsonSchema, SchemaGenerator, json_schema};
 use serde_json::Value as Json;
 
-use crate::keys::{Hop, Intake};
+pub(crate) use self::either::{Chain, Each, Fallback, IntakeOrNone, Items, OneOrMore};
 use crate::problem::{Problems, Span};
 use crate::read::{At, Field, Read, mismatch};
 use crate::yaml::{Node, Value};
@@ -81,12 +83,16 @@ fn short_enough(source: &str, is_bare: bool) -> Result<&str, String> {
     }
 }
 
+pub(crate) fn parse_template(source: &str) -> Result<Template, String> {
+    short_enough(source, false).and_then(Template::parse)
+}
+
 value!(Template, { "type": ["string", "number", "boolean"] }, |node, what, problems| {
     let Some(source) = spelling(node) else {
         return mismatch(node, what, "text", "Write one value, in quotes; `''` is the empty one.", problems);
     };
     let help = "Templates are Jinja, as in `{{ params.name }}`. For a literal `{{`, write `{{ '{{' }}`.";
-    short_enough(source, false).and_then(Template::parse)
+    parse_template(source)
         .map_or_else(|why| refuse(node, format!("{what} is not a valid template: {why}"), help, problems), Some)
 });
 
@@ -192,14 +198,15 @@ value!(Tz, { "type": "string" }, |node, what, problems| {
     })
 });
 
-/// Implements `Read` for the model's words, each with those that this version does not support.
+/// Implements `Read` for the model's words.
 macro_rules! words {
-    ($($type:ty, later $later:expr;)+) => {$(
+    ($($type:ty),+) => {$(
         impl Read for $type {
             fn read(node: &Node, what: &str, problems: &mut Problems) -> Option<Self> {
                 let words: Vec<_> = Self::ALL.iter().map(|word| word.as_str()).collect();
                 let typed = spelling(node).unwrap_or_default();
-                Self::from_word(typed).or_else(|| not_a_word(node, what, &words, &$later, problems))
+                let (wanted, help) = (format!("one of {}", words.join(", ")), text::suggest(typed, &words));
+                Self::from_word(typed).or_else(|| mismatch(node, what, &wanted, &help, problems))
             }
 
             fn schema(generator: &mut SchemaGenerator) -> schemars::Schema {
@@ -209,62 +216,15 @@ macro_rules! words {
     )+};
 }
 
-words! {
-    Autonomy, later ["apply", "autonomous"];
-    Overlap, later [];
-    OutputKind, later [];
-    ParamKind, later [];
-}
+words!(Access, Autonomy, Overlap, OutputKind, ParamKind);
 
-fn not_a_word<T>(node: &Node, what: &str, words: &[&str], later: &[&str], problems: &mut Problems) -> Option<T> {
-    let typed = spelling(node).unwrap_or_default();
-    let help = text::suggest(typed, words);
-    if later.contains(&typed) {
-        return refuse(node, format!("{what} `{typed}` is not supported by this version of loopbot"), &help, problems);
-    }
-    mismatch(node, what, &format!("one of {}", words.join(", ")), &help, problems)
-}
+/// An entry of `allow`. `true` is a command, whatever YAML makes of it.
+pub(crate) struct Pattern(pub String);
 
-/// Where trouble goes.
-pub(crate) enum Chain {
-    Channel(String),
-    Hops(List<Hop>),
-}
-
-impl Read for Chain {
-    fn read(node: &Node, what: &str, problems: &mut Problems) -> Option<Self> {
-        match node.value {
-            Value::List(_) => List::read(node, what, problems).map(Self::Hops),
-            _ => String::read(node, what, problems).map(Self::Channel),
-        }
-    }
-
-    fn schema(generator: &mut SchemaGenerator) -> schemars::Schema {
-        json_schema!({ "anyOf": [<String as Read>::schema(generator), List::<Hop>::schema(generator)] })
-    }
-}
-
-pub(crate) struct IntakeOrNone(pub Option<Intake>);
-
-impl Read for IntakeOrNone {
-    fn read(node: &Node, what: &str, problems: &mut Problems) -> Option<Self> {
-        match (&node.value, spelling(node)) {
-            (Value::Map(_), _) => Intake::read(node, what, problems).map(|intake| Self(Some(intake))),
-            (_, Some("none")) => Some(Self(None)),
-            _ => mismatch(
-                node,
-                what,
-                "`none` or a mapping",
-                "Write `none`, `{ keys: STEP }` or `{ watermark: STEP }`.",
-                problems,
-            ),
-        }
-    }
-
-    fn schema(generator: &mut SchemaGenerator) -> schemars::Schema {
-        json_schema!({ "anyOf": [{ "const": "none" }, <Intake as Read>::schema(generator)] })
-    }
-}
+value!(Pattern, { "type": ["string", "boolean"] }, |node, what, problems| match meaning(node) {
+    Some(Json::Bool(_)) => spelling(node).map(|written| Self(written.to_owned())),
+    _ => String::read(node, what, problems).map(Self),
+});
 
 pub(crate) enum SchemaSource {
     Inline(Json),

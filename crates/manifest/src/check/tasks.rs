@@ -1,10 +1,10 @@
-//! `run` and `script` steps: their code, their hosts, and what becomes of their output.
+//! `run`, `script` and `agent` steps: their code, their hosts, and what becomes of their output.
 
 use std::path::Path;
 use std::sync::LazyLock;
 
 use loopbot_model::expr::Scope;
-use loopbot_model::{OutputKind, text};
+use loopbot_model::{Code, ForEach, OutputKind, text};
 use regex::Regex;
 use serde_json::Value;
 
@@ -18,7 +18,7 @@ use crate::{build, yaml};
 
 /// Only templates over our own names: `docker ps --format '{{.Names}}'` is a fine command.
 static OUR_TEMPLATE: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"\{\{-?\s*(?:(?:params|steps|findings|host|trigger)[.\[][^{}\n]*|round\s*)\}\}";
+    let pattern = r"\{\{-?\s*(?:(?:params|steps|findings|host|trigger|item)[.\[][^{}\n]*|(?:round|item|memory)\s*)\}\}";
     Regex::new(pattern).expect("the pattern is valid")
 });
 
@@ -37,9 +37,35 @@ pub(super) fn check(context: &Context, step: &Placed, folder: &mut Folder, probl
     check_hosts(context, step, problems);
     check_source(context, step, problems);
     check_artifact(context, step, problems);
+    check_many(step, problems);
 }
 
-fn check_script(path: &At<String>, folder: &mut Folder, problems: &mut Problems) {
+/// Some keys take the one result of a step, and so do not fit one that has many.
+fn check_many(step: &Placed, problems: &mut Problems) {
+    let keys = step.keys;
+    if let Some(memory) = keys.memory.get().filter(|it| it.value && (step.on_each_host() || !keys.for_each.is_absent()))
+    {
+        problems.error(
+            memory.span,
+            "only a step with one result can write `memory`",
+            "Sum its results up in a later step.",
+        );
+    }
+    let Some(each) = keys.for_each.get() else { return };
+    if step.on_each_host() {
+        let help = "Keep one. To choose a host for each item, write `host: \"{{ item }}\"`.";
+        problems.error(each.span, "this step has both `for_each` and `each_host`", help);
+    }
+    if let Some(output) = keys.output.get().filter(|output| output.value != OutputKind::Json) {
+        let help = "Use `output: json`, and put the results together in a later step.";
+        problems.error(output.span, format!("a step with `for_each` cannot have `output: {}`", output.value), help);
+    }
+    if each.items.0.written().len() > ForEach::MOST_ITEMS {
+        problems.error(each.span, format!("`for_each` has more than {} items", ForEach::MOST_ITEMS), "Split it up.");
+    }
+}
+
+pub(super) fn check_script(path: &At<String>, folder: &mut Folder, problems: &mut Problems) {
     let Some(script) = folder.text(path, "script", problems) else { return };
     let name = &path.value;
     if script.contains("\r\n") {
@@ -92,11 +118,11 @@ fn check_source(context: &Context, step: &Placed, problems: &mut Problems) {
         let help = "Add `output: findings`, or remove it.";
         problems.error(source.span, "`source` names an inspection, and this step is not one", help);
     }
-    let inspects = |step: &Placed| step.kind == Some(Kind::Shell) && step.output() == Some(OutputKind::Findings);
-    let Some(code) = build::code(step.keys).filter(|_| inspects(step) && source.is_absent()) else { return };
+    let inspects = |step: &Placed| step.kind == Some(Kind::Task) && step.output() == Some(OutputKind::Findings);
+    let Some(code) = what_it_does(step).filter(|_| inspects(step) && source.is_absent()) else { return };
     let others = || {
         let inspections = context.outline.steps.iter().filter(|other| inspects(other));
-        inspections.filter_map(|other| Some((other, build::code(other.keys)? == code)))
+        inspections.filter_map(|other| Some((other, what_it_does(other)? == code)))
     };
     if let Some((first, false)) = others().find(|(other, _)| other.keys.source.is_absent()) {
         let message = format!("`{}` and `{}` are different inspections, and neither has a `source`", first.id, step.id);
@@ -109,6 +135,12 @@ fn check_source(context: &Context, step: &Placed, problems: &mut Problems) {
             format!("`{}` has the code of `{twin}` but not its `source`, so it cannot resolve its findings", step.id);
         problems.warning(step.span, message, format!("Add `source: {name}`, or a source of its own."));
     }
+}
+
+fn what_it_does(step: &Placed) -> Option<Code> {
+    let Some(agent) = step.keys.agent.value() else { return build::code(&step.keys.run, &step.keys.script) };
+    let inline = agent.prompt.value().map(|prompt| Code::Text(prompt.source().to_owned()));
+    inline.or_else(|| agent.prompt_file.value().cloned().map(Code::File))
 }
 
 fn check_artifact(context: &Context, step: &Placed, problems: &mut Problems) {

@@ -1,0 +1,165 @@
+//! What an agent is told. Only the bot's words, the manifest's and its skills' stand outside a block of data.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use loopbot_model::expr::{ABOUT_UNTRUSTED_DATA, untrusted};
+use loopbot_model::{
+    Access, AgentStep, Attempt, Correction, GateState, HostName, LoopState, OutputKind, Ran, Reach, Review, Severity,
+    StepResult, as_typed, text,
+};
+use serde_json::{Value, json};
+
+use super::Asked;
+use crate::machine::Machine;
+
+const ROLE: &str = "You are one step of an operations loop that a bot runs. You can look, with the tools that you are \
+    given, and you can answer. You have no shell and cannot change a host. Never claim to have done what you have not.";
+
+const ABOUT_PLANS: &str = "Answer with a plan. Someone reads it on a phone, and only then does the bot run its \
+    commands, exactly as written, each in a shell of its own on the plan's host, with no terminal and no input. So keep \
+    it short and plain. In `why`, give what you saw. `precheck` is a command that passes only while the problem is as \
+    you saw it, and `verify` one that passes only once it is fixed. Prefer what can be undone, and give the commands \
+    that undo it as `rollback`. Rate `risk` honestly. If there is nothing safe to offer, answer {\"no_plan\": \"why\"}.";
+
+const REVIEWER: &str = "You review an answer that someone else gave, in an operations loop that a bot runs. Judge it \
+    against each of the rules. You can look, with the tools that you are given. It passes only if it meets them all. \
+    Give your reason in a sentence or two, naming any rule that it breaks.";
+
+pub(super) fn verdict_schema() -> Value {
+    json!({
+        "type": "object", "required": ["pass", "reason"], "additionalProperties": false,
+        "properties": {"pass": {"type": "boolean"}, "reason": {"type": "string"}},
+    })
+}
+
+pub(super) fn for_a_reviewer(agent: &AgentStep) -> String {
+    paragraphs([REVIEWER, ABOUT_UNTRUSTED_DATA].map(String::from).into_iter().chain(skills(agent)))
+}
+
+fn skills(agent: &AgentStep) -> impl Iterator<Item = String> {
+    agent.skills.iter().map(|skill| format!("# Project knowledge: {}\n\n{}", skill.file, skill.text))
+}
+
+fn paragraphs(all: impl IntoIterator<Item = String>) -> String {
+    all.into_iter().map(|each| each.trim().to_owned()).collect::<Vec<_>>().join("\n\n")
+}
+
+fn sent_back(Correction { answer, why }: &Correction) -> String {
+    let (answer, why) = (untrusted(answer), untrusted(why));
+    format!(
+        "# Your last answer was refused\n\nIt was:\n{answer}\n\nThe reason:\n{why}\n\nAnswer again in full, with that put right."
+    )
+}
+
+impl Machine<'_> {
+    pub(super) fn instructions(
+        &self,
+        Asked { task, agent, .. }: Asked<'_>,
+        hosts: &BTreeMap<HostName, Reach>,
+    ) -> String {
+        let worktree = self.manifest.worktree.as_ref().map(|worktree| match agent.access {
+            Access::Read => "You may read the loop's repository.".to_owned(),
+            Access::Write => format!(
+                "You may edit the loop's repository: at most {} in all, {}. People will be shown the diff.",
+                text::count(worktree.max_files as usize, "file"),
+                match &worktree.paths[..] {
+                    [] => "anywhere in it".to_owned(),
+                    paths => format!("within {}", paths.join(", ")),
+                }
+            ),
+        });
+        let notes = format!(
+            "Your answer becomes the loop's notes for its next run: {} lines at most.",
+            LoopState::MOST_MEMORY_LINES
+        );
+        let all = [
+            Some(ROLE.to_owned()),
+            Some(ABOUT_UNTRUSTED_DATA.to_owned()),
+            Some(format!("The loop's objective: {}", self.manifest.objective)),
+            (!hosts.is_empty()).then(|| format!("The hosts that you may speak of: {}.", text::list(hosts.keys(), 200))),
+            worktree,
+            (task.output == Some(OutputKind::Plan)).then(|| ABOUT_PLANS.to_owned()),
+            task.memory.then_some(notes),
+        ];
+        paragraphs(all.into_iter().flatten().chain(skills(agent)))
+    }
+
+    /// The step's own prompt, filled in.
+    pub(super) fn question(&self, Asked { step, agent, .. }: Asked<'_>, attempt: &Attempt) -> Result<String, String> {
+        let read = agent.prompt.references();
+        let question =
+            agent.prompt.render_prompt(&self.scope(&step.id, &read, Some(attempt)), self.trusted_words(step));
+        question.map_err(|why| self.explain("prompt", read, why))
+    }
+
+    /// What the config or the manifest spells out is no data from outside, whichever way it arrives.
+    fn trusted_words(&self, step: &loopbot_model::Step) -> BTreeSet<String> {
+        let of_params = self.manifest.params.values().flat_map(|param| param.default.iter().chain(&param.choices));
+        let written =
+            step.as_task().and_then(|task| task.for_each.as_ref()).map_or(&[][..], |each| each.items.written());
+        let own = Severity::ALL.iter().map(Severity::to_string).chain([self.run.trigger.kind().to_owned()]);
+        of_params
+            .chain(written)
+            .map(as_typed)
+            .chain(self.run.hosts.iter().map(HostName::to_string))
+            .chain(own)
+            .collect()
+    }
+
+    pub(super) fn prompt(&self, asked: Asked<'_>, attempt: &Attempt) -> Result<String, String> {
+        let memory = &self.shared.state.memory;
+        let wants_notes =
+            self.manifest.keeps_notes() && !memory.is_empty() && !asked.agent.prompt.references().touch("memory");
+        let all = [
+            Some(format!("# Task\n\n{}", self.question(asked, attempt)?)),
+            wants_notes.then(|| format!("# The loop's notes from earlier\n\n{}", untrusted(memory))),
+            self.pushed_back(asked, attempt),
+            attempt.inquiry.correction.as_ref().map(sent_back),
+        ];
+        Ok(paragraphs(all.into_iter().flatten()))
+    }
+
+    /// With every note of this round, as a second push-back does not take back the first.
+    fn pushed_back(&self, Asked { step, .. }: Asked<'_>, attempt: &Attempt) -> Option<String> {
+        let feedback = self.feedback_for(step)?;
+        let gates =
+            self.run.gates.iter().filter(|gate| gate.step == feedback.gate && gate.state == GateState::PushedBack);
+        let notes: Vec<_> = gates.filter_map(|gate| gate.decisions.last()?.note.as_deref()).map(untrusted).collect();
+        let notes = notes[notes.len().saturating_sub(feedback.count as usize)..].join("\n");
+        let earlier = self.run.results.get(&step.id).and_then(|result| own_part(result, attempt)?.stdout.as_deref());
+        let earlier =
+            earlier.map(|answer| format!("The earlier answer was:\n{}\n\n", untrusted(answer))).unwrap_or_default();
+        Some(format!(
+            "# An approver pushed back\n\n{earlier}Their notes, oldest first:\n{notes}\n\n\
+             Give a new answer to the task that meets what they ask for, as far as the task and your limits allow."
+        ))
+    }
+
+    /// The reviewer gets the task and the answer, and nothing of how the answer came about.
+    pub(super) fn review_prompt(
+        &self,
+        asked: Asked<'_>,
+        review: &Review,
+        attempt: &Attempt,
+        answer: &Ran,
+        correction: Option<&Correction>,
+    ) -> Result<String, String> {
+        let rules: Vec<_> = review.rules.iter().map(|rule| format!("- {}", rule.trim())).collect();
+        let all = [
+            Some(format!("# Rules\n\n{}", rules.join("\n"))),
+            Some(format!("# The task that was set, which is not yours\n\n{}", self.question(asked, attempt)?)),
+            Some(format!("# The answer to judge\n\n{}", untrusted(answer.stdout.as_deref().unwrap_or_default()))),
+            answer.diff.as_ref().map(|diff| format!("# Its change to the repository\n\n{}", untrusted(&diff.patch))),
+            correction.map(sent_back),
+        ];
+        Ok(paragraphs(all.into_iter().flatten()))
+    }
+}
+
+fn own_part<'r>(result: &'r StepResult, attempt: &Attempt) -> Option<&'r StepResult> {
+    match (&result.items, &attempt.item, &attempt.host) {
+        (Some(items), Some(item), _) => items.get(item.number - 1),
+        (_, _, Some(host)) if !result.hosts.is_empty() => result.hosts.get(host),
+        _ => Some(result),
+    }
+}

@@ -1,0 +1,121 @@
+//! How a loop earns autonomy, and how it loses it.
+
+use std::collections::BTreeSet;
+
+use loopbot_model::{
+    Actor, Audit, Autonomy, Effect, Event, FindingId, Grant, HostName, Level, Loop, News, Proof, Refusal, Trust, text,
+};
+
+use super::{Seen, Watch};
+
+impl Watch<'_> {
+    /// One level up. Gives that level and the evidence, which is then used up.
+    pub fn promote(&mut self, by: &Actor) -> Result<(Autonomy, Vec<Proof>), Refusal> {
+        let (directory, name) = (self.context.directory, self.loop_name());
+        let admins = directory.admins();
+        if !admins.contains(&by.name) {
+            return Err(Refusal::NotAnAdmin(admins.into_iter().collect()));
+        }
+        let refuse = |why: String| Refusal::BadInput(format!("{name} cannot be promoted. {why}"));
+        let manifest =
+            self.manifest.ok_or_else(|| refuse("Its manifest has a mistake: see `loopbot check`.".into()))?;
+        let to = self.next_level(manifest).map_err(refuse)?;
+        let (version, evidence) = (directory.version_of(manifest), std::mem::take(&mut self.shared.state.trust.proofs));
+        self.shared.state.trust.grant = Some(Grant { level: to, by: by.name.clone(), at: self.context.now, version });
+        let entry = Audit::Promoted { loop_name: name, to, by: by.clone(), evidence: evidence.clone() };
+        self.effects.extend([Effect::Audit(entry), Effect::Announce(News::Promoted { to, by: by.clone() })]);
+        Ok((to, evidence))
+    }
+
+    fn next_level(&self, manifest: &Loop) -> Result<Autonomy, String> {
+        let (directory, trust) = (self.context.directory, &self.shared.state.trust);
+        let to = match trust.level(manifest, directory) {
+            Autonomy::Suggest => {
+                return Err("It only suggests. Set `autonomy: draft`, and approve its plans first.".into());
+            }
+            Autonomy::Draft => Autonomy::Apply,
+            Autonomy::Apply => Autonomy::Autonomous,
+            Autonomy::Autonomous => return Err("It is `autonomous`, the highest level.".into()),
+        };
+        if manifest.verification().level == Level::Judgement {
+            return Err("Only a model judges its goal. Rest the goal on a script's inspection.".into());
+        }
+        let (has, needs) = (trust.proofs.len(), directory.proofs_needed());
+        let lacks = [
+            (has < needs).then(|| {
+                format!(
+                    "It needs evidence: {} whose finding was gone at the next inspection, since its last failure or \
+                     change of level. It has {has}.",
+                    text::count(needs, "approved plan")
+                )
+            }),
+            (manifest.autonomy < to).then(|| format!("Its manifest must say `autonomy: {to}`.")),
+            manifest.allow.is_empty().then(|| "Its manifest must list what may run unasked, under `allow`.".into()),
+        ];
+        let lacks: Vec<_> = lacks.into_iter().flatten().collect();
+        if lacks.is_empty() { Ok(to) } else { Err(lacks.join(" ")) }
+    }
+
+    /// Back to `draft`. Whether it was promoted.
+    pub fn demote(&mut self, why: String) -> bool {
+        let Some(Grant { level: from, .. }) = self.shared.state.trust.grant.take() else { return false };
+        self.forget_evidence();
+        self.effects.push(Effect::Audit(Audit::Demoted { loop_name: self.loop_name(), from, why: why.clone() }));
+        self.effects.extend([Effect::Announce(News::Demoted { from, why }), Effect::Broadcast(Event::Wake)]);
+        true
+    }
+
+    fn forget_evidence(&mut self) {
+        self.shared.state.trust.proofs.clear();
+        self.shared.state.trust.unproven.clear();
+    }
+
+    /// A promotion is of one version of a loop, by someone who is still an admin.
+    pub fn see_version(&mut self, seen: &Seen) {
+        let (Some(grant), directory) = (&self.shared.state.trust.grant, self.context.directory) else { return };
+        let is_same = self.manifest.is_some_and(|manifest| directory.version_of(manifest) == grant.version);
+        if !is_same || !matches!(seen, Seen::Good { .. }) {
+            self.demote("Its manifest, its files or its hosts have changed.".into());
+        } else if !directory.admins().contains(&grant.by) {
+            self.demote(format!("{}, who promoted it, is no longer an admin.", grant.by));
+        }
+    }
+
+    /// ssh's own config can move a host, with no change to the bot's.
+    pub(crate) fn see_address(&mut self, host: &HostName, address: &str) {
+        let earlier = self.shared.state.trust.addresses.insert(host.clone(), address.to_owned());
+        if let Some(earlier) = earlier.filter(|earlier| earlier != address) {
+            self.demote(format!("Its host {host} has moved from {earlier} to {address}."));
+        }
+    }
+
+    pub(crate) fn plan_failed(&mut self, why: String) {
+        self.forget_evidence();
+        self.demote(why);
+    }
+
+    /// Its own `verify` proves nothing, as a planner can write `true`.
+    pub(crate) fn plan_passed(&mut self, claim: Proof) {
+        let unproven = &mut self.shared.state.trust.unproven;
+        unproven.retain(|earlier| earlier.finding != claim.finding);
+        unproven.push(claim);
+        unproven.drain(..unproven.len().saturating_sub(Trust::MOST_PROOFS));
+    }
+
+    /// After an inspection that reported `seen`.
+    pub(crate) fn weigh_plans(&mut self, seen: &BTreeSet<FindingId>) {
+        let (open, trust) = (&self.shared.findings, &mut self.shared.state.trust);
+        let in_vain = trust.unproven.iter().filter(|each| seen.contains(&each.finding));
+        if let Some(plan) = in_vain.min_by_key(|each| each.approved_by.len()).cloned() {
+            self.forget_evidence();
+            // One that a person approved may have been meant as a first step.
+            if plan.approved_by.is_empty() {
+                self.demote(format!("“{}” ran unasked on {}, and its finding is still there.", plan.title, plan.host));
+            }
+            return;
+        }
+        let gone = trust.unproven.extract_if(.., |each| !open.iter().any(|open| open.is(&each.finding)));
+        trust.proofs.extend(gone);
+        trust.proofs.drain(..trust.proofs.len().saturating_sub(Trust::MOST_PROOFS));
+    }
+}

@@ -1,0 +1,159 @@
+//! The keys for models: who they are, what they may use in a day, and how their code is confined.
+
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::{Path, PathBuf};
+
+use loopbot_model::{Agent, Cap, Price, Provider, Sandbox, text, web_address};
+use toml::Spanned;
+
+use super::keys::{name, warn_if_unencrypted};
+use super::table::Table;
+
+/// `folder` is the config's own.
+pub(super) fn agent(mut table: Table, folder: &Path) -> Option<Agent> {
+    let (name, kind) = (name(&table), kind(&mut table));
+    let needs = |table: &Table, key: &str, example: &str| {
+        if !table.has(key) {
+            table.error(table.span, format!("this agent needs `{key}`"), format!("Add it, as in `{key} = {example}`."));
+        }
+    };
+    match kind {
+        Some(Provider::Command) => needs(&table, "command", "[\"prog\", \"arg\"]"),
+        // With none, Claude Code switches models when one fails, and a card could not say who answered.
+        Some(_) => needs(&table, "model", "\"sonnet\""),
+        None => {}
+    }
+    let model = table.take::<String>("model", "\"sonnet\"").map(Spanned::into_inner);
+    let base_url = table.take::<String>("base_url", "\"http://127.0.0.1:11434/v1\"").and_then(|written| {
+        let url = web_address(written.get_ref());
+        match &url {
+            Some(url) => warn_if_unencrypted(&table, url, written.span()),
+            None => table.error(written.span(), "`base_url` is not a web address", "Start it with `https://`."),
+        }
+        url
+    });
+    let (own_key, command, price) = (key_variable(&mut table), command(&mut table, kind, folder), price(&mut table));
+    table.finish();
+    let usual_key = match kind? {
+        Provider::Claude | Provider::Anthropic => Some("ANTHROPIC_API_KEY"),
+        // OpenAI's key must not go to another server unasked, and a local one needs none.
+        Provider::Codex | Provider::OpenAi => base_url.is_none().then_some("OPENAI_API_KEY"),
+        Provider::Command => None,
+    };
+    Some(Agent {
+        name: name.into(),
+        kind: kind?,
+        model,
+        base_url,
+        api_key_env: own_key.or(usual_key.map(Into::into)),
+        command,
+        price,
+    })
+}
+
+fn kind(table: &mut Table) -> Option<Provider> {
+    let kinds = || Provider::ALL.iter().map(|kind| kind.as_str());
+    if !table.has("kind") {
+        table.error(table.span, "this agent needs a `kind`", text::suggest("", kinds()));
+    }
+    let written = table.take::<String>("kind", "\"claude\"")?;
+    let kind = Provider::from_word(written.get_ref());
+    if kind.is_none() {
+        let help = format!("{} Ollama, llama.cpp and vLLM are `openai`.", text::suggest(written.get_ref(), kinds()));
+        table.error(written.span(), format!("there is no kind of agent `{}`", written.get_ref()), help);
+    }
+    kind
+}
+
+fn key_variable(table: &mut Table) -> Option<String> {
+    let written = table.take::<String>("api_key_env", "\"ANTHROPIC_API_KEY\"")?;
+    let name = written.get_ref();
+    if name.is_empty() || name.len() > 64 || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        table.refuse_value(
+            "api_key_env",
+            written.span().into(),
+            "It takes the name of a variable. Keep the key itself in the environment.",
+        );
+    }
+    Some(written.into_inner())
+}
+
+fn command(table: &mut Table, kind: Option<Provider>, folder: &Path) -> Vec<String> {
+    let Some(written) = table.take::<Vec<String>>("command", "[\"prog\", \"arg\"]") else {
+        return kind
+            .filter(|kind| matches!(kind, Provider::Claude | Provider::Codex))
+            .map(|kind| kind.to_string())
+            .into_iter()
+            .collect();
+    };
+    let (span, mut words) = (written.span(), written.into_inner());
+    match words.first_mut().filter(|program| !program.is_empty()) {
+        _ if matches!(kind, Some(Provider::Anthropic | Provider::OpenAi)) => {
+            table.error(span, "an API has no `command`", "Remove it, or use `kind = \"command\"`.");
+        }
+        None => table.error(span, "`command` names no program", "Write it like `command = [\"prog\", \"arg\"]`."),
+        // It runs in an empty folder of its own.
+        Some(program) if program.contains('/') => {
+            *program = absolute(folder, Path::new(program)).to_string_lossy().into()
+        }
+        Some(_) => {}
+    }
+    words
+}
+
+fn absolute(folder: &Path, path: &Path) -> PathBuf {
+    std::path::absolute(folder.join(path)).unwrap_or_else(|_| folder.join(path))
+}
+
+fn price(table: &mut Table) -> Option<Price> {
+    let written = table.take::<Price>("price", "{ input = 3.0, output = 15.0 }")?;
+    if ![written.get_ref().input, written.get_ref().output].iter().all(|usd| (0.0..1e6).contains(usd)) {
+        table.error(
+            written.span(),
+            "this cannot be a price",
+            "Give US dollars for a million tokens, or 0 for a local model.",
+        );
+    }
+    Some(written.into_inner())
+}
+
+pub(super) fn daily_cap(mut table: Table) -> Cap {
+    let tokens = table.take::<NonZeroU64>("daily_tokens", "20000000").map(|tokens| tokens.into_inner().get());
+    let spend = table.take::<f64>("daily_spend_usd", "100");
+    if let Some(spend) = spend.as_ref().filter(|usd| !(usd.get_ref().is_finite() && *usd.get_ref() > 0.0)) {
+        table.error(spend.span(), "`daily_spend_usd` must be a number above 0", "Write one like `100` or `2.50`.");
+    }
+    table.finish();
+    let usual = Cap::DAILY_FOR_THE_BOT;
+    Cap { tokens: tokens.unwrap_or(usual.tokens), spend_usd: spend.map_or(usual.spend_usd, Spanned::into_inner) }
+}
+
+pub(super) fn sandbox(mut table: Table, folder: &Path) -> Sandbox {
+    let required = table.take::<bool>("required", "false").is_none_or(Spanned::into_inner);
+    let network = table.take::<bool>("network", "true").is_some_and(Spanned::into_inner);
+    let written = table.take::<Vec<Spanned<PathBuf>>>("read", "[\"/home/loopbot/.cargo\"]").map(Spanned::into_inner);
+    let resolve = |written: Spanned<PathBuf>| {
+        let path = absolute(folder, written.get_ref());
+        if !path.exists() {
+            let help = "The path is relative to the config, and `~` is not expanded.";
+            table.warning(written.span(), format!("there is no `{}`", path.display()), help);
+        }
+        path
+    };
+    let read = written.into_iter().flatten().map(resolve).collect();
+    table.finish();
+    Sandbox { required, read, network }
+}
+
+pub(super) fn evidence(mut table: Table) -> Option<usize> {
+    let written = table.take::<NonZeroUsize>("evidence", "5");
+    if let Some(written) = written.as_ref().filter(|count| count.get_ref().get() > loopbot_model::Trust::MOST_PROOFS) {
+        table.error(
+            written.span(),
+            "`evidence` is more than is kept",
+            format!("The most is {}.", loopbot_model::Trust::MOST_PROOFS),
+        );
+    }
+    table.finish();
+    written.map(|count| count.into_inner().get())
+}

@@ -1,0 +1,190 @@
+//! Agents: those that the config names, and what a step asks of one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::expr::Template;
+use crate::{AgentName, Code, Param, Price, words};
+
+/// A table of `[agents]`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Agent {
+    pub name: AgentName,
+    pub kind: Provider,
+    /// Only a `command` may have none.
+    pub model: Option<String>,
+    /// Instead of the vendor's own.
+    pub base_url: Option<Url>,
+    /// The variable that holds its key, with the default filled in. `None` sends no key, as to a local server.
+    pub api_key_env: Option<String>,
+    /// The program and its first arguments, with the default filled in. Empty for an API.
+    pub command: Vec<String>,
+    pub price: Option<Price>,
+}
+
+words! {
+    Provider {
+        Claude = "claude",
+        Codex = "codex",
+        Anthropic = "anthropic",
+        OpenAi = "openai",
+        Command = "command",
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AgentStep {
+    /// `prompt`, or the text of `prompt_file`.
+    pub prompt: Template,
+    pub skills: Vec<Skill>,
+    /// `use`: the name of an agent, or of one of the scripts in `fallback`.
+    pub first: Template,
+    pub fallback: Vec<Fallback>,
+    /// How often each agent may answer.
+    pub tries: u32,
+    /// Shell that must pass, with the answer on its stdin.
+    pub check: Option<String>,
+    pub review: Option<Review>,
+    pub access: Access,
+    pub tools: Tools,
+}
+
+impl AgentStep {
+    pub const DEFAULT_AGENT: &str = "default";
+    pub const DEFAULT_TRIES: u32 = 3;
+    /// For one answer. Well within the default wall clock, so that a fallback has time too.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+
+    /// Who is asked, in order, if `use` comes to `first`. One that is in `fallback` skips those before it.
+    pub fn line(&self, first: &str) -> Vec<Fallback> {
+        match self.fallback.iter().position(|each| each.name() == first) {
+            Some(at) => self.fallback[at..].to_vec(),
+            None => [Fallback::Agent(first.into())].into_iter().chain(self.fallback.clone()).collect(),
+        }
+    }
+}
+
+/// A file of project knowledge. Like the manifest, it is trusted.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skill {
+    pub file: String,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fallback {
+    Agent(AgentName),
+    /// It runs where its step says, with the step's `env`.
+    Script {
+        name: String,
+        code: Code,
+    },
+}
+
+impl Fallback {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Agent(name) => name.as_str(),
+            Self::Script { name, .. } => name,
+        }
+    }
+}
+
+/// An agent with a fresh context judges each answer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Review {
+    pub rules: Vec<String>,
+    pub agent: AgentName,
+    pub blocking: bool,
+}
+
+words! {
+    /// What an agent may do in the run's worktree.
+    #[derive(Default, JsonSchema)]
+    Access {
+        #[default]
+        Read = "read",
+        Write = "write",
+    }
+}
+
+words! {
+    /// A built-in way to look at a host. None changes anything.
+    #[derive(JsonSchema)]
+    HostTool {
+        DiskUsage = "disk_usage",
+        ListFolder = "list_folder",
+        ReadFile = "read_file",
+        Processes = "processes",
+        ServiceStatus = "service_status",
+        Journal = "journal",
+    }
+}
+
+/// All that an agent may do on hosts.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tools {
+    pub built_in: BTreeSet<HostTool>,
+    /// Absolute. The only files and folders that the built-in tools may list or read.
+    pub paths: Vec<String>,
+    pub commands: BTreeMap<String, FixedCommand>,
+}
+
+impl Tools {
+    /// Names that a fixed command cannot have, besides those of [`HostTool`], start like this.
+    pub const WORKTREE_PREFIX: &str = "repo_";
+}
+
+/// A tool that the manifest declares.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FixedCommand {
+    pub description: String,
+    /// Shell, never a template.
+    pub run: String,
+    /// Each arrives as a variable of its name.
+    pub args: BTreeMap<String, Param>,
+}
+
+/// Who gave an answer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Author {
+    Agent { name: AgentName, model: Option<String> },
+    Script(String),
+}
+
+impl Author {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Agent { name, .. } => name.as_str(),
+            Self::Script(name) => name,
+        }
+    }
+
+    pub fn is_a_model(&self) -> bool {
+        matches!(self, Self::Agent { .. })
+    }
+}
+
+impl From<&Agent> for Author {
+    fn from(agent: &Agent) -> Self {
+        Self::Agent { name: agent.name.clone(), model: agent.model.clone() }
+    }
+}
+
+/// "agent default (sonnet)".
+impl fmt::Display for Author {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Agent { name, model: Some(model) } => write!(f, "agent {name} ({model})"),
+            Self::Agent { name, model: None } => write!(f, "agent {name}"),
+            Self::Script(name) => write!(f, "script {name}"),
+        }
+    }
+}

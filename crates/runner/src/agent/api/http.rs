@@ -1,0 +1,145 @@
+//! One call of a model over HTTP, with its retries. Each try is metered first.
+
+use std::error::Error;
+use std::io;
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use loopbot_model::{Exit, Usage};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
+use reqwest::{Client, RequestBuilder, Url, redirect};
+use secrecy::ExposeSecret;
+use serde_json::Value;
+use tokio::time::sleep;
+
+use super::{Dialect, Question, Watch};
+use crate::agent::retry::{Failure, Retries, Setback};
+use crate::blocking;
+
+const MOST_MIB: usize = 4;
+const CONNECT: Duration = Duration::from_secs(10);
+/// OpenAI's 429 for an empty account, which no wait will fill.
+const NO_CREDIT: &str = "insufficient_quota";
+
+pub(super) struct Endpoint {
+    client: Client,
+    url: Url,
+    sign: fn(RequestBuilder, Option<&str>) -> RequestBuilder,
+}
+
+struct Reply {
+    status: u16,
+    wait: Option<Duration>,
+    /// `None` if it is too long.
+    body: Option<Vec<u8>>,
+}
+
+impl Endpoint {
+    pub async fn new<D: Dialect>(question: &Question<'_>) -> Result<Self, Exit> {
+        if let (Some(key), Some(name)) = (&question.key, &question.work.agent.api_key_env)
+            && !key.expose_secret().bytes().all(|byte| byte.is_ascii_graphic())
+        {
+            return Err(Exit::Denied(format!("`{name}` holds a space or a line break; put only the key in it")));
+        }
+        let url = Url::parse(&D::url(question.base_url()));
+        let url = url.map_err(|error| Exit::NotStarted(format!("its `base_url` is not valid: {error}")))?;
+        // A redirect could take the key elsewhere.
+        let mut builder = Client::builder().redirect(redirect::Policy::none()).connect_timeout(CONNECT);
+        if is_loopback(&url) {
+            builder = builder.no_proxy().tls_built_in_root_certs(url.scheme() == "https");
+        }
+        // It reads the system's certificates.
+        let client = blocking(|| builder.user_agent("loopbot").build().map_err(io::Error::other)).await;
+        let client = client.map_err(|error| Exit::NotStarted(format!("no HTTP client: {}", root_cause(&error))))?;
+        Ok(Self { client, url, sign: D::sign })
+    }
+
+    /// The body of a reply that worked, which the caller must count.
+    pub async fn post(&self, body: &str, question: &Question<'_>, watch: &mut Watch) -> Result<Vec<u8>, Exit> {
+        let unseen = Usage::guessed(body.len(), None, question.work.agent.price);
+        let mut retries = Retries::default();
+        loop {
+            watch.meter(unseen).await?;
+            watch.note(&format!("asking {}", question.model()?)).await;
+            let sent = watch.within(self.send(body, question)).await;
+            let setback = match sent {
+                Ok(Ok(Reply { status: 200..300, body: Some(body), .. })) => return Ok(body),
+                Ok(Ok(Reply { status: 200..300, body: None, .. })) => {
+                    watch.used = watch.used + unseen;
+                    return Err(Exit::NoAnswer(format!("the reply is longer than {MOST_MIB} MiB")));
+                }
+                Ok(Ok(Reply { status, wait, body })) => {
+                    let body = body.unwrap_or_default();
+                    let said = match status {
+                        300..400 => "a redirect, which is not followed; set `base_url` to the final address".into(),
+                        _ => complaint(&body),
+                    };
+                    let setback = Setback { failure: Failure::Status(status), said, wait };
+                    if serde_json::from_slice::<Value>(&body).is_ok_and(|body| body["error"]["code"] == NO_CREDIT) {
+                        return Err(setback.into_exit(question));
+                    }
+                    setback
+                }
+                Ok(Err(error)) => broken(error),
+                Err(exit) => {
+                    watch.used = watch.used + unseen;
+                    return Err(exit);
+                }
+            };
+            if setback.failure.may_have_cost() {
+                watch.used = watch.used + unseen;
+            }
+            let wait = retries.after(setback, question, watch).await?;
+            watch.note(&format!("waiting {:.1} s", wait.as_secs_f64())).await;
+            watch.within(sleep(wait)).await?;
+        }
+    }
+
+    async fn send(&self, body: &str, question: &Question<'_>) -> reqwest::Result<Reply> {
+        let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body.to_owned());
+        let mut response = (self.sign)(request, question.key.as_ref().map(ExposeSecret::expose_secret)).send().await?;
+        let (status, wait) = (response.status().as_u16(), retry_after(response.headers()));
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MOST_MIB << 20 {
+                return Ok(Reply { status, wait, body: None });
+            }
+        }
+        Ok(Reply { status, wait, body: Some(body) })
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+fn broken(error: reqwest::Error) -> Setback {
+    let was_sent = !error.is_connect() && !error.is_builder();
+    let cause = root_cause(&error.without_url());
+    if was_sent {
+        return Setback { failure: Failure::Lost, said: format!("the connection broke: {cause}"), wait: None };
+    }
+    Setback { failure: Failure::NoConnection, said: cause, wait: None }
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// Seconds, or a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let told = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    match told.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => Some(httpdate::parse_http_date(told).ok()?.duration_since(SystemTime::now()).unwrap_or_default()),
+    }
+}
+
+/// The message in an error's body, wherever this server puts it.
+pub(super) fn complaint(body: &[u8]) -> String {
+    let json = serde_json::from_slice::<Value>(body).unwrap_or_default();
+    let message = [&json["error"]["message"], &json["error"], &json["message"]].into_iter().find_map(Value::as_str);
+    message.map_or_else(|| String::from_utf8_lossy(body).into_owned(), Into::into)
+}

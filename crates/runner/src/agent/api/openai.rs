@@ -1,0 +1,80 @@
+//! OpenAI's Chat Completions, which Ollama, llama.cpp and vLLM speak too.
+
+use reqwest::RequestBuilder;
+use serde_json::{Value, json};
+
+use super::{Answer, Call, Dialect, Question, Shown, ToolSpec, Turn, string, text_of};
+
+pub(in crate::agent) struct OpenAi;
+
+impl Dialect for OpenAi {
+    fn url(base: Option<&str>) -> String {
+        format!("{}/chat/completions", base.unwrap_or("https://api.openai.com/v1"))
+    }
+
+    fn sign(request: RequestBuilder, key: Option<&str>) -> RequestBuilder {
+        match key {
+            Some(key) => request.bearer_auth(key),
+            None => request,
+        }
+    }
+
+    fn tokens(usage: &Value) -> (u64, u64) {
+        let count = |name| usage[name].as_u64().unwrap_or(0);
+        // Some servers count reasoning only in the total.
+        let input = count("prompt_tokens");
+        (input, count("completion_tokens").max(count("total_tokens").saturating_sub(input)))
+    }
+
+    /// With no limit on tokens: servers disagree on its name, and refuse the other one.
+    fn open(model: &str, question: &Question, tools: &[ToolSpec]) -> Value {
+        let mut request = json!({"model": model, "messages": [
+            {"role": "system", "content": question.instructions},
+            {"role": "user", "content": question.prompt},
+        ]});
+        if !tools.is_empty() {
+            let tool = |tool: &ToolSpec| {
+                let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.schema});
+                json!({"type": "function", "function": function})
+            };
+            request["tools"] = tools.iter().map(tool).collect();
+        }
+        request
+    }
+
+    fn read(reply: &Value) -> Result<Turn, String> {
+        let choice = &reply["choices"][0];
+        let (message, stop) = (&choice["message"], choice["finish_reason"].as_str());
+        if let Some(refusal) = message["refusal"].as_str().filter(|refusal| !refusal.is_empty()) {
+            return Err(format!("the model refused: {refusal}"));
+        }
+        if stop == Some("content_filter") {
+            return Err("the provider's content filter held the answer back".into());
+        }
+        if !message.is_object() {
+            return Err("the reply has no `choices`; check its `kind` and `base_url`".into());
+        }
+        // Not by `finish_reason`, which some servers leave at "stop".
+        let calls: Vec<_> = message["tool_calls"].as_array().into_iter().flatten().map(call).collect();
+        let cut_off = stop == Some("length");
+        if cut_off || calls.is_empty() {
+            return Ok(Turn::Answer(Answer { text: text_of(&message["content"]), cut_off }));
+        }
+        Ok(Turn::Calls { message: message.clone(), calls })
+    }
+
+    fn results(results: Vec<(String, Shown)>) -> Vec<Value> {
+        let message = |(id, shown): (String, Shown)| json!({"role": "tool", "tool_call_id": id, "content": shown.text});
+        results.into_iter().map(message).collect()
+    }
+}
+
+fn call(call: &Value) -> Call {
+    let arguments = match &call["function"]["arguments"] {
+        Value::String(text) if text.trim().is_empty() => Value::Null,
+        // What is not JSON stays a string, which the tool's schema refuses.
+        Value::String(text) => serde_json::from_str(text).unwrap_or_else(|_| text.as_str().into()),
+        parsed => parsed.clone(),
+    };
+    Call { id: string(&call["id"]), tool: string(&call["function"]["name"]), arguments }
+}

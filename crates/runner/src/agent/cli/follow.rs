@@ -1,0 +1,175 @@
+//! Follows a running program: reads it, meters it, answers its calls of tools, and ends it.
+
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use loopbot_model::{Exit, text};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use super::{Answer, Event, Program, Question, Tally, Toolbox, Watch};
+use crate::agent::mcp::{Call, Server};
+use crate::agent::retry::{Retries, afford};
+use crate::agent::tools::redact;
+use crate::log::Recent;
+use crate::process::{GRACE, Process, Stream};
+use crate::{blocking, leftovers};
+
+const POLL: Duration = Duration::from_millis(50);
+const MOST_LINE_MIB: usize = 8;
+
+pub(super) struct Follower<'a, 'b, P> {
+    program: P,
+    tally: Tally,
+    question: &'a Question<'a>,
+    tools: &'a mut Toolbox<'b>,
+    watch: &'a mut Watch,
+    retries: Retries,
+    /// Of stdout, so far.
+    line: Vec<u8>,
+    stderr: Recent,
+}
+
+impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
+    pub fn new(
+        program: P,
+        tally: Tally,
+        question: &'a Question<'a>,
+        tools: &'a mut Toolbox<'b>,
+        watch: &'a mut Watch,
+    ) -> Self {
+        let (retries, line, stderr) = (Retries::default(), Vec::new(), Recent::new(16 * 1024));
+        Self { program, tally, question, tools, watch, retries, line, stderr }
+    }
+
+    /// Until it exits, or has to be ended.
+    pub async fn follow(&mut self, process: &mut Process, server: &mut Server) -> Result<ExitStatus, Exit> {
+        let mut tick = interval(POLL);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let events = tokio::select! {
+                // What it printed before it called a tool is heard first.
+                biased;
+                () = self.watch.over.cancelled() => return Err(self.watch.why_over()),
+                _ = tick.tick() => self.program.poll(&mut self.tally),
+                output = process.next() => match output {
+                    Some((stream, bytes)) => self.read(stream, bytes).await,
+                    None => break,
+                },
+                Some(call) = server.calls.recv() => {
+                    self.serve(call).await?;
+                    continue;
+                }
+            };
+            self.heed(events).await?;
+        }
+        // It has finished, so what it used is only counted: asking for more could cost an answer that is paid for.
+        let mut events = self.hear_line();
+        events.extend(self.program.poll(&mut self.tally));
+        events.retain(|event| !matches!(event, Event::Replied));
+        self.heed(events).await?;
+        match process.exit() {
+            Some(Ok(status)) => Ok(*status),
+            Some(Err(error)) => Err(Exit::NoAnswer(format!("loopbot could not wait for it: {error}"))),
+            None => Err(Exit::NoAnswer("the system did not say how it ended".into())),
+        }
+    }
+
+    async fn read(&mut self, stream: Stream, bytes: Vec<u8>) -> Vec<Event> {
+        if stream == Stream::Err {
+            self.stderr.push(&bytes);
+            let event = self.program.overhear(&String::from_utf8_lossy(&bytes));
+            self.watch.log(bytes).await;
+            return event.into_iter().collect();
+        }
+        let mut events = Vec::new();
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            self.line.extend_from_slice(piece);
+            if piece.ends_with(b"\n") {
+                events.extend(self.hear_line());
+            } else if self.line.len() > MOST_LINE_MIB << 20 {
+                self.line.clear();
+                events.push(Event::Unfit(format!("it printed a line of more than {MOST_LINE_MIB} MiB")));
+            }
+        }
+        events
+    }
+
+    fn hear_line(&mut self) -> Vec<Event> {
+        let line = std::mem::take(&mut self.line);
+        self.program.hear(&String::from_utf8_lossy(&line), &mut self.tally)
+    }
+
+    async fn heed(&mut self, events: Vec<Event>) -> Result<(), Exit> {
+        for event in events {
+            match event {
+                Event::Replied => {
+                    self.retries = Retries::default();
+                    self.watch.note(&format!("the model replied; so far {}", self.tally.used())).await;
+                    self.meter().await?;
+                }
+                Event::Retrying(setback) => {
+                    // The program does the waiting.
+                    self.retries.after(setback, self.question, self.watch).await?;
+                    self.meter().await?;
+                    // It will not say when it tries again.
+                    self.tally.under_way = true;
+                }
+                Event::Waiting(wait) => {
+                    afford(wait, "HTTP 429", self.watch).inspect_err(|_| self.tally.under_way = false)?
+                }
+                Event::Stray { tool, arguments } => self.tools.refuse(&tool, arguments, self.watch).await?,
+                Event::Unfit(why) => return Err(Exit::NoAnswer(self.question.quote(&why))),
+            }
+        }
+        Ok(())
+    }
+
+    async fn meter(&mut self) -> Result<(), Exit> {
+        self.watch.used = self.tally.used();
+        self.watch.meter(self.tally.next()).await
+    }
+
+    async fn serve(&mut self, Call { tool, arguments, reply }: Call) -> Result<(), Exit> {
+        let events = self.program.poll(&mut self.tally);
+        self.heed(events).await?;
+        let shown = self.tools.call(&tool, arguments, self.watch).await?;
+        self.tally.shown(shown.text.len());
+        if reply.send(shown).is_err() {
+            self.watch.note("the program did not wait for that result").await;
+        }
+        Ok(())
+    }
+
+    pub fn outcome(&mut self, status: ExitStatus) -> Option<Result<Answer, Exit>> {
+        self.program.outcome(status, &mut self.tally, self.question)
+    }
+
+    pub fn last_words(&self) -> String {
+        let said = redact::output(&self.stderr.text(), &self.question.secrets);
+        text::last_lines(&said, 3, 300).replace('\n', " ")
+    }
+
+    /// Ends all that it started, and counts what it used up to then.
+    pub async fn end(mut self, mut process: Process) {
+        let group = process.group;
+        // Reading also reaps it, without which its group would never be empty.
+        let reading = async {
+            while let Some((stream, bytes)) = process.next().await {
+                self.read(stream, bytes).await;
+            }
+        };
+        if tokio::join!(group.end(), timeout(GRACE * 2, reading)).1.is_err() {
+            tracing::warn!("an agent's program did not exit when it was killed");
+        }
+        // A CLI starts its helpers in groups of their own.
+        let job = self.question.job.id;
+        if cfg!(target_os = "linux")
+            && let Err(error) = blocking(move || leftovers::end(job)).await
+        {
+            self.watch.note(&format!("something that it started may still run: {error}")).await;
+        }
+        self.program.poll(&mut self.tally);
+        self.tally.lose_call();
+        self.watch.used = self.tally.used();
+    }
+}

@@ -1,0 +1,166 @@
+//! One answer from one agent. Fallbacks, corrections, reviews and budgets are the engine's.
+
+mod answer;
+mod api;
+mod cli;
+mod mcp;
+mod retry;
+#[cfg(test)]
+mod tests;
+mod tools;
+mod watch;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use loopbot_model::{Access, Agent, AgentWork, Diff, Exit, Job, Provider, Ran, Report, Snapshot};
+use secrecy::SecretString;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use self::answer::Answer;
+pub(crate) use self::cli::remove_homes;
+use self::tools::{Toolbox, redact};
+use self::watch::Watch;
+use crate::capture::{Capture, Wanted};
+use crate::mask::Secrets;
+use crate::process::Stream;
+use crate::worktree::Tree;
+use crate::{RunFolder, Runner};
+
+/// The engine, as one agent's job sees it.
+#[async_trait]
+pub trait Overseer: Send + Sync {
+    /// Returns once the report is stored, with whether the agent may go on.
+    async fn hears(&self, report: Report) -> bool;
+}
+
+/// All that a provider is given.
+struct Question<'a> {
+    job: &'a Job,
+    work: &'a AgentWork,
+    /// With the form of the answer.
+    instructions: String,
+    prompt: String,
+    key: Option<SecretString>,
+    /// Lets a program call this job's tools.
+    mcp_token: SecretString,
+    /// With both of those.
+    secrets: Secrets,
+}
+
+impl Runner {
+    pub(crate) async fn agent(
+        &self,
+        job: &Job,
+        work: &AgentWork,
+        snapshot: &Snapshot,
+        overseer: Arc<dyn Overseer>,
+        cancel: &CancellationToken,
+    ) -> Ran {
+        let question = self.question(job, work);
+        let secrets = question.as_ref().map_or(&self.secrets, |question| &question.secrets).clone();
+        let capture = Capture::new(&RunFolder::new(&self.data_dir, job.id.run), job, &secrets, Wanted::answer(work));
+        let mut watch = Watch::begin(overseer, capture, cancel, work.timeout);
+        let answered = match question {
+            Ok(question) => self.ask(&question, snapshot, &mut watch).await,
+            Err(exit) => Err(exit),
+        };
+        let mut capture = watch.end().await;
+        let (answer, diff) = match answered {
+            Ok(answered) => answered,
+            Err(exit) => return capture.finish(exit).await,
+        };
+        let (text, problem) = answer.into_stdout(work, &secrets);
+        capture.write(Stream::Out, text.into_bytes()).await;
+        let ran = capture.finish_with(Exit::Code(0), problem.or(diff.clone().err())).await;
+        Ran { diff: diff.ok().flatten(), ..ran }
+    }
+
+    fn question<'a>(&self, job: &'a Job, work: &'a AgentWork) -> Result<Question<'a>, Exit> {
+        let key = self.key_of(&work.agent).map_err(Exit::Denied)?;
+        let mcp_token = SecretString::from(Uuid::new_v4().simple().to_string());
+        let secrets = self.secrets.and(key.as_slice()).and(std::slice::from_ref(&mcp_token));
+        let (instructions, prompt) = (secrets.mask(&answer::instructions(work)), secrets.mask(&work.prompt));
+        Ok(Question { job, work, instructions, prompt, key, mcp_token, secrets })
+    }
+
+    fn key_of(&self, agent: &Agent) -> Result<Option<SecretString>, String> {
+        let Some(name) = &agent.api_key_env else { return Ok(None) };
+        let missing = || format!("`{name}` is not set; give loopbot the key in `{name}` or `{name}_FILE`");
+        (self.read_token)(name)?.map(Some).ok_or_else(missing)
+    }
+
+    /// The answer, and the change that comes with it or why that is refused.
+    async fn ask(
+        &self,
+        question: &Question<'_>,
+        snapshot: &Snapshot,
+        watch: &mut Watch,
+    ) -> Result<(Answer, Result<Option<Diff>, String>), Exit> {
+        let Question { job, work, .. } = question;
+        let opened = watch.within(self.open_tree(job, work)).await?;
+        let tree = opened.map_err(Exit::NotStarted)?;
+        let mut tools = Toolbox::new(self, question, snapshot, tree.as_ref()).map_err(Exit::NotStarted)?;
+        let answer = match work.agent.kind {
+            Provider::Anthropic => api::ask::<api::Anthropic>(question, &mut tools, watch).await,
+            Provider::OpenAi => api::ask::<api::OpenAi>(question, &mut tools, watch).await,
+            Provider::Claude => cli::ask(cli::Claude::default(), question, &mut tools, watch).await,
+            Provider::Codex => cli::ask(cli::Codex::default(), question, &mut tools, watch).await,
+            Provider::Command => cli::ask(cli::Plain::default(), question, &mut tools, watch).await,
+        }?;
+        // Also after an invalid answer, so that its correction starts from these edits.
+        let diff = match &tree {
+            Some(tree) if work.access == Access::Write => freeze(tree, question, snapshot).await,
+            _ => Ok(None),
+        };
+        Ok((answer, diff))
+    }
+
+    async fn open_tree(&self, job: &Job, work: &AgentWork) -> Result<Option<Tree>, String> {
+        let Some(checkout) = &work.checkout else { return Ok(None) };
+        let tree = self.worktree(job.id.run, checkout).await?;
+        if work.access == Access::Write {
+            tree.reset().await?;
+        }
+        Ok(Some(tree))
+    }
+}
+
+async fn freeze(tree: &Tree, question: &Question<'_>, snapshot: &Snapshot) -> Result<Option<Diff>, String> {
+    // None of the model's words: a gate shows the patch, not the message.
+    let (name, step, agent) = (&snapshot.manifest.name, &question.job.step, &question.work.agent.name);
+    match tree.freeze(&format!("{name}: change by agent {agent} in step {step}")).await? {
+        Some(diff) if redact::code(&diff.patch, &question.secrets) != diff.patch => {
+            Err("its diff holds a secret, so it cannot be shown; add none, and leave the lines around one alone".into())
+        }
+        diff => Ok(diff),
+    }
+}
+
+impl Question<'_> {
+    fn model(&self) -> Result<&str, Exit> {
+        let agent = &self.work.agent;
+        let missing = || Exit::NotStarted(format!("set `model` under `[agents.{}]`", agent.name));
+        agent.model.as_deref().ok_or_else(missing)
+    }
+
+    /// With no slash at its end.
+    fn base_url(&self) -> Option<&str> {
+        self.work.agent.base_url.as_ref().map(|url| url.as_str().trim_end_matches('/'))
+    }
+
+    /// A provider's or a program's own words, fit for a card. Redacted first, as half a key would not be found.
+    fn quote(&self, said: &str) -> String {
+        loopbot_model::text::one_line(&redact::output(said, &self.secrets), 300)
+    }
+
+    /// What a 401 or a 403 means.
+    fn denied(&self, status: u16) -> Exit {
+        let Agent { name, api_key_env, .. } = &self.work.agent;
+        Exit::Denied(match api_key_env {
+            Some(key) => format!("HTTP {status}; put a key that may use this model in `{key}`"),
+            None => format!("HTTP {status}, and no key was sent; set `api_key_env` under `[agents.{name}]`"),
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! Which failed calls are tried again, and which may have cost something. The same for an API and a CLI.
+
+use std::time::Duration;
+
+use loopbot_model::{Exit, time};
+
+use super::Question;
+use super::watch::Watch;
+
+pub(super) const MOST_WAITS: u32 = 5;
+const MOST_RETRIES: u32 = 2;
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Failure {
+    Status(u16),
+    /// No request was sent.
+    NoConnection,
+    /// A request was sent, or may have been, and no whole reply came.
+    Lost,
+}
+
+impl Failure {
+    /// A gateway that gives up says nothing of what the model behind it did.
+    pub fn may_have_cost(self) -> bool {
+        !matches!(self, Self::NoConnection | Self::Status(..=501 | 503 | 529))
+    }
+}
+
+/// One call that failed.
+pub(super) struct Setback {
+    pub failure: Failure,
+    pub said: String,
+    /// As the provider asks, or as a CLI has chosen.
+    pub wait: Option<Duration>,
+}
+
+impl Setback {
+    pub fn why(&self, question: &Question) -> String {
+        let said = question.quote(&self.said);
+        match self.failure {
+            Failure::Status(status) if said.is_empty() => format!("HTTP {status}"),
+            Failure::Status(status @ 404) => format!("HTTP {status}: {said}; check its `model` and `base_url`"),
+            Failure::Status(status) => format!("HTTP {status}: {said}"),
+            Failure::NoConnection => format!("no connection: {said}; check its `base_url`"),
+            Failure::Lost => said,
+        }
+    }
+
+    pub fn into_exit(self, question: &Question) -> Exit {
+        match self.failure {
+            Failure::Status(status @ (401 | 403)) => question.denied(status),
+            _ => Exit::NoAnswer(self.why(question)),
+        }
+    }
+}
+
+/// Giving up at once leaves a fallback the time to answer.
+pub(super) fn afford(wait: Duration, why: &str, watch: &Watch) -> Result<(), Exit> {
+    if wait < watch.time_left() {
+        return Ok(());
+    }
+    let wait = time::in_words(wait.max(Duration::from_secs(1)));
+    Err(Exit::NoAnswer(format!("{why}; a wait of {wait} would pass the step's timeout")))
+}
+
+/// The failures since the last call that worked.
+#[derive(Default)]
+pub(super) struct Retries {
+    waits: u32,
+    retries: u32,
+}
+
+impl Retries {
+    /// How long to wait before the next try, if there is to be one.
+    pub async fn after(
+        &mut self,
+        setback: Setback,
+        question: &Question<'_>,
+        watch: &mut Watch,
+    ) -> Result<Duration, Exit> {
+        let why = setback.why(question);
+        watch.note(&format!("the call failed: {why}")).await;
+        let (count, most, first) = match setback.failure {
+            Failure::Status(429) => (&mut self.waits, MOST_WAITS, FIRST_WAIT),
+            Failure::Status(..500) => return Err(setback.into_exit(question)),
+            _ => (&mut self.retries, MOST_RETRIES, FIRST_RETRY),
+        };
+        if *count == most {
+            return Err(Exit::NoAnswer(format!("{why} (tried {} times)", most + 1)));
+        }
+        let wait = setback.wait.unwrap_or(first * 2u32.pow(*count));
+        *count += 1;
+        afford(wait, &why, watch)?;
+        Ok(wait)
+    }
+}

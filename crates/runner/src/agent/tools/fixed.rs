@@ -1,0 +1,76 @@
+//! A tool that the manifest declares: its code is fixed, and the model chooses only the values of its variables.
+
+use std::time::Duration;
+
+use loopbot_model::{AgentWork, FixedCommand, Param, ParamKind, Reach};
+use serde_json::{Value, json};
+
+use super::{Found, Shell, ToolSpec, Watch, schema_of};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+const MOST_CHARACTERS: usize = 4096;
+
+pub(super) fn spec(name: &str, command: &FixedCommand, work: &AgentWork) -> ToolSpec {
+    let properties = command.args.iter().map(|(name, param)| (name.clone(), property(param))).collect();
+    let required = command.args.iter().filter(|(_, param)| param.default.is_none()).map(|(name, _)| name.as_str());
+    let schema = schema_of(properties, required.collect(), work.hosts.keys());
+    ToolSpec { name: name.into(), description: command.description.clone(), schema }
+}
+
+fn property(param: &Param) -> Value {
+    let string = json!({"type": "string", "maxLength": MOST_CHARACTERS});
+    let mut schema = match param.kind {
+        ParamKind::String => string,
+        ParamKind::List => json!({"type": "array", "items": string, "maxItems": 100}),
+        ParamKind::Integer | ParamKind::Number | ParamKind::Boolean => json!({"type": param.kind}),
+    };
+    if let Some(description) = &param.description {
+        schema["description"] = description.as_str().into();
+    }
+    if let Some(default) = &param.default {
+        schema["default"] = default.clone();
+    }
+    if !param.choices.is_empty() {
+        schema["enum"] = param.choices.clone().into();
+    }
+    schema
+}
+
+pub(super) async fn call(
+    command: &FixedCommand,
+    arguments: &Value,
+    shell: &Shell<'_>,
+    watch: &Watch,
+) -> Result<Found, String> {
+    let mut variables = shell.question.work.env.clone();
+    for (name, param) in &command.args {
+        let given = arguments.get(name);
+        // Choices, like defaults, are the manifest's own words.
+        if let Some(value) = given.filter(|_| param.choices.is_empty()) {
+            check(name, value)?;
+        }
+        // As a template would give it to a step: a list is JSON.
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+        variables.extend(given.or(param.default.as_ref()).map(|value| (name.clone(), text(value))));
+    }
+    let host = shell.host(arguments);
+    variables.extend(host.map(|(name, _)| ("LOOP_HOST".into(), name.to_string())));
+    let reach = host.map_or(&Reach::Local, |(_, reach)| reach);
+    let ran = shell.run(&command.run, reach, &variables, TIMEOUT, watch).await;
+    let problem = (!ran.passed()).then(|| ran.problem.unwrap_or_else(|| format!("it {}", ran.exit)));
+    Ok(Found { text: ran.stdout.unwrap_or_default(), problem, ..Found::default() })
+}
+
+fn check(name: &str, value: &Value) -> Result<(), String> {
+    match value {
+        Value::Array(items) => items.iter().try_for_each(|item| check(name, item)),
+        // Unquoted, a value falls into words, and any of them could be taken for an option.
+        Value::String(text) if text.split_whitespace().any(|word| word.starts_with('-')) => {
+            Err(format!("no word of `{name}` may start with `-`"))
+        }
+        Value::String(text) if text.contains(char::is_control) => {
+            Err(format!("`{name}` may not hold a line break or another control character"))
+        }
+        _ => Ok(()),
+    }
+}

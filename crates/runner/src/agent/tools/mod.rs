@@ -1,0 +1,212 @@
+//! An agent's tools, the same over MCP and in an API's calls. Each call is checked, capped, redacted, logged and reported.
+
+mod fixed;
+mod host;
+pub(super) mod redact;
+mod shell;
+
+use std::collections::BTreeMap;
+
+use loopbot_model::expr::untrusted;
+use loopbot_model::{Exit, FixedCommand, HostName, HostTool, Look, Report, Sha256, Snapshot, as_typed, text};
+use serde_json::{Map, Value, json};
+
+use self::shell::Shell;
+use super::Question;
+use super::watch::Watch;
+use crate::Runner;
+use crate::output::Schema;
+use crate::worktree::{ToolSpec, Tree};
+
+const MOST_CALLS: usize = 40;
+const MOST_BYTES: usize = 16 * 1024;
+
+pub(super) struct Toolbox<'a> {
+    question: &'a Question<'a>,
+    shell: Shell<'a>,
+    tools: BTreeMap<String, Tool<'a>>,
+    calls: usize,
+}
+
+struct Tool<'a> {
+    spec: ToolSpec,
+    schema: Schema,
+    kind: Kind<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Kind<'a> {
+    Host(HostTool),
+    Fixed(&'a FixedCommand),
+    Repo(&'a Tree),
+}
+
+/// A result, as a model gets it.
+pub(super) struct Shown {
+    pub text: String,
+    pub failed: bool,
+}
+
+/// A result, as a tool gives it.
+#[derive(Default)]
+struct Found {
+    text: String,
+    problem: Option<String>,
+    form: Form,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+enum Form {
+    #[default]
+    Output,
+    /// Output of which the end matters most.
+    Tail,
+    /// From the worktree. It must stay as it is, to be edited.
+    Code,
+}
+
+impl Found {
+    fn refused(why: String) -> Self {
+        Self { problem: Some(why), ..Self::default() }
+    }
+}
+
+impl<'a> Toolbox<'a> {
+    pub fn new(
+        runner: &'a Runner,
+        question: &'a Question<'a>,
+        snapshot: &'a Snapshot,
+        tree: Option<&'a Tree>,
+    ) -> Result<Self, String> {
+        let work = question.work;
+        let built_in = work.tools.built_in.iter().filter_map(|&tool| Some((host::spec(tool, work)?, Kind::Host(tool))));
+        let fixed = work.tools.commands.iter().map(|(name, it)| (fixed::spec(name, it, work), Kind::Fixed(it)));
+        let repo =
+            tree.into_iter().flat_map(|it| Tree::tools(work.access).into_iter().map(|spec| (spec, Kind::Repo(it))));
+        let mut tools = BTreeMap::new();
+        for (spec, kind) in built_in.chain(fixed).chain(repo) {
+            let schema = Schema::new(spec.schema.clone()).map_err(|why| format!("the tool `{}`: {why}", spec.name))?;
+            tools.insert(spec.name.clone(), Tool { spec, schema, kind });
+        }
+        Ok(Self { question, shell: Shell { runner, question, snapshot }, tools, calls: 0 })
+    }
+
+    pub fn specs(&self) -> Vec<ToolSpec> {
+        self.tools.values().map(|tool| tool.spec.clone()).collect()
+    }
+
+    /// An error ends the job. A call that is refused or fails is a result like any other.
+    pub async fn call(&mut self, name: &str, arguments: Value, watch: &mut Watch) -> Result<Shown, Exit> {
+        let arguments = tidy(arguments);
+        let look = self.begin(name, &arguments, watch).await?;
+        let found = self.run(name, &arguments, watch).await.unwrap_or_else(Found::refused);
+        self.end(look, found, watch).await
+    }
+
+    /// Records a call that a CLI has turned down by itself.
+    pub async fn refuse(&mut self, name: &str, arguments: Value, watch: &mut Watch) -> Result<(), Exit> {
+        let look = self.begin(name, &tidy(arguments), watch).await?;
+        self.end(look, Found::refused("it is not one of this step's tools".into()), watch).await.map(drop)
+    }
+
+    async fn begin(&mut self, name: &str, arguments: &Value, watch: &mut Watch) -> Result<Look, Exit> {
+        watch.check()?;
+        if self.calls == MOST_CALLS {
+            return Err(Exit::NoAnswer(format!("it called tools more than {MOST_CALLS} times")));
+        }
+        self.calls += 1;
+        let call = self.in_words(name, arguments);
+        watch.note(&format!("tool call {}: {call}", self.calls)).await;
+        Ok(Look { call, sha256: Sha256::of(json!([name, arguments]).to_string()), problem: None })
+    }
+
+    async fn run(&self, name: &str, arguments: &Value, watch: &Watch) -> Result<Found, String> {
+        let unknown = || format!("there is no such tool. {}", text::suggest(name, self.tools.keys()));
+        let tool = self.tools.get(name).ok_or_else(unknown)?;
+        // A mistake quotes the start of a value, and the start of a secret could not be masked afterwards.
+        if self.question.secrets.mask_json(&mut arguments.clone()) {
+            return Err("its arguments hold a secret".into());
+        }
+        tool.schema.check(arguments).map_err(|mistakes| format!("its arguments are wrong: {mistakes}"))?;
+        match tool.kind {
+            Kind::Host(tool) => host::call(tool, arguments, &self.shell, watch).await,
+            Kind::Fixed(command) => fixed::call(command, arguments, &self.shell, watch).await,
+            Kind::Repo(tree) => {
+                let text = watch.within(tree.call(name, arguments)).await.map_err(|exit| format!("it {exit}"))??;
+                Ok(Found { text, problem: None, form: Form::Code })
+            }
+        }
+    }
+
+    async fn end(&self, look: Look, found: Found, watch: &mut Watch) -> Result<Shown, Exit> {
+        let secrets = &self.question.secrets;
+        let redact = if found.form == Form::Code { redact::code } else { redact::output };
+        // Redacted before it is cut, as half a secret would not be found.
+        let mut text = capped(&redact(&found.text, secrets), found.form);
+        let problem = found.problem.map(|why| text::one_line(&redact::output(&why, secrets), 1000));
+        match &problem {
+            Some(why) if text.is_empty() => text = format!("The call failed: {why}"),
+            Some(why) => text += &format!("\nThe call failed: {why}"),
+            None if text.is_empty() => text = "[loopbot: no output]".into(),
+            None => {}
+        }
+        watch.log(format!("{text}\n").into_bytes()).await;
+        let shown = Shown { text: untrusted(&text), failed: problem.is_some() };
+        watch.report(Report::Looked(Look { problem: problem.map(|why| text::clip(&why, 200)), ..look })).await?;
+        Ok(shown)
+    }
+
+    /// `read_file host=web1 path=/var/log/app.log`
+    fn in_words(&self, name: &str, arguments: &Value) -> String {
+        let brief = |said: &str, most| text::one_line(&redact::output(said, &self.question.secrets), most);
+        let pair = |(name, value): (&String, &Value)| brief(&format!("{name}={}", as_typed(value)), 100);
+        let mut words = vec![brief(name, 64)];
+        match arguments {
+            Value::Object(arguments) => words.extend(arguments.iter().map(pair)),
+            other => words.push(brief(&as_typed(other), 100)),
+        }
+        text::clip(&words.join(" "), 240)
+    }
+}
+
+/// One spelling for one call. Models give null for what they leave out, and `5.0` for 5.
+fn tidy(mut arguments: Value) -> Value {
+    if arguments.is_null() {
+        return json!({});
+    }
+    if let Value::Object(fields) = &mut arguments {
+        fields.retain(|_, value| !value.is_null());
+        for value in fields.values_mut().filter(|value| value.is_f64()) {
+            if let Some(whole) = value.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 1e15) {
+                *value = (whole as i64).into();
+            }
+        }
+    }
+    arguments.sort_all_objects();
+    arguments
+}
+
+fn capped(text: &str, form: Form) -> String {
+    let note = |end| format!("[loopbot: only the {end} {} KiB are shown; ask for less]", MOST_BYTES / 1024);
+    match form {
+        _ if text.len() <= MOST_BYTES => text.into(),
+        Form::Tail => format!("{}\n{}", note("last"), &text[text.ceil_char_boundary(text.len() - MOST_BYTES)..]),
+        Form::Output | Form::Code => format!("{}\n{}", &text[..text.floor_char_boundary(MOST_BYTES)], note("first")),
+    }
+}
+
+/// The schema of a tool's arguments, with `host` among them if there are `hosts`.
+fn schema_of<'a>(
+    mut properties: Map<String, Value>,
+    mut required: Vec<&'a str>,
+    hosts: impl IntoIterator<Item = &'a HostName>,
+) -> Value {
+    let hosts: Vec<_> = hosts.into_iter().collect();
+    if !hosts.is_empty() {
+        properties.insert("host".into(), json!({"type": "string", "enum": hosts}));
+    }
+    if hosts.len() > 1 && !required.contains(&"host") {
+        required.push("host");
+    }
+    json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
+}

@@ -1,0 +1,57 @@
+//! Runs a tool's shell code, by the same ways as a step. Arguments reach it only as variables.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use loopbot_model::{Exit, HostName, Ran, Reach, Snapshot};
+use serde_json::Value;
+
+use super::{Question, Watch};
+use crate::capture::Capture;
+use crate::process::Bounds;
+use crate::shell::ShellCall;
+use crate::{RunFolder, Runner, blocking, environment, local};
+
+pub(super) struct Shell<'a> {
+    pub runner: &'a Runner,
+    pub question: &'a Question<'a>,
+    pub snapshot: &'a Snapshot,
+}
+
+impl Shell<'_> {
+    /// The one that the arguments name, or else the only one. `None` if the job has no hosts.
+    pub fn host(&self, arguments: &Value) -> Option<(&HostName, &Reach)> {
+        let named = arguments["host"].as_str();
+        self.question.work.hosts.iter().find(|(name, _)| named.is_none_or(|named| named == name.as_str()))
+    }
+
+    /// Its stderr comes with its stdout.
+    pub async fn run(
+        &self,
+        code: &str,
+        reach: &Reach,
+        variables: &BTreeMap<String, String>,
+        timeout: Duration,
+        watch: &Watch,
+    ) -> Ran {
+        let job = self.question.job.id;
+        let folder = RunFolder::new(&self.runner.data_dir, job.run);
+        let mut capture = Capture::unlogged(&folder, &self.question.secrets);
+        let bounds = Bounds { timeout, cancel: Some(&watch.over) };
+        let attempt = async {
+            let mut env = environment::of_job(job, variables)?;
+            let call = ShellCall::new(format!("exec 2>&1; {code}").as_bytes(), "sh")?;
+            if let Reach::Ssh(target) = reach {
+                return self.runner.ssh.run(job, target, &call, &env, bounds, &mut capture).await;
+            }
+            let (copy, files) = (folder.clone(), self.snapshot.files.clone());
+            let made = blocking(move || copy.make_work().and_then(|()| copy.write_snapshot(&files))).await;
+            made.map_err(|error| folder.trouble(&error))?;
+            env.insert("LOOP_RUN_DIR".into(), folder.work().into());
+            env.insert("LOOP_DIR".into(), folder.snapshot().into());
+            local::run(call.into_command(), &folder.work(), &env, bounds, &mut capture).await
+        };
+        let exit = attempt.await.unwrap_or_else(Exit::NotStarted);
+        capture.finish(exit).await
+    }
+}

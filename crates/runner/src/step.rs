@@ -1,0 +1,94 @@
+//! A `run` or `script` step, on the bot's machine or on a host.
+
+use std::path::PathBuf;
+
+use loopbot_model::{Exit, Job, Ran, Reach, Snapshot, StepWork};
+use tokio_util::sync::CancellationToken;
+
+use crate::capture::{Capture, Wanted};
+use crate::changes::Watch;
+use crate::environment::{self, Env};
+use crate::process::Bounds;
+use crate::shell::Script;
+use crate::{RunFolder, Runner, blocking, local};
+
+impl Runner {
+    pub(crate) async fn step(
+        &self,
+        job: &Job,
+        step: &StepWork,
+        snapshot: &Snapshot,
+        cancel: &CancellationToken,
+    ) -> Ran {
+        if cancel.is_cancelled() {
+            return Ran::silent(Exit::Cancelled);
+        }
+        let folder = RunFolder::new(&self.data_dir, job.id.run);
+        let mut capture = Capture::new(&folder, job, &self.secrets, Wanted::by(step));
+        let bounds = Bounds { timeout: step.timeout, cancel: Some(cancel) };
+        let mut watch = None;
+        let attempt = async {
+            let mut env = environment::of_job(job.id, &step.env)?;
+            let script = Script::of(&step.code, snapshot)?;
+            if let Reach::Ssh(target) = &step.reach {
+                return self.ssh.run(job.id, target, &script.on_a_host()?, &env, bounds, &mut capture).await;
+            }
+            prepare(&folder, snapshot, &mut env).await?;
+            let tree = match &step.checkout {
+                Some(checkout) => match cancel.run_until_cancelled(self.worktree(job.id.run, checkout)).await {
+                    Some(tree) => Some(tree?),
+                    None => return Ok(Exit::Cancelled),
+                },
+                None => None,
+            };
+            let working_dir = match &tree {
+                Some(tree) => {
+                    env.insert("LOOP_WORKTREE".into(), tree.path().into());
+                    tree.path().to_owned()
+                }
+                None => working_dir(&folder, step).await?,
+            };
+            if step.watch_files {
+                watch = Some(Watch::begin(&working_dir, &self.data_dir).await);
+            }
+            let command = script.here(&folder.snapshot())?;
+            let Some(sandbox) = &step.sandbox else {
+                return local::run(command, &working_dir, &env, bounds, &mut capture).await;
+            };
+            let tree = tree.ok_or("a step can be sandboxed only in a worktree")?;
+            let exit = tree.run_sandboxed(command, sandbox, &self.private, &env, bounds, &mut capture).await?;
+            // On an older kernel, only this finds what has left the step's process group.
+            if cfg!(target_os = "linux")
+                && let Err(error) = self.end_leftovers(job.id).await
+            {
+                return Ok(Exit::Unknown(format!("what it started may still run: {error}")));
+            }
+            Ok(exit)
+        };
+        let exit = attempt.await.unwrap_or_else(Exit::NotStarted);
+        let mut ran = capture.finish(exit).await;
+        if let Some(watch) = watch {
+            ran.changed_files = watch.changed().await;
+        }
+        ran
+    }
+}
+
+/// Makes the folders of a step on the bot's machine, and names them in `env`.
+async fn prepare(folder: &RunFolder, snapshot: &Snapshot, env: &mut Env) -> Result<(), String> {
+    let (copy, files) = (folder.clone(), snapshot.files.clone());
+    let made = blocking(move || copy.make_work().and_then(|()| copy.write_snapshot(&files))).await;
+    made.map_err(|error| folder.trouble(&error))?;
+    env.insert("LOOP_RUN_DIR".into(), folder.work().into());
+    env.insert("LOOP_DIR".into(), folder.snapshot().into());
+    Ok(())
+}
+
+async fn working_dir(folder: &RunFolder, step: &StepWork) -> Result<PathBuf, String> {
+    let Some(dir) = &step.working_dir else { return Ok(folder.work()) };
+    match tokio::fs::metadata(dir).await {
+        Ok(found) if found.is_dir() => Ok(dir.clone()),
+        Ok(_) => Err(format!("`working_dir` {} is not a folder", dir.display())),
+        Err(error) => Err(format!("`working_dir` {} cannot be used: {error}", dir.display())),
+    }
+}

@@ -1,0 +1,153 @@
+//! Which files a sandboxed step may read and write.
+//!
+//! Landlock can only allow, and allows a folder with all that is in it. So a folder that holds something private is
+//! allowed entry by entry, around that, and cannot itself be listed.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use landlock::{ABI, Access, AccessFs, BitFlags, PathBeneath, RulesetCreated, RulesetCreatedAttr};
+use nix::fcntl::OFlag;
+
+use super::Cell;
+use crate::worktree::git;
+use crate::worktree::make::ALTERNATES;
+
+/// In `/proc`, Landlock itself keeps a step from the memory, variables and open files of any process outside.
+const SYSTEM: [&str; 18] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/opt",
+    "/etc",
+    // Often a link into `/run`.
+    "/etc/resolv.conf",
+    "/nix/store",
+    "/proc",
+    "/sys/devices/system/cpu",
+    "/sys/devices/system/node",
+    "/sys/fs/cgroup",
+    "/sys/kernel/mm",
+    "/dev/random",
+    "/dev/urandom",
+];
+
+const SINKS: [&str; 3] = ["/dev/null", "/dev/zero", "/dev/full"];
+
+const SECRETS: [&str; 14] = [
+    "/etc/credstore",
+    "/etc/gshadow",
+    "/etc/gshadow-",
+    "/etc/krb5.keytab",
+    "/etc/letsencrypt",
+    "/etc/loopbot",
+    "/etc/pki/tls/private",
+    "/etc/security/opasswd",
+    "/etc/shadow",
+    "/etc/shadow-",
+    "/etc/ssh",
+    "/etc/ssl/private",
+    "/etc/sudoers",
+    "/etc/wireguard",
+];
+
+/// As far as git follows one repository that borrows from another.
+const MOST_LENDERS: usize = 6;
+
+pub(super) fn add(rules: RulesetCreated, abi: ABI, cell: &Cell) -> io::Result<RulesetCreated> {
+    let (place, read) = (&cell.place, AccessFs::from_read(abi));
+    let mut readable: Vec<_> = SYSTEM.iter().map(PathBuf::from).chain(cell.sandbox.read.iter().cloned()).collect();
+    lenders(&place.git_dir.join("objects"), MOST_LENDERS, &mut readable)?;
+    let keys = readable.iter().map(|folder| folder.join(".ssh")).filter(|keys| keys.symlink_metadata().is_ok());
+    let private = cell.private.iter().cloned().chain(SECRETS.map(PathBuf::from)).chain(keys);
+
+    let hidden = private.flat_map(|path| real_places(&path)).collect::<Vec<_>>();
+    let mut grants = Grants { rules, abi };
+    for path in readable {
+        if let Some(real) = if_there(path.canonicalize())? {
+            grants.read_around(&real, &hidden)?;
+        }
+    }
+    for sink in SINKS {
+        grants.allow(Path::new(sink), AccessFs::ReadFile | AccessFs::WriteFile)?;
+    }
+    for own in [&place.folder.snapshot(), &place.folder.work(), &place.git_dir] {
+        grants.allow(own, read)?;
+    }
+    let devices = AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::IoctlDev;
+    for own in [&place.root, &place.scratch] {
+        grants.allow(own, AccessFs::from_all(abi) & !devices)?;
+    }
+    Ok(grants.rules)
+}
+
+struct Grants {
+    rules: RulesetCreated,
+    abi: ABI,
+}
+
+impl Grants {
+    fn read_around(&mut self, path: &Path, hidden: &[PathBuf]) -> io::Result<()> {
+        if hidden.iter().any(|hidden| path.starts_with(hidden)) {
+            return Ok(());
+        }
+        if !hidden.iter().any(|hidden| hidden.starts_with(path)) {
+            return self.allow(path, AccessFs::from_read(self.abi));
+        }
+        for entry in if_there(fs::read_dir(path))?.into_iter().flatten() {
+            self.read_around(&entry?.path(), hidden)?;
+        }
+        Ok(())
+    }
+
+    /// A link gains nothing: what it leads to is judged by where that is.
+    fn allow(&mut self, path: &Path, mut access: BitFlags<AccessFs>) -> io::Result<()> {
+        let opened = File::options().read(true).custom_flags((OFlag::O_PATH | OFlag::O_NOFOLLOW).bits()).open(path);
+        let Some(file) = if_there(opened)? else { return Ok(()) };
+        let found = file.metadata()?;
+        if !found.is_dir() {
+            access &= AccessFs::from_file(self.abi);
+        }
+        if !found.is_symlink() {
+            (&mut self.rules).add_rule(PathBeneath::new(file, access)).map_err(io::Error::other)?;
+        }
+        Ok(())
+    }
+}
+
+/// Where it really is, and where the links directly in it lead, as keys in `~/.ssh` often do.
+fn real_places(path: &Path) -> Vec<PathBuf> {
+    // What the bot cannot list, it cannot learn more of.
+    let links = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+    let targets = links.filter(|entry| entry.is_symlink()).filter_map(|link| link.canonicalize().ok());
+    // One that is not there yet must not be readable once it is.
+    let own = path.ancestors().find_map(|part| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?)));
+    own.into_iter().chain(targets).collect()
+}
+
+/// The folders that git reads objects from, besides this one.
+fn lenders(objects: &Path, depth: usize, found: &mut Vec<PathBuf>) -> io::Result<()> {
+    let Some(depth) = depth.checked_sub(1) else { return Ok(()) };
+    let listed = if_there(fs::read(objects.join(ALTERNATES)))?.unwrap_or_default();
+    for line in listed.split(|byte| *byte == b'\n').filter(|line| !line.is_empty() && !line.starts_with(b"#")) {
+        let lender = objects.join(git::path(line));
+        lenders(&lender, depth, found)?;
+        found.push(lender);
+    }
+    Ok(())
+}
+
+/// What the bot itself cannot reach needs no rule.
+fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    let absent = [ErrorKind::NotFound, ErrorKind::NotADirectory, ErrorKind::PermissionDenied];
+    match result {
+        Err(error) if absent.contains(&error.kind()) => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,53 @@
+//! What agents need of the service: a hearing before each call, and their worktrees cleared away.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use loopbot_model::{Event, JobId, Receipt, Report, RunId};
+use loopbot_runner::Overseer;
+
+use crate::worker::AFTER_A_STORE_ERROR;
+use crate::{Result, Service, file_error};
+
+pub(crate) struct Hearing {
+    pub service: Arc<Service>,
+    pub job: JobId,
+}
+
+#[async_trait]
+impl Overseer for Hearing {
+    async fn hears(&self, report: Report) -> bool {
+        let (service, job) = (self.service.clone(), self.job);
+        // In a task of its own, as a turn must not be dropped between its commit and its effects.
+        let heard = tokio::spawn(async move {
+            loop {
+                match service.deliver(job.run, Event::Reported { job, report: report.clone() }).await {
+                    Ok(receipt) => return receipt == Receipt::GoOn,
+                    // No call may be made that is not on record.
+                    Err(error) => tracing::error!(%job, %error, "cannot record what an agent reports; will try again"),
+                }
+                tokio::time::sleep(AFTER_A_STORE_ERROR).await;
+            }
+        });
+        heard.await.inspect_err(|error| tracing::error!(%job, %error, "an agent's report was lost")).unwrap_or(false)
+    }
+}
+
+impl Service {
+    pub(crate) async fn remove_worktree(&self, run: RunId) {
+        if let Err(error) = self.runner.remove_worktree(run).await {
+            tracing::error!(%run, %error, "cannot remove this run's worktree; will try again at the next start");
+        }
+    }
+
+    /// Those that a crash has left behind.
+    pub(crate) async fn sweep_worktrees(&self) -> Result<()> {
+        for id in self.runner.worktrees().map_err(file_error(&self.setup.data_dir))? {
+            let runs = self.store.read().await?.runs_starting_with(&id.to_string()).await?;
+            if runs.iter().all(|run| run.state.is_over()) {
+                self.remove_worktree(id).await;
+            }
+        }
+        Ok(())
+    }
+}
