@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use loopbot_model::message::{Action, Message};
-use loopbot_model::{Account, Address, GateId, PersonName, Platform};
+use loopbot_model::{Account, Address, Form, GateId, Misfill, PersonName, Platform};
 use tokio_util::sync::CancellationToken;
 
 /// One thing that a person did in a chat.
@@ -31,6 +31,10 @@ pub enum Said {
     Press { action: Option<Action>, on: Option<Posted> },
     /// The answer to [`Answer::AskNotes`].
     Notes { gate: GateId, asked: PersonName, text: String, age: Duration, reply_to: Option<ReplyTo> },
+    /// The answer to [`Answer::AskForm`], from a platform that asks for all fields at once. Each is as it would be typed.
+    Form { gate: GateId, asked: PersonName, answers: Vec<(String, String)> },
+    /// The same, from one that asks for a field at a time. The last one's answer approves.
+    Field { gate: GateId, asked: PersonName, field: String, text: String, age: Duration, reply_to: Option<ReplyTo> },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,7 +51,7 @@ pub struct Posted {
 }
 
 /// What to tell the person, once their input is stored.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Answer {
     /// Nothing: the input was seen before, or its answer is in the outbox.
     Silent,
@@ -59,6 +63,21 @@ pub enum Answer {
         person: PersonName,
         title: String,
     },
+    /// Ask this person to fill a gate's form in.
+    AskForm(Box<Questions>),
+    /// For a [`Said::Form`]. Nothing was approved.
+    Misfilled(Vec<Misfill>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Questions {
+    pub gate: GateId,
+    pub person: PersonName,
+    pub title: String,
+    pub form: Form,
+    /// For a platform that asks for a field at a time: which is next, and what was wrong with the last answer to it.
+    pub next: usize,
+    pub problem: Option<String>,
 }
 
 /// Nothing was stored, so the platform must not be told that the input arrived.

@@ -6,6 +6,8 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use loopbot_chat::command::{Command, VERBS, Verb};
 
+use crate::{export, import, init};
+
 pub struct Arguments {
     pub config: Option<PathBuf>,
     pub json: bool,
@@ -16,6 +18,9 @@ pub enum Task {
     Demo,
     Serve,
     Check { files: Vec<PathBuf> },
+    Import(ArgMatches),
+    Export(ArgMatches),
+    Init(ArgMatches),
     Verb { command: Command, detach: bool },
 }
 
@@ -58,6 +63,7 @@ fn definition() -> clap::Command {
                 .arg(files.help("A manifest or a loop's folder [default: every loop of the config]"))
                 .arg(json()),
         )
+        .subcommands([init::definition(), import::definition(), export::definition()].map(|verb| verb.arg(json())))
         .subcommands(VERBS.iter().filter(|verb| verb.name != "help").map(subcommand))
 }
 
@@ -72,6 +78,9 @@ impl Arguments {
         let task = match verb {
             "demo" => Task::Demo,
             "serve" => Task::Serve,
+            "import" => Task::Import(own.clone()),
+            "export" => Task::Export(own.clone()),
+            "init" => Task::Init(own.clone()),
             "check" => Task::Check { files: many(own, "files") },
             verb => match Command::from_words(verb, &many(own, "words")) {
                 Ok(command) => Task::Verb { command, detach: is_set(own, "detach") },

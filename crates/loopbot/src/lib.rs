@@ -6,6 +6,9 @@ mod arguments;
 mod check;
 pub mod config;
 pub mod demo;
+mod export;
+mod import;
+mod init;
 mod logging;
 mod serve;
 mod signals;
@@ -38,6 +41,9 @@ pub fn main() -> ExitCode {
 async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
     match task {
         Task::Check { files } => check::check(config.as_deref(), &files, json),
+        Task::Import(given) => import::perform(config.as_deref(), json, &given).await,
+        Task::Export(given) => export::perform(config.as_deref(), json, &given).await,
+        Task::Init(given) => init::perform(config.as_deref(), json, &given).await,
         Task::Serve => serve::serve(Config::find(config.as_deref())?).await.map(|()| true),
         Task::Demo => {
             logging::start(Level::ERROR, Vec::new());

@@ -17,7 +17,7 @@ mod read;
 #[cfg(test)]
 mod tests;
 mod values;
-mod yaml;
+pub mod yaml;
 
 use std::path::Path;
 

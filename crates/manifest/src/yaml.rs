@@ -14,14 +14,14 @@ const DEEPEST: usize = 48;
 const MOST_ALIASED: usize = 200_000;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Node {
+pub struct Node {
     /// Where to point. For a list, a mapping or a missing value, that is its key.
     pub span: Span,
     pub value: Value,
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Value {
+pub enum Value {
     /// The text as it was written, and what it means.
     Scalar(String, serde_json::Value),
     List(Vec<Node>),
@@ -31,7 +31,7 @@ pub(crate) enum Value {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Entry {
+pub struct Entry {
     pub key: String,
     pub span: Span,
     pub node: Node,
@@ -64,7 +64,7 @@ impl Node {
 }
 
 /// The file's one document. `None` if there is no telling what it says.
-pub(crate) fn parse(problems: &mut Problems) -> Option<Node> {
+pub fn parse(problems: &mut Problems) -> Option<Node> {
     let text = problems.text();
     let events = Parser::new_from_str(&text);
     let mut tree = Tree { text: &text, events, anchors: HashMap::new(), aliased: 0, problems };

@@ -64,13 +64,36 @@ pub struct Confirm {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
-    Approve { gate: GateId, seal: Seal, confirmation: Confirmation },
-    Reject { gate: GateId, seal: Seal },
-    PushBack { gate: GateId, seal: Seal },
-    Acknowledge { escalation: EscalationId },
-    RunAgain { escalation: EscalationId },
-    Pause { escalation: EscalationId },
-    Extend { escalation: EscalationId },
+    Approve {
+        gate: GateId,
+        seal: Seal,
+        confirmation: Confirmation,
+    },
+    Reject {
+        gate: GateId,
+        seal: Seal,
+    },
+    PushBack {
+        gate: GateId,
+        seal: Seal,
+    },
+    /// Opens a form whose fields may all be left as they are.
+    FillIn {
+        gate: GateId,
+        seal: Seal,
+    },
+    Acknowledge {
+        escalation: EscalationId,
+    },
+    RunAgain {
+        escalation: EscalationId,
+    },
+    Pause {
+        escalation: EscalationId,
+    },
+    Extend {
+        escalation: EscalationId,
+    },
     Snooze(Reported),
     FixNow(Reported),
 }
@@ -109,6 +132,7 @@ impl Action {
             Self::Approve { gate, seal, confirmation: Confirmation::Given } => format!("confirmed:{gate}:{seal}"),
             Self::Reject { gate, seal } => format!("reject:{gate}:{seal}"),
             Self::PushBack { gate, seal } => format!("push-back:{gate}:{seal}"),
+            Self::FillIn { gate, seal } => format!("fill-in:{gate}:{seal}"),
             Self::Acknowledge { escalation } => format!("ack:{escalation}"),
             Self::RunAgain { escalation } => format!("again:{escalation}"),
             Self::Pause { escalation } => format!("pause:{escalation}"),
@@ -134,6 +158,7 @@ impl Action {
             "confirm" => Some(Self::Approve { gate, seal, confirmation: Confirmation::SecondPress }),
             "confirmed" => Some(Self::Approve { gate, seal, confirmation: Confirmation::Given }),
             "reject" => Some(Self::Reject { gate, seal }),
+            "fill-in" => Some(Self::FillIn { gate, seal }),
             "push-back" => Some(Self::PushBack { gate, seal }),
             _ => None,
         }
@@ -267,7 +292,7 @@ mod tests {
 
     #[test]
     fn buttons_that_are_already_posted_keep_their_meaning() {
-        let verbs = ["approve", "confirm", "confirmed", "reject", "push-back"];
+        let verbs = ["approve", "confirm", "confirmed", "reject", "push-back", "fill-in"];
         let of_gates = verbs.map(|verb| format!("{verb}:k3f9x:0123456789abcdef"));
         let of_escalations = ["ack", "again", "pause", "extend"].map(|verb| format!("{verb}:k3f9x"));
         let run = "0b9a4c1e-5f0a-4c57-9d35-1c2f6b7e8a90";

@@ -13,11 +13,47 @@ pub type Params = BTreeMap<String, Value>;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Param {
     pub kind: ParamKind,
-    /// A param with no default must be given.
     pub default: Option<Value>,
+    /// With no default, it may be left out, and is then null.
+    pub is_optional: bool,
     pub description: Option<String>,
     /// The manifest's `enum`. Empty allows any value.
     pub choices: Vec<Value>,
+    pub limits: Limits,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub minimum: Option<f64>,
+    pub maximum: Option<f64>,
+    /// In characters.
+    pub min_length: Option<u32>,
+    pub max_length: Option<u32>,
+    /// A regular expression that must be found in it.
+    pub pattern: Option<String>,
+}
+
+impl Limits {
+    /// Each in words, with whether this value keeps to it.
+    fn each(&self, value: &Value) -> impl Iterator<Item = (String, bool)> {
+        let (number, text) = (value.as_f64(), value.as_str());
+        let length = text.map(|text| u32::try_from(text.chars().count()).unwrap_or(u32::MAX));
+        let matches =
+            |pattern| text.is_none_or(|text| regex::Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(text)));
+        let all = [
+            self.minimum.map(|least| (format!("at least {least}"), number.is_none_or(|number| number >= least))),
+            self.maximum.map(|most| (format!("at most {most}"), number.is_none_or(|number| number <= most))),
+            self.min_length
+                .map(|least| (format!("at least {least} long"), length.is_none_or(|length| length >= least))),
+            self.max_length.map(|most| (format!("at most {most} long"), length.is_none_or(|length| length <= most))),
+            self.pattern.as_deref().map(|pattern| (format!("matching {pattern}"), matches(pattern))),
+        ];
+        all.into_iter().flatten()
+    }
+
+    pub fn allow(&self, value: &Value) -> bool {
+        self.each(value).all(|(_, is_kept)| is_kept)
+    }
 }
 
 words! {
@@ -72,10 +108,24 @@ impl ParamKind {
 }
 
 impl Param {
-    fn read(&self, name: &str, typed: &str) -> Result<Value, String> {
+    /// Its value if nobody gives one. `None` if somebody must.
+    pub fn unless_given(&self) -> Option<Value> {
+        self.default.clone().or(self.is_optional.then_some(Value::Null))
+    }
+
+    /// "a whole number, at least 1, at most 50".
+    pub fn wanted(&self) -> String {
+        if !self.choices.is_empty() {
+            return format!("one of {}", text::list(self.choices.iter().map(as_typed), 30));
+        }
+        let limits = self.limits.each(&Value::Null).map(|(words, _)| words);
+        text::list([self.kind.example().to_owned()].into_iter().chain(limits), 6)
+    }
+
+    pub fn read(&self, name: &str, typed: &str) -> Result<Value, String> {
         let shown = text::one_line(typed, 60);
-        let value =
-            self.kind.read(typed).ok_or_else(|| format!("`{name}` must be {}, not `{shown}`.", self.kind.example()))?;
+        let value = self.kind.read(typed).filter(|value| self.limits.allow(value));
+        let value = value.ok_or_else(|| format!("`{name}` must be {}, not `{shown}`.", self.wanted()))?;
         if self.choices.is_empty() || self.choices.iter().any(|choice| same(choice, &value)) {
             return Ok(value);
         }
@@ -100,8 +150,8 @@ impl Loop {
         }
         for (name, param) in &self.params {
             if !values.contains_key(name) {
-                let missing = || format!("{} needs `{name}=...`: {}.", self.name, param.kind.example());
-                values.insert(name.clone(), param.default.clone().ok_or_else(missing)?);
+                let missing = || format!("{} needs `{name}=...`: {}.", self.name, param.wanted());
+                values.insert(name.clone(), param.unless_given().ok_or_else(missing)?);
             }
         }
         Ok(values)
@@ -127,7 +177,7 @@ impl Loop {
     /// What to type for a run with these values.
     pub fn typed_params(&self, values: &Params) -> Vec<(String, String)> {
         let usual = |name: &str, value| {
-            self.params.get(name).and_then(|param| param.default.as_ref()).is_some_and(|default| same(default, value))
+            self.params.get(name).and_then(Param::unless_given).is_some_and(|default| same(&default, value))
         };
         let unusual = values.iter().filter(|(name, value)| !usual(name, value));
         unusual.map(|(name, value)| (name.clone(), as_typed(value))).collect()

@@ -13,6 +13,18 @@ static HIDDEN: LazyLock<Regex> = LazyLock::new(|| {
 static TERMINAL_ESCAPE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[ -/]*[@-~]").expect("the pattern is valid"));
 
+/// A file's text, however it was saved: UTF-8 or, with its byte-order mark, UTF-16; and with LF line ends.
+/// An error completes "the file ...".
+pub fn decode(bytes: &[u8]) -> Result<String, String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let line_of = |odd: char| text.find(odd).map(|at| text[..at].matches('\n').count() + 1);
+    match (line_of('\0'), line_of(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed)) {
+        (Some(line), _) => Err(format!("has a NUL byte on line {line}, as UTF-16 without a byte-order mark does")),
+        (_, Some(line)) => Err(format!("is not UTF-8 on line {line}")),
+        _ => Ok(text.replace("\r\n", "\n")),
+    }
+}
+
 /// The first character that a chat would not show as it is.
 pub fn first_hidden(text: &str) -> Option<char> {
     if text.bytes().all(|byte| byte == b'\n' || (b' '..=b'~').contains(&byte)) {

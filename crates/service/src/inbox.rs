@@ -53,8 +53,10 @@ impl ChatInbox {
         let service = &self.service;
         let request = self.read(&from, &said);
         let reply_to = match &said {
-            Said::Command { reply_to, .. } | Said::Notes { reply_to, .. } => reply_to.as_ref(),
-            Said::Press { .. } => None,
+            Said::Command { reply_to, .. } | Said::Notes { reply_to, .. } | Said::Field { reply_to, .. } => {
+                reply_to.as_ref()
+            }
+            Said::Press { .. } | Said::Form { .. } => None,
         };
         // Looking needs no write lock, so it is done first.
         let mut seen = None;
@@ -107,7 +109,9 @@ impl ChatInbox {
         let refused = |attempt: &str, why| Request::Refused { attempt: attempt.to_owned(), why };
         let (command, age) = match said {
             Said::Press { action: Some(action), .. } => return Request::Press(action.clone()),
-            Said::Press { action: None, .. } => return refused("press", Refusal::UnknownButton),
+            Said::Press { action: None, .. } | Said::Form { .. } | Said::Field { .. } => {
+                return refused("press", Refusal::UnknownButton);
+            }
             Said::Command { text, age, .. } => {
                 let text = self.service.mask(text);
                 match Command::from_text(&text) {
@@ -140,9 +144,10 @@ impl ChatInbox {
             return Ok(());
         }
         let key = match action {
-            Action::Approve { gate, .. } | Action::Reject { gate, .. } | Action::PushBack { gate, .. } => {
-                card_key(gate)
-            }
+            Action::Approve { gate, .. }
+            | Action::Reject { gate, .. }
+            | Action::PushBack { gate, .. }
+            | Action::FillIn { gate, .. } => card_key(gate),
             // Any hop's copy says the same as the first's.
             Action::Acknowledge { escalation }
             | Action::RunAgain { escalation }

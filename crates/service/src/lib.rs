@@ -5,6 +5,7 @@
 
 mod agents;
 mod calls;
+mod cks;
 mod clock;
 mod courier;
 mod digest;

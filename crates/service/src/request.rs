@@ -192,7 +192,9 @@ impl Turn<'_> {
             }
             Action::Approve { gate, seal, confirmation } => (gate, seal, Verdict::Approve, confirmation),
             Action::Reject { gate, seal } => (gate, seal, Verdict::Reject, Confirmation::None),
-            Action::PushBack { gate, seal } => (gate, seal, Verdict::PushBack, Confirmation::None),
+            Action::PushBack { gate, seal } | Action::FillIn { gate, seal } => {
+                (gate, seal, Verdict::PushBack, Confirmation::None)
+            }
         };
         let run = self.tx.run_of_gate(&gate).await?.ok_or(Refusal::UnknownButton)?;
         if verdict == Verdict::PushBack {

@@ -57,7 +57,7 @@ impl Answerer {
     fn answer(&self, said: &Said, sender: Sender, answer: Answer) -> Option<Value> {
         let api = self.api.clone();
         match (said, answer) {
-            (_, Answer::Silent) => None,
+            (_, Answer::Silent | Answer::AskForm(_) | Answer::Misfilled(_)) => None,
             (_, Answer::AskNotes { gate, person, title }) => {
                 let asked = Asked { gate, person, channel: sender.channel.clone() };
                 self.answers.spawn(async move { ask_notes(&api, &sender, &asked, &title).await });

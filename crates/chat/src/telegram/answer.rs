@@ -15,7 +15,7 @@ const MOST_IN_TOAST: usize = 200;
 
 pub(super) async fn answer(api: Api, sender: Sender, answer: Answer) {
     let (message, is_alert) = match answer {
-        Answer::Silent => (None, false),
+        Answer::Silent | Answer::AskForm(_) | Answer::Misfilled(_) => (None, false),
         Answer::Done(message) => (Some(message), false),
         Answer::Refused(message) => (Some(message), true),
         Answer::AskNotes { gate, person, title } => match ask_notes(&api, &sender, &gate, &person, &title).await {

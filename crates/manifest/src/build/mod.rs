@@ -57,6 +57,8 @@ fn param(keys: &keys::Param) -> Option<Param> {
     Some(Param {
         kind: *keys.kind.value()?,
         default: keys.default.value().cloned(),
+        is_optional: false,
+        limits: Default::default(),
         description: keys.description.value().map(|words| words.trim().to_owned()),
         choices: choices.map(|choice| choice.value.clone()).collect(),
     })

@@ -4,7 +4,14 @@ use super::*;
 
 /// With the tool `echo`, which takes `text`, and may take `count` and `flag`.
 pub(super) fn with_echo(mut work: AgentWork, run: &str) -> AgentWork {
-    let param = |kind, default, choices| Param { kind, default, description: None, choices };
+    let param = |kind, default, choices| Param {
+        kind,
+        default,
+        is_optional: false,
+        description: None,
+        choices,
+        limits: Default::default(),
+    };
     let args = [
         ("text".into(), param(ParamKind::String, None, vec![])),
         ("count".into(), param(ParamKind::Integer, Some(json!(3)), vec![])),
