@@ -56,10 +56,9 @@ fn finding(key: String, title: &str, detail: Option<&str>, labels: &Value, hosts
         Some(place) => format!("{title} ({place})"),
         None => title.to_owned(),
     };
-    let severity = match words(labels, &["severity"]).unwrap_or_default().to_lowercase().as_str() {
-        "critical" | "high" | "page" | "error" | "fatal" | "emergency" => Severity::High,
-        "info" | "low" | "none" => Severity::Low,
-        _ => Severity::Medium,
+    let severity = match words(labels, &["severity"]).unwrap_or_default() {
+        word if word.eq_ignore_ascii_case("none") => Severity::Low,
+        word => Severity::from_any(word).unwrap_or(Severity::Medium),
     };
     Finding {
         key,

@@ -1,7 +1,8 @@
 //! How many attempts a task has, and how their results make one.
 
 use loopbot_model::{
-    Attempt, AttemptState, Exit, ForEach, HostName, Inquiry, Item, Items, On, Ran, Sha256, Step, StepResult, Task, text,
+    Attempt, AttemptState, Exit, ForEach, HostName, Inquiry, Item, Items, On, Output, Ran, Sha256, Step, StepResult,
+    Task, text,
 };
 
 use crate::machine::Machine;
@@ -70,13 +71,18 @@ pub(crate) fn result_of_all(task: &Task, ended: &[(&Attempt, &Ran)]) -> StepResu
 
 fn result_of(ran: &Ran) -> StepResult {
     let patch = ran.diff.iter().map(|diff| diff.patch.clone());
+    // `outputs` do not pass through stdout.
+    let written = ran
+        .output
+        .iter()
+        .filter_map(|output| if let Output::Json(json) = output { Some(json.to_string()) } else { None });
     StepResult {
         ok: ran.passed(),
         exit_code: if let Exit::Code(code) = ran.exit { Some(code) } else { None },
         stdout: if ran.exit.may_have_run() { ran.stdout.clone() } else { Some(String::new()) },
         output: ran.output.clone(),
         fingerprint: Some(Sha256::of_parts(
-            [ran.stdout_sha256.to_string(), ran.exit.to_string()].into_iter().chain(patch),
+            [ran.stdout_sha256.to_string(), ran.exit.to_string()].into_iter().chain(patch).chain(written),
         )),
         credit: ran.credit.clone(),
         ..StepResult::default()

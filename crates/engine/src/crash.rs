@@ -22,7 +22,7 @@ impl Machine<'_> {
         let again = leftovers(self.run, self.manifest);
         for progress in self.run.steps.values_mut() {
             match progress {
-                Progress::Resolving(job) => *job = None,
+                Progress::Freezing(job) | Progress::Resolving(job) | Progress::Restoring(job) => *job = None,
                 Progress::Working(attempts) => {
                     for attempt in attempts {
                         if matches!(attempt.state, AttemptState::Running(job) if again.contains(&job)) {

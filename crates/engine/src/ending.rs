@@ -2,7 +2,7 @@
 
 use loopbot_model::{
     Actor, AlreadyRan, Applied, Audit, Cause, ClaimKind, Effect, Ending, Execution, Gate, GateState, Hold, Level,
-    Progress, Reason, Step, Trouble, text, time,
+    Progress, Reason, Step, Trouble, WindUp, text, time,
 };
 
 use crate::crash::leftovers;
@@ -10,8 +10,9 @@ use crate::machine::{Machine, strongest_hold};
 
 impl Machine<'_> {
     /// A step has not done its job. That ends the run, unless the step is allowed to fail.
-    pub fn give_up(&mut self, step: &Step, reason: Reason, detail: String, tail: &str) {
-        if step.allow_failure {
+    pub fn give_up(&mut self, step: &Step, reason: Reason, mut detail: String, tail: &str) {
+        let may_fail = self.may_fail(step).inspect_err(|why| detail += why);
+        if may_fail == Ok(true) {
             self.set(&step.id, Progress::Done);
             self.keep_intake_after(step);
             // A check that fails as a matter of course is no news. The others would otherwise go unseen.
@@ -20,8 +21,18 @@ impl Machine<'_> {
             }
         } else {
             self.set(&step.id, Progress::Failed);
+            // The first trouble names the ending, and this must be seen as well.
+            if let Some(first) = self.run.ending.as_mut().filter(|first| step.is_final && first.reason.is_escalated()) {
+                first.detail += &format!(" {detail}");
+            }
             self.close(Ending::new(reason, detail).with_tail(tail));
         }
+    }
+
+    pub fn may_fail(&self, step: &Step) -> Result<bool, String> {
+        let Some(when) = &step.allow_failure else { return Ok(false) };
+        let holds = when.holds(&self.scope(&step.id, &when.references(), None));
+        holds.map_err(|why| format!(" Its `allow_failure` cannot be decided: {why}."))
     }
 
     /// No further step starts. Plans, and steps that cannot safely be cut off, get to finish.
@@ -39,6 +50,7 @@ impl Machine<'_> {
 
     pub fn stop(&mut self, by: &Actor) {
         self.effects.push(Effect::Audit(Audit::StopAsked { by: by.clone() }));
+        self.run.wind_up = self.run.wind_up.map(|_| WindUp::Stopped);
         self.run.interrupt.get_or_insert_with(|| format!("{} stopped the run", by.name));
         self.close(Ending::new(Reason::Stopped, format!("Stopped by {} {}.", by.name, by.via.place())));
     }
@@ -56,14 +68,17 @@ impl Machine<'_> {
     /// Ends the run, if it has nothing more to do.
     pub fn settle(&mut self) {
         let settled = |step: &Step| self.run.steps.get(&step.id).is_some_and(Progress::is_settled);
-        if self.run.ending.is_none() && self.manifest.steps.iter().all(settled) {
+        if self.run.ending.is_none() && self.manifest.main_steps().iter().all(settled) {
             self.withdraw("Its run ended without applying it.", |_| true);
             self.run.ending = Some(self.verdict());
         }
-        let Some(mut ending) = self.run.ending.clone() else { return };
-        let cancelled = match self.run.interrupt {
-            Some(_) => self.run.step_jobs().into_iter().map(|(_, job)| job).collect(),
-            None => leftovers(self.run, self.manifest),
+        if self.run.ending.is_none() {
+            return;
+        }
+        let cancelled = match (self.run.wind_up, &self.run.interrupt) {
+            (Some(WindUp::Going), _) => Vec::new(),
+            (_, Some(_)) => self.run.step_jobs().into_iter().map(|(_, job)| job).collect(),
+            (_, None) => leftovers(self.run, self.manifest),
         };
         for job in cancelled {
             // Only the process that runs the job can end it, and that may not be this one.
@@ -71,9 +86,10 @@ impl Machine<'_> {
             self.effects.push(Effect::Cancel(job));
         }
         let is_applying = |gate: &Gate| gate.application.is_some() && gate.result().is_none();
-        if self.run.has_jobs() || self.run.gates.iter().any(is_applying) {
+        if self.run.has_jobs() || self.run.gates.iter().any(is_applying) || !self.wind_up() {
             return;
         }
+        let Some(mut ending) = self.run.ending.clone() else { return };
 
         if ending.reason == Reason::WallClock {
             ending = ending.with_tail(&self.run.last_lines);

@@ -30,7 +30,7 @@ impl Machine<'_> {
         self.run.clock.spent = self.run.clock.spent.min(self.run.wall_clock_budget(self.manifest));
         self.run.extensions.push(Extension { by: by.clone(), at: self.context.now });
         self.effects.push(Effect::Audit(Audit::Extended { by: by.clone() }));
-        (self.run.ending, self.run.interrupt, self.run.ended_at) = (None, None, None);
+        (self.run.ending, self.run.interrupt, self.run.wind_up, self.run.ended_at) = (None, None, None, None);
 
         let again = self.steps_to_redo();
         self.run.steps.retain(|id, _| !again.contains(id));
@@ -64,7 +64,7 @@ impl Machine<'_> {
         let needed =
             manifest.steps.iter().filter(was_started).flat_map(|step| &step.needs).filter_map(|id| manifest.step(id));
         let questions = needed.filter(|step| step.as_gate().is_some_and(|gate| gate.plan.is_none()));
-        let again = cut.chain(questions).chain(manifest.steps.iter().filter(|step| step.inspects()));
+        let again = cut.chain(questions).chain(manifest.steps.iter().filter(|step| step.inspects() || step.is_final));
         again.flat_map(|step| all_steps(std::slice::from_ref(step))).map(|step| step.id.clone()).collect()
     }
 }

@@ -29,6 +29,13 @@ const MOST_PROMPT_BYTES: usize = 100_000;
 impl Machine<'_> {
     pub fn enter_gate(&mut self, step: &Step, gate: &GateStep) {
         self.claim_if_read(step, &step.inputs());
+        match gate.artifacts[..] {
+            [] => self.prepare_question(step, gate),
+            _ => self.set(&step.id, Progress::Freezing(None)),
+        }
+    }
+
+    pub fn prepare_question(&mut self, step: &Step, gate: &GateStep) {
         let Some(planner) = &gate.plan else { return self.ask(step, gate, None) };
         match self.output_of(planner) {
             _ if gate.shows_diff => self.offer_diff(step, gate),
@@ -96,7 +103,8 @@ impl Machine<'_> {
                 let pushed_back = self.run.push_backs(&step.id) > 0;
                 let replaces = self.run.gate_of(&step.id).filter(|_| pushed_back).map(|earlier| earlier.id.clone());
                 let diff = self.run.diff.clone().filter(|_| gate.shows_diff);
-                let subject = Subject { prompt: prompt.as_deref().map(text::showable), offer, diff };
+                let (artifacts, form) = (self.run.frozen.remove(&step.id).unwrap_or_default(), gate.form.clone());
+                let subject = Subject { prompt: prompt.as_deref().map(text::showable), offer, diff, artifacts, form };
                 self.open(&step.id, gate, subject, evidence, replaces);
             }
         }

@@ -79,7 +79,9 @@ impl Machine<'_> {
                     report.add(&task.source, 0, blind_spot(Finding::UNREACHABLE, "Does not answer", *host, &why));
                 }
                 // The run goes on, and must not take silence for health.
-                _ if step.allow_failure || self.shared.state.is_in_maintenance(*host, self.context.now) => {
+                _ if self.may_fail(step) == Ok(true)
+                    || self.shared.state.is_in_maintenance(*host, self.context.now) =>
+                {
                     report.add(
                         &task.source,
                         0,

@@ -8,12 +8,14 @@
 mod agent;
 mod alerts;
 mod apply;
+mod artifacts;
 mod attempts;
 mod autonomy;
 mod begin;
 mod crash;
 mod ending;
 mod extend;
+mod finally;
 mod findings;
 mod gate;
 mod inspection;

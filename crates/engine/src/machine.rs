@@ -41,9 +41,11 @@ impl<'a> Machine<'a> {
             Event::Stalled { job, tail } => self.stalled(*job, tail),
             Event::Stirred { job } => self.stirred(*job, None),
             Event::Finished { job, result: JobResult::Resolved(found) } => self.resolved(*job, found),
+            Event::Finished { job, result: JobResult::Files(done) } => self.files_done(*job, done),
             Event::Finished { job, result: JobResult::Ran(ran) } => {
                 self.stirred(*job, Some(&ran.exit));
                 self.resolved(*job, &Err(format!("the lookup {}", ran.exit)));
+                self.files_done(*job, &Err(format!("the work on its artifacts {}", ran.exit)));
                 self.attempt_ended(*job, ran);
                 self.command_ended(*job, ran);
             }
@@ -61,10 +63,10 @@ impl<'a> Machine<'a> {
 
     fn advance(&mut self) {
         let manifest = self.manifest;
-        while self.advance_all(&manifest.steps) {}
+        while self.advance_all(manifest.main_steps()) {}
         if self.is_out_of_time() && self.is_working() {
             self.run_out_of_time();
-            while self.advance_all(&manifest.steps) {}
+            while self.advance_all(manifest.main_steps()) {}
         }
         self.settle();
         self.note_questions();
@@ -85,6 +87,8 @@ impl<'a> Machine<'a> {
             (None, _) => self.run.ending.is_none() && self.enter(step),
             (Some(Progress::Working(_)), StepKind::Task(task)) => self.work(step, task),
             (Some(Progress::Resolving(None)), StepKind::Gate(gate)) => self.resolve(step, gate),
+            (Some(Progress::Freezing(None)), StepKind::Gate(gate)) => self.freeze(step, gate),
+            (Some(Progress::Restoring(None)), _) => self.restore(step),
             (Some(Progress::Asking), _) => self.wait_for_people(step),
             (Some(Progress::Applying), StepKind::Apply(apply)) => self.apply(step, apply),
             (Some(Progress::Repeating(_)), StepKind::Repeat(repeat)) => {
@@ -109,6 +113,11 @@ impl<'a> Machine<'a> {
         if let Some(moved) = self.waits_for_a_fresh_approval(step) {
             return moved;
         }
+        self.enter_if_wanted(step);
+        true
+    }
+
+    pub fn enter_if_wanted(&mut self, step: &'a Step) {
         match self.passes_condition(step) {
             Err(why) => self.fail(step, why, ""),
             Ok(false) if all_steps(std::slice::from_ref(step)).iter().any(|each| each.as_gate().is_some()) => {
@@ -122,7 +131,6 @@ impl<'a> Machine<'a> {
                 StepKind::Repeat(repeat) => self.enter_repeat(step, repeat),
             },
         }
-        true
     }
 
     fn passes_condition(&mut self, step: &Step) -> Result<bool, String> {
@@ -210,7 +218,7 @@ impl<'a> Machine<'a> {
     }
 
     pub fn is_out_of_time(&self) -> bool {
-        self.run.clock.spent >= self.run.wall_clock_budget(self.manifest)
+        self.run.wind_up.is_none() && self.run.clock.spent >= self.run.wall_clock_budget(self.manifest)
     }
 
     /// Charges the time since the last event, except for any that the bot was down.
@@ -241,7 +249,8 @@ pub fn wake_at(run: &Run, manifest: &Loop) -> Option<Timestamp> {
     }
     let at_once = run.due.then_some(Timestamp::UNIX_EPOCH);
     let left = run.wall_clock_budget(manifest).saturating_sub(run.clock.spent);
-    let budget = run.clock.running_since.filter(|_| run.interrupt.is_none()).map(|since| time::after(since, left));
+    let is_timed = run.interrupt.is_none() && run.wind_up.is_none();
+    let budget = run.clock.running_since.filter(|_| is_timed).map(|since| time::after(since, left));
     let expiries = run.open_gates().map(|gate| next_reminder(gate, manifest).unwrap_or(gate.expires_at));
     let queued = run.gates.iter().filter(|gate| gate.blocked_by.is_some());
     let lapses = queued.filter_map(|gate| crate::apply::lapses_at(gate, manifest));

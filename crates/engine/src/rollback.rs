@@ -41,10 +41,17 @@ impl Machine<'_> {
             StepKind::Apply(apply) if apply.gate == gate.step => Some(apply.timeout),
             _ => None,
         });
-        let ask = GateStep { plan: Some(planner), prompt: None, push_back: None, ..settings.clone() };
+        let ask =
+            GateStep { plan: Some(planner), prompt: None, artifacts: Vec::new(), push_back: None, ..settings.clone() };
         let undo = ApplyStep { gate: "rollback".into(), timeout: timeout.unwrap_or(ApplyStep::DEFAULT_TIMEOUT) };
-        let step =
-            |id: &str, action| Step { id: id.into(), needs: Vec::new(), condition: None, allow_failure: false, action };
+        let step = |id: &str, action| Step {
+            id: id.into(),
+            needs: Vec::new(),
+            condition: None,
+            allow_failure: None,
+            is_final: false,
+            action,
+        };
         let manifest = Loop {
             objective: format!("A failed plan of {} is undone.", self.run.name()),
             env: BTreeMap::new(),

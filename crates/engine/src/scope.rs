@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use loopbot_model::expr::{References, Scope};
 use loopbot_model::{
-    Attempt, Feedback, HostName, Intake, OpenFinding, Output, Progress, Reach, Step, StepId, StepResult, Task,
-    downstream, text,
+    Attempt, Decision, Feedback, GateState, HostName, Intake, OpenFinding, Output, Progress, Reach, Reason, Step,
+    StepId, StepResult, Task, downstream, text,
 };
 use serde_json::{Value, json};
 
@@ -32,6 +32,12 @@ impl Machine<'_> {
         if references.touch("findings.next") {
             values["findings"]["next"] = self.next_finding(step).map_or(Value::Null, finding_value);
         }
+        if references.touch("run") {
+            values["run"] = self.run_value();
+        }
+        if references.touch("feedback") {
+            values["feedback"] = self.feedback_value(step);
+        }
         if references.touch("memory") {
             values["memory"] = json!(self.shared.state.memory);
         }
@@ -43,6 +49,33 @@ impl Machine<'_> {
             values["host"] = json!({"name": name, "vars": host.vars});
         }
         Scope::new(&values)
+    }
+
+    fn run_value(&self) -> Value {
+        let (run, reason) = (&self.run, self.run.ending.as_ref().map(|ending| ending.reason));
+        json!({
+            "id": run.id, "number": run.number, "loop": run.loop_name,
+            "dir": self.context.directory.run_dir(run.id).to_string_lossy(),
+            "ok": reason.map(|reason| reason.state().is_success()), "state": reason.map(Reason::state), "reason": reason,
+        })
+    }
+
+    fn feedback_value(&self, step: &StepId) -> Value {
+        let feedback = self.manifest.step(step).and_then(|step| self.feedback_for(step));
+        let push_backs = feedback.map(|feedback| self.push_backs_of(feedback)).unwrap_or_default();
+        let one = |each: &&Decision| json!({"notes": each.note, "by": each.by.name, "at": each.at});
+        let mut value = push_backs.last().map_or_else(|| json!({"notes": "", "by": "", "at": ""}), one);
+        value["count"] = push_backs.len().into();
+        value["history"] = push_backs.iter().map(one).collect();
+        value
+    }
+
+    /// Those of this round, oldest first.
+    pub fn push_backs_of(&self, feedback: &Feedback) -> Vec<&Decision> {
+        let gates =
+            self.run.gates.iter().filter(|gate| gate.step == feedback.gate && gate.state == GateState::PushedBack);
+        let mut all: Vec<_> = gates.filter_map(|gate| gate.decisions.last()).collect();
+        all.split_off(all.len().saturating_sub(feedback.count as usize))
     }
 
     /// The round that a step is in, or that a repeat has reached. Zero outside any.

@@ -9,6 +9,7 @@ use loopbot_model::{
 
 use crate::agent::Asked;
 use crate::attempts::result_of_all;
+use crate::finally;
 use crate::machine::Machine;
 use crate::scope::names_next;
 
@@ -52,7 +53,7 @@ impl Machine<'_> {
         for attempt in &mut attempts {
             match attempt.state {
                 AttemptState::Running(_) | AttemptState::Ended(_) => continue,
-                _ if self.run.ending.is_some() => attempt.state = ended(Exit::Cancelled),
+                _ if self.is_cut_off(step) => attempt.state = ended(Exit::Cancelled),
                 AttemptState::RetryAt(at) if at > self.context.now => {}
                 _ if self.is_out_of_time() => self.run_out_of_time(),
                 _ if running < at_once && self.take_slot() => attempt.state = self.start_attempt(step, task, attempt),
@@ -101,9 +102,14 @@ impl Machine<'_> {
             code,
             reach: attempt.host.as_ref().map_or(Ok(Reach::Local), |host| self.reach(host))?,
             env: self.step_env(step, task, attempt)?,
-            timeout: task.timeout.unwrap_or(left + AFTER_THE_BUDGET),
+            timeout: task.timeout.unwrap_or(if step.is_final {
+                finally::DEFAULT_TIMEOUT
+            } else {
+                left + AFTER_THE_BUDGET
+            }),
             working_dir: self.manifest.working_dir.clone(),
             output: task.output,
+            outputs: task.outputs.clone(),
             schema: task.schema.clone(),
             artifact: artifact(task, attempt),
             keep_stdout: task.post
@@ -138,7 +144,7 @@ impl Machine<'_> {
     fn after_job(&mut self, step: &Step, task: &Task, attempt: &mut Attempt, ran: Ran) -> AttemptState {
         let ran = match (&ran.exit, Asked::of(step)) {
             // Only a shutdown cancels a step of a run that goes on, and only one that can run again.
-            (Exit::Cancelled, _) if self.run.ending.is_none() => return AttemptState::Ready,
+            (Exit::Cancelled, _) if !self.is_cut_off(step) => return AttemptState::Ready,
             (Exit::Cancelled, _) => return AttemptState::Ended(Box::new(ran)),
             (Exit::Unknown(why), _) if !task.idempotent => {
                 let detail = format!(
@@ -155,11 +161,12 @@ impl Machine<'_> {
         let Some(ran) = ran else { return AttemptState::Ready };
         let passed_over = &attempt.inquiry.passed_over;
         let is_denied = !passed_over.is_empty() && passed_over.iter().all(|each| each.cause == Lapse::Denied);
-        if ran.passed() || is_denied || attempt.retries >= task.retry.limit || self.run.ending.is_some() {
+        let is_over = ran.passed() || is_denied || self.is_cut_off(step);
+        let Some(delay) = task.retry.after(attempt.retries, &ran.exit).filter(|_| !is_over) else {
             return AttemptState::Ended(Box::new(ran));
-        }
+        };
         (attempt.retries, attempt.inquiry) = (attempt.retries + 1, Inquiry::default());
-        AttemptState::RetryAt(time::after(self.context.now, task.retry.delay))
+        AttemptState::RetryAt(time::after(self.context.now, delay))
     }
 
     /// Holds an output to the rules that its schema cannot express.

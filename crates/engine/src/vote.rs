@@ -166,7 +166,8 @@ impl Machine<'_> {
         let state = GateState::Approved { at: self.context.now };
         self.remember_answer(gate, &state);
         self.change_gate(&gate.id, |gate| gate.state = state);
-        self.conclude(&gate.step, Progress::Done, StepResult { ok: true, ..result_of(gate) });
+        let progress = if gate.subject.artifacts.is_empty() { Progress::Done } else { Progress::Restoring(None) };
+        self.conclude(&gate.step, progress, StepResult { ok: true, ..result_of(gate) });
     }
 }
 

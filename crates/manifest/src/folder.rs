@@ -34,8 +34,9 @@ impl<'a> Folder<'a> {
             ),
             _ => refuse(format!("cannot read the manifest: {error}"), "Check the path, and who may read it."),
         })?;
-        let text = utf8(&file.bytes).map_err(|why| refuse(format!("the manifest {why}"), "Save it as UTF-8."))?;
-        let text = text.to_owned();
+        let text =
+            text::decode(&file.bytes).map_err(|why| refuse(format!("the manifest {why}"), "Save it as UTF-8."))?;
+        let file = SnapshotFile { bytes: text.clone().into_bytes(), ..file };
         Ok((Self { location, files: BTreeMap::from([(location.file_name(), file)]) }, text))
     }
 
@@ -76,14 +77,17 @@ impl<'a> Folder<'a> {
     fn take(&mut self, key: &str) -> io::Result<&SnapshotFile> {
         if !self.files.contains_key(key) {
             let used: usize = self.files.values().map(|file| file.bytes.len()).sum();
-            let file = read(&self.location.folder.join(key), MOST_BYTES.saturating_sub(used))?;
+            let mut file = read(&self.location.folder.join(key), MOST_BYTES.saturating_sub(used))?;
+            if looks_like_a_script(key, &file) {
+                tidy(&mut file);
+            }
             self.files.insert(key.to_owned(), file);
         }
         Ok(&self.files[key])
     }
 
     /// The text of a file that the manifest names. `noun` says what it is.
-    pub fn text(&mut self, path: &At<String>, noun: &str, problems: &mut Problems) -> Option<&str> {
+    pub fn text(&mut self, path: &At<String>, noun: &str, problems: &mut Problems) -> Option<String> {
         let root = &self.location.folder;
         let written = path.as_str();
         let (message, help) = match within(written).map(|key| (self.take(&key), key)) {
@@ -91,7 +95,7 @@ impl<'a> Folder<'a> {
                 format!("the {noun} `{written}` is outside the loop's folder"),
                 "A run works from a copy of the loop's own files. Move it, or link to it, beside the manifest.".into(),
             ),
-            Some((Ok(file), _)) => match utf8(&file.bytes) {
+            Some((Ok(file), _)) => match text::decode(&file.bytes) {
                 Ok(text) => return Some(text),
                 Err(why) => (format!("the {noun} `{written}` {why}"), "Save it as UTF-8.".into()),
             },
@@ -102,6 +106,11 @@ impl<'a> Folder<'a> {
         };
         problems.error(path.span, message, help);
         None
+    }
+
+    pub fn take_script(&mut self, path: &At<String>, problems: &mut Problems) {
+        let taken = self.text(path, "script", problems).and_then(|_| self.files.get_mut(&within(path)?));
+        taken.into_iter().for_each(tidy);
     }
 
     pub fn sha256(&self) -> Sha256 {
@@ -149,13 +158,15 @@ fn cannot_take(key: &str, error: &io::Error) -> String {
     }
 }
 
-fn utf8(bytes: &[u8]) -> Result<&str, String> {
-    let line = |offset: usize| bytes.iter().take(offset).filter(|byte| **byte == b'\n').count() + 1;
-    let text = str::from_utf8(bytes).map_err(|why| format!("is not UTF-8 on line {}", line(why.valid_up_to())))?;
-    match text.find('\0') {
-        Some(offset) => Err(format!("is not UTF-8 text: it has a NUL byte on line {}", line(offset))),
-        None => Ok(text),
+/// A shell would take a byte-order mark for a command, and a carriage return for part of each line.
+fn tidy(script: &mut SnapshotFile) {
+    if let Ok(text) = text::decode(&script.bytes) {
+        script.bytes = text.into_bytes();
     }
+}
+
+fn looks_like_a_script(name: &str, file: &SnapshotFile) -> bool {
+    name.ends_with(".sh") || text::decode_lossy(&file.bytes[..file.bytes.len().min(8)]).starts_with("#!")
 }
 
 fn help_for_missing(root: &Path, key: &str, noun: &str) -> String {

@@ -8,8 +8,8 @@ use loopbot_model::{Access, Autonomy, OutputKind, Overlap, ParamKind, Schedule};
 
 use crate::read::{Shape, mapping};
 use crate::values::{
-    Brake, Chain, Count, Delay, Dollars, Each, Fallback, IntakeOrNone, Items, List, Map, Names, OneOrMore, Pattern,
-    SchemaSource, Version, Wait,
+    Brake, Chain, Count, Delay, Dollars, Each, Fallback, IntakeOrNone, Items, List, Map, Names, Number, OneOrMore,
+    Pattern, SchemaSource, Version, Wait,
 };
 
 const ANY: u32 = u32::MAX;
@@ -115,16 +115,28 @@ mapping! {
         after: Delay,
     }
 
-    /// A value that a run can be given.
+    /// A value that a run, a form or a command can be given.
     Param, "a param" {
         /// The kind of value.
         kind: ParamKind as "type" = "string",
-        /// Its value when nobody gives one. With no default, it must be given.
+        /// Its value when nobody gives one.
         default: serde_json::Value,
+        /// Whether it must be given. The default is true if it has no `default`.
+        required: bool,
         /// What it is for.
         description: String,
         /// The only values allowed.
         choices: List<serde_json::Value> as "enum",
+        /// The least number allowed.
+        minimum: Number,
+        /// The greatest number allowed.
+        maximum: Number,
+        /// The fewest characters allowed.
+        min_length: Count<0, ANY>,
+        /// The most characters allowed.
+        max_length: Count<0, ANY>,
+        /// A regular expression that must be found in it.
+        pattern: String,
     }
 
     /// What one run may use.
@@ -193,8 +205,10 @@ mapping! {
         timeout: Wait,
         /// Tries again after a failure.
         retry: Retry,
-        /// Whether the run goes on if this step fails. The default is false.
-        allow_failure: bool,
+        /// Whether the run goes on if this step fails: true, or an expression. The default is false.
+        allow_failure: Condition,
+        /// Whether it runs once the run's ending is decided, whatever that is. The default is false.
+        finally: bool,
         /// Whether it may run again after a crash. The default is true for agents, findings and plans.
         idempotent: bool,
         /// Keeps stdout in this file, in the run's folder.
@@ -205,6 +219,8 @@ mapping! {
         memory: bool,
         /// What to read stdout as.
         output: OutputKind,
+        /// The names that it writes to the file `$LOOP_OUTPUT`, as lines of `NAME=VALUE`. They are its `output`.
+        outputs: Names,
         /// A JSON Schema that the output must meet: inline, or a JSON or YAML file in the loop's folder.
         schema: SchemaSource,
         /// Names the inspection that the findings belong to. Needed once a loop has two different ones.
@@ -245,7 +261,7 @@ mapping! {
         access: Access,
         /// The built-in tools that it may use on the loop's hosts. The default is all; `[]` is none.
         tools: Names,
-        /// The files and folders on the hosts that it may list and read. The default is none.
+        /// The files and folders that it may list and read: on the hosts or, with none, the bot's machine. The default is none.
         paths: Names,
         /// More tools, by name. Each runs without approval, so it must change nothing.
         commands: Map<Command>,
@@ -287,14 +303,24 @@ mapping! {
         limit: Count<0, 100> = "2",
         /// The pause between tries. The default is none.
         delay: Delay,
+        /// Each pause is this many times the one before. The default is 1.
+        backoff: Number,
+        /// The longest pause.
+        max_delay: Wait,
+        /// The only exit codes that are tried again. The default is any failure.
+        exit_codes: OneOrMore<Count<1, 255>>,
     }
 
     /// Waits for people to decide on a plan, a prompt, or both.
-    Gate, "a gate", later ["artifacts", "form"] {
+    Gate, "a gate" {
         /// The id of an earlier step with `output: plan`, or with `access: write`.
         plan: String,
         /// What to ask. A template.
         prompt: Template,
+        /// Files in the run's folder, which are frozen and shown on the card.
+        artifacts: Names,
+        /// What an approver fills in, by name. The answers are the gate's `output`.
+        form: Map<Param>,
         /// The people or roles who decide. The default is the loop's, and then the config's.
         approvers: Names,
         /// How many people must approve. The default is 1.

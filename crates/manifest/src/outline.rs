@@ -77,6 +77,10 @@ impl<'a> Outline<'a> {
         for step in list.value().into_iter().flat_map(|list| &list.items) {
             let index = self.steps.len();
             self.whole &= !step.id.is_broken() && !step.repeat.is_broken();
+            let needs = match before.replace(index) {
+                _ if step.finally.value() == Some(&true) => self.children(parent).map(|other| other.index).collect(),
+                before => before.filter(|_| step.needs.is_absent()).into_iter().collect(),
+            };
             self.steps.push(Placed {
                 index,
                 keys: step,
@@ -84,7 +88,7 @@ impl<'a> Outline<'a> {
                 span: step.id.get().map_or(step.span, |id| id.span),
                 kind: kind_of(step),
                 parent,
-                needs: before.replace(index).filter(|_| step.needs.is_absent()).into_iter().collect(),
+                needs,
                 sure: step.needs.is_absent() || step.needs.value().is_some_and(|needs| needs.0.whole),
             });
             if let Some(repeat) = step.repeat.value() {
@@ -247,6 +251,10 @@ impl<'a> Placed<'a> {
 
     pub fn edits(&self) -> bool {
         self.keys.agent.value().is_some_and(|agent| agent.access.value() == Some(&Access::Write))
+    }
+
+    pub fn is_final(&self) -> bool {
+        self.keys.finally.value() == Some(&true)
     }
 
     pub fn on_each_host(&self) -> bool {

@@ -136,6 +136,13 @@ pub struct Tools {
     pub commands: BTreeMap<String, FixedCommand>,
 }
 
+impl HostTool {
+    /// Only these are offered on the bot's own machine, unless it is one of the loop's hosts.
+    pub fn reads_files(self) -> bool {
+        matches!(self, Self::DiskUsage | Self::ListFolder | Self::ReadFile)
+    }
+}
+
 impl Tools {
     /// Names that a fixed command cannot have, besides those of [`HostTool`], start like this.
     pub const WORKTREE_PREFIX: &str = "repo_";

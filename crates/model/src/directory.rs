@@ -1,6 +1,7 @@
 //! Who and what the config names: people, hosts and channels. Rights are always checked against today's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use chrono_tz::Tz;
@@ -8,13 +9,15 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::{
-    Agent, AgentName, Cap, Chain, ChannelName, GateStep, HostName, Loop, PersonName, Sandbox, Schedule, Sha256,
+    Agent, AgentName, Cap, Chain, ChannelName, GateStep, HostName, Loop, PersonName, RunId, Sandbox, Schedule, Sha256,
     Timestamp, words,
 };
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Directory {
     pub timezone: Tz,
+    /// Absolute.
+    pub data_dir: PathBuf,
     pub people: BTreeMap<PersonName, Person>,
     pub hosts: BTreeMap<HostName, Host>,
     pub channels: BTreeMap<ChannelName, Channel>,
@@ -157,6 +160,11 @@ pub struct Defaults {
 impl Directory {
     pub fn most_steps(&self) -> usize {
         self.max_steps.unwrap_or(64)
+    }
+
+    /// What steps know as `LOOP_RUN_DIR`.
+    pub fn run_dir(&self, run: RunId) -> PathBuf {
+        self.data_dir.join(format!("runs/{run}/work"))
     }
 
     pub fn daily_cap(&self) -> Cap {

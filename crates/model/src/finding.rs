@@ -44,6 +44,16 @@ words! {
 }
 
 impl Severity {
+    /// As monitoring tools spell it, in any case.
+    pub fn from_any(word: &str) -> Option<Self> {
+        Some(match word.trim().to_lowercase().as_str() {
+            "high" | "critical" | "crit" | "page" | "error" | "fatal" | "emergency" => Self::High,
+            "medium" | "warning" | "warn" => Self::Medium,
+            "low" | "info" => Self::Low,
+            _ => return None,
+        })
+    }
+
     pub fn loud(self) -> String {
         self.as_str().to_uppercase()
     }

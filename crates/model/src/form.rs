@@ -8,7 +8,7 @@ use crate::{Param, Params, text};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Artifact {
     pub name: String,
-    /// `None` if there was no such file.
+    /// As it is, so it may hold what no chat can show. `None` if there was no such file.
     pub text: Option<String>,
 }
 

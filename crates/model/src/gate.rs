@@ -5,8 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Blocker, Credit, Destination, Diff, Exit, Finding, FindingId, GateId, JobId, PersonName, Plan, Reviewed,
-    Risk, Role, Sha256, StepId, Timestamp, Veto, Via, words,
+    Actor, Artifact, Blocker, Credit, Destination, Diff, Exit, Finding, FindingId, Form, GateId, JobId, PersonName,
+    Plan, Reviewed, Risk, Role, Sha256, StepId, Timestamp, Veto, Via, words,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -43,12 +43,14 @@ pub struct Gate {
 }
 
 /// What people are asked about. It is frozen when the gate opens.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
     pub prompt: Option<String>,
     pub offer: Option<Offer>,
     /// The change that the offer delivers.
     pub diff: Option<Diff>,
+    pub artifacts: Vec<Artifact>,
+    pub form: Form,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +74,11 @@ impl Subject {
             }
         }
         fields.extend(self.diff.iter().map(|diff| ("diff", diff.patch.as_str())));
+        for Artifact { name, text } in &self.artifacts {
+            fields.push(("artifact", name));
+            fields.extend(text.iter().map(|text| ("text", text.as_str())));
+        }
+        fields.extend(self.form.0.iter().map(|field| ("field", field.name.as_str())));
         Sha256::of_parts(fields.into_iter().flat_map(|(label, text)| [label, text]))
     }
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Access, Agent, Checkout, Code, Credit, Destination, Diff, Findings, HostName, JobId, NoPlan, OutputKind, Plan,
-    Reach, Sandbox, Sha256, StepId, Tools,
+    Access, Agent, Artifact, Checkout, Code, Credit, Destination, Diff, Findings, HostName, JobId, NoPlan, OutputKind,
+    Plan, Reach, Sandbox, Sha256, StepId, Tools,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -24,6 +24,10 @@ pub struct Job {
 pub enum Work {
     /// Ask OpenSSH where a destination leads, without connecting.
     Resolve { target: String },
+    /// Read these files of the run's folder, for a gate to show.
+    Freeze { names: Vec<String> },
+    /// Put back whichever of these is no longer as it was approved.
+    Restore { artifacts: Vec<Artifact> },
     /// A `run` or `script` step, on one machine.
     Step(Box<StepWork>),
     /// One answer from one agent, after however many calls of its tools.
@@ -42,6 +46,8 @@ pub struct StepWork {
     /// On the bot's machine, instead of the run's own folder.
     pub working_dir: Option<PathBuf>,
     pub output: Option<OutputKind>,
+    /// The names that it must write to `LOOP_OUTPUT`.
+    pub outputs: Vec<String>,
     pub schema: Option<serde_json::Value>,
     /// Where to keep stdout, within the run's folder.
     pub artifact: Option<String>,
@@ -97,6 +103,8 @@ pub struct CommandWork {
 #[serde(rename_all = "snake_case")]
 pub enum JobResult {
     Resolved(Result<Destination, String>),
+    /// Of a `Freeze`, or with no files of a `Restore`.
+    Files(Result<Vec<Artifact>, String>),
     Ran(Box<Ran>),
 }
 

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::{Condition, References, Template};
 use crate::{
-    Access, AgentStep, Allowed, Cap, Chain, ChannelName, Intake, LoopName, Param, Schedule, Sha256, StepId, StopRules,
-    Webhook, Worktree, words,
+    Access, AgentStep, Allowed, Cap, Chain, ChannelName, Exit, Form, Intake, LoopName, Param, Schedule, Sha256, StepId,
+    StopRules, Webhook, Worktree, words,
 };
 
 /// What a manifest leaves out (`channel`, `escalate_to`, `approvers`) stays `None`, and follows today's config.
@@ -125,7 +125,10 @@ pub struct Step {
     /// Steps of the same list, with the default (the step before) filled in.
     pub needs: Vec<StepId>,
     pub condition: Option<Condition>,
-    pub allow_failure: bool,
+    /// When the run goes on after its failure. `None` is never.
+    pub allow_failure: Option<Condition>,
+    /// It runs once the run's ending is decided, whatever that is.
+    pub is_final: bool,
     pub action: StepKind,
 }
 
@@ -150,6 +153,8 @@ pub struct Task {
     pub retry: Retry,
     pub idempotent: bool,
     pub output: Option<OutputKind>,
+    /// The names that it must write to `LOOP_OUTPUT`. They are then its output.
+    pub outputs: Vec<String>,
     /// A JSON Schema for the output, read from its file if it had one.
     pub schema: Option<serde_json::Value>,
     /// Which inspection its findings belong to; empty if the loop has only one.
@@ -205,11 +210,27 @@ pub enum On {
     Host(Template),
 }
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Retry {
     /// Tries after the first.
     pub limit: u32,
     pub delay: Duration,
+    /// Each delay is this many times the one before.
+    pub backoff: Option<f64>,
+    pub max_delay: Option<Duration>,
+    /// The only failures that are tried again. Empty is all.
+    pub exit_codes: Vec<i32>,
+}
+
+impl Retry {
+    /// The pause after a failure, if it is to be tried again. `retries` have been made so far.
+    pub fn after(&self, retries: u32, exit: &Exit) -> Option<Duration> {
+        let is_listed = matches!(exit, Exit::Code(code) if self.exit_codes.contains(code));
+        let seconds = self.delay.as_secs_f64() * self.backoff.unwrap_or(1.0).powf(retries.into());
+        let most = self.max_delay.unwrap_or(Duration::MAX);
+        let delay = Duration::try_from_secs_f64(seconds).map_or(most, |delay| delay.min(most));
+        (retries < self.limit && (is_listed || self.exit_codes.is_empty())).then_some(delay)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -219,6 +240,9 @@ pub struct GateStep {
     /// That step edits the worktree, and the plan is to deliver the change.
     pub shows_diff: bool,
     pub prompt: Option<Template>,
+    /// Relative paths inside the run's folder.
+    pub artifacts: Vec<String>,
+    pub form: Form,
     pub approvers: Option<Vec<String>>,
     pub quorum: u32,
     pub self_approval: bool,
@@ -239,6 +263,8 @@ impl Default for GateStep {
             plan: None,
             shows_diff: false,
             prompt: None,
+            artifacts: Vec::new(),
+            form: Form::default(),
             approvers: None,
             quorum: 1,
             self_approval: true,
@@ -282,6 +308,15 @@ impl Loop {
 
     pub fn step(&self, id: &StepId) -> Option<&Step> {
         self.all_steps().into_iter().find(|step| step.id == *id)
+    }
+
+    /// Its own list of steps, without those that have `finally`.
+    pub fn main_steps(&self) -> &[Step] {
+        &self.steps[..self.steps.partition_point(|step| !step.is_final)]
+    }
+
+    pub fn final_steps(&self) -> &[Step] {
+        &self.steps[self.main_steps().len()..]
     }
 
     /// The innermost repeat that holds a step.
@@ -350,7 +385,8 @@ impl Step {
     /// What any of its expressions read.
     pub fn reads(&self) -> References {
         let until = if let StepKind::Repeat(repeat) = &self.action { Some(&repeat.until) } else { None };
-        self.condition.iter().chain(until).map(Condition::references).chain([self.inputs()]).collect()
+        let conditions = self.condition.iter().chain(until).chain(&self.allow_failure);
+        conditions.map(Condition::references).chain([self.inputs()]).collect()
     }
 
     /// What its `env`, `host`, `for_each`, `use` or `prompt` read.

@@ -8,9 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Answered, Blocker, Consultation, Credit, Diff, Ending, Finding, FindingId, Gate, GateId, Handled, HostName,
-    Inquiry, JobId, Loop, LoopName, Output, Params, Ran, Reason, RunId, RunState, Sha256, StepId, Timestamp, Trigger,
-    Usage,
+    Actor, Answered, Artifact, Blocker, Consultation, Credit, Diff, Ending, Finding, FindingId, Gate, GateId, Handled,
+    HostName, Inquiry, JobId, Loop, LoopName, Output, Params, Ran, Reason, RunId, RunState, Sha256, StepId, Timestamp,
+    Trigger, Usage,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -39,6 +39,8 @@ pub struct Run {
     pub finished_items: BTreeMap<StepId, Vec<Attempt>>,
     /// Every version of every gate, oldest first.
     pub gates: Vec<Gate>,
+    /// The artifacts of gates that have yet to open.
+    pub frozen: BTreeMap<StepId, Vec<Artifact>>,
     pub feedback: Vec<Feedback>,
     /// Started so far, in all of its repeats.
     pub rounds: u32,
@@ -81,7 +83,16 @@ pub struct Run {
     pub ending: Option<Ending>,
     /// What is in progress is cut short too, and why.
     pub interrupt: Option<String>,
+    /// Set once all else is over, and the steps with `finally` have their turn.
+    pub wind_up: Option<WindUp>,
     pub ended_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WindUp {
+    Going,
+    Stopped,
 }
 
 /// How people refer to a run: `host-health #12`.
@@ -123,9 +134,13 @@ pub struct Extension {
 pub enum Progress {
     /// A task, with one attempt for each machine or item.
     Working(Vec<Attempt>),
+    /// A gate, reading its artifacts.
+    Freezing(Option<JobId>),
     /// A gate, finding out where its plan would run.
     Resolving(Option<JobId>),
     Asking,
+    /// An approved gate, seeing to it that its artifacts are as they were shown.
+    Restoring(Option<JobId>),
     Applying,
     Repeating(Round),
     Done,
@@ -277,6 +292,7 @@ impl Run {
             results: BTreeMap::new(),
             finished_items: BTreeMap::new(),
             gates: Vec::new(),
+            frozen: BTreeMap::new(),
             feedback: Vec::new(),
             rounds: 0,
             last_round: BTreeMap::new(),
@@ -300,6 +316,7 @@ impl Run {
             queued: false,
             ending: None,
             interrupt: None,
+            wind_up: None,
             ended_at: None,
         }
     }
@@ -379,12 +396,14 @@ impl Run {
         self.gates.iter().any(|gate| gate.commands_run().next().is_some())
     }
 
-    /// The jobs of steps, and the lookups of gates, that have started and not reported back.
+    /// The jobs of steps, and those of gates, that have started and not reported back.
     pub fn step_jobs(&self) -> Vec<(&StepId, JobId)> {
         let running = |attempt: &Attempt| if let AttemptState::Running(job) = attempt.state { Some(job) } else { None };
         let jobs = |progress: &Progress| match progress {
             Progress::Working(attempts) => attempts.iter().filter_map(running).collect(),
-            Progress::Resolving(job) => job.iter().copied().collect(),
+            Progress::Freezing(job) | Progress::Resolving(job) | Progress::Restoring(job) => {
+                job.iter().copied().collect()
+            }
             _ => Vec::new(),
         };
         self.steps.iter().flat_map(|(id, progress)| jobs(progress).into_iter().map(move |job| (id, job))).collect()

@@ -25,6 +25,11 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     }
 }
 
+/// As [`decode`], for what a program printed: a file name in another encoding must not cost the rest.
+pub fn decode_lossy(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n")
+}
+
 /// The first character that a chat would not show as it is.
 pub fn first_hidden(text: &str) -> Option<char> {
     if text.bytes().all(|byte| byte == b'\n' || (b' '..=b'~').contains(&byte)) {

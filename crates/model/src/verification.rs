@@ -52,7 +52,7 @@ impl Loop {
         let last = |chosen: fn(&Step) -> bool| self.steps.iter().rfind(|step| chosen(step));
         let applies = last(|step| matches!(step.action, StepKind::Apply(_)));
         let Some(step) =
-            applies.or(last(|step| step.as_gate().is_some())).or(last(Step::inspects)).or(self.steps.last())
+            applies.or(last(|step| step.as_gate().is_some())).or(last(Step::inspects)).or(self.main_steps().last())
         else {
             return Verification { level: Level::Probe, by: "the alerts' sender".into() };
         };

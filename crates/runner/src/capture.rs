@@ -208,7 +208,9 @@ impl Recorder {
         ran.tail = self.tail();
         ran.stdout_sha256 = <[u8; 32]>::from(self.hash.finalize()).into();
         let stdout = self.stdout.filter(|stdout| self.setup.wanted.stdout && stdout.len() <= Ran::MOST_STDOUT);
-        ran.stdout = stdout.map(|stdout| String::from_utf8_lossy(&stdout).trim_end_matches('\n').to_owned());
+        // Masked again, as a secret in UTF-16 shows only now.
+        let stdout = stdout.map(|stdout| self.setup.secrets.mask(&text::decode_lossy(&stdout)));
+        ran.stdout = stdout.map(|stdout| stdout.trim_end_matches('\n').to_owned());
         ran
     }
 

@@ -100,7 +100,7 @@ impl RunFolder {
 /// A file that other jobs see whole or not at all. It is removed unless it is put in place.
 pub(crate) struct Draft {
     pub file: fs::File,
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 impl Draft {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{ValidationError, Validator};
-use loopbot_model::{Findings, NoPlan, Output, OutputKind, Plan, text};
+use loopbot_model::{Findings, NoPlan, Output, OutputKind, Plan, Severity, text};
 use schemars::JsonSchema;
 use serde_json::Value;
 
@@ -42,11 +42,12 @@ pub(crate) fn read(
     was_masked: bool,
     writer: Writer,
 ) -> Result<Output, String> {
-    let mut value = parse(stdout, writer.advice())?;
+    let mut value = parse(stdout, writer)?;
     let was_masked = secrets.mask_json(&mut value) || was_masked;
     let typed = |schema: &Result<Schema, String>, what: &str| {
+        let value = in_our_words(value.clone());
         let checked = schema.as_ref()?.check(&value);
-        checked.map(|()| value.clone()).map_err(|mistakes| format!("its output is not {what}: {mistakes}"))
+        checked.map(|()| value).map_err(|mistakes| format!("its output is not {what}: {mistakes}"))
     };
     let output = match kind {
         OutputKind::Json => Ok(Output::Json(value.clone())),
@@ -67,10 +68,26 @@ pub(crate) fn read(
     Ok(output)
 }
 
-fn parse(stdout: &[u8], advice: &str) -> Result<Value, String> {
-    // A file name in another encoding must not cost a whole inspection.
-    let stdout = String::from_utf8_lossy(stdout);
-    let stdout = stdout.trim_start_matches('\u{feff}');
+/// `HIGH` and `critical` are `high`. Any other word is left for the schema to name.
+fn in_our_words(mut output: Value) -> Value {
+    let findings = output.get_mut("findings").and_then(Value::as_array_mut).into_iter().flatten();
+    for severity in findings.filter_map(|finding| finding.get_mut("severity")) {
+        if let Some(ours) = severity.as_str().and_then(Severity::from_any) {
+            *severity = ours.as_str().into();
+        }
+    }
+    if let Some(Value::String(risk)) = output.get_mut("risk") {
+        risk.make_ascii_lowercase();
+    }
+    output
+}
+
+fn parse(stdout: &[u8], writer: Writer) -> Result<Value, String> {
+    let advice = writer.advice();
+    let stdout = &text::decode_lossy(stdout);
+    if stdout.starts_with(['{', '[']) && stdout[1..].starts_with('\0') {
+        return Err("its output is UTF-16 with no byte-order mark; print UTF-8".into());
+    }
     let mut values = serde_json::Deserializer::from_str(stdout).into_iter::<Value>();
     let first = values.next().ok_or("its output is empty: it printed nothing to stdout, where JSON was expected")?;
     let rest = stdout.get(values.byte_offset()..).unwrap_or_default().trim();
@@ -81,7 +98,8 @@ fn parse(stdout: &[u8], advice: &str) -> Result<Value, String> {
         }
         Err(error) if stdout.trim_start().starts_with('{') => Err(broken(stdout, &error)),
         _ if has_json_later(stdout) => {
-            Err(format!("its output has text before the JSON: {}; {advice}", first_line(stdout)))
+            let guess = if matches!(writer, Writer::Script) { " (a login banner, or a log line)" } else { "" };
+            Err(format!("its output has text before the JSON: {}{guess}; {advice}", first_line(stdout)))
         }
         Err(error) if stdout.trim_start().starts_with('[') => Err(broken(stdout, &error)),
         _ => Err(format!("its output is not JSON: {}; {advice}", first_line(stdout))),
@@ -204,10 +222,24 @@ mod tests {
     }
 
     #[test]
+    fn findings_are_read_however_they_were_saved_or_spelled() {
+        let set = |severity| json!({"findings": [{"key": "a", "severity": severity, "title": "Größe"}]}).to_string();
+        let clean = plain(OutputKind::Findings, &set("high"));
+        assert!(clean.is_ok());
+        for severity in ["HIGH", "critical", " Critical"] {
+            let utf16: Vec<_> =
+                format!("\u{feff}{}\r\n", set(severity)).encode_utf16().flat_map(u16::to_le_bytes).collect();
+            assert_eq!(read(&utf16, OutputKind::Findings, None, &Secrets::default(), false, Writer::Script), clean);
+        }
+        assert!(plain(OutputKind::Findings, &set("bad")).unwrap_err().contains("not one of"));
+    }
+
+    #[test]
     fn what_is_not_json_is_named_with_its_line() {
         for (stdout, cause) in [
             (" \n", "is empty"),
-            ("\nWelcome to web1\n{\"a\": 1}", "text before the JSON: `Welcome to web1`"),
+            ("\nWelcome to web1\n{\"a\": 1}", "text before the JSON: `Welcome to web1` (a login banner"),
+            ("{\0}\0", "UTF-16"),
             ("[info] starting\n{\"a\": 1}", "text before the JSON: `[info] starting`"),
             ("3 hosts\n[1]", "text before the JSON: `3 hosts`"),
             ("{\"a\": 1}\nDone.\nBye.", "text after the JSON: `Done.`"),

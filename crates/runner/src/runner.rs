@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use loopbot_model::{CommandWork, Destination, Exit, Job, JobId, JobResult, Ran, Snapshot, Work};
+use loopbot_model::{Artifact, CommandWork, Destination, Exit, Job, JobId, JobResult, Ran, Snapshot, Work};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
@@ -14,7 +14,7 @@ use crate::mask::Secrets;
 use crate::process::Bounds;
 use crate::shell::ShellCall;
 use crate::ssh::Client;
-use crate::{Overseer, RunFolder, agent, blocking, leftovers, local};
+use crate::{Overseer, RunFolder, agent, blocking, frozen, leftovers, local};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -67,6 +67,16 @@ impl Runner {
             Work::Step(step) => self.step(job, step, snapshot, &cancel).await,
             Work::Agent(work) => self.agent(job, work, snapshot, overseer, &cancel).await,
             Work::Command(command) => self.command(job, command).await,
+            Work::Freeze { names } => {
+                let (names, secrets) = (names.clone(), self.secrets.clone());
+                return self.on_files(job, move |folder| frozen::freeze(folder, &names, &secrets)).await;
+            }
+            Work::Restore { artifacts } => {
+                let artifacts = artifacts.clone();
+                return self
+                    .on_files(job, move |folder| frozen::restore(folder, &artifacts).map(|()| Vec::new()))
+                    .await;
+            }
             Work::Resolve { target } => match cancel.run_until_cancelled(self.ssh.resolve(job.id, target)).await {
                 Some(resolved) => {
                     let destination = resolved.map(|resolved| Destination::Ssh { target: target.clone(), resolved });
@@ -81,6 +91,14 @@ impl Runner {
     /// Ends whatever a crashed loopbot left running for this job, and waits until it is gone.
     pub async fn end_leftovers(&self, job: JobId) -> io::Result<()> {
         blocking(move || leftovers::end(job).map(|()| agent::remove_homes(job))).await
+    }
+
+    async fn on_files<F>(&self, job: &Job, work: F) -> JobResult
+    where
+        F: FnOnce(&RunFolder) -> Result<Vec<Artifact>, String> + Send + 'static,
+    {
+        let folder = RunFolder::new(&self.data_dir, job.id.run);
+        JobResult::Files(blocking(move || Ok(work(&folder))).await.unwrap_or_else(|error| Err(error.to_string())))
     }
 
     async fn command(&self, job: &Job, command: &CommandWork) -> Ran {

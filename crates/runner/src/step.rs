@@ -10,7 +10,7 @@ use crate::changes::Watch;
 use crate::environment::{self, Env};
 use crate::process::Bounds;
 use crate::shell::Script;
-use crate::{RunFolder, Runner, blocking, local};
+use crate::{RunFolder, Runner, blocking, local, outputs};
 
 impl Runner {
     pub(crate) async fn step(
@@ -26,7 +26,7 @@ impl Runner {
         let folder = RunFolder::new(&self.data_dir, job.id.run);
         let mut capture = Capture::new(&folder, job, &self.secrets, Wanted::by(step));
         let bounds = Bounds { timeout: step.timeout, cancel: Some(cancel) };
-        let mut watch = None;
+        let (mut watch, mut written) = (None, None);
         let attempt = async {
             let mut env = environment::of_job(job.id, &step.env)?;
             let script = Script::of(&step.code, snapshot)?;
@@ -34,6 +34,10 @@ impl Runner {
                 return self.ssh.run(job.id, target, &script.on_a_host()?, &env, bounds, &mut capture).await;
             }
             prepare(&folder, snapshot, &mut env).await?;
+            if !step.outputs.is_empty() {
+                let file = written.insert(folder.draft(0o600).map_err(|error| folder.trouble(&error))?);
+                env.insert("LOOP_OUTPUT".into(), file.path.clone().into());
+            }
             let tree = match &step.checkout {
                 Some(checkout) => match cancel.run_until_cancelled(self.worktree(job.id.run, checkout)).await {
                     Some(tree) => Some(tree?),
@@ -66,7 +70,12 @@ impl Runner {
             Ok(exit)
         };
         let exit = attempt.await.unwrap_or_else(Exit::NotStarted);
-        let mut ran = capture.finish(exit).await;
+        let written = written.filter(|_| exit == Exit::Code(0));
+        let output = written.map(|file| outputs::read(&file.path, &step.outputs, &self.secrets)).transpose();
+        let mut ran = capture.finish_with(exit, output.clone().err()).await;
+        if let Some(output) = output.ok().flatten().filter(|_| ran.passed()) {
+            ran.output = Some(output);
+        }
         if let Some(watch) = watch {
             ran.changed_files = watch.changed().await;
         }

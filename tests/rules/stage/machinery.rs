@@ -191,6 +191,14 @@ impl Stage {
                 let found = found.map(|resolved| Destination::Ssh { target: target.clone(), resolved });
                 self.results.push_back((job.id, JobResult::Resolved(found)));
             }
+            Work::Freeze { names } => {
+                let read = |name: &String| Artifact { name: name.clone(), text: self.files.get(name).cloned() };
+                self.results.push_back((job.id, JobResult::Files(Ok(names.iter().map(read).collect()))));
+            }
+            Work::Restore { artifacts } => {
+                self.files.extend(artifacts.iter().filter_map(|each| Some((each.name.clone(), each.text.clone()?))));
+                self.results.push_back((job.id, JobResult::Files(Ok(Vec::new()))));
+            }
             Work::Command(_) => {
                 let recorded = self.runs.iter().flat_map(|(run, _)| &run.gates).flat_map(Gate::executions);
                 assert_eq!(

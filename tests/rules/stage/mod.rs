@@ -23,6 +23,8 @@ pub struct Stage {
     pub may_start: bool,
     /// What ssh says of a destination, where that is not `ops@TARGET:22`.
     pub addresses: BTreeMap<String, Result<String, String>>,
+    /// What is in the run's folder.
+    pub files: BTreeMap<String, String>,
     pub runs: Vec<(Run, Loop)>,
     /// Each loop's findings and state. Escalations and claims are kept apart, as in the store.
     pub loops: BTreeMap<LoopName, Shared>,
@@ -76,6 +78,7 @@ impl Stage {
             directory: directory(),
             may_start: true,
             addresses: BTreeMap::new(),
+            files: BTreeMap::new(),
             runs: Vec::new(),
             loops: BTreeMap::new(),
             claims: Vec::new(),

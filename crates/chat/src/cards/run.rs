@@ -130,7 +130,13 @@ fn progress(view: View<'_>, step: &Step) -> String {
     match view.run.steps.get(&step.id) {
         None if view.run.ended_at.is_some() => "not finished".into(),
         None => "to come".into(),
-        Some(Progress::Working(_) | Progress::Resolving(_) | Progress::Applying) => "running".into(),
+        Some(
+            Progress::Working(_)
+            | Progress::Freezing(_)
+            | Progress::Resolving(_)
+            | Progress::Restoring(_)
+            | Progress::Applying,
+        ) => "running".into(),
         Some(Progress::Asking) => "waiting".into(),
         Some(Progress::Repeating(round)) => format!("in round {}", round.number),
         Some(Progress::GoalMet(rounds)) => format!("met its goal in {}", text::count(*rounds as usize, "round")),

@@ -16,13 +16,15 @@ mod prompt;
 
 use loopbot_model::{
     Access, Agent, AgentName, AgentStep, AgentWork, Answered, Attempt, Author, Code, Consultation, Correction, Credit,
-    Exit, Fallback, Inquiry, JobId, Lapse, NoPlan, Output, OutputKind, PassedOver, Ran, Review, Reviewed, Stage, Step,
-    Task, Usage, Work, text,
+    Exit, Fallback, Inquiry, JobId, Lapse, NoPlan, Output, OutputKind, PassedOver, Ran, Reach, Review, Reviewed, Stage,
+    Step, Task, Usage, Work, text,
 };
 
 use crate::machine::Machine;
 
 const MOST_REMEMBERED_FALLBACKS: usize = 50;
+/// What tools call the bot's machine, in a loop with no hosts.
+const OWN_MACHINE: &str = "local";
 /// The check reads the answer from a pipe, or from the variable.
 const WITH_THE_ANSWER: &str = "printf '%s\\n' \"$LOOP_ANSWER\" | {";
 
@@ -108,17 +110,22 @@ impl Machine<'_> {
     fn work_of(&self, asked: Asked<'_>, who: &Agent, attempt: &Attempt) -> Result<AgentWork, Exit> {
         let Asked { task, agent, .. } = asked;
         let hosts = self.run.hosts.iter().filter(|host| attempt.host.as_ref().is_none_or(|own| own == *host));
-        let hosts = hosts.filter_map(|host| Some((host.clone(), self.reach(host).ok()?))).collect();
+        let mut hosts = hosts.filter_map(|host| Some((host.clone(), self.reach(host).ok()?))).collect();
+        let (instructions, mut tools) = (self.instructions(asked, &hosts), agent.tools.clone());
+        if self.manifest.hosts.is_empty() && !tools.paths.is_empty() {
+            hosts.insert(OWN_MACHINE.into(), Reach::Local);
+            tools.built_in.retain(|tool| tool.reads_files());
+        }
         Ok(AgentWork {
             agent: who.clone(),
-            instructions: self.instructions(asked, &hosts),
+            instructions,
             prompt: self.prompt(asked, attempt).map_err(Exit::NotStarted)?,
             timeout: task.timeout.unwrap_or(AgentStep::DEFAULT_TIMEOUT),
             output: task.output,
             schema: task.schema.clone(),
             artifact: crate::task::artifact(task, attempt),
             hosts,
-            tools: agent.tools.clone(),
+            tools,
             env: self.own_env(attempt.host.as_ref()),
             checkout: self.checkout(attempt.inquiry.draft.as_ref()),
             access: agent.access,
@@ -166,6 +173,16 @@ impl Machine<'_> {
         }
         if let Some(why) = ran.diff.as_ref().and_then(|diff| self.vet_diff(diff).err()) {
             (ran.diff, ran.problem) = (None, Some(format!("{why}, so its latest edits were undone")));
+        }
+        let beyond_it = ran
+            .stdout
+            .as_deref()
+            .and_then(|said| said.trim_start_matches([' ', '`', '*']).strip_prefix(prompt::CANNOT));
+        if let Some(what) = beyond_it.filter(|_| is_a_model(inquiry)).map(|what| text::one_line(what, 250)) {
+            let why = format!(
+                "cannot do this (“{what}”). The step needs a rewrite: as `run`, or as a plan with a gate and an `apply`"
+            );
+            return self.pass_over(asked, inquiry, why, Lapse::Other, ran);
         }
         match (&ran.exit, ran.problem.clone()) {
             (Exit::Code(0), Some(why)) => self.send_back(asked, inquiry, ran, why, Lapse::Other),

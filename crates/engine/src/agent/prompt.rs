@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use loopbot_model::expr::{ABOUT_UNTRUSTED_DATA, untrusted};
 use loopbot_model::{
-    Access, AgentStep, Attempt, Correction, GateState, HostName, LoopState, OutputKind, Ran, Reach, Review, Severity,
-    StepResult, as_typed, text,
+    Access, AgentStep, Attempt, Correction, HostName, LoopState, OutputKind, Ran, Reach, Review, Severity, StepResult,
+    as_typed, text,
 };
 use serde_json::{Value, json};
 
@@ -14,6 +14,12 @@ use crate::machine::Machine;
 
 const ROLE: &str = "You are one step of an operations loop that a bot runs. You can look, with the tools that you are \
     given, and you can answer. You have no shell and cannot change a host. Never claim to have done what you have not.";
+
+/// Starts an answer that says that the task is beyond any agent.
+pub(super) const CANNOT: &str = "CANNOT:";
+
+const ABOUT_LIMITS: &str = "If the task needs you to run or change something that your tools cannot, then whatever form \
+    your answer should have had, answer with one line: `CANNOT: ` and what you would have needed.";
 
 const ABOUT_PLANS: &str = "Answer with a plan. Someone reads it on a phone, and only then does the bot run its \
     commands, exactly as written, each in a shell of its own on the plan's host, with no terminal and no input. So keep \
@@ -78,7 +84,7 @@ impl Machine<'_> {
             Some(format!("The loop's objective: {}", self.manifest.objective)),
             (!hosts.is_empty()).then(|| format!("The hosts that you may speak of: {}.", text::list(hosts.keys(), 200))),
             worktree,
-            (task.output == Some(OutputKind::Plan)).then(|| ABOUT_PLANS.to_owned()),
+            Some(if task.output == Some(OutputKind::Plan) { ABOUT_PLANS } else { ABOUT_LIMITS }.to_owned()),
             task.memory.then_some(notes),
         ];
         paragraphs(all.into_iter().flatten().chain(skills(agent)))
@@ -97,7 +103,10 @@ impl Machine<'_> {
         let of_params = self.manifest.params.values().flat_map(|param| param.default.iter().chain(&param.choices));
         let written =
             step.as_task().and_then(|task| task.for_each.as_ref()).map_or(&[][..], |each| each.items.written());
-        let own = Severity::ALL.iter().map(Severity::to_string).chain([self.run.trigger.kind().to_owned()]);
+        let (run, dir) = (&self.run, self.context.directory.run_dir(self.run.id));
+        let of_run =
+            [run.trigger.kind().into(), run.id.to_string(), run.loop_name.to_string(), dir.display().to_string()];
+        let own = Severity::ALL.iter().map(Severity::to_string).chain(of_run);
         of_params
             .chain(written)
             .map(as_typed)
@@ -121,11 +130,9 @@ impl Machine<'_> {
 
     /// With every note of this round, as a second push-back does not take back the first.
     fn pushed_back(&self, Asked { step, .. }: Asked<'_>, attempt: &Attempt) -> Option<String> {
-        let feedback = self.feedback_for(step)?;
-        let gates =
-            self.run.gates.iter().filter(|gate| gate.step == feedback.gate && gate.state == GateState::PushedBack);
-        let notes: Vec<_> = gates.filter_map(|gate| gate.decisions.last()?.note.as_deref()).map(untrusted).collect();
-        let notes = notes[notes.len().saturating_sub(feedback.count as usize)..].join("\n");
+        let push_backs = self.push_backs_of(self.feedback_for(step)?);
+        let notes: Vec<_> = push_backs.iter().filter_map(|each| each.note.as_deref()).map(untrusted).collect();
+        let notes = notes.join("\n");
         let earlier = self.run.results.get(&step.id).and_then(|result| own_part(result, attempt)?.stdout.as_deref());
         let earlier =
             earlier.map(|answer| format!("The earlier answer was:\n{}\n\n", untrusted(answer))).unwrap_or_default();

@@ -80,7 +80,9 @@ pub(super) fn warn_if_unencrypted(table: &Table, url: &Url, span: std::ops::Rang
 }
 
 fn directory(top: &mut Table, fixed: &Fixed, folder: &Path) -> Directory {
-    let mut directory = Directory { timezone: timezone(top).unwrap_or_default(), ..Directory::default() };
+    // With no current folder, `Config::setup` says so.
+    let data_dir = std::path::absolute(&fixed.data_dir).unwrap_or_else(|_| fixed.data_dir.clone());
+    let mut directory = Directory { timezone: timezone(top).unwrap_or_default(), data_dir, ..Directory::default() };
     for table in top.tables("channels") {
         directory.channels.insert(name(&table).into(), channel(table, fixed));
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use loopbot_model::Directory;
 use loopbot_service::DirectorySource;
 
-use super::{Config, Error};
+use super::{Config, Error, read_text};
 
 /// Long enough for an editor to finish writing. Half a file can be valid, and name fewer people.
 const SETTLING: Duration = Duration::from_millis(25);
@@ -32,7 +32,7 @@ impl Live {
 
     fn read(&self) -> Result<String, String> {
         let file = &self.at_start.file;
-        std::fs::read_to_string(file).map_err(|error| Error::Unreadable { file: file.clone(), error }.to_string())
+        read_text(file).map_err(|error| Error::Unreadable { file: file.clone(), error }.to_string())
     }
 
     fn judge(&self, text: String) -> Result<Directory, String> {
@@ -51,7 +51,8 @@ impl Live {
         for channel in config.directory.channels.values_mut() {
             channel.retain(|platform, _| self.at_start.fixed.platforms.contains_key(platform));
         }
-        Ok(Directory { platforms: self.at_start.directory.platforms.clone(), ..config.directory })
+        let Directory { platforms, data_dir, .. } = self.at_start.directory.clone();
+        Ok(Directory { platforms, data_dir, ..config.directory })
     }
 }
 

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use loopbot_manifest::{Problem, Problems};
-use loopbot_model::{Directory, Platform};
+use loopbot_model::{Directory, Platform, text};
 use loopbot_service::{Setup, SystemClock};
 use url::Url;
 
@@ -60,11 +60,15 @@ fn errors_among(problems: &[Problem]) -> String {
     problems.iter().filter(|problem| problem.is_error()).map(Problem::to_string).collect::<Vec<_>>().join("\n")
 }
 
+fn read_text(file: &Path) -> io::Result<String> {
+    text::decode(&std::fs::read(file)?).map_err(|why| io::Error::other(format!("it {why}; save it as UTF-8")))
+}
+
 impl Config {
     /// The file that is named, or else the one in the current folder.
     pub fn find(named: Option<&Path>) -> Result<Self, Error> {
         let file = named.unwrap_or(Path::new(DEFAULT_FILE));
-        match std::fs::read_to_string(file) {
+        match read_text(file) {
             Ok(text) => Self::parse(file, text),
             Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => Err(Error::Missing),
             Err(error) => Err(Error::Unreadable { file: file.to_owned(), error }),

@@ -6,15 +6,15 @@ use std::collections::BTreeMap;
 
 use loopbot_model::expr::Template;
 use loopbot_model::{
-    Allowed, ApplyStep, Brakes, Budget, Cap, Code, Doer, ErrorRate, ForEach, GateStep, Hop, Intake, Loop, On,
-    OutputKind, Param, RepeatStep, Retry, Sha256, Step, StepKind, StopRules, Target, Task, Webhook, web_address,
+    Allowed, ApplyStep, Brakes, Budget, Cap, Code, Doer, ErrorRate, ForEach, Form, GateStep, Hop, Intake, Limits, Loop,
+    On, OutputKind, Param, RepeatStep, Retry, Sha256, Step, StepKind, StopRules, Target, Task, Webhook, web_address,
 };
 
 pub(crate) use self::agent::fallback;
 use crate::check::{Context, Loaded};
 use crate::outline::{Index, Kind, Placed};
 use crate::read::Field;
-use crate::values::{Chain, Count, Dollars, Map, Names};
+use crate::values::{Chain, Count, Dollars, Map, Named, Names};
 use crate::{folder, keys};
 
 pub(crate) fn build(context: &Context, loaded: &Loaded, sha256: Sha256) -> Option<Loop> {
@@ -52,13 +52,19 @@ fn params(keys: &Field<Map<keys::Param>>) -> Option<BTreeMap<String, Param>> {
     keys.entries().iter().map(|named| Some((named.name.clone(), param(named.field.value()?)?))).collect()
 }
 
-fn param(keys: &keys::Param) -> Option<Param> {
+pub(crate) fn param(keys: &keys::Param) -> Option<Param> {
     let choices = keys.choices.value().into_iter().flat_map(|choices| &choices.items);
     Some(Param {
         kind: *keys.kind.value()?,
         default: keys.default.value().cloned(),
-        is_optional: false,
-        limits: Default::default(),
+        is_optional: keys.required.value() == Some(&false),
+        limits: Limits {
+            minimum: keys.minimum.value().map(|number| number.0),
+            maximum: keys.maximum.value().map(|number| number.0),
+            min_length: keys.min_length.value().map(|count| count.0),
+            max_length: keys.max_length.value().map(|count| count.0),
+            pattern: keys.pattern.value().cloned(),
+        },
         description: keys.description.value().map(|words| words.trim().to_owned()),
         choices: choices.map(|choice| choice.value.clone()).collect(),
     })
@@ -152,11 +158,14 @@ fn step(context: &Context, loaded: &Loaded, step: &Placed) -> Option<Step> {
             })
         }
     };
+    // What runs in any case is behind no gate, and no push-back does it again.
+    let needs = step.needs.iter().filter(|_| !step.is_final());
     Some(Step {
         id: step.id.into(),
-        needs: step.needs.iter().map(|need| context.outline.steps[*need].id.into()).collect(),
+        needs: needs.map(|need| context.outline.steps[*need].id.into()).collect(),
         condition: keys.condition.value().cloned(),
-        allow_failure: keys.allow_failure.value() == Some(&true),
+        allow_failure: keys.allow_failure.value().filter(|when| when.source() != "false").cloned(),
+        is_final: step.is_final(),
         action,
     })
 }
@@ -173,6 +182,15 @@ fn task(context: &Context, step: &Placed, loaded: &Loaded) -> Option<Task> {
     let retry = keys.retry.value().map(|retry| Retry {
         limit: retry.limit.value().map_or(0, |count| count.0),
         delay: retry.delay.value().map(|delay| delay.0).unwrap_or_default(),
+        backoff: retry.backoff.value().map(|number| number.0),
+        max_delay: retry.max_delay.value().map(|wait| wait.0),
+        exit_codes: retry
+            .exit_codes
+            .value()
+            .into_iter()
+            .flat_map(|all| &all.0.items)
+            .map(|code| code.0.cast_signed())
+            .collect(),
     });
     Some(Task {
         doer: match keys.agent.value() {
@@ -189,12 +207,17 @@ fn task(context: &Context, step: &Placed, loaded: &Loaded) -> Option<Task> {
         retry: retry.unwrap_or_default(),
         idempotent: keys.idempotent.value().copied().unwrap_or(only_looks),
         output: step.output(),
+        outputs: keys.outputs.value().map(Names::to_vec).unwrap_or_default(),
         schema: loaded.schemas.get(&step.index).cloned(),
         source: keys.source.value().cloned().unwrap_or_default(),
         artifact: keys.artifact.value().and_then(|path| folder::within(path)),
         post: keys.post.value() == Some(&true),
         memory: keys.memory.value() == Some(&true),
     })
+}
+
+fn field(named: &Named<keys::Param>) -> Option<loopbot_model::Field> {
+    Some(loopbot_model::Field { name: named.name.clone(), param: param(named.field.value()?)? })
 }
 
 fn gate(context: &Context, step: &Placed) -> Option<GateStep> {
@@ -209,6 +232,14 @@ fn gate(context: &Context, step: &Placed) -> Option<GateStep> {
         plan: plan.map(|plan| plan.id.into()),
         shows_diff: plan.is_some_and(Placed::edits),
         prompt: keys.prompt.value().cloned(),
+        artifacts: keys
+            .artifacts
+            .value()
+            .into_iter()
+            .flat_map(|all| &all.0.items)
+            .filter_map(|name| folder::within(name))
+            .collect(),
+        form: Form(keys.form.entries().iter().map(field).collect::<Option<_>>()?),
         approvers: keys.approvers.value().map(Names::to_vec),
         quorum: keys.quorum.value().map_or(usual.quorum, |count| count.0),
         self_approval: keys.self_approval.value().copied().unwrap_or(usual.self_approval),

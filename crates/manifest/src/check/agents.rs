@@ -6,7 +6,7 @@ use loopbot_model::expr::{Scope, Template};
 use loopbot_model::{AgentStep, HostTool, Skill, Tools, text};
 use serde_json::json;
 
-use super::{Context, help_for, is_identifier, references, tasks, top};
+use super::{Context, help_for, is_identifier, params, references};
 use crate::build;
 use crate::folder::{self, Folder};
 use crate::keys::{Agent, Command, Script};
@@ -33,9 +33,8 @@ pub(super) fn check(context: &Context, step: &Placed, folder: &mut Folder, probl
         check_name(context, span, name, problems);
     }
     let named = agent.skills.value().into_iter().flat_map(|skills| &skills.0.items);
-    let skills = named.filter_map(|file| {
-        Some(Skill { text: folder.text(file, "skill", problems)?.to_owned(), file: folder::within(file)? })
-    });
+    let skills = named
+        .filter_map(|file| Some(Skill { text: folder.text(file, "skill", problems)?, file: folder::within(file)? }));
     let skills = skills.collect();
     let At { span, value: prompt } = prompt(agent, folder, problems)?;
     references::check_prompt(context, step, &prompt, span, problems);
@@ -50,9 +49,7 @@ fn prompt(agent: &At<Agent>, folder: &mut Folder, problems: &mut Problems) -> Op
     }
     let (span, parsed) = match (agent.prompt.get(), agent.prompt_file.get()) {
         (Some(prompt), _) => (prompt.span, Ok(prompt.value.clone())),
-        (_, file) => {
-            (file?.span, parse_template(folder.text(file?, "prompt", problems)?.trim_start_matches('\u{feff}')))
-        }
+        (_, file) => (file?.span, parse_template(&folder.text(file?, "prompt", problems)?)),
     };
     match parsed {
         Ok(value) if !value.source().trim().is_empty() => return Some(At { span, value }),
@@ -111,7 +108,7 @@ fn check_script(span: Span, script: &Script, folder: &mut Folder, problems: &mut
         let help = "Write an agent's name, or one like `{ script: plan.sh }`.";
         problems.error(span, "a script in `fallback` needs one of `run` and `script`", help);
     }
-    script.script.get().into_iter().for_each(|path| tasks::check_script(path, folder, problems));
+    script.script.get().into_iter().for_each(|path| folder.take_script(path, problems));
 }
 
 fn check_tools(context: &Context, agent: &At<Agent>, problems: &mut Problems) {
@@ -124,13 +121,6 @@ fn check_tools(context: &Context, agent: &At<Agent>, problems: &mut Problems) {
     }
     let has_no_hosts =
         context.manifest.hosts.is_absent() || context.manifest.hosts.value().is_some_and(|hosts| hosts.is_empty());
-    if let Some(path) = paths().next().filter(|_| has_no_hosts) {
-        problems.error(
-            path.span,
-            "`paths` are on the loop's hosts, and it has none",
-            "Add `hosts` at the top, or remove `paths`.",
-        );
-    }
     for tool in agent.tools.value().into_iter().flat_map(|tools| &tools.0.items) {
         match HostTool::from_word(tool) {
             None => {
@@ -143,6 +133,10 @@ fn check_tools(context: &Context, agent: &At<Agent>, problems: &mut Problems) {
                     format!("`{}` needs `paths`", tool.value),
                     "Add them, as in `paths: [/var/log]`.",
                 );
+            }
+            Some(known) if has_no_hosts && !known.reads_files() => {
+                let message = format!("`{}` looks at the loop's hosts, and it has none", tool.value);
+                problems.error(tool.span, message, "Add `hosts` at the top, or remove it.");
             }
             Some(_) => {}
         }
@@ -170,6 +164,6 @@ fn check_command(Named { name, span, field }: &Named<Command>, problems: &mut Pr
             let help = "It becomes a shell variable. Use lower-case letters, digits and `_`, and not `host`.";
             problems.error(arg.span, format!("`{}` cannot be the name of an argument", arg.name), help);
         }
-        arg.field.value().into_iter().for_each(|param| top::check_param(&arg.name, param, problems));
+        arg.field.value().into_iter().for_each(|param| params::check(&arg.name, param, problems));
     }
 }

@@ -2,11 +2,15 @@
 
 use loopbot_model::{Autonomy, GateStep, OutputKind, text};
 
-use super::{Context, check_names, people_names};
+use super::{Context, check_names, params, people_names};
+use crate::folder;
 use crate::keys::Gate;
 use crate::outline::{Kind, Placed};
 use crate::problem::Problems;
 use crate::read::{At, Field};
+
+/// Telegram asks for each in turn.
+const MOST_FIELDS: usize = 30;
 
 pub(super) fn check_gate(context: &Context, step: &Placed, problems: &mut Problems) {
     let Some(gate) = step.gate() else { return };
@@ -35,6 +39,42 @@ pub(super) fn check_gate(context: &Context, step: &Placed, problems: &mut Proble
         check_push_back(context, step, id, problems);
     }
     check_approvers(context, gate, problems);
+    check_artifacts(gate, problems);
+    check_form(gate, has_plan, problems);
+}
+
+fn check_artifacts(gate: &Gate, problems: &mut Problems) {
+    let names = gate.artifacts.value().into_iter().flat_map(|all| &all.0.items);
+    for name in names.filter(|name| folder::within(name).is_none() || name.ends_with('/') || name.contains("{{")) {
+        let message = format!("the artifact `{}` is not a file inside the run's folder", name.value);
+        problems.error(name.span, message, "Use a plain relative name, such as `report.md`.");
+    }
+}
+
+fn check_form(gate: &Gate, has_plan: bool, problems: &mut Problems) {
+    let Some(form) = gate.form.get() else { return };
+    params::check_all(&gate.form, "a field", problems);
+    let fields = gate.form.entries();
+    if has_plan {
+        let help =
+            "A plan runs as it was shown, whatever is filled in. Ask at an earlier gate, and plan with the answers.";
+        problems.error(form.span, "a gate with a plan takes no `form`", help);
+    } else if gate.quorum.value().is_some_and(|quorum| quorum.0 > 1) {
+        let help = "One person fills a form in. Show the answers in the prompt of a second gate, with the quorum.";
+        problems.error(form.span, "a gate with a `quorum` takes no `form`", help);
+    } else if fields.len() > MOST_FIELDS {
+        problems.error(
+            form.span,
+            format!("the form has more than {MOST_FIELDS} fields"),
+            "Split it over several gates.",
+        );
+    }
+    for (at, field) in fields.iter().enumerate() {
+        if fields[..at].iter().any(|other| other.name.eq_ignore_ascii_case(&field.name)) {
+            let message = format!("two fields are named `{}`, but for their case", field.name);
+            problems.error(field.span, message, "Rename one: phones capitalise words.");
+        }
+    }
 }
 
 fn check_plan(context: &Context, gate: &Placed, id: &At<String>, problems: &mut Problems) {

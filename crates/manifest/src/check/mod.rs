@@ -5,6 +5,7 @@
 mod agents;
 mod dashes;
 mod gates;
+mod params;
 mod references;
 mod steps;
 mod tasks;

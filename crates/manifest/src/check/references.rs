@@ -10,17 +10,21 @@ use crate::problem::{Problems, Span};
 use crate::read::{At, Field};
 use crate::values::{Items, Map};
 
-const ROOTS: &[&str] = &["params", "steps", "findings", "host", "round", "trigger", "item", "memory"];
+const ROOTS: &[&str] =
+    &["params", "steps", "findings", "host", "round", "trigger", "item", "memory", "run", "feedback"];
 const RESULT: &[&str] = &["ok", "exit_code", "stdout", "output", "skipped"];
 const FINDING: &[&str] = &["key", "host", "severity", "title", "detail", "source", "rank"];
 
 pub(super) fn check(context: &Context, problems: &mut Problems) {
-    let top = Site { context, step: None, has_host: true, has_item: false, is_until: false };
+    let top = Site { context, step: None, has_host: true, has_item: false, is_until: false, has_ended: false };
     top.env(&context.manifest.env, problems);
     for step in &context.outline.steps {
         let (keys, site) = (step.keys, Site { step: Some(step), has_host: false, ..top });
         if let Some(condition) = keys.condition.get() {
             site.condition(condition, problems);
+        }
+        if let Some(when) = keys.allow_failure.get() {
+            Site { has_ended: true, ..site }.condition(when, problems);
         }
         if let Some(until) = keys.repeat.value().and_then(|repeat| repeat.until.get()) {
             Site { is_until: true, ..site }.condition(until, problems);
@@ -58,6 +62,8 @@ struct Site<'a> {
     has_host: bool,
     has_item: bool,
     is_until: bool,
+    /// Whether the step's own result is there.
+    has_ended: bool,
 }
 
 /// What is wrong with a path.
@@ -101,7 +107,14 @@ impl<'a> Site<'a> {
     /// For what is filled in for each of a step's hosts or items.
     fn within(context: &'a Context<'a>, step: &'a Placed<'a>) -> Self {
         let has_host = step.on_each_host() || step.keys.each_host.is_broken() || !step.keys.host.is_absent();
-        Self { context, step: Some(step), has_host, has_item: !step.keys.for_each.is_absent(), is_until: false }
+        Self {
+            context,
+            step: Some(step),
+            has_host,
+            has_item: !step.keys.for_each.is_absent(),
+            is_until: false,
+            has_ended: false,
+        }
     }
 
     fn env(&self, env: &Field<Map<Template>>, problems: &mut Problems) {
@@ -180,6 +193,16 @@ impl<'a> Site<'a> {
                 Some("name") => leaf(path, 2, Leads::NoBoolean),
                 _ => Ok(Leads::Maybe),
             },
+            "run" => match part(path, 1, &["id", "number", "loop", "dir", "ok", "state", "reason"])? {
+                Some(ending @ ("ok" | "state" | "reason")) if !self.step.is_some_and(Placed::is_final) => {
+                    wrong(2, format!("there is no `run.{ending}` yet"), "Only a step with `finally: true` can read it.")
+                }
+                Some("ok") => leaf(path, 2, Leads::Maybe),
+                _ => leaf(path, 2, Leads::NoBoolean),
+            },
+            "feedback" => {
+                part(path, 1, &["notes", "count", "by", "at", "history"]).and_then(|_| leaf(path, 2, Leads::NoBoolean))
+            }
             "round" => leaf(path, 1, Leads::NoBoolean),
             "trigger" => match part(path, 1, &["kind", "by", "body"])? {
                 Some("body") if self.context.manifest.webhook.is_absent() => wrong(
@@ -257,7 +280,8 @@ impl<'a> Site<'a> {
         // Inside a repeat, the whole body is there: what has not run in this round is read from the last.
         let mut repeats = outline.around(reader).skip(usize::from(!self.is_until));
         let in_body = repeats.any(|repeat| repeat.index != step.index && outline.is_within(step, repeat));
-        if !in_body && outline.precedes(step, reader) == Some(false) {
+        let is_own = self.has_ended && outline.is_within(step, reader);
+        if !in_body && !is_own && outline.precedes(step, reader) == Some(false) {
             let help = if outline.is_within(step, reader) || outline.is_within(reader, step) {
                 "Read a step that has ended by then.".to_owned()
             } else {
@@ -287,11 +311,17 @@ impl<'a> Site<'a> {
 
 /// The rest of a path, from the part that names one field of a step's result.
 fn result(step: &Placed, path: &[&str], at: usize) -> Result<Leads, Wrong> {
+    let of_form = step.gate().into_iter().flat_map(|gate| gate.form.entries()).map(|field| field.name.as_str());
+    let written = step.keys.outputs.value().into_iter().flat_map(|names| &names.0.items).map(|name| name.as_str());
+    let named: Vec<_> = of_form.chain(written).collect();
+    let is_unsure = step.keys.outputs.is_broken() || step.gate().is_some_and(|gate| gate.form.is_broken());
     match part(path, at, RESULT)? {
+        Some("output") if is_unsure => Ok(Leads::Maybe),
+        Some("output") if !named.is_empty() => part(path, at + 1, &named).map(|_| Leads::Maybe),
         Some("output") if step.output().is_none() && !step.keys.output.is_broken() && step.kind.is_some() => {
             let help = match step.kind {
                 Some(Kind::Task) => "Read `stdout`, or give that step `output: json`.",
-                _ => "Only `run`, `script` and `agent` steps have one. Read `ok`.",
+                _ => "Only a task, or a gate with a `form`, has one. Read `ok`.",
             };
             wrong(at + 1, format!("`{}` has no `output`", step.id), help)
         }

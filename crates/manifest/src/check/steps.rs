@@ -1,5 +1,7 @@
 //! What holds for every step: a good id, one kind, and only the keys that fit that kind.
 
+use loopbot_model::OutputKind;
+
 use super::Context;
 use crate::keys::Step;
 use crate::outline::{KINDS, Kind, Placed};
@@ -8,6 +10,7 @@ use crate::problem::Problems;
 pub(super) fn check(context: &Context, step: &Placed, problems: &mut Problems) {
     check_id(context, step, problems);
     check_kind(step, problems);
+    check_finally(context, step, problems);
     let Some(kind) = step.kind else { return };
     for (key, span) in step.keys.written.iter().filter(|(key, _)| !Step::SHAPE.later.contains(key)) {
         if let Some((noun, help)) = misfit(kind, key) {
@@ -46,6 +49,28 @@ fn check_kind(step: &Placed, problems: &mut Problems) {
     if idle && keys.agent.is_absent() {
         let help = "Give it one of `run`, `script`, `agent`, `gate`, `apply` and `repeat`.";
         problems.error(step.span, "this step does nothing", help);
+    }
+}
+
+fn check_finally(context: &Context, step: &Placed, problems: &mut Problems) {
+    let Some(finally) = step.keys.finally.get().filter(|_| step.is_final() && step.kind == Some(Kind::Task)) else {
+        return;
+    };
+    let mut later = context.outline.children(None).filter(|other| other.index > step.index);
+    if step.parent.is_some() || later.any(|other| !other.is_final() && !other.keys.finally.is_broken()) {
+        problems.error(
+            finally.span,
+            "a step with `finally` is not among the last of the loop",
+            "Move it to the end of `steps`.",
+        );
+    } else if context.outline.children(None).all(Placed::is_final) {
+        problems.error(finally.span, "every step has `finally`", "Remove it from the steps that do the loop's work.");
+    }
+    let is_json = step.output().is_none_or(|output| output == OutputKind::Json);
+    let is_barred = |key: &str| matches!(key, "needs" | "agent") || (key == "output" && !is_json);
+    for (key, span) in step.keys.written.iter().filter(|(key, _)| is_barred(key)) {
+        let help = "Remove one: such a step is shell that tidies up, after all others and however they ended.";
+        problems.error(span, format!("a step with `finally` cannot have this `{key}`"), help);
     }
 }
 

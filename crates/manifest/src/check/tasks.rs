@@ -8,7 +8,7 @@ use loopbot_model::{Code, ForEach, OutputKind, text};
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Context, top};
+use super::{Context, is_identifier, top};
 use crate::folder::{self, Folder};
 use crate::outline::{Kind, Placed};
 use crate::problem::Problems;
@@ -18,7 +18,7 @@ use crate::{build, yaml};
 
 /// Only templates over our own names: `docker ps --format '{{.Names}}'` is a fine command.
 static OUR_TEMPLATE: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"\{\{-?\s*(?:(?:params|steps|findings|host|trigger|item)[.\[][^{}\n]*|(?:round|item|memory)\s*)\}\}";
+    let pattern = r"\{\{-?\s*(?:(?:params|steps|findings|host|trigger|item|run|feedback)[.\[][^{}\n]*|(?:round|item|memory)\s*)\}\}";
     Regex::new(pattern).expect("the pattern is valid")
 });
 
@@ -32,12 +32,14 @@ pub(super) fn check(context: &Context, step: &Placed, folder: &mut Folder, probl
         problems.warning(problems.narrow(run.span, template), message, help);
     }
     if let Some(path) = step.keys.script.get() {
-        check_script(path, folder, problems);
+        folder.take_script(path, problems);
     }
     check_hosts(context, step, problems);
     check_source(context, step, problems);
     check_artifact(context, step, problems);
     check_many(step, problems);
+    check_retry(step, problems);
+    check_outputs(context, step, problems);
 }
 
 /// Some keys take the one result of a step, and so do not fit one that has many.
@@ -65,17 +67,36 @@ fn check_many(step: &Placed, problems: &mut Problems) {
     }
 }
 
-pub(super) fn check_script(path: &At<String>, folder: &mut Folder, problems: &mut Problems) {
-    let Some(script) = folder.text(path, "script", problems) else { return };
-    let name = &path.value;
-    if script.contains("\r\n") {
-        let message =
-            format!("the script `{name}` has Windows (CRLF) line ends, which a shell takes as part of each line");
-        problems.error(path.span, message, format!("Save it with LF line ends, or run `dos2unix {name}`."));
+fn check_retry(step: &Placed, problems: &mut Problems) {
+    let Some(retry) = step.keys.retry.value() else { return };
+    if let Some(backoff) = retry.backoff.get().filter(|backoff| backoff.0 < 1.0 || retry.delay.is_absent()) {
+        problems.error(
+            backoff.span,
+            "`backoff` must be at least 1, and needs a `delay`",
+            "Write `delay: 5s, backoff: 2`.",
+        );
     }
-    if script.starts_with('\u{feff}') {
-        let message = format!("the script `{name}` starts with a byte-order mark, which a shell takes for a command");
-        problems.error(path.span, message, "Save it as UTF-8 without BOM.");
+    if let Some(codes) = retry.exit_codes.get().filter(|_| !step.keys.agent.is_absent()) {
+        problems.error(codes.span, "an agent has no exit code", "Remove `exit_codes`.");
+    }
+}
+
+fn check_outputs(context: &Context, step: &Placed, problems: &mut Problems) {
+    let Some(outputs) = step.keys.outputs.get() else { return };
+    for name in outputs.0.items.iter().filter(|name| !is_identifier(name)) {
+        let help = "Use letters, digits and `_`, and start with a letter.";
+        problems.error(name.span, format!("`{}` cannot be the name of an output", name.value), help);
+    }
+    let is_sandboxed = context.outline.steps.iter().any(Placed::edits);
+    let clash =
+        step.keys.written.iter().find(|(key, _)| matches!(*key, "agent" | "output" | "schema" | "host" | "each_host"));
+    if let Some(what) = clash.map(|(key, _)| format!("`{key}`")).or(is_sandboxed.then(|| "a worktree's sandbox".into()))
+    {
+        problems.error(
+            outputs.span,
+            format!("`outputs` does not go with {what}"),
+            "Print JSON, and use `output: json`.",
+        );
     }
 }
 
@@ -180,7 +201,7 @@ pub(super) fn schema(step: &Placed, folder: &mut Folder, problems: &mut Problems
 }
 
 fn schema_file(path: &At<String>, folder: &mut Folder, problems: &mut Problems) -> Option<Value> {
-    let mut inner = Problems::new(Path::new(&path.value), folder.text(path, "schema", problems)?);
+    let mut inner = Problems::new(Path::new(&path.value), &folder.text(path, "schema", problems)?);
     let tree = yaml::parse(&mut inner);
     let Some(first) = inner.in_line_order().into_iter().next() else { return tree?.to_json() };
     let (message, help) = match first.line {

@@ -1,13 +1,11 @@
 //! The top level of a manifest: its name, params, environment, and what it takes from the config.
 
 use loopbot_model::expr::Template;
-use loopbot_model::{Allowed, Autonomy, ParamKind, as_typed, text};
-use serde_json::Value;
+use loopbot_model::{Allowed, Autonomy};
 
-use super::{Context, check_names, help_for, host_names, is_identifier, people_names};
-use crate::keys::Param;
+use super::{Context, check_names, help_for, host_names, is_identifier, params, people_names};
 use crate::problem::{Problems, Span};
-use crate::read::{At, Field};
+use crate::read::Field;
 use crate::values::Map;
 
 pub(super) fn check(context: &Context, problems: &mut Problems) {
@@ -16,15 +14,7 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
     check_config(context, problems);
     check_env(&manifest.env, problems);
     check_allow(context, problems);
-    for named in manifest.params.entries() {
-        if !is_identifier(&named.name) {
-            let help = "Use letters, digits and `_`, and start with a letter.";
-            problems.error(named.span, format!("`{}` cannot be the name of a param", named.name), help);
-        }
-        if let Some(param) = named.field.value() {
-            check_param(&named.name, param, problems);
-        }
-    }
+    params::check_all(&manifest.params, "a param", problems);
     if let (Some(written), Some(path)) = (manifest.working_dir.get(), context.working_dir())
         && !path.is_dir()
     {
@@ -100,35 +90,5 @@ pub(super) fn check_env(env: &Field<Map<Template>>, problems: &mut Problems) {
             let message = format!("`{name}` starts with `LOOP_`, which is kept for loopbot's own variables");
             problems.error(named.span, message, "Choose another name.");
         }
-    }
-}
-
-pub(super) fn check_param(name: &str, param: &Param, problems: &mut Problems) {
-    let Some(kind) = param.kind.value().copied() else { return };
-    let mut fits = |value: &At<Value>, what: &str| {
-        let help = match (kind, &value.value) {
-            (ParamKind::String, Value::Number(_) | Value::Bool(_)) => "Put it in quotes, or change `type`.",
-            (ParamKind::List, _) => "Write one like `[a, b]`, with numbers in quotes, or change `type`.",
-            (_, Value::String(_)) => "Write it without quotes or units, or change `type`.",
-            _ => "Change it, or change `type`.",
-        };
-        let fits = kind.accepts(value);
-        if !fits {
-            let shown = text::one_line(&value.to_string(), 40);
-            problems.error(value.span, format!("{what} of `{name}` must be {}, not `{shown}`", kind.example()), help);
-        }
-        fits
-    };
-    let default = param.default.get().filter(|default| fits(default, "the default"));
-    let Some(choices) = param.choices.value() else { return };
-    let misfits = choices.items.iter().filter(|choice| !fits(choice, "a choice")).count();
-    let same = |a: &Value, b: &Value| a == b || (a.is_number() && a.as_f64() == b.as_f64());
-    if let Some(default) = default
-        && choices.whole
-        && misfits == 0
-        && !choices.items.iter().any(|choice| same(choice, default))
-    {
-        let help = text::suggest(&as_typed(default), choices.items.iter().map(|choice| as_typed(choice)));
-        problems.error(default.span, format!("the default of `{name}` is not in its `enum`"), help);
     }
 }

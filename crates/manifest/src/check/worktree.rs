@@ -54,7 +54,11 @@ fn check_editor(context: &Context, step: &Placed, problems: &mut Problems) {
     let misfits = [
         ("for_each", true, "Two agents cannot edit at once. Use a `repeat`."),
         ("each_host", step.on_each_host(), "Two agents cannot edit at once."),
-        ("allow_failure", keys.allow_failure.value() == Some(&true), "What follows would work on half a change."),
+        (
+            "allow_failure",
+            keys.allow_failure.value().is_some_and(|when| when.source() != "false"),
+            "What follows would work on half a change.",
+        ),
         ("output", plans, "Its plan is its change: name this step in a gate's `plan`."),
     ];
     for (key, _, help) in misfits.into_iter().filter(|(_, applies, _)| *applies) {

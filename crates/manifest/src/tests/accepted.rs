@@ -52,7 +52,7 @@ fn what_is_left_out_gets_its_default() {
         manifest.steps.iter().map(|step| step.needs.iter().map(|id| id.as_str()).collect()).collect();
     assert_eq!(needs, [vec![], vec!["a"], vec!["b"], vec!["c"], vec![]]);
     let a = shell(&manifest, "a");
-    assert_eq!((&a.on, a.retry, a.idempotent, a.timeout), (&On::Bot, Retry::default(), false, None));
+    assert_eq!((&a.on, a.retry.clone(), a.idempotent, a.timeout), (&On::Bot, Retry::default(), false, None));
     assert!(shell(&manifest, "b").idempotent);
     assert_eq!(shell(&manifest, "e").output, Some(OutputKind::Json));
     let usual = GateStep { plan: Some("b".into()), push_back: Some("b".into()), ..GateStep::default() };

@@ -135,6 +135,13 @@ impl<const LEAST: u32, const MOST: u32> Read for Count<LEAST, MOST> {
     }
 }
 
+pub(crate) struct Number(pub f64);
+
+value!(Number, { "type": "number" }, |node, what, problems| {
+    let number = meaning(node).and_then(Json::as_f64);
+    number.map(Self).or_else(|| mismatch(node, what, "a number", "Write one like `2` or `1.5`.", problems))
+});
+
 pub(crate) struct Dollars(pub f64);
 
 value!(Dollars, { "type": "number", "exclusiveMinimum": 0 }, |node, what, problems| {

@@ -23,6 +23,7 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().expect("the default syntax is valid"));
     jinja.set_formatter(|out, state, value| minijinja::escape_formatter(out, state, &for_a_shell(value)?));
     jinja.add_filter("lines", lines);
+    jinja.add_test("matching", matching);
     jinja
 });
 
@@ -45,6 +46,15 @@ fn lines(value: Value) -> Result<String, Error> {
             Ok(value.try_iter()?.map(|item| item.to_string()).collect::<Vec<_>>().join("\n"))
         }
         _ => Ok(for_a_shell(&value)?.to_string()),
+    }
+}
+
+fn matching(value: Value, pattern: &str) -> Result<bool, Error> {
+    let invalid = |_| Error::new(ErrorKind::InvalidOperation, format!("`{pattern}` is not a regular expression"));
+    let pattern = regex::Regex::new(pattern).map_err(invalid)?;
+    match value.kind() {
+        ValueKind::Undefined => Err(Error::from(ErrorKind::UndefinedError)),
+        _ => Ok(pattern.is_match(&for_a_shell(&value)?.to_string())),
     }
 }
 
@@ -195,6 +205,16 @@ mod tests {
         assert_eq!(Condition::parse("a | lenght == 0").unwrap_err(), "there is no filter `lenght`");
         assert_eq!(Condition::parse("a is defiend").unwrap_err(), "there is no test `defiend`");
         assert!(Template::parse("{{ a.strip() }}").unwrap_err().contains("no method `strip()`"));
+    }
+
+    #[test]
+    fn matching_searches_for_a_pattern() {
+        let scope = Scope::new(&json!({"text": "one\ntwo", "count": 12}));
+        let holds = |source| Condition::parse(source)?.holds(&scope);
+        assert_eq!(holds("text is matching('(?m)^two$') and count is matching('^1')"), Ok(true));
+        assert_eq!(holds("text is matching('^two')"), Ok(false));
+        assert!(holds("text is matching('(')").unwrap_err().contains("not a regular expression"));
+        assert!(holds("nope is matching('')").unwrap_err().contains("undefined"));
     }
 
     #[test]
