@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use loopbot_model::{Diff, text};
 
 use super::git::{Entry, records};
-use super::{Tree, disk};
+use super::{Tree, disk, keys};
 
 /// Keeps a huge file out of the git dir, which outlives the run.
 const MOST_FILE_BYTES: u64 = 16 * 1024 * 1024;
@@ -93,6 +93,9 @@ impl Tree {
         }
         if self.secrets.mask(&patch) != patch {
             return Err("the change holds one of loopbot's secrets, which a card must not show".into());
+        }
+        if keys::mask(&patch) != patch {
+            return Err("the change would show lines of a private key; leave it, and the lines around it, alone".into());
         }
         Ok(patch)
     }

@@ -8,6 +8,7 @@ mod fixture;
 mod freeze;
 mod git;
 mod ignore;
+mod keys;
 mod make;
 mod reset;
 mod sandbox;

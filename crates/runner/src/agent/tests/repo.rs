@@ -50,3 +50,30 @@ async fn a_diff_that_would_show_a_secret_is_refused() {
         assert!(ran.problem.as_ref().is_some_and(|why| why.contains("secret")) && ran.diff.is_none(), "{ran:?}");
     }
 }
+
+const KEY_LINE: &str = "bm90IGEga2V5IG5vdCBhIGtleSBub3QgYSBrZXkgbm90IGEga2V5";
+
+fn with_a_key(world: &World) -> AgentWork {
+    let [begin, end] = ["BEGIN", "END"].map(|word| format!("'-----{word} RSA {} KEY-----'", "PRIVATE"));
+    let body = [KEY_LINE; 4].join(" ");
+    in_a_repo(world, &format!(r"printf '%s\n' {begin} {body} YQ== {end} last"), Access::Write)
+}
+
+#[tokio::test]
+async fn a_private_key_in_the_repository_is_neither_read_nor_found() {
+    let world = World::new();
+    let read = |from| ("repo_read", json!({"path": "a.txt", "from": from}));
+    let seen = try_tools(&world, with_a_key(&world), &[read(1), read(3), ("repo_search", json!({"text": "b"}))]).await;
+    assert!(!format!("{seen:?}{}", world.last_log()).contains(KEY_LINE), "{seen:?}");
+    assert!(seen[1].0.ends_with("\n8\tlast\n"), "{seen:?}");
+}
+
+#[tokio::test]
+async fn a_diff_that_would_show_lines_of_a_private_key_is_refused() {
+    let beside = ("repo_edit", json!({"path": "a.txt", "old": "last", "new": "final"}));
+    for change in [("repo_delete", json!({"path": "a.txt"})), beside] {
+        let (world, model) = (World::new(), Model::start([calls(&[change]), says("done")]).await);
+        let (ran, _) = ask(&world, model.serves(with_a_key(&world))).await;
+        assert!(ran.problem.as_ref().is_some_and(|why| why.contains("private key")) && ran.diff.is_none(), "{ran:?}");
+    }
+}
