@@ -77,3 +77,11 @@ async fn a_diff_that_would_show_lines_of_a_private_key_is_refused() {
         assert!(ran.problem.as_ref().is_some_and(|why| why.contains("private key")) && ran.diff.is_none(), "{ran:?}");
     }
 }
+
+#[tokio::test]
+async fn the_record_of_a_long_edit_names_its_file() {
+    let (world, path, long) = (World::new(), "crates/service/src/delivery/outbox.rs", "a".repeat(200));
+    let edit = ("repo_edit", json!({"path": path, "old": long, "new": long}));
+    let seen = try_tools(&world, in_a_repo(&world, "echo old", Access::Write), &[edit]).await;
+    assert!(seen[0].1.call.contains(path), "{seen:?}");
+}

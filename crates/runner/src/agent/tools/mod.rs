@@ -162,7 +162,12 @@ impl<'a> Toolbox<'a> {
         let pair = |(name, value): (&String, &Value)| brief(&format!("{name}={}", as_typed(value)), 100);
         let mut words = vec![brief(name, 64)];
         match arguments {
-            Value::Object(arguments) => words.extend(arguments.iter().map(pair)),
+            Value::Object(arguments) => {
+                let mut arguments: Vec<_> = arguments.iter().collect();
+                // The end may be cut off, so an edit's text comes after its file.
+                arguments.sort_by_key(|(name, _)| matches!(name.as_str(), "old" | "new"));
+                words.extend(arguments.into_iter().map(pair));
+            }
             other => words.push(brief(&as_typed(other), 100)),
         }
         text::clip(&words.join(" "), 240)
