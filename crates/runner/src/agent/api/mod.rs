@@ -66,6 +66,9 @@ pub(super) async fn ask<D: Dialect>(
         let reply = serde_json::from_slice::<Value>(&bytes).ok();
         let used = match reply.as_ref().map_or((0, 0), |reply| D::tokens(&reply["usage"])) {
             (0, 0) => Usage::guessed(body.len(), Some(bytes.len()), price),
+            // Neither half of a call is ever free.
+            (0, output) => Usage::counted(0, output, price) + Usage::guessed(body.len(), Some(0), price),
+            (input, 0) => Usage::counted(input, 0, price) + Usage::guessed(0, Some(bytes.len()), price),
             (input, output) => Usage::counted(input, output, price),
         };
         watch.used = watch.used + used;

@@ -147,3 +147,12 @@ async fn a_model_cannot_call_tools_for_ever() {
     let (ran, _, requests) = against([calls(&[("a", json!({}))])]).await;
     assert_eq!((why(&ran), requests), ("it called tools more than 40 times", 41));
 }
+
+#[tokio::test]
+async fn the_half_of_a_count_that_is_missing_is_guessed() {
+    for usage in [json!({"prompt_tokens": 0, "completion_tokens": 7}), json!({"prompt_tokens": 7})] {
+        let reply = Reply::Json(json!({"choices": [{"message": {"content": "logs"}}], "usage": usage}));
+        let (_, used, _) = against([reply]).await;
+        assert!(used.tokens.estimated > 0 && used.tokens.reported == 7, "{used:?}");
+    }
+}
