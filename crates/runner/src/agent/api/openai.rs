@@ -60,13 +60,24 @@ impl Dialect for OpenAi {
         if cut_off || calls.is_empty() {
             return Ok(Turn::Answer(Answer { text: text_of(&message["content"]), cut_off }));
         }
-        Ok(Turn::Calls { message: message.clone(), calls })
+        Ok(Turn::Calls { message: to_send_back(message, &calls), calls })
     }
 
     fn results(results: Vec<(String, Shown)>) -> Vec<Value> {
         let message = |(id, shown): (String, Shown)| json!({"role": "tool", "tool_call_id": id, "content": shown.text});
         results.into_iter().map(message).collect()
     }
+}
+
+/// Some servers parse the earlier calls of each request, and refuse all of it for one whose arguments are no object.
+fn to_send_back(message: &Value, calls: &[Call]) -> Value {
+    let mut message = message.clone();
+    for (n, _) in calls.iter().enumerate().filter(|(_, call)| !call.arguments.is_object()) {
+        if let Some(arguments) = message.pointer_mut(&format!("/tool_calls/{n}/function/arguments")) {
+            *arguments = "{}".into();
+        }
+    }
+    message
 }
 
 fn call(call: &Value) -> Call {

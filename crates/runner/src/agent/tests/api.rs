@@ -156,3 +156,15 @@ async fn the_half_of_a_count_that_is_missing_is_guessed() {
         assert!(used.tokens.estimated > 0 && used.tokens.reported == 7, "{used:?}");
     }
 }
+
+#[tokio::test]
+async fn arguments_that_are_no_object_are_not_sent_back() {
+    let call = |arguments| json!({"id": "c", "type": "function", "function": {"name": "echo", "arguments": arguments}});
+    let calls = [r#"{"text": "hi"#, "", "[]", r#"{"text": "hi"}"#].map(call);
+    let model = Model::start([chat(json!({"role": "assistant", "tool_calls": calls}), "stop"), says("logs")]).await;
+    let (ran, engine) = ask(&World::new(), super::fixed::with_echo(model.work(), "echo")).await;
+    let sent = &model.requests()[1].body["messages"][2]["tool_calls"];
+    assert_eq!(*sent, json!(["{}", "{}", "{}", r#"{"text": "hi"}"#].map(call)));
+    let refused: Vec<_> = engine.looks().iter().map(|look| look.problem.is_some()).collect();
+    assert!(ran.passed() && refused == [true, true, true, false]);
+}
