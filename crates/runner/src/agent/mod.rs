@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use loopbot_model::{Access, Agent, AgentWork, Diff, Exit, Job, Provider, Ran, Report, Snapshot};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -27,6 +27,9 @@ use crate::mask::Secrets;
 use crate::process::Stream;
 use crate::worktree::Tree;
 use crate::{RunFolder, Runner};
+
+/// A shorter one is a placeholder for a local server, such as `ollama`, and masking it would garble prompts and plans.
+const SHORTEST_KEY: usize = 8;
 
 /// The engine, as one agent's job sees it.
 #[async_trait]
@@ -80,7 +83,8 @@ impl Runner {
     fn question<'a>(&self, job: &'a Job, work: &'a AgentWork) -> Result<Question<'a>, Exit> {
         let key = self.key_of(&work.agent).map_err(Exit::Denied)?;
         let mcp_token = SecretString::from(Uuid::new_v4().simple().to_string());
-        let secrets = self.secrets.and(key.as_slice()).and(std::slice::from_ref(&mcp_token));
+        let real_key = key.clone().filter(|key| key.expose_secret().len() >= SHORTEST_KEY);
+        let secrets = self.secrets.and(real_key.as_slice()).and(std::slice::from_ref(&mcp_token));
         let (instructions, prompt) = (secrets.mask(&answer::instructions(work)), secrets.mask(&work.prompt));
         Ok(Question { job, work, instructions, prompt, key, mcp_token, secrets })
     }

@@ -70,3 +70,14 @@ async fn the_model_is_told_each_schema_and_no_secret() {
     }
     assert_eq!(messages[1]["content"], "[secret]");
 }
+
+#[tokio::test]
+async fn a_placeholder_for_a_key_is_not_masked() {
+    let plan = plan().to_string().replace("true", "systemctl restart ollama");
+    let (mut world, model) = (World::new(), Model::start([says(&plan)]).await);
+    world.runner.read_token = |_| Ok(Some("ollama".into()));
+    let prompt = "Why is ollama down?".to_owned();
+    let (ran, _) = ask(&world, AgentWork { output: Some(OutputKind::Plan), prompt, ..model.work() }).await;
+    assert!(ran.passed() && ran.stdout == Some(plan), "{ran:?}");
+    assert_eq!(model.requests()[0].body["messages"][1]["content"], "Why is ollama down?");
+}
