@@ -108,9 +108,11 @@ CREATE TABLE gates (
     id        TEXT PRIMARY KEY,
     run_id    TEXT NOT NULL REFERENCES runs (id),
     is_open   BIGINT NOT NULL,
+    awaits_veto BIGINT NOT NULL,
     opened_at BIGINT NOT NULL
 );
 CREATE INDEX gates_open ON gates (opened_at) WHERE is_open = 1;
+CREATE INDEX gates_awaiting_a_veto ON gates (awaits_veto);
 
 CREATE TABLE decisions (
     gate_id     TEXT NOT NULL REFERENCES gates (id),

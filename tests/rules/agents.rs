@@ -198,9 +198,81 @@ fn a_model_that_saw_nothing_resolves_nothing() {
     assert_says(&s.asked("inspect:default").prompt, "`db1` is not one of this loop's `hosts`");
     s.finish("inspect:default", found(&[Finding { host: Some("web1".into()), ..disk() }])).start(yaml);
 
-    s.looks("inspect:default", "disk_usage host=web1", Some("the host did not answer"));
+    s.looks("inspect:default", "disk_usage host=web1", Some("it exited with 1"));
     assert_says(s.finish("inspect:default", found(&[])).detail(), "it has inspected nothing");
     assert_eq!(s.open_findings(), ["web1 disk"]);
+}
+
+#[test]
+fn a_model_vouches_only_for_the_hosts_that_it_has_seen() {
+    let yaml = "steps: [{ id: inspect, agent: { prompt: Look. }, output: findings }]";
+    let mut s = Stage::new(yaml);
+    s.finish("inspect:default", found(&[Finding { host: Some("web2".into()), ..disk() }])).start(yaml);
+    assert_eq!(s.finish("inspect:default", found(&[])).open_findings(), ["web2 disk"], "it did not look");
+
+    s.start(yaml).looks("inspect:default", "disk_usage host=web1", None);
+    s.looks("inspect:default", "disk_usage host=web2", Some("the host did not answer"));
+    assert_eq!(s.finish("inspect:default", found(&[])).open_findings(), ["web2 disk", "web2 unreachable"]);
+
+    s.start(yaml).looks("inspect:default", "disk_usage host=web1", None);
+    s.looks("inspect:default", "disk_usage host=web2", None);
+    assert_eq!(s.finish("inspect:default", found(&[])).open_findings(), NOTHING);
+}
+
+#[test]
+fn a_question_about_an_answer_carries_its_warnings() {
+    let mut s = Stage::new(
+        "steps:
+          - { id: draft, agent: { prompt: Draft it., fallback: spare } }
+          - { id: ask, gate: { prompt: 'Send {{ steps.draft.stdout }}?' } }",
+    );
+    s.exit("draft:default", denied()).finish("draft:spare", printed("Hello"));
+    assert_says(format!("{:?}", s.card()), "Fallback: agent spare");
+}
+
+#[test]
+fn a_refused_answer_is_told_of_and_leaves_no_artifact_even_where_the_run_goes_on() {
+    let mut s = Stage::new(
+        "steps:
+          - { id: draft, agent: { prompt: Draft it., tries: 1, check: lint }, artifact: a.md, allow_failure: true }
+          - { id: next, run: x }",
+    );
+    s.finish("draft:default", printed("Hello")).fail("draft", "too short");
+    assert_eq!(s.env("draft", "LOOP_ARTIFACT"), Some("a.md"));
+    assert_eq!(s.pass("draft").running(), ["next"]);
+    assert_says(format!("{:?}", s.notices), "too short");
+}
+
+#[test]
+fn a_task_that_is_beyond_an_agent_needs_a_rewrite() {
+    let mut s = Stage::new("steps: [{ id: restart, agent: { prompt: Restart nginx. } }]");
+    assert_says(&s.asked("restart:default").instructions, "`CANNOT: `");
+    s.finish("restart:default", printed("CANNOT: I have no shell."));
+    assert_eq!(s.state(), "failed-unrecoverable step_failed");
+    assert_says(s.detail(), "(“I have no shell.”). The step needs a rewrite");
+}
+
+#[test]
+fn with_no_hosts_an_agent_may_read_its_paths_on_the_bots_machine_and_no_more() {
+    let s = Stage::new("hosts: []\nsteps: [{ id: a, agent: { prompt: Read., paths: [/srv] } }]");
+    let work = s.asked("a:default");
+    assert_eq!(Vec::from_iter(work.hosts.values()), [&Reach::Local]);
+    assert!(work.tools.built_in.contains(&HostTool::ReadFile) && !work.tools.built_in.contains(&HostTool::Processes));
+}
+
+#[test]
+fn a_reviewer_hears_what_an_approver_has_asked_for() {
+    let mut s = Stage::new(&agent_fix("review: { rules: Safe., use: spare }"));
+    s.finish("plan:default", trim()).finish("plan:spare", verdict(true, "Fine.")).push_back("ana", "Keep a copy.");
+    assert_says(&s.finish("plan:default", trim()).asked("plan:spare").prompt, "Keep a copy.");
+}
+
+#[test]
+fn neither_notes_nor_a_later_repeat_hide_that_a_model_judged() {
+    let judged =
+        "{ id: go, repeat: { until: memory == 'done', steps: [{ id: ask, agent: { prompt: Done? }, memory: true }] } }";
+    let later = "{ id: send, repeat: { until: steps.up.ok, steps: [{ id: up, run: x }] } }";
+    assert_eq!(load(&format!("steps: [{judged}, {later}]"), &directory()).verification().level, Level::Judgement);
 }
 
 #[test]

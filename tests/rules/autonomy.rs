@@ -226,3 +226,32 @@ fn a_demotion_takes_back_what_has_not_started() {
     s.pause("bo").plans(trim()).watch(|watch| watch.demote("bo demoted it.".into()));
     assert_eq!((s.resume("bo").state().as_str(), s.commands.len()), ("waiting", 0));
 }
+
+#[test]
+fn after_a_veto_that_finding_waits_for_a_person_whoever_runs_the_loop() {
+    let mut s = Stage::at(Autonomy::Apply);
+    s.plans(trim()).delivered().reject("bo").wait("2d");
+    assert_eq!((s.plans(trim()).delivered().wait("1h").state().as_str(), s.commands.len()), ("waiting", 0));
+    assert_eq!(s.gate().veto, Some(Veto::Off("the last plan for this was rejected".into())));
+
+    s.approve("ana").pass_commands().report("reinspect", &[], &[]);
+    assert_eq!(s.plans(trim()).gate().veto, Some(Veto::Announced));
+}
+
+#[test]
+fn a_finding_that_only_other_params_bring_out_proves_nothing() {
+    let yaml =
+        eager().replace("steps:\n  - { id: inspect", "env: { P: '{{ params.percent }}' }\nsteps:\n  - { id: inspect");
+    let mut s = Stage::empty();
+    s.start_with(&yaml, &[("percent", "10")]).unwrap();
+    s.report("inspect", &[disk()], &[]).finish("plan@web1", planned(trim())).approve("ana").pass_commands();
+    s.report("reinspect", &[disk()], &[]).start(&yaml).report("inspect", &[], &[]);
+    assert_eq!((s.open_findings().len(), s.shared().state.trust.proofs.len()), (0, 0));
+}
+
+#[test]
+fn a_loop_that_only_a_model_inspects_is_never_promoted() {
+    let inspect = "  - { id: inspect, agent: { prompt: Look. }, output: findings }";
+    let mut s = Stage::watching(&format!("autonomy: apply\nallow: ['true']{FIX}{inspect}"));
+    assert_says(s.promote("cy").unwrap_err(), "Only a model judges");
+}

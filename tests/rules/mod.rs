@@ -12,6 +12,7 @@
 
 mod agents;
 mod alerts;
+mod artifacts;
 mod autonomy;
 mod budgets;
 mod contract;
@@ -19,6 +20,7 @@ mod crashes;
 mod endings;
 mod escalations;
 mod extend;
+mod finally;
 mod findings;
 mod for_each;
 mod gates;

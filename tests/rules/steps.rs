@@ -199,3 +199,22 @@ fn a_second_run_is_refused_unless_the_loop_allows_overlap() {
     assert_says(s.start_with(FIX, &[]).unwrap_err(), "tidy #1 is still waiting.");
     assert_eq!(s.start(&format!("overlap: allow{FIX}")).running(), ["plan"]);
 }
+
+#[test]
+fn retries_back_off_up_to_a_limit_and_only_for_the_listed_exit_codes() {
+    let mut s = Stage::new(
+        "steps: [{ id: a, run: x, retry: { limit: 9, delay: 10s, backoff: 3, max_delay: 1m, exit_codes: 1 } }]",
+    );
+    for almost in ["9s", "29s", "59s", "59s"] {
+        assert_eq!(s.fail("a", "").wait(almost).running(), NOTHING);
+        assert_eq!(s.wait("1s").running(), ["a"]);
+    }
+    assert_eq!(s.exit("a", Exit::Code(2)).state(), "failed-unrecoverable step_failed");
+}
+
+#[test]
+fn a_step_may_be_allowed_some_failures_and_not_others() {
+    let yaml = "steps: [{ id: a, run: x, allow_failure: steps.a.exit_code == 1 and 'none' in steps.a.stdout }]";
+    assert_eq!(Stage::new(yaml).fail("a", "none found").state(), "completed steps_passed");
+    assert_eq!(Stage::new(yaml).fail("a", "broken").state(), "failed-unrecoverable step_failed");
+}

@@ -204,7 +204,10 @@ impl Machine<'_> {
         let people = gate.approvals().filter(|_| !gate.is_unasked());
         let (id, approved_by): (_, Vec<_>) =
             (gate.id.clone(), people.map(|approval| approval.by.name.clone()).collect());
-        if let Some(evidence) = gate.evidence.as_ref().filter(|_| gate.subject.diff.is_none()) {
+        // A finding that only other params or a model bring out may be gone next time, whatever the plan did.
+        let is_judged = |source: &str| self.inspections().any(|task| task.source == source && task.agent().is_some());
+        let can_prove = gate.subject.diff.is_none() && !self.manifest.inspects_unusually(&self.run.params);
+        if let Some(evidence) = gate.evidence.as_ref().filter(|evidence| can_prove && !is_judged(&evidence.id.source)) {
             let (gate, title, host, approved_by) = (id.clone(), title.clone(), host.clone(), approved_by.clone());
             let (finding, version) = (evidence.id.clone(), self.context.directory.version_of(self.manifest));
             self.watch(|watch| watch.plan_passed(Proof { gate, title, host, finding, approved_by, at, version }));

@@ -11,8 +11,8 @@
 use std::time::Duration;
 
 use loopbot_model::{
-    Actor, Autonomy, Decision, Gate, GateId, GateStep, Grant, Loop, Risk, Step, StepId, Timestamp, Verdict, Veto, Via,
-    text, time,
+    Actor, Autonomy, Decision, Gate, GateId, GateState, GateStep, Grant, Loop, Risk, Step, StepId, Timestamp, Verdict,
+    Veto, Via, text, time,
 };
 
 use crate::machine::Machine;
@@ -25,7 +25,20 @@ pub(crate) fn runs_unasked_at(gate: &Gate, manifest: &Loop) -> Option<Timestamp>
     Some(time::after(*at, manifest.step(&gate.step)?.as_gate()?.veto_window + TO_NOTICE_A_DEAD_LINK))
 }
 
+fn topic(gate: &Gate) -> String {
+    gate.evidence.as_ref().map_or_else(|| format!("step {}", gate.step), |evidence| evidence.id.tag().to_string())
+}
+
 impl Machine<'_> {
+    /// A "no" stands until a person says yes, whoever starts the next run and however much later.
+    pub fn remember_veto(&mut self, gate: &Gate, state: &GateState) {
+        match state {
+            GateState::Rejected if gate.plan().is_some() => _ = self.shared.state.trust.vetoed.insert(topic(gate)),
+            GateState::Approved { .. } => _ = self.shared.state.trust.vetoed.remove(&topic(gate)),
+            _ => {}
+        }
+    }
+
     pub fn grant(&self) -> Option<&Grant> {
         self.shared.state.trust.grant_for(self.manifest, self.context.directory)
     }
@@ -54,6 +67,12 @@ impl Machine<'_> {
             gate.subject.diff.is_some().then(|| "it changes a repository".to_owned()),
             (plan.risk != Risk::Low).then(|| format!("its risk is {}", plan.risk)),
             unlisted.map(|command| format!("“{}” is not on the allow list", text::one_line(command, 80))),
+            self.shared
+                .state
+                .trust
+                .vetoed
+                .contains(&topic(gate))
+                .then(|| "the last plan for this was rejected".to_owned()),
             gate.replaces.is_some().then(|| "it has been asked before".to_owned()),
             (settings.quorum > 1 || (is_own_run && !settings.self_approval))
                 .then(|| "it needs a second person".to_owned()),
@@ -77,8 +96,7 @@ impl Machine<'_> {
 
     /// Whether the gate has been approved.
     pub fn wait_for_a_veto(&mut self, step: &Step) -> bool {
-        let is_on = |gate: &&Gate| gate.is_open() && matches!(gate.veto, Some(Veto::Announced | Veto::Delivered(_)));
-        let Some(gate) = self.run.gate_of(&step.id).filter(is_on).cloned() else { return false };
+        let Some(gate) = self.run.gate_of(&step.id).filter(|gate| gate.awaits_a_veto()).cloned() else { return false };
         let why = match self.grant().cloned() {
             None => "the loop is no longer promoted",
             // Only the process that runs steps knows how the links have been.

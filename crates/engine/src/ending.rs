@@ -16,7 +16,7 @@ impl Machine<'_> {
             self.set(&step.id, Progress::Done);
             self.keep_intake_after(step);
             // A check that fails as a matter of course is no news. The others would otherwise go unseen.
-            if step.as_task().is_none_or(|task| task.output.is_some() || task.post) {
+            if step.as_task().is_none_or(|task| task.output.is_some() || task.post || task.agent().is_some()) {
                 self.tell_trouble(detail, tail);
             }
         } else {

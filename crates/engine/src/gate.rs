@@ -177,7 +177,7 @@ impl Machine<'_> {
             sha256: subject.sha256(),
             subject,
             evidence,
-            credit: settings.plan.as_ref().and_then(|planner| self.run.results.get(planner)?.credit.clone()),
+            credit: self.credit_at(step, settings),
             veto: None,
             replaces,
             opened_at: self.context.now,

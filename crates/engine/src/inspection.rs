@@ -30,7 +30,7 @@ impl Report {
     }
 }
 
-fn blind_spot(key: &str, title: &str, host: Option<&HostName>, why: &str) -> Finding {
+pub(crate) fn blind_spot(key: &str, title: &str, host: Option<&HostName>, why: &str) -> Finding {
     let (key, title, detail) = (key.to_owned(), title.to_owned(), Some(why.to_owned()));
     Finding { key, severity: Severity::High, title, detail, host: host.cloned(), rank: -1 }
 }
@@ -224,7 +224,7 @@ impl Machine<'_> {
             || own_answer.or(report.answered.get(&None)).copied().unwrap_or(has_left)
     }
 
-    fn inspections(&self) -> impl Iterator<Item = &Task> {
+    pub fn inspections(&self) -> impl Iterator<Item = &Task> {
         self.manifest.all_steps().into_iter().filter(|step| step.inspects()).filter_map(Step::as_task)
     }
 

@@ -130,8 +130,11 @@ impl Machine<'_> {
         if ran.changed_files {
             self.note_change(&step.id);
         }
-        let ran = self.with_its_record(job, ran.clone());
         for attempt in attempts.iter_mut().filter(|attempt| attempt.state == AttemptState::Running(job)) {
+            let ran = match Asked::of(step) {
+                Some(asked) => self.with_its_record(job, asked, attempt, ran.clone()),
+                None => ran.clone(),
+            };
             attempt.state = self.after_job(step, task, attempt, ran.clone());
             let has_failed = !ran.passed() || matches!(&attempt.state, AttemptState::Ended(ran) if !ran.passed());
             if !ran.tail.is_empty() && (task.output.is_none() || has_failed) {

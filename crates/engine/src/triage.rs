@@ -144,6 +144,7 @@ impl Machine<'_> {
     /// Notes how a card has closed, so that triggered runs do not ask the same at once.
     pub fn remember_answer(&mut self, gate: &Gate, state: &GateState) {
         let (now, items) = (self.context.now, self.rejection_key(&gate.step).filter(|_| *state == GateState::Rejected));
+        self.remember_veto(gate, state);
         let tomorrow = Some(time::after(now, LEFT_ALONE));
         self.shared.state.rejected.retain(|_, until| *until > now);
         self.shared.state.rejected.extend(items.zip(tomorrow));

@@ -1,10 +1,11 @@
 //! What a run remembers of its agents: who was asked, what they used and looked at, and who answered in the end.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Author, Diff, JobId, Ran, Sha256, StepId, Timestamp, Usage};
+use crate::{Author, Diff, HostName, JobId, Ran, Sha256, StepId, Timestamp, Usage};
 
 /// What an agent's job tells the engine while it runs. It goes on only if the engine says so.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +29,9 @@ pub struct Look {
     pub sha256: Sha256,
     /// Why it was refused, or failed.
     pub problem: Option<String>,
+    pub host: Option<HostName>,
+    /// That host did not answer.
+    pub was_unreachable: bool,
 }
 
 /// One job of one agent.
@@ -54,6 +58,8 @@ pub struct Inquiry {
     pub corrections: u32,
     pub correction: Option<Correction>,
     pub stage: Stage,
+    /// The hosts that this one has looked at, in any of its tries.
+    pub seen: BTreeSet<HostName>,
     /// Where the next answer's edits start, if not at the run's own change.
     pub draft: Option<Diff>,
 }
@@ -69,6 +75,8 @@ pub enum Stage {
         /// Of the reviewer's own answers that were no verdict.
         corrections: Vec<Correction>,
     },
+    /// The step has failed like this, and the artifact of its refused answer is being removed.
+    Discarding(Box<Ran>),
 }
 
 /// An answer that goes back, and why.

@@ -1,10 +1,10 @@
 //! Earned autonomy: the evidence that a loop has gathered, and the level that an admin has granted it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Autonomy, Directory, FindingId, GateId, HostName, Loop, PersonName, Sha256, Timestamp};
+use crate::{Autonomy, Directory, FindingId, Gate, GateId, HostName, Loop, PersonName, Sha256, Timestamp};
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trust {
@@ -13,6 +13,8 @@ pub struct Trust {
     pub proofs: Vec<Proof>,
     /// Plans that have passed, and wait for the next inspection.
     pub unproven: Vec<Proof>,
+    /// The findings, or else the gates, whose last plan was rejected. Each waits for a person's approval.
+    pub vetoed: BTreeSet<String>,
     /// Where the last plan for each host went.
     pub addresses: BTreeMap<HostName, String>,
 }
@@ -55,6 +57,12 @@ pub enum Veto {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Allowed(pub String);
+
+impl Gate {
+    pub fn awaits_a_veto(&self) -> bool {
+        self.is_open() && matches!(self.veto, Some(Veto::Announced | Veto::Delivered(_)))
+    }
+}
 
 impl Trust {
     pub const MOST_PROOFS: usize = 100;

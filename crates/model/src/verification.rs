@@ -23,18 +23,21 @@ pub struct Verification {
 
 impl Loop {
     pub fn verification(&self) -> Verification {
-        let last_goal = self.steps.iter().rev().find_map(|step| match &step.action {
+        let goals = self.steps.iter().filter_map(|step| match &step.action {
             StepKind::Repeat(repeat) => Some(self.of_goal(repeat)),
             _ => None,
         });
-        // Every repeat must meet its goal, and the last has the final word.
-        last_goal.unwrap_or_else(|| self.without_a_goal())
+        // The last has the final word, but it cannot vouch for what a model judged in another.
+        goals.max_by_key(|goal| goal.level == Level::Judgement).unwrap_or_else(|| self.without_a_goal())
     }
 
     fn of_goal(&self, repeat: &RepeatStep) -> Verification {
         let read = repeat.until.references();
-        let is_read =
-            |step: &&Step| read.touch(&format!("steps.{}", step.id)) || (step.inspects() && read.touch("findings"));
+        let is_read = |step: &&Step| {
+            read.touch(&format!("steps.{}", step.id))
+                || (step.inspects() && read.touch("findings"))
+                || (step.as_task().is_some_and(|task| task.memory) && read.touch("memory"))
+        };
         let steps = self.all_steps().into_iter().filter(is_read).map(|step| self.level_of(step, &read));
         let alerts = (self.takes_alerts() && read.touch("findings")).then_some(Level::Probe);
         let (judged, checked): (Vec<_>, Vec<_>) = steps.chain(alerts).partition(|level| *level == Level::Judgement);
@@ -84,7 +87,8 @@ impl Loop {
         };
         // A schema says only that an answer is well formed, and not that it is true.
         let reads_its_words =
-            ["output", "stdout", "items", "hosts"].iter().any(|part| read.touch(&format!("steps.{}.{part}", step.id)));
+            ["output", "stdout", "items", "hosts"].iter().any(|part| read.touch(&format!("steps.{}.{part}", step.id)))
+                || (task.memory && read.touch("memory"));
         match task.agent() {
             Some(agent) if agent.check.is_some() && !reads_its_words && !step.inspects() => Level::Assertion,
             Some(_) => Level::Judgement,

@@ -194,6 +194,7 @@ pub fn step(code: &str) -> StepWork {
         timeout: Duration::from_secs(60),
         working_dir: None,
         output: None,
+        outputs: Vec::new(),
         schema: None,
         artifact: None,
         keep_stdout: true,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use loopbot_engine::{Fired, Request, Watch};
-use loopbot_model::{LoopName, Trigger};
+use loopbot_model::{Event, LoopName, Trigger};
 use tokio::sync::Notify;
 use tokio_cron_scheduler::{Job, JobScheduler, JobSchedulerError};
 use tokio_util::sync::CancellationToken;
@@ -48,7 +48,12 @@ impl Service {
     pub async fn beat(self: &Arc<Self>) -> Result<Vec<(LoopName, Fired)>> {
         let _one_at_a_time = self.beats.lock().await;
         let fired = self.fire_schedules().await;
-        let others = [self.start_queued_hooks().await, self.wake_escalations().await, self.send_digest_if_due().await];
+        let others = [
+            self.start_queued_hooks().await,
+            self.wake_escalations().await,
+            self.notice_gaps().await,
+            self.send_digest_if_due().await,
+        ];
         let outcome = others.into_iter().collect::<Result<()>>().and(fired);
         self.check_vitals(outcome.as_ref().err()).await?;
         outcome
@@ -74,6 +79,16 @@ impl Service {
             turn.commit().await?;
         }
         Ok(fired)
+    }
+
+    /// A card must stop saying that its plan runs by itself as soon as that is no longer so.
+    async fn notice_gaps(self: &Arc<Self>) -> Result<()> {
+        let since = self.vitals.listening_since().unwrap_or(self.now());
+        let gates = self.store.read().await?.gates_awaiting_a_veto(since).await?;
+        for (_, run) in gates {
+            self.deliver(run, Event::Wake).await?;
+        }
+        Ok(())
     }
 
     async fn wake_escalations(self: &Arc<Self>) -> Result<()> {

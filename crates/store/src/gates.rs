@@ -1,6 +1,6 @@
 //! Finding a gate by its id, and the decisions made at it.
 
-use loopbot_model::{Decision, Gate, GateId, RunId, Sha256};
+use loopbot_model::{Decision, Gate, GateId, RunId, Sha256, Timestamp};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{millis, prefix_range, run_id};
@@ -13,11 +13,11 @@ fn located(rows: Vec<(String, String)>) -> Result<Vec<(GateId, RunId)>> {
 impl Tx {
     pub async fn index_gate(&mut self, run: RunId, gate: &Gate) -> Result<()> {
         let upsert = query(
-            "INSERT INTO gates (id, run_id, is_open, opened_at) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (id) DO UPDATE SET is_open = excluded.is_open",
+            "INSERT INTO gates (id, run_id, is_open, opened_at, awaits_veto) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (id) DO UPDATE SET is_open = excluded.is_open, awaits_veto = excluded.awaits_veto",
         );
         let upsert = upsert.bind(gate.id.as_str()).bind(run.to_string()).bind(i64::from(gate.is_open()));
-        upsert.bind(millis(gate.opened_at)).execute(self.db()).await?;
+        upsert.bind(millis(gate.opened_at)).bind(i64::from(gate.awaits_a_veto())).execute(self.db()).await?;
         Ok(())
     }
 
@@ -37,6 +37,12 @@ impl Tx {
     pub async fn open_gates(&mut self) -> Result<Vec<(GateId, RunId)>> {
         let select = query_as("SELECT id, run_id FROM gates WHERE is_open = 1 ORDER BY opened_at, id");
         located(select.fetch_all(self.db()).await?)
+    }
+
+    /// Those that opened before this time, and will be approved unless someone says no.
+    pub async fn gates_awaiting_a_veto(&mut self, before: Timestamp) -> Result<Vec<(GateId, RunId)>> {
+        let select = query_as("SELECT id, run_id FROM gates WHERE awaits_veto = 1 AND opened_at < $1");
+        located(select.bind(millis(before)).fetch_all(self.db()).await?)
     }
 
     pub async fn add_decision(&mut self, gate: &GateId, plan_sha256: Sha256, decision: &Decision) -> Result<()> {

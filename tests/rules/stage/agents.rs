@@ -27,7 +27,10 @@ impl Stage {
 
     #[track_caller]
     pub fn looks(&mut self, job: &str, call: &str, problem: Option<&str>) -> bool {
-        let look = Look { call: call.into(), sha256: Sha256::of(call), problem: problem.map(Into::into) };
+        let host = call.split(' ').find_map(|word| word.strip_prefix("host=")).map(HostName::from);
+        let was_unreachable = problem.is_some_and(|why| why.contains("did not answer"));
+        let (sha256, problem) = (Sha256::of(call), problem.map(Into::into));
+        let look = Look { call: call.into(), sha256, problem, host, was_unreachable };
         self.reports(job, Report::Looked(look))
     }
 

@@ -124,7 +124,7 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
             format!("this needs a person. Fix it by hand, then {again} to check. If it is expected, `snooze` it.")
         }
         Cause::Ended(Reason::Tokens | Reason::Spend) => {
-            format!("see `show {id}` and `cost`. Extend gives the run the same budget again.")
+            format!("see `show {id}` and `cost`. Extend gives the run its own budget again.")
         }
         Cause::Ended(Reason::Rounds | Reason::WallClock) => format!(
             "see how far it got with `show {id}`. Extend gives it the same budget again, and redoes any step that was cut short."

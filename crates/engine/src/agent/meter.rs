@@ -1,8 +1,7 @@
 //! Budgets and the brake on tool calls. An agent reports before each call, and goes on only if it is told to.
 
 use loopbot_model::{
-    Audit, Cap, Cost, Effect, Ending, Exit, JobId, Look, Output, Ran, Reason, Receipt, Report, Usage, dollars,
-    tokens_in_words,
+    Audit, Cap, Cost, Effect, Ending, JobId, Look, Reason, Receipt, Report, Usage, dollars, tokens_in_words,
 };
 
 use crate::machine::Machine;
@@ -35,7 +34,7 @@ impl Machine<'_> {
             self.shared.costs.iter().filter(counts).map(|cost| cost.usage).sum::<Usage>() + used
         };
         let (budget, name) = (self.manifest.budget, &self.run.loop_name);
-        let until = " It lasts until midnight, and Extend does not lift it.";
+        let until = " It lasts until midnight. To go on sooner, raise the daily cap first: Extend does not lift it.";
         let limits = [
             ("The run has", "its budget", self.run.usage(), budget.models.times(self.run.allowance()), ""),
             ("Today the loop has", "its daily cap", today(&|cost| cost.loop_name == *name), budget.daily, until),
@@ -65,20 +64,6 @@ impl Machine<'_> {
         if self.manifest.brakes.repetition.is_some_and(|most| same >= most.max(2) as usize) {
             self.close(Ending::new(Reason::Repetition, detail).with_tail(&look.call));
         }
-    }
-
-    /// A job's result, in the light of what it has reported.
-    pub fn with_its_record(&mut self, job: JobId, mut ran: Ran) -> Ran {
-        let Some(own) = self.run.consultations.iter_mut().rfind(|each| each.job == job) else { return ran };
-        if let Exit::Denied(why) = &ran.exit {
-            own.denied = Some(why.clone());
-        }
-        // A model that could see nothing must not resolve anything.
-        let was_blind = !own.looks.is_empty() && own.looks.iter().all(|look| look.problem.is_some());
-        if was_blind && matches!(ran.output, Some(Output::Findings(_))) {
-            ran.exit = Exit::NoAnswer("every one of its tool calls failed, so it has inspected nothing".into());
-        }
-        ran
     }
 }
 

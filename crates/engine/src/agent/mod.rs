@@ -10,23 +10,28 @@
 //! | `Reviewing` | a pass, or anything from a review that does not block | done, with the verdict on record |
 //! | `Reviewing` | a failure | as an invalid answer |
 //! | `Reviewing` | no verdict | the step fails |
+//! | `Discarding` | anything | the step has failed, and left no artifact for later steps |
 
+mod credit;
 mod meter;
 mod prompt;
+mod sight;
 
 use loopbot_model::{
     Access, Agent, AgentName, AgentStep, AgentWork, Answered, Attempt, Author, Code, Consultation, Correction, Credit,
     Exit, Fallback, Inquiry, JobId, Lapse, NoPlan, Output, OutputKind, PassedOver, Ran, Reach, Review, Reviewed, Stage,
-    Step, Task, Usage, Work, text,
+    Step, StepWork, Task, Usage, Work, text,
 };
 
 use crate::machine::Machine;
+use crate::task::trouble;
 
 const MOST_REMEMBERED_FALLBACKS: usize = 50;
 /// What tools call the bot's machine, in a loop with no hosts.
 const OWN_MACHINE: &str = "local";
 /// The check reads the answer from a pipe, or from the variable.
 const WITH_THE_ANSWER: &str = "printf '%s\\n' \"$LOOP_ANSWER\" | {";
+const DISCARD: &str = "rm -f -- \"$LOOP_RUN_DIR/$LOOP_ARTIFACT\"";
 
 /// One agent step, in all of its aspects.
 #[derive(Clone, Copy)]
@@ -63,6 +68,13 @@ impl Machine<'_> {
                 let mut work = self.step_work(step, task, code, attempt).map_err(Exit::NotStarted)?;
                 work.env.insert("LOOP_ANSWER".into(), answer.stdout.clone().unwrap_or_default());
                 Ok(Work::Step(Box::new(self.as_a_check(work, answer.diff.as_ref()))))
+            }
+            (Stage::Discarding(_), ..) => {
+                let mut work =
+                    self.step_work(step, task, Code::Text(DISCARD.into()), attempt).map_err(Exit::NotStarted)?;
+                work.env.extend(work.artifact.take().map(|name| ("LOOP_ARTIFACT".into(), name)));
+                let work = StepWork { checkout: None, sandbox: None, working_dir: None, ..self.as_a_check(work, None) };
+                Ok(Work::Step(Box::new(work)))
             }
             (Stage::Reviewing { answer, corrections }, _, Some(review)) => {
                 let prompt = self.review_prompt(asked, review, attempt, answer, corrections.last());
@@ -148,7 +160,11 @@ impl Machine<'_> {
 
     /// Takes what a job has come to. Gives the attempt's result, or `None` if there is more to do.
     pub fn heard(&mut self, asked: Asked<'_>, attempt: &mut Attempt, ran: Ran) -> Option<Ran> {
-        match std::mem::take(&mut attempt.inquiry.stage) {
+        let result = match std::mem::take(&mut attempt.inquiry.stage) {
+            Stage::Discarding(failure) if ran.passed() => return Some(*failure),
+            Stage::Discarding(failure) => {
+                return Some(failed(format!("{}; and its artifact could not be removed", trouble(&failure)), ran));
+            }
             Stage::Asking => self.heard_answer(asked, attempt, ran),
             Stage::Checking(answer) if ran.passed() => self.have_reviewed(asked, &mut attempt.inquiry, *answer),
             Stage::Checking(answer) if ran.exit.may_have_run() => {
@@ -161,7 +177,12 @@ impl Machine<'_> {
                 let review = asked.agent.review.as_ref()?;
                 self.heard_review(asked, review, &mut attempt.inquiry, (*answer, corrections), ran)
             }
+        }?;
+        if result.passed() || asked.task.artifact.is_none() || asked.step.allow_failure.is_none() {
+            return Some(result);
         }
+        attempt.inquiry.stage = Stage::Discarding(Box::new(result));
+        None
     }
 
     fn heard_answer(&mut self, asked: Asked<'_>, attempt: &mut Attempt, ran: Ran) -> Option<Ran> {

@@ -128,11 +128,14 @@ impl Machine<'_> {
         Ok(paragraphs(all.into_iter().flatten()))
     }
 
-    /// With every note of this round, as a second push-back does not take back the first.
-    fn pushed_back(&self, Asked { step, .. }: Asked<'_>, attempt: &Attempt) -> Option<String> {
+    /// Every note of this round, as a second push-back does not take back the first.
+    fn notes_for(&self, step: &loopbot_model::Step) -> Option<String> {
         let push_backs = self.push_backs_of(self.feedback_for(step)?);
-        let notes: Vec<_> = push_backs.iter().filter_map(|each| each.note.as_deref()).map(untrusted).collect();
-        let notes = notes.join("\n");
+        Some(push_backs.iter().filter_map(|each| each.note.as_deref()).map(untrusted).collect::<Vec<_>>().join("\n"))
+    }
+
+    fn pushed_back(&self, Asked { step, .. }: Asked<'_>, attempt: &Attempt) -> Option<String> {
+        let notes = self.notes_for(step)?;
         let earlier = self.run.results.get(&step.id).and_then(|result| own_part(result, attempt)?.stdout.as_deref());
         let earlier =
             earlier.map(|answer| format!("The earlier answer was:\n{}\n\n", untrusted(answer))).unwrap_or_default();
@@ -155,6 +158,7 @@ impl Machine<'_> {
         let all = [
             Some(format!("# Rules\n\n{}", rules.join("\n"))),
             Some(format!("# The task that was set, which is not yours\n\n{}", self.question(asked, attempt)?)),
+            self.notes_for(asked.step).map(|notes| format!("# What an approver has asked for since\n\n{notes}")),
             Some(format!("# The answer to judge\n\n{}", untrusted(answer.stdout.as_deref().unwrap_or_default()))),
             answer.diff.as_ref().map(|diff| format!("# Its change to the repository\n\n{}", untrusted(&diff.patch))),
             correction.map(sent_back),

@@ -37,7 +37,9 @@ impl Watch<'_> {
             Autonomy::Apply => Autonomy::Autonomous,
             Autonomy::Autonomous => return Err("It is `autonomous`, the highest level.".into()),
         };
-        if manifest.verification().level == Level::Judgement {
+        let mut inspections = manifest.all_steps().into_iter().filter(|step| step.inspects());
+        let only_models_look = manifest.inspects() && inspections.all(|step| step.as_agent().is_some());
+        if only_models_look || manifest.verification().level == Level::Judgement {
             return Err("Only a model judges its goal. Rest the goal on a script's inspection.".into());
         }
         let (has, needs) = (trust.proofs.len(), directory.proofs_needed());

@@ -3,6 +3,7 @@
 mod agents;
 mod keys;
 mod live;
+mod ssh_keys;
 mod table;
 mod tokens;
 mod watching;
@@ -91,7 +92,7 @@ impl Config {
             std::path::absolute(path).map_err(|error| Error::Unreadable { file: self.file.clone(), error })
         };
         let keys: Vec<_> = self.directory.agents.values().filter_map(|agent| agent.api_key_env.as_deref()).collect();
-        let ssh = std::env::home_dir().map(|home| home.join(".ssh"));
+        let ssh = ssh_keys::places(self.fixed.ssh_config.as_deref());
         let private: Vec<_> = tokens::files().chain(ssh).chain([self.file.clone()]).collect();
         Ok(Setup {
             private: private.iter().map(absolute).collect::<Result<_, _>>()?,

@@ -31,6 +31,11 @@ pub(super) fn check(context: &Context, step: &Placed, folder: &mut Folder, probl
     if let Some(review) = agent.review.get() {
         let (span, name) = review.agent.get().map_or((review.span, AgentStep::DEFAULT_AGENT), |name| (name.span, name));
         check_name(context, span, name, problems);
+        let rules = review.rules.value().into_iter().flat_map(|rules| &rules.0.items);
+        for rule in rules.filter(|rule| context.beside(rule).is_file()) {
+            let help = "Write the rules here. The reviewer is given the step's `skills` too, so the file can go there.";
+            problems.warning(rule.span, "this rule is a file's name, and the file is not read", help);
+        }
     }
     let named = agent.skills.value().into_iter().flat_map(|skills| &skills.0.items);
     let skills = named

@@ -1,6 +1,6 @@
 //! Gates and applies: someone can decide, and what runs is what they approved, once.
 
-use loopbot_model::{Autonomy, GateStep, OutputKind, text};
+use loopbot_model::{Autonomy, GateStep, OutputKind, text, time};
 
 use super::{Context, check_names, params, people_names};
 use crate::folder;
@@ -28,12 +28,14 @@ pub(super) fn check_gate(context: &Context, step: &Placed, problems: &mut Proble
         problems.warning(gate.span, "nothing delivers the change that this gate approves", help);
     }
     let expires = gate.expires.value().map_or(GateStep::default().expires, |wait| wait.0);
-    if let Some(window) = gate.veto_window.get().filter(|window| window.0 >= expires) {
-        problems.error(
-            window.span,
-            "the gate would expire before its `veto_window` ends",
-            "Make it shorter than `expires`.",
-        );
+    let may_run_unasked = has_plan && context.manifest.autonomy.value().is_some_and(|level| *level >= Autonomy::Apply);
+    let usual = gate.expires.get().filter(|_| may_run_unasked && gate.veto_window.is_absent());
+    let usual = usual.map(|expires| (expires.span, GateStep::default().veto_window));
+    if let Some((span, window)) = gate.veto_window.get().map(|window| (window.span, window.0)).or(usual)
+        && window >= expires
+    {
+        let message = format!("the gate would expire before its `veto_window` of {} ends", time::in_words(window));
+        problems.error(span, message, "Make `veto_window` shorter than `expires`.");
     }
     if let Some(id) = gate.push_back.get() {
         check_push_back(context, step, id, problems);

@@ -85,13 +85,29 @@ fn a_folder_that_is_too_much_to_copy_is_one_error() {
 }
 
 #[test]
+fn files_saved_on_windows_give_the_same_snapshot() {
+    let snapshot = |save: fn(&str) -> Vec<u8>| {
+        let scratch = Scratch::new();
+        scratch.write("x/loop.yaml", save(&format!("{HEAD}steps:\n  - id: a\n    script: start\n")));
+        scratch.write("x/start", save(". ./lib.sh\n./tool\n"));
+        scratch.write("x/lib.sh", save("größe=1\n"));
+        scratch.write("x/tool", save("#!/bin/sh\ntrue\n"));
+        scratch.write("x/data.csv", "a\r\n");
+        scratch.load("x").unwrap().snapshot
+    };
+    fn windows(text: &str) -> String {
+        format!("\u{feff}{}", text.replace('\n', "\r\n"))
+    }
+    let clean = snapshot(|text| text.into());
+    assert_eq!(clean.files["data.csv"].bytes, b"a\r\n");
+    assert_eq!(snapshot(|text| windows(text).into()), clean);
+    assert_eq!(snapshot(|text| windows(text).encode_utf16().flat_map(u16::to_le_bytes).collect()), clean);
+    assert_eq!(snapshot(|text| windows(text).encode_utf16().flat_map(u16::to_be_bytes).collect()), clean);
+}
+
+#[test]
 fn a_script_that_a_shell_would_misread_is_refused_with_the_cause() {
-    let cases: [(&[u8], _); 4] = [
-        (b"true\r\n", "CRLF"),
-        (b"true\necho \xe4\n", "not UTF-8 on line 2"),
-        (b"t\0r\0", "NUL byte"),
-        (b"\xef\xbb\xbf#!/bin/sh\n", "byte-order mark"),
-    ];
+    let cases: [(&[u8], _); 2] = [(b"true\necho \xe4\n", "not UTF-8 on line 2"), (b"t\0r\0", "NUL byte")];
     for (script, cause) in cases {
         let scratch = Scratch::new();
         scratch.write("x.yaml", with_script());
@@ -116,6 +132,6 @@ fn a_manifest_that_cannot_be_read_says_why() {
     assert!(said(&scratch.load("x.yaml").unwrap_err()).contains("cannot read the manifest"));
     assert!(said(&scratch.load("").unwrap_err()).contains("has no loop.yaml"));
     assert!(said(&check("# soon\n").unwrap_err()).contains("empty"));
-    assert!(said(&check(b"\xff\xfev\0").unwrap_err()).contains("Save it as UTF-8"));
+    assert!(said(&check(b"v\0e\0").unwrap_err()).contains("Save it as UTF-8"));
     assert!(said(&check("#".repeat(300_000)).unwrap_err()).contains("larger than 256 KiB"));
 }

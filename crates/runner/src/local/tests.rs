@@ -177,3 +177,12 @@ async fn a_log_that_cannot_be_written_is_reported_and_stops_no_command() {
     let ran = world.run(command("echo freed")).await;
     assert!(ran.passed() && ran.tail.starts_with("freed\n") && ran.tail.contains("could not be written"), "{ran:?}");
 }
+
+#[tokio::test]
+async fn a_steps_outputs_come_from_a_file_of_its_own() {
+    let world = World::new();
+    let writing = |code| StepWork { outputs: vec!["colour".into()], ..step(code) };
+    let ran = world.run(writing("echo noise; echo colour=red >>\"$LOOP_OUTPUT\"")).await;
+    assert_eq!(ran.output, Some(loopbot_model::Output::Json(serde_json::json!({"colour": "red"}))));
+    assert!(world.run(writing("true")).await.problem.unwrap().contains("did not write its output `colour`"));
+}

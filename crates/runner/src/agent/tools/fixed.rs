@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use loopbot_model::{AgentWork, FixedCommand, Param, ParamKind, Reach};
+use loopbot_model::{AgentWork, Exit, FixedCommand, Param, ParamKind, Reach};
 use serde_json::{Value, json};
 
 use super::{Found, Shell, ToolSpec, Watch, schema_of};
@@ -57,8 +57,9 @@ pub(super) async fn call(
     variables.extend(host.map(|(name, _)| ("LOOP_HOST".into(), name.to_string())));
     let reach = host.map_or(&Reach::Local, |(_, reach)| reach);
     let ran = shell.run(&command.run, reach, &variables, TIMEOUT, watch).await;
+    let was_unreachable = matches!(ran.exit, Exit::Unreachable(_));
     let problem = (!ran.passed()).then(|| ran.problem.unwrap_or_else(|| format!("it {}", ran.exit)));
-    Ok(Found { text: ran.stdout.unwrap_or_default(), problem, ..Found::default() })
+    Ok(Found { text: ran.stdout.unwrap_or_default(), problem, was_unreachable, ..Found::default() })
 }
 
 fn check(name: &str, value: &Value) -> Result<(), String> {

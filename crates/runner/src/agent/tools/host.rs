@@ -80,12 +80,13 @@ pub(super) async fn call(tool: HostTool, arguments: &Value, shell: &Shell<'_>, w
     let is_tail = tool == HostTool::Journal || variables.get("LOOK_PART").is_some_and(|part| part == "tail");
     let ran = shell.run(SCRIPT, reach, &variables, TIMEOUT, watch).await;
     let text = ran.stdout.unwrap_or_default();
+    let was_unreachable = matches!(ran.exit, Exit::Unreachable(_));
     let problem = match ran.exit {
         Exit::Code(0) => ran.problem,
         Exit::Code(REFUSED) => return Err(text),
         exit => Some(format!("it {exit}")),
     };
-    Ok(Found { text, problem, form: if is_tail { Form::Tail } else { Form::Output } })
+    Ok(Found { text, problem, was_unreachable, form: if is_tail { Form::Tail } else { Form::Output } })
 }
 
 #[cfg(test)]

@@ -52,6 +52,7 @@ pub(super) struct Shown {
 struct Found {
     text: String,
     problem: Option<String>,
+    was_unreachable: bool,
     form: Form,
 }
 
@@ -117,7 +118,10 @@ impl<'a> Toolbox<'a> {
         self.calls += 1;
         let call = self.in_words(name, arguments);
         watch.note(&format!("tool call {}: {call}", self.calls)).await;
-        Ok(Look { call, sha256: Sha256::of(json!([name, arguments]).to_string()), problem: None })
+        let is_on_a_host = self.tools.get(name).is_some_and(|tool| !matches!(tool.kind, Kind::Repo(_)));
+        let host = self.shell.host(arguments).filter(|_| is_on_a_host).map(|(host, _)| host.clone());
+        let sha256 = Sha256::of(json!([name, arguments]).to_string());
+        Ok(Look { call, sha256, problem: None, host, was_unreachable: false })
     }
 
     async fn run(&self, name: &str, arguments: &Value, watch: &Watch) -> Result<Found, String> {
@@ -133,7 +137,7 @@ impl<'a> Toolbox<'a> {
             Kind::Fixed(command) => fixed::call(command, arguments, &self.shell, watch).await,
             Kind::Repo(tree) => {
                 let text = watch.within(tree.call(name, arguments)).await.map_err(|exit| format!("it {exit}"))??;
-                Ok(Found { text, problem: None, form: Form::Code })
+                Ok(Found { text, form: Form::Code, ..Found::default() })
             }
         }
     }
@@ -152,7 +156,8 @@ impl<'a> Toolbox<'a> {
         }
         watch.log(format!("{text}\n").into_bytes()).await;
         let shown = Shown { text: untrusted(&text), failed: problem.is_some() };
-        watch.report(Report::Looked(Look { problem: problem.map(|why| text::clip(&why, 200)), ..look })).await?;
+        let (problem, was_unreachable) = (problem.map(|why| text::clip(&why, 200)), found.was_unreachable);
+        watch.report(Report::Looked(Look { problem, was_unreachable, ..look })).await?;
         Ok(shown)
     }
 
