@@ -77,6 +77,25 @@ CREATE TABLE events (
     PRIMARY KEY (run_id, revision)
 );
 
+-- How each run has ended, in the order that they did. It outlasts the run itself.
+CREATE TABLE finishes (
+    loop_name TEXT NOT NULL,
+    iteration BIGINT NOT NULL,
+    run_id    TEXT NOT NULL UNIQUE,
+    revision  BIGINT NOT NULL, -- of its loop's views, when it was last changed
+    body      TEXT NOT NULL,
+    PRIMARY KEY (loop_name, iteration)
+);
+CREATE INDEX finishes_by_revision ON finishes (loop_name, revision);
+
+-- A loop's files under .loops/ are behind the store while `written` is less than `revision`.
+CREATE TABLE views (
+    loop_name TEXT PRIMARY KEY,
+    revision  BIGINT NOT NULL,
+    written   BIGINT NOT NULL
+);
+CREATE INDEX views_behind ON views (loop_name) WHERE written < revision;
+
 -- What a run has told its channel, apart from cards and its status.
 CREATE TABLE notices (
     run_id TEXT NOT NULL REFERENCES runs (id),
@@ -105,11 +124,11 @@ CREATE TABLE inputs (
 );
 
 CREATE TABLE gates (
-    id        TEXT PRIMARY KEY,
-    run_id    TEXT NOT NULL REFERENCES runs (id),
-    is_open   BIGINT NOT NULL,
+    id          TEXT PRIMARY KEY,
+    run_id      TEXT NOT NULL REFERENCES runs (id),
+    is_open     BIGINT NOT NULL,
     awaits_veto BIGINT NOT NULL,
-    opened_at BIGINT NOT NULL
+    opened_at   BIGINT NOT NULL
 );
 CREATE INDEX gates_open ON gates (opened_at) WHERE is_open = 1;
 CREATE INDEX gates_awaiting_a_veto ON gates (awaits_veto);

@@ -1,5 +1,6 @@
 //! The built binary, as someone at a terminal meets it.
 
+mod cks;
 mod config;
 mod demo;
 mod desk;

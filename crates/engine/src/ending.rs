@@ -51,6 +51,8 @@ impl Machine<'_> {
     pub fn stop(&mut self, by: &Actor) {
         self.effects.push(Effect::Audit(Audit::StopAsked { by: by.clone() }));
         self.run.wind_up = self.run.wind_up.map(|_| WindUp::Stopped);
+        // It has not succeeded until it has tidied up.
+        self.run.ending.take_if(|ending| ending.reason.state().is_success());
         self.run.interrupt.get_or_insert_with(|| format!("{} stopped the run", by.name));
         self.close(Ending::new(Reason::Stopped, format!("Stopped by {} {}.", by.name, by.via.place())));
     }

@@ -2,14 +2,30 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
-use clap::{ArgMatches, Command};
+use anyhow::Result;
+use clap::{Arg, ArgMatches, Command};
+use loopbot_service::Service;
+use serde_json::json;
+
+use crate::config::Config;
+use crate::terminal::Screen;
 
 pub fn definition() -> Command {
-    Command::new("export").about("Rebuild the CKS files from the store")
+    let only = Arg::new("loop").value_name("LOOP").help("[default: every loop]");
+    Command::new("export").about("Rebuild the CKS files from the store").arg(only)
 }
 
-/// Whether it went well.
-pub async fn perform(_config: Option<&Path>, _json: bool, _given: &ArgMatches) -> Result<bool> {
-    bail!("this build has no `export`")
+pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> Result<bool> {
+    let service = Service::open(Config::find(config)?.setup()?).await?;
+    let folders = service.export(given.get_one::<String>("loop").map(String::as_str)).await?;
+    if json {
+        Screen::Stdout.json(
+            &folders.iter().map(|(name, folder)| json!({"loop": name, "folder": folder.to_string_lossy()})).collect(),
+        )?;
+    } else if folders.is_empty() {
+        Screen::Stdout.text("There are no loops yet.")?;
+    } else {
+        folders.iter().try_for_each(|(_, folder)| Screen::Stdout.text(&format!("Wrote {}", folder.display())))?;
+    }
+    Ok(true)
 }

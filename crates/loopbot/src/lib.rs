@@ -17,6 +17,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use loopbot_chat::command::Command;
 use tracing::Level;
 
 use crate::arguments::{Arguments, Task};
@@ -52,7 +53,13 @@ async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
         Task::Verb { command, detach } => {
             let setup = Config::find(config.as_deref())?.setup()?;
             logging::start(Level::ERROR, setup.secrets.clone());
-            Terminal::open(setup, Options { json, detach }).await?.perform(command).await
+            let (terminal, only_looks) =
+                (Terminal::open(setup, Options { json, detach }).await?, matches!(command, Command::Look(_)));
+            let went_well = terminal.perform(command).await;
+            if !only_looks && let Err(error) = terminal.service().update_cks_files().await {
+                tracing::error!(%error, "The CKS files are not written");
+            }
+            went_well
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::words;
+use crate::{RunId, Timestamp, words};
 
 words! {
     RunState {
@@ -57,6 +57,18 @@ pub struct Ending {
     pub tail: String,
     /// Only a model says that the goal holds.
     pub is_judged: bool,
+}
+
+/// A run that has ended, as a line of its loop's history.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finish {
+    pub run: RunId,
+    /// From 1, in the order that the loop's runs first ended, with no gaps.
+    pub iteration: u32,
+    pub at: Timestamp,
+    pub reason: Reason,
+    /// One line.
+    pub summary: String,
 }
 
 impl Ending {

@@ -1,7 +1,8 @@
 //! The HTML report of a run: one file, with no script and nothing to fetch. Code makes it, and all text is escaped.
 //!
-//! It never knows where the file goes, or anything that is not in the run itself.
+//! Also the CKS files. It never knows where the file goes, or anything that is not in the run itself.
 
+pub mod cks;
 mod timeline;
 mod triage;
 

@@ -91,7 +91,7 @@ fn item(overview: &Overview, each: &LoopHealth, open: &OpenFinding) -> String {
 }
 
 /// Text from outside, as one line that Markdown shows as it is.
-fn literal(words: &str) -> String {
+pub(crate) fn literal(words: &str) -> String {
     let escaped = |c: char| r"\`*_[]<>&~|".contains(c).then_some('\\').into_iter().chain([c]);
     text::one_line(words, 500).chars().flat_map(escaped).collect()
 }

@@ -106,7 +106,7 @@ impl Service {
         let mut last = None;
         while stop.run_until_cancelled(tokio::time::sleep(BETWEEN_LOOKS)).await.is_some() {
             let (now, Some(dead_man)) = (self.now(), self.directory().dead_man.clone()) else {
-                self.vitals.dead_man(None);
+                self.vitals.chore("The dead-man ping fails", None);
                 continue;
             };
             if last.is_some_and(|last| last <= now && time::between(last, now) < dead_man.every)
@@ -119,8 +119,7 @@ impl Service {
                 .run_until_cancelled(call(Method::GET, &dead_man.url, None))
                 .await
                 .and_then(|outcome| outcome.err());
-            error.iter().for_each(|why| tracing::warn!(why, "the dead-man ping failed"));
-            self.vitals.dead_man(error);
+            self.vitals.chore("The dead-man ping fails", error);
         }
     }
 }

@@ -1,1 +1,158 @@
-//! Keeping the CKS files current.
+//! Keeping each loop's CKS files current. They follow the store, so a crash can delay them and cannot spoil them.
+
+use std::io::SeekFrom;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use loopbot_model::{Finish, LoopName, Snapshot};
+use loopbot_report::cks::{self, Standing};
+use loopbot_store::{Tx, View};
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
+use tokio_util::sync::CancellationToken;
+
+use crate::clock::TICK;
+use crate::heartbeat::BATCH;
+use crate::report::put_whole;
+use crate::shared::state_of;
+use crate::{Result, Service, file_error, lock, loops};
+
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+
+impl Service {
+    pub(crate) fn cks_folder(&self, name: &LoopName) -> PathBuf {
+        self.setup.data_dir.join(".loops").join(name.as_str())
+    }
+
+    pub(crate) async fn keep_cks_files(self: Arc<Self>, stop: CancellationToken) {
+        while let Some(written) = stop.run_until_cancelled(self.update_cks_files()).await {
+            self.vitals.chore("The CKS files are not written", written.err().map(|error| error.to_string()));
+            stop.run_until_cancelled(tokio::time::sleep(BETWEEN_LOOKS)).await;
+        }
+    }
+
+    /// Writes what has changed. One loop's trouble does not hold up the others.
+    pub async fn update_cks_files(&self) -> Result<()> {
+        let (mut after, mut outcome) = (String::new(), Ok(()));
+        while !self.store.read().await?.views_behind(&after, 1).await?.is_empty() {
+            let _lock = self.wait_for_the_files().await?;
+            let (mut tx, mut done) = (self.store.read().await?, Vec::new());
+            for view in tx.views_behind(&after, BATCH).await? {
+                let written = self.write_view(&mut tx, &view).await;
+                after = view.name.to_string();
+                outcome = outcome.and(written.map(|()| done.push(view)));
+            }
+            drop(tx);
+            let mut tx = self.store.write().await?;
+            for view in &done {
+                tx.view_is_written(view).await?;
+            }
+            tx.commit().await?;
+        }
+        outcome
+    }
+
+    /// Writes all of them afresh, for one loop or for all. Gives each loop's folder.
+    pub async fn export(&self, only: Option<&str>) -> Result<Vec<(LoopName, PathBuf)>> {
+        let _lock = self.wait_for_the_files().await?;
+        let mut tx = self.store.read().await?;
+        let on_disk = loops::find(&self.setup.manifests).unwrap_or_default();
+        let mut names: std::collections::BTreeSet<_> = tx.viewed_loops().await?.into_iter().collect();
+        names.extend(on_disk.iter().map(|found| found.name.clone()));
+        if let Some(only) = only.filter(|only| !names.contains(*only)) {
+            return Err(loops::no_such_loop(only, &on_disk).into());
+        }
+        let mut folders = Vec::new();
+        for name in names.into_iter().filter(|name| only.is_none_or(|only| only == name.as_str())) {
+            self.write_view(&mut tx, &View { name: name.clone(), revision: 0, written: 0 }).await?;
+            folders.push((name.clone(), self.cks_folder(&name)));
+        }
+        Ok(folders)
+    }
+
+    /// A terminal and the service must not both append a line.
+    async fn wait_for_the_files(&self) -> Result<std::fs::File> {
+        loop {
+            match lock::try_take(&self.setup.data_dir, lock::CKS)? {
+                Some(lock) => return Ok(lock),
+                None => tokio::time::sleep(TICK).await,
+            }
+        }
+    }
+
+    async fn write_view(&self, tx: &mut Tx, View { name, written, .. }: &View) -> Result<()> {
+        let folder = self.cks_folder(name);
+        let (new, latest) =
+            (tx.finishes_since(name, *written).await?, tx.last_finishes(name, cks::MOST_IN_A_LIST as u32).await?);
+        for finish in &new {
+            if tx.has_run(finish.run).await? {
+                let text = cks::output(&tx.run(finish.run).await?.run, finish);
+                put_whole(&folder.join(format!("output/{}.md", finish.run)), text).await?;
+            }
+        }
+        if let Some(snapshot) = self.newest_version(tx, name).await? {
+            let (state, open, directory) = (state_of(tx, name).await?, tx.findings(name).await?, self.directory());
+            let standing = Standing {
+                manifest: &snapshot.manifest,
+                directory: &directory,
+                state: &state,
+                open: &open,
+                latest: &latest,
+            };
+            for (file, text) in [
+                ("STATE.md", standing.state()),
+                ("state.json", standing.state_json()),
+                ("LOOP-DESIGN.md", standing.design()),
+            ] {
+                if !tokio::fs::read(folder.join(file)).await.is_ok_and(|old| old == text.as_bytes()) {
+                    put_whole(&folder.join(file), text).await?;
+                }
+            }
+        }
+        // Last, so that whoever sees a run's line finds its other files.
+        let (path, lines) = (folder.join("health.jsonl"), |all: &[Finish]| {
+            all.iter().map(|each| cks::health_line(name, each)).collect::<String>()
+        });
+        let in_the_file = last_iteration(&path).await.filter(|_| *written > 0);
+        let follows_on = |last: u32| {
+            new.iter().map(|each| each.iteration).eq(last + 1..=latest.first().map_or(0, |newest| newest.iteration))
+        };
+        match in_the_file
+            .filter(|last| follows_on(*last) && latest.first().map_or(0, |newest| newest.iteration) >= *last)
+        {
+            Some(_) if new.is_empty() => Ok(()),
+            Some(_) => append(&path, &lines(&new)).await.map_err(file_error(&path)),
+            None => put_whole(&path, lines(&tx.finishes_since(name, 0).await?)).await,
+        }
+    }
+
+    /// With no service, nothing tells the store of an edit.
+    async fn newest_version(&self, tx: &mut Tx, name: &LoopName) -> Result<Option<Arc<Snapshot>>> {
+        let on_disk = || self.load_loop(name.as_str()).ok().map(Arc::new);
+        let known = match tx.last_good(name).await? {
+            Some(snapshot) if self.is_served()? => Some(snapshot),
+            last_good => on_disk().or(last_good),
+        };
+        match tx.runs(Some(name), 10).await?.iter().find(|run| !run.is_rollback).filter(|_| known.is_none()) {
+            Some(run) => Ok(Some(tx.run(run.name.id).await?.snapshot)),
+            None => Ok(known),
+        }
+    }
+}
+
+/// `None` unless the file is empty or ends in a whole line.
+async fn last_iteration(path: &Path) -> Option<u32> {
+    let (mut file, mut end) = (tokio::fs::File::open(path).await.ok()?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata().await.ok()?.len().saturating_sub(8192))).await.ok()?;
+    if file.read_to_end(&mut end).await.ok()? == 0 {
+        return Some(0);
+    }
+    let line = end.strip_suffix(b"\n")?.rsplit(|byte| *byte == b'\n').next()?;
+    serde_json::from_slice::<serde_json::Value>(line).ok()?["iteration"].as_u64()?.try_into().ok()
+}
+
+async fn append(path: &Path, text: &str) -> std::io::Result<()> {
+    let mut file = tokio::fs::File::options().append(true).open(path).await?;
+    file.write_all(text.as_bytes()).await?;
+    file.sync_data().await
+}

@@ -9,6 +9,8 @@ use crate::{Result, file_error};
 pub(crate) const SERVE: &str = "serve.lock";
 /// Held by whichever process runs steps.
 pub(crate) const STEPS: &str = "steps.lock";
+/// Held while the CKS files are written.
+pub(crate) const CKS: &str = "cks.lock";
 
 /// `None` if another process holds it.
 pub(crate) fn try_take(data_dir: &Path, name: &str) -> Result<Option<File>> {

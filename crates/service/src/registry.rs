@@ -64,7 +64,7 @@ struct Change {
 
 impl Service {
     pub(crate) fn has_stop_file(&self, name: &LoopName) -> bool {
-        let is_there = self.setup.data_dir.join(".loops").join(name.as_str()).join("STOP").symlink_metadata().is_ok();
+        let is_there = self.cks_folder(name).join("STOP").symlink_metadata().is_ok();
         locked(&self.stop_files).extend(is_there.then(|| name.clone()));
         is_there
     }

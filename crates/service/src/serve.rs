@@ -50,6 +50,7 @@ impl Service {
             tasks.spawn(self.clone().keep_reloading(stop.clone()));
             tasks.spawn(self.clone().keep_paging(stop.clone()));
             tasks.spawn(self.clone().keep_pinging(stop.clone()));
+            tasks.spawn(self.clone().keep_cks_files(stop.clone()));
             port.map(|port| tasks.spawn(http::serve(self.clone(), port, stop.clone())));
             stop.cancelled().await;
         }

@@ -154,6 +154,7 @@ impl Turn<'_> {
         };
         if run.reason().is_some() && stored.run.reason().is_none() {
             tracing::info!(run = %run.name(), state = %run.state(), reason = run.reason().map(|reason| reason.as_str()), "ended");
+            self.tx.add_finish(&run).await?;
         }
         stored.run = run;
         let epoch = self.worker.as_ref().map(|(worker, _)| worker.epoch);

@@ -40,7 +40,8 @@ struct State {
     last_beat: Option<Instant>,
     is_stopping: bool,
     store_error: Option<String>,
-    dead_man_error: Option<String>,
+    /// What goes wrong beside the runs, by what that means.
+    chores: BTreeMap<&'static str, String>,
     links: BTreeMap<Platform, Link>,
     marked: Option<Alive>,
     config_mistake: Option<Option<String>>,
@@ -80,8 +81,16 @@ impl Vitals {
         locked(&self.0).is_stopping = true;
     }
 
-    pub fn dead_man(&self, error: Option<String>) {
-        locked(&self.0).dead_man_error = error;
+    pub fn chore(&self, failure: &'static str, error: Option<String>) {
+        let chores = &mut locked(&self.0).chores;
+        match error {
+            Some(error) if chores.get(failure) == Some(&error) => {}
+            Some(error) => {
+                tracing::error!(error, "{failure}");
+                chores.insert(failure, error);
+            }
+            None => _ = chores.remove(failure),
+        }
     }
 
     pub fn refused(&self, platform: Platform, chat: Option<String>) {
@@ -143,9 +152,10 @@ impl Vitals {
 
     /// For people, to whom a link that has only just begun to connect is no news.
     fn troubles(&self) -> Vec<String> {
-        let dead_man = locked(&self.0).dead_man_error.as_ref().map(|error| format!("The dead-man ping fails: {error}"));
+        let chores: Vec<_> =
+            locked(&self.0).chores.iter().map(|(failure, error)| format!("{failure}: {error}")).collect();
         let has_had_time = |link: &Link| link.connecting_since.is_none_or(|since| since.elapsed() > STEADY_LINK);
-        self.problems_of(has_had_time).into_iter().chain(dead_man).collect()
+        self.problems_of(has_had_time).into_iter().chain(chores).collect()
     }
 
     /// The links that have gone down for good, with why, or have come back for good.

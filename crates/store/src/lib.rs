@@ -11,6 +11,7 @@ mod loops;
 mod outbox;
 mod runs;
 mod shared;
+mod views;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -26,6 +27,7 @@ use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 pub use loops::{Hook, Mark};
 pub use outbox::{Backlog, Content, Letter, Mail, PostedPart, Postings, Priority, Recipient};
 pub use runs::StoredRun;
+pub use views::View;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -39,7 +39,7 @@ impl Tx {
              ON CONFLICT (name) DO UPDATE SET next_fire = excluded.next_fire, body = excluded.body",
         );
         upsert.bind(name.as_str()).bind(state.next_fire().map(millis)).bind(encode(state)?).execute(self.db()).await?;
-        Ok(())
+        self.outdate_view(name).await.map(drop)
     }
 
     /// Every loop that has ever had a good version, or a state.
@@ -66,7 +66,9 @@ impl Tx {
             "INSERT INTO last_good (loop_name, snapshot) VALUES ($1, $2)
              ON CONFLICT (loop_name) DO UPDATE SET snapshot = excluded.snapshot WHERE last_good.snapshot <> excluded.snapshot",
         );
-        upsert.bind(snapshot.manifest.name.as_str()).bind(sha256).execute(self.db()).await?;
+        if upsert.bind(snapshot.manifest.name.as_str()).bind(sha256).execute(self.db()).await?.rows_affected() > 0 {
+            self.outdate_view(&snapshot.manifest.name).await?;
+        }
         Ok(())
     }
 

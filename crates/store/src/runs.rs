@@ -84,6 +84,11 @@ impl Tx {
         Ok(())
     }
 
+    pub async fn has_run(&mut self, id: RunId) -> Result<bool> {
+        let select = query_scalar("SELECT seq FROM runs WHERE id = $1").bind(id.to_string());
+        Ok(select.fetch_optional(self.db()).await?.is_some_and(|_: i64| true))
+    }
+
     pub async fn run(&mut self, id: RunId) -> Result<StoredRun> {
         let select = query_as("SELECT body, snapshot, revision FROM runs WHERE id = $1").bind(id.to_string());
         let (body, sha256, revision): (String, String, i64) = select.fetch_one(self.db()).await?;
