@@ -10,6 +10,7 @@ mod crash;
 mod deciding;
 mod digest;
 mod escalations;
+mod forms;
 mod limits;
 mod manifests;
 mod month;

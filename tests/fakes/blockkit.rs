@@ -15,12 +15,37 @@ pub fn show(seen: &mut Seen, call: &Value) -> Result<(), String> {
     need(seen.text.chars().count() <= 11_000, "blocks hold 11,000 characters in all")
 }
 
-pub fn check_modal(view: &Value) -> Result<(), String> {
+/// Gives what it shows.
+pub fn check_modal(view: &Value) -> Result<String, String> {
     for part in ["title", "submit", "close"] {
         plain(&view[part], 24)?;
     }
     need(view["private_metadata"].as_str().is_some_and(|text| text.len() <= 3000), "private_metadata is too long")?;
-    read(&view["blocks"], 100, Seen::default()).map(drop)
+    read(&view["blocks"], 100, Seen::default()).map(|seen| seen.text)
+}
+
+/// As `LABEL [KIND: OPTIONS = WHAT IT STARTS WITH] HINT`.
+fn input(block: &Value) -> Result<String, String> {
+    let element = &block["element"];
+    let mut shown = element["type"].as_str().unwrap_or_default().to_owned();
+    let start = match shown.as_str() {
+        "plain_text_input" => element["initial_value"].as_str().map(String::from),
+        "static_select" | "radio_buttons" => {
+            let options = list(&element["options"], if shown == "static_select" { 100 } else { 10 })?;
+            let fits = |option: &Value| option["value"].as_str().is_some_and(|value| (1..=150).contains(&value.len()));
+            need(options.iter().all(fits), "an option's value holds 1 to 150 characters")?;
+            let labels: Vec<_> = options.iter().map(|option| plain(&option["text"], 75)).collect::<Result<_, _>>()?;
+            shown += &format!(": {}", labels.join(", "));
+            let start = element.get("initial_option");
+            need(start.is_none_or(|start| options.contains(start)), "initial_option is not one of the options")?;
+            start.map(|start| plain(&start["text"], 75)).transpose()?
+        }
+        other => return Err(format!("unknown input {other:?}")),
+    };
+    let start = start.map(|start| format!(" = {start}")).unwrap_or_default();
+    let optional = if block["optional"] == true { " (optional)" } else { "" };
+    let hint = block.get("hint").map(|hint| plain(hint, 2000)).transpose()?.unwrap_or_default();
+    Ok(format!("{}{optional} [{shown}{start}] {hint}", plain(&block["label"], 2000)?).trim_end().to_owned())
 }
 
 fn read(blocks: &Value, most: usize, seen: Seen) -> Result<Seen, String> {
@@ -28,7 +53,7 @@ fn read(blocks: &Value, most: usize, seen: Seen) -> Result<Seen, String> {
     for block in list(blocks, most)? {
         match block["type"].as_str() {
             Some("section") => lines.push(plain(&block["text"], 3000)?),
-            Some("input") => lines.push(plain(&block["label"], 2000)?),
+            Some("input") => lines.push(input(block)?),
             Some("context") => {
                 for element in list(&block["elements"], 10)? {
                     lines.push(plain(element, 3000)?);

@@ -116,6 +116,21 @@ impl FakeChat {
         }
     }
 
+    /// Waits for this person's modal in Slack, and gives what it shows.
+    pub async fn modal(&self, user: &str) -> String {
+        slack::modal(&self.shared, user).await
+    }
+
+    /// Types into or chooses for these fields of the modal, and submits it. Gives the errors that keep it open.
+    pub async fn submit(&self, user: &str, changes: &[(&str, &str)]) -> Vec<(String, String)> {
+        slack::submit(&self.shared, user, changes).await
+    }
+
+    /// Replies to a message in Telegram.
+    pub async fn reply(&self, user: &str, to: &Seen, text: &str) {
+        telegram::reply(&self.shared, user, to, text).await;
+    }
+
     /// As they are now, oldest first, with private answers and toasts.
     pub fn messages(&self) -> Vec<Seen> {
         self.shared.lock().messages.clone()

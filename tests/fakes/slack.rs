@@ -66,22 +66,46 @@ pub fn press_payload(shared: &Shared, user: &str, on: &Seen, data: &str) -> Valu
 }
 
 pub async fn notes(shared: &Shared, user: &str, text: &str) {
+    for (_, text) in submit(shared, user, &[("notes", text)]).await {
+        shared.lock().messages.push(Seen { text, private_to: Some(user.into()), ..Seen::default() });
+    }
+}
+
+pub async fn modal(shared: &Shared, user: &str) -> String {
+    let view = until("a modal", || shared.lock().slack.modals.get(user).cloned()).await;
+    blockkit::check_modal(&view).expect("it was checked when it opened")
+}
+
+pub async fn submit(shared: &Shared, user: &str, changes: &[(&str, &str)]) -> Vec<(String, String)> {
     let mut view = until("a modal", || shared.lock().slack.modals.remove(user)).await;
-    let input =
-        view["blocks"].as_array().into_iter().flatten().find(|block| block["type"] == "input").expect("an input");
-    let (block, field) = (string(&input["block_id"]), string(&input["element"]["action_id"]));
-    view["state"] = json!({ "values": { &block: { field: { "type": "plain_text_input", "value": text } } } });
+    let mut values = json!({});
+    for input in view["blocks"].as_array().into_iter().flatten().filter(|block| block["type"] == "input") {
+        let (id, element) = (string(&input["block_id"]), &input["element"]);
+        let change = changes.iter().find(|(field, _)| *field == id).map(|(_, text)| *text);
+        let (key, value) = match (element["options"].as_array(), change) {
+            (None, None) => ("value", element["initial_value"].clone()),
+            (None, Some(text)) => ("value", json!(Some(text).filter(|text| !text.is_empty()))),
+            (Some(_), None) => ("selected_option", element["initial_option"].clone()),
+            (Some(options), Some(label)) => {
+                ("selected_option", options.iter().find(|each| each["text"]["text"] == label).expect(label).clone())
+            }
+        };
+        assert!(input["optional"] == true || !value.is_null(), "Slack would not submit this without {id}");
+        values[id] = json!({ string(&element["action_id"]): { "type": element["type"], key: value } });
+    }
+    view["state"] = json!({ "values": values });
     let payload = json!({
         "type": "view_submission", "user": { "id": user, "team_id": TEAM }, "team": { "id": TEAM }, "view": view,
         "trigger_id": interaction(shared, user, "", false)["trigger_id"],
     });
     let ack = deliver(shared, "interactive", payload).await;
-    if ack["payload"]["response_action"] == "errors" {
-        let text = string(&ack["payload"]["errors"][&block]);
-        let mut state = shared.lock();
-        state.messages.push(Seen { text, private_to: Some(user.into()), ..Seen::default() });
-        state.slack.modals.insert(user.into(), view);
-    }
+    let Some(errors) = ack["payload"]["errors"].as_object().filter(|_| ack["payload"]["response_action"] == "errors")
+    else {
+        return Vec::new();
+    };
+    assert!(errors.keys().all(|id| values.get(id).is_some()), "Slack shows no error that names no input: {errors:?}");
+    shared.lock().slack.modals.insert(user.into(), view);
+    errors.iter().map(|(id, why)| (id.clone(), string(why))).collect()
 }
 
 fn interaction(shared: &Shared, user: &str, chat: &str, is_press: bool) -> Value {

@@ -49,8 +49,12 @@ pub async fn press(shared: &Shared, user: &str, on: &Seen, data: &str) {
 pub async fn notes(shared: &Shared, user: &str, text: &str) {
     let is_prompt = |seen: &&Seen| seen.call["reply_markup"]["force_reply"] == true;
     let prompt = until("a prompt", || shared.lock().messages.iter().rfind(is_prompt).cloned()).await;
-    let mut message = typed(shared, user, &prompt.chat, prompt.topic, text);
-    message["reply_to_message"] = wire(&prompt);
+    reply(shared, user, &prompt, text).await;
+}
+
+pub async fn reply(shared: &Shared, user: &str, to: &Seen, text: &str) {
+    let mut message = typed(shared, user, &to.chat, to.topic, text);
+    message["reply_to_message"] = wire(to);
     deliver(shared, json!({ "message": message })).await;
 }
 
@@ -260,6 +264,12 @@ fn show(state: &mut state::State, seen: Seen, args: &Value) -> Result<Seen, Stri
     }
     if !seen.is_file && args["link_preview_options"]["is_disabled"] != true {
         state.fault("Telegram would fetch this message's links", text);
+    }
+    if args["reply_markup"]["input_field_placeholder"]
+        .as_str()
+        .is_some_and(|words| !(1..=64).contains(&words.chars().count()))
+    {
+        state.fault("a placeholder holds 1 to 64 characters", &args["reply_markup"]);
     }
     let rows = args["reply_markup"]["inline_keyboard"].as_array().into_iter().flatten();
     let field = |button: &Value, name: &str| button[name].as_str().unwrap_or_default().to_owned();

@@ -21,6 +21,7 @@ mod escalations;
 mod extend;
 mod findings;
 mod for_each;
+mod forms;
 mod gates;
 mod intake;
 mod locks;

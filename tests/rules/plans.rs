@@ -182,7 +182,8 @@ fn the_decision_and_each_command_are_audited_in_order() {
     s.approve("bo").stop("cy").fail("web1$ one", "");
     let kinds: Vec<_> = s.audit.iter().map(Audit::kind).collect();
     assert_eq!(kinds, ["decision", "command_started", "stop_asked", "command_ended", "run_ended"]);
-    let decision = Decision { verdict: Verdict::Approve, by: person("bo"), note: None, at: s.now };
+    let decision =
+        Decision { verdict: Verdict::Approve, by: person("bo"), note: None, answers: Default::default(), at: s.now };
     assert_eq!(s.audit[0], Audit::Decision { gate: s.gate().id.clone(), plan_sha256: s.gate().sha256, decision });
     assert!(matches!(&s.audit[1], Audit::CommandStarted { text, role: Role::Command, .. } if text == "one"));
     assert!(matches!(&s.audit[3], Audit::CommandEnded { exit: Exit::Code(1), .. }));

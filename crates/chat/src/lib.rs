@@ -6,6 +6,7 @@ pub mod cards;
 pub mod command;
 mod link;
 mod liveness;
+mod markdown;
 pub mod slack;
 mod split;
 pub mod telegram;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use loopbot_model::message::{Action, Message};
-use loopbot_model::{Account, Address, Form, GateId, Misfill, PersonName, Platform};
+use loopbot_model::{Account, Address, Form, GateId, Misfill, Params, PersonName, Platform};
 use tokio_util::sync::CancellationToken;
 
 /// One thing that a person did in a chat.
@@ -75,8 +75,8 @@ pub struct Questions {
     pub person: PersonName,
     pub title: String,
     pub form: Form,
-    /// For a platform that asks for a field at a time: which is next, and what was wrong with the last answer to it.
-    pub next: usize,
+    /// For a platform that asks for a field at a time: what has been answered, and what was wrong with the last reply.
+    pub so_far: Params,
     pub problem: Option<String>,
 }
 

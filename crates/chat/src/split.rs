@@ -13,6 +13,8 @@ const CUT_IN_LINE: &str = "The block above continues in the next message, on the
 
 /// A shorter start of a block is not worth a cut: the block begins in the next part instead.
 const SHORTEST_START: usize = 200;
+/// Each try renders a whole part, and a file may have thousands of lines.
+const TRIED_AT_ONCE: usize = 32;
 
 /// What one message may hold.
 #[derive(Clone, Copy)]
@@ -26,12 +28,17 @@ pub(crate) struct Limits {
 pub(crate) fn split(message: &Message, limits: Limits) -> Vec<Message> {
     let heading = Block::Note(format!("Continued: {}", text::one_line(&message.first_line(), 60)));
     let mut parts = Parts { limits, heading, full: Vec::new(), open: Vec::new() };
-    for block in &message.blocks {
-        parts.add(block);
+    for blocks in message.blocks.chunks(TRIED_AT_ONCE) {
+        if (limits.fits)(&[&parts.open, blocks].concat()) {
+            parts.open.extend_from_slice(blocks);
+        } else {
+            blocks.iter().for_each(|block| parts.add(block));
+        }
     }
     let last = Message { blocks: parts.take_open(), buttons: message.buttons.clone(), silent: message.silent };
-    let earlier = |blocks| Message { blocks, buttons: Vec::new(), silent: message.silent };
-    parts.full.into_iter().map(earlier).chain([last]).collect()
+    // A phone need only ring for the start and for the buttons.
+    let earlier = |(index, blocks)| Message { blocks, buttons: Vec::new(), silent: message.silent || index > 0 };
+    parts.full.into_iter().enumerate().map(earlier).chain([last]).collect()
 }
 
 struct Parts {
@@ -116,23 +123,27 @@ fn slice(block: &Block, range: Range<usize>) -> Block {
         Block::Code(text) => Block::Code(text[range].into()),
         Block::Note(text) => Block::Note(text[range].into()),
         Block::Gap => Block::Gap,
-        Block::Line(spans) => {
-            let mut next = 0;
-            let piece = |span: &Span| {
-                let (start, text) = (next, span.text());
-                next += text.len();
-                let within = |at: usize| at.clamp(start, next) - start;
-                let text = text[within(range.start)..within(range.end)].to_owned();
-                match span {
-                    Span::Plain(_) => Span::Plain(text),
-                    Span::Bold(_) => Span::Bold(text),
-                    Span::Code(_) => Span::Code(text),
-                    Span::Link { gate, url, .. } => Span::Link { text, gate: gate.clone(), url: url.clone() },
-                }
-            };
-            Block::Line(spans.iter().map(piece).filter(|span| !span.text().is_empty()).collect())
-        }
+        Block::Line(spans) => Block::Line(slice_spans(spans, range)),
+        Block::Quote(spans) => Block::Quote(slice_spans(spans, range)),
     }
+}
+
+fn slice_spans(spans: &[Span], range: Range<usize>) -> Vec<Span> {
+    let mut next = 0;
+    let piece = |span: &Span| {
+        let (start, text) = (next, span.text());
+        next += text.len();
+        let within = |at: usize| at.clamp(start, next) - start;
+        let text = text[within(range.start)..within(range.end)].to_owned();
+        match span {
+            Span::Plain(_) => Span::Plain(text),
+            Span::Bold(_) => Span::Bold(text),
+            Span::Italic(_) => Span::Italic(text),
+            Span::Code(_) => Span::Code(text),
+            Span::Link { gate, url, .. } => Span::Link { text, gate: gate.clone(), url: url.clone() },
+        }
+    };
+    spans.iter().map(piece).filter(|span| !span.text().is_empty()).collect()
 }
 
 #[cfg(test)]

@@ -97,7 +97,8 @@ impl Machine<'_> {
 
     fn approve_unasked(&mut self, gate: &Gate, grant: &Grant) {
         let by = Actor { name: grant.by.clone(), via: Via::Autonomy };
-        self.record_decision(gate, Decision { verdict: Verdict::Approve, by, note: None, at: self.context.now });
+        let (answers, at) = (Default::default(), self.context.now);
+        self.record_decision(gate, Decision { verdict: Verdict::Approve, by, note: None, answers, at });
         self.approve(gate);
     }
 }

@@ -15,6 +15,7 @@ mod crash;
 mod ending;
 mod extend;
 mod findings;
+mod form;
 mod gate;
 mod inspection;
 mod intake;
@@ -40,7 +41,7 @@ pub use begin::{Request, begin, may_overlap};
 pub use crash::leftovers;
 use machine::Machine;
 pub use machine::wake_at;
-pub use vote::may_push_back;
+pub use vote::{may_approve, may_push_back};
 pub use watch::{Fired, Seen, Watch, may_run_again};
 
 /// Everything outside a run that a decision may depend on.

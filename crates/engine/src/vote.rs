@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use loopbot_model::{
-    Actor, Audit, Confirmation, Decision, Directory, Effect, Gate, GateId, GateState, GateStep, Hold, Loop, PersonName,
-    Progress, Receipt, Refusal, Run, Saw, Seal, Step, StepResult, Tried, Verdict, Vote, text,
+    Actor, Audit, Confirmation, Decision, Directory, Effect, Gate, GateId, GateState, GateStep, Hold, Loop, Output,
+    Params, PersonName, Progress, Receipt, Refusal, Run, Saw, Seal, Sha256, Step, StepResult, Tried, Verdict, Vote,
+    text,
 };
 
 use crate::machine::Machine;
@@ -31,6 +32,29 @@ pub fn may_push_back<'r>(
 ) -> Result<&'r Gate, Refusal> {
     let (gate, settings) = open_to(run, manifest, id, Some(seal), by, context)?;
     rewind::check(run, manifest, gate, settings).map(|()| gate)
+}
+
+/// Whether this person's approval would count, so that nobody fills a form in vain.
+pub fn may_approve<'r>(
+    run: &'r Run,
+    manifest: &Loop,
+    (id, seal): (&GateId, Option<&Seal>),
+    by: &Actor,
+    context: Context<'_>,
+) -> Result<&'r Gate, Refusal> {
+    let (gate, settings) = open_to(run, manifest, id, seal, by, context)?;
+    let eligible = eligible(run, manifest, settings, context.directory);
+    if eligible.contains(&by.name) { Ok(gate) } else { Err(Refusal::OwnRun(eligible.into_iter().collect())) }
+}
+
+/// Only an approval has any.
+fn answers_of(vote: &Vote, gate: &Gate) -> Result<Params, Refusal> {
+    match vote.verdict {
+        Verdict::Approve => {
+            gate.subject.form.read(&vote.answers).map_err(|wrong| Refusal::Misfilled { gate: gate.id.clone(), wrong })
+        }
+        Verdict::Reject | Verdict::PushBack => Ok(Params::new()),
+    }
 }
 
 /// The gate, if it is open and this person is one of its approvers.
@@ -85,16 +109,14 @@ impl Machine<'_> {
             Verdict::PushBack if note.trim().is_empty() => Err(Refusal::NoNotes),
             Verdict::PushBack => rewind::check(self.run, self.manifest, gate, settings),
             Verdict::Approve => {
-                let eligible = eligible(self.run, self.manifest, settings, self.context.directory);
+                may_approve(self.run, self.manifest, (&vote.gate, seal), &vote.by, self.context)?;
                 let missing = self.missing(gate, settings);
-                if !eligible.contains(&vote.by.name) {
-                    Err(Refusal::OwnRun(eligible.into_iter().collect()))
-                } else if gate.approvals().any(|earlier| earlier.by.name == vote.by.name) && missing > 0 {
+                if gate.approvals().any(|earlier| earlier.by.name == vote.by.name) && missing > 0 {
                     Err(Refusal::AlreadyApproved { gate: gate.id.clone(), missing })
                 } else if vote.saw == Saw::Nothing {
                     Err(Refusal::NotShown(gate.id.clone()))
                 } else {
-                    Ok(())
+                    answers_of(vote, gate).map(drop)
                 }
             }
         }
@@ -112,6 +134,7 @@ impl Machine<'_> {
         let manifest = self.manifest;
         let Some(gate) = self.run.gate(&vote.gate).cloned() else { return Receipt::Noted };
         let Some(settings) = manifest.step(&gate.step).and_then(Step::as_gate) else { return Receipt::Noted };
+        let Ok(answers) = answers_of(vote, &gate) else { return Receipt::Noted };
         let name = &vote.by.name;
         let confirmed = match vote.confirmation {
             Confirmation::None => false,
@@ -127,7 +150,7 @@ impl Machine<'_> {
 
         let note =
             vote.note.as_deref().map(|note| text::showable(note).trim().to_owned()).filter(|note| !note.is_empty());
-        let decision = Decision { verdict: vote.verdict, by: vote.by.clone(), note, at: self.context.now };
+        let decision = Decision { verdict: vote.verdict, by: vote.by.clone(), note, answers, at: self.context.now };
         if !gate.decisions.iter().any(|earlier| earlier.by.name == *name && earlier.verdict == vote.verdict) {
             self.record_decision(&gate, decision.clone());
         }
@@ -158,6 +181,7 @@ impl Machine<'_> {
         self.effects.push(Effect::Audit(Audit::Decision { gate: id, plan_sha256, decision: decision.clone() }));
         self.change_gate(&gate.id, |gate| {
             gate.confirming.retain(|other| *other != decision.by.name);
+            gate.drafts.clear();
             gate.decisions.push(decision);
         });
     }
@@ -166,7 +190,14 @@ impl Machine<'_> {
         let state = GateState::Approved { at: self.context.now };
         self.remember_answer(gate, &state);
         self.change_gate(&gate.id, |gate| gate.state = state);
-        self.conclude(&gate.step, Progress::Done, StepResult { ok: true, ..result_of(gate) });
+        let mut result = StepResult { ok: true, ..result_of(gate) };
+        if let Some(answers) = self.run.gate(&gate.id).and_then(Gate::answers) {
+            let answers: serde_json::Value = answers.clone().into_iter().collect();
+            // A round with other answers is no repetition.
+            result.fingerprint = Some(Sha256::of_parts([gate.sha256.to_string(), answers.to_string()]));
+            result.output = Some(Output::Json(answers));
+        }
+        self.conclude(&gate.step, Progress::Done, result);
     }
 }
 

@@ -19,6 +19,7 @@ pub enum Event {
         report: Report,
     },
     Vote(Vote),
+    Answer(FieldAnswer),
     /// All of this gate's card is in each of the loop's chats.
     Delivered(GateId),
     Stop {
@@ -53,8 +54,19 @@ pub struct Vote {
     pub by: Actor,
     pub verdict: Verdict,
     pub note: Option<String>,
+    /// To the gate's form, as typed.
+    pub answers: Vec<(String, String)>,
     pub confirmation: Confirmation,
     pub saw: Saw,
+}
+
+/// A reply to one question of a gate's form. The one that completes the form approves.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FieldAnswer {
+    pub gate: GateId,
+    pub by: Actor,
+    pub field: String,
+    pub text: String,
 }
 
 /// The reason to believe that a voter could see all that they vote on.
@@ -63,6 +75,8 @@ pub struct Vote {
 pub enum Saw {
     /// They pressed a button, which comes only after the last part of a card.
     Button(Seal),
+    /// They filled in its form, which only such a button opens.
+    Form,
     /// They typed the id, and a whole card has been delivered or printed.
     Card,
     Nothing,

@@ -1,8 +1,9 @@
 //! What a gate shows and asks for besides its question: frozen files, and typed fields.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::{Param, Params, text};
+use crate::{Actor, Param, Params, as_typed, text};
 
 /// A file of the run's folder, as it was when its gate opened.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,16 +41,41 @@ pub struct Misfill {
     pub why: String,
 }
 
+/// What one person has answered so far, in one chat or at a terminal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Draft {
+    pub by: Actor,
+    pub answers: Params,
+}
+
 impl Field {
     /// What someone replies to leave a field as it is.
     pub const SKIP: &str = "-";
+    const MOST_CHARS: usize = 4000;
+
+    pub fn label(&self) -> &str {
+        self.param.description.as_deref().filter(|label| !label.trim().is_empty()).unwrap_or(&self.name)
+    }
 
     /// An empty answer is none.
-    pub fn read(&self, typed: &str) -> Result<serde_json::Value, Misfill> {
-        let (name, param) = (&self.name, &self.param);
-        let read = match typed.trim() {
-            "" => param.unless_given().ok_or_else(|| format!("`{name}` is required: {}.", param.wanted())),
-            typed => param.read(name, &text::showable(typed)),
+    fn read(&self, typed: &str) -> Result<Value, Misfill> {
+        let (name, param, typed) = (&self.name, &self.param, text::showable(typed));
+        let typed = typed.trim();
+        // What was offered is taken as it was, even if typing cannot spell it: a list's item may hold a comma.
+        let offered = || param.choices.iter().chain(&param.default);
+        let exact = offered().find(|value| as_typed(value).trim() == typed);
+        // Phones capitalise words.
+        let alike: Vec<_> =
+            param.choices.iter().filter(|each| as_typed(each).to_lowercase() == typed.to_lowercase()).collect();
+        let read = match (exact, &alike[..]) {
+            _ if typed.is_empty() => {
+                param.unless_given().ok_or_else(|| format!("`{name}` is required: {}.", param.wanted()))
+            }
+            (Some(value), _) | (None, &[value]) => Ok(value.clone()),
+            _ if typed.chars().count() > Self::MOST_CHARS => {
+                Err(format!("`{name}` is too long. Keep it to {} characters.", Self::MOST_CHARS))
+            }
+            _ => param.read(name, typed),
         };
         read.map_err(|why| Misfill { field: name.clone(), why })
     }
@@ -61,11 +87,34 @@ impl Form {
         self.0.iter().any(|field| field.param.unless_given().is_none())
     }
 
+    /// The first field that has no answer yet.
+    pub fn next(&self, so_far: &Params) -> Option<&Field> {
+        self.0.iter().find(|field| !so_far.contains_key(&field.name))
+    }
+
+    /// A reply to one field's question. A sticker has no text, and must not pass for the default.
+    pub fn read_reply(&self, name: &str, reply: &str) -> Result<Value, Misfill> {
+        let field = self.0.iter().find(|field| field.name == name).ok_or_else(|| self.unknown(name))?;
+        match reply.trim() {
+            "" => Err(Misfill { field: name.to_owned(), why: format!("That reply has no text for `{name}`.") }),
+            Field::SKIP => field.read(""),
+            typed => field.read(typed),
+        }
+    }
+
+    fn unknown(&self, key: &str) -> Misfill {
+        let hint = text::suggest(key, self.0.iter().map(|field| &field.name));
+        Misfill { field: key.to_owned(), why: format!("This gate has no field `{}`. {hint}", text::one_line(key, 60)) }
+    }
+
     /// Every field's value, or everything that is wrong.
     pub fn read(&self, given: &[(String, String)]) -> Result<Params, Vec<Misfill>> {
         // Phones capitalise words.
+        let names = || self.0.iter().map(|field| field.name.as_str());
+        let meant_by =
+            |key: &str| names().find(|name| *name == key).or(names().find(|name| name.eq_ignore_ascii_case(key)));
         let answers_to =
-            |name: &str| -> Vec<_> { given.iter().filter(|(key, _)| key.eq_ignore_ascii_case(name)).collect() };
+            |name: &str| -> Vec<_> { given.iter().filter(|(key, _)| meant_by(key) == Some(name)).collect() };
         let misfill = |field: &str, why| Misfill { field: field.to_owned(), why };
         let (mut values, mut wrong) = (Params::new(), Vec::new());
         for field in &self.0 {
@@ -79,11 +128,7 @@ impl Form {
                 Err(why) => wrong.push(why),
             }
         }
-        for (key, _) in given.iter().filter(|(key, _)| !self.0.iter().any(|field| field.name.eq_ignore_ascii_case(key)))
-        {
-            let hint = text::suggest(key, self.0.iter().map(|field| &field.name));
-            wrong.push(misfill(key, format!("This gate has no field `{}`. {hint}", text::one_line(key, 60))));
-        }
+        wrong.extend(given.iter().filter(|(key, _)| meant_by(key).is_none()).map(|(key, _)| self.unknown(key)));
         if wrong.is_empty() { Ok(values) } else { Err(wrong) }
     }
 }

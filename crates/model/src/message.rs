@@ -20,6 +20,7 @@ pub struct Message {
 #[serde(rename_all = "snake_case")]
 pub enum Block {
     Line(Vec<Span>),
+    Quote(Vec<Span>),
     /// A command or some output, in a fixed-width box.
     Code(String),
     /// Small print.
@@ -33,6 +34,7 @@ pub enum Block {
 pub enum Span {
     Plain(String),
     Bold(String),
+    Italic(String),
     Code(String),
     /// Words that lead to a gate's card. The `url` is filled in for each chat that has the card and can link to it.
     Link {
@@ -77,7 +79,7 @@ pub enum Action {
         gate: GateId,
         seal: Seal,
     },
-    /// Opens a form whose fields may all be left as they are.
+    /// Opens a form that Approve would pass over, as none of its fields is required.
     FillIn {
         gate: GateId,
         seal: Seal,
@@ -191,7 +193,8 @@ impl Span {
     }
 
     pub fn text(&self) -> &str {
-        let (Self::Plain(text) | Self::Bold(text) | Self::Code(text) | Self::Link { text, .. }) = self;
+        let (Self::Plain(text) | Self::Bold(text) | Self::Italic(text) | Self::Code(text) | Self::Link { text, .. }) =
+            self;
         text
     }
 }
@@ -200,7 +203,7 @@ impl Block {
     /// Its words, without any styling.
     pub fn text(&self) -> String {
         match self {
-            Self::Line(spans) => spans.iter().map(Span::text).collect(),
+            Self::Line(spans) | Self::Quote(spans) => spans.iter().map(Span::text).collect(),
             Self::Code(text) | Self::Note(text) => text.clone(),
             Self::Gap => String::new(),
         }
@@ -280,6 +283,7 @@ impl fmt::Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line = |block: &Block| match block {
             Block::Code(text) => format!("    {}", text.replace('\n', "\n    ")),
+            Block::Quote(_) => format!("│ {}", block.text().replace('\n', "\n│ ")),
             other => other.text(),
         };
         f.write_str(&self.blocks.iter().map(line).collect::<Vec<_>>().join("\n"))

@@ -1,6 +1,6 @@
 //! Why the bot says no. Each text names the cause and the fix, and goes to the person as it is.
 
-use crate::{Account, GateId, PersonName, RunName, RunState, StepId, Via, text};
+use crate::{Account, GateId, Misfill, PersonName, RunName, RunState, StepId, Via, text};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -34,6 +34,10 @@ pub enum Refusal {
     WouldRedoRunning(StepId),
     #[error("That question was for {0}. Press Push back to get your own.")]
     NotYourQuestion(PersonName),
+    #[error("That question was for {0}. To answer for yourself, use the buttons on the card.")]
+    NotYourForm(PersonName),
+    #[error("{}Gate {gate} is still open. Answer it as `approve {gate} key=value ...`.", each_on_a_line(wrong))]
+    Misfilled { gate: GateId, wrong: Vec<Misfill> },
     #[error("{run} has already ended: {state}.")]
     AlreadyEnded { run: RunName, state: RunState },
     #[error("{run} is still {state}. Let it finish, or end it with `stop {}`.", run.id.short())]
@@ -59,6 +63,10 @@ fn how_to_be_known(Account { via, id }: &Account) -> String {
         Via::Cli | Via::Autonomy => format!("os_user = \"{id}\""),
     };
     format!("Ask an admin to add `{line}` under your name in `[people]`.")
+}
+
+fn each_on_a_line(wrong: &[Misfill]) -> String {
+    wrong.iter().map(|each| format!("{}\n", each.why)).collect()
 }
 
 fn ask(people: &[PersonName]) -> String {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use loopbot_chat::command::Command;
 use loopbot_chat::{Answer, Chat, Inbox, Input, NotStored, Posted, Said};
 use loopbot_model::message::{Action, Message};
-use loopbot_model::{Account, Platform, Receipt, Refusal, text, time};
+use loopbot_model::{Account, PersonName, Platform, Receipt, Refusal, text, time};
 
 use crate::letters::{card_key, escalation_key};
 use crate::turn::Turn;
@@ -107,10 +107,20 @@ impl ChatInbox {
 
     fn read(&self, from: &Account, said: &Said) -> Request {
         let refused = |attempt: &str, why| Request::Refused { attempt: attempt.to_owned(), why };
+        let is_for =
+            |asked: &PersonName| self.service.directory().identify(from).is_some_and(|actor| actor.name == *asked);
         let (command, age) = match said {
             Said::Press { action: Some(action), .. } => return Request::Press(action.clone()),
-            Said::Press { action: None, .. } | Said::Form { .. } | Said::Field { .. } => {
-                return refused("press", Refusal::UnknownButton);
+            Said::Press { action: None, .. } => return refused("press", Refusal::UnknownButton),
+            Said::Form { gate, asked, .. } | Said::Field { gate, asked, .. } if !is_for(asked) => {
+                return refused(&format!("answer {gate}"), Refusal::NotYourForm(asked.clone()));
+            }
+            Said::Field { gate, age, .. } if *age > OLDEST_ORDER => {
+                return refused(&format!("answer {gate}"), Refusal::Late(time::in_words(*age)));
+            }
+            Said::Form { gate, answers, .. } => return Request::Form { gate: gate.clone(), answers: answers.clone() },
+            Said::Field { gate, field, text, .. } => {
+                return Request::Field { gate: gate.clone(), field: field.clone(), text: text.clone() };
             }
             Said::Command { text, age, .. } => {
                 let text = self.service.mask(text);
@@ -120,7 +130,7 @@ impl ChatInbox {
                 }
             }
             Said::Notes { gate, asked, text, age, .. } => {
-                if self.service.directory().identify(from).is_none_or(|actor| actor.name != *asked) {
+                if !is_for(asked) {
                     return refused(&format!("push-back {gate}"), Refusal::NotYourQuestion(asked.clone()));
                 }
                 (Command::PushBack { gate: gate.to_string(), notes: self.service.mask(text) }, age)
@@ -163,12 +173,14 @@ impl ChatInbox {
             (Ok(Handled { wants_notes: Some((gate, title)), .. }), Some(actor)) => {
                 Answer::AskNotes { gate, person: actor.name, title }
             }
+            (Ok(Handled { wants_answers: Some(questions), .. }), _) => Answer::AskForm(questions),
+            (Err(Refusal::Misfilled { wrong, .. }), _) if matches!(said, Said::Form { .. }) => Answer::Misfilled(wrong),
             (Ok(Handled { receipt: Receipt::ConfirmFirst, message, .. }), _) => Answer::Refused(message),
             // The card says so, and a group has few messages to spare.
             (Ok(_), _) if matches!(said, Said::Notes { reply_to: Some(_), .. }) => Answer::Silent,
             (Ok(handled), _) => Answer::Done(handled.message),
             (Err(refusal), _) => {
-                let mut message = Message::saying(text::clip(&refusal.to_string(), 2000));
+                let mut message = Message::saying(text::clip(&refusal.to_string(), 8000));
                 // Telegram shows a chat's id nowhere, and whoever sets the bot up needs it.
                 if let (Refusal::Stranger(_), Said::Command { reply_to: Some(to), .. }) = (&refusal, said) {
                     let topic =

@@ -2,8 +2,8 @@
 
 use loopbot_chat::cards::{self, Costs, Listed};
 use loopbot_model::{
-    Answered, Author, Cost, Directory, Escalation, Gate, LoopHealth, LoopName, OpenFinding, Overview, Presence, Run,
-    RunSummary, Snooze, Usage,
+    Answered, Author, Cost, Directory, Escalation, Field, Gate, LoopHealth, LoopName, OpenFinding, Overview, Presence,
+    Run, RunSummary, Snooze, Usage,
 };
 use serde_json::{Value, json};
 
@@ -18,7 +18,15 @@ pub(crate) fn gate(gate: &Gate) -> Value {
     json!({
         "id": gate.id, "step": gate.step, "title": gate.title(), "prompt": gate.subject.prompt, "plan": gate.plan(),
         "planned_by": gate.planned_by(), "diff": gate.subject.diff.as_ref().map(|diff| &diff.patch),
+        "artifacts": gate.subject.artifacts, "form": gate.subject.form.0.iter().map(field).collect::<Value>(),
         "plan_sha256": gate.sha256, "opened_at": gate.opened_at, "expires_at": gate.expires_at,
+    })
+}
+
+fn field(Field { name, param }: &Field) -> Value {
+    json!({
+        "name": name, "type": param.kind, "description": param.description, "required": param.unless_given().is_none(),
+        "default": param.default, "enum": param.choices,
     })
 }
 
@@ -81,14 +89,19 @@ pub(crate) fn decisions(run: &Run) -> Value {
     let at_gates = run.gates.iter().flat_map(|gate| {
         gate.decisions.iter().map(move |each| {
             let fields =
-                json!({"verdict": each.verdict, "note": each.note, "plan_sha256": gate.sha256, "gate": gate.id});
+json!({
+                "verdict": each.verdict, "note": each.note, "answers": each.answers, "plan_sha256": gate.sha256, "gate": gate.id,
+            });
             (each.at, &each.by, fields)
         })
     });
-    let extensions = run
-        .extensions
-        .iter()
-        .map(|each| (each.at, &each.by, json!({"verdict": "extend", "note": null, "plan_sha256": null, "gate": null})));
+    let extensions = run.extensions.iter().map(|each| {
+        (
+            each.at,
+            &each.by,
+            json!({"verdict": "extend", "note": null, "answers": {}, "plan_sha256": null, "gate": null}),
+        )
+    });
     let mut all: Vec<_> = at_gates.chain(extensions).collect();
     all.sort_by_key(|(at, ..)| *at);
     all.into_iter().map(|(at, by, fields)| merged(fields, json!({"by": by.name, "via": by.via, "at": at}))).collect()

@@ -9,6 +9,7 @@ mod cks;
 mod clock;
 mod courier;
 mod digest;
+mod form;
 mod heartbeat;
 mod hooks;
 mod http;

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use loopbot_chat::Questions;
 use loopbot_chat::command::Command;
 use loopbot_model::message::{Action, Message};
 use loopbot_model::{
-    Account, Actor, Audit, Confirmation, EscalationId, Event, GateId, Receipt, Refusal, RunId, Saw, Seal, Snapshot,
-    Trigger, Verdict, Via, Vote, text,
+    Account, Actor, Audit, Confirmation, EscalationId, Event, FieldAnswer, GateId, Receipt, Refusal, RunId, Saw, Seal,
+    Snapshot, Trigger, Verdict, Via, Vote, text,
 };
 use secrecy::ExposeSecret;
 
@@ -23,6 +24,17 @@ pub enum Request {
         printed: Option<GateId>,
     },
     Press(Action),
+    /// A whole form, from whoever it was opened for.
+    Form {
+        gate: GateId,
+        answers: Vec<(String, String)>,
+    },
+    /// The same, for one of its fields.
+    Field {
+        gate: GateId,
+        field: String,
+        text: String,
+    },
     /// One that is already known to be refused. It is still audited.
     Refused {
         attempt: String,
@@ -30,19 +42,36 @@ pub enum Request {
     },
 }
 
+impl Request {
+    /// As the audit log names it.
+    pub fn attempt(&self) -> String {
+        match self {
+            Self::Typed { command, .. } => command.to_string(),
+            Self::Press(action) => format!("press {}", action.encode()),
+            Self::Form { gate, answers } => {
+                Command::Approve { gate: gate.to_string(), confirmed: false, answers: answers.clone() }.to_string()
+            }
+            Self::Field { gate, field, text } => format!("answer {gate} {field}={text:?}"),
+            Self::Refused { attempt, .. } => attempt.clone(),
+        }
+    }
+}
+
 /// A request that was taken.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Handled {
     pub message: Message,
     pub run: Option<RunId>,
     pub receipt: Receipt,
     /// Push back was pressed and would be taken: ask for notes on this gate, with this title.
     pub wants_notes: Option<(GateId, String)>,
+    /// An approval would be taken, once these are answered.
+    pub wants_answers: Option<Box<Questions>>,
 }
 
 impl Handled {
     pub(crate) fn new(message: Message, run: Option<RunId>) -> Self {
-        Self { message, run, receipt: Receipt::Noted, wants_notes: None }
+        Self { message, run, receipt: Receipt::Noted, wants_notes: None, wants_answers: None }
     }
 }
 
@@ -63,15 +92,15 @@ impl Service {
     }
 
     pub(crate) fn prepare(&self, from: &Account, request: Request) -> Result<Prepared> {
+        let ready = |request| Ok(Prepared { request, snapshot: None });
         let (command, printed) = match request {
             Request::Typed { command, printed } => (command, printed),
-            Request::Press(_) => return Ok(Prepared { request, snapshot: None }),
-            Request::Refused { attempt, why } => {
-                return Ok(Prepared {
-                    request: Request::Refused { attempt: self.mask(&attempt), why },
-                    snapshot: None,
-                });
+            Request::Press(_) => return ready(request),
+            Request::Form { gate, answers } => return ready(Request::Form { gate, answers: self.mask_pairs(answers) }),
+            Request::Field { gate, field, text } => {
+                return ready(Request::Field { gate, field, text: self.mask(&text) });
             }
+            Request::Refused { attempt, why } => return ready(Request::Refused { attempt: self.mask(&attempt), why }),
         };
         let command = self.masked(command);
         let loaded = match &command {
@@ -82,9 +111,7 @@ impl Service {
         };
         match loaded {
             Ok(snapshot) => Ok(Prepared { request: Request::Typed { command, printed }, snapshot }),
-            Err(Error::Refused(why)) => {
-                Ok(Prepared { request: Request::Refused { attempt: command.to_string(), why }, snapshot: None })
-            }
+            Err(Error::Refused(why)) => ready(Request::Refused { attempt: command.to_string(), why }),
             Err(other) => Err(other),
         }
     }
@@ -94,10 +121,15 @@ impl Service {
         self.setup.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret.expose_secret(), "[secret]"))
     }
 
+    fn mask_pairs(&self, pairs: Vec<(String, String)>) -> Vec<(String, String)> {
+        pairs.iter().map(|(key, value)| (self.mask(key), self.mask(value))).collect()
+    }
+
     fn masked(&self, command: Command) -> Command {
         match command {
-            Command::Run { name, params } => {
-                Command::Run { name, params: params.into_iter().map(|(key, value)| (key, self.mask(&value))).collect() }
+            Command::Run { name, params } => Command::Run { name, params: self.mask_pairs(params) },
+            Command::Approve { gate, confirmed, answers } => {
+                Command::Approve { gate, confirmed, answers: self.mask_pairs(answers) }
             }
             Command::Reject { gate, why } => Command::Reject { gate, why: why.map(|why| self.mask(&why)) },
             Command::PushBack { gate, notes } => Command::PushBack { gate, notes: self.mask(&notes) },
@@ -111,11 +143,7 @@ impl Service {
 impl Turn<'_> {
     /// The inner error is a refusal, which this turn has audited and must still commit.
     pub async fn take(&mut self, from: &Account, prepared: Prepared) -> Result<std::result::Result<Handled, Refusal>> {
-        let attempt = match &prepared.request {
-            Request::Typed { command, .. } => command.to_string(),
-            Request::Press(action) => format!("press {}", action.encode()),
-            Request::Refused { attempt, .. } => attempt.clone(),
-        };
+        let attempt = prepared.request.attempt();
         let actor = self.directory.identify(from);
         let answer = match &actor {
             Some(actor) => self.act(actor, prepared).await,
@@ -139,12 +167,16 @@ impl Turn<'_> {
         let (command, printed) = match request {
             Request::Refused { why, .. } => return Err(why.into()),
             Request::Press(action) => return self.press(by, action).await,
+            Request::Form { gate, answers } => return self.take_form(by, gate, answers).await,
+            Request::Field { gate, field, text } => {
+                return self.take_field(FieldAnswer { gate, by: by.clone(), field, text }).await;
+            }
             Request::Typed { command, printed } => (command, printed),
         };
-        let (typed, verdict, note, confirmed) = match command {
-            Command::Approve { gate, confirmed } => (gate, Verdict::Approve, None, confirmed),
-            Command::Reject { gate, why } => (gate, Verdict::Reject, why, false),
-            Command::PushBack { gate, notes } => (gate, Verdict::PushBack, Some(notes), false),
+        let (typed, verdict, note, answers, confirmed) = match command {
+            Command::Approve { gate, confirmed, answers } => (gate, Verdict::Approve, None, answers, confirmed),
+            Command::Reject { gate, why } => (gate, Verdict::Reject, why, Vec::new(), false),
+            Command::PushBack { gate, notes } => (gate, Verdict::PushBack, Some(notes), Vec::new(), false),
             Command::Run { name, params } => {
                 let snapshot = snapshot.map_or_else(|| self.service.load_loop(&name), Ok)?;
                 let request =
@@ -177,7 +209,7 @@ impl Turn<'_> {
         let shown = printed.as_ref() == Some(&gate) || self.tx.was_shown(&card_key(&gate)).await?;
         let saw = if shown { Saw::Card } else { Saw::Nothing };
         let confirmation = if confirmed { Confirmation::Given } else { Confirmation::None };
-        self.vote(run, Vote { gate, by: by.clone(), verdict, note, confirmation, saw }).await
+        self.vote(run, Vote { gate, by: by.clone(), verdict, note, answers, confirmation, saw }).await
     }
 
     async fn press(&mut self, by: &Actor, action: Action) -> Result<Handled> {
@@ -192,15 +224,19 @@ impl Turn<'_> {
             }
             Action::Approve { gate, seal, confirmation } => (gate, seal, Verdict::Approve, confirmation),
             Action::Reject { gate, seal } => (gate, seal, Verdict::Reject, Confirmation::None),
-            Action::PushBack { gate, seal } | Action::FillIn { gate, seal } => {
-                (gate, seal, Verdict::PushBack, Confirmation::None)
-            }
+            Action::PushBack { gate, seal } => (gate, seal, Verdict::PushBack, Confirmation::None),
+            Action::FillIn { gate, seal } => return self.ask_for_answers(by, &gate, Some(&seal), None).await,
         };
         let run = self.tx.run_of_gate(&gate).await?.ok_or(Refusal::UnknownButton)?;
         if verdict == Verdict::PushBack {
             return self.ask_for_notes(by, run, &gate, &seal).await;
         }
-        self.vote(run, Vote { gate, by: by.clone(), verdict, note: None, confirmation, saw: Saw::Button(seal) }).await
+        let (saw, answers) = (Saw::Button(seal), Vec::new());
+        match self.vote(run, Vote { gate, by: by.clone(), verdict, note: None, answers, confirmation, saw }).await {
+            // It lacks nothing but its answers.
+            Err(Error::Refused(Refusal::Misfilled { gate, .. })) => self.ask_for_answers(by, &gate, None, None).await,
+            voted => voted,
+        }
     }
 
     async fn press_on_escalation(&mut self, by: &Actor, id: &EscalationId, action: &Action) -> Result<Handled> {
@@ -224,7 +260,7 @@ impl Turn<'_> {
         Ok(Handled { wants_notes, ..Handled::new(Message::default(), Some(run)) })
     }
 
-    async fn vote(&mut self, run: RunId, vote: Vote) -> Result<Handled> {
+    pub async fn vote(&mut self, run: RunId, vote: Vote) -> Result<Handled> {
         let (gate, verdict, pressed) = (vote.gate.clone(), vote.verdict, matches!(vote.saw, Saw::Button(_)));
         let receipt = self.event(run, Event::Vote(vote)).await?;
         let words = match (&receipt, verdict) {

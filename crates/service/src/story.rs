@@ -22,6 +22,7 @@ pub struct Story {
 pub struct Card {
     pub gate: GateId,
     pub is_open: bool,
+    pub has_form: bool,
     pub message: Message,
 }
 
@@ -37,6 +38,7 @@ impl Service {
             let cards = run.gates.iter().map(|gate| Card {
                 gate: gate.id.clone(),
                 is_open: gate.is_open(),
+                has_form: !gate.subject.form.0.is_empty(),
                 message: cards::card(view, gate),
             });
             let escalations = tx.escalations_of(id).await?;

@@ -183,7 +183,7 @@ impl Stage {
     /// A press on the newest card, to change before sending.
     pub fn press(&self, who: &str, verdict: Verdict) -> Vote {
         let (gate, saw) = (self.gate().id.clone(), Saw::Button(self.gate().seal()));
-        Vote { gate, by: person(who), verdict, note: None, confirmation: Confirmation::None, saw }
+        Vote { gate, by: person(who), verdict, note: None, answers: Vec::new(), confirmation: Confirmation::None, saw }
     }
 
     pub fn vote(&mut self, vote: Vote) -> Result<Receipt, Refusal> {

@@ -17,6 +17,9 @@ pub fn card(view: View<'_>, gate: &Gate) -> Message {
     let mut card = Message { silent: gate.is_unasked(), ..Message::default() };
     question(&mut card, view, gate);
     super::agents::warnings(&mut card, gate.credit.as_ref());
+    for artifact in &gate.subject.artifacts {
+        super::artifacts::show(&mut card, artifact);
+    }
     if let Some(diff) = &gate.subject.diff {
         // A tab would be shown as one space, and hide how a line is indented.
         card.gap().code(diff.patch.replace('\t', "    ").trim_end_matches('\n'));
@@ -27,6 +30,7 @@ pub fn card(view: View<'_>, gate: &Gate) -> Message {
     if let Some(earlier) = gate.replaces.as_ref().and_then(|id| view.run.gate(id)) {
         what_changed(card.gap(), earlier, gate, settings);
     }
+    super::form::fields(&mut card, &gate.subject.form);
     card.note(small_print(view, gate));
     outcome(&mut card, view, gate, settings);
     if gate.is_open() {
@@ -100,6 +104,9 @@ fn what_changed(card: &mut Message, earlier: &Gate, gate: &Gate, settings: &Gate
             false => format!("was approved, but could not start within {}", time::in_words(settings.start_within)),
         };
         card.line(format!("Asked again: gate {} {why}. Nothing ran.", earlier.id));
+        if earlier.answers().is_some() {
+            card.line("Its answers are not carried over.");
+        }
         return;
     };
     card.line(format!(
@@ -114,6 +121,8 @@ fn what_changed(card: &mut Message, earlier: &Gate, gate: &Gate, settings: &Gate
     let mut changes = plans.map(|(before, after)| plan_changes(before, after)).unwrap_or_default();
     let diffs = before.diff.as_ref().zip(after.diff.as_ref());
     changes.extend(diffs.filter(|(before, after)| before.patch != after.patch).map(|_| "the diff".to_owned()));
+    let files = after.artifacts.iter().filter(|artifact| !before.artifacts.contains(artifact));
+    changes.extend(files.map(|artifact| text::one_line(&artifact.name, 200)));
     changes.extend((before.prompt != after.prompt).then(|| "the question".to_owned()));
     match (changes.is_empty(), before == after || diffs.is_some()) {
         (false, _) => card.line(format!("What changed: {}.", changes.join("; "))),
@@ -179,6 +188,7 @@ fn outcome(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep)
         };
         let note = decision.note.as_ref().map_or(".".to_owned(), |note| format!(": “{note}”"));
         card.line(format!("{icon} {decision} at {}{note}", view.time(decision.at, gate.opened_at)));
+        super::form::answers(card, &gate.subject.form, &decision.answers, usize::MAX);
     }
     match &gate.state {
         GateState::Open => conditions(card, view, gate, settings),
@@ -263,8 +273,9 @@ fn buttons(gate: &Gate, may_push_back: bool) -> Vec<Button> {
     });
     let approve = button("Approve", Action::Approve { gate: id(), seal: seal(), confirmation: Confirmation::None });
     let push_back = may_push_back.then(|| button("Push back", Action::PushBack { gate: id(), seal: seal() }));
-    [Button { confirm, ..approve }, button("Reject", Action::Reject { gate: id(), seal: seal() })]
-        .into_iter()
-        .chain(push_back)
-        .collect()
+    let form = &gate.subject.form;
+    let fill_in = (!form.0.is_empty() && !form.needs_answers())
+        .then(|| button("Change answers", Action::FillIn { gate: id(), seal: seal() }));
+    let reject = button("Reject", Action::Reject { gate: id(), seal: seal() });
+    [Some(Button { confirm, ..approve }), fill_in, Some(reject), push_back].into_iter().flatten().collect()
 }

@@ -1,11 +1,13 @@
 //! Everything that the bot says, written for someone half awake with a phone. The first line of each must do on its own.
 
 mod agents;
+mod artifacts;
 mod card;
 mod changes;
 mod cost;
 mod digest;
 mod escalation;
+mod form;
 mod lists;
 mod notice;
 mod run;
@@ -20,6 +22,8 @@ pub use changes::{news, reminder};
 pub use cost::{Costs, cost, total};
 pub use digest::{back, digest, health};
 pub use escalation::{escalation, recovery};
+pub(crate) use form::hint;
+pub use form::question;
 pub use lists::*;
 pub use notice::{logs, notice};
 pub use run::{inspection, show, status};

@@ -147,6 +147,7 @@ fn history(message: &mut Message, view: View<'_>, gate: &Gate) {
     for decision in &gate.decisions {
         let note = decision.note.as_ref().map_or(".".to_owned(), |note| format!(": “{}”", text::one_line(note, 200)));
         message.line(format!("{decision} at {}{note}", view.time(decision.at, view.run.started_at)));
+        super::form::answers(message, &gate.subject.form, &decision.answers, 200);
     }
     if let Some(offer) =
         gate.subject.offer.as_ref().filter(|_| matches!(gate.state, GateState::Open | GateState::Suggested))

@@ -24,6 +24,8 @@ pub enum Command {
     Approve {
         gate: String,
         confirmed: bool,
+        /// To its form.
+        answers: Vec<(String, String)>,
     },
     Reject {
         gate: String,
@@ -92,7 +94,11 @@ pub const VERBS: &[Verb] = &[
     Verb { name: "run", arguments: "LOOP [key=value ...]", about: "Start a loop" },
     Verb { name: "stop", arguments: "RUN", about: "End a run; a command in progress finishes first" },
     Verb { name: "pending", arguments: "", about: "The gates that wait for a decision" },
-    Verb { name: "approve", arguments: "GATE [confirm]", about: "Approve a gate; a high-risk plan needs confirm" },
+    Verb {
+        name: "approve",
+        arguments: "GATE [confirm] [key=value ...]",
+        about: "Approve a gate, with its form's answers; a high-risk plan needs confirm",
+    },
     Verb { name: "reject", arguments: "GATE [why]", about: "Reject a gate" },
     Verb { name: "push-back", arguments: "GATE NOTES", about: "Ask for another plan" },
     Verb { name: "ack", arguments: "ID", about: "Acknowledge an escalation, and unlock its host" },
@@ -179,8 +185,13 @@ impl Command {
                 Self::Run { name: id(name), params: params.iter().map(|word| param(word)).collect::<Result<_, _>>()? }
             }
             ("stop", run) if is_run(run) => Self::Stop { run: id(&run.concat()) },
-            ("approve", [gate]) => Self::Approve { gate: id(gate), confirmed: false },
-            ("approve", [gate, word]) if id(word) == "confirm" => Self::Approve { gate: id(gate), confirmed: true },
+            ("approve", [gate, rest @ ..]) if !gate.contains('=') => {
+                let confirmed = rest.first().is_some_and(|word| id(word) == "confirm");
+                let answers = rest[usize::from(confirmed)..].iter().map(|word| param(word)).collect::<Result<_, _>>();
+                let usage =
+                    |_| Usage(format!("Write it as `{}`, with quotes around a value that has spaces.", verb.usage()));
+                Self::Approve { gate: id(gate), confirmed, answers: answers.map_err(usage)? }
+            }
             ("reject", [gate, why @ ..]) => {
                 Self::Reject { gate: id(gate), why: (!why.is_empty()).then(|| why.join(" ")) }
             }
@@ -223,8 +234,9 @@ impl std::fmt::Display for Command {
                 params.iter().try_for_each(|(key, value)| write!(f, " {key}={value:?}"))
             }
             Self::Stop { run } => write!(f, "stop {run}"),
-            Self::Approve { gate, confirmed } => {
-                write!(f, "approve {gate}{}", if *confirmed { " confirm" } else { "" })
+            Self::Approve { gate, confirmed, answers } => {
+                write!(f, "approve {gate}{}", if *confirmed { " confirm" } else { "" })?;
+                answers.iter().try_for_each(|(key, value)| write!(f, " {key}={value:?}"))
             }
             Self::Reject { gate, why } => write!(f, "reject {gate}{}", spaced(why)),
             Self::PushBack { gate, notes } => write!(f, "push-back {gate} {notes}"),

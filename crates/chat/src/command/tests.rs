@@ -29,7 +29,7 @@ fn capitals_and_stray_punctuation_are_forgiven_but_values_are_left_alone() {
     assert_eq!(Command::from_text(" Run\u{a0}Host-Health  Path=/Var."), Ok(run));
     assert_eq!(
         Command::from_text("APPROVE `K3f9x` Confirm."),
-        Ok(Command::Approve { gate: "k3f9x".into(), confirmed: true })
+        Ok(Command::Approve { gate: "k3f9x".into(), confirmed: true, answers: Vec::new() })
     );
     assert_eq!(Command::from_text("stop host-health #3"), Ok(Command::Stop { run: "host-health#3".into() }));
     assert_eq!(Command::from_text(""), Ok(Command::Look(Look::Help)));
@@ -53,7 +53,9 @@ fn a_mistake_is_answered_with_its_fix() {
     assert_eq!(mistake("aprove k3f9x"), "There is no command `aprove`. Did you mean `approve`?");
     assert_eq!(mistake("frobnicate"), "There is no command `frobnicate`. See `help`.");
     assert_eq!(mistake("push-back k3f9x"), "Write it as `push-back GATE NOTES`.");
-    assert_eq!(mistake("approve k3f9x but not yet"), "Write it as `approve GATE [confirm]`.");
+    for typed in ["approve k3f9x but not yet", "approve k3f9x note=two words", "approve size=3"] {
+        assert!(mistake(typed).starts_with("Write it as `approve GATE [confirm] [key=value ...]`"), "{typed}");
+    }
     assert!(mistake("run x note=“open").starts_with("A quote is not closed"));
     assert!(mistake("run x fast").starts_with("`fast` is not a param"));
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use loopbot_model::message::Message;
-use loopbot_model::text;
+use loopbot_model::{Misfill, text};
 use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 
 use super::api::Api;
 use super::inbound::{self, Asked, Home, NOTES, Sender};
-use super::{LIMITS, render};
+use super::{LIMITS, form, render};
 use crate::liveness::hand_in;
 use crate::split::split;
 use crate::{Answer, Failure, Inbox, Said};
@@ -57,11 +57,24 @@ impl Answerer {
     fn answer(&self, said: &Said, sender: Sender, answer: Answer) -> Option<Value> {
         let api = self.api.clone();
         match (said, answer) {
-            (_, Answer::Silent | Answer::AskForm(_) | Answer::Misfilled(_)) => None,
+            (_, Answer::Silent) => None,
             (_, Answer::AskNotes { gate, person, title }) => {
                 let asked = Asked { gate, person, channel: sender.channel.clone() };
-                self.answers.spawn(async move { ask_notes(&api, &sender, &asked, &title).await });
+                let (view, instead) = (modal(&asked, &title), format!("push-back {} NOTES", asked.gate));
+                self.answers.spawn(async move { open(&api, &sender, view, &instead).await });
                 None
+            }
+            (_, Answer::AskForm(questions)) => {
+                let (gate, person) = (questions.gate.clone(), questions.person.clone());
+                let instead = format!("approve {gate} key=value ...");
+                let view = form::modal(&Asked { gate, person, channel: sender.channel.clone() }, &questions);
+                self.answers.spawn(async move { open(&api, &sender, view, &instead).await });
+                None
+            }
+            (_, Answer::Misfilled(wrong)) => Some(form::errors(&wrong)),
+            // A modal has no place for an error but under a field.
+            (Said::Form { answers, .. }, Answer::Refused(why)) => {
+                Some(form::errors(&[Misfill { field: answers.first()?.0.clone(), why: why.to_string() }]))
             }
             (Said::Notes { .. }, Answer::Refused(why)) => {
                 Some(json!({ "response_action": "errors", "errors": { NOTES: text::one_line(&why.to_string(), 500) } }))
@@ -112,14 +125,15 @@ async fn tell(api: &Api, sender: &Sender, parts: &[Message]) {
     }
 }
 
-async fn ask_notes(api: &Api, sender: &Sender, asked: &Asked, title: &str) {
+/// `instead` is the command that does the same.
+async fn open(api: &Api, sender: &Sender, view: Value, instead: &str) {
     let opened = match &sender.trigger {
-        Some(trigger) => api.call("views.open", &json!({ "trigger_id": trigger, "view": modal(asked, title) })).await,
+        Some(trigger) => api.call("views.open", &json!({ "trigger_id": trigger, "view": view })).await,
         None => Err(Failure::Invalid("no trigger_id".into())),
     };
     if let Err(failure) = opened {
-        tracing::warn!(%failure, gate = %asked.gate, "could not open Slack's form for notes");
-        let instead = format!("The form did not open. Type `/loop push-back {} NOTES` instead.", asked.gate);
+        tracing::warn!(%failure, instead, "could not open a form in Slack");
+        let instead = format!("The form did not open. Type `/loop {instead}` instead.");
         tell(api, sender, &[Message::saying(instead)]).await;
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use super::slash_text;
+use super::{form, slash_text};
 use crate::{Input, Posted, Said};
 
 /// The id of both the modal's input block and its field.
@@ -67,9 +67,13 @@ pub(super) fn read(envelope: &Value, home: &Home) -> Result<(Input, Sender), &'s
         (Some("interactive"), Some("view_submission")) => {
             let asked = field("/view/private_metadata").and_then(|json| serde_json::from_str::<Asked>(json).ok());
             let asked = asked.ok_or("the form is not one of this bot's")?;
-            let text = field(&format!("/view/state/values/{NOTES}/{NOTES}/value")).unwrap_or_default().into();
             channel = asked.channel;
-            Said::Notes { gate: asked.gate, asked: asked.person, text, age: Duration::ZERO, reply_to: None }
+            if field("/view/callback_id") == Some(form::CALLBACK) {
+                Said::Form { gate: asked.gate, asked: asked.person, answers: form::answers(&payload["view"]) }
+            } else {
+                let text = field(&format!("/view/state/values/{NOTES}/{NOTES}/value")).unwrap_or_default().into();
+                Said::Notes { gate: asked.gate, asked: asked.person, text, age: Duration::ZERO, reply_to: None }
+            }
         }
         _ => return Err("it is neither a command, a press nor a form"),
     };

@@ -2,6 +2,7 @@
 
 mod answer;
 mod api;
+mod form;
 mod inbound;
 mod render;
 mod slash_text;

@@ -36,7 +36,7 @@ pub(super) fn message(part: &Message) -> Value {
     })
 }
 
-/// What goes in each of Slack's blocks: lines share one, and a command or a note has its own.
+/// What goes in each of Slack's blocks: lines share one, and a command, a quote or a note has its own.
 fn groups(blocks: &[Block]) -> impl Iterator<Item = &[Block]> {
     let is_line = |block: &Block| matches!(block, Block::Line(_) | Block::Gap);
     blocks.chunk_by(move |a, b| is_line(a) && is_line(b)).filter_map(|group| {
@@ -50,6 +50,7 @@ fn block(group: &[Block]) -> Value {
     let rich = |kind, elements| json!({ "type": "rich_text", "elements": [{ "type": kind, "elements": elements }] });
     match group {
         [Block::Code(code)] => rich("rich_text_preformatted", vec![json!({ "type": "text", "text": code })]),
+        [Block::Quote(_)] => rich("rich_text_quote", joined(group).iter().map(element).collect()),
         [Block::Note(note)] if escape(note).encode_utf16().count() <= MOST_IN_CONTEXT => {
             json!({ "type": "context", "elements": [plain(note, MOST_IN_CONTEXT)] })
         }
@@ -63,7 +64,7 @@ fn joined(lines: &[Block]) -> Vec<Span> {
     let mut joined: Vec<Span> = Vec::new();
     let line_break = Span::Plain("\n".into());
     for (index, line) in lines.iter().enumerate() {
-        let spans = if let Block::Line(spans) = line { &spans[..] } else { &[] };
+        let spans = if let Block::Line(spans) | Block::Quote(spans) = line { &spans[..] } else { &[] };
         for span in (index > 0).then_some(&line_break).into_iter().chain(spans) {
             match (joined.last_mut(), span) {
                 (Some(Span::Plain(last)), Span::Plain(more)) => last.push_str(more),
@@ -80,6 +81,7 @@ fn element(span: &Span) -> Value {
         Span::Link { text, url: Some(url), .. } => json!({ "type": "link", "text": text, "url": url }),
         Span::Plain(text) | Span::Link { text, .. } => json!({ "type": "text", "text": text }),
         Span::Bold(text) => json!({ "type": "text", "text": text, "style": { "bold": true } }),
+        Span::Italic(text) => json!({ "type": "text", "text": text, "style": { "italic": true } }),
         Span::Code(text) => json!({ "type": "text", "text": text, "style": { "code": true } }),
     }
 }

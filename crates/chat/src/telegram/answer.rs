@@ -1,30 +1,39 @@
 //! Answers a person, once their input is stored.
 
 use loopbot_model::message::Message;
-use loopbot_model::{GateId, PersonName};
+use loopbot_model::text;
 use teloxide::payloads::AnswerCallbackQuery;
 use teloxide::types::{CallbackQueryId, ForceReply};
 
 use super::api::{Api, CALL_TIMEOUT};
 use super::inbound::Sender;
+use super::render::Styled;
 use super::{LIMITS, prompt, render};
 use crate::split::split;
 use crate::{Answer, Failure};
 
 const MOST_IN_TOAST: usize = 200;
+const MOST_IN_BOX: usize = 64;
 
 pub(super) async fn answer(api: Api, sender: Sender, answer: Answer) {
     let (message, is_alert) = match answer {
-        Answer::Silent | Answer::AskForm(_) | Answer::Misfilled(_) => (None, false),
+        Answer::Silent => (None, false),
         Answer::Done(message) => (Some(message), false),
         Answer::Refused(message) => (Some(message), true),
-        Answer::AskNotes { gate, person, title } => match ask_notes(&api, &sender, &gate, &person, &title).await {
-            Ok(()) => (None, false),
-            Err(failure) => {
-                tracing::warn!(%failure, %gate, "could not ask for notes in Telegram");
-                let instead =
-                    format!("Could not ask for your notes here. Type `/loop push-back {gate} NOTES` instead.");
-                (Some(Message::saying(instead)), true)
+        Answer::Misfilled(wrong) => (Some(Message::saying(text::list(wrong.iter().map(|each| &each.why), 10))), true),
+        Answer::AskNotes { gate, person, title } => {
+            let prompt = prompt::for_notes(&gate, &person, &title, &sender.user);
+            let instead = format!("Could not ask for your notes here. Type `/loop push-back {gate} NOTES` instead.");
+            ask(&api, &sender, prompt, "What should change?", instead).await
+        }
+        Answer::AskForm(questions) => match questions.form.next(&questions.so_far) {
+            None => (None, false),
+            Some(field) => {
+                let (prompt, gate) = (prompt::for_field(&questions, field, &sender.user), &questions.gate);
+                let instead = format!(
+                    "Could not ask you here. Press the button again, or type `/loop approve {gate} key=value ...`."
+                );
+                ask(&api, &sender, prompt, field.label(), instead).await
             }
         },
     };
@@ -50,11 +59,21 @@ async fn tell(api: &Api, sender: &Sender, message: Option<Message>, is_alert: bo
     Ok(())
 }
 
-async fn ask_notes(api: &Api, sender: &Sender, gate: &GateId, person: &PersonName, title: &str) -> Result<(), Failure> {
-    let place = sender.place.as_ref().ok_or_else(|| Failure::Invalid("the press names no chat".into()))?;
-    let mut reply_box = ForceReply::new().input_field_placeholder("What should change?".to_owned());
-    // A private chat has nobody to leave out.
-    reply_box.selective = place.address.chat.starts_with('-');
-    let prompt = prompt::write(gate, person, title, &sender.user);
-    api.send(&place.address, Some(&place.message), prompt, Some(reply_box.into()), false).await.map(drop)
+/// Gives what is left to tell, and whether as an alert: nothing, or `instead` if the prompt was not posted.
+async fn ask(api: &Api, sender: &Sender, prompt: Styled, in_the_box: &str, instead: String) -> (Option<Message>, bool) {
+    let posted = async {
+        let place = sender.place.as_ref().ok_or_else(|| Failure::Invalid("the press names no chat".into()))?;
+        let placeholder = render::clip_units(&text::one_line(in_the_box, MOST_IN_BOX), MOST_IN_BOX);
+        let mut reply_box = ForceReply::new().input_field_placeholder(placeholder);
+        // A private chat has nobody to leave out.
+        reply_box.selective = place.address.chat.starts_with('-');
+        api.send(&place.address, Some(&place.message), prompt, Some(reply_box.into()), false).await
+    };
+    match posted.await {
+        Ok(_) => (None, false),
+        Err(failure) => {
+            tracing::warn!(%failure, user = sender.user.id, "could not post a prompt in Telegram");
+            (Some(Message::saying(instead)), true)
+        }
+    }
 }

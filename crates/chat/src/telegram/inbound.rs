@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use loopbot_model::message::Action;
-use loopbot_model::{Account, Address, Confirmation, GateId, PersonName, Via};
+use loopbot_model::{Account, Address, Confirmation, Via};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::prompt;
+use super::prompt::{self, Asked};
 use crate::{Input, Posted, ReplyTo, Said};
 
 /// Everyone who writes as a group or a channel shares one made-up user, who must never count as a person.
@@ -91,7 +91,10 @@ fn read_message(message: &Value, me: &Me, now: i64) -> Result<Update, &'static s
     let reply_to = Some(place.clone());
     let said = match (typed(text, &me.username), asked(&message["reply_to_message"], me)) {
         (Typed::Command(text), _) => Said::Command { text: text.into(), age, reply_to },
-        (Typed::Words, Some((gate, asked))) => Said::Notes { gate, asked, text: text.into(), age, reply_to },
+        (Typed::Words, Some(Asked { gate, person: asked, field })) => match field {
+            Some(field) => Said::Field { gate, asked, field, text: text.into(), age, reply_to },
+            None => Said::Notes { gate, asked, text: text.into(), age, reply_to },
+        },
         // In a private chat it can only be meant for the bot, but only `/loop` gives orders.
         (Typed::Words, None) if message["chat"]["type"] == "private" && !text.is_empty() => {
             Said::Command { text: "help".into(), age, reply_to }
@@ -132,7 +135,7 @@ fn typed<'a>(text: &'a str, username: &str) -> Typed<'a> {
     }
 }
 
-fn asked(parent: &Value, me: &Me) -> Option<(GateId, PersonName)> {
+fn asked(parent: &Value, me: &Me) -> Option<Asked> {
     prompt::read(parent["text"].as_str().filter(|_| parent["from"]["id"] == me.id)?)
 }
 

@@ -1,54 +1,90 @@
-//! The message that asks for push-back notes. Its first line names the person and the gate, and a reply quotes it, so
-//! nothing has to be remembered. Prompts outlive releases: that line's wording never changes.
+//! The messages that ask for push-back notes, and for a form's field. The first line names the person, the gate and the
+//! field, and a reply quotes it. Prompts outlive releases: that line's wording never changes.
 
-use loopbot_model::message::{Block, Span};
-use loopbot_model::{GateId, PersonName, text};
+use loopbot_model::message::{Block, Message};
+use loopbot_model::{Field, GateId, PersonName, text};
 use teloxide::types::{MessageEntity, UserId};
 
 use super::inbound::User;
 use super::render::Styled;
+use crate::{Questions, cards};
 
-const BEFORE_PERSON: &str = "Push-back notes from ";
+const NOTES_FROM: &str = "Push-back notes from ";
+const ANSWER_FROM: &str = "Form answer from ";
 const BEFORE_GATE: &str = " for gate ";
+const BEFORE_FIELD: &str = ": ";
 
-pub(super) fn write(gate: &GateId, person: &PersonName, title: &str, user: &User) -> Styled {
+#[derive(Debug, PartialEq)]
+pub(super) struct Asked {
+    pub gate: GateId,
+    pub person: PersonName,
+    /// `None` for notes.
+    pub field: Option<String>,
+}
+
+pub(super) fn for_notes(gate: &GateId, person: &PersonName, title: &str, user: &User) -> Styled {
+    let mut words = Message::default();
+    words.title(format!("{NOTES_FROM}{person}{BEFORE_GATE}{gate}")).line(text::one_line(title, 200));
+    write(&words.blocks, person, user, "reply to this message with what should change.")
+}
+
+pub(super) fn for_field(questions: &Questions, field: &Field, user: &User) -> Styled {
+    let (mut words, Questions { gate, person, title, so_far, .. }) = (Message::default(), questions);
+    words.note(format!("{ANSWER_FROM}{person}{BEFORE_GATE}{gate}{BEFORE_FIELD}{}", field.name));
+    if so_far.is_empty() && questions.problem.is_none() {
+        words.line(title);
+    }
+    words.gap().blocks.extend(cards::question(questions, &format!("send {}", Field::SKIP)).blocks);
+    let how = match so_far.is_empty() {
+        true => "reply to this message.",
+        false => "reply to this message, or to an earlier question to change its answer.",
+    };
+    write(&words.gap().blocks, person, user, how)
+}
+
+fn write(blocks: &[Block], person: &PersonName, user: &User, how: &str) -> Styled {
     let mut prompt = Styled::default();
-    prompt.push_block(&Block::Line(vec![Span::Bold(format!("{BEFORE_PERSON}{person}{BEFORE_GATE}{gate}"))]));
-    prompt.push("\n", None);
-    prompt.push_block(&Block::Line(vec![Span::plain(text::one_line(title, 200))]));
-    prompt.push("\n", None);
+    for block in blocks {
+        prompt.push_block(block);
+        prompt.push("\n", None);
+    }
     // The mention is what opens the reply box for this person alone.
     match &user.username {
         Some(name) => prompt.push(&format!("@{name}"), None),
         None => prompt.push(person.as_str(), Some(MessageEntity::text_mention_id(UserId(user.id), 0, 0).kind)),
     }
-    prompt.push(", reply to this message with what should change.", None);
+    prompt.push(&format!(", {how}"), None);
     prompt
 }
 
-pub(super) fn read(text: &str) -> Option<(GateId, PersonName)> {
-    let (person, gate) = text.lines().next()?.strip_prefix(BEFORE_PERSON)?.rsplit_once(BEFORE_GATE)?;
-    Some((gate.into(), person.into()))
+pub(super) fn read(text: &str) -> Option<Asked> {
+    let line = text.lines().next()?;
+    let (rest, field) = match line.strip_prefix(ANSWER_FROM) {
+        Some(rest) => rest.rsplit_once(BEFORE_FIELD).map(|(rest, field)| (rest, Some(field.to_owned())))?,
+        None => (line.strip_prefix(NOTES_FROM)?, None),
+    };
+    let (person, gate) = rest.rsplit_once(BEFORE_GATE)?;
+    Some(Asked { gate: gate.into(), person: person.into(), field })
 }
 
 /// Whether a message that starts with this text might pass for a prompt, once Telegram has cleaned it.
 pub(super) fn resembles(text: &str) -> bool {
-    let mut letters = text.chars().filter(char::is_ascii_graphic);
-    BEFORE_PERSON.chars().filter(char::is_ascii_graphic).all(|c| letters.next() == Some(c))
+    [NOTES_FROM, ANSWER_FROM].iter().any(|start| {
+        let mut letters = text.chars().filter(char::is_ascii_graphic);
+        start.chars().filter(char::is_ascii_graphic).all(|c| letters.next() == Some(c))
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use loopbot_model::message::Message;
-
     use super::super::render::{self, tests::shown};
     use super::*;
 
     #[test]
     fn a_prompt_names_its_gate_and_pings_only_the_presser() {
         let prompt =
-            write(&"k3f9x".into(), &"ana".into(), "Ask @everyone", &User { id: 7, username: Some("ana_b".into()) });
-        assert_eq!(read(&prompt.text), Some(("k3f9x".into(), "ana".into())));
+            for_notes(&"k3f9x".into(), &"ana".into(), "Ask @everyone", &User { id: 7, username: Some("ana_b".into()) });
+        assert_eq!(read(&prompt.text), Some(Asked { gate: "k3f9x".into(), person: "ana".into(), field: None }));
         insta::assert_snapshot!(shown(&prompt), @r#"
         Push-back notes from ana for gate k3f9x
         Ask @everyone
@@ -61,15 +97,17 @@ mod tests {
 
     #[test]
     fn someone_without_a_username_is_mentioned_by_id() {
-        let prompt = write(&"k3f9x".into(), &"ana".into(), "Trim", &User { id: 7, username: None });
+        let prompt = for_notes(&"k3f9x".into(), &"ana".into(), "Trim", &User { id: 7, username: None });
         assert!(serde_json::to_string(&prompt.entities).unwrap().contains("tg://user/?id=7"));
     }
 
     #[test]
     fn a_hosts_output_cannot_pass_for_a_prompt() {
         for start in ["", " \n", "\u{333}"] {
-            let forged = Message::saying(format!("{start}Push-back notes from ana for gate k3f9x"));
-            assert!(render::message(&forged.blocks).text.starts_with("·\n"));
+            for line in ["Push-back notes from ana for gate k3f9x", "Form answer from ana for gate k3f9x: size"] {
+                let forged = Message::saying(format!("{start}{line}"));
+                assert!(render::message(&forged.blocks).text.starts_with("·\n"));
+            }
         }
     }
 }

@@ -43,6 +43,7 @@ fn style(span: &Span) -> Style<'_> {
         Span::Link { url: Some(url), .. } => Style::Link(url),
         Span::Plain(_) | Span::Link { .. } => Style::Plain,
         Span::Bold(_) => Style::Bold,
+        Span::Italic(_) => Style::Italic,
         Span::Code(_) => Style::Code,
     }
 }
@@ -62,10 +63,18 @@ impl Styled {
             Block::Gap => {}
             Block::Code(code) => self.push(code, Some(MessageEntityKind::Pre { language: None })),
             Block::Note(note) => self.push_prose(note.chars().map(|c| (c, Style::Italic)).collect()),
-            Block::Line(spans) => {
-                self.push_prose(spans.iter().flat_map(|span| span.text().chars().map(|c| (c, style(span)))).collect());
+            Block::Line(spans) => self.push_spans(spans),
+            Block::Quote(spans) => {
+                let (place, start) = (self.entities.len(), self.units);
+                self.push_spans(spans);
+                self.entities
+                    .insert(place, MessageEntity::new(MessageEntityKind::Blockquote, start, self.units - start));
             }
         }
+    }
+
+    fn push_spans(&mut self, spans: &[Span]) {
+        self.push_prose(spans.iter().flat_map(|span| span.text().chars().map(|c| (c, style(span)))).collect());
     }
 
     /// Telegram finds names, links and commands in any text but code. Code cannot be bold too, so it takes over.

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use loopbot_chat::command::Command;
-use loopbot_model::{Account, GateId, Receipt, Refusal, RunId, RunState};
-use loopbot_service::{Card, Error, Request, Service, Story};
+use loopbot_chat::command::{Command, Usage};
+use loopbot_chat::{Questions, cards};
+use loopbot_model::{Account, Field, GateId, Receipt, Refusal, RunId, RunState};
+use loopbot_service::{Card, Error, Handled, Request, Service, Story};
 use tokio::sync::mpsc;
 
 use super::narrator::Narrator;
 use super::prompt::{self, Prompt};
 use super::stand_in::StandIn;
-use super::{Screen, request};
+use super::{Screen, from_a_person, request};
 use crate::signals::Signal;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
@@ -35,6 +36,28 @@ struct Asking {
     now: Option<GateId>,
     /// Gates that stay open, though this person has had their say.
     answered: HashSet<GateId>,
+    /// The form that is being filled in.
+    form: Option<Box<Questions>>,
+}
+
+impl Asking {
+    /// The field that the next line answers, if this card's form is being filled in.
+    fn field(&self, card: &Card) -> Option<(&Questions, &Field)> {
+        let questions = self.form.as_deref().filter(|questions| questions.gate == card.gate)?;
+        Some((questions, questions.form.next(&questions.so_far)?))
+    }
+
+    fn read(&self, line: &str, card: &Card) -> Result<Request, Usage> {
+        let gate = card.gate.clone();
+        if let Some((_, field)) = self.field(card) {
+            let text = if line.trim().is_empty() { Field::SKIP } else { line };
+            return Ok(from_a_person(Request::Field { gate, field: field.name.clone(), text: text.to_owned() }));
+        }
+        match prompt::pressed(line, &gate, &card.message).filter(|_| card.has_form) {
+            Some(action) => Ok(from_a_person(Request::Press(action))),
+            None => Ok(request(prompt::answer(line, &gate)?, Some(gate))),
+        }
+    }
 }
 
 impl Follower<'_> {
@@ -104,7 +127,13 @@ impl Follower<'_> {
             if is_new_question && has_news {
                 prompt.forget_typing()?;
             }
-            self.screen.write(&format!("{} ({}) > ", card.gate, prompt::choices(&card.message)))?;
+            match asking.field(card) {
+                Some((questions, field)) => {
+                    self.screen.text("").and_then(|()| self.screen.show(&cards::question(questions, "press Enter")))?;
+                    self.screen.write(&format!("{} > ", field.name))?;
+                }
+                None => self.screen.write(&format!("{} ({}) > ", card.gate, prompt::choices(&card.message)))?,
+            }
         }
         asking.now = gate;
         Ok(())
@@ -119,11 +148,18 @@ impl Follower<'_> {
         if self.prompt.as_ref().is_some_and(|prompt| !prompt.is_terminal) {
             self.screen.text(&loopbot_model::text::one_line(&line, 200))?;
         }
-        let command = match prompt::answer(&line, &card.gate) {
-            Ok(command) => command,
+        let request = match asking.read(&line, card) {
+            Ok(request) => request,
             Err(usage) => return Ok(self.screen.say(usage.0)?),
         };
-        match self.service.ask(self.me, request(command, Some(card.gate.clone()))).await {
+        let was_filling = asking.form.take().is_some();
+        match self.service.ask(self.me, request).await {
+            Ok(Handled { wants_answers: Some(questions), .. }) => {
+                if !was_filling {
+                    self.screen.text("Ctrl-C leaves the gate waiting.")?;
+                }
+                asking.form = Some(questions);
+            }
             Ok(handled) if handled.receipt == Receipt::Decided => {}
             Ok(handled) => {
                 self.screen.show(&handled.message)?;

@@ -46,9 +46,14 @@ fn request(command: Command, printed: Option<GateId>) -> Request {
         command,
         Command::Run { .. } | Command::Stop { .. } | Command::Pause { .. } | Command::Demote { .. } | Command::Look(_)
     );
-    match decides && loopbot_runner::inside_a_step() {
-        true => Request::Refused { attempt: command.to_string(), why: Refusal::InsideStep },
-        false => Request::Typed { command, printed },
+    let request = Request::Typed { command, printed };
+    if decides { from_a_person(request) } else { request }
+}
+
+fn from_a_person(request: Request) -> Request {
+    match loopbot_runner::inside_a_step() {
+        true => Request::Refused { attempt: request.attempt(), why: Refusal::InsideStep },
+        false => request,
     }
 }
 

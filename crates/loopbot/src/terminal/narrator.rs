@@ -78,8 +78,10 @@ impl Narrator {
 
     fn continue_card(&mut self, card: &Card, news: &mut Message) {
         let shown = self.cards.entry(card.gate.clone()).or_default();
-        let is_new = |block: &&Block| matches!(block, Block::Line(_) | Block::Code(_)) && !shown.contains(block);
-        let new: Vec<_> = card.message.blocks.iter().filter(is_new).cloned().collect();
+        let unchanged = shown.iter().zip(&card.message.blocks).take_while(|(old, new)| old == new).count();
+        let is_new =
+            |block: &&Block| matches!(block, Block::Line(_) | Block::Code(_)) && !shown[unchanged..].contains(block);
+        let new: Vec<_> = card.message.blocks[unchanged..].iter().filter(is_new).cloned().collect();
         if !new.is_empty() && self.last_card.replace(card.gate.clone()).as_ref() != Some(&card.gate) {
             news.blocks.push(Block::Gap);
             news.note(format!("Gate {}:", card.gate));

@@ -9,6 +9,9 @@ use loopbot_model::message::{Action, Message};
 use nix::sys::termios::{FlushArg, tcflush};
 use tokio::sync::oneshot;
 
+/// In place of the button that opens a form.
+const CHANGE: &str = "change";
+
 type Line = io::Result<Option<String>>;
 
 /// Reads a line only when one is wanted, so that nothing is taken for a card that has not been shown.
@@ -60,11 +63,24 @@ pub(super) fn choices(card: &Message) -> String {
     let choice = |button: &loopbot_model::message::Button| match button.action {
         Action::Approve { .. } if button.confirm.is_some() => "approve confirm",
         Action::Approve { .. } => "approve",
+        Action::FillIn { .. } => CHANGE,
         Action::Reject { .. } => "reject [why]",
         Action::PushBack { .. } => "push-back NOTES",
         _ => "",
     };
     card.buttons.iter().map(choice).collect::<Vec<_>>().join(" | ")
+}
+
+/// The button that this line stands for, if it may lead to a form's questions.
+pub(super) fn pressed(line: &str, gate: &GateId, card: &Message) -> Option<Action> {
+    let is_change = line.trim().eq_ignore_ascii_case(CHANGE);
+    let is_bare = matches!(answer(line, gate), Ok(Command::Approve { answers, .. }) if answers.is_empty());
+    let button = card.buttons.iter().find(|button| match button.action {
+        Action::Approve { .. } => is_bare,
+        Action::FillIn { .. } => is_change,
+        _ => false,
+    });
+    button.map(|button| button.action.clone())
 }
 
 /// Reads an answer about `gate`, whose id may be left out.
@@ -79,6 +95,7 @@ pub(super) fn answer(line: &str, gate: &GateId) -> Result<Command, Usage> {
         {
             Ok(command)
         }
+        Err(usage) if rest.contains('=') => Err(usage),
         _ => Err(wrong()),
     }
 }

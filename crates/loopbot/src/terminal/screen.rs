@@ -6,6 +6,7 @@ use loopbot_model::message::{Block, Message, Span};
 
 const BOLD: &str = "1";
 const FAINT: &str = "2";
+const ITALIC: &str = "3";
 const CYAN: &str = "36";
 const BOLD_RED: &str = "1;31";
 
@@ -66,11 +67,13 @@ impl Screen {
         let span = |span: &Span| match span {
             Span::Plain(text) | Span::Link { text, .. } => text.clone(),
             Span::Bold(text) => self.paint(BOLD, text),
+            Span::Italic(text) => self.paint(ITALIC, text),
             Span::Code(text) if self.has_colour() => self.paint(CYAN, text),
             Span::Code(text) => format!("`{text}`"),
         };
         match block {
             Block::Line(spans) => spans.iter().map(span).collect(),
+            Block::Quote(spans) => format!("│ {}", spans.iter().map(span).collect::<String>().replace('\n', "\n│ ")),
             Block::Code(text) => self.paint(CYAN, &format!("    {}", text.replace('\n', "\n    "))),
             Block::Note(text) => self.paint(FAINT, text),
             Block::Gap => String::new(),

@@ -1,0 +1,33 @@
+//! A form that is answered a field at a time. The answers wait in the gate, and the last one makes them a vote.
+
+use loopbot_model::{Confirmation, Draft, FieldAnswer, Params, Receipt, Refusal, Saw, Verdict, Vote, as_typed};
+
+use crate::machine::Machine;
+use crate::vote::may_approve;
+
+impl Machine<'_> {
+    /// This person's answers so far, with the new one. It may replace an earlier one.
+    pub fn admit_answer(&self, answer: &FieldAnswer) -> Result<Params, Refusal> {
+        let gate = may_approve(self.run, self.manifest, (&answer.gate, None), &answer.by, self.context)?;
+        let value = gate.subject.form.read_reply(&answer.field, &answer.text);
+        let value = value.map_err(|wrong| Refusal::Misfilled { gate: gate.id.clone(), wrong: vec![wrong] })?;
+        let mut answers = gate.draft_of(&answer.by);
+        answers.insert(answer.field.clone(), value);
+        Ok(answers)
+    }
+
+    /// Takes an answer that `admit_answer` has let through.
+    pub fn take_answer(&mut self, answer: &FieldAnswer) -> Receipt {
+        let (Ok(answers), by) = (self.admit_answer(answer), answer.by.clone()) else { return Receipt::Noted };
+        let Some(gate) = self.run.gates.iter_mut().find(|gate| gate.id == answer.gate) else { return Receipt::Noted };
+        if gate.subject.form.next(&answers).is_some() {
+            gate.drafts.retain(|draft| draft.by != by);
+            gate.drafts.push(Draft { by, answers });
+            return Receipt::Noted;
+        }
+        let given = answers.iter().filter(|(_, value)| !value.is_null());
+        let answers = given.map(|(name, value)| (name.clone(), as_typed(value))).collect();
+        let (gate, verdict, confirmation) = (gate.id.clone(), Verdict::Approve, Confirmation::None);
+        self.count(&Vote { gate, by, verdict, note: None, answers, confirmation, saw: Saw::Form })
+    }
+}

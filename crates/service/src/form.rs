@@ -1,0 +1,59 @@
+//! Asking one person a gate's questions, and taking their answers.
+
+use loopbot_chat::Questions;
+use loopbot_model::message::Message;
+use loopbot_model::{
+    Actor, Confirmation, Event, FieldAnswer, GateId, Receipt, Refusal, Saw, Seal, Verdict, Vote, text,
+};
+
+use crate::turn::Turn;
+use crate::{Error, Handled, Result};
+
+impl Turn<'_> {
+    /// `problem` is what was wrong with their last reply.
+    pub async fn ask_for_answers(
+        &mut self,
+        by: &Actor,
+        id: &GateId,
+        seal: Option<&Seal>,
+        problem: Option<String>,
+    ) -> Result<Handled> {
+        let run = self.tx.run_of_gate(id).await?.ok_or(Refusal::UnknownButton)?;
+        let stored = self.tx.run(run).await?;
+        let gate = loopbot_engine::may_approve(&stored.run, &stored.snapshot.manifest, (id, seal), by, self.context())?;
+        if gate.subject.form.0.is_empty() {
+            return Err(Refusal::UnknownButton.into());
+        }
+        let questions = Questions {
+            gate: id.clone(),
+            person: by.name.clone(),
+            title: text::one_line(gate.title(), 120),
+            form: gate.subject.form.clone(),
+            so_far: gate.draft_of(by),
+            problem,
+        };
+        Ok(Handled { wants_answers: Some(Box::new(questions)), ..Handled::new(Message::default(), Some(run)) })
+    }
+
+    pub async fn take_form(&mut self, by: &Actor, gate: GateId, answers: Vec<(String, String)>) -> Result<Handled> {
+        let run = self.tx.run_of_gate(&gate).await?.ok_or(Refusal::UnknownButton)?;
+        let (by, verdict, confirmation) = (by.clone(), Verdict::Approve, Confirmation::None);
+        self.vote(run, Vote { gate, by, verdict, note: None, answers, confirmation, saw: Saw::Form }).await
+    }
+
+    /// Unless it approves the gate, a question follows.
+    pub async fn take_field(&mut self, answer: FieldAnswer) -> Result<Handled> {
+        let (gate, by) = (answer.gate.clone(), answer.by.clone());
+        let run = self.tx.run_of_gate(&gate).await?.ok_or(Refusal::UnknownButton)?;
+        let problem = match self.event(run, Event::Answer(answer)).await {
+            Ok(receipt @ Receipt::Decided) => {
+                let approved = Message::saying(format!("Approved gate {gate}."));
+                return Ok(Handled { receipt, ..Handled::new(approved, Some(run)) });
+            }
+            Ok(_) => None,
+            Err(Error::Refused(Refusal::Misfilled { wrong, .. })) => wrong.into_iter().next().map(|wrong| wrong.why),
+            Err(other) => return Err(other),
+        };
+        self.ask_for_answers(&by, &gate, None, problem).await
+    }
+}
