@@ -197,7 +197,8 @@ impl Machine<'_> {
             result.fingerprint = Some(Sha256::of_parts([gate.sha256.to_string(), answers.to_string()]));
             result.output = Some(Output::Json(answers));
         }
-        self.conclude(&gate.step, Progress::Done, result);
+        let progress = if gate.subject.artifacts.is_empty() { Progress::Done } else { Progress::Restoring(None) };
+        self.conclude(&gate.step, progress, result);
     }
 }
 

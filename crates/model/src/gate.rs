@@ -5,8 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Blocker, Credit, Destination, Diff, Exit, Finding, FindingId, GateId, JobId, PersonName, Plan, Reviewed,
-    Risk, Role, Sha256, StepId, Timestamp, Veto, Via, words,
+    Actor, Artifact, Blocker, Credit, Destination, Diff, Draft, Exit, Finding, FindingId, Form, GateId, JobId, Params,
+    PersonName, Plan, Reviewed, Risk, Role, Sha256, StepId, Timestamp, Veto, Via, words,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub struct Gate {
     pub decisions: Vec<Decision>,
     /// Who has pressed Approve on a high-risk plan, and has yet to confirm.
     pub confirming: Vec<PersonName>,
+    /// Its form, as far as each person has answered it.
+    pub drafts: Vec<Draft>,
     pub state: GateState,
     /// Set while what it approved is held up.
     pub blocked_by: Option<Blocker>,
@@ -43,12 +45,14 @@ pub struct Gate {
 }
 
 /// What people are asked about. It is frozen when the gate opens.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
     pub prompt: Option<String>,
     pub offer: Option<Offer>,
     /// The change that the offer delivers.
     pub diff: Option<Diff>,
+    pub artifacts: Vec<Artifact>,
+    pub form: Form,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +76,11 @@ impl Subject {
             }
         }
         fields.extend(self.diff.iter().map(|diff| ("diff", diff.patch.as_str())));
+        for Artifact { name, text } in &self.artifacts {
+            fields.push(("artifact", name));
+            fields.extend(text.iter().map(|text| ("text", text.as_str())));
+        }
+        fields.extend(self.form.0.iter().map(|field| ("field", field.name.as_str())));
         Sha256::of_parts(fields.into_iter().flat_map(|(label, text)| [label, text]))
     }
 }
@@ -116,6 +125,8 @@ pub struct Decision {
     pub verdict: Verdict,
     pub by: Actor,
     pub note: Option<String>,
+    /// For an approval, each field of the gate's form.
+    pub answers: Params,
     pub at: Timestamp,
 }
 
@@ -213,6 +224,15 @@ impl Gate {
 
     pub fn approvals(&self) -> impl Iterator<Item = &Decision> {
         self.decisions.iter().filter(|decision| decision.verdict == Verdict::Approve)
+    }
+
+    /// What it was approved with, if it has a form.
+    pub fn answers(&self) -> Option<&Params> {
+        self.approvals().last().map(|approval| &approval.answers).filter(|answers| !answers.is_empty())
+    }
+
+    pub fn draft_of(&self, by: &Actor) -> Params {
+        self.drafts.iter().find(|draft| draft.by == *by).map(|draft| draft.answers.clone()).unwrap_or_default()
     }
 
     /// Whether it was approved by its loop's promotion, with nobody pressing anything.
