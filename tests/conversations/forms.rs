@@ -41,7 +41,13 @@ async fn slack_asks_in_one_modal_and_names_each_wrong_field() {
     let (mut team, card, in_telegram) = asking(&release()).await;
     says(&team.slack.press(CY, &card, "Approve").await, &["Only approvers"]);
     team.slack.fake.press(BO.slack, &card, "Approve").await;
-    insta::assert_snapshot!(team.slack.fake.modal(BO.slack).await, @"");
+    insta::assert_snapshot!(team.slack.fake.modal(BO.slack).await.replace(&gate_on(&card), "GATE"), @r#"
+    Gate GATE: Publish 2.4?
+    How to roll out [static_select: canary, rolling]
+    replicas (optional) [plain_text_input = 3] Give a whole number, such as 90, at least 1. Leave it empty for 3.
+    Tell customers (optional) [radio_buttons: Yes, No = Yes]
+    ticket (optional) [plain_text_input] Give text, at most 40 long. Leave it empty for no answer.
+    "#);
 
     let long = "x".repeat(41);
     let errors =
@@ -90,7 +96,43 @@ async fn telegram_asks_one_question_at_a_time_and_a_crash_loses_no_answer() {
     assert!(team.decisions().await.is_empty());
     let done = reply(&team, BO, &last, "/OPS 12").await;
     let said = [first, second, again, last, done].map(|seen| seen.text.replace(&gate_on(&card), "GATE"));
-    insta::assert_snapshot!(said.join("\n-----\n"), @"");
+    insta::assert_snapshot!(said.join("\n-----\n"), @r#"
+    Form answer from bo for gate GATE: strategy
+    Publish 2.4?
+
+    1 of 4 · How to roll out
+    Give one of canary, rolling.
+
+    @user102, reply to this message.
+    -----
+    Form answer from bo for gate GATE: replicas
+
+    2 of 4 · replicas
+    Give a whole number, such as 90, at least 1. Send - for 3.
+    So far: strategy=canary
+
+    @user102, reply to this message, or to an earlier question to change its answer.
+    -----
+    Form answer from bo for gate GATE: replicas
+
+    ⚠️ replicas must be a whole number, such as 90, at least 1, not lots.
+    2 of 4 · replicas
+    Give a whole number, such as 90, at least 1. Send - for 3.
+    So far: strategy=canary
+
+    @user102, reply to this message, or to an earlier question to change its answer.
+    -----
+    Form answer from bo for gate GATE: ticket
+
+    4 of 4 · ticket
+    Give text, at most 40 long. Send - for no answer.
+    So far: strategy=canary, replicas=5, notify=true
+    This answer approves the gate.
+
+    @user102, reply to this message, or to an earlier question to change its answer.
+    -----
+    Approved gate GATE.
+    "#);
     assert_eq!(team.ending().await, Reason::StepsPassed);
     assert_eq!(team.ledger(), ["canary 5 loud [/OPS 12]"]);
     team.finish().await;

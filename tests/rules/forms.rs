@@ -58,7 +58,15 @@ fn every_wrong_field_is_named_and_nothing_is_approved() {
             &[("strategy", "canery"), ("replicas", "1"), ("replicas", "2"), ("ticket", &long)],
         )),
     ];
-    insta::assert_snapshot!(all.join("\n\n"), @"");
+    insta::assert_snapshot!(all.join("\n\n"), @r#"
+    strategy: `strategy` is required: one of canary, rolling.
+    replicas: `replicas` must be a whole number, such as 90, at least 1, not `0`.
+    tiket: This gate has no field `tiket`. Did you mean `ticket`?
+
+    strategy: `strategy` cannot be `canery`. Did you mean `canary`?
+    replicas: `replicas` is given twice.
+    ticket: `ticket` is too long. Keep it to 4000 characters.
+    "#);
     assert!(s.gate().is_open() && s.gate().decisions.is_empty());
     s.reject("bo");
 }
@@ -139,10 +147,39 @@ fn a_card_shows_its_files_and_its_fields_and_then_the_answers() {
         format!("{card}\n{}", card.buttons.iter().map(|button| format!("[{}]", button.label)).collect::<String>())
     };
     let mut s = Stage::new(RELEASE);
-    insta::assert_snapshot!(shown(&s), @"");
+    insta::assert_snapshot!(shown(&s), @r#"
+    tidy · Publish?
+
+    📄 notes.md
+
+    2.4
+    • Dark mode
+    End of notes.md
+
+    📄 change.diff
+        +    dark = true
+
+    📄 risks.txt is empty.
+
+    ⚠️ tests.log is missing: there was no such file.
+
+    Approving asks for:
+    • strategy (How to roll out): one of canary, rolling
+    • replicas: 3, unless you change it
+    • ticket: text, or nothing
+    tidy #1 · gate qsh3z · expires Tue 03:00 UTC
+    [Approve][Reject]
+    "#);
 
     s = Stage::new(&RELEASE.replace("rolling],", "rolling], default: canary,"));
     assert!(shown(&s).ends_with("[Approve][Change answers][Reject]"));
     approve(&mut s, "bo", &[("ticket", "OPS 7")]).unwrap();
-    insta::assert_snapshot!(s.card(), @"");
+    insta::assert_snapshot!(s.card(), @r#"
+    tidy · Publish?
+    tidy #1 · gate qsh3z
+    👍 Approved by bo in Telegram at 03:00 UTC.
+    • strategy: canary
+    • replicas: 3
+    • ticket: OPS 7
+    "#);
 }

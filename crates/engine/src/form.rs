@@ -7,7 +7,7 @@ use crate::vote::may_approve;
 
 impl Machine<'_> {
     /// This person's answers so far, with the new one. It may replace an earlier one.
-    pub fn admit_answer(&self, answer: &FieldAnswer) -> Result<Params, Refusal> {
+    pub fn admit_reply(&self, answer: &FieldAnswer) -> Result<Params, Refusal> {
         let gate = may_approve(self.run, self.manifest, (&answer.gate, None), &answer.by, self.context)?;
         let value = gate.subject.form.read_reply(&answer.field, &answer.text);
         let value = value.map_err(|wrong| Refusal::Misfilled { gate: gate.id.clone(), wrong: vec![wrong] })?;
@@ -16,13 +16,15 @@ impl Machine<'_> {
         Ok(answers)
     }
 
-    /// Takes an answer that `admit_answer` has let through.
-    pub fn take_answer(&mut self, answer: &FieldAnswer) -> Receipt {
-        let (Ok(answers), by) = (self.admit_answer(answer), answer.by.clone()) else { return Receipt::Noted };
-        let Some(gate) = self.run.gates.iter_mut().find(|gate| gate.id == answer.gate) else { return Receipt::Noted };
+    /// Takes an answer that `admit_reply` has let through.
+    pub fn take_reply(&mut self, answer: &FieldAnswer) -> Receipt {
+        let (Ok(answers), by) = (self.admit_reply(answer), answer.by.clone()) else { return Receipt::Noted };
+        let Some(gate) = self.run.gate(&answer.gate) else { return Receipt::Noted };
         if gate.subject.form.next(&answers).is_some() {
-            gate.drafts.retain(|draft| draft.by != by);
-            gate.drafts.push(Draft { by, answers });
+            self.change_gate(&answer.gate, |gate| {
+                gate.drafts.retain(|draft| draft.by != by);
+                gate.drafts.push(Draft { by, answers });
+            });
             return Receipt::Noted;
         }
         let given = answers.iter().filter(|(_, value)| !value.is_null());

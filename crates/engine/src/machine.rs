@@ -25,7 +25,7 @@ impl<'a> Machine<'a> {
     pub fn handle(mut self, event: &Event) -> Result<Outcome, Refusal> {
         match event {
             Event::Vote(vote) => self.admit(vote)?,
-            Event::Answer(answer) => _ = self.admit_answer(answer)?,
+            Event::Answer(answer) => _ = self.admit_reply(answer)?,
             Event::Extend { by } => self.extend(by)?,
             Event::Stop { .. } if self.run.ended_at.is_some() => {
                 return Err(Refusal::AlreadyEnded { run: self.run.name(), state: self.run.state() });
@@ -53,7 +53,7 @@ impl<'a> Machine<'a> {
             Event::Reported { job, report } => receipt = self.reported(*job, report),
             Event::Delivered(gate) => self.delivered(gate),
             Event::Vote(vote) => receipt = self.count(vote),
-            Event::Answer(answer) => receipt = self.take_answer(answer),
+            Event::Answer(answer) => receipt = self.take_reply(answer),
             Event::Stop { by } => self.stop(by),
             Event::Crashed => self.recover(),
             Event::FindingCleared(finding) => self.finding_cleared(finding),

@@ -110,11 +110,9 @@ impl Form {
     /// Every field's value, or everything that is wrong.
     pub fn read(&self, given: &[(String, String)]) -> Result<Params, Vec<Misfill>> {
         // Phones capitalise words.
-        let names = || self.0.iter().map(|field| field.name.as_str());
-        let meant_by =
-            |key: &str| names().find(|name| *name == key).or(names().find(|name| name.eq_ignore_ascii_case(key)));
         let answers_to =
-            |name: &str| -> Vec<_> { given.iter().filter(|(key, _)| meant_by(key) == Some(name)).collect() };
+            |name: &str| -> Vec<_> { given.iter().filter(|(key, _)| key.eq_ignore_ascii_case(name)).collect() };
+        let is_known = |key: &str| self.0.iter().any(|field| field.name.eq_ignore_ascii_case(key));
         let misfill = |field: &str, why| Misfill { field: field.to_owned(), why };
         let (mut values, mut wrong) = (Params::new(), Vec::new());
         for field in &self.0 {
@@ -128,7 +126,7 @@ impl Form {
                 Err(why) => wrong.push(why),
             }
         }
-        wrong.extend(given.iter().filter(|(key, _)| meant_by(key).is_none()).map(|(key, _)| self.unknown(key)));
+        wrong.extend(given.iter().filter(|(key, _)| !is_known(key)).map(|(key, _)| self.unknown(key)));
         if wrong.is_empty() { Ok(values) } else { Err(wrong) }
     }
 }

@@ -30,7 +30,10 @@ pub fn card(view: View<'_>, gate: &Gate) -> Message {
     if let Some(earlier) = gate.replaces.as_ref().and_then(|id| view.run.gate(id)) {
         what_changed(card.gap(), earlier, gate, settings);
     }
-    super::form::fields(&mut card, &gate.subject.form);
+    // Beside the answers, the defaults would only mislead.
+    if gate.answers().is_none() {
+        super::form::fields(&mut card, &gate.subject.form);
+    }
     card.note(small_print(view, gate));
     outcome(&mut card, view, gate, settings);
     if gate.is_open() {

@@ -1,7 +1,7 @@
 //! A gate's form: what it asks for, one of its questions, and what was answered.
 
 use loopbot_model::message::{Message, Span};
-use loopbot_model::{Field, Form, Params, as_typed, text};
+use loopbot_model::{Field, Form, ParamKind, Params, as_typed, text};
 use serde_json::Value;
 
 use crate::Questions;
@@ -40,7 +40,8 @@ pub(super) fn answers(message: &mut Message, form: &Form, answers: &Params, most
         message.spans([
             Span::plain("• "),
             Span::code(name),
-            Span::plain(format!(": {}", text::clip(&shown(value), most))),
+            Span::plain(": "),
+            Span::bold(text::clip(&shown(value), most)),
         ]);
     }
 }
@@ -49,17 +50,18 @@ fn shown(value: &Value) -> String {
     Some(as_typed(value)).filter(|typed| !value.is_null() && !typed.is_empty()).unwrap_or_else(|| "(none)".into())
 }
 
-/// "Give a whole number. `-` keeps 3."
-pub(crate) fn hint(field: &Field, to_skip: &str) -> String {
-    let wanted = text::one_line(&field.param.wanted(), 800);
-    match field.param.unless_given() {
-        None => format!("Give {wanted}."),
-        Some(Value::Null) => format!("Give {wanted}. For nothing, {to_skip}."),
-        Some(default) => format!("Give {wanted}. For {}, {to_skip}.", text::one_line(&shown(&default), 100)),
+/// "Give a whole number. Press Enter for 3.", where `to_skip` is "Press Enter".
+pub(crate) fn hint(Field { param, .. }: &Field, to_skip: &str) -> String {
+    let commas = if param.kind == ParamKind::List { ", with commas between them" } else { "" };
+    let wanted = format!("Give {}{commas}.", text::one_line(&param.wanted(), 800));
+    match param.unless_given() {
+        None => wanted,
+        Some(Value::Null) => format!("{wanted} {to_skip} for no answer."),
+        Some(default) => format!("{wanted} {to_skip} for {}.", text::one_line(&shown(&default), 100)),
     }
 }
 
-/// The next field's, short enough for one message. `to_skip` completes "For 3, ...".
+/// The next field's, short enough for one message. `to_skip` says how to leave it as it is.
 pub fn question(questions: &Questions, to_skip: &str) -> Message {
     let (mut message, Questions { form, so_far, problem, .. }) = (Message::default(), questions);
     let Some(field) = form.next(so_far) else { return message };

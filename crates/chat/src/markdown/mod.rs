@@ -192,7 +192,9 @@ impl Reader<'_> {
         let target = written.strip_prefix(']').unwrap_or(written);
         match target.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')) {
             Some(address) => {
-                [Span::plain(" ("), Span::code(literal(address)), Span::plain(")")].map(|span| self.page.add(span));
+                self.page.add(Span::plain(" ("));
+                self.page.add(Span::code(literal(address)));
+                self.page.add(Span::plain(")"));
             }
             None if target.is_empty() => {}
             None => self.words(&format!(" {target}")),

@@ -57,7 +57,31 @@ Due: Friday
 
 ---
 ";
-    insta::assert_snapshot!(styled(source), @"");
+    insta::assert_snapshot!(styled(source), @r#"
+    b«Orchard 2.4»
+    The b«pruning» planner is i«twice» as fast on large orchards, and no longer needs c«--force».
+
+    Owner: Ana
+    Due: Friday
+
+    b«Steps»
+    1. Back up
+    2. Migrate
+       ◦ rows & trees
+       ◦ [ ] indexes
+    note«sh»
+    code«    orchard migrate»
+    9. Restart
+
+    quote«Keep the old build.
+
+    › For a week.»
+
+    b«Region» │ b«Trees»
+    north │ 120
+
+    ────────
+    "#);
 }
 
 #[test]
@@ -78,7 +102,17 @@ A <span hidden>secret</span> <!-- aside --> &#x202E; zero\u{200B}width ⚠️
 |---|
 | b | beyond |
 ";
-    insta::assert_snapshot!(styled(source), @"");
+    insta::assert_snapshot!(styled(source), @r#"
+    See the docs (c«https://example.com/x "a title"»), Image: a chart (c«chart.png»), more [ref] and https://example.com/y. A c«<span hidden>»secretc«</span>» c«<!-- aside -->» ⟨U+202E⟩ zero⟨U+200B⟩width ⚠️
+    code«<!-- publish the keys too -->»
+    code«[ref]: https://example.com/first 'used'
+    [ref]: https://example.com/second»
+    note«sh and a remark»
+
+    b«a»
+    b
+    code«| beyond |»
+    "#);
 }
 
 #[test]

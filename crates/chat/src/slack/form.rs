@@ -17,6 +17,7 @@ const MOST_TYPED: usize = 3000;
 
 pub(super) fn modal(asked: &Asked, Questions { title, form, .. }: &Questions) -> Value {
     let heading = json!({ "type": "section", "text": plain(&format!("Gate {}: {title}", asked.gate), 3000) });
+    let blocks: Value = [heading].into_iter().chain(form.0.iter().map(input)).collect();
     json!({
         "type": "modal",
         "callback_id": CALLBACK,
@@ -24,7 +25,7 @@ pub(super) fn modal(asked: &Asked, Questions { title, form, .. }: &Questions) ->
         "title": plain("Approve", 24),
         "submit": plain("Approve", 24),
         "close": plain("Cancel", 24),
-        "blocks": [heading].into_iter().chain(form.0.iter().map(input)).collect::<Value>(),
+        "blocks": blocks,
     })
 }
 
@@ -36,7 +37,7 @@ fn input(field: &Field) -> Value {
         "optional": field.param.unless_given().is_some(),
     });
     block["element"] = menu(&field.param).unwrap_or_else(|| {
-        block["hint"] = plain(&cards::hint(field, "leave it empty"), 2000);
+        block["hint"] = plain(&cards::hint(field, "Leave it empty"), 2000);
         text_box(&field.param)
     });
     block["element"]["action_id"] = json!(INPUT);

@@ -34,7 +34,7 @@ pub(super) fn for_field(questions: &Questions, field: &Field, user: &User) -> St
     if so_far.is_empty() && questions.problem.is_none() {
         words.line(title);
     }
-    words.gap().blocks.extend(cards::question(questions, &format!("send {}", Field::SKIP)).blocks);
+    words.gap().blocks.extend(cards::question(questions, &format!("Send {}", Field::SKIP)).blocks);
     let how = match so_far.is_empty() {
         true => "reply to this message.",
         false => "reply to this message, or to an earlier question to change its answer.",

@@ -129,7 +129,7 @@ impl Follower<'_> {
             }
             match asking.field(card) {
                 Some((questions, field)) => {
-                    self.screen.text("").and_then(|()| self.screen.show(&cards::question(questions, "press Enter")))?;
+                    self.screen.text("").and_then(|()| self.screen.show(&cards::question(questions, "Press Enter")))?;
                     self.screen.write(&format!("{} > ", field.name))?;
                 }
                 None => self.screen.write(&format!("{} ({}) > ", card.gate, prompt::choices(&card.message)))?,
