@@ -23,6 +23,7 @@ mod extend;
 mod finally;
 mod findings;
 mod for_each;
+mod forms;
 mod gates;
 mod intake;
 mod locks;

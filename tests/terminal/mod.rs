@@ -4,5 +4,6 @@ mod cks;
 mod config;
 mod demo;
 mod desk;
+mod forms;
 mod running;
 mod serving;

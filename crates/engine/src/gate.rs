@@ -186,6 +186,7 @@ impl Machine<'_> {
             is_old_news,
             decisions: Vec::new(),
             confirming: Vec::new(),
+            drafts: Vec::new(),
             state: if suggests { GateState::Suggested } else { GateState::Open },
             blocked_by: None,
             application: None,
@@ -242,6 +243,8 @@ impl Machine<'_> {
         let Some(settings) = settings.filter(|_| is_old || is_revoked) else { return false };
         self.leave_host(&gate.id);
         self.change_gate(&gate.id, |gate| (gate.state, gate.blocked_by) = (GateState::Lapsed, None));
+        // Its answers were part of that approval.
+        self.run.results.remove(&gate.step);
         self.open(&gate.step, settings, gate.subject.clone(), gate.evidence.clone(), Some(gate.id.clone()));
         true
     }

@@ -5,8 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Artifact, Blocker, Credit, Destination, Diff, Exit, Finding, FindingId, Form, GateId, JobId, PersonName,
-    Plan, Reviewed, Risk, Role, Sha256, StepId, Timestamp, Veto, Via, words,
+    Actor, Artifact, Blocker, Credit, Destination, Diff, Draft, Exit, Finding, FindingId, Form, GateId, JobId, Params,
+    PersonName, Plan, Reviewed, Risk, Role, Sha256, StepId, Timestamp, Veto, Via, words,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub struct Gate {
     pub decisions: Vec<Decision>,
     /// Who has pressed Approve on a high-risk plan, and has yet to confirm.
     pub confirming: Vec<PersonName>,
+    /// Its form, as far as each person has answered it.
+    pub drafts: Vec<Draft>,
     pub state: GateState,
     /// Set while what it approved is held up.
     pub blocked_by: Option<Blocker>,
@@ -123,6 +125,8 @@ pub struct Decision {
     pub verdict: Verdict,
     pub by: Actor,
     pub note: Option<String>,
+    /// For an approval, each field of the gate's form.
+    pub answers: Params,
     pub at: Timestamp,
 }
 
@@ -220,6 +224,15 @@ impl Gate {
 
     pub fn approvals(&self) -> impl Iterator<Item = &Decision> {
         self.decisions.iter().filter(|decision| decision.verdict == Verdict::Approve)
+    }
+
+    /// What it was approved with, if it has a form.
+    pub fn answers(&self) -> Option<&Params> {
+        self.approvals().last().map(|approval| &approval.answers).filter(|answers| !answers.is_empty())
+    }
+
+    pub fn draft_of(&self, by: &Actor) -> Params {
+        self.drafts.iter().find(|draft| draft.by == *by).map(|draft| draft.answers.clone()).unwrap_or_default()
     }
 
     /// Whether it was approved by its loop's promotion, with nobody pressing anything.
