@@ -1,4 +1,4 @@
 fn main() {
-    // The demo carries a copy.
-    println!("cargo::rerun-if-changed=../../manifests/host-health");
+    // `init` and the demo carry a copy.
+    println!("cargo::rerun-if-changed=../../manifests");
 }

@@ -3,5 +3,6 @@
 mod config;
 mod demo;
 mod desk;
+mod init;
 mod running;
 mod serving;

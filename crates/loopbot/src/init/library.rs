@@ -1,0 +1,164 @@
+//! The loops that the binary carries.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use include_dir::{Dir, include_dir};
+use loopbot_model::text;
+
+use super::Placed;
+use super::starter::write_new;
+
+static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../manifests");
+
+/// Each manifest's first line points an editor at it.
+const SCHEMA: &str = "loop.schema.json";
+/// It changes nothing outside its run's folder.
+pub const FIRST: &str = "hello";
+
+pub struct Entry {
+    pub name: &'static str,
+    about: &'static str,
+    /// What its scripts run on the bot's machine, besides the usual tools.
+    pub programs: &'static [&'static str],
+    /// Whether it has no rules to fall back on.
+    pub needs_agent: bool,
+    /// For its first run.
+    pub params: &'static str,
+    pub hint: &'static str,
+}
+
+const PLAIN: Entry = Entry { name: "", about: "", programs: &[], needs_agent: false, params: "", hint: "" };
+
+const ENTRIES: &[Entry] = &[
+    Entry {
+        name: "alert-triage",
+        about: "An Alertmanager storm becomes a few grouped findings",
+        programs: &["curl", "jq"],
+        params: "url=http://127.0.0.1:9093",
+        hint: "The param `url` is Alertmanager's address.",
+        ..PLAIN
+    },
+    Entry {
+        name: "alerts",
+        about: "Each alert from Alertmanager or Grafana becomes a finding",
+        hint: "Have the sender post to /hooks/alerts, with the token as a bearer token.",
+        ..PLAIN
+    },
+    Entry {
+        name: "backlog-triage",
+        about: "Each item of a Markdown backlog gets a verdict, a few a run",
+        programs: &["jq"],
+        params: "file=BACKLOG.md",
+        hint: "The param `file` is the backlog, which is only read.",
+        ..PLAIN
+    },
+    Entry {
+        name: "backup-verify",
+        about: "The newest backup is recent, and really restores",
+        programs: &["jq"],
+        params: "backups=/path/to/backups",
+        hint: "The param `backups` has a folder or a glob for each series of backups.",
+        ..PLAIN
+    },
+    Entry {
+        name: "cert-expiry",
+        about: "TLS endpoints and files, with renewal behind a gate",
+        programs: &["jq", "openssl"],
+        params: "certs=example.com",
+        hint: "The param `certs` lists endpoints and files. For renewals, give the host a command as its var `renew_cert`.",
+        ..PLAIN
+    },
+    Entry {
+        name: "commit-digest",
+        about: "A weekday summary of a repository's commits",
+        programs: &["git", "jq"],
+        params: "repo=/path/to/repo",
+        hint: "The param `repo` is the repository.",
+        ..PLAIN
+    },
+    Entry {
+        name: "fix-tests",
+        about: "An agent edits a worktree until the tests pass, and a gate shows the diff",
+        programs: &["git", "jq"],
+        needs_agent: true,
+        params: "agent=default",
+        hint: "Set `repo` in its loop.yaml, unless the config is at the top of the repository. test.sh has the test command.",
+    },
+    Entry {
+        name: FIRST,
+        about: "One card, for a plan that is harmless to approve",
+        hint: "It shows one card, for a plan that only writes a file in the run's own folder.",
+        ..PLAIN
+    },
+    Entry {
+        name: "host-health",
+        about: "Disks, memory, load and services, with fixes behind a gate",
+        hint: "It checks each host in the config's group `fleet`, and changes nothing unasked.",
+        ..PLAIN
+    },
+    Entry {
+        name: "release-notes",
+        about: "Draft, push back with notes, and publish as a tag",
+        programs: &["git", "jq"],
+        params: "version=v1.0.0 repo=/path/to/repo",
+        hint: "The param `version` is the tag to make in `repo`, once the notes are approved.",
+        ..PLAIN
+    },
+];
+
+pub fn listing() -> String {
+    let lines = ENTRIES.iter().map(|entry| format!("\n  {:<16}{}", entry.name, entry.about));
+    format!("The library:{}", lines.collect::<String>())
+}
+
+/// Each once, in the order given.
+pub fn choose(names: &[&str]) -> Result<Vec<&'static Entry>> {
+    let mut chosen: Vec<&Entry> = Vec::new();
+    for name in names {
+        let Some(entry) = ENTRIES.iter().find(|entry| entry.name == *name) else {
+            let meant = text::closest(name, ENTRIES.iter().map(|entry| entry.name));
+            let meant = meant.map(|meant| format!(" Did you mean `{meant}`?")).unwrap_or_default();
+            bail!("the library has no loop `{}`.{meant} Nothing was written.\n{}", text::one_line(name, 80), listing());
+        };
+        if chosen.iter().all(|earlier| earlier.name != entry.name) {
+            chosen.push(entry);
+        }
+    }
+    Ok(chosen)
+}
+
+impl Entry {
+    /// A loop of this name that is there already stays, whichever layout it has.
+    pub fn copy_to(&self, manifests: &Path) -> Result<Placed> {
+        fs::create_dir_all(manifests)?;
+        let found = loopbot_manifest::find(manifests).map_err(|problem| anyhow::anyhow!("{problem}"))?;
+        if let Some(found) = found.into_iter().find(|found| found.name.as_str() == self.name) {
+            return Ok(Placed { path: found.path, written: false });
+        }
+        write_new(&manifests.join(SCHEMA), carried(SCHEMA)?)?;
+        let Some(folder) = FILES.get_dir(self.name) else {
+            let file = format!("{}.yaml", self.name);
+            let path = manifests.join(&file);
+            return Ok(Placed { written: write_new(&path, carried(&file)?)?, path });
+        };
+        // A running service must never see half a loop. It skips hidden folders.
+        let staging = tempfile::Builder::new().prefix(".init-").tempdir_in(manifests)?;
+        let (staged, target) = (staging.path().join(self.name), manifests.join(self.name));
+        fs::create_dir(&staged)?;
+        folder.extract(staging.path())?;
+        // This replaces an empty folder, and nothing else.
+        match fs::rename(staged, &target) {
+            Err(_) if target.symlink_metadata().is_ok() => {
+                bail!("{} is in the way, and has no loop.yaml. Move it aside.", target.display())
+            }
+            renamed => renamed?,
+        }
+        Ok(Placed { path: target.join("loop.yaml"), written: true })
+    }
+}
+
+fn carried(file: &str) -> Result<&'static [u8]> {
+    Ok(FILES.get_file(file).with_context(|| format!("this build does not carry {file}"))?.contents())
+}

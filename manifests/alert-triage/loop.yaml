@@ -1,0 +1,34 @@
+# yaml-language-server: $schema=../loop.schema.json
+version: 1
+name: alert-triage
+objective: Alerts that fire together reach the team as one finding.
+
+# A notification holds only one of Alertmanager's groups, and none comes for an alert that ends while it is silenced.
+# So the webhook only says when to look, and each run asks for all that is firing.
+webhook: { token_env: ALERTS_TOKEN }
+schedule: "*/5 * * * *"
+
+params:
+  url:
+    type: string
+    default: "" # such as http://127.0.0.1:9093
+    description: Alertmanager's address.
+  group_by:
+    type: list
+    default: [alertname]
+    description: Alerts that agree in these labels are one finding.
+  ignore:
+    type: list
+    default: [Watchdog, InfoInhibitor]
+    description: The names of alerts that are meant to fire.
+
+steps:
+  - id: group
+    script: group.sh
+    env:
+      URL: "{{ params.url }}"
+      GROUP_BY: "{{ params.group_by }}"
+      IGNORE: "{{ params.ignore }}"
+    output: findings
+    timeout: 1m
+    allow_failure: true # an Alertmanager that does not answer is a finding, and the others stay open

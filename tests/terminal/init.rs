@@ -1,0 +1,153 @@
+//! `loopbot init`. The loops themselves are run by `tests/library`.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::desk::Desk;
+
+const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../manifests");
+
+/// Every loop in the repository's `manifests`.
+fn shipped() -> Vec<String> {
+    let found = loopbot_manifest::find(Path::new(MANIFESTS)).unwrap();
+    assert!(found.len() >= 9, "{found:?}");
+    found.into_iter().map(|found| found.name.to_string()).collect()
+}
+
+fn lacks(desk: &Desk, name: &str) -> String {
+    desk.json(&format!("init --loop {name}"))["loops"][0]["lacks"].to_string()
+}
+
+fn files_in(folder: &Path) -> Vec<(String, Vec<u8>)> {
+    let read =
+        |path: std::path::PathBuf| (path.file_name().unwrap().to_string_lossy().into(), fs::read(&path).unwrap());
+    let mut files: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| read(entry.unwrap().path())).collect();
+    files.sort();
+    files
+}
+
+#[test]
+fn an_empty_folder_gets_as_far_as_an_approved_plan() {
+    let desk = Desk::empty();
+    desk.run("init").exits(0).with("Wrote loopbot.toml").with("    loopbot run hello\n").with("https://api.slack.com/");
+    desk.run("check").exits(0).with("No mistakes.");
+    desk.answer("run hello", "approve\n").exits(0);
+    assert_eq!(desk.ending(), "verified-complete plan_verified");
+}
+
+#[test]
+fn every_shipped_loop_is_copied_whole_and_passes_check() {
+    for name in shipped() {
+        let desk = Desk::empty();
+        desk.run(&format!("init --loop {name}")).exits(0).with(&format!("loopbot run {name}"));
+        let checked = desk.json("check");
+        assert_eq!((&checked["loops"], &checked["problems"]), (&json!([name]), &json!([])));
+        let source = Path::new(MANIFESTS).join(&name);
+        if source.is_dir() {
+            assert_eq!(files_in(&desk.path(&format!("manifests/{name}"))), files_in(&source));
+        }
+    }
+}
+
+#[test]
+fn the_whole_library_suits_a_config_with_chats_and_no_agent() {
+    let desk = Desk::empty();
+    let config = "manifests = 'loops'\n[slack]\n[channels.ops]\nslack = 'C0123456789'\n\
+                  [people.ana]\nslack = 'U0123456789'\n[hosts.here]\nlocal = true\ngroups = ['fleet']\n\
+                  [defaults]\nchannel = 'ops'\napprovers = ['ana']\n";
+    desk.write("loopbot.toml", config);
+    let all: String = shipped().iter().map(|name| format!(" --loop {name}")).collect();
+    desk.run(&format!("init{all}{all}")).exits(0).with("Kept loopbot.toml").with("Wrote loops/hello.yaml");
+    assert_eq!(desk.json("check")["loops"], json!(shipped()));
+    assert_eq!(desk.read("loopbot.toml"), config);
+}
+
+#[test]
+fn the_starter_configs_commented_lines_are_right_too() {
+    let desk = Desk::empty();
+    desk.run("init").exits(0);
+    let config = desk.read("loopbot.toml");
+    let is_a_setting = |line: &&str| line.starts_with('[') || line.contains(" = ");
+    let lines: Vec<_> =
+        config.lines().map(|line| line.strip_prefix("# ").filter(is_a_setting).unwrap_or(line)).collect();
+    assert!(lines.iter().any(|line| line.starts_with("[telegram]")));
+    desk.write("loopbot.toml", &lines.join("\n"));
+    desk.run("check").exits(0).with("No mistakes.");
+}
+
+#[test]
+fn nothing_is_overwritten() {
+    let desk = Desk::new();
+    desk.write("manifests/commit-digest/loop.yaml", "mine");
+    desk.write("manifests/cert-expiry.yml", "mine");
+    desk.write("manifests/fix-tests/test.sh", "mine");
+    let done = desk.json("init --loop commit-digest --loop cert-expiry --loop backup-verify");
+    let written: Value = done["loops"].as_array().unwrap().iter().map(|each| each["written"].clone()).collect();
+    assert_eq!((written, &done["config"]["written"]), (json!([false, false, true]), &json!(false)));
+    desk.run("init --loop fix-tests").exits(1).with("manifests/fix-tests is in the way");
+
+    assert!(!desk.path("manifests/cert-expiry").exists());
+    assert_eq!(desk.read("manifests/cert-expiry.yml"), "mine");
+    for (folder, file) in [("commit-digest", "loop.yaml"), ("fix-tests", "test.sh")] {
+        assert_eq!(files_in(&desk.path(&format!("manifests/{folder}"))), [(file.into(), b"mine".into())]);
+    }
+}
+
+#[test]
+fn an_unknown_name_lists_the_library_and_writes_nothing() {
+    let desk = Desk::empty();
+    let said = desk.run("init --loop hello --loop cert-expiri").exits(1).with("Did you mean `cert-expiry`?");
+    shipped().iter().fold(said, |said, name| said.with(&format!("  {name} ")));
+    desk.run("init --loop ../hello").exits(1).with("no loop `../hello`");
+    assert!(!desk.path("loopbot.toml").exists() && !desk.path("manifests").exists());
+}
+
+#[test]
+fn a_broken_config_is_named_and_left_alone() {
+    let desk = Desk::empty();
+    desk.write("loopbot.toml", "manifest = 'loops'\n");
+    desk.run("init").exits(1).with("loopbot.toml:1").with("No loop was copied.");
+    assert!(!desk.path("manifests").exists());
+}
+
+#[test]
+fn what_the_config_lacks_is_named_until_it_is_there() {
+    let mut desk = Desk::empty();
+    desk.write("loopbot.toml", "");
+    let said = desk.run("init --loop cert-expiry").exits(0);
+    said.with("To do: ").with("`here`").with("no approvers").with("`os_user = ");
+
+    assert!(lacks(&desk, "fix-tests").contains("Add `[agents.default]`"));
+    desk.configure(
+        "[agents.default]\nkind = 'openai'\nmodel = 'm'\nbase_url = 'http://127.0.0.1:1/v1'\napi_key_env = 'KEY'",
+    );
+    assert!(lacks(&desk, "fix-tests").contains("Set KEY to"));
+    let webhook = lacks(&desk, "alert-triage");
+    assert!(webhook.contains("`[http]`") && webhook.contains("ALERTS_TOKEN"), "{webhook}");
+
+    desk.configure("[http]\nlisten = '127.0.0.1:8080'");
+    desk.env = vec![("KEY", "made-up".into()), ("ALERTS_TOKEN_FILE", "token".into())];
+    assert!(!lacks(&desk, "fix-tests").contains("agent") && !lacks(&desk, "alert-triage").contains("webhook"));
+}
+
+#[test]
+fn a_config_elsewhere_takes_its_loops_with_it() {
+    let desk = Desk::empty();
+    let next = &desk.json("init --config etc/bot.toml")["next"];
+    assert_eq!(*next, json!(["loopbot --config etc/bot.toml check", "loopbot --config etc/bot.toml run hello"]));
+    assert!(desk.path("etc/manifests/hello.yaml").exists());
+    desk.run("--config etc/bot.toml check").exits(0).with("ok: hello");
+}
+
+#[test]
+fn the_slack_link_carries_the_apps_manifest() {
+    let link = url::Url::parse(Desk::empty().json("init")["slack_app_url"].as_str().unwrap()).unwrap();
+    assert!(
+        link.as_str().starts_with("https://api.slack.com/apps?new_app=1&manifest_yaml=display_information%3A%0A%20")
+    );
+    let (_, carried) = link.query_pairs().last().unwrap();
+    let read = |yaml: &str| serde_saphyr::from_str::<Value>(yaml).unwrap();
+    assert_eq!(read(&carried), read(include_str!("../../deploy/slack-app-manifest.yaml")));
+}
