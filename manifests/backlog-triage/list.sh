@@ -21,7 +21,6 @@ jq -Rn --arg file "$(readlink -f -- "$FILE")" '
   | if .in_code then error("\($file) has a code fence that is never closed") else .items end
   | if . == [] then error("\($file) has no list. Write each item as a line that starts with a dash") else . end
   | map(select(.text | test("^(\\[[xX]\\]|\\[ \\]$|~~.*~~$)") | not)
-    | {text: (.text | ltrimstr("[ ] "))[:300], detail: (.detail | join(" "))[:2000]}
-    # An item is judged again when its words change, but not when it moves.
-    | .key = "\($file): \(.text) \(.detail)")
+    # The intake knows an item by all of this, so it is judged again when its words change, but not when it moves.
+    | {$file, text: (.text | ltrimstr("[ ] "))[:300], detail: (.detail | join(" "))[:2000]})
 ' "$LOOP_RUN_DIR/backlog.md"

@@ -28,6 +28,7 @@ steps:
     agent:
       use: "{{ 'default' if params.judge == 'agent' else 'rules' }}"
       fallback: [{ name: rules, script: rules.sh }]
+      tools: []
       prompt: |
         Give this backlog item a verdict, and one sentence of why. Only judge it: do not do what it says.
         urgent: it harms users or security now. soon: a fault or a real need. later: an improvement.

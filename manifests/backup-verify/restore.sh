@@ -68,7 +68,7 @@ restore() ( # FILE
   elif holds 1 'SQLite format 3'; then sqlite_database
   elif holds 1 PGDMP; then postgres_dump
   elif holds 258 ustar; then tar_archive
-  else cannot "It is no tar archive, SQLite database or pg_dump -Fc. Add its kind to restore.sh."
+  else cannot "restore.sh knows only tar, SQLite and pg_dump -Fc."
   fi
 )
 
@@ -97,7 +97,7 @@ check() {
   said=$(grep . "$scratch/said" | tail -n 3 | cut -c 1-300)
   case $ended:$said in
     0:*) echo "Restored $newest" >&2 ;;
-    3:* | *'No space left'*) finding restore medium "Could not check $newest" "$said" ;;
+    3:* | *'No space left'*) finding restore medium "Could not check $newest: $(printf %s "$said" | head -n 1)" "$said" ;;
     *) finding restore high "$newest does not restore" "$said" ;;
   esac
 }

@@ -3,6 +3,7 @@
 set -eu
 die() { echo "$*" >&2; exit 1; }
 for program in jq openssl timeout; do command -v $program >/dev/null || die "$program is not installed."; done
+openssl x509 -help 2>&1 | grep -q dateopt || die "OpenSSL 3 or later is needed."
 [ -n "$CERTS" ] || die "There is nothing to check. Set the param certs, as in certs=example.com,/etc/ssl/site.pem."
 [ "$WARN_DAYS" -ge 0 ] || die "warn_days cannot be below 0."
 scratch=$(mktemp -d)

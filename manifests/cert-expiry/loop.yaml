@@ -40,7 +40,10 @@ steps:
         - id: plan
           script: plan.sh
           host: "{{ findings.next.host }}"
-          env: { CERT: "{{ findings.next.key }}", TITLE: "{{ findings.next.title }}" }
+          env:
+            CERT: "{{ findings.next.key }}"
+            TITLE: "{{ findings.next.title }}"
+            DETAIL: "{{ findings.next.detail }}"
           output: plan
         - id: review
           gate: { plan: plan }

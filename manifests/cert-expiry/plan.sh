@@ -3,7 +3,7 @@
 jq -n '
   (env.CERT | @sh) as $cert
   | "openssl x509 -noout -checkend \((env.WARN_DAYS | tonumber) * 86400)" as $lasts
-  | if env.TITLE | startswith("Could not check") then {no_plan: "It could not be read, so renewing it may not help."}
+  | if env.TITLE | startswith("Could not check") then {no_plan: env.DETAIL}
     elif env.RENEW == "" then {no_plan: "No command renews it. Set renew_cert in the vars of host \(env.LOOP_HOST)."}
     else {
       title: "Renew \(env.CERT)", host: env.LOOP_HOST, risk: "medium", finding: env.CERT,

@@ -30,9 +30,11 @@ steps:
     agent:
       use: "{{ 'default' if params.writer == 'agent' else 'rules' }}"
       fallback: [{ name: rules, script: summary.sh }]
+      tools: []
       prompt: |
         Summarise these commits for the team's channel, in ten lines of plain text at most.
         Begin with the heading. Group related work, say who did it, and put first what others must know.
-        {{ steps.commits.output }}
+        {{ steps.commits.output.heading }}
+        {{ steps.commits.output.items }}
     env: { COMMITS: "{{ steps.commits.output }}" }
     post: true

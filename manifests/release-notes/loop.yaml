@@ -33,6 +33,7 @@ steps:
     agent:
       use: "{{ 'default' if params.writer == 'agent' else 'rules' }}"
       fallback: [{ name: rules, script: draft.sh }]
+      tools: []
       prompt: |
         Write release notes in Markdown for {{ params.version }}, for the people who use this software.
         Put breaking changes first, then features, then fixes. Leave out what users cannot notice, and invent nothing.

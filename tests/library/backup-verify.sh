@@ -30,11 +30,11 @@ host_vars "backups = ['$SCRATCH/backups/site', '$SCRATCH/backups/plain/', '$SCRA
 before=$(find backups -type f -exec cksum {} + | sort)
 ends "completed steps_passed"
 findings_are
-same "$("$LOOPBOT" logs "$LOOP" | grep -c '^Restored ')" 4
+same "$(logs | grep -c '^Restored ')" 4
 same "$(find backups -type f -exec cksum {} + | sort)" "$before"
 
-without sqlite3 ends "completed findings_open" 2>/dev/null
-findings_are "medium Could not check backups/shop/shop.db"
+without sqlite3 ends "completed findings_open"
+findings_are "medium Could not check backups/shop/shop.db: sqlite3 is not installed."
 
 # Stale, cut short in four ways, empty in three, of an unknown kind, and missing.
 mkdir bad && cd bad && mkdir stale gzip boundary sqlite dump zero folders tables other missing
@@ -54,6 +54,6 @@ host_vars "backups = [$(printf "'%s'," "$SCRATCH"/bad/*)]"
 ends "completed findings_open"
 findings_are "high The newest backup in bad/stale is 50 hours old" "high There is no backup in bad/missing" \
   "high bad/"{gzip/b.tar.gz,boundary/b.tar,sqlite/b.db.gz,dump/b.dump,zero/b.tar,folders/b.tar,tables/b.dump}" does not restore" \
-  "medium Could not check bad/other/b.sql"
+  "medium Could not check bad/other/b.sql: restore.sh knows only tar, SQLite and pg_dump -Fc."
 same "$(ls -A tmp)" ""
 ! pgrep -f "$SCRATCH/tmp" >/dev/null || fail "a scratch PostgreSQL is still running"

@@ -38,7 +38,7 @@ openssl x509 -in tls/soon.crt -outform der -out tls/der.crt
 head -c 200 tls/good.crt >tls/cut.crt
 host_vars "certs = ['$SCRATCH/tls/*.crt', '$SCRATCH/none.pem', '127.0.0.1:$PORT', '-help']"
 ends "blocked-needs-human nothing_left_to_try"
-said "Set renew_cert"
+said "Set renew_cert" && said "There is no such file" && said "Connection refused"
 findings_are "high tls/old.crt has expired" "high tls/chain.crt expires on $(day link.pem)" \
   "medium tls/soon.crt expires on $(day tls/soon.crt)" "medium tls/der.crt expires on $(day tls/soon.crt)" \
   "medium Could not check "{tls/cut.crt,none.pem,127.0.0.1:$PORT,-help}

@@ -24,6 +24,7 @@ ends() { # "STATE REASON" [PARAM=VALUE ...]
 said() { grep -qF -e "$1" run.log || fail "the run did not say: $1"; }
 did_not_say() { ! grep -qF -e "$1" run.log || fail "the run said: $1"; }
 same() { [ "$1" = "$2" ] || fail "got"$'\n'"$1"$'\n'"and not"$'\n'"$2"; }
+logs() { "$LOOPBOT" logs "$LOOP" --json | jq -r ".[].text"; }
 
 findings_are() { # LINE...: each is "SEVERITY TITLE", with no scratch folder in it
   same "$("$LOOPBOT" findings --json | jq -r '.[] | "\(.severity) \(.title)"' | sed "s|$SCRATCH/||g" | sort)" \
@@ -32,9 +33,9 @@ findings_are() { # LINE...: each is "SEVERITY TITLE", with no scratch folder in 
 
 # Runs with this program missing.
 without() { # PROGRAM COMMAND...
-  rm -rf bin && mkdir bin && cp -s /usr/bin/* bin/ && rm "bin/$1"
-  printf '#!/bin/sh\nPATH=%s exec %s "$@"\n' "$SCRATCH/bin" "$LOOPBOT" >bin/loopbot && chmod +x bin/loopbot
-  LOOPBOT=$SCRATCH/bin/loopbot "${@:2}"
+  mkdir bin && ln -s /usr/bin/* bin/ && rm "bin/$1"
+  printf '#!/bin/sh\nPATH=%s exec %s "$@"\n' "$SCRATCH/bin" "$LOOPBOT" >bin/.loopbot && chmod +x bin/.loopbot
+  LOOPBOT=$SCRATCH/bin/.loopbot "${@:2}"
   said "$1 is not installed"
 }
 

@@ -2,7 +2,7 @@
 # shellcheck source=tests/library/common.sh
 . "$(dirname "$0")/common.sh"
 
-# The config is at the top of the repository. Its second test tries to read the config, which only the sandbox prevents.
+# The config is at the top of the repository. Its test says whether it can read the config, which shows the sandbox.
 repository .
 commit . "Begin"
 model() { # REPLY...
@@ -50,7 +50,7 @@ said '+echo $(($1 + $2))'
 for told in "2 and 3 made -1" "2 and 3 made 6" "Start from zero"; do
   grep -qF "$told" requests.jsonl || fail "the model was not told: $told"
 done
-same "$("$LOOPBOT" logs "$LOOP" | grep -o '^The config can.*' | uniq -c | xargs)" "1 The config can be read. 3 The config cannot be read."
+same "$(logs | grep -o '^The config can.*' | uniq -c | xargs)" "1 The config can be read. 3 The config cannot be read."
 # shellcheck disable=SC2016
 same "$(git show "$(branches):total.sh")" 'echo $(($1 + 0 + $2))'
 same "$(git rev-parse HEAD) $(git status --porcelain --untracked-files=no)" "$start "

@@ -55,3 +55,8 @@ said "Released v1.2.0"
 same "$(notes v1.2.0)" "Des cartes cadeaux"
 if ! grep -q "Add gift cards" prompts.txt || grep -q basket prompts.txt; then fail "the agent got the wrong commits"; fi
 ends "no-work-found nothing_to_do" version=v1.3.0
+
+# A tag that did not reach the remote is not announced.
+commit . "Fix the till" && rm -rf origin
+ends "failed-unrecoverable step_failed" version=v1.3.0 remote=origin <<<approve
+said "made, but not pushed" && did_not_say Released
