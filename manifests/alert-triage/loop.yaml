@@ -4,7 +4,7 @@ name: alert-triage
 objective: Alerts that fire together reach the team as one finding.
 
 # A notification holds only one of Alertmanager's groups, and none comes for an alert that ends while it is silenced.
-# So the webhook only says when to look, and each run asks for all that is firing.
+# So the webhook only says when to look, and each run asks for all that is firing. The schedule alone works too.
 webhook: { token_env: ALERTS_TOKEN }
 schedule: "*/5 * * * *"
 

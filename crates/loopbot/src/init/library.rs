@@ -37,7 +37,7 @@ const ENTRIES: &[Entry] = &[
         about: "An Alertmanager storm becomes a few grouped findings",
         programs: &["curl", "jq"],
         params: "url=http://127.0.0.1:9093",
-        hint: "The param `url` is Alertmanager's address.",
+        hint: "The param `url` is Alertmanager's address. To do without the webhook, remove that line of loop.yaml.",
         ..PLAIN
     },
     Entry {
@@ -120,7 +120,7 @@ pub fn choose(names: &[&str]) -> Result<Vec<&'static Entry>> {
         let Some(entry) = ENTRIES.iter().find(|entry| entry.name == *name) else {
             let meant = text::closest(name, ENTRIES.iter().map(|entry| entry.name));
             let meant = meant.map(|meant| format!(" Did you mean `{meant}`?")).unwrap_or_default();
-            bail!("the library has no loop `{}`.{meant} Nothing was written.\n{}", text::one_line(name, 80), listing());
+            bail!("the library has no loop `{}`.{meant} Nothing was written.", text::one_line(name, 80));
         };
         if chosen.iter().all(|earlier| earlier.name != entry.name) {
             chosen.push(entry);

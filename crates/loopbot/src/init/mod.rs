@@ -53,7 +53,11 @@ pub fn definition() -> Command {
 /// Whether it went well. A config that lacks something is no failure: the loop is there, and the gap is named.
 pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> Result<bool> {
     let names: Vec<&str> = given.get_many::<String>("loop").into_iter().flatten().map(String::as_str).collect();
-    let entries = library::choose(if names.is_empty() { &[library::FIRST] } else { &names })?;
+    let entries = library::choose(if names.is_empty() { &[library::FIRST] } else { &names });
+    if entries.is_err() {
+        Screen::Stderr.text(&format!("{}\n", library::listing()))?;
+    }
+    let entries = entries?;
 
     let (file, user) = (config.unwrap_or(Path::new(DEFAULT_FILE)), os_user());
     let written = starter::write(file, &user).with_context(|| format!("cannot write {}", file.display()))?;
