@@ -1,5 +1,7 @@
 //! `loopbot init`. The loops themselves are run by `tests/library`.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 
@@ -11,7 +13,7 @@ const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../manifests");
 
 /// Every loop in the repository's `manifests`.
 fn shipped() -> Vec<String> {
-    let found = loopbot_manifest::find(Path::new(MANIFESTS)).unwrap();
+    let found = loopbot_manifest::find(Path::new(MANIFESTS)).expect("the manifests");
     assert!(found.len() >= 9, "{found:?}");
     found.into_iter().map(|found| found.name.to_string()).collect()
 }
@@ -20,12 +22,9 @@ fn lacks(desk: &Desk, name: &str) -> String {
     desk.json(&format!("init --loop {name}"))["loops"][0]["lacks"].to_string()
 }
 
-fn files_in(folder: &Path) -> Vec<(String, Vec<u8>)> {
-    let read =
-        |path: std::path::PathBuf| (path.file_name().unwrap().to_string_lossy().into(), fs::read(&path).unwrap());
-    let mut files: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| read(entry.unwrap().path())).collect();
-    files.sort();
-    files
+fn files_in(folder: &Path) -> BTreeMap<OsString, Vec<u8>> {
+    let entries = fs::read_dir(folder).expect("a folder").map(|entry| entry.expect("an entry"));
+    entries.map(|entry| (entry.file_name(), fs::read(entry.path()).expect("a file"))).collect()
 }
 
 #[test]
@@ -91,7 +90,7 @@ fn nothing_is_overwritten() {
     assert!(!desk.path("manifests/cert-expiry").exists());
     assert_eq!(desk.read("manifests/cert-expiry.yml"), "mine");
     for (folder, file) in [("commit-digest", "loop.yaml"), ("fix-tests", "test.sh")] {
-        assert_eq!(files_in(&desk.path(&format!("manifests/{folder}"))), [(file.into(), b"mine".into())]);
+        assert_eq!(files_in(&desk.path(&format!("manifests/{folder}"))), [(file.into(), b"mine".into())].into());
     }
 }
 
