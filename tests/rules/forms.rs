@@ -60,7 +60,7 @@ fn every_wrong_field_is_named_and_nothing_is_approved() {
     ];
     insta::assert_snapshot!(all.join("\n\n"), @r#"
     strategy: `strategy` is required: one of canary, rolling.
-    replicas: `replicas` must be a whole number, such as 90, at least 1, not `0`.
+    replicas: `replicas` must be a whole number, at least 1, not `0`.
     tiket: This gate has no field `tiket`. Did you mean `ticket`?
 
     strategy: `strategy` cannot be `canery`. Did you mean `canary`?

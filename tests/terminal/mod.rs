@@ -5,5 +5,6 @@ mod config;
 mod demo;
 mod desk;
 mod forms;
+mod init;
 mod running;
 mod serving;
