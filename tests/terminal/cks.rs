@@ -23,7 +23,7 @@ fn outcomes(desk: &Desk) -> Vec<String> {
     desk.read(HEALTH)
         .lines()
         .map(line)
-        .map(|each| format!("{} {}", each["iteration"], each["outcome"].as_str().unwrap()))
+        .map(|each| format!("{} {}", each["iteration"], each["outcome"].as_str().expect("a word")))
         .collect()
 }
 

@@ -7,4 +7,5 @@ mod desk;
 mod forms;
 mod init;
 mod running;
+mod secrets;
 mod serving;

@@ -111,8 +111,9 @@ impl Machine<'_> {
         if role == Role::Command && gate.commands_run().next().is_none() {
             self.supersede_rollbacks(gate);
         }
-        let env = self.own_env(Some(&host));
-        let work = CommandWork { text: text.clone(), destination: destination.clone(), env, timeout: apply.timeout };
+        let (env, secrets) = (self.own_env(Some(&host)), apply.secrets.clone());
+        let work =
+            CommandWork { text: text.clone(), destination: destination.clone(), env, secrets, timeout: apply.timeout };
         let job = self.start(&step.id, Some(host.clone()), Work::Command(work), false);
         let execution = Execution { job, role, text: text.clone(), started_at: self.context.now, ended: None };
         self.effects.push(Effect::Audit(Audit::CommandStarted {

@@ -53,8 +53,9 @@ impl Machine<'_> {
         match self.claimed(step) {
             Some(id) => self.open_finding(id),
             None => {
-                let free = self.open_findings().into_iter().filter(|open| self.obstacle(open).is_none());
-                free.min_by_key(|open| !self.run.focus.iter().any(|id| open.is(id)))
+                let mut open = self.open_findings();
+                open.sort_by_key(|open| !self.run.focus.iter().any(|id| open.is(id)));
+                open.into_iter().find(|open| self.obstacle(open).is_none())
             }
         }
     }

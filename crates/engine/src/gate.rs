@@ -17,8 +17,8 @@
 
 use loopbot_model::{
     Autonomy, Blocker, Destination, Effect, Ending, Evidence, FindingId, Gate, GateId, GateState, GateStep, Hold,
-    JobId, Offer, OpenFinding, Output, Overlap, Plan, Progress, Reach, Reason, Step, StepId, StepKind, StepResult,
-    Subject, Tried, Work, text, time,
+    JobId, Offer, OpenFinding, Output, Overlap, Plan, Progress, Reach, Reason, Step, StepId, StepResult, Subject,
+    Tried, Work, text, time,
 };
 
 use crate::apply::lapses_at;
@@ -292,10 +292,7 @@ impl Machine<'_> {
 
     /// Takes back the open cards and unused approvals of the steps that `chosen` picks.
     pub fn withdraw(&mut self, why: &str, chosen: impl Fn(&StepId) -> bool) {
-        let has_apply = |gate: &Gate| {
-            let applies = |step: &Step| matches!(&step.action, StepKind::Apply(apply) if apply.gate == gate.step);
-            self.manifest.siblings(&gate.step).iter().any(applies)
-        };
+        let has_apply = |gate: &Gate| self.manifest.apply_of(&gate.step).is_some();
         let is_pending = |gate: &&Gate| match gate.state {
             GateState::Approved { .. } => gate.application.is_none() && (has_apply(gate) || gate.blocked_by.is_some()),
             _ => gate.is_open(),

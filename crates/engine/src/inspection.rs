@@ -38,6 +38,10 @@ pub(crate) fn blind_spot(key: &str, title: &str, host: Option<&HostName>, why: &
 impl Machine<'_> {
     /// A host speaks for itself alone, and a model for none but the loop's.
     pub fn vet_findings(&self, step: &Step, found: &mut Findings, ran_on: Option<&HostName>) -> Result<(), String> {
+        if found.findings.len() > Findings::MOST {
+            let (count, most) = (found.findings.len(), Findings::MOST);
+            return Err(format!("it reports {count} findings, and the limit is {most}; report groups of them"));
+        }
         for finding in &mut found.findings {
             match (ran_on, &finding.host) {
                 (Some(here), None) => finding.host = Some(here.clone()),
@@ -83,7 +87,8 @@ impl Machine<'_> {
                     || self.shared.state.is_in_maintenance(*host, self.context.now) =>
                 {
                     let said = ran.tail.lines().last().filter(|_| ran.problem.is_none());
-                    let why = trouble(ran) + &said.map(|said| format!(": {}", text::one_line(said, 200))).unwrap_or_default();
+                    let why =
+                        trouble(ran) + &said.map(|said| format!(": {}", text::one_line(said, 200))).unwrap_or_default();
                     report.add(&task.source, 0, blind_spot(Finding::UNCHECKED, "Could not check", *host, &why));
                 }
                 _ => {}

@@ -13,6 +13,7 @@ impl Machine<'_> {
     pub fn offer_rollback(&mut self, gate: &Gate) {
         let Some(Offer { plan: failed, destination }) = &gate.subject.offer else { return };
         let Some(settings) = self.manifest.step(&gate.step).and_then(Step::as_gate) else { return };
+        let Some(apply) = self.manifest.apply_of(&gate.step) else { return };
         let plan = Plan {
             title: format!("Roll back: {}", failed.title),
             why: Some(format!("That plan failed in {} (gate {}). These commands undo it.", self.run.name(), gate.id)),
@@ -37,13 +38,9 @@ impl Machine<'_> {
         let lookup = JobId { run: child.id, serial: child.jobs };
         child.steps.insert("rollback".into(), Progress::Resolving(Some(lookup)));
 
-        let timeout = self.manifest.siblings(&gate.step).iter().find_map(|step| match &step.action {
-            StepKind::Apply(apply) if apply.gate == gate.step => Some(apply.timeout),
-            _ => None,
-        });
         let ask =
             GateStep { plan: Some(planner), prompt: None, artifacts: Vec::new(), push_back: None, ..settings.clone() };
-        let undo = ApplyStep { gate: "rollback".into(), timeout: timeout.unwrap_or(ApplyStep::DEFAULT_TIMEOUT) };
+        let undo = ApplyStep { gate: "rollback".into(), ..apply.clone() };
         let step = |id: &str, action| Step {
             id: id.into(),
             needs: Vec::new(),

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use loopbot_model::{
-    Attempt, AttemptState, Author, Code, Doer, Ending, Exit, Hold, HostName, Inquiry, JobId, Lapse, LoopState, On,
-    Output, Progress, Ran, Reach, Reason, Step, StepWork, Task, Work, text, time,
+    Attempt, AttemptState, Author, Code, Doer, Ending, Exit, Findings, Hold, HostName, Inquiry, JobId, Lapse,
+    LoopState, On, Output, Progress, Ran, Reach, Reason, Step, StepWork, Task, Work, text, time,
 };
 
 use crate::agent::Asked;
@@ -102,6 +102,7 @@ impl Machine<'_> {
             code,
             reach: attempt.host.as_ref().map_or(Ok(Reach::Local), |host| self.reach(host))?,
             env: self.step_env(step, task, attempt)?,
+            secrets: task.secrets.clone(),
             timeout: task.timeout.unwrap_or(if step.is_final {
                 finally::DEFAULT_TIMEOUT
             } else {
@@ -206,6 +207,13 @@ impl Machine<'_> {
             return self.set(&step.id, Progress::Failed);
         }
         let by_host: Vec<_> = ended.iter().map(|(attempt, ran)| (attempt.host.as_ref(), *ran)).collect();
+        let count = |ran: &Ran| if let Some(Output::Findings(found)) = &ran.output { found.findings.len() } else { 0 };
+        if by_host.iter().map(|(_, ran)| count(ran)).sum::<usize>() > Findings::MOST_IN_ALL {
+            let why =
+                format!("its hosts report more than {} findings in all; report groups of them", Findings::MOST_IN_ALL);
+            self.could_not_inspect(step, task, &why);
+            return self.fail(step, why, "");
+        }
         if step.inspects() {
             self.inspected(step, task, &by_host);
         } else if let [(Some(host), ran)] = by_host[..]

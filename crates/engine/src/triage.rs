@@ -9,6 +9,7 @@
 //! | returns soon once more | "flapping", and then nothing until it has stayed away for two days |
 //! | flaps, and then stays three times as long as ever | "back again" |
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use loopbot_model::{
@@ -24,6 +25,8 @@ const STEADY_RUNS: u32 = 3;
 const LEFT_ALONE: Duration = Duration::from_secs(24 * 3600);
 /// More changes than this share one message.
 const MOST_OWN_MESSAGES: usize = 3;
+/// A message lists only the worst few.
+const MOST_WITHOUT_A_FILE: usize = 25;
 
 impl Machine<'_> {
     /// A finding that was not open. It may have been before.
@@ -84,6 +87,9 @@ impl Machine<'_> {
                 changes.push((change, open.clone()));
             }
         }
+        if self.run.findings.len() > MOST_WITHOUT_A_FILE && (!is_triggered || changes.len() > MOST_WITHOUT_A_FILE) {
+            self.effects.push(Effect::SendFindings);
+        }
         if !is_triggered {
             return;
         }
@@ -94,8 +100,9 @@ impl Machine<'_> {
             resolved.extend(state.snooze_of(gone, now).is_none().then(|| (Change::Resolved, gone.clone())));
         }
         resolved.sort_by(|(_, a), (_, b)| a.order().cmp(&b.order()));
+        let changed: BTreeSet<_> = changes.iter().map(|(_, open)| open.id()).collect();
         for sighting in &mut self.run.findings {
-            sighting.is_news |= changes.iter().any(|(_, open)| open.is(&sighting.id));
+            sighting.is_news |= changed.contains(&sighting.id);
         }
         let size = if changes.len() <= MOST_OWN_MESSAGES { 1 } else { changes.len() };
         for changes in changes.chunks(size).chain([&resolved[..]]).filter(|changes| !changes.is_empty()) {

@@ -1,6 +1,6 @@
 //! The language of a manifest: every key, declared once.
 //!
-//! To add a key, declare it here (and take it out of `later`), use it in `build`, and regenerate the JSON Schema.
+//! To add a key, declare it here, use it in `build`, and regenerate the JSON Schema.
 
 use chrono_tz::Tz;
 use loopbot_model::expr::{Condition, Template};
@@ -178,7 +178,7 @@ mapping! {
     }
 
     /// A step has one of `run`, `script`, `agent`, `gate`, `apply` and `repeat`.
-    Step, "a step", later ["secrets"] {
+    Step, "a step" {
         /// Letters, digits, `_` and `-`. Unique in the whole loop.
         id: String = "inspect",
         /// Shell text. It is never a template: values arrive through `env`.
@@ -199,6 +199,8 @@ mapping! {
         needs: Names,
         /// Environment variables, on top of the loop's. Each value is a template.
         env: Map<Template>,
+        /// Variables that it gets from the bot's own environment, as `NAME` or `NAME_FILE`. Their values are masked.
+        secrets: Names,
         /// Does the step once for each `item`: a list, an expression that gives one, or a mapping with `items`.
         for_each: Each,
         /// How long the step may take. For an agent, each answer (5m by default); for an `apply`, each command (10m).

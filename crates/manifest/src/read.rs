@@ -92,8 +92,6 @@ pub(crate) struct Shape {
     pub noun: &'static str,
     pub about: &'static str,
     pub keys: &'static [Key],
-    /// Keys that loopbot's language has, and this version does not.
-    pub later: &'static [&'static str],
 }
 
 pub(crate) struct Key {
@@ -136,9 +134,6 @@ impl<'a> Entries<'a> {
         let mut this = Self { entries, misspelt: Vec::new(), written: Written::default() };
         for Entry { key, span, node } in entries {
             if let Some(name) = shape.names().find(|name| name == key) {
-                this.written.0.push((name, *span));
-            } else if let Some(name) = shape.later.iter().find(|name| *name == key) {
-                problems.error(*span, format!("`{key}` is not supported by this version of loopbot"), "Remove it.");
                 this.written.0.push((name, *span));
             } else {
                 let meant = shape.meant_by(key).filter(|meant| !has(meant));
@@ -215,7 +210,7 @@ impl Shape {
 macro_rules! mapping {
     ($(
         $(#[doc = $about:literal])+
-        $name:ident, $noun:literal $(, later $later:tt)? {
+        $name:ident, $noun:literal {
             $($(#[doc = $doc:literal])+ $field:ident: $type:ty $(as $key:literal)? $(= $example:literal)?,)+
         }
     )+) => {$(
@@ -236,7 +231,6 @@ macro_rules! mapping {
                     required: &[$($example)?],
                     schema: <$type as $crate::read::Read>::schema,
                 }),+],
-                later: [$(&$later as &[&str],)? &[]][0],
             };
         }
 

@@ -34,6 +34,8 @@ pub enum Effect {
     /// Store this escalation, and post it or bring its copies up to date.
     Escalate(Box<Escalation>),
     SendReport,
+    /// There are too many to list in a message.
+    SendFindings,
     /// Count this job's usage toward its day, in place of any earlier figure.
     Charge(Box<Consultation>),
     /// The run has ended, and needs its worktree no longer.

@@ -43,6 +43,13 @@ words! {
     }
 }
 
+impl Findings {
+    /// From one host, or one step on the bot's machine.
+    pub const MOST: usize = 10_000;
+    /// From all hosts together.
+    pub const MOST_IN_ALL: usize = 50_000;
+}
+
 impl Severity {
     /// As monitoring tools spell it, in any case.
     pub fn from_any(word: &str) -> Option<Self> {

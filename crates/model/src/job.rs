@@ -42,6 +42,8 @@ pub struct StepWork {
     pub reach: Reach,
     /// All but `LOOP_RUN_DIR` and `LOOP_DIR`, which only the runner knows.
     pub env: BTreeMap<String, String>,
+    /// More variables, by name. Only the runner knows their values.
+    pub secrets: Vec<String>,
     pub timeout: Duration,
     /// On the bot's machine, instead of the run's own folder.
     pub working_dir: Option<PathBuf>,
@@ -78,6 +80,8 @@ pub struct AgentWork {
     pub tools: Tools,
     /// The bot's own `LOOP_*` names, for fixed commands and for a `command` agent.
     pub env: BTreeMap<String, String>,
+    /// For fixed commands alone.
+    pub secrets: Vec<String>,
     pub checkout: Option<Checkout>,
     /// With `Write`, the worktree is first put back to the checkout's commit, and the result has a `diff`.
     pub access: Access,
@@ -96,6 +100,8 @@ pub struct CommandWork {
     pub destination: Destination,
     /// Only the bot's own `LOOP_*` names: nothing from the manifest.
     pub env: BTreeMap<String, String>,
+    /// Those that its card named.
+    pub secrets: Vec<String>,
     pub timeout: Duration,
 }
 

@@ -149,6 +149,8 @@ pub struct Task {
     pub on: On,
     pub for_each: Option<ForEach>,
     pub env: BTreeMap<String, Template>,
+    /// Names of variables. Their values are read when a job starts, and are never stored.
+    pub secrets: Vec<String>,
     pub timeout: Option<Duration>,
     pub retry: Retry,
     pub idempotent: bool,
@@ -284,6 +286,7 @@ pub struct ApplyStep {
     pub gate: StepId,
     /// For each command.
     pub timeout: Duration,
+    pub secrets: Vec<String>,
 }
 
 impl ApplyStep {
@@ -349,6 +352,18 @@ impl Loop {
         self.all_steps().into_iter().filter_map(Step::as_task).any(|task| task.memory)
     }
 
+    pub fn secrets(&self) -> BTreeSet<&str> {
+        self.all_steps().into_iter().flat_map(Step::secrets).map(String::as_str).collect()
+    }
+
+    /// The step that runs this gate's plan.
+    pub fn apply_of(&self, gate: &StepId) -> Option<&ApplyStep> {
+        self.siblings(gate).iter().find_map(|step| match &step.action {
+            StepKind::Apply(apply) if apply.gate == *gate => Some(apply),
+            _ => None,
+        })
+    }
+
     pub fn can_plan(&self) -> bool {
         self.all_steps().into_iter().filter_map(Step::as_gate).any(|gate| gate.plan.is_some())
     }
@@ -368,6 +383,14 @@ impl Step {
 
     pub fn as_agent(&self) -> Option<&AgentStep> {
         self.as_task()?.agent()
+    }
+
+    pub fn secrets(&self) -> &[String] {
+        match &self.action {
+            StepKind::Task(task) => &task.secrets,
+            StepKind::Apply(apply) => &apply.secrets,
+            StepKind::Gate(_) | StepKind::Repeat(_) => &[],
+        }
     }
 
     pub fn edits(&self) -> bool {

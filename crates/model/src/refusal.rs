@@ -46,6 +46,11 @@ pub enum Refusal {
     AlreadySettled(String),
     #[error("This reached me {0} after you sent it, so I did not act on it. Send it again if it still holds.")]
     Late(String),
+    #[error(
+        "Too many commands: the limit is {0} a minute, so I do not act on this or the next ones. Wait a minute. \
+         Buttons, `stop`, `pause`, `reject` and `demote` still work."
+    )]
+    TooFast(usize),
     #[error("A step cannot decide for a person. Run this from your own terminal, or use a chat.")]
     InsideStep,
     /// A name, an id or a param that does not fit, or a loop that fails `check`.

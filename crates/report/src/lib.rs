@@ -16,6 +16,16 @@ pub use self::triage::triage;
 
 const STYLE: &str = include_str!("style.css");
 
+/// A line for each, worst first, after the id that `snooze` takes.
+pub fn findings(run: &Run) -> String {
+    let line = |Sighting { id, finding, open, .. }: &Sighting| {
+        let detail = finding.detail.as_deref().map(|detail| format!(" — {}", text::one_line(detail, 300)));
+        let gone = if *open { "" } else { "Gone: " };
+        format!("{}  {gone}{}{}\n", id.tag(), finding.headline(), detail.unwrap_or_default())
+    };
+    run.findings.iter().map(line).collect()
+}
+
 pub fn html(run: &Run, manifest: &Loop, zone: Tz) -> String {
     let page = html! {
         (DOCTYPE)

@@ -14,6 +14,7 @@ use crate::log::{LogWriter, Recent};
 use crate::mask::{Masker, Secrets};
 use crate::output::Writer;
 use crate::process::Stream;
+use crate::shapes::Sieve;
 use crate::{RunFolder, output};
 
 const MOST_OUTPUT_MIB: usize = 4;
@@ -139,8 +140,8 @@ fn masked(mut exit: Exit, secrets: &Secrets) -> Exit {
 /// Only its maskers ever hold a secret.
 struct Recorder {
     setup: Setup,
-    out: Masker,
-    err: Masker,
+    out: (Masker, Sieve),
+    err: (Masker, Sieve),
     /// A job goes on without its log: it may be the very command that frees the disk.
     log: io::Result<Option<LogWriter>>,
     recent: Recent,
@@ -154,8 +155,8 @@ impl Recorder {
     fn new(setup: Setup) -> Self {
         let Setup { folder, log, secrets, wanted } = &setup;
         Self {
-            out: secrets.masker(),
-            err: secrets.masker(),
+            out: (secrets.masker(), Sieve::default()),
+            err: (secrets.masker(), Sieve::default()),
             log: log.as_deref().map(LogWriter::create).transpose(),
             recent: Recent::new(32 * 1024),
             hash: sha2::Sha256::new(),
@@ -166,17 +167,19 @@ impl Recorder {
     }
 
     fn record(&mut self, stream: Stream, bytes: &[u8], last: bool) {
-        let masker = if stream == Stream::Out { &mut self.out } else { &mut self.err };
+        let (masker, sieve) = if stream == Stream::Out { &mut self.out } else { &mut self.err };
         let bytes = masker.pass(bytes, last);
+        // It may be a dump or a new key, which a guess by shape must not spoil.
+        if let Some(artifact) = self.artifact.as_mut().filter(|_| stream == Stream::Out) {
+            artifact.write(&bytes);
+        }
+        let bytes = sieve.pass(&bytes, last);
         self.recent.push(&bytes);
         self.log(|log| log.write(&bytes));
         if stream == Stream::Err {
             return;
         }
         self.hash.update(&bytes);
-        if let Some(artifact) = &mut self.artifact {
-            artifact.write(&bytes);
-        }
         let most = if self.setup.wanted.output.is_some() { MOST_OUTPUT_MIB << 20 } else { Ran::MOST_STDOUT };
         match &mut self.stdout {
             Some(stdout) if stdout.len() + bytes.len() <= most => stdout.extend(bytes),
@@ -220,7 +223,14 @@ impl Recorder {
         let read = |kind| {
             let too_long = || format!("its output is longer than the limit of {MOST_OUTPUT_MIB} MiB");
             let stdout = self.stdout.as_deref().ok_or_else(too_long)?;
-            output::read(stdout, kind, wanted.schema.as_ref(), secrets, self.out.masked, wanted.writer)
+            output::read(
+                stdout,
+                kind,
+                wanted.schema.as_ref(),
+                secrets,
+                self.out.0.masked || self.out.1.masked,
+                wanted.writer,
+            )
         };
         let output = wanted.output.map(read).transpose()?;
         self.artifact.take().map(Artifact::keep).transpose()?;

@@ -19,6 +19,8 @@ mod outputs;
 mod process;
 mod procfs;
 mod runner;
+mod secrets;
+mod shapes;
 mod shell;
 mod ssh;
 mod step;

@@ -1,34 +1,53 @@
 //! Takes secrets out of what a job prints.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
+use crate::shapes;
+
 pub(crate) const MASK: &str = "[secret]";
 
-/// Deliberately not `Debug`.
+type Spellings = Arc<[Vec<u8>]>;
+
+/// What one copy learns, all know. Deliberately not `Debug`.
 #[derive(Clone, Default)]
-pub(crate) struct Secrets(Arc<[Vec<u8>]>);
+pub(crate) struct Secrets(Arc<RwLock<Spellings>>);
 
 impl Secrets {
     pub fn new(secrets: &[SecretString]) -> Self {
-        let mut spellings = Vec::new();
+        Self::default().and(secrets)
+    }
+
+    fn spellings(&self) -> Spellings {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn learn(&self, secrets: &[SecretString]) {
+        let mut known = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut spellings = known.to_vec();
         for secret in secrets.iter().map(ExposeSecret::expose_secret).filter(|secret| !secret.is_empty()) {
             let in_json = Value::from(secret).to_string().into_bytes();
             spellings.extend([secret.as_bytes().to_vec(), in_json[1..in_json.len() - 1].to_vec()]);
+            // A program may print one line of a key file, or indent them all. Short ones would garble other text.
+            spellings.extend(secret.lines().map(str::trim).filter(|line| line.len() >= 16).map(Vec::from));
         }
+        spellings.sort();
         spellings.dedup();
-        Self(spellings.into())
+        *known = spellings.into();
     }
 
     /// With more, for one job.
     pub fn and(&self, more: &[SecretString]) -> Self {
-        Self([&self.0[..], &Self::new(more).0[..]].concat().into())
+        let own = Self(Arc::new(self.spellings().into()));
+        own.learn(more);
+        own
     }
 
+    /// Also whatever has the shape of a token.
     pub fn mask(&self, text: &str) -> String {
-        String::from_utf8_lossy(&self.masker().pass(text.as_bytes(), true)).into_owned()
+        String::from_utf8_lossy(&shapes::mask(&self.masker().pass(text.as_bytes(), true))).into_owned()
     }
 
     /// JSON can spell a secret in many ways, so it is masked again once parsed. Says whether anything was.
@@ -39,7 +58,6 @@ impl Secrets {
         };
         let mut changed = false;
         match value {
-            _ if self.0.is_empty() => {}
             Value::String(text) => changed = mask(text),
             Value::Array(items) => items.iter_mut().for_each(|item| changed |= self.mask_json(item)),
             Value::Object(fields) => {
@@ -54,15 +72,15 @@ impl Secrets {
     }
 
     pub fn masker(&self) -> Masker {
-        let mut starts = [false; 256];
-        self.0.iter().for_each(|secret| starts[usize::from(secret[0])] = true);
-        Masker { secrets: self.clone(), starts, held: Vec::new(), hiding: 0, masked: false }
+        let (secrets, mut starts) = (self.spellings(), [false; 256]);
+        secrets.iter().for_each(|secret| starts[usize::from(secret[0])] = true);
+        Masker { secrets, starts, held: Vec::new(), hiding: 0, masked: false }
     }
 }
 
 /// Masks one stream, which may be cut anywhere.
 pub(crate) struct Masker {
-    secrets: Secrets,
+    secrets: Spellings,
     /// Which bytes a secret starts with.
     starts: [bool; 256],
     /// The end of the stream so far, if it could be the start of a secret.
@@ -74,7 +92,7 @@ pub(crate) struct Masker {
 
 impl Masker {
     pub fn pass(&mut self, bytes: &[u8], last: bool) -> Vec<u8> {
-        let secrets = &self.secrets.0;
+        let secrets = &self.secrets;
         if secrets.is_empty() {
             return bytes.to_vec();
         }

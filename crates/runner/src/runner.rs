@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use loopbot_model::{Artifact, CommandWork, Destination, Exit, Job, JobId, JobResult, Ran, Snapshot, Work};
+use loopbot_model::{Artifact, CommandWork, Destination, Exit, Job, JobId, JobResult, Ran, RunId, Snapshot, Work};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
@@ -28,6 +28,8 @@ pub struct Settings {
     pub private: Vec<PathBuf>,
     /// Reads an agent's key by the name of its variable.
     pub read_token: fn(&str) -> Result<Option<SecretString>, String>,
+    /// The same for a step's secret, which may be any text.
+    pub read_secret: fn(&str) -> Result<Option<SecretString>, String>,
 }
 
 #[derive(Clone)]
@@ -37,6 +39,7 @@ pub struct Runner {
     /// With `data_dir` and `ssh_config`.
     pub(crate) private: Vec<PathBuf>,
     pub(crate) read_token: fn(&str) -> Result<Option<SecretString>, String>,
+    pub(crate) read_secret: fn(&str) -> Result<Option<SecretString>, String>,
     pub(crate) ssh: Client,
 }
 
@@ -46,6 +49,7 @@ impl Runner {
         Self {
             private: own.chain(settings.private).collect(),
             read_token: settings.read_token,
+            read_secret: settings.read_secret,
             data_dir: settings.data_dir,
             secrets: Secrets::new(&settings.secrets),
             ssh: Client::new(settings.ssh_config),
@@ -63,6 +67,8 @@ impl Runner {
         overseer: Arc<dyn Overseer>,
         cancel: CancellationToken,
     ) -> JobResult {
+        // A job that lacks one of its own says so. Those of the other steps need only be masked.
+        self.learn_secrets_of(&snapshot.manifest);
         let ran = match &job.work {
             Work::Step(step) => self.step(job, step, snapshot, &cancel).await,
             Work::Agent(work) => self.agent(job, work, snapshot, overseer, &cancel).await,
@@ -88,6 +94,11 @@ impl Runner {
         JobResult::Ran(Box::new(ran))
     }
 
+    /// Closes the connections that a run's steps have shared, or those of every run.
+    pub async fn hang_up(&self, run: Option<RunId>) {
+        self.ssh.hang_up(run).await;
+    }
+
     /// Ends whatever a crashed loopbot left running for this job, and waits until it is gone.
     pub async fn end_leftovers(&self, job: JobId) -> io::Result<()> {
         blocking(move || leftovers::end(job).map(|()| agent::remove_homes(job))).await
@@ -106,7 +117,8 @@ impl Runner {
         let mut capture = Capture::new(&folder, job, &self.secrets, Wanted::default());
         let bounds = Bounds { timeout: command.timeout, cancel: None };
         let attempt = async {
-            let env = environment::of_job(job.id, &command.env)?;
+            let mut env = environment::of_job(job.id, &command.env)?;
+            env.extend(self.secret_env(&command.secrets)?);
             let call = ShellCall::new(command.text.as_bytes(), "sh")?;
             match &command.destination {
                 Destination::Local => {

@@ -104,3 +104,32 @@ pub(crate) fn quote(bytes: &[u8]) -> Vec<u8> {
 pub(crate) fn words<W: AsRef<OsStr>>(words: impl IntoIterator<Item = W>) -> Vec<u8> {
     words.into_iter().flat_map(|word| [b" ", &quote(word.as_ref().as_bytes())[..]].concat()).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use loopbot_model::Sha256;
+
+    use super::*;
+
+    /// Half of its bytes mean something to a shell.
+    fn awkward(seed: u32) -> Vec<u8> {
+        const SIGNS: &[u8] = b"'\"'\\'\\'$`!*?~#&;|<>(){}[] \t\n\r-=%\x01\x7f\x81\x88\xff";
+        let random = Sha256::of(seed.to_be_bytes());
+        let byte = |each: &u8| if each.is_multiple_of(2) { SIGNS[usize::from(each / 2) % SIGNS.len()] } else { *each };
+        random.bytes().iter().take(seed as usize % 33).map(byte).collect()
+    }
+
+    #[test]
+    fn any_bytes_reach_any_shell_as_one_word_and_unchanged() {
+        let values: Vec<_> = (0..5000).map(awkward).collect();
+        let (dir, all) = (tempfile::tempdir().unwrap(), words(values.iter().map(|value| OsStr::from_bytes(value))));
+        std::fs::write(dir.path().join("script"), [b"printf '%s\\0'", &all[..]].concat()).unwrap();
+        let wanted: Vec<_> = values.iter().flat_map(|value| [value, &[0][..]].concat()).collect();
+        for shell in [&[SHELL][..], &["bash"], &["busybox", "sh"]] {
+            match std::process::Command::new(shell[0]).args(&shell[1..]).arg("script").current_dir(&dir).output() {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound && shell[0] != SHELL => {}
+                printed => assert!(printed.unwrap().stdout == wanted, "{shell:?}"),
+            }
+        }
+    }
+}

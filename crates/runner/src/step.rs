@@ -29,6 +29,10 @@ impl Runner {
         let (mut watch, mut written) = (None, None);
         let attempt = async {
             let mut env = environment::of_job(job.id, &step.env)?;
+            if step.sandbox.is_some() && step.reach == Reach::Local && !step.secrets.is_empty() {
+                return Err("it would run code that a model has edited, so it can have no secret".into());
+            }
+            env.extend(self.secret_env(&step.secrets)?);
             let script = Script::of(&step.code, snapshot)?;
             if let Reach::Ssh(target) = &step.reach {
                 return self.ssh.run(job.id, target, &script.on_a_host()?, &env, bounds, &mut capture).await;

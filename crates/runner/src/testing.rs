@@ -20,6 +20,8 @@ use crate::{Overseer, RunFolder, Runner, Settings, procfs};
 pub const SECRET: &str = "xoxb-not-a-real-token";
 /// What the variable `MODEL_KEY` holds.
 pub const MODEL_KEY: &str = "made-up-model-key";
+/// What the secret `PASSWORD` holds.
+pub const PASSWORD: &str = "it's \"open\" $esame";
 
 /// Runs the remote command in `work/`, where local jobs run too. The target's name says how the host behaves. Like
 /// sshd it starts a new session, and its pipes break when the client goes.
@@ -92,8 +94,10 @@ impl World {
         let (private, read_token) = (vec![data_dir.with_file_name("loopbot.toml")], |name: &str| {
             Ok((name == "MODEL_KEY").then(|| MODEL_KEY.into()))
         });
+        let (secrets, read_secret) =
+            (vec![SECRET.into()], |name: &str| Ok((name == "PASSWORD").then(|| PASSWORD.into())));
         let mut runner =
-            Runner::new(Settings { data_dir, ssh_config: None, secrets: vec![SECRET.into()], private, read_token });
+            Runner::new(Settings { data_dir, ssh_config: None, secrets, private, read_token, read_secret });
         let ssh = dir.path().join("ssh");
         fs::write(&ssh, SSH).unwrap();
         (runner.ssh.program, runner.ssh.leading) = ("/bin/sh".into(), vec![ssh.into(), folder.work().into()]);
@@ -195,6 +199,7 @@ pub fn step(code: &str) -> StepWork {
         working_dir: None,
         output: None,
         outputs: Vec::new(),
+        secrets: Vec::new(),
         schema: None,
         artifact: None,
         keep_stdout: true,
@@ -206,7 +211,13 @@ pub fn step(code: &str) -> StepWork {
 
 pub fn command(text: &str) -> CommandWork {
     let timeout = Duration::from_secs(60);
-    CommandWork { text: text.into(), destination: Destination::Local, env: BTreeMap::new(), timeout }
+    CommandWork {
+        text: text.into(),
+        destination: Destination::Local,
+        env: BTreeMap::new(),
+        secrets: Vec::new(),
+        timeout,
+    }
 }
 
 /// Shell code that waits for [`World::touch`], but not for ever.

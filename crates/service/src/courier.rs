@@ -73,7 +73,7 @@ fn says(part: &Message) -> Option<Sha256> {
 fn next_call(chat: &dyn Chat, mail: &Mail) -> Option<Call> {
     let Postings { parts: posted, strays, .. } = &mail.posted;
     let parts = match &mail.letter.content {
-        Content::Report(run) => return Some(Call::Upload(*run)),
+        Content::Report(run) | Content::Findings(run) => return Some(Call::Upload(*run)),
         Content::Message(message) => chat.split(message),
     };
     let surplus = Message::saying("(This part is no longer needed.)");
@@ -186,7 +186,13 @@ impl Courier {
     async fn attempt(&mut self, mut mail: Mail, to: &Address, call: Call) -> Result<()> {
         let under = self.parent(&mail, to).await?;
         let outcome = match &call {
-            Call::Upload(run) => self.chat.upload(to, &self.service.report(*run).await?, under.as_deref()).await,
+            Call::Upload(run) => {
+                let file = match mail.letter.content {
+                    Content::Findings(_) => self.service.list_of_findings(*run).await?,
+                    _ => self.service.report(*run).await?,
+                };
+                self.chat.upload(to, &file, under.as_deref()).await
+            }
             Call::Post(part) => self.chat.post(to, part, under.as_deref()).await.map(|Posted { chat, id }| {
                 mail.posted.parts.push(PostedPart { chat, id, says: says(part) });
             }),

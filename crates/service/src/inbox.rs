@@ -10,6 +10,7 @@ use loopbot_model::message::{Action, Message};
 use loopbot_model::{Account, PersonName, Platform, Receipt, Refusal, text, time};
 
 use crate::letters::{card_key, escalation_key};
+use crate::rate::Flood;
 use crate::turn::Turn;
 use crate::vitals::Direction;
 use crate::{Depth, Error, Handled, Request, Result, Service};
@@ -51,13 +52,20 @@ fn not_stored(error: Error) -> NotStored {
 impl ChatInbox {
     async fn take(&self, Input { key, from, said }: Input) -> Result<Answer> {
         let service = &self.service;
-        let request = self.read(&from, &said);
+        let mut request = self.read(&from, &said);
         let reply_to = match &said {
             Said::Command { reply_to, .. } | Said::Notes { reply_to, .. } | Said::Field { reply_to, .. } => {
                 reply_to.as_ref()
             }
             Said::Press { .. } | Said::Form { .. } => None,
         };
+        match matches!(said, Said::Command { .. }).then(|| service.flood(&from, &request)).flatten() {
+            Some(Flood { why, is_news: true }) => request = Request::Refused { attempt: request.attempt(), why },
+            // In Telegram each answer is a message to the whole group.
+            Some(_) if reply_to.is_some() => return Ok(Answer::Silent),
+            Some(Flood { why, .. }) => return Ok(Answer::Refused(Message::saying(why.to_string()))),
+            None => {}
+        }
         // Looking needs no write lock, so it is done first.
         let mut seen = None;
         match &request {

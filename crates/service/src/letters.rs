@@ -119,6 +119,12 @@ impl Turn<'_> {
         self.send(letter.map(|letter| Letter { under, ..letter })).await
     }
 
+    pub async fn post_findings(&mut self, stored: &StoredRun) -> Result<()> {
+        let run = &stored.run;
+        let letter = self.to_its_channel(stored, format!("findings:{}", run.id), Content::Findings(run.id));
+        self.send(letter.map(|letter| Letter { under: Some(status_key(run.id)), ..letter })).await
+    }
+
     pub async fn post_escalation(&mut self, escalation: &Escalation) -> Result<()> {
         self.tx.save_escalation(escalation, escalation.wake_at(&self.directory)).await?;
         let (id, zone, is_firing) =

@@ -22,6 +22,7 @@ mod lookup;
 mod loops;
 mod pacer;
 mod quiet;
+mod rate;
 mod registry;
 mod report;
 mod request;
@@ -92,6 +93,8 @@ pub struct Setup {
     pub listen: Option<String>,
     /// Reads a webhook's token, or an agent's key, by the name of its variable.
     pub read_token: fn(&str) -> std::result::Result<Option<SecretString>, String>,
+    /// The same for a step's secret, which may be any text.
+    pub read_secret: fn(&str) -> std::result::Result<Option<SecretString>, String>,
     pub directory: Arc<dyn DirectorySource>,
     pub clock: Arc<dyn Clock>,
 }
@@ -109,6 +112,7 @@ pub struct Service {
     /// Read-locked while a message is between being posted and being recorded as posted.
     in_flight: RwLock<()>,
     vitals: vitals::Vitals,
+    rates: rate::Rates,
     /// Loops whose STOP file has been seen since the last reload, which must notice if it has gone again.
     stop_files: Mutex<BTreeSet<LoopName>>,
     registry: tokio::sync::Mutex<registry::Registry>,
@@ -120,16 +124,24 @@ pub struct Service {
 impl Service {
     pub fn new(setup: Setup, store: Store) -> Arc<Self> {
         let (data_dir, ssh_config, secrets) = (setup.data_dir.clone(), setup.ssh_config.clone(), setup.secrets.clone());
-        let (private, read_token) = (setup.private.clone(), setup.read_token);
+        let (private, read_token, read_secret) = (setup.private.clone(), setup.read_token, setup.read_secret);
         Arc::new(Self {
             setup,
             store,
-            runner: Runner::new(loopbot_runner::Settings { data_dir, ssh_config, secrets, private, read_token }),
+            runner: Runner::new(loopbot_runner::Settings {
+                data_dir,
+                ssh_config,
+                secrets,
+                private,
+                read_token,
+                read_secret,
+            }),
             turns: tokio::sync::Mutex::default(),
             worker: Mutex::default(),
             mail: Platform::ALL.iter().map(|platform| (*platform, Notify::new())).collect(),
             in_flight: RwLock::default(),
             vitals: vitals::Vitals::default(),
+            rates: rate::Rates::default(),
             stop_files: Mutex::default(),
             registry: tokio::sync::Mutex::default(),
             beats: tokio::sync::Mutex::default(),

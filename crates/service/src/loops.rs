@@ -35,6 +35,9 @@ impl Service {
     pub(crate) fn load_loop(&self, name: &str) -> Result<Snapshot> {
         let all = find(&self.setup.manifests)?;
         let found = all.iter().find(|found| found.name.as_str() == name).ok_or_else(|| no_such_loop(name, &all))?;
-        Ok(load(found, &self.directory()).map_err(|why| Refusal::BadInput(format!("{name} cannot run. {why}")))?)
+        let snapshot =
+            load(found, &self.directory()).map_err(|why| Refusal::BadInput(format!("{name} cannot run. {why}")))?;
+        self.runner.learn_secrets_of(&snapshot.manifest);
+        Ok(snapshot)
     }
 }

@@ -151,6 +151,9 @@ impl Service {
                     }
                     files.clear();
                 }
+                for why in self.runner.learn_secrets_of(&snapshot.manifest) {
+                    tracing::warn!(name = %found.name, "{why}");
+                }
                 let seen = Some(Seen::Good { hook_trouble: self.hook_trouble(&snapshot.manifest) });
                 return (Entry { files, seen, ..Entry::default() }, Some(snapshot));
             }

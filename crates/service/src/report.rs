@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use loopbot_chat::Upload;
-use loopbot_model::RunId;
+use loopbot_model::{RunId, text};
 use loopbot_runner::RunFolder;
 
 use crate::{Result, Service, file_error};
@@ -20,6 +20,15 @@ impl Service {
                 run.reason().map_or("running", |reason| reason.in_words())
             ),
             bytes: loopbot_report::html(run, manifest, self.directory().timezone_of(manifest)).into_bytes(),
+        })
+    }
+
+    pub(crate) async fn list_of_findings(&self, id: RunId) -> Result<Upload> {
+        let run = self.store.read().await?.run(id).await?.run;
+        Ok(Upload {
+            name: format!("{}-{}-findings.txt", run.loop_name, run.number),
+            caption: format!("All {} of {}", text::count(run.findings.len(), "finding"), run.name()),
+            bytes: loopbot_report::findings(&run).into_bytes(),
         })
     }
 

@@ -9,7 +9,6 @@ use loopbot_model::{
     Account, Actor, Audit, Confirmation, EscalationId, Event, FieldAnswer, GateId, Receipt, Refusal, RunId, Saw, Seal,
     Snapshot, Trigger, Verdict, Via, Vote, text,
 };
-use secrecy::ExposeSecret;
 
 use crate::letters::card_key;
 use crate::shared::state_of;
@@ -102,13 +101,14 @@ impl Service {
             }
             Request::Refused { attempt, why } => return ready(Request::Refused { attempt: self.mask(&attempt), why }),
         };
-        let command = self.masked(command);
         let loaded = match &command {
             Command::Run { name, .. } | Command::Promote { name } if self.directory().identify(from).is_some() => {
                 self.load_loop(name).map(Some)
             }
             _ => Ok(None),
         };
+        // Only now are that loop's secrets known.
+        let command = self.masked(command);
         match loaded {
             Ok(snapshot) => Ok(Prepared { request: Request::Typed { command, printed }, snapshot }),
             Err(Error::Refused(why)) => ready(Request::Refused { attempt: command.to_string(), why }),
@@ -118,7 +118,7 @@ impl Service {
 
     /// A token pasted into a note or a param must not be stored or repeated.
     pub fn mask(&self, text: &str) -> String {
-        self.setup.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret.expose_secret(), "[secret]"))
+        self.runner.mask(text)
     }
 
     fn mask_pairs(&self, pairs: Vec<(String, String)>) -> Vec<(String, String)> {

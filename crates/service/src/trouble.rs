@@ -31,7 +31,7 @@ fn refusal_of(mail: &Mail) -> Option<Cause> {
     let (platform, channel) = (mail.platform, channel.clone());
     Some(match mail.letter.content {
         Content::Message(_) => Cause::ChannelRefuses { platform, channel },
-        Content::Report(_) => Cause::UploadRefused { platform, channel },
+        Content::Report(_) | Content::Findings(_) => Cause::UploadRefused { platform, channel },
     })
 }
 
@@ -65,6 +65,7 @@ impl Service {
         let what = match &mail.letter.content {
             Content::Message(message) => format!("“{}”", message.first_line()),
             Content::Report(_) => "The report".to_owned(),
+            Content::Findings(_) => "The list of findings".to_owned(),
         };
         let to = match &mail.letter.to {
             Recipient::Channel(channel) => Some(channel.as_str()),

@@ -49,6 +49,7 @@ pub(crate) enum Act {
     Cancel(JobId),
     WriteReport(RunId),
     RemoveWorktree(RunId),
+    HangUp(RunId),
 }
 
 impl Service {
@@ -155,6 +156,7 @@ impl Turn<'_> {
         if run.reason().is_some() && stored.run.reason().is_none() {
             tracing::info!(run = %run.name(), state = %run.state(), reason = run.reason().map(|reason| reason.as_str()), "ended");
             self.tx.add_finish(&run).await?;
+            self.acts.extend((!run.hosts.is_empty()).then_some(Act::HangUp(id)));
         }
         stored.run = run;
         let epoch = self.worker.as_ref().map(|(worker, _)| worker.epoch);
@@ -229,6 +231,7 @@ impl Turn<'_> {
                     self.post_report(stored).await?;
                     self.acts.push(Act::WriteReport(stored.run.id));
                 }
+                (Effect::SendFindings, Some(stored)) => self.post_findings(stored).await?,
                 (Effect::Charge(consultation), Some(stored)) => {
                     self.tx.charge(&stored.run.loop_name, &consultation).await?
                 }

@@ -195,6 +195,7 @@ impl Worker {
             }
             Act::Cancel(job) => locked(&self.jobs).get(&job).into_iter().for_each(CancellationToken::cancel),
             Act::RemoveWorktree(run) => _ = self.tasks.spawn(async move { service.remove_worktree(run).await }),
+            Act::HangUp(run) => _ = self.tasks.spawn(async move { service.runner.hang_up(Some(run)).await }),
             Act::WriteReport(run) => {
                 self.tasks.spawn(async move {
                     if let Err(error) = service.write_report(run).await {
@@ -218,5 +219,6 @@ impl Shift {
         self.worker.tasks.close();
         self.worker.tasks.wait().await;
         *locked(&self.service.worker) = None;
+        self.service.runner.hang_up(None).await;
     }
 }

@@ -39,6 +39,8 @@ pub enum Recipient {
 pub enum Content {
     Message(Message),
     Report(RunId),
+    /// All of a run's, as a file.
+    Findings(RunId),
 }
 
 /// The first goes first.

@@ -176,7 +176,7 @@ impl Stage {
             }
             Effect::Announce(news) => self.posts.push(cards::news(Some(name), &news)),
             Effect::Escalate(escalation) => self.post_escalation(*escalation),
-            Effect::SendReport => self.reports += 1,
+            Effect::SendReport | Effect::SendFindings => self.reports += 1,
             Effect::Charge(each) => _ = self.charges.insert(each.job, (name.clone(), *each)),
             Effect::RemoveWorktree => self.removed_worktrees += 1,
             Effect::Audit(entry) => self.audit.push(entry),

@@ -26,6 +26,9 @@ pub fn card(view: View<'_>, gate: &Gate) -> Message {
     }
     if let Some(offer) = &gate.subject.offer {
         commands(card.gap(), offer, gate.subject.diff.is_some());
+        if let Some(apply) = view.manifest.apply_of(&gate.step).filter(|apply| !apply.secrets.is_empty()) {
+            card.line(format!("Its commands are given these secrets: {}.", apply.secrets.join(", ")));
+        }
     }
     if let Some(earlier) = gate.replaces.as_ref().and_then(|id| view.run.gate(id)) {
         what_changed(card.gap(), earlier, gate, settings);

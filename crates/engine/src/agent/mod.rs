@@ -139,6 +139,7 @@ impl Machine<'_> {
             hosts,
             tools,
             env: self.own_env(attempt.host.as_ref()),
+            secrets: task.secrets.clone(),
             checkout: self.checkout(attempt.inquiry.draft.as_ref()),
             access: agent.access,
         })

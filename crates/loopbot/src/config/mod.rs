@@ -102,6 +102,7 @@ impl Config {
             secrets: Token::all_values(&keys),
             listen: self.fixed.listen.clone(),
             read_token: tokens::by_name,
+            read_secret: tokens::secret,
             directory: Arc::new(live::Live::new(self.clone())),
             clock: Arc::new(SystemClock),
         })

@@ -69,6 +69,12 @@ pub(super) fn by_name(variable: &str) -> Result<Option<SecretString>, String> {
     read(variable, "the token alone", 1).map_err(|why| format!("{why:#}"))
 }
 
+/// A step's secret. Only the line break at the end of a file is taken off.
+pub(super) fn secret(variable: &str) -> Result<Option<SecretString>, String> {
+    let text = text_of(variable).map_err(|why| format!("{why:#}"))?;
+    Ok(text.map(|text| text.trim_end_matches(['\r', '\n']).into()))
+}
+
 /// Every file that may hold a token. Manifests name variables too, so their names cannot all be known.
 pub(super) fn files() -> impl Iterator<Item = PathBuf> {
     let holds_one = |name: &str| name.ends_with("_FILE") && !name.contains("CERT");
@@ -77,7 +83,7 @@ pub(super) fn files() -> impl Iterator<Item = PathBuf> {
         .map(|(_, path)| path.into())
 }
 
-fn read(name: &str, what: &str, shortest: usize) -> Result<Option<SecretString>> {
+fn text_of(name: &str) -> Result<Option<String>> {
     let (of_file, set) = (format!("{name}_FILE"), |name: &str| env::var_os(name).filter(|value| !value.is_empty()));
     let text = match (set(name), set(&of_file)) {
         (None, None) => return Ok(None),
@@ -88,7 +94,12 @@ fn read(name: &str, what: &str, shortest: usize) -> Result<Option<SecretString>>
             std::fs::read_to_string(file).with_context(|| format!("cannot read the file that {of_file} names"))?
         }
     };
-    let token = text.trim_start_matches('\u{feff}').trim();
+    Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
+}
+
+fn read(name: &str, what: &str, shortest: usize) -> Result<Option<SecretString>> {
+    let Some(text) = text_of(name)? else { return Ok(None) };
+    let token = text.trim();
     if token.len() < shortest || !token.chars().all(|c| c.is_ascii_graphic() && !"\"'".contains(c)) {
         bail!("{name} does not look like a token. It must hold {what}, with no quotes or spaces.");
     }

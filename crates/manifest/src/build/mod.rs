@@ -148,6 +148,7 @@ fn step(context: &Context, loaded: &Loaded, step: &Placed) -> Option<Step> {
         Kind::Apply => StepKind::Apply(ApplyStep {
             gate: keys.apply.value()?.as_str().into(),
             timeout: keys.timeout.value().map_or(ApplyStep::DEFAULT_TIMEOUT, |wait| wait.0),
+            secrets: keys.secrets.value().map(Names::to_vec).unwrap_or_default(),
         }),
         Kind::Repeat => {
             let repeat = keys.repeat.value()?;
@@ -203,6 +204,7 @@ fn task(context: &Context, step: &Placed, loaded: &Loaded) -> Option<Task> {
         }),
         on: if step.on_each_host() { On::EachHost } else { keys.host.value().cloned().map_or(On::Bot, On::Host) },
         env: env(&keys.env),
+        secrets: keys.secrets.value().map(Names::to_vec).unwrap_or_default(),
         timeout: keys.timeout.value().map(|wait| wait.0),
         retry: retry.unwrap_or_default(),
         idempotent: keys.idempotent.value().copied().unwrap_or(only_looks),

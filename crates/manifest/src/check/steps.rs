@@ -2,8 +2,7 @@
 
 use loopbot_model::OutputKind;
 
-use super::Context;
-use crate::keys::Step;
+use super::{Context, is_identifier};
 use crate::outline::{KINDS, Kind, Placed};
 use crate::problem::Problems;
 
@@ -11,8 +10,9 @@ pub(super) fn check(context: &Context, step: &Placed, problems: &mut Problems) {
     check_id(context, step, problems);
     check_kind(step, problems);
     check_finally(context, step, problems);
+    check_secrets(context, step, problems);
     let Some(kind) = step.kind else { return };
-    for (key, span) in step.keys.written.iter().filter(|(key, _)| !Step::SHAPE.later.contains(key)) {
+    for (key, span) in step.keys.written.iter() {
         if let Some((noun, help)) = misfit(kind, key) {
             problems.error(span, format!("{noun} takes no `{key}`"), help);
         }
@@ -74,11 +74,32 @@ fn check_finally(context: &Context, step: &Placed, problems: &mut Problems) {
     }
 }
 
+fn check_secrets(context: &Context, step: &Placed, problems: &mut Problems) {
+    let Some(secrets) = step.keys.secrets.get() else { return };
+    let env = || step.keys.env.entries().iter().chain(context.manifest.env.entries());
+    for name in &secrets.0.items {
+        if !is_identifier(name) || name.starts_with("LOOP_") || name.len() > 64 {
+            // It may be the value itself, so it is not repeated.
+            let help = "Name a variable, as in `secrets: [DB_PASSWORD]`. Its value belongs in the bot's environment.";
+            problems.error(name.span, "this cannot be the name of a secret", help);
+        } else if env().any(|other| other.name == name.value) {
+            problems.error(name.span, format!("`{}` is both a secret and in `env`", name.value), "Keep one.");
+        }
+    }
+    let is_local = step.kind == Some(Kind::Task) && !step.on_each_host() && step.keys.host.is_absent();
+    let may_follow = |edit: &&Placed| step.parent.is_some() || context.outline.precedes(step, edit) == Some(false);
+    if let Some(edit) = context.outline.steps.iter().filter(|other| other.edits()).find(may_follow).filter(|_| is_local)
+    {
+        let message = format!("this step may run code that `{}` has edited, so it can have no secret", edit.id);
+        problems.error(secrets.span, message, "Move what needs the secret before the edit, or into another loop.");
+    }
+}
+
 /// If `key` does not belong on this kind of step: what to call the step, and what to do.
 fn misfit(kind: Kind, key: &str) -> Option<(&'static str, &'static str)> {
     Some(match (kind, key) {
         (Kind::Task, _) | (_, "id" | "if" | "needs" | "gate" | "apply" | "repeat") => return None,
-        (Kind::Apply, "timeout" | "allow_failure") | (Kind::Repeat, "allow_failure") => return None,
+        (Kind::Apply, "timeout" | "allow_failure" | "secrets") | (Kind::Repeat, "allow_failure") => return None,
         (Kind::Gate, "allow_failure") => {
             ("a gate", "Remove it: what follows a gate must not run unless it is approved.")
         }

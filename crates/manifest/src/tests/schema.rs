@@ -36,7 +36,7 @@ fn the_schema_takes_good_manifests_and_refuses_typos() {
 fn the_docs_name_every_key() {
     let docs = fs::read_to_string(in_repository("docs/manifests.md")).unwrap();
     for shape in keys::SHAPES {
-        for key in shape.keys.iter().map(|key| &key.name).chain(shape.later) {
+        for key in shape.keys.iter().map(|key| &key.name) {
             assert!(docs.contains(&format!("`{key}`")), "docs/manifests.md does not mention `{key}`");
         }
     }

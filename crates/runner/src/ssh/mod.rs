@@ -3,6 +3,7 @@
 mod markers;
 mod resolve;
 mod session;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod wrapper;
@@ -14,11 +15,12 @@ use std::process::Stdio;
 
 use loopbot_model::{JobId, text};
 
+use self::sharing::{Sharing, Socket};
 use crate::environment::{self, clean_command};
 use crate::process::Process;
 
 /// These win over the user's config. Host key checks are left to it.
-const OPTIONS: [&str; 13] = [
+const OPTIONS: [&str; 11] = [
     "BatchMode=yes",
     "RequestTTY=no",
     "RemoteCommand=none",
@@ -30,9 +32,6 @@ const OPTIONS: [&str; 13] = [
     "ForwardAgent=no",
     "ForwardX11=no",
     "Tunnel=no",
-    // A shared connection could lead elsewhere than the config says now, and has its own idea of a dead link.
-    "ControlMaster=no",
-    "ControlPath=none",
 ];
 
 #[derive(Clone)]
@@ -41,18 +40,41 @@ pub(crate) struct Client {
     pub program: OsString,
     /// Before all other arguments.
     pub leading: Vec<OsString>,
+    sharing: Sharing,
 }
 
 impl Client {
     pub fn new(config: Option<PathBuf>) -> Self {
         let leading = config.map(|config| vec!["-F".into(), config.into()]).unwrap_or_default();
-        Self { program: "ssh".into(), leading }
+        Self { program: "ssh".into(), leading, sharing: Sharing::default() }
     }
 
     /// `arguments` follow the options.
     fn spawn(&self, job: JobId, arguments: &[&str], stdin: Stdio) -> Result<Process, String> {
+        self.spawn_through(None, job, arguments, stdin)
+    }
+
+    fn spawn_through(
+        &self,
+        socket: Option<&Socket>,
+        job: JobId,
+        arguments: &[&str],
+        stdin: Stdio,
+    ) -> Result<Process, String> {
+        // Never one of the user's: that could lead elsewhere than the config says now.
+        let sharing = match socket {
+            Some(Socket { pattern, .. }) => {
+                vec![
+                    "ControlMaster=auto".into(),
+                    format!("ControlPath={pattern}"),
+                    format!("ControlPersist={}", sharing::IDLE.as_secs()),
+                ]
+            }
+            None => vec!["ControlMaster=no".into(), "ControlPath=none".into()],
+        };
+        let options = OPTIONS.into_iter().chain(sharing.iter().map(String::as_str));
         let mut command = clean_command(&self.program);
-        command.args(&self.leading).args(OPTIONS.iter().flat_map(|option| ["-o", option])).args(arguments);
+        command.args(&self.leading).args(options.flat_map(|option| ["-o", option])).args(arguments);
         Process::spawn(command.envs(environment::for_ssh(job)), stdin).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => {
                 "there is no `ssh` on loopbot's PATH; install the OpenSSH client (on Debian, openssh-client)".into()

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::markers::Markers;
 use super::wrapper::{self, BACKSTOP};
-use super::{Client, last_words};
+use super::{Client, Socket, last_words};
 use crate::capture::Capture;
 use crate::environment::Env;
 use crate::process::{Bounds, DRAIN, GRACE, OUTLIVED, Process, Stream};
@@ -23,6 +23,7 @@ const REMOTE_COMMAND: &str = "exec sh -s";
 const LOGIN: Duration = Duration::from_secs(30);
 /// For news from the host to arrive.
 const LAG: Duration = Duration::from_secs(3);
+const NO_WORD: &str = "ssh ended without a word";
 const KILLED: i32 = 128 + 9;
 
 impl Client {
@@ -36,8 +37,33 @@ impl Client {
         bounds: Bounds<'_>,
         capture: &mut Capture,
     ) -> Result<Exit, String> {
+        let socket = if bounds.is_command() { None } else { self.sharing.socket(job.run, target) };
+        let began = Instant::now();
+        let mut exit = self.attempt(socket.as_ref(), (job, target), call, env, bounds, capture).await?;
+        if bounds.is_command() || matches!(exit, Exit::Unreachable(_) | Exit::Unknown(_)) {
+            self.sharing.renew(target);
+        }
+        // The old connection may have died while the host is well. Nothing has run, so a new one can be tried.
+        if matches!(&exit, Exit::Unreachable(why) if why.contains("mux_client") || why == NO_WORD)
+            && socket.is_some_and(|socket| socket.is_warm)
+            && began.elapsed() < LOGIN
+        {
+            exit = self.attempt(None, (job, target), call, env, bounds, capture).await?;
+        }
+        Ok(exit)
+    }
+
+    async fn attempt(
+        &self,
+        socket: Option<&Socket>,
+        (job, target): (JobId, &str),
+        call: &ShellCall,
+        env: &Env,
+        bounds: Bounds<'_>,
+        capture: &mut Capture,
+    ) -> Result<Exit, String> {
         let nonce = format!("loopbot-{}", Uuid::new_v4().simple());
-        let mut ssh = self.spawn(job, &["--", target, REMOTE_COMMAND], Stdio::piped())?;
+        let mut ssh = self.spawn_through(socket, job, &["--", target, REMOTE_COMMAND], Stdio::piped())?;
         capture.begin();
         let (stdin, out, err) = (ssh.take_stdin(), Markers::new(&nonce), Markers::new(&nonce));
         let mut session = Session { ssh, stdin, unsent: wrapper::greeting(&nonce), out, err, capture };
@@ -81,7 +107,7 @@ impl Session<'_> {
             Woke::Closed => {
                 self.flush().await;
                 let said = last_words(&self.err.preamble.text()).or_else(|| last_words(&self.out.preamble.text()));
-                Err(Exit::Unreachable(said.unwrap_or_else(|| "ssh ended without a word".into())))
+                Err(Exit::Unreachable(said.unwrap_or_else(|| NO_WORD.into())))
             }
         }
     }

@@ -86,6 +86,24 @@ async fn a_target_cannot_be_an_option() {
 }
 
 #[tokio::test]
+async fn steps_share_a_connection_until_a_command_has_touched_the_host() {
+    let world = World::new();
+    let socket_of = async |work: Work| {
+        world.run(work).await;
+        world.line("arguments").await.lines().find_map(|line| line.strip_prefix("ControlPath=")).unwrap().to_owned()
+    };
+    let look = |host| Work::Step(Box::new(on(host, step(":"))));
+    let (web1, web2) = (socket_of(look("web1")).await, socket_of(look("web2")).await);
+    assert!(web1 != web2 && web1.len() + 55 < 104 && socket_of(look("web1")).await == web1);
+
+    assert_eq!(socket_of(Work::Command(command_on("web1", ":"))).await, "none");
+    assert!(socket_of(look("web1")).await != web1 && socket_of(look("web2")).await == web2);
+
+    world.runner.hang_up(Some(world.run)).await;
+    assert!(!std::path::Path::new(&web1).parent().unwrap().exists());
+}
+
+#[tokio::test]
 async fn a_host_that_refuses_is_unreachable_in_sshs_words() {
     let exit = World::new().run(command_on("refuses", ":")).await.exit;
     assert_eq!(exit, Exit::Unreachable("ssh: connect to host refuses port 22: Connection refused".into()));

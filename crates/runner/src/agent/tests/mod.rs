@@ -106,6 +106,7 @@ fn work(kind: Provider) -> AgentWork {
         hosts: BTreeMap::new(),
         tools: Tools::default(),
         env: BTreeMap::new(),
+        secrets: Vec::new(),
         checkout: None,
         access: Access::Read,
     }

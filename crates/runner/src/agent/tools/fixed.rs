@@ -53,6 +53,8 @@ pub(super) async fn call(
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
         variables.extend(given.or(param.default.as_ref()).map(|value| (name.clone(), text(value))));
     }
+    let secrets = shell.runner.secret_env(&shell.question.work.secrets)?;
+    variables.extend(secrets.into_iter().map(|(name, value)| (name, value.to_string_lossy().into_owned())));
     let host = shell.host(arguments);
     variables.extend(host.map(|(name, _)| ("LOOP_HOST".into(), name.to_string())));
     let reach = host.map_or(&Reach::Local, |(_, reach)| reach);

@@ -7,20 +7,6 @@ use regex::Regex;
 
 use crate::mask::{MASK, Secrets};
 
-/// Nothing else looks like these.
-static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
-    any_of(&[
-        r"xox[abeprs]-[0-9][A-Za-z0-9-]{20,}|xapp-[0-9]-[A-Za-z0-9-]{20,}",
-        r"hooks\.slack\.com/services/[A-Za-z0-9/]{30,}",
-        r"[0-9]{8,12}:AA[A-Za-z0-9_-]{33}",
-        r"gh[pousr]_[A-Za-z0-9]{36,}|github_pat_[A-Za-z0-9_]{40,}|glpat-[A-Za-z0-9_-]{20,}|npm_[A-Za-z0-9]{36}",
-        r"(?-u:\b)(?:sk-(?:ant|proj|svcacct)-[A-Za-z0-9_-]{20,}|sk-[A-Za-z0-9]{32,}|[sr]k_live_[A-Za-z0-9]{20,})",
-        r"(?-u:\b)(?:AKIA|ASIA)[A-Z0-9]{16}(?-u:\b)|AIza[A-Za-z0-9_-]{35}",
-        r"eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}",
-        r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----(?:\s|\\n)+[A-Za-z0-9+/]{40}[A-Za-z0-9+/=\\\s]*",
-    ])
-});
-
 /// Either end of the block may have been cut off.
 static KEYS: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[
@@ -48,7 +34,7 @@ fn any_of(patterns: &[&str]) -> Regex {
 
 /// For source code, where `password = read()` must stay as it is.
 pub(in crate::agent) fn code(code: &str, secrets: &Secrets) -> String {
-    TOKENS.replace_all(&secrets.mask(code), MASK).into_owned()
+    secrets.mask(code)
 }
 
 /// For what hosts and programs print.

@@ -1,0 +1,78 @@
+//! The secrets that steps name. A value goes from the bot's environment to that job's, and nowhere else.
+
+use loopbot_model::Loop;
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::Runner;
+use crate::environment::Env;
+
+/// Masking a shorter one would garble ordinary text, and give it away by the gaps.
+const SHORTEST: usize = 4;
+
+impl Runner {
+    pub fn mask(&self, text: &str) -> String {
+        self.secrets.mask(text)
+    }
+
+    /// From now on, this loop's secrets are masked in everything. Gives what is wrong with any.
+    pub fn learn_secrets_of(&self, manifest: &Loop) -> Vec<String> {
+        manifest.secrets().into_iter().filter_map(|name| self.secret(name).err()).collect()
+    }
+
+    fn secret(&self, name: &str) -> Result<SecretString, String> {
+        let missing = || format!("the secret `{name}` is not set; give it to loopbot as `{name}` or `{name}_FILE`");
+        let value = (self.read_secret)(name)?.ok_or_else(missing)?;
+        if value.expose_secret().len() < SHORTEST || value.expose_secret().contains('\0') {
+            return Err(format!("the secret `{name}` must be text of at least {SHORTEST} characters"));
+        }
+        self.secrets.learn(std::slice::from_ref(&value));
+        Ok(value)
+    }
+
+    /// Read afresh for each job, so a file can be rotated. Call it before the job's output is captured.
+    pub(crate) fn secret_env(&self, names: &[String]) -> Result<Env, String> {
+        names.iter().map(|name| Ok((name.clone(), self.secret(name)?.expose_secret().into()))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use loopbot_model::{CommandWork, Exit, OutputKind, Reach, StepWork};
+
+    use crate::testing::{PASSWORD, World, command, step};
+
+    fn asking(code: &str) -> StepWork {
+        StepWork { secrets: vec!["PASSWORD".into()], ..step(code) }
+    }
+
+    #[tokio::test]
+    async fn only_a_job_that_names_a_secret_gets_it_and_none_can_show_it() {
+        let (world, code) = (World::new(), r#"printf %s "$PASSWORD" >seen; echo "is $PASSWORD""#);
+        for reach in [Reach::Local, Reach::Ssh("web1".into())] {
+            assert_eq!(world.run(StepWork { reach, ..asking(code) }).await.tail, "is [secret]");
+            assert_eq!(std::fs::read_to_string(world.file("seen")).unwrap(), PASSWORD);
+        }
+        assert_eq!(world.run(step("echo \"[$PASSWORD]\"; cat seen")).await.tail, "[]\n[secret]");
+        assert_eq!(
+            world.run(CommandWork { secrets: vec!["PASSWORD".into()], ..command(code) }).await.tail,
+            "is [secret]"
+        );
+    }
+
+    #[tokio::test]
+    async fn one_that_is_not_set_is_named_and_nothing_runs() {
+        let ran = World::new().run(StepWork { secrets: vec!["OTHER".into()], ..step("echo ran") }).await;
+        assert!(matches!(&ran.exit, Exit::NotStarted(why) if why.contains("`OTHER_FILE`")), "{ran:?}");
+    }
+
+    #[tokio::test]
+    async fn a_plan_with_a_value_or_a_tokens_shape_is_refused() {
+        let world = World::new();
+        for held in ["$PASSWORD".to_owned(), format!("ghp_{}", "a".repeat(36))] {
+            let code =
+                format!(r#"printf '{{"title": "T", "host": "a", "risk": "low", "commands": ["x %s"]}}' "{held}""#);
+            let ran = world.run(StepWork { output: Some(OutputKind::Plan), ..asking(&code) }).await;
+            assert!(ran.problem.unwrap().contains("holds a secret"), "{held}");
+        }
+    }
+}

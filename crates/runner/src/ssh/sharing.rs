@@ -1,0 +1,95 @@
+//! A run's steps share one connection to each host. An approved command never does, and after it the steps connect
+//! afresh: an old connection would hide that a fix has locked everyone out.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use loopbot_model::{RunId, Sha256};
+use tempfile::TempDir;
+
+use super::Client;
+use crate::environment::clean_command;
+
+/// An idle connection closes by itself after this long, so even a crash leaves none for good.
+pub(super) const IDLE: Duration = Duration::from_secs(10 * 60);
+/// A socket's path must stay under 104 bytes, and ssh adds 57 to ours.
+const LONGEST_TEMPORARY_FOLDER: usize = 12;
+
+#[derive(Clone, Default)]
+pub(super) struct Sharing(Arc<Mutex<HashMap<RunId, Sockets>>>);
+
+struct Sockets {
+    /// Only the bot's user can enter it.
+    folder: TempDir,
+    /// How often each target's connection has been given up.
+    renewals: HashMap<String, u32>,
+    last_used: Instant,
+}
+
+pub(super) struct Socket {
+    /// For `ControlPath`.
+    pub pattern: String,
+    /// Whether a connection may be there already.
+    pub is_warm: bool,
+}
+
+fn sockets_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn new_folder() -> std::io::Result<TempDir> {
+    let is_plain = |path: &str| path.chars().all(|c| c.is_ascii_alphanumeric() || c == '/');
+    let usual = std::env::temp_dir();
+    let fits = usual.to_str().is_some_and(|path| path.len() <= LONGEST_TEMPORARY_FOLDER && is_plain(path));
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    tempfile::Builder::new().prefix("loopbot-").permissions(private).tempdir_in(if fits {
+        usual
+    } else {
+        "/tmp".into()
+    })
+}
+
+impl Sharing {
+    fn all(&self) -> MutexGuard<'_, HashMap<RunId, Sockets>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `None` if there is no room for one. The step then has a connection of its own.
+    pub fn socket(&self, run: RunId, target: &str) -> Option<Socket> {
+        let mut all = self.all();
+        if !all.contains_key(&run) {
+            all.retain(|_, old| old.last_used.elapsed() < IDLE || sockets_in(old.folder.path()).next().is_some());
+            let folder =
+                new_folder().inspect_err(|error| tracing::warn!(%error, "ssh connections cannot be shared")).ok()?;
+            all.insert(run, Sockets { folder, renewals: HashMap::new(), last_used: Instant::now() });
+        }
+        let own = all.get_mut(&run)?;
+        own.last_used = Instant::now();
+        let is_warm = own.renewals.contains_key(target);
+        let name = Sha256::of(format!("{} {target}", own.renewals.entry(target.to_owned()).or_default()));
+        // With `%C`, a name that the ssh config now sends elsewhere gets a new connection.
+        Some(Socket { pattern: format!("{}/{:.8}%C", own.folder.path().display(), name.to_string()), is_warm })
+    }
+
+    /// In every run. What is under way on the old connection goes on.
+    pub fn renew(&self, target: &str) {
+        self.all().values_mut().filter_map(|own| own.renewals.get_mut(target)).for_each(|times| *times += 1);
+    }
+}
+
+impl Client {
+    pub async fn hang_up(&self, run: Option<RunId>) {
+        let over: Vec<_> = self.sharing.all().extract_if(|own, _| run.is_none_or(|run| run == *own)).collect();
+        for socket in over.iter().flat_map(|(_, own)| sockets_in(own.folder.path())) {
+            let mut command = clean_command(&self.program);
+            command.args(["-F", "/dev/null", "-O", "exit", "-S"]).arg(&socket).arg("host").kill_on_drop(true);
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+            if !matches!(tokio::time::timeout(Duration::from_secs(2), command.status()).await, Ok(Ok(_))) {
+                tracing::debug!(socket = %socket.display(), "this connection is left to close by itself");
+            }
+        }
+    }
+}
