@@ -1,1 +1,112 @@
 //! Turns other tools' files into manifests.
+//!
+//! It never touches a disk: text comes in, and files or refusals go out. Each format has a `translate`, which reads with
+//! `read`, reports to `notes`, and writes with `write`, `template` and `shell`.
+
+mod detect;
+pub mod notes;
+pub mod read;
+pub mod shell;
+pub mod template;
+pub mod write;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use loopbot_manifest::{Problem, Span, yaml};
+
+pub use crate::detect::Format;
+use crate::notes::Notes;
+pub use crate::notes::{AgentNeed, Difference};
+use crate::read::Field;
+
+/// The file of a loop that holds its manifest.
+pub const MANIFEST: &str = "loop.yaml";
+/// The one file that an inventory becomes.
+pub const HOSTS: &str = "hosts.toml";
+
+/// Text by path, relative to the folder that it is written to.
+pub type Files = BTreeMap<String, String>;
+
+pub struct Source<'a> {
+    /// As it was typed, for messages.
+    pub path: &'a Path,
+    /// The absolute path of the folder that holds it.
+    pub folder: &'a Path,
+    pub text: &'a str,
+    /// The text of a file whose path is relative to `folder`, or why it cannot be read.
+    pub neighbour: &'a dyn Fn(&str) -> Result<String, String>,
+}
+
+impl Source<'_> {
+    pub fn file_name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+}
+
+#[derive(Debug, Default, Clone)]
+pub struct Options {
+    pub name: String,
+    /// The one agent that every agent step asks.
+    pub agent: Option<String>,
+    pub hosts: Vec<String>,
+    pub gates: Vec<String>,
+    pub applies: Vec<String>,
+    pub no_gates: bool,
+    /// Steps, each with the expression that replaces its goal.
+    pub untils: Vec<(String, String)>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Imported {
+    pub format: Format,
+    pub files: Files,
+    pub differences: Vec<Difference>,
+    pub warnings: Vec<Problem>,
+    /// The agents that the loop asks.
+    pub agents: Vec<AgentNeed>,
+}
+
+/// `Err` holds every refusal and every warning, in line order.
+pub fn import(source: &Source, options: &Options) -> Result<Imported, Vec<Problem>> {
+    let notes = Notes::new(source.path, source.text);
+    let translated = translate(source, options, &notes);
+    if translated.is_none() && !notes.has_refused() {
+        notes.refuse_file("this file cannot be translated", "Check that the tool it was written for accepts it.");
+    }
+    notes.finish(translated)
+}
+
+fn translate(source: &Source, options: &Options, notes: &Notes) -> Option<(Format, Files)> {
+    let text = notes.text();
+    if text.lines().all(|line| matches!(line.trim(), "" | "---") || line.trim_start().starts_with('#')) {
+        notes.refuse_file("the file is empty", detect::WHAT_IS_READ);
+        return None;
+    }
+    // An INI file has no tree: its reader takes `notes.text()`.
+    let tree = if detect::is_ini(&text) { None } else { Some(notes.with_problems(yaml::parse)?) };
+    let root = tree.as_ref().map(|tree| Field::root(tree, notes));
+    let format = root.map_or(Some(Format::Inventory), detect::format)?;
+    refuse_idle_options(format, options, notes);
+    let _ = source;
+    notes.refuse(Span::default(), format!("this build cannot import {}", format.in_words()), detect::WHAT_IS_READ);
+    None
+}
+
+/// An option that would do nothing was given for a reason, so it is not passed over.
+fn refuse_idle_options(format: Format, options: &Options, notes: &Notes) {
+    let (is_runbook, is_loop) = (format == Format::Runbook, format != Format::Inventory);
+    let idle = [
+        ("--gate", !options.gates.is_empty() && !is_runbook),
+        ("--apply", !options.applies.is_empty() && !is_runbook),
+        ("--until", !options.untils.is_empty() && !is_runbook),
+        ("--agent", options.agent.is_some() && !is_loop),
+        ("--hosts", !options.hosts.is_empty() && !is_loop),
+    ];
+    for (flag, _) in idle.iter().filter(|(_, is_idle)| *is_idle) {
+        notes.refuse_file(format!("`{flag}` does not apply to {}", format.in_words()), "Leave it out.");
+    }
+    if options.no_gates && format == Format::Dagu {
+        notes.warn_of_file("`--no-gates` does nothing for a Dagu workflow", "Its approvals always become gates.");
+    }
+}

@@ -1,0 +1,115 @@
+//! What a translation has to say: refusals, warnings, and what now behaves differently.
+
+use std::cell::{Cell, RefCell};
+use std::path::Path;
+use std::sync::Arc;
+
+use loopbot_manifest::{Problem, Problems, Span};
+use loopbot_model::text;
+
+use crate::{Files, Format, Imported};
+
+/// Something that the loop does otherwise than its source did.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Difference {
+    /// Of the source, in order. Empty if it is about the whole.
+    pub lines: Vec<usize>,
+    /// Whole sentences.
+    pub text: String,
+}
+
+/// An `[agents.NAME]` that the config must have, with what the source says of it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AgentNeed {
+    pub name: String,
+    pub kind: Option<String>,
+    pub model: Option<String>,
+}
+
+/// Shared by every reader of one file, so its methods take `&self`.
+pub struct Notes {
+    problems: RefCell<Problems>,
+    has_refused: Cell<bool>,
+    differences: RefCell<Vec<Difference>>,
+    agents: RefCell<Vec<AgentNeed>>,
+}
+
+impl Notes {
+    pub fn new(file: &Path, text: &str) -> Self {
+        let problems = RefCell::new(Problems::new(file, text));
+        Self { problems, has_refused: Cell::new(false), differences: RefCell::default(), agents: RefCell::default() }
+    }
+
+    /// The text that spans refer to.
+    pub fn text(&self) -> Arc<str> {
+        self.problems.borrow().text()
+    }
+
+    pub fn line_of(&self, span: Span) -> usize {
+        self.problems.borrow().line_of(span)
+    }
+
+    /// The place of `part` within a span, or else the whole span.
+    pub fn narrow(&self, span: Span, part: &str) -> Span {
+        self.problems.borrow().narrow(span, part)
+    }
+
+    /// `message` has no full stop; `help` is whole sentences.
+    pub fn refuse(&self, span: Span, message: impl AsRef<str>, help: impl AsRef<str>) {
+        self.has_refused.set(true);
+        self.problems.borrow_mut().error(span, message, help);
+    }
+
+    pub fn refuse_file(&self, message: impl AsRef<str>, help: impl AsRef<str>) {
+        self.has_refused.set(true);
+        self.problems.borrow_mut().file_error(message, help);
+    }
+
+    pub fn warn(&self, span: Span, message: impl AsRef<str>, help: impl AsRef<str>) {
+        self.problems.borrow_mut().warning(span, message, help);
+    }
+
+    pub fn warn_of_file(&self, message: impl AsRef<str>, help: impl AsRef<str>) {
+        self.warn(Span::default(), message, help);
+    }
+
+    /// The same words for several places make one entry. `None` is for the whole file.
+    pub fn differs(&self, span: impl Into<Option<Span>>, sentences: impl AsRef<str>) {
+        let (line, text) = (span.into().map(|span| self.line_of(span)), text::one_line(sentences.as_ref(), 1000));
+        let mut all = self.differences.borrow_mut();
+        match all.iter_mut().find(|known| known.text == text) {
+            Some(known) => {
+                known.lines.extend(line);
+                known.lines.sort_unstable();
+                known.lines.dedup();
+            }
+            None => all.push(Difference { lines: line.into_iter().collect(), text }),
+        }
+    }
+
+    pub fn needs_agent(&self, need: AgentNeed) {
+        let mut all = self.agents.borrow_mut();
+        if !all.iter().any(|known| known.name == need.name) {
+            all.push(need);
+        }
+    }
+
+    pub fn has_refused(&self) -> bool {
+        self.has_refused.get()
+    }
+
+    pub(crate) fn with_problems<T>(&self, act: impl FnOnce(&mut Problems) -> T) -> T {
+        let mut problems = self.problems.borrow_mut();
+        let result = act(&mut problems);
+        self.has_refused.set(problems.clone().in_line_order().iter().any(Problem::is_error));
+        result
+    }
+
+    pub(crate) fn finish(self, translated: Option<(Format, Files)>) -> Result<Imported, Vec<Problem>> {
+        let problems = self.problems.into_inner().in_line_order();
+        let Some((format, files)) = translated.filter(|_| !self.has_refused.get()) else { return Err(problems) };
+        let mut differences = self.differences.into_inner();
+        differences.sort_by_key(|difference| difference.lines.first().copied().unwrap_or(usize::MAX));
+        Ok(Imported { format, files, differences, warnings: problems, agents: self.agents.into_inner() })
+    }
+}

@@ -1,0 +1,62 @@
+//! Writes Jinja, so that text stays text whatever braces it holds.
+
+/// A template, put together from text and expressions.
+#[derive(Debug, Default, Clone)]
+pub struct Template {
+    written: String,
+    /// Escaped only once it is whole, since a `{{` can arrive in halves.
+    text: String,
+}
+
+impl Template {
+    pub fn text(&mut self, text: &str) {
+        self.text += text;
+    }
+
+    pub fn value(&mut self, expression: &str) {
+        self.jinja(&format!("{{{{ {expression} }}}}"));
+    }
+
+    /// Adds Jinja as it is, such as `{% if x %}`.
+    pub fn jinja(&mut self, jinja: &str) {
+        self.written += &literal(&std::mem::take(&mut self.text));
+        self.written += jinja;
+    }
+
+    pub fn finish(self) -> String {
+        self.written + &literal(&self.text)
+    }
+}
+
+/// A template that renders as `text`, whatever Jinja follows it.
+pub fn literal(text: &str) -> String {
+    let raw = |text: &str| format!("{{% raw %}}{text}{{% endraw %}}");
+    let opens = |(at, _): &(usize, &str)| text[at + 1..].chars().next().is_none_or(|next| "{%#".contains(next));
+    let openers: Vec<_> = text.match_indices('{').filter(opens).map(|(at, _)| at).collect();
+    let (Some(&first), Some(&last)) = (openers.first(), openers.last()) else { return text.into() };
+    if text.contains("endraw") {
+        return text.replace('{', &raw("{"));
+    }
+    let end = text[last..].find("}}").map_or(last + 1, |close| last + close + 2);
+    format!("{}{}{}", &text[..first], raw(&text[first..end]), &text[end..])
+}
+
+/// `text` as a string in an expression.
+pub fn string(text: &str) -> String {
+    let escape = |c: char| match c {
+        '\\' | '\'' => format!("\\{c}"),
+        '\n' => "\\n".into(),
+        c => c.to_string(),
+    };
+    format!("'{}'", text.chars().map(escape).collect::<String>())
+}
+
+/// `owner.name`, or `owner['a-b']`.
+pub fn member(owner: &str, name: &str) -> String {
+    if is_identifier(name) { format!("{owner}.{name}") } else { format!("{owner}[{}]", string(name)) }
+}
+
+/// Whether a shell, or an expression, takes this as one name.
+pub fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}

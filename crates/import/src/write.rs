@@ -1,0 +1,257 @@
+//! YAML as a person would write it. No serializer keeps comments, or chooses a style for each value.
+
+use loopbot_manifest::yaml::{Node, Value};
+use loopbot_model::text;
+
+const WIDTH: usize = 110;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Yaml {
+    Text(String),
+    /// A number, a boolean or null.
+    Bare(String),
+    List(Vec<Yaml>),
+    Map(Map),
+}
+
+/// Keeps its order.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct Map {
+    entries: Vec<(String, Yaml)>,
+    comment: Option<String>,
+    is_short: bool,
+}
+
+impl Map {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// One that is written as `{ a: 1 }` if it fits on its line.
+    pub fn short() -> Self {
+        Self { is_short: true, ..Self::default() }
+    }
+
+    /// Replaces the key's value, in its place, if it has one.
+    pub fn set(&mut self, key: impl Into<String>, value: impl Into<Yaml>) {
+        let (key, value) = (key.into(), value.into());
+        match self.entries.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, old)) => *old = value,
+            None => self.entries.push((key, value)),
+        }
+    }
+
+    pub fn with(mut self, key: impl Into<String>, value: impl Into<Yaml>) -> Self {
+        self.set(key, value);
+        self
+    }
+
+    pub fn maybe(self, key: &str, value: Option<impl Into<Yaml>>) -> Self {
+        match value {
+            Some(value) => self.with(key, value),
+            None => self,
+        }
+    }
+
+    /// Leaves an empty list or mapping out.
+    pub fn unless_empty(self, key: &str, value: impl Into<Yaml>) -> Self {
+        match value.into() {
+            Yaml::List(items) if items.is_empty() => self,
+            Yaml::Map(map) if map.is_empty() => self,
+            value => self.with(key, value),
+        }
+    }
+
+    /// Written above the mapping. It may have several lines, and adds to an earlier one.
+    pub fn comment(mut self, comment: impl AsRef<str>) -> Self {
+        let above = self.comment.map(|above| above + "\n").unwrap_or_default();
+        self.comment = Some(above + comment.as_ref().trim());
+        self
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Yaml> {
+        self.entries.iter().find(|(known, _)| known == key).map(|(_, value)| value)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The text of a file.
+    pub fn document(&self) -> String {
+        let mut out = String::new();
+        self.write_comment(&mut out, 0);
+        self.write(&mut out, 0, false);
+        out
+    }
+
+    fn write_comment(&self, out: &mut String, indent: usize) {
+        let comment = text::showable(self.comment.as_deref().unwrap_or_default());
+        for line in comment.replace(['\u{fffe}', '\u{ffff}'], "").lines() {
+            *out += format!("{:indent$}# {line}", "").trim_end();
+            out.push('\n');
+        }
+    }
+
+    fn write(&self, out: &mut String, indent: usize, is_after_dash: bool) {
+        for (index, (key, value)) in self.entries.iter().enumerate() {
+            if indent == 0 && index > 0 && key == "steps" {
+                out.push('\n');
+            }
+            let margin = if index == 0 && is_after_dash { 0 } else { indent };
+            *out += &format!("{:margin$}{}:", "", scalar(key, false));
+            value.write(out, indent, indent + key.len() + 2, key == "steps");
+        }
+    }
+}
+
+impl Yaml {
+    /// A part of the source, such as a schema, in its own order. `None` if it is broken.
+    pub fn of(node: &Node) -> Option<Self> {
+        Some(match &node.value {
+            Value::Scalar(_, meaning) => meaning.into(),
+            Value::List(items) => Self::List(items.iter().map(Self::of).collect::<Option<_>>()?),
+            Value::Map(entries) => {
+                let entries = entries.iter().map(|entry| Some((entry.key.clone(), Self::of(&entry.node)?)));
+                Self::Map(Map { entries: entries.collect::<Option<_>>()?, ..Map::short() })
+            }
+            Value::Broken => return None,
+        })
+    }
+
+    /// `None` if it should not be on one line.
+    fn flow(&self) -> Option<String> {
+        let inner = |value: &Self| if matches!(value, Self::Map(map) if !map.is_empty()) { None } else { value.flow() };
+        match self {
+            Self::Text(text) => (!text.contains('\n')).then(|| scalar(text, true)),
+            Self::Bare(bare) => Some(bare.clone()),
+            Self::List(items) => Some(format!("[{}]", items.iter().map(inner).collect::<Option<Vec<_>>>()?.join(", "))),
+            Self::Map(map) if map.is_empty() => Some("{}".into()),
+            Self::Map(map) if map.is_short && map.comment.is_none() => {
+                let pair = |(key, value): &(String, Self)| Some(format!("{}: {}", scalar(key, true), inner(value)?));
+                Some(format!("{{ {} }}", map.entries.iter().map(pair).collect::<Option<Vec<_>>>()?.join(", ")))
+            }
+            Self::Map(_) => None,
+        }
+    }
+
+    /// What follows `key:` or `-`, which ends at `column`.
+    fn write(&self, out: &mut String, indent: usize, column: usize, is_spaced: bool) {
+        let inner = indent + 2;
+        match (self, self.flow().filter(|flow| column + flow.len() <= WIDTH || flow.len() == 2)) {
+            (Self::Text(text), _) => {
+                *out += &block(text, inner).unwrap_or_else(|| format!(" {}\n", scalar(text, false)))
+            }
+            (Self::Bare(line), _) => *out += &format!(" {line}\n"),
+            (_, Some(line)) => *out += &format!(" {line}\n"),
+            (Self::Map(map), None) => {
+                out.push('\n');
+                map.write_comment(out, inner);
+                map.write(out, inner, false);
+            }
+            (Self::List(items), None) => {
+                out.push('\n');
+                for (index, item) in items.iter().enumerate() {
+                    if is_spaced && index > 0 {
+                        out.push('\n');
+                    }
+                    item.write_item(out, inner);
+                }
+            }
+        }
+    }
+
+    fn write_item(&self, out: &mut String, indent: usize) {
+        match self {
+            Self::Map(map) if !map.is_empty() && self.flow().is_none_or(|flow| indent + 2 + flow.len() > WIDTH) => {
+                map.write_comment(out, indent);
+                *out += &format!("{:indent$}- ", "");
+                map.write(out, indent + 2, true);
+            }
+            _ => {
+                *out += &format!("{:indent$}-", "");
+                self.write(out, indent, indent + 2, false);
+            }
+        }
+    }
+}
+
+fn needs_escape(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// Text of several lines, if a block keeps it exactly.
+fn block(text: &str, indent: usize) -> Option<String> {
+    let is_odd = text.chars().any(|c| needs_escape(c) && !matches!(c, '\n' | '\t'));
+    let last = text.strip_suffix('\n').unwrap_or(text).rsplit('\n').next().unwrap_or_default();
+    if !text.contains('\n') || is_odd || last.trim().is_empty() {
+        return None;
+    }
+    let width = if text.starts_with([' ', '\t', '\n']) { "2" } else { "" };
+    let line = |line: &str| if line.is_empty() { "\n".into() } else { format!("{:indent$}{line}\n", "") };
+    let lines: String = text.lines().map(line).collect();
+    Some(format!(" |{width}{}\n{lines}", if text.ends_with('\n') { "" } else { "-" }))
+}
+
+fn scalar(text: &str, is_in_flow: bool) -> String {
+    let words = ["null", "true", "false", "yes", "no", "on", "off", "<<"];
+    let is_plain = !text.is_empty()
+        && text.trim() == text
+        && !text.starts_with(|c| "-?:,[]{}#&*!|>'\"%@`~".contains(c))
+        && !text.starts_with("...")
+        && !text.ends_with(':')
+        && !text.contains(": ")
+        && !text.contains(" #")
+        && !(is_in_flow && text.contains([',', '[', ']', '{', '}', ':', '?']))
+        && !words.contains(&text.to_lowercase().as_str())
+        && text.parse::<f64>().is_err();
+    if text.chars().any(needs_escape) || (!is_plain && !text.contains(['"', '\\'])) {
+        let escape = |c: char| match c {
+            '"' | '\\' => format!("\\{c}"),
+            '\n' => "\\n".into(),
+            '\t' => "\\t".into(),
+            c if needs_escape(c) => format!("\\u{:04x}", u32::from(c)),
+            c => c.into(),
+        };
+        return format!("\"{}\"", text.chars().map(escape).collect::<String>());
+    }
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', "''")) }
+}
+
+impl From<&serde_json::Value> for Yaml {
+    fn from(json: &serde_json::Value) -> Self {
+        match json {
+            serde_json::Value::String(text) => Self::Text(text.clone()),
+            serde_json::Value::Array(items) => Self::List(items.iter().map(Self::from).collect()),
+            serde_json::Value::Object(entries) => {
+                Self::Map(entries.iter().fold(Map::short(), |map, (key, value)| map.with(key, value)))
+            }
+            other => Self::Bare(other.to_string()),
+        }
+    }
+}
+
+impl<T: Into<Yaml>> From<Vec<T>> for Yaml {
+    fn from(items: Vec<T>) -> Self {
+        Self::List(items.into_iter().map(Into::into).collect())
+    }
+}
+
+impl From<Map> for Yaml {
+    fn from(map: Map) -> Self {
+        Self::Map(map)
+    }
+}
+
+macro_rules! scalars {
+    ($variant:ident: $($kind:ty),+) => {$(
+        impl From<$kind> for Yaml {
+            fn from(value: $kind) -> Self {
+                Self::$variant(value.to_string())
+            }
+        }
+    )+};
+}
+
+scalars!(Text: &str, String, &String);
+scalars!(Bare: bool, i32, u64, usize, f64);
