@@ -12,7 +12,6 @@ use loopbot_model::text;
 
 use self::report::Report;
 use crate::config::{self, Config};
-use crate::terminal::Screen;
 
 mod report;
 
@@ -58,7 +57,7 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
     let source = Source { path, folder, text: &text, neighbour: &|name| read(&folder.join(name)) };
     let imported = match loopbot_import::import(&source, &options) {
         Ok(imported) => imported,
-        Err(problems) => return report::refusal(&problems, json).map(|()| false),
+        Err(problems) => return Ok(report::refusal(&problems, json).map(|()| false)?),
     };
 
     let mut report = Report::new(path, &imported);
@@ -71,13 +70,14 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
         let checked = check(&imported, &options.name, &out, config.as_ref())?;
         let (warnings, lacking) = match checked {
             Ok(checked) => checked,
-            Err(problems) => return report::refusal(&report::in_translation(path, problems), json).map(|()| false),
+            Err(problems) => return Ok(report::refusal(&report::in_translation(path, problems), json).map(|()| false)?),
         };
         refuse_twin(&out)?;
         report.written = write(&out, &imported.files)?;
         report.add_loop(&options, warnings, &lacking, config.as_ref());
     }
-    report.print(json).map(|()| true)
+    report.print(json)?;
+    Ok(true)
 }
 
 fn options(given: &ArgMatches, default_name: impl FnOnce() -> String) -> Options {

@@ -1,8 +1,8 @@
 //! What `loopbot import` says.
 
+use std::io::Result;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use loopbot_import::{AgentNeed, Difference, Imported, Options};
 use loopbot_manifest::{Problem, Problems};
 use loopbot_model::text;
