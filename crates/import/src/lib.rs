@@ -3,6 +3,7 @@
 //! It never touches a disk: text comes in, and files or refusals go out. Each format has a `translate`, which reads with
 //! `read`, reports to `notes`, and writes with `write`, `template` and `shell`.
 
+mod dagu;
 mod detect;
 pub mod notes;
 pub mod read;
@@ -11,7 +12,7 @@ pub mod template;
 pub mod write;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use loopbot_manifest::{Problem, Span, yaml};
 
@@ -65,6 +66,8 @@ pub struct Imported {
     pub warnings: Vec<Problem>,
     /// The agents that the loop asks.
     pub agents: Vec<AgentNeed>,
+    /// Folders that steps run in, each with the warning to give if it is not there.
+    pub folders: Vec<(PathBuf, Problem)>,
 }
 
 /// `Err` holds every refusal and every warning, in line order.
@@ -88,7 +91,9 @@ fn translate(source: &Source, options: &Options, notes: &Notes) -> Option<(Forma
     let root = tree.as_ref().map(|tree| Field::root(tree, notes));
     let format = root.map_or(Some(Format::Inventory), detect::format)?;
     refuse_idle_options(format, options, notes);
-    let _ = source;
+    if format == Format::Dagu {
+        return Some((format, dagu::translate(root?, source, options)?));
+    }
     notes.refuse(Span::default(), format!("this build cannot import {}", format.in_words()), detect::WHAT_IS_READ);
     None
 }

@@ -1,12 +1,13 @@
 //! What a translation has to say: refusals, warnings, and what now behaves differently.
 
 use std::cell::{Cell, RefCell};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use loopbot_manifest::{Problem, Problems, Span};
 use loopbot_model::text;
 
+use crate::read::Field;
 use crate::{Files, Format, Imported};
 
 /// Something that the loop does otherwise than its source did.
@@ -32,12 +33,22 @@ pub struct Notes {
     has_refused: Cell<bool>,
     differences: RefCell<Vec<Difference>>,
     agents: RefCell<Vec<AgentNeed>>,
+    folders: RefCell<Vec<(PathBuf, Problem)>>,
+    /// The file, with no problem in it.
+    blank: Problems,
 }
 
 impl Notes {
     pub fn new(file: &Path, text: &str) -> Self {
-        let problems = RefCell::new(Problems::new(file, text));
-        Self { problems, has_refused: Cell::new(false), differences: RefCell::default(), agents: RefCell::default() }
+        let blank = Problems::new(file, text);
+        Self {
+            problems: RefCell::new(blank.clone()),
+            blank,
+            folders: RefCell::default(),
+            has_refused: Cell::new(false),
+            differences: RefCell::default(),
+            agents: RefCell::default(),
+        }
     }
 
     /// The text that spans refer to.
@@ -94,6 +105,26 @@ impl Notes {
         }
     }
 
+    /// A folder that steps run in. Only the command can tell whether it is there.
+    pub fn needs_folder(&self, span: Span, path: &str) {
+        let mut warning = self.blank.clone();
+        warning.warning(
+            span,
+            format!("there is no folder `{path}` on this machine"),
+            "Create it before the loop runs.",
+        );
+        self.folders.borrow_mut().extend(warning.in_line_order().into_iter().map(|warning| (path.into(), warning)));
+    }
+
+    /// Reports what was found in the file `name` at the place that names it.
+    pub fn hand_over(self, name: &str, to: Field) {
+        for problem in self.problems.into_inner().in_line_order() {
+            let message = format!("in `{name}`, line {}: {}", problem.line.unwrap_or(1), problem.message);
+            if problem.is_error() { to.refuse(message, problem.help) } else { to.warn(message, problem.help) }
+        }
+        self.differences.into_inner().into_iter().for_each(|difference| to.differs(difference.text));
+    }
+
     pub fn has_refused(&self) -> bool {
         self.has_refused.get()
     }
@@ -110,6 +141,13 @@ impl Notes {
         let Some((format, files)) = translated.filter(|_| !self.has_refused.get()) else { return Err(problems) };
         let mut differences = self.differences.into_inner();
         differences.sort_by_key(|difference| difference.lines.first().copied().unwrap_or(usize::MAX));
-        Ok(Imported { format, files, differences, warnings: problems, agents: self.agents.into_inner() })
+        Ok(Imported {
+            format,
+            files,
+            differences,
+            warnings: problems,
+            agents: self.agents.into_inner(),
+            folders: self.folders.into_inner(),
+        })
     }
 }

@@ -17,6 +17,8 @@ pub struct Field<'a> {
     pub key_span: Span,
     pub node: &'a Node,
     pub notes: &'a Notes,
+    /// If set, `text` gives only this much of a scalar, such as what follows `NAME=`.
+    pub part: Option<&'a str>,
 }
 
 /// What the source tool does with a key that it does not know.
@@ -30,11 +32,11 @@ pub enum Unknown {
 
 impl<'a> Field<'a> {
     pub fn root(node: &'a Node, notes: &'a Notes) -> Self {
-        Self { key: "the file", key_span: node.span, node, notes }
+        Self { key: "the file", key_span: node.span, node, notes, part: None }
     }
 
     fn of(entry: &'a Entry, notes: &'a Notes) -> Self {
-        Self { key: &entry.key, key_span: entry.span, node: &entry.node, notes }
+        Self { key: &entry.key, key_span: entry.span, node: &entry.node, notes, part: None }
     }
 
     pub fn span(self) -> Span {
@@ -81,7 +83,7 @@ impl<'a> Field<'a> {
     /// Any scalar, as it was spelled. Null is empty.
     pub fn text(self) -> Option<&'a str> {
         match &self.node.value {
-            Value::Scalar(written, _) => Some(if self.is_null() { "" } else { written }),
+            Value::Scalar(written, _) => Some(if self.is_null() { "" } else { self.part.unwrap_or(written) }),
             _ => self.must_be("text"),
         }
     }
@@ -158,14 +160,14 @@ pub struct Keys<'a> {
     noun: String,
     unknown: Unknown,
     entries: Vec<Field<'a>>,
-    asked: RefCell<Vec<&'a str>>,
+    asked: RefCell<Vec<String>>,
     is_finished: Cell<bool>,
 }
 
 impl<'a> Keys<'a> {
     /// A key with no value counts as absent.
-    pub fn get(&self, key: &'a str) -> Option<Field<'a>> {
-        self.asked.borrow_mut().push(key);
+    pub fn get(&self, key: &str) -> Option<Field<'a>> {
+        self.asked.borrow_mut().push(key.into());
         self.peek(key)
     }
 
@@ -174,7 +176,7 @@ impl<'a> Keys<'a> {
         self.entries.iter().copied().find(|field| field.key == key && !field.is_null())
     }
 
-    pub fn require(&self, key: &'a str) -> Option<Field<'a>> {
+    pub fn require(&self, key: &str) -> Option<Field<'a>> {
         let field = self.get(key);
         if field.is_none() {
             self.whole.refuse(format!("{} needs `{key}`", self.noun), "Add it.");
@@ -185,17 +187,19 @@ impl<'a> Keys<'a> {
     /// The keys that have not been asked for, which now count as read.
     pub fn rest(&self) -> Vec<Field<'a>> {
         let mut asked = self.asked.borrow_mut();
-        let rest: Vec<_> = self.entries.iter().copied().filter(|field| !asked.contains(&field.key)).collect();
-        asked.extend(rest.iter().map(|field| field.key));
+        let rest: Vec<_> =
+            self.entries.iter().copied().filter(|field| !asked.iter().any(|key| key == field.key)).collect();
+        asked.extend(rest.iter().map(|field| field.key.into()));
         rest
     }
 
     /// Reports the keys that have not been asked for.
     pub fn finish(&self) {
         self.is_finished.set(true);
-        let absent: Vec<_> = self.asked.borrow().iter().copied().filter(|key| self.peek(key).is_none()).collect();
+        let absent: Vec<_> = self.asked.borrow().iter().filter(|key| self.peek(key).is_none()).cloned().collect();
         for Field { key, key_span, notes, .. } in self.rest() {
-            let meant = text::closest(key, absent.iter().copied()).map(|meant| format!("Did you mean `{meant}`?"));
+            let meant =
+                text::closest(key, absent.iter().map(String::as_str)).map(|meant| format!("Did you mean `{meant}`?"));
             match self.unknown {
                 Unknown::Matters => notes.refuse(
                     key_span,

@@ -64,8 +64,22 @@ impl Map {
 
     /// Written above the mapping. It may have several lines, and adds to an earlier one.
     pub fn comment(mut self, comment: impl AsRef<str>) -> Self {
+        if comment.as_ref().trim().is_empty() {
+            return self;
+        }
         let above = self.comment.map(|above| above + "\n").unwrap_or_default();
         self.comment = Some(above + comment.as_ref().trim());
+        self
+    }
+
+    /// Adds the entries and the comment of another.
+    pub fn and(self, other: Self) -> Self {
+        let both = other.entries.into_iter().fold(self, |both, (key, value)| both.with(key, value));
+        both.comment(other.comment.unwrap_or_default())
+    }
+
+    pub fn without(mut self, key: &str) -> Self {
+        self.entries.retain(|(known, _)| known != key);
         self
     }
 

@@ -40,7 +40,12 @@ impl<'a> Report<'a> {
         config: Option<&Config>,
     ) {
         self.name = Some(options.name.clone());
-        self.warnings.extend(warnings);
+        let absent: Vec<_> = self.imported.folders.iter().filter(|(path, _)| !path.is_dir()).collect();
+        // The source's own line says it better than the manifest's.
+        let is_told =
+            |it: &Problem| absent.iter().any(|(path, _)| it.message.contains(&format!("`{}`", path.display())));
+        self.warnings.extend(warnings.into_iter().filter(|warning| !is_told(warning)));
+        self.warnings.extend(absent.iter().map(|(_, warning)| warning.clone()));
         if config.is_none() {
             let hosts = options.hosts.iter().map(|name| format!("Add the host or group `{name}` under `[hosts]`."));
             self.to_do.push(format!("Write a {DEFAULT_FILE}, with `approvers` if the loop has a gate."));

@@ -1,0 +1,66 @@
+//! The loopbot steps that one Dagu step becomes: its checks, its work and its gate, each after the one before.
+
+use std::collections::BTreeSet;
+
+use super::value::all;
+use crate::write::Map;
+
+pub struct Link {
+    pub id: String,
+    /// `None` is the step before.
+    needs: Option<Vec<String>>,
+    condition: Option<String>,
+    pub keys: Map,
+}
+
+#[derive(Default)]
+pub struct Chain {
+    pub links: Vec<Link>,
+    /// What its first step waits for.
+    pub needs: Vec<String>,
+    /// All of these must hold for the steps that are added from now on.
+    pub guards: Vec<String>,
+}
+
+impl Chain {
+    pub fn add(&mut self, id: &str, keys: Map) {
+        self.add_if(id, None, keys);
+    }
+
+    pub fn add_if(&mut self, id: &str, also: Option<String>, keys: Map) {
+        let guards: Vec<_> = self.guards.iter().cloned().chain(also).collect();
+        let needs = self.links.is_empty().then(|| self.needs.clone());
+        self.links.push(Link { id: id.into(), needs, condition: all(&guards), keys });
+    }
+
+    /// What comes after it waits for these.
+    pub fn end(&self) -> Vec<String> {
+        self.links.last().map_or_else(|| self.needs.clone(), |last| vec![last.id.clone()])
+    }
+}
+
+/// Leaves out each `needs` that names only the step before.
+pub fn write(links: Vec<Link>, is_final: bool) -> Vec<Map> {
+    let mut before = Vec::new();
+    let write = |Link { id, needs, condition, keys }| {
+        let usual = std::mem::replace(&mut before, vec![id.clone()]);
+        let step = Map::new().with("id", id).maybe("needs", needs.filter(|needs| *needs != usual && !is_final));
+        step.maybe("finally", is_final.then_some(true)).maybe("if", condition).and(keys)
+    };
+    links.into_iter().map(write).collect()
+}
+
+#[derive(Default)]
+pub struct Ids(BTreeSet<String>);
+
+impl Ids {
+    /// `wanted`, with a number if it is taken.
+    pub fn fresh(&mut self, wanted: &str) -> String {
+        let (mut id, mut number) = (wanted.to_owned(), 1);
+        while !self.0.insert(id.clone()) {
+            number += 1;
+            id = format!("{wanted}_{number}");
+        }
+        id
+    }
+}

@@ -1,0 +1,263 @@
+//! Params in each of their shapes, and forms, which are JSON Schemas as some params are.
+
+use std::path::Path;
+
+use loopbot_manifest::yaml;
+use loopbot_model::text;
+
+use super::policy::flag;
+use crate::Source;
+use crate::notes::Notes;
+use crate::read::{Field, Keys, Unknown};
+use crate::template::is_identifier;
+use crate::write::{Map, Yaml};
+
+#[derive(Clone)]
+pub struct Param {
+    pub name: String,
+    pub is_text: bool,
+    pub is_positional: bool,
+    pub is_required: bool,
+    pub default: Option<Yaml>,
+    /// Its type and its limits.
+    keys: Map,
+    description: Option<String>,
+}
+
+impl Param {
+    pub fn text(name: &str, default: Option<&str>) -> Self {
+        let (keys, default) = (Map::short().with("type", "string"), default.map(Yaml::from));
+        Self {
+            name: name.into(),
+            is_text: true,
+            is_positional: false,
+            is_required: false,
+            default,
+            keys,
+            description: None,
+        }
+    }
+
+    pub fn write_all(params: &[Self]) -> Map {
+        params.iter().fold(Map::new(), |all, param| {
+            let is_optional = param.default.is_none() && !param.is_required;
+            let keys = param.keys.clone().maybe("default", param.default.clone());
+            let keys = keys.maybe("required", is_optional.then_some(false));
+            all.with(&param.name, keys.maybe("description", param.description.as_ref()))
+        })
+    }
+
+    /// From the keys that a typed param and a schema's property share.
+    fn typed(name: &str, keys: &Keys<'_>) -> Option<Self> {
+        let kinds = ["string", "integer", "number", "boolean"];
+        let kind = keys.get("type").map_or(Some("string"), |kind| kind.one_of(&kinds)).unwrap_or("string");
+        let mut written = Map::short().with("type", kind);
+        let labelled = keys.get("oneOf").and_then(Field::list).unwrap_or_default().into_iter().filter_map(constant);
+        let choices = keys.get("enum").and_then(Field::list).unwrap_or_default().into_iter().chain(labelled);
+        written = written.unless_empty("enum", choices.filter_map(|each| of_kind(kind, each)).collect::<Vec<_>>());
+        for key in ["minimum", "maximum"] {
+            written = written.maybe(key, keys.get(key).and_then(Field::number));
+        }
+        for (key, other) in [("min_length", "minLength"), ("max_length", "maxLength")] {
+            written = written.maybe(key, keys.get(key).or(keys.get(other)).and_then(Field::count));
+        }
+        written = written.maybe("pattern", keys.get("pattern").and_then(Field::text));
+        let labels = ["title", "description"].map(|key| keys.get(key).and_then(Field::text));
+        let description = Some(labels.into_iter().flatten().map(str::trim).collect::<Vec<_>>().join(": "));
+        Some(Self {
+            is_text: kind == "string",
+            default: keys.get("default").and_then(|default| of_kind(kind, default)),
+            keys: written,
+            description: description.filter(|words| !words.is_empty()),
+            ..Self::text(name, None)
+        })
+    }
+}
+
+/// The value of one choice in a `oneOf`.
+fn constant(choice: Field<'_>) -> Option<Field<'_>> {
+    let keys = choice.keys("a choice", Unknown::Matters)?;
+    if let Some(label) = keys.get("title").or(keys.get("description")) {
+        label.differs("A choice is shown by its value, without its label.");
+    }
+    let (_, _, value) = (keys.get("description"), keys.get("type"), keys.require("const"));
+    keys.finish();
+    value
+}
+
+fn of_kind(kind: &str, value: Field) -> Option<Yaml> {
+    let text = value.text()?;
+    match kind {
+        "integer" => text
+            .parse::<i64>()
+            .ok()
+            .map(|whole| Yaml::Bare(whole.to_string()))
+            .or_else(|| value.must_be("a whole number")),
+        "number" => value.number().map(Yaml::from),
+        "boolean" => {
+            text.to_lowercase().parse::<bool>().ok().map(Yaml::from).or_else(|| value.must_be("`true` or `false`"))
+        }
+        _ => Some(text.into()),
+    }
+}
+
+/// Refuses a name that cannot be a variable's.
+pub fn variable<'n>(name: &'n str, at: Field) -> Option<&'n str> {
+    if !is_identifier(name) || name.starts_with("LOOP_") {
+        let help = "Rename it: use letters, digits and `_`, with neither a digit nor `LOOP_` first.";
+        at.notes.refuse(at.key_span, format!("`{}` cannot be the name of a variable", text::one_line(name, 60)), help);
+        return None;
+    }
+    Some(name)
+}
+
+/// A flat object schema.
+pub fn form(field: Field) -> Option<Vec<Param>> {
+    let keys = field.keys(format!("`{}`", field.key), Unknown::Matters)?;
+    keys.get("type").and_then(|kind| kind.one_of(&["object"]));
+    for label in ["$schema", "$id", "title", "description"] {
+        keys.get(label);
+    }
+    if flag(&keys, "additionalProperties") {
+        field.differs("Only the fields that are listed can be given, whatever `additionalProperties` says.");
+    }
+    let property = |property: Field| {
+        let keys = property.keys(format!("the field `{}`", property.key), Unknown::Matters)?;
+        let param = Param::typed(variable(property.key, property)?, &keys);
+        keys.finish();
+        param
+    };
+    let properties = keys.get("properties").and_then(Field::entries).unwrap_or_default();
+    let mut fields: Vec<_> = properties.into_iter().filter_map(property).collect();
+    require(&mut fields, keys.get("required"));
+    keys.finish();
+    Some(fields)
+}
+
+pub fn require(fields: &mut [Param], names: Option<Field>) {
+    for item in names.map(Field::one_or_many).unwrap_or_default() {
+        let Some(name) = item.text() else { continue };
+        match fields.iter_mut().find(|field| field.name == name) {
+            Some(field) => field.is_required = true,
+            None => item.refuse(
+                format!("`{name}` is required, but is not a field"),
+                text::suggest(name, fields.iter().map(|field| &field.name)),
+            ),
+        }
+    }
+}
+
+/// Each with its `eval`, if it has one.
+pub type Params<'a> = Vec<(Param, Option<Field<'a>>)>;
+
+pub fn read<'a>(field: Field<'a>, source: &Source) -> Params<'a> {
+    let plain = |params: Option<Vec<Param>>| params.into_iter().flatten().map(|param| (param, None)).collect();
+    if under(field, "schema").is_some_and(|schema| schema.is_map() || schema.spelled().is_some_and(is_file)) {
+        return plain(with_values(field, source));
+    }
+    if under(field, "properties").is_some_and(Field::is_map) {
+        return plain(form(field));
+    }
+    let mut params = Params::new();
+    for item in field.one_or_many() {
+        let entries = if item.is_map() { item.entries().unwrap_or_default() } else { Vec::new() };
+        if field.is_list() && entries.len() > 1 && under(item, "name").is_some() {
+            params.extend(definition(item));
+        } else if item.is_map() {
+            let pair = |entry: Field| Some((Param::text(variable(entry.key, entry)?, Some(entry.text()?)), None));
+            params.extend(entries.into_iter().filter_map(pair));
+        } else {
+            for word in words(item, field.is_list()).unwrap_or_default() {
+                let param = match word.split_once('=').filter(|(name, _)| !name.contains([' ', '/', '?'])) {
+                    Some((name, value)) if !name.starts_with('-') => {
+                        variable(name, item).map(|name| Param::text(name, Some(value)))
+                    }
+                    _ => Some(Param {
+                        is_positional: true,
+                        ..Param::text(&format!("arg{}", params.len() + 1), Some(&word))
+                    }),
+                };
+                params.extend(param.map(|param| (param, None)));
+            }
+        }
+    }
+    for (at, (param, _)) in params.iter().enumerate() {
+        if params[..at].iter().any(|(other, _)| other.name == param.name) {
+            field.refuse(format!("the param `{}` is given twice", param.name), "Keep one.");
+        }
+    }
+    params
+}
+
+fn under<'a>(field: Field<'a>, key: &str) -> Option<Field<'a>> {
+    field.is_map().then(|| field.entries())??.into_iter().find(|entry| entry.key == key)
+}
+
+fn is_file(name: &str) -> bool {
+    name.contains('/') || [".json", ".yaml", ".yml"].iter().any(|ending| name.ends_with(ending))
+}
+
+/// An item of a list is one param, spaces and all, unless it has quotes or a second `=`.
+fn words(item: Field, is_in_list: bool) -> Option<Vec<String>> {
+    let text = item.text()?;
+    if is_in_list && !text.contains('"') && text.matches('=').count() < 2 {
+        return Some(vec![text.into()]);
+    }
+    // Only double quotes group, and nothing starts a comment.
+    let (mut words, mut is_quoted, mut chars) = (vec![None::<String>], false, text.chars().peekable());
+    while let Some(c) = chars.next() {
+        if c.is_whitespace() && !is_quoted {
+            words.push(None);
+            continue;
+        }
+        let word = words.last_mut()?.get_or_insert_default();
+        match c {
+            '"' => is_quoted = !is_quoted,
+            '\\' if is_quoted => word.push(chars.next_if(|next| matches!(next, '"' | '\\')).unwrap_or(c)),
+            c => word.push(c),
+        }
+    }
+    if is_quoted {
+        item.refuse("a `\"` in `params` is never closed", "Close it.");
+    }
+    Some(words.into_iter().flatten().collect())
+}
+
+fn definition(item: Field<'_>) -> Option<(Param, Option<Field<'_>>)> {
+    let keys = item.keys("a param", Unknown::Matters)?;
+    let name = keys.require("name")?;
+    let mut param = Param::typed(variable(name.words()?, name)?, &keys)?;
+    let eval = keys.get("eval").filter(|eval| eval.words().is_some());
+    param.is_required = flag(&keys, "required") && eval.is_none();
+    keys.finish();
+    Some((param, eval))
+}
+
+/// `{ schema, values }`.
+fn with_values(field: Field, source: &Source) -> Option<Vec<Param>> {
+    let keys = field.keys("`params`", Unknown::Matters)?;
+    let schema = keys.require("schema")?;
+    let mut params = if schema.is_map() { form(schema)? } else { schema_file(schema, source)? };
+    for value in keys.get("values").and_then(Field::entries).unwrap_or_default() {
+        match params.iter_mut().find(|param| param.name == value.key) {
+            Some(param) => {
+                let kind = if let Some(Yaml::Text(kind)) = param.keys.get("type") { kind } else { "string" };
+                param.default = of_kind(kind, value);
+            }
+            None => params.push(Param::text(variable(value.key, value)?, Some(value.text()?))),
+        }
+    }
+    keys.finish();
+    Some(params)
+}
+
+fn schema_file(named: Field, source: &Source) -> Option<Vec<Param>> {
+    let (name, help) = (named.text()?, "Put the schema beside the workflow, or write it in `params`.");
+    let text =
+        (source.neighbour)(name).map_err(|why| named.refuse(format!("cannot read `{name}`: {why}"), help)).ok()?;
+    let notes = Notes::new(Path::new(name), &text);
+    let tree = notes.with_problems(yaml::parse);
+    let params = tree.and_then(|tree| form(Field { key: "schema", ..Field::root(&tree, &notes) }));
+    notes.hand_over(name, named);
+    params
+}
