@@ -3,5 +3,6 @@
 mod config;
 mod demo;
 mod desk;
+mod importing;
 mod running;
 mod serving;

@@ -60,3 +60,24 @@ pub fn member(owner: &str, name: &str) -> String {
 pub fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
+
+#[cfg(test)]
+mod tests {
+    use loopbot_model::expr::{self, Scope};
+
+    use super::*;
+
+    #[test]
+    fn text_stays_text_around_a_value() {
+        let parts = ["", "{", "{{", "}}", "{%", "{#", " a ", "\n", "{% endraw %}", "'\\"];
+        let pairs = parts.iter().flat_map(|a| parts.map(|b| format!("{a}{b}")));
+        for text in pairs.flat_map(|pair| parts.map(|c| format!("{pair}{c}"))) {
+            let mut template = Template::default();
+            template.text(&text);
+            template.value(&string(&text));
+            template.text(&text);
+            let rendered = expr::Template::parse(&template.finish()).and_then(|it| it.render(&Scope::new(&().into())));
+            assert_eq!(rendered, Ok(text.repeat(3)));
+        }
+    }
+}

@@ -269,3 +269,27 @@ macro_rules! scalars {
 
 scalars!(Text: &str, String, &String);
 scalars!(Bare: bool, i32, u64, usize, f64);
+
+#[cfg(test)]
+mod tests {
+    use loopbot_manifest::{Problems, yaml};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn any_text_reads_back_as_it_was_wherever_it_stands() {
+        let parts = [
+            "", "a", " ", "\n", "\t", "'", "\"", "\\", ": ", " #", "- ", "{", ",", "1", "true", "é", "\u{85}", "\r",
+            "---",
+        ];
+        let pairs = parts.iter().flat_map(|a| parts.map(|b| format!("{a}{b}")));
+        for text in pairs.flat_map(|pair| parts.map(|c| format!("{pair}{c}"))) {
+            let step = Map::new().with("run", &text).with("env", Map::short().with("A", &text)).comment(&text);
+            let written = Map::new().with("a", &text).with("b", vec![&text]).with("steps", vec![step]).document();
+            let read = yaml::parse(&mut Problems::new("a".as_ref(), &written)).and_then(|tree| tree.to_json());
+            let wanted = json!({"a": text, "b": [text], "steps": [{"run": text, "env": {"A": text}}]});
+            assert_eq!(read, Some(wanted), "{written}");
+        }
+    }
+}

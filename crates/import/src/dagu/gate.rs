@@ -101,20 +101,22 @@ pub fn set_push_back(fields: &[Param], variables: &mut Variables) {
         variables.set(&field.name, value);
         inputs.push(format!("{}: {given}", json!(field.name)));
     }
+    // The dashes drop the line breaks, so the JSON is one line.
     let one = |of: &str, iteration: &str| {
         let inputs = inputs.join(", ").replace("feedback.notes", &format!("{of}.notes"));
         format!(
-            r#""iteration": {{{{ {iteration} }}}}, "by": {{{{ {of}.by | tojson }}}}, "at": {{{{ {of}.at | tojson }}}}, "inputs": {{{{ {{{inputs}}} }}}}"#
+            "{{\"iteration\": {{{{ {iteration} }}}}, \"by\": {{{{ {of}.by | tojson }}}}, \"at\": {{{{ {of}.at | tojson -}}}}\n  \
+             , \"inputs\": {{{{ {{{inputs}}} }}}}"
         )
     };
     let whole = format!(
-        "{{% if feedback.count -%}}\n{{ {},\n\"history\": [{{% for each in feedback.history %}}{{{{ '' if loop.first else ',' }}}}\n\
-         {{ {} }}\n{{%- endfor %}}] }}\n{{%- endif %}}",
+        "{{% if feedback.count -%}}\n  {}, \"history\": [\n{{%- for each in feedback.history -%}}\n  \
+         {} }}{{{{ '' if loop.last else ', ' }}}}\n{{%- endfor %}}]}}{{% endif %}}",
         one("feedback", "feedback.count"),
         one("each", "loop.index"),
     );
     variables.set("DAG_PUSHBACK_ITERATION", Value::of("feedback.count or ''"));
-    variables.set("DAG_PUSHBACK", Value::jinja(whole.replace('\n', " ")));
+    variables.set("DAG_PUSHBACK", Value::jinja(whole));
 }
 
 /// The file that a step's stdout is kept in for a push-back, or for the card that approves it.

@@ -19,6 +19,8 @@ mod scope;
 mod setup;
 mod step;
 mod task;
+#[cfg(test)]
+mod tests;
 mod value;
 
 use std::cell::Cell;

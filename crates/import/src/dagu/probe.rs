@@ -79,6 +79,7 @@ impl<'a> Translator<'a> {
         let value = match self.printer(at, scope)? {
             None => self.fill(at, scope)?,
             Some(keys) => {
+                at.differs(format!("A step of its own works out `{name}`, with a shell."));
                 let id = self.ids.fresh(&format!("set_{}", name.to_lowercase()));
                 chain.add(&id, keys.comment(format!("Works out {name}.")));
                 Value::of(format!("{}.stdout", result(&id)))

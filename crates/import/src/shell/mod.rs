@@ -1,0 +1,73 @@
+//! Turns references in shell text into variables, so that a value arrives as data whatever quotes surround it.
+//!
+//! Other tools paste a value into the text before the shell reads it. This follows the shell's quoting just far enough
+//! to know how a variable must be spelled in each place.
+
+mod here;
+mod scan;
+#[cfg(test)]
+mod tests;
+
+use self::scan::Scanner;
+
+/// What stands in for a part of the text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Found {
+    /// A reference, whose value will be in this variable.
+    Variable(String),
+    /// An escape, which stands for this shell text.
+    Text(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rewritten {
+    pub code: String,
+    /// A program that is given a value and reads its arguments as code, such as `eval` or `ssh`. No quoting here can
+    /// keep the value from that.
+    pub evaluator: Option<String>,
+}
+
+/// `find` is given the text from each place on. It answers with how many bytes a reference takes there, and its
+/// stand-in. An error completes "the command ...".
+pub fn rewrite(code: &str, mut find: impl FnMut(&str) -> Option<(usize, Found)>) -> Result<Rewritten, String> {
+    let (mut units, mut rest) = (Vec::new(), code);
+    while let Some(c) = rest.chars().next() {
+        let found = find(rest).filter(|(length, _)| *length > 0 && rest.is_char_boundary(*length));
+        rest = &rest[found.as_ref().map_or(c.len_utf8(), |(length, _)| *length)..];
+        match found {
+            Some((_, Found::Variable(name))) => units.push(Unit::Variable(name)),
+            Some((_, Found::Text(text))) => units.extend(text.chars().map(Unit::Char)),
+            None => units.push(Unit::Char(c)),
+        }
+    }
+    if !has_variable(&units) {
+        return Ok(Rewritten { code: spell(&units), evaluator: None });
+    }
+    let mut scanner = Scanner::new(&units, 0);
+    scanner.commands(None)?;
+    Ok(Rewritten { code: scanner.out, evaluator: scanner.evaluator })
+}
+
+/// `text` as one word.
+pub fn quote(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@%+,".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Unit {
+    Char(char),
+    Variable(String),
+}
+
+fn has_variable(units: &[Unit]) -> bool {
+    units.iter().any(|unit| matches!(unit, Unit::Variable(_)))
+}
+
+fn spell(units: &[Unit]) -> String {
+    let spell = |unit: &Unit| match unit {
+        Unit::Char(c) => c.to_string(),
+        Unit::Variable(name) => format!("${{{name}}}"),
+    };
+    units.iter().map(spell).collect()
+}

@@ -1,0 +1,256 @@
+//! Dagu workflows, imported and then run.
+
+use serde_json::{Value, json};
+
+use super::desk::Desk;
+
+/// With the loop `bake`. Its steps find the desk as `$HOME`.
+fn imported(workflow: &str) -> Desk {
+    let desk = Desk::new();
+    desk.write("bake.yaml", workflow);
+    desk.run("import bake.yaml").exits(0);
+    desk
+}
+
+fn ledger(desk: &Desk) -> Vec<String> {
+    desk.read("ledger").lines().map(Into::into).collect()
+}
+
+#[test]
+fn the_report_says_what_differs_and_what_the_config_lacks() {
+    let desk = Desk::empty();
+    let workflow = "working_dir: /no/bakery\nsteps:\n  - action: harness.run\n    with: { provider: codex, prompt: Plan., search: true }\n    approval: {}\n";
+    desk.write("bake.yml", &format!("\u{feff}{}", workflow.replace('\n', "\r\n")));
+    let said = desk.run("import bake.yml").exits(0);
+    insta::assert_snapshot!(said.stderr + &said.stdout);
+    desk.run("check manifests/bake").exits(0);
+
+    desk.write("loopbot.toml", "");
+    let report = desk.json("import bake.yml --out elsewhere/night --agent local --hosts ovens");
+    assert_eq!([&report["name"], &report["files"]], [&json!("night"), &json!(["elsewhere/night/loop.yaml"])]);
+    let to_do = report["to_do"].to_string();
+    assert!(["[agents.local]", "`ovens`", "no approvers"].iter().all(|lack| to_do.contains(lack)), "{to_do}");
+}
+
+#[test]
+fn nothing_is_written_on_a_refusal_and_nothing_is_overwritten() {
+    let desk = imported("steps: [echo one]");
+    let before = desk.read("manifests/bake/loop.yaml");
+    desk.write("bake.yaml", "steps: [echo two]");
+    desk.run("import bake.yaml").exits(1).with("manifests/bake/loop.yaml exists");
+    desk.run("import bake.yaml --name hello").exits(1).with("manifests/hello.yaml has that name");
+    desk.run("import bake.yaml --name ../up").exits(1).with("cannot be the name of a loop");
+    desk.run("import bake.yaml --name other --gate one").exits(1).with("`--gate` does not apply");
+    desk.write("bake.yaml", "steps:\n  - run: echo\n    mail_on_error: true");
+    desk.run("import bake.yaml --name other").exits(1).with("`mail_on_error`").with("bake.yaml:3:5");
+    desk.write("bake.yaml", "steps:\n  - run: echo\n    output_schema: { required: 3 }");
+    desk.run("import bake.yaml --name other").exits(1).with("not a valid JSON Schema");
+    assert_eq!(desk.read("manifests/bake/loop.yaml"), before);
+    assert_eq!(std::fs::read_dir(desk.path("manifests")).unwrap().count(), 2);
+}
+
+#[test]
+fn scripts_find_params_outputs_and_dagus_variables_in_their_environment() {
+    let desk = imported(
+        r#"
+        name: Night bake
+        type: chain
+        working_dir: .
+        params: [rye, { sacks: 2 }, { name: day, eval: "on $(echo Monday)" }]
+        env: ["LABEL={{ ${sacks} }} \\$sacks", { SHELF: "${HOME}/shelf" }]
+        steps:
+          - { run: "echo '  {\"n\": [4]} '", output: STOCK }
+          - { id: weigh, run: sh weigh.sh, outputs: [{ name: grams }] }
+          - name: tell all
+            env: { GRAMS: "${steps.weigh.outputs.grams}" }
+            run: sh tell.sh $1 '${STOCK.n[0]}' '\${params.sacks}' > ledger
+        "#,
+    );
+    desk.write("weigh.sh", r#"echo "grams=it's \$(id)" >> "$DAGU_OUTPUT_FILE""#);
+    let names = "DAG_NAME DAG_RUN_STEP_NAME DAG_PARAMS_JSON sacks day LABEL STOCK GRAMS";
+    let paths = r#"test "$SHELF $DAG_RUN_ID $DAG_RUN_ARTIFACTS_DIR" = "$HOME/shelf $LOOP_RUN_ID $LOOP_RUN_DIR""#;
+    desk.write("tell.sh", &format!("echo \"$*\"; printenv {names}; {paths}"));
+    desk.run("run bake sacks=5").exits(0);
+    let params = r#"{"arg1":"rye","day":null,"sacks":"5"}"#;
+    let told = [
+        "rye 4 ${params.sacks}",
+        "Night bake",
+        "tell all",
+        params,
+        "5",
+        "on Monday",
+        "{{ 5 }} $sacks",
+        r#"{"n": [4]}"#,
+        "it's $(id)",
+    ];
+    assert_eq!(ledger(&desk), told);
+}
+
+#[test]
+fn routes_and_preconditions_skip_steps_and_all_that_depends_on_them() {
+    let desk = imported(
+        r#"
+        params: flour=rye
+        steps:
+          - id: choose
+            action: router.route
+            with: { value: "${params.flour}", routes: { rye: [dark], "re:^(rye|spelt)$": [slow], wheat: [light] } }
+          - { id: dark, run: echo dark >> ~/ledger, continue_on: skipped }
+          - { id: slow, run: echo slow >> ~/ledger }
+          - { id: light, run: echo light >> ~/ledger }
+          - { id: slice, depends: light, run: echo slice >> ~/ledger }
+          - { id: bag, depends: slice, run: echo bag >> ~/ledger }
+          - { id: wash, depends: dark, run: echo wash >> ~/ledger }
+          - { run: echo never >> ~/ledger, preconditions: ["true", "false"] }
+          - run: echo lines >> ~/ledger
+            preconditions:
+              - { eval: "$(printf 'a\\nb.c\\n')", expected: b.c }
+              - { condition: "${flour}-bread", expected: "re:^wheat", negate: true }
+        "#,
+    );
+    for (flour, ran) in [("rye", "dark lines slow wash"), ("wheat", "bag light slice wash")] {
+        desk.write("ledger", "");
+        desk.run(&format!("run bake flour={flour}")).exits(0);
+        let mut ledger = ledger(&desk);
+        ledger.sort();
+        assert_eq!(ledger.join(" "), ran);
+    }
+}
+
+#[test]
+fn a_repeat_runs_to_its_limit_past_every_brake_and_is_then_out_of_budget() {
+    let desk = imported(
+        r#"
+        type: chain
+        params: rounds=3
+        steps:
+          - run: echo ${context.step.repeat_index} >> ~/ledger
+            repeat_policy: { repeat: until, condition: "test $(wc -l < ~/ledger) = ${rounds}", limit: 52 }
+          - run: echo done >> ~/ledger
+        "#,
+    );
+    desk.run("run bake").exits(0);
+    assert_eq!(ledger(&desk), ["0", "1", "2", "done"]);
+    desk.write("ledger", "");
+    desk.run("run bake rounds=99").exits(1);
+    assert_eq!((desk.ending(), ledger(&desk).len()), ("budget-exhausted rounds".into(), 52));
+}
+
+#[test]
+fn a_step_repeats_on_its_exit_code_its_success_or_its_output() {
+    let count = "echo >> ~/ledger; n=$(wc -l < ~/ledger); echo $n";
+    let cases = [
+        ("test $n = 3", "repeat: until", "verified-complete"),
+        ("test $n = 3 || exit 7", "repeat: while, exit_code: [7], interval_sec: 1, backoff: 1.1", "verified-complete"),
+        ("test $n = 3 && exit 1; exit 7", "repeat: while, exit_code: [7]", "failed-unrecoverable"),
+        ("test $n != 3", "repeat: while", "failed-unrecoverable"),
+        ("true", "repeat: while, condition: $N, expected: 're:[12]'", "verified-complete"),
+        ("false", "repeat: until, condition: '${N}', expected: 3", "failed-unrecoverable"),
+    ];
+    for (last, policy, ending) in cases {
+        let desk = imported(&format!(
+            "steps:\n  - run: {count}; {last}\n    output: N\n    repeat_policy: {{ {policy}, limit: 5 }}"
+        ));
+        desk.run("run bake");
+        assert_eq!((ledger(&desk).len(), desk.ending().split(' ').next()), (3, Some(ending)), "{policy}");
+    }
+}
+
+#[test]
+fn failures_are_retried_or_passed_over_as_told_and_handlers_hear_how_the_run_ended() {
+    let desk = imported(
+        r#"
+        type: chain
+        params: code=0 open=yes
+        preconditions: [{ condition: "${open}", expected: "yes" }]
+        handler_on:
+          init: { run: echo init >> ~/ledger }
+          success: { run: echo success >> ~/ledger }
+          failure: { run: "echo failure${LAST} >> ~/ledger" }
+          abort: { run: echo abort >> ~/ledger }
+          exit: { run: echo $DAG_RUN_STATUS >> ~/ledger }
+        steps:
+          - run: |
+              echo try$code >> ~/ledger
+              (echo "oven $code"; exit $code)
+              echo passed >> ~/ledger
+            retry_policy: { limit: 1, interval_sec: 0, exit_code: [4] }
+            continue_on: { exit_code: [3], output: ["re:^oven 5$"] }
+          - { run: echo last, output: LAST }
+        "#,
+    );
+    let runs = [
+        ("code=0", 0, "init try0 passed success succeeded"),
+        ("code=3", 0, "init try3 success partially_succeeded"),
+        ("code=5", 0, "init try5 success partially_succeeded"),
+        ("code=4", 1, "init try4 try4 failure failed"),
+        ("open=no", 1, "abort aborted"),
+    ];
+    for (param, code, ran) in runs {
+        desk.write("ledger", "");
+        desk.run(&format!("run bake {param}")).exits(code);
+        assert_eq!(ledger(&desk).join(" "), ran);
+    }
+}
+
+#[test]
+fn output_reaches_files_and_artifacts_even_from_a_step_that_fails() {
+    let desk = imported(
+        r#"
+        type: chain
+        working_dir: .
+        steps:
+          - { id: taste, run: "echo burnt; echo smoke >&2; false", continue_on: failed, stdout: { artifact: notes/taste.txt }, stderr: ledger }
+          - { run: "echo crumb", stdout: ledger, output: CRUMB }
+          - shell: bash
+            working_dir: manifests
+            run: |
+              words=(${CRUMB} ${taste.exit_code} "${PWD##*/}")
+              echo "${words[@]}" | cat - "$DAG_RUN_ARTIFACTS_DIR/notes/taste.txt" ${taste.stdout} >> ~/ledger
+        "#,
+    );
+    desk.run("run bake").exits(0);
+    assert_eq!(ledger(&desk), ["smoke", "crumb", "crumb 1 manifests", "burnt", "burnt"]);
+}
+
+#[test]
+fn a_push_back_does_the_step_again_with_dagus_variables() {
+    let desk = imported(
+        r#"
+        handler_on:
+          wait: { run: echo "waiting for $DAG_WAITING_STEPS" >> ~/ledger }
+        steps:
+          - { id: mix, run: sh ~/mix.sh }
+          - { id: taste, depends: mix, run: "true", approval: { prompt: Good?, input: [NOTE], rewind_to: mix } }
+          - { depends: taste, run: echo sold >> ~/ledger }
+        "#,
+    );
+    let script = r#"echo "[$DAG_PUSHBACK_ITERATION|$NOTE|$(cat "${DAG_PUSHBACK_PREVIOUS_STDOUT_FILE:-/dev/null}")]" >> ~/ledger
+        printenv DAG_PUSHBACK > ~/push-back; echo "dough$DAG_PUSHBACK_ITERATION""#;
+    desk.write("mix.sh", script);
+    desk.answer("run bake", "push-back more \"salt\"\npush-back less\napprove\n").exits(0);
+    let waits = "waiting for taste";
+    assert_eq!(ledger(&desk), ["[||]", waits, "[1|more \"salt\"|dough]", waits, "[2|less|dough1]", waits, "sold"]);
+    let told: Value = serde_json::from_str(&desk.read("push-back")).unwrap();
+    assert_eq!(json!([told["iteration"], told["by"], told["inputs"]]), json!([2, "ana", {"NOTE": "less"}]));
+    assert_eq!(told["history"][0]["inputs"]["NOTE"], "more \"salt\"");
+}
+
+#[test]
+fn an_agent_gets_its_prompt_and_its_answer_reaches_a_command_as_data() {
+    let desk = Desk::new();
+    desk.configure(
+        "[agents.local]\nkind = 'command'\ncommand = ['sh', '-c', 'cat >&2; echo \"{\\\"loaf\\\": \\\"a; b\\\"}\"']",
+    );
+    let workflow = r#"
+        type: chain
+        steps:
+          - { id: plan, action: harness.run, with: { provider: codex, prompt: "Fill in {{ loaf }}." }, stdout: ~/ledger }
+          - run: printf '%s|' ${plan.output.loaf} >> ~/ledger
+        "#;
+    desk.write("bake.yaml", workflow);
+    desk.run("import bake.yaml --agent local").exits(0);
+    desk.run("run bake").exits(0);
+    assert_eq!(ledger(&desk), [r#"{"loaf": "a; b"}"#, "a; b|"]);
+    desk.run("logs bake").with("Fill in {{ loaf }}.");
+}
