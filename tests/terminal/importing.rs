@@ -43,8 +43,8 @@ fn nothing_is_written_on_a_refusal_and_nothing_is_overwritten() {
     desk.run("import bake.yaml --name other --gate one").exits(1).with("`--gate` does not apply");
     desk.write("bake.yaml", "steps:\n  - run: echo\n    mail_on_error: true");
     desk.run("import bake.yaml --name other").exits(1).with("`mail_on_error`").with("bake.yaml:3:5");
-    desk.write("bake.yaml", "steps:\n  - run: echo\n    output_schema: { required: 3 }");
-    desk.run("import bake.yaml --name other").exits(1).with("not a valid JSON Schema");
+    desk.write("bake.yaml", "params: [{ name: sacks, type: integer, maximum: 1, default: 2 }]\nsteps: [echo]");
+    desk.run("import bake.yaml --name other").exits(1).with("the default of `sacks`");
     assert_eq!(desk.read("manifests/bake/loop.yaml"), before);
     assert_eq!(std::fs::read_dir(desk.path("manifests")).unwrap().count(), 2);
 }

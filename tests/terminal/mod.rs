@@ -1,8 +1,10 @@
 //! The built binary, as someone at a terminal meets it.
 
+mod cks;
 mod config;
 mod demo;
 mod desk;
+mod forms;
 mod importing;
 mod running;
 mod serving;

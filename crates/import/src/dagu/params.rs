@@ -61,7 +61,7 @@ impl Param {
         for (key, other) in [("min_length", "minLength"), ("max_length", "maxLength")] {
             written = written.maybe(key, keys.get(key).or(keys.get(other)).and_then(Field::count));
         }
-        written = written.maybe("pattern", keys.get("pattern").and_then(Field::text));
+        written = written.maybe("pattern", keys.get("pattern").and_then(pattern));
         let labels = ["title", "description"].map(|key| keys.get(key).and_then(Field::text));
         let description = Some(labels.into_iter().flatten().map(str::trim).collect::<Vec<_>>().join(": "));
         Some(Self {
@@ -72,6 +72,11 @@ impl Param {
             ..Self::text(name, None)
         })
     }
+}
+
+fn pattern(field: Field<'_>) -> Option<&str> {
+    let text = field.text()?;
+    if regex::Regex::new(text).is_ok() { Some(text) } else { field.must_be("a regular expression with no look-around") }
 }
 
 /// The value of one choice in a `oneOf`.

@@ -83,6 +83,9 @@ impl<'a> Translator<'a> {
             schema.refuse("a step cannot have both `outputs` and `output_schema`", "Put the outputs in its JSON.");
         }
         let Yaml::Map(written) = Yaml::of(schema.node)? else { return schema.must_be("a JSON Schema") };
+        if let Err(why) = jsonschema::validator_for(&schema.json()?) {
+            schema.refuse(format!("`output_schema` is not a valid JSON Schema: {why}"), "Correct it.");
+        }
         Some(keys.with("schema", Map::new().with("type", "object").and(written)))
     }
 

@@ -6,7 +6,7 @@ tags: [kitchen]
 params:
   - { name: loaves, type: integer, default: 40, minimum: 1 }
   - { name: flour, enum: [rye, wheat], default: rye }
-  - { name: day, eval: $(date +%A) }
+  - { name: day, default: Monday }
 consts:
   - oven: deck
 env:

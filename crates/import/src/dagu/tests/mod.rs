@@ -39,8 +39,8 @@ fn params_are_read_in_every_shape() {
     let shapes = [
         ("rye \"two sacks\"", "arg1: { type: string, default: rye }\n  arg2: { type: string, default: two sacks }"),
         (
-            "sacks=2 note=\"it's #1\"",
-            "sacks: { type: string, default: \"2\" }\n  note: { type: string, default: \"it's #1\" }",
+            "sacks=2 note=\"it's#1\"",
+            "sacks: { type: string, default: \"2\" }\n  note: { type: string, default: it's#1 }",
         ),
         ("[sacks=2]", sacks),
         ("{ sacks: 2 }", sacks),
@@ -75,6 +75,7 @@ fn what_cannot_be_translated_is_refused_by_name_and_line() {
         "params: { schema: lost.json }\nenv: { LOOP_X: 1 }\nsteps:\n  - run: bake\n    preconditions: [{ condition: $X, expected: 're:(' }]",
         "params: n=1\nsteps:\n  - shell: python3\n    run: print(${params.n})\n  - run: echo '${params.n}",
         "handler_on:\n  exit: { action: harness.run, with: { prompt: Why? } }\nsteps:\n  - action: harness.run\n    with: { prompt: Why? }",
+        "params: [{ name: n, pattern: '(?=a)' }]\nsteps:\n  - run: bake\n    output_schema: { required: 3 }",
         "version: 1\nobjective: Baked.\nsteps: []",
         "- hosts: all\n  tasks: []",
         "services: { web: { image: nginx } }",
