@@ -37,7 +37,7 @@ pub fn literal(text: &str) -> String {
     if text.contains("endraw") {
         return text.replace('{', &raw("{"));
     }
-    let end = text[last..].find("}}").map_or(last + 1, |close| last + close + 2);
+    let end = text[last..].find("}}").map_or(text.len().min(last + 2), |close| last + close + 2);
     format!("{}{}{}", &text[..first], raw(&text[first..end]), &text[end..])
 }
 

@@ -1,5 +1,6 @@
 //! `harness.run`: who is asked, and what they may look at.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use loopbot_model::text;
@@ -90,6 +91,9 @@ impl<'a> Translator<'a> {
             }
         }
         with.differs(READS_ONLY);
+        if let Some(env) = step.env {
+            env.differs("An agent gets no variables. Its `env` serves only the references in its prompt.");
+        }
         let first = agents.remove(0);
         let mut agent = Map::new().maybe("use", Some(first).filter(|first| first != "default"));
         agent = agent.unless_empty("fallback", agents).with("prompt", prompt.template());
@@ -100,7 +104,7 @@ impl<'a> Translator<'a> {
 
     /// The agent's name in the config.
     fn who(&mut self, harness: &Harness<'a>, at: Field<'a>, scope: &Scope<'a>) -> Option<String> {
-        let flags: Vec<_> = harness.flags.iter().map(|flag| format!("`{}`", flag.key)).collect();
+        let flags: BTreeSet<_> = harness.flags.iter().map(|flag| format!("`{}`", flag.key)).collect();
         if let Some(first) = harness.flags.first() {
             first.differs(format!("The agent's program does not get these settings: {}.", text::list(flags, 30)));
         }

@@ -44,12 +44,15 @@ impl<'a> Handlers<'a> {
 }
 
 impl<'a> Translator<'a> {
-    fn handler(&mut self, step: &'a Step<'a>, status: Value, scope: &Scope<'a>, chain: &mut Chain) {
-        let (mut scope, guards) = (scope.clone(), chain.guards.clone());
+    fn handler(&mut self, step: &'a Step<'a>, status: Value, outer: &mut Scope<'a>, chain: &mut Chain) {
+        let (mut scope, guards) = (outer.clone(), chain.guards.clone());
         scope.variables.set("DAG_RUN_STATUS", status);
         self.prepare(step, &mut scope, chain);
         self.task(step, [&scope, &scope], None, chain);
         chain.guards = guards;
+        if let Some(name) = step.task.output {
+            outer.variables.set(name, Value::of(format!("{}.stdout | trim", result(&step.id))));
+        }
     }
 
     /// The run's preconditions and its `init`. Gives the expression that says that they have aborted it.
@@ -71,9 +74,6 @@ impl<'a> Translator<'a> {
         });
         if let Some(init) = self.handlers.on("init") {
             self.handler(init, Value::text("running"), scope, chain);
-            if let Some(name) = init.task.output {
-                scope.variables.set(name, Value::of(format!("{}.stdout | trim", result(&init.id))));
-            }
         }
         aborted
     }
@@ -124,7 +124,7 @@ impl<'a> Translator<'a> {
             chain.guards = guard.into_iter().collect();
             let word =
                 status.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).filter(|word| !word.contains(' '));
-            self.handler(step, word.map_or_else(|| Value::of(&status), Value::text), &scope, &mut chain);
+            self.handler(step, word.map_or_else(|| Value::of(&status), Value::text), &mut scope, &mut chain);
             if step.task.timeout.is_none() {
                 step.at.differs("A handler of the run's ending has 5 minutes, unless it is given a `timeout`.");
             }

@@ -183,6 +183,6 @@ impl<'a> Translator<'a> {
         }
         let branches =
             if self.graph.has_branches() { " Once a step fails, no other starts, even on another branch." } else { "" };
-        notes.differs(None, format!("One run is active at a time (`overlap`), and a failure is escalated.{branches}"));
+        notes.differs(None, format!("One run is active at a time (`overlap`), and a failure or a long silence (`stall_after`) is escalated.{branches}"));
     }
 }

@@ -41,7 +41,7 @@ impl<'a> Translator<'a> {
     fn command(&self, code: &str, at: Field<'a>, scope: &Scope<'a>) -> Option<Map> {
         let mut command = Command::new(scope);
         // The workflow's folder may itself be waiting for the variable that this works out.
-        if scope.step.is_some() || at.key != "eval" && self.is_set_up {
+        if self.is_set_up {
             command.enter_folder(self)?;
         }
         let code = command.rewrite(self, code, at)?;

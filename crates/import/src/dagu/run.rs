@@ -94,8 +94,9 @@ impl<'a> Translator<'a> {
                 at.refuse(message, "Pass the value in `env`, and read it from the environment.");
             }
             code = Some(written.into());
-        } else if shebang.is_none() && interpreter.len() == 1 && written.trim().contains(['\n', ';']) {
-            // Dagu stops a script at its first failure.
+        } else if shebang.is_none() && step.task.shell.or(self.shell).is_none() && written.trim().contains(['\n', ';'])
+        {
+            // Unless a shell is named, Dagu stops a script at its first failure.
             code = code.map(|code| if code.starts_with("set -e") { code } else { format!("set -e\n{code}") });
         }
         let uses_arguments = written
