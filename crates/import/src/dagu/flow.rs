@@ -67,7 +67,10 @@ impl<'a> Translator<'a> {
         }
         let is_held = |each: usize| self.placed[each].may_be_skipped && self.placed[each].gate.is_some();
         if needed.continue_on.skipped && graph.ancestors[need].iter().copied().chain([need]).any(is_held) {
-            needed.at.differs("Whatever depends on a skipped gate is skipped too, even past `continue_on: skipped`.");
+            needed.at.differs(format!(
+                "`{}` does not run when the gate before it is skipped: `continue_on: skipped` does not go past a gate.",
+                graph.steps[at].name()
+            ));
         }
         if let Action::Router { routes, .. } = &needed.action {
             let leads_here = |to: &[crate::read::Field]| {
