@@ -6,6 +6,7 @@ mod demo;
 mod desk;
 mod forms;
 mod init;
+mod importing;
 mod running;
 mod secrets;
 mod serving;
