@@ -1,0 +1,252 @@
+//! `agent` and `inline` steps. The bot hands an agent its files in the prompt, and keeps its answer as its output.
+
+use serde_json::{Value, json};
+
+use super::book::{At, Book, Kind, Output, Role, Step, result};
+use super::files::Wanted;
+use super::prose;
+use super::script::checked;
+use super::steps::{Out, Writer, quoted};
+use crate::shell;
+use crate::template::{self, Template, member};
+use crate::write::Map;
+
+/// Headings, each with an expression for what stands under it.
+pub(super) type Evidence = Vec<(String, String)>;
+
+/// A `parallel` that can be split. A key is that of the list in its file, unless the file is the list.
+pub(super) struct Batches<'b> {
+    count: u64,
+    file: &'b str,
+    from: Option<&'b str>,
+    into: Option<&'b str>,
+}
+
+pub(super) fn batches<'b>(book: &'b Book<'b>, at: At) -> Option<Batches<'b>> {
+    let step = &book.steps[at];
+    let count = step.parallel.as_ref().filter(|_| step.is_agent() && step.role == Role::AsWritten)?.batches;
+    let ([input], [output]) = (&step.inputs[..], &step.outputs[..]) else { return None };
+    let [file] = book.files_of(at, input)[..] else { return None };
+    let [version] = book.versions(at, file)[..] else { return None };
+    let answer = &output.schema.as_ref()?.json;
+    // Only lists can be put together again.
+    let is_only_a_list = answer["properties"].as_object().is_none_or(|fields| fields.len() == 1);
+    let is_usable = version.is_certain && book.steps[version.step].role == Role::AsWritten && is_only_a_list;
+    is_usable.then_some(Batches { count, file, from: one_list(&version.output.schema.as_ref()?.json)?, into: one_list(answer)? })
+}
+
+fn one_list(schema: &Value) -> Option<Option<&str>> {
+    if schema["type"] == "array" {
+        return Some(None);
+    }
+    let lists: Vec<_> = schema["properties"].as_object()?.iter().filter(|(_, field)| field["type"] == "array").collect();
+    if let [(key, _)] = lists[..] { Some(Some(key)) } else { None }
+}
+
+impl Writer<'_> {
+    pub fn agent(&mut self, at: At) -> Vec<Out> {
+        let (book, step) = (self.book, &self.book.steps[at]);
+        let words = "Each agent starts afresh, with its prompt and what the bot hands it. It has no shell and no web: it \
+                     can only look at the loop's `hosts`, and at files under `paths` if you add them. One that needs \
+                     more is told to say so, which fails its step.";
+        book.notes.differs(step.span, words);
+        let (mut row, mut evidence) = self.handed(at, &step.text);
+        let mut main = Out::new(&step.id);
+        let batches = batches(book, at);
+        if let Some(batches) = &batches {
+            main = main.with("for_each", self.split(at, batches, &mut evidence));
+        }
+        let mut prompt = book.with_params(step.text.trim_end(), step.text_span);
+        self.ask_for_files(step, &mut prompt);
+        let prompt = with_evidence(prompt, &evidence);
+        let agent = match step.kind {
+            Kind::Agent { prompt_file: Some(path), .. } => {
+                let name = path.rsplit('/').next().unwrap_or(path).trim_start_matches('.');
+                Map::new().with("prompt_file", self.add_file("prompts", name, prompt))
+            }
+            _ => Map::new().with("prompt", prompt),
+        };
+        main = main.with("agent", agent.maybe("use", self.who()).maybe("review", self.review(at)));
+        match (&step.outputs[..], &batches) {
+            ([], _) => row.push(main),
+            ([output], None) => {
+                let main = match self.schema_of_a_plan(at) {
+                    Some(path) => main.with("schema", path),
+                    None => checked(main, Some(output)),
+                };
+                row.push(main.with("artifact", self.artifact(&step.id, &output.file)));
+            }
+            ([output], Some(batches)) => row.extend([checked(main, Some(output)), self.keep(output, joined(step, batches))]),
+            (outputs, _) => {
+                let schema = format!("{:#}\n", schema_of_all(outputs));
+                row.push(main.with("schema", self.add_file("schemas", &format!("{}.answer.json", step.id), schema)));
+                let part = |output: &Output| member(&result(&step.id, "output"), &output.file);
+                let text = |output: &Output| format!("{{{{ {}{} }}}}", part(output), if output.is_json { " | tojson" } else { "" });
+                row.extend(outputs.iter().map(|output| self.keep(output, text(output))));
+            }
+        }
+        row
+    }
+
+    /// What a step that is about `text` is handed, and the steps that must first read some of it from the disk.
+    pub fn handed(&mut self, at: At, text: &str) -> (Vec<Out>, Evidence) {
+        let (book, step) = (self.book, &self.book.steps[at]);
+        let before = book.before(at);
+        let sees_all = !matches!(step.kind, Kind::Agent { is_inline: false, .. });
+        let is_quiet = |other: &At| book.steps[*other].outputs.is_empty();
+        // An id such as `check` is too plain a word to be taken for a step's name.
+        let is_named = |other: &&At| book.steps[**other].name.contains(['_', '-']) && prose::names(text, book.steps[**other].name);
+        let sources = step.inputs.iter().filter_map(|input| book.source_of(at, input)).filter(is_quiet);
+        let mut whole: Vec<_> = step.needs.iter().copied().filter(|need| sees_all || is_quiet(need)).chain(sources).collect();
+        whole.extend(before.iter().filter(is_named).filter(|other| !text.contains(&format!("{}.", book.steps[**other].name))));
+        let mut wanted = book.wanted(at, text, &whole);
+
+        for (file, is_written) in prose::files(text) {
+            let is_it = |known: &str| known.rsplit('/').next() == file.rsplit('/').next();
+            let is_redirected = |other: &At| {
+                let Step { text, kind, .. } = &book.steps[*other];
+                matches!(kind, Kind::Script) && [">", "> ", "tee ", "-o "].iter().any(|to| text.contains(&format!("{to}{file}")))
+            };
+            if wanted.iter().any(|known| is_it(known.file)) || step.outputs.iter().any(|own| is_it(&own.file)) {
+                continue;
+            } else if is_written {
+                book.notes.differs(step.text_span, format!("`{file}` is not written, as it is not among the step's outputs."));
+            } else if let Some(script) = before.iter().find(|other| is_redirected(other)).map(|other| &book.steps[*other].text) {
+                let file = script.find(file).map_or("", |start| &script[start..start + file.len()]);
+                wanted.push(Wanted { file, versions: Vec::new(), input: None });
+            } else {
+                book.notes.differs(step.text_span, format!("`{file}` is not handed over, as it is neither an input nor an earlier step's output."));
+            }
+        }
+        for input in &step.inputs {
+            let files = book.files_of(at, input);
+            let mut versions = wanted.iter().filter(|it| files.contains(&it.file)).flat_map(|it| &it.versions);
+            if files.is_empty() || versions.any(|version| version.output.schema != input.schema) {
+                book.notes.differs(input.span, "Nothing is checked against this input's schema, as no step writes a file to it.");
+            }
+        }
+
+        let (mut row, mut evidence) = (Vec::new(), self.evidence_of(&whole, &wanted));
+        for wanted in wanted.iter().filter(|wanted| wanted.versions.is_empty()) {
+            let (out, value) = self.fetch(at, wanted);
+            row.push(out);
+            evidence.push((wanted.file.into(), value));
+        }
+        (row, evidence)
+    }
+
+    /// These files, and what those of these steps came to that write none.
+    pub fn evidence_of(&self, steps: &[At], files: &[Wanted]) -> Evidence {
+        let book = self.book;
+        let file = |Wanted { file, versions, .. }: &Wanted| {
+            let is_old = versions.iter().all(|version| version.is_from_last_round);
+            let heading = if is_old { format!("{file}, from the round before") } else { (*file).to_owned() };
+            (heading, book.content(versions, "'It has not been written.'"))
+        };
+        let mut evidence: Evidence = files.iter().filter(|wanted| !wanted.versions.is_empty()).map(file).collect();
+        let is_quiet = |at: &At| book.steps[*at].outputs.is_empty() && !book.steps[*at].is_loop();
+        for at in steps.iter().flat_map(|at| book.within(*at)).filter(is_quiet) {
+            let part = (format!("The result of step {}", book.steps[at].id), book.outcome(at));
+            evidence.extend((!evidence.contains(&part)).then_some(part));
+        }
+        evidence
+    }
+
+    fn ask_for_files(&self, step: &Step, prompt: &mut Template) {
+        let files: Vec<_> = step.outputs.iter().map(|output| &*output.file).collect();
+        match files[..] {
+            [] => return,
+            [file] => prompt.text(&format!("\n\nYour answer is saved as {file}, so give that file's content alone.")),
+            _ => prompt.text(&format!("\n\nThe bot writes your files. Answer with one object, whose keys are {}.", files.join(", "))),
+        }
+        let words = "An agent's answer is its output file. The bot checks it, keeps it in the run's folder, and hands it \
+                     to the steps that need it.";
+        self.book.notes.differs(step.outputs[0].span, words);
+    }
+
+    /// The `for_each`, whose item takes the place of the file.
+    fn split(&self, at: At, batches: &Batches, evidence: &mut Evidence) -> Map {
+        let versions = self.book.versions(at, batches.file);
+        let whole = result(versions.first().and_then(|it| it.output.holder.as_deref()).unwrap_or_default(), "output");
+        let list = batches.from.map_or_else(|| whole.clone(), |key| member(&whole, key));
+        for (heading, value) in evidence.iter_mut().filter(|(heading, _)| heading == batches.file) {
+            *heading += ", with your share of its items";
+            *value = batches.from.map_or("item".into(), |key| format!("dict({whole}, **{{{}: item}})", template::string(key)));
+        }
+        Map::new().with("items", format!("{list} | slice({}) | select", batches.count)).with("at_once", batches.count)
+    }
+
+    /// A step that saves what a template renders as an output file.
+    pub fn keep(&mut self, output: &Output, template: String) -> Out {
+        let id = output.holder.clone().unwrap_or_default();
+        let out = Out::new(&id).with("env", Map::new().with("CONTENT", template)).with("run", "printf '%s\\n' \"$CONTENT\"");
+        checked(out, Some(output)).with("artifact", self.artifact(&id, &output.file)).with("idempotent", true)
+    }
+
+    /// No model is asked, as one could only claim to have done it.
+    pub fn rewrite(&mut self, at: At, words: &str) -> Out {
+        let step = &self.book.steps[at];
+        let id = &step.id;
+        let why = format!("its prompt asks for a change (“{words}”), and an agent has no shell");
+        let fix = "Write its commands in `run`, or have an agent plan them for a gate and an apply.";
+        self.book.notes.differs(step.text_span, format!("`{id}` needs a rewrite, and fails until then: {why}. {fix}"));
+        let rules = step.quality.iter().flat_map(|quality| &quality.rules).map(|rule| format!("\nIt was checked for: {rule}"));
+        let message = shell::quote(&format!("Step {id} needs a rewrite: it asks an agent to make a change. Nothing was done."));
+        let out = Out::new(id).with("run", format!("echo {message} >&2\nexit 1\n"));
+        checked(out, step.outputs.iter().find(|output| output.is_json))
+            .comment(format!("NEEDS A REWRITE. {fix}\nIts prompt was:{}{}", quoted(&step.text), rules.collect::<String>()))
+    }
+}
+
+pub(super) fn with_evidence(mut prompt: Template, evidence: &Evidence) -> String {
+    for (heading, value) in evidence {
+        prompt.text(&format!("\n\n{heading}: "));
+        prompt.value(value);
+    }
+    prompt.text("\n");
+    prompt.finish()
+}
+
+/// A template for the batches' answers as one.
+fn joined(step: &Step, Batches { into, .. }: &Batches) -> String {
+    let (part, whole) = match into {
+        Some(key) => (member("answer", key), format!("{{{}: all.found}}", template::string(key))),
+        None => ("answer".into(), "all.found".into()),
+    };
+    let answers = result(&step.id, "output");
+    format!(
+        "{{% set all = namespace(found=[]) -%}}\n{{% for answer in {answers} -%}}\n  \
+         {{% set all.found = (all.found + {part} | default([])) | list -%}}\n{{% endfor -%}}\n{{{{ {whole} }}}}"
+    )
+}
+
+/// One object, with a key for each file.
+fn schema_of_all(outputs: &[Output]) -> Value {
+    let part = |output: &Output| {
+        let place = format!("#/properties/{}", output.file.replace('~', "~0").replace('/', "~1").replace(' ', "%20"));
+        output.schema.as_ref().map_or(json!({"type": "string"}), |schema| moved(&schema.json, &place))
+    };
+    let mut all = json!({
+        "type": "object",
+        "required": outputs.iter().map(|output| &*output.file).collect::<Value>(),
+        "properties": outputs.iter().map(|output| (&*output.file, part(output))).collect::<Value>(),
+    });
+    if let Some(dialect) = outputs.iter().find_map(|output| output.schema.as_ref()?.json.get("$schema")) {
+        all["$schema"] = dialect.clone();
+    }
+    all
+}
+
+/// A schema as a part of another, with its references following it to `place`.
+pub(super) fn moved(schema: &Value, place: &str) -> Value {
+    let entry = |(key, value): (&String, &Value)| match (key.as_str(), value.as_str()) {
+        ("$schema" | "$id", Some(_)) => None,
+        ("$ref", Some(to)) => Some((key.clone(), to.replacen('#', place, 1).into())),
+        _ => Some((key.clone(), moved(value, place))),
+    };
+    match schema {
+        Value::Object(keys) => Value::Object(keys.iter().filter_map(entry).collect()),
+        Value::Array(items) => items.iter().map(|item| moved(item, place)).collect(),
+        other => other.clone(),
+    }
+}

@@ -1,0 +1,213 @@
+//! A runbook once it has been read. Its steps are in one list, in the order in which they run, each loop before its body.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use loopbot_manifest::Span;
+use serde_json::Value;
+
+use super::params::Param;
+use super::parse::Parsed;
+use crate::notes::Notes;
+use crate::read::Field;
+use crate::{Files, Options, Source, template};
+
+/// A step's place in [`Book::steps`].
+pub(super) type At = usize;
+
+pub(super) struct Book<'a> {
+    pub steps: Vec<Step<'a>>,
+    pub params: Vec<Param>,
+    /// The schemas, by their paths in the loop's folder.
+    pub schemas: Files,
+    /// The runbook's own files that have been read.
+    pub taken: BTreeSet<String>,
+    pub notes: &'a Notes,
+    pub source: &'a Source<'a>,
+    pub options: &'a Options,
+    ids: RefCell<BTreeSet<String>>,
+}
+
+pub(super) struct Step<'a> {
+    /// As the runbook spells it.
+    pub name: &'a str,
+    /// As the manifest does.
+    pub id: String,
+    pub span: Span,
+    pub description: &'a str,
+    pub kind: Kind<'a>,
+    /// The command, the prompt or the goal.
+    pub text: String,
+    pub text_span: Span,
+    pub depends_on: Vec<Field<'a>>,
+    pub inputs: Vec<Input<'a>>,
+    pub outputs: Vec<Output>,
+    pub condition: Option<Field<'a>>,
+    pub parallel: Option<Parallel>,
+    pub quality: Option<Quality>,
+
+    pub around: Option<At>,
+    /// Those of `depends_on` that are in its own list.
+    pub needs: Vec<At>,
+    /// Steps of one list and one stage run together.
+    pub stage: usize,
+    pub role: Role,
+    /// The parent whose result its condition is about, if that counts.
+    pub branches_from: Option<At>,
+}
+
+pub(super) enum Kind<'a> {
+    Script,
+    /// An inline step was done by the model that ran the whole runbook, which had seen all that came before.
+    Agent { is_inline: bool, prompt_file: Option<&'a str> },
+    Loop { cap: u64, until: Option<String> },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Role {
+    AsWritten,
+    /// With the step that plans, if it has a plan to show.
+    Gate(Option<At>),
+    /// Of this gate.
+    Apply(At),
+    /// Its prompt asks for a change, in these words.
+    Rewrite(String),
+}
+
+pub(super) struct Input<'a> {
+    pub span: Span,
+    pub schema: Option<Schema>,
+    pub from_step: Option<Field<'a>>,
+    pub file: Option<String>,
+}
+
+pub(super) struct Output {
+    pub span: Span,
+    pub file: String,
+    pub schema: Option<Schema>,
+    pub is_json: bool,
+    /// Only a condition asks for it.
+    pub is_for_a_branch: bool,
+    /// The step of the manifest whose result it is. A gate and an apply write no files.
+    pub holder: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Schema {
+    /// In the loop's folder. `None` if it was made here.
+    pub path: Option<String>,
+    pub json: Value,
+}
+
+pub(super) struct Parallel {
+    pub span: Span,
+    pub batches: u64,
+}
+
+pub(super) struct Quality {
+    pub span: Span,
+    pub rules: Vec<String>,
+    pub is_blocking: bool,
+    pub report: Option<String>,
+}
+
+impl Output {
+    pub fn new(span: Span, file: &str, schema: Option<Schema>) -> Self {
+        let is_json = schema.is_some() && !is_text(file);
+        Self { span, file: file.into(), schema: schema.filter(|_| is_json), is_json, is_for_a_branch: false, holder: None }
+    }
+}
+
+pub(super) fn is_text(file: &str) -> bool {
+    let endings = ["md", "txt", "html", "csv", "log", "xml", "yaml", "yml", "jsonl"];
+    file.rsplit_once('.').is_some_and(|(_, ending)| endings.contains(&ending))
+}
+
+/// `steps.ID.field`.
+pub(super) fn result(id: &str, field: &str) -> String {
+    format!("{}.{field}", template::member("steps", id))
+}
+
+impl Step<'_> {
+    pub fn is_script(&self) -> bool {
+        matches!(self.kind, Kind::Script)
+    }
+
+    pub fn is_agent(&self) -> bool {
+        matches!(self.kind, Kind::Agent { .. })
+    }
+
+    pub fn is_loop(&self) -> bool {
+        matches!(self.kind, Kind::Loop { .. })
+    }
+}
+
+impl<'a> Book<'a> {
+    pub fn new(
+        Parsed { steps, schemas, taken }: Parsed<'a>,
+        params: Vec<Param>,
+        notes: &'a Notes,
+        source: &'a Source<'a>,
+        options: &'a Options,
+    ) -> Self {
+        let mut book = Self { steps, params, schemas, taken, notes, source, options, ids: RefCell::default() };
+        for at in 0..book.steps.len() {
+            let Step { name, span, .. } = book.steps[at];
+            book.steps[at].id = book.new_id(name);
+            if book.steps[at].id != name {
+                notes.differs(span, format!("The step `{name}` is called `{}`.", book.steps[at].id));
+            }
+        }
+        book
+    }
+
+    /// An id that no other step has.
+    pub fn new_id(&self, wanted: &str) -> String {
+        let plain = wanted.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        let plain = Some(plain.trim_matches(['_', '-'])).filter(|plain| !plain.is_empty()).unwrap_or("step");
+        let mut ids = self.ids.borrow_mut();
+        let numbered = (1..).map(|n| if n == 1 { plain.to_owned() } else { format!("{plain}_{n}") });
+        numbered.into_iter().find(|id| ids.insert(id.clone())).unwrap_or_default()
+    }
+
+    pub fn all(&self) -> std::ops::Range<At> {
+        0..self.steps.len()
+    }
+
+    /// The body of a loop, or else the top level.
+    pub fn list(&self, around: Option<At>) -> Vec<At> {
+        self.all().filter(|at| self.steps[*at].around == around).collect()
+    }
+
+    /// The step itself, then the loops around it.
+    pub fn outwards(&self, at: At) -> impl Iterator<Item = At> {
+        std::iter::successors(Some(at), |at| self.steps[*at].around)
+    }
+
+    /// The step itself, and all that is inside it.
+    pub fn within(&self, outer: At) -> Vec<At> {
+        (outer..self.steps.len()).take_while(|at| self.outwards(*at).any(|up| up == outer)).collect()
+    }
+
+    /// The steps that have ended by the time this one starts, latest first.
+    pub fn before(&self, at: At) -> Vec<At> {
+        self.outwards(at).flat_map(|level| self.beside(level, |other, own| other < own)).collect()
+    }
+
+    /// Those of its own list whose stage is as `wanted` says, with their bodies, latest first.
+    pub fn beside(&self, at: At, wanted: fn(usize, usize) -> bool) -> Vec<At> {
+        let Step { around, stage, .. } = self.steps[at];
+        let list = self.list(around).into_iter().filter(|other| wanted(self.steps[*other].stage, stage));
+        list.flat_map(|other| self.within(other)).rev().collect()
+    }
+
+    /// Whether a condition can keep it from running: its own, or those of all that it depends on.
+    pub fn may_be_skipped(&self, at: At) -> bool {
+        let mut skippable = Vec::new();
+        for step in &self.steps[..=at] {
+            let inherits = !step.needs.is_empty() && step.needs.iter().all(|need| skippable[*need]);
+            skippable.push(step.branches_from.is_some() || inherits);
+        }
+        skippable[at]
+    }
+}

@@ -1,0 +1,150 @@
+//! `condition`. A plain comparison becomes an expression; any other is put to an agent.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use loopbot_model::text;
+use regex::Regex;
+use serde_json::{Value, json};
+
+use super::book::{At, Book, Output, Role, Schema, result};
+use super::prose::pattern;
+use super::steps::{Out, Writer, all_of};
+use crate::template::{self, member};
+
+static COMPARISON: LazyLock<Regex> = LazyLock::new(|| {
+    let value = r#""[^"\\]*"|'[^'\\]*'|-?\d+(?:\.\d+)?|(?i:true|false|null)|\{[\w-]+\}"#;
+    pattern(&format!(r"^\s*(not\s+|!)?(result\.)?([A-Za-z_][\w.]*)(?:\s*(===?|!==?|<=|>=|<|>)\s*({value}))?\s*($|and\s|or\s|&&|\|\|)"))
+});
+
+struct Comparison<'t> {
+    is_negated: bool,
+    path: &'t str,
+    operator: &'t str,
+    value: &'t str,
+    joint: &'static str,
+}
+
+fn comparisons(condition: &str) -> Option<Vec<Comparison<'_>>> {
+    let (mut rest, mut all) = (condition.trim(), Vec::new());
+    loop {
+        let found = COMPARISON.captures(rest)?;
+        let part = |group| found.get(group).map(|part| part.as_str());
+        let path = part(3)?;
+        // A lone word is prose, and a length or a file's name is no field.
+        let is_a_field = part(2).is_some() || (part(4).is_some() && !path.contains('.') && path != "result");
+        if !is_a_field || path.split('.').any(|key| ["", "length", "json"].contains(&key)) {
+            return None;
+        }
+        let joint = match part(6)?.trim() {
+            "" => "",
+            "and" | "&&" => " and ",
+            _ => " or ",
+        };
+        let operator = part(4).map_or("==", |operator| operator.get(..2).unwrap_or(operator));
+        all.push(Comparison { is_negated: part(1).is_some(), path, operator, value: part(5).unwrap_or("true"), joint });
+        rest = &rest[found[0].len()..];
+        if joint.is_empty() {
+            return Some(all);
+        }
+    }
+}
+
+/// Finds the conditions that count, and gives their parents a result to compare.
+pub(super) fn prepare(book: &mut Book) {
+    for parent in book.all() {
+        let children: Vec<_> = book.all().filter(|at| book.steps[*at].needs.contains(&parent)).collect();
+        let conditions: Option<Vec<_>> = children.iter().map(|at| book.steps[*at].condition?.spelled()).collect();
+        let Some(conditions) = conditions.filter(|all| all.len() > 1) else { continue };
+        children.iter().for_each(|at| book.steps[*at].branches_from = Some(parent));
+        let compared: Vec<_> = conditions.into_iter().filter_map(comparisons).flatten().collect();
+        let step = &mut book.steps[parent];
+        if compared.is_empty() || step.is_loop() {
+            continue;
+        }
+        let schema = step.is_agent().then(|| Schema { path: None, json: schema_for(&compared) });
+        match &mut step.outputs[..] {
+            [] => {
+                let output = Output::new(step.span, &format!("{}.json", step.id), None);
+                step.outputs.push(Output { schema, is_json: true, is_for_a_branch: true, ..output });
+            }
+            [named] if !named.is_json && named.file.ends_with(".json") => (named.schema, named.is_json) = (schema, true),
+            _ => {}
+        }
+    }
+    for condition in book.steps.iter().filter(|step| step.branches_from.is_none()).filter_map(|step| step.condition) {
+        condition.warn(
+            "agent-runbook ignores this `condition`, so the step always runs, and does here too",
+            "One counts only if its parent has two or more children, each with a condition. Or add an `if` to the manifest.",
+        );
+    }
+}
+
+/// Tells an agent which fields the conditions read, and what they look for.
+fn schema_for(compared: &[Comparison]) -> Value {
+    let mut fields: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    for Comparison { path, operator, value, .. } in compared {
+        fields.entry(path.split('.').next().unwrap_or(path)).or_default().push(format!("{path} {operator} {value}"));
+    }
+    let field = |(name, tests): (&&str, &Vec<String>)| (name.to_string(), json!({"description": format!("Tested for {}", tests.join("; "))}));
+    json!({"type": "object", "required": fields.keys().collect::<Vec<_>>(), "properties": fields.iter().map(field).collect::<Value>()})
+}
+
+impl Writer<'_> {
+    /// A step's `if`, and the agent that must judge it first.
+    pub fn guard(&mut self, at: At) -> (Option<Out>, Option<String>) {
+        let (book, step) = (self.book, &self.book.steps[at]);
+        let inherits = !step.needs.is_empty() && step.needs.iter().all(|need| book.may_be_skipped(*need));
+        let ran = step.needs.iter().map(|need| format!("not {}", result(&book.steps[*need].id, "skipped")));
+        let inherited = inherits.then(|| ran.collect::<Vec<_>>().join(" or "));
+        if book.may_be_skipped(at) && book.within(at).iter().any(|at| matches!(book.steps[*at].role, Role::Gate(_))) {
+            book.notes.differs(step.span, "If a condition skips a gate, every later step is skipped too.");
+        }
+        let (Some(parent), Some(field)) = (step.branches_from, step.condition) else { return (None, inherited) };
+        let condition = field.spelled().unwrap_or_default();
+        if step.role == Role::Apply(parent) {
+            field.differs("This `condition` is left out: the step runs if, and only if, its gate is approved.");
+            return (None, inherited);
+        }
+        let (judge, own) = match self.expression(parent, condition) {
+            Some(expression) => (None, expression),
+            None => {
+                field.differs("This `condition` is no plain comparison with a step's JSON, so an agent judges it.");
+                let mut prompt = book.with_params(&format!("Does this condition hold?\n\n{}", condition.trim()), field.span());
+                prompt.text("\n\nJudge by what follows. If that does not show it, it does not hold.");
+                let evidence = self.evidence_of(&[parent], &book.wanted(at, condition, &[parent]));
+                let id = book.new_id(&format!("{}_condition", step.id));
+                let judge = self.judge(&id, prompt, &evidence, "holds").comment("A model's judgement.");
+                (Some(Out { condition: inherited.clone(), ..judge }), result(&id, "output.holds"))
+            }
+        };
+        (judge, all_of(inherited.iter().chain([&own]).map(String::as_str).collect()))
+    }
+
+    fn expression(&self, parent: At, condition: &str) -> Option<String> {
+        let (book, step) = (self.book, &self.book.steps[parent]);
+        let outputs = || step.outputs.iter().filter(|output| output.is_json);
+        let output = outputs().find(|output| output.file == format!("{}.json", step.name)).or(outputs().next())?;
+        let whole = result(output.holder.as_ref()?, "output");
+        let mut expression = String::new();
+        for Comparison { is_negated, path, operator, value, joint } in comparisons(condition)? {
+            let bare = value.trim_matches(['"', '\'']);
+            let value = match book.param_at(bare, 0).filter(|(length, _)| *length == bare.len()) {
+                Some((_, param)) => param.expression(),
+                None if bare.contains('{') => return None,
+                None if bare != value => template::string(&value[1..value.len() - 1]),
+                None => value.to_lowercase().replace("null", "none"),
+            };
+            let field = path.split('.').fold(whole.clone(), |owner, key| member(&owner, key));
+            expression += &format!("{}{field} {operator} {value}{joint}", if is_negated { "not " } else { "" });
+        }
+        if output.is_for_a_branch {
+            let (id, file) = (&step.id, text::one_line(&output.file, 80));
+            book.notes.differs(step.span, match step.is_script() {
+                true => format!("Conditions read the result of `{id}`, so it must write `{file}` or else print JSON."),
+                false => format!("Conditions read the result of `{id}`, so it must answer in JSON, with the fields that they name."),
+            });
+        }
+        Some(expression)
+    }
+}

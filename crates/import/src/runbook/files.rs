@@ -1,0 +1,142 @@
+//! Which version of a file a step sees. It is read from the result of the step that wrote it, never from whatever is on
+//! the disk, so a file that an earlier round or run left behind cannot pass for this one's.
+
+use super::book::{At, Book, Input, Kind, Output, Role, result};
+use super::{prose, repeat};
+
+/// One step's writing of a file.
+#[derive(Clone, Copy)]
+pub(super) struct Version<'b> {
+    pub step: At,
+    pub output: &'b Output,
+    /// It is written later in the loop, so only the round before can have done it.
+    pub is_from_last_round: bool,
+    /// It is there whenever the reader runs.
+    pub is_certain: bool,
+}
+
+/// A file that a step reads.
+pub(super) struct Wanted<'b> {
+    pub file: &'b str,
+    /// The first that was written counts.
+    pub versions: Vec<Version<'b>>,
+    pub input: Option<&'b Input<'b>>,
+}
+
+impl Version<'_> {
+    fn holder(&self) -> &str {
+        self.output.holder.as_deref().unwrap_or_default()
+    }
+
+    pub fn was_written(&self) -> String {
+        let ok = result(self.holder(), "ok");
+        if self.is_from_last_round { format!("round > 1 and {ok}") } else { ok }
+    }
+}
+
+impl<'a> Book<'a> {
+    pub fn source_of(&self, reader: At, input: &Input) -> Option<At> {
+        let name = input.from_step?.spelled()?;
+        self.before(reader).into_iter().find(|at| self.steps[*at].name == name)
+    }
+
+    /// Latest first, up to one that is certain.
+    pub fn versions(&self, reader: At, file: &str) -> Vec<Version<'_>> {
+        let mut all = Vec::new();
+        for level in self.outwards(reader) {
+            let earlier = self.beside(level, |other, own| other < own).into_iter().map(|at| (at, false));
+            // `round` counts only the innermost loop.
+            let repeats = level == reader && self.steps[level].around.is_some();
+            let later = self.beside(level, |other, own| other >= own).into_iter().filter(|at| repeats && *at != reader);
+            for (step, is_from_last_round) in earlier.chain(later.map(|at| (at, true))) {
+                let Some(output) = self.steps[step].outputs.iter().find(|output| output.file == file) else { continue };
+                let is_certain = !is_from_last_round && self.always_runs_before(step, reader);
+                all.push(Version { step, output, is_from_last_round, is_certain });
+                if is_certain {
+                    return all;
+                }
+            }
+        }
+        all
+    }
+
+    fn always_runs_before(&self, writer: At, reader: At) -> bool {
+        // An `until` may hold before the first round.
+        let may_not_run = |at: At| self.may_be_skipped(at) || matches!(self.steps[at].kind, Kind::Loop { until: Some(_), .. });
+        let mut own = self.outwards(writer).take_while(|at| self.outwards(reader).all(|shared| shared != *at));
+        !own.any(may_not_run) && !repeat::may_fail(self, writer)
+    }
+
+    /// Its inputs, the files of other steps that `text` names, and all those of the steps in `whole`.
+    pub fn wanted(&'a self, reader: At, text: &str, whole: &[At]) -> Vec<Wanted<'a>> {
+        let step = &self.steps[reader];
+        let files_of = |at: At| self.within(at).into_iter().flat_map(|at| &self.steps[at].outputs).map(|output| &*output.file);
+        let declared = step.inputs.iter().flat_map(|input| self.files_of(reader, input).into_iter().map(move |file| (file, Some(input))));
+        let is_named = |file: &&str| prose::names(text, file) && step.outputs.iter().all(|own| own.file != *file);
+        let named = self.steps.iter().flat_map(|step| &step.outputs).map(|output| &*output.file).filter(is_named);
+        let others = named.chain(whole.iter().flat_map(|at| files_of(*at))).map(|file| (file, None));
+        let mut all: Vec<Wanted> = Vec::new();
+        for (file, input) in declared.chain(others) {
+            let versions = self.versions(reader, file);
+            if all.iter().all(|known| known.file != file) && (input.is_some() || !versions.is_empty()) {
+                all.push(Wanted { file, versions, input });
+            }
+        }
+        all
+    }
+
+    /// The files that a round of this loop has written, and those from before it that its goal names.
+    pub fn at_the_end_of(&'a self, repeat: At) -> Vec<Wanted<'a>> {
+        let mut all = self.wanted(repeat, &self.steps[repeat].text, &[]);
+        for step in self.within(repeat).into_iter().skip(1) {
+            for output in &self.steps[step].outputs {
+                let is_certain = self.always_runs_before(step, repeat);
+                let version = Version { step, output, is_from_last_round: false, is_certain };
+                match all.iter_mut().find(|known| known.file == output.file) {
+                    Some(known) => known.versions.insert(0, version),
+                    None => all.push(Wanted { file: &output.file, versions: vec![version], input: None }),
+                }
+            }
+        }
+        all
+    }
+
+    /// An input may name only a step, or only a schema.
+    pub fn files_of(&'a self, reader: At, input: &'a Input) -> Vec<&'a str> {
+        if let Some(file) = &input.file {
+            return vec![file];
+        }
+        let from = self.source_of(reader, input);
+        let steps = from.map_or_else(|| self.before(reader), |from| self.within(from));
+        let outputs = || steps.iter().flat_map(|at| &self.steps[*at].outputs);
+        match outputs().find(|output| output.schema.is_some() && output.schema == input.schema) {
+            Some(output) => vec![&output.file],
+            None => outputs().filter(|_| from.is_some()).map(|output| &*output.file).collect(),
+        }
+    }
+
+    /// An expression for a file's text, with `otherwise` for when nobody wrote it.
+    pub fn content(&self, versions: &[Version], otherwise: &str) -> String {
+        versions.iter().rfold(otherwise.to_owned(), |otherwise, version| {
+            let (step, output) = (&self.steps[version.step], version.output);
+            // An answer is short enough to be kept whole as stdout. What a script prints may not be.
+            let is_an_answer = step.is_agent() && version.holder() == step.id;
+            let value = result(version.holder(), if output.is_json && !is_an_answer { "output" } else { "stdout" });
+            match output.holder {
+                None => self.outcome(version.step),
+                Some(_) if version.is_certain => value,
+                Some(_) => format!("{value} if {} else {otherwise}", version.was_written()),
+            }
+        })
+    }
+
+    /// An expression for what a step came to, other than its files.
+    pub fn outcome(&self, at: At) -> String {
+        let of = |field| result(&self.steps[at].id, field);
+        match self.steps[at].role {
+            Role::Gate(_) => format!("{{'approved': {} | default(false)}}", of("ok")),
+            Role::Apply(_) => format!("{{'passed': {}, 'skipped': {}, 'last_lines': {}}}", of("ok"), of("skipped"), of("stdout")),
+            _ => format!("{} | default('It is over 64 KiB, and was not kept.')", of("stdout")),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! `input_params`, and the `{name}` that stands for one.
+
+use std::sync::LazyLock;
+
+use loopbot_manifest::Span;
+use loopbot_model::text;
+use regex::Regex;
+use serde_json::Value;
+
+use super::book::Book;
+use super::prose::{self, pattern};
+use crate::read::{Field, Unknown};
+use crate::template::{self, Template};
+use crate::write::Map;
+
+static BRACES: LazyLock<Regex> = LazyLock::new(|| pattern(r"\{([\w-]+)\}"));
+
+pub(super) struct Param {
+    written: String,
+    pub name: String,
+    keys: Map,
+}
+
+impl Param {
+    /// With a prefix, as a param may well be called `path` or `user`.
+    pub fn variable(&self) -> String {
+        format!("PARAM_{}", self.name.to_uppercase())
+    }
+
+    pub fn expression(&self) -> String {
+        format!("params.{}", self.name)
+    }
+}
+
+pub(super) fn read(list: Field) -> Vec<Param> {
+    let mut all: Vec<Param> = Vec::new();
+    for field in list.list().unwrap_or_default() {
+        let Some(param) = param(field) else { continue };
+        if all.iter().any(|known| known.variable() == param.variable()) {
+            field.refuse(format!("there is a param `{}` already", param.name), "Give each a name of its own.");
+        }
+        all.push(param);
+    }
+    all
+}
+
+fn param(field: Field) -> Option<Param> {
+    let keys = field.keys("a param", Unknown::IsIgnored)?;
+    let (written, kind) = (keys.require("name"), keys.get("type"));
+    let (is_required, description) = (keys.get("required").map(super::parse::flag), keys.get("description"));
+    let kind = kind.map_or(Some("string"), |kind| kind.one_of(&["string", "number", "boolean"]))?;
+    let (written, description) = (written?.words()?, description.map_or(Some(""), Field::text)?.trim());
+    let name = written.replace('-', "_");
+    if !template::is_identifier(&name) {
+        field.refuse(format!("`{written}` cannot be the name of a param"), "Use letters, digits, `_` and `-`.");
+    } else if name != written {
+        field.differs(format!("The param `{written}` is called `{name}`."));
+    }
+
+    let mut out = Map::short().with("type", kind);
+    if is_required == Some(Some(false)) {
+        match prose::stated_default(description).and_then(|stated| typed(stated, kind)) {
+            Some(default) => {
+                field.differs(format!("`{name}` has the default {default}, which its description states."));
+                out.set("default", &default);
+            }
+            None => {
+                field.differs("An optional param that is not given is empty. No model makes a value up for it.");
+                out.set("required", false);
+            }
+        }
+    }
+    let keys = out.maybe("description", (!description.is_empty()).then_some(description));
+    Some(Param { written: written.into(), name, keys })
+}
+
+fn typed(stated: &str, kind: &str) -> Option<Value> {
+    match kind {
+        "number" => stated.parse().ok().map(Value::Number),
+        "boolean" => stated.to_lowercase().parse().ok().map(Value::Bool),
+        _ => Some(stated.into()),
+    }
+}
+
+pub(super) fn write(params: &[Param]) -> Map {
+    params.iter().fold(Map::new(), |map, param| map.with(&param.name, param.keys.clone()))
+}
+
+impl Book<'_> {
+    /// The param whose reference is at `start`, and how long that is. `${name}` and `{{name}}` are other tools' own.
+    pub fn param_at(&self, text: &str, start: usize) -> Option<(usize, &Param)> {
+        let (before, rest) = text.split_at_checked(start)?;
+        let inside = rest.strip_prefix('{')?;
+        let closes = |param: &&Param| inside.strip_prefix(&param.written).is_some_and(|rest| rest.starts_with('}'));
+        let param = self.params.iter().find(closes)?;
+        let length = param.written.len() + 2;
+        let is_doubled = before.ends_with('{') && rest[length..].starts_with('}');
+        (!before.ends_with('$') && !is_doubled).then_some((length, param))
+    }
+
+    /// Prose as a template.
+    pub fn with_params(&self, prose: &str, span: Span) -> Template {
+        self.warn_of_near_misses(prose, span);
+        let (mut template, mut done) = (Template::default(), 0);
+        for (start, _) in prose.match_indices('{') {
+            let Some((length, param)) = self.param_at(prose, start) else { continue };
+            template.text(&prose[done..start]);
+            template.value(&param.expression());
+            done = start + length;
+        }
+        template.text(&prose[done..]);
+        template
+    }
+
+    /// A model might have filled these in from what it knew.
+    pub fn warn_of_near_misses(&self, text: &str, span: Span) {
+        for found in BRACES.captures_iter(text) {
+            let (start, name) = (found.get_match().start(), &found[1]);
+            let is_code = text[..start].ends_with(['$', '{', '%', '@', '\\']) || name == "print" || name.parse::<i64>().is_ok();
+            if !is_code && self.param_at(text, start).is_none() {
+                let help = match text::closest(name, self.params.iter().map(|param| &*param.written)) {
+                    Some(meant) => format!("Did you mean `{{{meant}}}`?"),
+                    None => "If it stands for a value, add it to `input_params`.".into(),
+                };
+                let message = format!("`{{{name}}}` is not a param, so it stays as it is");
+                self.notes.warn(self.notes.narrow(span, &found[0]), message, help);
+            }
+        }
+    }
+}

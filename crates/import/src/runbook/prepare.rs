@@ -1,0 +1,64 @@
+//! Settles which files each step writes, and which step of the manifest holds each.
+
+use super::book::{At, Book, Output, Role};
+use super::{agent, branch, prose};
+
+/// Adds the outputs that only prose, an input or a condition speaks of.
+pub(super) fn outputs(book: &mut Book) {
+    for at in book.all() {
+        for index in 0..book.steps[at].inputs.len() {
+            expected(book, at, index);
+        }
+    }
+    for at in book.all() {
+        named_in_a_prompt(book, at);
+    }
+    branch::prepare(book);
+}
+
+/// An input that names a file and a step says that the step writes it.
+fn expected(book: &mut Book, reader: At, index: usize) {
+    let input = &book.steps[reader].inputs[index];
+    let (Some(from), Some(file)) = (book.source_of(reader, input), &input.file) else { return };
+    if !book.steps[from].is_loop() && book.steps[from].outputs.iter().all(|output| output.file != *file) {
+        let output = Output::new(input.span, file, input.schema.clone());
+        book.steps[from].outputs.push(output);
+    }
+}
+
+fn named_in_a_prompt(book: &mut Book, at: At) {
+    let step = &book.steps[at];
+    let written: Vec<_> = prose::files(&step.text).into_iter().filter(|(_, is_written)| *is_written).collect();
+    if let ([(file, _)], true) = (&written[..], step.is_agent() && step.outputs.is_empty()) {
+        let output = Output::new(step.text_span, file, None);
+        book.steps[at].outputs.push(output);
+    }
+}
+
+pub(super) fn holders(book: &mut Book) {
+    for at in book.all() {
+        let step = &book.steps[at];
+        let is_batched = agent::batches(book, at).is_some();
+        let holder = |(index, output): (usize, &Output)| {
+            let is_outside = output.file.starts_with('/') || output.file.contains('{');
+            if is_outside && step.is_agent() && step.role == Role::AsWritten {
+                let help = "Give it a plain relative name. A script can then put it elsewhere.";
+                book.notes.refuse(output.span, format!("an agent cannot write to `{}`", output.file), help);
+            }
+            let is_own = match step.role {
+                Role::Gate(_) | Role::Apply(_) => return None,
+                Role::Rewrite(_) => true,
+                Role::AsWritten if step.is_agent() => step.outputs.len() == 1 && !is_batched,
+                Role::AsWritten => step.is_script() && index == 0,
+            };
+            Some(if is_own { step.id.clone() } else { book.new_id(&format!("{}_{}", step.id, stem(&output.file))) })
+        };
+        let holders: Vec<_> = step.outputs.iter().enumerate().map(holder).collect();
+        book.steps[at].outputs.iter_mut().zip(holders).for_each(|(output, holder)| output.holder = holder);
+    }
+}
+
+pub(super) fn stem(file: &str) -> &str {
+    let name = file.rsplit('/').next().unwrap_or(file);
+    name.split_once('.').map_or(name, |(stem, _)| stem)
+}

@@ -1,0 +1,161 @@
+//! `script` steps. Their input files are put in place first, and their output files are printed, so the bot checks them.
+
+use std::sync::LazyLock;
+
+use loopbot_manifest::Span;
+use regex::Regex;
+
+use super::book::{At, Output, Schema};
+use super::files::{Version, Wanted};
+use super::prepare::stem;
+use super::prose::pattern;
+use super::repeat;
+use super::steps::{Out, Writer};
+use crate::shell::{self, Found, quote};
+use crate::write::{Map, Yaml};
+
+const PUT: &str = include_str!("put.sh");
+
+static NEEDS_BASH: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"(?m)\[\[ |<<<|[<>]\(|&>|\|&|\$'|pipefail|\{\w+\.\.\w+\}|[\w/.]\{[\w.]*,[\w.,]*\}|\w=\(|\$\{\w+(\[|/|:\d|\^|,)|\[ [^\]]* == ",
+        r"|\$\{?(RANDOM|SECONDS|PIPESTATUS|BASH)|(^|[;&|]|\bthen|\bdo|\bfor|\bif)\s*(\(\(|(source|function|declare|mapfile|shopt|pushd|let|echo -e) )",
+    ))
+});
+
+impl Writer<'_> {
+    pub fn script(&mut self, at: At) -> Vec<Out> {
+        let (book, step) = (self.book, &self.book.steps[at]);
+        let (mut row, mut env, mut lines) = (Vec::new(), Map::new(), Vec::new());
+        let direct: Vec<_> = step.needs.iter().copied().filter(|need| !book.steps[*need].is_loop()).collect();
+        let wanted = book.wanted(at, &self.with_what_it_calls(&step.text), &direct);
+        for wanted in &wanted {
+            let is_asked_for = wanted.input.is_some() || super::prose::names(&step.text, wanted.file);
+            if wanted.versions.is_empty() {
+                row.push(self.fetch(at, wanted).0);
+            } else if let Some(absent) = wanted.versions.iter().find(|version| version.output.holder.is_none()) {
+                if is_asked_for {
+                    let (id, file) = (&book.steps[absent.step].id, wanted.file);
+                    let help = format!("Take it out of this script. `steps.{id}.ok` can be passed in its `env` afterwards.");
+                    book.notes.refuse(step.text_span, format!("`{id}` is now done by the bot, which writes no `{file}`"), help);
+                }
+            } else if wanted.input.is_some() || step.outputs.iter().all(|own| own.file != wanted.file) {
+                lines.extend(self.put_in_place(wanted, &mut env));
+            }
+        }
+
+        let is_input = |file: &str| wanted.iter().any(|wanted| wanted.input.is_some() && wanted.file == file);
+        let stale: Vec<_> = step.outputs.iter().filter(|own| !is_input(&own.file)).map(|own| quote(&own.file)).collect();
+        if let Some(first) = step.outputs.first().filter(|_| !stale.is_empty()) {
+            let words = "A script's output files are removed before it runs, so an old one never counts. Its step fails \
+                         if one is then missing, or does not fit its schema.";
+            book.notes.differs(first.span, words);
+            lines.push(format!("rm -f {} || exit", stale.join(" ")));
+        }
+        lines.push(step.outputs.first().map_or_else(|| step.text.trim_end().to_owned(), |first| printing(&step.text, first)));
+        book.warn_of_near_misses(&step.text, step.text_span);
+        let may_fail = repeat::may_fail(book, at);
+        if !may_fail {
+            book.notes.differs(step.text_span, "A command that fails ends the run, unless you give its step `allow_failure`.");
+        }
+        let main = self.shell(Out::new(&step.id), &lines.join("\n"), env, step.text_span);
+        row.push(checked(main, step.outputs.first()).maybe("allow_failure", may_fail.then_some(true)));
+        row.extend(step.outputs.iter().skip(1).map(|output| self.print(output)));
+        row
+    }
+
+    /// A command's text, and that of the files beside the runbook that it names, which may name its inputs in turn.
+    pub fn with_what_it_calls(&self, command: &str) -> String {
+        let words = command.split(|c: char| c.is_whitespace() || "\"';|&<>()=".contains(c));
+        let files = words.filter(|word| word.contains('.') && !word.starts_with('/') && !word.contains(".."));
+        files.take(50).filter_map(|file| (self.book.source.neighbour)(file).ok()).fold(command.to_owned(), |all, text| all + "\n" + &text)
+    }
+
+    fn put_in_place(&mut self, Wanted { file, versions, .. }: &Wanted, env: &mut Map) -> Option<String> {
+        let name = file.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_uppercase();
+        let variable = |prefix: &str| {
+            let names = (1..).map(|n| if n == 1 { format!("{prefix}_{name}") } else { format!("{prefix}_{name}_{n}") });
+            names.into_iter().find(|name| env.get(name).is_none()).unwrap_or_default()
+        };
+        if versions.iter().any(|version| self.book.steps[version.step].is_agent()) {
+            let variable = variable("FILE");
+            env.set(&variable, format!("{{{{ {} }}}}", self.book.content(versions, "''")));
+            self.files.insert("put.sh".into(), PUT.into());
+            return Some(format!("sh \"$LOOP_DIR/put.sh\" {} \"${variable}\" || exit", quote(file)));
+        }
+        // A script's file is in place already, if the script ran.
+        if versions.iter().any(|version| version.is_certain) {
+            return None;
+        }
+        let (variable, written) = (variable("HAS"), versions.iter().map(Version::was_written).collect::<Vec<_>>());
+        env.set(&variable, format!("{{{{ {} }}}}", written.join(" or ")));
+        Some(format!("[ \"${variable}\" = true ] || rm -f {} || exit", quote(file)))
+    }
+
+    /// A step that reads a file which no step has declared, and an expression for its text.
+    pub fn fetch(&mut self, reader: At, Wanted { file, input, .. }: &Wanted) -> (Out, String) {
+        let step = &self.book.steps[reader];
+        let mut output = Output::new(input.map_or(step.text_span, |input| input.span), file, input.and_then(|it| it.schema.clone()));
+        let id = self.book.new_id(&format!("{}_reads_{}", step.id, stem(file)));
+        let value = super::book::result(&id, if output.is_json { "output" } else { "stdout" });
+        let words = format!("No earlier step has `{file}` as an output, so it is read as it is found, and must be there.");
+        self.book.notes.differs(output.span, words);
+        output.holder = Some(id);
+        (self.print(&output), value)
+    }
+
+    /// The step that holds a file from the disk.
+    pub fn print(&mut self, output: &Output) -> Out {
+        let out = Out::new(output.holder.clone().unwrap_or_default());
+        checked(self.shell(out, &format!("cat {}", quote(&output.file)), Map::new(), output.span), Some(output))
+    }
+
+    fn shell(&mut self, out: Out, code: &str, mut env: Map, span: Span) -> Out {
+        let book = self.book;
+        self.runs_commands = true;
+        let rewritten = shell::rewrite(code, |rest| {
+            let (length, param) = book.param_at(code, code.len() - rest.len())?;
+            env.set(param.variable(), format!("{{{{ {} }}}}", param.expression()));
+            book.notes.differs(span, "A param reaches a command as data: one word, whatever it holds and whatever quotes surround it.");
+            Some((length, Found::Variable(param.variable())))
+        });
+        let refuse = |why| book.notes.refuse(span, format!("the command {why}"), "Correct its quoting.");
+        let Ok(shell::Rewritten { mut code, evaluator }) = rewritten.map_err(refuse) else { return out };
+        if let Some(program) = evaluator {
+            let message = format!("`{program}` is given a param, and may read it as code");
+            book.notes.warn(span, message, "Give that param a `pattern` or an `enum` in the manifest.");
+        }
+        let out = out.maybe("env", (!env.is_empty()).then_some(env));
+        if NEEDS_BASH.is_match(&code) {
+            let path = self.add_file("scripts", &format!("{}.sh", out.id), format!("#!/usr/bin/env bash\n{code}\n"));
+            return out.with("script", path);
+        }
+        book.notes.differs(None, "Commands run in /bin/sh, with no terminal, and with none of your variables but PATH, HOME and the like.");
+        code.extend(code.contains('\n').then_some('\n'));
+        out.with("run", code)
+    }
+}
+
+/// The command, with its file in the place of its stdout.
+fn printing(command: &str, output: &Output) -> String {
+    let (command, file) = (command.trim_end(), quote(&output.file));
+    let has_pairs = |line: &str| ['"', '\''].iter().all(|mark| line.matches(*mark).count().is_multiple_of(2));
+    let may_indent = !command.contains("<<") && command.lines().all(|line| has_pairs(line) && !line.ends_with('\\'));
+    let body = if may_indent { format!("  {}", command.replace('\n', "\n  ")) } else { command.into() };
+    // Not `( ... ) || exit`, which would switch a `set -e` inside it off.
+    let passed = "status=$?; [ $status = 0 ] || exit $status";
+    match output.is_for_a_branch {
+        true => format!("printed=$(\n{body}\n)\n{passed}\nif [ -e {file} ]; then cat {file}; else printf '%s\\n' \"$printed\"; fi"),
+        false => format!("(\n{body}\n) >&2\n{passed}\ncat {file}"),
+    }
+}
+
+/// Has a step's stdout read as this output.
+pub(super) fn checked(out: Out, output: Option<&Output>) -> Out {
+    match output.map(|output| (output.is_json, &output.schema)) {
+        Some((_, Some(Schema { path: Some(path), .. }))) => out.with("schema", &**path),
+        Some((_, Some(Schema { json, .. }))) => out.with("schema", Yaml::from(json)),
+        Some((true, None)) => out.with("output", "json"),
+        _ => out,
+    }
+}
