@@ -5,8 +5,10 @@
 
 mod dagu;
 mod detect;
+mod inventory;
 pub mod notes;
 pub mod read;
+mod runbook;
 pub mod shell;
 pub mod template;
 pub mod write;
@@ -14,7 +16,7 @@ pub mod write;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use loopbot_manifest::{Problem, Span, yaml};
+use loopbot_manifest::{Problem, yaml};
 
 pub use crate::detect::Format;
 use crate::notes::Notes;
@@ -56,6 +58,16 @@ pub struct Options {
     pub no_gates: bool,
     /// Steps, each with the expression that replaces its goal.
     pub untils: Vec<(String, String)>,
+    pub surroundings: Surroundings,
+}
+
+/// What the command has found out, since this crate does not look.
+#[derive(Debug, Default, Clone)]
+pub struct Surroundings {
+    /// The config's.
+    pub hosts: Vec<String>,
+    /// What the source's folder holds, in order. For `group_vars` and `host_vars`, the files in them.
+    pub files: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -72,7 +84,7 @@ pub struct Imported {
 
 /// `Err` holds every refusal and every warning, in line order.
 pub fn import(source: &Source, options: &Options) -> Result<Imported, Vec<Problem>> {
-    let notes = Notes::new(source.path, source.text);
+    let notes = Notes::new(source.path, &inventory::without_tags(source.text));
     let translated = translate(source, options, &notes);
     if translated.is_none() && !notes.has_refused() {
         notes.refuse_file("this file cannot be translated", "Check that the tool it was written for accepts it.");
@@ -91,11 +103,12 @@ fn translate(source: &Source, options: &Options, notes: &Notes) -> Option<(Forma
     let root = tree.as_ref().map(|tree| Field::root(tree, notes));
     let format = root.map_or(Some(Format::Inventory), detect::format)?;
     refuse_idle_options(format, options, notes);
-    if format == Format::Dagu {
-        return Some((format, dagu::translate(root?, source, options)?));
-    }
-    notes.refuse(Span::default(), format!("this build cannot import {}", format.in_words()), detect::WHAT_IS_READ);
-    None
+    let files = match format {
+        Format::Dagu => dagu::translate(root?, source, options),
+        Format::Runbook => runbook::translate(root?, source, options),
+        Format::Inventory => inventory::translate(root, source, options, notes),
+    };
+    Some((format, files?))
 }
 
 /// An option that would do nothing was given for a reason, so it is not passed over.

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
-use loopbot_import::{Files, Format, HOSTS, Imported, MANIFEST, Options, Source};
+use loopbot_import::{Files, Format, HOSTS, Imported, MANIFEST, Options, Source, Surroundings};
 use loopbot_manifest::Problem;
 use loopbot_model::text;
+use walkdir::WalkDir;
 
 use self::report::Report;
 use crate::config::{self, Config};
@@ -53,7 +54,8 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
     let absolute = std::path::absolute(path)?;
     let folder = absolute.parent().unwrap_or(&absolute);
     let out: Option<&PathBuf> = given.get_one("out");
-    let options = options(given, || default_name(out.unwrap_or(&absolute)));
+    let mut options = options(given, || default_name(out.unwrap_or(&absolute)));
+    options.surroundings = surroundings(folder, config.as_ref())?;
     let source = Source { path, folder, text: &text, neighbour: &|name| read(&folder.join(name)) };
     let imported = match loopbot_import::import(&source, &options) {
         Ok(imported) => imported,
@@ -90,7 +92,27 @@ fn options(given: &ArgMatches, default_name: impl FnOnce() -> String) -> Options
         applies: many("apply"),
         no_gates: given.get_flag("no-gates"),
         untils: given.get_many("until").into_iter().flatten().cloned().collect(),
+        ..Options::default()
     }
+}
+
+fn surroundings(folder: &Path, config: Option<&Config>) -> Result<Surroundings> {
+    let mut files = Vec::new();
+    for entry in WalkDir::new(folder).min_depth(1).max_depth(1).sort_by_file_name() {
+        let entry = entry.with_context(|| format!("cannot list {}", folder.display()))?;
+        if entry.file_name() != "group_vars" && entry.file_name() != "host_vars" {
+            files.push(entry.file_name().to_string_lossy().into_owned());
+            continue;
+        }
+        for inner in WalkDir::new(entry.path()).follow_links(true).sort_by_file_name() {
+            let inner = inner.with_context(|| format!("cannot list {}", entry.path().display()))?;
+            if inner.file_type().is_file() && !inner.file_name().to_string_lossy().starts_with('.') {
+                files.push(inner.path().strip_prefix(folder)?.to_string_lossy().into_owned());
+            }
+        }
+    }
+    let hosts = config.iter().flat_map(|config| config.directory.hosts.keys()).map(ToString::to_string).collect();
+    Ok(Surroundings { hosts, files })
 }
 
 fn default_name(path: &Path) -> String {

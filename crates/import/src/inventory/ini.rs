@@ -57,7 +57,9 @@ pub(super) fn read(notes: &Notes, inventory: &mut Inventory) {
         }
         let read = match section {
             _ if line.starts_with('[') && line.ends_with(']') => Err(("this is not a section", "Write `[group]`.")),
-            Section::Hosts => host(line, span).map(|(host, vars)| inventory.add_hosts(&host, group, &vars, span, notes)),
+            Section::Hosts => {
+                host(line, span).map(|(host, vars)| inventory.add_hosts(&host, group, &vars, span, notes))
+            }
             Section::Children => child(line).map(|name| _ = inventory.group(name, span).parents.insert(group.into())),
             Section::Vars => var(line, span).map(|var| inventory.group(group, span).vars.extend([var])),
             Section::Unknown => Ok(()),

@@ -39,7 +39,9 @@ pub(super) fn way(scope: &Scope) -> Result<Way, Mistake> {
         return Ok(Way { reach: Reach::Local, address: String::new(), settings: Vec::new() });
     }
     let is_a_word = |text: &str| {
-        !text.is_empty() && !text.starts_with('-') && text.chars().all(|c| c.is_alphanumeric() || "._-:@%\\".contains(c))
+        !text.is_empty()
+            && !text.starts_with('-')
+            && text.chars().all(|c| c.is_alphanumeric() || "._-:@%\\".contains(c))
     };
     let help = "Write a name or an address alone.";
     let address = setting(scope, ADDRESS, help, is_a_word)?.unwrap_or_else(|| scope.host.into());

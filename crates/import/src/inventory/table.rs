@@ -89,7 +89,9 @@ impl<'a> Tables<'a> {
             };
             match written {
                 Ok(value) => pairs.push(format!("{} = {value}", key(name))),
-                Err(why) => _ = self.left_out.entry(why).or_default().insert((name.clone(), var.span.map(|at| at.start))),
+                Err(why) => {
+                    _ = self.left_out.entry(why).or_default().insert((name.clone(), var.span.map(|at| at.start)))
+                }
             }
         }
         pairs

@@ -32,14 +32,20 @@ pub(super) fn batches<'b>(book: &'b Book<'b>, at: At) -> Option<Batches<'b>> {
     // Only lists can be put together again.
     let is_only_a_list = answer["properties"].as_object().is_none_or(|fields| fields.len() == 1);
     let is_usable = version.is_certain && book.steps[version.step].role == Role::AsWritten && is_only_a_list;
-    is_usable.then_some(Batches { count, file, from: one_list(&version.output.schema.as_ref()?.json)?, into: one_list(answer)? })
+    is_usable.then_some(Batches {
+        count,
+        file,
+        from: one_list(&version.output.schema.as_ref()?.json)?,
+        into: one_list(answer)?,
+    })
 }
 
 fn one_list(schema: &Value) -> Option<Option<&str>> {
     if schema["type"] == "array" {
         return Some(None);
     }
-    let lists: Vec<_> = schema["properties"].as_object()?.iter().filter(|(_, field)| field["type"] == "array").collect();
+    let lists: Vec<_> =
+        schema["properties"].as_object()?.iter().filter(|(_, field)| field["type"] == "array").collect();
     if let [(key, _)] = lists[..] { Some(Some(key)) } else { None }
 }
 
@@ -76,12 +82,16 @@ impl Writer<'_> {
                 };
                 row.push(main.with("artifact", self.artifact(&step.id, &output.file)));
             }
-            ([output], Some(batches)) => row.extend([checked(main, Some(output)), self.keep(output, joined(step, batches))]),
+            ([output], Some(batches)) => {
+                row.extend([checked(main, Some(output)), self.keep(output, joined(step, batches))])
+            }
             (outputs, _) => {
                 let schema = format!("{:#}\n", schema_of_all(outputs));
                 row.push(main.with("schema", self.add_file("schemas", &format!("{}.answer.json", step.id), schema)));
                 let part = |output: &Output| member(&result(&step.id, "output"), &output.file);
-                let text = |output: &Output| format!("{{{{ {}{} }}}}", part(output), if output.is_json { " | tojson" } else { "" });
+                let text = |output: &Output| {
+                    format!("{{{{ {}{} }}}}", part(output), if output.is_json { " | tojson" } else { "" })
+                };
                 row.extend(outputs.iter().map(|output| self.keep(output, text(output))));
             }
         }
@@ -95,34 +105,50 @@ impl Writer<'_> {
         let sees_all = !matches!(step.kind, Kind::Agent { is_inline: false, .. });
         let is_quiet = |other: &At| book.steps[*other].outputs.is_empty();
         // An id such as `check` is too plain a word to be taken for a step's name.
-        let is_named = |other: &&At| book.steps[**other].name.contains(['_', '-']) && prose::names(text, book.steps[**other].name);
+        let is_named =
+            |other: &&At| book.steps[**other].name.contains(['_', '-']) && prose::names(text, book.steps[**other].name);
         let sources = step.inputs.iter().filter_map(|input| book.source_of(at, input)).filter(is_quiet);
-        let mut whole: Vec<_> = step.needs.iter().copied().filter(|need| sees_all || is_quiet(need)).chain(sources).collect();
-        whole.extend(before.iter().filter(is_named).filter(|other| !text.contains(&format!("{}.", book.steps[**other].name))));
+        let mut whole: Vec<_> =
+            step.needs.iter().copied().filter(|need| sees_all || is_quiet(need)).chain(sources).collect();
+        whole.extend(
+            before.iter().filter(is_named).filter(|other| !text.contains(&format!("{}.", book.steps[**other].name))),
+        );
         let mut wanted = book.wanted(at, text, &whole);
 
         for (file, is_written) in prose::files(text) {
             let is_it = |known: &str| known.rsplit('/').next() == file.rsplit('/').next();
             let is_redirected = |other: &At| {
                 let Step { text, kind, .. } = &book.steps[*other];
-                matches!(kind, Kind::Script) && [">", "> ", "tee ", "-o "].iter().any(|to| text.contains(&format!("{to}{file}")))
+                matches!(kind, Kind::Script)
+                    && [">", "> ", "tee ", "-o "].iter().any(|to| text.contains(&format!("{to}{file}")))
             };
             if wanted.iter().any(|known| is_it(known.file)) || step.outputs.iter().any(|own| is_it(&own.file)) {
                 continue;
             } else if is_written {
-                book.notes.differs(step.text_span, format!("`{file}` is not written, as it is not among the step's outputs."));
-            } else if let Some(script) = before.iter().find(|other| is_redirected(other)).map(|other| &book.steps[*other].text) {
+                book.notes.differs(
+                    step.text_span,
+                    format!("`{file}` is not written, as it is not among the step's outputs."),
+                );
+            } else if let Some(script) =
+                before.iter().find(|other| is_redirected(other)).map(|other| &book.steps[*other].text)
+            {
                 let file = script.find(file).map_or("", |start| &script[start..start + file.len()]);
                 wanted.push(Wanted { file, versions: Vec::new(), input: None });
             } else {
-                book.notes.differs(step.text_span, format!("`{file}` is not handed over, as it is neither an input nor an earlier step's output."));
+                book.notes.differs(
+                    step.text_span,
+                    format!("`{file}` is not handed over, as it is neither an input nor an earlier step's output."),
+                );
             }
         }
         for input in &step.inputs {
             let files = book.files_of(at, input);
             let mut versions = wanted.iter().filter(|it| files.contains(&it.file)).flat_map(|it| &it.versions);
             if files.is_empty() || versions.any(|version| version.output.schema != input.schema) {
-                book.notes.differs(input.span, "Nothing is checked against this input's schema, as no step writes a file to it.");
+                book.notes.differs(
+                    input.span,
+                    "Nothing is checked against this input's schema, as no step writes a file to it.",
+                );
             }
         }
 
@@ -138,15 +164,19 @@ impl Writer<'_> {
     /// These files, and what those of these steps came to that write none.
     pub fn evidence_of(&self, steps: &[At], files: &[Wanted]) -> Evidence {
         let book = self.book;
+        let outcome = |at: At| (format!("The result of step {}", book.steps[at].id), book.outcome(at));
         let file = |Wanted { file, versions, .. }: &Wanted| {
             let is_old = versions.iter().all(|version| version.is_from_last_round);
             let heading = if is_old { format!("{file}, from the round before") } else { (*file).to_owned() };
-            (heading, book.content(versions, "'It has not been written.'"))
+            Some(match versions.first()? {
+                latest if latest.output.holder.is_none() && !latest.is_from_last_round => outcome(latest.step),
+                _ => (heading, book.content(versions, "'It has not been written.'")),
+            })
         };
-        let mut evidence: Evidence = files.iter().filter(|wanted| !wanted.versions.is_empty()).map(file).collect();
         let is_quiet = |at: &At| book.steps[*at].outputs.is_empty() && !book.steps[*at].is_loop();
-        for at in steps.iter().flat_map(|at| book.within(*at)).filter(is_quiet) {
-            let part = (format!("The result of step {}", book.steps[at].id), book.outcome(at));
+        let quiet = steps.iter().flat_map(|at| book.within(*at)).filter(is_quiet).map(outcome);
+        let mut evidence = Evidence::new();
+        for part in files.iter().filter_map(file).chain(quiet) {
             evidence.extend((!evidence.contains(&part)).then_some(part));
         }
         evidence
@@ -157,7 +187,10 @@ impl Writer<'_> {
         match files[..] {
             [] => return,
             [file] => prompt.text(&format!("\n\nYour answer is saved as {file}, so give that file's content alone.")),
-            _ => prompt.text(&format!("\n\nThe bot writes your files. Answer with one object, whose keys are {}.", files.join(", "))),
+            _ => prompt.text(&format!(
+                "\n\nThe bot writes your files. Answer with one object, whose keys are {}.",
+                files.join(", ")
+            )),
         }
         let words = "An agent's answer is its output file. The bot checks it, keeps it in the run's folder, and hands it \
                      to the steps that need it.";
@@ -171,7 +204,9 @@ impl Writer<'_> {
         let list = batches.from.map_or_else(|| whole.clone(), |key| member(&whole, key));
         for (heading, value) in evidence.iter_mut().filter(|(heading, _)| heading == batches.file) {
             *heading += ", with your share of its items";
-            *value = batches.from.map_or("item".into(), |key| format!("dict({whole}, **{{{}: item}})", template::string(key)));
+            *value = batches
+                .from
+                .map_or("item".into(), |key| format!("dict({whole}, **{{{}: item}})", template::string(key)));
         }
         Map::new().with("items", format!("{list} | slice({}) | select", batches.count)).with("at_once", batches.count)
     }
@@ -179,7 +214,8 @@ impl Writer<'_> {
     /// A step that saves what a template renders as an output file.
     pub fn keep(&mut self, output: &Output, template: String) -> Out {
         let id = output.holder.clone().unwrap_or_default();
-        let out = Out::new(&id).with("env", Map::new().with("CONTENT", template)).with("run", "printf '%s\\n' \"$CONTENT\"");
+        let out =
+            Out::new(&id).with("env", Map::new().with("CONTENT", template)).with("run", "printf '%s\\n' \"$CONTENT\"");
         checked(out, Some(output)).with("artifact", self.artifact(&id, &output.file)).with("idempotent", true)
     }
 
@@ -190,11 +226,16 @@ impl Writer<'_> {
         let why = format!("its prompt asks for a change (“{words}”), and an agent has no shell");
         let fix = "Write its commands in `run`, or have an agent plan them for a gate and an apply.";
         self.book.notes.differs(step.text_span, format!("`{id}` needs a rewrite, and fails until then: {why}. {fix}"));
-        let rules = step.quality.iter().flat_map(|quality| &quality.rules).map(|rule| format!("\nIt was checked for: {rule}"));
-        let message = shell::quote(&format!("Step {id} needs a rewrite: it asks an agent to make a change. Nothing was done."));
+        let rules =
+            step.quality.iter().flat_map(|quality| &quality.rules).map(|rule| format!("\nIt was checked for: {rule}"));
+        let message =
+            shell::quote(&format!("Step {id} needs a rewrite: it asks an agent to make a change. Nothing was done."));
         let out = Out::new(id).with("run", format!("echo {message} >&2\nexit 1\n"));
-        checked(out, step.outputs.iter().find(|output| output.is_json))
-            .comment(format!("NEEDS A REWRITE. {fix}\nIts prompt was:{}{}", quoted(&step.text), rules.collect::<String>()))
+        checked(out, step.outputs.iter().find(|output| output.is_json)).comment(format!(
+            "NEEDS A REWRITE. {fix}\nIts prompt was:{}{}",
+            quoted(&step.text),
+            rules.collect::<String>()
+        ))
     }
 }
 

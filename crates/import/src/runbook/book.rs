@@ -59,8 +59,14 @@ pub(super) struct Step<'a> {
 pub(super) enum Kind<'a> {
     Script,
     /// An inline step was done by the model that ran the whole runbook, which had seen all that came before.
-    Agent { is_inline: bool, prompt_file: Option<&'a str> },
-    Loop { cap: u64, until: Option<String> },
+    Agent {
+        is_inline: bool,
+        prompt_file: Option<&'a str>,
+    },
+    Loop {
+        cap: u64,
+        until: Option<String>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -114,7 +120,14 @@ pub(super) struct Quality {
 impl Output {
     pub fn new(span: Span, file: &str, schema: Option<Schema>) -> Self {
         let is_json = schema.is_some() && !is_text(file);
-        Self { span, file: file.into(), schema: schema.filter(|_| is_json), is_json, is_for_a_branch: false, holder: None }
+        Self {
+            span,
+            file: file.into(),
+            schema: schema.filter(|_| is_json),
+            is_json,
+            is_for_a_branch: false,
+            holder: None,
+        }
     }
 }
 

@@ -14,7 +14,9 @@ use crate::template::{self, member};
 
 static COMPARISON: LazyLock<Regex> = LazyLock::new(|| {
     let value = r#""[^"\\]*"|'[^'\\]*'|-?\d+(?:\.\d+)?|(?i:true|false|null)|\{[\w-]+\}"#;
-    pattern(&format!(r"^\s*(not\s+|!)?(result\.)?([A-Za-z_][\w.]*)(?:\s*(===?|!==?|<=|>=|<|>)\s*({value}))?\s*($|and\s|or\s|&&|\|\|)"))
+    pattern(&format!(
+        r"^\s*(not\s+|!)?(result\.)?([A-Za-z_][\w.]*)(?:\s*(===?|!==?|<=|>=|<|>)\s*({value}))?\s*($|and\s|or\s|&&|\|\|)"
+    ))
 });
 
 struct Comparison<'t> {
@@ -68,7 +70,9 @@ pub(super) fn prepare(book: &mut Book) {
                 let output = Output::new(step.span, &format!("{}.json", step.id), None);
                 step.outputs.push(Output { schema, is_json: true, is_for_a_branch: true, ..output });
             }
-            [named] if !named.is_json && named.file.ends_with(".json") => (named.schema, named.is_json) = (schema, true),
+            [named] if !named.is_json && named.file.ends_with(".json") => {
+                (named.schema, named.is_json) = (schema, true)
+            }
             _ => {}
         }
     }
@@ -86,7 +90,9 @@ fn schema_for(compared: &[Comparison]) -> Value {
     for Comparison { path, operator, value, .. } in compared {
         fields.entry(path.split('.').next().unwrap_or(path)).or_default().push(format!("{path} {operator} {value}"));
     }
-    let field = |(name, tests): (&&str, &Vec<String>)| (name.to_string(), json!({"description": format!("Tested for {}", tests.join("; "))}));
+    let field = |(name, tests): (&&str, &Vec<String>)| {
+        (name.to_string(), json!({"description": format!("Tested for {}", tests.join("; "))}))
+    };
     json!({"type": "object", "required": fields.keys().collect::<Vec<_>>(), "properties": fields.iter().map(field).collect::<Value>()})
 }
 
@@ -110,12 +116,14 @@ impl Writer<'_> {
             Some(expression) => (None, expression),
             None => {
                 field.differs("This `condition` is no plain comparison with a step's JSON, so an agent judges it.");
-                let mut prompt = book.with_params(&format!("Does this condition hold?\n\n{}", condition.trim()), field.span());
+                let mut prompt =
+                    book.with_params(&format!("Does this condition hold?\n\n{}", condition.trim()), field.span());
                 prompt.text("\n\nJudge by what follows. If that does not show it, it does not hold.");
                 let evidence = self.evidence_of(&[parent], &book.wanted(at, condition, &[parent]));
                 let id = book.new_id(&format!("{}_condition", step.id));
-                let judge = self.judge(&id, prompt, &evidence, "holds").comment("A model's judgement.");
-                (Some(Out { condition: inherited.clone(), ..judge }), result(&id, "output.holds"))
+                let mut judge = self.judge(&id, prompt, &evidence, "holds").comment("A model's judgement.");
+                judge.condition = inherited.clone();
+                (Some(judge), result(&id, "output.holds"))
             }
         };
         (judge, all_of(inherited.iter().chain([&own]).map(String::as_str).collect()))

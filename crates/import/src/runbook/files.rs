@@ -3,6 +3,7 @@
 
 use super::book::{At, Book, Input, Kind, Output, Role, result};
 use super::{prose, repeat};
+use crate::template::member;
 
 /// One step's writing of a file.
 #[derive(Clone, Copy)]
@@ -11,6 +12,8 @@ pub(super) struct Version<'b> {
     pub output: &'b Output,
     /// It is written later in the loop, so only the round before can have done it.
     pub is_from_last_round: bool,
+    /// The reader's loop starts over within another, so a result may be older than its last round.
+    starts_over: bool,
     /// It is there whenever the reader runs.
     pub is_certain: bool,
 }
@@ -30,7 +33,11 @@ impl Version<'_> {
 
     pub fn was_written(&self) -> String {
         let ok = result(self.holder(), "ok");
-        if self.is_from_last_round { format!("round > 1 and {ok}") } else { ok }
+        match (self.is_from_last_round, self.starts_over) {
+            (false, _) => ok,
+            (true, true) => format!("round > 1 and {ok}"),
+            (true, false) => format!("{} is defined and {ok}", member("steps", self.holder())),
+        }
     }
 }
 
@@ -45,13 +52,16 @@ impl<'a> Book<'a> {
         let mut all = Vec::new();
         for level in self.outwards(reader) {
             let earlier = self.beside(level, |other, own| other < own).into_iter().map(|at| (at, false));
-            // `round` counts only the innermost loop.
-            let repeats = level == reader && self.steps[level].around.is_some();
-            let later = self.beside(level, |other, own| other >= own).into_iter().filter(|at| repeats && *at != reader);
+            let around = self.steps[level].around;
+            let is_other = |at: &At| around.is_some() && self.outwards(*at).all(|up| up != level);
+            let later = self.beside(level, |other, own| other >= own).into_iter().filter(is_other);
+            // `round` counts the innermost repeat, which around an apply is not the loop's own.
+            let has_apply = self.list(around).iter().any(|at| matches!(self.steps[*at].role, Role::Apply(_)));
+            let starts_over = level == reader && self.outwards(reader).count() > 2 && !has_apply;
             for (step, is_from_last_round) in earlier.chain(later.map(|at| (at, true))) {
                 let Some(output) = self.steps[step].outputs.iter().find(|output| output.file == file) else { continue };
                 let is_certain = !is_from_last_round && self.always_runs_before(step, reader);
-                all.push(Version { step, output, is_from_last_round, is_certain });
+                all.push(Version { step, output, is_from_last_round, starts_over, is_certain });
                 if is_certain {
                     return all;
                 }
@@ -62,7 +72,8 @@ impl<'a> Book<'a> {
 
     fn always_runs_before(&self, writer: At, reader: At) -> bool {
         // An `until` may hold before the first round.
-        let may_not_run = |at: At| self.may_be_skipped(at) || matches!(self.steps[at].kind, Kind::Loop { until: Some(_), .. });
+        let may_not_run =
+            |at: At| self.may_be_skipped(at) || matches!(self.steps[at].kind, Kind::Loop { until: Some(_), .. });
         let mut own = self.outwards(writer).take_while(|at| self.outwards(reader).all(|shared| shared != *at));
         !own.any(may_not_run) && !repeat::may_fail(self, writer)
     }
@@ -70,15 +81,22 @@ impl<'a> Book<'a> {
     /// Its inputs, the files of other steps that `text` names, and all those of the steps in `whole`.
     pub fn wanted(&'a self, reader: At, text: &str, whole: &[At]) -> Vec<Wanted<'a>> {
         let step = &self.steps[reader];
-        let files_of = |at: At| self.within(at).into_iter().flat_map(|at| &self.steps[at].outputs).map(|output| &*output.file);
-        let declared = step.inputs.iter().flat_map(|input| self.files_of(reader, input).into_iter().map(move |file| (file, Some(input))));
-        let is_named = |file: &&str| prose::names(text, file) && step.outputs.iter().all(|own| own.file != *file);
+        let files_of =
+            |at: At| self.within(at).into_iter().flat_map(|at| &self.steps[at].outputs).map(|output| &*output.file);
+        let declared = step
+            .inputs
+            .iter()
+            .flat_map(|input| self.files_of(reader, input).into_iter().map(move |file| (file, Some(input))));
+        let is_named = |file: &&str| prose::names(text, file);
         let named = self.steps.iter().flat_map(|step| &step.outputs).map(|output| &*output.file).filter(is_named);
         let others = named.chain(whole.iter().flat_map(|at| files_of(*at))).map(|file| (file, None));
         let mut all: Vec<Wanted> = Vec::new();
         for (file, input) in declared.chain(others) {
             let versions = self.versions(reader, file);
-            if all.iter().all(|known| known.file != file) && (input.is_some() || !versions.is_empty()) {
+            // A step names its own output in order to write it.
+            let is_own = step.outputs.iter().any(|own| own.file == file);
+            let is_there = versions.iter().any(|version| !(is_own && version.is_from_last_round));
+            if all.iter().all(|known| known.file != file) && (input.is_some() || is_there) {
                 all.push(Wanted { file, versions, input });
             }
         }
@@ -91,7 +109,7 @@ impl<'a> Book<'a> {
         for step in self.within(repeat).into_iter().skip(1) {
             for output in &self.steps[step].outputs {
                 let is_certain = self.always_runs_before(step, repeat);
-                let version = Version { step, output, is_from_last_round: false, is_certain };
+                let version = Version { step, output, is_from_last_round: false, starts_over: false, is_certain };
                 match all.iter_mut().find(|known| known.file == output.file) {
                     Some(known) => known.versions.insert(0, version),
                     None => all.push(Wanted { file: &output.file, versions: vec![version], input: None }),
@@ -123,6 +141,13 @@ impl<'a> Book<'a> {
             let is_an_answer = step.is_agent() && version.holder() == step.id;
             let value = result(version.holder(), if output.is_json && !is_an_answer { "output" } else { "stdout" });
             match output.holder {
+                None if version.is_from_last_round => {
+                    format!(
+                        "{} if {} is defined else {otherwise}",
+                        self.outcome(version.step),
+                        member("steps", &step.id)
+                    )
+                }
                 None => self.outcome(version.step),
                 Some(_) if version.is_certain => value,
                 Some(_) => format!("{value} if {} else {otherwise}", version.was_written()),
@@ -134,8 +159,11 @@ impl<'a> Book<'a> {
     pub fn outcome(&self, at: At) -> String {
         let of = |field| result(&self.steps[at].id, field);
         match self.steps[at].role {
-            Role::Gate(_) => format!("{{'approved': {} | default(false)}}", of("ok")),
-            Role::Apply(_) => format!("{{'passed': {}, 'skipped': {}, 'last_lines': {}}}", of("ok"), of("skipped"), of("stdout")),
+            Role::Gate(_) => format!("{{'approved': {}}}", of("ok")),
+            Role::Apply(_) => {
+                let [ok, skipped, lines] = ["ok", "skipped", "stdout"].map(of);
+                format!("{{'passed': {ok}, 'skipped': {skipped}, 'last_lines': {lines}}}")
+            }
             _ => format!("{} | default('It is over 64 KiB, and was not kept.')", of("stdout")),
         }
     }

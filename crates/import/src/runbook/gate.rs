@@ -19,15 +19,19 @@ const RISKS: [&str; 3] = ["low", "medium", "high"];
 fn shapes(schema: &Value) -> Vec<&Value> {
     let choices = ["oneOf", "anyOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
     let all = [schema].into_iter().chain(choices);
-    all.map(|shape| shape["$ref"].as_str().and_then(|to| schema.pointer(to.strip_prefix('#')?)).unwrap_or(shape)).collect()
+    all.map(|shape| shape["$ref"].as_str().and_then(|to| schema.pointer(to.strip_prefix('#')?)).unwrap_or(shape))
+        .collect()
 }
 
 /// The first of these fields that a file may have, with its schema.
 fn field<'o>(output: &'o Output, names: &[&'static str]) -> Option<(&'static str, &'o Value)> {
     let shapes = shapes(&output.schema.as_ref()?.json);
-    let is_required = |shape: &Value, name| shape["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
+    let is_required =
+        |shape: &Value, name| shape["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
     let has = |shape: &&&Value, name| shape["properties"].get(name).is_some() || is_required(shape, name);
-    names.iter().find_map(|name| shapes.iter().find(|shape| has(shape, *name)).map(|shape| (*name, &shape["properties"][name])))
+    names
+        .iter()
+        .find_map(|name| shapes.iter().find(|shape| has(shape, *name)).map(|shape| (*name, &shape["properties"][name])))
 }
 
 fn plan_of<'s>(step: &'s Step) -> Option<&'s Output> {
@@ -36,8 +40,10 @@ fn plan_of<'s>(step: &'s Step) -> Option<&'s Output> {
 
 /// Of the steps before a gate that write commands, the one whose file it names, or else the latest.
 pub(super) fn planner(book: &Book, gate: At) -> Option<At> {
-    let is_beside = |at: &At| book.steps[*at].around == book.steps[gate].around && book.steps[*at].role == Role::AsWritten;
-    let plans = || book.before(gate).into_iter().filter(is_beside).filter_map(|at| Some((at, plan_of(&book.steps[at])?)));
+    let is_beside =
+        |at: &At| book.steps[*at].around == book.steps[gate].around && book.steps[*at].role == Role::AsWritten;
+    let plans =
+        || book.before(gate).into_iter().filter(is_beside).filter_map(|at| Some((at, plan_of(&book.steps[at])?)));
     plans().find(|(_, plan)| prose::names(&book.steps[gate].text, &plan.file)).or(plans().next()).map(|(at, _)| at)
 }
 
@@ -71,7 +77,8 @@ impl Writer<'_> {
             .with("env", Map::new().with("PLAN", self.as_a_plan(planner, plan)))
             .with("run", "printf '%s\\n' \"$PLAN\"")
             .with("output", "plan");
-        let who = if planner.is_agent() { format!("agent {}", self.who().unwrap_or("default")) } else { "a script".into() };
+        let who =
+            if planner.is_agent() { format!("agent {}", self.who().unwrap_or("default")) } else { "a script".into() };
         let by = template::literal(&format!("Planned by {who}, in step {}.", planner.id));
         let gate = Map::new().with("plan", &*made.id).with("prompt", by).with("push_back", &*planner.id);
         vec![made, Out::new(id).with("gate", gate)]
@@ -101,17 +108,25 @@ impl Writer<'_> {
             _ => "it.commands | default([])".into(),
         };
         let host = read(HOST, "host", &self.host_by_default(plan));
-        let is_ours = |schema: &Value| schema["enum"].as_array().is_some_and(|all| all.iter().all(|it| RISKS.iter().any(|ours| it == ours)));
+        let is_ours = |schema: &Value| {
+            schema["enum"].as_array().is_some_and(|all| all.iter().all(|it| RISKS.iter().any(|ours| it == ours)))
+        };
         let risk = match field(plan, &["risk"]) {
             Some((_, schema)) if is_ours(schema) => "it.risk | default('high')",
             _ => {
-                self.book.notes.differs(plan.span, "A plan counts as high-risk unless its `risk` is `low` or `medium`.");
+                self.book
+                    .notes
+                    .differs(plan.span, "A plan counts as high-risk unless its `risk` is `low` or `medium`.");
                 "it.risk if it.risk | default('') in ['low', 'medium'] else 'high'"
             }
         };
-        let title = read(TITLE, "title", &format!(" | default({})", template::string(&format!("The plan of {}", planner.id))));
+        let title =
+            read(TITLE, "title", &format!(" | default({})", template::string(&format!("The plan of {}", planner.id))));
         let why = match field(plan, &["expected_result"]) {
-            Some(_) => format!("'Expected: ' ~ it.expected_result if it.expected_result is defined else {}", read(WHY, "why", " | default(none)")),
+            Some(_) => format!(
+                "'Expected: ' ~ it.expected_result if it.expected_result is defined else {}",
+                read(WHY, "why", " | default(none)")
+            ),
             None => read(WHY, "why", " | default(none)"),
         };
         let nothing = template::string(&format!("Step {} found nothing to do.", planner.id));
@@ -132,7 +147,8 @@ impl Writer<'_> {
     /// A filter, for a plan whose schema names no host.
     fn host_by_default(&self, plan: &Output) -> String {
         let book = self.book;
-        let param = book.params.iter().find(|param| HOST.contains(&param.name.as_str())).map(super::params::Param::expression);
+        let param =
+            book.params.iter().find(|param| HOST.contains(&param.name.as_str())).map(super::params::Param::expression);
         let hosts = if book.options.hosts.is_empty() { &book.options.surroundings.hosts } else { &book.options.hosts };
         let only = if let [only] = &hosts[..] { Some(template::string(only)) } else { None };
         match param.or(only) {
@@ -143,7 +159,11 @@ impl Writer<'_> {
             }
             None => {
                 let help = "Add `host` to its schema, or name one host with `--hosts`.";
-                book.notes.refuse(plan.span, format!("`{}` does not say on which host its commands run", plan.file), help);
+                book.notes.refuse(
+                    plan.span,
+                    format!("`{}` does not say on which host its commands run", plan.file),
+                    help,
+                );
                 String::new()
             }
         }
@@ -157,7 +177,10 @@ impl Writer<'_> {
         let plan = plan_of(step)?;
         let relies = |other: At| {
             let Step { text, needs, branches_from, .. } = &book.steps[other];
-            let reads = || needs.contains(&at) || book.wanted(other, &self.with_what_it_calls(text), &[]).iter().any(|it| it.file == plan.file);
+            let reads = || {
+                needs.contains(&at)
+                    || book.wanted(other, &self.with_what_it_calls(text), &[]).iter().any(|it| it.file == plan.file)
+            };
             *branches_from == Some(at) || (book.steps[other].is_script() && reads())
         };
         if book.all().any(relies) {
@@ -169,7 +192,11 @@ impl Writer<'_> {
             step.id
         );
         book.notes.differs(plan.span, words);
-        let (own, text, list) = (&plan.schema.as_ref()?.json, json!({"type": "string"}), json!({"type": "array", "items": {"type": "string"}}));
+        let (own, text, list) = (
+            &plan.schema.as_ref()?.json,
+            json!({"type": "string"}),
+            json!({"type": "array", "items": {"type": "string"}}),
+        );
         let fields = json!({
             "title": text, "host": text, "risk": {"enum": RISKS}, "why": text, "finding": text,
             "precheck": text, "commands": list, "verify": text, "rollback": list,

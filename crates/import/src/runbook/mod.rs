@@ -65,7 +65,8 @@ pub(crate) fn translate(root: Field, source: &Source, options: &Options) -> Opti
             .maybe("budget", (rounds > DEFAULT_ROUNDS).then(|| Map::short().with("rounds", rounds)))
             .with("brakes", Map::short().with("repetition", false).with("idle", false));
     }
-    root.notes.differs(None, "A run has a budget: 20 minutes of work, 1,000,000 tokens and 5 USD. Set `budget` for more.");
+    root.notes
+        .differs(None, "A run has a budget: 20 minutes of work, 1,000,000 tokens and 5 USD. Set `budget` for more.");
     let manifest = handling.into_iter().fold(manifest, Map::comment).with("steps", steps);
     writer.files.insert(MANIFEST.into(), manifest.document());
     Some(writer.files)
@@ -96,7 +97,8 @@ fn hosts(book: &Book, has_plans: bool) -> Vec<String> {
         book.notes.refuse_file("a plan can run only on the loop's hosts, and the config has none", help);
     }
     let all = text::list(&surroundings.hosts, 8);
-    book.notes.differs(None, format!("Plans may touch every host that the config has now: {all}. `--hosts` narrows that."));
+    book.notes
+        .differs(None, format!("Plans may touch every host that the config has now: {all}. `--hosts` narrows that."));
     surroundings.hosts.clone()
 }
 
@@ -112,7 +114,8 @@ fn working_dir(book: &Book) -> Option<String> {
         return None;
     }
     let folder = book.source.folder.to_string_lossy().into_owned();
-    let words = format!("Commands run in the runbook's folder, {folder}, so relative paths lead there. That is `working_dir`.");
+    let words =
+        format!("Commands run in the runbook's folder, {folder}, so relative paths lead there. That is `working_dir`.");
     book.notes.differs(None, words);
     Some(folder)
 }

@@ -116,7 +116,8 @@ impl Book<'_> {
     pub fn warn_of_near_misses(&self, text: &str, span: Span) {
         for found in BRACES.captures_iter(text) {
             let (start, name) = (found.get_match().start(), &found[1]);
-            let is_code = text[..start].ends_with(['$', '{', '%', '@', '\\']) || name == "print" || name.parse::<i64>().is_ok();
+            let is_code =
+                text[..start].ends_with(['$', '{', '%', '@', '\\']) || name == "print" || name.parse::<i64>().is_ok();
             if !is_code && self.param_at(text, start).is_none() {
                 let help = match text::closest(name, self.params.iter().map(|param| &*param.written)) {
                     Some(meant) => format!("Did you mean `{{{meant}}}`?"),

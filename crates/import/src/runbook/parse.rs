@@ -51,7 +51,8 @@ fn at_least_one(field: Field) -> Option<u64> {
 
 fn file(field: Field) -> Option<String> {
     let file = field.words()?.trim().trim_start_matches("./");
-    let is_odd = file.is_empty() || file.starts_with(['-', '~']) || file.ends_with('/') || file.contains(char::is_control);
+    let is_odd =
+        file.is_empty() || file.starts_with(['-', '~']) || file.ends_with('/') || file.contains(char::is_control);
     if is_odd || file.contains(['*', '?']) || file.split('/').any(|part| part == "..") {
         field.refuse(format!("`{file}` is not the plain name of a file"), "Name one file, with no `..` or wildcard.");
         return None;
@@ -64,7 +65,10 @@ impl<'a> Reader<'a, '_> {
     fn list(&mut self, list: Field<'a>, around: Option<At>, outer: &[&'a str]) -> Option<()> {
         let items = list.list()?;
         if items.is_empty() || items.len() + self.parsed.steps.len() > MOST_STEPS {
-            list.refuse(format!("`{}` has {} steps", list.key, items.len()), format!("A loop takes 1 to {MOST_STEPS}."));
+            list.refuse(
+                format!("`{}` has {} steps", list.key, items.len()),
+                format!("A loop takes 1 to {MOST_STEPS}."),
+            );
             return None;
         }
         let read: Vec<_> = items.into_iter().map(|item| self.step(item)).collect();
@@ -99,7 +103,8 @@ impl<'a> Reader<'a, '_> {
         let inputs = items(keys.get("input")).into_iter().filter_map(|input| self.input(input)).collect();
         let outputs = items(keys.get("output")).into_iter().filter_map(|output| self.output(output)).collect();
         let condition = keys.get("condition").filter(|condition| condition.words().is_some());
-        let (parallel, quality) = (keys.get("parallel").and_then(parallel), keys.get("quality_check").and_then(quality));
+        let (parallel, quality) =
+            (keys.get("parallel").and_then(parallel), keys.get("quality_check").and_then(quality));
         if let Some(checkpoint) = keys.get("checkpoint").filter(|checkpoint| checkpoint.text().is_some()) {
             checkpoint.differs(
                 "No `checkpoint` file is read or written. After a crash, a run goes on from the steps and batches that \
@@ -134,7 +139,8 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn kind(&mut self, keys: &Keys<'a>) -> Option<(Kind<'a>, String, Field<'a>)> {
-        let word = keys.get("type").map_or(Some("inline"), |kind| kind.one_of(&["inline", "agent", "script", "loop"]))?;
+        let word =
+            keys.get("type").map_or(Some("inline"), |kind| kind.one_of(&["inline", "agent", "script", "loop"]))?;
         let required = |key| keys.require(key).and_then(|field| Some((field.words()?.to_owned(), field)));
         if word == "loop" {
             let cap = keys.get("max_iterations").map_or(Some(10), at_least_one);
@@ -148,7 +154,9 @@ impl<'a> Reader<'a, '_> {
                 prompt.refuse(format!("a script takes no `{}`", prompt.key), "Remove it, or write `type: agent`.");
                 None
             }
-            (_, Some(prompt), None) => Some((Kind::Agent { is_inline, prompt_file: None }, prompt.words()?.into(), prompt)),
+            (_, Some(prompt), None) => {
+                Some((Kind::Agent { is_inline, prompt_file: None }, prompt.words()?.into(), prompt))
+            }
             (_, None, Some(field)) => {
                 let text = self.neighbour(field, "prompt")?;
                 Some((Kind::Agent { is_inline, prompt_file: field.spelled() }, text, field))
@@ -171,7 +179,9 @@ impl<'a> Reader<'a, '_> {
             _ => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")),
         });
         self.parsed.taken.insert(path.into());
-        let refuse = |why| field.refuse(format!("the {what} `{path}` cannot be read: {why}"), "Its path is relative to the runbook.");
+        let refuse = |why| {
+            field.refuse(format!("the {what} `{path}` cannot be read: {why}"), "Its path is relative to the runbook.")
+        };
         text.map_err(refuse).ok()
     }
 
@@ -202,7 +212,8 @@ impl<'a> Reader<'a, '_> {
 
     fn output(&mut self, field: Field) -> Option<Output> {
         let keys = field.keys("an output", Unknown::IsIgnored)?;
-        let (file, schema) = (keys.require("file").and_then(file), keys.require("schema").and_then(|it| self.schema(it)));
+        let (file, schema) =
+            (keys.require("file").and_then(file), keys.require("schema").and_then(|it| self.schema(it)));
         if is_text(file.as_ref()?) {
             field.differs("This file is not JSON, so it is not checked against its schema.");
         }

@@ -35,8 +35,20 @@ fn named_in_a_prompt(book: &mut Book, at: At) {
     }
 }
 
+/// The files in which a step would have recorded a person's answer. A script that waits for one must not be left to.
+fn named_in_a_gate(book: &mut Book, at: At) {
+    let step = &book.steps[at];
+    let is_known = |file: &str| book.steps.iter().flat_map(|step| &step.outputs).any(|output| output.file == file);
+    let written = prose::files(&step.text).into_iter().filter(|(file, is_written)| *is_written && !is_known(file));
+    let outputs: Vec<_> = written.map(|(file, _)| Output::new(step.text_span, file, None)).collect();
+    book.steps[at].outputs.extend(outputs);
+}
+
 pub(super) fn holders(book: &mut Book) {
     for at in book.all() {
+        if matches!(book.steps[at].role, Role::Gate(_)) {
+            named_in_a_gate(book, at);
+        }
         let step = &book.steps[at];
         let is_batched = agent::batches(book, at).is_some();
         let holder = |(index, output): (usize, &Output)| {

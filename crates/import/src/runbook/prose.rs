@@ -12,8 +12,10 @@ macro_rules! patterns {
     ($($name:ident = $pattern:expr;)+) => {$(static $name: LazyLock<Regex> = LazyLock::new(|| pattern(&$pattern));)+};
 }
 
-const PERSON: &str = "(human|user|operator|person|people|someone|admin\\w*|engineer|on-?call|owner|manager|lead|reviewer|me)s?";
-const CONSENT: &str = "(approv\\w*|sign[- ]?off|signs off|go[- ]ahead|green light|consent|permission to|authori[sz]ation to)";
+const PERSON: &str =
+    "(human|user|operator|person|people|someone|admin\\w*|engineer|on-?call|owner|manager|lead|reviewer|me)s?";
+const CONSENT: &str =
+    "(approv\\w*|sign[- ]?off|signs off|go[- ]ahead|green light|consent|permission to|authori[sz]ation to)";
 
 patterns! {
     ASKS = format!(
@@ -24,7 +26,8 @@ patterns! {
          |\\bapproval gate\\b|\\bhuman[- ]in[- ]the[- ]loop\\b|\\bread +(-r +)?-r?p\\b|人工(确认|审批|审核)|等待.{{0,8}}(确认|批准|审批)"
     );
     MENTIONS = format!("(?i)\\b{CONSENT}|\\b({PERSON}|manual|explicit) (review|confirmation|decision)\\b|\\bconfirmed by\\b|审批|批准");
-    GATE_ID = r"(?i)(^|[\W_])(approve|approval|gate|sign[_-]?off|(human|manual)[_-]\w+)($|[\W_])|^confirm(ation)?$";
+    ASKING_ID = r"(?i)^(approve|sign[_-]?off)($|[\W_])|^(approval|confirm|confirmation)$|^(human|manual|await|wait[_-]for|get|ask)[_-](approval|review|gate)";
+    GATE_ID = r"(?i)(^|[\W_])(approve|approval|gate|sign[_-]?off|human)($|[\W_])";
 
     ITEM = r"^\s*([-*•]|\d+[.)])\s+";
     SENTENCE_END = r"[.!?;](\s+|$)";
@@ -45,8 +48,8 @@ patterns! {
     COMMAND = r"\b(systemctl (re)?(start|stop|load|enable|disable|mask)|service \S+ (re)?(start|stop|load)|rm (-|/)|(apt|apt-get|yum|dnf|apk|npm|pip3?|helm) (-\S+ )*(install|remove|purge|upgrade|add)|kubectl (apply|delete|scale|drain|patch|rollout (restart|undo))|docker (rm|restart|start|stop|kill|run|\w+ prune|compose (up|down))|git (push|commit)|terraform (apply|destroy)|(pkill|killall|kill|truncate|chmod|chown|mkdir|touch|mv) [-/\d]|sed -i|nginx -s|reboot\b)";
 
     FILE = r"[\w./-]*\w\.(jsonl?|md|txt|html|csv|log|xml|ya?ml)\b";
-    WRITES = r"(?i)\b(write|save|create|generate|produce|store|output|record)\b";
-    READS = r"(?i)\b(read|from|following|using|based on|of|per)( the| all)? `?$";
+    WRITES = r"(?i)\b(write|save|create|generate|produce|store|output|record|copy)\b";
+    NAMES_A_TARGET = r"(?i)(\b(to|as|into|called|named|write|save|create|generate|produce)|:)\s+((a|the) )?(file )?[`'\x22]?$";
     STATED_DEFAULT = r#"(?i)\b(?:defaults to|default(?: value)?(?: is|:| =))\s+(?:"([^"]*)"|'([^']*)'|`([^`]*)`|([^\s,;()]*[^\s,;().])\.?\s*(?:$|[,;)]|\.\s|(?:if|when) ))"#;
 }
 
@@ -62,6 +65,7 @@ pub(super) fn approval(id: &str, text: &str) -> Option<(Approval, String)> {
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
     let found = |how, pattern: &Regex, text| pattern.find(text).map(|words| (how, words.as_str().to_owned()));
     found(Approval::IsAskedFor, &ASKS, &text)
+        .or_else(|| ASKING_ID.is_match(id).then(|| (Approval::IsAskedFor, id.to_owned())))
         .or_else(|| GATE_ID.is_match(id).then(|| (Approval::IsMentioned, id.to_owned())))
         .or_else(|| found(Approval::IsMentioned, &MENTIONS, &text))
 }
@@ -150,7 +154,10 @@ pub(super) fn files(prompt: &str) -> Vec<(&str, bool)> {
         }
         let start = [". ", ".\n", "\n\n"].iter().filter_map(|end| before.rfind(end)).max().unwrap_or(0);
         let sentence = &before[start..];
-        let is_written = WRITES.is_match(sentence) && !READS.is_match(sentence) && !NEGATES.is_match(&sentence.to_lowercase());
+        let is_written = WRITES.is_match(sentence)
+            && NAMES_A_TARGET.is_match(sentence)
+            && !sentence.ends_with("according to ")
+            && !NEGATES.is_match(&sentence.to_lowercase());
         match all.iter_mut().find(|(known, _)| *known == file) {
             Some((_, known)) => *known |= is_written,
             None => all.push((file, is_written)),
@@ -162,7 +169,8 @@ pub(super) fn files(prompt: &str) -> Vec<(&str, bool)> {
 /// The X of "defaults to X", if it is one word or in quotes.
 pub(super) fn stated_default(description: &str) -> Option<&str> {
     let found = STATED_DEFAULT.captures(description)?;
-    let is_a_value = |word: &&str| !["none", "nothing", "empty", "null", "unset"].contains(&word.to_lowercase().as_str());
+    let is_a_value =
+        |word: &&str| !["none", "nothing", "empty", "null", "unset"].contains(&word.to_lowercase().as_str());
     let quoted = (1..=3).find_map(|group| found.get(group)).map(|value| value.as_str());
     quoted.or(found.get(4).map(|word| word.as_str()).filter(is_a_value))
 }

@@ -14,7 +14,8 @@ pub(super) fn may_fail(book: &Book, at: At) -> bool {
         ["ok", "exit_code"].iter().any(|field| read.0.contains(&format!("steps.{}.{field}", book.steps[at].id)))
     };
     let mut loops = book.outwards(at).map(|up| &book.steps[up].kind);
-    book.steps[at].is_script() && loops.any(|kind| matches!(kind, Kind::Loop { until: Some(until), .. } if reads(until)))
+    book.steps[at].is_script()
+        && loops.any(|kind| matches!(kind, Kind::Loop { until: Some(until), .. } if reads(until)))
 }
 
 /// How many rounds a list can take in all, so that the budget is not what ends a loop.
@@ -63,7 +64,8 @@ impl Writer<'_> {
         let last = self.book.within(at).into_iter().skip(1).rev().find_map(|inner| {
             self.book.steps[inner].outputs.iter().find(|own| own.file == output.file && own.holder.is_some())
         });
-        match last.and_then(|last| Some(result(last.holder.as_ref()?, if last.is_json { "output" } else { "stdout" }))) {
+        match last.and_then(|last| Some(result(last.holder.as_ref()?, if last.is_json { "output" } else { "stdout" })))
+        {
             Some(value) => self.keep(output, format!("{{{{ {value} }}}}")),
             None => self.print(output),
         }
@@ -75,7 +77,8 @@ impl Writer<'_> {
         let read = Condition::parse(until).map(|until| until.references()).unwrap_or_default();
         let is_read = |inner: &At| read.touch(&format!("steps.{}", book.steps[*inner].id));
         if read.touch("steps") && !book.within(at).iter().any(is_read) {
-            let message = format!("the `--until` of `{}` reads no step of its body, so no round can change it", step.id);
+            let message =
+                format!("the `--until` of `{}` reads no step of its body, so no round can change it", step.id);
             book.notes.warn(step.text_span, message, "Name the step that looks again at the end of each round.");
         }
     }
@@ -91,7 +94,8 @@ impl Writer<'_> {
         let mut prompt = book.with_params(&format!("Is this goal met?\n\n{}", step.text.trim()), step.text_span);
         prompt.text("\n\nJudge by this round's results, which follow. If they do not show it, it is not met.");
         let evidence = self.evidence_of(&[at], &book.at_the_end_of(at));
-        self.judge(&book.new_id(&format!("{id}_goal")), prompt, &evidence, "met").comment("The goal, by a model's judgement.")
+        self.judge(&book.new_id(&format!("{id}_goal")), prompt, &evidence, "met")
+            .comment("The goal, by a model's judgement.")
     }
 
     /// With no plan, all that follows a gate is skipped, and a round that never looks again cannot meet its goal. That
@@ -107,7 +111,8 @@ impl Writer<'_> {
             }
             free = book.steps[planner].stage;
             let inner = in_order(stages.drain(free..=apply.stage).collect());
-            let repeat = Map::new().with("until", format!("not {}", result(&apply.id, "skipped"))).with("max_rounds", 1_u64);
+            let repeat =
+                Map::new().with("until", format!("not {}", result(&apply.id, "skipped"))).with("max_rounds", 1_u64);
             let once = Out::new(book.new_id(&format!("{}_if_planned", apply.id)))
                 .comment("One pass. If there is no plan, only these steps are cut short, and the round goes on.")
                 .with("allow_failure", true)

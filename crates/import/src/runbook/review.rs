@@ -31,8 +31,11 @@ impl<'b> Writer<'b> {
         let words = "A `quality_check` of an agent is a `review`, which passes or fails, and writes no file. If it \
                      blocks, the answer goes back with the reason, for three tries in all.";
         self.book.notes.differs(*span, words);
-        if rules.iter().any(|rule| rule.match_indices('{').any(|(start, _)| self.book.param_at(rule, start).is_some())) {
-            self.book.notes.differs(*span, "A param in a review's rule is not filled in. The reviewer sees those in the task.");
+        if rules.iter().any(|rule| rule.match_indices('{').any(|(start, _)| self.book.param_at(rule, start).is_some()))
+        {
+            self.book
+                .notes
+                .differs(*span, "A param in a review's rule is not filled in. The reviewer sees those in the task.");
         }
         Some(Map::new().with("rules", rules.clone()).with("blocking", *is_blocking).maybe("use", self.who()))
     }
@@ -42,12 +45,17 @@ impl<'b> Writer<'b> {
         let (book, step) = (self.book, &self.book.steps[at]);
         if let Some(ignored) = step.quality.as_ref().filter(|_| step.around.is_some()) {
             let message = "agent-runbook ignores a `quality_check` in a loop's body, so it is left out";
-            book.notes.warn(ignored.span, message, "To have an agent's answer checked, give it a `review` in the manifest.");
+            book.notes.warn(
+                ignored.span,
+                message,
+                "To have an agent's answer checked, give it a `review` in the manifest.",
+            );
         }
         let Some(Quality { span, rules, is_blocking, report }) = self.quality(at) else { return Vec::new() };
         match step.role {
             Role::Gate(_) | Role::Apply(_) => {
-                book.notes.differs(*span, "This `quality_check` is left out: no model does this step, so none is checked.");
+                book.notes
+                    .differs(*span, "This `quality_check` is left out: no model does this step, so none is checked.");
                 return Vec::new();
             }
             _ if step.is_agent() => return Vec::new(),
@@ -63,7 +71,8 @@ impl<'b> Writer<'b> {
         let id = book.new_id(&format!("{}_quality", step.id));
         let report = report.clone().unwrap_or_else(|| format!("quality_report_{}.json", step.id));
         let verdicts = Map::short().with("enum", vec!["passed", "warning", "issues"]);
-        let review = self.ask(&id, prompt, &evidence, "verdict", verdicts).with("artifact", self.artifact(&id, &report));
+        let review =
+            self.ask(&id, prompt, &evidence, "verdict", verdicts).with("artifact", self.artifact(&id, &report));
         let stop = is_blocking.then(|| {
             Out::new(book.new_id(&format!("{}_blocked", step.id)))
                 .only_if(format!("{} != 'passed'", result(&id, "output.verdict")))

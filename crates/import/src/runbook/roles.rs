@@ -45,13 +45,17 @@ fn named(book: &Book, flag: &str, name: &str, is_loop: bool) -> Option<At> {
 
 fn apply(book: &mut Book, at: At) {
     let step = &book.steps[at];
-    let is_gate = |other: &At| matches!(book.steps[*other].role, Role::Gate(_)) && book.steps[*other].around == step.around;
+    let is_gate =
+        |other: &At| matches!(book.steps[*other].role, Role::Gate(_)) && book.steps[*other].around == step.around;
     let Some(gate) = book.before(at).into_iter().find(is_gate).filter(|_| step.role == Role::AsWritten) else {
         let help = "Name the step that asks with `--gate`. It must come earlier, in the same list.";
         return book.notes.refuse(step.span, format!("`--apply {}` has no gate of its own before it", step.id), help);
     };
     if step.is_script() {
-        let words = format!("`{}` is a script, so it runs its own command once `{}` is approved.", step.id, book.steps[gate].id);
+        let words = format!(
+            "`{}` is a script, so it runs its own command once `{}` is approved.",
+            step.id, book.steps[gate].id
+        );
         return book.notes.differs(step.span, words);
     }
     if book.steps[gate].role != Role::Gate(None) {
@@ -86,19 +90,25 @@ fn approvals(book: &Book, applies: &[At]) {
         // A loop's description tells of its body.
         Some((at, if step.is_loop() { Approval::IsMentioned } else { how }, text::one_line(&words, 60)))
     };
-    let is_open = |at: &At| !applies.contains(at) && book.within(*at).iter().all(|at| book.steps[*at].role == Role::AsWritten);
+    let is_open =
+        |at: &At| !applies.contains(at) && book.within(*at).iter().all(|at| book.steps[*at].role == Role::AsWritten);
     let found: Vec<_> = book.all().filter(is_open).filter_map(reads).collect();
     let strongest = found.iter().map(|(_, how, _)| *how).max();
     for (at, how, words) in &found {
         let (step, options) = (&book.steps[*at], book.options);
         let id = &step.id;
         if options.no_gates && Some(*how) == strongest {
-            let words = format!("`{id}` reads like an approval, but with `--no-gates` nobody is asked, and the run goes on.");
+            let words =
+                format!("`{id}` reads like an approval, but with `--no-gates` nobody is asked, and the run goes on.");
             book.notes.differs(step.span, words);
         } else if !options.gates.is_empty() && *how == Approval::IsMentioned {
             book.notes.differs(step.span, format!("`{id}` speaks of approval, but is no gate. Nobody is asked there."));
         } else if Some(*how) == strongest {
-            book.notes.refuse(step.span, format!("the step `{id}` reads like an approval (“{words}”)"), advice(book, *at));
+            book.notes.refuse(
+                step.span,
+                format!("the step `{id}` reads like an approval (“{words}”)"),
+                advice(book, *at),
+            );
         }
     }
 }
@@ -111,5 +121,8 @@ fn advice(book: &Book, at: At) -> String {
         true => "If no step is an approval, give `--no-gates`.",
         false => "If it is none, reword it.",
     };
-    format!("A runbook has no gates, only prose. To have people decide, give `--gate {gate}`{}. {other}", apply.unwrap_or_default())
+    format!(
+        "A runbook has no gates, only prose. To have people decide, give `--gate {gate}`{}. {other}",
+        apply.unwrap_or_default()
+    )
 }

@@ -36,8 +36,13 @@ impl Writer<'_> {
             } else if let Some(absent) = wanted.versions.iter().find(|version| version.output.holder.is_none()) {
                 if is_asked_for {
                     let (id, file) = (&book.steps[absent.step].id, wanted.file);
-                    let help = format!("Take it out of this script. `steps.{id}.ok` can be passed in its `env` afterwards.");
-                    book.notes.refuse(step.text_span, format!("`{id}` is now done by the bot, which writes no `{file}`"), help);
+                    let help =
+                        format!("Take it out of this script. `steps.{id}.ok` can be passed in its `env` afterwards.");
+                    book.notes.refuse(
+                        step.text_span,
+                        format!("`{id}` is now done by the bot, which writes no `{file}`"),
+                        help,
+                    );
                 }
             } else if wanted.input.is_some() || step.outputs.iter().all(|own| own.file != wanted.file) {
                 lines.extend(self.put_in_place(wanted, &mut env));
@@ -45,18 +50,24 @@ impl Writer<'_> {
         }
 
         let is_input = |file: &str| wanted.iter().any(|wanted| wanted.input.is_some() && wanted.file == file);
-        let stale: Vec<_> = step.outputs.iter().filter(|own| !is_input(&own.file)).map(|own| quote(&own.file)).collect();
+        let stale: Vec<_> =
+            step.outputs.iter().filter(|own| !is_input(&own.file)).map(|own| quote(&own.file)).collect();
         if let Some(first) = step.outputs.first().filter(|_| !stale.is_empty()) {
             let words = "A script's output files are removed before it runs, so an old one never counts. Its step fails \
                          if one is then missing, or does not fit its schema.";
             book.notes.differs(first.span, words);
             lines.push(format!("rm -f {} || exit", stale.join(" ")));
         }
-        lines.push(step.outputs.first().map_or_else(|| step.text.trim_end().to_owned(), |first| printing(&step.text, first)));
+        lines.push(
+            step.outputs.first().map_or_else(|| step.text.trim_end().to_owned(), |first| printing(&step.text, first)),
+        );
         book.warn_of_near_misses(&step.text, step.text_span);
         let may_fail = repeat::may_fail(book, at);
         if !may_fail {
-            book.notes.differs(step.text_span, "A command that fails ends the run, unless you give its step `allow_failure`.");
+            book.notes.differs(
+                step.text_span,
+                "A command that fails ends the run, unless you give its step `allow_failure`.",
+            );
         }
         let main = self.shell(Out::new(&step.id), &lines.join("\n"), env, step.text_span);
         row.push(checked(main, step.outputs.first()).maybe("allow_failure", may_fail.then_some(true)));
@@ -68,7 +79,10 @@ impl Writer<'_> {
     pub fn with_what_it_calls(&self, command: &str) -> String {
         let words = command.split(|c: char| c.is_whitespace() || "\"';|&<>()=".contains(c));
         let files = words.filter(|word| word.contains('.') && !word.starts_with('/') && !word.contains(".."));
-        files.take(50).filter_map(|file| (self.book.source.neighbour)(file).ok()).fold(command.to_owned(), |all, text| all + "\n" + &text)
+        files
+            .take(50)
+            .filter_map(|file| (self.book.source.neighbour)(file).ok())
+            .fold(command.to_owned(), |all, text| all + "\n" + &text)
     }
 
     fn put_in_place(&mut self, Wanted { file, versions, .. }: &Wanted, env: &mut Map) -> Option<String> {
@@ -95,10 +109,12 @@ impl Writer<'_> {
     /// A step that reads a file which no step has declared, and an expression for its text.
     pub fn fetch(&mut self, reader: At, Wanted { file, input, .. }: &Wanted) -> (Out, String) {
         let step = &self.book.steps[reader];
-        let mut output = Output::new(input.map_or(step.text_span, |input| input.span), file, input.and_then(|it| it.schema.clone()));
+        let mut output =
+            Output::new(input.map_or(step.text_span, |input| input.span), file, input.and_then(|it| it.schema.clone()));
         let id = self.book.new_id(&format!("{}_reads_{}", step.id, stem(file)));
         let value = super::book::result(&id, if output.is_json { "output" } else { "stdout" });
-        let words = format!("No earlier step has `{file}` as an output, so it is read as it is found, and must be there.");
+        let words =
+            format!("No earlier step has `{file}` as an output, so it is read as it is found, and must be there.");
         self.book.notes.differs(output.span, words);
         output.holder = Some(id);
         (self.print(&output), value)
@@ -116,7 +132,10 @@ impl Writer<'_> {
         let rewritten = shell::rewrite(code, |rest| {
             let (length, param) = book.param_at(code, code.len() - rest.len())?;
             env.set(param.variable(), format!("{{{{ {} }}}}", param.expression()));
-            book.notes.differs(span, "A param reaches a command as data: one word, whatever it holds and whatever quotes surround it.");
+            book.notes.differs(
+                span,
+                "A param reaches a command as data: one word, whatever it holds and whatever quotes surround it.",
+            );
             Some((length, Found::Variable(param.variable())))
         });
         let refuse = |why| book.notes.refuse(span, format!("the command {why}"), "Correct its quoting.");
@@ -130,7 +149,10 @@ impl Writer<'_> {
             let path = self.add_file("scripts", &format!("{}.sh", out.id), format!("#!/usr/bin/env bash\n{code}\n"));
             return out.with("script", path);
         }
-        book.notes.differs(None, "Commands run in /bin/sh, with no terminal, and with none of your variables but PATH, HOME and the like.");
+        book.notes.differs(
+            None,
+            "Commands run in /bin/sh, with no terminal, and with none of your variables but PATH, HOME and the like.",
+        );
         code.extend(code.contains('\n').then_some('\n'));
         out.with("run", code)
     }
@@ -145,7 +167,9 @@ fn printing(command: &str, output: &Output) -> String {
     // Not `( ... ) || exit`, which would switch a `set -e` inside it off.
     let passed = "status=$?; [ $status = 0 ] || exit $status";
     match output.is_for_a_branch {
-        true => format!("printed=$(\n{body}\n)\n{passed}\nif [ -e {file} ]; then cat {file}; else printf '%s\\n' \"$printed\"; fi"),
+        true => format!(
+            "printed=$(\n{body}\n)\n{passed}\nif [ -e {file} ]; then cat {file}; else printf '%s\\n' \"$printed\"; fi"
+        ),
         false => format!("(\n{body}\n) >&2\n{passed}\ncat {file}"),
     }
 }

@@ -53,7 +53,9 @@ pub(super) fn in_order(stages: Vec<Stage>) -> Vec<Map> {
     let (mut maps, mut before, mut last) = (Vec::new(), Vec::new(), Vec::new());
     for stage in stages {
         let ends = stage.iter().filter_map(|row| Some(row.last()?.id.clone())).collect();
-        for (index, Out { id, comment, condition, keys }) in stage.into_iter().flat_map(|row| row.into_iter().enumerate()) {
+        for (index, Out { id, comment, condition, keys }) in
+            stage.into_iter().flat_map(|row| row.into_iter().enumerate())
+        {
             let needs = (index == 0 && before != last).then(|| before.clone());
             let map = Map::new().with("id", &*id).maybe("needs", needs).maybe("if", condition);
             let map = keys.into_iter().fold(map, |map, (key, value)| map.with(key, value));
@@ -131,7 +133,8 @@ impl<'b> Writer<'b> {
 }
 
 pub(super) fn all_of(conditions: Vec<&str>) -> Option<String> {
-    let part = |part: &&str| if part.contains(" or ") && conditions.len() > 1 { format!("({part})") } else { (*part).into() };
+    let part =
+        |part: &&str| if part.contains(" or ") && conditions.len() > 1 { format!("({part})") } else { (*part).into() };
     (!conditions.is_empty()).then(|| conditions.iter().map(part).collect::<Vec<String>>().join(" and "))
 }
 

@@ -1,0 +1,2 @@
+zone: filed-for-all
+retries: 1
