@@ -1,6 +1,6 @@
 #!/bin/bash
-# Imported inventories agree with Ansible's own reading of them, and an imported runbook mends the broken fleet, with real
-# Ansible as its inspection. The model is a script.
+# Imported inventories agree with Ansible's own reading of them, and imported runbooks run: one mends the broken fleet, with
+# real Ansible as its inspection. The models are scripts.
 #   LOOPBOT=target/debug/loopbot tests/programs/ansible.sh
 set -euo pipefail
 HERE=$(cd "$(dirname "$0")" && pwd)
@@ -9,7 +9,7 @@ HERE=$(cd "$(dirname "$0")" && pwd)
 export FLEET_DIR=$SCRATCH/fleet HOME=$SCRATCH LC_ALL=C.UTF-8
 fleet() { "$HERE/../hosts/fleet.sh" "$@"; }
 trap 'kill "${STARTED[@]}" 2>/dev/null || true; fleet down; rm -rf "$SCRATCH"' EXIT
-cp -r "$HERE"/ansible/{estate,mend} "$SCRATCH"
+cp -r "$HERE"/ansible/{chores,estate,mend} "$SCRATCH"
 cd "$SCRATCH"
 
 # Each host's vars, and the hosts of each group, as a loop sees them.
@@ -47,6 +47,29 @@ done
 rm manifests/vars.yaml
 echo "both inventories agree with ansible-inventory"
 
+# Files, batches and branches, on the bot's own machine.
+printf '[agents.default]\nkind = "command"\ncommand = ["sh", "%s"]\n' "$SCRATCH/chores/model.sh" >>loopbot.toml
+"$LOOPBOT" import chores/runbook.yaml --until 'count=steps.tick.output.ticks == 3' >import.log 2>&1 || fail "chores was refused"
+note="it's \"\$(touch pwned)\" *"
+"$LOOPBOT" run chores note="$note" --json >run.json 2>run.log || true
+diff chores/ledger - <<E || fail "the chores went otherwise"
+$note
+{"weights":[1,2,3]} # Three crates
+light, by a judge
+after light
+joined: no heavy.json
+tick 1
+tick 2
+E
+# Its second round writes no file, and the first one's does not count.
+jq -e '.state == "failed-unrecoverable"' run.json >/dev/null || fail "an old file counted: $(cat run.json)"
+grep -q 'ticks.json: No such file' run.log || fail "the failure does not name the file"
+
+"$LOOPBOT" import chores/restart.yaml >import.log 2>&1 || fail "a prompt that asks for a change was refused"
+! "$LOOPBOT" run restart >run.log 2>&1 || fail "an agent's word passed for a restart"
+grep -q 'needs a rewrite' run.log || fail "the run does not say what is needed"
+echo "a runbook's files, batches and branches behave"
+
 # Below the ephemeral range. A port may still be taken, hence the second try.
 up() { export FLEET_PORT=$((20000 + RANDOM % 10000)); fleet up >/dev/null; }
 up || up
@@ -67,6 +90,8 @@ jq -n '[
 python3 "$HERE/model_server.py" replies.json --log requests.jsonl >port 2>model.log &
 STARTED+=($!)
 within 30 "the model server" test -s port
+"$LOOPBOT" import mend/inventory.ini >hosts.toml 2>import.log || fail "the fleet's inventory was refused"
+sed -n 's/^#   //p' hosts.toml >ssh_config
 cat >loopbot.toml <<E
 ssh_config = "ssh_config"
 [people.ana]
@@ -78,9 +103,7 @@ kind = "openai"
 model = "scripted"
 base_url = "http://127.0.0.1:$(cat port)/v1"
 E
-"$LOOPBOT" import mend/inventory.ini >hosts.toml 2>import.log || fail "the fleet's inventory was refused"
 cat hosts.toml >>loopbot.toml
-sed -n 's/^#   //p' hosts.toml >ssh_config
 
 ! "$LOOPBOT" import mend/runbook.yaml >import.log 2>&1 || fail "an approval was dropped"
 grep -qF -- '--gate ask' import.log || fail "the refusal does not say what to do"

@@ -8,7 +8,7 @@ mod pattern;
 mod ssh;
 mod table;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod tree;
 mod vars;
 

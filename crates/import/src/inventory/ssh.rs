@@ -51,12 +51,17 @@ pub(super) fn way(scope: &Scope) -> Result<Way, Mistake> {
     }
     let user = setting(scope, USER, "Write a login name.", is_a_word)?.map(|user| user + "@").unwrap_or_default();
     let port = setting(scope, PORT, "Write a number up to 65535.", |port| port.parse::<u16>().is_ok_and(|n| n > 0))?;
+    let mut settings = settings(scope);
     let destination = match port {
-        Some(port) if address.contains(':') => format!("ssh://{}[{address}]:{port}", in_a_url(&user)),
+        // Some versions of OpenSSH take no IPv6 address in a URL.
+        Some(port) if address.contains(':') => {
+            settings.insert(0, (format!("Port {port}"), PORT.iter().find_map(|name| scope.vars.get(*name)?.span)));
+            format!("{user}{address}")
+        }
         Some(port) => format!("ssh://{}{address}:{port}", in_a_url(&user)),
         None => format!("{user}{address}"),
     };
-    Ok(Way { reach: Reach::Ssh(destination), address, settings: settings(scope) })
+    Ok(Way { reach: Reach::Ssh(destination), address, settings })
 }
 
 /// `user` ends with its `@`, and may hold another.

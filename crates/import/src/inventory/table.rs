@@ -56,8 +56,8 @@ impl<'a> Tables<'a> {
         self.tables.push(table);
 
         for (_, span) in &settings {
-            let words = "Key files and ssh arguments belong in `ssh_config`, and do not apply until they are there. \
-                         A comment above the tables has the lines to add.";
+            let words = "Key files, ssh arguments and the port of an IPv6 address belong in `ssh_config`, and do not \
+                         apply until they are there. A comment above the tables has the lines to add.";
             self.notes.differs(*span, words);
         }
         if !settings.is_empty() {

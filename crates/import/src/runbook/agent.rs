@@ -3,16 +3,12 @@
 use serde_json::{Value, json};
 
 use super::book::{At, Book, Kind, Output, Role, Step, result};
-use super::files::Wanted;
-use super::prose;
+use super::evidence::{Evidence, with_evidence};
 use super::script::checked;
 use super::steps::{Out, Writer, quoted};
 use crate::shell;
 use crate::template::{self, Template, member};
 use crate::write::Map;
-
-/// Headings, each with an expression for what stands under it.
-pub(super) type Evidence = Vec<(String, String)>;
 
 /// A `parallel` that can be split. A key is that of the list in its file, unless the file is the list.
 pub(super) struct Batches<'b> {
@@ -98,90 +94,6 @@ impl Writer<'_> {
         row
     }
 
-    /// What a step that is about `text` is handed, and the steps that must first read some of it from the disk.
-    pub fn handed(&mut self, at: At, text: &str) -> (Vec<Out>, Evidence) {
-        let (book, step) = (self.book, &self.book.steps[at]);
-        let before = book.before(at);
-        let sees_all = !matches!(step.kind, Kind::Agent { is_inline: false, .. });
-        let is_quiet = |other: &At| book.steps[*other].outputs.is_empty();
-        // An id such as `check` is too plain a word to be taken for a step's name.
-        let is_named =
-            |other: &&At| book.steps[**other].name.contains(['_', '-']) && prose::names(text, book.steps[**other].name);
-        let sources = step.inputs.iter().filter_map(|input| book.source_of(at, input)).filter(is_quiet);
-        let mut whole: Vec<_> =
-            step.needs.iter().copied().filter(|need| sees_all || is_quiet(need)).chain(sources).collect();
-        whole.extend(
-            before.iter().filter(is_named).filter(|other| !text.contains(&format!("{}.", book.steps[**other].name))),
-        );
-        let mut wanted = book.wanted(at, text, &whole);
-
-        for (file, is_written) in prose::files(text) {
-            let is_it = |known: &str| known.rsplit('/').next() == file.rsplit('/').next();
-            let is_redirected = |other: &At| {
-                let Step { text, kind, .. } = &book.steps[*other];
-                matches!(kind, Kind::Script)
-                    && [">", "> ", "tee ", "-o "].iter().any(|to| text.contains(&format!("{to}{file}")))
-            };
-            if wanted.iter().any(|known| is_it(known.file)) || step.outputs.iter().any(|own| is_it(&own.file)) {
-                continue;
-            } else if is_written {
-                book.notes.differs(
-                    step.text_span,
-                    format!("`{file}` is not written, as it is not among the step's outputs."),
-                );
-            } else if let Some(script) =
-                before.iter().find(|other| is_redirected(other)).map(|other| &book.steps[*other].text)
-            {
-                let file = script.find(file).map_or("", |start| &script[start..start + file.len()]);
-                wanted.push(Wanted { file, versions: Vec::new(), input: None });
-            } else {
-                book.notes.differs(
-                    step.text_span,
-                    format!("`{file}` is not handed over, as it is neither an input nor an earlier step's output."),
-                );
-            }
-        }
-        for input in &step.inputs {
-            let files = book.files_of(at, input);
-            let mut versions = wanted.iter().filter(|it| files.contains(&it.file)).flat_map(|it| &it.versions);
-            if files.is_empty() || versions.any(|version| version.output.schema != input.schema) {
-                book.notes.differs(
-                    input.span,
-                    "Nothing is checked against this input's schema, as no step writes a file to it.",
-                );
-            }
-        }
-
-        let (mut row, mut evidence) = (Vec::new(), self.evidence_of(&whole, &wanted));
-        for wanted in wanted.iter().filter(|wanted| wanted.versions.is_empty()) {
-            let (out, value) = self.fetch(at, wanted);
-            row.push(out);
-            evidence.push((wanted.file.into(), value));
-        }
-        (row, evidence)
-    }
-
-    /// These files, and what those of these steps came to that write none.
-    pub fn evidence_of(&self, steps: &[At], files: &[Wanted]) -> Evidence {
-        let book = self.book;
-        let outcome = |at: At| (format!("The result of step {}", book.steps[at].id), book.outcome(at));
-        let file = |Wanted { file, versions, .. }: &Wanted| {
-            let is_old = versions.iter().all(|version| version.is_from_last_round);
-            let heading = if is_old { format!("{file}, from the round before") } else { (*file).to_owned() };
-            Some(match versions.first()? {
-                latest if latest.output.holder.is_none() && !latest.is_from_last_round => outcome(latest.step),
-                _ => (heading, book.content(versions, "'It has not been written.'")),
-            })
-        };
-        let is_quiet = |at: &At| book.steps[*at].outputs.is_empty() && !book.steps[*at].is_loop();
-        let quiet = steps.iter().flat_map(|at| book.within(*at)).filter(is_quiet).map(outcome);
-        let mut evidence = Evidence::new();
-        for part in files.iter().filter_map(file).chain(quiet) {
-            evidence.extend((!evidence.contains(&part)).then_some(part));
-        }
-        evidence
-    }
-
     fn ask_for_files(&self, step: &Step, prompt: &mut Template) {
         let files: Vec<_> = step.outputs.iter().map(|output| &*output.file).collect();
         match files[..] {
@@ -237,15 +149,6 @@ impl Writer<'_> {
             rules.collect::<String>()
         ))
     }
-}
-
-pub(super) fn with_evidence(mut prompt: Template, evidence: &Evidence) -> String {
-    for (heading, value) in evidence {
-        prompt.text(&format!("\n\n{heading}: "));
-        prompt.value(value);
-    }
-    prompt.text("\n");
-    prompt.finish()
 }
 
 /// A template for the batches' answers as one.

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::agent::{moved, with_evidence};
+use super::agent::moved;
 use super::book::{At, Book, Output, Role, Step, result};
+use super::evidence::with_evidence;
 use super::prose;
 use super::steps::{Out, Writer, quoted};
 use crate::template;

@@ -6,6 +6,7 @@
 mod agent;
 mod book;
 mod branch;
+mod evidence;
 mod files;
 mod gate;
 mod order;

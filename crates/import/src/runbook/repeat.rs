@@ -109,6 +109,9 @@ impl Writer<'_> {
             if !gate::may_have_no_plan(book, planner) || apply.stage >= free {
                 continue;
             }
+            let words = "Planning, gate and apply are in a repeat of one pass, so that the round goes on when there is no \
+                         plan. Cards then say \"round 1 of 1\", and having no plan is reported as trouble.";
+            book.notes.differs(apply.span, words);
             free = book.steps[planner].stage;
             let inner = in_order(stages.drain(free..=apply.stage).collect());
             let repeat =

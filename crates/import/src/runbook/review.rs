@@ -1,7 +1,7 @@
 //! What a model judges: a `quality_check`, and the steps that put a question to one.
 
-use super::agent::{Evidence, with_evidence};
 use super::book::{At, Quality, Role, result};
+use super::evidence::{Evidence, with_evidence};
 use super::steps::{Out, Writer};
 use crate::template::Template;
 use crate::write::Map;

@@ -91,7 +91,10 @@ impl Writer<'_> {
             let names = (1..).map(|n| if n == 1 { format!("{prefix}_{name}") } else { format!("{prefix}_{name}_{n}") });
             names.into_iter().find(|name| env.get(name).is_none()).unwrap_or_default()
         };
-        if versions.iter().any(|version| self.book.steps[version.step].is_agent()) {
+        // If its writer is skipped in one round, what is on the disk is from another.
+        let may_be_old = versions.iter().any(|version| version.is_certain)
+            && versions.iter().any(|version| !version.is_from_last_round && self.book.may_be_skipped(version.step));
+        if may_be_old || versions.iter().any(|version| self.book.steps[version.step].is_agent()) {
             let variable = variable("FILE");
             env.set(&variable, format!("{{{{ {} }}}}", self.book.content(versions, "''")));
             self.files.insert("put.sh".into(), PUT.into());
