@@ -12,6 +12,7 @@
 
 mod agents;
 mod alerts;
+mod artifacts;
 mod autonomy;
 mod budgets;
 mod contract;
@@ -19,8 +20,10 @@ mod crashes;
 mod endings;
 mod escalations;
 mod extend;
+mod finally;
 mod findings;
 mod for_each;
+mod forms;
 mod gates;
 mod intake;
 mod locks;

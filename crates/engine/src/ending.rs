@@ -16,7 +16,7 @@ impl Machine<'_> {
             self.set(&step.id, Progress::Done);
             self.keep_intake_after(step);
             // A check that fails as a matter of course is no news. The others would otherwise go unseen.
-            if step.as_task().is_none_or(|task| task.output.is_some() || task.post) {
+            if step.as_task().is_none_or(|task| task.output.is_some() || task.post || task.agent().is_some()) {
                 self.tell_trouble(detail, tail);
             }
         } else {
@@ -51,6 +51,8 @@ impl Machine<'_> {
     pub fn stop(&mut self, by: &Actor) {
         self.effects.push(Effect::Audit(Audit::StopAsked { by: by.clone() }));
         self.run.wind_up = self.run.wind_up.map(|_| WindUp::Stopped);
+        // It has not succeeded until it has tidied up.
+        self.run.ending.take_if(|ending| ending.reason.state().is_success());
         self.run.interrupt.get_or_insert_with(|| format!("{} stopped the run", by.name));
         self.close(Ending::new(Reason::Stopped, format!("Stopped by {} {}.", by.name, by.via.place())));
     }

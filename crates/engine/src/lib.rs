@@ -17,6 +17,7 @@ mod ending;
 mod extend;
 mod finally;
 mod findings;
+mod form;
 mod gate;
 mod inspection;
 mod intake;
@@ -42,7 +43,7 @@ pub use begin::{Request, begin, may_overlap};
 pub use crash::leftovers;
 use machine::Machine;
 pub use machine::wake_at;
-pub use vote::may_push_back;
+pub use vote::{may_approve, may_push_back};
 pub use watch::{Fired, Seen, Watch, may_run_again};
 
 /// Everything outside a run that a decision may depend on.

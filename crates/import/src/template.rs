@@ -37,7 +37,7 @@ pub fn literal(text: &str) -> String {
     if text.contains("endraw") {
         return text.replace('{', &raw("{"));
     }
-    let end = text[last..].find("}}").map_or(last + 1, |close| last + close + 2);
+    let end = text[last..].find("}}").map_or(text.len().min(last + 2), |close| last + close + 2);
     format!("{}{}{}", &text[..first], raw(&text[first..end]), &text[end..])
 }
 
@@ -59,4 +59,25 @@ pub fn member(owner: &str, name: &str) -> String {
 /// Whether a shell, or an expression, takes this as one name.
 pub fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+#[cfg(test)]
+mod tests {
+    use loopbot_model::expr::{self, Scope};
+
+    use super::*;
+
+    #[test]
+    fn text_stays_text_around_a_value() {
+        let parts = ["", "{", "{{", "}}", "{%", "{#", " a ", "\n", "{% endraw %}", "'\\"];
+        let pairs = parts.iter().flat_map(|a| parts.map(|b| format!("{a}{b}")));
+        for text in pairs.flat_map(|pair| parts.map(|c| format!("{pair}{c}"))) {
+            let mut template = Template::default();
+            template.text(&text);
+            template.value(&string(&text));
+            template.text(&text);
+            let rendered = expr::Template::parse(&template.finish()).and_then(|it| it.render(&Scope::new(&().into())));
+            assert_eq!(rendered, Ok(text.repeat(3)));
+        }
+    }
 }
