@@ -6,5 +6,6 @@ mod demo;
 mod desk;
 mod forms;
 mod importing;
+mod init;
 mod running;
 mod serving;

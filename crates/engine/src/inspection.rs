@@ -82,11 +82,9 @@ impl Machine<'_> {
                 _ if self.may_fail(step) == Ok(true)
                     || self.shared.state.is_in_maintenance(*host, self.context.now) =>
                 {
-                    report.add(
-                        &task.source,
-                        0,
-                        blind_spot(Finding::UNCHECKED, "Could not check", *host, &trouble(ran)),
-                    );
+                    let said = ran.tail.lines().last().filter(|_| ran.problem.is_none());
+                    let why = trouble(ran) + &said.map(|said| format!(": {}", text::one_line(said, 200))).unwrap_or_default();
+                    report.add(&task.source, 0, blind_spot(Finding::UNCHECKED, "Could not check", *host, &why));
                 }
                 _ => {}
             }

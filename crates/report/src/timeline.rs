@@ -1,7 +1,7 @@
 //! One gate of a run: what was wrong, what was proposed, who decided, what ran, and what it changed.
 
 use chrono_tz::Tz;
-use loopbot_model::{After, Applied, Credit, Exit, Gate, GateState, Plan, text};
+use loopbot_model::{After, Applied, Credit, Exit, Gate, GateState, Plan, as_typed, text};
 use maud::{Markup, html};
 
 use crate::{clock, finding};
@@ -27,12 +27,19 @@ pub fn entry(gate: &Gate, zone: Tz) -> Markup {
             }
             @for warning in gate.credit.iter().flat_map(Credit::warnings) { p.prose.bad { (text::showable(&warning)) } }
             @if let Some(diff) = &gate.subject.diff { h4 { "Change" } pre { (diff.patch) } }
+            @for artifact in &gate.subject.artifacts {
+                h4 { (artifact.name) }
+                @match &artifact.text { Some(shown) => pre { (text::showable(shown)) }, None => p.faint { "Missing." } }
+            }
             @if !gate.decisions.is_empty() { h4 { "Decision" } }
             @for decision in &gate.decisions {
                 p.prose {
                     (decision) " at " (clock(decision.at, zone))
                     @if let Some(note) = &decision.note { ": “" (note) "”" }
                 }
+            }
+            @for (field, answer) in gate.answers().into_iter().flatten() {
+                p.prose { (field) ": " (text::showable(&as_typed(answer))) }
             }
             @if let Some(plan) = gate.plan() { h4 { "Commands" } (commands(gate, plan)) }
             @if let Some(result) = gate.result() { h4 { "After" } p.prose { (text::showable(&result.to_string())) } }
