@@ -53,6 +53,7 @@ AuthenticationMethods publickey
 AllowUsers ops
 UsePAM no
 PidFile none
+MaxStartups 200
 DisableForwarding yes
 SetEnv PATH=/usr/sbin:/usr/bin
 E

@@ -274,8 +274,10 @@ impl Machine<'_> {
     pub fn note_questions(&mut self) {
         let (asking, run) = (&mut self.shared.state.asking, self.run.id);
         asking.retain(|(other, _)| *other != run);
-        asking
-            .extend(self.run.open_gates().filter(|gate| gate.evidence.is_none()).map(|gate| (run, gate.step.clone())));
+        // With `overlap: allow` nothing reads them, and there may be thousands.
+        let open =
+            self.run.open_gates().filter(|gate| gate.evidence.is_none() && self.manifest.overlap == Overlap::Skip);
+        asking.extend(open.map(|gate| (run, gate.step.clone())));
     }
 
     fn expire(&mut self, step: &Step) -> bool {

@@ -65,6 +65,8 @@ fn has_a_sign(bytes: &[u8]) -> bool {
 #[derive(Default)]
 pub(crate) struct Sieve {
     held: Vec<u8>,
+    /// What has been let through ends within a word, as `ta` does before `sk-`.
+    is_in_a_word: bool,
     pub masked: bool,
 }
 
@@ -74,13 +76,11 @@ impl Sieve {
         let unsure = if last { 0 } else { unsure_end(&self.held[self.held.len().saturating_sub(MOST_HELD)..]) };
         let rest = self.held.split_off(self.held.len() - unsure);
         let sure = std::mem::replace(&mut self.held, rest);
-        match mask(&sure) {
-            Cow::Borrowed(_) => sure,
-            Cow::Owned(shown) => {
-                self.masked = true;
-                shown
-            }
-        }
+        let in_context = [if self.is_in_a_word { b"_" } else { b" " }, &sure[..]].concat();
+        self.is_in_a_word = sure.last().map_or(self.is_in_a_word, u8::is_ascii_alphanumeric);
+        let shown = mask(&in_context);
+        self.masked |= matches!(shown, Cow::Owned(_));
+        shown[1..].to_vec()
     }
 }
 

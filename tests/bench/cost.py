@@ -1,0 +1,156 @@
+#!/usr/bin/env python3
+"""What loopbot costs to run. docs/cost.md has the method. It measures, and never passes or fails.
+
+LOOPBOT=target/release/loopbot tests/bench/cost.py [press] [waiting] [history] [hosts]
+"""
+
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+sys.dont_write_bytecode = True
+from bot import Bot, timed, until  # noqa: E402
+
+ROOT = Path(__file__).resolve().parents[2]
+PRESSES = 41
+LOOPS = [f"loop-{each}" for each in range(100)]
+
+
+def gated(stack: ExitStack, folder: Path, loops: list[str]) -> Bot:
+    bot = Bot(folder)
+    stack.callback(bot.stop)
+    for name in loops:
+        bot.add_gated_loop(name)
+    bot.serve()
+    return bot
+
+
+def press(stack: ExitStack, folder: Path) -> None:
+    bot, floor = gated(stack, folder, LOOPS[:1]), sqlite3.connect(folder / "floor.db", isolation_level=None)
+    floor.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE decisions (n)")
+
+    def least() -> float:
+        time.sleep(0.1)
+        began = time.time_ns()
+        floor.execute("INSERT INTO decisions VALUES (1)")
+        subprocess.run(f"date +%s%N > {folder}/floor", shell=True, check=True)
+        return (int((folder / "floor").read_text()) - began) / 1e9
+
+    bot.open_gates(LOOPS[:1], PRESSES)
+    pairs = [(bot.press(gate), least()) for gate in json.loads(bot.run("pending", "--json"))]
+    ours, its = (1000 * median(each) for each in zip(*pairs[1:], strict=True))
+    print(f"press to command: {ours:.2f} ms, floor {its:.2f} ms, ratio {ours / its:.2f}")
+
+
+def waiting(stack: ExitStack, folder: Path) -> None:
+    bot = gated(stack, folder, LOOPS)
+    bot.open_gates(LOOPS, 10_000)
+    print("10,000 gates, just opened: {:.1f} MiB, {:.2f}% of a core".format(*bot.idles(20)))
+    restarts = []
+    for _ in range(5):
+        restarts.append(timed(bot.stop) + timed(bot.serve))
+    print(f"restart: {median(restarts):.2f} s, at worst {max(restarts):.2f} s")
+    print("after it: {:.1f} MiB, {:.2f}% of a core".format(*bot.idles(20)))
+
+
+def copy_history(bot: Bot, total: int) -> None:
+    """Copies of one finished run with all its rows, each a minute older than the last."""
+    store = bot.store()
+    store.row_factory = sqlite3.Row
+    first = store.execute("SELECT id FROM runs WHERE ended_at IS NOT NULL").fetchone()["id"]
+    tables = {"runs": "id", "events": "run_id", "finishes": "run_id", "gates": "run_id", "audit": "run_id"}
+    rows = {name: store.execute(f"SELECT * FROM {name} WHERE {key} = ?", [first]).fetchall() for name, key in tables.items()}
+    rows["outbox"] = store.execute("SELECT * FROM outbox").fetchall()
+    number = 1000
+    for age in range(total - 1, 0, -1):
+        run, place = str(uuid.uuid4()), total - age + 1
+        for name, originals in rows.items():
+            for original in originals:
+                row, number = dict(original), number + 1
+                times = {key: row[key] - age * 60_000 for key in ("at", "started_at", "ended_at") if key in row}
+                fresh = {"id": run, "run_id": run, "seq": number, "number": place, "iteration": place}
+                row |= times | fresh | {"letter_key": f"copy:{number}", "pending": 0}
+                values = [row[key] for key in original.keys()]  # noqa: SIM118
+                store.execute(f"INSERT INTO {name} VALUES ({', '.join('?' * len(values))})", values)
+    store.commit()
+    store.close()
+
+
+def history(stack: ExitStack, folder: Path) -> None:
+    bots = {total: gated(stack, folder / str(total), LOOPS[:1]) for total in (10_000, 100_000)}
+    for total, bot in bots.items():
+        bot.open_gates(LOOPS[:1], 1)
+        bot.press(json.loads(bot.run("pending", "--json"))[0])
+        until(partial(bot.count, "finishes"), "its end")
+        bot.stop()
+        copy_history(bot, total)
+        with (bot.folder / "loopbot.toml").open("a") as config:
+            config.write("[retention]\nruns = '1000d'\n")
+        bot.serve()
+        bot.open_gates(LOOPS[:1], PRESSES)
+    gates = {bot: json.loads(bot.run("pending", "--json")) for bot in bots.values()}
+    acts: dict[str, Callable[[Bot], float]] = {
+        "a press": lambda bot: bot.press(gates[bot].pop()),
+        "status": lambda bot: timed(lambda: bot.run("status")),
+        "digest": lambda bot: timed(lambda: bot.run("digest")),
+    }
+    for name, act in acts.items():
+        turns = [[act(bot) for bot in bots.values()] for _ in range(PRESSES)]
+        few, many = (1000 * median(each) for each in zip(*turns[1:], strict=True))
+        print(f"{name}: {few:.2f} ms with 10,000 runs, {many:.2f} ms with 100,000, ratio {many / few:.2f}")
+    print("runs still stored:", [bot.count("runs") for bot in bots.values()])
+
+
+def hosts(stack: ExitStack, folder: Path) -> None:
+    fleet = partial(subprocess.run, env=os.environ | {"FLEET_DIR": str(folder / "fleet")}, check=True)
+    fleet([ROOT / "tests/hosts/fleet.sh", "up"], stdout=subprocess.DEVNULL)
+    stack.callback(fleet, [ROOT / "tests/hosts/fleet.sh", "down"])
+    config, names = folder / "ssh_config", [f"{['web1', 'web2', 'db1'][each % 3]}-{each}" for each in range(100)]
+    text = (folder / "fleet/ssh_config").read_text().split("Host * ")[0].replace("ConnectTimeout 5", "")
+    config.write_text(text.replace("web1", "web1*").replace("web2", "web2*").replace("Host db1", "Host db1*").replace(" db1\n", " db1*\n"))
+    tables = "".join(f"[hosts.{name}]\nssh = '{name}'\ngroups = ['all']\n" for name in names)
+    bot, script = Bot(folder / "bot", f"ssh_config = '{config}'\n{tables}"), ROOT / "manifests/host-health/inspect.sh"
+    (bot.folder / "manifests/inspect.sh").write_bytes(script.read_bytes())
+    env = {"DISK_PERCENT": "90", "LOG_DIR_MB": "9", "MEMORY_PERCENT": "99", "LOAD_PER_CORE": "999", "SERVICES": "nginx"}
+    env |= {"MOUNTS": "/var/log", "LOG_DIRS": ""}
+    for rounds in (1, 3):
+        step = {"script": "inspect.sh", "each_host": True, "output": "findings"}
+        bot.add_loop(f"rounds-{rounds}", hosts=["all"], env=env, steps=[step | {"id": f"s{n}"} for n in range(rounds)])
+
+    def plain() -> None:
+        command = " ".join(f"{name}={value}" for name, value in env.items()) + " sh -s"
+        calls = [
+            subprocess.Popen(["ssh", "-F", config, name, command], stdin=script.open(), stdout=subprocess.DEVNULL)
+            for name in names
+        ]
+        if any([call.wait() for call in calls]):  # noqa: C419
+            raise SystemExit("plain ssh has failed")
+
+    def logins() -> int:
+        return sum(log.read_text().count("Accepted publickey") for log in folder.glob("fleet/*/log"))
+
+    turns = [(timed(lambda: bot.run("run", "rounds-1")), timed(plain)) for _ in range(3)]
+    ours, its = (median(each) for each in zip(*turns, strict=True))
+    print(f"100 hosts: {ours:.2f} s, plain ssh {its:.2f} s, ratio {ours / its:.2f}")
+    before, took = logins(), timed(lambda: bot.run("run", "rounds-3"))
+    checked = json.loads(bot.run("digest", "--json"))["hosts_checked"]
+    print(f"three rounds: {took:.2f} s, {logins() - before} logins; hosts checked: {checked}")
+
+
+if __name__ == "__main__":
+    ALL = {each.__name__: each for each in (press, waiting, history, hosts)}
+    if "LOOPBOT" not in os.environ or not set(sys.argv[1:]) <= ALL.keys():
+        raise SystemExit(__doc__)
+    for chosen in sys.argv[1:] or ALL:
+        with tempfile.TemporaryDirectory() as scratch, ExitStack() as cleaning:
+            ALL[chosen](cleaning, Path(scratch))
