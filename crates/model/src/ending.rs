@@ -76,6 +76,16 @@ impl Ending {
         Self { reason, detail: detail.into(), tail: String::new(), is_judged: false }
     }
 
+    /// With no state or reason beside it. The detail of a goal that holds is only that goal.
+    pub fn in_words(&self) -> String {
+        match self.reason {
+            Reason::GoalMet | Reason::NothingToDo => {
+                format!("{} ({})", self.detail, self.reason.in_words_if(self.is_judged))
+            }
+            _ => self.detail.clone(),
+        }
+    }
+
     pub fn with_tail(self, tail: &str) -> Self {
         Self { tail: tail.to_owned(), ..self }
     }

@@ -16,6 +16,7 @@ mod log;
 mod mask;
 mod output;
 mod outputs;
+pub mod parsers;
 mod process;
 mod procfs;
 mod runner;

@@ -19,7 +19,7 @@ pub(crate) fn read(file: &Path, names: &[String], secrets: &Secrets) -> Result<O
     parse(&secrets.mask(&text::decode_lossy(&bytes)), names).map(|values| Output::Json(values.into()))
 }
 
-fn parse(written: &str, names: &[String]) -> Result<Map<String, Value>, String> {
+pub(crate) fn parse(written: &str, names: &[String]) -> Result<Map<String, Value>, String> {
     let (mut values, mut lines) = (Map::new(), written.lines());
     while let Some(line) = lines.find(|line| !line.trim().is_empty()) {
         let (name, rest) = line.split_at(line.find(['=', '<']).unwrap_or(0));

@@ -34,8 +34,7 @@ impl Tx {
                              (SELECT MAX(iteration) + 1 FROM finishes WHERE loop_name = $2), 1)",
         );
         let iteration: i64 = place.bind(run.id.to_string()).bind(name).fetch_one(self.db()).await?;
-        let summary =
-            text::one_line(&format!("{}: {}", ending.reason.in_words_if(ending.is_judged), ending.detail), 300);
+        let summary = text::one_line(&ending.in_words(), 300);
         let finish = Finish {
             run: run.id,
             iteration: iteration.try_into().map_err(damaged)?,

@@ -41,8 +41,7 @@ fn schema<T: JsonSchema>() -> String {
 impl Answer {
     /// The text to check and to keep, and what is wrong with it whatever it says.
     pub fn into_stdout(self, work: &AgentWork, secrets: &Secrets) -> (String, Option<String>) {
-        let text = without_thoughts(self.text.trim());
-        let text = work.output.and_then(|_| inside_a_fence(text)).unwrap_or(text);
+        let text = if work.output.is_some() { bare(&self.text) } else { without_thoughts(self.text.trim()) };
         let masked = secrets.mask(text);
         if masked.len() > Ran::MOST_STDOUT {
             let problem = format!("its answer is longer than {} KiB; give a shorter one", Ran::MOST_STDOUT / 1024);
@@ -57,6 +56,12 @@ impl Answer {
         let text = if text.is_empty() || masked.len() == Ran::MOST_STDOUT { text.into() } else { format!("{text}\n") };
         (text, problem.map(Into::into))
     }
+}
+
+/// As it is read where JSON is expected.
+pub(crate) fn bare(text: &str) -> &str {
+    let text = without_thoughts(text.trim());
+    inside_a_fence(text).unwrap_or(text)
 }
 
 /// Local reasoning models start with these. Thoughts that never end leave no answer.

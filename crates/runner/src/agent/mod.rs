@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use self::answer::Answer;
+pub(crate) use self::answer::bare as bare_answer;
 pub(crate) use self::cli::remove_homes;
 use self::tools::{Toolbox, redact};
 use self::watch::Watch;
@@ -129,6 +130,18 @@ impl Runner {
         }
         Ok(Some(tree))
     }
+}
+
+/// See [`crate::parsers`].
+pub(crate) fn read_as_a_provider(said: &str, secrets: &Secrets) {
+    use api::Dialect;
+    if let Ok(reply) = serde_json::from_str::<serde_json::Value>(said) {
+        _ = (api::OpenAi::read(&reply), api::OpenAi::tokens(&reply["usage"]));
+        _ = (api::Anthropic::read(&reply), api::Anthropic::tokens(&reply["usage"]));
+    }
+    cli::hear_all(cli::Claude::default(), said);
+    cli::hear_all(cli::Codex::default(), said);
+    redact::output(said, secrets);
 }
 
 async fn freeze(tree: &Tree, question: &Question<'_>, snapshot: &Snapshot) -> Result<Option<Diff>, String> {

@@ -114,6 +114,13 @@ pub(super) async fn ask(
     outcome
 }
 
+/// As if it had printed this, on both streams.
+pub(super) fn hear_all(mut program: impl Program, said: &str) {
+    let mut tally = Tally::new(0, None);
+    said.lines().for_each(|line| _ = program.hear(line, &mut tally));
+    program.overhear(said);
+}
+
 async fn feed(stdin: Option<ChildStdin>, text: String) {
     if let Some(mut stdin) = stdin
         && let Err(error) = stdin.write_all(text.as_bytes()).await
