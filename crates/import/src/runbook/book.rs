@@ -1,4 +1,4 @@
-//! A runbook once it has been read. Its steps are in one list, in the order in which they run, each loop before its body.
+//! A runbook once it has been read. Its steps are in one list, in running order, each loop before its body.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;

@@ -137,11 +137,22 @@ impl Writer<'_> {
             _ => "it.rollback | default([])",
         };
         format!(
-            "{{% set it = {answer} or {{}} %}}\n{{% set commands = {commands} %}}\n\
-             {{% if it.done | default(false) or not commands %}}\n  {{{{ {{'no_plan': it.no_plan | default({nothing})}} }}}}\n\
-             {{% else %}}\n  {{{{ {{'title': {title},\n      'host': {host},\n      'risk': {risk},\n      'why': {why},\n      \
-             'commands': commands,\n      'precheck': it.precheck | default(none),\n      'verify': it.verify | default(none),\n      \
-             'rollback': {rollback}}} }}}}\n{{% endif %}}\n"
+            "\
+{{% set it = {answer} or {{}} %}}
+{{% set commands = {commands} %}}
+{{% if it.done | default(false) or not commands %}}
+  {{{{ {{'no_plan': it.no_plan | default({nothing})}} }}}}
+{{% else %}}
+  {{{{ {{'title': {title},
+      'host': {host},
+      'risk': {risk},
+      'why': {why},
+      'commands': commands,
+      'precheck': it.precheck | default(none),
+      'verify': it.verify | default(none),
+      'rollback': {rollback}}} }}}}
+{{% endif %}}
+"
         )
     }
 

@@ -1,4 +1,4 @@
-//! What can be told from a runbook's prose, by its words alone. No model is asked, so an import always comes out the same.
+//! What can be told from a runbook's prose by its words. No model is asked, so an import always comes out the same.
 
 use std::sync::LazyLock;
 
@@ -18,6 +18,7 @@ const CONSENT: &str =
     "(approv\\w*|sign[- ]?off|signs off|go[- ]ahead|green light|consent|permission to|authori[sz]ation to)";
 
 patterns! {
+    // Approvals.
     ASKS = format!(
         "(?i)\\b(wait\\w*|await\\w*|paus\\w+|block|hold|ask|asks|request|get|obtain|seek|prompt)\\b[^.\\n]{{0,50}}\\b{CONSENT}\
          |\\b(wait\\w*|await\\w*|paus\\w+|ask|asks|prompt|check with|confirm with)\\b( \\w+){{0,3}} {PERSON}\\b\
@@ -26,31 +27,93 @@ patterns! {
          |\\bapproval gate\\b|\\bhuman[- ]in[- ]the[- ]loop\\b|\\bread +(-r +)?-r?p\\b|人工(确认|审批|审核)|等待.{{0,8}}(确认|批准|审批)"
     );
     MENTIONS = format!("(?i)\\b{CONSENT}|\\b({PERSON}|manual|explicit) (review|confirmation|decision)\\b|\\bconfirmed by\\b|审批|批准");
-    ASKING_ID = r"(?i)^(approve|sign[_-]?off)($|[\W_])|^(approval|confirm|confirmation)$|^(human|manual|await|wait[_-]for|get|ask)[_-](approval|review|gate)";
+    ASKING_ID = concat!(
+        r"(?i)^(approve|sign[_-]?off)($|[\W_])|^(approval|confirm|confirmation)$|^(human|manual|await|wait[_-]for",
+        r"|get|ask)[_-](approval|review|gate)",
+    );
     GATE_ID = r"(?i)(^|[\W_])(approve|approval|gate|sign[_-]?off|human)($|[\W_])";
 
+    // Sentences and their clauses, and those that give no order.
     ITEM = r"^\s*([-*•]|\d+[.)])\s+";
     SENTENCE_END = r"[.!?;](\s+|$)";
     CLAUSE_END = r",? (and then|then|but) |, and |, or |, | and | or | [—–-] |: | && ";
-    FORBIDS_ALL = r"^(do not|don't|never|you must not) (actually |yet )?((execute|run|change|modify|apply|touch|fix)( or |, )?)+( (anything|any commands?|any of (them|it)|them|the (plan|commands)))?( yet| yourself| on .*)?$|^(do not|don't|never) make any changes?( yet| yourself)?$|^(make no changes|change nothing|execute nothing)\b|^(this (step|task) is )?read[- ]only$";
+    FORBIDS_ALL = concat!(
+        r"^(do not|don't|never|you must not) (actually |yet )?((execute|run|change|modify|apply|touch|fix)( or ",
+        r"|, )?)+( (anything|any commands?|any of (them|it)|them|the (plan|commands)))?( yet| yourself| on .*)?$",
+        r"|^(do not|don't|never) make any changes?( yet| yourself)?$|^(make no changes|change nothing",
+        r"|execute nothing)\b|^(this (step|task) is )?read[- ]only$",
+    );
     NEGATES = r"\b(do not|don't|never|must not|should not|avoid|not allowed|forbidden)\b";
     SUPPOSES = r"^(if|when|unless|once|after|where)\b";
-    ONLY_PLANS = r"^(propose|suggest|recommend|choose|classify|answer|reply)\b|\b(plan|draft|describe|explain|decide|determine|say|commands?|steps?|options?|ways?)\b.*\b(would|could|might|may|should|whether|how)\b|\b(plan|commands?|steps?|script|how|whether|ways?) (to|that)\b|\b(possible|allowed|suggested|example|typical) \w+$|\b(include|such as|for example|one of)$";
-    LEAD_IN = r"^([\s*`#>$(]+|(please|now|also|first|next|finally|then|just|only|otherwise|immediately|safely|gracefully|and|if needed|you (must|should|will|need to|are to)|your (job|task) is to|make sure (to|you)|(try|attempt|proceed) to|(ssh|log ?in|connect|use) .{1,40}? to|on (the )?\S+) )";
-    CHANGES = r"^(re-?start|reboot|reload|bounce|(re|un)?install|(re)?deploy|upgrade|downgrade|kill|terminate|truncate|purge|delete|wipe|destroy|flush|prune|provision|decommission|remediate|roll ?back|roll out|shut ?down|(un)?mount|drain|cordon|scale|resize|patch|rotate|renew|revoke|migrate|free up|fix|repair|commit|push) (.+)";
-    MAY_CHANGE = r"^(remove|stop|start|enable|disable|update|modify|edit|change|(re)?configure|apply|clean|clear|free|move|replace|restore|revert|empty|compress|archive|drop|block|increase|raise|reduce|reset|bring|perform|carry out|implement) (.+)";
-    MAKES = r"^(create|add|write|append|copy|set|make|put)\b.*\b(to|in|into|at|under) `?/\w|^(create|add|set up) (an? |the )?(new )?(/|user|account|cron|swap|symlink|director|folder|firewall)";
-    NOT_AN_OBJECT = r"^(counts?|times?|history|status|dates?|hash(es)?|ids?|messages?|polic(y|ies)|points?|options|frequency|levels?|is|was|are|were|has|by|with|from|if|when|once|there|here|at|of|for)\b";
-    WORDS_ONLY = r"\b(typos?|spelling|grammar|wording|draft|summary|report|text|sentences?|paragraphs?|duplicates?|json|list|answer|tone|notes|rules|criteria|analysis|check|review|assessment|inspection|investigation|scan|audit)\b|(^| )[\w-]+\.(json|md|html|csv|txt)\b";
-    OF_A_HOST = r"\b(services?|daemons?|process(es)?|packages?|servers?|hosts?|containers?|pods?|cluster|instances?|databases?|tables?|users?|accounts?|cron\w*|firewall|config\w*|settings?|logs?|caches?|disks?|space|volumes?|director(y|ies)|folders?|files?|cert\w*|backups?|nginx|apache\w*|haproxy|postgres\w*|mysql|redis|docker|source|code|fix(es)?|patch(es)?|changes?|plan|remediation|migrations?|updates|it|them)\b|(^|[ `])/\w|\{\w+\}";
-    RUNS = r"^(run|execute|invoke|use|issue)\b";
-    RUNS_A_CHANGE = r"^(run|execute) (the |each |all |every |this |that )*(approved|planned|remediation|fix|plan\b|clean-?up|migration|deploy|upgrade|rollback|commands? (listed|from|in)\b|\S*(deploy|migrate|clean|restart|install|fix|rollback)\S*)|^execute (it|them)\b";
-    COMMAND = r"\b(systemctl (re)?(start|stop|load|enable|disable|mask)|service \S+ (re)?(start|stop|load)|rm (-|/)|(apt|apt-get|yum|dnf|apk|npm|pip3?|helm) (-\S+ )*(install|remove|purge|upgrade|add)|kubectl (apply|delete|scale|drain|patch|rollout (restart|undo))|docker (rm|restart|start|stop|kill|run|\w+ prune|compose (up|down))|git (push|commit)|terraform (apply|destroy)|(pkill|killall|kill|truncate|chmod|chown|mkdir|touch|mv) [-/\d]|sed -i|nginx -s|reboot\b)";
+    ONLY_PLANS = concat!(
+        r"^(propose|suggest|recommend|choose|classify|answer|reply)\b|\b(plan|draft|describe|explain|decide",
+        r"|determine|say|commands?|steps?|options?|ways?)\b.*\b(would|could|might|may|should|whether|how)\b",
+        r"|\b(plan|commands?|steps?|script|how|whether|ways?) (to|that)\b|\b(possible|allowed|suggested|example",
+        r"|typical) \w+$|\b(include|such as|for example|one of)$",
+    );
+    LEAD_IN = concat!(
+        r"^([\s*`#>$(]+|(please|now|also|first|next|finally|then|just|only|otherwise|immediately|safely|gracefully",
+        r"|and|if needed|you (must|should|will|need to|are to)|your (job|task) is to|make sure (to|you)|(try",
+        r"|attempt|proceed) to|(ssh|log ?in|connect|use) .{1,40}? to|on (the )?\S+) )",
+    );
 
+    // Verbs that change something, unless it is only words. Those of `MAY_CHANGE` need a part of a host to act on.
+    CHANGES = concat!(
+        r"^(re-?start|reboot|reload|bounce|(re|un)?install|(re)?deploy|upgrade|downgrade|kill|terminate|truncate",
+        r"|purge|delete|wipe|destroy|flush|prune|provision|decommission|remediate|roll ?back|roll out|shut ?down",
+        r"|(un)?mount|drain|cordon|scale|resize|patch|rotate|renew|revoke|migrate|free up|fix|repair|commit",
+        r"|push) (.+)",
+    );
+    MAY_CHANGE = concat!(
+        r"^(remove|stop|start|enable|disable|update|modify|edit|change|(re)?configure|apply|clean|clear|free|move",
+        r"|replace|restore|revert|empty|compress|archive|drop|block|increase|raise|reduce|reset|bring|perform",
+        r"|carry out|implement) (.+)",
+    );
+    MAKES = concat!(
+        r"^(create|add|write|append|copy|set|make|put)\b.*\b(to|in|into|at|under) `?/\w|^(create|add|set up) (an? ",
+        r"|the )?(new )?(/|user|account|cron|swap|symlink|director|folder|firewall)",
+    );
+    NOT_AN_OBJECT = concat!(
+        r"^(counts?|times?|history|status|dates?|hash(es)?|ids?|messages?|polic(y|ies)|points?|options|frequency",
+        r"|levels?|is|was|are|were|has|by|with|from|if|when|once|there|here|at|of|for)\b",
+    );
+    WORDS_ONLY = concat!(
+        r"\b(typos?|spelling|grammar|wording|draft|summary|report|text|sentences?|paragraphs?|duplicates?|json",
+        r"|list|answer|tone|notes|rules|criteria|analysis|check|review|assessment|inspection|investigation|scan",
+        r"|audit)\b|(^| )[\w-]+\.(json|md|html|csv|txt)\b",
+    );
+    OF_A_HOST = concat!(
+        r"\b(services?|daemons?|process(es)?|packages?|servers?|hosts?|containers?|pods?|cluster|instances?",
+        r"|databases?|tables?|users?|accounts?|cron\w*|firewall|config\w*|settings?|logs?|caches?|disks?|space",
+        r"|volumes?|director(y|ies)|folders?|files?|cert\w*|backups?|nginx|apache\w*|haproxy|postgres\w*|mysql",
+        r"|redis|docker|source|code|fix(es)?|patch(es)?|changes?|plan|remediation|migrations?|updates|it|them)\b",
+        r"|(^|[ `])/\w|\{\w+\}",
+    );
+    RUNS = r"^(run|execute|invoke|use|issue)\b";
+    RUNS_A_CHANGE = concat!(
+        r"^(run|execute) (the |each |all |every |this |that )*(approved|planned|remediation|fix|plan\b|clean-?up",
+        r"|migration|deploy|upgrade|rollback|commands? (listed|from|in)\b|\S*(deploy|migrate|clean|restart|install",
+        r"|fix|rollback)\S*)|^execute (it|them)\b",
+    );
+    COMMAND = concat!(
+        r"\b(systemctl (re)?(start|stop|load|enable|disable|mask)|service \S+ (re)?(start|stop|load)|rm (-|/)|(apt",
+        r"|apt-get|yum|dnf|apk|npm|pip3?|helm) (-\S+ )*(install|remove|purge|upgrade|add)|kubectl (apply|delete",
+        r"|scale|drain|patch|rollout (restart|undo))|docker (rm|restart|start|stop|kill|run|\w+ prune|compose (up",
+        r"|down))|git (push|commit)|terraform (apply|destroy)|(pkill|killall|kill|truncate|chmod|chown|mkdir|touch",
+        r"|mv) [-/\d]|sed -i|nginx -s|reboot\b)",
+    );
+
+    // Files and defaults.
     FILE = r"[\w./-]*\w\.(jsonl?|md|txt|html|csv|log|xml|ya?ml)\b";
     WRITES = r"(?i)\b(write|save|create|generate|produce|store|output|record|copy)\b";
-    NAMES_A_TARGET = r"(?i)(\b(to|as|into|called|named|write|save|create|generate|produce)|:)\s+((a|the) )?(file )?[`'\x22]?$";
-    STATED_DEFAULT = r#"(?i)\b(?:defaults to|default(?: value)?(?: is|:| =))\s+(?:"([^"]*)"|'([^']*)'|`([^`]*)`|([^\s,;()]*[^\s,;().])\.?\s*(?:$|[,;)]|\.\s|(?:if|when) ))"#;
+    NAMES_A_TARGET = concat!(
+        r"(?i)(\b(to|as|into|called|named|write|save|create|generate|produce)|:)",
+        r"\s+((a|the) )?(file )?[`'\x22]?$",
+    );
+    STATED_DEFAULT = concat!(
+        r#"(?i)\b(?:defaults to|default(?: value)?(?: is|:| =))\s+(?:"([^"]*)"|'([^']*)'|`([^`]*)`"#,
+        r#"|([^\s,;()]*[^\s,;().])\.?\s*(?:$|[,;)]|\.\s|(?:if|when) ))"#,
+    );
 }
 
 /// How much a step reads like an approval.

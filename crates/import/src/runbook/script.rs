@@ -1,4 +1,4 @@
-//! `script` steps. Their input files are put in place first, and their output files are printed, so the bot checks them.
+//! `script` steps. Their inputs are put in place first, and their outputs are printed, so that the bot checks them.
 
 use std::sync::LazyLock;
 
