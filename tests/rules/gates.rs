@@ -184,3 +184,15 @@ fn an_old_answer_to_a_question_is_asked_for_again() {
     assert_eq!((s.state(), s.run().gates[0].state.clone()), ("waiting".into(), GateState::Lapsed));
     assert_eq!(s.approve("ana").wait("2m").pass("ship").running(), ["late"], "once used, it does not lapse");
 }
+
+#[test]
+fn an_optional_gate_with_nothing_to_ask_holds_back_only_its_apply() {
+    let yaml = fix_with("optional: true") + "  - { id: after, run: x }";
+    let mut s = Stage::new(&yaml);
+    assert_eq!((s.finish("plan", no_plan("All is well.")).running(), s.commands.len()), (vec!["after".to_owned()], 0));
+    assert_eq!(Stage::offering(&yaml, truncate()).reject("ana").state(), "blocked-needs-human rejected");
+    assert_eq!(Stage::new(&yaml).fail("plan", "").state(), "failed-unrecoverable step_failed");
+
+    let unasked = "steps: [{ id: ask, if: false, gate: { prompt: Go?, optional: true } }, { id: after, run: x }]";
+    assert_eq!(Stage::new(unasked).running(), ["after"]);
+}

@@ -40,6 +40,7 @@ impl Machine<'_> {
         match self.output_of(planner) {
             _ if gate.shows_diff => self.offer_diff(step, gate),
             Some(Output::Plan(_)) => self.set(&step.id, Progress::Resolving(None)),
+            Some(Output::NoPlan(_)) if gate.is_optional => self.skip(step, Progress::Skipped),
             Some(Output::NoPlan(_)) => self.skip(step, Progress::Held(Hold::NoPlan)),
             _ => self.skip(step, Progress::Held(Hold::Skipped)),
         }
@@ -218,7 +219,9 @@ impl Machine<'_> {
                 |other: &Step| self.run.steps.get(&other.id).is_some_and(|progress| *progress != Progress::Skipped);
             manifest.siblings(gate).iter().any(|other| other.needs.contains(gate) && started(other))
         };
-        let gates = step.needs.iter().filter(|need| !is_used(need)).filter_map(|need| self.run.gate_of(need));
+        let was_asked = |need: &&StepId| self.run.steps.get(*need) == Some(&Progress::Done);
+        let gates =
+            step.needs.iter().filter(was_asked).filter(|need| !is_used(need)).filter_map(|need| self.run.gate_of(need));
         let unused: Vec<_> = gates.filter(|gate| gate.plan().is_none()).cloned().collect();
         if unused.iter().any(|gate| self.lapse_if_old(gate)) {
             return Some(true);

@@ -112,6 +112,10 @@ impl<'a> Machine<'a> {
             self.skip(step, Progress::Held(hold));
             return true;
         }
+        if gate.is_some_and(|gate| self.run.steps.get(gate) == Some(&Progress::Skipped)) {
+            self.skip(step, Progress::Skipped);
+            return true;
+        }
         if let Some(moved) = self.waits_for_a_fresh_approval(step) {
             return moved;
         }
@@ -122,7 +126,11 @@ impl<'a> Machine<'a> {
     pub fn enter_if_wanted(&mut self, step: &'a Step) {
         match self.passes_condition(step) {
             Err(why) => self.fail(step, why, ""),
-            Ok(false) if all_steps(std::slice::from_ref(step)).iter().any(|each| each.as_gate().is_some()) => {
+            Ok(false)
+                if all_steps(std::slice::from_ref(step))
+                    .iter()
+                    .any(|each| each.as_gate().is_some_and(|gate| !gate.is_optional)) =>
+            {
                 self.skip(step, Progress::Held(Hold::Skipped));
             }
             Ok(false) => self.skip(step, Progress::Skipped),

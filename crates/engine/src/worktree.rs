@@ -41,7 +41,7 @@ impl Machine<'_> {
             },
             None => {
                 self.no_plan(&step.id, "Nothing was changed in the repository.", None);
-                self.skip(step, Progress::Held(Hold::NoPlan));
+                self.skip(step, if gate.is_optional { Progress::Skipped } else { Progress::Held(Hold::NoPlan) });
             }
         }
     }

@@ -325,6 +325,8 @@ mapping! {
         form: Map<Param>,
         /// The people or roles who decide. The default is the loop's, and then the config's.
         approvers: Names,
+        /// Whether later steps go on when its `if` is false or there is no plan. The default is false: they are skipped.
+        optional: bool,
         /// How many people must approve. The default is 1.
         quorum: Count<1, ANY>,
         /// Whether whoever started the run may approve. The default is true.

@@ -245,6 +245,8 @@ pub struct GateStep {
     /// Relative paths inside the run's folder.
     pub artifacts: Vec<String>,
     pub form: Form,
+    /// With nothing to ask, it holds back only its own `apply`.
+    pub is_optional: bool,
     pub approvers: Option<Vec<String>>,
     pub quorum: u32,
     pub self_approval: bool,
@@ -267,6 +269,7 @@ impl Default for GateStep {
             prompt: None,
             artifacts: Vec::new(),
             form: Form::default(),
+            is_optional: false,
             approvers: None,
             quorum: 1,
             self_approval: true,

@@ -65,10 +65,14 @@ impl<'a> Translator<'a> {
         if placed.may_be_skipped && !needed.continue_on.skipped {
             guards.push(format!("not {}.skipped", result(&needed.id)));
         }
-        let is_held = |each: usize| self.placed[each].may_be_skipped && self.placed[each].gate.is_some();
+        let is_held = |each: usize| {
+            self.placed[each].may_be_skipped
+                && self.placed[each].gate.is_some()
+                && !graph.steps[each].continue_on.skipped
+        };
         if needed.continue_on.skipped && graph.ancestors[need].iter().copied().chain([need]).any(is_held) {
             needed.at.differs(format!(
-                "`{}` does not run when the gate before it is skipped: `continue_on: skipped` does not go past a gate.",
+                "`{}` does not run when the gate before it is skipped: `continue_on: skipped` must be on that gate's own step.",
                 graph.steps[at].name()
             ));
         }

@@ -48,6 +48,7 @@ impl<'a> Translator<'a> {
             .unless_empty("form", Param::write_all(&gate.form))
             .maybe("push_back", push_back.as_ref())
             .maybe("max_push_backs", push_back.as_ref().map(|_| 100))
+            .maybe("optional", step.continue_on.skipped.then_some(true))
             .with("expires", "30d");
         chain.add(id, Map::new().with("gate", keys).comment(step.description.filter(|_| is_human).unwrap_or_default()));
         tell(gate, is_human, push_back.is_some());

@@ -49,7 +49,7 @@ pub(super) fn planner(book: &Book, gate: At) -> Option<At> {
 }
 
 /// Whether its schema allows an answer with no commands at all.
-pub(super) fn may_have_no_plan(book: &Book, planner: At) -> bool {
+fn may_have_no_plan(book: &Book, planner: At) -> bool {
     let required = plan_of(&book.steps[planner]).and_then(|plan| plan.schema.as_ref()?.json["required"].as_array());
     !required.into_iter().flatten().any(|name| COMMANDS.iter().any(|commands| name == commands))
 }
@@ -63,6 +63,8 @@ impl Writer<'_> {
              files. Reject ends the run, and nothing after the gate runs."
         );
         book.notes.differs(step.span, words);
+        // A round with no plan must still look again, or a healthy fleet could never meet the goal.
+        let is_optional = planner.is_some_and(|at| step.around.is_some() && may_have_no_plan(book, at));
         let Some((planner, plan)) = planner.and_then(|at| Some((&book.steps[at], plan_of(&book.steps[at])?))) else {
             let question = [step.description, if step.is_agent() { step.text.trim() } else { "" }];
             let question = question.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
@@ -78,10 +80,10 @@ impl Writer<'_> {
             .with("env", Map::new().with("PLAN", self.as_a_plan(planner, plan)))
             .with("run", "printf '%s\\n' \"$PLAN\"")
             .with("output", "plan");
-        let who =
-            if planner.is_agent() { format!("agent {}", self.who().unwrap_or("default")) } else { "a script".into() };
-        let by = template::literal(&format!("Planned by {who}, in step {}.", planner.id));
-        let gate = Map::new().with("plan", &*made.id).with("prompt", by).with("push_back", &*planner.id);
+        let gate = Map::new()
+            .with("plan", &*made.id)
+            .with("push_back", &*planner.id)
+            .maybe("optional", is_optional.then_some(true));
         vec![made, Out::new(id).with("gate", gate)]
     }
 

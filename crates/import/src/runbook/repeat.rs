@@ -2,9 +2,8 @@
 
 use loopbot_model::expr::Condition;
 
-use super::book::{At, Book, Kind, Role, result};
-use super::gate;
-use super::steps::{Out, Stage, Writer, in_order, wrapped};
+use super::book::{At, Book, Kind, result};
+use super::steps::{Out, Writer, in_order, wrapped};
 use crate::write::Map;
 
 /// Whether an `--until` asks if this step passed, which it can only if the run outlives a failure.
@@ -20,9 +19,8 @@ pub(super) fn may_fail(book: &Book, at: At) -> bool {
 
 /// How many rounds a list can take in all, so that the budget is not what ends a loop.
 pub(super) fn most_rounds(book: &Book, around: Option<At>) -> u64 {
-    let of = |at: At| match (&book.steps[at].kind, &book.steps[at].role) {
-        (Kind::Loop { cap, .. }, _) => cap.saturating_mul(most_rounds(book, Some(at)).saturating_add(1)),
-        (_, Role::Apply(_)) => u64::from(around.is_some()),
+    let of = |at: At| match &book.steps[at].kind {
+        Kind::Loop { cap, .. } => cap.saturating_mul(most_rounds(book, Some(at)).saturating_add(1)),
         _ => 0,
     };
     book.list(around).into_iter().map(of).fold(0, u64::saturating_add)
@@ -33,7 +31,6 @@ impl Writer<'_> {
         let (book, step) = (self.book, &self.book.steps[at]);
         let id = &step.id;
         let mut stages = self.stages(Some(at));
-        self.go_on_without_a_plan(at, &mut stages);
         let (until, comment) = match until {
             Some(until) => {
                 self.check_until(at, until);
@@ -96,31 +93,5 @@ impl Writer<'_> {
         let evidence = self.evidence_of(&[at], &book.at_the_end_of(at));
         self.judge(&book.new_id(&format!("{id}_goal")), prompt, &evidence, "met")
             .comment("The goal, by a model's judgement.")
-    }
-
-    /// With no plan, all that follows a gate is skipped, and a round that never looks again cannot meet its goal. That
-    /// would escalate every run that finds nothing wrong. A repeat of one round keeps the skipping inside it.
-    fn go_on_without_a_plan(&mut self, at: At, stages: &mut Vec<Stage>) {
-        let book = self.book;
-        let mut free = stages.len();
-        for apply in book.list(Some(at)).into_iter().rev().map(|at| &book.steps[at]) {
-            let Role::Apply(gate) = apply.role else { continue };
-            let Role::Gate(Some(planner)) = book.steps[gate].role else { continue };
-            if !gate::may_have_no_plan(book, planner) || apply.stage >= free {
-                continue;
-            }
-            let words = "Planning, gate and apply are in a repeat of one pass, so that the round goes on when there is no \
-                         plan. Cards then say \"round 1 of 1\", and having no plan is reported as trouble.";
-            book.notes.differs(apply.span, words);
-            free = book.steps[planner].stage;
-            let inner = in_order(stages.drain(free..=apply.stage).collect());
-            let repeat =
-                Map::new().with("until", format!("not {}", result(&apply.id, "skipped"))).with("max_rounds", 1_u64);
-            let once = Out::new(book.new_id(&format!("{}_if_planned", apply.id)))
-                .comment("One pass. If there is no plan, only these steps are cut short, and the round goes on.")
-                .with("allow_failure", true)
-                .with("repeat", repeat.with("steps", inner));
-            stages.insert(free, vec![vec![once]]);
-        }
     }
 }

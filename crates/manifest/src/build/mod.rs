@@ -243,6 +243,7 @@ fn gate(context: &Context, step: &Placed) -> Option<GateStep> {
             .collect(),
         form: Form(keys.form.entries().iter().map(field).collect::<Option<_>>()?),
         approvers: keys.approvers.value().map(Names::to_vec),
+        is_optional: keys.optional.value() == Some(&true),
         quorum: keys.quorum.value().map_or(usual.quorum, |count| count.0),
         self_approval: keys.self_approval.value().copied().unwrap_or(usual.self_approval),
         expires: keys.expires.value().map_or(usual.expires, |wait| wait.0),
