@@ -4,6 +4,7 @@ display_information:
   description: Runs ops loops, and asks before it changes a host.
 features:
   app_home:
+    home_tab_enabled: true # what waits for a person
     messages_tab_enabled: true # where an escalation reaches a person directly
     messages_tab_read_only_enabled: true
   bot_user:
@@ -21,8 +22,12 @@ oauth_config:
       - chat:write # cards, edits and private answers, in channels that it was invited to
       - commands # /loop
       - files:write # a run's HTML report
+      - usergroups:read # who is in a user group that is named as an approver
 settings:
   socket_mode_enabled: true
+  event_subscriptions:
+    bot_events:
+      - app_home_opened
   interactivity:
     is_enabled: true
   org_deploy_enabled: false

@@ -4,6 +4,7 @@
 
 pub mod cards;
 pub mod command;
+mod door;
 mod link;
 mod liveness;
 mod markdown;
@@ -11,4 +12,5 @@ pub mod slack;
 mod split;
 pub mod telegram;
 
+pub use door::{Request, Response};
 pub use link::*;

@@ -1,12 +1,15 @@
 //! What a platform must do: hand in what people say, and make one attempt at each thing that the bot says.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use loopbot_model::message::{Action, Message};
-use loopbot_model::{Account, Address, Form, GateId, Misfill, Params, PersonName, Platform};
+use loopbot_model::{Account, Address, Form, GateId, GroupId, Misfill, Params, PersonName, Platform, Sha256};
 use tokio_util::sync::CancellationToken;
+
+use crate::{Request, Response};
 
 /// One thing that a person did in a chat.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -91,6 +94,14 @@ pub trait Inbox: Send + Sync {
     /// Returns `Ok` only after the commit.
     async fn receive(&self, input: Input) -> Result<Answer, NotStored>;
 
+    /// What this person's own page shows now. It has no buttons.
+    async fn home(&self, of: &Account) -> Message;
+
+    /// The digest of the last webhook address that this bot registered, so that it never removes another's.
+    async fn own_webhook(&self) -> Result<Option<Sha256>, NotStored>;
+
+    async fn set_own_webhook(&self, address: Option<Sha256>) -> Result<(), NotStored>;
+
     /// A group has become a supergroup, with a new id.
     async fn chat_moved(&self, platform: Platform, from: &str, to: &str) -> Result<(), NotStored>;
 
@@ -141,6 +152,16 @@ pub trait Chat: Send + Sync {
 
     /// Hands every input to `inbox`, and reconnects for ever, until `stop`.
     async fn listen(&self, inbox: Arc<dyn Inbox>, stop: CancellationToken);
+
+    /// Takes a request to this platform's path on the HTTP port. It may come from anyone.
+    async fn called(&self, _request: Request) -> Response {
+        Response::not_called()
+    }
+
+    /// The ids of the accounts in a user group.
+    async fn members(&self, _group: &GroupId) -> Result<BTreeSet<String>, Failure> {
+        Err(Failure::Refused(format!("{} has no user groups", self.platform().title())))
+    }
 
     /// The limits that all hold for posts and edits in one chat.
     fn pace(&self, chat: &str) -> Vec<Pace>;

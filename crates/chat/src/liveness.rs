@@ -6,7 +6,7 @@ use std::time::Duration;
 use loopbot_model::Platform;
 use tokio_util::task::TaskTracker;
 
-use crate::{Answer, Inbox, Input, NotStored};
+use crate::{Answer, Failure, Inbox, Input, NotStored};
 
 /// Tells the inbox about the link, on changes only. A new reason for being down is a change.
 pub(crate) struct LinkState {
@@ -24,6 +24,14 @@ impl LinkState {
         let last = self.last.lock().unwrap_or_else(PoisonError::into_inner).replace(state.clone());
         if last.as_ref() != Some(&state) {
             self.inbox.link_changed(self.platform, state);
+        }
+    }
+
+    /// Says why the link is down, and waits if the platform has asked for that.
+    pub async fn report(&self, failure: Failure) {
+        self.set(Err(failure.to_string()));
+        if let Failure::Throttled(delay) = failure {
+            tokio::time::sleep(delay).await;
         }
     }
 }

@@ -54,6 +54,10 @@ impl Machine<'_> {
         match self.needs_a_person(&gate, settings, &grant) {
             Some(why) => self.change_gate(&gate.id, |gate| gate.veto = Some(Veto::Off(why))),
             None if grant.level == Autonomy::Autonomous => self.approve_unasked(&gate, &grant),
+            None if self.context.directory.slack_over_http => {
+                let why = "Slack calls the bot over HTTP, where a lost veto would go unnoticed";
+                self.change_gate(&gate.id, |gate| gate.veto = Some(Veto::Off(why.into())));
+            }
             None => self.change_gate(&gate.id, |gate| gate.veto = Some(Veto::Announced)),
         }
     }

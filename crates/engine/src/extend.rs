@@ -11,10 +11,7 @@ use crate::machine::Machine;
 
 impl Machine<'_> {
     pub fn extend(&mut self, by: &Actor) -> Result<(), Refusal> {
-        let approvers = self.context.directory.loop_approvers(self.manifest);
-        if !approvers.contains(&by.name) {
-            return Err(Refusal::NotAnApprover(approvers.into_iter().collect()));
-        }
+        self.context.directory.admit(&by.name, &self.context.directory.loop_approver_names(self.manifest))?;
         if self.run.state() != RunState::BudgetExhausted {
             let (name, state) = (self.run.name(), self.run.state());
             return Err(Refusal::BadInput(format!(

@@ -27,6 +27,7 @@ mod plan;
 mod remind;
 mod repeat;
 mod rewind;
+mod rights;
 mod rollback;
 mod scope;
 mod stall;
@@ -43,6 +44,7 @@ pub use begin::{Request, begin, may_overlap};
 pub use crash::leftovers;
 use machine::Machine;
 pub use machine::wake_at;
+pub use rights::{may_acknowledge, say_at};
 pub use vote::{may_approve, may_push_back};
 pub use watch::{Fired, Seen, Watch, may_run_again};
 

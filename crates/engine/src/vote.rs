@@ -14,7 +14,7 @@ use crate::{Context, rewind};
 const MOST_NOTE_CHARS: usize = 4000;
 
 /// Whose approval counts at a gate today.
-fn eligible(run: &Run, manifest: &Loop, settings: &GateStep, directory: &Directory) -> BTreeSet<PersonName> {
+pub(crate) fn eligible(run: &Run, manifest: &Loop, settings: &GateStep, directory: &Directory) -> BTreeSet<PersonName> {
     let mut people = directory.people_in(directory.approvers(manifest, settings));
     if let Some(starter) = run.trigger.person().filter(|_| !settings.self_approval) {
         people.remove(&starter.name);
@@ -72,10 +72,7 @@ fn open_to<'r, 'm>(
     if let Some(why) = why_closed(run, gate, context) {
         return Err(Refusal::Closed { gate: id.clone(), why });
     }
-    let approvers = context.directory.people_in(context.directory.approvers(manifest, settings));
-    if !approvers.contains(&by.name) {
-        return Err(Refusal::NotAnApprover(approvers.into_iter().collect()));
-    }
+    context.directory.admit(&by.name, context.directory.approvers(manifest, settings))?;
     Ok((gate, settings))
 }
 

@@ -40,6 +40,11 @@ fn chats(config: &Config) -> Result<Vec<Arc<dyn Chat>>> {
     let connect = |(platform, api_url): (&Platform, &url::Url)| -> Result<Arc<dyn Chat>> {
         let api_url = api_url.clone();
         Ok(match platform {
+            Platform::Slack if config.fixed.calls.from_slack => {
+                let (bot_token, signing_secret) = (Token::SLACK_BOT.require()?, Token::SLACK_SIGNING.require()?);
+                let settings = slack::HttpSettings { api_url, bot_token, signing_secret };
+                Arc::new(slack::Slack::over_http(settings).map_err(|why| anyhow!(why))?)
+            }
             Platform::Slack => {
                 let (bot_token, app_token) = (Token::SLACK_BOT.require()?, Token::SLACK_APP.require()?);
                 Arc::new(
@@ -48,7 +53,11 @@ fn chats(config: &Config) -> Result<Vec<Arc<dyn Chat>>> {
             }
             Platform::Telegram => {
                 let settings = telegram::Settings { api_url, token: Token::TELEGRAM.require()? };
-                Arc::new(telegram::Telegram::new(settings).map_err(|why| anyhow!(why))?)
+                let telegram = telegram::Telegram::new(settings).map_err(|why| anyhow!(why))?;
+                Arc::new(match config.fixed.calls.from_telegram.clone() {
+                    Some(url) => telegram.with_webhook(url),
+                    None => telegram,
+                })
             }
         })
     };

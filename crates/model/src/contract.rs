@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::directory::is_named;
 use crate::{
     AgentStep, Autonomy, Cap, Directory, Fallback, Hop, Intake, Loop, Step, StepKind, Target, dollars, text, time,
     tokens_in_words,
@@ -147,10 +148,17 @@ impl Loop {
         format!("{}; early on {early}{pauses}", if repeats { "when its goal holds" } else { "after its last step" })
     }
 
+    /// A group goes by its id, as its members change and `check` does not know them.
+    fn approvers_in_words(&self, directory: &Directory) -> String {
+        let names = directory.loop_approver_names(self);
+        let groups = directory.groups_in(&names).into_iter().map(|group| format!("the user group {group}"));
+        let people = directory.people.iter().filter(|(name, person)| is_named(name.as_str(), &person.roles, &names));
+        text::list(groups.chain(people.map(|(name, _)| name.to_string())), 5)
+    }
+
     fn next_action(&self, directory: Option<&Directory>) -> String {
         let steps = self.all_steps();
-        let approvers =
-            directory.map_or_else(|| "its approvers".into(), |known| text::list(known.loop_approvers(self), 5));
+        let approvers = directory.map_or_else(|| "its approvers".into(), |known| self.approvers_in_words(known));
         let applies = steps.iter().any(|step| matches!(step.action, StepKind::Apply(_)));
         let gate = steps.iter().any(|step| step.as_gate().is_some()).then(|| match self.autonomy {
             Autonomy::Suggest => "suggests, and applies nothing".into(),

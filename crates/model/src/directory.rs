@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::{
-    Agent, AgentName, Cap, Chain, ChannelName, GateStep, HostName, Loop, PersonName, RunId, Sandbox, Schedule, Sha256,
+    Agent, AgentName, Cap, Chain, ChannelName, GateStep, Groups, HostName, Loop, PersonName, RunId, Sandbox, Schedule, Sha256,
     Timestamp, words,
 };
 
@@ -19,11 +19,14 @@ pub struct Directory {
     /// Absolute.
     pub data_dir: PathBuf,
     pub people: BTreeMap<PersonName, Person>,
+    pub groups: Groups,
     pub hosts: BTreeMap<HostName, Host>,
     pub channels: BTreeMap<ChannelName, Channel>,
     pub defaults: Defaults,
     /// Those that are switched on.
     pub platforms: BTreeSet<Platform>,
+    /// Slack calls the bot, so a press that never arrives leaves no trace.
+    pub slack_over_http: bool,
     pub digest: DigestSettings,
     pub dead_man: Option<DeadMan>,
     /// How many steps may run at once, if the config says.
@@ -196,9 +199,10 @@ impl Directory {
         Some(Actor { name: name.clone(), via: account.via })
     }
 
-    /// Everyone whom a list of people and roles names.
+    /// Everyone whom a list of people, roles and user groups names.
     pub fn people_in(&self, names: &[String]) -> BTreeSet<PersonName> {
-        let people = self.people.iter().filter(|(name, person)| is_named(name.as_str(), &person.roles, names));
+        let groups = self.groups_in(names);
+        let people = self.people.iter().filter(|(name, person)| is_named(name.as_str(), &person.roles, names) || self.is_in_any(&groups, person));
         people.map(|(name, _)| name.clone()).collect()
     }
 
@@ -215,9 +219,7 @@ impl Directory {
 
     /// Everyone who may decide for a loop as a whole, or at any of its gates.
     pub fn loop_approvers(&self, manifest: &Loop) -> BTreeSet<PersonName> {
-        let plain = GateStep::default();
-        let gates = manifest.all_steps().into_iter().filter_map(|step| step.as_gate()).chain([&plain]);
-        gates.flat_map(|gate| self.people_in(self.approvers(manifest, gate))).collect()
+        self.people_in(&self.loop_approver_names(manifest))
     }
 
     pub fn channel_of<'a>(&'a self, manifest: &'a Loop) -> Option<&'a ChannelName> {
@@ -244,6 +246,6 @@ impl Directory {
     }
 }
 
-fn is_named(own: &str, groups: &[String], names: &[String]) -> bool {
+pub(crate) fn is_named(own: &str, groups: &[String], names: &[String]) -> bool {
     names.iter().any(|name| name == own || groups.contains(name))
 }

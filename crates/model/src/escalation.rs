@@ -95,6 +95,8 @@ pub enum Cause {
     LinkDown {
         platform: Platform,
     },
+    /// Slack does not say who is in a user group.
+    GroupUnknown,
     /// A webhook in a chain does not take its call.
     PagerFails,
     /// An edit of the config cannot be read.
@@ -292,6 +294,7 @@ impl Cause {
             Self::UploadRefused { platform, channel } => format!("upload_refused:{platform}:{channel}"),
             Self::Undelivered { platform } => format!("undelivered:{platform}"),
             Self::LinkDown { platform } => format!("link_down:{platform}"),
+            Self::GroupUnknown => "group_unknown".into(),
             Self::PagerFails => "pager_fails".into(),
             Self::ConfigBroken => "config_broken".into(),
         }
@@ -318,6 +321,7 @@ impl Cause {
             }
             Self::Undelivered { platform } => format!("{} would not take a message", platform.title()),
             Self::LinkDown { platform } => format!("the link to {} is down", platform.title()),
+            Self::GroupUnknown => "a Slack user group cannot be read".into(),
             Self::PagerFails => "an escalation's webhook fails".into(),
             Self::ConfigBroken => "the config cannot be read".into(),
         }

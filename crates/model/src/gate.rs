@@ -307,3 +307,12 @@ impl fmt::Display for Decision {
         write!(f, "{verb} by {} {}", self.by.name, self.by.via.place())
     }
 }
+
+/// What is left for one of its approvers to do at an open gate. Each of them may still reject it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Say {
+    Decides,
+    HasApproved,
+    /// They started the run, and the gate bars that person's approval.
+    OwnRun,
+}

@@ -37,9 +37,10 @@ pub enum Span {
     Italic(String),
     Code(String),
     /// Words that lead to a gate's card. The `url` is filled in for each chat that has the card and can link to it.
+    /// With no gate, they lead to another of the bot's messages, and the `url` is given.
     Link {
         text: String,
-        gate: GateId,
+        gate: Option<GateId>,
         url: Option<String>,
     },
 }
@@ -189,7 +190,7 @@ impl Span {
     }
 
     pub fn to_card(gate: &GateId) -> Self {
-        Self::Link { text: format!("gate {gate}"), gate: gate.clone(), url: None }
+        Self::Link { text: format!("gate {gate}"), gate: Some(gate.clone()), url: None }
     }
 
     pub fn text(&self) -> &str {
@@ -270,7 +271,7 @@ impl Message {
             self.blocks.iter_mut().filter_map(|block| if let Block::Line(spans) = block { Some(spans) } else { None });
         lines
             .flatten()
-            .filter_map(|span| if let Span::Link { gate, url, .. } = span { Some((&*gate, url)) } else { None })
+            .filter_map(|span| if let Span::Link { gate: Some(gate), url, .. } = span { Some((&*gate, url)) } else { None })
     }
 
     pub fn first_line(&self) -> String {

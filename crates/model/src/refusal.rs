@@ -1,6 +1,6 @@
 //! Why the bot says no. Each text names the cause and the fix, and goes to the person as it is.
 
-use crate::{Account, GateId, Misfill, PersonName, RunName, RunState, StepId, Via, text};
+use crate::{Account, GateId, GroupId, Groups, Misfill, PersonName, RunName, RunState, StepId, Via, text, time};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -8,6 +8,10 @@ pub enum Refusal {
     Stranger(Account),
     #[error("Only approvers can do that, and you are not one. {}", ask(.0))]
     NotAnApprover(Vec<PersonName>),
+    #[error("You are in the user group {group}, but not in `[people]`, and only those named there count. {}", how_to_be_known(.account))]
+    OnlyInGroup { account: Account, group: GroupId },
+    #[error("{}", group_unknown(.group, .others))]
+    GroupUnknown { group: GroupId, others: Vec<PersonName> },
     #[error("Only someone with the role `admin` can do that. {}", ask_an_admin(.0))]
     NotAnAdmin(Vec<PersonName>),
     #[error("You started this run, so someone else must approve it. {}", ask(.0))]
@@ -63,6 +67,15 @@ fn how_to_be_known(Account { via, id }: &Account) -> String {
         Via::Cli | Via::Autonomy => format!("os_user = \"{id}\""),
     };
     format!("Ask an admin to add `{line}` under your name in `[people]`.")
+}
+
+fn group_unknown(group: &GroupId, others: &[PersonName]) -> String {
+    let (age, others) = (time::in_words(Groups::GREATEST_AGE), (!others.is_empty()).then(|| ask(others)));
+    let why = format!(
+        "Only approvers can do that. Being in the user group {group} gives no rights for now: I have no list of its \
+         members from the last {age}. `status` says why."
+    );
+    [why].into_iter().chain(others).collect::<Vec<_>>().join(" ")
 }
 
 fn each_on_a_line(wrong: &[Misfill]) -> String {

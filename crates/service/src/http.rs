@@ -17,14 +17,14 @@ use tokio_util::sync::CancellationToken;
 use crate::Service;
 use crate::hooks::Declined;
 
-const MOST_BYTES: usize = 1024 * 1024;
+pub(crate) const MOST_BYTES: usize = 1024 * 1024;
 /// A sender that is cut off in mid-body sees a broken pipe instead of the answer, so this much is read and dropped.
 const MOST_DROPPED: usize = 32 * MOST_BYTES;
-const LONGEST_READ: Duration = Duration::from_secs(30);
+pub(crate) const LONGEST_READ: Duration = Duration::from_secs(30);
 
-pub(crate) async fn serve(service: Arc<Service>, listener: TcpListener, stop: CancellationToken) {
+pub(crate) async fn serve(service: Arc<Service>, listener: TcpListener, doors: Router, stop: CancellationToken) {
     let routes = Router::new().route("/healthz", get(healthz)).route("/hooks/{name}", post(hook)).with_state(service);
-    if let Some(Err(error)) = stop.run_until_cancelled(axum::serve(listener, routes).into_future()).await {
+    if let Some(Err(error)) = stop.run_until_cancelled(axum::serve(listener, routes.merge(doors)).into_future()).await {
         tracing::error!(%error, "the HTTP port has stopped working");
     }
 }
@@ -70,7 +70,7 @@ async fn hook(
 }
 
 /// `None` if it is longer than `most`.
-async fn read(body: Body, most: usize) -> Result<Option<Vec<u8>>, axum::Error> {
+pub(crate) async fn read(body: Body, most: usize) -> Result<Option<Vec<u8>>, axum::Error> {
     let (mut chunks, mut bytes, mut length) = (body.into_data_stream(), Vec::new(), 0);
     while let Some(chunk) = chunks.next().await.transpose()?.filter(|_| length < MOST_DROPPED) {
         length += chunk.len();

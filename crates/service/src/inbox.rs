@@ -7,7 +7,9 @@ use async_trait::async_trait;
 use loopbot_chat::command::Command;
 use loopbot_chat::{Answer, Chat, Inbox, Input, NotStored, Posted, Said};
 use loopbot_model::message::{Action, Message};
-use loopbot_model::{Account, PersonName, Platform, Receipt, Refusal, text, time};
+use loopbot_model::{Account, PersonName, Platform, Receipt, Refusal, Sha256, text, time};
+use loopbot_store::Mark;
+use serde::{Deserialize, Serialize};
 
 use crate::letters::{card_key, escalation_key};
 use crate::turn::Turn;
@@ -24,10 +26,38 @@ pub(crate) struct ChatInbox {
     pub chat: Arc<dyn Chat>,
 }
 
+#[derive(Serialize, Deserialize)]
+struct OwnWebhook(Sha256);
+
+impl Mark for OwnWebhook {
+    const NAME: &str = "telegram-webhook";
+}
+
 #[async_trait]
 impl Inbox for ChatInbox {
     async fn receive(&self, input: Input) -> std::result::Result<Answer, NotStored> {
         self.take(input).await.map_err(not_stored)
+    }
+
+    async fn home(&self, of: &Account) -> Message {
+        self.service.home(&*self.chat, of).await.unwrap_or_else(|error| {
+            tracing::error!(%error, "a person's page could not be read");
+            Message::saying(format!("I could not look that up: {}", text::one_line(&error.to_string(), 500)))
+        })
+    }
+
+    async fn own_webhook(&self) -> std::result::Result<Option<Sha256>, NotStored> {
+        let read = async { self.service.store.read().await?.mark().await };
+        read.await.map(|own| own.map(|OwnWebhook(address)| address)).map_err(|error| NotStored(error.to_string()))
+    }
+
+    async fn set_own_webhook(&self, address: Option<Sha256>) -> std::result::Result<(), NotStored> {
+        let write = async {
+            let mut turn = self.service.turn().await?;
+            turn.tx.set_mark(address.map(OwnWebhook).as_ref()).await?;
+            turn.commit().await
+        };
+        write.await.map_err(|error| NotStored(error.to_string()))
     }
 
     async fn chat_moved(&self, platform: Platform, from: &str, to: &str) -> std::result::Result<(), NotStored> {

@@ -9,8 +9,11 @@ mod cks;
 mod clock;
 mod courier;
 mod digest;
+mod doors;
 mod form;
+mod groups;
 mod heartbeat;
+mod home;
 mod hooks;
 mod http;
 mod inbox;
@@ -25,6 +28,7 @@ mod quiet;
 mod registry;
 mod report;
 mod request;
+mod rosters;
 mod serve;
 mod shared;
 mod snoozing;
@@ -39,6 +43,7 @@ mod worker;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use loopbot_model::{Directory, LoopName, Platform, Refusal};
@@ -112,6 +117,9 @@ pub struct Service {
     /// Loops whose STOP file has been seen since the last reload, which must notice if it has gone again.
     stop_files: Mutex<BTreeSet<LoopName>>,
     registry: tokio::sync::Mutex<registry::Registry>,
+    /// Set by a reload, for the reader of user groups.
+    loops_have_changed: AtomicBool,
+    roll: rosters::Roll,
     /// Held for a whole beat, as two at once would both find the digest due.
     beats: tokio::sync::Mutex<()>,
     address: OnceLock<SocketAddr>,
@@ -132,6 +140,8 @@ impl Service {
             vitals: vitals::Vitals::default(),
             stop_files: Mutex::default(),
             registry: tokio::sync::Mutex::default(),
+            loops_have_changed: AtomicBool::new(false),
+            roll: rosters::Roll::default(),
             beats: tokio::sync::Mutex::default(),
             address: OnceLock::new(),
         })
@@ -157,7 +167,7 @@ impl Service {
     }
 
     pub fn directory(&self) -> Arc<Directory> {
-        self.setup.directory.current().0
+        self.roll.fill_in(self.setup.directory.current().0, self.now())
     }
 
     fn now(&self) -> loopbot_model::Timestamp {

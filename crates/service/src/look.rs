@@ -79,6 +79,7 @@ impl Service {
     /// The gate that `typed` names, and its card if it is open: what a terminal shows before it approves.
     pub async fn open_card(&self, typed: &str) -> Result<Option<(GateId, Message)>> {
         let tx = &mut self.store.read().await?;
+        self.roll.recall(tx).await?;
         let (id, run) = lookup::gate(tx, typed).await?;
         let (stored, directory) = (tx.run(run).await?, self.directory());
         let view = View { run: &stored.run, manifest: &stored.snapshot.manifest, directory: &directory };

@@ -72,7 +72,7 @@ impl Service {
     /// Looks at the manifests folder once, and gives how many loops it holds.
     pub async fn reload(self: &Arc<Self>) -> Result<usize> {
         let mut registry = self.registry.lock().await;
-        let (directory, is_first) = (self.directory(), registry.directory.is_none());
+        let (directory, is_first) = (self.setup.directory.current().0, registry.directory.is_none());
         if is_first {
             registry.loops =
                 self.store.read().await?.loop_names().await?.into_iter().map(|name| (name, Entry::default())).collect();
@@ -105,6 +105,7 @@ impl Service {
             }
             turn.commit().await?;
             self.vitals.beat();
+            self.loops_have_changed.store(true, std::sync::atomic::Ordering::Relaxed);
             registry.loops.extend(batch.iter().map(|change| (change.name.clone(), change.entry.clone())));
         }
         Ok(registry.loops.values().filter(|entry| entry.seen != Some(Seen::Missing)).count())

@@ -147,7 +147,7 @@ impl Turn<'_> {
         let actor = self.directory.identify(from);
         let answer = match &actor {
             Some(actor) => self.act(actor, prepared).await,
-            None => Err(Refusal::Stranger(from.clone()).into()),
+            None => Err(self.directory.refuse_stranger(from).into()),
         };
         match answer {
             Ok(handled) => Ok(Ok(handled)),

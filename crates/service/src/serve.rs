@@ -32,6 +32,8 @@ impl Service {
 
         let (tasks, couriers, last_post) = (TaskTracker::new(), TaskTracker::new(), CancellationToken::new());
         self.vitals.beat();
+        let doors = crate::doors::routes(chats.clone());
+        let slack = chats.iter().find(|chat| chat.platform() == loopbot_model::Platform::Slack).cloned();
         for chat in chats {
             let (platform, stop) = (chat.platform(), stop.clone());
             self.vitals.connecting(platform, self.now());
@@ -51,7 +53,8 @@ impl Service {
             tasks.spawn(self.clone().keep_paging(stop.clone()));
             tasks.spawn(self.clone().keep_pinging(stop.clone()));
             tasks.spawn(self.clone().keep_cks_files(stop.clone()));
-            port.map(|port| tasks.spawn(http::serve(self.clone(), port, stop.clone())));
+            slack.map(|slack| tasks.spawn(self.clone().keep_reading_groups(slack, stop.clone())));
+            port.map(|port| tasks.spawn(http::serve(self.clone(), port, doors, stop.clone())));
             stop.cancelled().await;
         }
 

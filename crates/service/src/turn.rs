@@ -54,7 +54,8 @@ pub(crate) enum Act {
 impl Service {
     pub(crate) async fn turn(self: &Arc<Self>) -> Result<Turn<'_>> {
         let order = self.turns.lock().await;
-        let tx = self.store.write().await?;
+        let mut tx = self.store.write().await?;
+        self.roll.recall(&mut tx).await?;
         let worker = locked(&self.worker).clone().map(|worker| (worker.clone(), worker.tasks.token()));
         Ok(Turn {
             service: self,

@@ -262,6 +262,7 @@ impl Service {
             Some(alive) if time::between(alive.at, self.now()) < SILENT_SCHEDULER + BETWEEN_MARKS => alive.troubles,
             _ => vec!["`loopbot serve` is there, but its scheduler is not working.".into()],
         };
+        troubles.extend(self.group_troubles(tx).await?);
         for backlog in tx.backlog().await? {
             let (count, platform) = (text::count(backlog.count, "message"), backlog.platform.title());
             troubles.push(format!("{count} not yet delivered to {platform}: {}", backlog.error));

@@ -95,7 +95,14 @@ impl Tx {
         Ok(StoredRun { run: decode(&body)?, snapshot: self.snapshot(sha256).await?, revision })
     }
 
-    pub(crate) async fn snapshot(&mut self, sha256: String) -> Result<Arc<Snapshot>> {
+    /// The keys of each loop's last good version, and of any older one that a run still has.
+    pub async fn versions_in_use(&mut self) -> Result<Vec<String>> {
+        let select =
+            query_scalar("SELECT snapshot FROM last_good UNION SELECT snapshot FROM runs WHERE ended_at IS NULL");
+        Ok(select.fetch_all(self.db()).await?)
+    }
+
+    pub async fn snapshot(&mut self, sha256: String) -> Result<Arc<Snapshot>> {
         if let Some(cached) = self.snapshots.lock().unwrap_or_else(PoisonError::into_inner).get(&sha256) {
             return Ok(cached.clone());
         }

@@ -1,4 +1,4 @@
-//! One envelope: commit its input, then acknowledge it and answer the person.
+//! One envelope, from a socket or over HTTP: commit its input, then acknowledge it and answer the person.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 
 use super::api::Api;
+use super::home_tab::HomeTabs;
 use super::inbound::{self, Asked, Home, NOTES, Sender};
 use super::{LIMITS, form, render};
-use crate::liveness::hand_in;
+use crate::liveness::{Backoff, LinkState, hand_in};
 use crate::split::split;
 use crate::{Answer, Failure, Inbox, Said};
 
@@ -25,32 +26,52 @@ pub(super) struct Answerer {
     pub inbox: Arc<dyn Inbox>,
     /// Whatever needs a call to Slack goes here, and so cannot hold up the socket.
     pub answers: TaskTracker,
+    tabs: Arc<HomeTabs>,
+}
+
+/// Slack then shows the person an error, and they know to try again.
+pub(super) enum Unacknowledged {
+    NotUnderstood,
+    NotStored,
 }
 
 impl Answerer {
-    /// Returns the acknowledgement. Without one, Slack shows the person an error, and they know to try again.
-    pub async fn take(&self, envelope: &Value) -> Option<Value> {
-        let mut ack = json!({ "envelope_id": envelope["envelope_id"] });
+    /// Tries until Slack has said whose bot this is, as only then can members be told from outsiders.
+    pub async fn start(api: Arc<Api>, inbox: Arc<dyn Inbox>, link: &LinkState, answers: &TaskTracker) -> Arc<Self> {
+        let mut backoff = Backoff::default();
+        loop {
+            match api.check_bot_token().await {
+                Ok(home) => {
+                    let tabs = Arc::new(HomeTabs::new(api.clone(), inbox.clone()));
+                    return Arc::new(Self { api, home, inbox, answers: answers.clone(), tabs });
+                }
+                Err(failure) => link.report(failure).await,
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// Returns what the acknowledgement carries.
+    pub async fn take(&self, envelope: &Value) -> Result<Option<Value>, Unacknowledged> {
         let kind = envelope["type"].as_str();
         if kind == Some("events_api") {
-            tracing::debug!("ignored a Slack event: the bot subscribes to none");
-            return Some(ack);
+            match inbound::visit(&envelope["payload"], &self.home) {
+                Some(visit) => _ = self.answers.spawn(self.tabs.clone().show(visit)),
+                None => tracing::debug!("ignored a Slack event that is no visit to the Home tab"),
+            }
+            return Ok(None);
         }
-        let (input, sender) = inbound::read(envelope, &self.home)
-            .inspect_err(|why| {
-                let payload = envelope["payload"]["type"].as_str();
-                tracing::warn!(kind, payload, why, "could not understand what Slack sent");
-            })
-            .ok()?;
+        let (input, sender) = inbound::read(envelope, &self.home).map_err(|why| {
+            let payload = envelope["payload"]["type"].as_str();
+            tracing::warn!(kind, payload, why, "could not understand what Slack sent");
+            Unacknowledged::NotUnderstood
+        })?;
         let said = input.said.clone();
-        let answer = hand_in(&self.inbox, input)
-            .await
-            .inspect_err(|error| tracing::error!(%error, "not acknowledging a Slack input that was not stored"))
-            .ok()?;
-        if let Some(payload) = self.answer(&said, sender, answer) {
-            ack["payload"] = payload;
-        }
-        Some(ack)
+        let answer = hand_in(&self.inbox, input).await.map_err(|error| {
+            tracing::error!(%error, "not acknowledging a Slack input that was not stored");
+            Unacknowledged::NotStored
+        })?;
+        Ok(self.answer(&said, sender, answer))
     }
 
     /// Returns as much of the answer as fits in the acknowledgement.

@@ -2,11 +2,13 @@
 //!
 //! Replies are read as plain JSON: with slack-morphism's types, one odd field turns a successful post into an error.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::connect::HttpConnector;
+use loopbot_model::GroupId;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use slack_morphism::api::SlackApiFilesGetUploadUrlExternalRequest;
@@ -32,14 +34,20 @@ const APP_TOKEN_FIX: &str = "Make an app-level token (xapp-...) with the scope c
 
 pub(super) struct Api {
     pub client: Arc<SlackHyperClient>,
-    pub app_token: SlackApiToken,
+    /// `None` over HTTP, which opens no socket.
+    pub app_token: Option<SlackApiToken>,
     bot_token: SlackApiToken,
 }
 
 impl Api {
     pub fn new(settings: &Settings) -> Result<Self, String> {
+        let api = Self::without_sockets(&settings.api_url, &settings.bot_token)?;
+        Ok(Self { app_token: Some(token(&settings.app_token, "SLACK_APP_TOKEN", APP_TOKEN_FIX)?), ..api })
+    }
+
+    pub fn without_sockets(api_url: &Url, bot_token: &SecretString) -> Result<Self, String> {
         #[allow(deprecated, reason = "these use the default crypto provider, as slack-morphism's WebSocket does")]
-        let tls = match (settings.api_url.scheme(), HttpsConnectorBuilder::new().with_native_roots()) {
+        let tls = match (api_url.scheme(), HttpsConnectorBuilder::new().with_native_roots()) {
             ("http" | "https", Ok(tls)) => tls,
             ("http", Err(_)) => {
                 let trusts_nobody =
@@ -60,11 +68,11 @@ impl Api {
         // With HTTP/1, a call that times out takes its connection with it, and the next gets a fresh one.
         let connector =
             SlackClientHyperConnector::with_connector(tls.https_or_http().enable_http1().wrap_connector(tcp))
-                .with_slack_api_url(settings.api_url.as_str().trim_end_matches('/'));
+                .with_slack_api_url(api_url.as_str().trim_end_matches('/'));
         Ok(Self {
             client: Arc::new(SlackClient::new(connector)),
-            bot_token: token(&settings.bot_token, "SLACK_BOT_TOKEN", BOT_TOKEN_FIX)?,
-            app_token: token(&settings.app_token, "SLACK_APP_TOKEN", APP_TOKEN_FIX)?,
+            bot_token: token(bot_token, "SLACK_BOT_TOKEN", BOT_TOKEN_FIX)?,
+            app_token: None,
         })
     }
 
@@ -103,12 +111,21 @@ impl Api {
 
     /// Asks for a socket's address, and does not use it.
     pub async fn check_app_token(&self) -> Result<(), Failure> {
-        match self.call_with(&self.app_token, "apps.connections.open", &json!({})).await {
+        let Some(app_token) = &self.app_token else { return Ok(()) };
+        match self.call_with(app_token, "apps.connections.open", &json!({})).await {
             Err(Failure::Refused(code)) => {
                 Err(Failure::Refused(format!("Slack refused SLACK_APP_TOKEN ({code}). {APP_TOKEN_FIX}")))
             }
             other => other.map(drop),
         }
+    }
+
+    pub async fn members(&self, group: &GroupId) -> Result<BTreeSet<String>, Failure> {
+        let (session, query) = (self.client.open_session(&self.bot_token), vec![("usergroup", Some(group.as_str()))]);
+        let call = session.http_session_api.http_get("usergroups.users.list", &query, None);
+        let mut reply: Value = within(CALL_TIMEOUT, call).await?;
+        let users = reply.get_mut("users").and_then(|users| serde_json::from_value(users.take()).ok());
+        users.ok_or_else(|| Failure::Unavailable("the reply lists no users".into()))
     }
 
     pub async fn respond(&self, response_url: &Url, body: &Value) -> Result<(), Failure> {

@@ -47,6 +47,24 @@ pub(super) struct Sender {
     pub trigger: Option<String>,
 }
 
+/// Someone has opened the app's Home tab.
+pub(super) struct Visit {
+    /// The same each time that Slack sends this event.
+    pub event: Option<String>,
+    pub user: String,
+    pub by: Account,
+}
+
+pub(super) fn visit(payload: &Value, home: &Home) -> Option<Visit> {
+    let event = &payload["event"];
+    let user = event["user"].as_str().filter(|_| event["type"] == "app_home_opened" && event["tab"] == "home")?;
+    let by = match event["user_team"].as_str() {
+        Some(team) => home.account(user, Some(team), None),
+        None => home.account(user, payload["team_id"].as_str(), payload["enterprise_id"].as_str()),
+    };
+    Some(Visit { event: payload["event_id"].as_str().map(String::from), user: user.into(), by })
+}
+
 /// The error says what is missing, and quotes no value: a payload holds credentials.
 pub(super) fn read(envelope: &Value, home: &Home) -> Result<(Input, Sender), &'static str> {
     let payload = &envelope["payload"];

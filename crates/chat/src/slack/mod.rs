@@ -1,19 +1,22 @@
-//! Slack: inputs over Socket Mode, and messages through the Web API.
+//! Slack: inputs over Socket Mode or HTTP, and messages through the Web API.
 
 mod answer;
 mod api;
 mod form;
+mod home_tab;
+mod http;
 mod inbound;
 mod render;
 mod slash_text;
 mod socket;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use loopbot_model::message::Message;
-use loopbot_model::{Address, Platform};
+use loopbot_model::{Address, GroupId, Platform};
 use secrecy::SecretString;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -21,7 +24,7 @@ use url::Url;
 
 use self::api::Api;
 pub(crate) use self::render::LIMITS;
-use crate::{BadToken, Chat, Failure, Inbox, Pace, Posted, Upload, split};
+use crate::{BadToken, Chat, Failure, Inbox, Pace, Posted, Request, Response, Upload, split};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -30,14 +33,30 @@ pub struct Settings {
     pub app_token: SecretString,
 }
 
+/// For an app that Slack calls over HTTP.
+#[derive(Debug, Clone)]
+pub struct HttpSettings {
+    pub api_url: Url,
+    pub bot_token: SecretString,
+    pub signing_secret: SecretString,
+}
+
 pub struct Slack {
     api: Arc<Api>,
+    /// `None` in Socket Mode.
+    endpoint: Option<http::Endpoint>,
 }
 
 impl Slack {
     /// Makes no call.
     pub fn new(settings: Settings) -> Result<Self, String> {
-        Ok(Self { api: Arc::new(Api::new(&settings)?) })
+        Ok(Self { api: Arc::new(Api::new(&settings)?), endpoint: None })
+    }
+
+    /// Makes no call.
+    pub fn over_http(settings: HttpSettings) -> Result<Self, String> {
+        let api = Arc::new(Api::without_sockets(&settings.api_url, &settings.bot_token)?);
+        Ok(Self { api, endpoint: Some(http::Endpoint::new(&settings.signing_secret)) })
     }
 }
 
@@ -60,7 +79,21 @@ impl Chat for Slack {
     }
 
     async fn listen(&self, inbox: Arc<dyn Inbox>, stop: CancellationToken) {
-        socket::listen(self.api.clone(), inbox, stop).await;
+        match &self.endpoint {
+            Some(endpoint) => endpoint.listen(self.api.clone(), inbox, stop).await,
+            None => socket::listen(self.api.clone(), inbox, stop).await,
+        }
+    }
+
+    async fn called(&self, request: Request) -> Response {
+        match &self.endpoint {
+            Some(endpoint) => endpoint.take(request).await,
+            None => Response::not_called(),
+        }
+    }
+
+    async fn members(&self, group: &GroupId) -> Result<BTreeSet<String>, Failure> {
+        self.api.members(group).await
     }
 
     fn pace(&self, _chat: &str) -> Vec<Pace> {

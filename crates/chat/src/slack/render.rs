@@ -36,6 +36,12 @@ pub(super) fn message(part: &Message) -> Value {
     })
 }
 
+/// A Home tab, with a block for each run of lines between gaps. It has no buttons: those belong under a whole card.
+pub(super) fn home(page: &Message) -> Value {
+    let blocks: Value = page.blocks.split(|block| *block == Block::Gap).flat_map(groups).map(block).collect();
+    json!({ "type": "home", "blocks": blocks })
+}
+
 /// What goes in each of Slack's blocks: lines share one, and a command, a quote or a note has its own.
 fn groups(blocks: &[Block]) -> impl Iterator<Item = &[Block]> {
     let is_line = |block: &Block| matches!(block, Block::Line(_) | Block::Gap);

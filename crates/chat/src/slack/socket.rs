@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use loopbot_model::Platform;
-use serde_json::Value;
+use serde_json::{Value, json};
 use slack_morphism::clients_manager::SlackSocketModeClientsManagerFactory;
 use slack_morphism::listener::SlackClientEventsListenerEnvironment;
 use slack_morphism::{SlackClientSocketModeConfig, SlackSocketModeClientListener, SlackSocketModeWssClientId};
@@ -19,8 +19,8 @@ use tokio_util::task::TaskTracker;
 
 use super::answer::Answerer;
 use super::api::Api;
+use crate::Inbox;
 use crate::liveness::{self, Backoff, LinkState};
-use crate::{Failure, Inbox};
 
 /// A dead link is noticed at the fourth ping without a pong: after 20 s at most.
 const CONFIG: SlackClientSocketModeConfig = SlackClientSocketModeConfig {
@@ -43,29 +43,13 @@ pub(super) async fn listen(api: Arc<Api>, inbox: Arc<dyn Inbox>, stop: Cancellat
     let link = LinkState::new(Platform::Slack, inbox.clone());
     let (sockets, answers) = (TaskTracker::new(), TaskTracker::new());
     let run = async {
-        let mut backoff = Backoff::default();
-        let home = loop {
-            match api.check_bot_token().await {
-                Ok(home) => break home,
-                Err(failure) => report(&link, failure).await,
-            }
-            backoff.wait().await;
-        };
-        let answerer = Arc::new(Answerer { api: api.clone(), home, inbox, answers: answers.clone() });
+        let answerer = Answerer::start(api, inbox, &link, &answers).await;
         Keeper { answerer, link: &link, sockets: &sockets, stop: &stop }.keep_open().await
     };
     stop.run_until_cancelled(run).await;
     sockets.close();
     sockets.wait().await;
     liveness::finish(&answers).await;
-}
-
-/// Says why the link is down, and waits if Slack has asked for that.
-async fn report(link: &LinkState, failure: Failure) {
-    link.set(Err(failure.to_string()));
-    if let Failure::Throttled(delay) = failure {
-        sleep(delay).await;
-    }
 }
 
 struct Keeper<'a> {
@@ -137,7 +121,7 @@ impl Keeper<'_> {
                 Ok(()) => without_objection += 1,
                 Err(failure) => {
                     without_objection = 0;
-                    report(self.link, failure).await;
+                    self.link.report(failure).await;
                 }
             }
         }
@@ -154,9 +138,12 @@ impl Keeper<'_> {
         });
         self.sockets.spawn(async move {
             let api = &frames.answerer.api;
+            let Some(token) = api.app_token.clone() else {
+                return frames.advance(Phase::Closed, "a socket needs SLACK_APP_TOKEN");
+            };
             let environment = Arc::new(SlackClientEventsListenerEnvironment::new(api.client.clone()));
             let manager = api.client.http_api.connector.new_clients_manager(environment);
-            if let Err(error) = manager.register_new_token(&CONFIG, api.app_token.clone(), frames.clone()).await {
+            if let Err(error) = manager.register_new_token(&CONFIG, token, frames.clone()).await {
                 return frames.advance(Phase::Closed, &error.to_string());
             }
             manager.start().await;
@@ -239,7 +226,11 @@ impl SlackSocketModeClientListener for Frames {
             _ => {
                 let _in_hand = self.in_hand.lock().await;
                 if !self.ending.is_cancelled() {
-                    return self.answerer.take(&frame).await.map(|ack| ack.to_string());
+                    let mut ack = json!({ "envelope_id": frame["envelope_id"] });
+                    if let Some(payload) = self.answerer.take(&frame).await.ok()? {
+                        ack["payload"] = payload;
+                    }
+                    return Some(ack.to_string());
                 }
                 tracing::warn!("not acknowledging a Slack input that came as its socket closed");
             }

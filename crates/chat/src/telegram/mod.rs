@@ -1,4 +1,4 @@
-//! Telegram: inputs by long polling, and messages through the Bot API.
+//! Telegram: inputs by long polling or by webhook, and messages through the Bot API.
 
 mod answer;
 mod api;
@@ -6,6 +6,8 @@ mod inbound;
 mod poll;
 mod prompt;
 mod render;
+mod take;
+mod webhook;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +21,7 @@ use url::Url;
 
 use self::api::Api;
 pub(crate) use self::render::LIMITS;
-use crate::{BadToken, Chat, Failure, Inbox, Pace, Posted, Upload, split};
+use crate::{BadToken, Chat, Failure, Inbox, Pace, Posted, Request, Response, Upload, split};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -29,12 +31,19 @@ pub struct Settings {
 
 pub struct Telegram {
     api: Api,
+    /// `None` if it polls.
+    webhook: Option<webhook::Webhook>,
 }
 
 impl Telegram {
     /// Makes no call.
     pub fn new(settings: Settings) -> Result<Self, String> {
-        Ok(Self { api: Api::new(&settings)? })
+        Ok(Self { api: Api::new(&settings)?, webhook: None })
+    }
+
+    /// Has Telegram send its updates to this public address, which must lead to [`Chat::called`].
+    pub fn with_webhook(self, url: Url) -> Self {
+        Self { webhook: Some(webhook::Webhook::new(url)), ..self }
     }
 }
 
@@ -54,7 +63,17 @@ impl Chat for Telegram {
     }
 
     async fn listen(&self, inbox: Arc<dyn Inbox>, stop: CancellationToken) {
-        poll::listen(&self.api, inbox, stop).await;
+        match &self.webhook {
+            Some(webhook) => webhook.listen(&self.api, inbox, stop).await,
+            None => poll::listen(&self.api, inbox, stop).await,
+        }
+    }
+
+    async fn called(&self, request: Request) -> Response {
+        match &self.webhook {
+            Some(webhook) => webhook.take(request).await,
+            None => Response::not_called(),
+        }
     }
 
     fn pace(&self, chat: &str) -> Vec<Pace> {

@@ -118,15 +118,9 @@ impl Watch<'_> {
                 return Err(Refusal::AlreadySettled(format!("Acknowledged by {} {}.", by.name, by.via.place())));
             }
             (None, Standing::Resolved) => return Err(Refusal::AlreadySettled(escalation.how_it_ended())),
-            (None, _) => self.may_steer(by)?,
+            (None, _) => crate::may_acknowledge(escalation, self.manifest, &by.name, self.context.directory)?,
         }
         let Trouble { run, locked, lasts, .. } = &escalation.trouble;
-        // A locked host is never just anyone's to free.
-        if !locked.is_empty()
-            && self.manifest.is_none_or(|manifest| self.context.directory.loop_approvers(manifest).is_empty())
-        {
-            return Err(Refusal::NotAnApprover(Vec::new()));
-        }
         let (run, at) = (run.as_ref().filter(|_| !locked.is_empty()), self.context.now);
         self.effects
             .extend(locks::release(self.shared, |claim| claim.kind == ClaimKind::Unknown && Some(&claim.run) == run));

@@ -34,15 +34,8 @@ impl<'a> Watch<'a> {
         Self { name, manifest, shared, context, effects: Vec::new() }
     }
 
-    /// A loop with no approvers runs nothing that needs approval, so it is anyone's to steer.
     pub fn may_steer(&self, by: &Actor) -> Result<(), Refusal> {
-        let directory = self.context.directory;
-        let usual = || directory.people_in(&directory.defaults.approvers);
-        let approvers = self.manifest.map_or_else(usual, |manifest| directory.loop_approvers(manifest));
-        if approvers.is_empty() || approvers.contains(&by.name) {
-            return Ok(());
-        }
-        Err(Refusal::NotAnApprover(approvers.into_iter().collect()))
+        crate::rights::may_steer(self.manifest, &by.name, self.context.directory)
     }
 
     fn loop_name(&self) -> LoopName {

@@ -8,15 +8,14 @@ use std::path::{Path, PathBuf};
 use chrono_tz::{TZ_VARIANTS, Tz};
 use loopbot_manifest::Problems;
 use loopbot_model::{
-    Account, Address, Channel, ChannelName, Defaults, Directory, Host, Person, Platform, Reach, Via, text,
+    Account, Address, Channel, ChannelName, Defaults, Directory, GroupId, Host, Person, Platform, Reach, Via, text,
 };
 use serde::Deserialize;
 use toml::Spanned;
 use url::Url;
 
-use super::Fixed;
 use super::table::Table;
-use super::{agents, watching};
+use super::{Calls, Fixed, agents, roles, watching};
 
 /// Paths are relative to `folder`. What comes back is whole only if no error was added to `problems`.
 pub(super) fn read(folder: &Path, problems: &mut Problems) -> Option<(Fixed, Directory)> {
@@ -45,12 +44,18 @@ fn fixed(top: &mut Table, folder: &Path) -> Fixed {
         }
         path
     });
-    let platforms = Platform::ALL.iter().filter_map(|each| Some((*each, api_url(top.table(each.as_str())?, *each)?)));
+    let (mut calls, has_port) = (Calls::default(), top.has("http"));
+    let platforms = Platform::ALL.iter().filter_map(|each| {
+        let mut table = top.table(each.as_str())?;
+        calls.read(&mut table, *each, has_port);
+        Some((*each, api_url(table, *each)?))
+    });
     Fixed {
         data_dir,
         manifests,
         ssh_config,
         platforms: platforms.collect(),
+        calls,
         listen: top.table("http").and_then(watching::listen),
     }
 }
@@ -90,6 +95,9 @@ fn directory(top: &mut Table, fixed: &Fixed, folder: &Path) -> Directory {
         let (name, person) = (name(&table), person(table, &directory));
         directory.people.insert(name.into(), person);
     }
+    directory.groups.of_role = roles::read(top, fixed);
+    directory.platforms = fixed.platforms.keys().copied().collect();
+    directory.slack_over_http = fixed.calls.from_slack;
     for table in top.tables("hosts") {
         directory.hosts.insert(name(&table).into(), host(table));
     }
@@ -102,7 +110,6 @@ fn directory(top: &mut Table, fixed: &Fixed, folder: &Path) -> Directory {
     directory.daily = top.table("budget").map(agents::daily_cap);
     directory.sandbox = top.table("sandbox").map(|table| agents::sandbox(table, folder)).unwrap_or_default();
     directory.evidence = top.table("autonomy").and_then(agents::evidence);
-    directory.platforms = fixed.platforms.keys().copied().collect();
     directory
 }
 
@@ -277,8 +284,11 @@ fn defaults(mut table: Table, directory: &Directory) -> Defaults {
     let approvers =
         table.take::<Vec<Spanned<String>>>("approvers", "[\"oncall\"]").map(Spanned::into_inner).unwrap_or_default();
     let people = directory.people.iter();
-    let known: BTreeSet<_> =
+    let mut known: BTreeSet<_> =
         people.flat_map(|(name, person)| person.roles.iter().map(String::as_str).chain([name.as_str()])).collect();
+    known.extend(directory.groups.of_role.keys().map(String::as_str));
+    let is_group = |name: &&str| directory.platforms.contains(&Platform::Slack) && GroupId::read(name).is_some();
+    known.extend(approvers.iter().map(|name| name.get_ref().as_str()).filter(is_group));
     // Only a warning, so that removing the last person with a role takes their rights away at once.
     for name in approvers.iter().filter(|name| !known.contains(name.get_ref().as_str())) {
         let message = format!("no person or role is called `{}`", name.get_ref());

@@ -51,8 +51,8 @@ impl Live {
         for channel in config.directory.channels.values_mut() {
             channel.retain(|platform, _| self.at_start.fixed.platforms.contains_key(platform));
         }
-        let Directory { platforms, data_dir, .. } = self.at_start.directory.clone();
-        Ok(Directory { platforms, data_dir, ..config.directory })
+        let Directory { platforms, slack_over_http, data_dir, .. } = self.at_start.directory.clone();
+        Ok(Directory { platforms, slack_over_http, data_dir, ..config.directory })
     }
 }
 

@@ -2,7 +2,9 @@
 
 mod agents;
 mod keys;
+mod links;
 mod live;
+mod roles;
 mod ssh_keys;
 mod table;
 mod tokens;
@@ -18,6 +20,7 @@ use loopbot_model::{Directory, Platform, text};
 use loopbot_service::{Setup, SystemClock};
 use url::Url;
 
+pub use links::Calls;
 pub use tokens::Token;
 
 pub const DEFAULT_FILE: &str = "loopbot.toml";
@@ -40,6 +43,7 @@ pub struct Fixed {
     pub ssh_config: Option<PathBuf>,
     /// Those that have a section, each with the address of its API.
     pub platforms: BTreeMap<Platform, Url>,
+    pub calls: Calls,
     pub listen: Option<String>,
 }
 

@@ -12,7 +12,7 @@ use super::Config;
 /// Anything shorter is no token, and masking it would garble ordinary text.
 const SHORTEST: usize = 8;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Token {
     variable: &'static str,
     platform: Platform,
@@ -24,9 +24,16 @@ impl Token {
         Self { variable: "SLACK_BOT_TOKEN", platform: Platform::Slack, what: "the bot token (xoxb-...)" };
     pub const SLACK_APP: Self =
         Self { variable: "SLACK_APP_TOKEN", platform: Platform::Slack, what: "the app-level token (xapp-...)" };
+    pub const SLACK_SIGNING: Self =
+        Self { variable: "SLACK_SIGNING_SECRET", platform: Platform::Slack, what: "the app's signing secret" };
     pub const TELEGRAM: Self =
         Self { variable: "TELEGRAM_BOT_TOKEN", platform: Platform::Telegram, what: "the token from @BotFather" };
-    const ALL: [Self; 3] = [Self::SLACK_BOT, Self::SLACK_APP, Self::TELEGRAM];
+    const ALL: [Self; 4] = [Self::SLACK_BOT, Self::SLACK_APP, Self::SLACK_SIGNING, Self::TELEGRAM];
+
+    pub fn is_needed(self, config: &Config) -> bool {
+        let of_the_other_mode = if config.fixed.calls.from_slack { Self::SLACK_APP } else { Self::SLACK_SIGNING };
+        config.fixed.platforms.contains_key(&self.platform) && self != of_the_other_mode
+    }
 
     fn read(self) -> Result<Option<SecretString>> {
         read(self.variable, self.what, SHORTEST)
@@ -41,7 +48,7 @@ impl Token {
 
     /// Names every token that is missing, not only the first.
     pub fn all_present(config: &Config) -> Result<()> {
-        let needed = Self::ALL.into_iter().filter(|token| config.fixed.platforms.contains_key(&token.platform));
+        let needed = Self::ALL.into_iter().filter(|token| token.is_needed(config));
         let missing: Vec<_> = needed.filter_map(|token| token.require().err()).map(|why| format!("{why:#}")).collect();
         if missing.is_empty() { Ok(()) } else { bail!(missing.join("\n")) }
     }

@@ -168,7 +168,7 @@ impl Follower<'_> {
             Err(Error::Refused(why)) => {
                 self.screen.say(why.to_string())?;
                 let is_final =
-                    matches!(why, Refusal::NotAnApprover(_) | Refusal::AlreadyApproved { .. } | Refusal::InsideStep);
+                    matches!(why, Refusal::NotAnApprover(_) | Refusal::GroupUnknown { .. } | Refusal::AlreadyApproved { .. } | Refusal::InsideStep);
                 asking.answered.extend(is_final.then(|| card.gate.clone()));
             }
             Err(other) => return Err(other.into()),

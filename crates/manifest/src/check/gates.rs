@@ -131,12 +131,15 @@ fn check_approvers(context: &Context, gate: &At<Gate>, problems: &mut Problems) 
     let manifest = context.manifest;
     let named = if gate.approvers.is_absent() { &manifest.approvers } else { &gate.approvers };
     if let (Some(own), Some(directory)) = (gate.approvers.value(), context.directory) {
-        check_names(own, &people_names(directory), "person or role", "people", problems);
+        check_names(own, &people_names(directory, own), "person or role", "people", problems);
     }
     let people = match (named, context.directory) {
         (Field::Given(names), _) if names.is_empty() => 0,
+        // Who is in a user group changes from day to day, and is not the manifest's mistake.
+        (Field::Given(names), Some(directory)) if !directory.groups_in(&names.to_vec()).is_empty() => return,
+        (Field::Absent, Some(directory)) if !directory.groups_in(&directory.defaults.approvers).is_empty() => return,
         (Field::Given(names), Some(directory)) if names.0.whole => {
-            let known = people_names(directory);
+            let known = people_names(directory, names);
             if !names.0.items.iter().all(|name| known.contains(name.as_str())) {
                 return;
             }

@@ -16,7 +16,7 @@ mod worktree;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use loopbot_model::{Directory, HostName, OutputKind, text};
+use loopbot_model::{Directory, GroupId, HostName, OutputKind, Platform, text};
 
 pub(crate) use self::agents::Texts;
 use crate::find::Location;
@@ -99,9 +99,12 @@ fn host_names(directory: &Directory) -> BTreeSet<&str> {
     directory.hosts.keys().map(HostName::as_str).chain(groups).collect()
 }
 
-fn people_names(directory: &Directory) -> BTreeSet<&str> {
-    let roles = directory.people.values().flat_map(|person| &person.roles).map(String::as_str);
-    directory.people.keys().map(|name| name.as_str()).chain(roles).collect()
+/// With the ids of Slack user groups among `written`, which only Slack can check.
+fn people_names<'a>(directory: &'a Directory, written: &'a Names) -> BTreeSet<&'a str> {
+    let roles = directory.people.values().flat_map(|person| &person.roles).chain(directory.groups.of_role.keys());
+    let is_group = |name: &&str| directory.platforms.contains(&Platform::Slack) && GroupId::read(name).is_some();
+    let groups = written.0.items.iter().map(|name| name.as_str()).filter(is_group);
+    directory.people.keys().map(|name| name.as_str()).chain(roles.map(String::as_str)).chain(groups).collect()
 }
 
 /// Reports each name that the config's `table` lacks.

@@ -66,7 +66,7 @@ fn check_config(context: &Context, problems: &mut Problems) {
         check_names(hosts, &host_names(directory), "host or group", "hosts", problems);
     }
     if let Some(approvers) = manifest.approvers.value() {
-        check_names(approvers, &people_names(directory), "person or role", "people", problems);
+        check_names(approvers, &people_names(directory, approvers), "person or role", "people", problems);
     }
     if let Some(channel) = manifest.channel.get() {
         check_channel(context, channel.span, channel, problems);
