@@ -44,7 +44,7 @@ async fn slack_asks_in_one_modal_and_names_each_wrong_field() {
     insta::assert_snapshot!(team.slack.fake.modal(BO.slack).await.replace(&gate_on(&card), "GATE"), @r#"
     Gate GATE: Publish 2.4?
     How to roll out [static_select: canary, rolling]
-    replicas (optional) [plain_text_input = 3] Give a whole number, such as 90, at least 1. Leave it empty for 3.
+    replicas (optional) [plain_text_input = 3] Give a whole number, at least 1. Leave it empty for 3.
     Tell customers (optional) [radio_buttons: Yes, No = Yes]
     ticket (optional) [plain_text_input] Give text, at most 40 long. Leave it empty for no answer.
     "#);
@@ -108,16 +108,16 @@ async fn telegram_asks_one_question_at_a_time_and_a_crash_loses_no_answer() {
     Form answer from bo for gate GATE: replicas
 
     2 of 4 · replicas
-    Give a whole number, such as 90, at least 1. Send - for 3.
+    Give a whole number, at least 1. Send - for 3.
     So far: strategy=canary
 
     @user102, reply to this message, or to an earlier question to change its answer.
     -----
     Form answer from bo for gate GATE: replicas
 
-    ⚠️ replicas must be a whole number, such as 90, at least 1, not lots.
+    ⚠️ replicas must be a whole number, at least 1, not lots.
     2 of 4 · replicas
-    Give a whole number, such as 90, at least 1. Send - for 3.
+    Give a whole number, at least 1. Send - for 3.
     So far: strategy=canary
 
     @user102, reply to this message, or to an earlier question to change its answer.

@@ -50,7 +50,7 @@ pub struct Fixed {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "there is no {DEFAULT_FILE} in this folder. Write one, or name one with `--config` or LOOPBOT_CONFIG. \
+        "there is no {DEFAULT_FILE} in this folder. Write one with `loopbot init`, or name one with `--config` or LOOPBOT_CONFIG. \
          `loopbot demo` needs none."
     )]
     Missing,
