@@ -1,6 +1,6 @@
 //! A promoted loop: its veto window, which rests on real deliveries and real links, and its demotion.
 
-use loopbot_model::Veto;
+use loopbot_model::{Platform, Veto};
 
 use super::team::*;
 use crate::fakes::Seen;
@@ -82,5 +82,46 @@ async fn an_edit_of_its_manifest_drops_it_to_draft_and_says_so() {
     team.add_loop(&(eager().replace("autonomy: draft", "autonomy: apply") + "# A remark.\n"));
     says(&team.telegram.sees("demoted from apply to draft").await.text, &["have changed"]);
     says(&team.slack.ask(CY, "list").await, &["health · draft"]);
+    team.finish().await;
+}
+
+#[tokio::test]
+async fn with_slack_over_http_every_card_is_an_ordinary_one() {
+    let mut team = promoted().await;
+    team.stop().await;
+    team.edit_config("[slack]", "[slack]\nmode = \"http\"");
+    team.serve_over_http(&[Platform::Slack]).await;
+    let card = finds(&team, "second").await;
+    says(&card.text, &["a lost veto would go unnoticed"]);
+    team.go_on(6 * MINUTE).await;
+    assert_eq!(team.ledger(), ["web1.first"]);
+    team.finish().await;
+}
+
+#[tokio::test]
+async fn by_webhook_a_plan_runs_unasked_but_not_while_a_veto_is_stuck_on_its_way() {
+    let mut team = promoted().await;
+    team.stop().await;
+    team.serve_over_http(&[Platform::Telegram]).await;
+    let card = finds(&team, "second").await;
+    team.slack.edited(&card, "presses Reject by").await;
+    team.clock.advance(6 * MINUTE);
+    team.marked("web1.second").await;
+    team.at_rest().await;
+
+    let card = finds(&team, "third").await;
+    team.slack.edited(&card, "presses Reject by").await;
+    let in_telegram = team.telegram.card_saying("third").await;
+    team.telegram.fake.hang_calls(true);
+    let meanwhile = async {
+        // In real time, as Telegram is asked at the pace of that.
+        let has_noticed = |seen: &Seen| seen.text.contains("a chat link had a gap");
+        crate::fakes::until("the gap", || team.slack.posts(OPS).into_iter().find(has_noticed)).await;
+        says(&team.healthz().await.1, &["updates do not get through"]);
+        team.go_on(6 * MINUTE).await;
+        team.telegram.fake.hang_calls(false);
+    };
+    says(&tokio::join!(team.telegram.press(BO, &in_telegram, "Reject"), meanwhile).0, &["Rejected gate"]);
+    assert_eq!(team.ledger(), ["web1.first", "web1.second"]);
     team.finish().await;
 }

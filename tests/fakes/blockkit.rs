@@ -24,6 +24,12 @@ pub fn check_modal(view: &Value) -> Result<String, String> {
     read(&view["blocks"], 100, Seen::default()).map(|seen| seen.text)
 }
 
+pub fn check_home(view: &Value) -> Result<Seen, String> {
+    need(view["type"] == "home", "a Home tab has the type home")?;
+    need(view.to_string().len() <= 250_000, "a view holds 250 kB")?;
+    read(&view["blocks"], 100, Seen::default())
+}
+
 /// As `LABEL [KIND: OPTIONS = WHAT IT STARTS WITH] HINT`.
 fn input(block: &Value) -> Result<String, String> {
     let element = &block["element"];

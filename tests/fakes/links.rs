@@ -1,6 +1,8 @@
 //! The real adapters against the fakes, with a scripted inbox in place of the service.
 
+mod any_text;
 mod both;
+mod over_http;
 mod slack_only;
 mod telegram_only;
 
@@ -9,9 +11,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use loopbot_chat::{Answer, Chat, Inbox, Input, NotStored, Said};
+use axum::body::Bytes;
+use axum::http::HeaderMap;
+use loopbot_chat::{Answer, Chat, Inbox, Input, NotStored, Request, Said};
 use loopbot_model::message::{Action, Button, Message};
-use loopbot_model::{Address, Platform};
+use loopbot_model::{Account, Address, Platform, Sha256};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -30,6 +34,7 @@ struct Script {
     inputs: Mutex<Vec<Input>>,
     moves: Mutex<Vec<(String, String)>>,
     links: Mutex<Vec<Result<(), String>>>,
+    webhook: Mutex<Option<Sha256>>,
 }
 
 #[async_trait]
@@ -40,6 +45,19 @@ impl Inbox for Script {
         self.answers.lock().expect("no panic").pop_front().unwrap_or(Ok(Answer::Silent))
     }
 
+    async fn home(&self, of: &Account) -> Message {
+        Message::saying(format!("The page of {}", of.id))
+    }
+
+    async fn own_webhook(&self) -> Result<Option<Sha256>, NotStored> {
+        Ok(*self.webhook.lock().expect("no panic"))
+    }
+
+    async fn set_own_webhook(&self, address: Option<Sha256>) -> Result<(), NotStored> {
+        *self.webhook.lock().expect("no panic") = address;
+        Ok(())
+    }
+
     async fn chat_moved(&self, _: Platform, from: &str, to: &str) -> Result<(), NotStored> {
         self.moves.lock().expect("no panic").push((from.into(), to.into()));
         Ok(())
@@ -47,6 +65,20 @@ impl Inbox for Script {
 
     fn link_changed(&self, _: Platform, state: Result<(), String>) {
         self.links.lock().expect("no panic").push(state);
+    }
+}
+
+/// How inputs reach the bot.
+#[derive(Clone, Copy)]
+enum Link {
+    Outgoing(Platform),
+    Http(Platform),
+}
+
+impl Link {
+    fn platform(self) -> Platform {
+        let (Self::Outgoing(platform) | Self::Http(platform)) = self;
+        platform
     }
 }
 
@@ -61,14 +93,22 @@ struct Rig {
 
 impl Rig {
     async fn start(platform: Platform) -> Self {
-        let rig = Self::listen_to(FakeChat::start(platform).await);
+        Self::over(Link::Outgoing(platform)).await
+    }
+
+    async fn over(link: Link) -> Self {
+        let rig = Self::listen_to(FakeChat::start(link.platform()).await, link, Arc::default()).await;
         rig.link_is_up().await;
         rig.fake.connected().await;
         rig
     }
 
-    fn listen_to(fake: FakeChat) -> Self {
-        let (chat, script, stop) = (fake.client(), Arc::<Script>::default(), CancellationToken::new());
+    async fn listen_to(fake: FakeChat, link: Link, script: Arc<Script>) -> Self {
+        let (is_called, stop) = (matches!(link, Link::Http(_)), CancellationToken::new());
+        let chat = if is_called { fake.client_over_http() } else { fake.client() };
+        if is_called {
+            fake.call_at(open_port(chat.clone()).await);
+        }
         let listening = tokio::spawn({
             let (chat, script, stop) = (chat.clone(), script.clone(), stop.clone());
             async move { chat.listen(script, stop).await }
@@ -120,6 +160,17 @@ impl Rig {
         tokio::time::timeout(Duration::from_secs(5), self.listening).await.expect("a prompt stop").expect("no panic");
         assert_eq!(self.fake.faults(), [""; 0]);
     }
+}
+
+async fn open_port(chat: Arc<dyn Chat>) -> std::net::SocketAddr {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a free port");
+    let port = listener.local_addr().expect("a bound address");
+    let call = async move |headers: HeaderMap, body: Bytes| {
+        let response = chat.called(Request { headers, body: body.into() }).await;
+        (response.status, response.body.map(|body| body.to_string()).unwrap_or_default())
+    };
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(call)).into_future());
+    port
 }
 
 fn ops() -> Address {

@@ -2,12 +2,14 @@
 //! platforms' main limits, and let a test act as a person or as a bad day.
 
 mod blockkit;
+mod calls;
 mod links;
 pub mod model;
 mod slack;
 mod state;
 mod telegram;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +22,8 @@ use self::state::Shared;
 
 pub const SLACK_BOT_TOKEN: &str = "xoxb-fake-bot-token";
 pub const SLACK_APP_TOKEN: &str = "xapp-fake-app-token";
+pub const SLACK_SIGNING_SECRET: &str = "fake-signing-secret";
+pub const WEBHOOK_URL: &str = "https://bot.example/chat/telegram";
 pub const TELEGRAM_BOT_TOKEN: &str = "7000000001:fake-telegram-token";
 
 #[derive(Clone)]
@@ -79,14 +83,53 @@ impl FakeChat {
         adapter(self.platform, self.api_url(), bot_token, SLACK_APP_TOKEN)
     }
 
-    /// Waits for a socket, or for a poll.
+    /// The real adapter, waiting to be called over HTTP.
+    pub fn client_over_http(&self) -> Arc<dyn Chat> {
+        use loopbot_chat::{slack, telegram};
+        let api_url = self.api_url();
+        match self.platform {
+            Platform::Slack => {
+                let (bot_token, signing_secret) = (SLACK_BOT_TOKEN.into(), SLACK_SIGNING_SECRET.into());
+                let settings = slack::HttpSettings { api_url, bot_token, signing_secret };
+                Arc::new(slack::Slack::over_http(settings).expect("valid settings"))
+            }
+            Platform::Telegram => {
+                let polling = telegram::Telegram::new(telegram::Settings { api_url, token: TELEGRAM_BOT_TOKEN.into() });
+                Arc::new(polling.expect("valid settings").with_webhook(WEBHOOK_URL.parse().expect("a valid URL")))
+            }
+        }
+    }
+
+    /// From now on, the bot's public address leads to this port.
+    pub fn call_at(&self, port: SocketAddr) {
+        self.shared.lock().bot_port = Some(port);
+    }
+
+    /// While they hang, Telegram's calls neither arrive nor fail.
+    pub fn hang_calls(&self, hang: bool) {
+        self.shared.lock().telegram.is_hanging = hang;
+    }
+
+    /// Opens the app's Home tab in Slack, and gives what it then shows.
+    pub async fn home(&self, user: &str) -> Seen {
+        slack::home(&self.shared, user).await
+    }
+
+    /// Sets who is in one of Slack's user groups, or the error that asking for them gives.
+    pub fn set_group(&self, id: &str, members: Result<&[&str], &str>) {
+        let members = members.map(|members| serde_json::json!({ "users": members })).map_err(String::from);
+        self.shared.lock().slack.groups.insert(id.into(), members);
+    }
+
+    /// Waits for a socket, a poll or a webhook.
     pub async fn connected(&self) {
         until("the bot to connect", || self.is_connected().then_some(())).await;
     }
 
     pub fn is_connected(&self) -> bool {
         let state = self.shared.lock();
-        !state.slack.sockets.is_empty() || state.telegram.waiting.is_some()
+        let calls = state.bot_port.is_some() && (self.platform == Platform::Slack || state.telegram.webhook.is_some());
+        !state.slack.sockets.is_empty() || state.telegram.waiting.is_some() || calls
     }
 
     /// Types `/loop TEXT`. Like `press` and `notes`, it returns once the bot has acknowledged. A private answer may

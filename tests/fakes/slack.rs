@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::state::{self, Shared, bad_gateway, cut_off};
-use super::{SLACK_APP_TOKEN, SLACK_BOT_TOKEN, Seen, blockkit, until};
+use super::{SLACK_APP_TOKEN, SLACK_BOT_TOKEN, Seen, blockkit, calls, until};
 
 const TEAM: &str = "T0TEAM";
 
@@ -26,6 +26,9 @@ pub struct State {
     /// Makes triggers and response URLs fail, as they do when the bot is slow.
     pub handles_expired: bool,
     pub modals: HashMap<String, Value>,
+    /// Each Home tab that was published, with its user.
+    pub homes: Vec<(String, Seen)>,
+    pub groups: HashMap<String, Result<Value, String>>,
     interactions: HashMap<String, Interaction>,
     uploads: HashMap<String, Bytes>,
 }
@@ -63,6 +66,17 @@ pub fn press_payload(shared: &Shared, user: &str, on: &Seen, data: &str) -> Valu
     });
     extend(&mut payload, press);
     payload
+}
+
+pub fn visit_payload(shared: &Shared, user: &str, tab: &str) -> Value {
+    let (id, event) = (shared.lock().next_id(), json!({ "type": "app_home_opened", "user": user, "tab": tab }));
+    json!({ "type": "event_callback", "team_id": TEAM, "event_id": format!("Ev{id}"), "event": event })
+}
+
+pub async fn home(shared: &Shared, user: &str) -> Seen {
+    let before = shared.lock().slack.homes.len();
+    deliver(shared, "events_api", visit_payload(shared, user, "home")).await;
+    until("a Home tab", || shared.lock().slack.homes[before..].iter().find(|(own, _)| own == user).cloned()).await.1
 }
 
 pub async fn notes(shared: &Shared, user: &str, text: &str) {
@@ -123,15 +137,19 @@ fn interaction(shared: &Shared, user: &str, chat: &str, is_press: bool) -> Value
     json!({ "trigger_id": id, "response_url": format!("http://{}/respond/{id}", state.address) })
 }
 
-/// Sends one envelope on the newest socket, and returns its id. Slack never sends a press or a command twice.
+/// Sends one envelope on the newest socket or over HTTP, and returns its id. Slack never sends a press or a command twice.
 pub async fn send(shared: &Shared, kind: &str, payload: Value) -> String {
     let id = format!("envelope-{}", shared.lock().next_id());
+    if shared.lock().bot_port.is_some() {
+        tokio::spawn(calls::from_slack(shared.clone(), id.clone(), calls::slack_body(kind, &payload)));
+        return id;
+    }
     let envelope = json!({ "envelope_id": id, "type": kind, "payload": payload });
     until("a socket", || shared.lock().slack.sockets.values().next_back()?.send(envelope.clone()).ok()).await;
     id
 }
 
-async fn deliver(shared: &Shared, kind: &str, payload: Value) -> Value {
+pub async fn deliver(shared: &Shared, kind: &str, payload: Value) -> Value {
     let id = send(shared, kind, payload).await;
     until("Slack's acknowledgement", || shared.lock().slack.acks.remove(&id)).await
 }
@@ -198,6 +216,11 @@ async fn api(
         let headers = [("retry-after", seconds.to_string())];
         return (StatusCode::TOO_MANY_REQUESTS, headers, reply(Err("ratelimited".into()))).into_response();
     }
+    // It takes no JSON.
+    if method == "usergroups.users.list" {
+        let group = uri.query().and_then(|query| query.strip_prefix("usergroup=")).unwrap_or_default();
+        return reply(state.slack.groups.get(group).cloned().unwrap_or(Err("no_such_subteam".into())));
+    }
     let result = call(&mut state, &method, &serde_json::from_slice(&body).unwrap_or_default());
     if is_post && result.is_ok() && std::mem::take(&mut state.lose_next_reply) { cut_off() } else { reply(result) }
 }
@@ -230,6 +253,11 @@ fn call(state: &mut state::State, method: &str, args: &Value) -> Result<Value, S
                 return Err("expired_trigger_id".into());
             }
             state.slack.modals.insert(trigger.user.clone(), args["view"].clone());
+            Ok(json!({}))
+        }
+        "views.publish" => {
+            let seen = blockkit::check_home(&args["view"]).map_err(|rule| state.fault("invalid_arguments", rule))?;
+            state.slack.homes.push((string(&args["user_id"]), seen));
             Ok(json!({}))
         }
         "files.getUploadURLExternal" => {

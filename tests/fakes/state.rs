@@ -27,6 +27,8 @@ impl Shared {
 #[derive(Default)]
 pub struct State {
     pub address: String,
+    /// The bot's HTTP port, if this platform calls it there.
+    pub bot_port: Option<SocketAddr>,
     pub messages: Vec<Seen>,
     pub faults: Vec<String>,
     pub posts_attempted: usize,

@@ -1,4 +1,4 @@
-//! Telegram's Bot API, with long polling.
+//! Telegram's Bot API, with long polling and webhooks.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime};
@@ -10,6 +10,7 @@ use axum::routing::post;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
+use super::calls::{self, Webhook};
 use super::state::{self, Shared, bad_gateway, cut_off};
 use super::{GLANCE, Seen, TELEGRAM_BOT_TOKEN, until};
 
@@ -23,6 +24,10 @@ pub struct State {
     pub last_update_id: i64,
     /// The long poll that is open. Clearing it cuts that poll.
     pub waiting: Option<u32>,
+    pub webhook: Option<Webhook>,
+    /// When a call to the webhook last failed, and why.
+    pub last_error: Option<(u64, String)>,
+    pub is_hanging: bool,
     pub migrated: HashMap<String, i64>,
     /// Every poll is refused with this description.
     pub conflict: Option<&'static str>,
@@ -123,6 +128,9 @@ async fn api(
     if method == "getupdates" {
         return get_updates(shared, &args).await;
     }
+    if method == "setwebhook" {
+        return set_webhook(shared, &args);
+    }
     let (mut state, chat) = (shared.lock(), args["chat_id"].to_string());
     if is_post && let Some(seconds) = state.retry_after() {
         return error(
@@ -160,6 +168,18 @@ async fn arguments(method: &str, request: Request) -> Option<Value> {
     Some(args)
 }
 
+fn set_webhook(shared: Shared, args: &Value) -> Response {
+    let [url, secret] = ["url", "secret_token"].map(|name| args[name].as_str().unwrap_or_default().to_owned());
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+    if !(1..=256).contains(&secret.len()) || !secret.chars().all(is_allowed) || args["drop_pending_updates"] == true {
+        return error(400, &shared.lock().fault("Bad Request", "no valid secret, or updates were dropped"), None);
+    }
+    let webhook = Webhook { url, secret };
+    shared.lock().telegram.webhook = Some(webhook.clone());
+    tokio::spawn(calls::from_telegram(shared, webhook));
+    Json(json!({ "ok": true, "result": true })).into_response()
+}
+
 async fn get_updates(shared: Shared, args: &Value) -> Response {
     /// Ends with the request, also when the bot hangs up.
     struct Poll(Shared, u32);
@@ -171,6 +191,9 @@ async fn get_updates(shared: Shared, args: &Value) -> Response {
 
     if let Some(description) = shared.lock().telegram.conflict {
         return error(409, description, None);
+    }
+    if shared.lock().telegram.webhook.is_some() {
+        return error(409, "Conflict: can't use getUpdates method while webhook is active; use deleteWebhook", None);
     }
     let deadline = Instant::now() + Duration::from_secs(args["timeout"].as_u64().unwrap_or(0));
     let poll = Poll(shared.clone(), shared.lock().next_id());
@@ -197,6 +220,21 @@ fn call(state: &mut state::State, method: &str, args: &Value) -> Result<Value, S
     match method {
         "getme" => Ok(json!({ "id": BOT_ID, "is_bot": true, "first_name": "Loop", "username": USERNAME })),
         "setmycommands" => Ok(json!(true)),
+        "getwebhookinfo" => {
+            let State { webhook, pending, last_error, .. } = &state.telegram;
+            let url = webhook.as_ref().map_or("", |webhook| &webhook.url);
+            let mut info =
+                json!({ "url": url, "has_custom_certificate": false, "pending_update_count": pending.len() });
+            if let Some((at, why)) = last_error {
+                (info["last_error_date"], info["last_error_message"]) = (json!(at), json!(why));
+            }
+            Ok(info)
+        }
+        "deletewebhook" if args["drop_pending_updates"] == true => Err(state.fault("updates were dropped", method)),
+        "deletewebhook" => {
+            state.telegram.webhook = None;
+            Ok(json!(true))
+        }
         "sendmessage" | "senddocument" => {
             let topic = args["message_thread_id"].as_i64().and_then(|topic| topic.try_into().ok());
             if topic == Some(1) {

@@ -47,3 +47,29 @@ fn wrong_usage_exits_with_2_and_a_refusal_with_1() {
     desk.run("run helo").exits(1).with("Did you mean `hello`?");
     desk.run("approve k3f9x").exits(1).with("There is no gate `k3f9x`");
 }
+
+#[test]
+fn a_user_group_passes_the_check_with_no_token_and_a_wrong_one_does_not() {
+    let desk = Desk::new();
+    desk.configure("[slack]\napi_url = 'http://127.0.0.1:9/api'\n[roles.sre]\nslack_group = 'S0123'");
+    for approvers in ["sre", "S0456"] {
+        let gate = serde_json::json!({ "prompt": "Go?", "approvers": [approvers], "quorum": 3 });
+        desk.add_loop("ask", serde_json::json!([{ "id": "ask", "gate": gate }]));
+        desk.run("check").exits(0).with("ok: ask");
+    }
+    desk.configure("[roles.admin]\nslack_group = '@sre'");
+    desk.run("check").exits(1).with("`admin` cannot come from a user group").with("takes an id, not a name");
+}
+
+#[test]
+fn a_chat_that_calls_the_bot_needs_a_port_an_address_and_its_secret() {
+    let desk = Desk::new();
+    let good = desk.read("loopbot.toml");
+    desk.configure("[slack]\nmode = 'http'\n[telegram]\nwebhook_url = 'http://bot.example/chat/telegram'");
+    desk.run("check").exits(1).with("Slack has no port to call the bot on").with("Telegram cannot call this address");
+
+    let over_http = "[slack]\nmode = 'http'\napi_url = 'http://127.0.0.1:9/api'\n[http]\nlisten = '127.0.0.1:0'\n";
+    desk.write("loopbot.toml", &(good + over_http));
+    let said = desk.run("serve").exits(1);
+    assert!(said.stderr.contains("set SLACK_SIGNING_SECRET") && !said.stderr.contains("SLACK_APP_TOKEN"), "{said:?}");
+}

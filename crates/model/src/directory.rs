@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::{
-    Agent, AgentName, Cap, Chain, ChannelName, GateStep, Groups, HostName, Loop, PersonName, RunId, Sandbox, Schedule, Sha256,
-    Timestamp, words,
+    Agent, AgentName, Cap, Chain, ChannelName, GateStep, Groups, HostName, Loop, PersonName, RunId, Sandbox, Schedule,
+    Sha256, Timestamp, words,
 };
 
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -202,7 +202,10 @@ impl Directory {
     /// Everyone whom a list of people, roles and user groups names.
     pub fn people_in(&self, names: &[String]) -> BTreeSet<PersonName> {
         let groups = self.groups_in(names);
-        let people = self.people.iter().filter(|(name, person)| is_named(name.as_str(), &person.roles, names) || self.is_in_any(&groups, person));
+        let people = self
+            .people
+            .iter()
+            .filter(|(name, person)| is_named(name.as_str(), &person.roles, names) || self.is_in_any(&groups, person));
         people.map(|(name, _)| name.clone()).collect()
     }
 

@@ -269,9 +269,9 @@ impl Message {
     pub fn links(&mut self) -> impl Iterator<Item = (&GateId, &mut Option<String>)> {
         let lines =
             self.blocks.iter_mut().filter_map(|block| if let Block::Line(spans) = block { Some(spans) } else { None });
-        lines
-            .flatten()
-            .filter_map(|span| if let Span::Link { gate: Some(gate), url, .. } = span { Some((&*gate, url)) } else { None })
+        lines.flatten().filter_map(|span| {
+            if let Span::Link { gate: Some(gate), url, .. } = span { Some((&*gate, url)) } else { None }
+        })
     }
 
     pub fn first_line(&self) -> String {

@@ -82,8 +82,11 @@ impl Reader {
     /// Finds the groups that are named: by the config, by a loop, or by the older version that a run still has.
     async fn survey(&mut self) -> Result<()> {
         let (now, config) = (self.service.now(), self.service.setup.directory.current().0);
-        let is_recent = |(at, of): (Timestamp, Arc<_>)| !has_passed(BETWEEN_READS, at, now) && Arc::ptr_eq(&of, &config);
-        if !self.service.loops_have_changed.swap(false, Ordering::Relaxed) && self.surveyed.clone().is_some_and(is_recent) {
+        let is_recent =
+            |(at, of): (Timestamp, Arc<_>)| !has_passed(BETWEEN_READS, at, now) && Arc::ptr_eq(&of, &config);
+        if !self.service.loops_have_changed.swap(false, Ordering::Relaxed)
+            && self.surveyed.clone().is_some_and(is_recent)
+        {
             return Ok(());
         }
         self.surveyed = None;
@@ -99,7 +102,8 @@ impl Reader {
         let lists = names.values().chain([&config.defaults.approvers]);
         let named: BTreeSet<_> = lists.flat_map(|list| config.groups_in(list)).collect();
         let named = named.into_iter().chain(config.groups.of_role.values().cloned());
-        self.rosters = Rosters(named.map(|id| (id.clone(), self.rosters.0.get(&id).cloned().unwrap_or_default())).collect());
+        self.rosters =
+            Rosters(named.map(|id| (id.clone(), self.rosters.0.get(&id).cloned().unwrap_or_default())).collect());
         self.asked.retain(|group, _| self.rosters.0.contains_key(group));
         (self.names, self.surveyed) = (names, Some((now, config)));
         Ok(())
@@ -172,7 +176,9 @@ impl Reader {
 
 fn in_words(failure: &Failure) -> String {
     let fix = match failure {
-        Failure::Refused(code) if code == "missing_scope" => " Add the scope usergroups:read, and install the app again.",
+        Failure::Refused(code) if code == "missing_scope" => {
+            " Add the scope usergroups:read, and install the app again."
+        }
         Failure::Refused(code) if code == "no_such_subteam" => " Check its id, and that it is not disabled.",
         _ => "",
     };

@@ -41,7 +41,9 @@ impl Roster {
                 format!("The user group {group} cannot be read, so its rights will lapse within {age}: {why}")
             }
             (Some((why, _)), false) => format!("The user group {group} cannot be read, so it gives no rights: {why}"),
-            (None, false) => format!("The user group {group} has not been read in the last {age}, so it gives no rights."),
+            (None, false) => {
+                format!("The user group {group} has not been read in the last {age}, so it gives no rights.")
+            }
         })
     }
 }
@@ -61,13 +63,18 @@ struct State {
 impl Roll {
     pub fn fill_in(&self, config: Arc<Directory>, now: Timestamp) -> Arc<Directory> {
         let State { rosters, filled, .. } = &mut *locked(&self.0);
-        let known = || rosters.0.iter().filter(|(_, each)| each.counts(now)).map(|(id, each)| (id, &each.members));
+        let known: Vec<_> =
+            rosters.0.iter().filter(|(_, each)| each.counts(now)).map(|(id, each)| (id, &each.members)).collect();
         match filled {
             _ if rosters.0.is_empty() => config,
-            Some((from, whole)) if Arc::ptr_eq(from, &config) && whole.groups.members.iter().eq(known()) => whole.clone(),
+            Some((from, whole))
+                if Arc::ptr_eq(from, &config) && whole.groups.members.iter().eq(known.iter().copied()) =>
+            {
+                whole.clone()
+            }
             _ => {
                 let mut whole = Directory::clone(&config);
-                whole.groups.members = known().map(|(id, members)| (id.clone(), members.clone())).collect();
+                whole.groups.members = known.into_iter().map(|(id, members)| (id.clone(), members.clone())).collect();
                 filled.insert((config, Arc::new(whole))).1.clone()
             }
         }

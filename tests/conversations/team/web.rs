@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use axum::http::StatusCode;
+use loopbot_model::Platform;
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::Value;
 
-use super::Team;
+use super::{Room, Team};
 use crate::fakes::{PATIENCE, until};
 
 /// What the variable `HOOK_TOKEN` holds.
@@ -17,6 +18,17 @@ impl Team {
         let address = until("the bot's port", || self.bot().service()?.address()).await;
         let client = Client::builder().no_proxy().tls_built_in_root_certs(false).timeout(PATIENCE).build();
         client.expect("a client").request(method, format!("http://{address}{path}"))
+    }
+
+    /// Serves with these platforms calling the bot's port.
+    pub async fn serve_over_http(&mut self, called: &[Platform]) {
+        let client = |room: Room| {
+            if called.contains(&room.platform) { room.fake.client_over_http() } else { room.fake.client() }
+        };
+        self.launch(self.rooms().map(client).into(), None);
+        let port = until("the bot's port", || self.bot().service()?.address()).await;
+        self.rooms().iter().filter(|room| called.contains(&room.platform)).for_each(|room| room.fake.call_at(port));
+        self.connected().await;
     }
 
     /// The status and the body.

@@ -6,21 +6,26 @@ use loopbot_chat::{Answer, Failure, Posted, Said, Upload};
 use loopbot_model::Platform;
 use loopbot_model::message::{Confirm, Message};
 
-use super::{ANA, OPS, Rig, a_moment, action, card, ops};
+use super::{ANA, Link, OPS, Rig, a_moment, action, card, ops};
 use crate::fakes::{FakeChat, SLACK_APP_TOKEN, SLACK_BOT_TOKEN, adapter, until};
 
-macro_rules! on_both {
-    ($($test:ident),+ $(,)?) => {
-        mod slack {
-            $(#[tokio::test] async fn $test() { super::$test(super::Platform::Slack).await })+
-        }
-        mod telegram {
-            $(#[tokio::test] async fn $test() { super::$test(super::Platform::Telegram).await })+
+/// Runs each test with each argument.
+macro_rules! on_each {
+    ([$($name:ident: $argument:expr),+ $(,)?] $tests:tt) => { $(on_each!($name, $argument, $tests);)+ };
+    ($name:ident, $argument:expr, [$($test:ident),+ $(,)?]) => {
+        mod $name {
+            use super::*;
+            $(#[tokio::test] async fn $test() { super::$test($argument).await })+
         }
     };
 }
 
-on_both!(
+on_each!([
+    socket: Link::Outgoing(Platform::Slack),
+    slack_over_http: Link::Http(Platform::Slack),
+    polling: Link::Outgoing(Platform::Telegram),
+    webhook: Link::Http(Platform::Telegram),
+] [
     a_press_is_acknowledged_only_after_its_commit,
     stopping_finishes_the_input_in_hand,
     a_command_arrives_as_typed,
@@ -29,14 +34,17 @@ on_both!(
     a_high_risk_press_says_how_it_was_confirmed,
     the_link_comes_back_after_an_outage,
     a_bot_that_starts_in_an_outage_keeps_trying,
+]);
+
+on_each!([slack: Platform::Slack, telegram: Platform::Telegram] [
     a_bad_token_is_named_but_not_shown,
     failures_say_what_to_do_next,
     a_long_plan_arrives_whole_and_pings_nobody,
     edits_replies_and_files_arrive,
-);
+]);
 
-async fn a_press_is_acknowledged_only_after_its_commit(platform: Platform) {
-    let rig = Rig::start(platform).await;
+async fn a_press_is_acknowledged_only_after_its_commit(link: Link) {
+    let rig = Rig::over(link).await;
     let seen = rig.post(&ops(), &card()).await;
     let busy = rig.script.database.lock().await;
     let (fake, pressed) = (rig.fake.clone(), seen.clone());
@@ -44,7 +52,7 @@ async fn a_press_is_acknowledged_only_after_its_commit(platform: Platform) {
     until("the press to arrive", || rig.inputs().pop()).await;
     a_moment().await;
     assert!(!press.is_finished());
-    assert_eq!(rig.fake.shared.lock().telegram.pending.len(), usize::from(platform == Platform::Telegram));
+    assert_eq!(rig.fake.shared.lock().telegram.pending.len(), usize::from(link.platform() == Platform::Telegram));
     drop(busy);
     press.await.expect("an acknowledgement");
     let on = Some(Posted { chat: OPS.into(), id: seen.id });
@@ -52,8 +60,8 @@ async fn a_press_is_acknowledged_only_after_its_commit(platform: Platform) {
     rig.finish().await;
 }
 
-async fn stopping_finishes_the_input_in_hand(platform: Platform) {
-    let rig = Rig::start(platform).await;
+async fn stopping_finishes_the_input_in_hand(link: Link) {
+    let rig = Rig::over(link).await;
     let busy = rig.script.database.lock().await;
     let stop_meanwhile = async {
         until("the command to arrive", || rig.inputs().pop()).await;
@@ -66,21 +74,21 @@ async fn stopping_finishes_the_input_in_hand(platform: Platform) {
     rig.finish().await;
 }
 
-async fn a_command_arrives_as_typed(platform: Platform) {
-    let rig = Rig::start(platform).await;
+async fn a_command_arrives_as_typed(link: Link) {
+    let rig = Rig::over(link).await;
     let typed = "run x note=“a <b> &amp; c”";
     for _ in 0..2 {
         rig.fake.command(ANA, OPS, typed).await;
     }
     let inputs = rig.inputs();
     assert!(matches!(&inputs[0].said, Said::Command { text, .. } if text == typed));
-    assert_eq!((inputs[0].from.via, inputs[0].from.id.as_str()), (platform.via(), ANA));
+    assert_eq!((inputs[0].from.via, inputs[0].from.id.as_str()), (link.platform().via(), ANA));
     assert_ne!(inputs[0].key, inputs[1].key);
     rig.finish().await;
 }
 
-async fn a_refused_press_is_answered_privately(platform: Platform) {
-    let rig = Rig::start(platform).await;
+async fn a_refused_press_is_answered_privately(link: Link) {
+    let rig = Rig::over(link).await;
     let seen = rig.post(&ops(), &card()).await;
     rig.will_answer(Ok(Answer::Refused(Message::saying(format!("Too late. {}", "🔥".repeat(300))))));
     rig.fake.press(ANA, &seen, "Approve").await;
@@ -89,14 +97,14 @@ async fn a_refused_press_is_answered_privately(platform: Platform) {
     rig.finish().await;
 }
 
-async fn notes_arrive_even_after_a_restart(platform: Platform) {
-    let rig = Rig::start(platform).await;
+async fn notes_arrive_even_after_a_restart(link: Link) {
+    let rig = Rig::over(link).await;
     rig.will_ask_for_notes();
     rig.fake.press(ANA, &rig.post(&ops(), &card()).await, "Push back").await;
     let fake = rig.fake.clone();
     rig.finish().await;
 
-    let rig = Rig::listen_to(fake);
+    let rig = Rig::listen_to(fake, link, Default::default()).await;
     rig.link_is_up().await;
     rig.fake.notes(ANA, "keep <7> days &amp; more").await;
     let Said::Notes { gate, asked, text, .. } = rig.last_said() else { panic!("no notes") };
@@ -104,11 +112,11 @@ async fn notes_arrive_even_after_a_restart(platform: Platform) {
     rig.finish().await;
 }
 
-async fn a_high_risk_press_says_how_it_was_confirmed(platform: Platform) {
-    let rig = Rig::start(platform).await;
+async fn a_high_risk_press_says_how_it_was_confirmed(link: Link) {
+    let rig = Rig::over(link).await;
     let mut card = card();
     card.buttons[0].confirm = Some(Confirm { question: "<Sure?>".repeat(99), label: "Yes".into(), asked: true });
-    let (label, data) = match platform {
+    let (label, data) = match link.platform() {
         Platform::Slack => ("Approve", "confirmed:k3f9x:ab"),
         Platform::Telegram => ("Yes", "confirm:k3f9x:ab"),
     };
@@ -117,8 +125,8 @@ async fn a_high_risk_press_says_how_it_was_confirmed(platform: Platform) {
     rig.finish().await;
 }
 
-async fn the_link_comes_back_after_an_outage(platform: Platform) {
-    let rig = Rig::start(platform).await;
+async fn the_link_comes_back_after_an_outage(link: Link) {
+    let rig = Rig::over(link).await;
     rig.fake.set_down(true);
     rig.fake.drop_link();
     assert_eq!(rig.link_is_down("502").await, "HTTP 502 Bad Gateway");
@@ -129,13 +137,14 @@ async fn the_link_comes_back_after_an_outage(platform: Platform) {
     rig.finish().await;
 }
 
-async fn a_bot_that_starts_in_an_outage_keeps_trying(platform: Platform) {
-    let fake = FakeChat::start(platform).await;
+async fn a_bot_that_starts_in_an_outage_keeps_trying(link: Link) {
+    let fake = FakeChat::start(link.platform()).await;
     fake.set_down(true);
     fake.client().check_tokens().await.expect("an outage refuses nothing");
-    let rig = Rig::listen_to(fake);
+    let rig = Rig::listen_to(fake, link, Default::default()).await;
     rig.link_is_down("502").await;
     rig.fake.set_down(false);
+    rig.link_is_up().await;
     rig.fake.command(ANA, OPS, "list").await;
     rig.finish().await;
 }

@@ -5,7 +5,7 @@ use loopbot_model::Platform::Slack;
 use loopbot_model::message::Message;
 use serde_json::json;
 
-use super::{ANA, OPS, Rig, a_moment, card, ops};
+use super::{ANA, Link, OPS, Rig, a_moment, card, ops};
 use crate::fakes::{slack, until};
 
 #[tokio::test]
@@ -76,17 +76,19 @@ async fn a_long_answer_arrives_whole_and_in_order() {
 
 #[tokio::test]
 async fn refused_notes_keep_the_modal_open() {
-    let rig = Rig::start(Slack).await;
-    rig.will_ask_for_notes();
-    rig.will_answer(Ok(Answer::Refused(Message::saying("Say what should change."))));
-    rig.will_answer(Ok(Answer::Done(Message::saying("Pushed back."))));
-    rig.fake.press(ANA, &rig.post(&ops(), &card()).await, "Push back").await;
-    rig.fake.notes(ANA, " ").await;
-    rig.told("Say what should change.").await;
-    rig.fake.notes(ANA, "later").await;
-    assert_eq!(rig.told("Pushed back.").await.chat, OPS);
-    assert_ne!(rig.inputs()[1].key, rig.inputs()[2].key);
-    rig.finish().await;
+    for link in [Link::Outgoing(Slack), Link::Http(Slack)] {
+        let rig = Rig::over(link).await;
+        rig.will_ask_for_notes();
+        rig.will_answer(Ok(Answer::Refused(Message::saying("Say what should change."))));
+        rig.will_answer(Ok(Answer::Done(Message::saying("Pushed back."))));
+        rig.fake.press(ANA, &rig.post(&ops(), &card()).await, "Push back").await;
+        rig.fake.notes(ANA, " ").await;
+        rig.told("Say what should change.").await;
+        rig.fake.notes(ANA, "later").await;
+        assert_eq!(rig.told("Pushed back.").await.chat, OPS);
+        assert_ne!(rig.inputs()[1].key, rig.inputs()[2].key);
+        rig.finish().await;
+    }
 }
 
 #[tokio::test]
@@ -97,4 +99,21 @@ async fn with_no_modal_and_no_response_url_the_person_is_still_told_what_to_type
     rig.fake.press(ANA, &rig.post(&ops(), &card()).await, "Push back").await;
     rig.told("/loop push-back k3f9x NOTES").await;
     rig.finish().await;
+}
+
+#[tokio::test]
+async fn the_home_tab_is_written_once_for_each_visit_to_it() {
+    for link in [Link::Outgoing(Slack), Link::Http(Slack)] {
+        let rig = Rig::over(link).await;
+        let shared = &rig.fake.shared;
+        let visit = slack::visit_payload(shared, ANA, "home");
+        slack::deliver(shared, "events_api", visit.clone()).await;
+        until("the page", || shared.lock().slack.homes.first().map(drop)).await;
+        for ignored in [visit, slack::visit_payload(shared, ANA, "messages"), json!({ "event": 7 })] {
+            slack::deliver(shared, "events_api", ignored).await;
+        }
+        assert_eq!(rig.fake.home("102").await.text, "The page of 102");
+        assert_eq!(shared.lock().slack.homes.len(), 2);
+        rig.finish().await;
+    }
 }

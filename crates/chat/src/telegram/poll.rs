@@ -22,14 +22,7 @@ const LAST_POLL_TIMEOUT: Duration = Duration::from_secs(1);
 pub(super) async fn listen(api: &Api, inbox: Arc<dyn Inbox>, stop: CancellationToken) {
     let link = LinkState::new(Platform::Telegram, inbox.clone());
     let answers = TaskTracker::new();
-    let mut poller = Poller {
-        api,
-        inbox: inbox.clone(),
-        link,
-        backoff: Backoff::default(),
-        offset: None,
-        probe: true,
-    };
+    let mut poller = Poller { api, inbox: inbox.clone(), link, backoff: Backoff::default(), offset: None, probe: true };
     if let Some(taker) = stop.run_until_cancelled(Taker::start(api, inbox, &poller.link, &answers)).await {
         while let Some(updates) = stop.run_until_cancelled(poller.next_updates()).await {
             if poller.take_all(&updates, &taker, &stop).await {

@@ -167,8 +167,13 @@ impl Follower<'_> {
             }
             Err(Error::Refused(why)) => {
                 self.screen.say(why.to_string())?;
-                let is_final =
-                    matches!(why, Refusal::NotAnApprover(_) | Refusal::GroupUnknown { .. } | Refusal::AlreadyApproved { .. } | Refusal::InsideStep);
+                let is_final = matches!(
+                    why,
+                    Refusal::NotAnApprover(_)
+                        | Refusal::GroupUnknown { .. }
+                        | Refusal::AlreadyApproved { .. }
+                        | Refusal::InsideStep
+                );
                 asking.answered.extend(is_final.then(|| card.gate.clone()));
             }
             Err(other) => return Err(other.into()),
