@@ -18,10 +18,11 @@ async fn it_shows_each_person_what_is_theirs_and_a_stranger_only_how_to_be_added
     team.at_rest().await;
 
     let anas = team.slack.fake.home(ANA.slack).await;
-    assert_eq!(anas.links, [team.slack.link_to(&alert), team.slack.link_to(&card)]);
+    let mistake = team.slack.alert("its manifest has a mistake").await;
+    assert_eq!(anas.links, [&alert, &mistake, &card].map(|seen| team.slack.link_to(seen)));
     assert!(anas.buttons.is_empty());
     let varies = regex::Regex::new(r"(?m)^(gate|escalation) \w{5}|\d\d:\d\d").unwrap();
-    insta::assert_snapshot!(varies.replace_all(&anas.text, "$1#"), @"");
+    insta::assert_snapshot!("home", varies.replace_all(&anas.text, "$1#"));
 
     says(&team.slack.fake.home(BO.slack).await.text, &["you have approved"]);
     let cys = team.slack.fake.home(CY.slack).await;

@@ -6,7 +6,7 @@ use loopbot_chat::cards::{self, Home, HomeEscalation, HomeGate, HomeLoop, Reader
 use loopbot_chat::{Chat, Posted};
 use loopbot_model::message::Message;
 use loopbot_model::{Account, Directory, Escalation, PersonName, Reached, Standing};
-use loopbot_store::Tx;
+use loopbot_store::{StoredRun, Tx};
 
 use crate::letters::escalation_key;
 use crate::shared::state_of;
@@ -34,11 +34,13 @@ impl Service {
 
     async fn gates_for(&self, tx: &mut Tx, person: &PersonName, directory: &Directory) -> Result<Top<HomeGate>> {
         let (now, mut theirs) = (self.now(), Vec::new());
-        for (id, run) in tx.open_gates().await? {
-            let stored = tx.run(run).await?;
-            let Some(gate) = stored.run.gate(&id).filter(|gate| gate.expires_at > now) else { continue };
-            let say = loopbot_engine::say_at(&stored.run, &stored.snapshot.manifest, gate, person, directory);
-            theirs.extend(say.map(|say| HomeGate::new(&stored.run.name(), gate, say)));
+        let runs: BTreeSet<_> = tx.open_gates().await?.into_iter().map(|(_, run)| run).collect();
+        for run in runs {
+            let StoredRun { run, snapshot, .. } = tx.run(run).await?;
+            for gate in run.open_gates().filter(|gate| gate.expires_at > now) {
+                let say = loopbot_engine::say_at(&run, &snapshot.manifest, gate, person, directory);
+                theirs.extend(say.map(|say| HomeGate::new(&run.name(), gate, say)));
+            }
         }
         theirs.sort_by_key(HomeGate::order);
         Ok(Top::of(theirs, Home::MOST_GATES))
