@@ -48,3 +48,14 @@ fn after_a_push_back_they_are_read_again() {
     let texts: Vec<_> = s.pass("draft").gate().subject.artifacts.iter().map(|each| each.text.as_deref()).collect();
     assert_eq!(texts, [Some("1"), None]);
 }
+
+#[test]
+fn a_step_that_also_waits_for_another_still_gets_what_was_shown() {
+    let mut s = Stage::new(&NOTES.replace(
+        "  - { id: publish,",
+        "  - { id: side, needs: [], run: x }\n  - { id: publish, needs: [side, confirm],",
+    ));
+    s.files.insert("notes.md".into(), "one".into());
+    s.pass("draft").approve("ana").files.insert("notes.md".into(), "two".into());
+    assert_eq!((s.pass("side").running(), s.files["notes.md"].as_str()), (vec!["publish".to_owned()], "one"));
+}

@@ -119,7 +119,9 @@ impl<'a> Machine<'a> {
         if let Some(moved) = self.waits_for_a_fresh_approval(step) {
             return moved;
         }
-        self.enter_if_wanted(step);
+        if !self.restores_first(step) {
+            self.enter_if_wanted(step);
+        }
         true
     }
 

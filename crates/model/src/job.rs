@@ -24,8 +24,8 @@ pub struct Job {
 pub enum Work {
     /// Ask OpenSSH where a destination leads, without connecting.
     Resolve { target: String },
-    /// Read these files of the run's folder, for a gate to show.
-    Freeze { names: Vec<String> },
+    /// Read these files of the run's folder, for a gate to show. One that is in `working_dir` instead is a mistake.
+    Freeze { names: Vec<String>, working_dir: Option<PathBuf> },
     /// Put back whichever of these is no longer as it was approved.
     Restore { artifacts: Vec<Artifact> },
     /// A `run` or `script` step, on one machine.

@@ -41,6 +41,8 @@ pub struct Run {
     pub gates: Vec<Gate>,
     /// The artifacts of gates that have yet to open.
     pub frozen: BTreeMap<StepId, Vec<Artifact>>,
+    /// The steps that are about to start, and for which their gates' artifacts have been put back.
+    pub restored_for: BTreeSet<StepId>,
     pub feedback: Vec<Feedback>,
     /// Started so far, in all of its repeats.
     pub rounds: u32,
@@ -293,6 +295,7 @@ impl Run {
             finished_items: BTreeMap::new(),
             gates: Vec::new(),
             frozen: BTreeMap::new(),
+            restored_for: BTreeSet::new(),
             feedback: Vec::new(),
             rounds: 0,
             last_round: BTreeMap::new(),

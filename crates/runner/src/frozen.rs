@@ -11,11 +11,22 @@ use crate::folder::within;
 use crate::mask::Secrets;
 
 /// An error completes "Step x failed: ".
-pub(crate) fn freeze(folder: &RunFolder, names: &[String], secrets: &Secrets) -> Result<Vec<Artifact>, String> {
+pub(crate) fn freeze(
+    folder: &RunFolder,
+    names: &[String],
+    working_dir: Option<&Path>,
+    secrets: &Secrets,
+) -> Result<Vec<Artifact>, String> {
     let mut artifacts = Vec::new();
     for name in names {
         let found = within(&folder.work(), name).map_err(cannot_read).and_then(|path| read(&path));
         let text = found.map_err(|why| format!("its artifact `{name}` {why}"))?;
+        // Its card would say that there is none, and the next step would use it unseen.
+        if text.is_none() && working_dir.is_some_and(|dir| dir.join(name).exists()) {
+            return Err(format!(
+                "its artifact `{name}` is in `working_dir`; write it to \"$LOOP_RUN_DIR/{name}\", and read it there"
+            ));
+        }
         if text.as_ref().is_some_and(|text| secrets.mask(text) != *text) {
             return Err(format!("its artifact `{name}` holds a secret, so it cannot be shown as it is"));
         }
@@ -80,7 +91,7 @@ mod tests {
         world.folder.make_work().unwrap();
         files.iter().for_each(|(name, bytes)| fs::write(world.folder.work().join(name), bytes).unwrap());
         let names: Vec<_> = names.iter().map(|name| (*name).to_owned()).collect();
-        freeze(&world.folder, &names, &Secrets::new(&["hunter2".into()]))
+        freeze(&world.folder, &names, Some(world.dir.path()), &Secrets::new(&["hunter2".into()]))
     }
 
     #[test]
@@ -105,6 +116,8 @@ mod tests {
         assert!(frozen(&world, &[("a", &half), ("b", &half)], &["a", "b"]).unwrap_err().contains("together are over"));
         assert!(frozen(&world, &[("a", b"\x89PNG")], &["a"]).unwrap_err().contains("only text"));
         assert!(frozen(&world, &[("a", b"pass: hunter2")], &["a"]).unwrap_err().contains("holds a secret"));
+        fs::write(world.dir.path().join("astray"), "").unwrap();
+        assert!(frozen(&world, &[], &["astray"]).unwrap_err().contains("is in `working_dir`"));
         std::os::unix::fs::symlink("b", world.folder.work().join("link")).unwrap();
         assert!(frozen(&world, &[], &["link"]).unwrap_err().contains("not a plain file"));
     }

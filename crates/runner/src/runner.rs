@@ -73,9 +73,11 @@ impl Runner {
             Work::Step(step) => self.step(job, step, snapshot, &cancel).await,
             Work::Agent(work) => self.agent(job, work, snapshot, overseer, &cancel).await,
             Work::Command(command) => self.command(job, command).await,
-            Work::Freeze { names } => {
-                let (names, secrets) = (names.clone(), self.secrets.clone());
-                return self.on_files(job, move |folder| frozen::freeze(folder, &names, &secrets)).await;
+            Work::Freeze { names, working_dir } => {
+                let (names, elsewhere, secrets) = (names.clone(), working_dir.clone(), self.secrets.clone());
+                return self
+                    .on_files(job, move |folder| frozen::freeze(folder, &names, elsewhere.as_deref(), &secrets))
+                    .await;
             }
             Work::Restore { artifacts } => {
                 let artifacts = artifacts.clone();

@@ -191,7 +191,7 @@ impl Stage {
                 let found = found.map(|resolved| Destination::Ssh { target: target.clone(), resolved });
                 self.results.push_back((job.id, JobResult::Resolved(found)));
             }
-            Work::Freeze { names } => {
+            Work::Freeze { names, .. } => {
                 let read = |name: &String| Artifact { name: name.clone(), text: self.files.get(name).cloned() };
                 self.results.push_back((job.id, JobResult::Files(Ok(names.iter().map(read).collect()))));
             }

@@ -14,8 +14,8 @@ use crate::read::{Field, Keys, Unknown};
 use crate::write::Map;
 use crate::{AgentNeed, shell};
 
-const READS_ONLY: &str = "An agent can read, but cannot edit files or run commands: asked to, it fails its step as \
-    needing a rewrite. To let it edit a repository, give the loop a `worktree` and the agent `access: write`.";
+const READS_ONLY: &str = "An agent can read, but cannot edit files or run commands: asked to, it is told to fail its step \
+    as needing a rewrite. To let it edit a repository, give the loop a `worktree` and the agent `access: write`.";
 
 fn pattern(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")

@@ -12,7 +12,7 @@ use crate::shell::{self, Found};
 use crate::write::Map;
 
 const AS_DATA: &str = "A value reaches a command as data, in a variable, whatever quotes surround its reference. It is \
-    one word, and is never read as shell.";
+    one word, and this shell does not read it as code.";
 
 /// A command in the making.
 pub struct Command<'s, 'a> {
@@ -98,7 +98,12 @@ impl<'s, 'a> Command<'s, 'a> {
                 None => (2, Found::Text(r"\$".into())),
             });
         }
-        let reference = Reference::starting(rest).filter(Reference::is_braced)?;
+        // `$1` may be awk's, and what the workflow itself spells out may be meant to fall into words.
+        let is_from_outside = |name: &str| {
+            let value = self.scope.variables.get(name).filter(|_| !name.starts_with(|c: char| c.is_ascii_digit()));
+            value.is_some_and(|value| value.reads("params") || value.reads("steps") || value.reads("feedback"))
+        };
+        let reference = Reference::starting(rest).filter(|it| it.is_braced() || is_from_outside(it.name))?;
         let name = match (translator.resolve(&reference, self.scope, at), reference.name.strip_prefix("env.")) {
             (Some(_), _) if self.scope.variables.get(reference.name).is_some() => reference.name.into(),
             (Some(value), _) => self.variable(reference.name, value, code),

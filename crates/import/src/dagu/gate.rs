@@ -7,7 +7,7 @@ use super::chain::Chain;
 use super::params::Param;
 use super::scope::Scope;
 use super::step::{Action, Gate, Step, artifact_path};
-use super::value::{Value, Variables};
+use super::value::{Value, Variables, result};
 use crate::write::{Map, Yaml};
 
 impl<'a> Translator<'a> {
@@ -31,6 +31,17 @@ impl<'a> Translator<'a> {
         let prompt = match gate.prompt {
             Some(prompt) => self.fill(prompt, scope)?.template(),
             None => Value::text(format!("Approve what {} has done?", step.name())).template(),
+        };
+        // The step ran first so that its result could be judged. An agent's is in `earlier`.
+        let prompt = match step.action {
+            Action::Run(_) => {
+                let printed = format!("{}.stdout | default('(too much to show here; see `logs`)')", result(&step.id));
+                let end = format!(
+                    "{{{{ '\\n\\nThe end of what it printed:\\n' ~ ({printed})[-2000:] if {printed} else '' }}}}"
+                );
+                prompt.trim_end().to_owned() + &end
+            }
+            _ => prompt,
         };
         let artifact = |field| {
             let path = artifact_path(field).and_then(|_| self.fill(field, scope))?;

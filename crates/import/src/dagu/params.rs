@@ -208,6 +208,9 @@ fn words(item: Field, is_in_list: bool) -> Option<Vec<String>> {
     if is_in_list && !text.contains('"') && text.matches('=').count() < 2 {
         return Some(vec![text.into()]);
     }
+    if text.contains("='") {
+        item.warn("single quotes do not group a param's words, and are part of its value", "Use double quotes.");
+    }
     // Only double quotes group, and nothing starts a comment.
     let (mut words, mut is_quoted, mut chars) = (vec![None::<String>], false, text.chars().peekable());
     while let Some(c) = chars.next() {

@@ -7,7 +7,7 @@ use loopbot_model::text;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::book::{At, Book, Output, Role, Schema, result};
+use super::book::{At, Book, Kind, Output, Role, Schema, result};
 use super::prose::pattern;
 use super::steps::{Out, Writer, all_of};
 use crate::template::{self, member};
@@ -104,8 +104,13 @@ impl Writer<'_> {
         let ran = step.needs.iter().map(|need| format!("not {}", result(&book.steps[*need].id, "skipped")));
         let inherited = inherits.then(|| ran.collect::<Vec<_>>().join(" or "));
         if book.may_be_skipped(at) && book.within(at).iter().any(|at| matches!(book.steps[*at].role, Role::Gate(_))) {
-            book.notes.differs(step.span, "If a condition skips a gate, every later step is skipped too.");
+            book.notes.differs(step.span, match step.is_loop() {
+                true => "If a condition skips a loop that has a gate, later steps may be skipped too.",
+                false => "If a condition skips this gate, so it does what depends on the gate alone. A step that also depends on another branch then runs, unapproved.",
+            });
         }
+        let applied = self.only_if_applied(at);
+        let inherited = all_of(inherited.iter().chain(&applied).map(String::as_str).collect());
         let (Some(parent), Some(field)) = (step.branches_from, step.condition) else { return (None, inherited) };
         let condition = field.spelled().unwrap_or_default();
         if step.role == Role::Apply(parent) {
@@ -127,6 +132,29 @@ impl Writer<'_> {
             }
         };
         (judge, all_of(inherited.iter().chain([&own]).map(String::as_str).collect()))
+    }
+
+    /// A round goes on after a plan that failed, or with none. Only a script that looks again may then run.
+    fn only_if_applied(&self, at: At) -> Option<String> {
+        let (book, step) = (self.book, &self.book.steps[at]);
+        let is_its_apply =
+            |other: &At| matches!(book.steps[*other].role, Role::Apply(_)) && book.steps[*other].around == step.around;
+        let apply = book.before(at).into_iter().find(is_its_apply).filter(|_| step.around.is_some())?;
+        let is_the_same = |earlier: At| {
+            let earlier = &book.steps[earlier];
+            earlier.is_script() && earlier.text.trim() == step.text.trim()
+        };
+        let is_the_goal = |up: At| matches!(&book.steps[up].kind, Kind::Loop { until: Some(until), .. } if super::prose::names(until, &step.id));
+        let (id, applies) = (&step.id, &book.steps[apply].id);
+        if !book.within(at).into_iter().any(|inner| book.steps[inner].is_script()) {
+            None
+        } else if book.before(apply).into_iter().any(is_the_same) || book.outwards(at).any(is_the_goal) {
+            book.notes.differs(step.span, format!("`{id}` is taken to only look, so it runs also in a round in which `{applies}` failed or had no plan."));
+            None
+        } else {
+            book.notes.differs(step.span, format!("`{id}` runs only in a round in which `{applies}` has passed. If it only looks, remove that from its `if`."));
+            Some(result(applies, "ok"))
+        }
     }
 
     fn expression(&self, parent: At, condition: &str) -> Option<String> {

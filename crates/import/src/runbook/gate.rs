@@ -64,7 +64,10 @@ impl Writer<'_> {
         );
         book.notes.differs(step.span, words);
         // A round with no plan must still look again, or a healthy fleet could never meet the goal.
-        let is_optional = planner.is_some_and(|at| step.around.is_some() && may_have_no_plan(book, at));
+        // And steps of another branch come after it in the list, though they do not depend on it.
+        let may_not_ask =
+            book.may_be_skipped(at) || planner.is_some_and(|at| step.around.is_some() && may_have_no_plan(book, at));
+        let optional = may_not_ask.then_some(true);
         let Some((planner, plan)) = planner.and_then(|at| Some((&book.steps[at], plan_of(&book.steps[at])?))) else {
             let question = [step.description, if step.is_agent() { step.text.trim() } else { "" }];
             let question = question.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
@@ -72,7 +75,11 @@ impl Writer<'_> {
             let (mut row, evidence) = self.handed(at, &step.text);
             let prompt = with_evidence(book.with_params(&question, step.text_span), &evidence);
             let comment = if step.is_script() { format!("In place of:{}", quoted(&step.text)) } else { String::new() };
-            row.push(Out::new(id).with("gate", Map::new().with("prompt", prompt)).comment(comment));
+            row.push(
+                Out::new(id)
+                    .with("gate", Map::new().with("prompt", prompt).maybe("optional", optional))
+                    .comment(comment),
+            );
             return row;
         };
         let made = Out::new(book.new_id(&format!("{id}_plan")))
@@ -80,10 +87,7 @@ impl Writer<'_> {
             .with("env", Map::new().with("PLAN", self.as_a_plan(planner, plan)))
             .with("run", "printf '%s\\n' \"$PLAN\"")
             .with("output", "plan");
-        let gate = Map::new()
-            .with("plan", &*made.id)
-            .with("push_back", &*planner.id)
-            .maybe("optional", is_optional.then_some(true));
+        let gate = Map::new().with("plan", &*made.id).with("push_back", &*planner.id).maybe("optional", optional);
         vec![made, Out::new(id).with("gate", gate)]
     }
 

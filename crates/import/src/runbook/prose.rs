@@ -26,7 +26,11 @@ patterns! {
          [^.\\n]{{0,40}}\\b({CONSENT}|confirm\\w*|{PERSON})\\b|\\b{PERSON} (must |to |has to )?(approve|confirm|sign)s?\\b\
          |\\bapproval gate\\b|\\bhuman[- ]in[- ]the[- ]loop\\b|\\bread +(-r +)?-r?p\\b|人工(确认|审批|审核)|等待.{{0,8}}(确认|批准|审批)"
     );
-    MENTIONS = format!("(?i)\\b{CONSENT}|\\b({PERSON}|manual|explicit) (review|confirmation|decision)\\b|\\bconfirmed by\\b|审批|批准");
+    MENTIONS = format!(
+        "(?i)\\b{CONSENT}|\\b({PERSON}|manual|explicit) (review|confirmation|decision)\\b|\\bconfirmed by\\b|审批|批准\
+         |\\b(for|get|obtain|requires?|needs?|without|their|with) (the )?(permission|confirmation|OK|okay|agreement)\\b\
+         |\\b(ask|confirm|check in) (first|before)\\b|\\b(says?|said|answers?|replies|reply|types?) .?(yes|ok|go)\\b\
+         |\\b(the|a|an) {PERSON} (decide|agree|accept|allow|choose)s?\\b");
     ASKING_ID = concat!(
         r"(?i)^(approve|sign[_-]?off)($|[\W_])|^(approval|confirm|confirmation)$|^(human|manual|await|wait[_-]for",
         r"|get|ask)[_-](approval|review|gate)",
@@ -39,9 +43,9 @@ patterns! {
     CLAUSE_END = r",? (and then|then|but) |, and |, or |, | and | or | [—–-] |: | && ";
     FORBIDS_ALL = concat!(
         r"^(do not|don't|never|you must not) (actually |yet )?((execute|run|change|modify|apply|touch|fix)( or ",
-        r"|, )?)+( (anything|any commands?|any of (them|it)|them|the (plan|commands)))?( yet| yourself| on .*)?$",
+        r"|, )?)+( (anything|any commands?|any of (them|it)|them|the (plan|commands)))?( yet| yourself| on (the |any )?(hosts?|servers?|machines?))?$",
         r"|^(do not|don't|never) make any changes?( yet| yourself)?$|^(make no changes|change nothing",
-        r"|execute nothing)\b|^(this (step|task) is )?read[- ]only$",
+        r"|execute nothing)( yet| yourself| at all)?$|^(this (step|task) is )?read[- ]only$",
     );
     NEGATES = r"\b(do not|don't|never|must not|should not|avoid|not allowed|forbidden)\b";
     SUPPOSES = r"^(if|when|unless|once|after|where)\b";
@@ -67,11 +71,11 @@ patterns! {
     MAY_CHANGE = concat!(
         r"^(remove|stop|start|enable|disable|update|modify|edit|change|(re)?configure|apply|clean|clear|free|move",
         r"|replace|restore|revert|empty|compress|archive|drop|block|increase|raise|reduce|reset|bring|perform",
-        r"|carry out|implement) (.+)",
+        r"|carry out|implement|turn (?:on|off)|switch (?:on|off)|starting|restarting) (.+)",
     );
     MAKES = concat!(
         r"^(create|add|write|append|copy|set|make|put)\b.*\b(to|in|into|at|under) `?/\w|^(create|add|set up) (an? ",
-        r"|the )?(new )?(/|user|account|cron|swap|symlink|director|folder|firewall)",
+        r"|the )?(new )?(/|user|account|cron|swap|symlink|director|folder|firewall)|^set (vm|net|kernel|fs)\.\S+ to\b",
     );
     NOT_AN_OBJECT = concat!(
         r"^(counts?|times?|history|status|dates?|hash(es)?|ids?|messages?|polic(y|ies)|points?|options|frequency",
@@ -86,7 +90,7 @@ patterns! {
         r"\b(services?|daemons?|process(es)?|packages?|servers?|hosts?|containers?|pods?|cluster|instances?",
         r"|databases?|tables?|users?|accounts?|cron\w*|firewall|config\w*|settings?|logs?|caches?|disks?|space",
         r"|volumes?|director(y|ies)|folders?|files?|cert\w*|backups?|nginx|apache\w*|haproxy|postgres\w*|mysql",
-        r"|redis|docker|source|code|fix(es)?|patch(es)?|changes?|plan|remediation|migrations?|updates|it|them)\b",
+        r"|swap|redis|docker|source|code|fix(es)?|patch(es)?|changes?|plan|remediation|migrations?|updates|it|them)\b",
         r"|(^|[ `])/\w|\{\w+\}",
     );
     RUNS = r"^(run|execute|invoke|use|issue)\b";
@@ -100,7 +104,7 @@ patterns! {
         r"|apt-get|yum|dnf|apk|npm|pip3?|helm) (-\S+ )*(install|remove|purge|upgrade|add)|kubectl (apply|delete",
         r"|scale|drain|patch|rollout (restart|undo))|docker (rm|restart|start|stop|kill|run|\w+ prune|compose (up",
         r"|down))|git (push|commit)|terraform (apply|destroy)|(pkill|killall|kill|truncate|chmod|chown|mkdir|touch",
-        r"|mv) [-/\d]|sed -i|nginx -s|reboot\b)",
+        r"|mv) [-/\d]|sed -i|nginx -s|reboot\b|certbot (renew|certonly)|sysctl -w|swapo(n|ff) |user(add|del|mod) |logrotate )",
     );
 
     // Files and defaults.

@@ -162,6 +162,13 @@ fn a_prompt_that_asks_for_a_change_is_told_from_one_that_only_looks() {
         "Append the new key to /etc/keys.",
         "Do not touch the tests, but fix the\nsource until they pass.",
         "Bring the service back up.",
+        "Restart haproxy on lb1. Change nothing else.",
+        "Restart haproxy. Make no changes to its config.",
+        "Delete the old dumps on db2. Do not touch anything on db1.",
+        "Run certbot renew.",
+        "Set vm.swappiness to 10.",
+        "Turn off swap.",
+        "Make sure cron is running, starting it if need be.",
     ];
     let looks = [
         "SSH to {host} and check whether nginx is running.",
@@ -199,6 +206,16 @@ fn approvals_are_known_by_their_words() {
     }
     assert_eq!(how("approve-plan", "Show it."), Some(Approval::IsAskedFor));
     assert_eq!(how("tell", "List the approved changes."), Some(Approval::IsMentioned));
+    for text in [
+        "Ask for permission before deleting anything.",
+        "Show the list, and ask before continuing.",
+        "Only continue if they say yes.",
+        "Get the OK from whoever is on duty.",
+        "Require confirmation before proceeding.",
+        "Let the user decide whether to proceed.",
+    ] {
+        assert!(how("review", text).is_some(), "{text}");
+    }
     for text in ["Confirm that nginx is up.", "Wait for the service to start.", "Check the file's permissions."] {
         assert_eq!(how("aggregate", text), None, "{text}");
     }

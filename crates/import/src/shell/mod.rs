@@ -8,7 +8,7 @@ mod scan;
 #[cfg(test)]
 mod tests;
 
-use self::scan::Scanner;
+use self::scan::{INTO_A_SHELL, Scanner};
 
 /// What stands in for a part of the text.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,7 +45,8 @@ pub fn rewrite(code: &str, mut find: impl FnMut(&str) -> Option<(usize, Found)>)
     }
     let mut scanner = Scanner::new(&units, 0);
     scanner.commands(None)?;
-    Ok(Rewritten { code: scanner.out, evaluator: scanner.evaluator })
+    let piped = INTO_A_SHELL.captures(&scanner.out).map(|found| found[1].to_owned());
+    Ok(Rewritten { code: scanner.out, evaluator: scanner.evaluator.or(piped) })
 }
 
 /// `text` as one word.

@@ -12,11 +12,19 @@ fn pattern(pattern: &str) -> Regex {
 }
 
 /// A command, up to the place where a second shell's code begins.
-static INNER_SHELL: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^\s*((then|do|else|if|exec|!)\s+)*((\S*/)?(ba|da|z|k)?sh(\s+-\w+)*\s+-\w*c|eval)\s+$"));
+static INNER_SHELL: LazyLock<Regex> = LazyLock::new(|| {
+    // Each of these starts the next word with the same environment.
+    let before = r"((then|do|else|if|exec|!|env|nice|nohup|timeout(\s+-\S+)*\s+[\d.]+[smhd]?)\s+)*";
+    let shell = r"(\S*/)?(ba|da|z|k)?sh(\s+-\w*o\s+\w+|\s+--?\w+)*\s+-\w*c";
+    pattern(&format!(r"^\s*{before}({shell}|eval|trap|flock(\s+\S+)+\s+-c)\s+$"))
+});
+/// Whatever is printed before it becomes code.
+pub static INTO_A_SHELL: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?m)\|\s*(?:sudo\s+(?:-\S+\s+)*)?(?:\S*/)?((?:ba|da|z|k)?sh)(?:\s+-[a-bd-z]+)*\s*(?:$|[;&|)>])")
+});
 static EVALUATOR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?:^|[\s/])(?:(eval|ssh|su)\s|((?:ba|da|z|k)?sh|python3?|perl|ruby|node)\s+(?:-\w+\s+)*(?:-\w*[ce]\s|-?\s*<<))",
+        r"(?:^|[\s/])(?:(eval|ssh|su|trap|watch)\s|((?:ba|da|z|k)?sh|python3?|perl|ruby|node)\s+(?:-\w*o\s+\w+\s+|--?\w+\s+)*(?:-\w*[ce]\s|-?\s*<<))",
     )
 });
 

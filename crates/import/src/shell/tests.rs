@@ -54,7 +54,17 @@ fn a_program_that_reads_its_arguments_as_code_is_named() {
     assert_eq!(evaluator("ssh web1 'tail @V@'").as_deref(), Some("ssh"));
     assert_eq!(evaluator("sudo bash -c \"echo $PWD @V@\"").as_deref(), Some("bash"));
     assert_eq!(evaluator("python3 <<END\nprint('@V@')\nEND").as_deref(), Some("python3"));
-    assert_eq!(evaluator("ssh web1 uptime; echo @V@"), None);
+    assert_eq!(evaluator("echo \"echo @V@\" | sudo sh -e").as_deref(), Some("sh"));
+    assert_eq!(evaluator("cat <<END | bash\necho @V@\nEND").as_deref(), Some("bash"));
+    assert_eq!(evaluator("ssh web1 uptime; echo @V@ | sha256sum"), None);
+}
+
+#[test]
+fn the_code_of_a_second_shell_reads_the_variable_itself() {
+    for start in ["bash -euo pipefail -c", "timeout -k1 5s sh -c", "flock -n lock -c", "trap"] {
+        let Rewritten { code, evaluator } = rewritten(&format!("{start} 'echo @V@'")).unwrap();
+        assert_eq!((code, evaluator), (format!("{start} 'echo \"$V\"'"), None));
+    }
 }
 
 #[test]
