@@ -20,6 +20,13 @@ CREATE TABLE last_good (
     loop_name TEXT PRIMARY KEY,
     snapshot  TEXT NOT NULL REFERENCES snapshots (sha256)
 );
+CREATE INDEX last_good_by_snapshot ON last_good (snapshot);
+
+-- The version of each loop's files that the audit log last named.
+CREATE TABLE versions (
+    loop_name TEXT PRIMARY KEY,
+    version   TEXT NOT NULL
+);
 
 -- Webhook events that wait for their runs.
 CREATE TABLE hooks (
@@ -68,6 +75,14 @@ CREATE INDEX runs_by_end ON runs (loop_name, ended_at);
 CREATE INDEX runs_by_owner ON runs (owner_epoch) WHERE owner_epoch IS NOT NULL;
 CREATE INDEX runs_active ON runs (loop_name, number) WHERE ended_at IS NULL;
 CREATE INDEX runs_by_parent ON runs (parent_id) WHERE parent_id IS NOT NULL;
+CREATE INDEX runs_by_age ON runs (ended_at) WHERE ended_at IS NOT NULL;
+CREATE INDEX runs_by_snapshot ON runs (snapshot);
+
+-- Runs that retention has removed, until their files have gone too.
+CREATE TABLE remains (
+    run_id    TEXT PRIMARY KEY,
+    loop_name TEXT NOT NULL
+);
 
 CREATE TABLE events (
     run_id   TEXT NOT NULL REFERENCES runs (id),
@@ -123,9 +138,10 @@ CREATE TABLE inputs (
     at        BIGINT NOT NULL
 );
 
+-- A row outlasts its run, so that its id is never given out again.
 CREATE TABLE gates (
     id          TEXT PRIMARY KEY,
-    run_id      TEXT NOT NULL REFERENCES runs (id),
+    run_id      TEXT NOT NULL,
     is_open     BIGINT NOT NULL,
     awaits_veto BIGINT NOT NULL,
     opened_at   BIGINT NOT NULL
@@ -190,9 +206,12 @@ CREATE TABLE outbox (
     error      TEXT,
     body       TEXT NOT NULL,
     posted     TEXT NOT NULL,
+    owner      TEXT,   -- the run or the escalation that it is removed with
+    idle_since BIGINT, -- for one with no owner: when retention first found it sent
     PRIMARY KEY (letter_key, platform)
 );
 CREATE INDEX outbox_abandoned ON outbox (not_before) WHERE pending = 0 AND error IS NOT NULL;
+CREATE INDEX outbox_by_owner ON outbox (owner, idle_since);
 CREATE INDEX outbox_pending ON outbox (platform, lane, priority, seq) WHERE pending = 1;
 
 -- The last time that each platform told the bot to wait. A restart must not cut that short.
@@ -210,11 +229,15 @@ CREATE TABLE chat_moves (
     PRIMARY KEY (platform, old_chat)
 );
 
--- Only ever appended to.
+-- Only ever appended to. A line is exported and hashed byte for byte as it is here, so no migration may change one.
 CREATE TABLE audit (
-    seq    BIGINT PRIMARY KEY,
-    at     BIGINT NOT NULL,
-    kind   TEXT NOT NULL,
-    run_id TEXT,
-    body   TEXT NOT NULL
+    seq  BIGINT PRIMARY KEY,
+    line TEXT NOT NULL
 );
+
+-- One row, for the end of the chain. New rows follow this, so a tail that is cut off leaves a gap for good.
+CREATE TABLE audit_head (
+    seq  BIGINT NOT NULL,
+    hash TEXT NOT NULL
+);
+INSERT INTO audit_head (seq, hash) VALUES (0, '0000000000000000000000000000000000000000000000000000000000000000');

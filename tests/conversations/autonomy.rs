@@ -10,7 +10,7 @@ fn eager() -> String {
 }
 
 /// With the fault `first` fixed as its evidence.
-async fn promoted() -> Team {
+pub async fn promoted() -> Team {
     let mut team = Team::new().await;
     team.add_config("[autonomy]\nevidence = 1\n");
     team.add_loop(&eager().replace("autonomy: draft", "autonomy: apply"));

@@ -59,8 +59,8 @@ async fn the_audit_log_ties_each_command_to_its_approval() {
     let (audit, gate) = (team.audit().await, team.run().await.unwrap().gates.remove(0));
     let kinds: Vec<_> = audit.iter().map(Audit::kind).collect();
     let commands = ["command_started", "command_ended"].repeat(3);
-    assert_eq!(kinds, [&["run_started", "decision"][..], &commands, &["run_ended"]].concat());
-    assert!(matches!(&audit[1], Audit::Decision { plan_sha256, .. } if *plan_sha256 == gate.subject.sha256()));
+    assert_eq!(kinds, [&["manifest_changed", "run_started", "decision"][..], &commands, &["run_ended"]].concat());
+    assert!(matches!(&audit[2], Audit::Decision { plan_sha256, .. } if *plan_sha256 == gate.subject.sha256()));
     let started = audit.iter().filter_map(|row| match row {
         Audit::CommandStarted { gate: id, role, text, .. } if *id == gate.id => Some((*role, text.as_str())),
         _ => None,

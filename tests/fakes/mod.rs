@@ -4,6 +4,7 @@
 mod blockkit;
 mod links;
 pub mod model;
+mod saved;
 mod slack;
 mod state;
 mod telegram;
@@ -16,6 +17,7 @@ use loopbot_model::Platform;
 use serde_json::Value;
 use url::Url;
 
+pub use self::saved::SavedChat;
 use self::state::Shared;
 
 pub const SLACK_BOT_TOKEN: &str = "xoxb-fake-bot-token";

@@ -13,6 +13,7 @@
 mod agents;
 mod alerts;
 mod artifacts;
+mod audit;
 mod autonomy;
 mod budgets;
 mod contract;

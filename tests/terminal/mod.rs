@@ -1,5 +1,6 @@
 //! The built binary, as someone at a terminal meets it.
 
+mod audit;
 mod cks;
 mod config;
 mod demo;
@@ -8,3 +9,4 @@ mod forms;
 mod init;
 mod running;
 mod serving;
+mod store;

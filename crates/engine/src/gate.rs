@@ -12,6 +12,7 @@
 //! | `Open` | one Push back | `PushedBack`, and a new version follows | `vote`, `rewind` |
 //! | `Approved` | its apply gets the host | `Approved`, with an application | `apply` |
 //! | `Approved`, unused | `start_within` passes | `Lapsed`, and a new version opens | here |
+//! | `Open`, or `Approved` and held up | a backup is restored | `InDoubt`, and a new version opens | `restore` |
 //! | `Open`, or `Approved` and unused | its run or round ends, or is rewound | `Withdrawn` | here |
 //! | any but `Open`, or past its time | a vote | no change: the voter is told why | `vote` |
 

@@ -26,6 +26,7 @@ mod machine;
 mod plan;
 mod remind;
 mod repeat;
+mod restore;
 mod rewind;
 mod rollback;
 mod scope;

@@ -31,6 +31,7 @@ impl<'a> Machine<'a> {
                 return Err(Refusal::AlreadyEnded { run: self.run.name(), state: self.run.state() });
             }
             _ if self.run.ended_at.is_some() => return Ok(Outcome { receipt: Receipt::Noted, effects: Vec::new() }),
+            Event::Restored { backup_at } => self.restored(*backup_at),
             _ => {}
         }
         (self.run.due, self.run.queued) = (false, false);
@@ -38,7 +39,7 @@ impl<'a> Machine<'a> {
         let mut receipt = Receipt::Noted;
         match event {
             Event::Wake => self.take_alerts(),
-            Event::Extend { .. } => {}
+            Event::Extend { .. } | Event::Restored { .. } => {}
             Event::Stalled { job, tail } => self.stalled(*job, tail),
             Event::Stirred { job } => self.stirred(*job, None),
             Event::Finished { job, result: JobResult::Resolved(found) } => self.resolved(*job, found),

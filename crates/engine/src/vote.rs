@@ -91,6 +91,9 @@ fn why_closed(run: &Run, gate: &Gate, context: Context<'_>) -> Option<String> {
         GateState::Approved { .. } | GateState::Rejected => last,
         GateState::PushedBack => last + &newer,
         GateState::Lapsed => format!("Its approval grew too old to use.{newer}"),
+        GateState::InDoubt { .. } => {
+            format!("The store was restored from a backup, so it may already have run.{newer}")
+        }
         GateState::Withdrawn { why } => format!("It was withdrawn. {why}"),
     })
 }

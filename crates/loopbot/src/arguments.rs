@@ -6,7 +6,7 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use loopbot_chat::command::{Command, VERBS, Verb};
 
-use crate::{export, import, init};
+use crate::{audit, backup, export, import, init};
 
 pub struct Arguments {
     pub config: Option<PathBuf>,
@@ -17,6 +17,8 @@ pub struct Arguments {
 pub enum Task {
     Demo,
     Serve,
+    Audit(ArgMatches),
+    Backup(ArgMatches),
     Check { files: Vec<PathBuf> },
     Import(ArgMatches),
     Export(ArgMatches),
@@ -64,6 +66,7 @@ fn definition() -> clap::Command {
                 .arg(json()),
         )
         .subcommands([init::definition(), import::definition(), export::definition()].map(|verb| verb.arg(json())))
+        .subcommands([audit::definition(), backup::definition()].map(|verb| verb.arg(json())))
         .subcommands(VERBS.iter().filter(|verb| verb.name != "help").map(subcommand))
 }
 
@@ -81,6 +84,8 @@ impl Arguments {
             "import" => Task::Import(own.clone()),
             "export" => Task::Export(own.clone()),
             "init" => Task::Init(own.clone()),
+            "audit" => Task::Audit(own.clone()),
+            "backup" => Task::Backup(own.clone()),
             "check" => Task::Check { files: many(own, "files") },
             verb => match Command::from_words(verb, &many(own, "words")) {
                 Ok(command) => Task::Verb { command, detach: is_set(own, "detach") },

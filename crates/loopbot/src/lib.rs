@@ -3,6 +3,8 @@
 //! It never knows a rule of a run: what someone types goes to the service, as it would from a chat.
 
 mod arguments;
+mod audit;
+mod backup;
 mod check;
 pub mod config;
 pub mod demo;
@@ -41,6 +43,8 @@ pub fn main() -> ExitCode {
 /// Whether it went well.
 async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
     match task {
+        Task::Audit(given) => audit::perform(config.as_deref(), json, &given).await,
+        Task::Backup(given) => backup::perform(config.as_deref(), json, &given).await,
         Task::Check { files } => check::check(config.as_deref(), &files, json),
         Task::Import(given) => import::perform(config.as_deref(), json, &given).await,
         Task::Export(given) => export::perform(config.as_deref(), json, &given).await,

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::{
-    Agent, AgentName, Cap, Chain, ChannelName, GateStep, HostName, Loop, PersonName, RunId, Sandbox, Schedule, Sha256,
-    Timestamp, words,
+    Agent, AgentName, Cap, Chain, ChannelName, GateStep, HostName, Loop, PersonName, Retention, RunId, Sandbox,
+    Schedule, Sha256, Timestamp, words,
 };
 
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -26,6 +26,7 @@ pub struct Directory {
     pub platforms: BTreeSet<Platform>,
     pub digest: DigestSettings,
     pub dead_man: Option<DeadMan>,
+    pub retention: Retention,
     /// How many steps may run at once, if the config says.
     pub max_steps: Option<usize>,
     pub agents: BTreeMap<AgentName, Agent>,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Actor, Confirmation, FindingId, GateId, JobId, JobResult, Report, RunName, Seal, Verdict};
+use crate::{Actor, Confirmation, FindingId, GateId, JobId, JobResult, Report, RunName, Seal, Timestamp, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,6 +40,10 @@ pub enum Event {
     },
     /// The process that ran its jobs has died.
     Crashed,
+    /// The store has been put back to how it was at this time.
+    Restored {
+        backup_at: Timestamp,
+    },
     /// An inspection has resolved the finding that it claimed.
     FindingCleared(FindingId),
     /// It is a rollback, and this run's plan has touched the host since.

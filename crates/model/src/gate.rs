@@ -114,6 +114,10 @@ pub enum GateState {
     Expired,
     /// Approved, but not started within `start_within`, so it was asked again.
     Lapsed,
+    /// It waited in a backup that has been restored, so it may have been decided and used since.
+    InDoubt {
+        backup_at: Timestamp,
+    },
     /// Taken back before it was decided, or before its approval was used.
     Withdrawn {
         why: String,

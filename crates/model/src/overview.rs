@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::{
-    Cause, Cost, Escalation, Fix, Gate, HostName, LoopName, LoopState, OpenFinding, Pauser, Presence, Reason, RunName,
-    RunState, RunSummary, Standing, Timestamp, time,
+    AuditHead, Cause, Cost, Escalation, Fix, Gate, HostName, LoopName, LoopState, OpenFinding, Pauser, Presence,
+    Reason, RunName, RunState, RunSummary, Standing, Timestamp, time,
 };
 
 #[derive(Debug, Clone)]
@@ -22,6 +22,7 @@ pub struct Overview {
     pub troubles: Vec<String>,
     /// What models have used in the period.
     pub costs: Vec<Cost>,
+    pub audit: AuditHead,
 }
 
 #[derive(Debug, Clone)]

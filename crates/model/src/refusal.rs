@@ -18,6 +18,10 @@ pub enum Refusal {
     Closed { gate: GateId, why: String },
     #[error("That button belongs to a card that I have no record of, so it does nothing. See `pending`.")]
     UnknownButton,
+    #[error(
+        "That run ended long ago and is no longer kept, so nothing was done. Its decisions are in `loopbot audit`."
+    )]
+    RunGone,
     #[error("The card of gate {0} has not been posted in full yet. Wait for it, or approve at a terminal.")]
     NotShown(GateId),
     #[error("A push-back needs notes: say what should change.")]

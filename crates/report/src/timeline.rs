@@ -89,6 +89,7 @@ fn outcome(gate: &Gate) -> (&'static str, &'static str) {
         (GateState::Rejected, None) => ("plain", "rejected"),
         (GateState::PushedBack, None) => ("plain", "pushed back"),
         (GateState::Lapsed, None) => ("plain", "asked again"),
+        (GateState::InDoubt { .. }, None) => ("plain", "in doubt after a restore"),
         (GateState::Withdrawn { .. }, None) => ("plain", "withdrawn"),
     }
 }

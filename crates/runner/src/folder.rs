@@ -32,6 +32,11 @@ impl RunFolder {
         self.path.join("work")
     }
 
+    /// With all that is in it, even what a step has made read-only. It follows no link.
+    pub fn remove(&self) -> io::Result<()> {
+        crate::worktree::disk::remove(&self.path)
+    }
+
     /// In job order. A run with no folder yet has none.
     pub fn logs(&self) -> io::Result<Vec<Log>> {
         let entries = match fs::read_dir(self.path.join("logs")) {

@@ -71,7 +71,7 @@ impl Service {
     }
 
     /// A terminal and the service must not both append a line.
-    async fn wait_for_the_files(&self) -> Result<std::fs::File> {
+    pub(crate) async fn wait_for_the_files(&self) -> Result<std::fs::File> {
         loop {
             match lock::try_take(&self.setup.data_dir, lock::CKS)? {
                 Some(lock) => return Ok(lock),

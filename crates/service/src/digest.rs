@@ -92,7 +92,8 @@ impl Service {
         }
         let (gates, escalations, troubles) =
             (self.open_gates(tx).await?, tx.live_escalations().await?, self.own_troubles(tx).await?);
-        Ok(Overview { now, since, loops: all, gates, escalations, troubles, costs: tx.costs(since, None).await? })
+        let (costs, audit) = (tx.costs(since, None).await?, tx.audit_head().await?);
+        Ok(Overview { now, since, loops: all, gates, escalations, troubles, costs, audit })
     }
 
     /// With the triage files written. If they cannot be, the digest says so.

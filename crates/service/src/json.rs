@@ -144,7 +144,7 @@ pub(crate) fn digest(overview: &Overview) -> Value {
     let findings = overview.open().into_iter().chain(overview.snoozed());
     let findings = findings.map(|(each, open)| finding(&each.name, open, each.state.snooze_of(open, overview.now)));
     let more = json!({
-        "usage": period(&overview.costs),
+        "usage": period(&overview.costs), "audit": overview.audit,
         "since": overview.since, "need_a_person": overview.things_that_need_a_person(), "hosts_checked": checked,
         "hosts_not_checked": not_checked, "findings": findings.collect::<Value>(),
         "fixed": overview.fixes().iter().map(|fix| json!({"title": fix.title, "host": fix.host, "approved_by": fix.approved_by, "at": fix.at})).collect::<Value>(),

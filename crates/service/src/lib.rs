@@ -25,6 +25,8 @@ mod quiet;
 mod registry;
 mod report;
 mod request;
+mod restore;
+mod retention;
 mod serve;
 mod shared;
 mod snoozing;
@@ -58,7 +60,7 @@ pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
-    Store(#[from] loopbot_store::Error),
+    Store(loopbot_store::Error),
     #[error("cannot use {}: {error}", path.display())]
     File { path: PathBuf, error: std::io::Error },
     #[error(transparent)]
@@ -69,6 +71,16 @@ pub enum Error {
     Port { address: String, error: std::io::Error },
     #[error("the scheduler cannot start: {0}")]
     Scheduler(#[from] tokio_cron_scheduler::JobSchedulerError),
+}
+
+impl From<loopbot_store::Error> for Error {
+    fn from(error: loopbot_store::Error) -> Self {
+        match error {
+            // Cards, gates' ids and escalations outlast their runs, so anyone can come across one.
+            loopbot_store::Error::RunGone(_) => Refusal::RunGone.into(),
+            other => Self::Store(other),
+        }
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -144,7 +156,8 @@ impl Service {
         let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&setup.data_dir);
         made.map_err(file_error(&setup.data_dir))?;
         let store = Store::open(&setup.data_dir.join("loopbot.db")).await?;
-        Ok(Self::new(setup, store))
+        let service = Self::new(setup, store);
+        service.notice_a_restore().await.map(|()| service)
     }
 
     pub fn store(&self) -> &Store {

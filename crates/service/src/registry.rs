@@ -94,7 +94,9 @@ impl Service {
             let mut turn = self.turn().await?;
             for Change { name, entry, snapshot } in batch {
                 if let Some(snapshot) = snapshot {
-                    turn.tx.set_last_good(snapshot).await?;
+                    turn.tx.set_last_good(snapshot, turn.now).await?;
+                } else if entry.seen == Some(Seen::Missing) {
+                    turn.tx.note_version(name, None, turn.now).await?;
                 }
                 let see = |watch: &mut Watch<'_>| {
                     entry.seen.iter().for_each(|seen| watch.see(seen));
@@ -108,6 +110,21 @@ impl Service {
             registry.loops.extend(batch.iter().map(|change| (change.name.clone(), change.entry.clone())));
         }
         Ok(registry.loops.values().filter(|entry| entry.seen != Some(Seen::Missing)).count())
+    }
+
+    /// For when no service is there to notice. A folder that cannot be read says nothing either way.
+    pub(crate) async fn note_removed_loops(&self) -> Result<()> {
+        let Ok(on_disk) = loops::find(&self.setup.manifests) else { return Ok(()) };
+        let mut gone = self.store.read().await?.loops_with_a_version().await?;
+        gone.retain(|name| on_disk.binary_search_by(|found| found.name.cmp(name)).is_err());
+        if gone.is_empty() {
+            return Ok(());
+        }
+        let mut tx = self.store.write().await?;
+        for name in &gone {
+            tx.note_version(name, None, self.now()).await?;
+        }
+        Ok(tx.commit().await?)
     }
 
     fn scan(&self, known: &BTreeMap<LoopName, Entry>, directory: &Directory, is_first: bool) -> Vec<Change> {

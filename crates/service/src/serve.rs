@@ -24,6 +24,7 @@ impl Service {
     /// Serves until `stop`, and then lets what is running finish.
     pub async fn serve(self: &Arc<Self>, chats: Vec<Arc<dyn Chat>>, stop: CancellationToken) -> Result<()> {
         let _serving = self.become_the_service().await?;
+        self.notice_a_restore().await?;
         let port = self.open_port().await?;
         let checks = futures::future::try_join_all(chats.iter().map(|chat| chat.check_tokens()));
         stop.run_until_cancelled(checks).await.transpose()?;
@@ -51,6 +52,7 @@ impl Service {
             tasks.spawn(self.clone().keep_paging(stop.clone()));
             tasks.spawn(self.clone().keep_pinging(stop.clone()));
             tasks.spawn(self.clone().keep_cks_files(stop.clone()));
+            tasks.spawn(self.clone().keep_sweeping(stop.clone()));
             port.map(|port| tasks.spawn(http::serve(self.clone(), port, stop.clone())));
             stop.cancelled().await;
         }

@@ -74,7 +74,7 @@ impl Turn<'_> {
     }
 
     async fn still_open(&mut self, Reported { run, finding }: &Reported) -> Result<(LoopName, Vec<OpenFinding>)> {
-        if self.tx.runs_starting_with(&run.to_string()).await?.is_empty() {
+        if !self.tx.has_run(*run).await? && !self.tx.has_finished(*run).await? {
             return Err(Refusal::UnknownButton.into());
         }
         let run = self.tx.run(*run).await?.run;

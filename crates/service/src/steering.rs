@@ -29,7 +29,7 @@ impl Turn<'_> {
         // No service has read it, so who its approvers are is not known yet.
         let all = loops::find(&self.service.setup.manifests)?;
         match all.iter().find(|found| found.name == name).map(|found| loops::load(found, &self.directory)) {
-            Some(Ok(snapshot)) => self.tx.set_last_good(&snapshot).await?,
+            Some(Ok(snapshot)) => self.tx.set_last_good(&snapshot, self.now).await?,
             Some(Err(_)) => {}
             None if self.tx.loop_names().await?.contains(&name) => {}
             None => return Err(loops::no_such_loop(typed, &all).into()),

@@ -14,8 +14,10 @@ impl Turn<'_> {
     /// It is the bot's own trouble, and goes where that of the message's run would.
     async fn cannot_deliver(&mut self, cause: Cause, run: Option<RunId>, detail: String) -> Result<()> {
         let (run, snapshot) = match run {
-            Some(id) => self.tx.run(id).await.map(|stored| (Some(stored.run.name()), Some(stored.snapshot)))?,
-            None => (None, None),
+            Some(id) if self.tx.has_run(id).await? => {
+                self.tx.run(id).await.map(|stored| (Some(stored.run.name()), Some(stored.snapshot)))?
+            }
+            _ => (None, None),
         };
         let trouble = Trouble { run, ..Trouble::new(cause, detail) };
         let ensure = |watch: &mut Watch<'_>| {

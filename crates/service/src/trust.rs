@@ -24,7 +24,7 @@ impl Turn<'_> {
 
     /// Makes it the last good version. If it is another, a promotion ends.
     pub async fn take_version(&mut self, snapshot: &Snapshot) -> Result<()> {
-        self.tx.set_last_good(snapshot).await?;
+        self.tx.set_last_good(snapshot, self.now).await?;
         self.note(Some(&snapshot.manifest.name), |watch| watch.see_version(&Seen::Good { hook_trouble: None })).await
     }
 
@@ -42,6 +42,9 @@ impl Service {
     pub(crate) async fn note_delivery(self: &Arc<Self>, mail: &Mail) -> Result<()> {
         let Some(id) = mail.letter.run.filter(|_| mail.letter.priority == Priority::Card) else { return Ok(()) };
         let mut tx = self.store.read().await?;
+        if !tx.has_run(id).await? {
+            return Ok(());
+        }
         let run = tx.run(id).await?.run;
         let is_announced =
             |gate: &&loopbot_model::Gate| gate.veto == Some(Veto::Announced) && card_key(&gate.id) == mail.letter.key;

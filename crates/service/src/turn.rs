@@ -112,6 +112,7 @@ impl Turn<'_> {
         let name = RunName { id: RunId(Uuid::new_v4()), number, loop_name };
         let run = loopbot_engine::begin(&snapshot.manifest, name, request, &active, self.context())?;
         tracing::info!(run = %run.name(), id = %run.id, "started {}", run.trigger);
+        self.tx.note_version(&run.loop_name, Some(snapshot.manifest.sha256), self.now).await?;
         self.add_run(&run, snapshot).await?;
         Ok(run.name())
     }
@@ -123,7 +124,13 @@ impl Turn<'_> {
 
     async fn add_run(&mut self, run: &Run, snapshot: &Snapshot) -> Result<()> {
         self.tx.add_run(run, snapshot).await?;
-        let started = Audit::RunStarted { trigger: run.trigger.clone(), params: run.params.clone() };
+        let started = Audit::RunStarted {
+            loop_name: run.loop_name.clone(),
+            number: run.number,
+            version: snapshot.manifest.sha256,
+            trigger: run.trigger.clone(),
+            params: run.params.clone(),
+        };
         self.tx.audit(Some(run.id), &started, self.now).await?;
         self.signals.push_back((run.id, Event::Wake));
         Ok(())

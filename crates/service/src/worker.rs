@@ -55,7 +55,11 @@ impl Service {
 
     /// If no process is running steps, records the crashes and timers that nobody has seen. It starts nothing.
     pub async fn catch_up(self: &Arc<Self>) -> Result<()> {
-        if self.is_served()? || !self.has_work().await? {
+        if self.is_served()? {
+            return Ok(());
+        }
+        self.note_removed_loops().await?;
+        if !self.has_work().await? {
             return Ok(());
         }
         let Some(_lock) = lock::try_take(&self.setup.data_dir, lock::STEPS)? else { return Ok(()) };

@@ -1,25 +1,106 @@
 //! The audit log, which is only ever appended to, and the keys of inputs.
 
-use loopbot_model::{Audit, RunId, Timestamp};
-use sqlx::{query, query_scalar};
+use std::sync::PoisonError;
 
-use crate::codec::{decode_all, encode, millis};
+use loopbot_model::{Audit, AuditHead, LoopName, RunId, Sha256, Timestamp};
+use sqlx::{query, query_as, query_scalar};
+
+use crate::codec::{damaged, millis};
 use crate::{Result, Tx};
+
+/// A row that gets its place in the chain when its transaction commits.
+pub(crate) struct Unchained {
+    run: Option<RunId>,
+    entry: Audit,
+    at: Timestamp,
+}
+
+fn sha256(hex: String) -> Result<Sha256> {
+    hex.try_into().map_err(damaged)
+}
 
 impl Tx {
     pub async fn audit(&mut self, run: Option<RunId>, entry: &Audit, now: Timestamp) -> Result<()> {
-        let insert = query(
-            "INSERT INTO audit (seq, at, kind, run_id, body)
-             VALUES ((SELECT COALESCE(MAX(seq), 0) + 1 FROM audit), $1, $2, $3, $4)",
-        );
-        let insert = insert.bind(millis(now)).bind(entry.kind()).bind(run.map(|run| run.to_string()));
-        insert.bind(encode(entry)?).execute(self.db()).await?;
+        self.unchained.push(Unchained { run, entry: entry.clone(), at: now });
         Ok(())
     }
 
-    /// Oldest first.
+    /// It takes one statement beyond the rows' own: the head is guessed, and moved only if the guess was right.
+    pub(crate) async fn chain_audit(&mut self) -> Result<()> {
+        let rows = std::mem::take(&mut self.unchained);
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let guess = *self.known.audit_head.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.append(guess, &rows).await? {
+            return Ok(());
+        }
+        let head = self.audit_head().await?;
+        self.append(head, &rows).await?.then_some(()).ok_or_else(|| damaged("the head of the audit log"))
+    }
+
+    /// Whether `old` was the head. If not, nothing is written.
+    async fn append(&mut self, old: AuditHead, rows: &[Unchained]) -> Result<bool> {
+        let mut head = old;
+        let lines = rows.iter().map(|row| head.append(row.run, &row.entry, row.at));
+        let lines: Vec<_> = lines.collect::<serde_json::Result<_>>().map_err(damaged)?;
+        let update = query("UPDATE audit_head SET seq = $1, hash = $2 WHERE seq = $3 AND hash = $4");
+        let update = update.bind(head.rows.cast_signed()).bind(head.hash.to_string());
+        let update = update.bind(old.rows.cast_signed()).bind(old.hash.to_string());
+        if update.execute(self.db()).await?.rows_affected() == 0 {
+            return Ok(false);
+        }
+        for (seq, line) in (old.rows.cast_signed() + 1..).zip(lines) {
+            query("INSERT INTO audit (seq, line) VALUES ($1, $2)").bind(seq).bind(line).execute(self.db()).await?;
+        }
+        *self.known.audit_head.lock().unwrap_or_else(PoisonError::into_inner) = head;
+        Ok(true)
+    }
+
+    pub async fn audit_head(&mut self) -> Result<AuditHead> {
+        let row: Option<(i64, String)> = query_as("SELECT seq, hash FROM audit_head").fetch_optional(self.db()).await?;
+        let (rows, hash) = row.ok_or_else(|| damaged("the audit log has no head"))?;
+        Ok(AuditHead { rows: rows.try_into().map_err(damaged)?, hash: sha256(hash)? })
+    }
+
+    /// The next page of rows, each with its number. It is empty at the end.
+    pub async fn audit_lines(&mut self, after: i64) -> Result<Vec<(i64, String)>> {
+        let select = query_as("SELECT seq, line FROM audit WHERE seq > $1 ORDER BY seq LIMIT 500");
+        Ok(select.bind(after).fetch_all(self.db()).await?)
+    }
+
+    /// All of it at once, oldest first.
     pub async fn audit_log(&mut self) -> Result<Vec<Audit>> {
-        decode_all(query_scalar("SELECT body FROM audit ORDER BY seq").fetch_all(self.db()).await?)
+        let lines: Vec<String> = query_scalar("SELECT line FROM audit ORDER BY seq").fetch_all(self.db()).await?;
+        lines.iter().map(|line| serde_json::from_str(line).map_err(damaged)).collect()
+    }
+
+    /// Records which version of a loop is in use, or that none is, unless the log says so already.
+    pub async fn note_version(&mut self, name: &LoopName, version: Option<Sha256>, now: Timestamp) -> Result<()> {
+        let select = query_scalar("SELECT version FROM versions WHERE loop_name = $1").bind(name.as_str());
+        let previous = select.fetch_optional(self.db()).await?.map(sha256).transpose()?;
+        let loop_name = name.clone();
+        let (change, entry) = match (version, previous) {
+            (Some(version), previous) if previous != Some(version) => {
+                let upsert = query(
+                    "INSERT INTO versions (version, loop_name) VALUES ($1, $2)
+                     ON CONFLICT (loop_name) DO UPDATE SET version = excluded.version",
+                );
+                (upsert.bind(version.to_string()), Audit::ManifestChanged { loop_name, version, previous })
+            }
+            (None, Some(previous)) => {
+                (query("DELETE FROM versions WHERE loop_name = $1"), Audit::ManifestRemoved { loop_name, previous })
+            }
+            _ => return Ok(()),
+        };
+        change.bind(name.as_str()).execute(self.db()).await?;
+        self.audit(None, &entry, now).await
+    }
+
+    /// Those that, by the log, have not been removed.
+    pub async fn loops_with_a_version(&mut self) -> Result<Vec<LoopName>> {
+        let names: Vec<String> = query_scalar("SELECT loop_name FROM versions").fetch_all(self.db()).await?;
+        Ok(names.into_iter().map(Into::into).collect())
     }
 
     /// As `is_new_input`, but one that was noted before `since` counts as new again.

@@ -60,7 +60,8 @@ impl Tx {
         self.snapshot(sha256).await.map(Some)
     }
 
-    pub async fn set_last_good(&mut self, snapshot: &Snapshot) -> Result<()> {
+    pub async fn set_last_good(&mut self, snapshot: &Snapshot, now: Timestamp) -> Result<()> {
+        self.note_version(&snapshot.manifest.name, Some(snapshot.manifest.sha256), now).await?;
         let sha256 = self.add_snapshot(snapshot).await?;
         let upsert = query(
             "INSERT INTO last_good (loop_name, snapshot) VALUES ($1, $2)

@@ -99,6 +99,14 @@ fn mail(platform: Platform, (body, seq, revision, not_before, error, posted): Ma
     Ok(Mail { letter, platform, seq, revision, not_before, error, posted })
 }
 
+impl Letter {
+    /// What it is kept as long as. An escalation, whose key is `escalation:ID:HOP`, may outlast many runs.
+    fn owner(&self) -> Option<String> {
+        let escalation = self.key.strip_prefix("escalation:").and_then(|rest| rest.split(':').next());
+        escalation.map(str::to_owned).or(self.run.map(|run| run.to_string()))
+    }
+}
+
 impl Recipient {
     fn lane(&self) -> String {
         match self {
@@ -113,11 +121,11 @@ impl Tx {
     /// Queues a letter, unless it says just what the last one with its key said.
     pub async fn send(&mut self, platform: Platform, letter: &Letter) -> Result<()> {
         query(
-            "INSERT INTO outbox (letter_key, platform, seq, lane, priority, revision, pending, shown, not_before, body, posted)
-             VALUES ($1, $2, (SELECT COALESCE(MAX(seq), 0) + 1 FROM outbox), $3, $4, 1, 1, 0, 0, $5, $6)
+            "INSERT INTO outbox (letter_key, platform, seq, lane, priority, revision, pending, shown, not_before, body, posted, owner)
+             VALUES ($1, $2, (SELECT COALESCE(MAX(seq), 0) + 1 FROM outbox), $3, $4, 1, 1, 0, 0, $5, $6, $7)
              ON CONFLICT (letter_key, platform) DO UPDATE
              SET lane = excluded.lane, priority = excluded.priority, body = excluded.body,
-                 revision = outbox.revision + 1, pending = 1
+                 revision = outbox.revision + 1, pending = 1, idle_since = NULL
              WHERE outbox.body <> excluded.body",
         )
         .bind(&letter.key)
@@ -126,6 +134,7 @@ impl Tx {
         .bind(letter.priority as i64)
         .bind(encode(letter)?)
         .bind(encode(&Postings::default())?)
+        .bind(letter.owner())
         .execute(self.db())
         .await?;
         Ok(())
@@ -180,6 +189,12 @@ impl Tx {
         .bind(i64::from(shown))
         .execute(self.db())
         .await?;
+        Ok(())
+    }
+
+    /// What has been posted of it stays as it is, and is never edited again.
+    pub async fn forget_letter(&mut self, key: &str) -> Result<()> {
+        query("DELETE FROM outbox WHERE letter_key = $1").bind(key).execute(self.db()).await?;
         Ok(())
     }
 

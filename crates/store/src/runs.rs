@@ -7,7 +7,7 @@ use loopbot_model::{Event, LoopName, Reason, Run, RunId, RunName, RunState, RunS
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{damaged, decode, decode_all, encode, millis, prefix_range, run_id, run_ids, timestamp};
-use crate::{Result, Tx};
+use crate::{Error, Result, Tx};
 
 const MOST_CACHED_SNAPSHOTS: usize = 64;
 
@@ -91,18 +91,19 @@ impl Tx {
 
     pub async fn run(&mut self, id: RunId) -> Result<StoredRun> {
         let select = query_as("SELECT body, snapshot, revision FROM runs WHERE id = $1").bind(id.to_string());
-        let (body, sha256, revision): (String, String, i64) = select.fetch_one(self.db()).await?;
+        let (body, sha256, revision): (String, String, i64) =
+            select.fetch_optional(self.db()).await?.ok_or(Error::RunGone(id))?;
         Ok(StoredRun { run: decode(&body)?, snapshot: self.snapshot(sha256).await?, revision })
     }
 
     pub(crate) async fn snapshot(&mut self, sha256: String) -> Result<Arc<Snapshot>> {
-        if let Some(cached) = self.snapshots.lock().unwrap_or_else(PoisonError::into_inner).get(&sha256) {
+        if let Some(cached) = self.known.snapshots.lock().unwrap_or_else(PoisonError::into_inner).get(&sha256) {
             return Ok(cached.clone());
         }
         let select = query_scalar("SELECT body FROM snapshots WHERE sha256 = $1").bind(&sha256);
         let body: String = select.fetch_one(self.db()).await?;
         let snapshot = Arc::new(decode(&body)?);
-        let mut cache = self.snapshots.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cache = self.known.snapshots.lock().unwrap_or_else(PoisonError::into_inner);
         if cache.len() >= MOST_CACHED_SNAPSHOTS {
             cache.clear();
         }

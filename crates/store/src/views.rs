@@ -1,6 +1,6 @@
 //! Each loop's history of finished runs, and how far the files that show it have got.
 
-use loopbot_model::{Finish, LoopName, Run, text};
+use loopbot_model::{Finish, LoopName, Run, RunId, text};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{damaged, decode_all, encode};
@@ -56,6 +56,12 @@ impl Tx {
             .execute(self.db())
             .await?;
         Ok(())
+    }
+
+    /// Also of a run that is no longer kept.
+    pub async fn has_finished(&mut self, run: RunId) -> Result<bool> {
+        let select = query_scalar("SELECT iteration FROM finishes WHERE run_id = $1").bind(run.to_string());
+        Ok(select.fetch_optional(self.db()).await?.is_some_and(|_: i64| true))
     }
 
     /// Those that have changed since that revision of the loop's views, in order.

@@ -5,6 +5,7 @@ mod bot;
 mod clock;
 mod loops;
 mod room;
+mod stores;
 mod unasked;
 mod web;
 
@@ -23,6 +24,7 @@ pub use self::bot::Bot;
 pub use self::clock::{HOUR, MINUTE, TestClock, utc};
 pub use self::loops::{HOURLY, fix, fix_with, health, hourly, manifest, mark, scan, slow_command};
 pub use self::room::{Room, gate_on};
+pub use self::stores::database;
 pub use self::web::{Endpoint, HOOK_TOKEN};
 use crate::fakes::model::MODEL_KEY;
 use crate::fakes::{FakeChat, SLACK_APP_TOKEN, SLACK_BOT_TOKEN, TELEGRAM_BOT_TOKEN};

@@ -108,6 +108,7 @@ impl Stage {
             escalations: self.escalations.iter().rev().filter(|each| each.over.is_none()).cloned().collect(),
             troubles: Vec::new(),
             costs: self.costs(since, None),
+            audit: Default::default(),
         }
     }
 

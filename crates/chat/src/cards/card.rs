@@ -28,7 +28,16 @@ pub fn card(view: View<'_>, gate: &Gate) -> Message {
         commands(card.gap(), offer, gate.subject.diff.is_some());
     }
     if let Some(earlier) = gate.replaces.as_ref().and_then(|id| view.run.gate(id)) {
-        what_changed(card.gap(), earlier, gate, settings);
+        match earlier.state {
+            GateState::InDoubt { backup_at } => {
+                let (when, id) = (view.time(backup_at, gate.opened_at), &earlier.id);
+                card.gap().title("⚠️ This may already have run.").line(format!(
+                    "The store was restored from a backup of {when}, in which this waited as gate {id}. \
+                     Before you approve, see whether that card was approved, and what came of it."
+                ));
+            }
+            _ => what_changed(card.gap(), earlier, gate, settings),
+        }
     }
     // Beside the answers, the defaults would only mislead.
     if gate.answers().is_none() {
@@ -202,6 +211,9 @@ fn outcome(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep)
         GateState::Rejected | GateState::PushedBack => {}
         GateState::Expired => _ = card.line("⌛ Expired before it was decided. Nothing ran."),
         GateState::Lapsed => _ = card.line("⌛ It could not start in time, so nothing ran, and it was asked again."),
+        GateState::InDoubt { .. } => {
+            _ = card.line("❓ Closed by a restore from a backup. It may have been approved and run before that.")
+        }
         GateState::Withdrawn { why } => _ = card.line(format!("🚫 Withdrawn, and nothing ran. {why}")),
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use loopbot_model::message::{Message, Span};
 use loopbot_model::{
-    Credit, Due, LoopFinding, LoopHealth, LoopName, Overview, PassedOver, Presence, RunState, RunSummary, Severity,
-    Snoozed, Standing, text, time,
+    AuditHead, Credit, Due, LoopFinding, LoopHealth, LoopName, Overview, PassedOver, Presence, RunState, RunSummary,
+    Severity, Snoozed, Standing, text, time,
 };
 
 use super::lists::run_line;
@@ -65,10 +65,13 @@ pub fn digest(overview: &Overview, reader: Reader) -> Message {
 
     let mut loops: Vec<_> = overview.loops.iter().collect();
     loops.sort_by_key(|each| (worry(each, overview).is_none(), !each.state.is_watched()));
+    let AuditHead { rows, hash } = overview.audit;
+    let audit = (rows > 0).then(|| format!("Audit log: {}, head {hash}", text::count(rows as usize, "row")));
     // On a good day there is room for more of them.
-    let most = room(LINES_ON_A_PHONE.saturating_sub(message.blocks.len()).max(4));
+    let most = room(LINES_ON_A_PHONE.saturating_sub(message.blocks.len() + usize::from(audit.is_some())).max(4));
     first_of(message.gap(), &loops, most, "health", |message, each| _ = message.line(loop_line(each, overview)));
     message.note(own_health(overview));
+    audit.into_iter().for_each(|head| _ = message.note(head));
     message
 }
 

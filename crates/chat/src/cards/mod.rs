@@ -10,6 +10,7 @@ mod escalation;
 mod form;
 mod lists;
 mod notice;
+mod restore;
 mod run;
 mod trust;
 
@@ -26,6 +27,7 @@ pub(crate) use form::hint;
 pub use form::question;
 pub use lists::*;
 pub use notice::{logs, notice};
+pub use restore::restored;
 pub use run::{inspection, show, status};
 pub use trust::promoted;
 

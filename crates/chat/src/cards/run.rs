@@ -169,6 +169,7 @@ fn history(message: &mut Message, view: View<'_>, gate: &Gate) {
         (GateState::Open, _) => format!("Open until {}.", view.time(gate.expires_at, view.run.started_at)),
         (GateState::Suggested, _) => "Suggested only.".into(),
         (GateState::Expired, _) => "Expired.".into(),
+        (GateState::InDoubt { .. }, _) => "It waited in a backup that was restored, and may have run since.".into(),
         (GateState::Lapsed, _) => "It could not start in time, and was asked again.".into(),
         (GateState::Withdrawn { why }, _) => format!("Withdrawn. {why}"),
         (GateState::Approved { .. } | GateState::Rejected | GateState::PushedBack, None) => String::new(),

@@ -22,7 +22,8 @@ impl Watch<'_> {
         let to = self.next_level(manifest).map_err(refuse)?;
         let (version, evidence) = (directory.version_of(manifest), std::mem::take(&mut self.shared.state.trust.proofs));
         self.shared.state.trust.grant = Some(Grant { level: to, by: by.name.clone(), at: self.context.now, version });
-        let entry = Audit::Promoted { loop_name: name, to, by: by.clone(), evidence: evidence.clone() };
+        let gates = evidence.iter().map(|proof| proof.gate.clone()).collect();
+        let entry = Audit::Promoted { loop_name: name, to, by: by.clone(), evidence: gates };
         self.effects.extend([Effect::Audit(entry), Effect::Announce(News::Promoted { to, by: by.clone() })]);
         Ok((to, evidence))
     }

@@ -96,6 +96,7 @@ fn directory(top: &mut Table, fixed: &Fixed, folder: &Path) -> Directory {
     directory.defaults = top.table("defaults").map(|table| defaults(table, &directory)).unwrap_or_default();
     directory.digest = top.table("digest").map(|table| watching::digest(table, &directory)).unwrap_or_default();
     directory.dead_man = top.table("pulse").and_then(watching::dead_man);
+    directory.retention = top.table("retention").map(super::retention::read).unwrap_or_default();
     directory.max_steps = top.take::<NonZeroUsize>("max_steps", "64").map(|most| most.into_inner().get());
     let agents = top.tables("agents").into_iter().filter_map(|table| agents::agent(table, folder));
     directory.agents = agents.map(|agent| (agent.name.clone(), agent)).collect();

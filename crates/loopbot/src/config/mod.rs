@@ -3,6 +3,7 @@
 mod agents;
 mod keys;
 mod live;
+mod retention;
 mod ssh_keys;
 mod table;
 mod tokens;

@@ -14,7 +14,7 @@ pub(super) fn look(path: &Path) -> io::Result<Option<Metadata>> {
 }
 
 /// Whatever is there, if anything.
-pub(super) fn remove(path: &Path) -> io::Result<()> {
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
     match look(path)? {
         None => Ok(()),
         Some(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|_| {

@@ -2,7 +2,7 @@
 //!
 //! Its git dir is in the run's folder, and borrows the objects of the user's repository, which is only ever read.
 
-mod disk;
+pub(crate) mod disk;
 #[cfg(test)]
 mod fixture;
 mod freeze;

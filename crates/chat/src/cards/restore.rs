@@ -1,0 +1,27 @@
+//! The word that the store was restored from a backup.
+
+use loopbot_model::message::Message;
+use loopbot_model::{LoopName, Timestamp, text};
+
+use super::Reader;
+
+/// `runs` were active in the backup, and `hooks` is how many webhook events waited in it.
+pub fn restored(backup_at: Timestamp, (runs, hooks): (usize, usize), demoted: &[LoopName], reader: Reader) -> Message {
+    let mut message = Message::default();
+    message.title(format!("♻️ loopbot was restored from a backup of {}", reader.time(backup_at)));
+    message.line("It knows nothing of what was decided, run, paused or snoozed after that.");
+    if runs > 0 {
+        message.prose(format!(
+            "{} had not ended. Those that waited at a gate ask again on a new card, and no older card works. \
+             The others end with outcome unknown. See `pending`.",
+            text::count(runs, "run")
+        ));
+    }
+    if hooks > 0 {
+        message.line(format!("{} still waited, and may now run a second time.", text::count(hooks, "webhook event")));
+    }
+    if !demoted.is_empty() {
+        message.line(format!("Back at draft: {}.", text::list(demoted, reader.most)));
+    }
+    message
+}

@@ -1,0 +1,68 @@
+//! `loopbot backup`.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::{Arg, ArgMatches, Command, value_parser};
+use loopbot_model::{AuditHead, text};
+use loopbot_store::Store;
+use serde_json::json;
+
+use crate::config::Config;
+use crate::signals;
+use crate::terminal::Screen;
+
+pub fn definition() -> Command {
+    let file = Arg::new("file").value_name("FILE").required(true).value_parser(value_parser!(PathBuf));
+    Command::new("backup")
+        .about("Copy the store, also while the service runs")
+        .arg(file.help("A file that does not exist yet"))
+}
+
+/// With its folder. A mistaken `data_dir` must not pass for an empty store, and an older store is not upgraded.
+pub async fn existing_store(config: Option<&Path>) -> Result<(Store, PathBuf)> {
+    let data_dir = Config::find(config)?.fixed.data_dir;
+    let file = data_dir.join("loopbot.db");
+    if !file.try_exists().with_context(|| format!("cannot use {}", file.display()))? {
+        bail!("there is no store at {}. Check `data_dir`, or run a loop first.", file.display());
+    }
+    Ok((Store::open_as_it_is(&file).await?, data_dir))
+}
+
+pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> Result<bool> {
+    let file = std::path::absolute(given.get_one::<PathBuf>("file").context("name a file")?)?;
+    if file.symlink_metadata().is_ok() {
+        bail!("{} already exists, and a backup never overwrites. Name a new file.", file.display());
+    }
+    let ((store, data_dir), mut signals) = (existing_store(config).await?, signals::listen()?);
+    let head = tokio::select! {
+        written = write(&store, &file) => written.with_context(|| format!("no backup was written to {}", file.display()))?,
+        _ = signals.recv() => bail!("interrupted, so no backup was written"),
+    };
+    let bytes = file.metadata()?.len();
+    if json {
+        Screen::Stdout.json(&json!({"file": file.to_string_lossy(), "bytes": bytes, "audit": head}))?;
+    } else {
+        Screen::Stdout.text(&format!(
+            "Wrote and checked {} ({} KiB). Its audit log has {}, head {}.\nThe runs' folders in {} are not in it.",
+            file.display(),
+            bytes.div_ceil(1024),
+            text::count(head.rows as usize, "row"),
+            head.hash,
+            data_dir.join("runs").display(),
+        ))?;
+    }
+    Ok(true)
+}
+
+/// The copy is private from its first byte, and gets its name only once it is whole, checked and on the disk.
+async fn write(store: &Store, file: &Path) -> Result<AuditHead> {
+    let folder = file.parent().unwrap_or(file);
+    let draft = tempfile::Builder::new().prefix(".loopbot-backup-").tempfile_in(folder)?;
+    let head = store.copy_to(draft.path(), chrono::Utc::now()).await?;
+    draft.as_file().sync_all()?;
+    draft.persist_noclobber(file).map_err(|failed| failed.error)?;
+    File::open(folder)?.sync_all()?;
+    Ok(head)
+}

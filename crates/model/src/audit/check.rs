@@ -1,0 +1,113 @@
+//! Checking a chain one line at a time, in constant memory.
+
+use super::line::{AuditHead, Link};
+use crate::{GateId, Sha256};
+
+/// The first thing that is wrong with a log.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum AuditFault {
+    #[error("Row {0} has been edited: it does not have the hash that it ends in.")]
+    Edited(u64),
+    #[error("Row {0} has been edited and given a new hash: what follows it names another.")]
+    Rewritten(u64),
+    #[error("Row {row} is missing. The next one there is row {next}.")]
+    Missing { row: u64, next: u64 },
+    #[error("Row {0} is out of order: it comes after a later row.")]
+    Reordered(u64),
+    #[error("A row has been added after row {after}.")]
+    Added { after: u64 },
+    #[error("The log has been cut off after row {last}. It had {rows} rows.")]
+    CutOff { last: u64, rows: u64 },
+    #[error("The export has been cut off after row {last}: its closing line is missing.")]
+    Unclosed { last: u64 },
+    #[error("No row has the hash {0}. The log was rewritten, cut off or restored since, or the hash is another log's.")]
+    NotInTheChain(Sha256),
+    #[error("Row {row} records a decision at gate {gate}, which the `decisions` table lacks or has otherwise.")]
+    DecisionDiffers { row: u64, gate: GateId },
+    #[error("The `decisions` table has a decision at gate {0} that the log does not record.")]
+    DecisionUnrecorded(GateId),
+}
+
+impl AuditFault {
+    /// The first row that cannot be trusted.
+    pub fn row(&self) -> Option<u64> {
+        match *self {
+            Self::Edited(row) | Self::Rewritten(row) | Self::Reordered(row) => Some(row),
+            Self::Missing { row, .. } | Self::DecisionDiffers { row, .. } => Some(row),
+            Self::Added { after: last } | Self::CutOff { last, .. } | Self::Unclosed { last } => Some(last + 1),
+            Self::NotInTheChain(_) | Self::DecisionUnrecorded(_) => None,
+        }
+    }
+}
+
+/// A log that holds together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Verified {
+    pub head: AuditHead,
+    /// The row that has the hash of the outside copy.
+    pub vouched_for: Option<u64>,
+}
+
+#[derive(Debug, Default)]
+pub struct AuditCheck {
+    /// Of the rows before the first fault.
+    good: AuditHead,
+    /// What the last of those follows.
+    before: Option<Sha256>,
+    fault: Option<AuditFault>,
+    outside: Option<Sha256>,
+    vouched_for: Option<u64>,
+}
+
+impl AuditCheck {
+    /// `outside` is a head that was kept elsewhere, and must be in the chain.
+    pub fn new(outside: Option<Sha256>) -> Self {
+        Self { outside, ..Self::default() }
+    }
+
+    /// Gives the row's number, if all is well so far.
+    pub fn line(&mut self, line: &[u8]) -> Option<u64> {
+        let (link, last) = (Link::of(line), self.good.rows);
+        let is_next = link.is_some_and(|link| link.seq == last + 1 && link.prev == self.good.hash);
+        self.fault = Some(match (self.fault.take(), link) {
+            (None, Some(link)) if is_next => {
+                (self.before, self.good) = (Some(link.prev), AuditHead { rows: link.seq, hash: link.hash });
+                self.vouched_for = self.vouched_for.or((self.outside == Some(link.hash)).then_some(link.seq));
+                return Some(link.seq);
+            }
+            (None, None) => AuditFault::Edited(last + 1),
+            (None, Some(link)) if link.seq > last + 1 => AuditFault::Missing { row: last + 1, next: link.seq },
+            (None, Some(link)) if link.seq == last + 1 => AuditFault::Rewritten(last.max(1)),
+            // A forged row has taken the place of this one.
+            (None, Some(link)) if link.seq == last && Some(link.prev) == self.before && link.hash != self.good.hash => {
+                AuditFault::Added { after: last.saturating_sub(1) }
+            }
+            (None, Some(_)) => AuditFault::Added { after: last },
+            // The row that was wanted has turned up after all.
+            (Some(AuditFault::Missing { row, .. }), _) if is_next => AuditFault::Reordered(row),
+            (Some(AuditFault::Edited(_)), _) if is_next => AuditFault::Added { after: last },
+            (Some(first), _) => first,
+        });
+        None
+    }
+
+    /// `claimed` is the head that the store or the export gives for itself.
+    pub fn finish(self, claimed: Option<AuditHead>) -> Result<Verified, AuditFault> {
+        let Self { good: head, fault, outside, vouched_for, .. } = self;
+        let last = head.rows;
+        match (fault, claimed, outside) {
+            (Some(AuditFault::Edited(_)), Some(claimed), _) if claimed == head => {
+                Err(AuditFault::Added { after: last })
+            }
+            (Some(fault), ..) => Err(fault),
+            (_, None, _) => Err(AuditFault::Unclosed { last }),
+            (_, Some(AuditHead { rows, .. }), _) if rows > last => Err(AuditFault::CutOff { last, rows }),
+            (_, Some(AuditHead { rows, .. }), _) if rows < last => Err(AuditFault::Added { after: rows }),
+            (_, Some(claimed), _) if claimed != head => Err(AuditFault::Rewritten(last)),
+            // Every chain starts from the head of an empty one.
+            (_, _, Some(hash)) if hash == AuditHead::default().hash => Ok(Verified { head, vouched_for: Some(0) }),
+            (_, _, Some(hash)) if vouched_for.is_none() => Err(AuditFault::NotInTheChain(hash)),
+            _ => Ok(Verified { head, vouched_for }),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! A copy of the whole store, which knows that it is one. This file alone is for SQLite only.
+
+use std::path::Path;
+
+use loopbot_model::{AuditHead, Timestamp};
+use serde::{Deserialize, Serialize};
+use sqlx::{query, query_scalar};
+
+use crate::codec::damaged;
+use crate::{Mark, Result, Store, pool, url};
+
+/// Only a copy has this, so a store in use that has it has just been restored.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Backup {
+    pub at: Timestamp,
+}
+
+impl Mark for Backup {
+    const NAME: &str = "backup";
+}
+
+impl Store {
+    /// Copies the store as of one moment into an empty file, and checks the copy. No writer waits for it.
+    pub async fn copy_to(&self, file: &Path, now: Timestamp) -> Result<AuditHead> {
+        // As a URI, since a path need not be UTF-8.
+        let target = format!("file:{}", crate::escaped(file));
+        query("VACUUM INTO $1").bind(target).execute(&self.readers).await?;
+        // With no write-ahead log, the copy stays one file.
+        let db = pool(&url(file, "rw"), 1, "PRAGMA synchronous = FULL;")?;
+        let copy = Self { writer: db.clone(), readers: db, known: Default::default(), hook: None };
+        let sealed = copy.seal(now).await;
+        copy.close().await;
+        sealed
+    }
+
+    async fn seal(&self, now: Timestamp) -> Result<AuditHead> {
+        let mut tx = self.write().await?;
+        // A copy of a copy knows no more than the first did.
+        let backup = tx.mark().await?.unwrap_or(Backup { at: now });
+        tx.set_mark(Some(&backup)).await?;
+        let head = tx.audit_head().await?;
+        tx.commit().await?;
+        let verdict: String = query_scalar("PRAGMA integrity_check(1)").fetch_one(&self.readers).await?;
+        if verdict == "ok" { Ok(head) } else { Err(damaged(verdict)) }
+    }
+}
