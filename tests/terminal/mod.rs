@@ -7,6 +7,8 @@ mod demo;
 mod desk;
 mod forms;
 mod init;
+mod importing;
 mod running;
+mod secrets;
 mod serving;
 mod store;

@@ -69,10 +69,10 @@ fn check_triggered(context: &Context, span: Span, problems: &mut Problems) {
         .params
         .entries()
         .iter()
-        .filter(|param| param.field.value().is_some_and(|keys| keys.default.is_absent()))
+        .filter(|param| param.field.value().is_some_and(|keys| keys.default.is_absent() && keys.required.value() != Some(&false)))
     {
         let message = format!("`{}` has no default, and a schedule or a webhook cannot give it", param.name);
-        problems.error(param.span, message, "Give it a `default`.");
+        problems.error(param.span, message, "Give it a `default`, or `required: false`.");
     }
 }
 
