@@ -27,6 +27,8 @@ async fn the_digest_ranks_what_is_open_links_to_its_cards_and_leaves_a_triage_fi
         says(lines[1], &["HIGH · web1 · disk is full", &format!("gate {gate}")]);
         says(lines[2], &["LOW · web1 · old kernel"]);
         says(&digest.text, &["Fixed: Fix nginx on web2 (approved by bo)", "every run on time"]);
+        let head = team.read().await.audit_head().await.unwrap();
+        assert_eq!(lines.last(), Some(&&*format!("Audit log: {} rows, head {}", head.rows, head.hash)));
         assert_eq!(digest.links, [room.link_to(&card)]);
 
         room.ask(CY, "digest").await;

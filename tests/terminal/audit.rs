@@ -92,7 +92,7 @@ async fn tampering_with_the_store_is_found_even_after_more_has_been_written() {
     let damages = [
         ("UPDATE audit SET line = replace(line, 'ana', 'eve') WHERE seq = 3", "Row 3 has been edited"),
         ("DELETE FROM audit WHERE seq = 4", "Row 4 is missing"),
-        ("UPDATE audit SET seq = 0 WHERE seq = 4", "Row 1 is out of order"),
+        ("UPDATE audit SET seq = 0 WHERE seq = 4", "Row 1 is out of order: row 4 comes before it"),
         ("DELETE FROM audit WHERE seq > 7", "cut off after row 7"),
         ("UPDATE decisions SET via = 'slack'", "Row 3 records a decision"),
         ("DELETE FROM decisions", "Row 3 records a decision"),

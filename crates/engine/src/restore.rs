@@ -31,7 +31,7 @@ impl Machine<'_> {
         if !goes_on {
             let when = backup_at.with_timezone(&self.context.directory.timezone).format("%Y-%m-%d %H:%M %Z");
             let detail = format!(
-                "The store was restored from a backup of {when}, when this run was at work. It may have gone on after that."
+                "The store was restored from a backup of {when}, when this run was at work. It may have gone on after that, and run more than is shown here."
             );
             self.run
                 .interrupt

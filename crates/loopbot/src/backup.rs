@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgMatches, Command, value_parser};
 use loopbot_model::{AuditHead, text};
 use loopbot_store::Store;
@@ -59,8 +59,10 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
 /// The copy is private from its first byte, and gets its name only once it is whole, checked and on the disk.
 async fn write(store: &Store, file: &Path) -> Result<AuditHead> {
     let folder = file.parent().unwrap_or(file);
-    let draft = tempfile::Builder::new().prefix(".loopbot-backup-").tempfile_in(folder)?;
-    let head = store.copy_to(draft.path(), chrono::Utc::now()).await?;
+    // A folder, as SQLite leaves a journal beside a copy that fails.
+    let scratch = tempfile::Builder::new().prefix(".loopbot-backup-").tempdir_in(folder)?;
+    let draft = tempfile::NamedTempFile::new_in(&scratch)?;
+    let head = store.copy_to(draft.path(), chrono::Utc::now()).await.map_err(|error| anyhow!("{error}"))?;
     draft.as_file().sync_all()?;
     draft.persist_noclobber(file).map_err(|failed| failed.error)?;
     File::open(folder)?.sync_all()?;

@@ -12,7 +12,7 @@ pub fn restored(backup_at: Timestamp, (runs, hooks): (usize, usize), demoted: &[
     message.line("It knows nothing of what was decided, run, paused or snoozed after that.");
     if runs > 0 {
         message.prose(format!(
-            "{} had not ended. Those that waited at a gate ask again on a new card, and no older card works. \
+            "{} had not ended. Those that waited at a gate ask again on a new card, and their old cards are refused. \
              The others end with outcome unknown. See `pending`.",
             text::count(runs, "run")
         ));

@@ -65,12 +65,9 @@ fn check_triggered(context: &Context, span: Span, problems: &mut Problems) {
         let help = "Add `escalate_to: CHANNEL`, here or under `[defaults]` in loopbot.toml.";
         problems.error(span, "this loop runs unasked, and has no `escalation`: its trouble would reach nobody", help);
     }
-    for param in manifest
-        .params
-        .entries()
-        .iter()
-        .filter(|param| param.field.value().is_some_and(|keys| keys.default.is_absent() && keys.required.value() != Some(&false)))
-    {
+    for param in manifest.params.entries().iter().filter(|param| {
+        param.field.value().is_some_and(|keys| keys.default.is_absent() && keys.required.value() != Some(&false))
+    }) {
         let message = format!("`{}` has no default, and a schedule or a webhook cannot give it", param.name);
         problems.error(param.span, message, "Give it a `default`, or `required: false`.");
     }

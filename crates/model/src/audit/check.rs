@@ -12,8 +12,8 @@ pub enum AuditFault {
     Rewritten(u64),
     #[error("Row {row} is missing. The next one there is row {next}.")]
     Missing { row: u64, next: u64 },
-    #[error("Row {0} is out of order: it comes after a later row.")]
-    Reordered(u64),
+    #[error("Row {row} is out of order: row {early} comes before it.")]
+    Reordered { row: u64, early: u64 },
     #[error("A row has been added after row {after}.")]
     Added { after: u64 },
     #[error("The log has been cut off after row {last}. It had {rows} rows.")]
@@ -32,7 +32,7 @@ impl AuditFault {
     /// The first row that cannot be trusted.
     pub fn row(&self) -> Option<u64> {
         match *self {
-            Self::Edited(row) | Self::Rewritten(row) | Self::Reordered(row) => Some(row),
+            Self::Edited(row) | Self::Rewritten(row) | Self::Reordered { row, .. } => Some(row),
             Self::Missing { row, .. } | Self::DecisionDiffers { row, .. } => Some(row),
             Self::Added { after: last } | Self::CutOff { last, .. } | Self::Unclosed { last } => Some(last + 1),
             Self::NotInTheChain(_) | Self::DecisionUnrecorded(_) => None,
@@ -84,7 +84,7 @@ impl AuditCheck {
             }
             (None, Some(_)) => AuditFault::Added { after: last },
             // The row that was wanted has turned up after all.
-            (Some(AuditFault::Missing { row, .. }), _) if is_next => AuditFault::Reordered(row),
+            (Some(AuditFault::Missing { row, next }), _) if is_next => AuditFault::Reordered { row, early: next },
             (Some(AuditFault::Edited(_)), _) if is_next => AuditFault::Added { after: last },
             (Some(first), _) => first,
         });
