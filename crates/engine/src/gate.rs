@@ -41,6 +41,7 @@ impl Machine<'_> {
         match self.output_of(planner) {
             _ if gate.shows_diff => self.offer_diff(step, gate),
             Some(Output::Plan(_)) => self.set(&step.id, Progress::Resolving(None)),
+            Some(Output::NoPlan(_)) if gate.is_optional => self.skip(step, Progress::Skipped),
             Some(Output::NoPlan(_)) => self.skip(step, Progress::Held(Hold::NoPlan)),
             _ => self.skip(step, Progress::Held(Hold::Skipped)),
         }
@@ -219,7 +220,9 @@ impl Machine<'_> {
                 |other: &Step| self.run.steps.get(&other.id).is_some_and(|progress| *progress != Progress::Skipped);
             manifest.siblings(gate).iter().any(|other| other.needs.contains(gate) && started(other))
         };
-        let gates = step.needs.iter().filter(|need| !is_used(need)).filter_map(|need| self.run.gate_of(need));
+        let was_asked = |need: &&StepId| self.run.steps.get(*need) == Some(&Progress::Done);
+        let gates =
+            step.needs.iter().filter(was_asked).filter(|need| !is_used(need)).filter_map(|need| self.run.gate_of(need));
         let unused: Vec<_> = gates.filter(|gate| gate.plan().is_none()).cloned().collect();
         if unused.iter().any(|gate| self.lapse_if_old(gate)) {
             return Some(true);
@@ -275,8 +278,10 @@ impl Machine<'_> {
     pub fn note_questions(&mut self) {
         let (asking, run) = (&mut self.shared.state.asking, self.run.id);
         asking.retain(|(other, _)| *other != run);
-        asking
-            .extend(self.run.open_gates().filter(|gate| gate.evidence.is_none()).map(|gate| (run, gate.step.clone())));
+        // With `overlap: allow` nothing reads them, and there may be thousands.
+        let open =
+            self.run.open_gates().filter(|gate| gate.evidence.is_none() && self.manifest.overlap == Overlap::Skip);
+        asking.extend(open.map(|gate| (run, gate.step.clone())));
     }
 
     fn expire(&mut self, step: &Step) -> bool {
