@@ -1,5 +1,6 @@
 //! The built binary, as someone at a terminal meets it.
 
+mod audit;
 mod cks;
 mod config;
 mod demo;
@@ -10,3 +11,4 @@ mod init;
 mod running;
 mod secrets;
 mod serving;
+mod store;

@@ -11,6 +11,7 @@ mod form;
 mod home;
 mod lists;
 mod notice;
+mod restore;
 mod run;
 mod trust;
 
@@ -28,6 +29,7 @@ pub use form::question;
 pub use home::{Home, HomeEscalation, HomeGate, HomeLoop, Top, home};
 pub use lists::*;
 pub use notice::{logs, notice};
+pub use restore::restored;
 pub use run::{inspection, show, status};
 pub use trust::promoted;
 

@@ -4,6 +4,7 @@ mod agents;
 mod keys;
 mod links;
 mod live;
+mod retention;
 mod roles;
 mod ssh_keys;
 mod table;
