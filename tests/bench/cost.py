@@ -64,11 +64,11 @@ def waiting(stack: ExitStack, folder: Path) -> None:
 
 
 def copy_history(bot: Bot, total: int) -> None:
-    """Copies of one finished run with all its rows, each a minute older than the last."""
+    """Copies of one finished run with its events, gate and messages, each a minute older than the last."""
     store = bot.store()
     store.row_factory = sqlite3.Row
     first = store.execute("SELECT id FROM runs WHERE ended_at IS NOT NULL").fetchone()["id"]
-    tables = {"runs": "id", "events": "run_id", "finishes": "run_id", "gates": "run_id", "audit": "run_id"}
+    tables = {"runs": "id", "events": "run_id", "finishes": "run_id", "gates": "run_id"}
     rows = {name: store.execute(f"SELECT * FROM {name} WHERE {key} = ?", [first]).fetchall() for name, key in tables.items()}
     rows["outbox"] = store.execute("SELECT * FROM outbox").fetchall()
     number = 1000
@@ -95,7 +95,7 @@ def history(stack: ExitStack, folder: Path) -> None:
         bot.stop()
         copy_history(bot, total)
         with (bot.folder / "loopbot.toml").open("a") as config:
-            config.write("[retention]\nruns = '1000d'\n")
+            config.write("[retention]\nruns = 'forever'\nhistory = 'forever'\n")
         bot.serve()
         bot.open_gates(LOOPS[:1], PRESSES)
     gates = {bot: json.loads(bot.run("pending", "--json")) for bot in bots.values()}

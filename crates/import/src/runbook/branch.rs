@@ -106,7 +106,7 @@ impl Writer<'_> {
         if book.may_be_skipped(at) && book.within(at).iter().any(|at| matches!(book.steps[*at].role, Role::Gate(_))) {
             book.notes.differs(step.span, match step.is_loop() {
                 true => "If a condition skips a loop that has a gate, later steps may be skipped too.",
-                false => "If a condition skips this gate, so it does what depends on the gate alone. A step that also depends on another branch then runs, unapproved.",
+                false => "If a condition skips this gate, what depends on it alone is skipped too. A step that also depends on another branch then runs, unapproved.",
             });
         }
         let applied = self.only_if_applied(at);
@@ -142,7 +142,8 @@ impl Writer<'_> {
         let apply = book.before(at).into_iter().find(is_its_apply).filter(|_| step.around.is_some())?;
         let is_the_same = |earlier: At| {
             let earlier = &book.steps[earlier];
-            earlier.is_script() && earlier.text.trim() == step.text.trim()
+            let renews = |file: &Output| step.outputs.iter().any(|own| own.file == file.file);
+            earlier.is_script() && (earlier.text.trim() == step.text.trim() || earlier.outputs.iter().any(renews))
         };
         let is_the_goal = |up: At| matches!(&book.steps[up].kind, Kind::Loop { until: Some(until), .. } if super::prose::names(until, &step.id));
         let (id, applies) = (&step.id, &book.steps[apply].id);
