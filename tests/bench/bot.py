@@ -70,7 +70,9 @@ class Bot:
         return done.stdout.decode()
 
     def call(self, path: str, body: bytes | None = None) -> bool:
-        request = urllib.request.Request(f"http://{self.address}{path}", body, {"Authorization": f"Bearer {HOOK_TOKEN}"})
+        request = urllib.request.Request(
+            f"http://{self.address}{path}", body, {"Authorization": f"Bearer {HOOK_TOKEN}"}
+        )
         try:
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request):
                 return True

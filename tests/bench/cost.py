@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import median
 
 sys.dont_write_bytecode = True
-from bot import Bot, timed, until  # noqa: E402
+from bot import Bot, timed, until
 
 ROOT = Path(__file__).resolve().parents[2]
 PRESSES = 41
@@ -69,7 +69,9 @@ def copy_history(bot: Bot, total: int) -> None:
     store.row_factory = sqlite3.Row
     first = store.execute("SELECT id FROM runs WHERE ended_at IS NOT NULL").fetchone()["id"]
     tables = {"runs": "id", "events": "run_id", "finishes": "run_id", "gates": "run_id"}
-    rows = {name: store.execute(f"SELECT * FROM {name} WHERE {key} = ?", [first]).fetchall() for name, key in tables.items()}
+    rows = {
+        name: store.execute(f"SELECT * FROM {name} WHERE {key} = ?", [first]).fetchall() for name, key in tables.items()
+    }
     rows["outbox"] = store.execute("SELECT * FROM outbox").fetchall()
     number = 1000
     for age in range(total - 1, 0, -1):
@@ -117,7 +119,12 @@ def hosts(stack: ExitStack, folder: Path) -> None:
     stack.callback(fleet, [ROOT / "tests/hosts/fleet.sh", "down"])
     config, names = folder / "ssh_config", [f"{['web1', 'web2', 'db1'][each % 3]}-{each}" for each in range(100)]
     text = (folder / "fleet/ssh_config").read_text().split("Host * ")[0].replace("ConnectTimeout 5", "")
-    config.write_text(text.replace("web1", "web1*").replace("web2", "web2*").replace("Host db1", "Host db1*").replace(" db1\n", " db1*\n"))
+    config.write_text(
+        text.replace("web1", "web1*")
+        .replace("web2", "web2*")
+        .replace("Host db1", "Host db1*")
+        .replace(" db1\n", " db1*\n")
+    )
     tables = "".join(f"[hosts.{name}]\nssh = '{name}'\ngroups = ['all']\n" for name in names)
     bot, script = Bot(folder / "bot", f"ssh_config = '{config}'\n{tables}"), ROOT / "manifests/host-health/inspect.sh"
     (bot.folder / "manifests/inspect.sh").write_bytes(script.read_bytes())
