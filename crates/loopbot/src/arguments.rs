@@ -6,7 +6,8 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use loopbot_chat::command::{Command, VERBS, Verb};
 
-use crate::{export, import, init};
+use crate::terminal::completions;
+use crate::{doctor, export, import, init};
 
 pub struct Arguments {
     pub config: Option<PathBuf>,
@@ -18,6 +19,8 @@ pub enum Task {
     Demo,
     Serve,
     Check { files: Vec<PathBuf> },
+    Doctor(ArgMatches),
+    Completions(Vec<u8>),
     Import(ArgMatches),
     Export(ArgMatches),
     Init(ArgMatches),
@@ -63,6 +66,7 @@ fn definition() -> clap::Command {
                 .arg(files.help("A manifest or a loop's folder [default: every loop of the config]"))
                 .arg(json()),
         )
+        .subcommands([doctor::definition().arg(json()), completions::definition()])
         .subcommands([init::definition(), import::definition(), export::definition()].map(|verb| verb.arg(json())))
         .subcommands(VERBS.iter().filter(|verb| verb.name != "help").map(subcommand))
 }
@@ -78,6 +82,8 @@ impl Arguments {
         let task = match verb {
             "demo" => Task::Demo,
             "serve" => Task::Serve,
+            "doctor" => Task::Doctor(own.clone()),
+            "completions" => Task::Completions(completions::script(own, self::definition())),
             "import" => Task::Import(own.clone()),
             "export" => Task::Export(own.clone()),
             "init" => Task::Init(own.clone()),

@@ -6,6 +6,7 @@ mod arguments;
 mod check;
 pub mod config;
 pub mod demo;
+mod doctor;
 mod export;
 mod import;
 mod init;
@@ -42,6 +43,8 @@ pub fn main() -> ExitCode {
 async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
     match task {
         Task::Check { files } => check::check(config.as_deref(), &files, json),
+        Task::Doctor(given) => doctor::perform(config.as_deref(), json, &given).await,
+        Task::Completions(script) => Ok(Screen::Stdout.write(&String::from_utf8_lossy(&script)).map(|()| true)?),
         Task::Import(given) => import::perform(config.as_deref(), json, &given).await,
         Task::Export(given) => export::perform(config.as_deref(), json, &given).await,
         Task::Init(given) => init::perform(config.as_deref(), json, &given).await,

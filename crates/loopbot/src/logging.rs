@@ -18,6 +18,7 @@ impl Write for Masked {
     /// Gets one whole event at a time.
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         let mask = |text: String, secret: &SecretString| text.replace(secret.expose_secret(), "[secret]");
+        crate::terminal::progress::erase();
         io::stderr().write_all(self.0.iter().fold(String::from_utf8_lossy(event).into_owned(), mask).as_bytes())?;
         Ok(event.len())
     }

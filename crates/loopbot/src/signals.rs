@@ -27,6 +27,7 @@ pub fn listen() -> io::Result<mpsc::Receiver<Signal>> {
         _ = sender.send(first).await;
         // Supervisors repeat SIGTERM and shells repeat SIGHUP, so only a person's Ctrl-C cuts the wait short.
         interrupt.recv().await;
+        crate::terminal::progress::erase();
         _ = writeln!(io::stderr(), "\nLeaving at once. A command that was running will have an unknown outcome.");
         std::process::exit(1);
     });

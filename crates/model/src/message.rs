@@ -98,6 +98,8 @@ pub enum Action {
     },
     Snooze(Reported),
     FixNow(Reported),
+    /// On a test card. It is answered, and changes nothing.
+    Test,
 }
 
 /// One finding that a run has reported, or else all that it has.
@@ -141,6 +143,7 @@ impl Action {
             Self::Extend { escalation } => format!("extend:{escalation}"),
             Self::Snooze(reported) => format!("snooze:{reported}"),
             Self::FixNow(reported) => format!("fix:{reported}"),
+            Self::Test => "test".into(),
         }
     }
 
@@ -152,6 +155,7 @@ impl Action {
             ["extend", escalation] => return Some(Self::Extend { escalation: escalation.into() }),
             ["snooze", run, finding] => return Reported::read(run, finding).map(Self::Snooze),
             ["fix", run, finding] => return Reported::read(run, finding).map(Self::FixNow),
+            ["test"] => return Some(Self::Test),
             [verb, gate, seal] => (verb, GateId::from(gate), Seal::from(seal)),
             _ => return None,
         };

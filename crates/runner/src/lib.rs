@@ -6,6 +6,7 @@ mod agent;
 mod artifact;
 mod capture;
 mod changes;
+mod doctor;
 mod environment;
 mod folder;
 mod frozen;
@@ -27,6 +28,7 @@ mod testing;
 mod worktree;
 
 pub use agent::Overseer;
+pub use doctor::HostDiagnosis;
 pub use environment::inside_a_step;
 pub use folder::RunFolder;
 pub use log::Log;

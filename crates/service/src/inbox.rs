@@ -163,7 +163,7 @@ impl ChatInbox {
             | Action::RunAgain { escalation }
             | Action::Pause { escalation }
             | Action::Extend { escalation } => escalation_key(escalation, 0),
-            Action::Snooze(_) | Action::FixNow(_) => return Ok(()),
+            Action::Snooze(_) | Action::FixNow(_) | Action::Test => return Ok(()),
         };
         Ok(turn.tx.adopt(self.chat.platform(), &key, &on.chat, &on.id).await?)
     }

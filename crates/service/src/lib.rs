@@ -48,6 +48,7 @@ use secrecy::SecretString;
 use tokio::sync::{Notify, RwLock};
 
 pub use clock::{Clock, SystemClock};
+pub use lock::is_serving;
 pub use look::{Depth, Reply};
 pub use request::{Handled, Request};
 pub use story::{Card, Story};

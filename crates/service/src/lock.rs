@@ -22,6 +22,12 @@ pub(crate) fn is_held(data_dir: &Path, name: &str) -> Result<bool> {
     Ok(attempt(&data_dir.join(name), File::try_lock_shared)?.is_none())
 }
 
+/// Whether a `serve` is using this folder. Makes no file there, which might belong to the wrong user.
+pub fn is_serving(data_dir: &Path) -> Result<bool> {
+    let path = data_dir.join(SERVE);
+    Ok(path.try_exists().map_err(file_error(&path))? && is_held(data_dir, SERVE)?)
+}
+
 fn attempt(path: &Path, lock: fn(&File) -> std::result::Result<(), TryLockError>) -> Result<Option<File>> {
     let file = File::options().create(true).append(true).read(true).open(path).map_err(file_error(path))?;
     match lock(&file) {

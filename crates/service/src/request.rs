@@ -216,6 +216,10 @@ impl Turn<'_> {
         let (gate, seal, verdict, confirmation) = match action {
             Action::Snooze(reported) => return self.snooze_pressed(by, &reported).await,
             Action::FixNow(reported) => return self.fix_now(by, &reported).await,
+            Action::Test => {
+                let words = format!("Your press reached me, and I know you as {}. Nothing was decided.", by.name);
+                return Ok(Handled::new(Message::saying(words), None));
+            }
             Action::Acknowledge { ref escalation }
             | Action::RunAgain { ref escalation }
             | Action::Pause { ref escalation }

@@ -2,7 +2,7 @@
 
 use loopbot_chat::cards::{self, View};
 use loopbot_model::message::Message;
-use loopbot_model::{GateId, RunId, RunSummary, Timestamp};
+use loopbot_model::{AttemptState, GateId, Progress, Run, RunId, RunSummary, Timestamp, text};
 
 use crate::{Result, Service};
 
@@ -11,6 +11,8 @@ use crate::{Result, Service};
 pub struct Story {
     pub run: RunSummary,
     pub status: Message,
+    /// What is under way, in a few words. Empty while the run only waits.
+    pub doing: String,
     pub inspection: Option<(Timestamp, Message)>,
     pub cards: Vec<Card>,
     pub notices: Vec<Message>,
@@ -45,6 +47,7 @@ impl Service {
             stories.push(Story {
                 run: run.summary(),
                 status: cards::status(view),
+                doing: doing(run),
                 inspection: run.inspected_at.map(|at| (at, cards::inspection(view))),
                 cards: cards.collect(),
                 notices: tx.notices(id).await?,
@@ -54,4 +57,16 @@ impl Service {
         }
         Ok(stories)
     }
+}
+
+fn doing(run: &Run) -> String {
+    let busy = run.steps.iter().filter_map(|(id, progress)| match progress {
+        Progress::Working(attempts) if attempts.len() > 1 => {
+            let done = attempts.iter().filter(|attempt| matches!(attempt.state, AttemptState::Ended(_))).count();
+            Some(format!("{id} ({done} of {} done)", attempts.len()))
+        }
+        Progress::Working(_) | Progress::Applying => Some(id.to_string()),
+        _ => None,
+    });
+    text::list(busy, 3)
 }

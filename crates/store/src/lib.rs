@@ -6,6 +6,7 @@ mod audit;
 mod charges;
 mod codec;
 mod escalations;
+mod examine;
 mod gates;
 mod loops;
 mod outbox;
@@ -24,6 +25,7 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::MigrateError;
 use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 
+pub use examine::{Examined, examine};
 pub use loops::{Hook, Mark};
 pub use outbox::{Backlog, Content, Letter, Mail, PostedPart, Postings, Priority, Recipient};
 pub use runs::StoredRun;
@@ -84,12 +86,7 @@ impl Store {
     /// Creates the file if need be, and migrates it.
     pub async fn open(file: &Path) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let escape = |byte: &u8| match *byte {
-            b'/' | b'.' => char::from(*byte).to_string(),
-            _ => format!("%{byte:02X}"),
-        };
-        let path: String = file.as_os_str().as_encoded_bytes().iter().map(escape).collect();
-        let url = format!("sqlite://{path}?mode=rwc");
+        let url = address(file, "rwc");
         let store = Self { writer: pool(&url, 1)?, readers: pool(&url, 2)?, snapshots: Arc::default(), hook: None };
         store.migrate().await?;
         Ok(store)
@@ -130,6 +127,15 @@ impl Store {
         self.readers.close().await;
         self.writer.close().await;
     }
+}
+
+fn address(file: &Path, mode: &str) -> String {
+    let escape = |byte: &u8| match *byte {
+        b'/' | b'.' => char::from(*byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    let path: String = file.as_os_str().as_encoded_bytes().iter().map(escape).collect();
+    format!("sqlite://{path}?mode={mode}")
 }
 
 fn pool(url: &str, connections: u32) -> Result<AnyPool> {

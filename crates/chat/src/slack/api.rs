@@ -20,14 +20,14 @@ use super::inbound::Home;
 use crate::Failure;
 use crate::liveness::root_cause;
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a refusal to go faster that names no delay.
 const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(5);
 
-const BOT_TOKEN_FIX: &str = "Copy the Bot User OAuth Token (xoxb-...) from OAuth & Permissions, in the app's \
+pub(super) const BOT_TOKEN_FIX: &str = "Copy the Bot User OAuth Token (xoxb-...) from OAuth & Permissions, in the app's \
                              settings at https://api.slack.com/apps.";
-const APP_TOKEN_FIX: &str = "Make an app-level token (xapp-...) with the scope connections:write under Basic \
+pub(super) const APP_TOKEN_FIX: &str = "Make an app-level token (xapp-...) with the scope connections:write under Basic \
                              Information, in the app's settings at https://api.slack.com/apps.";
 
 pub(super) struct Api {
@@ -167,7 +167,7 @@ fn failure(error: SlackClientError) -> Failure {
     }
 }
 
-fn classify(code: String) -> Failure {
+pub(super) fn classify(code: String) -> Failure {
     match code.as_str() {
         "ratelimited" | "rate_limited" => Failure::Throttled(DEFAULT_RETRY_AFTER),
         "message_not_found" | "cant_update_message" | "edit_window_closed" => Failure::Gone,

@@ -2,6 +2,7 @@
 
 mod answer;
 mod api;
+pub mod doctor;
 mod form;
 mod inbound;
 mod render;

@@ -25,7 +25,7 @@ use crate::{Failure, Posted, Upload};
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 const GENERAL_TOPIC: i32 = 1;
-const TOKEN_FIX: &str = "Send /token to @BotFather in Telegram, and copy all of it (123456:ABC...).";
+pub(super) const TOKEN_FIX: &str = "Send /token to @BotFather in Telegram, and copy all of it (123456:ABC...).";
 
 const NO_PREVIEW: LinkPreviewOptions = LinkPreviewOptions {
     is_disabled: true,

@@ -2,6 +2,7 @@
 
 mod answer;
 mod api;
+pub mod doctor;
 mod inbound;
 mod poll;
 mod prompt;

@@ -24,7 +24,7 @@ pub const DEFAULT_FILE: &str = "loopbot.toml";
 
 #[derive(Debug, Clone)]
 pub struct Config {
-    file: PathBuf,
+    pub file: PathBuf,
     /// As it was read, to tell when it has changed.
     text: String,
     pub fixed: Fixed,

@@ -14,9 +14,9 @@ const SHORTEST: usize = 8;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Token {
-    variable: &'static str,
+    pub variable: &'static str,
     platform: Platform,
-    what: &'static str,
+    pub what: &'static str,
 }
 
 impl Token {
@@ -28,7 +28,7 @@ impl Token {
         Self { variable: "TELEGRAM_BOT_TOKEN", platform: Platform::Telegram, what: "the token from @BotFather" };
     const ALL: [Self; 3] = [Self::SLACK_BOT, Self::SLACK_APP, Self::TELEGRAM];
 
-    fn read(self) -> Result<Option<SecretString>> {
+    pub fn read(self) -> Result<Option<SecretString>> {
         read(self.variable, self.what, SHORTEST)
     }
 

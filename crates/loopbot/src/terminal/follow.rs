@@ -12,6 +12,7 @@ use loopbot_service::{Card, Error, Handled, Request, Service, Story};
 use tokio::sync::mpsc;
 
 use super::narrator::Narrator;
+use super::progress::ProgressLine;
 use super::prompt::{self, Prompt};
 use super::stand_in::StandIn;
 use super::{Screen, from_a_person, request};
@@ -77,7 +78,7 @@ impl Follower<'_> {
     }
 
     async fn watch(&mut self, stand_in: &mut StandIn) -> Result<()> {
-        let mut asking = Asking::default();
+        let (mut asking, mut progress) = (Asking::default(), ProgressLine::new());
         loop {
             stand_in.tend(self.service).await?;
             let stories = self.service.stories(self.run).await?;
@@ -91,6 +92,12 @@ impl Follower<'_> {
             if stories.iter().all(|story| story.run.state.is_over() || (story.run.state == RunState::Waiting && !stays))
             {
                 return Ok(());
+            }
+            // A question has the line to itself.
+            match stories.iter().find(|story| story.run.state == RunState::Running && card.is_none()) {
+                Some(story) if story.doing.is_empty() => progress.show(&story.run.name.to_string()),
+                Some(story) => progress.show(&format!("{} · {}", story.run.name, story.doing)),
+                None => progress.rest(),
             }
             let prompt = self.prompt.as_mut().zip(card);
             tokio::select! {

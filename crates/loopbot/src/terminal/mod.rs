@@ -1,9 +1,11 @@
 //! The verbs that a chat also has, at a terminal.
 
+pub mod completions;
 mod follow;
 mod narrator;
+pub mod progress;
 mod prompt;
-mod screen;
+pub mod screen;
 mod stand_in;
 
 use std::sync::Arc;

@@ -4,11 +4,13 @@ use std::io::{self, IsTerminal, Write};
 
 use loopbot_model::message::{Block, Message, Span};
 
-const BOLD: &str = "1";
-const FAINT: &str = "2";
+pub const BOLD: &str = "1";
+pub const FAINT: &str = "2";
 const ITALIC: &str = "3";
+pub const GREEN: &str = "32";
+pub const YELLOW: &str = "33";
 const CYAN: &str = "36";
-const BOLD_RED: &str = "1;31";
+pub const BOLD_RED: &str = "1;31";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Screen {
@@ -25,6 +27,7 @@ impl Screen {
 
     /// Unlike `print!`, it does not panic when the reader has gone.
     pub fn write(self, text: &str) -> io::Result<()> {
+        super::progress::erase();
         match self {
             Self::Stdout => io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()),
             Self::Stderr => io::stderr().write_all(text.as_bytes()),
@@ -59,7 +62,7 @@ impl Screen {
         }
     }
 
-    fn paint(self, style: &str, text: &str) -> String {
+    pub fn paint(self, style: &str, text: &str) -> String {
         if self.has_colour() { format!("\x1b[{style}m{text}\x1b[0m") } else { text.to_owned() }
     }
 

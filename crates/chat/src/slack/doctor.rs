@@ -1,0 +1,193 @@
+//! Checks the Slack app's set-up, and opens no socket.
+//!
+//! It has a client of its own, since the scopes come in a header that slack-morphism does not show.
+
+use std::time::Duration;
+
+use loopbot_model::message::Message;
+use loopbot_model::{Address, Diagnosis};
+use reqwest::{RequestBuilder, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value, json};
+use url::Url;
+
+use super::api::{APP_TOKEN_FIX, BOT_TOKEN_FIX, CALL_TIMEOUT, classify};
+use super::render;
+use crate::Failure;
+use crate::liveness::root_cause;
+
+/// Those of the shipped manifest that every set-up needs.
+pub const SCOPES: [&str; 3] = ["chat:write", "commands", "files:write"];
+
+const INVITE: &str = "Type `/invite @loopbot` in that channel.";
+
+pub struct Doctor {
+    client: reqwest::Client,
+    api_url: Url,
+}
+
+/// A bot token that Slack has taken.
+pub struct Bot {
+    /// Whose it is.
+    pub name: String,
+    scopes: Option<Vec<String>>,
+}
+
+impl Doctor {
+    pub fn new(api_url: Url) -> Result<Self, Diagnosis> {
+        // The service's client knows no proxy, and this must take the same route.
+        let client = reqwest::Client::builder().no_proxy().timeout(CALL_TIMEOUT);
+        let client = client.redirect(reqwest::redirect::Policy::none());
+        let client = client.tls_built_in_root_certs(api_url.scheme() == "https").build();
+        Ok(Self { client: client.map_err(|error| unanswered(&Failure::Unavailable(root_cause(&error))))?, api_url })
+    }
+
+    pub async fn bot_token(&self, token: &SecretString) -> Result<Bot, Diagnosis> {
+        is_of_kind(token, "xoxb-", BOT_TOKEN_FIX)?;
+        let reply = send(self.request("auth.test", token)).await;
+        let (me, scopes) = reply.map_err(|failure| refused_token(failure, BOT_TOKEN_FIX))?;
+        if !me["bot_id"].is_string() {
+            return Err(Diagnosis::failed("it is not a bot's token", BOT_TOKEN_FIX));
+        }
+        let [user, team] = ["user", "team"].map(|key| me[key].as_str().unwrap_or("?"));
+        Ok(Bot { name: format!("@{user} in {team}"), scopes })
+    }
+
+    /// Asks for a socket's address, and does not use it.
+    pub async fn app_token(&self, token: &SecretString) -> Result<Diagnosis, Diagnosis> {
+        is_of_kind(token, "xapp-", APP_TOKEN_FIX)?;
+        let reply = send(self.request("apps.connections.open", token)).await;
+        reply.map(|_| Diagnosis::ok("it may open a socket")).map_err(|failure| refused_token(failure, APP_TOKEN_FIX))
+    }
+
+    pub async fn channel(&self, token: &SecretString, at: &Address) -> Diagnosis {
+        let id = &at.chat;
+        if id.starts_with(['U', 'W']) {
+            return Diagnosis::not_checked(format!("{id} is a person, and only a post can tell"), "Use `--send-card`.");
+        }
+        // Slack's reading methods take no JSON.
+        let channel = match send(self.request("conversations.info", token).form(&[("channel", id)])).await {
+            Ok((mut reply, _)) => reply["channel"].take(),
+            Err(Failure::Refused(code)) if code == "missing_scope" => {
+                return Diagnosis::not_checked(
+                    format!("the app may not look {id} up"),
+                    "Use `--send-card`, or give the app the scopes channels:read and groups:read.",
+                );
+            }
+            Err(failure) => return refused_channel(id, failure),
+        };
+        let name = channel["name"].as_str().map_or(id.clone(), |name| format!("#{name} ({id})"));
+        match (channel["is_archived"] == true, channel["is_member"] == true || channel["is_im"] == true) {
+            (true, _) => refused_channel(&name, Failure::Refused("is_archived".into())),
+            (_, false) => Diagnosis::failed(format!("the bot is not in {name}"), INVITE),
+            (_, true) => Diagnosis::ok(format!("the bot is in {name}")),
+        }
+    }
+
+    pub async fn post(&self, token: &SecretString, at: &Address, card: &Message) -> Diagnosis {
+        let mut body = render::message(card);
+        body["channel"] = json!(at.chat);
+        match send(self.request("chat.postMessage", token).json(&body)).await {
+            Ok(_) => Diagnosis::ok(format!("a test card is in {}", at.chat)),
+            Err(failure) => refused_channel(&at.chat, failure),
+        }
+    }
+
+    fn request(&self, method: &str, token: &SecretString) -> RequestBuilder {
+        let url = format!("{}/{method}", self.api_url.as_str().trim_end_matches('/'));
+        self.client.post(url).bearer_auth(token.expose_secret())
+    }
+}
+
+impl Bot {
+    pub fn has_scopes(&self, needed: &[&str]) -> Diagnosis {
+        let Some(granted) = &self.scopes else {
+            let fix = format!("See that OAuth & Permissions, in the app's settings, lists {}.", needed.join(", "));
+            return Diagnosis::not_checked("Slack's reply does not list them", fix);
+        };
+        let missing: Vec<_> = needed.iter().copied().filter(|scope| !granted.iter().any(|has| has == scope)).collect();
+        match missing.is_empty() {
+            true => Diagnosis::ok(needed.join(", ")),
+            false => Diagnosis::failed(
+                format!("the app lacks {}", missing.join(", ")),
+                "Add what it lacks under OAuth & Permissions, Bot Token Scopes, and install the app again.",
+            ),
+        }
+    }
+}
+
+/// A reply, and the token's scopes. Never quotes a body: a proxy's error page can echo the token.
+async fn send(request: RequestBuilder) -> Result<(Value, Option<Vec<String>>), Failure> {
+    let lost = |error: reqwest::Error| match error.is_timeout() {
+        true => Failure::Unavailable(format!("no answer in {} s", CALL_TIMEOUT.as_secs())),
+        false => Failure::Unavailable(root_cause(&error)),
+    };
+    let response = request.send().await.map_err(lost)?;
+    let header = |name| response.headers().get(name)?.to_str().ok();
+    match response.status() {
+        StatusCode::OK => {}
+        StatusCode::TOO_MANY_REQUESTS => {
+            let seconds = header("retry-after").and_then(|seconds| seconds.parse().ok());
+            return Err(Failure::Throttled(Duration::from_secs(seconds.unwrap_or(60))));
+        }
+        status => return Err(Failure::Unavailable(format!("HTTP {status}"))),
+    }
+    let scopes = header("x-oauth-scopes").map(|list| list.split(',').map(|scope| scope.trim().to_owned()).collect());
+    let reply: Value = serde_json::from_slice(&response.bytes().await.map_err(lost)?).unwrap_or_default();
+    match reply["error"].as_str() {
+        _ if reply["ok"] == true => Ok((reply, scopes)),
+        Some(code) => Err(classify(code.to_owned())),
+        None => Err(Failure::Unavailable("the reply is not Slack's".into())),
+    }
+}
+
+/// A start that is not known here is left for Slack to judge.
+fn is_of_kind(token: &SecretString, wanted: &str, fix: &str) -> Result<(), Diagnosis> {
+    let kinds = [("xoxb-", "a bot token"), ("xapp-", "an app-level token"), ("xoxp-", "a person's token")];
+    match kinds.iter().find(|(start, _)| *start != wanted && token.expose_secret().starts_with(start)) {
+        Some((_, kind)) => Err(Diagnosis::failed(format!("it holds {kind}, which is the wrong kind"), fix)),
+        None => Ok(()),
+    }
+}
+
+fn refused_token(failure: Failure, fix: &str) -> Diagnosis {
+    match failure {
+        Failure::Refused(code) => Diagnosis::failed(format!("Slack refused it ({code})"), fix),
+        other => unanswered(&other),
+    }
+}
+
+fn refused_channel(channel: &str, failure: Failure) -> Diagnosis {
+    let (Failure::Refused(code) | Failure::Invalid(code)) = &failure else { return unanswered(&failure) };
+    let fix = match code.as_str() {
+        "not_in_channel" => INVITE,
+        "channel_not_found" => {
+            "Copy the id from the bottom of the channel's About. If it is private, type `/invite @loopbot` there."
+        }
+        "is_archived" => "Unarchive the channel, or put another in the config.",
+        "missing_scope" => "Give the app the scope chat:write, and install it again.",
+        _ => "Ask a workspace admin to let the app post there.",
+    };
+    Diagnosis::failed(format!("Slack refuses {channel} ({code})"), fix)
+}
+
+fn unanswered(failure: &Failure) -> Diagnosis {
+    match failure {
+        Failure::Throttled(wait) => {
+            Diagnosis::not_checked("Slack asks for fewer calls", format!("Try again in {} s.", wait.as_secs()))
+        }
+        other => Diagnosis::failed(
+            format!("Slack cannot be reached: {other}"),
+            "Allow HTTPS to Slack with no proxy, install ca-certificates, and look at `api_url` under `[slack]`.",
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_shipped_manifest_asks_for_every_scope_that_is_checked() {
+        let manifest = include_str!("../../../../deploy/slack-app-manifest.yaml");
+        assert!(super::SCOPES.iter().all(|scope| manifest.contains(&format!("- {scope} "))));
+    }
+}

@@ -1,0 +1,118 @@
+//! Each platform's tokens, and the bot's place in each channel.
+
+use futures::future::join_all;
+use loopbot_chat::{slack, telegram};
+use loopbot_model::message::{Action, Button, Message};
+use loopbot_model::{Address, ChannelName, Diagnosis, Platform};
+use secrecy::SecretString;
+use url::Url;
+
+use super::report::{Area, Check};
+use crate::config::{Config, Token};
+
+struct Channels<'a> {
+    config: &'a Config,
+    platform: Platform,
+    area: Area,
+    send_card: bool,
+}
+
+/// A platform with no section in the config is never contacted.
+pub async fn examine(config: &Config, send_card: bool) -> Vec<Check> {
+    let each = config.fixed.platforms.iter().map(async |(&platform, api_url)| match platform {
+        Platform::Slack => in_slack(api_url, Channels { config, platform, area: Area::Slack, send_card }).await,
+        Platform::Telegram => {
+            in_telegram(api_url, Channels { config, platform, area: Area::Telegram, send_card }).await
+        }
+    });
+    join_all(each).await.concat()
+}
+
+async fn in_slack(api_url: &Url, channels: Channels<'_>) -> Vec<Check> {
+    let doctor = match slack::doctor::Doctor::new(api_url.clone()) {
+        Ok(doctor) => doctor,
+        Err(diagnosis) => return vec![Area::Slack.check("HTTPS", diagnosis), channels.blocked()],
+    };
+    let (bot, app) = tokio::join!(
+        async {
+            let token = read(Token::SLACK_BOT)?;
+            doctor.bot_token(&token).await.map(|bot| (bot, token))
+        },
+        async { doctor.app_token(&read(Token::SLACK_APP)?).await },
+    );
+    let app = Area::Slack.check(Token::SLACK_APP.variable, app.unwrap_or_else(|diagnosis| diagnosis));
+    let (bot, token) = match bot {
+        Ok(accepted) => accepted,
+        Err(diagnosis) => {
+            let scopes = Area::Slack.check("scopes", Diagnosis::blocked("they take a bot token that works"));
+            return vec![Area::Slack.check(Token::SLACK_BOT.variable, diagnosis), app, scopes, channels.blocked()];
+        }
+    };
+    let own = vec![
+        Area::Slack.check(Token::SLACK_BOT.variable, Diagnosis::ok(format!("the bot is {}", bot.name))),
+        app,
+        Area::Slack.check("scopes", bot.has_scopes(&slack::doctor::SCOPES)),
+    ];
+    let each = channels.examine(async |at, card| match card {
+        Some(card) => doctor.post(&token, at, &card).await,
+        None => doctor.channel(&token, at).await,
+    });
+    [own, each.await].concat()
+}
+
+async fn in_telegram(api_url: &Url, channels: Channels<'_>) -> Vec<Check> {
+    let sign_in = async {
+        let settings = telegram::Settings { api_url: api_url.clone(), token: read(Token::TELEGRAM)? };
+        telegram::doctor::Doctor::sign_in(settings).await
+    };
+    let doctor = match sign_in.await {
+        Ok(doctor) => doctor,
+        Err(diagnosis) => return vec![Area::Telegram.check(Token::TELEGRAM.variable, diagnosis), channels.blocked()],
+    };
+    let each = channels.examine(async |at, card| match card {
+        Some(card) => doctor.post(at, &card).await,
+        None => doctor.channel(at).await,
+    });
+    let (polling, each) = tokio::join!(doctor.polling(), each);
+    let token = Area::Telegram.check(Token::TELEGRAM.variable, Diagnosis::ok(format!("the bot is {}", doctor.name)));
+    [vec![token, Area::Telegram.check("polling", polling)], each].concat()
+}
+
+fn read(token: Token) -> Result<SecretString, Diagnosis> {
+    let Token { variable, what, .. } = token;
+    let fix = format!("Put {what} in {variable}, or in a file that {variable}_FILE names.");
+    match token.read() {
+        Ok(Some(value)) => Ok(value),
+        Ok(None) => Err(Diagnosis::failed("it is not set", fix)),
+        Err(why) => Err(Diagnosis::failed(format!("{why:#}").trim_end_matches('.'), fix)),
+    }
+}
+
+impl Channels<'_> {
+    /// `check` is given a card to post, if one is wanted.
+    async fn examine(&self, check: impl AsyncFn(&Address, Option<Message>) -> Diagnosis) -> Vec<Check> {
+        let all = self.config.directory.channels.iter();
+        let here = all.filter_map(|(name, channel)| Some((name, channel.get(&self.platform)?)));
+        let each = here.map(async |(name, at)| {
+            self.area.check(format!("channel {name}"), check(at, self.send_card.then(|| test_card(name))).await)
+        });
+        let mut checks = join_all(each).await;
+        if checks.is_empty() {
+            let fix = format!("Give a channel its id, as `{} = ...` under `[channels.NAME]`.", self.platform);
+            checks.push(self.area.check("channels", Diagnosis::warning("the bot has nowhere to post", fix)));
+        }
+        checks
+    }
+
+    fn blocked(&self) -> Check {
+        self.area.check("channels", Diagnosis::blocked("they take a bot token that works"))
+    }
+}
+
+fn test_card(channel: &ChannelName) -> Message {
+    let mut card = Message { buttons: vec![Button::new("Test", Action::Test)], ..Message::default() };
+    card.title("Test card from loopbot doctor")
+        .prose(format!("Cards for `{channel}` arrive here. This one decides nothing."))
+        .prose("While `loopbot serve` runs, press Test to see that presses reach it, and that it knows you.");
+    card
+}

@@ -1,0 +1,86 @@
+//! The config and the manifests, as `check` judges them, and what they need of the environment.
+
+use std::os::unix::fs::MetadataExt;
+
+use loopbot_manifest::Problem;
+use loopbot_model::{Diagnosis, Loop, Webhook, text};
+use loopbot_service::Setup;
+
+use super::report::{Area, Check};
+use crate::config::{Config, DEFAULT_FILE, Error, Token};
+
+pub fn unusable_config(error: Error) -> Vec<Check> {
+    let fix = "Write one with `loopbot init`, or name one that this user can read with `--config`.";
+    let why = match error {
+        Error::Mistakes(problems) => return problems.iter().map(mistake).collect(),
+        Error::Missing => "there is none in this folder".to_owned(),
+        unreadable => unreadable.to_string(),
+    };
+    vec![Area::Config.check(DEFAULT_FILE, Diagnosis::failed(why, fix))]
+}
+
+pub fn examine(config: &Config, setup: &Setup) -> Vec<Check> {
+    let mut checks = vec![Area::Config.check(config.file.display().to_string(), summary(config))];
+    checks.extend(config.warnings.iter().map(mistake));
+    let unused = |why| Diagnosis::warning(why, "Switch that platform on, or unset the variable.");
+    checks.extend(Token::unused(config).map(|why| Area::Config.check("tokens", unused(why))));
+    if config.fixed.platforms.is_empty() {
+        let diagnosis =
+            Diagnosis::warning("only a terminal can reach this bot", "Add `[slack]` or `[telegram]` to the config.");
+        checks.push(Area::Config.check("chats", diagnosis));
+    }
+    let found = match loopbot_manifest::find(&config.fixed.manifests) {
+        Ok(found) => found,
+        Err(problem) => return [checks, vec![mistake(&problem)]].concat(),
+    };
+    let mut good = Vec::new();
+    for each in &found {
+        match each.load(Some(&config.directory)) {
+            Ok(checked) => {
+                checks.extend(checked.warnings.iter().map(mistake));
+                checks.extend(webhook(&checked.snapshot.manifest, setup));
+                good.push(each.name.as_str());
+            }
+            Err(problems) => checks.extend(problems.iter().map(mistake)),
+        }
+    }
+    if found.is_empty() {
+        checks.push(Area::Config.check("loops", Diagnosis::warning("there are none", "Add one with `loopbot init`.")));
+    } else if !good.is_empty() {
+        checks.push(Area::Config.check("loops", Diagnosis::ok(text::list(good, 8))));
+    }
+    checks
+}
+
+fn summary(config: &Config) -> Diagnosis {
+    if config.file.metadata().is_ok_and(|file| file.mode() & 0o002 != 0) {
+        let fix = format!("Run `chmod o-w {}`.", config.file.display());
+        return Diagnosis::failed("every user of this machine can edit it, and so approve anything", fix);
+    }
+    let directory = &config.directory;
+    let counts =
+        [(directory.channels.len(), "channel"), (directory.hosts.len(), "host"), (directory.agents.len(), "agent")];
+    Diagnosis::ok(text::list(counts.map(|(count, noun)| text::count(count, noun)), 3))
+}
+
+fn mistake(problem: &Problem) -> Check {
+    let line = problem.line.map(|line| format!(":{line}")).unwrap_or_default();
+    let diagnosis = match problem.is_error() {
+        true => Diagnosis::failed(&problem.message, &problem.help),
+        false => Diagnosis::warning(&problem.message, &problem.help),
+    };
+    Area::Config.check(format!("{}{line}", problem.file.display()), diagnosis)
+}
+
+/// Only ever a warning, as the loop still runs when a person or a schedule starts it.
+fn webhook(manifest: &Loop, setup: &Setup) -> Option<Check> {
+    let Webhook { token_env, .. } = manifest.webhook.as_ref()?;
+    let fix = format!("Put a long random token in {token_env}, or in a file that {token_env}_FILE names.");
+    let diagnosis = match (&setup.listen, (setup.read_token)(token_env)) {
+        (None, _) => Diagnosis::warning("the bot has no HTTP port", "Set `listen` under `[http]`."),
+        (_, Ok(Some(_))) => Diagnosis::ok(format!("{token_env} is set")),
+        (_, Ok(None)) => Diagnosis::warning(format!("{token_env} is not set"), fix),
+        (_, Err(why)) => Diagnosis::warning(why.trim_end_matches('.'), fix),
+    };
+    Some(Area::Config.check(format!("{} webhook", manifest.name), diagnosis))
+}

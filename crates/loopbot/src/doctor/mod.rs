@@ -1,0 +1,94 @@
+//! `loopbot doctor`: tries all that the bot depends on, and names the fix for whatever is wrong.
+//!
+//! It only looks, unless a flag says otherwise, so it is safe beside a running service.
+
+mod chats;
+mod files;
+mod jobs;
+mod report;
+mod store;
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use loopbot_model::Diagnosis;
+use loopbot_service::Setup;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use self::report::{Area, Check, Report};
+use crate::config::Config;
+use crate::signals;
+use crate::terminal::Screen;
+use crate::terminal::progress::ProgressLine;
+
+const BETWEEN_DRAWS: Duration = Duration::from_millis(100);
+/// For the processes that it has started to end.
+const WIND_DOWN: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy)]
+struct Options {
+    send_card: bool,
+    ask_agents: bool,
+}
+
+pub fn definition() -> Command {
+    let flag = |name: &'static str, help: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue).help(help);
+    Command::new("doctor")
+        .about("Check tokens, channels, hosts, agents and the store")
+        .arg(flag("send-card", "Post a test card, which decides nothing, in each channel"))
+        .arg(flag("ask-agents", "Ask each agent for one word, which costs a little"))
+}
+
+/// Returns only if it cannot finish. Otherwise it exits, with 1 if a check has failed.
+pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> Result<bool> {
+    let options = Options { send_card: given.get_flag("send-card"), ask_agents: given.get_flag("ask-agents") };
+    let report = match Config::find(config).and_then(|config| Ok((config.setup()?, config))) {
+        Ok((setup, config)) => Report::new(watch(&config, &setup, options).await?, &setup.secrets),
+        Err(error) => Report::new(without_a_config(error), &[]),
+    };
+    match json {
+        true => Screen::Stdout.json(&report.json())?,
+        false => Screen::Stdout.text(&report.in_words(Screen::Stdout))?,
+    }
+    // A name lookup that hangs cannot be cancelled, and the runtime would wait for it.
+    std::process::exit(i32::from(!report.is_ok()))
+}
+
+fn without_a_config(error: crate::config::Error) -> Vec<Check> {
+    let rest = Diagnosis::blocked("they depend on the config");
+    let mut checks = files::unusable_config(error);
+    checks.push(Area::Config.check("loops, chats, hosts, agents and the store", rest));
+    checks
+}
+
+async fn watch(config: &Config, setup: &Setup, options: Options) -> Result<Vec<Check>> {
+    let (cancel, mut signals, mut progress) = (CancellationToken::new(), signals::listen()?, ProgressLine::new());
+    let mut checks = std::pin::pin!(examine(config, setup, options, &cancel));
+    loop {
+        progress.show("Checking");
+        tokio::select! {
+            checks = &mut checks => return Ok(checks),
+            () = sleep(BETWEEN_DRAWS) => {}
+            _ = signals.recv() => break,
+        }
+    }
+    cancel.cancel();
+    // Its results no longer matter.
+    _ = timeout(WIND_DOWN, checks).await;
+    bail!("interrupted before every check had ended")
+}
+
+/// All at once, so that it takes as long as the slowest.
+async fn examine(config: &Config, setup: &Setup, options: Options, cancel: &CancellationToken) -> Vec<Check> {
+    let files = files::examine(config, setup);
+    let (chats, hosts, agents, store) = tokio::join!(
+        chats::examine(config, options.send_card),
+        jobs::hosts(&config.directory, setup, cancel),
+        jobs::agents(&config.directory, setup, options.ask_agents, cancel),
+        store::examine(&setup.data_dir),
+    );
+    [files, chats, hosts, agents, store].concat()
+}
