@@ -173,6 +173,8 @@ fn a_broken_config_or_manifest_fails_and_what_depends_on_it_is_not_checked() {
     let desk = Desk::new();
     desk.add_loop("odd", json!([{"id": "a", "rnu": "true"}]));
     desk.run("doctor").exits(1).with("odd.yaml:1").with("Did you mean `run`?").with("loops: hello");
+    desk.add_loop("odd", json!([{"id": "a", "run": "true", "secrets": ["DB_PASSWORD"]}]));
+    desk.run("doctor").exits(1).with("odd secrets: the secret `DB_PASSWORD` is not set");
     desk.configure("[hots.web]");
     desk.run("doctor").exits(1).with("loopbot.toml:").with("not checked  loops, chats, hosts");
 }

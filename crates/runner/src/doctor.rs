@@ -91,6 +91,7 @@ impl Runner {
             }
         };
         let exit = attempt.await.unwrap_or_else(Exit::NotStarted);
+        self.hang_up(Some(job.run)).await;
         capture.finish(exit).await
     }
 
@@ -138,6 +139,7 @@ impl Runner {
             hosts: BTreeMap::new(),
             tools: Tools::default(),
             env: BTreeMap::new(),
+            secrets: Vec::new(),
             checkout: None,
             access: Access::Read,
         };

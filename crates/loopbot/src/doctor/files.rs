@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use loopbot_manifest::Problem;
 use loopbot_model::{Diagnosis, Loop, Webhook, text};
+use loopbot_runner::Runner;
 use loopbot_service::Setup;
 
 use super::report::{Area, Check};
@@ -19,7 +20,7 @@ pub fn unusable_config(error: Error) -> Vec<Check> {
     vec![Area::Config.check(DEFAULT_FILE, Diagnosis::failed(why, fix))]
 }
 
-pub fn examine(config: &Config, setup: &Setup) -> Vec<Check> {
+pub fn examine(config: &Config, setup: &Setup, runner: &Runner) -> Vec<Check> {
     let mut checks = vec![Area::Config.check(config.file.display().to_string(), summary(config))];
     checks.extend(config.warnings.iter().map(mistake));
     let unused = |why| Diagnosis::warning(why, "Switch that platform on, or unset the variable.");
@@ -39,6 +40,7 @@ pub fn examine(config: &Config, setup: &Setup) -> Vec<Check> {
             Ok(checked) => {
                 checks.extend(checked.warnings.iter().map(mistake));
                 checks.extend(webhook(&checked.snapshot.manifest, setup));
+                checks.extend(secrets(&checked.snapshot.manifest, runner));
                 good.push(each.name.as_str());
             }
             Err(problems) => checks.extend(problems.iter().map(mistake)),
@@ -70,6 +72,15 @@ fn mistake(problem: &Problem) -> Check {
         false => Diagnosis::warning(&problem.message, &problem.help),
     };
     Area::Config.check(format!("{}{line}", problem.file.display()), diagnosis)
+}
+
+fn secrets(manifest: &Loop, runner: &Runner) -> Option<Check> {
+    let diagnosis = match (manifest.secrets(), runner.learn_secrets_of(manifest)) {
+        (names, _) if names.is_empty() => return None,
+        (names, wrong) if wrong.is_empty() => Diagnosis::ok(format!("set: {}", text::list(names, 8))),
+        (_, wrong) => Diagnosis::failed(wrong.join("; "), "Set each in the service's environment."),
+    };
+    Some(Area::Config.check(format!("{} secrets", manifest.name), diagnosis))
 }
 
 /// Only ever a warning, as the loop still runs when a person or a schedule starts it.

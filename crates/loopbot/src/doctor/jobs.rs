@@ -15,19 +15,19 @@ use super::report::{Area, Check};
 /// An agent's job belongs to a loop. This one's step is never run.
 const LOOP: &str = "{version: 1, name: doctor, objective: An agent has answered., steps: [{id: ask, run: 'true'}]}";
 
-fn runner(setup: &Setup, data_dir: &Path) -> Runner {
+pub fn runner(setup: &Setup, data_dir: &Path) -> Runner {
     Runner::new(Settings {
         data_dir: data_dir.to_owned(),
         ssh_config: setup.ssh_config.clone(),
         secrets: setup.secrets.clone(),
         private: setup.private.clone(),
         read_token: setup.read_token,
+        read_secret: setup.read_secret,
     })
 }
 
 /// As many at once as the service would try.
-pub async fn hosts(directory: &Directory, setup: &Setup, cancel: &CancellationToken) -> Vec<Check> {
-    let runner = runner(setup, &setup.data_dir);
+pub async fn hosts(directory: &Directory, runner: &Runner, cancel: &CancellationToken) -> Vec<Check> {
     let each = stream::iter(&directory.hosts).map(async |(name, host)| {
         let HostDiagnosis { shell, sudo } = runner.examine_host(&host.reach, cancel).await;
         let way = if host.reach == Reach::Local { "shell" } else { "ssh" };

@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use loopbot_model::Diagnosis;
+use loopbot_runner::Runner;
 use loopbot_service::Setup;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -46,8 +47,12 @@ pub fn definition() -> Command {
 pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> Result<bool> {
     let options = Options { send_card: given.get_flag("send-card"), ask_agents: given.get_flag("ask-agents") };
     let report = match Config::find(config).and_then(|config| Ok((config.setup()?, config))) {
-        Ok((setup, config)) => Report::new(watch(&config, &setup, options).await?, &setup.secrets),
-        Err(error) => Report::new(without_a_config(error), &[]),
+        Ok((setup, config)) => {
+            let runner = jobs::runner(&setup, &setup.data_dir);
+            Report::new(watch(&config, &setup, &runner, options).await?, |words| runner.mask(words))
+        }
+        // Its mistakes come without their lines, one of which may hold a token.
+        Err(error) => Report::new(without_a_config(error), str::to_owned),
     };
     match json {
         true => Screen::Stdout.json(&report.json())?,
@@ -64,9 +69,9 @@ fn without_a_config(error: crate::config::Error) -> Vec<Check> {
     checks
 }
 
-async fn watch(config: &Config, setup: &Setup, options: Options) -> Result<Vec<Check>> {
+async fn watch(config: &Config, setup: &Setup, runner: &Runner, options: Options) -> Result<Vec<Check>> {
     let (cancel, mut signals, mut progress) = (CancellationToken::new(), signals::listen()?, ProgressLine::new());
-    let mut checks = std::pin::pin!(examine(config, setup, options, &cancel));
+    let mut checks = std::pin::pin!(examine(config, setup, runner, options, &cancel));
     loop {
         progress.show("Checking");
         tokio::select! {
@@ -82,11 +87,17 @@ async fn watch(config: &Config, setup: &Setup, options: Options) -> Result<Vec<C
 }
 
 /// All at once, so that it takes as long as the slowest.
-async fn examine(config: &Config, setup: &Setup, options: Options, cancel: &CancellationToken) -> Vec<Check> {
-    let files = files::examine(config, setup);
+async fn examine(
+    config: &Config,
+    setup: &Setup,
+    runner: &Runner,
+    options: Options,
+    cancel: &CancellationToken,
+) -> Vec<Check> {
+    let files = files::examine(config, setup, runner);
     let (chats, hosts, agents, store) = tokio::join!(
         chats::examine(config, options.send_card),
-        jobs::hosts(&config.directory, setup, cancel),
+        jobs::hosts(&config.directory, runner, cancel),
         jobs::agents(&config.directory, setup, options.ask_agents, cancel),
         store::examine(&setup.data_dir),
     );

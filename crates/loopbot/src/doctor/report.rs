@@ -1,7 +1,6 @@
 //! The checks' results, for a person and for a program.
 
 use loopbot_model::{Diagnosis, Status, text};
-use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -38,11 +37,10 @@ pub struct Report(Vec<Check>);
 
 impl Report {
     /// Hosts and servers wrote parts of these, so none is shown as it came.
-    pub fn new(mut checks: Vec<Check>, secrets: &[SecretString]) -> Self {
+    pub fn new(mut checks: Vec<Check>, mask: impl Fn(&str) -> String) -> Self {
         for Check { subject, diagnosis: Diagnosis { detail, fix, .. }, .. } in &mut checks {
             for words in [subject, detail].into_iter().chain(fix) {
-                let mask = |words: String, secret: &SecretString| words.replace(secret.expose_secret(), "[secret]");
-                *words = text::one_line(&secrets.iter().fold(std::mem::take(words), mask), 600);
+                *words = text::one_line(&mask(words), 600);
             }
         }
         Self(checks)
