@@ -48,6 +48,7 @@ completions zsh zsh/vendor-completions/_loopbot
 completions fish fish/vendor_completions.d/loopbot.fish
 for page in "$ROOT"/docs/*.md; do put 644 "$page" "usr/share/doc/loopbot/${page##*/}"; done
 put 644 "$ROOT/deploy/loopbot.toml" usr/share/doc/loopbot/examples/loopbot.toml
+put 644 "$ROOT/deploy/unconfined.conf" usr/share/doc/loopbot/examples/unconfined.conf
 put 644 "$ROOT/deploy/slack-app-manifest.yaml" usr/share/doc/loopbot/examples/slack-app-manifest.yaml
 {
   printf 'Under the MIT licence below or, at your option, /usr/share/common-licenses/Apache-2.0.\n\n'
@@ -68,7 +69,7 @@ Architecture: $architecture
 Maintainer: ${DEBFULLNAME:-loopbot} <${DEBEMAIL:-root@localhost}>
 Installed-Size: $(du -sk "$tree" | cut -f1)
 Depends: ${libraries:+${libraries#*=}, }adduser, ca-certificates, openssh-client
-Recommends: git
+Recommends: dbus, git, systemd
 Section: admin
 Priority: optional
 Description: ops loops that people steer from Slack and Telegram

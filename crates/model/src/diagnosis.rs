@@ -43,7 +43,7 @@ impl Diagnosis {
 
     /// For a check that depends on one that has failed.
     pub fn blocked(detail: impl Into<String>) -> Self {
-        Self::not_checked(detail, "Mend that first.")
+        Self::not_checked(detail, "Mend the failure above first.")
     }
 
     pub fn has_failed(&self) -> bool {

@@ -200,12 +200,17 @@ fn unreachable(said: &str, ssh: &str) -> Diagnosis {
         ("its name is not known", "Correct `ssh` for this host, or `HostName` in the ssh config.".into())
     } else if says(&["Connection refused"]) {
         ("nothing listens on its ssh port", "Start sshd on the host, or correct the port.".into())
+    } else if says(&["banner exchange"]) {
+        (
+            "no sshd greets it",
+            format!("Check the port, any proxy and the host's load. `{ssh} -v` shows where it stops."),
+        )
     } else if says(&["No route to host", "Network is unreachable", "timed out"]) {
         ("there is no route to it", "See that the host is up, and that firewalls let this machine reach it.".into())
     } else {
         ("ssh failed", format!("Run `{ssh} -v` as the bot's user, and see where it stops."))
     };
-    Diagnosis::failed(format!("{what} ({})", said.trim_end_matches('.')), fix)
+    Diagnosis::failed(format!("{what} ({})", said.trim().trim_end_matches('.')), fix)
 }
 
 /// Only ever a warning: inspections need no sudo, and a team may have chosen to give none.
@@ -242,6 +247,7 @@ mod tests {
             "ssh: Could not resolve hostname db: Name or service not known",
             "ssh: connect to host db port 22: Connection refused",
             "ssh: connect to host db port 22: No route to host",
+            "Connection timed out during banner exchange",
             "kex_exchange_identification: Connection closed by remote host",
         ];
         let shown =

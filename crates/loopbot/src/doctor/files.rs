@@ -23,7 +23,7 @@ pub fn unusable_config(error: Error) -> Vec<Check> {
 pub fn examine(config: &Config, setup: &Setup, runner: &Runner) -> Vec<Check> {
     let mut checks = vec![Area::Config.check(config.file.display().to_string(), summary(config))];
     checks.extend(config.warnings.iter().map(mistake));
-    let unused = |why| Diagnosis::warning(why, "Switch that platform on, or unset the variable.");
+    let unused = |why| Diagnosis::warning(why, "Or unset the variable.");
     checks.extend(Token::unused(config).map(|why| Area::Config.check("tokens", unused(why))));
     if config.fixed.platforms.is_empty() {
         let diagnosis =

@@ -40,7 +40,7 @@ impl ProgressLine {
         }
         let spinner = SPINNER[(elapsed.as_millis() / A_TURN.as_millis()) as usize % SPINNER.len()];
         let since = time::in_words(Duration::from_secs(elapsed.as_secs()));
-        let line = Screen::Stderr.paint(FAINT, &format!("{spinner} {} · {since}", text::one_line(words, 200)));
+        let line = Screen::Stderr.paint(FAINT, &format!("{spinner} {since} · {}", text::one_line(words, 200)));
         replace_with(Some(&format!("{}{line}{}", NO_WRAP.0, NO_WRAP.1)));
     }
 
