@@ -26,6 +26,8 @@ fn reply(method: &str, body: &str, webhook: &str) -> Value {
         "conversations.info" if body.contains("C0SHY") => error("missing_scope"),
         "conversations.info" if body.contains("C0TYPO") => error("channel_not_found"),
         "conversations.info" => json!({"ok": true, "channel": {"name": "ops", "is_member": !body.contains("C0OUT")}}),
+        "usergroups.users.list" if body.contains("S0ONCALL") => json!({"ok": true, "users": ["U1", "U2"]}),
+        "usergroups.users.list" => error("no_such_subteam"),
         "getme" => result(json!({"id": 7, "username": "loop_bot"})),
         "getwebhookinfo" => result(json!({"url": webhook})),
         "getchat" if body.contains("-403") => {
@@ -153,6 +155,23 @@ async fn an_agent_is_called_only_on_request() {
     assert!(model.requests().len() == 2 && !desk.path("data").exists());
     desk.configure("[agents.other]\nkind = 'command'\ncommand = ['no-such-agent']");
     desk.run("doctor").exits(1).with("there is no program `no-such-agent`");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn links_over_http_and_user_groups_have_checks_of_their_own() {
+    let mut desk = Desk::new();
+    let calls = with_chats(&mut desk, ALL_SCOPES, "https://bot.example.com/chat/telegram").await;
+    let config = desk.read("loopbot.toml").replace("[slack]", "[slack]\nmode = 'http'");
+    let config = config.replace("[telegram]", "[telegram]\nwebhook_url = 'https://bot.example.com/chat/telegram'");
+    desk.write("loopbot.toml", &config.replace("['ana']", "['S0ONCALL']"));
+    desk.configure("[http]\nlisten = '127.0.0.1:0'");
+    desk.run("doctor").exits(1).with("SLACK_SIGNING_SECRET: it is not set");
+    desk.env.push(("SLACK_SIGNING_SECRET", "made-up-signing-secret".into()));
+    let said = desk.run("doctor").exits(0).with("not checked  SLACK_SIGNING_SECRET");
+    said.with("the webhook is set").with("group S0ONCALL: 2 members");
+    assert!(!calls.lock().unwrap().contains(&"apps.connections.open".to_owned()));
+    desk.write("loopbot.toml", &desk.read("loopbot.toml").replace("S0ONCALL", "S0TYPO"));
+    desk.run("doctor").exits(1).with("no_such_subteam");
 }
 
 #[test]

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use loopbot_model::message::Message;
-use loopbot_model::{Address, Diagnosis};
+use loopbot_model::{Address, Diagnosis, GroupId, text};
 use reqwest::{RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
@@ -81,6 +81,21 @@ impl Doctor {
             (true, _) => refused_channel(&name, Failure::Refused("is_archived".into())),
             (_, false) => Diagnosis::failed(format!("the bot is not in {name}"), INVITE),
             (_, true) => Diagnosis::ok(format!("the bot is in {name}")),
+        }
+    }
+
+    /// Whether its members can be read. Until they can, it gives nobody a right.
+    pub async fn group(&self, token: &SecretString, group: &GroupId) -> Diagnosis {
+        match send(self.request("usergroups.users.list", token).form(&[("usergroup", group.as_str())])).await {
+            Ok((reply, _)) => match reply["users"].as_array().map_or(0, Vec::len) {
+                0 => Diagnosis::warning("it has no members", "Add its approvers to it in Slack."),
+                members => Diagnosis::ok(text::count(members, "member")),
+            },
+            Err(Failure::Refused(code) | Failure::Invalid(code)) => Diagnosis::failed(
+                format!("Slack does not list its members ({code})"),
+                "Check the group's id. The app needs the scope usergroups:read, and the workspace a paid plan.",
+            ),
+            Err(failure) => unanswered(&failure),
         }
     }
 

@@ -5,6 +5,7 @@ use loopbot_model::{Address, Diagnosis, Status};
 use serde_json::Value;
 use teloxide::payloads::{GetChat, GetChatMember, GetWebhookInfo};
 use teloxide::types::{ChatId, UserId};
+use url::Url;
 
 use super::api::{CALL_TIMEOUT, TOKEN_FIX};
 use super::{Settings, Telegram};
@@ -31,17 +32,10 @@ impl Doctor {
         }
     }
 
-    /// Whether the service could poll.
-    pub async fn polling(&self) -> Diagnosis {
-        match self.telegram.api.call(GetWebhookInfo::new(), CALL_TIMEOUT).await {
-            Ok(info) if info["url"] == "" => Diagnosis::ok("no webhook is in the way"),
-            // Its address may hold a secret.
-            Ok(_) => Diagnosis::failed(
-                "this bot has a webhook, and Telegram allows no polling beside one",
-                "If nothing needs it: `curl https://api.telegram.org/bot$TELEGRAM_BOT_TOKEN/deleteWebhook`",
-            ),
-            Err(failure) => unanswered(&failure),
-        }
+    /// Whether updates can get to the service: by polling, or else at `webhook_url`.
+    pub async fn updates(&self, webhook_url: Option<&Url>) -> Diagnosis {
+        let info = self.telegram.api.call(GetWebhookInfo::new(), CALL_TIMEOUT).await;
+        info.map_or_else(|failure| unanswered(&failure), |info| delivery(&info, webhook_url))
     }
 
     pub async fn channel(&self, at: &Address) -> Diagnosis {
@@ -77,6 +71,29 @@ async fn following(at: &Address, check: impl AsyncFn(&Address) -> Result<Diagnos
             format!("Set `telegram = {}` for this channel.", moved.chat),
         ),
         other => other,
+    }
+}
+
+/// Shows no webhook's address, which may hold a secret.
+fn delivery(info: &Value, wanted: Option<&Url>) -> Diagnosis {
+    let set = info["url"].as_str().filter(|url| !url.is_empty());
+    let stuck = info["last_error_message"].as_str().filter(|_| info["pending_update_count"] != 0);
+    match (wanted, set, stuck) {
+        (None, None, _) => Diagnosis::ok("no webhook is in the way of polling"),
+        (None, Some(_), _) => Diagnosis::failed(
+            "this bot has a webhook, and Telegram allows no polling beside one",
+            "If nothing needs it: `curl https://api.telegram.org/bot$TELEGRAM_BOT_TOKEN/deleteWebhook`",
+        ),
+        (Some(_), None, _) => Diagnosis::not_checked("no webhook is set yet", "Start `loopbot serve`, which sets it."),
+        (Some(wanted), Some(set), _) if Url::parse(set).as_ref() != Ok(wanted) => Diagnosis::failed(
+            "this bot's webhook is not `webhook_url`",
+            "Stop any other program that uses this token, and restart the service.",
+        ),
+        (.., Some(error)) => Diagnosis::failed(
+            format!("they do not get through to `webhook_url` ({error})"),
+            "See that the service runs, and that this address leads to its /chat/telegram.",
+        ),
+        (.., None) => Diagnosis::ok("the webhook is set, and no update is stuck"),
     }
 }
 
@@ -140,6 +157,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_webhook_must_be_the_bots_own_and_get_through() {
+        let own = "https://bot.example.com/chat/telegram";
+        let status = |(url, pending): (&str, u32)| {
+            let info = json!({"url": url, "pending_update_count": pending, "last_error_message": "Bad Gateway"});
+            delivery(&info, Some(&own.parse().unwrap())).status.as_str()
+        };
+        let cases = [(own, 0), (own, 2), ("https://other.example.com/", 0), ("", 0)];
+        assert_eq!(cases.map(status), ["ok", "failed", "failed", "not_checked"]);
+    }
 
     #[test]
     fn being_in_a_chat_is_not_yet_being_able_to_post_there() {

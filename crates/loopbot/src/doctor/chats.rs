@@ -1,9 +1,11 @@
 //! Each platform's tokens, and the bot's place in each channel.
 
+use std::collections::BTreeSet;
+
 use futures::future::join_all;
 use loopbot_chat::{slack, telegram};
 use loopbot_model::message::{Action, Button, Message};
-use loopbot_model::{Address, ChannelName, Diagnosis, Platform};
+use loopbot_model::{Address, ChannelName, Diagnosis, GroupId, Platform};
 use secrecy::SecretString;
 use url::Url;
 
@@ -18,9 +20,9 @@ struct Channels<'a> {
 }
 
 /// A platform with no section in the config is never contacted.
-pub async fn examine(config: &Config, send_card: bool) -> Vec<Check> {
+pub async fn examine(config: &Config, groups: &BTreeSet<GroupId>, send_card: bool) -> Vec<Check> {
     let each = config.fixed.platforms.iter().map(async |(&platform, api_url)| match platform {
-        Platform::Slack => in_slack(api_url, Channels { config, platform, area: Area::Slack, send_card }).await,
+        Platform::Slack => in_slack(api_url, groups, Channels { config, platform, area: Area::Slack, send_card }).await,
         Platform::Telegram => {
             in_telegram(api_url, Channels { config, platform, area: Area::Telegram, send_card }).await
         }
@@ -28,19 +30,27 @@ pub async fn examine(config: &Config, send_card: bool) -> Vec<Check> {
     join_all(each).await.concat()
 }
 
-async fn in_slack(api_url: &Url, channels: Channels<'_>) -> Vec<Check> {
+async fn in_slack(api_url: &Url, groups: &BTreeSet<GroupId>, channels: Channels<'_>) -> Vec<Check> {
     let doctor = match slack::doctor::Doctor::new(api_url.clone()) {
         Ok(doctor) => doctor,
         Err(diagnosis) => return vec![Area::Slack.check("HTTPS", diagnosis), channels.blocked()],
     };
+    let link = if channels.config.fixed.calls.from_slack { Token::SLACK_SIGNING } else { Token::SLACK_APP };
     let (bot, app) = tokio::join!(
         async {
             let token = read(Token::SLACK_BOT)?;
             doctor.bot_token(&token).await.map(|bot| (bot, token))
         },
-        async { doctor.app_token(&read(Token::SLACK_APP)?).await },
+        async {
+            let token = read(link)?;
+            if link == Token::SLACK_APP {
+                return doctor.app_token(&token).await;
+            }
+            let fix = "While `loopbot serve` runs, use `--send-card` and press Test.";
+            Ok(Diagnosis::not_checked("it is set, but only a call from Slack can tell whether it is right", fix))
+        },
     );
-    let app = Area::Slack.check(Token::SLACK_APP.variable, app.unwrap_or_else(|diagnosis| diagnosis));
+    let app = Area::Slack.check(link.variable, app.unwrap_or_else(|diagnosis| diagnosis));
     let (bot, token) = match bot {
         Ok(accepted) => accepted,
         Err(diagnosis) => {
@@ -57,7 +67,9 @@ async fn in_slack(api_url: &Url, channels: Channels<'_>) -> Vec<Check> {
         Some(card) => doctor.post(&token, at, &card).await,
         None => doctor.channel(&token, at).await,
     });
-    [own, each.await].concat()
+    let groups = groups.iter().map(async |id| Area::Slack.check(format!("group {id}"), doctor.group(&token, id).await));
+    let (each, groups) = tokio::join!(each, join_all(groups));
+    [own, each, groups].concat()
 }
 
 async fn in_telegram(api_url: &Url, channels: Channels<'_>) -> Vec<Check> {
@@ -73,9 +85,9 @@ async fn in_telegram(api_url: &Url, channels: Channels<'_>) -> Vec<Check> {
         Some(card) => doctor.post(at, &card).await,
         None => doctor.channel(at).await,
     });
-    let (polling, each) = tokio::join!(doctor.polling(), each);
+    let (updates, each) = tokio::join!(doctor.updates(channels.config.fixed.calls.from_telegram.as_ref()), each);
     let token = Area::Telegram.check(Token::TELEGRAM.variable, Diagnosis::ok(format!("the bot is {}", doctor.name)));
-    [vec![token, Area::Telegram.check("polling", polling)], each].concat()
+    [vec![token, Area::Telegram.check("updates", updates)], each].concat()
 }
 
 fn read(token: Token) -> Result<SecretString, Diagnosis> {

@@ -20,7 +20,8 @@ pub fn unusable_config(error: Error) -> Vec<Check> {
     vec![Area::Config.check(DEFAULT_FILE, Diagnosis::failed(why, fix))]
 }
 
-pub fn examine(config: &Config, setup: &Setup, runner: &Runner) -> Vec<Check> {
+/// Also gives the loops that can run.
+pub fn examine(config: &Config, setup: &Setup, runner: &Runner) -> (Vec<Check>, Vec<Loop>) {
     let mut checks = vec![Area::Config.check(config.file.display().to_string(), summary(config))];
     checks.extend(config.warnings.iter().map(mistake));
     let unused = |why| Diagnosis::warning(why, "Or unset the variable.");
@@ -32,7 +33,7 @@ pub fn examine(config: &Config, setup: &Setup, runner: &Runner) -> Vec<Check> {
     }
     let found = match loopbot_manifest::find(&config.fixed.manifests) {
         Ok(found) => found,
-        Err(problem) => return [checks, vec![mistake(&problem)]].concat(),
+        Err(problem) => return ([checks, vec![mistake(&problem)]].concat(), Vec::new()),
     };
     let mut good = Vec::new();
     for each in &found {
@@ -41,7 +42,7 @@ pub fn examine(config: &Config, setup: &Setup, runner: &Runner) -> Vec<Check> {
                 checks.extend(checked.warnings.iter().map(mistake));
                 checks.extend(webhook(&checked.snapshot.manifest, setup));
                 checks.extend(secrets(&checked.snapshot.manifest, runner));
-                good.push(each.name.as_str());
+                good.push(checked.snapshot.manifest);
             }
             Err(problems) => checks.extend(problems.iter().map(mistake)),
         }
@@ -49,9 +50,11 @@ pub fn examine(config: &Config, setup: &Setup, runner: &Runner) -> Vec<Check> {
     if found.is_empty() {
         checks.push(Area::Config.check("loops", Diagnosis::warning("there are none", "Add one with `loopbot init`.")));
     } else if !good.is_empty() {
-        checks.push(Area::Config.check("loops", Diagnosis::ok(text::list(good, 8))));
+        checks.push(
+            Area::Config.check("loops", Diagnosis::ok(text::list(good.iter().map(|each| each.name.as_str()), 8))),
+        );
     }
-    checks
+    (checks, good)
 }
 
 fn summary(config: &Config) -> Diagnosis {

@@ -94,11 +94,14 @@ async fn examine(
     options: Options,
     cancel: &CancellationToken,
 ) -> Vec<Check> {
-    let files = files::examine(config, setup, runner);
+    let ((files, loops), directory) = (files::examine(config, setup, runner), &config.directory);
+    let mut approvers: Vec<_> = loops.iter().flat_map(|each| directory.loop_approver_names(each)).collect();
+    approvers.extend(directory.defaults.approvers.iter().chain(directory.groups.of_role.keys()).cloned());
+    let groups = directory.groups_in(&approvers);
     let (chats, hosts, agents, store) = tokio::join!(
-        chats::examine(config, options.send_card),
-        jobs::hosts(&config.directory, runner, cancel),
-        jobs::agents(&config.directory, setup, options.ask_agents, cancel),
+        chats::examine(config, &groups, options.send_card),
+        jobs::hosts(directory, runner, cancel),
+        jobs::agents(directory, setup, options.ask_agents, cancel),
         store::examine(&setup.data_dir),
     );
     [files, chats, hosts, agents, store].concat()
