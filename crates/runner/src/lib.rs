@@ -17,6 +17,7 @@ mod log;
 mod mask;
 mod output;
 mod outputs;
+pub mod parsers;
 mod process;
 mod procfs;
 mod runner;
