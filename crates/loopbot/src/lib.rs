@@ -8,6 +8,7 @@ mod backup;
 mod check;
 pub mod config;
 pub mod demo;
+mod doctor;
 mod export;
 mod import;
 mod init;
@@ -46,6 +47,8 @@ async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
         Task::Audit(given) => audit::perform(config.as_deref(), json, &given).await,
         Task::Backup(given) => backup::perform(config.as_deref(), json, &given).await,
         Task::Check { files } => check::check(config.as_deref(), &files, json),
+        Task::Doctor(given) => doctor::perform(config.as_deref(), json, &given).await,
+        Task::Completions(script) => Ok(Screen::Stdout.write(&String::from_utf8_lossy(&script)).map(|()| true)?),
         Task::Import(given) => import::perform(config.as_deref(), json, &given).await,
         Task::Export(given) => export::perform(config.as_deref(), json, &given).await,
         Task::Init(given) => init::perform(config.as_deref(), json, &given).await,

@@ -7,6 +7,7 @@ mod backup;
 mod charges;
 mod codec;
 mod escalations;
+mod examine;
 mod gates;
 mod loops;
 mod outbox;
@@ -28,6 +29,7 @@ use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 
 pub use backup::Backup;
+pub use examine::{Examined, examine};
 pub use loops::{Hook, Mark};
 pub use outbox::{Backlog, Content, Letter, Mail, PostedPart, Postings, Priority, Recipient};
 pub use retention::Sweep;

@@ -14,9 +14,9 @@ const SHORTEST: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Token {
-    variable: &'static str,
+    pub variable: &'static str,
     platform: Platform,
-    what: &'static str,
+    pub what: &'static str,
 }
 
 impl Token {
@@ -35,7 +35,7 @@ impl Token {
         config.fixed.platforms.contains_key(&self.platform) && self != of_the_other_mode
     }
 
-    fn read(self) -> Result<Option<SecretString>> {
+    pub fn read(self) -> Result<Option<SecretString>> {
         read(self.variable, self.what, SHORTEST)
     }
 
