@@ -113,7 +113,8 @@ CREATE TABLE charges (
     tokens_reported  BIGINT NOT NULL,
     tokens_estimated BIGINT NOT NULL,
     spend_reported   BIGINT NOT NULL,
-    spend_estimated  BIGINT NOT NULL
+    spend_estimated  BIGINT NOT NULL,
+    output_tokens    BIGINT NOT NULL DEFAULT 0
 );
 CREATE INDEX charges_by_time ON charges (at);
 
@@ -152,6 +153,7 @@ CREATE TABLE findings (
     PRIMARY KEY (loop_name, finding_id)
 );
 CREATE INDEX findings_by_end ON findings (loop_name, resolved_at);
+CREATE INDEX findings_open ON findings (resolved_at) WHERE resolved_at IS NULL;
 
 -- Locks on hosts, the queues behind them, and rollbacks on offer.
 CREATE TABLE host_claims (
@@ -194,6 +196,29 @@ CREATE TABLE outbox (
 );
 CREATE INDEX outbox_abandoned ON outbox (not_before) WHERE pending = 0 AND error IS NOT NULL;
 CREATE INDEX outbox_pending ON outbox (platform, lane, priority, seq) WHERE pending = 1;
+
+-- When each step's job began, for a loop that is traced.
+CREATE TABLE job_starts (
+    run_id TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE,
+    serial BIGINT NOT NULL,
+    body   TEXT NOT NULL,
+    PRIMARY KEY (run_id, serial)
+);
+
+-- Traces and failures that have yet to be sent.
+CREATE TABLE exports (
+    export_key TEXT PRIMARY KEY,
+    sink       TEXT NOT NULL,
+    lane       TEXT NOT NULL,   -- one for each destination
+    loop_name  TEXT,
+    at         BIGINT NOT NULL, -- when it was queued, or given up on
+    not_before BIGINT,          -- NULL once it is given up on
+    failures   BIGINT NOT NULL,
+    error      TEXT,
+    body       TEXT NOT NULL
+);
+CREATE INDEX exports_by_timer ON exports (not_before);
+CREATE INDEX exports_by_lane ON exports (lane, not_before);
 
 -- The last time that each platform told the bot to wait. A restart must not cut that short.
 CREATE TABLE throttles (

@@ -13,6 +13,7 @@ fn eager() -> String {
 async fn promoted() -> Team {
     let mut team = Team::new().await;
     team.add_config("[autonomy]\nevidence = 1\n");
+    team.edit_config("[defaults]", "[defaults]\nsentry_dsn = ''\nlangsmith_project = ''");
     team.add_loop(&eager().replace("autonomy: draft", "autonomy: apply"));
     team.serve().await;
     says(&team.slack.ask(ANA, "promote health").await, &["It has 0."]);

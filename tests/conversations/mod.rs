@@ -10,9 +10,12 @@ mod crash;
 mod deciding;
 mod digest;
 mod escalations;
+#[cfg(all(feature = "otlp", feature = "sentry"))]
+mod exports;
 mod forms;
 mod limits;
 mod manifests;
+mod metrics;
 mod month;
 mod outbox;
 mod presses;

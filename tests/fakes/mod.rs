@@ -4,6 +4,8 @@
 mod blockkit;
 mod links;
 pub mod model;
+#[cfg_attr(not(all(feature = "otlp", feature = "sentry")), allow(dead_code))]
+pub mod monitors;
 mod slack;
 mod state;
 mod telegram;

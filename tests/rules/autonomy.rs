@@ -56,6 +56,18 @@ fn a_manifest_alone_gets_no_further_than_draft() {
 }
 
 #[test]
+fn a_promotion_takes_a_value_or_an_opt_out_for_each_service_that_the_build_can_send_to() {
+    let mut s = Stage::empty();
+    s.directory.telemetry.built = Sink::ALL.iter().copied().collect();
+    s.directory.telemetry.defaults.langsmith_project = Some("ops".into());
+    let why = s.proves_itself(5).promote("cy").unwrap_err();
+    let fix = "Set `sentry_dsn` in its manifest or under `[defaults]`, to a value or to `\"\"` to opt out.";
+    assert!(why.ends_with(&format!("cannot be promoted. {fix}")), "{why}");
+    s.directory.telemetry.defaults.sentry_dsn = Some(String::new());
+    assert_eq!(s.promote("cy"), Ok(Autonomy::Apply));
+}
+
+#[test]
 fn a_promotion_takes_an_admin_and_five_proofs_for_each_level() {
     let mut s = Stage::empty();
     assert_says(s.proves_itself(4).promote("cy").unwrap_err(), "It has 4.");

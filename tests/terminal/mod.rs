@@ -6,5 +6,6 @@ mod demo;
 mod desk;
 mod forms;
 mod init;
+mod monitoring;
 mod running;
 mod serving;

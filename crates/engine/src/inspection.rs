@@ -83,7 +83,8 @@ impl Machine<'_> {
                     || self.shared.state.is_in_maintenance(*host, self.context.now) =>
                 {
                     let said = ran.tail.lines().last().filter(|_| ran.problem.is_none());
-                    let why = trouble(ran) + &said.map(|said| format!(": {}", text::one_line(said, 200))).unwrap_or_default();
+                    let why =
+                        trouble(ran) + &said.map(|said| format!(": {}", text::one_line(said, 200))).unwrap_or_default();
                     report.add(&task.source, 0, blind_spot(Finding::UNCHECKED, "Could not check", *host, &why));
                 }
                 _ => {}

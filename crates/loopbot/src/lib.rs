@@ -59,6 +59,9 @@ async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
             if !only_looks && let Err(error) = terminal.service().update_cks_files().await {
                 tracing::error!(%error, "The CKS files are not written");
             }
+            if !only_looks && let Err(error) = terminal.service().send_exports_unless_served().await {
+                tracing::error!(%error, "Traces and failures are not sent");
+            }
             went_well
         }
     }

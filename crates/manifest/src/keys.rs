@@ -59,6 +59,10 @@ mapping! {
         escalate_to: Chain,
         /// The people or roles who decide the loop's gates. The default is the config's.
         approvers: Names,
+        /// The Sentry DSN that its failures go to, or `""` for none. The default is the config's.
+        sentry_dsn: String,
+        /// The LangSmith project that its traces go to, or `""` for none. The default is the config's.
+        langsmith_project: String,
         /// Where steps on the bot's machine run, relative to the manifest. The default is the run's own folder.
         working_dir: String,
         /// Gives each run its own git worktree, in which its steps work.

@@ -10,7 +10,7 @@ use url::Url;
 
 use crate::{
     Agent, AgentName, Cap, Chain, ChannelName, GateStep, HostName, Loop, PersonName, RunId, Sandbox, Schedule, Sha256,
-    Timestamp, words,
+    Telemetry, Timestamp, words,
 };
 
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -32,6 +32,7 @@ pub struct Directory {
     /// For all loops together, if the config says.
     pub daily: Option<Cap>,
     pub sandbox: Sandbox,
+    pub telemetry: Telemetry,
     /// How many proofs a promotion takes, if the config says.
     pub evidence: Option<usize>,
 }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::{Condition, References, Template};
 use crate::{
-    Access, AgentStep, Allowed, Cap, Chain, ChannelName, Exit, Form, Intake, LoopName, Param, Schedule, Sha256, StepId,
-    StopRules, Webhook, Worktree, words,
+    Access, AgentStep, Allowed, Cap, Chain, ChannelName, Exit, Form, Intake, LoopName, Monitoring, Param, Schedule,
+    Sha256, StepId, StopRules, Webhook, Worktree, words,
 };
 
 /// What a manifest leaves out (`channel`, `escalate_to`, `approvers`) stays `None`, and follows today's config.
@@ -42,6 +42,8 @@ pub struct Loop {
     pub escalate_to: Option<Chain>,
     /// People or roles.
     pub approvers: Option<Vec<String>>,
+    #[serde(default)]
+    pub monitoring: Monitoring,
     /// Absolute.
     pub working_dir: Option<PathBuf>,
     pub worktree: Option<Worktree>,

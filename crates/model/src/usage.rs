@@ -12,6 +12,9 @@ pub struct Usage {
     pub tokens: Figure,
     /// In millionths of a US dollar.
     pub spend: Figure,
+    /// How many of the tokens the model wrote.
+    #[serde(default)]
+    pub output_tokens: u64,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,14 +90,22 @@ impl Usage {
 
     /// Tokens that a provider has counted, cached ones included. A price table gives an estimate, not a bill.
     pub fn counted(input: u64, output: u64, price: Option<Price>) -> Self {
-        Self { tokens: Figure::reported(input.saturating_add(output)), spend: Price::of(price, input, output) }
+        Self {
+            tokens: Figure::reported(input.saturating_add(output)),
+            spend: Price::of(price, input, output),
+            output_tokens: output,
+        }
     }
 
     /// For a call that nobody has counted, from its size in bytes. `received` is `None` if no answer has been seen.
     pub fn guessed(sent: usize, received: Option<usize>, price: Option<Price>) -> Self {
         let tokens = |bytes: usize| bytes.div_ceil(Self::BYTES_A_TOKEN) as u64;
         let (input, output) = (tokens(sent).max(1), received.map_or(Self::UNSEEN_ANSWER_TOKENS, tokens));
-        Self { tokens: Figure::estimated(input + output), spend: Price::of(price, input, output) }
+        Self {
+            tokens: Figure::estimated(input + output),
+            spend: Price::of(price, input, output),
+            output_tokens: output,
+        }
     }
 
     /// With the provider's own figure for the spend.
@@ -149,7 +160,11 @@ impl Add for Usage {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { tokens: self.tokens + other.tokens, spend: self.spend + other.spend }
+        Self {
+            tokens: self.tokens + other.tokens,
+            spend: self.spend + other.spend,
+            output_tokens: self.output_tokens.saturating_add(other.output_tokens),
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! A loop's files in the CKS layout. Each is a view of the store, and none is ever read back.
 
-use loopbot_model::{Autonomy, Directory, Finding, Finish, Gate, Loop, LoopName, LoopState, OpenFinding, Run, text};
+use loopbot_model::{
+    Autonomy, Directory, Finding, Finish, Gate, Loop, LoopName, LoopState, OpenFinding, Run, Sink, text,
+};
 use serde_json::json;
 
 use crate::triage::literal;
@@ -115,7 +117,13 @@ impl Standing<'_> {
             Autonomy::Apply => 3,
             Autonomy::Autonomous => 4,
         };
-        format!("{:#}\n", json!({"slug": self.manifest.name, "autonomy_level": level}))
+        let mut state = json!({"slug": self.manifest.name, "autonomy_level": level});
+        for sink in Sink::CHOSEN {
+            if let Some(setting) = self.directory.setting(sink, Some(self.manifest)) {
+                state[sink.key()] = setting.into();
+            }
+        }
+        format!("{state:#}\n")
     }
 
     /// `LOOP-DESIGN.md`: the contract.

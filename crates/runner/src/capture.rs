@@ -100,7 +100,8 @@ impl Capture {
         let known = exit.clone();
         let finishing = async {
             let recorder = recorder.await?;
-            tokio::task::spawn_blocking(move || recorder.finish(exit, problem)).await
+            let span = tracing::Span::current();
+            tokio::task::spawn_blocking(move || span.in_scope(|| recorder.finish(exit, problem))).await
         };
         finishing.await.unwrap_or_else(|error| {
             tracing::error!(%error, "a job's output was lost");
@@ -112,7 +113,9 @@ impl Capture {
 impl Thread {
     fn start(setup: Setup) -> Self {
         let (printed, mut inbox) = mpsc::channel::<(Stream, Vec<u8>)>(8);
+        let span = tracing::Span::current();
         let recorder = tokio::task::spawn_blocking(move || {
+            let _within = span.enter();
             let mut recorder = Recorder::new(setup);
             while let Some((stream, bytes)) = inbox.blocking_recv() {
                 recorder.record(stream, &bytes, false);

@@ -251,6 +251,7 @@ fn manifest() -> Loop {
         channel: None,
         escalate_to: None,
         approvers: None,
+        monitoring: Default::default(),
         working_dir: None,
         steps: Vec::new(),
     }

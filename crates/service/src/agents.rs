@@ -5,9 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use loopbot_model::{Event, JobId, Receipt, Report, RunId};
 use loopbot_runner::Overseer;
+use tracing::Instrument;
 
 use crate::worker::AFTER_A_STORE_ERROR;
-use crate::{Result, Service, file_error};
+use crate::{Result, Service, file_error, spans};
 
 pub(crate) struct Hearing {
     pub service: Arc<Service>,
@@ -19,24 +20,25 @@ impl Overseer for Hearing {
     async fn hears(&self, report: Report) -> bool {
         let (service, job) = (self.service.clone(), self.job);
         // In a task of its own, as a turn must not be dropped between its commit and its effects.
-        let heard = tokio::spawn(async move {
+        let hearing = async move {
             loop {
                 match service.deliver(job.run, Event::Reported { job, report: report.clone() }).await {
                     Ok(receipt) => return receipt == Receipt::GoOn,
                     // No call may be made that is not on record.
-                    Err(error) => tracing::error!(%job, %error, "cannot record what an agent reports; will try again"),
+                    Err(error) => tracing::error!(%error, "cannot record what an agent reports; will try again"),
                 }
                 tokio::time::sleep(AFTER_A_STORE_ERROR).await;
             }
-        });
-        heard.await.inspect_err(|error| tracing::error!(%job, %error, "an agent's report was lost")).unwrap_or(false)
+        };
+        let heard = tokio::spawn(hearing.in_current_span());
+        heard.await.inspect_err(|error| tracing::error!(%error, "an agent's report was lost")).unwrap_or(false)
     }
 }
 
 impl Service {
     pub(crate) async fn remove_worktree(&self, run: RunId) {
         if let Err(error) = self.runner.remove_worktree(run).await {
-            tracing::error!(%run, %error, "cannot remove this run's worktree; will try again at the next start");
+            tracing::error!(parent: &spans::of_run(run), %error, "cannot remove this run's worktree; will try again at the next start");
         }
     }
 

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use loopbot_model::{Finish, LoopName, Snapshot};
+use loopbot_model::{Finish, LoopName, Monitoring, Snapshot};
 use loopbot_report::cks::{self, Standing};
-use loopbot_store::{Tx, View};
+use loopbot_store::{Mark, Tx, View};
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
@@ -18,6 +19,14 @@ use crate::shared::state_of;
 use crate::{Result, Service, file_error, lock, loops};
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+
+/// The keys of `[defaults]` that the files were last brought up to date with.
+#[derive(Default, Serialize, Deserialize)]
+struct ShownDefaults(Monitoring);
+
+impl Mark for ShownDefaults {
+    const NAME: &str = "cks-defaults";
+}
 
 impl Service {
     pub(crate) fn cks_folder(&self, name: &LoopName) -> PathBuf {
@@ -33,6 +42,7 @@ impl Service {
 
     /// Writes what has changed. One loop's trouble does not hold up the others.
     pub async fn update_cks_files(&self) -> Result<()> {
+        self.notice_new_defaults().await?;
         let (mut after, mut outcome) = (String::new(), Ok(()));
         while !self.store.read().await?.views_behind(&after, 1).await?.is_empty() {
             let _lock = self.wait_for_the_files().await?;
@@ -50,6 +60,18 @@ impl Service {
             tx.commit().await?;
         }
         outcome
+    }
+
+    async fn notice_new_defaults(&self) -> Result<()> {
+        let ShownDefaults(shown) = self.store.read().await?.mark().await?.unwrap_or_default();
+        let defaults = self.directory().telemetry.defaults.clone();
+        if shown != defaults {
+            let mut tx = self.store.write().await?;
+            tx.outdate_views().await?;
+            tx.set_mark(Some(&ShownDefaults(defaults))).await?;
+            tx.commit().await?;
+        }
+        Ok(())
     }
 
     /// Writes all of them afresh, for one loop or for all. Gives each loop's folder.

@@ -1,4 +1,4 @@
-//! `GET /healthz` and `POST /hooks/LOOP`.
+//! `GET /healthz`, `GET /metrics` and `POST /hooks/LOOP`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,11 @@ const MOST_DROPPED: usize = 32 * MOST_BYTES;
 const LONGEST_READ: Duration = Duration::from_secs(30);
 
 pub(crate) async fn serve(service: Arc<Service>, listener: TcpListener, stop: CancellationToken) {
-    let routes = Router::new().route("/healthz", get(healthz)).route("/hooks/{name}", post(hook)).with_state(service);
+    let routes = Router::new()
+        .route("/healthz", get(healthz))
+        .route("/metrics", get(crate::metrics::scrape))
+        .route("/hooks/{name}", post(hook))
+        .with_state(service);
     if let Some(Err(error)) = stop.run_until_cancelled(axum::serve(listener, routes).into_future()).await {
         tracing::error!(%error, "the HTTP port has stopped working");
     }

@@ -121,6 +121,7 @@ impl Turn<'_> {
 
     pub async fn post_escalation(&mut self, escalation: &Escalation) -> Result<()> {
         self.tx.save_escalation(escalation, escalation.wake_at(&self.directory)).await?;
+        self.export_failure(escalation).await?;
         let (id, zone, is_firing) =
             (&escalation.id, self.directory.timezone, escalation.standing() == Standing::Firing);
         let (run, has_just_happened) =

@@ -9,7 +9,9 @@ mod cks;
 mod clock;
 mod courier;
 mod digest;
+mod exports;
 mod form;
+mod health;
 mod heartbeat;
 mod hooks;
 mod http;
@@ -20,6 +22,7 @@ mod lock;
 mod look;
 mod lookup;
 mod loops;
+mod metrics;
 mod pacer;
 mod quiet;
 mod registry;
@@ -28,6 +31,7 @@ mod request;
 mod serve;
 mod shared;
 mod snoozing;
+mod spans;
 mod steering;
 mod story;
 mod trouble;
@@ -49,6 +53,7 @@ use tokio::sync::{Notify, RwLock};
 
 pub use clock::{Clock, SystemClock};
 pub use look::{Depth, Reply};
+pub use loopbot_telemetry::BUILT;
 pub use request::{Handled, Request};
 pub use story::{Card, Story};
 pub use worker::Shift;
@@ -109,6 +114,9 @@ pub struct Service {
     /// Read-locked while a message is between being posted and being recorded as posted.
     in_flight: RwLock<()>,
     vitals: vitals::Vitals,
+    tally: tokio::sync::Mutex<metrics::Tally>,
+    /// Sentry, LangSmith and the collector.
+    monitors: loopbot_telemetry::Client,
     /// Loops whose STOP file has been seen since the last reload, which must notice if it has gone again.
     stop_files: Mutex<BTreeSet<LoopName>>,
     registry: tokio::sync::Mutex<registry::Registry>,
@@ -130,6 +138,8 @@ impl Service {
             mail: Platform::ALL.iter().map(|platform| (*platform, Notify::new())).collect(),
             in_flight: RwLock::default(),
             vitals: vitals::Vitals::default(),
+            tally: tokio::sync::Mutex::default(),
+            monitors: loopbot_telemetry::Client::default(),
             stop_files: Mutex::default(),
             registry: tokio::sync::Mutex::default(),
             beats: tokio::sync::Mutex::default(),

@@ -32,7 +32,8 @@ impl Service {
     pub async fn look(&self, look: &Look, depth: Depth) -> Result<Reply> {
         let most = if depth == Depth::Chat { 15 } else { usize::MAX };
         let reader = Reader { now: self.now(), zone: self.directory().timezone, most };
-        let tx = &mut self.store.read().await?;
+        let mut read = self.store.read().await?;
+        let tx = &mut read;
         Ok(match look {
             Look::Help => Reply { message: cards::help(), json: Value::Null },
             Look::List => {
@@ -69,10 +70,7 @@ impl Service {
                 Reply { message: cards::digest(&overview, reader), json: json::digest(&overview) }
             }
             Look::Cost { name } => self.cost(tx, name.as_deref(), reader).await?,
-            Look::Health { name } => {
-                let overview = self.overview(tx, name.as_deref()).await?;
-                Reply { message: cards::health(&overview, reader), json: json::health(&overview) }
-            }
+            Look::Health { name } => self.health(read, name.as_deref(), reader, depth).await?,
         })
     }
 

@@ -37,7 +37,7 @@ impl<'a> Quiet<'a> {
         };
         match self.service.deliver(job.run, event).await {
             Ok(_) => self.is_stalled = !self.is_stalled,
-            Err(error) => tracing::error!(%job, %error, "cannot record whether this job has stalled; will try again"),
+            Err(error) => tracing::error!(%error, "cannot record whether this job has stalled; will try again"),
         }
     }
 }

@@ -27,6 +27,7 @@ impl Service {
         let port = self.open_port().await?;
         let checks = futures::future::try_join_all(chats.iter().map(|chat| chat.check_tokens()));
         stop.run_until_cancelled(checks).await.transpose()?;
+        self.start_counting().await?;
         let heartbeat = Heartbeat::start().await?;
         let Some(shift) = self.wait_for_shift(&stop).await? else { return Ok(()) };
 
@@ -51,6 +52,8 @@ impl Service {
             tasks.spawn(self.clone().keep_paging(stop.clone()));
             tasks.spawn(self.clone().keep_pinging(stop.clone()));
             tasks.spawn(self.clone().keep_cks_files(stop.clone()));
+            tasks.spawn(self.clone().keep_exporting(stop.clone()));
+            port.is_some().then(|| tasks.spawn(self.clone().keep_counting(stop.clone())));
             port.map(|port| tasks.spawn(http::serve(self.clone(), port, stop.clone())));
             stop.cancelled().await;
         }

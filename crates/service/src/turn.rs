@@ -12,10 +12,11 @@ use loopbot_model::{
 use loopbot_store::{StoredRun, Tx};
 use tokio::sync::MutexGuard;
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::{Instrument, Span};
 use uuid::Uuid;
 
 use crate::worker::Worker;
-use crate::{Result, Service, locked};
+use crate::{Result, Service, locked, spans};
 
 pub(crate) struct Turn<'a> {
     pub service: &'a Arc<Service>,
@@ -111,7 +112,9 @@ impl Turn<'_> {
         let (active, number) = (self.active_runs(&loop_name).await?, self.tx.next_run_number(&loop_name).await?);
         let name = RunName { id: RunId(Uuid::new_v4()), number, loop_name };
         let run = loopbot_engine::begin(&snapshot.manifest, name, request, &active, self.context())?;
-        tracing::info!(run = %run.name(), id = %run.id, "started {}", run.trigger);
+        let span = spans::of_run(run.id);
+        spans::describe(&span, &run, &Event::Wake);
+        tracing::info!(parent: &span, run = %run.name(), "started {}", run.trigger);
         self.add_run(&run, snapshot).await?;
         Ok(run.name())
     }
@@ -131,7 +134,13 @@ impl Turn<'_> {
 
     /// A refusal writes nothing.
     pub async fn event(&mut self, id: RunId, event: Event) -> Result<Receipt> {
+        let span = spans::of_run(id);
+        self.decide(id, event, &span).instrument(span.clone()).await
+    }
+
+    async fn decide(&mut self, id: RunId, event: Event, span: &Span) -> Result<Receipt> {
         let mut stored = self.tx.run(id).await?;
+        spans::describe(span, &stored.run, &event);
         let snapshot = stored.snapshot.clone();
         let manifest = &snapshot.manifest;
         let mut before = self.read_shared(Some(&manifest.name)).await?;
@@ -155,6 +164,7 @@ impl Turn<'_> {
         if run.reason().is_some() && stored.run.reason().is_none() {
             tracing::info!(run = %run.name(), state = %run.state(), reason = run.reason().map(|reason| reason.as_str()), "ended");
             self.tx.add_finish(&run).await?;
+            self.export_trace(&run, manifest).await?;
         }
         stored.run = run;
         let epoch = self.worker.as_ref().map(|(worker, _)| worker.epoch);
@@ -217,6 +227,7 @@ impl Turn<'_> {
                     self.tx.audit(stored.map(|stored| stored.run.id), &entry, self.now).await?;
                 }
                 (Effect::Start { job, idempotent }, Some(stored)) => {
+                    self.note_start(&job, &stored.snapshot.manifest).await?;
                     self.acts.push(Act::Start { job, idempotent, snapshot: stored.snapshot.clone() });
                 }
                 (Effect::ShowCard(gate), _) if shown.contains(&gate) => {}

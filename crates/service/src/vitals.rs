@@ -130,6 +130,14 @@ impl Vitals {
         up?.into_iter().max()
     }
 
+    pub fn links_up(&self) -> BTreeMap<Platform, bool> {
+        locked(&self.0).links.iter().map(|(platform, link)| (*platform, link.down.is_empty())).collect()
+    }
+
+    pub fn since_last_beat(&self) -> Duration {
+        locked(&self.0).last_beat.map(|last| last.elapsed()).unwrap_or_default()
+    }
+
     /// Each a sentence. With none, the bot can be relied on.
     pub fn problems(&self) -> Vec<String> {
         self.problems_of(|_| true)
@@ -266,6 +274,7 @@ impl Service {
             let (count, platform) = (text::count(backlog.count, "message"), backlog.platform.title());
             troubles.push(format!("{count} not yet delivered to {platform}: {}", backlog.error));
         }
+        troubles.extend(self.export_troubles(tx).await?);
         let abandoned = tx.abandoned_since(before(self.now(), A_DAY)).await?;
         troubles.extend(
             (abandoned > 0)

@@ -9,12 +9,13 @@ use std::time::Duration;
 use loopbot_model::{Event, Exit, Job, JobId, JobResult, Ran, Snapshot, Work};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use crate::agents::Hearing;
 use crate::clock::TICK;
 use crate::quiet::Quiet;
 use crate::turn::Act;
-use crate::{Result, Service, lock, locked};
+use crate::{Result, Service, lock, locked, spans};
 
 pub(crate) const AFTER_A_STORE_ERROR: Duration = Duration::from_secs(2);
 
@@ -77,10 +78,10 @@ impl Service {
         // While there is no worker, these turns start nothing, so each orphan's jobs are still the old owner's.
         for id in orphans {
             let stored = self.store.read().await?.run(id).await?;
-            tracing::warn!(run = %stored.run.name(), "loopbot went down while this run had a job running");
+            tracing::warn!(parent: &spans::of_run(id), run = %stored.run.name(), "loopbot went down while this run had a job running");
             for job in loopbot_engine::leftovers(&stored.run, &stored.snapshot.manifest) {
                 if let Err(error) = self.runner.end_leftovers(job).await {
-                    tracing::error!(%job, %error, "its processes may still be running");
+                    tracing::error!(parent: &spans::of_run(id), %job, %error, "its processes may still be running");
                 }
             }
             self.deliver(id, Event::Crashed).await?;
@@ -132,7 +133,7 @@ impl Service {
         let mut all_well = true;
         for run in due.into_iter().take_while(|_| !draining.is_cancelled()) {
             if let Err(error) = self.deliver(run, Event::Wake).await {
-                tracing::error!(%run, %error, "cannot move this run on; will try again");
+                tracing::error!(parent: &spans::of_run(run), %error, "cannot move this run on; will try again");
                 all_well = false;
             }
         }
@@ -147,14 +148,13 @@ impl Service {
         cancel: CancellationToken,
     ) {
         let (id, runner, stall_after) = (job.id, self.runner.clone(), snapshot.manifest.stall_after);
-        let host = job.host.as_ref().map(tracing::field::display);
         match &job.work {
-            Work::Command(_) => tracing::info!(job = %id, host, "running an approved command"),
-            _ => tracing::debug!(job = %id, step = %job.step, host, "starting"),
+            Work::Command(_) => tracing::info!("running an approved command"),
+            _ => tracing::debug!("starting"),
         }
         let mut running = tokio::spawn({
             let (job, hearing) = (job.clone(), Arc::new(Hearing { service: self.clone(), job: id }));
-            async move { runner.run(&job, &snapshot, hearing, cancel).await }
+            async move { runner.run(&job, &snapshot, hearing, cancel).await }.in_current_span()
         });
         let mut quiet = Quiet::new(&self, &job, stall_after);
         let ended = loop {
@@ -169,7 +169,7 @@ impl Service {
         });
         // Nobody else knows how it ended, so this is kept until the store takes it.
         while let Err(error) = self.deliver(id.run, Event::Finished { job: id, result: result.clone() }).await {
-            tracing::error!(job = %id, %error, "cannot record how this job ended; will try again");
+            tracing::error!(%error, "cannot record how this job ended; will try again");
             tokio::time::sleep(AFTER_A_STORE_ERROR).await;
         }
     }
@@ -188,8 +188,8 @@ impl Worker {
                 locked(&self.jobs).insert(job.id, cancel.clone());
                 self.steps.fetch_add(usize::from(job.work.is_a_step()), Ordering::Relaxed);
                 self.tasks.spawn(async move {
-                    let id = job.id;
-                    service.run_job(&worker, job.into(), snapshot, cancel).await;
+                    let (id, span) = (job.id, spans::of_job(&job, &snapshot.manifest.name));
+                    service.run_job(&worker, job.into(), snapshot, cancel).instrument(span).await;
                     locked(&worker.jobs).remove(&id);
                 });
             }
@@ -198,7 +198,7 @@ impl Worker {
             Act::WriteReport(run) => {
                 self.tasks.spawn(async move {
                     if let Err(error) = service.write_report(run).await {
-                        tracing::error!(%run, %error, "cannot save the report");
+                        tracing::error!(parent: &spans::of_run(run), %error, "cannot save the report");
                     }
                 });
             }

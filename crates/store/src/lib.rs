@@ -5,7 +5,9 @@
 mod audit;
 mod charges;
 mod codec;
+mod counts;
 mod escalations;
+mod exports;
 mod gates;
 mod loops;
 mod outbox;
@@ -24,6 +26,7 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::MigrateError;
 use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 
+pub use exports::{Outgoing, Unsent};
 pub use loops::{Hook, Mark};
 pub use outbox::{Backlog, Content, Letter, Mail, PostedPart, Postings, Priority, Recipient};
 pub use runs::StoredRun;

@@ -25,6 +25,12 @@ impl Tx {
         Ok(upsert.bind(name.as_str()).fetch_one(self.db()).await?)
     }
 
+    /// For a change that shows in every loop's files.
+    pub async fn outdate_views(&mut self) -> Result<()> {
+        query("UPDATE views SET revision = revision + 1").execute(self.db()).await?;
+        Ok(())
+    }
+
     /// A run that was extended ends a second time, and keeps its place.
     pub async fn add_finish(&mut self, run: &Run) -> Result<()> {
         let Some((ending, at)) = run.ended().zip(run.ended_at) else { return Ok(()) };

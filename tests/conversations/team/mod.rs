@@ -25,6 +25,7 @@ pub use self::loops::{HOURLY, fix, fix_with, health, hourly, manifest, mark, sca
 pub use self::room::{Room, gate_on};
 pub use self::web::{Endpoint, HOOK_TOKEN};
 use crate::fakes::model::MODEL_KEY;
+use crate::fakes::monitors::LANGSMITH_KEY;
 use crate::fakes::{FakeChat, SLACK_APP_TOKEN, SLACK_BOT_TOKEN, TELEGRAM_BOT_TOKEN};
 
 /// A person or a channel, on both platforms.
@@ -43,7 +44,8 @@ pub const ALERTS: Ids = Ids { slack: "C0000ALERTS", telegram: "-1002000000002" }
 
 pub const TOKENS: [&str; 3] = [SLACK_BOT_TOKEN, SLACK_APP_TOKEN, TELEGRAM_BOT_TOKEN];
 
-const BY_NAME: [(&str, &str); 2] = [("HOOK_TOKEN", HOOK_TOKEN), ("MODEL_KEY", MODEL_KEY)];
+const BY_NAME: [(&str, &str); 3] =
+    [("HOOK_TOKEN", HOOK_TOKEN), ("MODEL_KEY", MODEL_KEY), ("LANGSMITH_API_KEY", LANGSMITH_KEY)];
 
 pub struct Team {
     pub slack: Room,

@@ -29,6 +29,15 @@ impl Team {
         self.bot().does(async |service| service.beat().await).await;
     }
 
+    /// The warnings that `status` and `health` begin with.
+    #[cfg(all(feature = "otlp", feature = "sentry"))]
+    pub async fn troubles(&self) -> String {
+        let status = loopbot_chat::command::Look::Status { name: None };
+        let reply =
+            self.bot().does(async move |service| service.look(&status, loopbot_service::Depth::Json).await).await;
+        reply.json["warnings"].as_array().expect("a list").iter().map(ToString::to_string).collect()
+    }
+
     /// Waits until no run can move and nothing is left to send.
     pub async fn at_rest(&self) {
         let is_idle = async || !self.read().await.has_work(self.clock.now()).await.expect("runs");

@@ -54,7 +54,10 @@ impl Watch<'_> {
             (manifest.autonomy < to).then(|| format!("Its manifest must say `autonomy: {to}`.")),
             manifest.allow.is_empty().then(|| "Its manifest must list what may run unasked, under `allow`.".into()),
         ];
-        let lacks: Vec<_> = lacks.into_iter().flatten().collect();
+        let unsaid = directory.unsaid_monitoring(manifest).into_iter().map(|key| {
+            format!("Set `{key}` in its manifest or under `[defaults]`, to a value or to `\"\"` to opt out.")
+        });
+        let lacks: Vec<_> = lacks.into_iter().flatten().chain(unsaid).collect();
         if lacks.is_empty() { Ok(to) } else { Err(lacks.join(" ")) }
     }
 

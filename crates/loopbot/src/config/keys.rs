@@ -16,7 +16,7 @@ use url::Url;
 
 use super::Fixed;
 use super::table::Table;
-use super::{agents, watching};
+use super::{agents, monitoring, watching};
 
 /// Paths are relative to `folder`. What comes back is whole only if no error was added to `problems`.
 pub(super) fn read(folder: &Path, problems: &mut Problems) -> Option<(Fixed, Directory)> {
@@ -93,7 +93,11 @@ fn directory(top: &mut Table, fixed: &Fixed, folder: &Path) -> Directory {
     for table in top.tables("hosts") {
         directory.hosts.insert(name(&table).into(), host(table));
     }
-    directory.defaults = top.table("defaults").map(|table| defaults(table, &directory)).unwrap_or_default();
+    directory.telemetry = monitoring::services(top);
+    if let Some(mut table) = top.table("defaults") {
+        directory.telemetry.defaults = monitoring::defaults(&mut table, &directory.telemetry);
+        directory.defaults = defaults(table, &directory);
+    }
     directory.digest = top.table("digest").map(|table| watching::digest(table, &directory)).unwrap_or_default();
     directory.dead_man = top.table("pulse").and_then(watching::dead_man);
     directory.max_steps = top.take::<NonZeroUsize>("max_steps", "64").map(|most| most.into_inner().get());

@@ -3,6 +3,7 @@
 mod agents;
 mod keys;
 mod live;
+mod monitoring;
 mod ssh_keys;
 mod table;
 mod tokens;
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use loopbot_manifest::{Problem, Problems};
-use loopbot_model::{Directory, Platform, text};
+use loopbot_model::{Directory, Platform, Sink, text};
 use loopbot_service::{Setup, SystemClock};
 use url::Url;
 
@@ -91,7 +92,9 @@ impl Config {
         let absolute = |path: &PathBuf| {
             std::path::absolute(path).map_err(|error| Error::Unreadable { file: self.file.clone(), error })
         };
-        let keys: Vec<_> = self.directory.agents.values().filter_map(|agent| agent.api_key_env.as_deref()).collect();
+        let mut keys: Vec<_> =
+            self.directory.agents.values().filter_map(|agent| agent.api_key_env.as_deref()).collect();
+        keys.extend(Sink::ALL.iter().filter_map(|sink| sink.token()));
         let ssh = ssh_keys::places(self.fixed.ssh_config.as_deref());
         let private: Vec<_> = tokens::files().chain(ssh).chain([self.file.clone()]).collect();
         Ok(Setup {

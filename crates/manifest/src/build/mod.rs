@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use loopbot_model::expr::Template;
 use loopbot_model::{
     Allowed, ApplyStep, Brakes, Budget, Cap, Code, Doer, ErrorRate, ForEach, Form, GateStep, Hop, Intake, Limits, Loop,
-    On, OutputKind, Param, RepeatStep, Retry, Sha256, Step, StepKind, StopRules, Target, Task, Webhook, web_address,
+    Monitoring, On, OutputKind, Param, RepeatStep, Retry, Sha256, Step, StepKind, StopRules, Target, Task, Webhook,
+    web_address,
 };
 
 pub(crate) use self::agent::fallback;
@@ -41,6 +42,10 @@ pub(crate) fn build(context: &Context, loaded: &Loaded, sha256: Sha256) -> Optio
         channel: keys.channel.value().map(|name| name.as_str().into()),
         escalate_to: keys.escalate_to.value().map(chain),
         approvers: keys.approvers.value().map(Names::to_vec),
+        monitoring: Monitoring {
+            sentry_dsn: keys.sentry_dsn.value().cloned(),
+            langsmith_project: keys.langsmith_project.value().cloned(),
+        },
         working_dir: context.working_dir(),
         worktree: keys.worktree.value().and_then(|keys| agent::worktree(context, keys)),
         steps: steps(context, loaded, None)?,

@@ -5,6 +5,7 @@
 mod agents;
 mod dashes;
 mod gates;
+mod monitoring;
 mod params;
 mod references;
 mod steps;
@@ -44,6 +45,7 @@ pub(crate) fn everything(context: &Context, folder: &mut Folder, problems: &mut 
     let mut loaded = Loaded::default();
     top::check(context, problems);
     triggers::check(context, problems);
+    monitoring::check(context, problems);
     references::check(context, problems);
     worktree::check(context, problems);
     for step in &context.outline.steps {

@@ -1,0 +1,18 @@
+//! `sentry_dsn` and `langsmith_project`.
+
+use loopbot_model::Sink;
+
+use super::Context;
+use crate::problem::Problems;
+
+pub(super) fn check(context: &Context, problems: &mut Problems) {
+    let manifest = context.manifest;
+    for (sink, field) in [(Sink::Sentry, &manifest.sentry_dsn), (Sink::LangSmith, &manifest.langsmith_project)] {
+        let Some(written) = field.get() else { continue };
+        if let Some((message, help)) = sink.mistake_in(written) {
+            problems.error(written.span, message, help);
+        } else if let Some((message, help)) = context.directory.and_then(|all| all.telemetry.unbuilt(sink, written)) {
+            problems.warning(written.span, message, help);
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The ids on what is logged about a run or a job.
+//!
+//! Spans are at the highest level, so that no filter shows a line without its ids. They have no parent, as one run's
+//! job may move another run on.
+
+use loopbot_model::{Event, Job, LoopName, Run, RunId};
+use tracing::field::{Empty, display};
+use tracing::{Span, error_span};
+
+pub(crate) fn of_run(id: RunId) -> Span {
+    error_span!(parent: None, "run", run_id = %id, loop_name = Empty, step = Empty)
+}
+
+pub(crate) fn of_job(job: &Job, name: &LoopName) -> Span {
+    let (id, host) = (job.id, job.host.as_ref().map(display));
+    error_span!(parent: None, "job", run_id = %id.run, loop_name = %name, step = %job.step, job = id.serial, host)
+}
+
+/// Fills in a span from [`of_run`], once the run has been read.
+pub(crate) fn describe(span: &Span, run: &Run, event: &Event) {
+    let step = match event {
+        Event::Finished { job, .. } | Event::Reported { job, .. } | Event::Stalled { job, .. } => {
+            run.attempt_of(*job).map(|(step, _)| step)
+        }
+        Event::Vote(vote) => run.gate(&vote.gate).map(|gate| &gate.step),
+        Event::Answer(answer) => run.gate(&answer.gate).map(|gate| &gate.step),
+        _ => None,
+    };
+    span.record("loop_name", display(&run.loop_name));
+    if let Some(step) = step {
+        span.record("step", display(step));
+    }
+}

@@ -1,0 +1,72 @@
+//! Metrics, traces and failures as monitoring services take them, and what those services report.
+//!
+//! It never knows where anything is stored, or when to try again: each call is one attempt.
+
+mod http;
+pub mod metrics;
+#[cfg(feature = "otlp")]
+mod otlp;
+mod reports;
+#[cfg(feature = "sentry")]
+mod sentry;
+#[cfg(feature = "otlp")]
+mod trace;
+
+use std::time::Duration;
+
+use loopbot_model::{Directory, Escalation, Event, JobStart, Leg, Loop, Run, Sink, Timestamp};
+use secrecy::SecretString;
+
+pub use http::{Client, Failure};
+
+/// The sinks that this build can send to.
+pub const BUILT: &[Sink] = &[
+    #[cfg(feature = "sentry")]
+    Sink::Sentry,
+    #[cfg(feature = "otlp")]
+    Sink::LangSmith,
+    #[cfg(feature = "otlp")]
+    Sink::Collector,
+];
+
+/// All that one call to a sink needs.
+pub struct Call<'a> {
+    pub sink: Sink,
+    /// The DSN, the project or the collector's address.
+    pub setting: &'a str,
+    /// Of the sink's API, or why there is none.
+    pub token: Result<SecretString, String>,
+    pub directory: &'a Directory,
+    pub now: Timestamp,
+    pub patience: Duration,
+    /// Applied to all text that is sent, and to all that comes back.
+    pub mask: &'a (dyn Fn(&str) -> String + Sync),
+}
+
+pub enum Parcel<'a> {
+    Trace(Record<'a>),
+    Failure(&'a Escalation),
+}
+
+/// What is stored of a run.
+pub struct Record<'a> {
+    pub leg: Leg,
+    pub run: &'a Run,
+    pub manifest: &'a Loop,
+    pub starts: &'a [JobStart],
+    /// Oldest first.
+    pub events: &'a [(Timestamp, Event)],
+}
+
+impl Client {
+    pub async fn send(&self, call: &Call<'_>, parcel: Parcel<'_>) -> Result<(), Failure> {
+        match parcel {
+            #[cfg(feature = "otlp")]
+            Parcel::Trace(record) => self.send_trace(call, &record).await,
+            #[cfg(feature = "sentry")]
+            Parcel::Failure(escalation) => self.send_failure(call, escalation).await,
+            #[cfg(not(all(feature = "otlp", feature = "sentry")))]
+            _ => Err(Failure::for_good(format!("this build lacks the feature `{}`", call.sink.feature()))),
+        }
+    }
+}
