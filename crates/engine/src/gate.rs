@@ -17,8 +17,8 @@
 
 use loopbot_model::{
     Autonomy, Blocker, Destination, Effect, Ending, Evidence, FindingId, Gate, GateId, GateState, GateStep, Hold,
-    JobId, Offer, OpenFinding, Output, Overlap, Plan, Progress, Reach, Reason, Step, StepId, StepKind, StepResult,
-    Subject, Tried, Work, text, time,
+    JobId, Offer, OpenFinding, Output, Overlap, Plan, Progress, Reach, Reason, Step, StepId, StepResult, Subject,
+    Tried, Work, text, time,
 };
 
 use crate::apply::lapses_at;
@@ -274,8 +274,10 @@ impl Machine<'_> {
     pub fn note_questions(&mut self) {
         let (asking, run) = (&mut self.shared.state.asking, self.run.id);
         asking.retain(|(other, _)| *other != run);
-        asking
-            .extend(self.run.open_gates().filter(|gate| gate.evidence.is_none()).map(|gate| (run, gate.step.clone())));
+        // With `overlap: allow` nothing reads them, and there may be thousands.
+        let open =
+            self.run.open_gates().filter(|gate| gate.evidence.is_none() && self.manifest.overlap == Overlap::Skip);
+        asking.extend(open.map(|gate| (run, gate.step.clone())));
     }
 
     fn expire(&mut self, step: &Step) -> bool {
@@ -292,10 +294,7 @@ impl Machine<'_> {
 
     /// Takes back the open cards and unused approvals of the steps that `chosen` picks.
     pub fn withdraw(&mut self, why: &str, chosen: impl Fn(&StepId) -> bool) {
-        let has_apply = |gate: &Gate| {
-            let applies = |step: &Step| matches!(&step.action, StepKind::Apply(apply) if apply.gate == gate.step);
-            self.manifest.siblings(&gate.step).iter().any(applies)
-        };
+        let has_apply = |gate: &Gate| self.manifest.apply_of(&gate.step).is_some();
         let is_pending = |gate: &&Gate| match gate.state {
             GateState::Approved { .. } => gate.application.is_none() && (has_apply(gate) || gate.blocked_by.is_some()),
             _ => gate.is_open(),

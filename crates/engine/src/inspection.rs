@@ -38,6 +38,10 @@ pub(crate) fn blind_spot(key: &str, title: &str, host: Option<&HostName>, why: &
 impl Machine<'_> {
     /// A host speaks for itself alone, and a model for none but the loop's.
     pub fn vet_findings(&self, step: &Step, found: &mut Findings, ran_on: Option<&HostName>) -> Result<(), String> {
+        if found.findings.len() > Findings::MOST {
+            let (count, most) = (found.findings.len(), Findings::MOST);
+            return Err(format!("it reports {count} findings, and the limit is {most}; report groups of them"));
+        }
         for finding in &mut found.findings {
             match (ran_on, &finding.host) {
                 (Some(here), None) => finding.host = Some(here.clone()),

@@ -1,6 +1,6 @@
 //! The language of a manifest: every key, declared once.
 //!
-//! To add a key, declare it here (and take it out of `later`), use it in `build`, and regenerate the JSON Schema.
+//! To add a key, declare it here, use it in `build`, and regenerate the JSON Schema.
 
 use chrono_tz::Tz;
 use loopbot_model::expr::{Condition, Template};
@@ -9,7 +9,7 @@ use loopbot_model::{Access, Autonomy, OutputKind, Overlap, ParamKind, Schedule};
 use crate::read::{Shape, mapping};
 use crate::values::{
     Brake, Chain, Count, Delay, Dollars, Each, Fallback, IntakeOrNone, Items, List, Map, Names, Number, OneOrMore,
-    Pattern, SchemaSource, Version, Wait,
+    OrOptOut, Pattern, SchemaSource, Version, Wait,
 };
 
 const ANY: u32 = u32::MAX;
@@ -60,9 +60,9 @@ mapping! {
         /// The people or roles who decide the loop's gates. The default is the config's.
         approvers: Names,
         /// The Sentry DSN that its failures go to, or `""` for none. The default is the config's.
-        sentry_dsn: String,
+        sentry_dsn: OrOptOut,
         /// The LangSmith project that its traces go to, or `""` for none. The default is the config's.
-        langsmith_project: String,
+        langsmith_project: OrOptOut,
         /// Where steps on the bot's machine run, relative to the manifest. The default is the run's own folder.
         working_dir: String,
         /// Gives each run its own git worktree, in which its steps work.
@@ -182,7 +182,7 @@ mapping! {
     }
 
     /// A step has one of `run`, `script`, `agent`, `gate`, `apply` and `repeat`.
-    Step, "a step", later ["secrets"] {
+    Step, "a step" {
         /// Letters, digits, `_` and `-`. Unique in the whole loop.
         id: String = "inspect",
         /// Shell text. It is never a template: values arrive through `env`.
@@ -203,6 +203,8 @@ mapping! {
         needs: Names,
         /// Environment variables, on top of the loop's. Each value is a template.
         env: Map<Template>,
+        /// Variables that it gets from the bot's own environment, as `NAME` or `NAME_FILE`. Their values are masked.
+        secrets: Names,
         /// Does the step once for each `item`: a list, an expression that gives one, or a mapping with `items`.
         for_each: Each,
         /// How long the step may take. For an agent, each answer (5m by default); for an `apply`, each command (10m).

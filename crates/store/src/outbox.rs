@@ -39,6 +39,8 @@ pub enum Recipient {
 pub enum Content {
     Message(Message),
     Report(RunId),
+    /// All of a run's, as a file.
+    Findings(RunId),
 }
 
 /// The first goes first.
@@ -133,7 +135,15 @@ impl Tx {
 
     /// The first letter that is due in each channel, and whether anything at all is waiting.
     pub async fn next_mail(&mut self, platform: Platform, now: Timestamp) -> Result<(Vec<Mail>, bool)> {
-        let lanes = query_scalar("SELECT DISTINCT lane FROM outbox WHERE platform = $1 AND pending = 1");
+        // From lane to lane in the index. DISTINCT would read every letter that waits, several times a second.
+        let lanes = query_scalar(
+            "WITH RECURSIVE lanes (lane) AS (
+                 SELECT MIN(lane) FROM outbox WHERE platform = $1 AND pending = 1
+                 UNION ALL
+                 SELECT (SELECT MIN(lane) FROM outbox WHERE platform = $1 AND pending = 1 AND lane > lanes.lane)
+                 FROM lanes WHERE lane IS NOT NULL
+             ) SELECT lane FROM lanes WHERE lane IS NOT NULL",
+        );
         let lanes: Vec<String> = lanes.bind(platform.as_str()).fetch_all(self.db()).await?;
         let mut heads = Vec::new();
         for lane in &lanes {

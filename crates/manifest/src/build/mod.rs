@@ -43,8 +43,8 @@ pub(crate) fn build(context: &Context, loaded: &Loaded, sha256: Sha256) -> Optio
         escalate_to: keys.escalate_to.value().map(chain),
         approvers: keys.approvers.value().map(Names::to_vec),
         monitoring: Monitoring {
-            sentry_dsn: keys.sentry_dsn.value().cloned(),
-            langsmith_project: keys.langsmith_project.value().cloned(),
+            sentry_dsn: keys.sentry_dsn.value().map(|written| written.0.clone()),
+            langsmith_project: keys.langsmith_project.value().map(|written| written.0.clone()),
         },
         working_dir: context.working_dir(),
         worktree: keys.worktree.value().and_then(|keys| agent::worktree(context, keys)),
@@ -153,6 +153,7 @@ fn step(context: &Context, loaded: &Loaded, step: &Placed) -> Option<Step> {
         Kind::Apply => StepKind::Apply(ApplyStep {
             gate: keys.apply.value()?.as_str().into(),
             timeout: keys.timeout.value().map_or(ApplyStep::DEFAULT_TIMEOUT, |wait| wait.0),
+            secrets: keys.secrets.value().map(Names::to_vec).unwrap_or_default(),
         }),
         Kind::Repeat => {
             let repeat = keys.repeat.value()?;
@@ -208,6 +209,7 @@ fn task(context: &Context, step: &Placed, loaded: &Loaded) -> Option<Task> {
         }),
         on: if step.on_each_host() { On::EachHost } else { keys.host.value().cloned().map_or(On::Bot, On::Host) },
         env: env(&keys.env),
+        secrets: keys.secrets.value().map(Names::to_vec).unwrap_or_default(),
         timeout: keys.timeout.value().map(|wait| wait.0),
         retry: retry.unwrap_or_default(),
         idempotent: keys.idempotent.value().copied().unwrap_or(only_looks),

@@ -64,6 +64,14 @@ value!(String, { "type": "string", "minLength": 1 }, |node, what, problems| matc
     _ => mismatch(node, what, "text", "Write one value, in quotes if it holds `: ` or brackets.", problems),
 });
 
+/// Text, of which the empty one opts out.
+pub(crate) struct OrOptOut(pub String);
+
+value!(OrOptOut, { "type": "string" }, |node, what, problems| match meaning(node) {
+    Some(Json::String(written)) => Some(Self(written.clone())),
+    _ => mismatch(node, what, "text", "Write a value in quotes, or `\"\"` to opt out.", problems),
+});
+
 value!(bool, { "type": "boolean" }, |node, what, problems| {
     let help = "Write `true` or `false`, without quotes.";
     meaning(node).and_then(Json::as_bool).or_else(|| mismatch(node, what, "true or false", help, problems))
