@@ -42,7 +42,7 @@ END
 bot() { env -i PATH="$PATH" HOME="$work" LOOPBOT_LOG_FORMAT=json "$loopbot" "$@"; }
 env -i PATH="$PATH" HOME="$work" LOOPBOT_LOG_FORMAT=json "$loopbot" serve 2>log &
 service=$!
-for _ in $(seq 600); do grep -q '"serving"' log && break || sleep 0.1; done
+for _ in $(seq 600); do grep -q '"serving"' log && break; sleep 0.1; done
 address=$(jq -r 'select(.message == "listening").address' log)
 bot run scan </dev/null >run.log 2>&1 || [ $? = 1 ]
 curl -fsS --noproxy '*' "http://$address/metrics" >page
@@ -51,6 +51,7 @@ grep -Fx 'loopbot_runs_total{loop="scan",state="failed-unrecoverable"} 1' page
 
 awk '/^```/ { inside = 0 } /^groups:/ { inside = 1 } inside' "$root/docs/monitoring.md" >rules.yml
 "$promtool" check rules rules.yml
-grep -o 'loopbot_[a-z_]*' rules.yml | while read -r name; do
+# This bot has no chat, so it lacks the series by platform.
+grep -o 'loopbot_[a-z_]*' rules.yml | grep -v -e link_up -e outbox_pending | while read -r name; do
   grep -q "^${name}[ {]" page || { echo "a rule reads $name, which /metrics lacks" >&2; exit 1; }
 done

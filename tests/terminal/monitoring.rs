@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::desk::Desk;
-use crate::fakes::monitors::{LANGSMITH_KEY, SENTRY_TOKEN};
+use crate::fakes::monitors::{LANGSMITH_KEY, Monitors, SENTRY_TOKEN};
 
 /// With the loop `leak`, which fails, and has these keys.
 fn leaking(keys: &str) -> Desk {
@@ -57,21 +57,22 @@ fn check_points_at_a_value_that_cannot_work() {
     said.with("`api_url` is not a web address");
 }
 
-#[test]
-fn state_json_has_a_value_an_opt_out_or_neither_and_follows_the_config() {
-    let desk = leaking("sentry_dsn: ''");
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn state_json_has_a_value_an_opt_out_or_neither_and_follows_the_config() {
+    let (desk, monitors) = (leaking("sentry_dsn: ''"), Monitors::start().await);
     let state = || serde_json::from_str::<Value>(&desk.read("data/.loops/leak/state.json")).unwrap();
     desk.run("run leak").exits(1);
     assert_eq!(state(), json!({"slug": "leak", "autonomy_level": 1, "sentry_dsn": ""}));
-    desk.configure("sentry_dsn = 'http://key@127.0.0.1:1/7'\nlangsmith_project = 'ops'");
+    desk.configure(&format!("sentry_dsn = '{}'\nlangsmith_project = 'ops'\n{}", monitors.dsn(7), monitors.apis()));
     desk.run("pause hello").exits(0);
     assert_eq!(state(), json!({"slug": "leak", "autonomy_level": 1, "sentry_dsn": "", "langsmith_project": "ops"}));
 }
 
-#[test]
-fn a_build_asks_for_the_keys_that_it_can_act_on_and_warns_of_the_others() {
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_build_asks_for_the_keys_that_it_can_act_on_and_warns_of_the_others() {
+    let monitors = Monitors::start().await;
     for (key, value, is_built) in [
-        ("sentry_dsn", "http://key@127.0.0.1:1/7", cfg!(feature = "sentry")),
+        ("sentry_dsn", &*monitors.dsn(7), cfg!(feature = "sentry")),
         ("langsmith_project", "ops", cfg!(feature = "otlp")),
     ] {
         let desk = Desk::new();
@@ -79,7 +80,7 @@ fn a_build_asks_for_the_keys_that_it_can_act_on_and_warns_of_the_others() {
         desk.add_plan("trim", "low", &["true"]);
         assert_eq!(desk.run("promote trim").exits(1).stderr.contains(&format!("Set `{key}`")), is_built);
         desk.run("health").with(&format!("not checked (no {key} is set)"));
-        desk.configure(&format!("{key} = '{value}'"));
+        desk.configure(&format!("{key} = '{value}'\n{}", monitors.apis()));
         assert!(!desk.run("promote trim").exits(1).with("It needs evidence").stderr.contains(key));
         for verb in ["check", "health"] {
             let warning = format!("`{key}` is set, but this build sends nothing");
@@ -91,7 +92,7 @@ fn a_build_asks_for_the_keys_that_it_can_act_on_and_warns_of_the_others() {
 #[cfg(all(feature = "otlp", feature = "sentry"))]
 mod sending {
     use super::*;
-    use crate::fakes::monitors::{Monitors, Mood};
+    use crate::fakes::monitors::Mood;
 
     fn desk_for(monitors: &Monitors) -> Desk {
         let desk = leaking(&format!("sentry_dsn: {}", monitors.dsn(8)));
@@ -107,7 +108,8 @@ mod sending {
         assert_eq!(desk.json("health leak")["loops"][0]["langsmith"], unknown);
         desk.run("run leak").exits(1);
 
-        let (events, traces) = (monitors.state().events.clone(), monitors.state().traces.clone());
+        let events = monitors.state().events.clone();
+        let traces = monitors.state().traces.clone();
         let [(8, event)] = &events[..] else { panic!("{events:?}") };
         assert_eq!(event["tags"]["run_id"], desk.json("runs")[0]["id"]);
         assert_eq!(event["fingerprint"], json!(["leak", "step_failed"]));

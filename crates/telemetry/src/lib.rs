@@ -59,6 +59,7 @@ pub struct Record<'a> {
 }
 
 impl Client {
+    #[cfg_attr(not(any(feature = "otlp", feature = "sentry")), allow(clippy::match_single_binding))]
     pub async fn send(&self, call: &Call<'_>, parcel: Parcel<'_>) -> Result<(), Failure> {
         match parcel {
             #[cfg(feature = "otlp")]
