@@ -13,11 +13,14 @@ mod escalations;
 #[cfg(all(feature = "otlp", feature = "sentry"))]
 mod exports;
 mod forms;
+mod groups;
+mod home;
 mod limits;
 mod manifests;
 mod metrics;
 mod month;
 mod outbox;
+mod over_http;
 mod presses;
 mod pulse;
 mod rights;

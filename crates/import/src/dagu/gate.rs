@@ -7,7 +7,7 @@ use super::chain::Chain;
 use super::params::Param;
 use super::scope::Scope;
 use super::step::{Action, Gate, Step, artifact_path};
-use super::value::{Value, Variables};
+use super::value::{Value, Variables, result};
 use crate::write::{Map, Yaml};
 
 impl<'a> Translator<'a> {
@@ -32,6 +32,17 @@ impl<'a> Translator<'a> {
             Some(prompt) => self.fill(prompt, scope)?.template(),
             None => Value::text(format!("Approve what {} has done?", step.name())).template(),
         };
+        // The step ran first so that its result could be judged. An agent's is in `earlier`.
+        let prompt = match step.action {
+            Action::Run(_) => {
+                let printed = format!("{}.stdout | default('(too much to show here; see `logs`)')", result(&step.id));
+                let end = format!(
+                    "{{{{ '\\n\\nThe end of what it printed:\\n' ~ ({printed})[-2000:] if {printed} else '' }}}}"
+                );
+                prompt.trim_end().to_owned() + &end
+            }
+            _ => prompt,
+        };
         let artifact = |field| {
             let path = artifact_path(field).and_then(|_| self.fill(field, scope))?;
             path.constant().map(String::from).or_else(|| field.must_be("a fixed path, with no reference"))
@@ -48,6 +59,7 @@ impl<'a> Translator<'a> {
             .unless_empty("form", Param::write_all(&gate.form))
             .maybe("push_back", push_back.as_ref())
             .maybe("max_push_backs", push_back.as_ref().map(|_| 100))
+            .maybe("optional", step.continue_on.skipped.then_some(true))
             .with("expires", "30d");
         chain.add(id, Map::new().with("gate", keys).comment(step.description.filter(|_| is_human).unwrap_or_default()));
         tell(gate, is_human, push_back.is_some());

@@ -2,8 +2,10 @@
 
 mod agents;
 mod keys;
+mod links;
 mod live;
 mod monitoring;
+mod roles;
 mod ssh_keys;
 mod table;
 mod tokens;
@@ -19,6 +21,7 @@ use loopbot_model::{Directory, Platform, Sink, text};
 use loopbot_service::{Setup, SystemClock};
 use url::Url;
 
+pub use links::Calls;
 pub use tokens::Token;
 
 pub const DEFAULT_FILE: &str = "loopbot.toml";
@@ -41,6 +44,7 @@ pub struct Fixed {
     pub ssh_config: Option<PathBuf>,
     /// Those that have a section, each with the address of its API.
     pub platforms: BTreeMap<Platform, Url>,
+    pub calls: Calls,
     pub listen: Option<String>,
 }
 
