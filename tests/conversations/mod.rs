@@ -10,11 +10,14 @@ mod crash;
 mod deciding;
 mod digest;
 mod escalations;
+#[cfg(all(feature = "otlp", feature = "sentry"))]
+mod exports;
 mod forms;
 mod groups;
 mod home;
 mod limits;
 mod manifests;
+mod metrics;
 mod month;
 mod outbox;
 mod over_http;

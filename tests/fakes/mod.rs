@@ -6,6 +6,8 @@ mod calls;
 mod links;
 pub mod model;
 mod saved;
+#[cfg_attr(not(all(feature = "otlp", feature = "sentry")), allow(dead_code))]
+pub mod monitors;
 mod slack;
 mod state;
 mod telegram;

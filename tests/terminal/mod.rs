@@ -10,6 +10,7 @@ mod forms;
 mod importing;
 mod init;
 mod pty;
+mod monitoring;
 mod running;
 mod secrets;
 mod serving;

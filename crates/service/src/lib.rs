@@ -10,8 +10,10 @@ mod clock;
 mod courier;
 mod digest;
 mod doors;
+mod exports;
 mod form;
 mod groups;
+mod health;
 mod heartbeat;
 mod home;
 mod hooks;
@@ -23,6 +25,7 @@ mod lock;
 mod look;
 mod lookup;
 mod loops;
+mod metrics;
 mod pacer;
 mod quiet;
 mod rate;
@@ -35,6 +38,7 @@ mod rosters;
 mod serve;
 mod shared;
 mod snoozing;
+mod spans;
 mod steering;
 mod story;
 mod trouble;
@@ -58,6 +62,7 @@ use tokio::sync::{Notify, RwLock};
 pub use clock::{Clock, SystemClock};
 pub use lock::is_serving;
 pub use look::{Depth, Reply};
+pub use loopbot_telemetry::BUILT;
 pub use request::{Handled, Request};
 pub use story::{Card, Story};
 pub use worker::Shift;
@@ -130,6 +135,9 @@ pub struct Service {
     /// Read-locked while a message is between being posted and being recorded as posted.
     in_flight: RwLock<()>,
     vitals: vitals::Vitals,
+    tally: tokio::sync::Mutex<metrics::Tally>,
+    /// Sentry, LangSmith and the collector.
+    monitors: loopbot_telemetry::Client,
     rates: rate::Rates,
     /// Loops whose STOP file has been seen since the last reload, which must notice if it has gone again.
     stop_files: Mutex<BTreeSet<LoopName>>,
@@ -162,6 +170,8 @@ impl Service {
             mail: Platform::ALL.iter().map(|platform| (*platform, Notify::new())).collect(),
             in_flight: RwLock::default(),
             vitals: vitals::Vitals::default(),
+            tally: tokio::sync::Mutex::default(),
+            monitors: loopbot_telemetry::Client::default(),
             rates: rate::Rates::default(),
             stop_files: Mutex::default(),
             registry: tokio::sync::Mutex::default(),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use sqlx::{AnyConnection, Connection};
 
-use crate::{Error, Result, address};
+use crate::{Error, Result, newest_schema, url};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Examined {
@@ -16,7 +16,7 @@ pub struct Examined {
 
 pub async fn examine(file: &Path) -> Result<Examined> {
     sqlx::any::install_default_drivers();
-    let mut db = AnyConnection::connect(&address(file, "ro")).await?;
+    let mut db = AnyConnection::connect(&url(file, "ro")).await?;
     let mut damage: Vec<String> = sqlx::query_scalar("PRAGMA integrity_check(3)").fetch_all(&mut db).await?;
     damage.retain(|line| line != "ok");
     let ledger = sqlx::query("SELECT 1 FROM sqlite_master WHERE name = '_sqlx_migrations'");
@@ -25,6 +25,6 @@ pub async fn examine(file: &Path) -> Result<Examined> {
         None => None,
     };
     db.close().await?;
-    let newest = sqlx::migrate!("../../migrations").iter().map(|each| each.version).max();
+    let newest = newest_schema();
     if applied > newest { Err(Error::Newer) } else { Ok(Examined { damage, is_behind: applied < newest }) }
 }

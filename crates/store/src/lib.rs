@@ -6,8 +6,10 @@ mod audit;
 mod backup;
 mod charges;
 mod codec;
+mod counts;
 mod escalations;
 mod examine;
+mod exports;
 mod gates;
 mod loops;
 mod outbox;
@@ -30,6 +32,7 @@ use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 
 pub use backup::Backup;
 pub use examine::{Examined, examine};
+pub use exports::{Outgoing, Unsent};
 pub use loops::{Hook, Mark};
 pub use outbox::{Backlog, Content, Letter, Mail, PostedPart, Postings, Priority, Recipient};
 pub use retention::Sweep;
