@@ -5,9 +5,9 @@ mod blockkit;
 mod calls;
 mod links;
 pub mod model;
-mod saved;
 #[cfg_attr(not(all(feature = "otlp", feature = "sentry")), allow(dead_code))]
 pub mod monitors;
+mod saved;
 mod slack;
 mod state;
 mod telegram;

@@ -130,6 +130,7 @@ impl Record<'_> {
             GateState::Expired => ("expired", Some(gate.expires_at)),
             GateState::Suggested => ("suggested", Some(gate.opened_at)),
             GateState::Withdrawn { .. } => ("withdrawn", None),
+            GateState::InDoubt { .. } => ("in_doubt", None),
             GateState::Open => ("open", None),
         };
         Span::new(&gate.step, Kind::Group, gate.opened_at, end.unwrap_or(self.leg.ended_at))
