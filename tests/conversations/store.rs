@@ -109,6 +109,18 @@ async fn a_letter_that_changes_while_it_is_being_sent_is_sent_again() {
 }
 
 #[tokio::test]
+async fn a_letter_that_is_put_off_does_not_wait_for_a_clock_that_has_gone_back() {
+    let ((store, _, _folder), at) = (new_store().await, |seconds| time::after(NOW, Duration::from_secs(seconds)));
+    let mut tx = store.write().await.unwrap();
+    tx.send(Platform::Slack, &letter("status", "running", Priority::Routine)).await.unwrap();
+    let mail = next(&mut tx, at(7200)).await.unwrap();
+    tx.save_mail(&Mail { not_before: at(7260), ..mail }, false).await.unwrap();
+
+    assert!(next(&mut tx, at(7200)).await.is_none());
+    assert!(next(&mut tx, at(3600)).await.is_some());
+}
+
+#[tokio::test]
 async fn two_decisions_from_the_same_state_of_a_run_cannot_both_be_stored() {
     let mut team = Team::with(&fix()).await;
     team.slack.ask(ANA, "run fix").await;

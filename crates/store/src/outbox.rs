@@ -8,6 +8,9 @@ use sqlx::{query, query_as, query_scalar};
 use crate::codec::{damaged, decode, encode, millis, timestamp};
 use crate::{Result, Tx};
 
+/// No letter is put off for this long. If one seems to be, the clock has gone back, and it is due.
+const LONGEST_DELAY_MS: i64 = 90_000;
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Letter {
     /// A later letter with the same key edits this one.
@@ -139,9 +142,16 @@ impl Tx {
         for lane in &lanes {
             let head = query_as(
                 "SELECT body, seq, revision, not_before, error, posted FROM outbox
-                 WHERE platform = $1 AND pending = 1 AND lane = $2 AND not_before <= $3 ORDER BY priority, seq LIMIT 1",
+                 WHERE platform = $1 AND pending = 1 AND lane = $2 AND (not_before <= $3 OR not_before > $4)
+                 ORDER BY priority, seq LIMIT 1",
             );
-            let head = head.bind(platform.as_str()).bind(lane).bind(millis(now)).fetch_optional(self.db()).await?;
+            let head = head
+                .bind(platform.as_str())
+                .bind(lane)
+                .bind(millis(now))
+                .bind(millis(now) + LONGEST_DELAY_MS)
+                .fetch_optional(self.db())
+                .await?;
             heads.extend(head.map(|row| mail(platform, row)).transpose()?);
         }
         heads.sort_by_key(|head| (head.letter.priority, head.seq));
