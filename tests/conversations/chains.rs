@@ -93,3 +93,23 @@ async fn a_hop_that_is_put_off_in_the_config_comes_at_its_new_time() {
     assert_eq!(team.slack.posts(BO).len(), 1);
     team.finish().await;
 }
+
+#[tokio::test]
+async fn a_call_that_cannot_be_recorded_is_not_made_again() {
+    let pager = Endpoint::start().await;
+    let team = in_trouble(&pager).await;
+    pager.answer(503);
+    team.go_to(utc("2026-06-01T11:30:00Z")).await;
+    let db = sqlx::AnyPool::connect(&format!("sqlite://{}", team.path("data/loopbot.db").display())).await.unwrap();
+    let fill = "CREATE TRIGGER no_room BEFORE UPDATE ON escalations BEGIN SELECT RAISE(ABORT, 'no room'); END";
+    sqlx::raw_sql(fill).execute(&db).await.unwrap();
+    pager.answer(200);
+    pager.call(&team, 1).await;
+    team.clock.let_pass(MINUTE / 2).await;
+
+    sqlx::raw_sql("DROP TRIGGER no_room").execute(&db).await.unwrap();
+    db.close().await;
+    team.clock.let_pass(MINUTE).await;
+    assert_eq!(pager.calls().len(), 1);
+    team.finish().await;
+}

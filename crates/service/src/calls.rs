@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use loopbot_chat::cards;
 use loopbot_engine::Watch;
-use loopbot_model::{Cause, Escalation, Target, Trouble, time};
+use loopbot_model::{Cause, Escalation, Standing, Target, Trouble, time};
 use reqwest::{Client, Method, redirect};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use url::{Host, Url};
 
+use crate::worker::AFTER_A_STORE_ERROR;
 use crate::{Result, Service};
 
 const LONGEST_CALL: Duration = Duration::from_secs(10);
@@ -79,13 +80,31 @@ impl Service {
                 Ok(())
             }
         };
+        // Until the store knows that the call was taken, it would have it made again at every look.
+        loop {
+            match self.record_page(escalation, (hop, failures), standing, &outcome).await {
+                Err(error) if outcome.is_ok() => {
+                    tracing::error!(%error, "cannot record a webhook's call; will try again")
+                }
+                recorded => return recorded,
+            }
+            tokio::time::sleep(AFTER_A_STORE_ERROR).await;
+        }
+    }
 
+    async fn record_page(
+        self: &Arc<Self>,
+        escalation: &Escalation,
+        (hop, failures): (usize, u32),
+        standing: Standing,
+        outcome: &std::result::Result<(), String>,
+    ) -> Result<()> {
         let mut turn = self.turn().await?;
         turn.note(escalation.loop_name.as_ref(), |watch| {
             watch.paged(&escalation.id, hop, outcome.is_ok().then_some(standing))
         })
         .await?;
-        let judge = |watch: &mut Watch<'_>| match &outcome {
+        let judge = |watch: &mut Watch<'_>| match outcome {
             Ok(()) => watch.recover(&Cause::PagerFails),
             Err(why) if failures + 1 >= FAILURES_BEFORE_ESCALATING => {
                 watch.ensure(Trouble::new(
