@@ -3,4 +3,5 @@
 mod conversations;
 mod fakes;
 mod rules;
+mod simulation;
 mod terminal;

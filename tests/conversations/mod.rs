@@ -24,6 +24,6 @@ mod serving;
 mod stalls;
 mod steering;
 mod store;
-mod team;
+pub mod team;
 mod text;
 mod webhooks;

@@ -115,7 +115,7 @@ impl Courier {
     }
 
     /// Makes at most one call, for the most urgent letter that may go. If there is none, says how long to wait.
-    async fn send_one(&mut self) -> Result<Option<Duration>> {
+    pub async fn send_one(&mut self) -> Result<Option<Duration>> {
         let (service, now) = (self.service.clone(), self.service.now());
         if time::between(now, self.last_seen) > IDLE {
             // The clock has gone back, and every wait would be that much longer.

@@ -52,6 +52,7 @@ pub use look::{Depth, Reply};
 pub use request::{Handled, Request};
 pub use story::{Card, Story};
 pub use worker::Shift;
+pub use worker::by_hand::{ByHand, Order};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -104,6 +105,8 @@ pub struct Service {
     turns: tokio::sync::Mutex<()>,
     /// Set while this process is the one that runs steps.
     worker: Mutex<Option<Arc<worker::Worker>>>,
+    /// Set if a simulation drives it.
+    hand: OnceLock<worker::by_hand::Hand>,
     /// Rung after a commit that may have queued a letter.
     mail: BTreeMap<Platform, Notify>,
     /// Read-locked while a message is between being posted and being recorded as posted.
@@ -127,6 +130,7 @@ impl Service {
             runner: Runner::new(loopbot_runner::Settings { data_dir, ssh_config, secrets, private, read_token }),
             turns: tokio::sync::Mutex::default(),
             worker: Mutex::default(),
+            hand: OnceLock::new(),
             mail: Platform::ALL.iter().map(|platform| (*platform, Notify::new())).collect(),
             in_flight: RwLock::default(),
             vitals: vitals::Vitals::default(),

@@ -81,7 +81,7 @@ impl Service {
         Ok(Some(port))
     }
 
-    async fn become_the_service(&self) -> Result<std::fs::File> {
+    pub(crate) async fn become_the_service(&self) -> Result<std::fs::File> {
         // A terminal that only looks whether there is a service holds the lock for an instant.
         for _ in 0..10 {
             match lock::try_take(&self.setup.data_dir, lock::SERVE)? {
@@ -92,7 +92,7 @@ impl Service {
         Err(Error::AlreadyServing(self.setup.data_dir.clone()))
     }
 
-    async fn wait_for_shift(self: &Arc<Self>, stop: &CancellationToken) -> Result<Option<Shift>> {
+    pub(crate) async fn wait_for_shift(self: &Arc<Self>, stop: &CancellationToken) -> Result<Option<Shift>> {
         let mut has_said = false;
         while !stop.is_cancelled() {
             if let Some(shift) = self.try_shift("serve").await? {

@@ -12,7 +12,6 @@ use loopbot_model::{
 use loopbot_store::{StoredRun, Tx};
 use tokio::sync::MutexGuard;
 use tokio_util::task::task_tracker::TaskTrackerToken;
-use uuid::Uuid;
 
 use crate::worker::Worker;
 use crate::{Result, Service, locked};
@@ -81,7 +80,7 @@ impl Service {
 
 impl Turn<'_> {
     pub fn context(&self) -> Context<'_> {
-        let (entropy, free_slots) = (Sha256::of(Uuid::new_v4()), self.free_slots());
+        let (entropy, free_slots) = (Sha256::of(self.service.draw()), self.free_slots());
         let listening_since = self.service.vitals.listening_since();
         Context {
             now: self.now,
@@ -109,7 +108,7 @@ impl Turn<'_> {
     pub async fn begin(&mut self, snapshot: &Snapshot, request: Request) -> Result<RunName> {
         let loop_name = snapshot.manifest.name.clone();
         let (active, number) = (self.active_runs(&loop_name).await?, self.tx.next_run_number(&loop_name).await?);
-        let name = RunName { id: RunId(Uuid::new_v4()), number, loop_name };
+        let name = RunName { id: RunId(self.service.draw()), number, loop_name };
         let run = loopbot_engine::begin(&snapshot.manifest, name, request, &active, self.context())?;
         tracing::info!(run = %run.name(), id = %run.id, "started {}", run.trigger);
         self.add_run(&run, snapshot).await?;

@@ -1,5 +1,7 @@
 //! Being the one process that runs steps: recovery after a crash, timers, jobs, and leaving without losing any.
 
+pub(crate) mod by_hand;
+
 use std::collections::HashMap;
 use std::fs::File;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -49,7 +51,9 @@ impl Service {
         };
         let worker = Arc::new(worker);
         *locked(&self.worker) = Some(worker.clone());
-        worker.tasks.spawn(self.clone().keep_time(worker.clone()));
+        if self.hand.get().is_none() {
+            worker.tasks.spawn(self.clone().keep_time(worker.clone()));
+        }
         Ok(Some(Shift { service: self.clone(), worker, _lock: lock }))
     }
 
@@ -79,7 +83,9 @@ impl Service {
             let stored = self.store.read().await?.run(id).await?;
             tracing::warn!(run = %stored.run.name(), "loopbot went down while this run had a job running");
             for job in loopbot_engine::leftovers(&stored.run, &stored.snapshot.manifest) {
-                if let Err(error) = self.runner.end_leftovers(job).await {
+                if self.hand.get().is_none()
+                    && let Err(error) = self.runner.end_leftovers(job).await
+                {
                     tracing::error!(%job, %error, "its processes may still be running");
                 }
             }
@@ -181,6 +187,9 @@ impl Worker {
     }
 
     pub fn act(self: &Arc<Self>, service: &Arc<Service>, act: Act) {
+        if let Some(hand) = service.hand.get() {
+            return hand.take(self, act);
+        }
         let (worker, service) = (self.clone(), service.clone());
         match act {
             Act::Start { job, idempotent, snapshot } => {
