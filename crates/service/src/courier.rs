@@ -34,6 +34,8 @@ pub(crate) struct Courier {
     /// Chats that have refused the bot, and when to try each again.
     refusing: HashMap<String, Timestamp>,
     last_seen: Timestamp,
+    /// A call that worked, and that the store has yet to take. Until it does, it would have the call made again.
+    unsaved: Option<(Mail, bool)>,
 }
 
 /// The one call that brings a letter nearer to what it should say.
@@ -88,7 +90,7 @@ fn next_call(chat: &dyn Chat, mail: &Mail) -> Option<Call> {
 impl Courier {
     pub fn new(service: Arc<Service>, chat: Arc<dyn Chat>) -> Self {
         let (pacer, refusing, now) = (Pacer::default(), HashMap::new(), service.now());
-        Self { service, chat, pacer, paused_until: now, failures: 0, refusing, last_seen: now }
+        Self { service, chat, pacer, paused_until: now, failures: 0, refusing, last_seen: now, unsaved: None }
     }
 
     /// After `stop`, it still sends what can go at once.
@@ -116,6 +118,10 @@ impl Courier {
 
     /// Makes at most one call, for the most urgent letter that may go. If there is none, says how long to wait.
     pub async fn send_one(&mut self) -> Result<Option<Duration>> {
+        if let Some((mail, is_finished)) = &self.unsaved {
+            self.save(mail, *is_finished).await?;
+            self.unsaved = None;
+        }
         let (service, now) = (self.service.clone(), self.service.now());
         if time::between(now, self.last_seen) > IDLE {
             // The clock has gone back, and every wait would be that much longer.
@@ -209,7 +215,9 @@ impl Courier {
                 }
                 // Saved whatever becomes of the other, or the post would be made again.
                 let noted = self.service.channel_works(&mail).await;
-                return self.save(&mail, is_finished).await.and(noted);
+                let saved = self.save(&mail, is_finished).await;
+                self.unsaved = saved.is_err().then_some((mail, is_finished));
+                return saved.and(noted);
             }
         };
 
