@@ -2,6 +2,7 @@
 
 mod conversations;
 mod fakes;
+mod faults;
 mod rules;
 mod simulation;
 mod terminal;

@@ -3,7 +3,7 @@
 mod cks;
 mod config;
 mod demo;
-mod desk;
+pub mod desk;
 mod forms;
 mod running;
 mod serving;

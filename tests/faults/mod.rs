@@ -1,0 +1,7 @@
+//! The built binary on a bad day. Those that are ignored need more than `cargo test` does: see docs/proof.md.
+
+mod clock;
+mod disk;
+mod kills;
+mod link;
+mod site;
