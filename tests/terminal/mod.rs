@@ -5,5 +5,8 @@ mod config;
 mod demo;
 pub mod desk;
 mod forms;
+mod importing;
+mod init;
 mod running;
+mod secrets;
 mod serving;

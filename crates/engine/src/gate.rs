@@ -17,8 +17,8 @@
 
 use loopbot_model::{
     Autonomy, Blocker, Destination, Effect, Ending, Evidence, FindingId, Gate, GateId, GateState, GateStep, Hold,
-    JobId, Offer, OpenFinding, Output, Overlap, Plan, Progress, Reach, Reason, Step, StepId, StepKind, StepResult,
-    Subject, Tried, Work, text, time,
+    JobId, Offer, OpenFinding, Output, Overlap, Plan, Progress, Reach, Reason, Step, StepId, StepResult, Subject,
+    Tried, Work, text, time,
 };
 
 use crate::apply::lapses_at;
@@ -40,6 +40,7 @@ impl Machine<'_> {
         match self.output_of(planner) {
             _ if gate.shows_diff => self.offer_diff(step, gate),
             Some(Output::Plan(_)) => self.set(&step.id, Progress::Resolving(None)),
+            Some(Output::NoPlan(_)) if gate.is_optional => self.skip(step, Progress::Skipped),
             Some(Output::NoPlan(_)) => self.skip(step, Progress::Held(Hold::NoPlan)),
             _ => self.skip(step, Progress::Held(Hold::Skipped)),
         }
@@ -218,7 +219,9 @@ impl Machine<'_> {
                 |other: &Step| self.run.steps.get(&other.id).is_some_and(|progress| *progress != Progress::Skipped);
             manifest.siblings(gate).iter().any(|other| other.needs.contains(gate) && started(other))
         };
-        let gates = step.needs.iter().filter(|need| !is_used(need)).filter_map(|need| self.run.gate_of(need));
+        let was_asked = |need: &&StepId| self.run.steps.get(*need) == Some(&Progress::Done);
+        let gates =
+            step.needs.iter().filter(was_asked).filter(|need| !is_used(need)).filter_map(|need| self.run.gate_of(need));
         let unused: Vec<_> = gates.filter(|gate| gate.plan().is_none()).cloned().collect();
         if unused.iter().any(|gate| self.lapse_if_old(gate)) {
             return Some(true);
@@ -274,8 +277,10 @@ impl Machine<'_> {
     pub fn note_questions(&mut self) {
         let (asking, run) = (&mut self.shared.state.asking, self.run.id);
         asking.retain(|(other, _)| *other != run);
-        asking
-            .extend(self.run.open_gates().filter(|gate| gate.evidence.is_none()).map(|gate| (run, gate.step.clone())));
+        // With `overlap: allow` nothing reads them, and there may be thousands.
+        let open =
+            self.run.open_gates().filter(|gate| gate.evidence.is_none() && self.manifest.overlap == Overlap::Skip);
+        asking.extend(open.map(|gate| (run, gate.step.clone())));
     }
 
     fn expire(&mut self, step: &Step) -> bool {
@@ -292,10 +297,7 @@ impl Machine<'_> {
 
     /// Takes back the open cards and unused approvals of the steps that `chosen` picks.
     pub fn withdraw(&mut self, why: &str, chosen: impl Fn(&StepId) -> bool) {
-        let has_apply = |gate: &Gate| {
-            let applies = |step: &Step| matches!(&step.action, StepKind::Apply(apply) if apply.gate == gate.step);
-            self.manifest.siblings(&gate.step).iter().any(applies)
-        };
+        let has_apply = |gate: &Gate| self.manifest.apply_of(&gate.step).is_some();
         let is_pending = |gate: &&Gate| match gate.state {
             GateState::Approved { .. } => gate.application.is_none() && (has_apply(gate) || gate.blocked_by.is_some()),
             _ => gate.is_open(),

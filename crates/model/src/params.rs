@@ -118,8 +118,12 @@ impl Param {
         if !self.choices.is_empty() {
             return format!("one of {}", text::list(self.choices.iter().map(as_typed), 30));
         }
-        let limits = self.limits.each(&Value::Null).map(|(words, _)| words);
-        text::list([self.kind.example().to_owned()].into_iter().chain(limits), 6)
+        let limits: Vec<_> = self.limits.each(&Value::Null).map(|(words, _)| words).collect();
+        // The example may be outside the limits.
+        match self.kind.example().split(',').next().filter(|_| !limits.is_empty()) {
+            Some(kind) => format!("{kind}, {}", limits.join(", ")),
+            None => self.kind.example().to_owned(),
+        }
     }
 
     pub fn read(&self, name: &str, typed: &str) -> Result<Value, String> {

@@ -46,7 +46,7 @@ pub struct Fixed {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "there is no {DEFAULT_FILE} in this folder. Write one, or name one with `--config` or LOOPBOT_CONFIG. \
+        "there is no {DEFAULT_FILE} in this folder. Write one with `loopbot init`, or name one with `--config` or LOOPBOT_CONFIG. \
          `loopbot demo` needs none."
     )]
     Missing,
@@ -102,6 +102,7 @@ impl Config {
             secrets: Token::all_values(&keys),
             listen: self.fixed.listen.clone(),
             read_token: tokens::by_name,
+            read_secret: tokens::secret,
             directory: Arc::new(live::Live::new(self.clone())),
             clock: Arc::new(SystemClock),
         })

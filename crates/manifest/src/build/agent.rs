@@ -62,10 +62,16 @@ fn tools(keys: &keys::Agent) -> Option<Tools> {
 
 pub(super) fn worktree(context: &Context, keys: &keys::Worktree) -> Option<Worktree> {
     Some(Worktree {
-        repo: context.beside(keys.repo.value()?),
+        repo: without_dots(context.beside(keys.repo.value()?)),
         start: keys.start.value().map_or("HEAD", String::as_str).to_owned(),
         paths: keys.paths.value().into_iter().flat_map(|paths| &paths.0.items).map(|path| path.value.clone()).collect(),
         max_files: keys.max_files.value().map_or(Worktree::DEFAULT_MAX_FILES, |count| count.0),
         push: keys.push.value().cloned(),
     })
+}
+
+/// Cards show it, and name the repository by its last part.
+fn without_dots(path: std::path::PathBuf) -> std::path::PathBuf {
+    let has_dots = path.components().any(|part| part == std::path::Component::ParentDir);
+    path.canonicalize().ok().filter(|_| has_dots).unwrap_or(path)
 }
