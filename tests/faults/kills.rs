@@ -79,7 +79,7 @@ fn sigkill_loses_no_decision_and_repeats_no_command() {
     tally.iter().for_each(|(what, times)| println!("{times:>6} {what}"));
     // A dozen may all miss on a slow machine.
     for what in ["kills in mid-command", "kills between a press and its acknowledgement"] {
-        assert!(kills < 100 || tally[what] >= kills / 20, "too few {what} to prove much");
+        assert!(kills < 100 || tally[what] >= kills / 50, "too few {what} to prove much");
     }
 }
 

@@ -51,6 +51,8 @@ struct Button {
 
 #[derive(Default)]
 pub struct People {
+    /// They run only `health`, and keep asking. Left to chance, a loop would hardly ever earn one.
+    pub want_a_promotion: bool,
     on_cards: Vec<Button>,
     elsewhere: Vec<Button>,
     sayings: usize,
@@ -93,6 +95,10 @@ fn vote(gate: &str, verdict: Verdict, confirmation: Confirmation) -> Deed {
 }
 
 impl People {
+    pub fn new(rng: &mut Rng) -> Self {
+        Self { want_a_promotion: rng.u8(..4) == 0, ..Self::default() }
+    }
+
     pub fn read(&mut self, platform: Platform, on: &Posted, message: &Message) {
         let text = message.to_string();
         let run = text.lines().find_map(|line| line.strip_prefix("run ")?.get(..8)).unwrap_or("none");
@@ -109,8 +115,13 @@ impl People {
             3 => rights.admin,
             _ => rng.choice(rights.approvers.iter().copied().collect::<Vec<_>>()).unwrap_or("zed"),
         };
+        let (name, enough_runs) =
+            if self.want_a_promotion { ("health", 1) } else { (LOOPS[rng.usize(..LOOPS.len())], 3) };
         let chosen = match rng.u8(..100) {
-            _ if stored.active_runs().count() < 3 && rng.bool() => None,
+            _ if stored.active_runs().count() < enough_runs && rng.bool() => None,
+            _ if self.want_a_promotion && person == rights.admin && rng.bool() => {
+                Some(typed("promote health".into(), Deed::Promote))
+            }
             0..50 => self.press_on_a_card(stored, rng),
             50..62 => Self::answer_by_typing(person, stored, rng),
             62..78 => self.press_elsewhere(rng),
@@ -118,10 +129,9 @@ impl People {
             _ => None,
         };
         // With too many runs at once, none gets far.
-        let is_crowded = stored.active_runs().count() >= 5;
+        let is_crowded = stored.active_runs().count() >= enough_runs + 2;
         let chosen = chosen.or_else(|| self.press_on_a_card(stored, rng).filter(|_| is_crowded));
-        let (platform, said, deed) =
-            chosen.unwrap_or_else(|| typed(format!("run {}", LOOPS[rng.usize(..LOOPS.len())]), Deed::Other));
+        let (platform, said, deed) = chosen.unwrap_or_else(|| typed(format!("run {name}"), Deed::Other));
         let anywhere = [Some(Platform::Slack), Some(Platform::Telegram), None][rng.usize(..3)];
         self.sayings += 1;
         Saying { key: self.sayings, person, platform: platform.or(anywhere), said, deed }

@@ -23,6 +23,7 @@ use crate::conversations::team::{HOUR, MINUTE};
 const EVENTS_SHOWN: usize = 60;
 /// Each lets every job end, and then two hours pass. No gate waits longer than four.
 const MOST_ROUNDS_TO_REST: usize = 30;
+const MOST_JOBS_IN_A_ROUND: usize = 200;
 
 pub struct History {
     pub events: Vec<String>,
@@ -82,7 +83,7 @@ impl World {
             stored: Stored::default(),
             screens: [Platform::Slack, Platform::Telegram].map(|platform| Screen::new(platform, rng.fork())),
             bot: None,
-            people: People::default(),
+            people: People::new(&mut rng),
             wire: Vec::new(),
             hosts: Hosts::default(),
             jobs: Vec::new(),
@@ -107,6 +108,8 @@ impl World {
 
     async fn any_step(&mut self) -> Step {
         match self.rng.u8(..100) {
+            // An edit would end the promotion.
+            0..3 if self.people.want_a_promotion && self.bot.is_some() && self.rng.u8(..4) > 0 => self.tick().await,
             0..2 => {
                 let edit = self.files.edit_config(&mut self.rng);
                 self.note("edits of the config", edit)
@@ -145,7 +148,10 @@ impl World {
             }
             let step = if self.bot.is_none() { self.start().await } else { self.tick().await };
             self.judge(step).await;
-            for _ in 0..self.jobs.len() {
+            for _ in 0..MOST_JOBS_IN_A_ROUND {
+                if self.jobs.is_empty() {
+                    break;
+                }
                 let step = self.end_a_job().await;
                 self.judge(step).await;
             }

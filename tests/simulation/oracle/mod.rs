@@ -97,7 +97,7 @@ struct Gate {
 /// As it was first posted.
 struct Card {
     text: String,
-    /// All that it shows as code.
+    /// The lines of plans that it shows as code.
     lines: Vec<String>,
 }
 
@@ -152,7 +152,7 @@ impl Oracle {
             }
             _ => Vec::new(),
         };
-        let lines: Vec<_> = message.blocks.iter().flat_map(code).collect();
+        let lines: Vec<_> = message.blocks.iter().flat_map(code).filter(|line| Source::of(line).is_some()).collect();
         promise!(3, self.gates.contains_key(id), "gate {id} has a card, and is not stored");
         let gate = self.gates.get_mut(id).expect("a known gate");
         let first = gate.card.get_or_insert_with(|| Card { text: message.to_string(), lines: lines.clone() });

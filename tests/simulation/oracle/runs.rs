@@ -20,14 +20,15 @@ const ENDINGS: [(&str, &str); 7] = [
 
 impl Oracle {
     pub(super) fn extend(&mut self, facts: &Facts<'_>) {
-        let mut rows = facts.before.runs.iter().zip(&facts.stored.runs);
-        let touched = rows.find(|(old, new)| old.state == "budget-exhausted" && old.revision != new.revision);
-        let Some(run) = touched.and_then(|(row, _)| self.runs.get_mut(&row.id)) else { return };
-        (run.extensions, run.may_go_on) = (run.extensions + 1, true);
-        if let Some(edition) = run.edition {
-            run.worked.0 = run.worked.0.min(facts.files.editions[edition].wall_clock * run.extensions);
+        let rows = facts.before.runs.iter().zip(&facts.stored.runs);
+        for (row, _) in rows.filter(|(old, new)| old.state == "budget-exhausted" && old.revision != new.revision) {
+            let budget = self.edition_of(facts, &row.id).wall_clock;
+            let run = self.runs.get_mut(&row.id).expect("a known run");
+            (run.extensions, run.may_go_on) = (run.extensions + 1, true);
+            run.worked.0 = run.worked.0.min(budget * run.extensions);
+            self.gates.values_mut().filter(|gate| gate.run == row.id).for_each(|gate| gate.is_stopped = false);
+            self.count("extensions");
         }
-        self.count("extensions");
     }
 
     pub(super) fn check_budgets(&mut self, facts: &Facts<'_>, job: &Job) {

@@ -45,6 +45,9 @@ impl Oracle {
             Deed::Pause(name) if is_taken => _ = self.paused.insert((*name).into()),
             Deed::Resume(name) if may_be_taken => _ = self.paused.remove(*name),
             Deed::Promote if may_be_taken && *person == rights.admin => {
+                if is_taken {
+                    self.count("promotions");
+                }
                 self.promotions.insert(((*person).into(), facts.files.current["health"]));
             }
             Deed::Promote => promise!(4, !is_taken, "{person} is no admin, and promoted a loop"),
