@@ -22,8 +22,9 @@ impl Oracle {
     pub(super) fn extend(&mut self, facts: &Facts<'_>) {
         let rows = facts.before.runs.iter().zip(&facts.stored.runs);
         for (row, _) in rows.filter(|(old, new)| old.state == "budget-exhausted" && old.revision != new.revision) {
-            let budget = self.edition_of(facts, &row.id).wall_clock;
             let run = self.runs.get_mut(&row.id).expect("a known run");
+            // A crash may have kept its first step from starting, and then it has done no work.
+            let budget = run.edition.map(|edition| facts.files.editions[edition].wall_clock).unwrap_or_default();
             (run.extensions, run.may_go_on) = (run.extensions + 1, true);
             run.worked.0 = run.worked.0.min(budget * run.extensions);
             self.gates.values_mut().filter(|gate| gate.run == row.id).for_each(|gate| gate.is_stopped = false);
