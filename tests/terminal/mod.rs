@@ -1,12 +1,17 @@
 //! The built binary, as someone at a terminal meets it.
 
+mod audit;
 mod cks;
 mod config;
 mod demo;
 pub mod desk;
+mod doctor;
 mod forms;
 mod importing;
 mod init;
+mod monitoring;
+mod pty;
 mod running;
 mod secrets;
 mod serving;
+mod store;

@@ -6,7 +6,8 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use loopbot_chat::command::{Command, VERBS, Verb};
 
-use crate::{export, import, init};
+use crate::terminal::completions;
+use crate::{audit, backup, doctor, export, import, init};
 
 pub struct Arguments {
     pub config: Option<PathBuf>,
@@ -17,7 +18,11 @@ pub struct Arguments {
 pub enum Task {
     Demo,
     Serve,
+    Audit(ArgMatches),
+    Backup(ArgMatches),
     Check { files: Vec<PathBuf> },
+    Doctor(ArgMatches),
+    Completions(Vec<u8>),
     Import(ArgMatches),
     Export(ArgMatches),
     Init(ArgMatches),
@@ -63,7 +68,9 @@ fn definition() -> clap::Command {
                 .arg(files.help("A manifest or a loop's folder [default: every loop of the config]"))
                 .arg(json()),
         )
+        .subcommands([doctor::definition().arg(json()), completions::definition()])
         .subcommands([init::definition(), import::definition(), export::definition()].map(|verb| verb.arg(json())))
+        .subcommands([audit::definition(), backup::definition()].map(|verb| verb.arg(json())))
         .subcommands(VERBS.iter().filter(|verb| verb.name != "help").map(subcommand))
 }
 
@@ -78,9 +85,13 @@ impl Arguments {
         let task = match verb {
             "demo" => Task::Demo,
             "serve" => Task::Serve,
+            "doctor" => Task::Doctor(own.clone()),
+            "completions" => Task::Completions(completions::script(own, self::definition())),
             "import" => Task::Import(own.clone()),
             "export" => Task::Export(own.clone()),
             "init" => Task::Init(own.clone()),
+            "audit" => Task::Audit(own.clone()),
+            "backup" => Task::Backup(own.clone()),
             "check" => Task::Check { files: many(own, "files") },
             verb => match Command::from_words(verb, &many(own, "words")) {
                 Ok(command) => Task::Verb { command, detach: is_set(own, "detach") },

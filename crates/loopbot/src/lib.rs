@@ -3,9 +3,12 @@
 //! It never knows a rule of a run: what someone types goes to the service, as it would from a chat.
 
 mod arguments;
+mod audit;
+mod backup;
 mod check;
 pub mod config;
 pub mod demo;
+mod doctor;
 mod export;
 mod import;
 mod init;
@@ -41,7 +44,11 @@ pub fn main() -> ExitCode {
 /// Whether it went well.
 async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
     match task {
+        Task::Audit(given) => audit::perform(config.as_deref(), json, &given).await,
+        Task::Backup(given) => backup::perform(config.as_deref(), json, &given).await,
         Task::Check { files } => check::check(config.as_deref(), &files, json),
+        Task::Doctor(given) => doctor::perform(config.as_deref(), json, &given).await,
+        Task::Completions(script) => Ok(Screen::Stdout.write(&String::from_utf8_lossy(&script)).map(|()| true)?),
         Task::Import(given) => import::perform(config.as_deref(), json, &given).await,
         Task::Export(given) => export::perform(config.as_deref(), json, &given).await,
         Task::Init(given) => init::perform(config.as_deref(), json, &given).await,
@@ -58,6 +65,9 @@ async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
             let went_well = terminal.perform(command).await;
             if !only_looks && let Err(error) = terminal.service().update_cks_files().await {
                 tracing::error!(%error, "The CKS files are not written");
+            }
+            if !only_looks && let Err(error) = terminal.service().send_exports_unless_served().await {
+                tracing::error!(%error, "Traces and failures are not sent");
             }
             went_well
         }

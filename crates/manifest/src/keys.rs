@@ -9,7 +9,7 @@ use loopbot_model::{Access, Autonomy, OutputKind, Overlap, ParamKind, Schedule};
 use crate::read::{Shape, mapping};
 use crate::values::{
     Brake, Chain, Count, Delay, Dollars, Each, Fallback, IntakeOrNone, Items, List, Map, Names, Number, OneOrMore,
-    Pattern, SchemaSource, Version, Wait,
+    OrOptOut, Pattern, SchemaSource, Version, Wait,
 };
 
 const ANY: u32 = u32::MAX;
@@ -59,6 +59,10 @@ mapping! {
         escalate_to: Chain,
         /// The people or roles who decide the loop's gates. The default is the config's.
         approvers: Names,
+        /// The Sentry DSN that its failures go to, or `""` for none. The default is the config's.
+        sentry_dsn: OrOptOut,
+        /// The LangSmith project that its traces go to, or `""` for none. The default is the config's.
+        langsmith_project: OrOptOut,
         /// Where steps on the bot's machine run, relative to the manifest. The default is the run's own folder.
         working_dir: String,
         /// Gives each run its own git worktree, in which its steps work.

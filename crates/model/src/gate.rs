@@ -114,6 +114,10 @@ pub enum GateState {
     Expired,
     /// Approved, but not started within `start_within`, so it was asked again.
     Lapsed,
+    /// It waited in a backup that has been restored, so it may have been decided and used since.
+    InDoubt {
+        backup_at: Timestamp,
+    },
     /// Taken back before it was decided, or before its approval was used.
     Withdrawn {
         why: String,
@@ -306,4 +310,13 @@ impl fmt::Display for Decision {
         };
         write!(f, "{verb} by {} {}", self.by.name, self.by.via.place())
     }
+}
+
+/// What is left for one of its approvers to do at an open gate. Each of them may still reject it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Say {
+    Decides,
+    HasApproved,
+    /// They started the run, and the gate bars that person's approval.
+    OwnRun,
 }

@@ -37,9 +37,10 @@ pub enum Span {
     Italic(String),
     Code(String),
     /// Words that lead to a gate's card. The `url` is filled in for each chat that has the card and can link to it.
+    /// With no gate, they lead to another of the bot's messages, and the `url` is given.
     Link {
         text: String,
-        gate: GateId,
+        gate: Option<GateId>,
         url: Option<String>,
     },
 }
@@ -98,6 +99,8 @@ pub enum Action {
     },
     Snooze(Reported),
     FixNow(Reported),
+    /// On a test card. It is answered, and changes nothing.
+    Test,
 }
 
 /// One finding that a run has reported, or else all that it has.
@@ -141,6 +144,7 @@ impl Action {
             Self::Extend { escalation } => format!("extend:{escalation}"),
             Self::Snooze(reported) => format!("snooze:{reported}"),
             Self::FixNow(reported) => format!("fix:{reported}"),
+            Self::Test => "test".into(),
         }
     }
 
@@ -152,6 +156,7 @@ impl Action {
             ["extend", escalation] => return Some(Self::Extend { escalation: escalation.into() }),
             ["snooze", run, finding] => return Reported::read(run, finding).map(Self::Snooze),
             ["fix", run, finding] => return Reported::read(run, finding).map(Self::FixNow),
+            ["test"] => return Some(Self::Test),
             [verb, gate, seal] => (verb, GateId::from(gate), Seal::from(seal)),
             _ => return None,
         };
@@ -189,7 +194,7 @@ impl Span {
     }
 
     pub fn to_card(gate: &GateId) -> Self {
-        Self::Link { text: format!("gate {gate}"), gate: gate.clone(), url: None }
+        Self::Link { text: format!("gate {gate}"), gate: Some(gate.clone()), url: None }
     }
 
     pub fn text(&self) -> &str {
@@ -268,9 +273,9 @@ impl Message {
     pub fn links(&mut self) -> impl Iterator<Item = (&GateId, &mut Option<String>)> {
         let lines =
             self.blocks.iter_mut().filter_map(|block| if let Block::Line(spans) = block { Some(spans) } else { None });
-        lines
-            .flatten()
-            .filter_map(|span| if let Span::Link { gate, url, .. } = span { Some((&*gate, url)) } else { None })
+        lines.flatten().filter_map(|span| {
+            if let Span::Link { gate: Some(gate), url, .. } = span { Some((&*gate, url)) } else { None }
+        })
     }
 
     pub fn first_line(&self) -> String {

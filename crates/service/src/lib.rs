@@ -9,8 +9,13 @@ mod cks;
 mod clock;
 mod courier;
 mod digest;
+mod doors;
+mod exports;
 mod form;
+mod groups;
+mod health;
 mod heartbeat;
+mod home;
 mod hooks;
 mod http;
 mod inbox;
@@ -20,15 +25,20 @@ mod lock;
 mod look;
 mod lookup;
 mod loops;
+mod metrics;
 mod pacer;
 mod quiet;
 mod rate;
 mod registry;
 mod report;
 mod request;
+mod restore;
+mod retention;
+mod rosters;
 mod serve;
 mod shared;
 mod snoozing;
+mod spans;
 mod steering;
 mod story;
 mod trouble;
@@ -40,6 +50,7 @@ mod worker;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use loopbot_model::{Directory, LoopName, Platform, Refusal};
@@ -49,7 +60,9 @@ use secrecy::SecretString;
 use tokio::sync::{Notify, RwLock};
 
 pub use clock::{Clock, SystemClock};
+pub use lock::is_serving;
 pub use look::{Depth, Reply};
+pub use loopbot_telemetry::BUILT;
 pub use request::{Handled, Request};
 pub use story::{Card, Story};
 pub use worker::Shift;
@@ -60,7 +73,7 @@ pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
-    Store(#[from] loopbot_store::Error),
+    Store(loopbot_store::Error),
     #[error("cannot use {}: {error}", path.display())]
     File { path: PathBuf, error: std::io::Error },
     #[error(transparent)]
@@ -71,6 +84,16 @@ pub enum Error {
     Port { address: String, error: std::io::Error },
     #[error("the scheduler cannot start: {0}")]
     Scheduler(#[from] tokio_cron_scheduler::JobSchedulerError),
+}
+
+impl From<loopbot_store::Error> for Error {
+    fn from(error: loopbot_store::Error) -> Self {
+        match error {
+            // Cards, gates' ids and escalations outlast their runs, so anyone can come across one.
+            loopbot_store::Error::RunGone(_) => Refusal::RunGone.into(),
+            other => Self::Store(other),
+        }
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -115,10 +138,16 @@ pub struct Service {
     /// Read-locked while a message is between being posted and being recorded as posted.
     in_flight: RwLock<()>,
     vitals: vitals::Vitals,
+    tally: tokio::sync::Mutex<metrics::Tally>,
+    /// Sentry, LangSmith and the collector.
+    monitors: loopbot_telemetry::Client,
     rates: rate::Rates,
     /// Loops whose STOP file has been seen since the last reload, which must notice if it has gone again.
     stop_files: Mutex<BTreeSet<LoopName>>,
     registry: tokio::sync::Mutex<registry::Registry>,
+    /// Set by a reload, for the reader of user groups.
+    loops_have_changed: AtomicBool,
+    roll: rosters::Roll,
     /// Held for a whole beat, as two at once would both find the digest due.
     beats: tokio::sync::Mutex<()>,
     address: OnceLock<SocketAddr>,
@@ -145,9 +174,13 @@ impl Service {
             mail: Platform::ALL.iter().map(|platform| (*platform, Notify::new())).collect(),
             in_flight: RwLock::default(),
             vitals: vitals::Vitals::default(),
+            tally: tokio::sync::Mutex::default(),
+            monitors: loopbot_telemetry::Client::default(),
             rates: rate::Rates::default(),
             stop_files: Mutex::default(),
             registry: tokio::sync::Mutex::default(),
+            loops_have_changed: AtomicBool::new(false),
+            roll: rosters::Roll::default(),
             beats: tokio::sync::Mutex::default(),
             address: OnceLock::new(),
         })
@@ -160,7 +193,8 @@ impl Service {
         let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&setup.data_dir);
         made.map_err(file_error(&setup.data_dir))?;
         let store = Store::open(&setup.data_dir.join("loopbot.db")).await?;
-        Ok(Self::new(setup, store))
+        let service = Self::new(setup, store);
+        service.notice_a_restore().await.map(|()| service)
     }
 
     pub fn store(&self) -> &Store {
@@ -173,7 +207,7 @@ impl Service {
     }
 
     pub fn directory(&self) -> Arc<Directory> {
-        self.setup.directory.current().0
+        self.roll.fill_in(self.setup.directory.current().0, self.now())
     }
 
     fn now(&self) -> loopbot_model::Timestamp {

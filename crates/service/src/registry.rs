@@ -72,7 +72,7 @@ impl Service {
     /// Looks at the manifests folder once, and gives how many loops it holds.
     pub async fn reload(self: &Arc<Self>) -> Result<usize> {
         let mut registry = self.registry.lock().await;
-        let (directory, is_first) = (self.directory(), registry.directory.is_none());
+        let (directory, is_first) = (self.setup.directory.current().0, registry.directory.is_none());
         if is_first {
             registry.loops =
                 self.store.read().await?.loop_names().await?.into_iter().map(|name| (name, Entry::default())).collect();
@@ -94,7 +94,9 @@ impl Service {
             let mut turn = self.turn().await?;
             for Change { name, entry, snapshot } in batch {
                 if let Some(snapshot) = snapshot {
-                    turn.tx.set_last_good(snapshot).await?;
+                    turn.tx.set_last_good(snapshot, turn.now).await?;
+                } else if entry.seen == Some(Seen::Missing) {
+                    turn.tx.note_version(name, None, turn.now).await?;
                 }
                 let see = |watch: &mut Watch<'_>| {
                     entry.seen.iter().for_each(|seen| watch.see(seen));
@@ -105,9 +107,25 @@ impl Service {
             }
             turn.commit().await?;
             self.vitals.beat();
+            self.loops_have_changed.store(true, std::sync::atomic::Ordering::Relaxed);
             registry.loops.extend(batch.iter().map(|change| (change.name.clone(), change.entry.clone())));
         }
         Ok(registry.loops.values().filter(|entry| entry.seen != Some(Seen::Missing)).count())
+    }
+
+    /// For when no service is there to notice. A folder that cannot be read says nothing either way.
+    pub(crate) async fn note_removed_loops(&self) -> Result<()> {
+        let Ok(on_disk) = loops::find(&self.setup.manifests) else { return Ok(()) };
+        let mut gone = self.store.read().await?.loops_with_a_version().await?;
+        gone.retain(|name| on_disk.binary_search_by(|found| found.name.cmp(name)).is_err());
+        if gone.is_empty() {
+            return Ok(());
+        }
+        let mut tx = self.store.write().await?;
+        for name in &gone {
+            tx.note_version(name, None, self.now()).await?;
+        }
+        Ok(tx.commit().await?)
     }
 
     fn scan(&self, known: &BTreeMap<LoopName, Entry>, directory: &Directory, is_first: bool) -> Vec<Change> {

@@ -24,14 +24,18 @@ impl Service {
     /// Serves until `stop`, and then lets what is running finish.
     pub async fn serve(self: &Arc<Self>, chats: Vec<Arc<dyn Chat>>, stop: CancellationToken) -> Result<()> {
         let _serving = self.become_the_service().await?;
+        self.notice_a_restore().await?;
         let port = self.open_port().await?;
         let checks = futures::future::try_join_all(chats.iter().map(|chat| chat.check_tokens()));
         stop.run_until_cancelled(checks).await.transpose()?;
+        self.start_counting().await?;
         let heartbeat = Heartbeat::start().await?;
         let Some(shift) = self.wait_for_shift(&stop).await? else { return Ok(()) };
 
         let (tasks, couriers, last_post) = (TaskTracker::new(), TaskTracker::new(), CancellationToken::new());
         self.vitals.beat();
+        let doors = crate::doors::routes(chats.clone());
+        let slack = chats.iter().find(|chat| chat.platform() == loopbot_model::Platform::Slack).cloned();
         for chat in chats {
             let (platform, stop) = (chat.platform(), stop.clone());
             self.vitals.connecting(platform, self.now());
@@ -51,7 +55,11 @@ impl Service {
             tasks.spawn(self.clone().keep_paging(stop.clone()));
             tasks.spawn(self.clone().keep_pinging(stop.clone()));
             tasks.spawn(self.clone().keep_cks_files(stop.clone()));
-            port.map(|port| tasks.spawn(http::serve(self.clone(), port, stop.clone())));
+            tasks.spawn(self.clone().keep_sweeping(stop.clone()));
+            slack.map(|slack| tasks.spawn(self.clone().keep_reading_groups(slack, stop.clone())));
+            tasks.spawn(self.clone().keep_exporting(stop.clone()));
+            port.is_some().then(|| tasks.spawn(self.clone().keep_counting(stop.clone())));
+            port.map(|port| tasks.spawn(http::serve(self.clone(), port, doors, stop.clone())));
             stop.cancelled().await;
         }
 

@@ -12,9 +12,10 @@ use loopbot_model::{
 use loopbot_store::{StoredRun, Tx};
 use tokio::sync::MutexGuard;
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::{Instrument, Span};
 
 use crate::worker::Worker;
-use crate::{Result, Service, locked};
+use crate::{Result, Service, locked, spans};
 
 pub(crate) struct Turn<'a> {
     pub service: &'a Arc<Service>,
@@ -54,7 +55,8 @@ pub(crate) enum Act {
 impl Service {
     pub(crate) async fn turn(self: &Arc<Self>) -> Result<Turn<'_>> {
         let order = self.turns.lock().await;
-        let tx = self.store.write().await?;
+        let mut tx = self.store.write().await?;
+        self.roll.recall(&mut tx).await?;
         let worker = locked(&self.worker).clone().map(|worker| (worker.clone(), worker.tasks.token()));
         Ok(Turn {
             service: self,
@@ -111,7 +113,10 @@ impl Turn<'_> {
         let (active, number) = (self.active_runs(&loop_name).await?, self.tx.next_run_number(&loop_name).await?);
         let name = RunName { id: RunId(self.service.draw()), number, loop_name };
         let run = loopbot_engine::begin(&snapshot.manifest, name, request, &active, self.context())?;
-        tracing::info!(run = %run.name(), id = %run.id, "started {}", run.trigger);
+        self.tx.note_version(&run.loop_name, Some(snapshot.manifest.sha256), self.now).await?;
+        let span = spans::of_run(run.id);
+        spans::describe(&span, &run, &Event::Wake);
+        tracing::info!(parent: &span, run = %run.name(), "started {}", run.trigger);
         self.add_run(&run, snapshot).await?;
         Ok(run.name())
     }
@@ -123,7 +128,13 @@ impl Turn<'_> {
 
     async fn add_run(&mut self, run: &Run, snapshot: &Snapshot) -> Result<()> {
         self.tx.add_run(run, snapshot).await?;
-        let started = Audit::RunStarted { trigger: run.trigger.clone(), params: run.params.clone() };
+        let started = Audit::RunStarted {
+            loop_name: run.loop_name.clone(),
+            number: run.number,
+            version: snapshot.manifest.sha256,
+            trigger: run.trigger.clone(),
+            params: run.params.clone(),
+        };
         self.tx.audit(Some(run.id), &started, self.now).await?;
         self.signals.push_back((run.id, Event::Wake));
         Ok(())
@@ -131,7 +142,13 @@ impl Turn<'_> {
 
     /// A refusal writes nothing.
     pub async fn event(&mut self, id: RunId, event: Event) -> Result<Receipt> {
+        let span = spans::of_run(id);
+        self.decide(id, event, &span).instrument(span.clone()).await
+    }
+
+    async fn decide(&mut self, id: RunId, event: Event, span: &Span) -> Result<Receipt> {
         let mut stored = self.tx.run(id).await?;
+        spans::describe(span, &stored.run, &event);
         let snapshot = stored.snapshot.clone();
         let manifest = &snapshot.manifest;
         let mut before = self.read_shared(Some(&manifest.name)).await?;
@@ -155,6 +172,7 @@ impl Turn<'_> {
         if run.reason().is_some() && stored.run.reason().is_none() {
             tracing::info!(run = %run.name(), state = %run.state(), reason = run.reason().map(|reason| reason.as_str()), "ended");
             self.tx.add_finish(&run).await?;
+            self.export_trace(&run, manifest).await?;
             self.acts.extend((!run.hosts.is_empty()).then_some(Act::HangUp(id)));
         }
         stored.run = run;
@@ -218,6 +236,7 @@ impl Turn<'_> {
                     self.tx.audit(stored.map(|stored| stored.run.id), &entry, self.now).await?;
                 }
                 (Effect::Start { job, idempotent }, Some(stored)) => {
+                    self.note_start(&job, &stored.snapshot.manifest).await?;
                     self.acts.push(Act::Start { job, idempotent, snapshot: stored.snapshot.clone() });
                 }
                 (Effect::ShowCard(gate), _) if shown.contains(&gate) => {}

@@ -5,6 +5,7 @@ mod bot;
 mod clock;
 mod loops;
 mod room;
+mod stores;
 mod unasked;
 mod web;
 
@@ -23,8 +24,10 @@ pub use self::bot::Bot;
 pub use self::clock::{HOUR, MINUTE, TestClock, utc};
 pub use self::loops::{HOURLY, fix, fix_with, health, hourly, manifest, mark, scan, slow_command};
 pub use self::room::{Room, gate_on};
+pub use self::stores::database;
 pub use self::web::{Endpoint, HOOK_TOKEN};
 use crate::fakes::model::MODEL_KEY;
+use crate::fakes::monitors::LANGSMITH_KEY;
 use crate::fakes::{FakeChat, SLACK_APP_TOKEN, SLACK_BOT_TOKEN, TELEGRAM_BOT_TOKEN};
 
 /// A person or a channel, on both platforms.
@@ -43,7 +46,8 @@ pub const ALERTS: Ids = Ids { slack: "C0000ALERTS", telegram: "-1002000000002" }
 
 pub const TOKENS: [&str; 3] = [SLACK_BOT_TOKEN, SLACK_APP_TOKEN, TELEGRAM_BOT_TOKEN];
 
-const BY_NAME: [(&str, &str); 2] = [("HOOK_TOKEN", HOOK_TOKEN), ("MODEL_KEY", MODEL_KEY)];
+const BY_NAME: [(&str, &str); 3] =
+    [("HOOK_TOKEN", HOOK_TOKEN), ("MODEL_KEY", MODEL_KEY), ("LANGSMITH_API_KEY", LANGSMITH_KEY)];
 
 pub struct Team {
     pub slack: Room,

@@ -8,8 +8,11 @@ mod cost;
 mod digest;
 mod escalation;
 mod form;
+mod home;
 mod lists;
+mod monitoring;
 mod notice;
+mod restore;
 mod run;
 mod trust;
 
@@ -24,8 +27,11 @@ pub use digest::{back, digest, health};
 pub use escalation::{escalation, recovery};
 pub(crate) use form::hint;
 pub use form::question;
+pub use home::{Home, HomeEscalation, HomeGate, HomeLoop, Top, home};
 pub use lists::*;
+pub use monitoring::add_monitoring;
 pub use notice::{logs, notice};
+pub use restore::restored;
 pub use run::{inspection, show, status};
 pub use trust::promoted;
 

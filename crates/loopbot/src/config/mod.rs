@@ -2,7 +2,11 @@
 
 mod agents;
 mod keys;
+mod links;
 mod live;
+mod monitoring;
+mod retention;
+mod roles;
 mod ssh_keys;
 mod table;
 mod tokens;
@@ -14,17 +18,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use loopbot_manifest::{Problem, Problems};
-use loopbot_model::{Directory, Platform, text};
+use loopbot_model::{Directory, Platform, Sink, text};
 use loopbot_service::{Setup, SystemClock};
 use url::Url;
 
+pub use links::Calls;
 pub use tokens::Token;
 
 pub const DEFAULT_FILE: &str = "loopbot.toml";
 
 #[derive(Debug, Clone)]
 pub struct Config {
-    file: PathBuf,
+    pub file: PathBuf,
     /// As it was read, to tell when it has changed.
     text: String,
     pub fixed: Fixed,
@@ -40,6 +45,7 @@ pub struct Fixed {
     pub ssh_config: Option<PathBuf>,
     /// Those that have a section, each with the address of its API.
     pub platforms: BTreeMap<Platform, Url>,
+    pub calls: Calls,
     pub listen: Option<String>,
 }
 
@@ -91,7 +97,9 @@ impl Config {
         let absolute = |path: &PathBuf| {
             std::path::absolute(path).map_err(|error| Error::Unreadable { file: self.file.clone(), error })
         };
-        let keys: Vec<_> = self.directory.agents.values().filter_map(|agent| agent.api_key_env.as_deref()).collect();
+        let mut keys: Vec<_> =
+            self.directory.agents.values().filter_map(|agent| agent.api_key_env.as_deref()).collect();
+        keys.extend(Sink::ALL.iter().filter_map(|sink| sink.token()));
         let ssh = ssh_keys::places(self.fixed.ssh_config.as_deref());
         let private: Vec<_> = tokens::files().chain(ssh).chain([self.file.clone()]).collect();
         Ok(Setup {
