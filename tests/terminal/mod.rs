@@ -4,7 +4,7 @@ mod audit;
 mod cks;
 mod config;
 mod demo;
-mod desk;
+pub mod desk;
 mod doctor;
 mod forms;
 mod importing;

@@ -13,7 +13,6 @@ use loopbot_store::{StoredRun, Tx};
 use tokio::sync::MutexGuard;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::{Instrument, Span};
-use uuid::Uuid;
 
 use crate::worker::Worker;
 use crate::{Result, Service, locked, spans};
@@ -84,7 +83,7 @@ impl Service {
 
 impl Turn<'_> {
     pub fn context(&self) -> Context<'_> {
-        let (entropy, free_slots) = (Sha256::of(Uuid::new_v4()), self.free_slots());
+        let (entropy, free_slots) = (Sha256::of(self.service.draw()), self.free_slots());
         let listening_since = self.service.vitals.listening_since();
         Context {
             now: self.now,
@@ -112,7 +111,7 @@ impl Turn<'_> {
     pub async fn begin(&mut self, snapshot: &Snapshot, request: Request) -> Result<RunName> {
         let loop_name = snapshot.manifest.name.clone();
         let (active, number) = (self.active_runs(&loop_name).await?, self.tx.next_run_number(&loop_name).await?);
-        let name = RunName { id: RunId(Uuid::new_v4()), number, loop_name };
+        let name = RunName { id: RunId(self.service.draw()), number, loop_name };
         let run = loopbot_engine::begin(&snapshot.manifest, name, request, &active, self.context())?;
         self.tx.note_version(&run.loop_name, Some(snapshot.manifest.sha256), self.now).await?;
         let span = spans::of_run(run.id);
