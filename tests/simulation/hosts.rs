@@ -73,7 +73,7 @@ impl Hosts {
                 let resolved = format!("ops@{target}-{}:22", rng.u8(..30) / 29);
                 return JobResult::Resolved(Ok(Destination::Ssh { target: target.clone(), resolved }));
             }
-            Work::Freeze { names } => {
+            Work::Freeze { names, .. } => {
                 let file =
                     |name: &String| Artifact { name: name.clone(), text: Some(format!("notes {}", rng.u8(..3))) };
                 return JobResult::Files(Ok(names.iter().map(file).collect()));

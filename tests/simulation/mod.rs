@@ -86,7 +86,11 @@ fn one_history_keeps_them_when_crashed_on_each_side_of_each_commit() {
     let seed = setting("LOOPBOT_SEED").unwrap_or(0);
     let commits = live(seed, steps, Crashes::Never).commits;
     let tally = on_every_core(2 * commits, |number| {
-        live(seed, steps, Crashes::At(1 + number / 2, if number % 2 == 0 { Moment::Before } else { Moment::After }))
+        live(
+            seed,
+            steps,
+            Crashes::At(1 + number / 2, if number.is_multiple_of(2) { Moment::Before } else { Moment::After }),
+        )
     });
     println!("{steps} steps of seed {seed}, crashed before and after each of their {commits} commits");
     assert_eq!([tally["crashes before a commit"], tally["crashes after a commit"]], [commits; 2]);

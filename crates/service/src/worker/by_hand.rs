@@ -70,8 +70,8 @@ impl ByHand {
     /// What `serve` does first.
     pub async fn start(&mut self, chats: &[Arc<dyn Chat>]) -> Result<()> {
         let lock = self.service.become_the_service().await?;
-        self.serving = self.service.wait_for_shift(&CancellationToken::new()).await?.map(|shift| (lock, shift));
         self.service.notice_a_restore().await?;
+        self.serving = self.service.wait_for_shift(&CancellationToken::new()).await?.map(|shift| (lock, shift));
         for chat in chats {
             self.couriers.insert(chat.platform(), Courier::new(self.service.clone(), chat.clone()));
             self.inbox(chat.clone()).link_changed(chat.platform(), Ok(()));
