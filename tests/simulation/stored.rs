@@ -52,8 +52,8 @@ const EVERYTHING: &str = "SELECT json_array(
           FROM (SELECT * FROM runs ORDER BY seq))),
     json((SELECT json_group_object(id, json_array(run_id, is_open)) FROM gates)),
     json((SELECT json_group_array(json_array(gate_id, person, verdict, via = 'autonomy')) FROM decisions)),
-    json((SELECT json_group_object(body ->> '$.data.text', body ->> '$.data.gate') FROM audit WHERE kind = 'command_started')),
-    (SELECT COUNT(*) FROM events) + (SELECT COUNT(*) FROM audit WHERE kind = 'refusal'))";
+    json((SELECT json_group_object(line ->> 'text', line ->> 'gate') FROM audit WHERE line ->> 'kind' = 'command_started')),
+    (SELECT COUNT(*) FROM events) + (SELECT COUNT(*) FROM audit WHERE line ->> 'kind' = 'refusal'))";
 
 pub struct Reader(SqliteConnection);
 
