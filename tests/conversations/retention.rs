@@ -121,7 +121,7 @@ async fn history_goes_apart_from_what_is_still_open() {
     }
     let db = database(&team.path("data/loopbot.db")).await;
     let charges = "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < 250)
-                   INSERT INTO charges SELECT i, 'scan', 'default', (SELECT MAX(at) FROM inputs), 1, 0, 1, 0 FROM n";
+                   INSERT INTO charges SELECT i, 'scan', 'default', (SELECT MAX(at) FROM inputs), 1, 0, 1, 0, 0 FROM n";
     sqlx::raw_sql(charges).execute(&db).await.unwrap();
     db.close().await;
     let old = [

@@ -98,8 +98,8 @@ async fn a_command_that_outlives_its_timeout_has_an_unknown_outcome() {
 #[tokio::test]
 async fn a_step_can_be_read_while_it_runs_and_then_cancelled() {
     let world = World::new();
-    let running = world.start(step("sleep 60 & echo $! >pid; printf working; wait"));
-    until("the log", || world.last_log() == "working").await;
+    let running = world.start(step("sleep 60 & echo $! >pid; printf 'working: '; wait"));
+    until("the log", || world.last_log() == "working: ").await;
     assert_eq!(running.cancel().await.exit, Exit::Cancelled);
     world.gone("pid").await;
 }
