@@ -26,7 +26,7 @@ async fn traces(team: &Team, monitors: &Monitors, count: usize) -> Vec<Trace> {
 }
 
 async fn health_says(team: &Team, words: &str) {
-    let service = async || team.request(reqwest::Method::GET, "/healthz").await.send().await.unwrap().status();
+    let service = async || team.request(reqwest::Method::GET, "/healthz").await.send().await.expect("a reply").status();
     team.clock.until(words, async || team.troubles().await.contains(words).then_some(())).await;
     assert_eq!(service().await, 200, "a monitoring service's trouble is not the bot's");
 }

@@ -6,15 +6,15 @@ use super::team::*;
 use crate::fakes::model::{FakeModel, Reply};
 
 async fn scrape(team: &Team) -> String {
-    let reply = team.request(Method::GET, "/metrics").await.send().await.unwrap();
+    let reply = team.request(Method::GET, "/metrics").await.send().await.expect("a reply");
     assert_eq!(reply.headers()["content-type"], "text/plain; version=0.0.4; charset=utf-8");
-    reply.error_for_status().unwrap().text().await.unwrap()
+    reply.error_for_status().expect("a page").text().await.expect("text")
 }
 
 #[track_caller]
 fn value(page: &str, series: &str) -> f64 {
     let found = page.lines().find_map(|line| line.strip_prefix(&format!("loopbot_{series} ")));
-    found.unwrap_or_else(|| panic!("no {series} in:\n{page}")).parse().unwrap()
+    found.unwrap_or_else(|| panic!("no {series} in:\n{page}")).parse().expect("a number")
 }
 
 #[tokio::test]

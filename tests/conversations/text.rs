@@ -69,7 +69,9 @@ params:
   note: { type: string, default: none }";
     let (team, tokens) = (Team::with(&manifest("leak", steps)).await, TOKENS.join(" "));
     team.write("tokens", &format!("found {tokens}"));
-    team.slack.ask(ANA, &format!("run leak note=\"{tokens}\"")).await;
+    let refusal = team.slack.ask(ANA, &format!("run leak note=\"{tokens}\"")).await;
+    assert!(refusal.contains("A param holds a secret"), "{refusal}");
+    team.slack.ask(ANA, "run leak").await;
     team.slack.sees("found [secret]").await;
     for room in team.rooms() {
         for text in [TOKENS[0].to_owned(), format!("show {}", TOKENS[2]), format!("run {}", TOKENS[1])] {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use futures::FutureExt;
-use loopbot_model::{Reason, Run, RunState, Verdict};
+use loopbot_model::{GateState, Reason, Run, RunState, Verdict};
 use nix::sys::signal::Signal;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -78,7 +78,8 @@ fn sigkill_loses_no_decision_and_repeats_no_command() {
     println!("in {:.0?}:", began.elapsed());
     tally.iter().for_each(|(what, times)| println!("{times:>6} {what}"));
     // A dozen may all miss on a slow machine.
-    for what in ["kills in mid-command", "kills between a press and its acknowledgement"] {
+    for what in ["kills in mid-command", "kills with a press unanswered", "decisions acknowledged", "commands started"]
+    {
         assert!(kills < 100 || tally[what] >= kills / 50, "too few {what} to prove much");
     }
 }
@@ -162,7 +163,7 @@ impl Trial {
         let is_running = |line: &String| line.starts_with("began") && !lines.contains(&line.replace("began", "ended"));
         self.count("kills", 1);
         self.count("kills in mid-command", usize::from(lines.iter().any(is_running)));
-        self.count("kills between a press and its acknowledgement", usize::from(!self.decisions.is_empty()));
+        self.count("kills with a press unanswered", usize::from(!self.decisions.is_empty()));
         self.count("kills before it was serving", usize::from(!said.stderr.contains("serving")));
         (self.pressed, self.decisions, self.other_inputs) = Default::default();
         self.site.sides().iter().for_each(|side| side.fake.set_down(false));
@@ -292,8 +293,9 @@ impl Trial {
         assert!(ran.is_empty() || own[0] == "approve", "{} did {own:?} without approval", run.name());
         let recorded = run.gates.iter().flat_map(|gate| gate.commands_run()).count();
         assert!(ran.len() / 2 <= recorded, "{} did {own:?}, with {recorded} on record", run.name());
+        let has_a_cause = run.gates.iter().any(|gate| gate.state == GateState::Open || gate.blocked_by.is_some());
         let (ending, fits) = match run.reason() {
-            None => ("runs still waiting", ran.is_empty()),
+            None => ("runs still waiting", ran.is_empty() && has_a_cause),
             Some(Reason::PlanVerified) => ("runs verified", ran.len() == 4),
             Some(Reason::OutcomeUnknown) => ("runs with an unknown outcome", own.contains(&"approve")),
             Some(Reason::Rejected) => ("runs rejected", own.contains(&"reject")),

@@ -118,3 +118,14 @@ fn retention_that_is_too_short_or_no_time_is_a_mistake() {
     let said = desk.run("check").exits(1).with("`always` is not a duration").with("\"forever\"");
     said.with("`history` must be at least 31 d").with("unknown key `logs`");
 }
+
+#[tokio::test]
+async fn a_store_is_not_migrated_under_an_older_service() {
+    let desk = Desk::new();
+    let older = desk.start("serve");
+    older.says("serving").await;
+    desk.sql("DELETE FROM _sqlx_migrations").await;
+    for verb in ["serve", "status"] {
+        desk.run(verb).exits(1).with("an older `loopbot serve` is using").with("Restart it");
+    }
+}

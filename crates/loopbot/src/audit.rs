@@ -65,11 +65,13 @@ fn in_words(Verified { head, vouched_for }: &Verified) -> String {
 
 /// Each page is read on its own, so that a slow reader does not keep the store from tidying its write-ahead log.
 async fn export(store: &Store) -> Result<()> {
-    let head = store.read().await?.audit_head().await?;
+    let mut tx = store.read().await?;
+    let (head, end) = (tx.audit_head().await?, tx.last_audit_row().await?);
+    drop(tx);
     let (mut out, mut after) = (BufWriter::new(io::stdout()), i64::MIN);
     loop {
         let mut page = store.read().await?.audit_lines(after).await?;
-        page.retain(|(seq, _)| *seq <= head.rows.cast_signed());
+        page.retain(|(seq, _)| *seq <= end);
         let Some((last, _)) = page.last() else { break };
         after = *last;
         page.iter().try_for_each(|(_, line)| writeln!(out, "{line}"))?;

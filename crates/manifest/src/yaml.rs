@@ -128,7 +128,9 @@ impl<'a> Tree<'a> {
         let number = self.problems.line_of(span);
         let line = self.text.lines().nth(number - 1).unwrap_or_default();
         let above = self.text.lines().nth(number.saturating_sub(2)).unwrap_or_default();
-        let help = if line.trim_start_matches(' ').starts_with('\t') {
+        let help = if error.info().contains("recursion limit") {
+            &format!("Flatten it, to at most {DEEPEST} levels.")
+        } else if line.trim_start_matches(' ').starts_with('\t') {
             "Indent with spaces, not tabs."
         } else if [line, above].iter().any(|line| line.contains('\u{a0}')) {
             "This line or the one above has a no-break space, as in text copied from a web page. Type a plain one."
@@ -189,7 +191,11 @@ impl<'a> Tree<'a> {
         let (size, inner) = node.measure();
         self.aliased += size;
         if self.aliased > MOST_ALIASED {
-            self.problems.error(span, "the aliases expand to too much", "Move long shared text into a script.");
+            self.problems.error(
+                span,
+                "the aliases expand to too much: over 200 KB",
+                "Move long shared text into a script.",
+            );
             return None;
         }
         self.within_depth(span, depth + inner)?;

@@ -38,9 +38,14 @@ pub fn first_hidden(text: &str) -> Option<char> {
     HIDDEN.find(text).and_then(|found| found.as_str().chars().next())
 }
 
+/// Without colour codes and the like.
+pub fn without_escapes(text: &str) -> std::borrow::Cow<'_, str> {
+    if text.contains('\x1b') { TERMINAL_ESCAPE.replace_all(text, "") } else { text.into() }
+}
+
 /// Prose that is safe in a chat, a terminal and a page: no colour codes, and nothing that moves or reorders text.
 pub fn showable(text: &str) -> String {
-    let text = if text.contains('\x1b') { TERMINAL_ESCAPE.replace_all(text, "") } else { text.into() };
+    let text = without_escapes(text);
     let shown = |c: char| match c {
         '\n' | '\r' | '\u{2028}' | '\u{2029}' => '\n',
         '\t' => ' ',

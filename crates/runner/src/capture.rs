@@ -152,6 +152,7 @@ struct Recorder {
     /// `None` if nobody wants it, or once it is too long.
     stdout: Option<Vec<u8>>,
     artifact: Option<Artifact>,
+    is_binary: bool,
 }
 
 impl Recorder {
@@ -165,6 +166,7 @@ impl Recorder {
             hash: sha2::Sha256::new(),
             stdout: (wanted.stdout || wanted.output.is_some()).then(Vec::new),
             artifact: wanted.artifact.as_ref().map(|name| Artifact::begin(folder, name)),
+            is_binary: false,
             setup,
         }
     }
@@ -174,6 +176,7 @@ impl Recorder {
         let bytes = masker.pass(bytes, last);
         // It may be a dump or a new key, which a guess by shape must not spoil.
         if let Some(artifact) = self.artifact.as_mut().filter(|_| stream == Stream::Out) {
+            self.is_binary |= bytes.contains(&0);
             artifact.write(&bytes);
         }
         let bytes = sieve.pass(&bytes, last);
@@ -236,6 +239,14 @@ impl Recorder {
             )
         };
         let output = wanted.output.map(read).transpose()?;
+        if self.artifact.is_some() && self.out.0.masked {
+            if self.is_binary {
+                return Err(
+                    "its artifact holds a secret's value, and masking would spoil it; write a file instead".into()
+                );
+            }
+            self.log(|log| log.note("a secret's value is masked in the artifact"));
+        }
         self.artifact.take().map(Artifact::keep).transpose()?;
         ran.output = output;
         Ok(())

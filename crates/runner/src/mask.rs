@@ -47,7 +47,16 @@ impl Secrets {
 
     /// Also whatever has the shape of a token.
     pub fn mask(&self, text: &str) -> String {
-        String::from_utf8_lossy(&shapes::mask(&self.masker().pass(text.as_bytes(), true))).into_owned()
+        let once = |text: &str| {
+            String::from_utf8_lossy(&shapes::mask(&self.masker().pass(text.as_bytes(), true))).into_owned()
+        };
+        let masked = once(text);
+        if !masked.contains('\x1b') {
+            return masked;
+        }
+        // Colour codes are taken out before text is shown, which can put a secret back together.
+        let plain = loopbot_model::text::without_escapes(&masked).into_owned();
+        Some(once(&plain)).filter(|again| *again != plain).unwrap_or(masked)
     }
 
     /// JSON can spell a secret in many ways, so it is masked again once parsed. Says whether anything was.

@@ -151,6 +151,13 @@ impl Process {
         }
     }
 
+    /// Leaves the rest of its group alone.
+    pub async fn kill(mut self) {
+        if let Err(error) = self.child.kill().await {
+            tracing::warn!(%error, "could not end a process");
+        }
+    }
+
     /// Ends the whole group, and ignores what it still prints.
     pub async fn end(mut self) {
         let group = self.group;

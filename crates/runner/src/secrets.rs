@@ -16,6 +16,9 @@ impl Runner {
 
     /// From now on, this loop's secrets are masked in everything. Gives what is wrong with any.
     pub fn learn_secrets_of(&self, manifest: &Loop) -> Vec<String> {
+        // A webhook's token that cannot be read is reported where it is needed.
+        let token = manifest.webhook.as_ref().and_then(|hook| (self.read_token)(&hook.token_env).ok()?);
+        self.secrets.learn(token.filter(|token| token.expose_secret().len() >= SHORTEST).as_slice());
         manifest.secrets().into_iter().filter_map(|name| self.secret(name).err()).collect()
     }
 
@@ -57,6 +60,18 @@ mod tests {
             world.run(CommandWork { secrets: vec!["PASSWORD".into()], ..command(code) }).await.tail,
             "is [secret]"
         );
+    }
+
+    #[tokio::test]
+    async fn colour_codes_within_a_value_do_not_hide_it() {
+        let code = r#"printf %s "$PASSWORD" | sed "s/../&$(printf '\033')[0m/""#;
+        assert_eq!(World::new().run(StepWork { keep_stdout: true, ..asking(code) }).await.stdout.unwrap(), "[secret]");
+    }
+
+    #[tokio::test]
+    async fn a_dump_is_not_spoilt_by_masking_it() {
+        let dump = StepWork { artifact: Some("dump".into()), ..asking(r#"printf '\000%s' "$PASSWORD""#) };
+        assert!(World::new().run(dump).await.problem.unwrap().contains("masking would spoil it"));
     }
 
     #[tokio::test]

@@ -17,6 +17,8 @@ static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
         r"\b(?:sk-(?:ant|proj|svcacct)-[A-Za-z0-9_-]{20,}|sk-[A-Za-z0-9]{32,}|[sr]k_live_[A-Za-z0-9]{20,})",
         r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[A-Za-z0-9_-]{35}",
         r"eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}",
+        // With headers, or with a prefix on each line, as in a journal.
+        r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----(?s:.){0,200}?[A-Za-z0-9+/]{60}(?s:.)*?-----END [A-Z0-9 ]*-----",
         r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----(?:\s|\\n)+[A-Za-z0-9+/]{40}[A-Za-z0-9+/=\\\s]*(?:-----END [A-Z0-9 ]*-----)?",
     ];
     RegexBuilder::new(&all.join("|")).unicode(false).build().expect("the patterns are valid")
@@ -100,6 +102,13 @@ fn unsure_end(bytes: &[u8]) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_is_masked_with_a_prefix_on_each_line() {
+        let line = |word| format!("app: -----{word} PRIVATE KEY-----\n");
+        let journal = format!("{}app: {}\n{}", line("BEGIN"), "a1".repeat(32), line("END"));
+        assert_eq!(mask(journal.as_bytes()), b"app: [secret]\n".as_slice());
+    }
 
     #[test]
     fn each_shape_is_masked_wherever_the_stream_is_cut() {

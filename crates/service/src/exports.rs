@@ -55,6 +55,10 @@ impl Turn<'_> {
         }
         let name = escalation.loop_name.as_ref();
         let snapshot = if let Some(name) = name { self.tx.last_good(name).await? } else { None };
+        // A manifest that has never loaded may hold an opt-out.
+        if name.is_some() && snapshot.is_none() {
+            return Ok(());
+        }
         if let Some(dsn) = self.directory.sends_to(Sink::Sentry, snapshot.as_ref().map(|each| &each.manifest)) {
             let failure = Export::Failure(Box::new(escalation.clone()));
             self.tx.queue_export((Sink::Sentry, dsn), name, &failure, self.now).await?;

@@ -59,6 +59,17 @@ impl Service {
             stop.run_until_cancelled(tokio::time::sleep(BETWEEN_ROUNDS)).await;
         }
     }
+
+    /// For a bot that no longer has Slack, and so no reader to do it.
+    pub(crate) async fn forget_groups(self: &Arc<Self>) -> Result<()> {
+        if self.store.read().await?.mark::<Rosters>().await?.is_none() {
+            return Ok(());
+        }
+        let mut turn = self.turn().await?;
+        turn.tx.set_mark(None::<&Rosters>).await?;
+        turn.note(None, |watch| watch.recover(&Cause::GroupUnknown)).await?;
+        turn.commit().await
+    }
 }
 
 impl Reader {

@@ -11,11 +11,14 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Depth, Reply, Result, Service, json, loops};
+use crate::{Depth, Reply, Result, Service, json, locked, loops};
 
 /// Slack waits three seconds for the answer, and presses queue behind it.
 const PATIENCE_IN_A_CHAT: Duration = Duration::from_secs(2);
 const PATIENCE_AT_A_TERMINAL: Duration = Duration::from_secs(5);
+/// Several slow answers in a row would add up to more than that, so after one a chat does not ask for a while.
+const SLOW: Duration = Duration::from_secs(1);
+const REST: Duration = Duration::from_secs(30);
 const CALLS_AT_ONCE: usize = 8;
 
 impl Service {
@@ -34,18 +37,26 @@ impl Service {
         drop(tx);
 
         let patience = if depth == Depth::Chat { PATIENCE_IN_A_CHAT } else { PATIENCE_AT_A_TERMINAL };
-        let (turns, deadline) = (Semaphore::new(CALLS_AT_ONCE), Instant::now() + patience);
-        let asking = Asking { service: self, directory: &directory, turns, patience, deadline };
+        let (turns, began) = (Semaphore::new(CALLS_AT_ONCE), Instant::now());
+        let rests = depth == Depth::Chat && locked(&self.monitors_were_slow).is_some_and(|at| at.elapsed() < REST);
+        let asking =
+            Asking { service: self, directory: &directory, turns, patience, deadline: began + patience, rests };
         let manifests: Vec<_> = all.iter().map(|(name, found)| (name, found.as_ref().map(|it| &it.manifest))).collect();
         let mut checks = Vec::new();
         for (name, manifest) in &manifests {
             checks.extend(Sink::CHOSEN.map(|sink| asking.check(name, *manifest, sink)));
         }
         let checked = futures::future::join_all(checks).await;
+        if began.elapsed() > SLOW {
+            *locked(&self.monitors_were_slow) = Some(Instant::now());
+        }
         overview.troubles.extend(unbuilt(&directory, &manifests));
 
         let (mut message, mut json) = (cards::health(&overview, reader), json::health(&overview));
         cards::add_monitoring(&mut message, &checked);
+        if overview.loops.len() > all.len() {
+            message.line(format!("Only the first {} loops were checked there. Use `health LOOP`.", all.len()));
+        }
         for (each, checked) in
             json["loops"].as_array_mut().into_iter().flatten().zip(checked.chunks(Sink::CHOSEN.len()))
         {
@@ -61,6 +72,7 @@ struct Asking<'a> {
     turns: Semaphore,
     patience: Duration,
     deadline: Instant,
+    rests: bool,
 }
 
 impl Asking<'_> {
@@ -72,6 +84,7 @@ impl Asking<'_> {
             Some(_) if !directory.telemetry.built.contains(&sink) => {
                 Word::NotChecked(format!("this build lacks the feature {}", sink.feature()))
             }
+            Some(_) if self.rests => Word::NotChecked("an answer was slow a moment ago; ask again in 30 s".into()),
             Some(setting) => {
                 let (mask, token) = (|text: &str| service.mask(text), service.token_of(sink));
                 let call = Call { sink, setting, token, directory, now: service.now(), patience, mask: &mask };

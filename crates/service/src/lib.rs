@@ -80,6 +80,8 @@ pub enum Error {
     BadToken(#[from] loopbot_chat::BadToken),
     #[error("another `loopbot serve` is already using {}. Stop it, or give this one its own `data_dir`.", .0.display())]
     AlreadyServing(PathBuf),
+    #[error("an older `loopbot serve` is using {}. Restart it with this version first.", .0.display())]
+    OlderService(PathBuf),
     #[error("cannot listen on {address}: {error}. Change `listen` under `[http]`, or stop what uses it.")]
     Port { address: String, error: std::io::Error },
     #[error("the scheduler cannot start: {0}")]
@@ -141,6 +143,8 @@ pub struct Service {
     tally: tokio::sync::Mutex<metrics::Tally>,
     /// Sentry, LangSmith and the collector.
     monitors: loopbot_telemetry::Client,
+    /// When Sentry or LangSmith last kept `health` waiting.
+    monitors_were_slow: Mutex<Option<tokio::time::Instant>>,
     rates: rate::Rates,
     /// Loops whose STOP file has been seen since the last reload, which must notice if it has gone again.
     stop_files: Mutex<BTreeSet<LoopName>>,
@@ -176,6 +180,7 @@ impl Service {
             vitals: vitals::Vitals::default(),
             tally: tokio::sync::Mutex::default(),
             monitors: loopbot_telemetry::Client::default(),
+            monitors_were_slow: Mutex::default(),
             rates: rate::Rates::default(),
             stop_files: Mutex::default(),
             registry: tokio::sync::Mutex::default(),
@@ -192,7 +197,13 @@ impl Service {
         // Whoever can write the database can approve anything.
         let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&setup.data_dir);
         made.map_err(file_error(&setup.data_dir))?;
-        let store = Store::open(&setup.data_dir.join("loopbot.db")).await?;
+        let file = setup.data_dir.join("loopbot.db");
+        let store = if lock::is_serving(&setup.data_dir)? {
+            let store = Store::open_as_it_is(&file).await?;
+            if store.is_behind().await? { Err(Error::OlderService(setup.data_dir.clone()))? } else { store }
+        } else {
+            Store::open(&file).await?
+        };
         let service = Self::new(setup, store);
         service.notice_a_restore().await.map(|()| service)
     }

@@ -182,14 +182,16 @@ impl Service {
     }
 
     async fn logs(&self, tx: &mut Tx, id: RunId, depth: Depth) -> Result<Reply> {
-        let (folder, name) = (RunFolder::new(&self.setup.data_dir, id), tx.run(id).await?.run.name());
+        let stored = tx.run(id).await?;
+        self.runner.learn_secrets_of(&stored.snapshot.manifest);
+        let (folder, name) = (RunFolder::new(&self.setup.data_dir, id), stored.run.name());
         let all = folder.logs().map_err(file_error(folder.path()))?;
         let has_output = |log: &&loopbot_runner::Log| log.path.metadata().is_ok_and(|file| file.len() > 0);
         let chosen: Vec<_> = all.iter().filter(|log| depth != Depth::Chat || has_output(log)).collect();
         let (most, bytes) = if depth == Depth::Chat { (4, 800) } else { (usize::MAX, u64::MAX) };
         let (mut sections, mut json) = (Vec::new(), Vec::new());
         for log in &chosen[chosen.len().saturating_sub(most)..] {
-            let output = log.tail(bytes).map_err(file_error(&log.path))?;
+            let output = self.mask(&log.tail(bytes).map_err(file_error(&log.path))?);
             json.push(json!({"step": log.step, "host": log.host, "path": log.path.to_string_lossy(), "text": output}));
             let host = log.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
             sections.push((format!("{}{host}", log.step), output));

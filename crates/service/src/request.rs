@@ -108,8 +108,13 @@ impl Service {
             _ => Ok(None),
         };
         // Only now are that loop's secrets known.
-        let command = self.masked(command);
+        let (typed, command) = (command.clone(), self.masked(command));
         match loaded {
+            // It would run with a value that nobody typed.
+            Ok(Some(_)) if matches!(typed, Command::Run { .. }) && typed != command => {
+                let why = "A param holds a secret, and params are shown and stored. Give it to the step in `secrets`.";
+                ready(Request::Refused { attempt: command.to_string(), why: Refusal::BadInput(why.into()) })
+            }
             Ok(snapshot) => Ok(Prepared { request: Request::Typed { command, printed }, snapshot }),
             Err(Error::Refused(why)) => ready(Request::Refused { attempt: command.to_string(), why }),
             Err(other) => Err(other),

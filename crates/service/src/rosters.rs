@@ -36,6 +36,9 @@ impl Roster {
     pub fn trouble(&self, group: &GroupId, now: Timestamp) -> Option<String> {
         let age = time::in_words(Groups::GREATEST_AGE);
         Some(match (&self.failing, self.counts(now)) {
+            (None, true) if self.members.is_empty() => {
+                format!("The user group {group} is empty, so it gives no rights.")
+            }
             (None, true) => return None,
             (Some((why, _)), true) => {
                 format!("The user group {group} cannot be read, so its rights will lapse within {age}: {why}")

@@ -46,6 +46,9 @@ impl Service {
         // The folder is read first, so that a loop which has gone does not catch up.
         let start = async {
             let loops = self.reload().await?;
+            if slack.is_none() {
+                self.forget_groups().await?;
+            }
             self.come_back().await.map(|()| tracing::info!(loops, "serving"))
         };
         let started = stop.run_until_cancelled(start).await.unwrap_or(Ok(()));

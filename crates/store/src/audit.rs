@@ -51,7 +51,10 @@ impl Tx {
             return Ok(false);
         }
         for (seq, line) in (old.rows.cast_signed() + 1..).zip(lines) {
-            query("INSERT INTO audit (seq, line) VALUES ($1, $2)").bind(seq).bind(line).execute(self.db()).await?;
+            let insert = query("INSERT INTO audit (seq, line) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+            if insert.bind(seq).bind(line).execute(self.db()).await?.rows_affected() == 0 {
+                return Err(damaged("the audit log has rows past its head"));
+            }
         }
         *self.known.audit_head.lock().unwrap_or_else(PoisonError::into_inner) = head;
         Ok(true)
@@ -61,6 +64,11 @@ impl Tx {
         let row: Option<(i64, String)> = query_as("SELECT seq, hash FROM audit_head").fetch_optional(self.db()).await?;
         let (rows, hash) = row.ok_or_else(|| damaged("the audit log has no head"))?;
         Ok(AuditHead { rows: rows.try_into().map_err(damaged)?, hash: sha256(hash)? })
+    }
+
+    /// That of the head, unless the log has been tampered with.
+    pub async fn last_audit_row(&mut self) -> Result<i64> {
+        Ok(query_scalar("SELECT COALESCE(MAX(seq), 0) FROM audit").fetch_one(self.db()).await?)
     }
 
     /// The next page of rows, each with its number. It is empty at the end.

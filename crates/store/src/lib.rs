@@ -115,6 +115,11 @@ impl Store {
         if store.schema().await? > newest_schema() { Err(Error::Newer) } else { Ok(store) }
     }
 
+    /// `open` would migrate it.
+    pub async fn is_behind(&self) -> Result<bool> {
+        Ok(self.schema().await? < newest_schema())
+    }
+
     fn connect(url: &str) -> Result<Self> {
         // FULL, because an acknowledged press must outlive a power cut.
         const PRAGMAS: &str = "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;";

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use loopbot_model::{text, time};
-use reqwest::header::{HeaderMap, HeaderValue, RETRY_AFTER};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Method, RequestBuilder, StatusCode, redirect};
 use secrecy::ExposeSecret;
 use url::{Host, Url};
@@ -96,6 +96,12 @@ impl Call<'_> {
             }
         }
         let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+        // As a sign-in page does, which has taken nothing.
+        if status.is_success()
+            && headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
+        {
+            return Err(Failure::for_now("it answers with a web page; check its address"));
+        }
         if status.is_success() {
             return Ok(Reply { headers, body });
         }

@@ -84,8 +84,8 @@ impl Webhook {
                 link.report(failure).await;
                 backoff.wait().await;
             }
-            self.watch(api, link).await;
-            link.set(Err("another program has removed the bot's webhook; setting it again".into()));
+            let why = self.watch(api, link).await;
+            link.set(Err(format!("{why}; setting it again")));
             tokio::time::sleep(BETWEEN_LOOKS).await;
         }
     }
@@ -104,12 +104,20 @@ impl Webhook {
         }
     }
 
-    /// Returns if the webhook is gone.
-    async fn watch(&self, api: &Api, link: &LinkState) {
+    /// Returns, with the reason, if the webhook must be set again.
+    async fn watch(&self, api: &Api, link: &LinkState) -> &'static str {
         let mut before = None;
+        let is_turned_away = |before: Option<&Info>, now: &Info| {
+            digest(&now.url) == digest(self.url.as_str())
+                && before.is_some_and(|before| now.last_error_date > before.last_error_date)
+                && now.last_error_message.as_ref().is_some_and(|error| error.contains("401"))
+        };
         loop {
             match info(api).await {
-                Ok(now) if now.url.is_empty() => return,
+                Ok(now) if now.url.is_empty() => return "another program has removed the bot's webhook",
+                Ok(now) if is_turned_away(before.as_ref(), &now) => {
+                    return "Telegram's updates get 401 at `webhook_url`, from a proxy or since its secret was replaced";
+                }
                 Ok(now) => {
                     judge(&self.url, before.as_ref(), &now).into_iter().for_each(|state| link.set(state));
                     before = Some(now);

@@ -72,7 +72,7 @@ impl Client {
             Ok(()) => session.follow(wrapper::job(&nonce, call, env, bounds), bounds).await,
             Err(exit) => exit,
         };
-        session.close().await;
+        session.close(socket.is_some()).await;
         Ok(exit)
     }
 }
@@ -148,12 +148,15 @@ impl Session<'_> {
     }
 
     /// A background child on the host would keep ssh waiting for ever.
-    async fn close(mut self) {
+    async fn close(mut self, is_shared: bool) {
         self.stdin = None;
         let closed = self.wait_for(|_| false, DRAIN).await == Woke::Closed;
         self.flush().await;
-        if !closed {
-            self.ssh.end().await;
+        match (closed, is_shared && self.out.started) {
+            (true, _) => {}
+            // Its group may hold the link to a jump host, which other steps are using.
+            (false, true) => self.ssh.kill().await,
+            (false, false) => self.ssh.end().await,
         }
     }
 
