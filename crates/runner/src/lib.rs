@@ -35,6 +35,7 @@ pub use doctor::HostDiagnosis;
 pub use environment::inside_a_step;
 pub use folder::RunFolder;
 pub use log::Log;
+pub use mask::MASK;
 pub use runner::{Runner, Settings};
 
 /// Does file work off the async threads.

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::shapes;
 
-pub(crate) const MASK: &str = "[secret]";
+/// What stands in for a secret.
+pub const MASK: &str = "[secret]";
 
 type Spellings = Arc<[Vec<u8>]>;
 

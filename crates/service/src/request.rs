@@ -9,6 +9,7 @@ use loopbot_model::{
     Account, Actor, Audit, Confirmation, EscalationId, Event, FieldAnswer, GateId, Receipt, Refusal, RunId, Saw, Seal,
     Snapshot, Trigger, Verdict, Via, Vote, text,
 };
+use loopbot_runner::MASK;
 
 use crate::letters::card_key;
 use crate::shared::state_of;
@@ -108,10 +109,12 @@ impl Service {
             _ => Ok(None),
         };
         // Only now are that loop's secrets known.
-        let (typed, command) = (command.clone(), self.masked(command));
+        let command = self.masked(command);
+        let has_a_secret =
+            matches!(&command, Command::Run { params, .. } if params.iter().any(|(_, value)| value.contains(MASK)));
         match loaded {
             // It would run with a value that nobody typed.
-            Ok(Some(_)) if matches!(typed, Command::Run { .. }) && typed != command => {
+            Ok(Some(_)) if has_a_secret => {
                 let why = "A param holds a secret, and params are shown and stored. Give it to the step in `secrets`.";
                 ready(Request::Refused { attempt: command.to_string(), why: Refusal::BadInput(why.into()) })
             }
