@@ -18,6 +18,8 @@ pub(in crate::agent) fn tokens(usage: &Value) -> (u64, u64) {
 }
 
 impl Dialect for Anthropic {
+    const OUTPUT_TOKENS: &str = "output_tokens";
+
     fn url(base: Option<&str>) -> String {
         format!("{}/v1/messages", base.unwrap_or("https://api.anthropic.com").trim_end_matches("/v1"))
     }

@@ -23,6 +23,9 @@ pub(super) trait Dialect {
 
     fn sign(request: RequestBuilder, key: Option<&str>) -> RequestBuilder;
 
+    /// Its name in `usage`.
+    const OUTPUT_TOKENS: &str;
+
     /// Input, cached tokens included, and output.
     fn tokens(usage: &Value) -> (u64, u64);
 
@@ -64,11 +67,14 @@ pub(super) async fn ask<D: Dialect>(
         let body = request.to_string();
         let bytes = endpoint.post(&body, question, watch).await?;
         let reply = serde_json::from_slice::<Value>(&bytes).ok();
-        let used = match reply.as_ref().map_or((0, 0), |reply| D::tokens(&reply["usage"])) {
+        let usage = reply.as_ref().map_or(&Value::Null, |reply| &reply["usage"]);
+        let used = match D::tokens(usage) {
             (0, 0) => Usage::guessed(body.len(), Some(bytes.len()), price),
-            // Neither half of a call is ever free.
+            // No question is free, and an answer only if the server says so.
             (0, output) => Usage::counted(0, output, price) + Usage::guessed(body.len(), Some(0), price),
-            (input, 0) => Usage::counted(input, 0, price) + Usage::guessed(0, Some(bytes.len()), price),
+            (input, 0) if !usage[D::OUTPUT_TOKENS].is_u64() => {
+                Usage::counted(input, 0, price) + Usage::guessed(0, Some(bytes.len()), price)
+            }
             (input, output) => Usage::counted(input, output, price),
         };
         watch.used = watch.used + used;

@@ -8,6 +8,8 @@ use super::{Answer, Call, Dialect, Question, Shown, ToolSpec, Turn, string, text
 pub(in crate::agent) struct OpenAi;
 
 impl Dialect for OpenAi {
+    const OUTPUT_TOKENS: &str = "completion_tokens";
+
     fn url(base: Option<&str>) -> String {
         format!("{}/chat/completions", base.unwrap_or("https://api.openai.com/v1"))
     }
@@ -23,7 +25,7 @@ impl Dialect for OpenAi {
         let count = |name| usage[name].as_u64().unwrap_or(0);
         // Some servers count reasoning only in the total.
         let input = count("prompt_tokens");
-        (input, count("completion_tokens").max(count("total_tokens").saturating_sub(input)))
+        (input, count(Self::OUTPUT_TOKENS).max(count("total_tokens").saturating_sub(input)))
     }
 
     /// With no limit on tokens: servers disagree on its name, and refuse the other one.

@@ -168,3 +168,11 @@ async fn arguments_that_are_no_object_are_not_sent_back() {
     let refused: Vec<_> = engine.looks().iter().map(|look| look.problem.is_some()).collect();
     assert!(ran.passed() && refused == [true, true, true, false]);
 }
+
+#[tokio::test]
+async fn an_answer_that_is_counted_as_nothing_is_believed() {
+    let usage = json!({"prompt_tokens": 7, "completion_tokens": 0});
+    let (_, used, _) =
+        against([Reply::Json(json!({"choices": [{"message": {"content": "logs"}}], "usage": usage}))]).await;
+    assert_eq!((used.tokens.reported, used.tokens.estimated), (7, 0));
+}
