@@ -150,7 +150,7 @@ def hosts(stack: ExitStack, folder: Path) -> None:
     ours, its = (median(each) for each in zip(*turns, strict=True))
     print(f"100 hosts: {ours:.2f} s, plain ssh {its:.2f} s, ratio {ours / its:.2f}")
     before, took = logins(), timed(lambda: bot.run("run", "rounds-3"))
-    checked = json.loads(bot.run("digest", "--json"))["hosts_checked"]
+    checked = len(json.loads(bot.run("digest", "--json"))["hosts_checked"])
     print(f"three rounds: {took:.2f} s, {logins() - before} logins; hosts checked: {checked}")
 
 
