@@ -11,6 +11,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Request, Response};
 
+/// A command that has just been approved gets the processor first. The words about it wait this long.
+pub const HEAD_START: Duration = Duration::from_millis(8);
+
 /// One thing that a person did in a chat.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Input {

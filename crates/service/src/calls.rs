@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use url::{Host, Url};
 
+use crate::agenda::is_due;
 use crate::worker::AFTER_A_STORE_ERROR;
 use crate::{Result, Service};
 
@@ -47,7 +48,9 @@ async fn call(method: Method, url: &Url, body: Option<Value>) -> std::result::Re
 impl Service {
     pub(crate) async fn keep_paging(self: Arc<Self>, stop: CancellationToken) {
         while stop.run_until_cancelled(tokio::time::sleep(BETWEEN_LOOKS)).await.is_some() {
-            if let Some(Err(error)) = stop.run_until_cancelled(self.page()).await {
+            if self.may_have(|agenda, now| is_due(agenda.page, now)).await
+                && let Some(Err(error)) = stop.run_until_cancelled(self.page()).await
+            {
                 tracing::error!(%error, "cannot work through the escalations' webhooks; will try again");
             }
         }

@@ -34,8 +34,15 @@ impl Service {
     }
 
     pub(crate) async fn keep_cks_files(self: Arc<Self>, stop: CancellationToken) {
-        while let Some(written) = stop.run_until_cancelled(self.update_cks_files()).await {
-            self.vitals.chore("The CKS files are not written", written.err().map(|error| error.to_string()));
+        let mut shown = None;
+        while !stop.is_cancelled() {
+            let defaults = Some(self.directory().telemetry.defaults.clone());
+            if (shown != defaults || self.may_have(|agenda, _| agenda.has_views_behind).await)
+                && let Some(written) = stop.run_until_cancelled(self.update_cks_files()).await
+            {
+                shown = defaults.filter(|_| written.is_ok());
+                self.vitals.chore("The CKS files are not written", written.err().map(|error| error.to_string()));
+            }
             stop.run_until_cancelled(tokio::time::sleep(BETWEEN_LOOKS)).await;
         }
     }

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loopbot_chat::{Chat, Failure, Posted};
+use loopbot_chat::{Chat, Failure, HEAD_START, Posted};
 use loopbot_model::message::Message;
 use loopbot_model::{Address, Channel, Directory, Sha256, Timestamp, time};
 use loopbot_store::{Content, Mail, PostedPart, Postings, Priority, Recipient};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::clock::TICK;
@@ -34,6 +35,8 @@ pub(crate) struct Courier {
     /// Chats that have refused the bot, and when to try each again.
     refusing: HashMap<String, Timestamp>,
     last_seen: Timestamp,
+    /// What waits cannot go before this, so the store need not be asked.
+    held_until: Option<Timestamp>,
     /// A call that worked, and that the store has yet to take. Until it does, it would have the call made again.
     unsaved: Option<(Mail, bool)>,
 }
@@ -90,7 +93,17 @@ fn next_call(chat: &dyn Chat, mail: &Mail) -> Option<Call> {
 impl Courier {
     pub fn new(service: Arc<Service>, chat: Arc<dyn Chat>) -> Self {
         let (pacer, refusing, now) = (Pacer::default(), HashMap::new(), service.now());
-        Self { service, chat, pacer, paused_until: now, failures: 0, refusing, last_seen: now, unsaved: None }
+        Self {
+            service,
+            chat,
+            pacer,
+            paused_until: now,
+            failures: 0,
+            refusing,
+            last_seen: now,
+            held_until: None,
+            unsaved: None,
+        }
     }
 
     /// After `stop`, it still sends what can go at once.
@@ -106,14 +119,27 @@ impl Courier {
             let is_last_look = stop.is_cancelled();
             let pause = self.send_one().await.unwrap_or_else(|error| {
                 tracing::error!(platform = %self.chat.platform(), %error, "cannot work through the outbox; will try again");
-                Some(IDLE)
+                self.held_until = Some(time::after(self.service.now(), IDLE));
+                Some(TICK)
             });
             match pause {
                 None => {}
                 Some(_) if is_last_look => return,
-                Some(pause) => _ = stop.run_until_cancelled(tokio::time::timeout(pause, bell.notified())).await,
+                Some(pause) => _ = stop.run_until_cancelled(self.rest(pause, bell)).await,
             }
         }
+    }
+
+    /// Until there may be something to send.
+    async fn rest(&self, pause: Duration, bell: &Notify) {
+        while tokio::time::timeout(pause, bell.notified()).await.is_err() {
+            let now = self.service.now();
+            let is_held = self.held_until.is_some_and(|until| self.last_seen <= now && now < until);
+            if !is_held && (pause < IDLE || self.service.may_have(|agenda, _| agenda.has_mail).await) {
+                return;
+            }
+        }
+        tokio::time::sleep(HEAD_START).await;
     }
 
     /// Makes at most one call, for the most urgent letter that may go. If there is none, says how long to wait.
@@ -123,6 +149,7 @@ impl Courier {
             self.unsaved = None;
         }
         let (service, now) = (self.service.clone(), self.service.now());
+        self.held_until = None;
         if time::between(now, self.last_seen) > IDLE {
             // The clock has gone back, and every wait would be that much longer.
             *self = Self::new(service.clone(), self.chat.clone());
@@ -137,6 +164,7 @@ impl Courier {
             self.report(Ok(()));
             service.vitals.refused(self.chat.platform(), None);
         }
+        let mut held_until = time::after(now, IDLE);
         for mut mail in heads {
             if let Content::Message(message) = &mut mail.letter.content {
                 service.link_cards(&*self.chat, message).await?;
@@ -152,9 +180,10 @@ impl Courier {
                     .map(|()| None);
             };
             let limits = self.chat.pace(&to.chat);
-            if self.pacer.allows(&to.chat, &limits, now, mail.letter.priority >= Priority::Routine)
-                && self.refusing.get(&to.chat).is_none_or(|until| *until <= now)
-            {
+            let free_at = self.pacer.free_at(&to.chat, &limits, now, mail.letter.priority >= Priority::Routine);
+            let free_at = self.refusing.get(&to.chat).map_or(free_at, |until| free_at.max(*until));
+            held_until = held_until.min(free_at);
+            if free_at <= now {
                 self.pacer.spend(&to.chat, &limits, now);
                 let _in_flight = service.in_flight.read().await;
                 let attempted = self.attempt(mail, &to, call).await;
@@ -162,6 +191,7 @@ impl Courier {
                 return attempted.map(|()| None);
             }
         }
+        self.held_until = is_waiting.then_some(held_until);
         Ok(Some(if is_waiting { TICK } else { IDLE }))
     }
 

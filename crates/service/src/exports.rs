@@ -10,6 +10,7 @@ use loopbot_telemetry::{Call, Failure, Parcel, Record};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
+use crate::agenda::is_due;
 use crate::shared::before;
 use crate::turn::Turn;
 use crate::{Result, Service};
@@ -71,8 +72,9 @@ impl Service {
     pub(crate) async fn keep_exporting(self: Arc<Self>, stop: CancellationToken) {
         while let Some(tried) = stop.run_until_cancelled(self.send_exports(PATIENCE)).await {
             self.vitals.chore("Traces and failures are not sent", tried.as_ref().err().map(ToString::to_string));
-            if !tried.is_ok_and(|tried| tried > 0) {
-                stop.run_until_cancelled(tokio::time::sleep(BETWEEN_LOOKS)).await;
+            let mut rests = !tried.as_ref().is_ok_and(|tried| *tried > 0);
+            while rests && stop.run_until_cancelled(tokio::time::sleep(BETWEEN_LOOKS)).await.is_some() {
+                rests = tried.is_ok() && !self.may_have(|agenda, now| is_due(agenda.export, now)).await;
             }
         }
     }

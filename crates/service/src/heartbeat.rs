@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 use tokio_cron_scheduler::{Job, JobScheduler, JobSchedulerError};
 use tokio_util::sync::CancellationToken;
 
+use crate::agenda::is_due;
 use crate::turn::Turn;
 use crate::{Result, Service};
 
@@ -33,7 +34,14 @@ impl Heartbeat {
         // The scheduler goes by the wall clock, and falls silent for as long as that has been set back.
         let tick = async || _ = tokio::time::timeout(std::time::Duration::from_secs(2), self.tick.notified()).await;
         while stop.run_until_cancelled(tick()).await.is_some() {
-            if let Err(error) = service.beat().await {
+            let has_work = service.may_have(|agenda, now| {
+                agenda.has_hooks
+                    || agenda.has_vetoes
+                    || is_due(agenda.schedule, now)
+                    || is_due(agenda.escalation_timer, now)
+            });
+            let beat = if has_work.await { service.beat().await.map(drop) } else { service.idle_beat().await };
+            if let Err(error) = beat {
                 tracing::error!(%error, "the scheduler cannot do its work; will try again");
             }
         }
@@ -57,6 +65,12 @@ impl Service {
         let outcome = others.into_iter().collect::<Result<()>>().and(fired);
         self.check_vitals(outcome.as_ref().err()).await?;
         outcome
+    }
+
+    async fn idle_beat(self: &Arc<Self>) -> Result<()> {
+        let _one_at_a_time = self.beats.lock().await;
+        let outcome = self.send_digest_if_due().await;
+        self.check_vitals(outcome.as_ref().err()).await.and(outcome)
     }
 
     async fn fire_schedules(self: &Arc<Self>) -> Result<Vec<(LoopName, Fired)>> {

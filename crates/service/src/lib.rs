@@ -3,6 +3,7 @@
 //!
 //! It never knows a rule of a run, which is the engine's, or how a platform spells a message.
 
+mod agenda;
 mod agents;
 mod calls;
 mod cks;
@@ -139,6 +140,7 @@ pub struct Service {
     mail: BTreeMap<Platform, Notify>,
     /// Read-locked while a message is between being posted and being recorded as posted.
     in_flight: RwLock<()>,
+    glance: agenda::Glance,
     vitals: vitals::Vitals,
     tally: tokio::sync::Mutex<metrics::Tally>,
     /// Sentry, LangSmith and the collector.
@@ -177,6 +179,7 @@ impl Service {
             hand: OnceLock::new(),
             mail: Platform::ALL.iter().map(|platform| (*platform, Notify::new())).collect(),
             in_flight: RwLock::default(),
+            glance: agenda::Glance::default(),
             vitals: vitals::Vitals::default(),
             tally: tokio::sync::Mutex::default(),
             monitors: loopbot_telemetry::Client::default(),

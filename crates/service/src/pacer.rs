@@ -10,11 +10,14 @@ use loopbot_model::{Timestamp, time};
 pub(crate) struct Pacer(HashMap<String, Vec<Timestamp>>);
 
 impl Pacer {
-    /// What `can_wait` leaves a quarter of each burst for what cannot.
-    pub fn allows(&self, chat: &str, limits: &[Pace], now: Timestamp, can_wait: bool) -> bool {
+    /// When the next message may go. What `can_wait` leaves a quarter of each burst for what cannot.
+    pub fn free_at(&self, chat: &str, limits: &[Pace], now: Timestamp, can_wait: bool) -> Timestamp {
         let usable = |pace: &Pace| pace.burst - if can_wait { pace.burst / 4 } else { 0 };
-        let mut limits = limits.iter().zip(self.0.get(chat).into_iter().flatten());
-        limits.all(|(pace, rested)| time::between(now, *rested) <= pace.every * usable(pace).saturating_sub(1))
+        let limits = limits.iter().zip(self.0.get(chat).into_iter().flatten());
+        let waits = limits.map(|(pace, rested)| {
+            time::between(now, *rested).saturating_sub(pace.every * usable(pace).saturating_sub(1))
+        });
+        time::after(now, waits.max().unwrap_or_default())
     }
 
     pub fn spend(&mut self, chat: &str, limits: &[Pace], now: Timestamp) {
@@ -39,11 +42,11 @@ mod tests {
         let (mut pacer, mut sent) = (Pacer::default(), Vec::new());
         for tenth in 0..=600 {
             let now = time::after(Timestamp::UNIX_EPOCH, second * tenth / 10);
-            while pacer.allows("ops", &limits, now, false) {
+            while pacer.free_at("ops", &limits, now, false) == now {
                 pacer.spend("ops", &limits, now);
                 sent.push(tenth);
             }
-            assert!(pacer.allows("alerts", &limits, now, false), "another chat is not held up");
+            assert_eq!(pacer.free_at("alerts", &limits, now, false), now, "another chat is not held up");
         }
         assert_eq!(sent[..5], [0, 0, 0, 10, 20]);
         assert_eq!(sent.len(), 20);

@@ -33,12 +33,10 @@ pub(crate) async fn state_of(tx: &mut Tx, name: &LoopName) -> Result<LoopState> 
 impl Turn<'_> {
     /// `name` is `None` for the bot itself.
     pub async fn read_shared(&mut self, name: Option<&LoopName>) -> Result<Shared> {
-        let escalations = self.tx.escalations_since(name, before(self.now, Escalation::PROBATION)).await?;
-        let mut shared = Shared { escalations, hosts: self.tx.host_claims().await?, ..Shared::default() };
-        if let Some(name) = name {
+        let (ended_since, resolved_since) = (before(self.now, Escalation::PROBATION), before(self.now, Life::MEMORY));
+        let (mut shared, has_a_state) = self.tx.shared(name, ended_since, resolved_since).await?;
+        if let Some(name) = name.filter(|_| !has_a_state) {
             shared.state = state_of(&mut self.tx, name).await?;
-            shared.findings = self.tx.findings(name).await?;
-            shared.resolved = self.tx.resolved_findings(name, before(self.now, Life::MEMORY)).await?;
         }
         Ok(shared)
     }

@@ -27,6 +27,8 @@ pub(crate) struct Turn<'a> {
     pub may_start: bool,
     /// Off while many loops change at once, and one message will speak for them all.
     pub announces: bool,
+    /// Whether steps that wait for their turn may now have it.
+    pub fills_slots: bool,
     /// Events for other runs, which belong to the same transaction.
     signals: VecDeque<(RunId, Event)>,
     /// Loops that may now be free to take a webhook's next event.
@@ -69,6 +71,7 @@ impl Service {
             acts: Vec::new(),
             freed: Vec::new(),
             announces: true,
+            fills_slots: false,
             _order: order,
         })
     }
@@ -149,6 +152,7 @@ impl Turn<'_> {
     async fn decide(&mut self, id: RunId, event: Event, span: &Span) -> Result<Receipt> {
         let mut stored = self.tx.run(id).await?;
         spans::describe(span, &stored.run, &event);
+        self.fills_slots |= matches!(event, Event::Finished { .. });
         let snapshot = stored.snapshot.clone();
         let manifest = &snapshot.manifest;
         let mut before = self.read_shared(Some(&manifest.name)).await?;
@@ -275,12 +279,13 @@ impl Turn<'_> {
 
     pub async fn commit(mut self) -> Result<()> {
         self.follow_through().await?;
-        if self.may_start && self.free_slots() > 0 {
+        if self.fills_slots && self.may_start && self.free_slots() > 0 {
             let next = self.tx.queued_runs(self.free_slots()).await?;
             self.signals.extend(next.into_iter().map(|run| (run, Event::Wake)));
             self.follow_through().await?;
         }
         self.tx.commit().await?;
+        self.service.glance.forget();
         for act in self.acts {
             match (act, &self.worker) {
                 (act, Some((worker, _))) => worker.act(self.service, act),

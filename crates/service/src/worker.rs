@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
+use crate::agenda::is_due;
 use crate::agents::Hearing;
 use crate::clock::TICK;
 use crate::quiet::Quiet;
@@ -115,21 +116,25 @@ impl Service {
     /// Work that another process hands over arrives here too, as a timer that is already due.
     async fn keep_time(self: Arc<Self>, worker: Arc<Worker>) {
         while !worker.draining.is_cancelled() {
-            let queue = self
-                .start_queued(&worker)
-                .await
-                .inspect_err(|error| tracing::error!(%error, "cannot start the steps that wait"));
-            let pause =
-                if self.fire_timers(&worker.draining).await && queue.is_ok() { TICK } else { AFTER_A_STORE_ERROR };
+            let mut pause = TICK;
+            if self.may_have(|agenda, now| agenda.has_queued_steps || is_due(agenda.run_timer, now)).await {
+                let queue = self.start_queued(&worker).await;
+                let queue = queue.inspect_err(|error| tracing::error!(%error, "cannot start the steps that wait"));
+                if !(self.fire_timers(&worker.draining).await && queue.is_ok()) {
+                    pause = AFTER_A_STORE_ERROR;
+                }
+            }
             worker.draining.run_until_cancelled(tokio::time::sleep(pause)).await;
         }
     }
 
-    /// Every commit fills the free slots. This is for those that no commit freed, as at a start.
+    /// A job's end fills the slot that it frees. This is for any other, as at a start.
     async fn start_queued(self: &Arc<Self>, worker: &Worker) -> Result<()> {
         let is_waiting = !self.store.read().await?.queued_runs(1).await?.is_empty();
         if is_waiting && worker.steps() < self.directory().most_steps() {
-            self.turn().await?.commit().await?;
+            let mut turn = self.turn().await?;
+            turn.fills_slots = true;
+            turn.commit().await?;
         }
         Ok(())
     }

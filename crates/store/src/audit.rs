@@ -3,10 +3,12 @@
 use std::sync::PoisonError;
 
 use loopbot_model::{Audit, AuditHead, LoopName, RunId, Sha256, Timestamp};
-use sqlx::{query, query_as, query_scalar};
+use sqlx::{AssertSqlSafe, query, query_as, query_scalar};
 
 use crate::codec::{damaged, millis};
 use crate::{Result, Tx};
+
+const ROWS_AT_ONCE: usize = 8;
 
 /// A row that gets its place in the chain when its transaction commits.
 pub(crate) struct Unchained {
@@ -50,9 +52,12 @@ impl Tx {
         if update.execute(self.db()).await?.rows_affected() == 0 {
             return Ok(false);
         }
-        for (seq, line) in (old.rows.cast_signed() + 1..).zip(lines) {
-            let insert = query("INSERT INTO audit (seq, line) VALUES ($1, $2) ON CONFLICT DO NOTHING");
-            if insert.bind(seq).bind(line).execute(self.db()).await?.rows_affected() == 0 {
+        let numbered: Vec<_> = (old.rows.cast_signed() + 1..).zip(lines).collect();
+        for some in numbered.chunks(ROWS_AT_ONCE) {
+            let values: Vec<_> = (1..=some.len()).map(|nth| format!("(${}, ${})", 2 * nth - 1, 2 * nth)).collect();
+            let sql = format!("INSERT INTO audit (seq, line) VALUES {} ON CONFLICT DO NOTHING", values.join(", "));
+            let insert = some.iter().fold(query(AssertSqlSafe(sql)), |insert, (seq, line)| insert.bind(seq).bind(line));
+            if insert.execute(self.db()).await?.rows_affected() != some.len() as u64 {
                 return Err(damaged("the audit log has rows past its head"));
             }
         }

@@ -7,7 +7,7 @@ use crate::codec::{decode_all, encode, millis, prefix_range};
 use crate::{Result, Tx};
 
 /// The bot's own have an empty name, which no loop can.
-fn owner(name: Option<&LoopName>) -> &str {
+pub(crate) fn owner(name: Option<&LoopName>) -> &str {
     name.map_or("", LoopName::as_str)
 }
 

@@ -2,6 +2,7 @@
 //!
 //! It never knows a rule: it keeps what it is given, whole or not at all.
 
+mod agenda;
 mod audit;
 mod backup;
 mod charges;
@@ -30,6 +31,7 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 
+pub use agenda::Agenda;
 pub use backup::Backup;
 pub use examine::{Examined, examine};
 pub use exports::{Outgoing, Unsent};

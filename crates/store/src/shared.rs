@@ -6,6 +6,7 @@ use loopbot_model::{FindingId, HostClaim, LoopName, OpenFinding, Shared, Timesta
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{damaged, decode, decode_all, encode, millis};
+use crate::escalations::owner;
 use crate::{Result, Tx};
 
 fn column(id: &FindingId) -> Result<String> {
@@ -13,6 +14,41 @@ fn column(id: &FindingId) -> Result<String> {
 }
 
 impl Tx {
+    /// All that a decision reads beside its run, in one statement, as each is a wait for whoever has pressed a button.
+    /// `of` is `None` for the bot itself. The flag says whether the loop has a state yet.
+    pub async fn shared(
+        &mut self,
+        of: Option<&LoopName>,
+        escalations_since: Timestamp,
+        resolved_since: Timestamp,
+    ) -> Result<(Shared, bool)> {
+        let select = query_as(
+            "SELECT 'escalation', seq, body FROM escalations
+                 WHERE loop_name = $1 AND (over_at IS NULL OR over_at >= $2 OR page_at IS NOT NULL)
+             UNION ALL SELECT 'claim', seq, body FROM host_claims
+             UNION ALL SELECT 'state', 0, body FROM loops WHERE name = $1
+             UNION ALL SELECT 'open', 0, body FROM findings WHERE loop_name = $1 AND resolved_at IS NULL
+             UNION ALL SELECT 'resolved', resolved_at, body FROM (
+                 SELECT resolved_at, body FROM findings WHERE loop_name = $1 AND resolved_at >= $3
+                 ORDER BY resolved_at DESC, finding_id LIMIT 1000
+             ) latest",
+        );
+        let select = select.bind(owner(of)).bind(millis(escalations_since)).bind(millis(resolved_since));
+        let mut rows: Vec<(String, i64, String)> = select.fetch_all(self.db()).await?;
+        rows.sort_by_key(|(_, place, _)| *place);
+        let (mut shared, mut has_a_state) = (Shared::default(), false);
+        for (kind, _, body) in &rows {
+            match kind.as_str() {
+                "escalation" => shared.escalations.push(decode(body)?),
+                "claim" => shared.hosts.push(decode(body)?),
+                "state" => (shared.state, has_a_state) = (decode(body)?, true),
+                "open" => shared.findings.push(decode(body)?),
+                _ => shared.resolved.push(decode(body)?),
+            }
+        }
+        Ok((shared, has_a_state))
+    }
+
     pub async fn findings(&mut self, of: &LoopName) -> Result<Vec<OpenFinding>> {
         let select = query_scalar("SELECT body FROM findings WHERE loop_name = $1 AND resolved_at IS NULL");
         decode_all(select.bind(of.as_str()).fetch_all(self.db()).await?)

@@ -14,11 +14,11 @@ use super::inbound::{self, Asked, Home, NOTES, Sender};
 use super::{LIMITS, form, render};
 use crate::liveness::{Backoff, LinkState, hand_in};
 use crate::split::split;
-use crate::{Answer, Failure, Inbox, Said};
+use crate::{Answer, Failure, HEAD_START, Inbox, Said};
 
 const RESPONSE_URL_USES: usize = 5;
 /// Lets the first part of an answer, which rides on the acknowledgement, arrive before the second.
-const HEAD_START: Duration = Duration::from_millis(300);
+const BETWEEN_PARTS: Duration = Duration::from_millis(300);
 
 pub(super) struct Answerer {
     pub api: Arc<Api>,
@@ -105,14 +105,17 @@ impl Answerer {
                 let first = parts.next()?;
                 if parts.len() > 0 {
                     self.answers.spawn(async move {
-                        tokio::time::sleep(HEAD_START).await;
+                        tokio::time::sleep(BETWEEN_PARTS).await;
                         tell(&api, &sender, parts.as_slice()).await;
                     });
                 }
                 Some(private(&first))
             }
             (_, Answer::Done(message) | Answer::Refused(message)) => {
-                self.answers.spawn(async move { tell(&api, &sender, &split(&message, LIMITS)).await });
+                self.answers.spawn(async move {
+                    tokio::time::sleep(HEAD_START).await;
+                    tell(&api, &sender, &split(&message, LIMITS)).await;
+                });
                 None
             }
         }

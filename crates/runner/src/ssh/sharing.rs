@@ -3,15 +3,15 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use loopbot_model::{RunId, Sha256};
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
 
 use super::Client;
-use crate::environment::clean_command;
 
 /// An idle connection closes by itself after this long, so even a crash leaves none for good.
 pub(super) const IDLE: Duration = Duration::from_secs(10 * 60);
@@ -84,12 +84,19 @@ impl Client {
     pub async fn hang_up(&self, run: Option<RunId>) {
         let over: Vec<_> = self.sharing.all().extract_if(|own, _| run.is_none_or(|run| run == *own)).collect();
         for socket in over.iter().flat_map(|(_, own)| sockets_in(own.folder.path())) {
-            let mut command = clean_command(&self.program);
-            command.args(["-F", "/dev/null", "-O", "exit", "-S"]).arg(&socket).arg("host").kill_on_drop(true);
-            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-            if !matches!(tokio::time::timeout(Duration::from_secs(2), command.status()).await, Ok(Ok(_))) {
+            if !matches!(tokio::time::timeout(Duration::from_secs(2), ask_to_exit(&socket)).await, Ok(Ok(()))) {
                 tracing::debug!(socket = %socket.display(), "this connection is left to close by itself");
             }
         }
     }
+}
+
+/// What `ssh -O exit` says, by OpenSSH's PROTOCOL.mux. A process for each of a hundred hosts took most of a second.
+async fn ask_to_exit(socket: &Path) -> std::io::Result<()> {
+    const HELLO: [u32; 3] = [8, 1, 4];
+    const TERMINATE: [u32; 3] = [8, 0x1000_0005, 0];
+    let mut link = UnixStream::connect(socket).await?;
+    link.write_all(&HELLO.into_iter().chain(TERMINATE).flat_map(u32::to_be_bytes).collect::<Vec<_>>()).await?;
+    // Its own hello, and the start of its answer. It drops a request whose sender has already gone.
+    link.read_exact(&mut [0; 16]).await.map(drop)
 }
