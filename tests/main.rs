@@ -4,5 +4,6 @@ mod conversations;
 mod fakes;
 mod faults;
 mod rules;
+mod scale;
 mod simulation;
 mod terminal;

@@ -149,5 +149,19 @@ async fn health_in_a_chat_does_not_wait_for_a_service_that_hangs() {
         &said,
         &["Sentry, on fail: not checked (SENTRY_AUTH_TOKEN is not set).", "not checked (it gave no answer in 2 s)"],
     );
+    let asked = monitors.state().requests;
+    says(&team.telegram.ask(CY, "health").await, &["LangSmith, on fail: not checked"]);
+    assert_eq!(monitors.state().requests, asked, "it is left alone for a while");
+    team.finish().await;
+}
+
+#[tokio::test]
+async fn a_sign_in_page_has_taken_nothing() {
+    let (mut team, monitors) = monitored().await;
+    monitors.state().mood = Mood::AsksToSignIn;
+    team.add_loop(&failing());
+    team.serve().await;
+    team.slack.ask(ANA, "run fail").await;
+    health_says(&team, "1 trace not yet sent to LangSmith: it answers with a web page").await;
     team.finish().await;
 }

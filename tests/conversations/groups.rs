@@ -121,3 +121,13 @@ async fn a_terminal_goes_by_what_the_service_last_stored_until_that_is_too_old()
     terminal.store().close().await;
     team.finish().await;
 }
+
+#[tokio::test]
+async fn a_group_that_has_become_empty_is_named() {
+    let team = team_with(&[ZED], "expires: 4h").await;
+    set(&team, &[]);
+    team.clock.advance(MINUTE);
+    let is_named = async || team.troubles().await.contains("S0123 is empty, so it gives no rights").then_some(());
+    team.clock.until("the warning", is_named).await;
+    team.finish().await;
+}

@@ -1,4 +1,4 @@
-//! The store on its own: it keeps what it is given, whole or not at all.
+//! The store on its own: it keeps what it is given, whole or not at all. These run on both databases.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,14 +9,32 @@ use loopbot_store::{Content, Error, Letter, Mail, Priority, Recipient, Store};
 use tempfile::TempDir;
 
 use super::team::{ANA, Team, fix};
+use crate::scale::servers;
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
-async fn new_store() -> (Store, PathBuf, TempDir) {
-    let folder = tempfile::tempdir().expect("a temporary folder");
+/// Where a store is, or will be.
+struct Place {
+    server: Option<String>,
+    file: PathBuf,
+    _folder: TempDir,
+}
+
+impl Place {
+    async fn named(name: &str) -> Self {
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        Self { server: servers::chosen().await, file: folder.path().join(name), _folder: folder }
+    }
+
+    async fn open(&self) -> Result<Store, Error> {
+        servers::open(self.server.as_deref(), &self.file).await
+    }
+}
+
+async fn new_store() -> (Store, Place) {
     // Each of these characters means something in a URL.
-    let file = folder.path().join("a b?c#d%20é.db");
-    (Store::open(&file).await.expect("a new store"), file, folder)
+    let place = Place::named("a b?c#d%20é.db").await;
+    (place.open().await.expect("a new store"), place)
 }
 
 fn letter(key: &str, words: &str, priority: Priority) -> Letter {
@@ -30,7 +48,7 @@ async fn next(tx: &mut loopbot_store::Tx, now: Timestamp) -> Option<Mail> {
 
 #[tokio::test]
 async fn work_that_is_not_committed_leaves_nothing() {
-    let (store, _, _folder) = new_store().await;
+    let (store, _place) = new_store().await;
     let mut tx = store.write().await.unwrap();
     assert!(tx.is_new_input("press", NOW).await.unwrap());
     tx.audit(None, &Audit::RunEnded { reason: Reason::Stopped }, NOW).await.unwrap();
@@ -45,7 +63,7 @@ async fn work_that_is_not_committed_leaves_nothing() {
 
 #[tokio::test]
 async fn audit_rows_and_input_keys_are_there_after_reopening() {
-    let (store, file, _folder) = new_store().await;
+    let (store, place) = new_store().await;
     let rows = [Reason::Stopped, Reason::GoalMet, Reason::Stopped].map(|reason| Audit::RunEnded { reason });
     let mut tx = store.write().await.unwrap();
     for (row, seconds) in rows.iter().zip([9, 5, 5]) {
@@ -55,34 +73,32 @@ async fn audit_rows_and_input_keys_are_there_after_reopening() {
     tx.commit().await.unwrap();
     store.close().await;
 
-    assert!(file.exists());
-    let mut tx = Store::open(&file).await.unwrap().write().await.unwrap();
+    assert!(place.server.is_some() || place.file.exists());
+    let mut tx = place.open().await.unwrap().write().await.unwrap();
     assert_eq!(tx.audit_log().await.unwrap(), rows, "in the order written, whatever the clock did");
     assert!(!tx.is_new_input("press", NOW).await.unwrap());
 }
 
 #[tokio::test]
 async fn a_database_from_a_newer_release_is_refused() {
-    let (store, file, folder) = new_store().await;
-    store.close().await;
-    let plain = folder.path().join("newer.db");
-    std::fs::rename(file, &plain).unwrap();
-    let db = sqlx::AnyPool::connect(&format!("sqlite://{}", plain.display())).await.unwrap();
+    let place = Place::named("newer.db").await;
+    place.open().await.unwrap().close().await;
+    let url = place.server.clone().unwrap_or(format!("sqlite://{}", place.file.display()));
+    let db = sqlx::AnyPool::connect(&url).await.unwrap();
     let migrate = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
-                   VALUES (9999, 'from the future', TRUE, x'00', 0)";
+                   VALUES (9999, 'from the future', TRUE, '', 0)";
     sqlx::raw_sql(migrate).execute(&db).await.unwrap();
     db.close().await;
 
-    assert!(matches!(Store::open(&plain).await, Err(Error::Newer)));
+    assert!(matches!(place.open().await, Err(Error::Newer)));
 }
 
 #[tokio::test]
 async fn several_may_open_a_new_database_at_once() {
     for _ in 0..10 {
-        let folder = tempfile::tempdir().unwrap();
-        let file = folder.path().join("loopbot.db");
+        let place = Place::named("loopbot.db").await;
         let firsts = (0..4).map(async |_| {
-            let mut tx = Store::open(&file).await.unwrap().write().await.unwrap();
+            let mut tx = place.open().await.unwrap().write().await.unwrap();
             let is_first = tx.is_new_input("press", NOW).await.unwrap();
             tx.commit().await.unwrap();
             usize::from(is_first)
@@ -93,7 +109,7 @@ async fn several_may_open_a_new_database_at_once() {
 
 #[tokio::test]
 async fn a_letter_that_changes_while_it_is_being_sent_is_sent_again() {
-    let (store, _, _folder) = new_store().await;
+    let (store, _place) = new_store().await;
     let mut tx = store.write().await.unwrap();
     let (running, done) = (letter("status", "running", Priority::Routine), letter("status", "done", Priority::Routine));
     tx.send(Platform::Slack, &running).await.unwrap();
@@ -110,7 +126,7 @@ async fn a_letter_that_changes_while_it_is_being_sent_is_sent_again() {
 
 #[tokio::test]
 async fn a_letter_that_is_put_off_does_not_wait_for_a_clock_that_has_gone_back() {
-    let ((store, _, _folder), at) = (new_store().await, |seconds| time::after(NOW, Duration::from_secs(seconds)));
+    let ((store, _place), at) = (new_store().await, |seconds| time::after(NOW, Duration::from_secs(seconds)));
     let mut tx = store.write().await.unwrap();
     tx.send(Platform::Slack, &letter("status", "running", Priority::Routine)).await.unwrap();
     let mail = next(&mut tx, at(7200)).await.unwrap();
@@ -127,12 +143,23 @@ async fn two_decisions_from_the_same_state_of_a_run_cannot_both_be_stored() {
     team.open_gate().await;
     team.stop().await;
 
-    let store = Store::open(&team.path("data/loopbot.db")).await.unwrap();
-    let mut tx = store.write().await.unwrap();
+    let mut tx = team.store().write().await.unwrap();
     let stored = tx.run(team.run().await.unwrap().id).await.unwrap();
     let event = (&loopbot_model::Event::Wake, NOW);
     tx.save_run(&stored, event, None, None).await.unwrap();
     assert!(matches!(tx.save_run(&stored, event, None, None).await, Err(Error::Database(_))));
     drop(tx);
     team.finish().await;
+}
+
+#[tokio::test]
+async fn names_sort_by_their_bytes_and_any_text_can_be_looked_up() {
+    let (store, _place) = new_store().await;
+    let (mut tx, names) = (store.write().await.unwrap(), ["a-z", "a0", "a_b", "ab"]);
+    for name in names.iter().rev() {
+        tx.save_loop_state(&(*name).into(), &Default::default()).await.unwrap();
+    }
+    assert_eq!(tx.loop_names().await.unwrap(), names.map(Into::into));
+    assert_eq!(tx.gates_starting_with("k3\0").await.unwrap(), []);
+    assert!(tx.is_new_input("a\0b", NOW).await.unwrap() && !tx.is_new_input("a\0b", NOW).await.unwrap());
 }

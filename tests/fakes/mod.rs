@@ -183,6 +183,26 @@ impl FakeChat {
         self.shared.lock().messages.clone()
     }
 
+    /// Those that still have this button.
+    pub fn with_button(&self, label: &str) -> Vec<Seen> {
+        let state = self.shared.lock();
+        state.messages.iter().filter(|seen| seen.buttons.iter().any(|each| each == label)).cloned().collect()
+    }
+
+    /// Has Slack send each input to any of its sockets.
+    pub fn spread(&self) {
+        self.shared.lock().slack.spreads = true;
+    }
+
+    pub fn sockets(&self) -> usize {
+        self.shared.lock().slack.sockets.len()
+    }
+
+    /// How many of Telegram's polls have pushed another out.
+    pub fn clashes(&self) -> usize {
+        self.shared.lock().telegram.clashes
+    }
+
     /// While down, every new call gets a proxy's error page. An open socket or a waiting poll stays.
     pub fn set_down(&self, down: bool) {
         self.shared.lock().down = down;

@@ -31,6 +31,8 @@ pub enum Mood {
         seconds: u32,
     },
     RejectsSpans,
+    /// With 200, as a proxy before it may.
+    AsksToSignIn,
     Hangs,
 }
 
@@ -112,6 +114,7 @@ impl State {
         self.requests += 1;
         Some(match self.mood {
             Mood::Hangs => return None,
+            Mood::AsksToSignIn => axum::response::Html("<form>").into_response(),
             Mood::Answers(status) => {
                 let keys = [header(headers, "x-api-key"), header(headers, "authorization")].concat();
                 (StatusCode::from_u16(status).expect("a status"), format!("no {keys}")).into_response()

@@ -22,6 +22,8 @@ const TEAM: &str = "T0TEAM";
 pub struct State {
     /// Dropping a sender cuts its socket.
     pub sockets: BTreeMap<u32, mpsc::UnboundedSender<Value>>,
+    /// Each envelope goes to any socket, as it does in Slack, and not to the newest.
+    pub spreads: bool,
     pub acks: HashMap<String, Value>,
     /// Makes triggers and response URLs fail, as they do when the bot is slow.
     pub handles_expired: bool,
@@ -145,7 +147,12 @@ pub async fn send(shared: &Shared, kind: &str, payload: Value) -> String {
         return id;
     }
     let envelope = json!({ "envelope_id": id, "type": kind, "payload": payload });
-    until("a socket", || shared.lock().slack.sockets.values().next_back()?.send(envelope.clone()).ok()).await;
+    let send = || {
+        let State { sockets, spreads, .. } = &shared.lock().slack;
+        let socket = if *spreads { fastrand::choice(sockets.values()) } else { sockets.values().next_back() };
+        socket?.send(envelope.clone()).ok()
+    };
+    until("a socket", send).await;
     id
 }
 

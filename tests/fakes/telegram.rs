@@ -24,6 +24,8 @@ pub struct State {
     pub last_update_id: i64,
     /// The long poll that is open. Clearing it cuts that poll.
     pub waiting: Option<u32>,
+    /// How many polls have pushed another out.
+    pub clashes: usize,
     pub webhook: Option<Webhook>,
     /// When a call to the webhook last failed, and why.
     pub last_error: Option<(u64, String)>,
@@ -197,7 +199,8 @@ async fn get_updates(shared: Shared, args: &Value) -> Response {
     }
     let deadline = Instant::now() + Duration::from_secs(args["timeout"].as_u64().unwrap_or(0));
     let poll = Poll(shared.clone(), shared.lock().next_id());
-    shared.lock().telegram.waiting = Some(poll.1);
+    let rival = shared.lock().telegram.waiting.replace(poll.1);
+    shared.lock().telegram.clashes += usize::from(rival.is_some());
     loop {
         {
             let telegram = &mut shared.lock().telegram;

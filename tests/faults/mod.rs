@@ -4,4 +4,4 @@ mod clock;
 mod disk;
 mod kills;
 mod link;
-mod site;
+pub mod site;

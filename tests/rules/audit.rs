@@ -15,7 +15,7 @@ fn every_kind_of_row_is_flat_and_reads_back_as_it_was() {
     };
     let command = |destination| {
         let (host, role, text) = ("web1".into(), Role::Command, "echo \"a\"\n\\b".into());
-        Audit::CommandStarted { gate: gate(), job, host, destination, role, text }
+        Audit::CommandStarted { gate: gate(), job, host, destination, queue: None, role, text }
     };
     let ended = |exit| Audit::CommandEnded { gate: gate(), job, exit };
     let paused = |by| Audit::Paused { loop_name: name(), pause: Pause { by, why: None, since: at } };

@@ -33,6 +33,7 @@ mod plans;
 mod props;
 mod pulse;
 mod push_back;
+mod queues;
 mod reminders;
 mod repeats;
 mod report;

@@ -163,3 +163,12 @@ async fn each_version_of_a_loop_and_its_removal_are_recorded_once_with_or_withou
     assert_eq!(all[4]["kind"], "manifest_removed");
     desk.run("audit --verify").exits(0);
 }
+
+#[tokio::test]
+async fn a_row_past_the_head_is_exported_and_never_written_over() {
+    let desk = used();
+    desk.sql("INSERT INTO audit SELECT MAX(seq) + 1, '{\"forged\": true}' FROM audit").await;
+    assert!(export(&desk).iter().any(|line| line.contains("forged")));
+    desk.run("audit --verify").exits(1);
+    desk.run("pause hello").exits(1).with("the audit log has rows past its head");
+}

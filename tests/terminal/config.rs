@@ -73,3 +73,36 @@ fn a_chat_that_calls_the_bot_needs_a_port_an_address_and_its_secret() {
     let said = desk.run("serve").exits(1);
     assert!(said.stderr.contains("set SLACK_SIGNING_SECRET") && !said.stderr.contains("SLACK_APP_TOKEN"), "{said:?}");
 }
+
+#[test]
+fn mistakes_in_the_keys_for_several_machines_are_named_and_show_no_password() {
+    let mistakes = [
+        ("database = 'mysql://bot:hunter2@db/bot'", "`database` on line 1 is not the address of a PostgreSQL database"),
+        ("queues.dc2.hosts = ['here']", "there is no Temporal server for this queue"),
+        ("queues.dc2.hosts = ['hear']", "Did you mean `here`?"),
+        ("queues.loopbot-closed.hosts = ['here']", "cannot be a queue's name"),
+        ("queues = { one.hosts = ['here'], two.hosts = ['here'] }", "here already has the queue one"),
+        ("temporal.address = 'localhost:7233'", "this is not an address"),
+        ("temporal = { address = 'http://a:7233', ca_file = 'ca.pem' }", "`ca_file` is for TLS"),
+        ("database = 'postgres:///bot'\ntelegram.webhook_url = 'https://a.example'", "cannot share Telegram's webhook"),
+    ];
+    for (keys, words) in mistakes {
+        let desk = Desk::new();
+        desk.write("loopbot.toml", &format!("{keys}\n{}", desk.read("loopbot.toml")));
+        let said = desk.run("list").exits(1).with(words);
+        assert!(!said.stderr.contains("hunter2"), "{}", said.stderr);
+    }
+}
+
+#[test]
+fn a_database_that_is_not_there_is_named_and_sqlite_does_not_stand_in() {
+    let (desk, closed) = (Desk::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    desk.write(
+        "loopbot.toml",
+        &format!("database = 'postgres://bot:hunter2@{closed}/bot'\n{}", desk.read("loopbot.toml")),
+    );
+    for verb in ["serve", "run hello", "audit", "doctor"] {
+        let said = desk.run(verb).exits(1).with("cannot connect to the database").with("Check `database`");
+        assert!(!format!("{said:?}").contains("hunter2") && !desk.path("data/loopbot.db").exists());
+    }
+}

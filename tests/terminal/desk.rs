@@ -86,14 +86,19 @@ impl Desk {
 
     /// With its stdin left open.
     pub fn start(&self, line: &str) -> Running {
+        self.start_with(line, &self.env)
+    }
+
+    pub fn start_with(&self, line: &str, env: &[(&str, String)]) -> Running {
         let output = || tempfile::NamedTempFile::new_in(self.path("")).expect("a file").keep().expect("a kept file");
         let ((stdout, stdout_path), (stderr, stderr_path)) = (output(), output());
         let mut command = Command::new(env!("CARGO_BIN_EXE_loopbot"));
-        command.args(line.split_whitespace()).current_dir(self.path("")).env_clear().envs(self.env.clone());
+        command.args(line.split_whitespace()).current_dir(self.path("")).env_clear();
         command
             .env("PATH", std::env::var_os("PATH").expect("a PATH"))
             .env("HOME", self.path(""))
-            .env("TMPDIR", self.path(""));
+            .env("TMPDIR", self.path(""))
+            .envs(env.to_vec());
         let child = command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr).spawn().expect("the binary");
         Running(child, [stdout_path, stderr_path])
     }
@@ -134,6 +139,10 @@ impl Running {
 
     fn output(&self) -> [String; 2] {
         self.1.each_ref().map(|path| std::fs::read_to_string(path).expect("its output"))
+    }
+
+    pub fn log(&self) -> String {
+        self.output().concat()
     }
 
     pub async fn says(&self, words: &str) {

@@ -36,3 +36,15 @@ fn a_plan_uses_a_secret_by_name_and_no_value_or_token_is_shown_or_stored() {
     let all = said.stdout + &said.stderr + &everything_in(&desk.path("data"));
     assert!(!all.contains(VALUE) && !all.contains(&token), "{}", &all[..all.floor_char_boundary(3000)]);
 }
+
+#[test]
+fn a_webhooks_token_is_masked_in_what_its_loop_prints() {
+    let mut desk = Desk::new();
+    desk.env.push(("HOOK_TOKEN", "made-up-hook-token".into()));
+    desk.write("found", "made-up-hook-token");
+    let top = "version: 1\nname: leak\nobjective: Done.\nwebhook: { token_env: HOOK_TOKEN }\nintake: none\n";
+    desk.write("manifests/leak.yaml", &format!("{top}steps: [{{ id: show, run: cat ~/found }}]"));
+    desk.run("run leak").exits(0);
+    let log = desk.json("logs leak")[0]["path"].as_str().unwrap().to_owned();
+    assert_eq!(std::fs::read_to_string(log).unwrap(), "[secret]");
+}

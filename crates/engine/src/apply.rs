@@ -3,7 +3,7 @@
 use loopbot_model::{
     Application, Applied, ApplyStep, Audit, Blocker, Cause, ClaimKind, CommandWork, Effect, Ended, Ending, Execution,
     Exit, Fix, Gate, GateState, GateStep, JobId, Loop, Notice, Offer, Plan, Progress, Proof, Ran, Reason, Role, Sha256,
-    Step, StepResult, Timestamp, Work, text, time,
+    Step, StepResult, Timestamp, Warrant, Work, text, time,
 };
 
 use crate::machine::Machine;
@@ -91,7 +91,10 @@ impl Machine<'_> {
         if gate.subject.sha256() != gate.sha256 {
             return Err(cannot_go_on("the stored plan is not the one that was approved".into()));
         }
-        if gate.subject.diff.is_none() && self.reach(&plan.host).map_err(cannot_go_on)? != offer.destination.reach() {
+        if gate.subject.diff.is_none()
+            && (self.reach(&plan.host).map_err(cannot_go_on)? != offer.destination.reach()
+                || self.queue_of(Some(&plan.host)) != offer.queue)
+        {
             return Err(cannot_go_on(format!("the config now reaches {} in another way than was approved", plan.host)));
         }
         match last.map(|(_, ended)| time::between(ended.at, self.context.now)) {
@@ -112,8 +115,11 @@ impl Machine<'_> {
             self.supersede_rollbacks(gate);
         }
         let (env, secrets) = (self.own_env(Some(&host)), apply.secrets.clone());
-        let work =
-            CommandWork { text: text.clone(), destination: destination.clone(), env, secrets, timeout: apply.timeout };
+        let warrant = offer.queue.is_some().then(|| {
+            Box::new(Warrant { sha256: gate.sha256, subject: gate.subject.clone(), position: gate.executions().len() })
+        });
+        let timeout = apply.timeout;
+        let work = CommandWork { text: text.clone(), destination: destination.clone(), env, secrets, timeout, warrant };
         let job = self.start(&step.id, Some(host.clone()), Work::Command(work), false);
         let execution = Execution { job, role, text: text.clone(), started_at: self.context.now, ended: None };
         self.effects.push(Effect::Audit(Audit::CommandStarted {
@@ -121,6 +127,7 @@ impl Machine<'_> {
             job,
             host,
             destination,
+            queue: offer.queue.clone(),
             role,
             text,
         }));

@@ -1,6 +1,6 @@
 //! After a crash: what may run again, and what a person must look at.
 
-use loopbot_model::{AttemptState, Exit, Gate, JobId, Loop, Progress, Ran, Run, Step};
+use loopbot_model::{AttemptState, Exit, JobId, Loop, Progress, Ran, Run, Step};
 
 use crate::machine::Machine;
 use crate::task::ended;
@@ -16,13 +16,22 @@ pub fn leftovers(run: &Run, manifest: &Loop) -> Vec<JobId> {
 
 impl Machine<'_> {
     pub fn recover(&mut self) {
-        for job in self.run.stalled.clone() {
-            self.stirred(job, Some(&Exit::Cancelled));
+        let own: Vec<_> = self.run.open_jobs().filter(|job| self.run.dispatch_of(*job).is_none()).collect();
+        self.lose(&own, "loopbot went down before it ended");
+    }
+
+    /// Nobody will say how these jobs ended.
+    pub fn lose(&mut self, jobs: &[JobId], why: &str) {
+        for job in jobs {
+            self.stirred(*job, Some(&Exit::Cancelled));
         }
-        let again = leftovers(self.run, self.manifest);
+        let mut again = leftovers(self.run, self.manifest);
+        again.retain(|job| jobs.contains(job));
         for progress in self.run.steps.values_mut() {
             match progress {
-                Progress::Freezing(job) | Progress::Resolving(job) | Progress::Restoring(job) => *job = None,
+                Progress::Freezing(job) | Progress::Resolving(job) | Progress::Restoring(job) => {
+                    job.take_if(|job| jobs.contains(job));
+                }
                 Progress::Working(attempts) => {
                     for attempt in attempts {
                         if matches!(attempt.state, AttemptState::Running(job) if again.contains(&job)) {
@@ -39,13 +48,10 @@ impl Machine<'_> {
                 _ => {}
             }
         }
-        let lost = Ran::silent(Exit::Unknown("loopbot went down before it ended".into()));
-        for job in self.run.step_jobs().into_iter().map(|(_, job)| job).collect::<Vec<_>>() {
-            self.attempt_ended(job, &lost);
-        }
-        let commands = self.run.gates.iter().flat_map(Gate::executions).filter(|execution| execution.ended.is_none());
-        for job in commands.map(|execution| execution.job).collect::<Vec<_>>() {
-            self.command_ended(job, &lost);
+        let lost = Ran::silent(Exit::Unknown(why.to_owned()));
+        for job in jobs {
+            self.attempt_ended(*job, &lost);
+            self.command_ended(*job, &lost);
         }
     }
 }

@@ -102,7 +102,7 @@ impl Machine<'_> {
             self.leave_host(&gate);
         }
         self.effects.push(Effect::Audit(Audit::RunEnded { reason: ending.reason }));
-        if ending.reason.is_escalated() {
+        if ending.reason.is_escalated() && !self.is_for_want_of_a_worker(&ending) {
             self.escalate(
                 Cause::Ended(ending.reason),
                 ending.detail.clone(),

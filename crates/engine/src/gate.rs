@@ -61,7 +61,7 @@ impl Machine<'_> {
         let Some(plan) = self.plan_of(gate).filter(|_| self.run.ending.is_none()) else { return false };
         match self.reach(&plan.host) {
             Err(why) => self.fail(step, why, ""),
-            Ok(Reach::Local) => self.ask(step, gate, Some(Offer { plan, destination: Destination::Local })),
+            Ok(Reach::Local) => self.ask(step, gate, Some(self.offer(plan, Destination::Local))),
             Ok(Reach::Ssh(_)) if !self.may_start() => return false,
             Ok(Reach::Ssh(target)) => {
                 let job = self.start(&step.id, Some(plan.host), Work::Resolve { target }, true);
@@ -71,6 +71,10 @@ impl Machine<'_> {
         true
     }
 
+    fn offer(&self, plan: Plan, destination: Destination) -> Offer {
+        Offer { queue: self.queue_of(Some(&plan.host)), plan, destination }
+    }
+
     pub fn resolved(&mut self, job: JobId, found: &Result<Destination, String>) {
         let manifest = self.manifest;
         let step = self.run.steps.iter().find(|(_, progress)| **progress == Progress::Resolving(Some(job)));
@@ -78,9 +82,7 @@ impl Machine<'_> {
         let Some((step, gate)) = step.and_then(|step| Some((step, step.as_gate()?))) else { return };
         self.set(&step.id, Progress::Resolving(None));
         match (self.plan_of(gate).filter(|_| self.run.ending.is_none()), found) {
-            (Some(plan), Ok(destination)) => {
-                self.ask(step, gate, Some(Offer { plan, destination: destination.clone() }))
-            }
+            (Some(plan), Ok(destination)) => self.ask(step, gate, Some(self.offer(plan, destination.clone()))),
             // At a shutdown the lookup may have been cancelled, so it is left for the next start.
             (Some(plan), Err(why)) if self.context.may_start => {
                 self.fail(step, format!("ssh cannot say where {} is: {why}", plan.host), "");

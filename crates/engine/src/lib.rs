@@ -24,6 +24,7 @@ mod intake;
 mod locks;
 mod machine;
 mod plan;
+mod queues;
 mod remind;
 mod repeat;
 mod restore;

@@ -37,6 +37,9 @@ impl<'a> Machine<'a> {
         (self.run.due, self.run.queued) = (false, false);
         self.stop_the_clock(*event == Event::Crashed);
         let mut receipt = Receipt::Noted;
+        if let Event::Finished { job, result } = event {
+            self.note_return(*job, result);
+        }
         match event {
             Event::Wake => self.take_alerts(),
             Event::Extend { .. } | Event::Restored { .. } => {}
@@ -51,6 +54,7 @@ impl<'a> Machine<'a> {
                 self.attempt_ended(*job, ran);
                 self.command_ended(*job, ran);
             }
+            Event::Finished { job, result: JobResult::Lost(why) } => self.lose(&[*job], why),
             Event::Reported { job, report } => receipt = self.reported(*job, report),
             Event::Delivered(gate) => self.delivered(gate),
             Event::Vote(vote) => receipt = self.count(vote),
@@ -209,7 +213,9 @@ impl<'a> Machine<'a> {
     pub fn start(&mut self, step: &StepId, host: Option<HostName>, work: Work, idempotent: bool) -> JobId {
         self.run.jobs += 1;
         let id = JobId { run: self.run.id, serial: self.run.jobs };
-        self.effects.push(Effect::Start { job: Box::new(Job { id, step: step.clone(), host, work }), idempotent });
+        let job = Job { id, step: step.clone(), queue: self.queue_for(host.as_ref(), &work), host, work };
+        self.note_dispatch(&job);
+        self.effects.push(Effect::Start { job: Box::new(job), idempotent });
         id
     }
 

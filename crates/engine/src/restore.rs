@@ -38,6 +38,8 @@ impl Machine<'_> {
                 .get_or_insert_with(|| "the store was restored, and more may have run since the backup".into());
             self.close(Ending::new(Reason::OutcomeUnknown, detail));
         }
+        // What Temporal says of a job could be about one that was started since, under the same number.
+        self.run.dispatched.clear();
         self.recover();
         for gate in &waiting {
             let settings = manifest.step(&gate.step).and_then(Step::as_gate);

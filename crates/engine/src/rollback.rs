@@ -11,7 +11,7 @@ use crate::machine::Machine;
 
 impl Machine<'_> {
     pub fn offer_rollback(&mut self, gate: &Gate) {
-        let Some(Offer { plan: failed, destination }) = &gate.subject.offer else { return };
+        let Some(Offer { plan: failed, destination, .. }) = &gate.subject.offer else { return };
         let Some(settings) = self.manifest.step(&gate.step).and_then(Step::as_gate) else { return };
         let Some(apply) = self.manifest.apply_of(&gate.step) else { return };
         let plan = Plan {

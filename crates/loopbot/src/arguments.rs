@@ -7,7 +7,7 @@ use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use loopbot_chat::command::{Command, VERBS, Verb};
 
 use crate::terminal::completions;
-use crate::{audit, backup, doctor, export, import, init};
+use crate::{audit, backup, copy_store, doctor, export, import, init, worker};
 
 pub struct Arguments {
     pub config: Option<PathBuf>,
@@ -18,6 +18,8 @@ pub struct Arguments {
 pub enum Task {
     Demo,
     Serve,
+    CopyStore,
+    Worker(ArgMatches),
     Audit(ArgMatches),
     Backup(ArgMatches),
     Check { files: Vec<PathBuf> },
@@ -70,7 +72,8 @@ fn definition() -> clap::Command {
         )
         .subcommands([doctor::definition().arg(json()), completions::definition()])
         .subcommands([init::definition(), import::definition(), export::definition()].map(|verb| verb.arg(json())))
-        .subcommands([audit::definition(), backup::definition()].map(|verb| verb.arg(json())))
+        .subcommands([audit::definition(), backup::definition(), copy_store::definition()].map(|verb| verb.arg(json())))
+        .subcommand(worker::definition())
         .subcommands(VERBS.iter().filter(|verb| verb.name != "help").map(subcommand))
 }
 
@@ -85,6 +88,8 @@ impl Arguments {
         let task = match verb {
             "demo" => Task::Demo,
             "serve" => Task::Serve,
+            "copy-store" => Task::CopyStore,
+            "worker" => Task::Worker(own.clone()),
             "doctor" => Task::Doctor(own.clone()),
             "completions" => Task::Completions(completions::script(own, self::definition())),
             "import" => Task::Import(own.clone()),

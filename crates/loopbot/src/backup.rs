@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgMatches, Command, value_parser};
 use loopbot_model::{AuditHead, text};
 use loopbot_store::Store;
+use secrecy::ExposeSecret;
 use serde_json::json;
 
 use crate::config::Config;
@@ -22,7 +23,15 @@ pub fn definition() -> Command {
 
 /// With its folder. A mistaken `data_dir` must not pass for an empty store, and an older store is not upgraded.
 pub async fn existing_store(config: Option<&Path>) -> Result<(Store, PathBuf)> {
-    let data_dir = Config::find(config)?.fixed.data_dir;
+    let config = Config::find(config)?;
+    let (database, data_dir) = (config.database()?, config.fixed.data_dir);
+    if let Some(url) = database {
+        let store = Store::open_server_as_it_is(url.expose_secret()).await?;
+        if store.is_new().await? {
+            bail!("the database holds no store. Check `database`, or run a loop first.");
+        }
+        return Ok((store, data_dir));
+    }
     let file = data_dir.join("loopbot.db");
     if !file.try_exists().with_context(|| format!("cannot use {}", file.display()))? {
         bail!("there is no store at {}. Check `data_dir`, or run a loop first.", file.display());
@@ -44,13 +53,16 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
     if json {
         Screen::Stdout.json(&json!({"file": file.to_string_lossy(), "bytes": bytes, "audit": head}))?;
     } else {
+        let folders = match store.is_shared() {
+            true => "It is a SQLite file, which `loopbot copy-store` puts back.".to_owned(),
+            false => format!("The runs' folders in {} are not in it.", data_dir.join("runs").display()),
+        };
         Screen::Stdout.text(&format!(
-            "Wrote and checked {} ({} KiB). Its audit log has {}, head {}.\nThe runs' folders in {} are not in it.",
+            "Wrote and checked {} ({} KiB). Its audit log has {}, head {}.\n{folders}",
             file.display(),
             bytes.div_ceil(1024),
             text::count(head.rows as usize, "row"),
             head.hash,
-            data_dir.join("runs").display(),
         ))?;
     }
     Ok(true)

@@ -7,6 +7,7 @@ mod audit;
 mod backup;
 mod check;
 pub mod config;
+mod copy_store;
 pub mod demo;
 mod doctor;
 mod export;
@@ -16,6 +17,7 @@ mod logging;
 mod serve;
 mod signals;
 mod terminal;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -53,6 +55,8 @@ async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
         Task::Export(given) => export::perform(config.as_deref(), json, &given).await,
         Task::Init(given) => init::perform(config.as_deref(), json, &given).await,
         Task::Serve => serve::serve(Config::find(config.as_deref())?).await.map(|()| true),
+        Task::CopyStore => copy_store::perform(config.as_deref(), json).await,
+        Task::Worker(given) => worker::perform(config.as_deref(), &given).await,
         Task::Demo => {
             logging::start(Level::ERROR, Vec::new());
             demo::demo().await

@@ -6,7 +6,6 @@ use anyhow::{Result, anyhow};
 use loopbot_chat::{Chat, slack, telegram};
 use loopbot_model::Platform;
 use loopbot_service::Service;
-use tokio_util::sync::CancellationToken;
 use tracing::Level;
 
 use crate::config::{Config, Token};
@@ -22,12 +21,7 @@ pub async fn serve(config: Config) -> Result<()> {
     if chats.is_empty() {
         tracing::warn!("the config has neither `[slack]` nor `[telegram]`, so only a terminal can reach this bot");
     }
-    let (stop, mut signals) = (CancellationToken::new(), signals::listen()?);
-    let stopper = stop.clone();
-    tokio::spawn(async move {
-        signals.recv().await;
-        stopper.cancel();
-    });
+    let stop = signals::stop()?;
     let service = Service::open(setup).await?;
     service.serve(chats, stop).await?;
     tracing::info!("stopped");

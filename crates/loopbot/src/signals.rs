@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Signal {
@@ -32,6 +33,17 @@ pub fn listen() -> io::Result<mpsc::Receiver<Signal>> {
         std::process::exit(1);
     });
     Ok(receiver)
+}
+
+/// Cancelled at the first signal.
+pub fn stop() -> io::Result<CancellationToken> {
+    let (stop, mut signals) = (CancellationToken::new(), listen()?);
+    let stopper = stop.clone();
+    tokio::spawn(async move {
+        signals.recv().await;
+        stopper.cancel();
+    });
+    Ok(stop)
 }
 
 /// As under `nohup`, which a handler would undo.

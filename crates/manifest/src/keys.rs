@@ -63,6 +63,8 @@ mapping! {
         sentry_dsn: OrOptOut,
         /// The LangSmith project that its traces go to, or `""` for none. The default is the config's.
         langsmith_project: OrOptOut,
+        /// A task queue, whose workers run its steps instead of the bot. A host's own queue comes first.
+        queue: String,
         /// Where steps on the bot's machine run, relative to the manifest. The default is the run's own folder.
         working_dir: String,
         /// Gives each run its own git worktree, in which its steps work.

@@ -12,7 +12,7 @@ use crate::expr::Template;
 use crate::{AgentName, Code, Param, Price, words};
 
 /// A table of `[agents]`.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Agent {
     pub name: AgentName,
     pub kind: Provider,

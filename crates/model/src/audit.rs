@@ -13,7 +13,7 @@ use self::fields::*;
 pub use self::line::AuditHead;
 use crate::{
     Account, Actor, Autonomy, Decision, Destination, EscalationId, Exit, GateId, HostName, JobId, Look, LoopName,
-    Missed, Params, Pause, PersonName, Reason, Role, Sha256, Snooze, Timestamp, Trigger,
+    Missed, Params, Pause, PersonName, QueueName, Reason, Role, Sha256, Snooze, Timestamp, Trigger,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -56,6 +56,8 @@ pub enum Audit {
         host: HostName,
         #[serde(flatten, with = "OfDestination")]
         destination: Destination,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        queue: Option<QueueName>,
         role: Role,
         text: String,
     },

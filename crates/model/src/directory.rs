@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::{
-    Agent, AgentName, Cap, Chain, ChannelName, GateStep, Groups, HostName, Loop, PersonName, Retention, RunId, Sandbox,
-    Schedule, Sha256, Telemetry, Timestamp, words,
+    Agent, AgentName, Cap, Chain, ChannelName, GateStep, Groups, HostName, Loop, PersonName, QueueName, Retention,
+    RunId, Sandbox, Schedule, Sha256, Telemetry, Timestamp, words,
 };
 
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -29,6 +29,9 @@ pub struct Directory {
     pub slack_over_http: bool,
     pub digest: DigestSettings,
     pub dead_man: Option<DeadMan>,
+    /// For each queue, the hosts and groups that its workers reach.
+    pub queues: BTreeMap<QueueName, Vec<String>>,
+    pub has_temporal: bool,
     pub retention: Retention,
     /// How many steps may run at once, if the config says.
     pub max_steps: Option<usize>,
@@ -185,7 +188,8 @@ impl Directory {
         let names = self.hosts_in(&manifest.hosts);
         let hosts = self.hosts.iter().filter(|(name, _)| names.contains(*name));
         let hosts = hosts.map(|(name, host)| serde_json::json!([name, host.reach, host.vars]).to_string());
-        Sha256::of_parts([manifest.sha256.to_string()].into_iter().chain(hosts))
+        let queues = names.iter().filter_map(|name| Some(format!("{name} {}", self.queues_of_host(name).next()?)));
+        Sha256::of_parts([manifest.sha256.to_string()].into_iter().chain(hosts).chain(queues))
     }
 
     /// When the day that daily caps count began.

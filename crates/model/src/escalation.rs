@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Chain, ChannelName, Directory, EscalationId, Exit, Hop, HostName, LoopName, PersonName, Platform, Reason,
-    RunName, RunState, Target, Timestamp, time, words,
+    Actor, Chain, ChannelName, Directory, EscalationId, Exit, Hop, HostName, LoopName, PersonName, Platform, QueueName,
+    Reason, RunName, RunState, Target, Timestamp, time, words,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +71,10 @@ pub enum Cause {
     PlanFailed,
     /// A job has printed nothing for `stall_after`.
     Stalled,
+    /// Nobody has taken a job from a queue.
+    NoWorker {
+        queue: QueueName,
+    },
     /// A loop has not run when it was due.
     Missed,
     /// The manifest of a triggered loop has gone.
@@ -285,6 +289,7 @@ impl Cause {
             Self::Ended(reason) => reason.to_string(),
             Self::PlanFailed => "plan_failed".into(),
             Self::Stalled => "stalled".into(),
+            Self::NoWorker { queue } => format!("no_worker:{queue}"),
             Self::Missed => "missed".into(),
             Self::Vanished => "vanished".into(),
             Self::Unscheduled => "unscheduled".into(),
@@ -310,6 +315,7 @@ impl Cause {
             Self::Ended(reason) => reason.in_words().into(),
             Self::PlanFailed => "a plan failed".into(),
             Self::Stalled => "stalled".into(),
+            Self::NoWorker { queue } => format!("the queue {queue} has no worker"),
             Self::Missed => "missed its schedule".into(),
             Self::Vanished => "its manifest has vanished".into(),
             Self::Unscheduled => "has lost its schedule".into(),

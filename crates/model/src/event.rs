@@ -38,7 +38,7 @@ pub enum Event {
     Stirred {
         job: JobId,
     },
-    /// The process that ran its jobs has died.
+    /// The process that ran its jobs has died. Those that workers have go on.
     Crashed,
     /// The store has been put back to how it was at this time.
     Restored {

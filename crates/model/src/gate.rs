@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Actor, Artifact, Blocker, Credit, Destination, Diff, Draft, Exit, Finding, FindingId, Form, GateId, JobId, Params,
-    PersonName, Plan, Reviewed, Risk, Role, Sha256, StepId, Timestamp, Veto, Via, words,
+    PersonName, Plan, QueueName, Reviewed, Risk, Role, Sha256, StepId, Timestamp, Veto, Via, words,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -59,13 +59,16 @@ pub struct Subject {
 pub struct Offer {
     pub plan: Plan,
     pub destination: Destination,
+    /// The same address can be another machine in another queue's network.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueName>,
 }
 
 impl Subject {
     /// Over labelled fields rather than JSON, so that it stays the same when a later release adds a field.
     pub fn sha256(&self) -> Sha256 {
         let mut fields: Vec<(&str, &str)> = self.prompt.iter().map(|prompt| ("prompt", prompt.as_str())).collect();
-        if let Some(Offer { plan, destination }) = &self.offer {
+        if let Some(Offer { plan, destination, queue }) = &self.offer {
             fields.extend([("title", plan.title.as_str()), ("host", plan.host.as_str()), ("risk", plan.risk.as_str())]);
             let optional = [("why", &plan.why), ("finding", &plan.finding), ("rule", &plan.rule)];
             fields.extend(optional.into_iter().filter_map(|(label, text)| Some((label, text.as_deref()?))));
@@ -74,6 +77,7 @@ impl Subject {
             if let Destination::Ssh { target, resolved } = destination {
                 fields.extend([("ssh", target.as_str()), ("resolved", resolved.as_str())]);
             }
+            fields.extend(queue.iter().map(|queue| ("queue", queue.as_str())));
         }
         fields.extend(self.diff.iter().map(|diff| ("diff", diff.patch.as_str())));
         for Artifact { name, text } in &self.artifacts {

@@ -67,6 +67,8 @@ names! {
     AgentName,
     /// A key of `[channels]`.
     ChannelName,
+    /// A task queue in Temporal, from which workers take jobs.
+    QueueName,
     /// Slack's id of a user group.
     GroupId,
     /// The short id on a card. It names one version of one gate, and is never used again.

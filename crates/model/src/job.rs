@@ -9,18 +9,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Access, Agent, Artifact, Checkout, Code, Credit, Destination, Diff, Findings, HostName, JobId, NoPlan, OutputKind,
-    Plan, Reach, Sandbox, Sha256, StepId, Tools,
+    Plan, QueueName, Reach, Sandbox, Sha256, StepId, Tools, Warrant,
 };
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub id: JobId,
     pub step: StepId,
     pub host: Option<HostName>,
+    /// `None` if it runs where the bot does.
+    pub queue: Option<QueueName>,
     pub work: Work,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Work {
     /// Ask OpenSSH where a destination leads, without connecting.
     Resolve { target: String },
@@ -36,7 +39,7 @@ pub enum Work {
     Command(CommandWork),
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StepWork {
     pub code: Code,
     pub reach: Reach,
@@ -63,7 +66,7 @@ pub struct StepWork {
     pub sandbox: Option<Sandbox>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AgentWork {
     pub agent: Agent,
     /// The bot's own words: what the agent is for, and what form its answer takes.
@@ -92,9 +95,19 @@ impl Work {
     pub fn is_a_step(&self) -> bool {
         matches!(self, Self::Step(_) | Self::Agent(_))
     }
+
+    /// Whether it can read or change what is in its run's folder.
+    pub fn uses_files(&self) -> bool {
+        match self {
+            Self::Resolve { .. } => false,
+            Self::Freeze { .. } | Self::Restore { .. } | Self::Agent(_) => true,
+            Self::Step(step) => step.reach == Reach::Local || step.artifact.is_some(),
+            Self::Command(command) => command.destination == Destination::Local,
+        }
+    }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CommandWork {
     pub text: String,
     pub destination: Destination,
@@ -103,6 +116,8 @@ pub struct CommandWork {
     /// Those that its card named.
     pub secrets: Vec<String>,
     pub timeout: Duration,
+    /// Set if it goes to a worker.
+    pub warrant: Option<Box<Warrant>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -112,6 +127,15 @@ pub enum JobResult {
     /// Of a `Freeze`, or with no files of a `Restore`.
     Files(Result<Vec<Artifact>, String>),
     Ran(Box<Ran>),
+    /// Whoever had it has gone, and this is why. It may have started.
+    Lost(String),
+}
+
+impl JobResult {
+    /// Of a job that printed nothing.
+    pub fn silent(exit: Exit) -> Self {
+        Self::Ran(Box::new(Ran::silent(exit)))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -171,6 +195,8 @@ pub enum Exit {
     NotStarted(String),
     /// Nothing ran, because the host did not answer.
     Unreachable(String),
+    /// Nothing ran, because nobody took it from this queue.
+    NoWorker(QueueName),
     /// Nothing ran, because the approved destination now resolves to this.
     Moved(String),
     /// An agent's provider or program failed.
@@ -183,7 +209,7 @@ pub enum Exit {
 
 impl Exit {
     pub fn may_have_run(&self) -> bool {
-        !matches!(self, Self::NotStarted(_) | Self::Unreachable(_) | Self::Moved(_))
+        !matches!(self, Self::NotStarted(_) | Self::Unreachable(_) | Self::NoWorker(_) | Self::Moved(_))
     }
 }
 
@@ -198,6 +224,7 @@ impl fmt::Display for Exit {
             Self::Cancelled => write!(f, "was ended by loopbot"),
             Self::NotStarted(why) => write!(f, "could not start: {why}"),
             Self::Unreachable(why) => write!(f, "did not start, as the host did not answer: {why}"),
+            Self::NoWorker(queue) => write!(f, "did not start, as the queue {queue} has no worker"),
             Self::Moved(now) => write!(f, "did not start, as the host's address is now {now}"),
             Self::NoAnswer(why) => write!(f, "gave no answer: {why}"),
             Self::Denied(why) => write!(f, "was not let in: {why}"),

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::{Condition, References, Template};
 use crate::{
-    Access, AgentStep, Allowed, Cap, Chain, ChannelName, Exit, Form, Intake, LoopName, Monitoring, Param, Schedule,
-    Sha256, StepId, StopRules, Webhook, Worktree, words,
+    Access, AgentStep, Allowed, Cap, Chain, ChannelName, Exit, Form, Intake, LoopName, Monitoring, Param, QueueName,
+    Schedule, Sha256, StepId, StopRules, Webhook, Worktree, words,
 };
 
 /// What a manifest leaves out (`channel`, `escalate_to`, `approvers`) stays `None`, and follows today's config.
@@ -44,6 +44,9 @@ pub struct Loop {
     pub approvers: Option<Vec<String>>,
     #[serde(default)]
     pub monitoring: Monitoring,
+    /// Where its steps run, but for those on hosts with a queue of their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueName>,
     /// Absolute.
     pub working_dir: Option<PathBuf>,
     pub worktree: Option<Worktree>,

@@ -170,7 +170,7 @@ impl Exit {
             Self::Code(_) | Self::Signal(_) | Self::NoAnswer(_) | Self::Denied(_) => "failed",
             Self::TimedOut => "timed_out",
             Self::Cancelled => "cancelled",
-            Self::NotStarted(_) | Self::Unreachable(_) | Self::Moved(_) => "not_started",
+            Self::NotStarted(_) | Self::Unreachable(_) | Self::NoWorker(_) | Self::Moved(_) => "not_started",
             Self::Unknown(_) => "unknown",
         }
     }

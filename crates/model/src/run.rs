@@ -8,9 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Answered, Artifact, Blocker, Consultation, Credit, Diff, Ending, Finding, FindingId, Gate, GateId, Handled,
-    HostName, Inquiry, JobId, Loop, LoopName, Output, Params, Ran, Reason, RunId, RunState, Sha256, StepId, Timestamp,
-    Trigger, Usage,
+    Actor, Answered, Artifact, Blocker, Consultation, Credit, Diff, Dispatch, Ending, Finding, FindingId, Gate, GateId,
+    Handled, HostName, Inquiry, JobId, Loop, LoopName, Output, Params, Ran, Reason, RunId, RunState, Sha256, StepId,
+    Timestamp, Trigger, Usage,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -51,6 +51,9 @@ pub struct Run {
     pub extensions: Vec<Extension>,
     /// The serial of its newest job.
     pub jobs: u32,
+    /// Those of its jobs that workers have.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dispatched: Vec<Dispatch>,
     pub clock: WallClock,
     pub stalled: BTreeSet<JobId>,
     /// What its intake will count as handled, if it succeeds.
@@ -301,6 +304,7 @@ impl Run {
             last_round: BTreeMap::new(),
             extensions: Vec::new(),
             jobs: 0,
+            dispatched: Vec::new(),
             stalled: BTreeSet::new(),
             taken: None,
             has_spoken: false,
@@ -421,8 +425,17 @@ impl Run {
         })
     }
 
-    /// Whether any process of this run has started and not reported back.
+    /// Every process of this run that has started and not reported back.
+    pub fn open_jobs(&self) -> impl Iterator<Item = JobId> {
+        let commands = self.gates.iter().flat_map(Gate::executions).filter(|each| each.ended.is_none());
+        self.step_jobs().into_iter().map(|(_, job)| job).chain(commands.map(|each| each.job))
+    }
+
     pub fn has_jobs(&self) -> bool {
-        !self.step_jobs().is_empty() || self.gates.iter().flat_map(Gate::executions).any(|each| each.ended.is_none())
+        self.open_jobs().next().is_some()
+    }
+
+    pub fn dispatch_of(&self, job: JobId) -> Option<&Dispatch> {
+        self.dispatched.iter().find(|each| each.job == job)
     }
 }

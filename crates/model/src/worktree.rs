@@ -37,7 +37,7 @@ impl Worktree {
 }
 
 /// What a job needs to find its run's worktree, or to make it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkout {
     pub worktree: Worktree,
     /// The commit of the change so far, if there is one.
@@ -61,7 +61,7 @@ impl Diff {
 }
 
 /// The config's `[sandbox]`: how code that a model has edited is confined.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sandbox {
     /// If not, such code runs unconfined where no sandbox can be had.
     pub required: bool,

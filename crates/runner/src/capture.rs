@@ -67,7 +67,8 @@ struct Thread {
 impl Capture {
     /// Touches nothing yet, so that a job can start first.
     pub fn new(folder: &RunFolder, job: &Job, secrets: &Secrets, wanted: Wanted) -> Self {
-        let setup = Setup { folder: folder.clone(), log: Some(folder.log_of(job)), secrets: secrets.clone(), wanted };
+        let setup =
+            Setup { folder: folder.clone(), log: Some(folder.log_of(job).path), secrets: secrets.clone(), wanted };
         Self { setup, thread: None }
     }
 

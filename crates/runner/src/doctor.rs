@@ -82,7 +82,7 @@ impl Runner {
             alarm.cancel();
         }));
         let mut capture = Capture::unlogged(&RunFolder::new(&self.data_dir, job.run), &self.secrets);
-        let bounds = Bounds { timeout: FOR_A_HOST, cancel: Some(&late) };
+        let bounds = Bounds { timeout: FOR_A_HOST, cancel: Some(&late), overseer: None };
         let attempt = async {
             let (env, call) = (environment::of_job(job, &BTreeMap::new())?, ShellCall::new(PROBE.as_bytes(), "sh")?);
             match reach {
@@ -143,7 +143,13 @@ impl Runner {
             checkout: None,
             access: Access::Read,
         };
-        let job = Job { id: job_id(), step: "doctor".into(), host: None, work: Work::Agent(Box::new(work.clone())) };
+        let job = Job {
+            id: job_id(),
+            step: "doctor".into(),
+            host: None,
+            queue: None,
+            work: Work::Agent(Box::new(work.clone())),
+        };
         let meter = Arc::new(Meter::default());
         let ran = self.agent(&job, &work, snapshot, meter.clone(), cancel).await;
         let used = *meter.0.lock().unwrap_or_else(PoisonError::into_inner);

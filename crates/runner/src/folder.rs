@@ -5,9 +5,8 @@ use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
-use std::time::SystemTime;
 
-use loopbot_model::{Job, RunId, SnapshotFile};
+use loopbot_model::{HostName, Job, JobId, RunId, SnapshotFile, StepId};
 use uuid::Uuid;
 
 use crate::Log;
@@ -51,20 +50,14 @@ impl RunFolder {
         Ok(logs)
     }
 
-    /// Changes whenever the job prints something.
-    pub fn progress_of(&self, job: &Job) -> Option<(u64, SystemTime)> {
-        let log = fs::metadata(self.log_of(job)).ok().filter(|log| log.len() > 0)?;
-        Some((log.len(), log.modified().ok()?))
+    /// Where a job's log is, or will be.
+    pub fn log(&self, job: JobId, step: &StepId, host: Option<&HostName>) -> Log {
+        let path = self.path.join("logs").join(Log::file_name(job, step, host));
+        Log { serial: job.serial, step: step.clone(), host: host.cloned(), path }
     }
 
-    /// Empty if it has printed nothing.
-    pub fn last_output_of(&self, job: &Job) -> String {
-        let tail = Log::at(self.log_of(job)).and_then(|log| log.tail(2000).ok());
-        loopbot_model::text::last_lines(&tail.unwrap_or_default(), 12, 1200)
-    }
-
-    pub(crate) fn log_of(&self, job: &Job) -> PathBuf {
-        self.path.join("logs").join(Log::file_name(job))
+    pub fn log_of(&self, job: &Job) -> Log {
+        self.log(job.id, &job.step, job.host.as_ref())
     }
 
     pub(crate) fn snapshot(&self) -> PathBuf {

@@ -5,6 +5,7 @@
 mod agent;
 mod artifact;
 mod capture;
+mod carry;
 mod changes;
 mod doctor;
 mod environment;
@@ -31,6 +32,7 @@ mod testing;
 mod worktree;
 
 pub use agent::Overseer;
+pub use carry::Packed;
 pub use doctor::HostDiagnosis;
 pub use environment::inside_a_step;
 pub use folder::RunFolder;

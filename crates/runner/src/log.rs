@@ -3,11 +3,14 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use loopbot_model::{HostName, Job, StepId};
+use loopbot_model::{HostName, JobId, StepId};
 
 use crate::folder::make_private;
 
+/// Within a run's folder.
+const FOLDER: &str = "logs/";
 /// A log that would pass `MOST` bytes is cut back to its first `HEAD` and its last `END`.
 const MOST: usize = 2 * 1024 * 1024;
 const HEAD: usize = MOST / 4;
@@ -31,14 +34,62 @@ impl Log {
         Ok(from_a_cut(&end))
     }
 
+    /// As `tail`, of one that has been read.
+    pub fn end_of(whole: &[u8], bytes: u64) -> String {
+        from_a_cut(&whole[whole.len().saturating_sub(bytes.try_into().unwrap_or(usize::MAX))..])
+    }
+
+    /// Changes whenever its job prints something.
+    pub fn progress(&self) -> Option<(u64, SystemTime)> {
+        let log = self.path.metadata().ok().filter(|log| log.len() > 0)?;
+        Some((log.len(), log.modified().ok()?))
+    }
+
+    /// Empty if its job has printed nothing.
+    pub fn last_output(&self) -> String {
+        loopbot_model::text::last_lines(&self.tail(2000).unwrap_or_default(), 12, 1200)
+    }
+
+    /// Within its run's folder.
+    pub fn name(&self) -> String {
+        format!("{FOLDER}{}", self.path.file_name().unwrap_or_default().to_string_lossy())
+    }
+
+    /// Its start and its end, if it is longer than `most`. `None` if it was never begun.
+    pub fn read(&self, most: usize) -> io::Result<Option<Vec<u8>>> {
+        let mut bytes = match std::fs::read(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read?,
+        };
+        if let Some(excess) = bytes.len().checked_sub(most).filter(|excess| *excess > 0) {
+            bytes.splice(most / 2..most / 2 + excess, format!("\n[loopbot: {excess} bytes left out]\n").into_bytes());
+        }
+        Ok(Some(bytes))
+    }
+
+    /// For a job that runs elsewhere.
+    pub fn replace(&self, bytes: &[u8]) -> io::Result<()> {
+        self.path.parent().map(make_private).transpose()?;
+        std::fs::write(&self.path, bytes)
+    }
+
+    /// Adds lines of the bot's own, once its job has ended.
+    pub fn add_notes(&self, notes: &[String]) -> io::Result<()> {
+        for note in notes {
+            self.path.parent().map(make_private).transpose()?;
+            writeln!(File::options().create(true).append(true).open(&self.path)?, "[loopbot: {note}]")?;
+        }
+        Ok(())
+    }
+
     /// `0007-inspect@web1.log`
-    pub(crate) fn file_name(job: &Job) -> String {
-        let host = job.host.as_ref().map(|host| format!("@{}", escape(host.as_str()))).unwrap_or_default();
-        format!("{:04}-{}{host}.log", job.id.serial, escape(job.step.as_str()))
+    pub(crate) fn file_name(job: JobId, step: &StepId, host: Option<&HostName>) -> String {
+        let host = host.map(|host| format!("@{}", escape(host.as_str()))).unwrap_or_default();
+        format!("{:04}-{}{host}.log", job.serial, escape(step.as_str()))
     }
 
     /// `None` for a file that is no job's log.
-    pub(crate) fn at(path: PathBuf) -> Option<Self> {
+    pub fn at(path: PathBuf) -> Option<Self> {
         let (serial, names) = path.file_name()?.to_str()?.strip_suffix(".log")?.split_once('-')?;
         let (step, host) = match names.split_once('@') {
             Some((step, host)) => (step, Some(unescape(host)?.into())),
@@ -139,6 +190,8 @@ impl LogWriter {
 
 #[cfg(test)]
 mod tests {
+    use loopbot_model::Job;
+
     use super::*;
     use crate::testing::{World, step};
 
@@ -162,7 +215,7 @@ mod tests {
     #[test]
     fn any_name_survives_as_a_file_name() {
         let job = Job { step: "a-b@c".into(), host: Some("../größe 100%".into()), ..World::new().job(step("")) };
-        let log = Log::at(Path::new("logs").join(Log::file_name(&job))).unwrap();
+        let log = Log::at(Path::new("logs").join(Log::file_name(job.id, &job.step, job.host.as_ref()))).unwrap();
         assert_eq!(log.path.parent(), Some(Path::new("logs")));
         assert_eq!((log.serial, log.step, log.host), (job.id.serial, job.step, job.host));
         assert_eq!(Log::at("logs/notes.txt".into()), None);

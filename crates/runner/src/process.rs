@@ -13,6 +13,8 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use crate::Overseer;
+
 /// Between TERM and KILL.
 pub(crate) const GRACE: Duration = Duration::from_secs(2);
 pub(crate) const POLL: Duration = Duration::from_millis(20);
@@ -31,9 +33,15 @@ pub(crate) struct Bounds<'a> {
     pub timeout: Duration,
     /// `None` for an approved command.
     pub cancel: Option<&'a CancellationToken>,
+    pub overseer: Option<&'a dyn Overseer>,
 }
 
 impl Bounds<'_> {
+    pub async fn may_start(&self) -> Result<(), String> {
+        let Some(overseer) = self.overseer else { return Ok(()) };
+        overseer.lets_it_start().await
+    }
+
     pub fn is_command(&self) -> bool {
         self.cancel.is_none()
     }

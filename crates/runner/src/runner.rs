@@ -70,9 +70,9 @@ impl Runner {
         // A job that lacks one of its own says so. Those of the other steps need only be masked.
         self.learn_secrets_of(&snapshot.manifest);
         let ran = match &job.work {
-            Work::Step(step) => self.step(job, step, snapshot, &cancel).await,
+            Work::Step(step) => self.step(job, step, snapshot, &*overseer, &cancel).await,
             Work::Agent(work) => self.agent(job, work, snapshot, overseer, &cancel).await,
-            Work::Command(command) => self.command(job, command).await,
+            Work::Command(command) => self.command(job, command, &*overseer).await,
             Work::Freeze { names, working_dir } => {
                 let (names, elsewhere, secrets) = (names.clone(), working_dir.clone(), self.secrets.clone());
                 return self
@@ -114,10 +114,10 @@ impl Runner {
         JobResult::Files(blocking(move || Ok(work(&folder))).await.unwrap_or_else(|error| Err(error.to_string())))
     }
 
-    async fn command(&self, job: &Job, command: &CommandWork) -> Ran {
+    async fn command(&self, job: &Job, command: &CommandWork, overseer: &dyn Overseer) -> Ran {
         let folder = RunFolder::new(&self.data_dir, job.id.run);
         let mut capture = Capture::new(&folder, job, &self.secrets, Wanted::default());
-        let bounds = Bounds { timeout: command.timeout, cancel: None };
+        let bounds = Bounds { timeout: command.timeout, cancel: None, overseer: Some(overseer) };
         let attempt = async {
             let mut env = environment::of_job(job.id, &command.env)?;
             env.extend(self.secret_env(&command.secrets)?);

@@ -10,7 +10,7 @@ use crate::changes::Watch;
 use crate::environment::{self, Env};
 use crate::process::Bounds;
 use crate::shell::Script;
-use crate::{RunFolder, Runner, blocking, local, outputs};
+use crate::{Overseer, RunFolder, Runner, blocking, local, outputs};
 
 impl Runner {
     pub(crate) async fn step(
@@ -18,6 +18,7 @@ impl Runner {
         job: &Job,
         step: &StepWork,
         snapshot: &Snapshot,
+        overseer: &dyn Overseer,
         cancel: &CancellationToken,
     ) -> Ran {
         if cancel.is_cancelled() {
@@ -25,7 +26,7 @@ impl Runner {
         }
         let folder = RunFolder::new(&self.data_dir, job.id.run);
         let mut capture = Capture::new(&folder, job, &self.secrets, Wanted::by(step));
-        let bounds = Bounds { timeout: step.timeout, cancel: Some(cancel) };
+        let bounds = Bounds { timeout: step.timeout, cancel: Some(cancel), overseer: Some(overseer) };
         let (mut watch, mut written) = (None, None);
         let attempt = async {
             let mut env = environment::of_job(job.id, &step.env)?;

@@ -113,7 +113,7 @@ impl World {
 
     pub fn job(&self, work: impl IntoWork) -> Job {
         let id = JobId { run: self.run, serial: self.serial.fetch_add(1, Ordering::Relaxed) };
-        Job { id, step: "step".into(), host: None, work: work.into_work() }
+        Job { id, step: "step".into(), host: None, queue: None, work: work.into_work() }
     }
 
     pub fn start(&self, work: impl IntoWork) -> Running {
@@ -217,6 +217,7 @@ pub fn command(text: &str) -> CommandWork {
         env: BTreeMap::new(),
         secrets: Vec::new(),
         timeout,
+        warrant: None,
     }
 }
 
@@ -263,6 +264,7 @@ fn manifest() -> Loop {
         escalate_to: None,
         approvers: None,
         monitoring: Default::default(),
+        queue: None,
         working_dir: None,
         steps: Vec::new(),
     }

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use url::{Host, Url};
 
 use crate::agenda::is_due;
-use crate::worker::AFTER_A_STORE_ERROR;
+use crate::owner::AFTER_A_STORE_ERROR;
 use crate::{Result, Service};
 
 const LONGEST_CALL: Duration = Duration::from_secs(10);

@@ -35,6 +35,12 @@ impl Service {
 
     pub(crate) async fn keep_cks_files(self: Arc<Self>, stop: CancellationToken) {
         let mut shown = None;
+        // Another replica may have been writing them, to its own disk.
+        if self.store.is_shared()
+            && let Some(Err(error)) = stop.run_until_cancelled(self.export(None)).await
+        {
+            tracing::error!(%error, "the CKS files may lack what has happened on other replicas");
+        }
         while !stop.is_cancelled() {
             let defaults = Some(self.directory().telemetry.defaults.clone());
             if (shown != defaults || self.may_have(|agenda, _| agenda.has_views_behind).await)
@@ -159,7 +165,7 @@ impl Service {
     async fn newest_version(&self, tx: &mut Tx, name: &LoopName) -> Result<Option<Arc<Snapshot>>> {
         let on_disk = || self.load_loop(name.as_str()).ok().map(Arc::new);
         let known = match tx.last_good(name).await? {
-            Some(snapshot) if self.is_served()? => Some(snapshot),
+            Some(snapshot) if self.is_served().await? => Some(snapshot),
             last_good => on_disk().or(last_good),
         };
         match tx.runs(Some(name), 10).await?.iter().find(|run| !run.is_rollback).filter(|_| known.is_none()) {

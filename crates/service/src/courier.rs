@@ -92,7 +92,8 @@ fn next_call(chat: &dyn Chat, mail: &Mail) -> Option<Call> {
 
 impl Courier {
     pub fn new(service: Arc<Service>, chat: Arc<dyn Chat>) -> Self {
-        let (pacer, refusing, now) = (Pacer::default(), HashMap::new(), service.now());
+        let (refusing, now) = (HashMap::new(), service.now());
+        let pacer = if service.store.is_shared() { Pacer::spent_at(now) } else { Pacer::default() };
         Self {
             service,
             chat,

@@ -35,6 +35,7 @@ impl Service {
         // A folder that has gone must not hide the loops that were in it.
         let found = loops::find(&self.setup.manifests);
         let mut names: std::collections::BTreeSet<_> = found.iter().flatten().map(|found| found.name.clone()).collect();
+        names.extend(self.voices(tx).await?.elsewhere);
         for name in tx.loop_names().await? {
             let matters = names.contains(&name)
                 || state_of(tx, &name).await?.is_watched()
@@ -69,7 +70,7 @@ impl Service {
             let (mut state, found) =
                 (state_of(tx, &name).await?, on_disk.binary_search_by(|found| found.name.cmp(&name)).ok());
             // With no service, nothing has told the store what the folder holds.
-            state.presence = if found.is_some() { state.presence } else { Presence::Missing };
+            state.presence = if found.is_some() || self.store.is_shared() { state.presence } else { Presence::Missing };
             let unread = || Some(Arc::new(loops::load(on_disk.get(found?)?, &directory).ok()?));
             let snapshot = tx.last_good(&name).await?.or_else(unread);
             if let Some(manifest) =

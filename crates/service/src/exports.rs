@@ -81,7 +81,7 @@ impl Service {
 
     /// For a terminal as it exits. What does not go stays in the store, and shows in `health`.
     pub async fn send_exports_unless_served(&self) -> Result<()> {
-        if !self.is_served()? {
+        if !self.is_served().await? {
             self.send_exports(PATIENCE_OF_A_TERMINAL).await?;
         }
         Ok(())

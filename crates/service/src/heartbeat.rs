@@ -97,7 +97,7 @@ impl Service {
 
     /// A card must stop saying that its plan runs by itself as soon as that is no longer so.
     async fn notice_gaps(self: &Arc<Self>) -> Result<()> {
-        let since = self.vitals.listening_since().unwrap_or(self.now());
+        let since = self.listening_since().unwrap_or(self.now());
         let gates = self.store.read().await?.gates_awaiting_a_veto(since).await?;
         for (_, run) in gates {
             self.deliver(run, Event::Wake).await?;

@@ -73,10 +73,11 @@ impl Service {
         all.sort_by_key(HomeLoop::order);
         let mut top = Top::of(all, Home::MOST_LOOPS);
         // Only those that are shown are read from disk. A mistake in one that runs unasked has been escalated.
-        let on_disk = loops::find(&self.setup.manifests);
+        let (on_disk, elsewhere) = (loops::find(&self.setup.manifests), self.voices(tx).await?.elsewhere);
         for each in &mut top.shown {
             each.mistake = match on_disk.as_ref().map(|all| all.iter().find(|found| found.name == each.name)) {
                 Ok(Some(found)) => loops::load(found, directory).err().map(|_| "its manifest has a mistake".into()),
+                Ok(None) if elsewhere.contains(&each.name) => None,
                 Ok(None) => Some("its manifest is missing".into()),
                 Err(_) => Some("the manifests folder cannot be read".into()),
             };

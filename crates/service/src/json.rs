@@ -151,3 +151,8 @@ pub(crate) fn digest(overview: &Overview) -> Value {
     });
     merged(health(overview), more)
 }
+
+pub(crate) fn replica(lease: &loopbot_store::Lease) -> Value {
+    let (name, started_at) = (&lease.replica.name, lease.replica.started_at);
+    json!({"name": name, "started_at": started_at, "epoch": lease.epoch, "leads": lease.leads})
+}

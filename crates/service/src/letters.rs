@@ -178,11 +178,11 @@ impl Turn<'_> {
         Ok(self.tx.send(platform, &word(to, message)).await?)
     }
 
-    /// Brief absences within one hour share a message, so that a bot which keeps crashing does not fill the channel.
-    pub async fn post_return(&mut self, message: Message, is_brief: bool) -> Result<()> {
+    /// Words of one kind within an hour share a message, so that a bot which keeps crashing does not fill the channel.
+    pub async fn post_hourly(&mut self, kind: &str, message: Message) -> Result<()> {
         let letter = self.directory.defaults.channel.as_ref().map(|to| word(to, message));
-        let shared_key = is_brief.then(|| format!("back:{}", self.now.format("%Y-%m-%dT%H")));
-        self.send(letter.map(|letter| Letter { key: shared_key.unwrap_or(letter.key), ..letter })).await
+        let key = format!("{kind}:{}", self.now.format("%Y-%m-%dT%H"));
+        self.send(letter.map(|letter| Letter { key, ..letter })).await
     }
 
     pub async fn post_reply(

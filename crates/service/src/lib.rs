@@ -10,6 +10,7 @@ mod cks;
 mod clock;
 mod courier;
 mod digest;
+mod dispatch;
 mod doors;
 mod exports;
 mod form;
@@ -21,16 +22,19 @@ mod hooks;
 mod http;
 mod inbox;
 mod json;
+mod lead;
 mod letters;
 mod lock;
 mod look;
 mod lookup;
 mod loops;
 mod metrics;
+mod owner;
 mod pacer;
 mod quiet;
 mod rate;
 mod registry;
+mod replicas;
 mod report;
 mod request;
 mod restore;
@@ -50,24 +54,27 @@ mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use loopbot_model::{Directory, LoopName, Platform, Refusal};
+use loopbot_model::{Directory, LoopName, Platform, QueueName, Refusal};
+use loopbot_remote::Queues;
 use loopbot_runner::Runner;
-use loopbot_store::Store;
-use secrecy::SecretString;
+use loopbot_store::{Moved, Store};
+use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::{Notify, RwLock};
 
 pub use clock::{Clock, SystemClock};
 pub use lock::is_serving;
 pub use look::{Depth, Reply};
 pub use loopbot_telemetry::BUILT;
+pub use owner::Shift;
+pub use owner::by_hand::{ByHand, Order};
+pub use replicas::copy::{Copied, copy_store};
 pub use request::{Handled, Request};
 pub use story::{Card, Story};
-pub use worker::Shift;
-pub use worker::by_hand::{ByHand, Order};
+pub use worker::Worker;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -83,6 +90,14 @@ pub enum Error {
     AlreadyServing(PathBuf),
     #[error("an older `loopbot serve` is using {}. Restart it with this version first.", .0.display())]
     OlderService(PathBuf),
+    #[error("{} has been copied to PostgreSQL, and must not be used again. Set `database` in the config.", .0.display())]
+    Moved(PathBuf),
+    #[error("the database is empty, and {} is not. Run `loopbot copy-store`, or move that file aside.", .0.display())]
+    NotCopied(PathBuf),
+    #[error("nothing was copied, as the audit log is not whole: {0}")]
+    AuditBroken(loopbot_model::AuditFault),
+    #[error("Temporal {0}")]
+    Temporal(String),
     #[error("cannot listen on {address}: {error}. Change `listen` under `[http]`, or stop what uses it.")]
     Port { address: String, error: std::io::Error },
     #[error("the scheduler cannot start: {0}")]
@@ -110,6 +125,9 @@ pub trait DirectorySource: Send + Sync {
 pub struct Setup {
     /// Absolute.
     pub data_dir: PathBuf,
+    /// PostgreSQL's address, with any password. Without one, the store is a file in `data_dir`.
+    pub database: Option<SecretString>,
+    pub queues: Option<Arc<dyn Queues>>,
     pub manifests: PathBuf,
     pub ssh_config: Option<PathBuf>,
     /// Masked wherever they turn up.
@@ -126,6 +144,24 @@ pub struct Setup {
     pub clock: Arc<dyn Clock>,
 }
 
+impl Setup {
+    /// One that keeps its runs' folders here.
+    pub fn runner(&self, data_dir: &Path) -> Runner {
+        Runner::new(loopbot_runner::Settings {
+            data_dir: data_dir.to_owned(),
+            ssh_config: self.ssh_config.clone(),
+            secrets: self.secrets.clone(),
+            private: self.private.iter().chain([&self.data_dir]).cloned().collect(),
+            read_token: self.read_token,
+            read_secret: self.read_secret,
+        })
+    }
+
+    pub fn store_file(&self) -> PathBuf {
+        self.data_dir.join("loopbot.db")
+    }
+}
+
 pub struct Service {
     setup: Setup,
     store: Store,
@@ -133,9 +169,12 @@ pub struct Service {
     /// Held from the start of a transaction until its effects are under way, so that they keep its order.
     turns: tokio::sync::Mutex<()>,
     /// Set while this process is the one that runs steps.
-    worker: Mutex<Option<Arc<worker::Worker>>>,
+    owner: Mutex<Option<Arc<owner::Owner>>>,
+    crew: replicas::Crew,
+    /// Rung when another replica has made work.
+    timers: Notify,
     /// Set if a simulation drives it.
-    hand: OnceLock<worker::by_hand::Hand>,
+    hand: OnceLock<owner::by_hand::Hand>,
     /// Rung after a commit that may have queued a letter.
     mail: BTreeMap<Platform, Notify>,
     /// Read-locked while a message is between being posted and being recorded as posted.
@@ -157,25 +196,19 @@ pub struct Service {
     /// Held for a whole beat, as two at once would both find the digest due.
     beats: tokio::sync::Mutex<()>,
     address: OnceLock<SocketAddr>,
+    reply_queue: OnceLock<QueueName>,
 }
 
 impl Service {
     pub fn new(setup: Setup, store: Store) -> Arc<Self> {
-        let (data_dir, ssh_config, secrets) = (setup.data_dir.clone(), setup.ssh_config.clone(), setup.secrets.clone());
-        let (private, read_token, read_secret) = (setup.private.clone(), setup.read_token, setup.read_secret);
         Arc::new(Self {
+            runner: setup.runner(&setup.data_dir),
+            crew: replicas::Crew::new(setup.clock.now()),
             setup,
             store,
-            runner: Runner::new(loopbot_runner::Settings {
-                data_dir,
-                ssh_config,
-                secrets,
-                private,
-                read_token,
-                read_secret,
-            }),
             turns: tokio::sync::Mutex::default(),
-            worker: Mutex::default(),
+            owner: Mutex::default(),
+            timers: Notify::new(),
             hand: OnceLock::new(),
             mail: Platform::ALL.iter().map(|platform| (*platform, Notify::new())).collect(),
             in_flight: RwLock::default(),
@@ -191,22 +224,28 @@ impl Service {
             roll: rosters::Roll::default(),
             beats: tokio::sync::Mutex::default(),
             address: OnceLock::new(),
+            reply_queue: OnceLock::new(),
         })
     }
 
-    /// Opens the store in `data_dir`, making both if need be.
+    /// Opens the store, making it and `data_dir` if need be.
     pub async fn open(setup: Setup) -> Result<Arc<Self>> {
-        use std::os::unix::fs::DirBuilderExt;
-        // Whoever can write the database can approve anything.
-        let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&setup.data_dir);
-        made.map_err(file_error(&setup.data_dir))?;
-        let file = setup.data_dir.join("loopbot.db");
-        let store = if lock::is_serving(&setup.data_dir)? {
-            let store = Store::open_as_it_is(&file).await?;
-            if store.is_behind().await? { Err(Error::OlderService(setup.data_dir.clone()))? } else { store }
-        } else {
-            Store::open(&file).await?
+        make_private(&setup.data_dir)?;
+        let file = setup.store_file();
+        let store = match &setup.database {
+            Some(url) => Store::open_server(url.expose_secret()).await?,
+            None if lock::is_serving(&setup.data_dir)? => Store::open_as_it_is(&file).await?,
+            None => Store::open(&file).await?,
         };
+        if store.is_behind().await? {
+            return Err(Error::OlderService(setup.data_dir.clone()));
+        }
+        if store.read().await?.mark::<Moved>().await?.is_some() {
+            return Err(Error::Moved(file));
+        }
+        if store.is_shared() && file.exists() && store.read().await?.audit_head().await?.rows == 0 {
+            return Err(Error::NotCopied(file));
+        }
         let service = Self::new(setup, store);
         service.notice_a_restore().await.map(|()| service)
     }
@@ -229,7 +268,13 @@ impl Service {
     }
 }
 
-fn file_error(path: &std::path::Path) -> impl FnOnce(std::io::Error) -> Error + use<> {
+/// Whoever can write the database can approve anything.
+fn make_private(folder: &Path) -> Result<()> {
+    use std::os::unix::fs::DirBuilderExt;
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(file_error(folder))
+}
+
+fn file_error(path: &Path) -> impl FnOnce(std::io::Error) -> Error + use<> {
     let path = path.to_owned();
     move |error| Error::File { path, error }
 }

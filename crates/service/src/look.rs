@@ -7,8 +7,8 @@ use loopbot_chat::cards::{self, Costs, Listed, Reader, Troubles, View};
 use loopbot_chat::command::Look;
 use loopbot_model::message::Message;
 use loopbot_model::{ClaimKind, GateId, LoopName, RunId, Standing};
-use loopbot_runner::RunFolder;
-use loopbot_store::Tx;
+use loopbot_runner::{Log, RunFolder};
+use loopbot_store::{Lease, Tx};
 use serde_json::{Value, json};
 
 use crate::json::{self, merged};
@@ -51,7 +51,7 @@ impl Service {
             }
             Look::Show { run } => {
                 let run = lookup::run(tx, run).await?;
-                self.show(tx, run, reader).await?
+                self.show(tx, run, reader, depth).await?
             }
             Look::Logs { run } => {
                 let run = lookup::run(tx, run).await?;
@@ -122,15 +122,17 @@ impl Service {
         let (names, on_disk, directory) =
             (self.loop_names(tx, only).await?, loops::find(&self.setup.manifests), self.directory());
         let on_disk = if names.is_empty() { on_disk? } else { on_disk.unwrap_or_default() };
-        let mut listed = Vec::new();
+        let (mut listed, voices) = (Vec::new(), self.voices(tx).await?);
         for name in names {
             let active = tx.active_runs(&name).await?;
             let recent = tx.runs(Some(&name), u32::try_from(active.len() + 1).unwrap_or(u32::MAX)).await?;
             let found = on_disk
                 .binary_search_by(|found| found.name.cmp(&name))
                 .map_err(|_| "Its manifest is missing.".to_owned());
-            let (state, found_it) = (state_of(tx, &name).await?, found.is_ok());
-            let manifest = found.and_then(|at| loops::load(&on_disk[at], &directory)).map(|snapshot| snapshot.manifest);
+            let theirs = if voices.drown_out(&name, found.is_ok()) { tx.last_good(&name).await? } else { None };
+            let (state, found_it) = (state_of(tx, &name).await?, found.is_ok() || theirs.is_some());
+            let own = || found.and_then(|at| loops::load(&on_disk[at], &directory)).map(|snapshot| snapshot.manifest);
+            let manifest = theirs.map_or_else(own, |theirs| Ok(theirs.manifest.clone()));
             listed.push(Listed {
                 autonomy: manifest.as_ref().ok().map(|manifest| state.trust.level(manifest, &directory)),
                 manifest,
@@ -148,7 +150,8 @@ impl Service {
     }
 
     async fn status(&self, tx: &mut Tx, only: Option<&str>, reader: Reader) -> Result<Reply> {
-        let (loops, own, served) = (self.listed(tx, only).await?, self.own_troubles(tx).await?, self.is_served()?);
+        let (loops, own, served) =
+            (self.listed(tx, only).await?, self.own_troubles(tx).await?, self.is_served().await?);
         let mut troubles = Troubles { escalations: tx.live_escalations().await?, locked: tx.host_claims().await?, own };
         troubles.locked.retain(|claim| claim.kind == ClaimKind::Unknown);
         troubles.escalations.retain(|each| {
@@ -157,42 +160,78 @@ impl Service {
         });
         let escalations = troubles.escalations.iter().map(json::escalation);
         let directory = self.directory();
+        let mut replicas = tx.leases().await?;
+        replicas.retain(Lease::is_serving);
         let json = json!({
+            "replicas": replicas.iter().map(json::replica).collect::<Value>(),
             "serving": served, "warnings": troubles.own, "escalations": escalations.collect::<Value>(),
             "locked_hosts": troubles.locked.iter().map(|claim| &claim.host).collect::<BTreeSet<_>>(),
             "loops": loops.iter().map(|each| json::described(each, &directory)).collect::<Value>(),
         });
-        Ok(Reply { message: cards::overview(&loops, &troubles, only.map(|_| &*directory), reader), json })
+        let mut message = cards::overview(&loops, &troubles, only.map(|_| &*directory), reader);
+        if !replicas.is_empty() {
+            let name = |each: &Lease| format!("{}{}", each.replica.name, if each.leads { ", which leads" } else { "" });
+            message.gap().note(format!("Replicas: {}.", replicas.iter().map(name).collect::<Vec<_>>().join("; ")));
+        }
+        Ok(Reply { message, json })
     }
 
-    async fn show(&self, tx: &mut Tx, id: RunId, reader: Reader) -> Result<Reply> {
+    async fn show(&self, tx: &mut Tx, id: RunId, reader: Reader, depth: Depth) -> Result<Reply> {
         let (stored, directory) = (tx.run(id).await?, self.directory());
         let run = &stored.run;
-        let report = RunFolder::new(&self.setup.data_dir, id).path().join("report.html");
+        let (folder, is_fetched) =
+            (RunFolder::new(&self.setup.data_dir, id), self.store.is_shared() && depth != Depth::Chat);
+        // Whoever asks at a terminal may go on to open them.
+        if is_fetched && !run.has_jobs() {
+            self.fetch_files(id, run.ended_at.is_some()).await?;
+        }
+        if is_fetched && run.ended_at.is_some() && run.applied_a_plan() {
+            self.write_report(id).await?;
+        }
+        let (report, files) = (folder.path().join("report.html"), Some(folder.work()).filter(|work| work.exists()));
         let more = json!({
             "detail": run.ended().map(|ending| &ending.detail), "params": run.params,
             "parent": run.parent.as_ref().map(|parent| parent.id), "decisions": json::decisions(run), "trigger": run.trigger.kind(),
             "gates": run.gates.iter().map(json::gate).collect::<Value>(),
             "report": report.exists().then(|| report.to_string_lossy()),
             "usage": json::usage(run.usage()), "answers": run.answers.iter().map(json::answer).collect::<Value>(),
-            "looked_at": json::looks(run),
+            "files": files.as_ref().map(|work| work.to_string_lossy()), "looked_at": json::looks(run),
         });
-        let message = cards::show(View { run, manifest: &stored.snapshot.manifest, directory: &directory }, reader);
+        let mut message = cards::show(View { run, manifest: &stored.snapshot.manifest, directory: &directory }, reader);
+        if let Some(work) = files.filter(|_| is_fetched) {
+            message.note(format!("Its files are in {}", work.display()));
+        }
         Ok(Reply { message, json: merged(json::run(&run.summary()), more) })
+    }
+
+    /// In job order, each with whether its job has printed anything.
+    async fn logs_in(&self, tx: &mut Tx, id: RunId, folder: &RunFolder) -> Result<Vec<(Log, bool)>> {
+        if !self.store.is_shared() {
+            let all = folder.logs().map_err(file_error(folder.path()))?.into_iter();
+            return Ok(all.map(|log| (log.clone(), log.progress().is_some())).collect());
+        }
+        let stored = tx.logs(id).await?.into_iter();
+        let mut all: Vec<_> =
+            stored.filter_map(|(name, has_output)| Some((Log::at(folder.path().join(name))?, has_output))).collect();
+        all.sort_by_key(|(log, _)| log.serial);
+        Ok(all)
     }
 
     async fn logs(&self, tx: &mut Tx, id: RunId, depth: Depth) -> Result<Reply> {
         let stored = tx.run(id).await?;
         self.runner.learn_secrets_of(&stored.snapshot.manifest);
         let (folder, name) = (RunFolder::new(&self.setup.data_dir, id), stored.run.name());
-        let all = folder.logs().map_err(file_error(folder.path()))?;
-        let has_output = |log: &&loopbot_runner::Log| log.path.metadata().is_ok_and(|file| file.len() > 0);
-        let chosen: Vec<_> = all.iter().filter(|log| depth != Depth::Chat || has_output(log)).collect();
+        let all = self.logs_in(tx, id, &folder).await?;
+        let chosen: Vec<_> = all.iter().filter(|(_, has_output)| depth != Depth::Chat || *has_output).collect();
         let (most, bytes) = if depth == Depth::Chat { (4, 800) } else { (usize::MAX, u64::MAX) };
         let (mut sections, mut json) = (Vec::new(), Vec::new());
-        for log in &chosen[chosen.len().saturating_sub(most)..] {
-            let output = self.mask(&log.tail(bytes).map_err(file_error(&log.path))?);
-            json.push(json!({"step": log.step, "host": log.host, "path": log.path.to_string_lossy(), "text": output}));
+        for (log, _) in &chosen[chosen.len().saturating_sub(most)..] {
+            let output = self.mask(&match self.store.is_shared() {
+                true => Log::end_of(tx.log(id, &log.name()).await?.as_bytes(), bytes),
+                false => log.tail(bytes).map_err(file_error(&log.path))?,
+            });
+            let path = log.path.exists().then(|| log.path.to_string_lossy());
+            json.push(json!({"step": log.step, "host": log.host, "path": path, "text": output}));
             let host = log.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
             sections.push((format!("{}{host}", log.step), output));
         }

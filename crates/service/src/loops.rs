@@ -5,6 +5,7 @@ use std::path::Path;
 use loopbot_manifest::{Found, Problem};
 use loopbot_model::{Directory, Refusal, Snapshot, text};
 
+use crate::turn::Turn;
 use crate::{Result, Service};
 
 /// The snapshot, or the first mistake in one line.
@@ -32,6 +33,10 @@ pub(crate) fn no_such_loop(name: &str, all: &[Found]) -> Refusal {
 }
 
 impl Service {
+    pub(crate) fn has_loop(&self, name: &str) -> bool {
+        find(&self.setup.manifests).is_ok_and(|all| all.iter().any(|found| found.name.as_str() == name))
+    }
+
     pub(crate) fn load_loop(&self, name: &str) -> Result<Snapshot> {
         let all = find(&self.setup.manifests)?;
         let found = all.iter().find(|found| found.name.as_str() == name).ok_or_else(|| no_such_loop(name, &all))?;
@@ -39,5 +44,18 @@ impl Service {
             load(found, &self.directory()).map_err(|why| Refusal::BadInput(format!("{name} cannot run. {why}")))?;
         self.runner.learn_secrets_of(&snapshot.manifest);
         Ok(snapshot)
+    }
+}
+
+impl Turn<'_> {
+    /// The version that a person's request is about. `read` is this process's own, if it has been read already.
+    pub async fn version_of(&mut self, name: &str, read: Option<Snapshot>) -> Result<Snapshot> {
+        let service = self.service;
+        if service.store.is_shared()
+            && let Some(theirs) = service.version_elsewhere(&mut self.tx, &name.into(), service.has_loop(name)).await?
+        {
+            return Ok(theirs);
+        }
+        read.map_or_else(|| service.load_loop(name), Ok)
     }
 }

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use loopbot_model::{Event, Job, Timestamp, time};
-use loopbot_runner::RunFolder;
+use loopbot_model::{Event, JobId, Timestamp, time};
+use loopbot_runner::Log;
 
 use crate::Service;
 
 pub(crate) struct Quiet<'a> {
     service: &'a Arc<Service>,
-    job: &'a Job,
+    job: JobId,
+    log: &'a Log,
     stall_after: Duration,
     progress: Option<(u64, SystemTime)>,
     since: Timestamp,
@@ -19,19 +20,18 @@ pub(crate) struct Quiet<'a> {
 }
 
 impl<'a> Quiet<'a> {
-    pub fn new(service: &'a Arc<Service>, job: &'a Job, stall_after: Duration) -> Self {
-        Self { service, job, stall_after, progress: None, since: service.now(), is_stalled: false }
+    pub fn new(service: &'a Arc<Service>, job: JobId, log: &'a Log, stall_after: Duration) -> Self {
+        Self { service, job, log, stall_after, progress: None, since: service.now(), is_stalled: false }
     }
 
     pub async fn check(&mut self) {
-        let (job, now) = (self.job.id, self.service.now());
-        let folder = RunFolder::new(&self.service.setup.data_dir, job.run);
-        let progress = folder.progress_of(self.job);
+        let (job, now) = (self.job, self.service.now());
+        let progress = self.log.progress();
         if std::mem::replace(&mut self.progress, progress) != progress {
             self.since = now;
         }
         let event = match (self.is_stalled, time::between(self.since, now) >= self.stall_after) {
-            (false, true) => Event::Stalled { job, tail: folder.last_output_of(self.job) },
+            (false, true) => Event::Stalled { job, tail: self.log.last_output() },
             (true, false) => Event::Stirred { job },
             _ => return,
         };

@@ -11,6 +11,7 @@ use loopbot_manifest::Found;
 use loopbot_model::{Directory, LoopName, Snapshot};
 
 use crate::heartbeat::BATCH;
+use crate::replicas::voices::Voices;
 use crate::{Result, Service, locked, loops};
 
 /// A file that changed more lately than this may still be changing.
@@ -21,6 +22,8 @@ const SETTLING: Duration = Duration::from_millis(300);
 pub(crate) struct Registry {
     directory: Option<Arc<Directory>>,
     loops: BTreeMap<LoopName, Entry>,
+    /// What the other replicas have been told is here, and under which epoch.
+    listed: Option<(i64, BTreeSet<LoopName>)>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -32,6 +35,8 @@ struct Entry {
     has_stop_file: bool,
     /// It looked broken or missing the last time, which a deploy in progress does too.
     is_in_doubt: bool,
+    /// Another replica speaks for it, so the store has not been told after all.
+    is_silent: bool,
 }
 
 /// A file's inode, and the time of its last change, which no tool can set.
@@ -57,6 +62,7 @@ fn files_of(found: &Found, snapshot: &Snapshot) -> Vec<(PathBuf, Option<Stamp>)>
 
 struct Change {
     name: LoopName,
+    is_here: bool,
     entry: Entry,
     /// Set if it has been read afresh.
     snapshot: Option<Snapshot>,
@@ -64,9 +70,35 @@ struct Change {
 
 impl Service {
     pub(crate) fn has_stop_file(&self, name: &LoopName) -> bool {
-        let is_there = self.cks_folder(name).join("STOP").symlink_metadata().is_ok();
+        let is_there = self.has_own_stop_file(name) || self.crew.has_stop_file_elsewhere(name);
         locked(&self.stop_files).extend(is_there.then(|| name.clone()));
         is_there
+    }
+
+    fn has_own_stop_file(&self, name: &LoopName) -> bool {
+        self.cks_folder(name).join("STOP").symlink_metadata().is_ok()
+    }
+
+    /// Tells the other replicas which loops are here, and hears of theirs.
+    async fn compare_loops(&self, registry: &mut Registry) -> Result<Voices> {
+        let Some(owner) = self.owner().filter(|_| self.store.is_shared()) else { return Ok(Voices::default()) };
+        let here = loops::find(&self.setup.manifests).unwrap_or_default().into_iter().map(|found| found.name);
+        let listed = (owner.epoch, here.collect());
+        if registry.listed.as_ref() != Some(&listed) {
+            let mut tx = self.store.write().await?;
+            tx.list_loops(owner.epoch, &listed.1).await?;
+            tx.commit().await?;
+            // Others may have spoken while it had no lease.
+            if registry.listed.replace(listed).is_some_and(|(epoch, _)| epoch != owner.epoch) {
+                registry.loops.values_mut().for_each(|entry| entry.is_silent = true);
+            }
+        }
+        let voices = self.voices(&mut self.store.read().await?).await?;
+        for name in &voices.elsewhere {
+            registry.loops.entry(name.clone()).or_default();
+        }
+        self.crew.note_stop_files(registry.loops.keys().filter(|name| self.has_own_stop_file(name)).cloned().collect());
+        Ok(voices)
     }
 
     /// Looks at the manifests folder once, and gives how many loops it holds.
@@ -77,6 +109,7 @@ impl Service {
             registry.loops =
                 self.store.read().await?.loop_names().await?.into_iter().map(|name| (name, Entry::default())).collect();
         }
+        let voices = self.compare_loops(&mut registry).await?;
         for name in std::mem::take(&mut *locked(&self.stop_files)) {
             registry.loops.entry(name).and_modify(|entry| entry.has_stop_file = true);
         }
@@ -86,20 +119,24 @@ impl Service {
         }
         registry.directory = Some(directory.clone());
         let (service, known) = (self.clone(), std::mem::take(&mut registry.loops));
-        let scan = tokio::task::spawn_blocking(move || (service.scan(&known, &directory, is_first), known));
-        let (changes, known) = scan.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()));
+        let scan = tokio::task::spawn_blocking(move || (service.scan(&known, &directory, &voices, is_first), known));
+        let (mut changes, known) = scan.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()));
         registry.loops = known;
 
-        for batch in changes.chunks(BATCH as usize) {
+        for batch in changes.chunks_mut(BATCH as usize) {
             let mut turn = self.turn().await?;
-            for Change { name, entry, snapshot } in batch {
-                if let Some(snapshot) = snapshot {
+            // Again, under the write lock: a newer replica may have spoken since.
+            let voices = self.voices(&mut turn.tx).await?;
+            for Change { name, is_here, entry, snapshot } in batch.iter_mut() {
+                entry.is_silent |= voices.drown_out(name, *is_here);
+                let seen = entry.seen.as_ref().filter(|_| !entry.is_silent);
+                if let Some(snapshot) = snapshot.as_ref().filter(|_| !entry.is_silent) {
                     turn.tx.set_last_good(snapshot, turn.now).await?;
-                } else if entry.seen == Some(Seen::Missing) {
+                } else if seen == Some(&Seen::Missing) {
                     turn.tx.note_version(name, None, turn.now).await?;
                 }
                 let see = |watch: &mut Watch<'_>| {
-                    entry.seen.iter().for_each(|seen| watch.see(seen));
+                    seen.iter().for_each(|seen| watch.see(seen));
                     watch.see_stop_file(entry.has_stop_file);
                 };
                 turn.note(Some(name), see).await?;
@@ -128,7 +165,13 @@ impl Service {
         Ok(tx.commit().await?)
     }
 
-    fn scan(&self, known: &BTreeMap<LoopName, Entry>, directory: &Directory, is_first: bool) -> Vec<Change> {
+    fn scan(
+        &self,
+        known: &BTreeMap<LoopName, Entry>,
+        directory: &Directory,
+        voices: &Voices,
+        is_first: bool,
+    ) -> Vec<Change> {
         let listed = loops::find(&self.setup.manifests).inspect_err(|error| {
             if is_first {
                 tracing::error!(%error, "no loop can run");
@@ -138,9 +181,13 @@ impl Service {
         let (names, unknown) = (known.keys().chain(on_disk.keys().copied()).collect::<BTreeSet<_>>(), Entry::default());
         let look = |name: &LoopName| {
             let old = known.get(name).unwrap_or(&unknown);
-            let (mut entry, snapshot) = self.look_at(on_disk.get(name).copied(), old, directory, is_first);
-            entry.has_stop_file = self.has_stop_file(name);
-            (entry != *old).then(|| Change { name: name.clone(), entry, snapshot })
+            let found = on_disk.get(name).copied();
+            let is_silent = voices.drown_out(name, found.is_some());
+            // Once it may speak, it reads the loop afresh.
+            let afresh = (old.is_silent && !is_silent).then(|| Entry { files: Vec::new(), ..old.clone() });
+            let (mut entry, snapshot) = self.look_at(found, afresh.as_ref().unwrap_or(old), directory, is_first);
+            (entry.has_stop_file, entry.is_silent) = (self.has_stop_file(name), is_silent);
+            (entry != *old).then(|| Change { name: name.clone(), is_here: found.is_some(), entry, snapshot })
         };
         names.into_iter().filter_map(look).collect()
     }
@@ -169,7 +216,9 @@ impl Service {
                     }
                     files.clear();
                 }
-                for why in self.runner.learn_secrets_of(&snapshot.manifest) {
+                let unset = self.runner.learn_secrets_of(&snapshot.manifest);
+                // Workers have their own.
+                for why in unset.iter().filter(|_| !directory.uses_workers(&snapshot.manifest)) {
                     tracing::warn!(name = %found.name, "{why}");
                 }
                 let seen = Some(Seen::Good { hook_trouble: self.hook_trouble(&snapshot.manifest) });

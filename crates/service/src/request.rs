@@ -104,7 +104,8 @@ impl Service {
         };
         let loaded = match &command {
             Command::Run { name, .. } | Command::Promote { name } if self.directory().identify(from).is_some() => {
-                self.load_loop(name).map(Some)
+                // Another replica may have it.
+                if self.store.is_shared() && !self.has_loop(name) { Ok(None) } else { self.load_loop(name).map(Some) }
             }
             _ => Ok(None),
         };
@@ -114,7 +115,7 @@ impl Service {
             matches!(&command, Command::Run { params, .. } if params.iter().any(|(_, value)| value.contains(MASK)));
         match loaded {
             // It would run with a value that nobody typed.
-            Ok(Some(_)) if has_a_secret => {
+            Ok(_) if has_a_secret && self.directory().identify(from).is_some() => {
                 let why = "A param holds a secret, and params are shown and stored. Give it to the step in `secrets`.";
                 ready(Request::Refused { attempt: command.to_string(), why: Refusal::BadInput(why.into()) })
             }
@@ -186,10 +187,15 @@ impl Turn<'_> {
             Command::Reject { gate, why } => (gate, Verdict::Reject, why, Vec::new(), false),
             Command::PushBack { gate, notes } => (gate, Verdict::PushBack, Some(notes), Vec::new(), false),
             Command::Run { name, params } => {
-                let snapshot = snapshot.map_or_else(|| self.service.load_loop(&name), Ok)?;
+                let own = snapshot.as_ref().map(|own| own.manifest.sha256);
+                let snapshot = self.version_of(&name, snapshot).await?;
                 let request =
                     loopbot_engine::Request { params, ..loopbot_engine::Request::new(Trigger::Person(by.clone())) };
-                return self.start(by, &snapshot, request).await;
+                let mut handled = self.start(by, &snapshot, request).await?;
+                if own.is_some_and(|own| own != snapshot.manifest.sha256) {
+                    handled.message.line("It runs the newest replica's version, which differs from the one here.");
+                }
+                return Ok(handled);
             }
             Command::Stop { run } => return self.stop(by, &run).await,
             Command::Ack { id } => {
@@ -205,7 +211,7 @@ impl Turn<'_> {
             Command::Resume { name } => return self.resume(by, &name).await,
             Command::Retire { name } => return self.retire(by, &name).await,
             Command::Promote { name } => {
-                let snapshot = snapshot.map_or_else(|| self.service.load_loop(&name), Ok)?;
+                let snapshot = self.version_of(&name, snapshot).await?;
                 return self.promote(by, snapshot).await;
             }
             Command::Demote { name } => return self.demote(by, &name).await,
@@ -301,8 +307,11 @@ impl Turn<'_> {
         let place = match channel.filter(|(_, addresses)| !addresses.is_empty()) {
             Some((name, addresses)) => {
                 let platforms: Vec<_> = addresses.keys().map(|platform| platform.title()).collect();
-                let when =
-                    if by.via == Via::Cli && !self.service.is_served()? { ", once `loopbot serve` runs" } else { "" };
+                let when = if by.via == Via::Cli && !self.service.is_served().await? {
+                    ", once `loopbot serve` runs"
+                } else {
+                    ""
+                };
                 format!(" It posts to {name}, in {}{when}.", platforms.join(" and "))
             }
             None if by.via == Via::Cli => String::new(),

@@ -37,6 +37,27 @@ impl Service {
         }
     }
 
+    /// Each replica has folders of its own, and only the leader sweeps the store.
+    pub(crate) async fn keep_clearing_copies(self: Arc<Self>, stop: CancellationToken) {
+        while let Some(cleared) = stop.run_until_cancelled(self.clear_copies()).await {
+            self.vitals.chore("Old runs' folders are not removed", cleared.err().map(|error| error.to_string()));
+            stop.run_until_cancelled(sleep(BETWEEN_SWEEPS)).await;
+        }
+    }
+
+    async fn clear_copies(&self) -> Result<()> {
+        for path in paths_in(&self.setup.data_dir.join("runs"))? {
+            let Some(run) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
+            let mut tx = self.store.read().await?;
+            // One that the store has never known is from before a restore, and is left for people to read.
+            if !tx.has_run(run).await? && tx.has_finished(run).await? {
+                let folder = RunFolder::new(&self.setup.data_dir, run);
+                on_disk(move || folder.remove().map_err(file_error(folder.path()))).await?;
+            }
+        }
+        self.sweep_worktrees().await
+    }
+
     /// Removes all that `[retention]` no longer keeps. One part's trouble does not hold up the others.
     pub async fn sweep(&self, now: Timestamp) -> Result<()> {
         let (retention, mut outcomes) = (self.directory().retention, Vec::new());
@@ -132,7 +153,7 @@ fn unless_absent<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     }
 }
 
-fn paths_in(folder: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn paths_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let paths = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     unless_absent(paths).map_err(file_error(folder))
 }

@@ -88,6 +88,11 @@ impl Roll {
         (state.rosters, state.is_first_hand) = (rosters, true);
     }
 
+    /// For a replica that no longer leads.
+    pub fn take_second_hand(&self) {
+        locked(&self.0).is_first_hand = false;
+    }
+
     /// Takes what the service last stored, unless this is the service.
     pub async fn recall(&self, tx: &mut Tx) -> Result<()> {
         if locked(&self.0).is_first_hand {

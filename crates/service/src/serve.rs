@@ -5,18 +5,14 @@ use std::time::{Duration, Instant};
 
 use loopbot_chat::Chat;
 use tokio::net::TcpListener;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::clock::TICK;
-use crate::courier::Courier;
-use crate::heartbeat::Heartbeat;
-use crate::inbox::ChatInbox;
+use crate::lead::{Lead, takes_one_listener};
 use crate::{Error, Result, Service, Shift, http, lock};
 
-/// What has not gone by then stays in the outbox.
-const LAST_POSTS: Duration = Duration::from_secs(3);
 /// Two looks confirm a mistake, and both must fit in five seconds.
 const BETWEEN_RELOADS: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(2);
 
@@ -29,40 +25,32 @@ impl Service {
         let checks = futures::future::try_join_all(chats.iter().map(|chat| chat.check_tokens()));
         stop.run_until_cancelled(checks).await.transpose()?;
         self.start_counting().await?;
-        let heartbeat = Heartbeat::start().await?;
         let Some(shift) = self.wait_for_shift(&stop).await? else { return Ok(()) };
 
-        let (tasks, couriers, last_post) = (TaskTracker::new(), TaskTracker::new(), CancellationToken::new());
+        let tasks = TaskTracker::new();
         self.vitals.beat();
-        let doors = crate::doors::routes(chats.clone());
-        let slack = chats.iter().find(|chat| chat.platform() == loopbot_model::Platform::Slack).cloned();
-        for chat in chats {
-            let (platform, stop) = (chat.platform(), stop.clone());
-            self.vitals.connecting(platform, self.now());
-            let inbox = Arc::new(ChatInbox { service: self.clone(), chat: chat.clone() });
-            couriers.spawn(Courier::new(self.clone(), chat.clone()).run(last_post.clone()));
-            tasks.spawn(async move { chat.listen(inbox, stop).await });
+        for chat in chats.iter().filter(|chat| !takes_one_listener(&***chat)) {
+            tasks.spawn(self.listen(chat.clone(), stop.clone()));
         }
+        let alone = (!self.store.is_shared()).then(|| Lead::begin(self, &chats, &stop));
         // The folder is read first, so that a loop which has gone does not catch up.
         let start = async {
             let loops = self.reload().await?;
-            if slack.is_none() {
-                self.forget_groups().await?;
+            match &alone {
+                Some(lead) => lead.take_up().await?,
+                None => {
+                    tasks.spawn(self.clone().lead_when_chosen(chats.clone(), stop.clone()));
+                    tasks.spawn(self.clone().keep_clearing_copies(stop.clone()));
+                }
             }
-            self.come_back().await.map(|()| tracing::info!(loops, "serving"))
+            tracing::info!(loops, "serving");
+            Ok(())
         };
         let started = stop.run_until_cancelled(start).await.unwrap_or(Ok(()));
         if started.is_ok() {
-            tasks.spawn(heartbeat.run(self.clone(), stop.clone()));
             tasks.spawn(self.clone().keep_reloading(stop.clone()));
-            tasks.spawn(self.clone().keep_paging(stop.clone()));
-            tasks.spawn(self.clone().keep_pinging(stop.clone()));
-            tasks.spawn(self.clone().keep_cks_files(stop.clone()));
-            tasks.spawn(self.clone().keep_sweeping(stop.clone()));
-            slack.map(|slack| tasks.spawn(self.clone().keep_reading_groups(slack, stop.clone())));
-            tasks.spawn(self.clone().keep_exporting(stop.clone()));
             port.is_some().then(|| tasks.spawn(self.clone().keep_counting(stop.clone())));
-            port.map(|port| tasks.spawn(http::serve(self.clone(), port, doors, stop.clone())));
+            port.map(|port| tasks.spawn(http::serve(self.clone(), port, crate::doors::routes(chats), stop.clone())));
             stop.cancelled().await;
         }
 
@@ -70,15 +58,18 @@ impl Service {
         self.vitals.stopping();
         tracing::info!(jobs = shift.jobs(), "stopping, once what cannot be cut off has finished");
         tasks.close();
-        let (_, stopped) = tokio::join!(shift.end(), async {
+        let Some(lead) = alone else {
+            // The lead is handed over under the lease, which goes with the shift.
+            shift.drain();
             tasks.wait().await;
+            shift.end().await;
+            return started;
+        };
+        let (_, stopped) = tokio::join!(shift.end(), async {
+            tokio::join!(tasks.wait(), lead.stop_working());
             self.record_vitals(true).await
         });
-        last_post.cancel();
-        couriers.close();
-        if timeout(LAST_POSTS, couriers.wait()).await.is_err() {
-            tracing::warn!("some messages stay in the outbox until the next start");
-        }
+        lead.stop_posting().await;
         started.and(stopped)
     }
 
@@ -92,11 +83,15 @@ impl Service {
         Ok(Some(port))
     }
 
-    pub(crate) async fn become_the_service(&self) -> Result<std::fs::File> {
+    pub(crate) async fn become_the_service(&self) -> Result<Option<std::fs::File>> {
+        self.crew.begin_serving();
+        if self.store.is_shared() {
+            return Ok(None);
+        }
         // A terminal that only looks whether there is a service holds the lock for an instant.
         for _ in 0..10 {
             match lock::try_take(&self.setup.data_dir, lock::SERVE)? {
-                Some(lock) => return Ok(lock),
+                Some(lock) => return Ok(Some(lock)),
                 None => sleep(TICK).await,
             }
         }

@@ -149,7 +149,7 @@ impl Turn<'_> {
 
     /// In every loop that has findings, since any of them may report on the host.
     async fn host_meant(&mut self, host: &HostName) -> Result<Meant> {
-        if !self.service.is_served()? {
+        if !self.service.is_served().await? {
             for found in loops::find(&self.service.setup.manifests)? {
                 self.known_loop(found.name.as_str()).await?;
             }

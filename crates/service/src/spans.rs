@@ -3,7 +3,8 @@
 //! Spans are at the highest level, so that no filter shows a line without its ids. They have no parent, as one run's
 //! job may move another run on.
 
-use loopbot_model::{Event, Job, LoopName, Run, RunId};
+use loopbot_model::{Event, JobId, LoopName, Run, RunId};
+use loopbot_runner::Log;
 use tracing::field::{Empty, display};
 use tracing::{Span, error_span};
 
@@ -11,9 +12,9 @@ pub(crate) fn of_run(id: RunId) -> Span {
     error_span!(parent: None, "run", run_id = %id, loop_name = Empty, step = Empty)
 }
 
-pub(crate) fn of_job(job: &Job, name: &LoopName) -> Span {
-    let (id, host) = (job.id, job.host.as_ref().map(display));
-    error_span!(parent: None, "job", run_id = %id.run, loop_name = %name, step = %job.step, job = id.serial, host)
+pub(crate) fn of_job(id: JobId, Log { step, host, .. }: &Log, name: &LoopName) -> Span {
+    let host = host.as_ref().map(display);
+    error_span!(parent: None, "job", run_id = %id.run, loop_name = %name, %step, job = id.serial, host)
 }
 
 /// Fills in a span from [`of_run`], once the run has been read.

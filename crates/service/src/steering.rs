@@ -23,7 +23,7 @@ impl Turn<'_> {
     /// A loop in the manifests folder, or one that the store remembers.
     pub async fn known_loop(&mut self, typed: &str) -> Result<LoopName> {
         let name = LoopName::from(typed);
-        if self.tx.last_good(&name).await?.is_some() && self.service.is_served()? {
+        if self.tx.last_good(&name).await?.is_some() && self.service.is_served().await? {
             return Ok(name);
         }
         // No service has read it, so who its approvers are is not known yet.
@@ -169,9 +169,10 @@ impl Turn<'_> {
 
     /// Whoever presses a button cannot fix a manifest, so they get its last good version, and are told so.
     pub async fn start_by_button(&mut self, by: &Actor, name: &LoopName, request: Request) -> Result<Handled> {
-        let refusal = match self.service.load_loop(name.as_str()) {
+        let refusal = match self.version_of(name.as_str(), None).await {
             Ok(snapshot) => return self.start(by, &snapshot, request).await,
-            Err(refusal) => refusal,
+            Err(refusal @ crate::Error::Refused(_)) => refusal,
+            Err(other) => return Err(other),
         };
         let is_missing = state_of(&mut self.tx, name).await?.presence == Presence::Missing;
         let snapshot = self.tx.last_good(name).await?.filter(|_| !is_missing).ok_or(refusal)?;

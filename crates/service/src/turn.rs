@@ -2,20 +2,22 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use loopbot_chat::cards;
 use loopbot_engine::{Context, Request};
 use loopbot_model::{
-    Audit, Directory, Effect, Event, Job, JobId, Loop, LoopName, Receipt, Run, RunId, RunName, RunState, Sha256,
-    Snapshot, Timestamp,
+    Audit, Directory, Effect, Event, JobId, Loop, LoopName, Receipt, Run, RunId, RunName, RunState, Sha256, Snapshot,
+    Timestamp,
 };
 use loopbot_store::{StoredRun, Tx};
 use tokio::sync::MutexGuard;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::{Instrument, Span};
 
-use crate::worker::Worker;
-use crate::{Result, Service, locked, spans};
+use crate::owner::Owner;
+use crate::owner::jobs::Task;
+use crate::{Result, Service, spans};
 
 pub(crate) struct Turn<'a> {
     pub service: &'a Arc<Service>,
@@ -23,7 +25,7 @@ pub(crate) struct Turn<'a> {
     pub now: Timestamp,
     pub directory: Arc<Directory>,
     /// The token keeps a shutdown waiting until this turn's jobs are under way.
-    worker: Option<(Arc<Worker>, TaskTrackerToken)>,
+    owner: Option<(Arc<Owner>, TaskTrackerToken)>,
     pub may_start: bool,
     /// Off while many loops change at once, and one message will speak for them all.
     pub announces: bool,
@@ -33,7 +35,7 @@ pub(crate) struct Turn<'a> {
     signals: VecDeque<(RunId, Event)>,
     /// Loops that may now be free to take a webhook's next event.
     freed: Vec<LoopName>,
-    acts: Vec<Act>,
+    pub acts: Vec<Act>,
     _order: MutexGuard<'a, ()>,
 }
 
@@ -46,8 +48,9 @@ pub(crate) struct Scene<'s> {
 }
 
 /// What must wait for the commit.
+#[derive(Clone)]
 pub(crate) enum Act {
-    Start { job: Box<Job>, idempotent: bool, snapshot: Arc<Snapshot> },
+    Start(Task, Arc<Snapshot>),
     Cancel(JobId),
     WriteReport(RunId),
     RemoveWorktree(RunId),
@@ -59,14 +62,14 @@ impl Service {
         let order = self.turns.lock().await;
         let mut tx = self.store.write().await?;
         self.roll.recall(&mut tx).await?;
-        let worker = locked(&self.worker).clone().map(|worker| (worker.clone(), worker.tasks.token()));
+        let owner = self.owner().map(|owner| (owner.clone(), owner.duty.tasks.token()));
         Ok(Turn {
             service: self,
             tx,
             now: self.now(),
             directory: self.directory(),
-            may_start: worker.as_ref().is_some_and(|(worker, _)| !worker.draining.is_cancelled()),
-            worker,
+            may_start: owner.as_ref().is_some_and(|(owner, _)| !owner.letting_go.is_cancelled()),
+            owner,
             signals: VecDeque::new(),
             acts: Vec::new(),
             freed: Vec::new(),
@@ -87,7 +90,7 @@ impl Service {
 impl Turn<'_> {
     pub fn context(&self) -> Context<'_> {
         let (entropy, free_slots) = (Sha256::of(self.service.draw()), self.free_slots());
-        let listening_since = self.service.vitals.listening_since();
+        let listening_since = self.service.listening_since();
         Context {
             now: self.now,
             directory: &self.directory,
@@ -98,9 +101,25 @@ impl Turn<'_> {
         }
     }
 
+    fn epoch(&self) -> Option<i64> {
+        self.owner.as_ref().map(|(owner, _)| owner.epoch)
+    }
+
+    /// If not, this process has lost its lease since, and taken a new one.
+    pub fn is_by(&self, owner: &Owner) -> bool {
+        self.epoch() == Some(owner.epoch)
+    }
+
+    /// Takes over a run whose owner has gone.
+    pub async fn adopt(&mut self, id: RunId) -> Result<()> {
+        let StoredRun { run, snapshot, .. } = self.tx.run(id).await?;
+        self.acts.extend(run.dispatched.into_iter().map(|each| Act::Start(Task::Adopted(each), snapshot.clone())));
+        self.event(id, Event::Crashed).await.map(drop)
+    }
+
     fn free_slots(&self) -> usize {
-        let starting = self.acts.iter().filter(|act| matches!(act, Act::Start { job, .. } if job.work.is_a_step()));
-        let running = self.worker.as_ref().map_or(0, |(worker, _)| worker.steps());
+        let starting = self.acts.iter().filter(|act| matches!(act, Act::Start(task, _) if task.is_a_step()));
+        let running = self.owner.as_ref().map_or(0, |(owner, _)| owner.steps());
         self.directory.most_steps().saturating_sub(running + starting.count())
     }
 
@@ -164,9 +183,13 @@ impl Turn<'_> {
         if let Event::Reported { job, .. } = &event {
             before.costs = self.tx.costs(self.directory.start_of_day(self.now), Some(*job)).await?;
         }
+        // All of a run's jobs are with one process. For any other, the engine marks the run as due.
+        let epoch =
+            self.epoch().filter(|own| stored.owner.is_none_or(|owner| owner == *own) || event == Event::Crashed);
         let (run, after, outcome) = loop {
             let (mut run, mut shared) = (stored.run.clone(), before.clone());
-            let outcome = loopbot_engine::decide(&mut run, manifest, &mut shared, &event, self.context())?;
+            let context = Context { may_start: self.may_start && epoch.is_some(), ..self.context() };
+            let outcome = loopbot_engine::decide(&mut run, manifest, &mut shared, &event, context)?;
             if self.gate_ids_are_new(&run, stored.run.gates.len()).await?
                 && self.escalation_ids_are_new(&before, &shared).await?
             {
@@ -180,7 +203,6 @@ impl Turn<'_> {
             self.acts.extend((!run.hosts.is_empty()).then_some(Act::HangUp(id)));
         }
         stored.run = run;
-        let epoch = self.worker.as_ref().map(|(worker, _)| worker.epoch);
         self.tx.save_run(&stored, (&event, self.now), loopbot_engine::wake_at(&stored.run, manifest), epoch).await?;
         self.save_shared(Some(&manifest.name), &before, &after).await?;
         self.post_status(&stored).await?;
@@ -241,7 +263,8 @@ impl Turn<'_> {
                 }
                 (Effect::Start { job, idempotent }, Some(stored)) => {
                     self.note_start(&job, &stored.snapshot.manifest).await?;
-                    self.acts.push(Act::Start { job, idempotent, snapshot: stored.snapshot.clone() });
+                    let task = Task::New { job: job.into(), idempotent, decided: Instant::now() };
+                    self.acts.push(Act::Start(task, stored.snapshot.clone()));
                 }
                 (Effect::ShowCard(gate), _) if shown.contains(&gate) => {}
                 (Effect::ShowCard(gate), Some(stored)) => {
@@ -280,21 +303,25 @@ impl Turn<'_> {
     pub async fn commit(mut self) -> Result<()> {
         self.follow_through().await?;
         if self.fills_slots && self.may_start && self.free_slots() > 0 {
-            let next = self.tx.queued_runs(self.free_slots()).await?;
+            let next = self.tx.queued_runs(self.free_slots(), self.epoch()).await?;
             self.signals.extend(next.into_iter().map(|run| (run, Event::Wake)));
             self.follow_through().await?;
         }
+        let is_news = self.tx.is_news();
+        let doubts = self.owner.as_ref().filter(|_| self.service.store.is_shared()).map(|(owner, _)| &owner.doubts);
+        doubts.into_iter().for_each(|doubts| doubts.raise(&self.acts));
         self.tx.commit().await?;
+        doubts.into_iter().for_each(|doubts| doubts.lay(&self.acts));
         self.service.glance.forget();
         for act in self.acts {
-            match (act, &self.worker) {
-                (act, Some((worker, _))) => worker.act(self.service, act),
+            match (act, &self.owner) {
+                (act, Some((owner, _))) => owner.act(self.service, act),
                 // A terminal can end a run too, as with `reject`.
                 (Act::RemoveWorktree(run), None) => self.service.remove_worktree(run).await,
                 (_, None) => {}
             }
         }
-        self.service.mail.values().for_each(|bell| bell.notify_one());
+        self.service.mail.values().filter(|_| is_news).for_each(|bell| bell.notify_one());
         Ok(())
     }
 }

@@ -40,6 +40,7 @@ struct State {
     last_beat: Option<Instant>,
     is_stopping: bool,
     store_error: Option<String>,
+    lease_error: Option<String>,
     /// What goes wrong beside the runs, by what that means.
     chores: BTreeMap<&'static str, String>,
     links: BTreeMap<Platform, Link>,
@@ -93,6 +94,37 @@ impl Vitals {
         }
     }
 
+    /// A replica has tried to renew its lease. For one that does not lead, that is all the beat there is.
+    pub fn lease(&self, error: Option<String>, leads: bool) {
+        let mut state = locked(&self.0);
+        match (&state.lease_error, &error) {
+            (Some(_), None) => tracing::info!("this replica has a lease again"),
+            (old, Some(error)) if old.as_ref() != Some(error) => {
+                tracing::error!(error, "cannot renew this replica's lease")
+            }
+            _ => {}
+        }
+        state.lease_error = error;
+        state.last_beat = state.last_beat.map(|last| if leads { last } else { Instant::now() });
+    }
+
+    /// Forgets all that was a leader's to know, with the links that only a leader has.
+    pub fn step_down(&self, platforms: impl Iterator<Item = Platform>) {
+        let mut state = locked(&self.0);
+        platforms.for_each(|platform| _ = state.links.remove(&platform));
+        for link in state.links.values_mut() {
+            link.down.remove(&Direction::Speaking);
+            (link.refused_in, link.told) = (None, None);
+            link.up_since = link.up_since.or(link.down_since).filter(|_| link.down.is_empty());
+        }
+        state.chores.clear();
+        (state.store_error, state.marked, state.config_mistake) = (None, None, None);
+    }
+
+    pub fn links_since(&self) -> Vec<Option<Timestamp>> {
+        locked(&self.0).links.values().map(|link| link.up_since).collect()
+    }
+
     pub fn refused(&self, platform: Platform, chat: Option<String>) {
         locked(&self.0).links.entry(platform).or_default().refused_in = chat;
     }
@@ -126,8 +158,7 @@ impl Vitals {
 
     /// Since when every link has been up. `None` if one is down, or there is none.
     pub fn listening_since(&self) -> Option<Timestamp> {
-        let up: Option<Vec<_>> = locked(&self.0).links.values().map(|link| link.up_since).collect();
-        up?.into_iter().max()
+        self.links_since().into_iter().collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 
     pub fn links_up(&self) -> BTreeMap<Platform, bool> {
@@ -150,6 +181,7 @@ impl Vitals {
             state.is_stopping.then(|| "The bot is stopping.".to_owned()),
             silence.map(|silence| format!("The scheduler has done nothing for {}.", time::in_words(silence))),
             state.store_error.as_ref().map(|error| format!("The scheduler cannot do its work: {error}")),
+            state.lease_error.as_ref().map(|error| format!("This replica cannot renew its lease: {error}")),
         ];
         let links = state.links.iter().filter(|(_, link)| counts(link)).filter_map(|(platform, link)| {
             let down = link.down.values().next().map(|why| format!("The link to {} is down: {why}", platform.title()));
@@ -159,7 +191,7 @@ impl Vitals {
     }
 
     /// For people, to whom a link that has only just begun to connect is no news.
-    fn troubles(&self) -> Vec<String> {
+    pub fn troubles(&self) -> Vec<String> {
         let chores: Vec<_> =
             locked(&self.0).chores.iter().map(|(failure, error)| format!("{failure}: {error}")).collect();
         let has_had_time = |link: &Link| link.connecting_since.is_none_or(|since| since.elapsed() > STEADY_LINK);
@@ -251,11 +283,15 @@ impl Service {
             due.map(|(name, fired)| (name, fired.missed, fired.run.is_some())).collect();
         let (away, missed) = (time::between(at, self.now()), due.iter().map(|(_, missed, _)| *missed).sum::<u32>());
         tracing::info!(away = time::in_words(away), was_stopped, missed, "back");
-        if was_stopped && away < BRIEF_ABSENCE && missed == 0 {
+        // A replica that has gone is told of by the one that takes over from it.
+        if (was_stopped || self.store.is_shared()) && away < BRIEF_ABSENCE && missed == 0 {
             return Ok(());
         }
         let mut turn = self.turn().await?;
-        turn.post_return(cards::back(away, was_stopped, &due), away < BRIEF_ABSENCE && missed == 0).await?;
+        match cards::back(away, was_stopped, &due) {
+            brief if away < BRIEF_ABSENCE && missed == 0 => turn.post_hourly("back", brief).await?,
+            news => turn.post_word(None, news).await?,
+        }
         turn.commit().await
     }
 
@@ -264,12 +300,13 @@ impl Service {
         let is_serving = locked(&self.vitals.0).last_beat.is_some();
         let mut troubles = match tx.mark::<Alive>().await? {
             _ if is_serving => self.vitals.troubles(),
-            _ if !self.is_served()? => {
+            _ if !self.is_served().await? => {
                 vec!["`loopbot serve` is not running, so no schedule fires and nothing reaches chat.".into()]
             }
             Some(alive) if time::between(alive.at, self.now()) < SILENT_SCHEDULER + BETWEEN_MARKS => alive.troubles,
             _ => vec!["`loopbot serve` is there, but its scheduler is not working.".into()],
         };
+        troubles.extend(self.replica_troubles(tx).await?);
         troubles.extend(self.group_troubles(tx).await?);
         for backlog in tx.backlog().await? {
             let (count, platform) = (text::count(backlog.count, "message"), backlog.platform.title());

@@ -1,4 +1,4 @@
-//! A copy of the whole store, which knows that it is one. This file alone is for SQLite only.
+//! A copy of the whole store, which knows that it is one. It is a SQLite file, whatever it is a copy of.
 
 use std::path::Path;
 
@@ -22,15 +22,30 @@ impl Mark for Backup {
 impl Store {
     /// Copies the store as of one moment into an empty file, and checks the copy. No writer waits for it.
     pub async fn copy_to(&self, file: &Path, now: Timestamp) -> Result<AuditHead> {
-        // As a URI, since a path need not be UTF-8.
-        let target = format!("file:{}", crate::escaped(file));
-        query("VACUUM INTO $1").bind(target).execute(&self.readers).await?;
+        if !self.is_shared() {
+            // As a URI, since a path need not be UTF-8.
+            let target = format!("file:{}", crate::escaped(file));
+            query("VACUUM INTO $1").bind(target).execute(&self.readers).await?;
+        }
         // With no write-ahead log, the copy stays one file.
         let db = pool(&url(file, "rw"), 1, "PRAGMA synchronous = FULL;")?;
-        let copy = Self { writer: db.clone(), readers: db, known: Default::default(), hook: None };
-        let sealed = copy.seal(now).await;
+        let copy = Self::of(db.clone(), db);
+        let sealed = async {
+            if self.is_shared() {
+                copy.fill_from(self).await?;
+            }
+            copy.seal(now).await
+        };
+        let sealed = sealed.await;
         copy.close().await;
         sealed
+    }
+
+    async fn fill_from(&self, server: &Self) -> Result<()> {
+        self.migrate_to(server.schema().await?).await?;
+        let mut tx = self.write().await?;
+        tx.copy_from(&mut server.read().await?).await?;
+        tx.commit().await
     }
 
     async fn seal(&self, now: Timestamp) -> Result<AuditHead> {

@@ -1,4 +1,4 @@
-//! Runs, events, decisions, findings, timers and the outbox, in SQLite, with SQL that PostgreSQL also takes.
+//! Runs, events, decisions, findings, timers and the outbox, in SQLite or PostgreSQL, with the same SQL.
 //!
 //! It never knows a rule: it keeps what it is given, whole or not at all.
 
@@ -7,16 +7,21 @@ mod audit;
 mod backup;
 mod charges;
 mod codec;
+mod copy;
 mod counts;
 mod escalations;
 mod examine;
 mod exports;
+mod files;
 mod gates;
+mod leases;
 mod loops;
 mod outbox;
+mod postgres;
 mod retention;
 mod runs;
 mod shared;
+mod statement;
 mod verify;
 mod views;
 
@@ -29,12 +34,16 @@ use std::time::Duration;
 use loopbot_model::{AuditHead, RunId, Snapshot};
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migrator};
-use sqlx::{Any, AnyConnection, AnyPool, Transaction};
+use sqlx::{Any, AnyPool, Transaction};
+
+use self::statement::{Db, in_time};
 
 pub use agenda::Agenda;
 pub use backup::Backup;
+pub use copy::Moved;
 pub use examine::{Examined, examine};
 pub use exports::{Outgoing, Unsent};
+pub use leases::Lease;
 pub use loops::{Hook, Mark};
 pub use outbox::{Backlog, Content, Letter, Mail, PostedPart, Postings, Priority, Recipient};
 pub use retention::Sweep;
@@ -44,7 +53,19 @@ pub use views::View;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the database failed: {0}")]
-    Database(#[from] sqlx::Error),
+    Database(sqlx::Error),
+    #[error("the database does not answer")]
+    Away,
+    #[error("cannot connect to the database ({0}). Check `database` in the config, and its password in PGPASSWORD.")]
+    NoConnection(sqlx::Error),
+    #[error("the database's encoding is {0}. Make one with `createdb --encoding UTF8 --template template0`.")]
+    Encoding(String),
+    #[error("replicas of an older loopbot are using the database, which this one must migrate. Stop them all first.")]
+    OlderReplicas,
+    #[error("this replica was silent for too long, and the others have taken over its work")]
+    Fenced,
+    #[error("that database has already been used, and nothing is copied over it. Name an empty one.")]
+    NotEmpty,
     #[error("the database was written by a newer loopbot; upgrade this one, or restore a backup from before that")]
     Newer,
     #[error("run {0} is no longer kept")]
@@ -53,6 +74,12 @@ pub enum Error {
     Migration(MigrateError),
     #[error("the database holds something that cannot be read ({0}); restore it from a backup")]
     Damaged(String),
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        if matches!(error, sqlx::Error::PoolTimedOut) { Self::Away } else { Self::Database(error) }
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -79,6 +106,8 @@ pub struct Store {
     /// One connection: SQLite has one writer, and a queue here is fairer than its busy handler.
     writer: AnyPool,
     readers: AnyPool,
+    /// The address of PostgreSQL, which may hold a password.
+    server: Option<Arc<str>>,
     known: Arc<Known>,
     hook: Option<CommitHook>,
 }
@@ -90,7 +119,11 @@ struct Known {
     snapshots: Mutex<HashMap<String, Arc<Snapshot>>>,
     /// As this process last left it. Another may have moved it since.
     audit_head: Mutex<AuditHead>,
+    lease: Mutex<Option<leases::Held>>,
 }
+
+/// A transaction that takes the write lock later fails under contention.
+const BEGIN_WRITING: &str = "BEGIN IMMEDIATE";
 
 static MIGRATOR: Migrator = sqlx::migrate!("../../migrations");
 
@@ -99,7 +132,10 @@ pub struct Tx {
     inner: Transaction<'static, Any>,
     known: Arc<Known>,
     hook: Option<CommitHook>,
+    is_a_server: bool,
     moves_a_run: bool,
+    has_mail: bool,
+    renewed: Option<leases::Held>,
     unchained: Vec<audit::Unchained>,
 }
 
@@ -122,16 +158,34 @@ impl Store {
         Ok(self.schema().await? < newest_schema())
     }
 
+    /// It has none of loopbot's tables.
+    pub async fn is_new(&self) -> Result<bool> {
+        Ok(self.schema().await?.is_none())
+    }
+
+    /// Whether several processes may serve it.
+    pub fn is_shared(&self) -> bool {
+        self.server.is_some()
+    }
+
+    fn of(writer: AnyPool, readers: AnyPool) -> Self {
+        Self { writer, readers, server: None, known: Arc::default(), hook: None }
+    }
+
     fn connect(url: &str) -> Result<Self> {
         // FULL, because an acknowledged press must outlive a power cut.
         const PRAGMAS: &str = "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;";
         sqlx::any::install_default_drivers();
-        Ok(Self { writer: pool(url, 1, PRAGMAS)?, readers: pool(url, 2, PRAGMAS)?, known: Arc::default(), hook: None })
+        Ok(Self::of(pool(url, 1, PRAGMAS)?, pool(url, 2, PRAGMAS)?))
     }
 
     /// The last migration that it has had.
     async fn schema(&self) -> Result<Option<i64>> {
-        Ok(sqlx::query_scalar("SELECT MAX(version) FROM _sqlx_migrations").fetch_one(&self.writer).await?)
+        const NO_SUCH_TABLE: &str = "42P01";
+        match sqlx::query_scalar("SELECT MAX(version) FROM _sqlx_migrations").fetch_one(&self.writer).await {
+            Err(sqlx::Error::Database(error)) if error.code().is_some_and(|code| code == NO_SUCH_TABLE) => Ok(None),
+            schema => Ok(schema?),
+        }
     }
 
     pub fn with_commit_hook(self, hook: CommitHook) -> Self {
@@ -143,29 +197,51 @@ impl Store {
         if self.schema().await.is_ok_and(|schema| schema == newest_schema()) {
             return Ok(());
         }
+        self.migrate_to(None).await
+    }
+
+    /// `None` is the newest.
+    async fn migrate_to(&self, schema: Option<i64>) -> Result<()> {
         // Inside the write lock, since two processes may open a new database at once.
-        let mut tx = self.write().await?;
-        MIGRATOR.run_direct(None, tx.db(), false).await.map_err(|error| match error {
+        let mut tx =
+            self.begin(&self.writer, if self.is_shared() { postgres::BEGIN_MIGRATING } else { BEGIN_WRITING }).await?;
+        MIGRATOR.run_direct(schema, &mut *tx.inner, false).await.map_err(|error| match error {
             MigrateError::VersionMissing(_) => Error::Newer,
             other => Error::Migration(other),
         })?;
+        if self.is_shared() {
+            tx.sort_by_bytes().await?;
+        }
         tx.commit().await
     }
 
-    /// Takes the write lock at once: a transaction that upgrades later fails under contention.
+    /// Takes the write lock. It fails for a replica whose lease has been ended.
     pub async fn write(&self) -> Result<Tx> {
-        let inner = self.writer.begin_with("BEGIN IMMEDIATE").await?;
-        Ok(Tx { inner, known: self.known.clone(), unchained: Vec::new(), hook: self.hook.clone(), moves_a_run: false })
+        let mut tx = self.write_unfenced().await?;
+        tx.renew().await.map(|()| tx)
+    }
+
+    async fn write_unfenced(&self) -> Result<Tx> {
+        let tx =
+            self.begin(&self.writer, if self.is_shared() { postgres::BEGIN_WRITING } else { BEGIN_WRITING }).await?;
+        Ok(Tx { hook: self.hook.clone(), ..tx })
     }
 
     /// A consistent view that never waits for a writer.
     pub async fn read(&self) -> Result<Tx> {
+        self.begin(&self.readers, if self.is_shared() { postgres::BEGIN_READING } else { "BEGIN" }).await
+    }
+
+    async fn begin(&self, pool: &AnyPool, statement: &'static str) -> Result<Tx> {
         Ok(Tx {
-            inner: self.readers.begin().await?,
+            inner: in_time(self.is_shared(), pool.begin_with(statement)).await?,
             known: self.known.clone(),
-            unchained: Vec::new(),
             hook: None,
+            is_a_server: self.is_shared(),
             moves_a_run: false,
+            has_mail: false,
+            renewed: None,
+            unchained: Vec::new(),
         })
     }
 
@@ -205,17 +281,26 @@ fn pool(url: &str, connections: u32, pragmas: &'static str) -> Result<AnyPool> {
 impl Tx {
     pub async fn commit(mut self) -> Result<()> {
         self.chain_audit().await?;
+        if self.is_a_server && self.is_news() {
+            sqlx::raw_sql(postgres::ANNOUNCE).execute(self.db()).await?;
+        }
         if let Some(hook) = &self.hook {
             hook(Commit { moment: Moment::Before, moves_a_run: self.moves_a_run }).await;
         }
-        self.inner.commit().await?;
+        in_time(self.is_a_server, self.inner.commit()).await?;
+        self.renewed.into_iter().for_each(|renewed| self.known.note_renewal(renewed));
         if let Some(hook) = &self.hook {
             hook(Commit { moment: Moment::After, moves_a_run: self.moves_a_run }).await;
         }
         Ok(())
     }
 
-    fn db(&mut self) -> &mut AnyConnection {
-        &mut self.inner
+    /// Whether it may give a timer or a courier something to do.
+    pub fn is_news(&self) -> bool {
+        self.moves_a_run || self.has_mail
+    }
+
+    fn db(&mut self) -> Db<'_> {
+        Db { connection: &mut self.inner, is_a_server: self.is_a_server }
     }
 }

@@ -125,6 +125,7 @@ impl Recipient {
 impl Tx {
     /// Queues a letter, unless it says just what the last one with its key said.
     pub async fn send(&mut self, platform: Platform, letter: &Letter) -> Result<()> {
+        self.has_mail = true;
         query(
             "INSERT INTO outbox (letter_key, platform, seq, lane, priority, revision, pending, shown, not_before, body, posted, owner)
              VALUES ($1, $2, (SELECT COALESCE(MAX(seq), 0) + 1 FROM outbox), $3, $4, 1, 1, 0, 0, $5, $6, $7)
@@ -229,6 +230,7 @@ impl Tx {
     }
 
     async fn reopen(&mut self, platform: Platform, key: &str, posted: &Postings) -> Result<()> {
+        self.has_mail = true;
         let update = query(
             "UPDATE outbox SET posted = $3, revision = revision + 1, pending = 1 WHERE letter_key = $1 AND platform = $2",
         );

@@ -52,7 +52,8 @@ impl Sweep {
             "owners",
             "epoch",
             "since < $1 AND epoch < (SELECT MAX(epoch) FROM owners)
-             AND NOT EXISTS (SELECT 1 FROM runs WHERE owner_epoch = owners.epoch)",
+             AND NOT EXISTS (SELECT 1 FROM runs WHERE owner_epoch = owners.epoch)
+             AND NOT EXISTS (SELECT 1 FROM leases WHERE epoch = owners.epoch)",
         ),
     ];
 

@@ -17,6 +17,8 @@ pub struct StoredRun {
     pub snapshot: Arc<Snapshot>,
     /// How many events it has had.
     pub revision: i64,
+    /// The epoch of the process that has its jobs, while it has any.
+    pub owner: Option<i64>,
 }
 
 type SummaryRow = (String, String, i64, Option<String>, String, Option<String>, i64, i64, Option<i64>);
@@ -90,10 +92,11 @@ impl Tx {
     }
 
     pub async fn run(&mut self, id: RunId) -> Result<StoredRun> {
-        let select = query_as("SELECT body, snapshot, revision FROM runs WHERE id = $1").bind(id.to_string());
-        let (body, sha256, revision): (String, String, i64) =
+        let select =
+            query_as("SELECT body, snapshot, revision, owner_epoch FROM runs WHERE id = $1").bind(id.to_string());
+        let (body, sha256, revision, owner): (String, String, i64, Option<i64>) =
             select.fetch_optional(self.db()).await?.ok_or(Error::RunGone(id))?;
-        Ok(StoredRun { run: decode(&body)?, snapshot: self.snapshot(sha256).await?, revision })
+        Ok(StoredRun { run: decode(&body)?, snapshot: self.snapshot(sha256).await?, revision, owner })
     }
 
     /// The keys of each loop's last good version, and of any older one that a run still has.
@@ -118,7 +121,7 @@ impl Tx {
         Ok(snapshot)
     }
 
-    /// Stores the state that `event` led to. `epoch` is `None` for a process that runs no steps.
+    /// Stores the state that `event` led to. `epoch` is `None` for a process that may not run its steps.
     pub async fn save_run(
         &mut self,
         stored: &StoredRun,
@@ -187,16 +190,30 @@ impl Tx {
         run_ids(select.fetch_all(self.db()).await?)
     }
 
-    /// The runs whose timers have come, the longest overdue first.
-    pub async fn due_runs(&mut self, now: Timestamp) -> Result<Vec<RunId>> {
-        let select = query_scalar("SELECT id FROM runs WHERE wake_at <= $1 ORDER BY wake_at LIMIT 1000");
-        run_ids(select.bind(now.timestamp_millis()).fetch_all(self.db()).await?)
+    /// The runs whose timers have come, the longest overdue first. One that has jobs is for their owner alone.
+    pub async fn due_runs(&mut self, now: Timestamp, epoch: Option<i64>) -> Result<Vec<RunId>> {
+        let select = query_scalar(
+            "SELECT id FROM runs WHERE wake_at <= $1 AND (owner_epoch IS NULL OR owner_epoch = $2)
+             ORDER BY wake_at LIMIT 1000",
+        );
+        run_ids(select.bind(now.timestamp_millis()).bind(epoch).fetch_all(self.db()).await?)
+    }
+
+    /// Whether [`Self::due_runs`] would still give this one.
+    pub async fn is_due(&mut self, id: RunId, now: Timestamp, epoch: i64) -> Result<bool> {
+        let select =
+            query_scalar("SELECT seq FROM runs WHERE id = $1 AND wake_at <= $2 AND COALESCE(owner_epoch, $3) = $3");
+        let select = select.bind(id.to_string()).bind(now.timestamp_millis()).bind(epoch);
+        Ok(select.fetch_optional(self.db()).await?.is_some_and(|_: i64| true))
     }
 
     /// The runs with a step that waits for its turn, the longest waiting first.
-    pub async fn queued_runs(&mut self, most: usize) -> Result<Vec<RunId>> {
-        let select = query_scalar("SELECT id FROM runs WHERE queued_at IS NOT NULL ORDER BY queued_at, seq LIMIT $1");
-        run_ids(select.bind(i64::try_from(most).unwrap_or(i64::MAX)).fetch_all(self.db()).await?)
+    pub async fn queued_runs(&mut self, most: usize, epoch: Option<i64>) -> Result<Vec<RunId>> {
+        let select = query_scalar(
+            "SELECT id FROM runs WHERE queued_at IS NOT NULL AND (owner_epoch IS NULL OR owner_epoch = $2)
+             ORDER BY queued_at, seq LIMIT $1",
+        );
+        run_ids(select.bind(i64::try_from(most).unwrap_or(i64::MAX)).bind(epoch).fetch_all(self.db()).await?)
     }
 
     /// Since when the first of those has waited.
@@ -229,9 +246,13 @@ impl Tx {
         Ok(insert.bind(name).bind(millis(now)).fetch_one(self.db()).await?)
     }
 
-    /// The runs with a job that an earlier owner started.
+    /// The runs with a job whose owner is not this one, and has no lease.
     pub async fn orphaned_runs(&mut self, epoch: i64) -> Result<Vec<RunId>> {
-        run_ids(query_scalar("SELECT id FROM runs WHERE owner_epoch < $1").bind(epoch).fetch_all(self.db()).await?)
+        let select = query_scalar(
+            "SELECT id FROM runs WHERE owner_epoch IS NOT NULL AND owner_epoch <> $1
+             AND owner_epoch NOT IN (SELECT epoch FROM leases WHERE is_over = 0)",
+        );
+        run_ids(select.bind(epoch).fetch_all(self.db()).await?)
     }
 
     /// Gives the notice's number within its run.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use loopbot_model::{FindingId, HostClaim, LoopName, OpenFinding, Shared, Timestamp};
+use loopbot_model::{FindingId, HostClaim, LoopName, OpenFinding, Sha256, Shared, Timestamp};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{damaged, decode, decode_all, encode, millis};
@@ -10,7 +10,9 @@ use crate::escalations::owner;
 use crate::{Result, Tx};
 
 fn column(id: &FindingId) -> Result<String> {
-    serde_json::to_string(&(&id.source, &id.host, &id.key)).map_err(damaged)
+    let whole = serde_json::to_string(&(&id.source, &id.host, &id.key)).map_err(damaged)?;
+    // PostgreSQL's indexes take no long key.
+    Ok(if whole.len() > 2000 { Sha256::of(whole).to_string() } else { whole })
 }
 
 impl Tx {
@@ -23,7 +25,7 @@ impl Tx {
         resolved_since: Timestamp,
     ) -> Result<(Shared, bool)> {
         let select = query_as(
-            "SELECT 'escalation', seq, body FROM escalations
+            "SELECT CAST('escalation' AS TEXT), seq, body FROM escalations
                  WHERE loop_name = $1 AND (over_at IS NULL OR over_at >= $2 OR page_at IS NOT NULL)
              UNION ALL SELECT 'claim', seq, body FROM host_claims
              UNION ALL SELECT 'state', 0, body FROM loops WHERE name = $1

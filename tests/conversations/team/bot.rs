@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use loopbot_chat::Chat;
 use loopbot_service::{Error, Service, Setup};
 use loopbot_store::{CommitHook, Store};
+use secrecy::ExposeSecret;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -25,7 +26,8 @@ impl Bot {
         let inside = Arc::new(OnceLock::new());
         let bot = Self { stop: stop.clone(), life: death.clone().drop_guard(), ended, inside: inside.clone() };
         let serve = async move {
-            let store = Store::open(&setup.data_dir.join("loopbot.db")).await?;
+            let server = setup.database.as_ref().map(ExposeSecret::expose_secret);
+            let store = crate::scale::servers::open(server, &setup.store_file()).await?;
             let store = hook.into_iter().fold(store, Store::with_commit_hook);
             let service = Service::new(setup, store);
             inside.get_or_init(|| (Handle::current(), Arc::downgrade(&service)));

@@ -29,6 +29,7 @@ pub use self::web::{Endpoint, HOOK_TOKEN};
 use crate::fakes::model::MODEL_KEY;
 use crate::fakes::monitors::LANGSMITH_KEY;
 use crate::fakes::{FakeChat, SLACK_APP_TOKEN, SLACK_BOT_TOKEN, TELEGRAM_BOT_TOKEN};
+use crate::scale::servers;
 
 /// A person or a channel, on both platforms.
 #[derive(Debug, Clone, Copy)]
@@ -56,6 +57,8 @@ pub struct Team {
     bot: Option<Bot>,
     /// The test's own view, apart from the bot's.
     store: Store,
+    /// Set if the store is on PostgreSQL.
+    server: Option<String>,
     folder: TempDir,
 }
 
@@ -78,8 +81,10 @@ impl Team {
         for name in ["data", "manifests", "faults"] {
             fs::create_dir(folder.path().join(name)).expect("a new folder");
         }
-        let store = Store::open(&folder.path().join("data/loopbot.db")).await.expect("a new store");
-        let team = Self { slack, telegram, clock, bot: None, store, folder };
+        let server = servers::chosen().await;
+        let store =
+            servers::open(server.as_deref(), &folder.path().join("data/loopbot.db")).await.expect("a new store");
+        let team = Self { slack, telegram, clock, bot: None, store, server, folder };
         team.configure("[hosts.web1]\nlocal = true\n[hosts.web2]\nlocal = true\n");
         team
     }
@@ -105,6 +110,7 @@ impl Team {
         let table = |name, Ids { slack, telegram }| format!("[{name}]\nslack = \"{slack}\"\ntelegram = {telegram}\n");
         let link = |room: &Room| format!("[{}]\napi_url = \"{}\"\n", room.platform, room.fake.api_url());
         let tables = [
+            self.server.as_ref().map(|url| format!("database = \"{url}\"\n")).unwrap_or_default(),
             link(&self.slack),
             link(&self.telegram),
             table("channels.ops", OPS),
@@ -116,7 +122,7 @@ impl Team {
             "[http]\nlisten = \"127.0.0.1:0\"\n".to_owned(),
             more.to_owned(),
         ];
-        self.write("loopbot.toml", &tables.join("\n"));
+        self.write("loopbot.toml", tables.join("\n").trim_start());
     }
 
     /// Replaces the first `old`.

@@ -18,10 +18,17 @@ pub async fn database(file: &Path) -> AnyPool {
 impl Team {
     /// `what` is all that follows `FROM`.
     pub async fn rows(&self, what: &str) -> i64 {
-        let db = database(&self.path("data/loopbot.db")).await;
+        let db = match &self.server {
+            Some(url) => AnyPool::connect(url).await.expect("a database"),
+            None => database(&self.path("data/loopbot.db")).await,
+        };
         let count = sqlx::query_scalar(AssertSqlSafe(format!("SELECT COUNT(*) FROM {what}"))).fetch_one(&db).await;
         db.close().await;
         count.expect(what)
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
     }
 
     /// Retention, without waiting an hour for it.

@@ -140,3 +140,15 @@ async fn going_back_to_polling_removes_its_own_webhook_and_loses_no_update() {
     assert!(webhook(&rig).is_none() && rig.links().iter().all(Result::is_ok));
     rig.finish().await;
 }
+
+#[tokio::test]
+async fn a_webhook_whose_secret_was_replaced_is_set_again() {
+    let rig = Rig::over(Link::Http(Telegram)).await;
+    let stale = Webhook { secret: "from-an-earlier-start".into(), ..webhook(&rig).unwrap() };
+    rig.fake.shared.lock().telegram.webhook = Some(stale.clone());
+    tokio::spawn(crate::fakes::calls::from_telegram(rig.fake.shared.clone(), stale));
+    telegram::send(&rig.fake.shared, command(&rig, "list"));
+    rig.link_is_down("get 401").await;
+    until("the update", || rig.inputs().pop()).await;
+    rig.finish().await;
+}

@@ -326,7 +326,7 @@ impl Stage {
     /// The bot dies with its jobs, and comes back after this long.
     pub fn crash(&mut self, down_for: &str) -> &mut Self {
         self.jump(down_for);
-        self.jobs.clear();
+        self.jobs.retain(|job| job.queue.is_some());
         self.may_start = false;
         self.inbox.extend(self.runs.iter().filter(|(run, _)| run.has_jobs()).map(|(run, _)| (run.id, Event::Crashed)));
         self.drain();

@@ -75,12 +75,17 @@ fn question(card: &mut Message, view: View<'_>, gate: &Gate) {
     }
 }
 
-pub(super) fn commands(card: &mut Message, Offer { plan, destination }: &Offer, is_a_diff: bool) {
+pub(super) fn commands(card: &mut Message, Offer { plan, destination, queue }: &Offer, is_a_diff: bool) {
     if is_a_diff {
         card.line("Approving runs this on the bot's own machine:");
         return plan.commands.iter().for_each(|command| _ = card.code(command));
     }
-    let place = destination.resolved().unwrap_or("the bot's own machine");
+    let place = match (destination.resolved(), queue) {
+        (None, None) => "the bot's own machine".to_owned(),
+        (None, Some(queue)) => format!("a worker of the queue {queue}"),
+        (Some(address), None) => address.to_owned(),
+        (Some(address), Some(queue)) => format!("{address}, from the queue {queue}"),
+    };
     let risk =
         if plan.risk == Risk::High { Span::bold("risk HIGH") } else { Span::plain(format!("risk {}", plan.risk)) };
     card.spans([

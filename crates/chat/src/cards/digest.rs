@@ -257,6 +257,14 @@ pub fn health(overview: &Overview, reader: Reader) -> Message {
     message
 }
 
+pub fn replica_lost(name: &str, successor: &str) -> Message {
+    let mut message = Message::silently();
+    message.title("A replica of loopbot has stopped answering");
+    message.line(format!("It was {name}. The others go on, and {successor} has handed its work out."));
+    message.note("A button that was pressed just now may need pressing again.");
+    message
+}
+
 /// After a restart. `missed` is each loop that was due meanwhile, with how many times it missed and whether it caught up.
 pub fn back(away: Duration, was_stopped: bool, missed: &[(LoopName, u32, bool)]) -> Message {
     let mut message = Message::silently();

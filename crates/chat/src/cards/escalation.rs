@@ -136,6 +136,7 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
             format!("read `logs {name}`, and find out why it hangs. If it is only slow, give it more time.")
         }
         Cause::Stalled => format!("read {logs}, then wait or `stop {id}`. If it is only slow, raise `stall_after`."),
+        Cause::NoWorker { queue } => format!("start `loopbot worker --queue {queue}`, then {again} again."),
         Cause::Missed if name.is_empty() => {
             "find out why the bot was away. `health` says when each loop runs next.".into()
         }

@@ -23,7 +23,7 @@ use loopbot_model::{Directory, Loop, Reason, Run, RunState, Timestamp};
 pub use card::card;
 pub use changes::{news, reminder};
 pub use cost::{Costs, cost, total};
-pub use digest::{back, digest, health};
+pub use digest::{back, digest, health, replica_lost};
 pub use escalation::{escalation, recovery};
 pub(crate) use form::hint;
 pub use form::question;

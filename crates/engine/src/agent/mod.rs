@@ -122,6 +122,8 @@ impl Machine<'_> {
     fn work_of(&self, asked: Asked<'_>, who: &Agent, attempt: &Attempt) -> Result<AgentWork, Exit> {
         let Asked { task, agent, .. } = asked;
         let hosts = self.run.hosts.iter().filter(|host| attempt.host.as_ref().is_none_or(|own| own == *host));
+        // `check` warns of a loop whose agent would be kept from a host by this.
+        let hosts = hosts.filter(|host| self.queue_of(Some(host)) == self.queue_of(attempt.host.as_ref()));
         let mut hosts = hosts.filter_map(|host| Some((host.clone(), self.reach(host).ok()?))).collect();
         let (instructions, mut tools) = (self.instructions(asked, &hosts), agent.tools.clone());
         if self.manifest.hosts.is_empty() && !tools.paths.is_empty() {

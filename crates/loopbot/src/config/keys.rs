@@ -15,7 +15,7 @@ use toml::Spanned;
 use url::Url;
 
 use super::table::Table;
-use super::{Calls, Fixed, agents, monitoring, roles, watching};
+use super::{Calls, Fixed, agents, monitoring, roles, scale, watching};
 
 /// Paths are relative to `folder`. What comes back is whole only if no error was added to `problems`.
 pub(super) fn read(folder: &Path, problems: &mut Problems) -> Option<(Fixed, Directory)> {
@@ -44,9 +44,13 @@ fn fixed(top: &mut Table, folder: &Path) -> Fixed {
         }
         path
     });
-    let (mut calls, has_port) = (Calls::default(), top.has("http"));
+    let (mut calls, has_port, database) = (Calls::default(), top.has("http"), scale::database(top));
     let platforms = Platform::ALL.iter().filter_map(|each| {
         let mut table = top.table(each.as_str())?;
+        if database.is_some() && table.has("webhook_url") {
+            let help = "Remove `webhook_url`. One replica polls, and another takes over if it stops.";
+            table.error(table.span, "replicas cannot share Telegram's webhook", help);
+        }
         calls.read(&mut table, *each, has_port);
         Some((*each, api_url(table, *each)?))
     });
@@ -55,6 +59,8 @@ fn fixed(top: &mut Table, folder: &Path) -> Fixed {
         manifests,
         ssh_config,
         platforms: platforms.collect(),
+        database,
+        temporal: top.table("temporal").and_then(|table| scale::temporal(table, folder)),
         calls,
         listen: top.table("http").and_then(watching::listen),
     }
@@ -101,6 +107,7 @@ fn directory(top: &mut Table, fixed: &Fixed, folder: &Path) -> Directory {
     for table in top.tables("hosts") {
         directory.hosts.insert(name(&table).into(), host(table));
     }
+    scale::queues(top, fixed, &mut directory);
     directory.telemetry = monitoring::services(top);
     if let Some(mut table) = top.table("defaults") {
         directory.telemetry.defaults = monitoring::defaults(&mut table, &directory.telemetry);

@@ -45,14 +45,14 @@ impl Live {
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         if config.fixed != self.at_start.fixed {
             tracing::warn!(
-                "a change of paths, `[slack]`, `[telegram]` or `[http]` takes a restart; the rest applies now"
+                "a change of paths, `database`, `[slack]`, `[telegram]`, `[temporal]` or `[http]` takes a restart; the rest applies now"
             );
         }
         for channel in config.directory.channels.values_mut() {
             channel.retain(|platform, _| self.at_start.fixed.platforms.contains_key(platform));
         }
-        let Directory { platforms, slack_over_http, data_dir, .. } = self.at_start.directory.clone();
-        Ok(Directory { platforms, slack_over_http, data_dir, ..config.directory })
+        let Directory { platforms, slack_over_http, has_temporal, data_dir, .. } = self.at_start.directory.clone();
+        Ok(Directory { platforms, slack_over_http, has_temporal, data_dir, ..config.directory })
     }
 }
 

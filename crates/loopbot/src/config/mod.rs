@@ -7,6 +7,7 @@ mod live;
 mod monitoring;
 mod retention;
 mod roles;
+mod scale;
 mod ssh_keys;
 mod table;
 mod tokens;
@@ -20,12 +21,14 @@ use std::sync::Arc;
 use loopbot_manifest::{Problem, Problems};
 use loopbot_model::{Directory, Platform, Sink, text};
 use loopbot_service::{Setup, SystemClock};
+use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 pub use links::Calls;
 pub use tokens::Token;
 
 pub const DEFAULT_FILE: &str = "loopbot.toml";
+const TEMPORAL_KEY: &str = "TEMPORAL_API_KEY";
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -41,6 +44,8 @@ pub struct Config {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fixed {
     pub data_dir: PathBuf,
+    pub database: Option<Url>,
+    pub temporal: Option<loopbot_remote::Settings>,
     pub manifests: PathBuf,
     pub ssh_config: Option<PathBuf>,
     /// Those that have a section, each with the address of its API.
@@ -58,6 +63,8 @@ pub enum Error {
     Missing,
     #[error("cannot read the config {}: {error}", file.display())]
     Unreadable { file: PathBuf, error: io::Error },
+    #[error("{0}")]
+    Unusable(String),
     /// Shown without their lines, one of which may hold a token.
     #[error("{}", errors_among(.0))]
     Mistakes(Vec<Problem>),
@@ -92,6 +99,22 @@ impl Config {
         }
     }
 
+    fn database_password(&self) -> Result<Option<SecretString>, Error> {
+        match self.fixed.database.as_ref().map(Url::password) {
+            Some(None) => tokens::secret("PGPASSWORD").map_err(Error::Unusable),
+            written => Ok(written.flatten().map(Into::into)),
+        }
+    }
+
+    /// With its password, wherever that is kept.
+    pub fn database(&self) -> Result<Option<SecretString>, Error> {
+        let Some(mut url) = self.fixed.database.clone() else { return Ok(None) };
+        if let Some(password) = self.database_password()?.filter(|_| url.password().is_none()) {
+            url.query_pairs_mut().append_pair("password", password.expose_secret());
+        }
+        Ok(Some(url.as_str().into()))
+    }
+
     /// Paths become absolute here, since steps run in other folders.
     pub fn setup(&self) -> Result<Setup, Error> {
         let absolute = |path: &PathBuf| {
@@ -100,14 +123,23 @@ impl Config {
         let mut keys: Vec<_> =
             self.directory.agents.values().filter_map(|agent| agent.api_key_env.as_deref()).collect();
         keys.extend(Sink::ALL.iter().filter_map(|sink| sink.token()));
+        keys.push(TEMPORAL_KEY);
         let ssh = ssh_keys::places(self.fixed.ssh_config.as_deref());
-        let private: Vec<_> = tokens::files().chain(ssh).chain([self.file.clone()]).collect();
+        let tls = self.fixed.temporal.iter().filter_map(|temporal| Some(temporal.identity.clone()?.1));
+        let private: Vec<_> = tokens::files().chain(ssh).chain(tls).chain([self.file.clone()]).collect();
+        let queues = self.fixed.temporal.clone().map(|at| loopbot_remote::queues(at, tokens::by_name(TEMPORAL_KEY)?));
+        let mut secrets = Token::all_values(&keys);
+        // A short one may be a word, such as the user's name, and masking it would garble plans.
+        let password = self.database_password()?.filter(|password| password.expose_secret().len() >= 12);
+        secrets.extend(password);
         Ok(Setup {
+            database: self.database()?,
+            queues: queues.transpose().map_err(Error::Unusable)?,
             private: private.iter().map(absolute).collect::<Result<_, _>>()?,
             data_dir: absolute(&self.fixed.data_dir)?,
             manifests: self.fixed.manifests.clone(),
             ssh_config: self.fixed.ssh_config.as_ref().map(absolute).transpose()?,
-            secrets: Token::all_values(&keys),
+            secrets,
             listen: self.fixed.listen.clone(),
             read_token: tokens::by_name,
             read_secret: tokens::secret,

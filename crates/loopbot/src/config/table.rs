@@ -114,14 +114,18 @@ impl<'a> Table<'a> {
 
     /// With no snippet, which could show a token.
     pub fn refuse_value(&self, key: &str, span: Span, help: &str) {
+        self.unquoted_error(key, span, "does not belong here", help);
+    }
+
+    pub fn unquoted_error(&self, key: &str, span: impl Into<Span>, what: &str, help: &str) {
         let mut problems = self.problems.borrow_mut();
-        let message = format!("`{key}` on line {} does not belong here", problems.line_of(span));
+        let message = format!("`{key}` on line {} {what}", problems.line_of(span.into()));
         problems.file_error(message, help);
     }
 
     /// Reports each key that nothing has taken.
     pub fn finish(self) {
-        const TOP_LEVEL: [&str; 5] = ["data_dir", "manifests", "timezone", "ssh_config", "max_steps"];
+        const TOP_LEVEL: [&str; 6] = ["data_dir", "database", "manifests", "timezone", "ssh_config", "max_steps"];
         for (key, value) in &self.entries {
             let (name, is_section) = (key.get_ref().as_ref(), value.get_ref().is_table());
             let help = match name {
@@ -129,7 +133,6 @@ impl<'a> Table<'a> {
                     self.refuse_token(name, key.span().into());
                     continue;
                 }
-                "database" => "It is not supported by this version of loopbot.".into(),
                 _ if TOP_LEVEL.contains(&name) => "Move it to the top of the file, before the first section.".into(),
                 _ if is_section && !self.name.is_empty() && text::closest(name, self.known.clone()).is_none() => {
                     format!("For a name with a dot, use quotes: `\"{}.{name}\"`.", self.name)

@@ -41,7 +41,7 @@ pub fn examine(config: &Config, setup: &Setup, runner: &Runner) -> (Vec<Check>, 
             Ok(checked) => {
                 checks.extend(checked.warnings.iter().map(mistake));
                 checks.extend(webhook(&checked.snapshot.manifest, setup));
-                checks.extend(secrets(&checked.snapshot.manifest, runner));
+                checks.extend(secrets(&checked.snapshot.manifest, &config.directory, runner));
                 good.push(checked.snapshot.manifest);
             }
             Err(problems) => checks.extend(problems.iter().map(mistake)),
@@ -77,10 +77,13 @@ fn mistake(problem: &Problem) -> Check {
     Area::Config.check(format!("{}{line}", problem.file.display()), diagnosis)
 }
 
-fn secrets(manifest: &Loop, runner: &Runner) -> Option<Check> {
+fn secrets(manifest: &Loop, directory: &loopbot_model::Directory, runner: &Runner) -> Option<Check> {
     let diagnosis = match (manifest.secrets(), runner.learn_secrets_of(manifest)) {
         (names, _) if names.is_empty() => return None,
         (names, wrong) if wrong.is_empty() => Diagnosis::ok(format!("set: {}", text::list(names, 8))),
+        (_, wrong) if directory.uses_workers(manifest) => {
+            Diagnosis::not_checked(wrong.join("; "), "Set each on the workers, or here if its step runs here.")
+        }
         (_, wrong) => Diagnosis::failed(wrong.join("; "), "Set each in the service's environment."),
     };
     Some(Area::Config.check(format!("{} secrets", manifest.name), diagnosis))

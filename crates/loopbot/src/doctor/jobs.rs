@@ -1,12 +1,12 @@
 //! Hosts and agents, through the runner that steps use.
 
-use std::path::Path;
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use loopbot_model::{Agent, Diagnosis, Directory, Reach};
-use loopbot_runner::{HostDiagnosis, Runner, Settings};
+use loopbot_model::{Agent, Diagnosis, Directory, Loop, Reach};
+use loopbot_runner::{HostDiagnosis, Runner};
 use loopbot_service::Setup;
 use tokio_util::sync::CancellationToken;
 
@@ -15,21 +15,17 @@ use super::report::{Area, Check};
 /// An agent's job belongs to a loop. This one's step is never run.
 const LOOP: &str = "{version: 1, name: doctor, objective: An agent has answered., steps: [{id: ask, run: 'true'}]}";
 
-pub fn runner(setup: &Setup, data_dir: &Path) -> Runner {
-    Runner::new(Settings {
-        data_dir: data_dir.to_owned(),
-        ssh_config: setup.ssh_config.clone(),
-        secrets: setup.secrets.clone(),
-        private: setup.private.clone(),
-        read_token: setup.read_token,
-        read_secret: setup.read_secret,
-    })
-}
-
 /// As many at once as the service would try.
 pub async fn hosts(directory: &Directory, runner: &Runner, cancel: &CancellationToken) -> Vec<Check> {
     let each = stream::iter(&directory.hosts).map(async |(name, host)| {
-        let HostDiagnosis { shell, sudo } = runner.examine_host(&host.reach, cancel).await;
+        let HostDiagnosis { shell, sudo } = match directory.queues_of_host(name).next() {
+            Some(queue) => {
+                let fix = "Run doctor on one of them, with this host in its config.";
+                let shell = Diagnosis::not_checked(format!("only the workers of {queue} reach it"), fix);
+                HostDiagnosis { sudo: shell.clone(), shell }
+            }
+            None => runner.examine_host(&host.reach, cancel).await,
+        };
         let way = if host.reach == Reach::Local { "shell" } else { "ssh" };
         (name, [Area::Hosts.check(format!("{name} {way}"), shell), Area::Hosts.check(format!("{name} sudo"), sudo)])
     });
@@ -38,8 +34,27 @@ pub async fn hosts(directory: &Directory, runner: &Runner, cancel: &Cancellation
     done.into_iter().flat_map(|(_, checks)| checks).collect()
 }
 
+pub async fn queues(directory: &Directory, loops: &[Loop], setup: &Setup) -> Vec<Check> {
+    let Some(queues) = &setup.queues else { return Vec::new() };
+    let named: BTreeSet<_> = directory.queues.keys().chain(loops.iter().flat_map(|each| &each.queue)).collect();
+    let unreachable = |why| Diagnosis::failed(format!("Temporal {why}"), "Check `[temporal]`, and TEMPORAL_API_KEY.");
+    let server =
+        queues.workers(&"loopbot-doctor".into()).await.map_or_else(unreachable, |_| Diagnosis::ok("it answers"));
+    let each = named.into_iter().map(async |queue| {
+        let start = format!("Start `loopbot worker --queue {queue}`.");
+        let diagnosis = match if server.has_failed() { None } else { Some(queues.workers(queue).await) } {
+            None => Diagnosis::blocked("Temporal cannot be asked"),
+            Some(Err(why)) => unreachable(why),
+            Some(Ok(workers)) if workers.is_empty() => Diagnosis::failed("it has no worker", start),
+            Some(Ok(workers)) => Diagnosis::ok(format!("in the last minutes, it has had {}", workers.join("; "))),
+        };
+        Area::Workers.check(format!("queue {queue}"), diagnosis)
+    });
+    [vec![Area::Workers.check("Temporal", server.clone())], join_all(each).await].concat()
+}
+
 pub async fn agents(directory: &Directory, setup: &Setup, ask: bool, cancel: &CancellationToken) -> Vec<Check> {
-    let runner = runner(setup, &setup.data_dir);
+    let runner = setup.runner(&setup.data_dir);
     let each = directory.agents.iter().map(async |(name, agent)| {
         let own = runner.examine_agent(agent);
         let call = match (own.has_failed(), ask) {
@@ -60,5 +75,5 @@ async fn call(agent: &Agent, setup: &Setup, cancel: &CancellationToken) -> Resul
     let file = scratch.path().join("doctor.yaml");
     std::fs::write(&file, LOOP).context("cannot write a scratch file")?;
     let loaded = loopbot_manifest::load(&file, None).map_err(|problems| anyhow!("{problems:?}"))?;
-    Ok(runner(setup, scratch.path()).try_agent(agent, &loaded.snapshot, cancel).await)
+    Ok(setup.runner(scratch.path()).try_agent(agent, &loaded.snapshot, cancel).await)
 }

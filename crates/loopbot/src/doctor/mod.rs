@@ -48,7 +48,7 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
     let options = Options { send_card: given.get_flag("send-card"), ask_agents: given.get_flag("ask-agents") };
     let report = match Config::find(config).and_then(|config| Ok((config.setup()?, config))) {
         Ok((setup, config)) => {
-            let runner = jobs::runner(&setup, &setup.data_dir);
+            let runner = setup.runner(&setup.data_dir);
             Report::new(watch(&config, &setup, &runner, options).await?, |words| runner.mask(words))
         }
         // Its mistakes come without their lines, one of which may hold a token.
@@ -98,11 +98,12 @@ async fn examine(
     let mut approvers: Vec<_> = loops.iter().flat_map(|each| directory.loop_approver_names(each)).collect();
     approvers.extend(directory.defaults.approvers.iter().chain(directory.groups.of_role.keys()).cloned());
     let groups = directory.groups_in(&approvers);
-    let (chats, hosts, agents, store) = tokio::join!(
+    let (chats, hosts, agents, queues, store) = tokio::join!(
         chats::examine(config, &groups, options.send_card),
         jobs::hosts(directory, runner, cancel),
         jobs::agents(directory, setup, options.ask_agents, cancel),
-        store::examine(&setup.data_dir),
+        jobs::queues(directory, &loops, setup),
+        store::examine(setup),
     );
-    [files, chats, hosts, agents, store].concat()
+    [files, chats, hosts, agents, queues, store].concat()
 }

@@ -16,6 +16,7 @@ pub enum Area {
     Telegram,
     Hosts,
     Agents,
+    Workers,
     Store,
 }
 

@@ -6,9 +6,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use loopbot_model::{Diagnosis, time};
-use loopbot_store::{Error, Examined};
+use loopbot_service::Setup;
+use loopbot_store::{Error, Examined, Lease, Store};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, Uid, User, access};
+use secrecy::ExposeSecret;
 
 use super::report::{Area, Check};
 
@@ -18,14 +20,19 @@ const NO_ROOM: u64 = 16 * MIB;
 const LITTLE_ROOM: u64 = 256 * MIB;
 const FOR_INTEGRITY: Duration = Duration::from_secs(30);
 
-pub async fn examine(data_dir: &Path) -> Vec<Check> {
+pub async fn examine(setup: &Setup) -> Vec<Check> {
+    let data_dir = &setup.data_dir;
+    let (database, service) = match &setup.database {
+        Some(url) => server(url.expose_secret()).await,
+        None => (database(&setup.store_file()).await, service(data_dir)),
+    };
     // A folder that has yet to be made depends on the one that it will be made in.
     let nearest = data_dir.ancestors().find(|folder| folder.exists()).unwrap_or(data_dir);
     vec![
         Area::Store.check("data_dir", permissions(data_dir, nearest)),
         Area::Store.check("room", room(nearest)),
-        Area::Store.check("database", database(&data_dir.join("loopbot.db")).await),
-        Area::Store.check("service", service(data_dir)),
+        Area::Store.check("database", database),
+        Area::Store.check("service", service),
     ]
 }
 
@@ -114,10 +121,40 @@ async fn database(file: &Path) -> Diagnosis {
     }
 }
 
+/// PostgreSQL, and the replicas on it.
+async fn server(url: &str) -> (Diagnosis, Diagnosis) {
+    let look = async {
+        let store = Store::open_server_as_it_is(url).await?;
+        if store.is_new().await? {
+            let fix = "The first run or `serve` makes them, and so does `copy-store`.";
+            return Ok((Diagnosis::not_checked("it answers, and has no tables yet", fix), unserved()));
+        }
+        let database = match store.is_behind().await? {
+            true => Diagnosis::warning("it is from an older loopbot", "Stop every replica, and start the new version."),
+            false => Diagnosis::ok("PostgreSQL answers, and is up to date"),
+        };
+        let replicas = match store.read().await?.leases().await?.iter().filter(|each| Lease::is_serving(each)).count() {
+            0 => unserved(),
+            1 => Diagnosis::warning("one replica is serving, so nothing can take over from it", "Start a second."),
+            count => Diagnosis::ok(format!("{count} replicas are serving; `loopbot status` names them")),
+        };
+        Ok::<_, Error>((database, replicas))
+    };
+    look.await.unwrap_or_else(|error| {
+        let said = error.to_string();
+        let (detail, fix) = said.rsplit_once(". ").unwrap_or((&said, "Check `database` in the config."));
+        (Diagnosis::failed(detail, fix), Diagnosis::blocked("the database cannot be asked"))
+    })
+}
+
+fn unserved() -> Diagnosis {
+    Diagnosis::warning("none is running, so chats and schedules go unheard", "Start `loopbot serve`.")
+}
+
 fn service(data_dir: &Path) -> Diagnosis {
     match loopbot_service::is_serving(data_dir) {
         Ok(true) => Diagnosis::ok("`loopbot serve` is running; `loopbot health` says how it is doing"),
-        Ok(false) => Diagnosis::warning("none is running, so chats and schedules go unheard", "Start `loopbot serve`."),
+        Ok(false) => unserved(),
         Err(error) => Diagnosis::blocked(error.to_string()),
     }
 }

@@ -103,7 +103,7 @@ impl Terminal {
         let Some(id) = self.service.ask(&self.me, request(command, None)).await?.run else {
             bail!("no run was started")
         };
-        if !self.service.is_served()? {
+        if !self.service.is_served().await? {
             Screen::Stderr
                 .say("`loopbot serve` is not running, so this run waits for it, or for a terminal that runs steps.")?;
         }
@@ -149,7 +149,7 @@ impl Terminal {
 
     /// With no service, whatever a decision has set free is done here.
     async fn carry_on(&self, run: Option<RunId>) -> Result<Vec<Story>> {
-        if self.service.is_served()? {
+        if self.service.is_served().await? {
             return Ok(Vec::new());
         }
         let Some(run) = run else { return Ok(Vec::new()) };

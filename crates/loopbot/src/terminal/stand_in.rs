@@ -16,7 +16,7 @@ pub(super) enum StandIn {
 
 impl StandIn {
     pub async fn tend(&mut self, service: &Arc<Service>) -> Result<()> {
-        let is_needed = !service.is_served()? && service.has_work().await?;
+        let is_needed = !service.is_served().await? && service.has_work().await?;
         *self = match std::mem::take(self) {
             Self::Off if is_needed => service.try_shift("terminal").await?.map_or(Self::Off, Self::On),
             Self::On(shift) if !is_needed => Self::HandingOver(tokio::spawn(shift.end())),

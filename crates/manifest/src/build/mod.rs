@@ -46,6 +46,7 @@ pub(crate) fn build(context: &Context, loaded: &Loaded, sha256: Sha256) -> Optio
             sentry_dsn: keys.sentry_dsn.value().map(|written| written.0.clone()),
             langsmith_project: keys.langsmith_project.value().map(|written| written.0.clone()),
         },
+        queue: keys.queue.value().map(|name| name.as_str().into()),
         working_dir: context.working_dir(),
         worktree: keys.worktree.value().and_then(|keys| agent::worktree(context, keys)),
         steps: steps(context, loaded, None)?,

@@ -7,6 +7,7 @@ mod dashes;
 mod gates;
 mod monitoring;
 mod params;
+mod queues;
 mod references;
 mod steps;
 mod tasks;
@@ -46,6 +47,7 @@ pub(crate) fn everything(context: &Context, folder: &mut Folder, problems: &mut 
     top::check(context, problems);
     triggers::check(context, problems);
     monitoring::check(context, problems);
+    queues::check(context, problems);
     references::check(context, problems);
     worktree::check(context, problems);
     for step in &context.outline.steps {

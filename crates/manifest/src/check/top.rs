@@ -16,6 +16,7 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
     check_allow(context, problems);
     params::check_all(&manifest.params, "a param", problems);
     if let (Some(written), Some(path)) = (manifest.working_dir.get(), context.working_dir())
+        && manifest.queue.is_absent()
         && !path.is_dir()
     {
         let help = "Create it before the loop runs. The path is relative to the manifest, and `~` is not expanded.";

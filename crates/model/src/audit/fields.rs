@@ -73,6 +73,7 @@ pub(super) enum OfExit {
     Cancelled,
     NotStarted(String),
     Unreachable(String),
+    NoWorker(crate::QueueName),
     Moved(String),
     NoAnswer(String),
     Denied(String),

@@ -32,11 +32,16 @@ use crate::{RunFolder, Runner};
 /// A shorter one is a placeholder for a local server, such as `ollama`, and masking it would garble prompts and plans.
 const SHORTEST_KEY: usize = 8;
 
-/// The engine, as one agent's job sees it.
+/// The engine, as one job sees it.
 #[async_trait]
 pub trait Overseer: Send + Sync {
     /// Returns once the report is stored, with whether the agent may go on.
     async fn hears(&self, report: Report) -> bool;
+
+    /// Asked at the last moment, as a process that was paused may have been replaced. An error says why not.
+    async fn lets_it_start(&self) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 /// All that a provider is given.

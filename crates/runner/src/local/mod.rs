@@ -25,9 +25,11 @@ pub(crate) async fn run(
     bounds: Bounds<'_>,
     capture: &mut Capture,
 ) -> Result<Exit, String> {
+    let leave = bounds.may_start().await;
     if bounds.is_cancelled() {
         return Ok(Exit::Cancelled);
     }
+    leave?;
     command.envs(env).current_dir(working_dir);
     let mut process = Process::spawn(&mut command, Stdio::null()).map_err(|error| refusal(&command, &error))?;
     let keeper = Keeper::stand_by(&process);

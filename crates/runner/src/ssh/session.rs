@@ -101,7 +101,7 @@ impl Session<'_> {
     async fn log_in(&mut self, bounds: Bounds<'_>) -> Result<(), Exit> {
         match self.wait(|session| session.out.started, Bounds { timeout: LOGIN, ..bounds }).await {
             _ if bounds.is_cancelled() => Err(Exit::Cancelled),
-            Woke::Ready => Ok(()),
+            Woke::Ready => bounds.may_start().await.map_err(Exit::NotStarted),
             Woke::Cancelled => Err(Exit::Cancelled),
             Woke::Late => Err(Exit::Unreachable(format!("no shell started within {}", time::in_words(LOGIN)))),
             Woke::Closed => {
@@ -166,7 +166,7 @@ impl Session<'_> {
     }
 
     async fn wait_for(&mut self, ready: impl Fn(&Self) -> bool, timeout: Duration) -> Woke {
-        self.wait(ready, Bounds { timeout, cancel: None }).await
+        self.wait(ready, Bounds { timeout, cancel: None, overseer: None }).await
     }
 
     /// Sends and receives meanwhile.

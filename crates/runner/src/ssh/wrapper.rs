@@ -47,7 +47,8 @@ mod tests {
     fn a_half_sent_command_never_runs() {
         let dir = tempfile::tempdir().unwrap();
         let call = ShellCall::new(b"echo 'a' >ran\n}\n: >ran", "sh").unwrap();
-        let code = job("nonce", &call, &Env::new(), Bounds { timeout: Duration::from_secs(9), cancel: None });
+        let code =
+            job("nonce", &call, &Env::new(), Bounds { timeout: Duration::from_secs(9), cancel: None, overseer: None });
         let ran_after = |sent: usize| {
             let mut shell = Command::new(SHELL);
             shell.arg("-s").current_dir(&dir).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());

@@ -37,7 +37,7 @@ impl Shell<'_> {
         let job = self.question.job.id;
         let folder = RunFolder::new(&self.runner.data_dir, job.run);
         let mut capture = Capture::unlogged(&folder, &self.question.secrets);
-        let bounds = Bounds { timeout, cancel: Some(&watch.over) };
+        let bounds = Bounds { timeout, cancel: Some(&watch.over), overseer: None };
         let attempt = async {
             let mut env = environment::of_job(job, variables)?;
             let call = ShellCall::new(format!("exec 2>&1; {code}").as_bytes(), "sh")?;

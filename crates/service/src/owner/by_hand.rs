@@ -13,7 +13,8 @@ use loopbot_store::Store;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::{Shift, Worker};
+use super::jobs::Task;
+use super::{Owner, Shift};
 use crate::courier::Courier;
 use crate::inbox::ChatInbox;
 use crate::turn::Act;
@@ -32,11 +33,11 @@ pub(crate) struct Hand {
 }
 
 impl Hand {
-    pub(super) fn take(&self, worker: &Worker, act: Act) {
+    pub(super) fn take(&self, owner: &Owner, act: Act) {
         match act {
-            Act::Start { job, .. } => {
-                worker.steps.fetch_add(usize::from(job.work.is_a_step()), Ordering::Relaxed);
-                locked(&self.orders).push(Order::Start(job));
+            Act::Start(Task::New { job, .. }, _) => {
+                owner.duty.steps.fetch_add(usize::from(job.work.is_a_step()), Ordering::Relaxed);
+                locked(&self.orders).push(Order::Start(Box::new(Job::clone(&job))));
             }
             Act::Cancel(job) => locked(&self.orders).push(Order::Cancel(job)),
             _ => {}
@@ -57,7 +58,7 @@ impl Service {
 pub struct ByHand {
     pub service: Arc<Service>,
     couriers: BTreeMap<Platform, Courier>,
-    serving: Option<(File, Shift)>,
+    serving: Option<(Option<File>, Shift)>,
 }
 
 impl ByHand {
@@ -91,16 +92,16 @@ impl ByHand {
 
     pub async fn job_ended(&self, job: &Job, result: JobResult) -> Result<()> {
         if let Some((_, shift)) = &self.serving {
-            shift.worker.steps.fetch_sub(usize::from(job.work.is_a_step()), Ordering::Relaxed);
+            shift.duty.steps.fetch_sub(usize::from(job.work.is_a_step()), Ordering::Relaxed);
         }
         self.service.deliver(job.id.run, Event::Finished { job: job.id, result }).await.map(drop)
     }
 
     /// One round of the timers, and one heartbeat. Whether every timer could be fired.
     pub async fn tick(&self) -> Result<bool> {
-        let Some((_, Shift { worker, .. })) = &self.serving else { return Ok(false) };
-        self.service.start_queued(worker).await?;
-        let all_well = self.service.fire_timers(&worker.draining).await;
+        let Some(owner) = self.service.owner() else { return Ok(false) };
+        self.service.start_queued(&owner).await?;
+        let all_well = self.service.fire_timers(&owner).await;
         self.service.beat().await.map(|_| all_well)
     }
 

@@ -1,0 +1,58 @@
+//! Jobs for workers: which queue takes each, and trouble with a queue.
+
+use loopbot_model::{Cause, Dispatch, Ending, Exit, HostName, Job, JobId, JobResult, QueueName, Reason, Work};
+
+use crate::machine::Machine;
+
+impl Machine<'_> {
+    pub fn queue_of(&self, host: Option<&HostName>) -> Option<QueueName> {
+        self.context.directory.queue_of(self.manifest, host)
+    }
+
+    /// A gate's files are the bot's to read. A command goes where its approval says.
+    pub fn queue_for(&self, host: Option<&HostName>, work: &Work) -> Option<QueueName> {
+        match work {
+            Work::Freeze { .. } | Work::Restore { .. } => None,
+            Work::Command(command) => command.warrant.as_ref()?.subject.offer.as_ref()?.queue.clone(),
+            Work::Resolve { .. } | Work::Step(_) | Work::Agent(_) => self.queue_of(host),
+        }
+    }
+
+    pub fn note_dispatch(&mut self, Job { id, step, host, queue, work }: &Job) {
+        let (is_a_step, uses_files) = (work.is_a_step(), work.uses_files());
+        let dispatch =
+            |queue| Dispatch { job: *id, step: step.clone(), host: host.clone(), queue, is_a_step, uses_files };
+        self.run.dispatched.extend(queue.clone().map(dispatch));
+    }
+
+    /// A job has ended, however it did.
+    pub fn note_return(&mut self, job: JobId, result: &JobResult) {
+        let Some(Dispatch { step, queue, .. }) = self.run.dispatch_of(job).cloned() else { return };
+        self.run.dispatched.retain(|each| each.job != job);
+        let cause = Cause::NoWorker { queue: queue.clone() };
+        match result {
+            JobResult::Ran(ran) if matches!(ran.exit, Exit::NoWorker(_)) && !self.has_escalated(&cause) => {
+                self.escalate(cause, format!("Step {step} did not start, as no worker took it from {queue}."), "", []);
+            }
+            // None of these shows that a worker is there.
+            JobResult::Ran(ran) if matches!(ran.exit, Exit::NoWorker(_) | Exit::NotStarted(_) | Exit::Cancelled) => {}
+            JobResult::Lost(_) => {}
+            _ => self.watch(|watch| watch.recover(&cause)),
+        }
+    }
+
+    /// One cause rings once.
+    pub fn is_for_want_of_a_worker(&self, ending: &Ending) -> bool {
+        let explains = |cause: &Cause| match cause {
+            Cause::NoWorker { queue } => ending.detail.contains(&Exit::NoWorker(queue.clone()).to_string()),
+            _ => false,
+        };
+        let mut causes = self.shared.escalations.iter().map(|each| &each.trouble.cause);
+        ending.reason == Reason::StepFailed && causes.any(|cause| explains(cause) && self.has_escalated(cause))
+    }
+
+    fn has_escalated(&self, cause: &Cause) -> bool {
+        let mut live = self.shared.escalations.iter().filter(|each| each.over.is_none() && each.quiet_since.is_none());
+        live.any(|each| each.trouble.cause == *cause && each.trouble.run == Some(self.run.name()))
+    }
+}

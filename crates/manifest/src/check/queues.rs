@@ -1,0 +1,37 @@
+//! A loop's `queue`, and what cannot follow its steps to a worker.
+
+use loopbot_model::QueueName;
+
+use super::Context;
+use crate::problem::Problems;
+
+pub(super) fn check(context: &Context, problems: &mut Problems) {
+    let manifest = context.manifest;
+    if let Some(queue) = manifest.queue.get() {
+        if QueueName::read(queue).is_none() {
+            problems.error(queue.span, format!("`{}` cannot be a queue's name", queue.value), QueueName::HELP);
+        } else if context.directory.is_some_and(|directory| !directory.has_temporal) {
+            let help = "Add `[temporal]` with its `address` to the config. See docs/workers.md.";
+            problems.error(queue.span, "the config has no Temporal server for this queue", help);
+        }
+    }
+    let own = manifest.queue.value().map(String::as_str);
+    let elsewhere = context.directory.zip(manifest.hosts.value()).and_then(|(directory, hosts)| {
+        let names: Vec<_> = hosts.0.items.iter().map(|name| name.value.clone()).collect();
+        directory.hosts_in(&names).into_iter().find_map(|host| {
+            let queue = directory.queues_of_host(&host).find(|queue| Some(queue.as_str()) != own)?.clone();
+            Some((host, queue))
+        })
+    });
+    if let Some(span) = manifest.written.span("worktree").filter(|_| own.is_some() || elsewhere.is_some()) {
+        let help = "A worktree stays on the bot's machine. Give this loop no `queue`, and no host that has one.";
+        problems.error(span, "a loop with a worktree cannot use workers", help);
+    }
+    let Some((host, queue)) = elsewhere else { return };
+    for step in &context.outline.steps {
+        if !step.keys.agent.is_absent() && step.keys.host.is_absent() && !step.on_each_host() {
+            let message = format!("this agent cannot look at {host}, which only the queue {queue} reaches");
+            problems.warning(step.span, message, format!("Give the step a `host`, or the loop `queue: {queue}`."));
+        }
+    }
+}

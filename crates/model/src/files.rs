@@ -1,0 +1,32 @@
+//! A run's files, on their way to another machine.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Sha256, SnapshotFile};
+
+/// By path within the run's folder. A path that ends in `/` is an empty folder.
+pub type Files = BTreeMap<String, Carried>;
+
+/// What tells one version of each file from another.
+pub type Listing = BTreeMap<String, Sha256>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Carried {
+    File(SnapshotFile),
+    Removed,
+    /// It exists, and stays on the machine where it was made.
+    LeftBehind,
+}
+
+impl SnapshotFile {
+    pub fn version(&self) -> Sha256 {
+        Self::version_of(Sha256::of(&self.bytes), self.executable)
+    }
+
+    pub fn version_of(content: Sha256, executable: bool) -> Sha256 {
+        Sha256::of_parts([content.bytes().as_slice(), &[u8::from(executable)]])
+    }
+}
