@@ -2,7 +2,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked -p loopbot --features sentry,otlp
+RUN cargo build --release --locked -p loopbot --features sentry,otlp,temporal
 
 FROM debian:bookworm-slim
 # ssh needs its user to have a name and a home. tini reaps what steps leave behind, and passes SIGTERM to loopbot alone.

@@ -22,7 +22,7 @@ done
 command -v dpkg-shlibdeps >/dev/null || fail "dpkg-shlibdeps is missing; install dpkg-dev"
 
 if [ -z "$binary" ]; then
-  cargo build --manifest-path "$ROOT/Cargo.toml" --release --locked -p loopbot --features sentry,otlp
+  cargo build --manifest-path "$ROOT/Cargo.toml" --release --locked -p loopbot --features sentry,otlp,temporal
   binary=$TARGET/release/loopbot
 fi
 binary=$(realpath -m -- "$binary")

@@ -27,7 +27,8 @@ CREATE TABLE logs (
 CREATE TABLE files (
     run_id  TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE,
     name    TEXT NOT NULL,
-    version TEXT, -- NULL if it stays on the replica where it was made
+    version TEXT, -- NULL if it stays where it was made
+    made_on TEXT NOT NULL, -- a machine and its data_dir
     PRIMARY KEY (run_id, name)
 );
 

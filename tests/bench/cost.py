@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """What loopbot costs to run. docs/cost.md has the method. It measures, and never passes or fails.
 
-LOOPBOT=target/release/loopbot tests/bench/cost.py [press] [waiting] [history] [hosts]
+LOOPBOT=target/release/loopbot tests/bench/cost.py [press] [waiting] [history] [hosts] [load]
 """
 
 import json
@@ -13,6 +13,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -154,8 +155,42 @@ def hosts(stack: ExitStack, folder: Path) -> None:
     print(f"three rounds: {took:.2f} s, {logins() - before} logins; hosts checked: {checked}")
 
 
+def load(stack: ExitStack, folder: Path) -> None:
+    """Ever more runs a second, with presses among them, until it falls behind. BENCH_DATABASE names an empty PostgreSQL."""
+    database, seconds, ticks = os.environ.get("BENCH_DATABASE"), 15, folder / "ticks"
+    bot = Bot(folder, (f"database = '{database}'\n" if database else "") + "[hosts.here]\nlocal = true")
+    stack.callback(bot.stop)
+    bot.add_gated_loop("gated")
+    for name in LOOPS[:20]:
+        step = {"id": "tick", "run": f"echo >> {ticks}"}
+        bot.add_loop(name, webhook={"token_env": "HOOK_TOKEN"}, intake="none", overlap="allow", steps=[step])
+    bot.serve()
+
+    def ask(began: float, rate: int, nth: int) -> None:
+        time.sleep(max(0, began + nth / rate - time.monotonic()))
+        bot.call(f"/hooks/{LOOPS[nth % 20]}", b'{"n": %d}' % time.time_ns())
+
+    for rate in (5, 10, 25, 50, 75, 100, 150, 200, 300, 400):
+        for _ in range(seconds):
+            bot.call("/hooks/gated", b'{"n": %d}' % time.time_ns())
+        until(lambda: len(json.loads(bot.run("pending", "--json"))) == seconds, "the gates", 0.2)
+        gates, presses = json.loads(bot.run("pending", "--json")), []
+        ticks.write_text("")
+        with ThreadPoolExecutor(16) as askers:
+            began = time.monotonic()
+            askers.map(partial(ask, began, rate), range(rate * seconds))
+            for nth, gate in enumerate(gates):
+                time.sleep(max(0, began + nth + 0.503 - time.monotonic()))
+                presses.append(1000 * bot.press(gate))
+            time.sleep(max(0, began + seconds - time.monotonic()))
+            done = ticks.stat().st_size / (time.monotonic() - began)
+        print(f"{rate} runs a second asked, {done:.0f} made; a press {median(presses):.0f} ms, at worst {max(presses):.0f}")
+        if done < 0.9 * rate:
+            break
+
+
 if __name__ == "__main__":
-    ALL = {each.__name__: each for each in (press, waiting, history, hosts)}
+    ALL = {each.__name__: each for each in (press, waiting, history, hosts, load)}
     if "LOOPBOT" not in os.environ or not set(sys.argv[1:]) <= ALL.keys():
         raise SystemExit(__doc__)
     for chosen in sys.argv[1:] or ALL:

@@ -147,8 +147,8 @@ async fn two_decisions_from_the_same_state_of_a_run_cannot_both_be_stored() {
     let stored = tx.run(team.run().await.unwrap().id).await.unwrap();
     let event = (&loopbot_model::Event::Wake, NOW);
     tx.save_run(&stored, event, None, None).await.unwrap();
-    assert!(matches!(tx.save_run(&stored, event, None, None).await, Err(Error::Database(_))));
-    drop(tx);
+    let second = async move { tx.save_run(&stored, event, None, None).await.and(tx.commit().await) };
+    assert!(matches!(second.await, Err(Error::Database(_))));
     team.finish().await;
 }
 

@@ -105,3 +105,24 @@ fn a_queue_with_no_worker_rings_once_as_that() {
     );
     insta::assert_snapshot!(s.last_post().to_string());
 }
+
+#[test]
+fn a_step_that_is_cut_off_on_its_worker_runs_again_only_if_it_can() {
+    for (idempotent, state) in [(true, "running"), (false, "blocked-needs-human outcome_unknown")] {
+        let mut s = with_queues(&format!("queue: main\nsteps: [{{ id: one, run: x, idempotent: {idempotent} }}]"));
+        assert_eq!(s.exit("one", Exit::Cancelled).state(), state);
+    }
+}
+
+#[test]
+fn among_replicas_a_plan_for_the_bots_own_machine_runs_on_no_other() {
+    for (approved_on, state) in [("a", "running"), ("b", "blocked-needs-human stale_plan")] {
+        let mut s = Stage::empty();
+        s.directory.hosts.get_mut(&HostName::from("web1")).unwrap().reach = Reach::Local;
+        s.directory.machine = Some("a".into());
+        s.start(FIX).finish("plan", planned(full_plan()));
+        assert_says(s.card(), "Runs on web1 (the replica on a)");
+        s.directory.machine = Some(approved_on.into());
+        assert_eq!(s.approve("bo").state(), state);
+    }
+}

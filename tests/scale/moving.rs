@@ -45,6 +45,11 @@ async fn a_copied_store_keeps_its_waiting_gate_its_files_and_its_audit_chain() {
     fleet.desk.run("audit --verify --config b.toml").exits(0);
     fleet.slack.sees("Approved by ana").await;
     assert!(fleet.slack.fake.with_button("Approve").is_empty(), "the old card has been edited");
+
+    fleet.database = Some(servers::database().await);
+    fleet.configure("a", "");
+    fleet.desk.run("copy-store --config a.toml").exits(0);
+    assert_ne!(fleet.ask("a", "pending")[0]["id"], gate_on(&card), "a second copy asks again");
 }
 
 #[tokio::test]

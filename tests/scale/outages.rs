@@ -36,7 +36,7 @@ async fn meanwhile_nothing_is_acknowledged_and_afterwards_all_goes_on() {
     // Longer than any lease.
     let either = futures::future::select(Box::pin(fleet.slack.approve(&in_slack)), &mut press).map(drop);
     assert!(timeout(Duration::from_secs(12), either).await.is_err());
-    assert_eq!(fleet.ledger(), ["began", "ended"]);
+    assert_eq!((fleet.ledger(), fleet.slack.fake.sockets()), (vec!["began".into(), "ended".into()], 0));
     assert!(replicas.iter().all(|replica| replica.log().contains("cannot renew this replica's lease")));
 
     relay.set(Link::Up);
@@ -44,6 +44,7 @@ async fn meanwhile_nothing_is_acknowledged_and_afterwards_all_goes_on() {
     let all_verified =
         async || fleet.runs().await.iter().all(|run| run.reason() == Some(Reason::PlanVerified)).then_some(());
     in_time("both plans to pass", all_verified).await;
+    in_time("both sockets", async || (fleet.slack.fake.sockets() == 2).then_some(())).await;
     assert_eq!(fleet.ledger().len(), 4);
     assert!(replicas.iter().all(|replica| !replica.log().contains("gone silent")), "neither has blamed the other");
 }

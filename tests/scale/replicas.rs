@@ -205,3 +205,67 @@ async fn in_a_rolling_deploy_the_newest_version_runs_and_a_loop_vanishes_only_wh
     std::fs::remove_file(fleet.desk.path("old/dropped.yaml")).unwrap();
     in_time("the alarm", async || (fleet.escalations().await == ["vanished"]).then_some(())).await;
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_replica_that_is_leaving_still_stops_its_step_when_another_is_asked_to() {
+    let fleet = Fleet::new().await;
+    fleet.add_loop("slow", json!({"steps": [{"id": "wait", "run": format!("{}; sleep 600", mark("began"))}]}));
+    let a = fleet.leader("a").await;
+    fleet.start("slow").await;
+    fleet.marked("began").await;
+    let _b = fleet.replica("b").await;
+    a.signal(Signal::SIGTERM);
+    a.says("no longer leading").await;
+    fleet.slack.fake.command(ANA.slack, "C0000ALERTS", "stop slow").await;
+    fleet.ends(Reason::Stopped).await;
+    a.says("stopped").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_config_that_is_broken_on_any_replica_is_escalated() {
+    let fleet = Fleet::new().await;
+    let (_a, _b) = (fleet.leader("a").await, fleet.replica("b").await);
+    fleet.configure("b", "max_stpes = 1");
+    fleet.slack.sees("max_stpes").await;
+    fleet.configure("b", "");
+    in_time("its recovery", async || fleet.escalations().await.is_empty().then_some(())).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn files_that_stay_behind_are_there_on_their_replica_and_no_older_version_is_on_another() {
+    let fleet = Fleet::new().await;
+    let steps = json!([
+        {"id": "make", "run": "echo old >note; mkdir many; cd many; seq 2100 | xargs touch"},
+        {"id": "count", "run": "ls many | wc -l >>~/ledger; rm -r many"},
+        {"id": "first", "gate": {"prompt": "On to b?"}},
+        {"id": "link", "run": "ln -sf /dev/null note"},
+        {"id": "second", "gate": {"prompt": "Back to a?"}},
+        {"id": "look", "run": "cat note >>~/ledger || echo none >>~/ledger"},
+    ]);
+    fleet.add_loop("files", json!({"steps": steps}));
+    let _a = fleet.leader("a").await;
+    fleet.start("files").await;
+    in_time("the count", async || fleet.ledger().pop()).await;
+    let (card, _b) = (fleet.slack.card("files").await, fleet.replica("b").await);
+    fleet.slack.approve(&card).await;
+    fleet.telegram.approve(&fleet.telegram.sees("Back to a?").await).await;
+    fleet.ends(Reason::StepsPassed).await;
+    assert_eq!(fleet.ledger(), ["2100", "none"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_card_for_a_channel_that_only_the_new_config_has_waits_for_a_new_leader() {
+    let fleet = Fleet::new().await;
+    let a = fleet.leader("a").await;
+    fleet.add_plan("fix", &[&mark("fixed")]);
+    let _b = fleet.replica("b").await;
+    fleet.start("fix").await;
+    let is_held = async || fleet.ask("b", "status").to_string().contains("only a newer replica").then_some(());
+    in_time("the card to be held", is_held).await;
+    a.signal(Signal::SIGTERM);
+    in_time("the card", async || fleet.slack.fake.with_button("Approve").pop()).await;
+}

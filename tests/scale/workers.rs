@@ -12,6 +12,7 @@ use crate::conversations::team::ANA;
 use crate::faults::site::{mark, slow_command};
 use crate::terminal::desk::Running;
 
+const PAGER: &str = "made-up-key-of-a-pager";
 const SECRET: &str = "made-up-password-of-a-worker";
 
 impl Fleet {
@@ -71,7 +72,8 @@ async fn steps_bring_their_files_along_and_no_secret_enters_temporals_history() 
         {"id": "review", "gate": {"prompt": "Go on?", "artifacts": ["draft.md"]}},
         {"id": "publish", "run": r#"cat "$DIR/notes" >>~/ledger; pwd; ls"#, "env": {"DIR": "{{ run.dir }}"}},
     ]);
-    let (fleet, queue) = with_steps(steps, json!({})).await;
+    let pager = json!([{"channel": "alerts"}, {"webhook": format!("http://127.0.0.1:9/{PAGER}"), "after": "1h"}]);
+    let (fleet, queue) = with_steps(steps, json!({"escalate_to": pager})).await;
     let (_bot, first_worker) = (fleet.leader("a").await, fleet.worker(&queue).await);
     fleet.start("far").await;
     let card = fleet.slack.card("far").await;
@@ -84,7 +86,7 @@ async fn steps_bring_their_files_along_and_no_secret_enters_temporals_history() 
 
     let logs = fleet.ask("a", "logs far");
     let [draft, publish] = [0, 1].map(|nth| logs[nth]["text"].as_str().unwrap());
-    assert!(draft.contains("will not find work/login, as a secret is in it"), "{draft}");
+    assert!(draft.contains("may not find work/login, as a secret is in it"), "{draft}");
     assert!(publish.contains("/far/workers/2/") && publish.ends_with("draft.md\nnotes\n"), "{publish}");
     assert_eq!(fleet.ledger(), ["kept"]);
 
@@ -95,7 +97,49 @@ async fn steps_bring_their_files_along_and_no_secret_enters_temporals_history() 
         let in_base64 = |skip: usize| STANDARD_NO_PAD.encode(&words[skip..skip + (words.len() - skip) / 3 * 3]);
         [history.contains(words), (0..3).any(|skip| history.contains(&in_base64(skip)))]
     };
-    assert_eq!((is_there("witness-of-this-test"), is_there(SECRET)), ([true; 2], [false; 2]));
+    assert_eq!(["witness-of-this-test", SECRET, PAGER].map(is_there), [[true; 2], [false; 2], [false; 2]]);
+}
+
+#[tokio::test]
+#[ignore = "needs Temporal"]
+async fn jobs_side_by_side_keep_their_own_files_and_one_that_would_overwrite_anothers_fails() {
+    let write = |id: &str, file: &str| {
+        let code = format!("touch ~/{id}; until [ -e ~/one ] && [ -e ~/two ]; do sleep .1; done; echo {id} >>{file}");
+        json!({"id": id, "run": code, "needs": []})
+    };
+    for (second, reason) in [("b", Reason::StepsPassed), ("a", Reason::StepFailed)] {
+        let read = json!({"id": "read", "run": "cat a b >>~/ledger", "needs": ["one", "two"]});
+        let (fleet, queue) = with_steps(json!([write("one", "a"), write("two", second), read]), json!({})).await;
+        let (_bot, _worker) = (fleet.leader("a").await, fleet.worker(&queue).await);
+        fleet.start("far").await;
+        let detail = fleet.ends(reason).await.ending.unwrap().detail;
+        assert!(fleet.ledger() == ["one", "two"] || detail.contains("another job changed work/a"), "{detail}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Temporal"]
+async fn stop_calls_back_a_command_that_no_worker_has_taken_and_lets_one_finish_that_has_begun() {
+    let fleet = Fleet::on_sqlite().await;
+    let (_bot, worker) = in_mid_command(&fleet).await;
+    let (queue, stop) = (fleet.runs().await[0].dispatched[0].queue.to_string(), async || {
+        fleet.slack.fake.command(ANA.slack, "C0000ALERTS", "stop fix").await
+    });
+    stop().await;
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    fleet.desk.write("go", "");
+    assert_eq!(fleet.ends(Reason::Stopped).await.gates[0].executions()[0].ended.as_ref().unwrap().tail, "all done");
+
+    fleet.start("fix").await;
+    let card = in_time("a new card", async || fleet.slack.fake.with_button("Approve").pop()).await;
+    worker.signal(Signal::SIGTERM);
+    worker.says("stopped").await;
+    fleet.slack.approve(&card).await;
+    stop().await;
+    let run = fleet.ends(Reason::Stopped).await;
+    let _late = fleet.worker(&queue).await;
+    assert_eq!(run.gates[0].result(), Some(&Applied::Stopped("ana stopped the run, after 0 of 2 commands".into())));
+    assert_eq!(fleet.ledger(), ["began", "ended"]);
 }
 
 #[tokio::test]

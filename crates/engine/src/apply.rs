@@ -68,7 +68,10 @@ impl Machine<'_> {
         let (plan, done) = (&offer.plan, gate.executions());
         let last = done.last().and_then(|execution| Some((execution.role, execution.ended.as_ref()?)));
         if let Some((role, ended)) = last.filter(|(_, ended)| ended.exit != Exit::Code(0)) {
-            return Err(failure(gate, plan, role, &ended.exit));
+            let called_back =
+                self.run.interrupt.as_ref().filter(|_| offer.queue.is_some() && !ended.exit.may_have_run());
+            return Err(called_back
+                .map_or_else(|| failure(gate, plan, role, &ended.exit), |why| stopped(gate, plan, role, why)));
         }
         let Some((role, text)) = plan.sequence().nth(done.len()) else {
             return Err(if plan.verify.is_some() { Applied::Verified } else { Applied::Unverified });
@@ -83,10 +86,7 @@ impl Machine<'_> {
             self.run_out_of_time();
         }
         if let Some(why) = &self.run.interrupt {
-            return Err(Applied::Stopped(match role {
-                Role::Verify => format!("{why}. Every command ran, but its check did not"),
-                _ => format!("{why}, after {ran} of {}", text::count(plan.commands.len(), "command")),
-            }));
+            return Err(stopped(gate, plan, role, why));
         }
         if gate.subject.sha256() != gate.sha256 {
             return Err(cannot_go_on("the stored plan is not the one that was approved".into()));
@@ -96,6 +96,15 @@ impl Machine<'_> {
                 || self.queue_of(Some(&plan.host)) != offer.queue)
         {
             return Err(cannot_go_on(format!("the config now reaches {} in another way than was approved", plan.host)));
+        }
+        if let Some((planned, own)) = offer.machine.as_ref().zip(self.context.directory.machine.as_ref())
+            && planned != own
+        {
+            let why = format!(
+                "it was planned for {planned}, and has come to the replica on {own}; give {} an `ssh` address",
+                plan.host
+            );
+            return Err(cannot_go_on(why));
         }
         match last.map(|(_, ended)| time::between(ended.at, self.context.now)) {
             Some(away) if away >= settings.start_within && role != Role::Verify => {
@@ -141,13 +150,16 @@ impl Machine<'_> {
         let is_it = |execution: &Execution| execution.job == job && execution.ended.is_none();
         let gate = self.run.gates.iter().find(|gate| gate.executions().iter().any(is_it));
         let Some(id) = gate.map(|gate| gate.id.clone()) else { return };
-        let ended = Ended { at: self.context.now, exit: ran.exit.clone(), tail: ran.tail.clone() };
+        // Only one that has not begun can be cancelled.
+        let exit =
+            if ran.exit == Exit::Cancelled { Exit::NotStarted("its run is ending".into()) } else { ran.exit.clone() };
+        let ended = Ended { at: self.context.now, exit: exit.clone(), tail: ran.tail.clone() };
         self.change_gate(&id, |gate| {
             if let Some(execution) = gate.application.as_mut().and_then(|application| application.commands.last_mut()) {
                 execution.ended = Some(ended);
             }
         });
-        self.effects.push(Effect::Audit(Audit::CommandEnded { gate: id, job, exit: ran.exit.clone() }));
+        self.effects.push(Effect::Audit(Audit::CommandEnded { gate: id, job, exit }));
         if !ran.tail.is_empty() {
             self.run.last_lines = ran.tail.clone();
         }
@@ -225,6 +237,14 @@ impl Machine<'_> {
         fixes.push(Fix { gate: id, title, host, approved_by, planned_by: author.map(ToString::to_string), at });
         fixes.drain(..fixes.len().saturating_sub(MOST_REMEMBERED_FIXES));
     }
+}
+
+/// Before a command with this role.
+fn stopped(gate: &Gate, plan: &Plan, role: Role, why: &str) -> Applied {
+    Applied::Stopped(match role {
+        Role::Verify => format!("{why}. Every command ran, but its check did not"),
+        _ => format!("{why}, after {} of {}", gate.commands_run().count(), text::count(plan.commands.len(), "command")),
+    })
 }
 
 fn failure(gate: &Gate, plan: &Plan, role: Role, exit: &Exit) -> Applied {

@@ -1,5 +1,7 @@
 //! Bringing a run to its end: in a named state, with a reason, and with nothing left running.
 
+use std::collections::BTreeSet;
+
 use loopbot_model::{
     Actor, AlreadyRan, Applied, Audit, Cause, ClaimKind, Effect, Ending, Execution, Gate, GateState, Hold, Level,
     Progress, Reason, Step, Trouble, WindUp, text, time,
@@ -77,10 +79,14 @@ impl Machine<'_> {
         if self.run.ending.is_none() {
             return;
         }
-        let cancelled = match (self.run.wind_up, &self.run.interrupt) {
-            (Some(WindUp::Going), _) => Vec::new(),
-            (_, Some(_)) => self.run.step_jobs().into_iter().map(|(_, job)| job).collect(),
-            (_, None) => leftovers(self.run, self.manifest),
+        let cancelled: BTreeSet<_> = match (self.run.wind_up, &self.run.interrupt) {
+            (Some(WindUp::Going), _) => BTreeSet::new(),
+            (_, Some(_)) => {
+                // A command cannot be cut off, but one that still waits for its worker can be called back.
+                let steps = self.run.step_jobs().into_iter().map(|(_, job)| job);
+                steps.chain(self.run.dispatched.iter().map(|each| each.job)).collect()
+            }
+            (_, None) => leftovers(self.run, self.manifest).into_iter().collect(),
         };
         for job in cancelled {
             // Only the process that runs the job can end it, and that may not be this one.

@@ -72,7 +72,10 @@ impl Machine<'_> {
     }
 
     fn offer(&self, plan: Plan, destination: Destination) -> Offer {
-        Offer { queue: self.queue_of(Some(&plan.host)), plan, destination }
+        let queue = self.queue_of(Some(&plan.host));
+        let machine =
+            self.context.directory.machine.clone().filter(|_| queue.is_none() && destination == Destination::Local);
+        Offer { plan, destination, queue, machine }
     }
 
     pub fn resolved(&mut self, job: JobId, found: &Result<Destination, String>) {

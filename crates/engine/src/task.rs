@@ -145,9 +145,12 @@ impl Machine<'_> {
         self.set(&step.id, Progress::Working(attempts));
     }
 
-    fn after_job(&mut self, step: &Step, task: &Task, attempt: &mut Attempt, ran: Ran) -> AttemptState {
+    fn after_job(&mut self, step: &Step, task: &Task, attempt: &mut Attempt, mut ran: Ran) -> AttemptState {
+        if ran.exit == Exit::Cancelled && !task.idempotent && !self.is_cut_off(step) {
+            ran.exit = Exit::Unknown("it was cut off on its worker".into());
+        }
         let ran = match (&ran.exit, Asked::of(step)) {
-            // Only a shutdown cancels a step of a run that goes on, and only one that can run again.
+            // A shutdown cancels the steps that can run again.
             (Exit::Cancelled, _) if !self.is_cut_off(step) => return AttemptState::Ready,
             (Exit::Cancelled, _) => return AttemptState::Ended(Box::new(ran)),
             (Exit::Unknown(why), _) if !task.idempotent => {

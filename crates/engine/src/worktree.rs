@@ -36,7 +36,11 @@ impl Machine<'_> {
     pub fn offer_diff(&mut self, step: &Step, gate: &GateStep) {
         match self.manifest.worktree.as_ref().zip(self.run.diff.as_ref()) {
             Some((worktree, diff)) => match self.delivery(worktree, diff) {
-                Ok(plan) => self.ask(step, gate, Some(Offer { plan, destination: Destination::Local, queue: None })),
+                Ok(plan) => self.ask(
+                    step,
+                    gate,
+                    Some(Offer { plan, destination: Destination::Local, queue: None, machine: None }),
+                ),
                 Err(why) => self.fail(step, format!("its repository's path cannot be put in a command: {why}"), ""),
             },
             None => {

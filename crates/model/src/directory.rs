@@ -32,6 +32,8 @@ pub struct Directory {
     /// For each queue, the hosts and groups that its workers reach.
     pub queues: BTreeMap<QueueName, Vec<String>>,
     pub has_temporal: bool,
+    /// This one's name, if there may be replicas on others.
+    pub machine: Option<String>,
     pub retention: Retention,
     /// How many steps may run at once, if the config says.
     pub max_steps: Option<usize>,

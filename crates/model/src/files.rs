@@ -21,6 +21,11 @@ pub enum Carried {
     LeftBehind,
 }
 
+impl Carried {
+    /// As a name that is left behind, it stands for more files than can be listed.
+    pub const THE_REST: &str = "work/(the rest)";
+}
+
 impl SnapshotFile {
     pub fn version(&self) -> Sha256 {
         Self::version_of(Sha256::of(&self.bytes), self.executable)

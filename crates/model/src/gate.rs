@@ -62,13 +62,16 @@ pub struct Offer {
     /// The same address can be another machine in another queue's network.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub queue: Option<QueueName>,
+    /// Among replicas, which one's a `local` host is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
 }
 
 impl Subject {
     /// Over labelled fields rather than JSON, so that it stays the same when a later release adds a field.
     pub fn sha256(&self) -> Sha256 {
         let mut fields: Vec<(&str, &str)> = self.prompt.iter().map(|prompt| ("prompt", prompt.as_str())).collect();
-        if let Some(Offer { plan, destination, queue }) = &self.offer {
+        if let Some(Offer { plan, destination, queue, machine }) = &self.offer {
             fields.extend([("title", plan.title.as_str()), ("host", plan.host.as_str()), ("risk", plan.risk.as_str())]);
             let optional = [("why", &plan.why), ("finding", &plan.finding), ("rule", &plan.rule)];
             fields.extend(optional.into_iter().filter_map(|(label, text)| Some((label, text.as_deref()?))));
@@ -78,6 +81,7 @@ impl Subject {
                 fields.extend([("ssh", target.as_str()), ("resolved", resolved.as_str())]);
             }
             fields.extend(queue.iter().map(|queue| ("queue", queue.as_str())));
+            fields.extend(machine.iter().map(|machine| ("machine", machine.as_str())));
         }
         fields.extend(self.diff.iter().map(|diff| ("diff", diff.patch.as_str())));
         for Artifact { name, text } in &self.artifacts {

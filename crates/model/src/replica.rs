@@ -18,6 +18,8 @@ pub struct Replica {
     pub links: Vec<Option<Timestamp>>,
     /// Each a sentence.
     pub troubles: Vec<String>,
+    /// Why it goes by an older version of its config.
+    pub config_mistake: Option<String>,
     pub stop_files: BTreeSet<LoopName>,
 }
 

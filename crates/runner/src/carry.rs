@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use loopbot_model::{Carried, Files, Listing, RunId, Sha256, SnapshotFile, text};
 use sha2::Digest;
@@ -45,6 +46,24 @@ impl Runner {
             self.remove_worktree(run).await?;
         }
         blocking(move || unpack(&folder, &files)).await
+    }
+
+    /// The same for the changes of a job that began with `before`. It leaves out, and gives, those that another job has
+    /// changed in another way since.
+    pub async fn merge(&self, run: RunId, mut files: Files, before: Listing) -> io::Result<Vec<String>> {
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let folder = RunFolder::new(&self.data_dir, run);
+        blocking(move || {
+            let _alone = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+            let now = list(folder.path())?;
+            let clashes = |name: &String, each: &mut Carried| {
+                let wanted = if let Carried::File(file) = each { Some(file.version()) } else { None };
+                !name.ends_with('/') && ![before.get(name), wanted.as_ref()].contains(&now.get(name))
+            };
+            let clashing = files.extract_if(.., clashes).map(|(name, _)| name).collect();
+            unpack(&folder, &files).map(|()| clashing)
+        })
+        .await
     }
 }
 
@@ -111,22 +130,31 @@ fn pack(root: &Path, before: &Listing, most: u64, secrets: &Secrets) -> io::Resu
                 files.insert(name.clone(), Carried::File(file));
             }
             Err(why) => {
-                files.extend((count < MOST_FILES).then(|| (secrets.mask(name), Carried::LeftBehind)));
+                files.insert(
+                    if count < MOST_FILES { secrets.mask(name) } else { Carried::THE_REST.into() },
+                    Carried::LeftBehind,
+                );
                 left.entry(why).or_default().push(text::one_line(&secrets.mask(name), 80));
             }
         }
     }
-    let note = |(why, names): (_, Vec<_>)| {
-        format!("a job on another machine will not find {}, as {why}", text::list(names, 5))
-    };
+    let note = |(why, names): (_, Vec<_>)| format!("a later job may not find {}, as {why}", text::list(names, 5));
     Ok(Packed { files, notes: left.into_iter().map(note).collect() })
 }
 
+fn place_of(name: &str, root: &Path) -> io::Result<PathBuf> {
+    let (path, refuse) =
+        (within(root, name)?, |why| Err(io::Error::new(ErrorKind::InvalidInput, format!("{name:?} {why}"))));
+    if !FOLDERS.iter().any(|top| name.len() > top.len() && name.starts_with(top)) {
+        return refuse("is not one of a run's files");
+    } else if path.ancestors().skip(1).take_while(|each| *each != root).any(Path::is_symlink) {
+        return refuse("would be reached through a link");
+    }
+    Ok(path)
+}
+
 fn unpack(folder: &RunFolder, files: &Files) -> io::Result<()> {
-    let place = |name: &str| match FOLDERS.iter().any(|top| name.len() > top.len() && name.starts_with(top)) {
-        true => within(folder.path(), name),
-        false => Err(io::Error::new(ErrorKind::InvalidInput, format!("{name:?} is not one of a run's files"))),
-    };
+    let place = |name: &str| place_of(name, folder.path());
     for (name, _) in files.iter().filter(|(_, each)| **each == Carried::Removed) {
         let path = place(name)?;
         // Whatever has come to be in a folder stays.
@@ -195,9 +223,21 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_change_does_not_overwrite_another_jobs() {
+        let world = World::new();
+        let file = |text: &str| Carried::File(SnapshotFile { bytes: text.into(), executable: false });
+        assert!(world.run(step("printf 1 >both; printf 1 >same")).await.passed());
+        let files =
+            [("work/both", "2"), ("work/same", "1"), ("work/own", "3")].map(|(name, text)| (name.into(), file(text)));
+        assert_eq!(world.runner.merge(world.run, files.into(), Listing::new()).await.unwrap(), ["work/both"]);
+        assert_eq!(world.run(step("cat both same own")).await.tail, "113");
+    }
+
+    #[tokio::test]
     async fn nothing_is_unpacked_outside_the_runs_own_files() {
         let world = World::new();
-        for name in ["work/../../x", "/etc/x", "loop/step.sh", "work/", "logs/0001-step.log"] {
+        assert!(world.run(step("ln -s .. out")).await.passed());
+        for name in ["work/../../x", "/etc/x", "loop/step.sh", "work/", "logs/0001-step.log", "work/out/x"] {
             let refused = world.runner.unpack(world.run, [(name.into(), Carried::Removed)].into()).await;
             assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidInput, "{name}");
         }

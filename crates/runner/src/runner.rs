@@ -56,6 +56,11 @@ impl Runner {
         }
     }
 
+    /// The same, with its runs' folders in a folder within its own.
+    pub fn within(&self, data_dir: PathBuf) -> Self {
+        Self { data_dir, ..self.clone() }
+    }
+
     /// Never fails: all trouble is in the result.
     ///
     /// `cancel` ends a step or a resolve, which then gives a `Ran` with `Exit::Cancelled`; a command ignores it.

@@ -175,6 +175,11 @@ impl Courier {
                 return self.save(&mail, true).await.map(|()| None);
             };
             let Some(to) = self.address(&mail).await? else {
+                if service.is_being_replaced().await? {
+                    mail.error = Some("only a newer replica's config may have its address".into());
+                    mail.not_before = time::after(now, Duration::from_secs(5));
+                    return self.save(&mail, false).await.map(|()| None);
+                }
                 return service
                     .give_up_on(mail, "the config has no address for that on this platform")
                     .await

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use loopbot_model::{
     Carried, Delivery, Event, Exit, Headway, Job, JobId, JobResult, Listing, Loop, Monitoring, Order, QueueName, Reach,
-    Receipt, Report, Snapshot, Work, time,
+    Receipt, Report, Snapshot, SnapshotFile, Work, text, time,
 };
 use loopbot_remote::{Bookmark, Ears, Queues, Standing, Undispatched};
 use loopbot_runner::{Log, Overseer, Packed};
@@ -20,7 +20,7 @@ use crate::agents::Hearing;
 use crate::owner::{AFTER_A_STORE_ERROR, Owner};
 use crate::{Result, Service};
 
-/// By then a worker has gone unheard too, and Temporal has given its job up.
+/// If Temporal itself is down, it has given the job up by then too.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 const NO_TEMPORAL: &str = "the config has no `[temporal]`";
 const UNHEARD: &str = "Workers cannot be reached";
@@ -49,19 +49,19 @@ impl Service {
         let Some((queues, reply_to)) = self.setup.queues.as_ref().zip(self.reply_queue.get()) else {
             return not_started(NO_TEMPORAL.into());
         };
-        let Packed { files, notes } = match self.files_for(job, snapshot).await {
+        self.runner.learn_secrets_of(&snapshot.manifest);
+        let (before, Packed { files, mut notes }) = match self.files_for(job).await {
             Ok(packed) => packed,
             Err(error) => return not_started(format!("its run's files cannot be read: {error}")),
         };
-        // A pager's address, or Sentry's, is as good as a key.
-        let manifest = Loop { escalate_to: None, monitoring: Monitoring::default(), ..snapshot.manifest.clone() };
-        let snapshot = Snapshot { manifest, files: snapshot.files.clone() };
+        let snapshot = self.without_secrets(job, snapshot, &mut notes);
         let (run_dir, reply_to) = (self.directory().run_dir(job.id.run), reply_to.clone());
         let order = Order { job: job.clone(), idempotent, snapshot, files, run_dir, reply_to };
         if let Err(why) = hearing.lets_it_start().await {
             return not_started(why);
         }
-        let follower = Follower { service: self, queues: &**queues, job: job.id, queue, log, cancel };
+        let follower =
+            Follower { service: self, queues: &**queues, job: job.id, queue, log, cancel, before: Some(before) };
         let is_sure = match queues.dispatch(queue, &order).await {
             Ok(()) => true,
             Err(Undispatched::Surely(why)) => return not_started(format!("Temporal {why}")),
@@ -89,17 +89,38 @@ impl Service {
     ) -> Option<JobResult> {
         let Some(queues) = &self.setup.queues else { return Some(JobResult::Lost(NO_TEMPORAL.into())) };
         tracing::info!(%queue, "waiting for a job that a worker already has");
-        let follower = Follower { service: self, queues: &**queues, job, queue, log, cancel };
+        let follower = Follower { service: self, queues: &**queues, job, queue, log, cancel, before: None };
         owner.letting_go.run_until_cancelled(follower.follow(false)).await
     }
 
-    async fn files_for(&self, job: &Job, snapshot: &Snapshot) -> io::Result<Packed> {
-        // A step on a host can leave an artifact, but reads nothing here.
-        if !job.work.uses_files() || matches!(&job.work, Work::Step(step) if step.reach != Reach::Local) {
-            return Ok(Packed::default());
+    async fn files_for(&self, job: &Job) -> io::Result<(Listing, Packed)> {
+        if !job.work.uses_files() {
+            return Ok(Default::default());
         }
-        self.runner.learn_secrets_of(&snapshot.manifest);
-        self.runner.pack(job.id.run, Listing::new(), Order::MOST_FILE_BYTES).await
+        let before = self.runner.list_files(job.id.run).await?;
+        // A step on a host can leave an artifact, but reads nothing here.
+        if matches!(&job.work, Work::Step(step) if step.reach != Reach::Local) {
+            return Ok((before, Packed::default()));
+        }
+        Ok((before, self.runner.pack(job.id.run, Listing::new(), Order::MOST_FILE_BYTES).await?))
+    }
+
+    /// A pager's address, or Sentry's, is as good as a key. Both are in the manifest's own file too.
+    fn without_secrets(&self, job: &Job, snapshot: &Snapshot, notes: &mut Vec<String>) -> Snapshot {
+        let manifest = Loop { escalate_to: None, monitoring: Monitoring::default(), ..snapshot.manifest.clone() };
+        let is_the_manifest = |name: &str| {
+            let stem = [".yaml", ".yml", ".json"].iter().find_map(|ending| name.strip_suffix(ending));
+            stem.is_some_and(|stem| ["loop", manifest.name.as_str()].contains(&stem))
+        };
+        let is_clean = |(name, file): &(&String, &SnapshotFile)| {
+            let text = String::from_utf8_lossy(&file.bytes);
+            let is_clean = self.runner.mask(&text) == text;
+            notes.extend((!is_clean).then(|| format!("its loop's file {name} was not sent, as a secret is in it")));
+            is_clean
+        };
+        let files = snapshot.files.iter().filter(|(name, _)| job.work.is_a_step() && !is_the_manifest(name));
+        let files = files.filter(is_clean).map(|(name, file)| (name.clone(), file.clone())).collect();
+        Snapshot { manifest, files }
     }
 
     /// It is the store's, so all replicas have the same, and no other bot in the namespace does.
@@ -144,6 +165,8 @@ struct Follower<'a> {
     queue: &'a QueueName,
     log: &'a Log,
     cancel: &'a CancellationToken,
+    /// The run's files when it was dispatched, if that was here.
+    before: Option<Listing>,
 }
 
 impl Follower<'_> {
@@ -194,8 +217,20 @@ impl Follower<'_> {
         log.into_iter().for_each(|log| complain(self.log.replace(&log.bytes)));
         // The copy here would be an older one.
         files.values_mut().filter(|each| **each == Carried::LeftBehind).for_each(|each| *each = Carried::Removed);
-        if let Err(error) = self.service.runner.unpack(self.job.run, files).await {
-            let why = format!("the files that it wrote cannot be kept: {error}");
+        let (runner, run) = (&self.service.runner, self.job.run);
+        let clashing = match self.before.clone() {
+            Some(before) => runner.merge(run, files, before).await,
+            None => runner.unpack(run, files).await.map(|()| Vec::new()),
+        };
+        let trouble = match clashing {
+            Ok(names) if names.is_empty() => None,
+            Ok(names) => Some(format!(
+                "another job changed {} meanwhile; on workers, give each its own file",
+                text::list(names, 5)
+            )),
+            Err(error) => Some(format!("the files that it wrote cannot be kept: {error}")),
+        };
+        if let Some(why) = trouble {
             complain(self.log.add_notes(std::slice::from_ref(&why)));
             if let JobResult::Ran(ran) = &mut result {
                 ran.problem.get_or_insert(why);

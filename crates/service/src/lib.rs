@@ -72,6 +72,7 @@ pub use loopbot_telemetry::BUILT;
 pub use owner::Shift;
 pub use owner::by_hand::{ByHand, Order};
 pub use replicas::copy::{Copied, copy_store};
+pub use replicas::machine_name;
 pub use request::{Handled, Request};
 pub use story::{Card, Story};
 pub use worker::Worker;
@@ -96,6 +97,8 @@ pub enum Error {
     NotCopied(PathBuf),
     #[error("nothing was copied, as the audit log is not whole: {0}")]
     AuditBroken(loopbot_model::AuditFault),
+    #[error("nothing was copied, as a waiting run's files may hold a secret ({0}). Give this the service's variables.")]
+    SecretUnknown(String),
     #[error("Temporal {0}")]
     Temporal(String),
     #[error("cannot listen on {address}: {error}. Change `listen` under `[http]`, or stop what uses it.")]

@@ -142,6 +142,22 @@ impl Service {
             }
             duty.draining.run_until_cancelled(tokio::time::timeout(TICK, self.timers.notified())).await;
         }
+        // Another replica may be asked to stop a run whose job is still here.
+        while let Some(owner) = self.owner().filter(|owner| self.store.is_shared() && !locked(&owner.jobs).is_empty()) {
+            if let Err(error) = self.wake_own_runs(&owner).await {
+                tracing::error!(%error, "cannot look after the runs that are still here; will try again");
+            }
+            tokio::time::sleep(2 * TICK).await;
+        }
+    }
+
+    async fn wake_own_runs(self: &Arc<Self>, owner: &Owner) -> Result<()> {
+        let mut due = self.store.read().await?.due_runs(self.now(), Some(owner.epoch)).await?;
+        due.retain(|run| locked(&owner.jobs).keys().any(|job| job.run == *run));
+        for run in due {
+            self.deliver(run, Event::Wake).await?;
+        }
+        Ok(())
     }
 
     /// A job's end fills the slot that it frees. This is for any other, as at a start.

@@ -30,7 +30,10 @@ impl Service {
         let tasks = TaskTracker::new();
         self.vitals.beat();
         for chat in chats.iter().filter(|chat| !takes_one_listener(&***chat)) {
-            tasks.spawn(self.listen(chat.clone(), stop.clone()));
+            match self.store.is_shared() {
+                true => tasks.spawn(self.clone().listen_while_leased(chat.clone(), stop.clone())),
+                false => tasks.spawn(self.listen(chat.clone(), stop.clone())),
+            };
         }
         let alone = (!self.store.is_shared()).then(|| Lead::begin(self, &chats, &stop));
         // The folder is read first, so that a loop which has gone does not catch up.

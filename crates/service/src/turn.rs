@@ -10,14 +10,14 @@ use loopbot_model::{
     Audit, Directory, Effect, Event, JobId, Loop, LoopName, Receipt, Run, RunId, RunName, RunState, Sha256, Snapshot,
     Timestamp,
 };
-use loopbot_store::{StoredRun, Tx};
+use loopbot_store::{Moved, StoredRun, Tx};
 use tokio::sync::MutexGuard;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::{Instrument, Span};
 
 use crate::owner::Owner;
 use crate::owner::jobs::Task;
-use crate::{Result, Service, spans};
+use crate::{Error, Result, Service, spans};
 
 pub(crate) struct Turn<'a> {
     pub service: &'a Arc<Service>,
@@ -61,6 +61,10 @@ impl Service {
     pub(crate) async fn turn(self: &Arc<Self>) -> Result<Turn<'_>> {
         let order = self.turns.lock().await;
         let mut tx = self.store.write().await?;
+        // A terminal that waits at a gate holds no lock, so the store may have been copied since it began.
+        if !self.crew.serves() && tx.mark::<Moved>().await?.is_some() {
+            return Err(Error::Moved(self.setup.store_file()));
+        }
         self.roll.recall(&mut tx).await?;
         let owner = self.owner().map(|owner| (owner.clone(), owner.duty.tasks.token()));
         Ok(Turn {

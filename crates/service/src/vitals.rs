@@ -231,7 +231,7 @@ impl Service {
     }
 
     pub(crate) async fn record_vitals(self: &Arc<Self>, was_stopped: bool) -> Result<()> {
-        let (now, (_, mistake)) = (self.now(), self.setup.directory.current());
+        let (now, mistake) = (self.now(), self.setup.directory.current().1.or(self.crew.config_mistake_elsewhere()));
         let (links, alive) =
             (self.vitals.changed_links(now), Alive { at: now, was_stopped, troubles: self.vitals.troubles() });
         let (marked, config_is_told) = {

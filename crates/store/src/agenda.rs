@@ -4,7 +4,7 @@ use loopbot_model::Timestamp;
 use sqlx::query_as;
 
 use crate::codec::timestamp;
-use crate::statement::Db;
+use crate::statement::{Db, Deferred};
 use crate::{Result, Store};
 
 /// Each time is the earliest of its kind.
@@ -38,7 +38,8 @@ impl Store {
                  (SELECT revision FROM views WHERE written < revision LIMIT 1),
                  (SELECT seq FROM outbox WHERE pending = 1 ORDER BY platform LIMIT 1)",
         );
-        let db = Db { connection: &mut *self.readers.acquire().await?, is_a_server: self.is_shared() };
+        let connection = &mut *self.readers.acquire().await?;
+        let db = Db { connection, is_a_server: self.is_shared(), deferred: Deferred::default() };
         let row: (At, At, At, At, At, At, At, At, At, At) = select.fetch_one(db).await?;
         let (run_timer, schedule, escalation_timer, page, export, queued, hook, veto, view, letter) = row;
         let time = |at: At| at.map(timestamp).transpose();

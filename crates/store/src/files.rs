@@ -32,19 +32,20 @@ impl Tx {
         Ok(())
     }
 
-    pub async fn save_files(&mut self, run: RunId, files: &Files) -> Result<()> {
+    pub async fn save_files(&mut self, run: RunId, files: &Files, made_on: &str) -> Result<()> {
         for (name, each) in files {
             let change = match each {
                 Carried::Removed => {
                     query("DELETE FROM files WHERE name = $1 AND run_id = $2").bind(name).bind(run.to_string())
                 }
                 _ => query(
-                    "INSERT INTO files (name, run_id, version) VALUES ($1, $2, $3)
-                     ON CONFLICT (run_id, name) DO UPDATE SET version = excluded.version",
+                    "INSERT INTO files (name, run_id, version, made_on) VALUES ($1, $2, $3, $4)
+                     ON CONFLICT (run_id, name) DO UPDATE SET version = excluded.version, made_on = excluded.made_on",
                 )
                 .bind(name)
                 .bind(run.to_string())
-                .bind(version_of(each)),
+                .bind(version_of(each))
+                .bind(made_on),
             };
             change.execute(self.db()).await?;
         }
@@ -58,9 +59,11 @@ impl Tx {
         Ok(())
     }
 
-    /// One that was left behind has no version.
-    pub async fn files(&mut self, run: RunId) -> Result<BTreeMap<String, Option<Sha256>>> {
-        let select = query_as("SELECT name, version FROM files WHERE run_id = $1").bind(run.to_string());
+    /// As they should be `here`. One that was left behind here has no version, and one left elsewhere is not listed.
+    pub async fn files(&mut self, run: RunId, here: &str) -> Result<BTreeMap<String, Option<Sha256>>> {
+        let select =
+            query_as("SELECT name, version FROM files WHERE run_id = $1 AND (version IS NOT NULL OR made_on = $2)");
+        let select = select.bind(run.to_string()).bind(here);
         let rows: Vec<(String, Option<String>)> = select.fetch_all(self.db()).await?;
         let version = |hex: Option<String>| hex.map(Sha256::try_from).transpose().map_err(damaged);
         rows.into_iter().map(|(name, hex)| Ok((name, version(hex)?))).collect()

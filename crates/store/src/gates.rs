@@ -17,8 +17,7 @@ impl Tx {
              ON CONFLICT (id) DO UPDATE SET is_open = excluded.is_open, awaits_veto = excluded.awaits_veto",
         );
         let upsert = upsert.bind(gate.id.as_str()).bind(run.to_string()).bind(i64::from(gate.is_open()));
-        upsert.bind(millis(gate.opened_at)).bind(i64::from(gate.awaits_a_veto())).execute(self.db()).await?;
-        Ok(())
+        self.defer(upsert.bind(millis(gate.opened_at)).bind(i64::from(gate.awaits_a_veto()))).await
     }
 
     pub async fn run_of_gate(&mut self, gate: &GateId) -> Result<Option<RunId>> {
@@ -46,7 +45,7 @@ impl Tx {
     }
 
     pub async fn add_decision(&mut self, gate: &GateId, plan_sha256: Sha256, decision: &Decision) -> Result<()> {
-        query(
+        let write = query(
             "INSERT INTO decisions (gate_id, person, verdict, via, note, plan_sha256, at)
              VALUES ($1, $2, $3, $4, $5, $6, $7)",
         )
@@ -56,9 +55,7 @@ impl Tx {
         .bind(decision.by.via.as_str())
         .bind(decision.note.as_deref())
         .bind(plan_sha256.to_string())
-        .bind(millis(decision.at))
-        .execute(self.db())
-        .await?;
-        Ok(())
+        .bind(millis(decision.at));
+        self.defer(write).await
     }
 }

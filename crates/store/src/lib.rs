@@ -36,7 +36,7 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::{Any, AnyPool, Transaction};
 
-use self::statement::{Db, in_time};
+use self::statement::{Db, Deferred, in_time};
 
 pub use agenda::Agenda;
 pub use backup::Backup;
@@ -135,6 +135,7 @@ pub struct Tx {
     is_a_server: bool,
     moves_a_run: bool,
     has_mail: bool,
+    deferred: Deferred,
     renewed: Option<leases::Held>,
     unchained: Vec<audit::Unchained>,
 }
@@ -240,6 +241,7 @@ impl Store {
             is_a_server: self.is_shared(),
             moves_a_run: false,
             has_mail: false,
+            deferred: Deferred::default(),
             renewed: None,
             unchained: Vec::new(),
         })
@@ -281,6 +283,7 @@ fn pool(url: &str, connections: u32, pragmas: &'static str) -> Result<AnyPool> {
 impl Tx {
     pub async fn commit(mut self) -> Result<()> {
         self.chain_audit().await?;
+        self.db().caught_up().await?;
         if self.is_a_server && self.is_news() {
             sqlx::raw_sql(postgres::ANNOUNCE).execute(self.db()).await?;
         }
@@ -301,6 +304,6 @@ impl Tx {
     }
 
     fn db(&mut self) -> Db<'_> {
-        Db { connection: &mut self.inner, is_a_server: self.is_a_server }
+        Db { connection: &mut self.inner, is_a_server: self.is_a_server, deferred: std::mem::take(&mut self.deferred) }
     }
 }

@@ -126,7 +126,7 @@ impl Tx {
     /// Queues a letter, unless it says just what the last one with its key said.
     pub async fn send(&mut self, platform: Platform, letter: &Letter) -> Result<()> {
         self.has_mail = true;
-        query(
+        let write = query(
             "INSERT INTO outbox (letter_key, platform, seq, lane, priority, revision, pending, shown, not_before, body, posted, owner)
              VALUES ($1, $2, (SELECT COALESCE(MAX(seq), 0) + 1 FROM outbox), $3, $4, 1, 1, 0, 0, $5, $6, $7)
              ON CONFLICT (letter_key, platform) DO UPDATE
@@ -140,10 +140,8 @@ impl Tx {
         .bind(letter.priority as i64)
         .bind(encode(letter)?)
         .bind(encode(&Postings::default())?)
-        .bind(letter.owner())
-        .execute(self.db())
-        .await?;
-        Ok(())
+        .bind(letter.owner());
+        self.defer(write).await
     }
 
     /// The first letter that is due in each channel, and whether anything at all is waiting.

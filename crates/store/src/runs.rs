@@ -133,8 +133,8 @@ impl Tx {
         self.moves_a_run = true;
         // Its key also refuses a second decision that started from the same state.
         let insert = query("INSERT INTO events (run_id, revision, at, body) VALUES ($1, $2, $3, $4)");
-        insert.bind(run.id.to_string()).bind(revision).bind(millis(at)).bind(encode(event)?).execute(self.db()).await?;
-        query(
+        self.defer(insert.bind(run.id.to_string()).bind(revision).bind(millis(at)).bind(encode(event)?)).await?;
+        let write = query(
             "UPDATE runs SET state = $2, reason = $3, ended_at = $4, wake_at = $5, revision = $6, body = $7,
                  owner_epoch = CASE WHEN $8 = 1 THEN COALESCE($9, owner_epoch) END,
                  queued_at = CASE WHEN $10 = 1 THEN COALESCE(queued_at, $11) END, is_judged = $12
@@ -151,10 +151,8 @@ impl Tx {
         .bind(epoch)
         .bind(i64::from(run.queued))
         .bind(millis(at))
-        .bind(i64::from(run.summary().is_judged))
-        .execute(self.db())
-        .await?;
-        Ok(())
+        .bind(i64::from(run.summary().is_judged));
+        self.defer(write).await
     }
 
     /// Newest first.

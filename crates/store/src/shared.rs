@@ -108,7 +108,7 @@ impl Tx {
                  VALUES ($1, (SELECT COALESCE(MAX(seq), 0) + 1 FROM host_claims), $2)
                  ON CONFLICT (gate_id) DO UPDATE SET body = excluded.body",
             );
-            upsert.bind(claim.gate.as_str()).bind(encode(claim)?).execute(self.db()).await?;
+            self.defer(upsert.bind(claim.gate.as_str()).bind(encode(claim)?)).await?;
         }
         Ok(())
     }

@@ -75,13 +75,15 @@ fn question(card: &mut Message, view: View<'_>, gate: &Gate) {
     }
 }
 
-pub(super) fn commands(card: &mut Message, Offer { plan, destination, queue }: &Offer, is_a_diff: bool) {
+pub(super) fn commands(card: &mut Message, Offer { plan, destination, queue, machine }: &Offer, is_a_diff: bool) {
     if is_a_diff {
         card.line("Approving runs this on the bot's own machine:");
         return plan.commands.iter().for_each(|command| _ = card.code(command));
     }
     let place = match (destination.resolved(), queue) {
-        (None, None) => "the bot's own machine".to_owned(),
+        (None, None) => {
+            machine.as_ref().map_or("the bot's own machine".into(), |name| format!("the replica on {name}"))
+        }
         (None, Some(queue)) => format!("a worker of the queue {queue}"),
         (Some(address), None) => address.to_owned(),
         (Some(address), Some(queue)) => format!("{address}, from the queue {queue}"),

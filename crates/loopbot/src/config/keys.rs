@@ -104,10 +104,13 @@ fn directory(top: &mut Table, fixed: &Fixed, folder: &Path) -> Directory {
     directory.groups.of_role = roles::read(top, fixed);
     directory.platforms = fixed.platforms.keys().copied().collect();
     directory.slack_over_http = fixed.calls.from_slack;
+    let mut spans = Vec::new();
     for table in top.tables("hosts") {
+        spans.push((table.name.clone(), table.span));
         directory.hosts.insert(name(&table).into(), host(table));
     }
     scale::queues(top, fixed, &mut directory);
+    scale::local_hosts(top, fixed, &mut directory, spans);
     directory.telemetry = monitoring::services(top);
     if let Some(mut table) = top.table("defaults") {
         directory.telemetry.defaults = monitoring::defaults(&mut table, &directory.telemetry);

@@ -100,7 +100,10 @@ impl Config {
     }
 
     fn database_password(&self) -> Result<Option<SecretString>, Error> {
+        let mut query = self.fixed.database.iter().flat_map(Url::query_pairs);
+        let in_query = query.find(|(name, _)| name == "password").map(|(_, password)| password.as_ref().into());
         match self.fixed.database.as_ref().map(Url::password) {
+            Some(None) if in_query.is_some() => Ok(in_query),
             Some(None) => tokens::secret("PGPASSWORD").map_err(Error::Unusable),
             written => Ok(written.flatten().map(Into::into)),
         }

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use loopbot_model::{Directory, QueueName, text, web_address};
+use loopbot_manifest::Span;
+use loopbot_model::{Directory, QueueName, Reach, text, web_address};
 use loopbot_remote::Settings;
 use toml::Spanned;
 use url::Url;
@@ -96,5 +97,19 @@ pub(super) fn queues(top: &mut Table, fixed: &Fixed, directory: &mut Directory) 
         }
         directory.queues.insert(queue, hosts.into_iter().map(Spanned::into_inner).collect());
         table.finish();
+    }
+}
+
+/// After the queues.
+pub(super) fn local_hosts(top: &Table, fixed: &Fixed, directory: &mut Directory, spans: Vec<(String, Span)>) {
+    directory.machine = fixed.database.is_some().then(loopbot_service::machine_name);
+    for (name, span) in spans.into_iter().filter(|_| fixed.database.is_some()) {
+        let name = name.as_str().into();
+        if directory.hosts.get(&name).is_some_and(|host| host.reach == Reach::Local)
+            && directory.queues_of_host(&name).next().is_none()
+        {
+            let help = "Unless all replicas are on one machine, give it an `ssh` address. Its plans run only where they were made.";
+            top.warning(span, format!("{name} is another machine to each replica"), help);
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, anyhow};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use loopbot_model::{Agent, Diagnosis, Directory, Loop, Reach};
+use loopbot_model::{Agent, Diagnosis, Directory, Loop, QueueName, Reach};
 use loopbot_runner::{HostDiagnosis, Runner};
 use loopbot_service::Setup;
 use tokio_util::sync::CancellationToken;
@@ -40,12 +40,22 @@ pub async fn queues(directory: &Directory, loops: &[Loop], setup: &Setup) -> Vec
     let unreachable = |why| Diagnosis::failed(format!("Temporal {why}"), "Check `[temporal]`, and TEMPORAL_API_KEY.");
     let server =
         queues.workers(&"loopbot-doctor".into()).await.map_or_else(unreachable, |_| Diagnosis::ok("it answers"));
+    let has_a_local_host = |queue: &QueueName| {
+        let mut local = directory.hosts.iter().filter(|(_, host)| host.reach == Reach::Local);
+        local.any(|(name, _)| directory.queues_of_host(name).any(|own| own == queue))
+    };
+    let machines =
+        |workers: &[String]| workers.iter().map(|each| each.split(',').next()).collect::<BTreeSet<_>>().len();
     let each = named.into_iter().map(async |queue| {
         let start = format!("Start `loopbot worker --queue {queue}`.");
         let diagnosis = match if server.has_failed() { None } else { Some(queues.workers(queue).await) } {
             None => Diagnosis::blocked("Temporal cannot be asked"),
             Some(Err(why)) => unreachable(why),
             Some(Ok(workers)) if workers.is_empty() => Diagnosis::failed("it has no worker", start),
+            Some(Ok(workers)) if has_a_local_host(queue) && machines(&workers) > 1 => Diagnosis::failed(
+                format!("it has a `local` host, and workers on several machines: {}", workers.join("; ")),
+                "One plan could be spread over them. Give that host an `ssh` address, or each machine a queue.",
+            ),
             Some(Ok(workers)) => Diagnosis::ok(format!("in the last minutes, it has had {}", workers.join("; "))),
         };
         Area::Workers.check(format!("queue {queue}"), diagnosis)

@@ -1,6 +1,6 @@
 //! A loop's `queue`, and what cannot follow its steps to a worker.
 
-use loopbot_model::QueueName;
+use loopbot_model::{HostName, QueueName, Reach};
 
 use super::Context;
 use crate::problem::Problems;
@@ -16,6 +16,26 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
         }
     }
     let own = manifest.queue.value().map(String::as_str);
+    if let (Some(queue), Some(directory), Some(hosts)) =
+        (manifest.queue.get(), context.directory, manifest.hosts.value())
+    {
+        let names: Vec<_> = hosts.0.items.iter().map(|name| name.value.clone()).collect();
+        let is_the_bots = |host: &HostName| {
+            directory.hosts.get(host).is_some_and(|it| it.reach == Reach::Local)
+                && directory.queues_of_host(host).next().is_none()
+        };
+        if let Some(host) = directory.hosts_in(&names).into_iter().find(is_the_bots) {
+            let help = format!(
+                "Give it an `ssh` address. If you mean the worker's, list it under `[queues.{}]`.",
+                queue.value
+            );
+            problems.error(
+                queue.span,
+                format!("{host} is the bot's own machine, which a worker would take for its own"),
+                help,
+            );
+        }
+    }
     let elsewhere = context.directory.zip(manifest.hosts.value()).and_then(|(directory, hosts)| {
         let names: Vec<_> = hosts.0.items.iter().map(|name| name.value.clone()).collect();
         directory.hosts_in(&names).into_iter().find_map(|host| {

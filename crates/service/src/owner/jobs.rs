@@ -171,7 +171,7 @@ impl Watch {
         let parcel = service.check_in(job.run, files, log).await?;
         let mut turn = service.turn().await?;
         if turn.is_by(owner) {
-            parcel.save(&mut turn.tx).await?;
+            parcel.save(&mut turn.tx, &service.setup).await?;
             turn.event(job.run, Event::Finished { job, result: result.clone() }).await?;
         }
         turn.commit().await

@@ -1,12 +1,10 @@
 //! Moving from SQLite to PostgreSQL: all of it, or nothing.
 
-use std::path::Path;
-
 use loopbot_model::{AuditHead, Listing, RunId};
 use loopbot_runner::{RunFolder, Runner};
-use loopbot_store::{Moved, Store, Tx};
+use loopbot_store::{Backup, Moved, Store, StoredRun, Tx};
 
-use super::files::MOST_BYTES;
+use super::files::{MOST_BYTES, whereabouts};
 use crate::retention::paths_in;
 use crate::{Error, Result, Setup, file_error, lock};
 
@@ -29,14 +27,21 @@ pub async fn copy_store(setup: &Setup, target: &Store) -> Result<Copied> {
     // With its write lock, so that no terminal decides a gate meanwhile.
     let (mut from, mut to) = (source.write().await?, target.write().await?);
     let rows = to.copy_from(&mut from).await?;
+    let is_a_backup = from.mark::<Backup>().await?.is_some();
+    // The first copy has gone on since, so this one is as old as a backup.
+    if let Some(Moved { at }) = from.mark().await?.filter(|_| !is_a_backup) {
+        to.set_mark(Some(&Backup { at })).await?;
+    }
     let audit = to.verify_audit(None).await?.map_err(Error::AuditBroken)?.head;
     let mut copied =
         Copied { rows, waiting_gates: to.count_open_gates().await?.0, folders: 0, audit, notes: Vec::new() };
     let runner = setup.runner(&setup.data_dir);
     for folder in paths_in(&setup.data_dir.join("runs"))? {
         let Some(run) = folder.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
-        if to.has_run(run).await? {
-            let notes = copy_folder(&runner, &setup.data_dir, run, &mut to).await?;
+        // A backup of replicas has its own files, and those here are one replica's copies.
+        let has_its_own = is_a_backup && !to.logs(run).await?.is_empty();
+        if to.has_run(run).await? && !has_its_own {
+            let notes = copy_folder(&runner, setup, run, &mut to).await?;
             copied.notes.extend(notes.iter().map(|note| format!("In run {}, {note}.", run.short())));
             copied.folders += 1;
         }
@@ -49,15 +54,22 @@ pub async fn copy_store(setup: &Setup, target: &Store) -> Result<Copied> {
     Ok(copied)
 }
 
-async fn copy_folder(runner: &Runner, data_dir: &Path, run: RunId, to: &mut Tx) -> Result<Vec<String>> {
-    let folder = RunFolder::new(data_dir, run);
+async fn copy_folder(runner: &Runner, setup: &Setup, run: RunId, to: &mut Tx) -> Result<Vec<String>> {
+    let folder = RunFolder::new(&setup.data_dir, run);
     for log in folder.logs().map_err(file_error(folder.path()))? {
         to.save_log(run, &log.name(), &log.read(usize::MAX).map_err(file_error(&log.path))?.unwrap_or_default())
             .await?;
     }
-    runner.learn_secrets_of(&to.run(run).await?.snapshot.manifest);
+    let StoredRun { run: state, snapshot, .. } = to.run(run).await?;
+    // Without its secrets, nothing can tell which files hold one. A worker has held those back already.
+    let unread = runner.learn_secrets_of(&snapshot.manifest).into_iter().next();
+    match unread.filter(|_| !setup.directory.current().0.uses_workers(&snapshot.manifest)) {
+        Some(why) if state.ended_at.is_none() => return Err(Error::SecretUnknown(why)),
+        Some(why) => return Ok(vec![format!("the files stay here, as they may hold a secret ({why})")]),
+        None => {}
+    }
     let packed = runner.pack(run, Listing::new(), MOST_BYTES).await.map_err(file_error(folder.path()))?;
     to.add_contents(run, &packed.files).await?;
-    to.save_files(run, &packed.files).await?;
+    to.save_files(run, &packed.files, &whereabouts(setup)).await?;
     Ok(packed.notes)
 }

@@ -10,7 +10,7 @@ use loopbot_store::Tx;
 use tokio::sync::MutexGuard;
 
 use crate::owner::{AFTER_A_STORE_ERROR, Owner};
-use crate::{Error, Result, Service, file_error, locked};
+use crate::{Error, Result, Service, Setup, file_error, locked};
 
 /// Of what one job has changed. It leaves room beside the largest artifact.
 pub(super) const MOST_BYTES: u64 = 96 << 20;
@@ -37,6 +37,10 @@ pub(crate) struct Parcel<'a> {
     _alone: Option<MutexGuard<'a, bool>>,
 }
 
+pub(super) fn whereabouts(setup: &Setup) -> String {
+    format!("{}:{}", super::machine_name(), setup.data_dir.display())
+}
+
 impl Folders {
     fn of(&self, run: RunId) -> Arc<Folder> {
         let mut all = locked(&self.0);
@@ -48,11 +52,11 @@ impl Folders {
 }
 
 impl Parcel<'_> {
-    pub async fn save(&self, tx: &mut Tx) -> Result<()> {
+    pub async fn save(&self, tx: &mut Tx, setup: &Setup) -> Result<()> {
         if let Some((name, bytes)) = &self.log {
             tx.save_log(self.run, name, bytes).await?;
         }
-        Ok(tx.save_files(self.run, &self.files).await?)
+        Ok(tx.save_files(self.run, &self.files, &whereabouts(setup)).await?)
     }
 }
 
@@ -81,8 +85,9 @@ impl Service {
     pub(crate) async fn fetch_files(&self, run: RunId, replaces: bool) -> Result<()> {
         let here = self.runner.list_files(run).await.map_err(file_error(&self.setup.data_dir))?;
         let mut tx = self.store.read().await?;
-        let stored = tx.files(run).await?;
-        let gone = here.keys().filter(|name| replaces && !stored.contains_key(*name));
+        let stored = tx.files(run, &whereabouts(&self.setup)).await?;
+        let removes = replaces && !stored.contains_key(Carried::THE_REST);
+        let gone = here.keys().filter(|name| removes && !stored.contains_key(*name));
         let mut files: Files = gone.map(|name| (name.clone(), Carried::Removed)).collect();
         for (name, version) in stored {
             if let Some(version) = version.filter(|wanted| here.get(&name).is_none_or(|own| replaces && own != wanted))

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use loopbot_model::{Replica, Timestamp};
 use loopbot_store::Lease;
 
+use super::GRACE;
+
 /// A replica that is silent for this long may be sitting on a press.
 pub(super) const LATE: Duration = Duration::from_secs(3);
 /// After so long without a look, it is this replica or the database that was away, and nobody is judged by that.
@@ -42,8 +44,11 @@ impl Lookout {
         at: Instant,
         now: Timestamp,
     ) -> Option<Timestamp> {
+        // Slack may not know yet that it has gone.
+        let has_lately_gone = others.iter().any(|other| other.is_over && other.replica.serves && other.age <= GRACE);
         let others: Vec<_> = others.iter().filter(|other| !other.is_over && other.replica.serves).collect();
-        let is_whole = (leads || others.iter().any(|other| other.leads))
+        let is_whole = !has_lately_gone
+            && (leads || others.iter().any(|other| other.leads))
             && others.iter().all(|other| self.silence_of(other, at) < LATE);
         let links = others.iter().flat_map(|other| &other.replica.links).chain(&me.links);
         let since =
@@ -65,8 +70,15 @@ mod tests {
 
     fn leader(beat: i64) -> Lease {
         let (started_at, troubles, stop_files) = (Timestamp::UNIX_EPOCH, Vec::new(), Default::default());
-        let replica =
-            Replica { name: "a".into(), serves: true, started_at, links: vec![Some(started_at)], troubles, stop_files };
+        let replica = Replica {
+            name: "a".into(),
+            serves: true,
+            started_at,
+            links: vec![Some(started_at)],
+            troubles,
+            config_mistake: None,
+            stop_files,
+        };
         Lease { epoch: 1, beat, age: Duration::ZERO, is_over: false, leads: true, replica }
     }
 

@@ -12,8 +12,8 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use loopbot_chat::cards;
-use loopbot_model::{LoopName, Replica, Timestamp};
+use loopbot_chat::{Chat, cards};
+use loopbot_model::{LoopName, Replica, Timestamp, time};
 use loopbot_store::{Lease, Tx};
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -28,6 +28,7 @@ const BETWEEN_RENEWALS: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_secs(60);
 /// Beyond a slow ssh login, or a hiccup of the database. An approval is for now, and not for whenever it wakes.
 const LATEST_START: Duration = Duration::from_secs(120);
+const LONGEST_DEPLOY: Duration = Duration::from_secs(30 * 60);
 
 pub(crate) struct Crew {
     name: String,
@@ -44,16 +45,20 @@ pub(crate) struct Crew {
 struct View {
     own_stop_files: BTreeSet<LoopName>,
     others_stop_files: BTreeSet<LoopName>,
+    others_config_mistake: Option<String>,
     /// When it last saw the others, and since when all of them had been listening by then.
     listening: Option<(Instant, Option<Timestamp>)>,
 }
 
+pub fn machine_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
+}
+
 impl Crew {
     pub fn new(now: Timestamp) -> Self {
-        let machine = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let (serves, stands, lead, view) = Default::default();
         Self {
-            name: format!("{} (pid {})", machine.trim(), std::process::id()),
+            name: format!("{} (pid {})", machine_name(), std::process::id()),
             started_at: now,
             serves,
             stands,
@@ -78,6 +83,10 @@ impl Crew {
         locked(&self.view).own_stop_files = own;
     }
 
+    pub fn config_mistake_elsewhere(&self) -> Option<String> {
+        locked(&self.view).others_config_mistake.clone()
+    }
+
     pub fn has_stop_file_elsewhere(&self, name: &LoopName) -> bool {
         locked(&self.view).others_stop_files.contains(name)
     }
@@ -91,6 +100,7 @@ impl Service {
             started_at: self.crew.started_at,
             links: self.vitals.links_since(),
             troubles: self.vitals.troubles(),
+            config_mistake: self.setup.directory.current().1.map(|mistake| self.mask(&mistake)),
             stop_files: locked(&self.crew.view).own_stop_files.clone(),
         }
     }
@@ -181,11 +191,15 @@ impl Service {
         if has_orphans {
             owner.duty.orphans.notify_one();
         }
+        let mistake =
+            |Lease { replica, .. }: &Lease| Some(format!("On {}: {}", replica.name, replica.config_mistake.as_ref()?));
+        let mistake = others.iter().filter(|other| other.is_serving()).find_map(mistake);
         let counted = others.into_iter().filter(|other| !other.is_over || other.age <= GRACE);
         let counted =
             counted.filter(|other| other.replica.name != me.name || other.replica.started_at != me.started_at);
         let view = &mut *locked(&self.crew.view);
         view.others_stop_files = counted.flat_map(|other| other.replica.stop_files).collect();
+        view.others_config_mistake = mistake;
         view.listening = Some((Instant::now(), listening));
         let lead = leads.then_some(owner.epoch);
         self.crew.lead.send_if_modified(|old| std::mem::replace(old, lead) != lead);
@@ -224,6 +238,32 @@ impl Service {
             false => Poll::Ready(None),
         })
         .await
+    }
+
+    /// Slack would go on handing presses to a replica that cannot store them, rather than to one that can.
+    pub(crate) async fn listen_while_leased(self: Arc<Self>, chat: Arc<dyn Chat>, stop: CancellationToken) {
+        let until = async |is_sure| {
+            while self.store.is_sure_of_its_lease() != is_sure {
+                sleep(crate::clock::TICK).await;
+            }
+        };
+        while stop.run_until_cancelled(until(true)).await.is_some() {
+            let hang_up = stop.child_token();
+            let watch = async {
+                hang_up.run_until_cancelled(until(false)).await;
+                hang_up.cancel();
+            };
+            tokio::join!(self.listen(chat.clone(), hang_up.clone()), watch);
+            self.vitals.connecting(chat.platform(), self.now());
+        }
+    }
+
+    /// Whether a replica has lately started that may have a newer config.
+    pub(crate) async fn is_being_replaced(&self) -> Result<bool> {
+        let (me, now) = (self.as_a_replica(), self.now());
+        let is_new =
+            |other: &Replica| other.is_newer_than(&me) && time::between(other.started_at, now) < LONGEST_DEPLOY;
+        Ok(self.store.read().await?.leases().await?.iter().any(|other| other.is_serving() && is_new(&other.replica)))
     }
 
     /// Each a sentence. The leader's own are told as the bot's.
