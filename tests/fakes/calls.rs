@@ -79,7 +79,7 @@ pub async fn from_telegram(shared: Shared, webhook: Webhook) {
     while shared.lock().telegram.webhook.as_ref() == Some(&webhook) {
         tokio::time::sleep(GLANCE).await;
         let Some(update) = shared.lock().telegram.pending.first().cloned() else { continue };
-        if shared.lock().telegram.is_hanging {
+        if shared.lock().telegram.is_hanging || shared.lock().telegram.webhook.as_ref() != Some(&webhook) {
             continue;
         }
         let reply = post(&shared, &path).header("x-telegram-bot-api-secret-token", &webhook.secret).json(&update);

@@ -22,8 +22,7 @@ fn offering() -> Stage {
 
 fn lose(s: &mut Stage, job: &str) {
     let job = s.job(job).id;
-    s.send(Event::Finished { job, result: JobResult::Lost("its worker stopped answering".into()) })
-        .expect("it is taken");
+    s.end(job, JobResult::Lost("its worker stopped answering".into()));
 }
 
 #[test]

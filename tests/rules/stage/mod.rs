@@ -264,7 +264,11 @@ impl Stage {
         if matches!(&work, Work::Step(step) if !step.keep_stdout) {
             ran.stdout = None;
         }
-        self.results.push_back((id, JobResult::Ran(Box::new(ran))));
+        self.end(id, JobResult::Ran(Box::new(ran)))
+    }
+
+    pub fn end(&mut self, job: JobId, result: JobResult) -> &mut Self {
+        self.results.push_back((job, result));
         self.drain();
         self
     }
