@@ -156,7 +156,7 @@ def hosts(stack: ExitStack, folder: Path) -> None:
 
 
 def load(stack: ExitStack, folder: Path) -> None:
-    """Ever more runs a second, with presses among them, until it falls behind. BENCH_DATABASE names an empty PostgreSQL."""
+    """Ever more runs a second, among presses, until it falls behind. BENCH_DATABASE may name an empty PostgreSQL."""
     database, seconds, ticks = os.environ.get("BENCH_DATABASE"), 15, folder / "ticks"
     bot = Bot(folder, (f"database = '{database}'\n" if database else "") + "[hosts.here]\nlocal = true")
     stack.callback(bot.stop)
@@ -184,7 +184,8 @@ def load(stack: ExitStack, folder: Path) -> None:
                 presses.append(1000 * bot.press(gate))
             time.sleep(max(0, began + seconds - time.monotonic()))
             done = ticks.stat().st_size / (time.monotonic() - began)
-        print(f"{rate} runs a second asked, {done:.0f} made; a press {median(presses):.0f} ms, at worst {max(presses):.0f}")
+        usual, worst = median(presses), max(presses)
+        print(f"{rate} runs a second asked, {done:.0f} made; a press {usual:.0f} ms, at worst {worst:.0f}")
         if done < 0.9 * rate:
             break
 
