@@ -27,8 +27,8 @@ CREATE TABLE logs (
 CREATE TABLE files (
     run_id  TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE,
     name    TEXT NOT NULL,
-    version TEXT, -- NULL if it stays where it was made
-    made_on TEXT NOT NULL, -- a machine and its data_dir
+    version TEXT, -- NULL if it stays where it was made, or was removed
+    made_on TEXT NOT NULL, -- a machine and its data_dir; empty if it was removed
     PRIMARY KEY (run_id, name)
 );
 

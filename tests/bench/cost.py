@@ -166,9 +166,9 @@ def load(stack: ExitStack, folder: Path) -> None:
         bot.add_loop(name, webhook={"token_env": "HOOK_TOKEN"}, intake="none", overlap="allow", steps=[step])
     bot.serve()
 
-    def ask(began: float, rate: int, nth: int) -> None:
+    def ask(began: float, rate: int, nth: int) -> bool:
         time.sleep(max(0, began + nth / rate - time.monotonic()))
-        bot.call(f"/hooks/{LOOPS[nth % 20]}", b'{"n": %d}' % time.time_ns())
+        return bot.call(f"/hooks/{LOOPS[nth % 20]}", b'{"n": %d}' % time.time_ns())
 
     for rate in (5, 10, 25, 50, 75, 100, 150, 200, 300, 400):
         for _ in range(seconds):
@@ -178,14 +178,15 @@ def load(stack: ExitStack, folder: Path) -> None:
         ticks.write_text("")
         with ThreadPoolExecutor(16) as askers:
             began = time.monotonic()
-            askers.map(partial(ask, began, rate), range(rate * seconds))
+            taken = askers.map(partial(ask, began, rate), range(rate * seconds))
             for nth, gate in enumerate(gates):
                 time.sleep(max(0, began + nth + 0.503 - time.monotonic()))
                 presses.append(1000 * bot.press(gate))
             time.sleep(max(0, began + seconds - time.monotonic()))
             done = ticks.stat().st_size / (time.monotonic() - began)
-        usual, worst = median(presses), max(presses)
-        print(f"{rate} runs a second asked, {done:.0f} made; a press {usual:.0f} ms, at worst {worst:.0f}")
+        usual, worst, refused = median(presses), max(presses), list(taken).count(False)
+        print(f"{rate} runs a second asked, {done:.0f} made, {refused} calls refused", end="; ")
+        print(f"a press {usual:.0f} ms, at worst {worst:.0f}")
         if done < 0.9 * rate:
             break
 

@@ -62,12 +62,12 @@ impl Site {
         self.add_loop(name, json!({"overlap": "allow", "steps": steps}));
     }
 
-    pub fn add_loop(&self, name: &str, mut manifest: Value) {
+    pub fn add_loop(&self, name: &str, keys: Value) {
         let number = self.desk.read("loopbot.toml").lines().count();
         let channel = format!("{{ slack = 'C{number:010}', telegram = -1002{number:09} }}");
         self.desk.configure(&format!("hosts.{name}.local = true\nchannels.{name} = {channel}"));
-        let common = json!({"version": 1, "name": name, "objective": "Done.", "autonomy": "draft", "hosts": [name], "channel": name});
-        manifest.as_object_mut().expect("an object").extend(common.as_object().expect("an object").clone());
+        let mut manifest = json!({"version": 1, "name": name, "objective": "Done.", "autonomy": "draft", "hosts": [name], "channel": name});
+        manifest.as_object_mut().expect("an object").extend(keys.as_object().expect("an object").clone());
         self.desk.write(&format!("manifests/{name}.yaml"), &manifest.to_string());
     }
 

@@ -44,7 +44,7 @@ impl Fleet {
 async fn with_steps(steps: Value, keys: Value) -> (Fleet, String) {
     let fleet = Fleet::on_sqlite().await;
     let (queue, mut manifest) = (fleet.use_temporal(), keys);
-    (manifest["queue"], manifest["steps"]) = (json!(queue), steps);
+    (manifest["queue"], manifest["hosts"], manifest["steps"]) = (json!(queue), json!([]), steps);
     fleet.add_loop("far", manifest);
     (fleet, queue)
 }

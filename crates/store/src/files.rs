@@ -8,6 +8,16 @@ use sqlx::{query, query_as, query_scalar};
 use crate::codec::{damaged, decode, encode};
 use crate::{Result, Store, Tx};
 
+/// What one machine should have under a name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wanted {
+    Version(Sha256),
+    /// It was left behind here, so the store has no copy.
+    ItsOwn,
+    /// It was removed, or left behind elsewhere.
+    Nothing,
+}
+
 impl Store {
     /// Outside the write lock, as they may be large. Nothing sees them until [`Tx::save_files`].
     pub async fn add_contents(&self, run: RunId, files: &Files) -> Result<()> {
@@ -34,20 +44,15 @@ impl Tx {
 
     pub async fn save_files(&mut self, run: RunId, files: &Files, made_on: &str) -> Result<()> {
         for (name, each) in files {
-            let change = match each {
-                Carried::Removed => {
-                    query("DELETE FROM files WHERE name = $1 AND run_id = $2").bind(name).bind(run.to_string())
-                }
-                _ => query(
+            let change = query(match each {
+                Carried::Removed => "UPDATE files SET version = $3, made_on = $4 WHERE name = $1 AND run_id = $2",
+                _ => {
                     "INSERT INTO files (name, run_id, version, made_on) VALUES ($1, $2, $3, $4)
-                     ON CONFLICT (run_id, name) DO UPDATE SET version = excluded.version, made_on = excluded.made_on",
-                )
-                .bind(name)
-                .bind(run.to_string())
-                .bind(version_of(each))
-                .bind(made_on),
-            };
-            change.execute(self.db()).await?;
+                     ON CONFLICT (run_id, name) DO UPDATE SET version = excluded.version, made_on = excluded.made_on"
+                }
+            });
+            let made_on = if *each == Carried::Removed { "" } else { made_on };
+            change.bind(name).bind(run.to_string()).bind(version_of(each)).bind(made_on).execute(self.db()).await?;
         }
         if !files.is_empty() {
             let unused = query(
@@ -59,14 +64,14 @@ impl Tx {
         Ok(())
     }
 
-    /// As they should be `here`. One that was left behind here has no version, and one left elsewhere is not listed.
-    pub async fn files(&mut self, run: RunId, here: &str) -> Result<BTreeMap<String, Option<Sha256>>> {
-        let select =
-            query_as("SELECT name, version FROM files WHERE run_id = $1 AND (version IS NOT NULL OR made_on = $2)");
-        let select = select.bind(run.to_string()).bind(here);
-        let rows: Vec<(String, Option<String>)> = select.fetch_all(self.db()).await?;
-        let version = |hex: Option<String>| hex.map(Sha256::try_from).transpose().map_err(damaged);
-        rows.into_iter().map(|(name, hex)| Ok((name, version(hex)?))).collect()
+    pub async fn files(&mut self, run: RunId, here: &str) -> Result<BTreeMap<String, Wanted>> {
+        let select = query_as("SELECT name, version, made_on FROM files WHERE run_id = $1").bind(run.to_string());
+        let rows: Vec<(String, Option<String>, String)> = select.fetch_all(self.db()).await?;
+        let wanted = |hex: Option<String>, made_on: String| match hex {
+            Some(hex) => Sha256::try_from(hex).map(Wanted::Version).map_err(damaged),
+            None => Ok(if made_on == here { Wanted::ItsOwn } else { Wanted::Nothing }),
+        };
+        rows.into_iter().map(|(name, hex, made_on)| Ok((name, wanted(hex, made_on)?))).collect()
     }
 
     pub async fn content(&mut self, run: RunId, version: Sha256) -> Result<SnapshotFile> {

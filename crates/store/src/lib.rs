@@ -43,6 +43,7 @@ pub use backup::Backup;
 pub use copy::Moved;
 pub use examine::{Examined, examine};
 pub use exports::{Outgoing, Unsent};
+pub use files::Wanted;
 pub use leases::Lease;
 pub use loops::{Hook, Mark};
 pub use outbox::{Backlog, Content, Letter, Mail, PostedPart, Postings, Priority, Recipient};

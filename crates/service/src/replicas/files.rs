@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use loopbot_model::{Carried, Files, Listing, RunId};
 use loopbot_runner::{Log, Packed};
-use loopbot_store::Tx;
+use loopbot_store::{Tx, Wanted};
 use tokio::sync::MutexGuard;
 
 use crate::owner::{AFTER_A_STORE_ERROR, Owner};
@@ -86,11 +86,13 @@ impl Service {
         let here = self.runner.list_files(run).await.map_err(file_error(&self.setup.data_dir))?;
         let mut tx = self.store.read().await?;
         let stored = tx.files(run, &whereabouts(&self.setup)).await?;
-        let removes = replaces && !stored.contains_key(Carried::THE_REST);
-        let gone = here.keys().filter(|name| removes && !stored.contains_key(*name));
+        let lists_all = stored.get(Carried::THE_REST) != Some(&Wanted::ItsOwn);
+        let is_gone = |name: &String| stored.get(name).map_or(lists_all, |wanted| *wanted == Wanted::Nothing);
+        let gone = here.keys().filter(|name| replaces && is_gone(name));
         let mut files: Files = gone.map(|name| (name.clone(), Carried::Removed)).collect();
-        for (name, version) in stored {
-            if let Some(version) = version.filter(|wanted| here.get(&name).is_none_or(|own| replaces && own != wanted))
+        for (name, wanted) in stored {
+            if let Wanted::Version(version) = wanted
+                && here.get(&name).is_none_or(|own| replaces && *own != version)
             {
                 files.insert(name, Carried::File(tx.content(run, version).await?));
             }
