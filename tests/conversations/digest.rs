@@ -60,9 +60,9 @@ async fn it_comes_once_a_day_in_local_time_even_with_no_findings_and_once_after_
     team.stop().await;
     team.clock.advance(3 * 24 * HOUR);
     team.serve().await;
+    says(&team.slack.sees("71 scheduled runs missed").await.text, &["📋"]);
     team.at_rest().await;
     assert_eq!(team.slack.count(OPS, "📋"), 2);
-    says(&team.slack.sees("📋").await.text, &["71 scheduled runs missed"]);
     team.finish().await;
 }
 
