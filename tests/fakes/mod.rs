@@ -190,6 +190,7 @@ impl FakeChat {
     }
 
     /// Has Slack send each input to any of its sockets.
+    #[cfg(feature = "temporal")]
     pub fn spread(&self) {
         self.shared.lock().slack.spreads = true;
     }

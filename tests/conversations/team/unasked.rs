@@ -30,7 +30,6 @@ impl Team {
     }
 
     /// The warnings that `status` and `health` begin with.
-    #[cfg(all(feature = "otlp", feature = "sentry"))]
     pub async fn troubles(&self) -> String {
         let status = loopbot_chat::command::Look::Status { name: None };
         let reply =
