@@ -47,6 +47,24 @@ async fn next(tx: &mut loopbot_store::Tx, now: Timestamp) -> Option<Mail> {
 }
 
 #[tokio::test]
+async fn a_file_shows_that_someone_else_has_written_and_a_server_does_not() {
+    let (store, place) = new_store().await;
+    if store.is_shared() {
+        return assert_eq!(store.last_write(), None);
+    }
+    let other = place.open().await.unwrap();
+    let wal = std::fs::File::open(format!("{}-wal", place.file.display())).unwrap();
+    wal.set_modified(NOW.into()).unwrap();
+    other.agenda().await.unwrap();
+    assert_eq!(store.last_write(), Some(NOW.into()), "reading is not writing");
+
+    let mut tx = other.write().await.unwrap();
+    assert!(tx.is_new_input("press", NOW).await.unwrap());
+    tx.commit().await.unwrap();
+    assert!(store.last_write() > Some(NOW.into()));
+}
+
+#[tokio::test]
 async fn work_that_is_not_committed_leaves_nothing() {
     let (store, _place) = new_store().await;
     let mut tx = store.write().await.unwrap();

@@ -28,12 +28,13 @@ pub fn find(folder: &Path) -> Result<Vec<Found>, Problem> {
         let help = "Create the folder, or set `manifests` in loopbot.toml.";
         Problem::in_file(folder, format!("cannot list the manifests: {error}"), help)
     };
-    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> = entries.map_err(unreadable)?;
-    paths.sort();
+    let mut entries: Vec<_> = fs::read_dir(folder).and_then(Iterator::collect).map_err(unreadable)?;
+    entries.sort_by_cached_key(fs::DirEntry::file_name);
     let mut found = BTreeMap::new();
-    for path in paths {
-        let (name, file) = if path.is_dir() {
+    for entry in entries {
+        // The listing already tells a plain file, and this is asked each second.
+        let (path, is_file) = (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_file()));
+        let (name, file) = if !is_file && path.is_dir() {
             (lossy(path.file_name()), manifest_in(&path))
         } else {
             (lossy(path.file_stem()), EXTENSIONS.contains(&&*lossy(path.extension())).then_some(path))

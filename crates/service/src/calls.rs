@@ -12,11 +12,12 @@ use tokio_util::sync::CancellationToken;
 use url::{Host, Url};
 
 use crate::agenda::is_due;
+use crate::clock::until_next;
 use crate::owner::AFTER_A_STORE_ERROR;
 use crate::{Result, Service};
 
 const LONGEST_CALL: Duration = Duration::from_secs(10);
-const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(400);
 const FAILURES_BEFORE_ESCALATING: u32 = 3;
 
 /// No error holds the address, which is often a secret.
@@ -47,7 +48,7 @@ async fn call(method: Method, url: &Url, body: Option<Value>) -> std::result::Re
 
 impl Service {
     pub(crate) async fn keep_paging(self: Arc<Self>, stop: CancellationToken) {
-        while stop.run_until_cancelled(tokio::time::sleep(BETWEEN_LOOKS)).await.is_some() {
+        while stop.run_until_cancelled(tokio::time::sleep(until_next(BETWEEN_LOOKS))).await.is_some() {
             if self.may_have(|agenda, now| is_due(agenda.page, now)).await
                 && let Some(Err(error)) = stop.run_until_cancelled(self.page()).await
             {
@@ -126,7 +127,7 @@ impl Service {
     /// Silence is the alarm, so nothing is sent while anything is wrong.
     pub(crate) async fn keep_pinging(self: Arc<Self>, stop: CancellationToken) {
         let mut last = None;
-        while stop.run_until_cancelled(tokio::time::sleep(BETWEEN_LOOKS)).await.is_some() {
+        while stop.run_until_cancelled(tokio::time::sleep(until_next(BETWEEN_LOOKS))).await.is_some() {
             let (now, Some(dead_man)) = (self.now(), self.directory().dead_man.clone()) else {
                 self.vitals.chore("The dead-man ping fails", None);
                 continue;

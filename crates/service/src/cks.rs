@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
-use crate::clock::TICK;
+use crate::clock::{TICK, until_next};
 use crate::heartbeat::BATCH;
 use crate::report::put_whole;
 use crate::shared::state_of;
@@ -49,7 +49,7 @@ impl Service {
                 shown = defaults.filter(|_| written.is_ok());
                 self.vitals.chore("The CKS files are not written", written.err().map(|error| error.to_string()));
             }
-            stop.run_until_cancelled(tokio::time::sleep(BETWEEN_LOOKS)).await;
+            stop.run_until_cancelled(tokio::time::sleep(until_next(BETWEEN_LOOKS))).await;
         }
     }
 

@@ -11,7 +11,7 @@ use loopbot_store::{Content, Mail, PostedPart, Postings, Priority, Recipient};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::clock::TICK;
+use crate::clock::{TICK, until_next};
 use crate::letters::card_key;
 use crate::pacer::Pacer;
 use crate::vitals::Direction;
@@ -133,7 +133,7 @@ impl Courier {
 
     /// Until there may be something to send.
     async fn rest(&self, pause: Duration, bell: &Notify) {
-        while tokio::time::timeout(pause, bell.notified()).await.is_err() {
+        while tokio::time::timeout(until_next(pause), bell.notified()).await.is_err() {
             let now = self.service.now();
             let is_held = self.held_until.is_some_and(|until| self.last_seen <= now && now < until);
             if !is_held && (pause < IDLE || self.service.may_have(|agenda, _| agenda.has_mail).await) {

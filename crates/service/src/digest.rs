@@ -1,11 +1,12 @@
 //! Gathering how everything stands, and sending that as the digest and the triage files.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use loopbot_chat::cards::{self, Reader};
 use loopbot_model::{
-    DigestTime, Gate, Life, LoopHealth, LoopName, Overview, Presence, RunName, Schedule, Timestamp, Timetable,
+    DigestTime, Directory, Gate, Life, LoopHealth, LoopName, Overview, Presence, RunName, Schedule, Timestamp,
+    Timetable, time,
 };
 use loopbot_store::{Mark, Tx};
 use serde::{Deserialize, Serialize};
@@ -13,11 +14,13 @@ use serde::{Deserialize, Serialize};
 use crate::report::put_whole;
 use crate::shared::{before, state_of};
 use crate::turn::Turn;
-use crate::{Result, Service, loops};
+use crate::{Result, Service, locked, loops};
 
 const USUAL_SCHEDULE: &str = "0 9 * * *";
 const SHORTEST_PERIOD: Duration = Duration::from_secs(24 * 3600);
 const RUNS_IN_A_TREND: u32 = 8;
+/// Another replica may have moved the timetable.
+const LONGEST_LULL: Duration = Duration::from_secs(60);
 
 #[derive(Default, Serialize, Deserialize)]
 struct DigestPlace {
@@ -27,6 +30,28 @@ struct DigestPlace {
 
 impl Mark for DigestPlace {
     const NAME: &str = "digest";
+}
+
+/// While it lasts, an idle beat need not ask the store whether a digest is due.
+#[derive(Default)]
+pub(crate) struct DigestLull(Mutex<Option<Lull>>);
+
+struct Lull {
+    times: std::ops::Range<Timestamp>,
+    /// The config that it follows from.
+    directory: Arc<Directory>,
+}
+
+impl DigestLull {
+    pub fn lasts(&self, now: Timestamp, directory: &Directory) -> bool {
+        locked(&self.0).as_ref().is_some_and(|Lull { times, directory: then }| {
+            times.contains(&now) && then.digest.when == directory.digest.when && then.timezone == directory.timezone
+        })
+    }
+
+    fn end(&self) {
+        *locked(&self.0) = None;
+    }
 }
 
 impl Service {
@@ -118,6 +143,7 @@ impl Service {
 
     /// However many times have passed, one digest covers them.
     pub(crate) async fn send_digest_if_due(self: &Arc<Self>) -> Result<()> {
+        self.digest_lull.end();
         let (now, directory) = (self.now(), self.directory());
         let schedule = match &directory.digest.when {
             DigestTime::Usual => Schedule::parse(USUAL_SCHEDULE).ok(),
@@ -137,6 +163,9 @@ impl Service {
             digest = is_wanted.then(|| cards::digest(&overview, Reader { now, zone: directory.timezone, most: 0 }));
             last_sent = Some(now);
         } else if timetable == old {
+            let next = timetable.map_or(Timestamp::MAX_UTC, |timetable| timetable.next);
+            *locked(&self.digest_lull.0) =
+                Some(Lull { times: now..next.min(time::after(now, LONGEST_LULL)), directory });
             return Ok(());
         }
         let mut turn = self.turn().await?;
@@ -150,6 +179,7 @@ impl Service {
 
 impl Turn<'_> {
     pub async fn reset_digest(&mut self) -> Result<()> {
+        self.service.digest_lull.end();
         Ok(self.tx.set_mark::<DigestPlace>(None).await?)
     }
 }

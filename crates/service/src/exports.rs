@@ -11,6 +11,7 @@ use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
 use crate::agenda::is_due;
+use crate::clock::until_next;
 use crate::shared::before;
 use crate::turn::Turn;
 use crate::{Result, Service};
@@ -73,7 +74,7 @@ impl Service {
         while let Some(tried) = stop.run_until_cancelled(self.send_exports(PATIENCE)).await {
             self.vitals.chore("Traces and failures are not sent", tried.as_ref().err().map(ToString::to_string));
             let mut rests = !tried.as_ref().is_ok_and(|tried| *tried > 0);
-            while rests && stop.run_until_cancelled(tokio::time::sleep(BETWEEN_LOOKS)).await.is_some() {
+            while rests && stop.run_until_cancelled(tokio::time::sleep(until_next(BETWEEN_LOOKS))).await.is_some() {
                 rests = tried.is_ok() && !self.may_have(|agenda, now| is_due(agenda.export, now)).await;
             }
         }

@@ -9,6 +9,7 @@ use loopbot_chat::{Chat, Failure};
 use loopbot_model::{Cause, Directory, GroupId, Timestamp, Trouble, time};
 use tokio_util::sync::CancellationToken;
 
+use crate::clock::until_next;
 use crate::rosters::{Roster, Rosters};
 use crate::{Result, Service};
 
@@ -56,7 +57,7 @@ impl Service {
         while !stop.is_cancelled() {
             let error = reader.round(&stop).await.err().map(|error| error.to_string());
             self.vitals.chore("Slack's user groups cannot be kept up to date", error);
-            stop.run_until_cancelled(tokio::time::sleep(BETWEEN_ROUNDS)).await;
+            stop.run_until_cancelled(tokio::time::sleep(until_next(BETWEEN_ROUNDS))).await;
         }
     }
 

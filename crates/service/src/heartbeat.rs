@@ -69,7 +69,8 @@ impl Service {
 
     async fn idle_beat(self: &Arc<Self>) -> Result<()> {
         let _one_at_a_time = self.beats.lock().await;
-        let outcome = self.send_digest_if_due().await;
+        let is_quiet = self.digest_lull.lasts(self.now(), &self.directory());
+        let outcome = if is_quiet { Ok(()) } else { self.send_digest_if_due().await };
         self.check_vitals(outcome.as_ref().err()).await.and(outcome)
     }
 

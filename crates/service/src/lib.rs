@@ -183,6 +183,7 @@ pub struct Service {
     /// Read-locked while a message is between being posted and being recorded as posted.
     in_flight: RwLock<()>,
     glance: agenda::Glance,
+    digest_lull: digest::DigestLull,
     vitals: vitals::Vitals,
     tally: tokio::sync::Mutex<metrics::Tally>,
     /// Sentry, LangSmith and the collector.
@@ -216,6 +217,7 @@ impl Service {
             mail: Platform::ALL.iter().map(|platform| (*platform, Notify::new())).collect(),
             in_flight: RwLock::default(),
             glance: agenda::Glance::default(),
+            digest_lull: digest::DigestLull::default(),
             vitals: vitals::Vitals::default(),
             tally: tokio::sync::Mutex::default(),
             monitors: loopbot_telemetry::Client::default(),

@@ -17,7 +17,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use crate::agenda::is_due;
-use crate::clock::TICK;
+use crate::clock::{TICK, until_next};
 use crate::replicas::doubt::Doubts;
 use crate::replicas::files::Folders;
 use crate::{Result, Service, lock, locked, spans};
@@ -140,7 +140,7 @@ impl Service {
                     duty.draining.run_until_cancelled(tokio::time::sleep(AFTER_A_STORE_ERROR)).await;
                 }
             }
-            duty.draining.run_until_cancelled(tokio::time::timeout(TICK, self.timers.notified())).await;
+            duty.draining.run_until_cancelled(tokio::time::timeout(until_next(TICK), self.timers.notified())).await;
         }
         // Another replica may be asked to stop a run whose job is still here.
         while let Some(owner) = self.owner().filter(|owner| self.store.is_shared() && !locked(&owner.jobs).is_empty()) {

@@ -15,6 +15,8 @@ use crate::{Error, Result, Service, Shift, http, lock};
 
 /// Two looks confirm a mistake, and both must fit in five seconds.
 const BETWEEN_RELOADS: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(2);
+/// A look costs more with each loop, so many loops are looked at less often.
+const PAUSE_PER_LOOP: Duration = Duration::from_millis(20);
 
 impl Service {
     /// Serves until `stop`, and then lets what is running finish.
@@ -119,10 +121,12 @@ impl Service {
         let mut pause = *BETWEEN_RELOADS.start();
         while stop.run_until_cancelled(sleep(pause)).await.is_some() {
             let began = Instant::now();
-            if let Err(error) = self.reload().await {
+            let loops = self.reload().await.unwrap_or_else(|error| {
                 tracing::error!(%error, "cannot record the state of the manifests; will try again");
-            }
-            pause = (10 * began.elapsed()).clamp(*BETWEEN_RELOADS.start(), *BETWEEN_RELOADS.end());
+                0
+            });
+            let earned = PAUSE_PER_LOOP.mul_f64(loops as f64).max(10 * began.elapsed());
+            pause = earned.clamp(*BETWEEN_RELOADS.start(), *BETWEEN_RELOADS.end());
         }
     }
 }

@@ -1,5 +1,8 @@
 //! What there is to do, at one glance. An idle bot asks nothing else.
 
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
 use loopbot_model::Timestamp;
 use sqlx::query_as;
 
@@ -22,7 +25,18 @@ pub struct Agenda {
     pub has_mail: bool,
 }
 
+pub(crate) fn wal_of(file: &Path) -> PathBuf {
+    let mut name = file.as_os_str().to_owned();
+    name.push("-wal");
+    name.into()
+}
+
 impl Store {
+    /// When any process last wrote to it, if that can be told without a query.
+    pub fn last_write(&self) -> Option<SystemTime> {
+        self.wal.as_ref()?.metadata().and_then(|wal| wal.modified()).ok()
+    }
+
     /// Each part is the first entry of an index.
     pub async fn agenda(&self) -> Result<Agenda> {
         type At = Option<i64>;

@@ -109,6 +109,8 @@ pub struct Store {
     readers: AnyPool,
     /// The address of PostgreSQL, which may hold a password.
     server: Option<Arc<str>>,
+    /// SQLite's write-ahead log.
+    wal: Option<Arc<Path>>,
     known: Arc<Known>,
     hook: Option<CommitHook>,
 }
@@ -146,7 +148,7 @@ impl Store {
     pub async fn open(file: &Path) -> Result<Self> {
         let store = Self::connect(&url(file, "rwc"))?;
         store.migrate().await?;
-        Ok(store)
+        Ok(Self { wal: Some(agenda::wal_of(file).into()), ..store })
     }
 
     /// Neither creates nor migrates it, so that it can be copied before an upgrade.
@@ -171,7 +173,7 @@ impl Store {
     }
 
     fn of(writer: AnyPool, readers: AnyPool) -> Self {
-        Self { writer, readers, server: None, known: Arc::default(), hook: None }
+        Self { writer, readers, server: None, wal: None, known: Arc::default(), hook: None }
     }
 
     fn connect(url: &str) -> Result<Self> {
