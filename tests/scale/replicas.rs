@@ -57,6 +57,19 @@ async fn a_step_is_watched_and_stopped_from_another_replica() {
     assert_eq!(fleet.ends(Reason::Stopped).await.jobs, 1);
 }
 
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_step_that_prints_the_databases_password_does_not_show_it() {
+    let fleet = Fleet::new().await;
+    let with_password = fleet.database.as_ref().unwrap().replacen('@', ":made%40up-password@", 1);
+    fleet.desk.write("found", "made@up-password made%40up-password");
+    fleet.add_loop("leak", json!({"steps": [{"id": "show", "run": "cat ~/found"}]}));
+    let _a = fleet.replica_with("a", &format!("database = '{with_password}'")).await;
+    fleet.start("leak").await;
+    fleet.ends(Reason::StepsPassed).await;
+    assert_eq!(fleet.ask("a", "logs leak")[0]["text"], "[secret] [secret]");
+}
+
 /// `LOOPBOT_TAKEOVERS` says how often, for each signal.
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]

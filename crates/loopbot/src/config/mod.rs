@@ -5,6 +5,7 @@ mod keys;
 mod links;
 mod live;
 mod monitoring;
+mod password;
 mod retention;
 mod roles;
 mod scale;
@@ -21,7 +22,7 @@ use std::sync::Arc;
 use loopbot_manifest::{Problem, Problems};
 use loopbot_model::{Directory, Platform, Sink, text};
 use loopbot_service::{Setup, SystemClock};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use url::Url;
 
 pub use links::Calls;
@@ -99,23 +100,13 @@ impl Config {
         }
     }
 
-    fn database_password(&self) -> Result<Option<SecretString>, Error> {
-        let mut query = self.fixed.database.iter().flat_map(Url::query_pairs);
-        let in_query = query.find(|(name, _)| name == "password").map(|(_, password)| password.as_ref().into());
-        match self.fixed.database.as_ref().map(Url::password) {
-            Some(None) if in_query.is_some() => Ok(in_query),
-            Some(None) => tokens::secret("PGPASSWORD").map_err(Error::Unusable),
-            written => Ok(written.flatten().map(Into::into)),
-        }
-    }
-
     /// With its password, wherever that is kept.
     pub fn database(&self) -> Result<Option<SecretString>, Error> {
-        let Some(mut url) = self.fixed.database.clone() else { return Ok(None) };
-        if let Some(password) = self.database_password()?.filter(|_| url.password().is_none()) {
-            url.query_pairs_mut().append_pair("password", password.expose_secret());
-        }
-        Ok(Some(url.as_str().into()))
+        Ok(self.database_url()?.map(|url| url.as_str().into()))
+    }
+
+    fn database_url(&self) -> Result<Option<Url>, Error> {
+        self.fixed.database.as_ref().map(password::added_to).transpose().map_err(Error::Unusable)
     }
 
     /// Paths become absolute here, since steps run in other folders.
@@ -132,9 +123,7 @@ impl Config {
         let private: Vec<_> = tokens::files().chain(ssh).chain(tls).chain([self.file.clone()]).collect();
         let queues = self.fixed.temporal.clone().map(|at| loopbot_remote::queues(at, tokens::by_name(TEMPORAL_KEY)?));
         let mut secrets = Token::all_values(&keys);
-        // A short one may be a word, such as the user's name, and masking it would garble plans.
-        let password = self.database_password()?.filter(|password| password.expose_secret().len() >= 12);
-        secrets.extend(password);
+        secrets.extend(self.database_url()?.iter().flat_map(password::to_mask));
         Ok(Setup {
             database: self.database()?,
             queues: queues.transpose().map_err(Error::Unusable)?,
