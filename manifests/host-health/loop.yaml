@@ -1,65 +1,56 @@
 # yaml-language-server: $schema=../loop.schema.json
+# Library revision: 2
 version: 1
 name: host-health
-objective: No host has an open disk, memory, load or service finding.
+objective: No host has an open finding about its services, disks, memory or upkeep.
 autonomy: draft
 schedule: "*/30 * * * *"
 hosts: [fleet]
 
-# A host's var of the same name overrides each of these, except `planner`.
+# A host's or a group's var of the same name overrides each of these, except `planner`. `urls` is only a var.
 params:
+  discover:
+    type: boolean
+    default: true
+    description: Whether to look for trouble that the other params do not name.
   mounts:
     type: list
     default: [auto]
-    description: Mount points to check. `auto` is every real, writable local filesystem; an empty list is none.
+    typed: '^(auto|/.*)$'
+    description: Mount points to check. `auto` is every local filesystem, and an empty list is none.
   services:
     type: list
     default: []
-    description: Services that must run. Each is a name, or the absolute path of a script that takes `status` and `start`.
+    typed: '^[A-Za-z0-9_][A-Za-z0-9_.@:+-]*$' # A name may be typed, but never the path of a script.
+    description: More services that must run. Each is a name, or the path of a script that takes `status` and `start`.
   log_dirs:
     type: list
     default: []
+    typed: false
     description: Log folders that must stay within log_dir_mb.
-  disk_percent:
-    type: integer
-    default: 90
-    description: A filesystem with more than this share of its space or inodes in use is a finding.
-  log_dir_mb:
-    type: integer
-    default: 1024
-    description: A listed log folder that takes more megabytes than this is a finding.
-  memory_percent:
-    type: integer
-    default: 90
-    description: More than this share of memory in use, caches aside, is a finding. 100 turns the check off.
-  load_per_core:
-    type: number
-    default: 2
-    description: A five-minute load average above this, per core, is a finding. 1000 turns the check off.
+  ignore:
+    type: list
+    default: []
+    typed: false
+    description: Keys of findings that are never reported, in which `*` stands for any text.
+  disk_percent: { type: integer, default: 90, minimum: 1, maximum: 100, description: The limit for space and inodes. }
+  log_dir_mb: { type: integer, default: 1024, minimum: 1, maximum: 999999999, description: The limit for each of log_dirs. }
+  memory_percent: { type: integer, default: 90, minimum: 1, maximum: 100, description: The limit for memory. 100 turns it off. }
+  load_per_core: { type: number, default: 2, minimum: 0.01, description: The limit for the load average. 1000 turns it off. }
   planner:
     type: string
     default: rules
     enum: [rules, agent]
     description: Who writes the plans. `agent` asks the config's default agent, with the rules as its fallback.
 
-env:
-  MOUNTS: "{{ host.vars.mounts | default(params.mounts) | lines }}"
-  SERVICES: "{{ host.vars.services | default(params.services) | lines }}"
-  LOG_DIRS: "{{ host.vars.log_dirs | default(params.log_dirs) | lines }}"
-  DISK_PERCENT: "{{ host.vars.disk_percent | default(params.disk_percent) }}"
-  LOG_DIR_MB: "{{ host.vars.log_dir_mb | default(params.log_dir_mb) }}"
-  MEMORY_PERCENT: "{{ host.vars.memory_percent | default(params.memory_percent) }}"
-  LOAD_PER_CORE: "{{ host.vars.load_per_core | default(params.load_per_core) }}"
-
-budget: { rounds: 10, wall_clock: 20m }
+budget: { rounds: 50, wall_clock: 30m }
 
 steps:
   - id: inspect
-    script: inspect.sh
+    builtin: inspect-host
     each_host: true
-    output: findings
-    timeout: 3m
-    allow_failure: true # a host whose check fails gets a finding, and the others still get their fixes
+    timeout: 5m
+    allow_failure: true # A host whose check fails gets a finding, and the others still get their fixes.
   - id: fix
     repeat:
       until: findings.open | length == 0
@@ -67,11 +58,10 @@ steps:
         - id: plan
           agent:
             use: "{{ 'default' if params.planner == 'agent' else 'rules' }}"
-            fallback: [{ name: rules, script: plan.sh }]
+            fallback: [{ name: rules, builtin: plan-fix }]
             prompt_file: plan.md
             paths: [/var/log]
           host: "{{ findings.next.host }}"
-          env: { FINDING: "{{ findings.next.key }}" }
           output: plan
           timeout: 5m
         - id: review
@@ -79,8 +69,7 @@ steps:
         - id: execute
           apply: review
         - id: reinspect
-          script: inspect.sh
+          builtin: inspect-host
           each_host: true
-          output: findings
-          timeout: 3m
+          timeout: 5m
           allow_failure: true

@@ -126,6 +126,9 @@ impl Hosts {
             commands: lines("do", rng.u8(1..=2)).collect(),
             verify: lines("verify", rng.u8(..2)).next(),
             rollback: lines("undo", rng.u8(..3)).collect(),
+            precheck_in_words: None,
+            verify_in_words: None,
+            loses: None,
         });
         self.plans[number].clone()
     }

@@ -212,11 +212,15 @@ impl Machine<'_> {
         }
     }
 
-    /// For the digest, and as evidence for or against a promotion.
+    /// For the digest, for the next plan, and as evidence for or against a promotion.
     fn note_for_the_loop(&mut self, gate: &Gate, plan: &Plan, result: &Applied) {
         let (title, host, at) = (text::one_line(&plan.title, 120), plan.host.clone(), self.context.now);
         if matches!(result, Applied::Failed(_) | Applied::Unknown(_)) {
             self.watch(|watch| watch.plan_failed(format!("Its plan “{title}” did not pass on {host}.")));
+        }
+        if let Some(evidence) = gate.evidence.as_ref().filter(|_| gate.commands_run().next().is_some()) {
+            let known = self.shared.findings.iter_mut().chain(&mut self.shared.resolved);
+            known.filter(|known| known.is(&evidence.id)).for_each(|known| known.life.last_fix_at = Some(at));
         }
         if !result.passed() {
             return;

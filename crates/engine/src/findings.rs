@@ -93,6 +93,17 @@ impl Machine<'_> {
         }
     }
 
+    /// Whether this repeat's round has claimed a finding for which its planner had no plan.
+    pub fn claims_without_a_plan(&self, repeat: &StepId) -> bool {
+        let mut claims = self.run.claims.iter().filter(|claim| claim.repeat.as_ref() == Some(repeat));
+        claims.any(|claim| {
+            self.run
+                .findings
+                .iter()
+                .any(|seen| seen.id == claim.finding && matches!(seen.tried, Some(Tried::NoPlan(_))))
+        })
+    }
+
     /// Gives up the claims that `chosen` picks, and says whether there were any.
     pub fn release_claims(&mut self, chosen: impl Fn(&FindingClaim) -> bool) -> bool {
         let released: Vec<_> =

@@ -12,6 +12,7 @@ mod artifacts;
 mod attempts;
 mod autonomy;
 mod begin;
+mod builtin;
 mod crash;
 mod ending;
 mod extend;

@@ -1,6 +1,6 @@
 //! Which plans may be offered at all.
 
-use loopbot_model::{HostName, Plan, text};
+use loopbot_model::{HostName, Plan, Risk, text};
 
 use crate::machine::Machine;
 
@@ -13,6 +13,12 @@ impl Machine<'_> {
         // An empty `verify` would pass, and so call the run verified.
         for optional in [&mut plan.precheck, &mut plan.verify, &mut plan.why, &mut plan.finding, &mut plan.rule] {
             optional.take_if(|text| text.trim().is_empty());
+        }
+        plan.precheck_in_words.take_if(|words| words.trim().is_empty() || plan.precheck.is_none());
+        plan.verify_in_words.take_if(|words| words.trim().is_empty() || plan.verify.is_none());
+        // Low risk is what may run unasked, so a plan that loses something is never that.
+        if !plan.losses().is_empty() {
+            plan.risk = plan.risk.max(Risk::Medium);
         }
         self.reach(&plan.host).map_err(|why| format!("its plan is for another host: {why}"))?;
         if let Some(here) = planned_on.filter(|here| **here != plan.host) {
@@ -32,7 +38,8 @@ impl Machine<'_> {
                 ));
             }
         }
-        let prose = [Some(&plan.title), plan.why.as_ref(), plan.rule.as_ref()].into_iter().flatten().map(String::len);
+        let optional = [&plan.why, &plan.rule, &plan.precheck_in_words, &plan.verify_in_words];
+        let prose = optional.into_iter().flatten().chain([&plan.title]).chain(plan.losses()).map(String::len);
         match commands.iter().map(|(_, command)| command.len() + 20).chain(prose).sum::<usize>() {
             size if size > MOST_BYTES => {
                 Err(format!("its plan is over {MOST_BYTES} bytes; split it into smaller ones"))

@@ -53,8 +53,10 @@ impl Machine<'_> {
 
         let inside: BTreeSet<&StepId> = all_steps(&repeat.steps).into_iter().map(|inner| &inner.id).collect();
         self.withdraw("Its round ended without applying it.", |id| inside.contains(id));
+        // A finding that has no plan is set aside, and the next round takes another, so the repeat is not stuck.
+        let has_moved_on = self.claims_without_a_plan(&step.id);
         let had_finding = self.release_claims(|claim| claim.repeat.as_ref() == Some(&step.id));
-        if hold.is_none() {
+        if hold.is_none() && !has_moved_on {
             self.count_toward_brakes(&mut round, &inside);
         }
         // A step that was held back says nothing about the goal, whatever the expression makes of it.

@@ -14,15 +14,11 @@ impl Machine<'_> {
         let Some(Offer { plan: failed, destination, .. }) = &gate.subject.offer else { return };
         let Some(settings) = self.manifest.step(&gate.step).and_then(Step::as_gate) else { return };
         let Some(apply) = self.manifest.apply_of(&gate.step) else { return };
+        let title = format!("Roll back: {}", failed.title);
         let plan = Plan {
-            title: format!("Roll back: {}", failed.title),
             why: Some(format!("That plan failed in {} (gate {}). These commands undo it.", self.run.name(), gate.id)),
-            commands: failed.rollback.clone(),
-            finding: None,
-            precheck: None,
-            verify: None,
-            rollback: Vec::new(),
-            ..failed.clone()
+            rule: failed.rule.clone(),
+            ..Plan::new(title, failed.host.clone(), failed.risk, failed.rollback.clone())
         };
         let seed = Sha256::of_parts([self.context.entropy.bytes().as_slice(), gate.id.as_str().as_bytes()]);
         let name = RunName { id: RunId::from_seed(&seed), ..self.run.name() };

@@ -1,4 +1,4 @@
-//! `run`, `script` and `agent` steps: one attempt for each machine or item, tried again as `retry` allows.
+//! `run`, `script`, `builtin` and `agent` steps: one attempt for each machine or item, tried again as `retry` allows.
 
 use std::time::Duration;
 
@@ -98,8 +98,13 @@ impl Machine<'_> {
     pub fn step_work(&self, step: &Step, task: &Task, code: Code, attempt: &Attempt) -> Result<StepWork, String> {
         let left = self.run.wall_clock_budget(self.manifest).saturating_sub(self.run.clock.spent);
         let read = |field: &&str| self.is_read(&format!("steps.{}.{field}", step.id));
+        let builtin_input = match code {
+            Code::Builtin(builtin) => Some(self.builtin_input(builtin, (step, task), attempt)?),
+            Code::Text(_) | Code::File(_) => None,
+        };
         Ok(StepWork {
             code,
+            builtin_input,
             reach: attempt.host.as_ref().map_or(Ok(Reach::Local), |host| self.reach(host))?,
             env: self.step_env(step, task, attempt)?,
             secrets: task.secrets.clone(),

@@ -192,7 +192,7 @@ fn returned(mut life: Life, now: Timestamp) -> Life {
     let steady = if is_flap {
         Life { flaps: life.flaps + 1, ..life }
     } else {
-        Life { returns: life.returns, told: life.told, ..Life::default() }
+        Life { returns: life.returns, told: life.told, last_fix_at: life.last_fix_at, ..Life::default() }
     };
     Life { resolved_at: None, absences: 0, was_snoozed: false, ..steady }
 }

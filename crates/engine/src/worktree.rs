@@ -61,22 +61,17 @@ impl Machine<'_> {
             shlex::try_join(["git", "-C", &repo, "push", remote, &format!("{}:refs/heads/{branch}", diff.commit)])
         });
         let name = worktree.repo.file_name().unwrap_or_default().to_string_lossy();
+        let title = format!("Change {}, on a new branch", text::count(diff.files.len(), "file"));
+        let commands = [fetch].into_iter().chain(push).collect::<Result<_, _>>()?;
         Ok(Plan {
-            title: format!("Change {}, on a new branch", text::count(diff.files.len(), "file")),
-            // No host's name has a colon, so this takes no host's lock.
-            host: format!("repo:{name}").into(),
-            risk: Risk::Low,
             why: self.run.answers.iter().rev().find_map(|answered| {
                 let said = self.run.results.get(&answered.step)?.stdout.as_deref();
                 said.filter(|_| self.manifest.step(&answered.step).is_some_and(Step::edits))
                     .map(|said| text::clip(said, 600))
             }),
-            finding: None,
-            rule: None,
-            precheck: None,
-            commands: [fetch].into_iter().chain(push).collect::<Result<_, _>>()?,
-            verify: None,
-            rollback: Vec::new(),
+            loses: Some(Vec::new()),
+            // No host's name has a colon, so this takes no host's lock.
+            ..Plan::new(title, format!("repo:{name}").into(), Risk::Low, commands)
         })
     }
 }

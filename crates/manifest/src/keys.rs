@@ -4,7 +4,7 @@
 
 use chrono_tz::Tz;
 use loopbot_model::expr::{Condition, Template};
-use loopbot_model::{Access, Autonomy, OutputKind, Overlap, ParamKind, Schedule};
+use loopbot_model::{Access, Autonomy, Builtin, OutputKind, Overlap, ParamKind, Schedule, Typed};
 
 use crate::read::{Shape, mapping};
 use crate::values::{
@@ -143,6 +143,8 @@ mapping! {
         max_length: Count<0, ANY>,
         /// A regular expression that must be found in it.
         pattern: String,
+        /// For a loop's param, what people may type: `false` for nothing, or a regular expression. The default is true.
+        typed: Typed,
     }
 
     /// What one run may use.
@@ -183,7 +185,7 @@ mapping! {
         push: String,
     }
 
-    /// A step has one of `run`, `script`, `agent`, `gate`, `apply` and `repeat`.
+    /// A step has one of `run`, `script`, `builtin`, `agent`, `gate`, `apply` and `repeat`.
     Step, "a step" {
         /// Letters, digits, `_` and `-`. Unique in the whole loop.
         id: String = "inspect",
@@ -191,6 +193,8 @@ mapping! {
         run: String,
         /// A script in the loop's folder.
         script: String,
+        /// A step whose code is part of loopbot. It runs on a host.
+        builtin: Builtin,
         /// Asks a model, which may look and propose.
         agent: Agent,
         /// Waits for people to decide.
@@ -283,6 +287,8 @@ mapping! {
         run: String,
         /// A script in the loop's folder.
         script: String,
+        /// Code that is part of loopbot.
+        builtin: Builtin,
     }
 
     /// Has an agent with a fresh context judge each answer.

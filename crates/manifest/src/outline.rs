@@ -23,9 +23,10 @@ pub(crate) enum Kind {
 }
 
 /// The keys that say what a step is.
-pub(crate) const KINDS: [(&str, Kind); 6] = [
+pub(crate) const KINDS: [(&str, Kind); 7] = [
     ("run", Kind::Task),
     ("script", Kind::Task),
+    ("builtin", Kind::Task),
     ("agent", Kind::Task),
     ("gate", Kind::Gate),
     ("apply", Kind::Apply),
@@ -241,12 +242,12 @@ impl<'a> Placed<'a> {
     /// A `schema` alone implies JSON.
     pub fn output(&self) -> Option<OutputKind> {
         let implied = (self.keys.output.is_absent() && !self.keys.schema.is_absent()).then_some(OutputKind::Json);
-        self.keys.output.value().copied().or(implied)
+        self.keys.output.value().copied().or(self.keys.builtin.value().map(|builtin| builtin.output())).or(implied)
     }
 
     /// Whether it has this output, or would but for a mistake.
     pub fn may_output(&self, kind: OutputKind) -> bool {
-        self.keys.output.is_broken() || self.output() == Some(kind)
+        self.keys.output.is_broken() || self.keys.builtin.is_broken() || self.output() == Some(kind)
     }
 
     pub fn edits(&self) -> bool {
@@ -267,6 +268,7 @@ fn kind_of(step: &Step) -> Option<Kind> {
         KINDS.iter().filter(|(key, _)| step.written.span(key).is_some()).map(|(_, kind)| *kind).collect();
     // A misspelt key counts only if no other says what the step is.
     let guessed = [&step.run, &step.script].map(|code| (code.get().is_some(), Kind::Task)).into_iter().chain([
+        (step.builtin.get().is_some(), Kind::Task),
         (step.agent.get().is_some(), Kind::Task),
         (step.gate.get().is_some(), Kind::Gate),
         (step.apply.get().is_some(), Kind::Apply),

@@ -102,6 +102,9 @@ pub struct Life {
     pub resolved_at: Option<Timestamp>,
     /// A plan resolved it, the last time.
     pub was_fixed: bool,
+    /// When a plan for it last ran, whether or not that passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_fix_at: Option<Timestamp>,
     /// Runs in a row that have not found it.
     pub absences: u32,
     /// When it came back, lately.

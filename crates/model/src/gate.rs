@@ -73,10 +73,18 @@ impl Subject {
         let mut fields: Vec<(&str, &str)> = self.prompt.iter().map(|prompt| ("prompt", prompt.as_str())).collect();
         if let Some(Offer { plan, destination, queue, machine }) = &self.offer {
             fields.extend([("title", plan.title.as_str()), ("host", plan.host.as_str()), ("risk", plan.risk.as_str())]);
-            let optional = [("why", &plan.why), ("finding", &plan.finding), ("rule", &plan.rule)];
+            let optional = [
+                ("why", &plan.why),
+                ("finding", &plan.finding),
+                ("rule", &plan.rule),
+                ("precheck_in_words", &plan.precheck_in_words),
+                ("verify_in_words", &plan.verify_in_words),
+            ];
             fields.extend(optional.into_iter().filter_map(|(label, text)| Some((label, text.as_deref()?))));
             fields.extend(plan.sequence().map(|(role, text)| (role.as_str(), text)));
             fields.extend(plan.rollback.iter().map(|text| ("rollback", text.as_str())));
+            fields.extend(plan.loses.iter().map(|_| ("loses", "")));
+            fields.extend(plan.losses().iter().map(|text| ("loss", text.as_str())));
             if let Destination::Ssh { target, resolved } = destination {
                 fields.extend([("ssh", target.as_str()), ("resolved", resolved.as_str())]);
             }

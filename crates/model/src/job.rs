@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Access, Agent, Artifact, Checkout, Code, Credit, Destination, Diff, Findings, HostName, JobId, NoPlan, OutputKind,
-    Plan, QueueName, Reach, Sandbox, Sha256, StepId, Tools, Warrant,
+    Access, Agent, Artifact, BuiltinInput, Checkout, Code, Credit, Destination, Diff, Findings, HostName, JobId,
+    NoPlan, OutputKind, Plan, QueueName, Reach, Sandbox, Sha256, StepId, Tools, Warrant,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub enum Work {
     Freeze { names: Vec<String>, working_dir: Option<PathBuf> },
     /// Put back whichever of these is no longer as it was approved.
     Restore { artifacts: Vec<Artifact> },
-    /// A `run` or `script` step, on one machine.
+    /// A `run`, `script` or `builtin` step, on one machine.
     Step(Box<StepWork>),
     /// One answer from one agent, after however many calls of its tools.
     Agent(Box<AgentWork>),
@@ -42,6 +42,9 @@ pub enum Work {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StepWork {
     pub code: Code,
+    /// Set if the code is built in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub builtin_input: Option<BuiltinInput>,
     pub reach: Reach,
     /// All but `LOOP_RUN_DIR` and `LOOP_DIR`, which only the runner knows.
     pub env: BTreeMap<String, String>,

@@ -4,6 +4,7 @@
 
 mod agent;
 mod audit;
+mod builtin;
 mod chain;
 mod consultation;
 mod contract;
@@ -29,6 +30,7 @@ mod overview;
 mod params;
 mod plan;
 mod queues;
+mod redact;
 mod refusal;
 mod replica;
 mod retention;
@@ -47,6 +49,7 @@ mod worktree;
 
 pub use agent::*;
 pub use audit::*;
+pub use builtin::*;
 pub use chain::*;
 pub use consultation::*;
 pub use diagnosis::*;
@@ -69,6 +72,7 @@ pub use overview::*;
 pub use params::*;
 pub use plan::*;
 pub use queues::*;
+pub use redact::*;
 pub use refusal::*;
 pub use replica::*;
 pub use retention::*;

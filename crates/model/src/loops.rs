@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::{Condition, References, Template};
 use crate::{
-    Access, AgentStep, Allowed, Cap, Chain, ChannelName, Exit, Form, Intake, LoopName, Monitoring, Param, QueueName,
-    Schedule, Sha256, StepId, StopRules, Webhook, Worktree, words,
+    Access, AgentStep, Allowed, Builtin, Cap, Chain, ChannelName, Exit, Fallback, Form, Intake, LoopName, Monitoring,
+    Param, QueueName, Schedule, Sha256, StepId, StopRules, Webhook, Worktree, words,
 };
 
 /// What a manifest leaves out (`channel`, `escalate_to`, `approvers`) stays `None`, and follows today's config.
@@ -146,7 +146,7 @@ pub enum StepKind {
     Repeat(RepeatStep),
 }
 
-/// A `run`, `script` or `agent` step.
+/// A `run`, `script`, `builtin` or `agent` step.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub doer: Doer,
@@ -207,6 +207,7 @@ pub enum Code {
     Text(String),
     /// `script`: a key of the snapshot's files.
     File(String),
+    Builtin(Builtin),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -420,7 +421,7 @@ impl Step {
         conditions.map(Condition::references).chain([self.inputs()]).collect()
     }
 
-    /// What its `env`, `host`, `for_each`, `use` or `prompt` read.
+    /// What its `env`, `host`, `for_each`, `use`, `prompt` or `builtin` read.
     pub fn inputs(&self) -> References {
         match &self.action {
             StepKind::Task(task) => {
@@ -430,7 +431,8 @@ impl Step {
                     Items::From(expression) => Some(expression.references()),
                     Items::Written(_) => None,
                 });
-                task.env.values().chain(host).chain(of_agent).map(Template::references).chain(items).collect()
+                let templates = task.env.values().chain(host).chain(of_agent).map(Template::references);
+                templates.chain(items).chain(task.builtins().map(Builtin::references)).collect()
             }
             StepKind::Gate(gate) => gate.prompt.iter().map(Template::references).collect(),
             StepKind::Apply(_) | StepKind::Repeat(_) => References::default(),
@@ -446,6 +448,19 @@ impl Items {
 }
 
 impl Task {
+    /// Its own built-in code, or that of its agent's fallbacks.
+    fn builtins(&self) -> impl Iterator<Item = Builtin> {
+        let own = if let Doer::Shell(code) = &self.doer { Some(code) } else { None };
+        let fallbacks = self.agent().into_iter().flat_map(|agent| &agent.fallback).filter_map(|each| match each {
+            Fallback::Script { code, .. } => Some(code),
+            Fallback::Agent(_) => None,
+        });
+        own.into_iter().chain(fallbacks).filter_map(|code| match code {
+            Code::Builtin(builtin) => Some(*builtin),
+            Code::Text(_) | Code::File(_) => None,
+        })
+    }
+
     pub fn agent(&self) -> Option<&AgentStep> {
         if let Doer::Agent(agent) = &self.doer { Some(agent) } else { None }
     }

@@ -20,6 +20,36 @@ pub struct Param {
     /// The manifest's `enum`. Empty allows any value.
     pub choices: Vec<Value>,
     pub limits: Limits,
+    #[serde(default)]
+    pub typed: Typed,
+}
+
+/// What a person may type for a param. Its default is trusted like the rest of the manifest, and is not bound by this.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Typed {
+    #[default]
+    Anything,
+    /// The value, or each item of a list, must match this regular expression.
+    Matching(String),
+    Nothing,
+}
+
+impl Typed {
+    /// Says why a value may not be typed, and where to put it instead.
+    fn vet(&self, name: &str, value: &Value) -> Result<(), String> {
+        let instead = "Set it in the loop's manifest or in the config, where only an admin can change it.";
+        let pattern = match self {
+            Self::Anything => return Ok(()),
+            Self::Nothing => return Err(format!("`{name}` cannot be typed. {instead}")),
+            Self::Matching(pattern) => regex::Regex::new(pattern).map_err(|error| error.to_string())?,
+        };
+        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        match items.iter().map(as_typed).find(|item| !pattern.is_match(item)) {
+            Some(item) => Err(format!("`{}` cannot be typed for `{name}`. {instead}", text::one_line(&item, 60))),
+            None => Ok(()),
+        }
+    }
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
@@ -148,7 +178,9 @@ impl Loop {
                 let hint = text::suggest(typed_name, self.params.keys());
                 return Err(format!("{} has no param `{}`. {hint}", self.name, text::one_line(typed_name, 60)));
             };
-            if values.insert(name.clone(), param.read(name, typed)?).is_some() {
+            let value = param.read(name, typed)?;
+            param.typed.vet(name, &value)?;
+            if values.insert(name.clone(), value).is_some() {
                 return Err(format!("`{name}` is given twice. Give it once."));
             }
         }

@@ -23,12 +23,21 @@ pub struct Plan {
     pub rule: Option<String>,
     #[serde(default)]
     pub precheck: Option<String>,
+    /// What the precheck makes sure of. It completes "Only if: ...".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub precheck_in_words: Option<String>,
     #[schemars(length(min = 1))]
     pub commands: Vec<String>,
     #[serde(default)]
     pub verify: Option<String>,
+    /// What `verify` measures. It completes "Passes if: ...".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify_in_words: Option<String>,
     #[serde(default)]
     pub rollback: Vec<String>,
+    /// Each thing that is lost for good if it runs. An empty list says that nothing is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loses: Option<Vec<String>>,
 }
 
 /// What a planner with nothing to offer prints.
@@ -58,6 +67,29 @@ words! {
 }
 
 impl Plan {
+    /// A plan with only the fields that every plan needs.
+    pub fn new(title: String, host: HostName, risk: Risk, commands: Vec<String>) -> Self {
+        Self {
+            title,
+            host,
+            risk,
+            why: None,
+            finding: None,
+            rule: None,
+            precheck: None,
+            precheck_in_words: None,
+            commands,
+            verify: None,
+            verify_in_words: None,
+            rollback: Vec::new(),
+            loses: None,
+        }
+    }
+
+    pub fn losses(&self) -> &[String] {
+        self.loses.as_deref().unwrap_or_default()
+    }
+
     /// Everything that an approval lets run, in order.
     pub fn sequence(&self) -> impl Iterator<Item = (Role, &str)> {
         let precheck = self.precheck.iter().map(|text| (Role::Precheck, text.as_str()));

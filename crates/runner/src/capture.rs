@@ -18,6 +18,7 @@ use crate::shapes::Sieve;
 use crate::{RunFolder, output};
 
 const MOST_OUTPUT_MIB: usize = 4;
+pub(crate) const MOST_FACTS_MIB: usize = 16;
 const TAIL_LINES: usize = 12;
 const TAIL_CHARACTERS: usize = 1200;
 
@@ -31,6 +32,8 @@ pub(crate) struct Wanted {
     writer: Writer,
     /// Whether the start of too long a stdout is better than none.
     clipped: bool,
+    /// Whether stdout is a built-in step's facts, which are longer than any other that is kept.
+    is_facts: bool,
 }
 
 impl Wanted {
@@ -41,7 +44,12 @@ impl Wanted {
 
     pub fn answer(work: &AgentWork) -> Self {
         let (schema, artifact) = (work.schema.clone(), work.artifact.clone());
-        Self { stdout: true, output: work.output, schema, artifact, writer: Writer::Model, clipped: false }
+        Self { stdout: true, output: work.output, schema, artifact, writer: Writer::Model, ..Self::default() }
+    }
+
+    /// How much of stdout the job's result may hold.
+    fn most_stdout(&self) -> usize {
+        if self.is_facts { MOST_FACTS_MIB << 20 } else { Ran::MOST_STDOUT }
     }
 }
 
@@ -75,6 +83,12 @@ impl Capture {
     /// For an agent's tool: it keeps the start of stdout, and logs nothing, as that has yet to be redacted.
     pub fn unlogged(folder: &RunFolder, secrets: &Secrets) -> Self {
         let wanted = Wanted { stdout: true, clipped: true, ..Wanted::default() };
+        Self { setup: Setup { folder: folder.clone(), log: None, secrets: secrets.clone(), wanted }, thread: None }
+    }
+
+    /// For a built-in step's collectors. It logs nothing either, as the facts hold lines of hosts' own logs.
+    pub fn facts(folder: &RunFolder, secrets: &Secrets) -> Self {
+        let wanted = Wanted { stdout: true, is_facts: true, ..Wanted::default() };
         Self { setup: Setup { folder: folder.clone(), log: None, secrets: secrets.clone(), wanted }, thread: None }
     }
 
@@ -187,7 +201,8 @@ impl Recorder {
             return;
         }
         self.hash.update(&bytes);
-        let most = if self.setup.wanted.output.is_some() { MOST_OUTPUT_MIB << 20 } else { Ran::MOST_STDOUT };
+        let wanted = &self.setup.wanted;
+        let most = if wanted.output.is_some() { MOST_OUTPUT_MIB << 20 } else { wanted.most_stdout() };
         match &mut self.stdout {
             Some(stdout) if stdout.len() + bytes.len() <= most => stdout.extend(bytes),
             Some(stdout) if self.setup.wanted.clipped => stdout.extend(&bytes[..most - stdout.len()]),
@@ -217,7 +232,8 @@ impl Recorder {
         }
         ran.tail = self.tail();
         ran.stdout_sha256 = <[u8; 32]>::from(self.hash.finalize()).into();
-        let stdout = self.stdout.filter(|stdout| self.setup.wanted.stdout && stdout.len() <= Ran::MOST_STDOUT);
+        let stdout =
+            self.stdout.filter(|stdout| self.setup.wanted.stdout && stdout.len() <= self.setup.wanted.most_stdout());
         // Masked again, as a secret in UTF-16 shows only now.
         let stdout = stdout.map(|stdout| self.setup.secrets.mask(&text::decode_lossy(&stdout)));
         ran.stdout = stdout.map(|stdout| stdout.trim_end_matches('\n').to_owned());

@@ -4,6 +4,7 @@
 
 mod agent;
 mod artifact;
+mod builtin;
 mod capture;
 mod carry;
 mod changes;
@@ -37,7 +38,6 @@ pub use doctor::HostDiagnosis;
 pub use environment::inside_a_step;
 pub use folder::RunFolder;
 pub use log::Log;
-pub use mask::MASK;
 pub use runner::{Runner, Settings};
 
 /// Does file work off the async threads.

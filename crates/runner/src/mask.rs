@@ -2,13 +2,11 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
+use loopbot_model::MASK;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use crate::shapes;
-
-/// What stands in for a secret.
-pub const MASK: &str = "[secret]";
 
 type Spellings = Arc<[Vec<u8>]>;
 

@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+use loopbot_model::MASK;
 use regex::bytes::{Regex, RegexBuilder};
-
-use crate::mask::MASK;
 
 /// Nothing else looks like these.
 static TOKENS: LazyLock<Regex> = LazyLock::new(|| {

@@ -51,6 +51,7 @@ impl<'a> Script<'a> {
     pub fn of(code: &'a Code, snapshot: &'a Snapshot) -> Result<Self, String> {
         match code {
             Code::Text(text) => Ok(Self { text: text.as_bytes(), file: None }),
+            Code::Builtin(builtin) => Err(format!("`{builtin}` is built in, and was sent without its input")),
             Code::File(name) => match snapshot.files.get(name) {
                 Some(file) => Ok(Self { text: &file.bytes, file: Some(name) }),
                 None => Err(format!("`{name}` is not among the loop's files")),

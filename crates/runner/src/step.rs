@@ -1,10 +1,11 @@
-//! A `run` or `script` step, on the bot's machine or on a host.
+//! A `run`, `script` or `builtin` step, on the bot's machine or on a host.
 
 use std::path::PathBuf;
 
-use loopbot_model::{Exit, Job, Ran, Reach, Snapshot, StepWork};
+use loopbot_model::{Code, Exit, Job, Ran, Reach, Snapshot, StepWork};
 use tokio_util::sync::CancellationToken;
 
+use crate::builtin::Collecting;
 use crate::capture::{Capture, Wanted};
 use crate::changes::Watch;
 use crate::environment::{self, Env};
@@ -34,6 +35,13 @@ impl Runner {
                 return Err("it would run code that a model has edited, so it can have no secret".into());
             }
             env.extend(self.secret_env(&step.secrets)?);
+            if let (Code::Builtin(builtin), Some(input)) = (&step.code, &step.builtin_input) {
+                if step.reach == Reach::Local {
+                    prepare(&folder, snapshot, &mut env).await?;
+                }
+                let host = Collecting { job: job.id, reach: &step.reach, env: &env, bounds, folder: &folder };
+                return self.builtin(*builtin, input, host, &mut capture).await;
+            }
             let script = Script::of(&step.code, snapshot)?;
             if let Reach::Ssh(target) = &step.reach {
                 return self.ssh.run(job.id, target, &script.on_a_host()?, &env, bounds, &mut capture).await;

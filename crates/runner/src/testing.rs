@@ -193,6 +193,7 @@ impl Running {
 pub fn step(code: &str) -> StepWork {
     StepWork {
         code: Code::Text(code.into()),
+        builtin_input: None,
         reach: Reach::Local,
         env: BTreeMap::new(),
         timeout: Duration::from_secs(60),

@@ -6,10 +6,9 @@ use loopbot_chat::Questions;
 use loopbot_chat::command::Command;
 use loopbot_model::message::{Action, Message};
 use loopbot_model::{
-    Account, Actor, Audit, Confirmation, EscalationId, Event, FieldAnswer, GateId, Receipt, Refusal, RunId, Saw, Seal,
-    Snapshot, Trigger, Verdict, Via, Vote, text,
+    Account, Actor, Audit, Confirmation, EscalationId, Event, FieldAnswer, GateId, MASK, Receipt, Refusal, RunId, Saw,
+    Seal, Snapshot, Trigger, Verdict, Via, Vote, text,
 };
-use loopbot_runner::MASK;
 
 use crate::letters::card_key;
 use crate::shared::state_of;

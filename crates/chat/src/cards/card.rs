@@ -100,20 +100,29 @@ pub(super) fn commands(card: &mut Message, Offer { plan, destination, queue, mac
     for command in &plan.commands {
         card.code(command);
     }
-    for (label, command) in [("Only if:", &plan.precheck), ("Passes if:", &plan.verify)] {
-        match command {
-            Some(command) if command.len() > MOST_INLINE_CHARS || command.contains('\n') => {
+    if !plan.losses().is_empty() {
+        card.spans([Span::bold("Cannot be undone."), Span::plain(format!(" Lost: {}.", plan.losses().join("; ")))]);
+    }
+    let conditions =
+        [("Only if:", &plan.precheck_in_words, &plan.precheck), ("Passes if:", &plan.verify_in_words, &plan.verify)];
+    for (label, words, command) in conditions {
+        match (words, command) {
+            (_, None) => continue,
+            (Some(words), Some(command)) => {
+                card.line(format!("{label} {}.", words.trim_end_matches('.'))).code(command)
+            }
+            (None, Some(command)) if command.len() > MOST_INLINE_CHARS || command.contains('\n') => {
                 card.line(label).code(command)
             }
-            Some(command) => card.spans([Span::plain(format!("{label} ")), Span::code(command)]),
-            None => card,
+            (None, Some(command)) => card.spans([Span::plain(format!("{label} ")), Span::code(command)]),
         };
     }
-    card.line(if plan.rollback.is_empty() {
-        "Cannot be undone."
-    } else {
-        "If it fails, you will be offered this rollback:"
-    });
+    match (plan.rollback.is_empty(), plan.loses.as_deref()) {
+        (false, _) => card.line("If it fails, you will be offered this rollback:"),
+        (true, Some([])) => card.line("Nothing is lost."),
+        (true, Some(_)) => return,
+        (true, None) => card.line("It has no rollback."),
+    };
     for command in &plan.rollback {
         card.code(command);
     }
@@ -176,6 +185,7 @@ fn plan_changes(before: &Plan, after: &Plan) -> Vec<String> {
         (before.commands != after.commands, commands),
         (before.host != after.host, format!("the host, from {} to {}", before.host, after.host)),
         (before.risk != after.risk, format!("the risk, from {} to {}", before.risk, after.risk)),
+        (before.losses() != after.losses(), "what is lost".to_owned()),
         (before.precheck != after.precheck, part("“Only if”", before.precheck.is_some(), after.precheck.is_some())),
         (before.verify != after.verify, part("“Passes if”", before.verify.is_some(), after.verify.is_some())),
         (

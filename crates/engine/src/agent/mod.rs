@@ -191,9 +191,10 @@ impl Machine<'_> {
     fn heard_answer(&mut self, asked: Asked<'_>, attempt: &mut Attempt, ran: Ran) -> Option<Ran> {
         let mut ran = self.vetted(asked.step, ran, attempt.host.as_ref());
         let inquiry = &mut attempt.inquiry;
-        // A card's "planned by rule" must not be a model's to say.
+        // A card's "planned by rule" and "nothing is lost" must not be a model's to say.
         if let Some(Output::Plan(plan)) = ran.output.as_mut().filter(|_| is_a_model(inquiry)) {
             plan.rule = None;
+            plan.loses.take_if(|losses| losses.is_empty());
         }
         if let Some(why) = ran.diff.as_ref().and_then(|diff| self.vet_diff(diff).err()) {
             (ran.diff, ran.problem) = (None, Some(format!("{why}, so its latest edits were undone")));

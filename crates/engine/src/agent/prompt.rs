@@ -25,7 +25,8 @@ const ABOUT_PLANS: &str = "Answer with a plan. Someone reads it on a phone, and 
     commands, exactly as written, each in a shell of its own on the plan's host, with no terminal and no input. So keep \
     it short and plain. In `why`, give what you saw. `precheck` is a command that passes only while the problem is as \
     you saw it, and `verify` one that passes only once it is fixed. Prefer what can be undone, and give the commands \
-    that undo it as `rollback`. Rate `risk` honestly. If there is nothing safe to offer, answer {\"no_plan\": \"why\"}.";
+    that undo it as `rollback`. List what would be lost for good in `loses`. Rate `risk` honestly. If there is nothing \
+    safe to offer, answer {\"no_plan\": \"why\"}.";
 
 const REVIEWER: &str = "You review an answer that someone else gave, in an operations loop that a bot runs. Judge it \
     against each of the rules. You can look, with the tools that you are given. It passes only if it meets them all. \

@@ -42,8 +42,8 @@ pub fn fill(folder: &Path) -> io::Result<PathBuf> {
          [defaults]\napprovers = [\"you\"]\n\n\
          [hosts.scratch]\nlocal = true\ngroups = [\"fleet\"]\n\n\
          [hosts.scratch.vars]\nlog_dirs = [{logs}]\nlog_dir_mb = 1\nservices = [{service}]\n\
-         # This machine's own disks, memory and load do not count.\n\
-         mounts = []\nmemory_percent = 100\nload_per_core = 1000\n"
+         # Nothing else on this machine counts.\n\
+         discover = false\nmounts = []\nmemory_percent = 100\nload_per_core = 1000\n"
     );
     fs::write(folder.join(DEFAULT_FILE), config)?;
     Ok(folder.join(DEFAULT_FILE))

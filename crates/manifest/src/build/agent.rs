@@ -40,8 +40,12 @@ pub(crate) fn fallback(keys: &values::Fallback) -> Option<Fallback> {
         values::Fallback::Agent(name) => return Some(Fallback::Agent(name.as_str().into())),
         values::Fallback::Script(keys) => keys,
     };
-    let code = code(&keys.run, &keys.script)?;
-    let usual = if let Code::File(file) = &code { file } else { "inline" };
+    let code = code(&keys.run, &keys.script, &keys.builtin)?;
+    let usual = match &code {
+        Code::File(file) => file,
+        Code::Builtin(builtin) => builtin.as_str(),
+        Code::Text(_) => "inline",
+    };
     Some(Fallback::Script { name: keys.name.value().map_or(usual, String::as_str).to_owned(), code })
 }
 

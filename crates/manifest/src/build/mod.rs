@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 
 use loopbot_model::expr::Template;
 use loopbot_model::{
-    Allowed, ApplyStep, Brakes, Budget, Cap, Code, Doer, ErrorRate, ForEach, Form, GateStep, Hop, Intake, Limits, Loop,
-    Monitoring, On, OutputKind, Param, RepeatStep, Retry, Sha256, Step, StepKind, StopRules, Target, Task, Webhook,
-    web_address,
+    Allowed, ApplyStep, Brakes, Budget, Builtin, Cap, Code, Doer, ErrorRate, ForEach, Form, GateStep, Hop, Intake,
+    Limits, Loop, Monitoring, On, OutputKind, Param, RepeatStep, Retry, Sha256, Step, StepKind, StopRules, Target,
+    Task, Webhook, web_address,
 };
 
 pub(crate) use self::agent::fallback;
@@ -71,6 +71,7 @@ pub(crate) fn param(keys: &keys::Param) -> Option<Param> {
             max_length: keys.max_length.value().map(|count| count.0),
             pattern: keys.pattern.value().cloned(),
         },
+        typed: keys.typed.value().cloned().unwrap_or_default(),
         description: keys.description.value().map(|words| words.trim().to_owned()),
         choices: choices.map(|choice| choice.value.clone()).collect(),
     })
@@ -177,8 +178,9 @@ fn step(context: &Context, loaded: &Loaded, step: &Placed) -> Option<Step> {
     })
 }
 
-pub(crate) fn code(run: &Field<String>, script: &Field<String>) -> Option<Code> {
-    run.value().cloned().map(Code::Text).or_else(|| folder::within(script.value()?).map(Code::File))
+pub(crate) fn code(run: &Field<String>, script: &Field<String>, builtin: &Field<Builtin>) -> Option<Code> {
+    let inline = run.value().cloned().map(Code::Text).or(builtin.value().copied().map(Code::Builtin));
+    inline.or_else(|| folder::within(script.value()?).map(Code::File))
 }
 
 fn task(context: &Context, step: &Placed, loaded: &Loaded) -> Option<Task> {
@@ -202,7 +204,7 @@ fn task(context: &Context, step: &Placed, loaded: &Loaded) -> Option<Task> {
     Some(Task {
         doer: match keys.agent.value() {
             Some(keys) => Doer::Agent(Box::new(agent::agent(keys, loaded.texts.get(&step.index)?)?)),
-            None => Doer::Shell(code(&keys.run, &keys.script)?),
+            None => Doer::Shell(code(&keys.run, &keys.script, &keys.builtin)?),
         },
         for_each: keys.for_each.value().map(|each| ForEach {
             items: each.items.0.clone(),

@@ -26,7 +26,7 @@ pub(crate) struct Texts {
 
 pub(super) fn check(context: &Context, step: &Placed, folder: &mut Folder, problems: &mut Problems) -> Option<Texts> {
     let agent = step.keys.agent.get()?;
-    check_line(context, agent, folder, problems);
+    check_line(context, step, agent, folder, problems);
     check_tools(context, agent, problems);
     if let Some(review) = agent.review.get() {
         let (span, name) = review.agent.get().map_or((review.span, AgentStep::DEFAULT_AGENT), |name| (name.span, name));
@@ -78,12 +78,12 @@ fn check_name(context: &Context, span: Span, name: &str, problems: &mut Problems
     problems.error(span, format!("the config has no agent `{name}`"), help);
 }
 
-fn check_line(context: &Context, agent: &At<Agent>, folder: &mut Folder, problems: &mut Problems) {
+fn check_line(context: &Context, step: &Placed, agent: &At<Agent>, folder: &mut Folder, problems: &mut Problems) {
     let mut names = BTreeSet::new();
     for each in agent.fallback.value().into_iter().flat_map(|fallback| &fallback.0.items) {
         match &each.value {
             Fallback::Agent(name) => check_name(context, each.span, name, problems),
-            Fallback::Script(script) => check_script(each.span, script, folder, problems),
+            Fallback::Script(script) => check_script(each.span, script, step, folder, problems),
         }
         if let Some(built) = build::fallback(each).filter(|built| !names.insert(built.name().to_owned())) {
             problems.error(each.span, format!("`{}` is in `fallback` twice", built.name()), "Remove or rename one.");
@@ -108,12 +108,14 @@ fn check_line(context: &Context, agent: &At<Agent>, folder: &mut Folder, problem
     }
 }
 
-fn check_script(span: Span, script: &Script, folder: &mut Folder, problems: &mut Problems) {
-    if script.run.is_absent() == script.script.is_absent() {
+fn check_script(span: Span, script: &Script, step: &Placed, folder: &mut Folder, problems: &mut Problems) {
+    let given = [!script.run.is_absent(), !script.script.is_absent(), !script.builtin.is_absent()];
+    if given.into_iter().filter(|is_given| *is_given).count() != 1 {
         let help = "Write an agent's name, or one like `{ script: plan.sh }`.";
-        problems.error(span, "a script in `fallback` needs one of `run` and `script`", help);
+        problems.error(span, "a script in `fallback` needs one of `run`, `script` and `builtin`", help);
     }
     script.script.get().into_iter().for_each(|path| folder.take_script(path, problems));
+    script.builtin.get().into_iter().for_each(|builtin| super::tasks::check_builtin(builtin, step, problems));
 }
 
 fn check_tools(context: &Context, agent: &At<Agent>, problems: &mut Problems) {
@@ -163,6 +165,7 @@ fn check_command(Named { name, span, field }: &Named<Command>, problems: &mut Pr
     if let Some(run) = command.run.get().filter(|run| run.contains("{{ args") || run.contains("{{args")) {
         problems.error(run.span, "`run` is never a template", "Each argument is a variable: write `\"$name\"`.");
     }
+    params::refuse_typed(&command.args, problems);
     for arg in command.args.entries() {
         let is_kept = arg.name == "host" || arg.name.starts_with("LOOP_") || arg.name.starts_with("LD_");
         if !is_identifier(&arg.name) || is_kept || OWN_VARIABLES.contains(&arg.name.as_str()) {

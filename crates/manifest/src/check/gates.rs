@@ -56,6 +56,7 @@ fn check_artifacts(gate: &Gate, problems: &mut Problems) {
 fn check_form(gate: &Gate, has_plan: bool, problems: &mut Problems) {
     let Some(form) = gate.form.get() else { return };
     params::check_all(&gate.form, "a field", problems);
+    params::refuse_typed(&gate.form, problems);
     let fields = gate.form.entries();
     if has_plan {
         let help =

@@ -1,6 +1,6 @@
 //! Params, a form's fields and a command's arguments: each agrees with its own type and limits.
 
-use loopbot_model::{ParamKind, as_typed, text};
+use loopbot_model::{ParamKind, Typed, as_typed, text};
 use serde_json::Value;
 
 use super::is_identifier;
@@ -40,6 +40,14 @@ fn check_limits(name: &str, kind: ParamKind, param: &Param, problems: &mut Probl
     if let Some(required) = param.required.get().filter(|required| required.value && !param.default.is_absent()) {
         problems.error(required.span, format!("`{name}` is required, and has a default too"), "Keep one.");
     }
+    let has_no_value = param.default.is_absent() && param.required.value() != Some(&false);
+    if let Some(typed) = param.typed.get().filter(|typed| typed.value == Typed::Nothing && has_no_value) {
+        problems.error(
+            typed.span,
+            format!("`{name}` cannot be typed, and has no default either"),
+            "Give it a `default`.",
+        );
+    }
     if let Some(pattern) = param.pattern.get().filter(|pattern| regex::Regex::new(pattern).is_err()) {
         let help = "Correct it. There is no look-around, and there are no back-references.";
         return problems.error(pattern.span, format!("the `pattern` of `{name}` is not a regular expression"), help);
@@ -55,6 +63,17 @@ fn check_limits(name: &str, kind: ParamKind, param: &Param, problems: &mut Probl
             default.span,
             format!("the default of `{name}` must be {}", built.wanted()),
             "Change it, or its limits.",
+        );
+    }
+}
+
+/// A form's fields are always typed, and a tool's arguments never are.
+pub(super) fn refuse_typed(params: &Field<Map<Param>>, problems: &mut Problems) {
+    for typed in params.entries().iter().filter_map(|named| named.field.value()?.typed.get()) {
+        problems.error(
+            typed.span,
+            "`typed` is only for the loop's own `params`",
+            "Remove it. To limit a value, use `pattern` or `enum`.",
         );
     }
 }

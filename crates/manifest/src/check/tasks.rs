@@ -1,10 +1,10 @@
-//! `run`, `script` and `agent` steps: their code, their hosts, and what becomes of their output.
+//! `run`, `script`, `builtin` and `agent` steps: their code, their hosts, and what becomes of their output.
 
 use std::path::Path;
 use std::sync::LazyLock;
 
 use loopbot_model::expr::Scope;
-use loopbot_model::{Code, ForEach, OutputKind, text};
+use loopbot_model::{Builtin, Code, ForEach, OutputKind, text};
 use regex::Regex;
 use serde_json::Value;
 
@@ -34,12 +34,37 @@ pub(super) fn check(context: &Context, step: &Placed, folder: &mut Folder, probl
     if let Some(path) = step.keys.script.get() {
         folder.take_script(path, problems);
     }
+    if let Some(builtin) = step.keys.builtin.get() {
+        check_builtin(builtin, step, problems);
+    }
     check_hosts(context, step, problems);
     check_source(context, step, problems);
     check_artifact(context, step, problems);
     check_many(step, problems);
     check_retry(step, problems);
     check_outputs(context, step, problems);
+}
+
+/// `builtin` is the step's own code, or one of its fallbacks.
+pub(super) fn check_builtin(builtin: &At<Builtin>, step: &Placed, problems: &mut Problems) {
+    let (name, output) = (builtin.value, builtin.output());
+    if !step.may_output(output) {
+        let message = format!("`{name}` gives `output: {output}`, and this step asks for something else");
+        problems.error(builtin.span, message, format!("Write `output: {output}`."));
+    }
+    let (is_on_a_host, help) = match name {
+        Builtin::InspectHost => (step.on_each_host() || !step.keys.host.is_absent(), "Add `each_host: true`."),
+        Builtin::PlanFix => (!step.keys.host.is_absent(), "Add `host: \"{{ findings.next.host }}\"`."),
+    };
+    if !is_on_a_host {
+        problems.error(builtin.span, format!("`{name}` looks at a host, and this step names none for it"), help);
+    }
+    let is_unused =
+        |key: &str| matches!(key, "env" | "secrets" | "outputs" | "for_each") && !step.keys.builtin.is_absent();
+    for (key, span) in step.keys.written.iter().filter(|(key, _)| is_unused(key)) {
+        let help = "Remove it. A built-in step takes its settings from the loop's params and the host's vars.";
+        problems.error(span, format!("a built-in step takes no `{key}`"), help);
+    }
 }
 
 /// Some keys take the one result of a step, and so do not fit one that has many.
@@ -159,7 +184,8 @@ fn check_source(context: &Context, step: &Placed, problems: &mut Problems) {
 }
 
 fn what_it_does(step: &Placed) -> Option<Code> {
-    let Some(agent) = step.keys.agent.value() else { return build::code(&step.keys.run, &step.keys.script) };
+    let keys = step.keys;
+    let Some(agent) = keys.agent.value() else { return build::code(&keys.run, &keys.script, &keys.builtin) };
     let inline = agent.prompt.value().map(|prompt| Code::Text(prompt.source().to_owned()));
     inline.or_else(|| agent.prompt_file.value().cloned().map(Code::File))
 }

@@ -1,5 +1,6 @@
 //! Values that have a short form and a long one.
 
+use loopbot_model::Typed;
 use loopbot_model::expr::Condition;
 use schemars::{SchemaGenerator, json_schema};
 
@@ -25,6 +26,32 @@ impl Read for Chain {
 
     fn schema(generator: &mut SchemaGenerator) -> schemars::Schema {
         json_schema!({ "anyOf": [<String as Read>::schema(generator), List::<Hop>::schema(generator)] })
+    }
+}
+
+impl Read for Typed {
+    fn read(node: &Node, what: &str, problems: &mut Problems) -> Option<Self> {
+        match spelling(node) {
+            Some("true") => Some(Self::Anything),
+            Some("false") => Some(Self::Nothing),
+            // A pattern that is not anchored would let anything through that merely contains a match.
+            Some(pattern)
+                if pattern.starts_with('^') && pattern.ends_with('$') && regex::Regex::new(pattern).is_ok() =>
+            {
+                Some(Self::Matching(pattern.to_owned()))
+            }
+            _ => mismatch(
+                node,
+                what,
+                "true, false, or a regular expression between `^` and `$`",
+                "Write `typed: false`, or one like `typed: '^[a-z]+$'`.",
+                problems,
+            ),
+        }
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> schemars::Schema {
+        json_schema!({ "type": ["boolean", "string"] })
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chrono_tz::{TZ_VARIANTS, Tz};
 use loopbot_model::expr::{Condition, Template};
-use loopbot_model::{Access, Autonomy, OutputKind, Overlap, ParamKind, Schedule, text, time};
+use loopbot_model::{Access, Autonomy, Builtin, OutputKind, Overlap, ParamKind, Schedule, text, time};
 use minijinja::machinery::tokenize;
 use schemars::{JsonSchema, SchemaGenerator, json_schema};
 use serde_json::Value as Json;
@@ -231,7 +231,7 @@ macro_rules! words {
     )+};
 }
 
-words!(Access, Autonomy, Overlap, OutputKind, ParamKind);
+words!(Access, Autonomy, Builtin, Overlap, OutputKind, ParamKind);
 
 /// An entry of `allow`. `true` is a command, whatever YAML makes of it.
 pub(crate) struct Pattern(pub String);

@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+use loopbot_model::MASK;
 use regex::{Captures, Regex};
-
-use crate::mask::MASK;
 
 /// Its group is the key's own lines. A patch may show only one of the two markers around them.
 static KEY: LazyLock<Regex> = LazyLock::new(|| {

@@ -11,6 +11,7 @@ pub(super) fn with_echo(mut work: AgentWork, run: &str) -> AgentWork {
         description: None,
         choices,
         limits: Default::default(),
+        typed: Default::default(),
     };
     let args = [
         ("text".into(), param(ParamKind::String, None, vec![])),

@@ -1,36 +1,8 @@
 //! Takes out what is, or looks like, a secret. A guess by shape misses some: allowed paths are the real limit.
 
-use std::sync::LazyLock;
+use loopbot_model::{redact, text};
 
-use loopbot_model::text;
-use regex::Regex;
-
-use crate::mask::{MASK, Secrets};
-
-/// Either end of the block may have been cut off.
-static KEYS: LazyLock<Regex> = LazyLock::new(|| {
-    any_of(&[
-        r"(?s:-----BEGIN [A-Z0-9 ]*PRIVATE KEY.*?(?:-----END [A-Z0-9 ]*-----|\z))",
-        r"(?m:^ *[A-Za-z0-9+/=]+\n)+ *-----END [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----",
-    ])
-});
-
-/// Their groups are what stands around the secret, and stays.
-static LABELLED: LazyLock<[Regex; 4]> = LazyLock::new(|| {
-    let label = r"(?:password|passwd|passphrase|[_-]pass|[_-]pwd|secret|token|(?:api|access|secret|private)[_-]?key)";
-    let value = r#"(?:"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|\S+)"#;
-    [
-        r"([a-z][a-z0-9+.-]*://[^\s/:@]*:)[^\s/]+(@)".to_owned(),
-        r#"((?:authorization|cookie)["']? *[:=] *)[^\n]+"#.to_owned(),
-        format!(r#"({label}["']? *(?:=>|[:=]) *){value}"#),
-        format!(r"(--[a-z-]*{label} +){value}"),
-    ]
-    .map(|pattern| any_of(&[&format!("(?i){pattern}")]))
-});
-
-fn any_of(patterns: &[&str]) -> Regex {
-    Regex::new(&patterns.join("|")).expect("the patterns are valid")
-}
+use crate::mask::Secrets;
 
 /// For source code, where `password = read()` must stay as it is.
 pub(in crate::agent) fn code(code: &str, secrets: &Secrets) -> String {
@@ -40,10 +12,7 @@ pub(in crate::agent) fn code(code: &str, secrets: &Secrets) -> String {
 /// For what hosts and programs print.
 pub(in crate::agent) fn output(output: &str, secrets: &Secrets) -> String {
     // Masked before and after, as taking out colour codes can put a secret back together.
-    let shown = text::showable(&secrets.mask(output));
-    let without_label =
-        |text: String, pattern: &Regex| pattern.replace_all(&text, format!("${{1}}{MASK}${{2}}")).into();
-    LABELLED.iter().fold(code(&KEYS.replace_all(&shown, MASK), secrets), without_label)
+    redact(&secrets.mask(&text::showable(&secrets.mask(output))))
 }
 
 #[cfg(test)]

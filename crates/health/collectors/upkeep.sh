@@ -1,0 +1,40 @@
+# shellcheck shell=sh
+# Packages, reboots and log rotation.
+
+# The packages that dpkg has left half done, and whether it is still at work.
+unfinished_packages() {
+  { has dpkg-query && [ -s /var/lib/dpkg/status ]; } || return 0
+  # shellcheck disable=SC2016 # dpkg's own format
+  packages=$(bounded 20 dpkg-query --show --showformat '${Package} ${Status}\n') || { echo "$packages" | tail -n 3; return 1; }
+  echo "$packages" | awk 'NF == 4 && ($4 !~ /^(installed|config-files|not-installed)$/ || $3 != "ok") { print "package", $1, $3, $4 }'
+  ! find /var/lib/dpkg/updates -name '[0-9]*' 2>/dev/null | grep -q . || echo "journal"
+  for inode in $(stat -c %i /var/lib/dpkg/lock /var/lib/dpkg/lock-frontend 2>/dev/null); do
+    ! grep -q ":$inode " /proc/locks || echo "locked"
+  done
+}
+
+package_audit() { dpkg --audit 2>/dev/null | sha256sum; }
+
+# The dependencies that are not met. apt keeps its cache in memory here, so that nothing is written.
+unmet_dependencies() {
+  ! has apt-get || bounded 60 apt-get --simulate --quiet -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= check
+}
+
+reboot_request() {
+  for flag in /var/run/reboot-required /run/reboot-needed; do
+    [ -e "$flag" ] || continue
+    echo "since=$(stat -c %Y "$flag")"
+    [ ! -r "$flag.pkgs" ] || sed 's/^/package=/' "$flag.pkgs"
+  done
+}
+
+# logrotate's complaints about its config, and when it last ran. With --debug it changes nothing.
+log_rotation() {
+  { has logrotate && [ -e /etc/logrotate.conf ]; } || return 0
+  for state in /var/lib/logrotate/status /var/lib/logrotate/logrotate.status /var/lib/logrotate.status; do
+    [ ! -e "$state" ] || echo "ran=$(stat -c %Y "$state")"
+  done
+  complaints=$(bounded 20 logrotate --debug --state /dev/null /etc/logrotate.conf)
+  [ $? != 124 ] || return 124
+  echo "$complaints" | grep -E '^error: ([^ ]+:[0-9]+|Ignoring )' | head -n 10
+}

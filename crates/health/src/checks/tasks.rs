@@ -1,0 +1,60 @@
+//! Limits on processes and threads that are nearly reached: the kernel's, a container's or a service's.
+
+use loopbot_model::{Finding, Severity};
+
+use crate::check::{Check, finding, when_discovering};
+use crate::host::{Host, Result, Unknown, limit_in_words};
+use crate::processes::{self, Resource};
+use crate::service::units::Units;
+use crate::words;
+
+pub const CHECK: Check = Check {
+    name: "tasks",
+    subject: "the limits on processes and threads",
+    unchecked_key: "tasks",
+    kinds: &["tasks"],
+    probes: |settings| when_discovering(settings, &["counters"]).into_iter().chain(settings.discover.then(|| Units::probe(settings))).collect(),
+    inspect,
+    plan: None,
+};
+
+const LIMIT_PERCENT: u64 = 90;
+/// A service that is allowed fewer than this is meant to use them all.
+const LEAST_LIMIT: u64 = 16;
+
+fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
+    let counters = host.read("counters", &[])?;
+    let is_over = |key: &str, count, limit| limit >= LEAST_LIMIT && host.is_over(key, words::percent(count, limit) as f64, LIMIT_PERCENT as f64);
+    let describe = |key: String, who: &str, (count, limit): (u64, u64), cause: String| {
+        let percent = words::percent(count, limit);
+        let numbers = format!("It has {} of {}, and at the limit none can be started.", words::number(count), words::number(limit));
+        let title = format!("{who} has used {percent}% of its limit of processes and threads");
+        finding(key, Severity::High, title, words::sentences([cause, numbers, limit_in_words(percent, LIMIT_PERCENT)]))
+    };
+
+    // A container sees its machine's count, so only a limit of its own applies to it.
+    let whole = match host.about()?.is_container {
+        true => counters.number("tasks").zip(counters.number("tasks_max")),
+        false => {
+            let count = counters.field("loadavg").and_then(|line| line.split([' ', '/']).nth(4)?.parse().ok());
+            let limit = ["pid_max", "threads_max"].into_iter().filter_map(|name| counters.number::<u64>(name)).min();
+            Some(count.zip(limit).ok_or_else(|| Unknown::Failed("/proc gave no count of them, or no limit".into()))?)
+        }
+    };
+    if let Some(numbers) = whole.filter(|(count, limit)| is_over("tasks", *count, *limit)) {
+        findings.push(describe("tasks".into(), "The host", numbers, processes::largest(host, Resource::Threads)?));
+    }
+    // If systemctl fails, the check of services says so.
+    let Ok(units) = Units::of(host) else {
+        findings.extend(host.open_findings().filter(|open| open.key.starts_with("tasks:")).cloned());
+        return Ok(());
+    };
+    for unit in units.all.iter().filter(|unit| unit.is_active()) {
+        let (key, count, limit) = (format!("tasks:{}", unit.name()), unit.number("TasksCurrent"), unit.number("TasksMax"));
+        // Old versions of systemd write "not counted" as the largest number.
+        if count < u64::MAX && is_over(&key, count, limit) {
+            findings.push(describe(key, unit.name(), (count, limit), "The limit is its unit's TasksMax.".into()));
+        }
+    }
+    Ok(())
+}

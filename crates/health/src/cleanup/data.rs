@@ -1,0 +1,107 @@
+//! What tells data from a log or a leftover: its path, its neighbours and its first bytes. Data is never offered.
+
+use crate::host::{Host, Result};
+use crate::rights::Allowed;
+use crate::words;
+
+/// Files that only a database or a queue keeps. Whatever lies beside one is that program's, whatever it is called.
+pub const DATABASE_FILES: &str = "PG_VERSION ibdata1 ib_logfile0 aria_log_control *.ibd WiredTiger MANIFEST-[0-9]* \
+    meta.properties [0-9]*.index *.timeindex *.sst *.ldb *.rdb *.aof data.mdb segments_[0-9a-z]* *.dbf";
+
+/// Names that say that a file or a folder among temporary files is somebody's data.
+pub const DATA_NAMES: &str = "*backup* *.bak *upload* *.sql *.sql.* *dump* *.db *.db-* *.sqlite* *.mbox *maildir* mail \
+    *.eml *audit* .git";
+
+/// How databases, their dumps and mailboxes begin.
+const DATA_SIGNATURES: [&[u8]; 7] =
+    [b"SQLite format 3", b"PGDMP", b"REDIS", b"\xfebin", b"--\n-- PostgreSQL", b"-- MySQL dump", b"From "];
+
+/// Whether a file's path marks it as data. `log_folder` is the part of the path that is known to be a folder of logs.
+pub fn has_a_path_of_data(path: &str, log_folder: Option<&str>) -> bool {
+    let (path, log_folder) = (path.to_lowercase(), log_folder.map(str::to_lowercase));
+    // Databases and queues call their data "logs", and audit trails are not the bot's to drop.
+    let is_data_anywhere = pattern!(
+        r"/(journal|auditd?|sudo-io|pg_wal|pg_xlog|pg_xact|wal|binlogs?|commitlogs?|translog|redo|#innodb_redo|oradata|kafka-logs|\.git)/"
+    );
+    let is_named_as_data = pattern!(
+        r"(^|[^a-z])(wal|redo|undo|bin|binlog|relay|commitlog|aria_log|txn|transactions?|translog|oplog|ledger)([^a-z]|$)|audit|^([0-9]+|s[0-9]+|tc|ddl_recovery|edb[0-9a-f]*)\.log"
+    );
+    // /var/log/backup holds the logs of backups, while /srv/backup/var/log holds a backup of logs.
+    let above = log_folder.as_deref().unwrap_or(words::folder_of(&path));
+    let holds_data =
+        pattern!(r"(^|[^a-z])(uploads?|backups?|bak|snapshots?|v?mail|maildir|spool|attachments|media)([^a-z]|$)");
+    is_data_anywhere.is_match(&path) || is_named_as_data.is_match(words::file_name(&path)) || holds_data.is_match(above)
+}
+
+/// The paths under these folders, down to this depth, whose names fit one of the patterns.
+pub fn named_like<'a>(host: &Host<'a>, depth: u32, patterns: &str, folders: &[&str]) -> Result<Allowed<Vec<&'a str>>> {
+    let patterns = patterns.split_whitespace().collect::<Vec<_>>().join(" ");
+    let answer = host.ask("named_like", &[&[&depth.to_string(), patterns.as_str()], folders].concat())?;
+    Ok(match answer.passed() {
+        true => Ok(answer.text.split('\n').filter(|line| line.starts_with('/')).collect()),
+        false => Err(format!(
+            "{} is left alone: it could not be searched for data, because {}.",
+            folders[0],
+            answer.trouble()
+        )),
+    })
+}
+
+/// Fails if the folder is a database's. For a folder of logs, such as PostgreSQL's `log`, those above it do not count.
+pub fn is_no_database(host: &Host, folder: &str, is_log_folder: bool) -> Result<Allowed<()>> {
+    let folders: Vec<_> = words::with_folders_above(folder).take(if is_log_folder { 1 } else { 4 }).collect();
+    Ok(named_like(host, 1, DATABASE_FILES, &folders)?.and_then(|found| match found.first() {
+        Some(sign) => Err(format!("{folder} is left alone: {} shows that it is a database's.", words::name(sign))),
+        None => Ok(()),
+    }))
+}
+
+/// What the first and last 128 kB of a file are made of.
+pub struct Sample {
+    bytes: u64,
+    control: u64,
+    nul: u64,
+    start: Vec<u8>,
+    /// What they take once compressed, if the host has a gzip that will do.
+    packed: Option<u64>,
+}
+
+impl Sample {
+    pub fn of(host: &Host, path: &str) -> Result<Allowed<Self>> {
+        let answer = host.ask("sample", &[path])?;
+        let read = || {
+            let hex = answer.field("start")?.as_bytes().chunks(2);
+            Some(Self {
+                bytes: answer.number("bytes").filter(|bytes| *bytes > 0)?,
+                control: answer.number("control")?,
+                nul: answer.number("nul")?,
+                start: hex
+                    .map(|pair| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok())
+                    .collect::<Option<_>>()?,
+                packed: answer.number("packed"),
+            })
+        };
+        Ok(read().ok_or_else(|| {
+            format!("{path} is left alone, as it could not be read. That takes the right to run `head` and `tail` with sudo.")
+        }))
+    }
+
+    /// Truncating an open log leaves a run of NULs, so those are allowed where a file is known to be a log.
+    pub fn is_text(&self, allows_nul: bool) -> bool {
+        self.control.saturating_add(if allows_nul { 0 } else { self.nul }) <= self.bytes / 1000
+    }
+
+    pub fn is_data(&self) -> bool {
+        DATA_SIGNATURES.iter().any(|signature| self.start.starts_with(signature))
+    }
+
+    /// An ELF file whose type, in either byte order, is 4.
+    pub fn is_core_dump(&self) -> bool {
+        self.start.starts_with(b"\x7fELF") && matches!(self.start.get(16..18), Some([4, 0] | [0, 4]))
+    }
+
+    /// The kB that the whole file will take once compressed. It adds half, as the middle may pack worse than the ends.
+    pub fn packed_kb(&self, file_bytes: u64) -> Option<u64> {
+        Some(self.packed?.saturating_mul(file_bytes / 1024).saturating_mul(3) / 2 / self.bytes + 4)
+    }
+}

@@ -1,0 +1,84 @@
+//! A set of files as a `find` command, which both a precheck and a deletion can use.
+//!
+//! The precheck compares a hash of the files' inodes, times and sizes with the one from when the plan was made. So a log
+//! that is rotated while the card waits is never deleted in place of the one that the card showed.
+
+use chrono::DateTime;
+
+use crate::fix::Condition;
+use crate::host::{Host, Result};
+use crate::rights::{self, Allowed, User};
+use crate::words::shell_words;
+
+/// The arguments of `find`.
+pub struct Selection {
+    first_path: String,
+    arguments: String,
+}
+
+/// What a selection held when the plan was made.
+pub struct Pinned {
+    pub count: u64,
+    pub kb: u64,
+    pub condition: Condition,
+}
+
+impl Selection {
+    /// The regular files at and under these paths that pass the tests.
+    pub fn new(paths: &[&str], tests: &[&str]) -> Self {
+        let arguments = shell_words(paths.iter().chain(tests).chain(&["-type", "f"]));
+        Self { first_path: paths.first().copied().unwrap_or_default().to_owned(), arguments }
+    }
+
+    /// Keeps the files that were last written before this time. It is a fixed time, so waiting adds no file.
+    pub fn written_before(self, host: &Host, time: i64) -> Result<Self> {
+        Ok(match host.about()?.has_gnu_tools {
+            true => self.and(&format!("! -newermt '{}'", utc(time))),
+            false => self.and(&format!("-mmin +$((($(date +%s) - {time}) / 60))")),
+        })
+    }
+
+    /// Keeps the files that were last written and last read before this time. busybox cannot tell when a file was read.
+    pub fn unused_since(self, host: &Host, time: i64) -> Result<Self> {
+        let written = self.written_before(host, time)?;
+        Ok(if host.about()?.has_gnu_tools { written.and(&format!("! -newerat '{}'", utc(time))) } else { written })
+    }
+
+    fn and(self, test: &str) -> Self {
+        Self { arguments: format!("{} {test}", self.arguments), ..self }
+    }
+
+    /// The `find` command, as this user.
+    pub fn command(&self, host: &Host, user: &User) -> Result<Allowed<String>> {
+        // GNU's find fails if it cannot return to the folder that it started in, such as the ssh user's home.
+        let leave_home = if matches!(user, User::Other(_)) { "cd / && " } else { "" };
+        let prefix = rights::prefix(host, user, &["find", &self.first_path])?;
+        Ok(prefix.map(|prefix| format!("{leave_home}{prefix}find {}", self.arguments)))
+    }
+
+    pub fn deletion(&self, host: &Host, user: &User) -> Result<Allowed<String>> {
+        Ok(self.command(host, user)?.map(|find| find + " -delete"))
+    }
+
+    /// `words` completes "Only if: ...".
+    pub fn pin(&self, host: &Host, reader: &User, words: &str) -> Result<Allowed<Pinned>> {
+        let find = allowed!(self.command(host, reader));
+        let answer = host.ask("selection", &[&find])?;
+        let read = || {
+            let hash = answer.field("hash").filter(|hash| pattern!("^[0-9a-f]{12}$").is_match(hash))?;
+            let shell = format!("{find} -exec stat -c '%i %Y %s' {{}} + | sort -n | sha256sum | grep -q ^{hash}");
+            Some(Pinned {
+                count: answer.number("count")?,
+                kb: answer.number("kb")?,
+                condition: Condition::new(words, shell),
+            })
+        };
+        Ok(read().ok_or_else(|| {
+            format!("The files at {} could not be listed, because {}.", self.first_path, answer.trouble())
+        }))
+    }
+}
+
+fn utc(time: i64) -> String {
+    DateTime::from_timestamp(time, 0).unwrap_or_default().format("%Y-%m-%d %H:%M:%S UTC").to_string()
+}

@@ -1,0 +1,176 @@
+//! A host as the rules see it: the facts collected so far, its settings, and its earlier findings.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use chrono::DateTime;
+use loopbot_model::{BuiltinInput, Finding, PastFinding};
+
+use crate::facts::{Answer, Facts, Probe};
+use crate::settings::Settings;
+
+/// An open finding closes only once its value is this far below the limit, so a value at the limit does not flap.
+const CLEARS_AT: f64 = 0.97;
+/// Trouble that is back within this time of its fix was not cured by that fix.
+const RELAPSE: Duration = Duration::from_secs(3600);
+/// A fix is dated by the end of its plan, and a service that it started may have died up to this much earlier.
+const LENGTH_OF_A_PLAN: Duration = Duration::from_secs(15);
+
+/// Why a rule has no answer.
+#[derive(Debug)]
+pub enum Unknown {
+    /// It has asked for a fact that is yet to be collected.
+    Pending,
+    /// A fact that it needs could not be collected. The reason follows a colon.
+    Failed(String),
+}
+
+pub type Result<T> = std::result::Result<T, Unknown>;
+
+/// Collects results, and evaluates all of them first, so that every fact that they need comes in one session.
+pub fn all<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let results: Vec<_> = results.into_iter().collect();
+    results.into_iter().collect()
+}
+
+pub struct Host<'a> {
+    pub settings: &'a Settings,
+    input: &'a BuiltinInput,
+    facts: &'a Facts,
+    wanted: RefCell<BTreeSet<Probe>>,
+}
+
+/// What kind of host it is, and who the bot is there.
+pub struct About<'a> {
+    /// Seconds since 1970, by the host's own clock.
+    pub time: i64,
+    pub uptime: i64,
+    pub uid: u32,
+    pub user: &'a str,
+    /// The group that the ssh user has to itself.
+    pub own_gid: Option<u32>,
+    pub syslog_gid: Option<u32>,
+    pub has_systemd: bool,
+    pub is_container: bool,
+    pub has_gnu_tools: bool,
+    /// Whether an approved command will find the programs of /usr/sbin.
+    pub has_sbin_in_path: bool,
+}
+
+impl<'a> Host<'a> {
+    pub fn new(settings: &'a Settings, input: &'a BuiltinInput, facts: &'a Facts) -> Self {
+        Self { settings, input, facts, wanted: RefCell::default() }
+    }
+
+    /// The probes that were asked for and have no answer yet.
+    pub fn into_wanted(self) -> BTreeSet<Probe> {
+        self.wanted.into_inner()
+    }
+
+    pub fn answer(&self, probe: Probe) -> Result<&'a Answer> {
+        self.facts.get(&probe).ok_or_else(|| {
+            self.wanted.borrow_mut().insert(probe);
+            Unknown::Pending
+        })
+    }
+
+    /// What a collector's function printed, however it ended.
+    pub fn ask(&self, function: &str, arguments: &[&str]) -> Result<&'a Answer> {
+        self.answer(Probe::new(function, arguments))
+    }
+
+    /// What a collector's function printed, if it passed.
+    pub fn read(&self, function: &str, arguments: &[&str]) -> Result<&'a Answer> {
+        let answer = self.ask(function, arguments)?;
+        if answer.passed() { Ok(answer) } else { Err(Unknown::Failed(answer.trouble())) }
+    }
+
+    pub fn about(&self) -> Result<About<'a>> {
+        let answer = self.read("about_host", &[])?;
+        let unreadable = || Unknown::Failed("the host did not give its time and the user's id".into());
+        Ok(About {
+            time: answer.number("time").ok_or_else(unreadable)?,
+            uptime: answer.number("uptime").unwrap_or_default(),
+            uid: answer.number("uid").ok_or_else(unreadable)?,
+            user: answer.field("user").unwrap_or("the ssh user"),
+            own_gid: answer.number("own_gid"),
+            syslog_gid: answer.number("syslog_gid"),
+            has_systemd: answer.has_line("systemd=yes"),
+            is_container: answer.has_line("container=yes"),
+            has_gnu_tools: answer.has_line("gnu_tools=yes"),
+            has_sbin_in_path: answer.has_line("sbin_in_path=yes"),
+        })
+    }
+
+    /// "at 03:12 UTC", or "on 29 Dec at 03:12 UTC" if that was not today.
+    pub fn when(&self, time: i64) -> Result<String> {
+        let local = |time| DateTime::from_timestamp(time, 0).unwrap_or_default().with_timezone(&self.input.timezone);
+        let is_today = local(time).date_naive() == local(self.about()?.time).date_naive();
+        Ok(local(time).format(if is_today { "at %H:%M %Z" } else { "on %-d %b at %H:%M %Z" }).to_string())
+    }
+
+    /// "29 Dec 2026".
+    pub fn day(&self, time: i64) -> String {
+        let time = DateTime::from_timestamp(time, 0).unwrap_or_default();
+        time.with_timezone(&self.input.timezone).format("%-d %b %Y").to_string()
+    }
+
+    pub fn ignores(&self, key: &str) -> bool {
+        self.settings.ignore.is_match(key)
+    }
+
+    pub fn push_backs(&self) -> usize {
+        self.input.push_backs as usize
+    }
+
+    fn past(&self, key: &str) -> Option<&'a PastFinding> {
+        self.input.history.iter().find(|past| past.finding.key == key)
+    }
+
+    pub fn open_findings(&self) -> impl Iterator<Item = &'a Finding> {
+        self.input.history.iter().filter(|past| past.open_for.is_some()).map(|past| &past.finding)
+    }
+
+    /// The finding as the last inspection gave it. A check that cannot tell whether it is over gives this again.
+    pub fn still_open(&self, key: &str) -> Option<Finding> {
+        self.open_findings().find(|finding| finding.key == key).cloned()
+    }
+
+    /// Whether a value is a finding. A fix need only bring it within the limit itself.
+    pub fn is_over(&self, key: &str, value: f64, limit: f64) -> bool {
+        let is_open_and_unfixed = |past: &PastFinding| {
+            past.open_for.is_some_and(|open_for| past.since_fix.is_none_or(|since_fix| since_fix > open_for))
+        };
+        value > if self.past(key).is_some_and(is_open_and_unfixed) { clear_level(limit) } else { limit }
+    }
+
+    /// When this trouble was last fixed, by the host's clock, if it came back soon after or never went.
+    /// `began` is when it came back, where the host has recorded that.
+    pub fn failed_fix(&self, key: &str, began: Option<i64>) -> Result<Option<i64>> {
+        let Some((past, since_fix)) = self.past(key).and_then(|past| Some((past, past.since_fix?))) else {
+            return Ok(None);
+        };
+        let now = self.about()?.time;
+        let is_relapse = match began.map(|began| Duration::from_secs(now.saturating_sub(began).max(0).unsigned_abs())) {
+            Some(age) => age <= since_fix + LENGTH_OF_A_PLAN && since_fix.saturating_sub(age) <= RELAPSE,
+            None => since_fix.saturating_sub(past.open_for.unwrap_or_default()) <= RELAPSE,
+        };
+        Ok(is_relapse.then(|| now.saturating_sub_unsigned(since_fix.as_secs())))
+    }
+}
+
+/// The value at which an open finding closes.
+pub fn clear_level(limit: f64) -> f64 {
+    limit * CLEARS_AT
+}
+
+/// The sentence that gives a limit in percent, and explains a finding that is open although it is within that.
+pub fn limit_in_words(percent: u64, limit: u64) -> String {
+    match percent > limit {
+        true => format!("The limit is {limit}%."),
+        false => {
+            format!("It has been over the limit of {limit}%, and clears at {}%.", clear_level(limit as f64).floor())
+        }
+    }
+}

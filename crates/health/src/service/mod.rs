@@ -1,0 +1,8 @@
+//! What the checks of services share: their state under each init system, why one is down, and how to start it.
+
+pub mod config_test;
+pub mod diagnosis;
+pub mod scripts;
+pub mod start;
+pub mod state;
+pub mod units;

@@ -1,0 +1,4 @@
+//! The rules on recorded facts, and the collectors and plans on real files.
+
+mod fixtures;
+mod session;

@@ -1,0 +1,77 @@
+//! Steps whose code is part of loopbot, and what the engine tells them.
+
+use std::time::Duration;
+
+use chrono_tz::Tz;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::expr::References;
+use crate::{Finding, HostName, OutputKind, Params, words};
+
+words! {
+    #[derive(JsonSchema)]
+    Builtin {
+        /// Checks a host's services, disks, memory and upkeep, and prints its findings.
+        InspectHost = "inspect-host",
+        /// Plans a fix for `findings.next`, if it is one that `inspect-host` made.
+        PlanFix = "plan-fix",
+    }
+}
+
+impl Builtin {
+    /// The names of the params and host vars that built-in steps read.
+    pub const SETTINGS: [&str; 10] = [
+        "discover",
+        "disk_percent",
+        "ignore",
+        "load_per_core",
+        "log_dir_mb",
+        "log_dirs",
+        "memory_percent",
+        "mounts",
+        "services",
+        "urls",
+    ];
+
+    pub fn output(self) -> OutputKind {
+        match self {
+            Self::InspectHost => OutputKind::Findings,
+            Self::PlanFix => OutputKind::Plan,
+        }
+    }
+
+    /// What the step reads, as if its manifest had named each value in a template.
+    pub fn references(self) -> References {
+        let finding = (self == Self::PlanFix).then(|| "findings.next".to_owned());
+        References(Self::SETTINGS.iter().map(|name| format!("params.{name}")).chain(finding).collect())
+    }
+}
+
+/// All that a built-in step knows before it looks at its host.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BuiltinInput {
+    pub host: HostName,
+    /// The zone in which it writes times.
+    pub timezone: Tz,
+    /// The settings from the manifest and the config: the params' defaults, and over them the host's vars.
+    pub configured: Params,
+    /// The settings that a person typed for this run.
+    pub typed: Params,
+    /// The host's open findings, and those that have been resolved lately.
+    pub history: Vec<PastFinding>,
+    /// The finding to plan for.
+    pub target: Option<Finding>,
+    /// How many plans for it have been pushed back.
+    pub push_backs: u32,
+}
+
+/// What earlier runs know of a finding. It holds ages and not times, as a host's clock may differ from the bot's.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PastFinding {
+    pub finding: Finding,
+    /// How long it has been open, or `None` if it is resolved.
+    pub open_for: Option<Duration>,
+    /// How long ago a plan for it last ran, whether or not that passed.
+    pub since_fix: Option<Duration>,
+}
