@@ -1,3 +1,6 @@
+use loopbot::config::Config;
+use serde_json::{Value, json};
+
 use super::desk::Desk;
 
 #[test]
@@ -53,8 +56,8 @@ fn a_user_group_passes_the_check_with_no_token_and_a_wrong_one_does_not() {
     let desk = Desk::new();
     desk.configure("[slack]\napi_url = 'http://127.0.0.1:9/api'\n[roles.sre]\nslack_group = 'S0123'");
     for approvers in ["sre", "S0456"] {
-        let gate = serde_json::json!({ "prompt": "Go?", "approvers": [approvers], "quorum": 3 });
-        desk.add_loop("ask", serde_json::json!([{ "id": "ask", "gate": gate }]));
+        let gate = json!({ "prompt": "Go?", "approvers": [approvers], "quorum": 3 });
+        desk.add_loop("ask", json!([{ "id": "ask", "gate": gate }]));
         desk.run("check").exits(0).with("ok: ask");
     }
     desk.configure("[roles.admin]\nslack_group = '@sre'");
@@ -104,5 +107,85 @@ fn a_database_that_is_not_there_is_named_and_sqlite_does_not_stand_in() {
     for verb in ["serve", "run hello", "audit", "doctor"] {
         let said = desk.run(verb).exits(1).with("cannot connect to the database").with("Check `database`");
         assert!(!format!("{said:?}").contains("hunter2") && !desk.path("data/loopbot.db").exists());
+    }
+}
+
+/// A desk whose host `here` has these keys, and whose config ends with `groups`.
+fn with_groups(host_keys: &str, groups: &str) -> Desk {
+    let desk = Desk::new();
+    let config = desk.read("loopbot.toml").replace("local = true\n", &format!("local = true\n{host_keys}\n"));
+    desk.write("loopbot.toml", &(config + groups));
+    desk
+}
+
+fn vars_of(desk: &Desk, host: &str) -> Value {
+    let config = Config::find(Some(&desk.path("loopbot.toml"))).expect("a good config");
+    json!(config.directory.hosts[host].vars)
+}
+
+#[test]
+fn a_host_gets_the_vars_of_its_groups_and_its_own_win_whole() {
+    let desk = with_groups(
+        "groups = ['web', 'eu', 'no-section', 'web']\nvars = { urls = { blog = 'b' }, services = [] }",
+        "[groups.web.vars]\nport = 80\nservices = ['nginx']\nurls = { shop = 's' }\nlimits = { a = 1, b = 2 }\n\
+         [groups.eu.vars]\nzone = 'eu'\nlimits = { b = 2, a = 1 }\n\
+         [hosts.member]\nlocal = true\ngroups = ['eu']\n[hosts.outsider]\nlocal = true\n",
+    );
+    let limits = json!({"a": 1, "b": 2});
+    let merged = json!({"port": 80, "zone": "eu", "limits": limits, "services": [], "urls": {"blog": "b"}});
+    assert_eq!(vars_of(&desk, "here"), merged);
+    assert_eq!(vars_of(&desk, "member"), json!({"zone": "eu", "limits": limits}));
+    assert_eq!(vars_of(&desk, "outsider"), json!({}));
+}
+
+#[test]
+fn a_step_reads_a_var_from_its_hosts_group() {
+    let desk = with_groups("groups = ['web']", "[groups.web.vars]\nport = 8080\n");
+    let step =
+        json!({"id": "say", "each_host": true, "env": {"PORT": "{{ host.vars.port }}"}, "run": "echo $PORT >~/port"});
+    desk.add_loop("say", json!([step]));
+    desk.run("check").exits(0).with("No mistakes.");
+    desk.run("run say").exits(0);
+    assert_eq!(desk.read("port"), "8080\n");
+}
+
+#[test]
+fn groups_that_disagree_are_an_error_until_the_host_sets_the_var() {
+    let groups = "[groups.web.vars]\nport = 80\n[groups.db.vars]\nport = 5432\n";
+    with_groups("groups = ['web', 'db']", groups)
+        .run("check")
+        .exits(1)
+        .with("`here` gets different values for `port` from its groups `web` and `db`")
+        .with("loopbot.toml:3")
+        .with("Set `port` in the `vars` of `here`, or give it the same value in both groups.");
+    let settled = with_groups("groups = ['web', 'db']\nvars.port = 1", groups);
+    assert_eq!(vars_of(&settled, "here"), json!({"port": 1}));
+}
+
+#[test]
+fn a_group_with_no_hosts_is_a_warning() {
+    let helps = [
+        ("wbe", "Did you mean `web`?"),
+        ("here", "`here` is a host. Put these vars in its own `vars`."),
+        ("all", "Add `all` to the `groups` of a host, or remove this section."),
+    ];
+    for (name, help) in helps {
+        let desk = with_groups("groups = ['web']", &format!("[groups.{name}.vars]\nport = 80\n"));
+        let said = desk.run("check").exits(0).with(&format!("no host belongs to the group `{name}`"));
+        said.with(help).with("No errors, 1 warning.");
+        assert_eq!(vars_of(&desk, "here"), json!({}));
+    }
+}
+
+#[test]
+fn mistakes_under_a_group_are_errors() {
+    let mistakes = [
+        ("[groups.web.var]\nport = 80", "unknown key `var`. Did you mean `vars`?"),
+        ("[groups.web]\nhosts = ['here']", "unknown key `hosts`. Choose from: vars."),
+        ("[groups.web]\nvars = ['port']", "`vars` cannot be this array"),
+        ("[groups]\nweb = ['here']", "`web` must be a section"),
+    ];
+    for (section, words) in mistakes {
+        with_groups("groups = ['web']", section).run("list").exits(1).with(words);
     }
 }

@@ -15,6 +15,7 @@ use toml::Spanned;
 use url::Url;
 
 use super::table::Table;
+use super::vars::{self, GroupVars};
 use super::{Calls, Fixed, agents, monitoring, roles, scale, watching};
 
 /// Paths are relative to `folder`. What comes back is whole only if no error was added to `problems`.
@@ -104,11 +105,13 @@ fn directory(top: &mut Table, fixed: &Fixed, folder: &Path) -> Directory {
     directory.groups.of_role = roles::read(top, fixed);
     directory.platforms = fixed.platforms.keys().copied().collect();
     directory.slack_over_http = fixed.calls.from_slack;
+    let group_vars = GroupVars::read(top);
     let mut spans = Vec::new();
     for table in top.tables("hosts") {
         spans.push((table.name.clone(), table.span));
-        directory.hosts.insert(name(&table).into(), host(table));
+        directory.hosts.insert(name(&table).into(), host(table, &group_vars));
     }
+    group_vars.warn_of_unused(top, &directory);
     scale::queues(top, fixed, &mut directory);
     scale::local_hosts(top, fixed, &mut directory, spans);
     directory.telemetry = monitoring::services(top);
@@ -240,7 +243,7 @@ fn person(mut table: Table, earlier: &Directory) -> Person {
     Person { accounts, roles }
 }
 
-fn host(mut table: Table) -> Host {
+fn host(mut table: Table, group_vars: &GroupVars) -> Host {
     let says_how = table.has("ssh") || table.has("local");
     let (ssh, local) = (table.take::<String>("ssh", "\"web1\""), table.take::<bool>("local", "true"));
     let help = "Give it either `ssh = \"DESTINATION\"`, or `local = true` for the bot's own machine.";
@@ -260,25 +263,10 @@ fn host(mut table: Table) -> Host {
         _ => {}
     }
     let groups = names(&mut table, "groups", "fleet");
-    let vars =
-        table.take::<toml::Table>("vars", "{ services = [\"nginx\"] }").map(Spanned::into_inner).unwrap_or_default();
+    let own_vars = vars::take(&mut table);
+    let vars = group_vars.for_host(&table, &groups, own_vars);
     table.finish();
-    Host { reach: ssh.map_or(Reach::Local, |ssh| Reach::Ssh(ssh.into_inner())), groups, vars: as_json(vars).collect() }
-}
-
-fn as_json(table: toml::Table) -> impl Iterator<Item = (String, serde_json::Value)> {
-    fn convert(value: toml::Value) -> serde_json::Value {
-        match value {
-            toml::Value::String(text) => text.into(),
-            toml::Value::Integer(number) => number.into(),
-            toml::Value::Float(number) => number.into(),
-            toml::Value::Boolean(flag) => flag.into(),
-            toml::Value::Datetime(time) => time.to_string().into(),
-            toml::Value::Array(items) => items.into_iter().map(convert).collect(),
-            toml::Value::Table(table) => table.into_iter().map(|(key, value)| (key, convert(value))).collect(),
-        }
-    }
-    table.into_iter().map(|(key, value)| (key, convert(value)))
+    Host { reach: ssh.map_or(Reach::Local, |ssh| Reach::Ssh(ssh.into_inner())), groups, vars }
 }
 
 /// A key that names a channel.

@@ -12,6 +12,7 @@ mod scale;
 mod ssh_keys;
 mod table;
 mod tokens;
+mod vars;
 mod watching;
 
 use std::collections::BTreeMap;
