@@ -209,3 +209,14 @@ async fn a_signal_ends_it_while_an_agent_hangs_and_leaves_nothing_running() {
     doctor.wait().exits(1).with("interrupted");
     until("the agent to end", || (!fs::exists(format!("/proc/{pid}")).unwrap()).then_some(())).await;
 }
+
+#[test]
+fn an_old_copy_of_a_library_loop_is_a_warning_until_it_is_upgraded() {
+    let desk = super::init::with_an_old_loop();
+    let config_checks = || checks(&desk.run("doctor --json").exits(0), &["config"]);
+    let before = config_checks();
+    assert!(before.contains("warning config manifests/cert-expiry/loop.yaml: `cert-expiry` is older than"), "{before}");
+    assert!(before.contains("\n    Run `loopbot init --upgrade --loop cert-expiry`."), "{before}");
+    desk.run("init --upgrade").exits(0);
+    assert!(!config_checks().contains("older"));
+}

@@ -27,6 +27,15 @@ fn files_in(folder: &Path) -> BTreeMap<OsString, Vec<u8>> {
     entries.map(|entry| (entry.file_name(), fs::read(entry.path()).expect("a file"))).collect()
 }
 
+/// A desk with the first version of `cert-expiry` that the library had.
+pub fn with_an_old_loop() -> Desk {
+    let desk = Desk::new();
+    desk.write("manifests/cert-expiry/loop.yaml", include_str!("old-cert-expiry/loop.yaml"));
+    desk.write("manifests/cert-expiry/inspect.sh", include_str!("old-cert-expiry/inspect.sh"));
+    desk.write("manifests/cert-expiry/plan.sh", include_str!("old-cert-expiry/plan.sh"));
+    desk
+}
+
 #[test]
 fn an_empty_folder_gets_as_far_as_an_approved_plan() {
     let desk = Desk::empty();
@@ -149,4 +158,96 @@ fn the_slack_link_carries_the_apps_manifest() {
     let (_, carried) = link.query_pairs().last().unwrap();
     let read = |yaml: &str| serde_saphyr::from_str::<Value>(yaml).unwrap();
     assert_eq!(read(&carried), read(include_str!("../../deploy/slack-app-manifest.yaml")));
+}
+
+#[test]
+fn an_old_copy_is_warned_of_until_it_is_upgraded() {
+    let desk = with_an_old_loop();
+    let (message, command) = ("`cert-expiry` is older than", "Run `loopbot init --upgrade --loop cert-expiry`.");
+    for line in ["check", "check manifests/cert-expiry", "check ./manifests/cert-expiry/loop.yaml"] {
+        desk.run(line).exits(0).with(message).with(command).with("No errors, 1 warning.");
+    }
+    desk.run("check manifests/hello.yaml").exits(0).with("No mistakes.");
+    desk.run("init --loop cert-expiry").exits(0).with(command);
+    let checked = desk.json("check");
+    assert_eq!((&checked["ok"], &checked["problems"][0]["severity"]), (&json!(true), &json!("warning")));
+    assert!(checked["problems"][0]["help"].as_str().unwrap().starts_with(command));
+
+    let said = desk.run("init --upgrade").exits(0).with("cert-expiry: upgraded").with("hello: up to date");
+    said.with("Replaced manifests/cert-expiry/plan.sh").with("Added manifests/loop.schema.json");
+    assert_eq!(files_in(&desk.path("manifests/cert-expiry")), files_in(&Path::new(MANIFESTS).join("cert-expiry")));
+    desk.run("check").exits(0).with("No mistakes.");
+    assert_eq!(desk.run("init --upgrade").exits(0).stdout, "cert-expiry: up to date\nhello: up to date\n");
+}
+
+#[test]
+fn an_upgrade_keeps_an_edited_file_and_shows_its_diff() {
+    let desk = with_an_old_loop();
+    let edited = desk.read("manifests/cert-expiry/loop.yaml").replace("0 8 * * *", "0 6 * * *");
+    desk.write("manifests/cert-expiry/loop.yaml", &edited);
+    let done = desk.json("init --upgrade --loop cert-expiry");
+    let [upgraded] = done["loops"].as_array().unwrap().as_slice() else { panic!("only one loop was named: {done}") };
+    assert_eq!((&done["ok"], &upgraded["state"]), (&json!(true), &json!("needs_merge")));
+    let file = |name: &str| {
+        let path = format!("manifests/cert-expiry/{name}");
+        upgraded["files"].as_array().unwrap().iter().find(|file| file["path"] == path).unwrap()
+    };
+    assert_eq!((&file("plan.sh")["action"], &file("loop.yaml")["action"]), (&json!("replaced"), &json!("kept")));
+    let diff = file("loop.yaml")["diff"].as_str().unwrap();
+    assert!(diff.starts_with("--- manifests/cert-expiry/loop.yaml\n+++ "), "{diff}");
+    assert!(diff.contains("\n-schedule: \"0 6 * * *\"\n") && diff.contains("\n+schedule: \"0 8 * * *\"\n"), "{diff}");
+    desk.run("init --upgrade")
+        .exits(0)
+        .with("its unedited files are up to date")
+        .with(diff)
+        .with("keep your own settings");
+    assert_eq!(desk.read("manifests/cert-expiry/loop.yaml"), edited);
+}
+
+#[test]
+fn an_edited_manifest_is_known_to_be_old_by_its_revision() {
+    let desk = Desk::new();
+    let hello = desk.read("manifests/hello.yaml");
+    desk.write("manifests/hello.yaml", &format!("{hello}# Our note.\n"));
+    desk.run("check").exits(0).with("No mistakes.");
+    desk.write("manifests/hello.yaml", &format!("# Library revision: 0\n{hello}"));
+    desk.run("check").exits(0).with("`hello` is older than").with("it is at revision 0");
+    desk.write("manifests/hello.yaml", &format!("# Library revision: two\n{hello}"));
+    let (cause, fix) = ("`# Library revision: two` does not give a whole number", "Write it like");
+    desk.run("check").exits(0).with(cause).with(fix);
+    desk.run("init --upgrade").exits(1).with(cause).with(fix);
+}
+
+#[test]
+fn your_own_loop_with_a_library_name_is_neither_warned_of_nor_upgraded() {
+    let desk = Desk::new();
+    desk.add_loop("cert-expiry", json!([{"id": "mine", "run": "true"}]));
+    let own = desk.read("manifests/cert-expiry.yaml");
+    desk.run("check").exits(0).with("No mistakes.");
+    assert!(!desk.run("init --upgrade").exits(0).stdout.contains("cert-expiry"));
+    desk.run("init --upgrade --loop cert-expiry").exits(1).with("it is your own loop");
+    assert_eq!(desk.read("manifests/cert-expiry.yaml"), own);
+    assert!(!desk.path("manifests/cert-expiry").exists());
+}
+
+#[test]
+fn an_upgrade_writes_no_config_and_installs_no_loop() {
+    let empty = Desk::empty();
+    empty.run("init --upgrade").exits(1).with("there is no loopbot.toml");
+    assert!(!empty.path("loopbot.toml").exists() && !empty.path("manifests").exists());
+
+    let desk = with_an_old_loop();
+    desk.run("init --upgrade --loop cert-expiri").exits(1).with("Did you mean `cert-expiry`?");
+    let said = desk.run("init --upgrade --loop alerts --loop cert-expiry").exits(1);
+    said.with("it is not installed. Run `loopbot init --loop alerts`.").with("cert-expiry: upgraded");
+    assert!(!desk.path("manifests/alerts.yaml").exists());
+}
+
+#[test]
+fn the_upgrade_command_names_its_config_and_the_upgrade_says_what_that_lacks() {
+    let desk = with_an_old_loop();
+    desk.write("bot.toml", "");
+    desk.run("check --config bot.toml").exits(1).with("`loopbot --config bot.toml init --upgrade --loop cert-expiry`");
+    let to_do = desk.json("--config bot.toml init --upgrade --loop cert-expiry")["loops"][0]["to_do"].to_string();
+    assert!(to_do.contains("`here`"), "{to_do}");
 }

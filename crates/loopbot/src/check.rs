@@ -10,6 +10,7 @@ use loopbot_model::{Directory, Schedule, text};
 use serde_json::{Value, json};
 
 use crate::config::{self, Config};
+use crate::init;
 use crate::terminal::Screen;
 
 #[derive(Default)]
@@ -67,10 +68,20 @@ pub fn check(config: Option<&Path>, files: &[PathBuf], json: bool) -> Result<boo
     for file in files {
         verdict.manifest(file, None, directory);
     }
-    match config.as_ref().filter(|_| files.is_empty()).map(|config| loopbot_manifest::find(&config.fixed.manifests)) {
-        Some(Ok(all)) => all.iter().for_each(|found| verdict.manifest(&found.path, Some(found), directory)),
-        Some(Err(problem)) => verdict.problems.push(problem),
-        None => {}
+    if let Some(config) = &config {
+        match loopbot_manifest::find(&config.fixed.manifests) {
+            Ok(mut installed) => {
+                if files.is_empty() {
+                    installed.iter().for_each(|found| verdict.manifest(&found.path, Some(found), directory));
+                } else {
+                    installed.retain(|found| files.iter().any(|file| is_loop_at(found, file)));
+                }
+                verdict.problems.extend(init::upgrade_warnings(config, &installed));
+            }
+            Err(problem) if files.is_empty() => verdict.problems.push(problem),
+            // Files that are named can be checked before there is a manifests folder.
+            Err(_) => {}
+        }
     }
 
     let screen = Screen::Stdout;
@@ -79,6 +90,12 @@ pub fn check(config: Option<&Path>, files: &[PathBuf], json: bool) -> Result<boo
         false => screen.text(&verdict.in_words(screen.has_colour(), has_config))?,
     }
     Ok(verdict.errors() == 0)
+}
+
+/// Whether `path` is this loop's manifest or its folder.
+fn is_loop_at(found: &Found, path: &Path) -> bool {
+    let manifest = if path.is_dir() { path.join(found.path.file_name().unwrap_or_default()) } else { path.to_owned() };
+    matches!((manifest.canonicalize(), found.path.canonicalize()), (Ok(named), Ok(installed)) if named == installed)
 }
 
 impl Verdict {

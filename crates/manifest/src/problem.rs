@@ -49,6 +49,11 @@ impl Problem {
         Self { file: file.to_owned(), line: None, column: None, message, help, is_error: true, excerpt: None }
     }
 
+    /// A warning about a file as a whole.
+    pub fn warning_in_file(file: &Path, message: impl AsRef<str>, help: impl AsRef<str>) -> Self {
+        Self { is_error: false, ..Self::in_file(file, message, help) }
+    }
+
     /// `false` for a warning, which does not keep a loop from running.
     pub fn is_error(&self) -> bool {
         self.is_error

@@ -9,6 +9,7 @@ use loopbot_service::Setup;
 
 use super::report::{Area, Check};
 use crate::config::{Config, DEFAULT_FILE, Error, Token};
+use crate::init;
 
 pub fn unusable_config(error: Error) -> Vec<Check> {
     let fix = "Write one with `loopbot init`, or name one that this user can read with `--config`.";
@@ -47,6 +48,7 @@ pub fn examine(config: &Config, setup: &Setup, runner: &Runner) -> (Vec<Check>, 
             Err(problems) => checks.extend(problems.iter().map(mistake)),
         }
     }
+    checks.extend(init::upgrade_warnings(config, &found).iter().map(mistake));
     if found.is_empty() {
         checks.push(Area::Config.check("loops", Diagnosis::warning("there are none", "Add one with `loopbot init`.")));
     } else if !good.is_empty() {

@@ -10,10 +10,10 @@ use loopbot_model::text;
 use super::Placed;
 use super::starter::write_new;
 
-static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../manifests");
+pub static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../manifests");
 
 /// Each manifest's first line points an editor at it.
-const SCHEMA: &str = "loop.schema.json";
+pub const SCHEMA: &str = "loop.schema.json";
 /// It changes nothing outside its run's folder.
 pub const FIRST: &str = "hello";
 

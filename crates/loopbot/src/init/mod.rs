@@ -3,16 +3,19 @@
 mod advice;
 mod library;
 mod starter;
+mod upgrade;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use loopbot_manifest::Found;
 use loopbot_model::text;
 use serde::Serialize;
 
 use self::advice::Machine;
 use self::library::Entry;
+pub use self::upgrade::warnings as upgrade_warnings;
 use crate::config::{Config, DEFAULT_FILE};
 use crate::terminal::{Screen, os_user};
 
@@ -44,9 +47,11 @@ struct Installed {
 
 pub fn definition() -> Command {
     let name = Arg::new("loop").long("loop").value_name("NAME").action(ArgAction::Append);
+    let upgrade = Arg::new("upgrade").long("upgrade").action(ArgAction::SetTrue);
     Command::new("init")
         .about("Copy loops out of the library, and write a starter config if there is none")
         .arg(name.help(format!("A loop to copy; may be repeated [default: {}]", library::FIRST)))
+        .arg(upgrade.help("Update every copied loop, or those of --loop. Edited files are kept, and shown as a diff"))
         .after_help(library::listing())
 }
 
@@ -58,28 +63,27 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
         Screen::Stderr.text(&format!("{}\n", library::listing()))?;
     }
     let entries = entries?;
+    if given.get_flag("upgrade") {
+        return upgrade::perform(&Config::find(config)?, &names, json);
+    }
 
     let (file, user) = (config.unwrap_or(Path::new(DEFAULT_FILE)), os_user());
     let written = starter::write(file, &user).with_context(|| format!("cannot write {}", file.display()))?;
     let config =
         Config::find(Some(file)).map_err(|why| anyhow!("{why}\nNo loop was copied. Mend the config first."))?;
-    let loopbot = match file == Path::new(DEFAULT_FILE) {
-        true => "loopbot".to_owned(),
-        false => format!("loopbot --config {}", shlex::try_quote(&file.to_string_lossy())?),
-    };
+    let loopbot = loopbot_command(file)?;
     let machine = Machine { user: &user, has_variable, has_program };
     let install = |entry: &Entry| -> Result<Installed> {
         let folder = &config.fixed.manifests;
         let placed =
             entry.copy_to(folder).with_context(|| format!("cannot copy {} to {}", entry.name, folder.display()))?;
+        let loaded = loopbot_manifest::load(&placed.path, Some(&config.directory));
+        let mut lacks = advice::lacks(entry, &loaded, &config, &machine);
+        let found = Found { name: entry.name.into(), path: placed.path.clone() };
+        lacks.extend(upgrade::warnings(&config, &[found]).iter().map(ToString::to_string));
         Ok(Installed {
             name: entry.name,
-            lacks: advice::lacks(
-                entry,
-                &loopbot_manifest::load(&placed.path, Some(&config.directory)),
-                &config,
-                &machine,
-            ),
+            lacks,
             placed,
             run: format!("{loopbot} run {} {}", entry.name, entry.params).trim_end().to_owned(),
             hint: entry.hint,
@@ -98,6 +102,14 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
         false => Screen::Stdout.text(&text::showable(&done.in_words(names.is_empty())))?,
     }
     Ok(true)
+}
+
+/// The start of a command line that uses this config.
+fn loopbot_command(config: &Path) -> Result<String> {
+    Ok(match config == Path::new(DEFAULT_FILE) {
+        true => "loopbot".to_owned(),
+        false => format!("loopbot --config {}", shlex::try_quote(&config.to_string_lossy())?),
+    })
 }
 
 fn has_variable(name: &str) -> bool {
