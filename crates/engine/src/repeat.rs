@@ -150,7 +150,7 @@ impl Machine<'_> {
             let why = match sighting.and_then(|sighting| sighting.tried.as_ref()) {
                 _ if self.is_snoozed(open) => " (snoozed)".into(),
                 Some(Tried::Attempted) => " (tried, and still there)".into(),
-                Some(Tried::NoPlan(why)) => format!(" (no plan: {})", text::one_line(why, 200)),
+                Some(Tried::NoPlan(why)) => format!(" (no plan: {})", text::one_line(why, 400)),
                 Some(Tried::Rejected) => " (its plan was rejected)".into(),
                 _ => {
                     let detail = open.finding.detail.as_ref().filter(|_| open.finding.is_blind_spot());

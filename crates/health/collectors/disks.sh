@@ -58,12 +58,12 @@ survey() {
         size = $1 * $2 / 1024; new = $3 >= since ? size : 0; path = substr($0, index($0, "/"))
         all_kb += size; all_recent += new; all_count++
         if (size * 200 > all_kb) { file_kb[path] = size; file_recent[path] = new }
-        sub(/\/[^\/]*$/, "", path)
+        sub("/[^/]*$", "", path)
         own_kb[path] += size; own_recent[path] += new; own_count[path]++
       }
       END {
         for (folder in own_kb)
-          for (path = folder; path != ""; sub(/\/[^\/]*$/, "", path))
+          for (path = folder; path != ""; sub("/[^/]*$", "", path))
             add(path, own_kb[folder], own_recent[folder], own_count[folder])
         printf "all %.0f %.0f %.0f /\n", all_kb, all_recent, all_count
         for (path in kb)

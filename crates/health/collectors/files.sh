@@ -58,6 +58,15 @@ sample() {
   ! echo | gzip -k -c >/dev/null 2>&1 || echo "packed=$(ends | gzip -1 | wc -c)"
 }
 
+# first_bytes FILE: the first 32 bytes in hex. Where dd can, it leaves the time of the last read as it is.
+first_bytes() {
+  if dd --version >/dev/null 2>&1; then set -- dd "if=$1" bs=32 count=1 iflag=noatime,nofollow,nonblock status=none; else set -- head -c 32 "$1"; fi
+  can_be_root "$@" || return 77
+  [ "$ME" = 0 ] || set -- sudo -n "$@"
+  timeout 5 "$@" >/dev/null || return
+  timeout 5 "$@" | od -An -v -tx1 | tr -d ' \n'
+}
+
 # named_like DEPTH PATTERNS FOLDER...: the paths under the folders whose names fit one of the space-separated patterns.
 named_like() {
   depth=$1 patterns=$(echo "$2" | tr ' ' '\n')
@@ -96,14 +105,18 @@ in_use() {
   set -- ls -l /proc/[0-9]*/fd /proc/[0-9]*/cwd /proc/[0-9]*/map_files
   set -f
   can_be_root "$@" || return 77
-  { as_root stream 20 "$@"; stream 20 "$@"; } | grep -F -e " -> $folder/" -e exit: | sed 's/.* -> //' | sort -u
+  # In a container, root may not be allowed to see what this user can.
+  { as_root stream 20 "$@"; stream 20 "$@"; } | FOLDER=$folder/ awk '
+    /^exit:/ && $0 != "exit:137" { ended++ }
+    (at = index($0, " -> " ENVIRON["FOLDER"])) && !seen[substr($0, at + 4)]++ { print substr($0, at + 4) }
+    END { exit ended == 2 ? 0 : 124 }'
 }
 
 # selection FIND_COMMAND: how many files the command finds, their kB, and the hash that a precheck pins them by.
 selection() {
-  listing=$(bounded 60 sh -c "$1 -exec stat -c '%i %Y %s' {} +") || { echo "$listing" | head -n 3; return 1; }
-  echo "$listing" | awk 'NF { count++; kb += int(($3 + 4095) / 4096) * 4 } END { printf "count=%.0f\nkb=%.0f\n", count, kb }'
-  echo "hash=$(echo "$listing" | sort -n | sha256sum | cut -c 1-12)"
+  listing=$(bounded 60 sh -c "$1 -exec stat -c '%i %Y %s %n' {} +") || { echo "$listing" | head -n 3; return 1; }
+  printf '%s\n' "$listing" | awk 'NF { count++; kb += int(($3 + 4095) / 4096) * 4 } END { printf "count=%.0f\nkb=%.0f\n", count, kb }'
+  echo "hash=$(printf '%s\n' "$listing" | sort -n | sha256sum | cut -c 1-12)"
 }
 
 devices_of() { peek 5 stat -c %d "$@"; }

@@ -16,6 +16,7 @@ units() {
   properties=$properties,InactiveExitTimestampMonotonic,ActiveEnterTimestampMonotonic,ActiveExitTimestampMonotonic
   properties=$properties,InactiveExitTimestamp,StateChangeTimestamp,ConditionResult,ConditionTimestampMonotonic
   properties=$properties,TriggeredBy,WantedBy,RequiredBy,PartOf,Conflicts,ConflictedBy,TasksCurrent,TasksMax
+  properties=$properties,DropInPaths,EnvironmentFiles,WorkingDirectory
   shown=$(bounded 20 systemctl show --property "$properties" -- "$@") || { echo "$shown" | tail -n 3; return 1; }
   echo "$shown" | grep -vE '^[A-Za-z]+=(|0|no|n/a|\[not set\]|shutdown\.target)$'
 }

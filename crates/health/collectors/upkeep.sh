@@ -13,8 +13,6 @@ unfinished_packages() {
   done
 }
 
-package_audit() { dpkg --audit 2>/dev/null | sha256sum; }
-
 # The dependencies that are not met. apt keeps its cache in memory here, so that nothing is written.
 unmet_dependencies() {
   ! has apt-get || bounded 60 apt-get --simulate --quiet -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= check
@@ -29,6 +27,7 @@ reboot_request() {
 }
 
 # logrotate's complaints about its config, and when it last ran. With --debug it changes nothing.
+# It runs without root, so what it may not read is no fault of the config.
 log_rotation() {
   { has logrotate && [ -e /etc/logrotate.conf ]; } || return 0
   for state in /var/lib/logrotate/status /var/lib/logrotate/logrotate.status /var/lib/logrotate.status; do
@@ -36,5 +35,5 @@ log_rotation() {
   done
   complaints=$(bounded 20 logrotate --debug --state /dev/null /etc/logrotate.conf)
   [ $? != 124 ] || return 124
-  echo "$complaints" | grep -E '^error: ([^ ]+:[0-9]+|Ignoring )' | head -n 10
+  echo "$complaints" | grep -E '^error: ([^ ]+:[0-9]+|Ignoring )' | grep -vE 'Permission denied|not permitted' | head -n 10
 }

@@ -42,26 +42,26 @@ fn entries<'a>(answer: &'a Answer, kind: &'a str) -> impl Iterator<Item = Entry<
 }
 
 /// The deepest folders that each hold a tenth of the whole or more, largest first.
-/// A folder is named beside one of its own subfolders only if it holds that much apart from it.
+/// One that holds less than a third of the largest is left out, and so is one that is large only by what is named in it.
 fn heaviest<'a>(answer: &'a Answer, whole: u64, amount: fn(&Entry) -> u64) -> Vec<Entry<'a>> {
     let mut folders: Vec<_> = entries(answer, "folder ").collect();
     folders.sort_by_key(|folder| Reverse(folder.path.len()));
     let mut chosen: Vec<(Entry, u64)> = Vec::new();
     for folder in folders {
-        let named: u64 =
-            chosen.iter().filter(|(inner, _)| is_within(inner.path, folder.path)).map(|(_, own)| own).sum();
-        let own = amount(&folder).saturating_sub(named);
+        let inside = chosen.iter().filter(|(inner, _)| is_within(inner.path, folder.path));
+        let own = amount(&folder).saturating_sub(inside.map(|(_, own)| own).sum());
         if own > 0 && own >= whole / 10 {
             chosen.push((folder, own));
         }
     }
     chosen.sort_by_key(|(_, own)| Reverse(*own));
+    let least = chosen.first().map_or(0, |(_, most)| most / 3);
     // One file that is nearly all of its folder is the better name for it.
     let or_its_file = |(folder, own): (Entry<'a>, u64)| {
         let mut files = entries(answer, "file ").filter(|file| words::folder_of(file.path) == folder.path);
         files.find(|file| amount(file) > 1 && amount(file) >= own / 10 * 8).unwrap_or(folder)
     };
-    chosen.into_iter().map(or_its_file).take(MOST_NAMED).collect()
+    chosen.into_iter().filter(|(_, own)| *own >= least).map(or_its_file).take(MOST_NAMED).collect()
 }
 
 /// The sentences that name what fills these folders, which are all on one filesystem.
@@ -84,7 +84,10 @@ pub fn explain(host: &Host, folders: &[&str], measure: Measure, used_kb: Option<
     }
 
     let whole = used_kb.unwrap_or_default().max(all.kb);
-    let largest = heaviest(answer, whole, |entry| entry.kb);
+    // What the filesystem counts and no folder holds.
+    let unseen = Some(whole - all.kb).filter(|unseen| *unseen > whole / 5);
+    let mut largest = heaviest(answer, whole, |entry| entry.kb);
+    largest.retain(|entry| entry.kb >= unseen.unwrap_or(0) / 3);
     let holds = |entry: &Entry| {
         let recent = match entry.recent_kb {
             recent if recent >= entry.kb / 10 * 9 && entry.files == 1 => " and was written to in the last day".into(),
@@ -95,14 +98,14 @@ pub fn explain(host: &Host, folders: &[&str], measure: Measure, used_kb: Option<
         format!("{} holds {}{recent}.", words::name(entry.path), words::size(entry.kb))
     };
     let mut said: Vec<_> = largest.iter().map(holds).collect();
+    // What has grown lately may be the cause even where something older is larger.
     let is_new = |entry: &&Entry| {
         let overlaps = |named: &Entry| is_within(entry.path, named.path) || is_within(named.path, entry.path);
-        entry.recent_kb >= whole / 50 && !largest.iter().any(overlaps)
+        entry.recent_kb >= whole / 20 && unseen.is_none() && !largest.iter().any(overlaps)
     };
     let growing = heaviest(answer, all.recent_kb, |entry| entry.recent_kb);
     said.extend(growing.iter().find(is_new).map(holds));
-    // What the filesystem counts and no folder holds.
-    if let Some(unseen) = Some(whole - all.kb).filter(|unseen| *unseen > whole / 5) {
+    if let Some(unseen) = unseen {
         said.insert(0, explain_unseen(host, folders, unseen, caveat.is_empty())?);
     }
     for entry in &largest {

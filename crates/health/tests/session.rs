@@ -115,7 +115,7 @@ fn describe(plan: &Plan) -> String {
     let loses = if plan.losses().is_empty() { "nothing".into() } else { plan.losses().join("; ") };
     [
         format!("  Plan: {} (rule {}, risk {})", plan.title, text(&plan.rule), plan.risk),
-        format!("    {}", text(&plan.why)),
+        format!("    {}", text(&plan.why).replace('\n', "\n    ")),
         shell(&plan.commands.join("\n")),
         format!("    Loses: {loses}"),
         format!("    Only if: {}", text(&plan.precheck_in_words)),

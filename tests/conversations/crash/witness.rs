@@ -8,7 +8,7 @@ use std::{env, fs};
 use crate::conversations::team::Team;
 
 /// Each line of the two plans calls just one of these, or the scratch service's script.
-const WATCHED: [&str; 4] = ["find", "gzip", "truncate", "du"];
+const WATCHED: [&str; 3] = ["gzip", "truncate", "du"];
 const IS_WATCHED: &str = "LOOPBOT_TEST_IS_WATCHED";
 
 /// Steps call the same programs, but only they get `LOOP_RUN_DIR`. A command starts in its run's folder.

@@ -126,7 +126,7 @@ impl Filesystem<'_> {
         };
         let left = match measure {
             Measure::Kilobytes => format!("{} of {} is free.", words::size(level.available), words::size(level.used + level.available)),
-            Measure::Inodes => format!("There is room for {} more.", words::count(level.available, "file")),
+            Measure::Inodes => format!("There is room for {} more files.", words::number(level.available)),
         };
         Ok(Some(finding(key, Severity::High, title, words::sentences([cause, left, limit_in_words(percent, limit)]))))
     }

@@ -36,9 +36,9 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
         _ if !complaints.is_empty() => {
             words::sentences([&logs::says("logrotate refuses part of its config, and", &complaints), "The files that it names are in /etc/logrotate.d."])
         }
-        (Some((_, job)), Some(State::Down(Down::JobFailed)), _) => {
-            let causes = Diagnosis::of_unit(host, job, Down::JobFailed)?.causes;
-            words::sentences(["The last run of logrotate failed.".to_owned()].into_iter().chain(causes))
+        (Some((units, job)), Some(State::Down(Down::JobFailed)), _) => {
+            let causes = Diagnosis::of_unit(host, units, job, Down::JobFailed)?.in_words("");
+            words::sentences(["The last run of logrotate failed.", &causes])
         }
         (.., Some(ran)) => format!("logrotate has not run since {}. Check its timer or its cron job.", host.day(ran)),
         (_, state, _) if state == Some(State::Changing) || units.is_none() => {

@@ -1,6 +1,8 @@
 //! An upgrade with dpkg that was interrupted.
 
-use loopbot_model::{Finding, Risk, Severity, text};
+use std::collections::BTreeSet;
+
+use loopbot_model::{Finding, Risk, Severity, Sha256, text};
 
 use crate::check::{Check, finding, when_discovering};
 use crate::facts::{Status, columns};
@@ -20,6 +22,8 @@ pub const CHECK: Check = Check {
 };
 
 const KEY: &str = "packages";
+/// Prints the packages that are neither installed nor removed. `dpkg --audit` would need root.
+const UNFINISHED: &str = r"dpkg-query -W -f '${db:Status-Abbrev} ${Package}\n' | awk '$1 !~ /^.[inc]$/ {print $2}'";
 
 enum Dpkg<'a> {
     Clean,
@@ -74,7 +78,6 @@ fn plan(host: &Host, _: &Finding) -> Result<Proposal> {
         return Ok(Proposal::none([cause, format!("`dpkg --configure -a` was run from a card {when}, and did not cure this, so it is not offered again.")]));
     }
     let command = rights::command(host, &User::Root, &["dpkg", "--force-confdef", "--force-confold", "--configure", "-a"]);
-    let audit = host.read("package_audit", &[]);
     let dependencies = host.ask("unmet_dependencies", &[])?;
     if let Some(unmet) = dependencies.text.lines().find(|line| line.contains("Depends: ")).filter(|_| dependencies.status != Status::Passed) {
         let advice = "So configuring would fail. `apt-get --fix-broken install` may install or remove packages, so a person should run it.";
@@ -84,7 +87,8 @@ fn plan(host: &Host, _: &Finding) -> Result<Proposal> {
         Ok(command) => command,
         Err(obstacle) => return Ok(Proposal::none([cause, obstacle])),
     };
-    let hash: String = audit?.text.chars().take_while(char::is_ascii_hexdigit).take(12).collect();
+    let names = unconfigured.iter().copied().collect::<BTreeSet<_>>();
+    let hash = Sha256::of(names.into_iter().flat_map(|name| [name, "\n"]).collect::<String>()).to_string();
     Ok(Proposal::one(Fix {
         rule: "finish-upgrade".into(),
         title: "Finish the upgrade".into(),
@@ -92,10 +96,10 @@ fn plan(host: &Host, _: &Finding) -> Result<Proposal> {
         risk: Risk::Medium,
         loses: Vec::new(),
         only_if: vec![
-            Condition::new("the same packages are still unfinished", format!("LC_ALL=C dpkg --audit | sha256sum | grep -q ^{hash}")),
+            Condition::new("the same packages are still unfinished", format!("{UNFINISHED} | LC_ALL=C sort -u | sha256sum | grep -q ^{hash:.12}")),
             Condition::new("no package manager is running", "! grep -qsxE 'apt|apt-get|dpkg' /proc/[0-9]*/comm"),
         ],
         commands: vec![command],
-        passes_if: Condition::new("dpkg has no unfinished work", "test -z \"$(dpkg --audit)\""),
+        passes_if: Condition::new("dpkg has no unfinished work", format!("test -z \"$({UNFINISHED}; ls /var/lib/dpkg/updates)\"")),
     }))
 }

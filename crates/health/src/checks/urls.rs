@@ -106,7 +106,7 @@ fn describe(host: &Host, name: &str, url: &str, failure: Failure, service: &Serv
     };
     // A frozen service goes first, as a proxy in front of it is silent only because it is.
     let rank = i32::from(cause.is_empty());
-    let detail = words::sentences([&cause, &format!("{url} {symptom}, in both of two tries."), behind]);
+    let detail = words::sentences([&cause, &format!("{url} {symptom}, twice in a row."), behind]);
     Ok(Finding { rank, ..finding(format!("url:{name}"), Severity::High, title, detail) })
 }
 
@@ -167,7 +167,7 @@ fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
         }
     };
     if diagnosis.blocks_a_start {
-        return none(&words::sentences(diagnosis.causes.iter().map(String::as_str).chain(["So it would not come back from a restart."])));
+        return none(&diagnosis.in_words("So it would not come back from a restart."));
     }
     let restart = match restart? {
         Ok(restart) => restart,
@@ -181,11 +181,11 @@ fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
     Ok(Proposal::one(Fix {
         rule: "service-restart".into(),
         title: format!("Restart {name}"),
-        why: words::sentences([cause].iter().chain(&diagnosis.causes)),
+        why: words::sentences([cause, diagnosis.in_words("")]),
         risk: Risk::Medium,
         loses: vec![format!("the requests that {name} is working on, and whatever it keeps only in memory")],
         only_if: [is_silent, is_same].into_iter().chain(diagnosis.only_if).collect(),
         commands: vec![restart],
-        passes_if: Condition::new(format!("{url} answers within 30 tries"), format!("for try in $(seq 30); do sleep 1; {answers} && exit; done")),
+        passes_if: Condition::new(format!("{url} answers again (it is asked up to 30 times)"), format!("for try in $(seq 30); do sleep 1; {answers} && exit; done")),
     }))
 }

@@ -56,6 +56,21 @@ pub fn is_no_database(host: &Host, folder: &str, is_log_folder: bool) -> Result<
     }))
 }
 
+/// Whether a file begins as a database, a dump or a mailbox does, or cannot be read to tell.
+/// Unlike a [`Sample`], this does not count as a use of the file.
+pub fn begins_like_data(host: &Host, path: &str) -> Result<bool> {
+    let answer = host.ask("first_bytes", &[path])?;
+    Ok(from_hex(&answer.text).filter(|_| answer.passed()).is_none_or(|start| is_data(&start)))
+}
+
+fn is_data(start: &[u8]) -> bool {
+    DATA_SIGNATURES.iter().any(|signature| start.starts_with(signature))
+}
+
+fn from_hex(hex: &str) -> Option<Vec<u8>> {
+    hex.as_bytes().chunks(2).map(|pair| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok()).collect()
+}
+
 /// What the first and last 128 kB of a file are made of.
 pub struct Sample {
     bytes: u64,
@@ -70,14 +85,11 @@ impl Sample {
     pub fn of(host: &Host, path: &str) -> Result<Allowed<Self>> {
         let answer = host.ask("sample", &[path])?;
         let read = || {
-            let hex = answer.field("start")?.as_bytes().chunks(2);
             Some(Self {
                 bytes: answer.number("bytes").filter(|bytes| *bytes > 0)?,
                 control: answer.number("control")?,
                 nul: answer.number("nul")?,
-                start: hex
-                    .map(|pair| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok())
-                    .collect::<Option<_>>()?,
+                start: from_hex(answer.field("start")?)?,
                 packed: answer.number("packed"),
             })
         };
@@ -92,7 +104,7 @@ impl Sample {
     }
 
     pub fn is_data(&self) -> bool {
-        DATA_SIGNATURES.iter().any(|signature| self.start.starts_with(signature))
+        is_data(&self.start)
     }
 
     /// An ELF file whose type, in either byte order, is 4.

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use loopbot_model::text;
+
 use super::Goal;
 use crate::facts::{Status, columns};
 use crate::host::{Host, Result, all};
@@ -44,6 +46,14 @@ impl<'a> File<'a> {
 
     pub fn name(&self) -> &'a str {
         words::file_name(self.path)
+    }
+
+    /// For a title. Docker names a container's log by the container's whole id.
+    pub fn short_name(&self) -> String {
+        match pattern!("^([0-9a-f]{12})[0-9a-f]{52}-json.log$").captures(self.name()) {
+            Some(id) => format!("the log of container {}", &id[1]),
+            None => text::clip(self.name(), 60),
+        }
     }
 
     pub fn folder(&self) -> &'a str {
@@ -160,8 +170,8 @@ impl<'a> OpenFiles<'a> {
     }
 
     /// The name of a process that has this file open.
-    pub fn holder(&self, host: &Host<'a>, file: &File) -> Result<Option<&'a str>> {
-        let Some(open) = self.by_id.get(file.id) else { return Ok(None) };
+    pub fn holder(&self, host: &Host<'a>, id: &str) -> Result<Option<&'a str>> {
+        let Some(open) = self.by_id.get(id) else { return Ok(None) };
         Ok(Descriptor::of(host, open.path)?.map(|descriptor| descriptor.process))
     }
 

@@ -87,8 +87,11 @@ pub fn among<'a>(cleanup: &Cleanup<'a>) -> Result<Vec<Log<'a>>> {
     for file in cleanup.listing.files.iter().filter(|file| !file.is_folder) {
         let (shown, is_large) = (|| words::name(file.path), file.kb >= cleanup.goal.needed() / 2 && file.kb >= 1024);
         let obstacle = match LogName::of(file.path, &cleanup.log_dirs) {
-            None if file.path.ends_with(".log") => "it may be data; if it is a plain log, add its folder to `log_dirs`",
-            None => continue,
+            None if !file.name().contains(".log") => continue,
+            None if data::has_a_path_of_data(file.path, log_folder(file.path)) => {
+                "its name or its place is that of a database's file, an audit trail or a backup"
+            }
+            None => "it may be data; if it is a plain log, add its folder to `log_dirs`",
             Some(_) if !words::is_showable(file.path) => "its name cannot be shown safely in a command",
             Some(_) if file.links != 1 => "it has other hard links",
             Some(mut name) => {
@@ -134,7 +137,9 @@ impl Log<'_> {
         let size = format!("+{}k", self.file.bytes / 2048);
         let find = Selection::new(&[self.file.path], &["-inum", self.file.inode(), "-size", &size])
             .command(cleanup.host, reader)?;
-        Ok(find.map(|find| Condition::new(format!("{} has not been rotated", self.file.name()), find + " | grep -q .")))
+        Ok(find.map(|find| {
+            Condition::new(format!("{} has not been rotated", self.file.short_name()), find + " | grep -q .")
+        }))
     }
 }
 
@@ -179,9 +184,9 @@ fn action(
     loses: fn(&str) -> Option<String>,
 ) -> Result<Option<Action>> {
     let Some(first) = parts.first() else { return Ok(None) };
-    let name = loopbot_model::text::clip(first.file.name(), 40);
+    let name = first.file.short_name();
     let names = if parts.len() == 1 { name } else { format!("{name} and {} more", parts.len() - 1) };
-    let holder = cleanup.open.holder(cleanup.host, &first.file)?;
+    let holder = cleanup.open.holder(cleanup.host, first.file.id)?;
     Ok(Some(Action {
         rule,
         title: format!("{verb} {names}"),
@@ -219,8 +224,11 @@ impl Compression {
 fn gzip(cleanup: &Cleanup, actor: &Actor, file: &File, options: &[&str]) -> Result<Allowed<String>> {
     let now = chrono::DateTime::from_timestamp(cleanup.host.about()?.time, 0).unwrap_or_default();
     let (taken, suffix) = (format!("{}.gz", file.path), now.format("-%Y%m%d-%H%M%S.gz").to_string());
-    let naming: &[&str] =
-        if cleanup.listing.files.iter().any(|other| other.path == taken) { &["-S", &suffix] } else { &[] };
+    let naming: &[&str] = match cleanup.listing.files.iter().any(|other| other.path == taken) {
+        false => &[],
+        true if cleanup.host.about()?.has_gnu_tools => &["-S", &suffix],
+        true => return Ok(Err(format!("{taken} is there already, and busybox's gzip cannot choose another name."))),
+    };
     actor.command(cleanup.host, &[&["gzip"], options, naming, &[file.path]].concat())
 }
 
@@ -230,11 +238,8 @@ pub fn compress_rotated(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>
         let Some(frees) = compression.frees(&file, &sample) else { return Ok(Ok(None)) };
         let actor = allowed!(actor::choose(host, file.path, file.uid, Change::Replace));
         let commands = vec![allowed!(gzip(cleanup, &actor, &file, &[]))];
-        let pinned = allowed!(Selection::new(&[file.path], &[]).pin(
-            host,
-            &actor.reader,
-            "the logs have not been rotated or changed"
-        ));
+        let words = "the logs have not been rotated or changed";
+        let pinned = allowed!(Selection::new(&[file.path], &[]).pin_exactly(host, &actor.reader, words, &[file]));
         Ok(Ok(Some(Part { file, frees, commands, only_if: pinned.condition })))
     })?;
     action(cleanup, "compress-log", "Compress", parts, |_| None)

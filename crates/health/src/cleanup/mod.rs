@@ -153,7 +153,7 @@ impl Cleanup<'_> {
         Fix {
             rule: actions.iter().map(|action| action.rule).collect::<Vec<_>>().join("+"),
             title: words::and(titles),
-            why: words::sentences([cause].into_iter().chain(evidence).chain([effect.as_str()])),
+            why: format!("{cause}\n{}", words::sentences(evidence.chain([effect.as_str()]))),
             risk: Risk::Low,
             loses: actions.iter().filter_map(|action| action.loses.clone()).collect(),
             only_if: [goal.is_still_over()].into_iter().chain(pins).collect(),

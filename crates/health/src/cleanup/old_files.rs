@@ -130,11 +130,7 @@ fn delete_oldest(
     let days = if from == to { format!("of {from}") } else { format!("from {from} to {to}") };
     Ok(Some(Action {
         rule,
-        title: if files.len() == 1 {
-            format!("Delete {}", loopbot_model::text::clip(first.name(), 60))
-        } else {
-            format!("Delete {count}")
-        },
+        title: if files.len() == 1 { format!("Delete {}", first.short_name()) } else { format!("Delete {count}") },
         evidence: match kept {
             0 => String::new(),
             1 => format!("The oldest go first, and the newest {noun} stays."),
@@ -169,22 +165,27 @@ fn deletion<'a>(
     chosen.sort_by_cached_key(|file| age(file));
     let Some(last) = chosen.last() else { return Ok(Ok(None)) };
 
+    let mut only_if = None;
     if chosen.len() > FEW && host.about()?.has_gnu_tools {
         let pattern = shared_pattern(&chosen.iter().map(File::name).collect::<Vec<_>>());
         let selection = Selection::new(&[last.folder()], &["-maxdepth", "1", "-name", &pattern]);
         let selection = selection.written_before(host, last.modified.saturating_add(1))?;
-        if let (Ok(pinned), Ok(command)) =
-            (selection.pin(host, &actor.reader, &words)?, selection.deletion(host, &actor.user)?)
-            && pinned.count == chosen.len() as u64
-        {
+        let command = selection.deletion(host, &actor.user);
+        if let (Ok(pinned), Ok(command)) = (selection.pin_exactly(host, &actor.reader, &words, &chosen)?, command?) {
             return Ok(Ok(Some(Deletion { files: chosen, only_if: pinned.condition, command })));
         }
+        // The pattern takes in more than is to go. It can still pin the files, and spare the card a second list.
+        let as_old: Vec<_> = files.iter().filter(|file| file.modified <= last.modified).copied().collect();
+        only_if = selection.pin_exactly(host, &actor.reader, &words, &as_old)?.ok().map(|pinned| pinned.condition);
     }
     chosen.truncate(MOST_NAMED);
     let paths: Vec<_> = chosen.iter().map(|file| file.path).collect();
     let command = actor.command(host, &[&["rm", "-f"], &paths[..]].concat());
-    let pinned = allowed!(Selection::new(&paths, &[]).pin(host, &actor.reader, &words));
-    Ok(Ok(Some(Deletion { only_if: pinned.condition, command: allowed!(command), files: chosen })))
+    let only_if = match only_if {
+        Some(only_if) => only_if,
+        None => allowed!(Selection::new(&paths, &[]).pin_exactly(host, &actor.reader, &words, &chosen)).condition,
+    };
+    Ok(Ok(Some(Deletion { only_if, command: allowed!(command), files: chosen })))
 }
 
 /// A pattern for `find -name` that fits all of these names: what they begin and end with, around a `*`.

@@ -1,10 +1,12 @@
 //! A set of files as a `find` command, which both a precheck and a deletion can use.
 //!
-//! The precheck compares a hash of the files' inodes, times and sizes with the one from when the plan was made. So a log
+//! The precheck compares a hash of the files' inodes, times, sizes and names with the one from when the plan was made. So a log
 //! that is rotated while the card waits is never deleted in place of the one that the card showed.
 
 use chrono::DateTime;
+use loopbot_model::Sha256;
 
+use super::files::File;
 use crate::fix::Condition;
 use crate::host::{Host, Result};
 use crate::rights::{self, Allowed, User};
@@ -21,6 +23,7 @@ pub struct Pinned {
     pub count: u64,
     pub kb: u64,
     pub condition: Condition,
+    hash: String,
 }
 
 impl Selection {
@@ -60,17 +63,29 @@ impl Selection {
         Ok(self.command(host, user)?.map(|find| find + " -delete"))
     }
 
+    /// As [`Self::pin`], but it fails unless the selection is these very files, as they were when they were judged.
+    pub fn pin_exactly(&self, host: &Host, reader: &User, words: &str, files: &[File]) -> Result<Allowed<Pinned>> {
+        let mut files = files.to_vec();
+        files.sort_by_key(|file| file.inode().parse::<u64>().unwrap_or(0));
+        let line = |file: &File| format!("{} {} {} {}\n", file.inode(), file.modified, file.bytes, file.path);
+        let expected = Sha256::of(files.iter().map(line).collect::<String>()).to_string();
+        let pinned = allowed!(self.pin(host, reader, words));
+        let changed = || format!("The files at {} changed while they were being looked at.", self.first_path);
+        Ok(expected.starts_with(&pinned.hash).then_some(pinned).ok_or_else(changed))
+    }
+
     /// `words` completes "Only if: ...".
     pub fn pin(&self, host: &Host, reader: &User, words: &str) -> Result<Allowed<Pinned>> {
         let find = allowed!(self.command(host, reader));
         let answer = host.ask("selection", &[&find])?;
         let read = || {
             let hash = answer.field("hash").filter(|hash| pattern!("^[0-9a-f]{12}$").is_match(hash))?;
-            let shell = format!("{find} -exec stat -c '%i %Y %s' {{}} + | sort -n | sha256sum | grep -q ^{hash}");
+            let shell = format!("{find} -exec stat -c '%i %Y %s %n' {{}} + | sort -n | sha256sum | grep -q ^{hash}");
             Some(Pinned {
                 count: answer.number("count")?,
                 kb: answer.number("kb")?,
                 condition: Condition::new(words, shell),
+                hash: hash.to_owned(),
             })
         };
         Ok(read().ok_or_else(|| {

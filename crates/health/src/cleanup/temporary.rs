@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use super::actor::{self, Change};
-use super::data::{self, DATA_NAMES, DATABASE_FILES, Sample};
+use super::data::{self, DATA_NAMES, DATABASE_FILES};
 use super::selection::Selection;
 use super::{Action, Cleanup};
-use crate::facts::{Status, columns};
+use crate::facts::columns;
 use crate::fix::Condition;
 use crate::host::{Result, all};
 use crate::rights::{self, Allowed, User};
@@ -92,36 +92,30 @@ pub fn old_files(cleanup: &Cleanup, folder: &str, amount: u64) -> Result<Option<
 fn without_protected<'a>(cleanup: &Cleanup, folder: &str, groups: Vec<Group<'a>>) -> Result<Allowed<Vec<Group<'a>>>> {
     let host = cleanup.host;
     let in_use = host.ask("in_use", &[folder]);
-    let samples = all(groups.iter().take(4 * MOST_ENTRIES).map(|group| Sample::of(host, group.largest_path)));
+    let starts =
+        all(groups.iter().take(4 * MOST_ENTRIES).map(|group| data::begins_like_data(host, group.largest_path)));
     let signs = allowed!(data::named_like(host, 100, &format!("{DATABASE_FILES} {DATA_NAMES}"), &[folder]));
-    let (in_use, samples) = (in_use?, samples?);
-    if in_use.status == Status::NotAllowed
-        || in_use.after("exit:").any(|code| Status::of(code) == Status::TimedOut)
-        || in_use.after("exit:").next().is_none()
-    {
+    let (in_use, starts) = (in_use?, starts?);
+    if !in_use.passed() {
         return Ok(Err(format!("The old files in {folder} are left alone, as it could not be seen which are in use.")));
     }
     let entry_of = |path: &str| Some(path.strip_prefix(folder)?.strip_prefix('/')?.split('/').next()?.to_owned());
     let open: Vec<_> = in_use.text.split('\n').filter_map(entry_of).collect();
     let mut data: Vec<_> = signs.into_iter().filter_map(entry_of).collect();
-    let is_data = |sample: &Allowed<Sample>| sample.as_ref().is_ok_and(Sample::is_data);
-    data.extend(
-        groups
-            .iter()
-            .zip(&samples)
-            .filter(|(_, sample)| is_data(sample))
-            .filter_map(|(group, _)| entry_of(group.largest_path)),
-    );
+    let by_content = groups.iter().zip(&starts).filter(|(_, is_data)| **is_data);
+    data.extend(by_content.filter_map(|(group, _)| entry_of(group.largest_path)));
 
+    let holders = all(groups.iter().map(|group| Ok((group.largest_id, cleanup.open.holder(host, group.largest_id)?))))?;
     let is_free = |group: &Group| {
         let obstacle = match () {
             () if PRIVATE.iter().any(|private| group.name.starts_with(private) || group.covers(private)) => {
                 return false;
             }
             () if open.iter().any(|entry| group.covers(entry)) || cleanup.open.holds(group.largest_id) => {
-                "a process is using it"
+                let holder = holders.iter().find(|(id, _)| *id == group.largest_id).and_then(|(_, name)| *name);
+                format!("{} is using it", holder.map_or("a process".into(), words::name))
             }
-            () if data.iter().any(|entry| group.covers(entry)) => "it looks like somebody's data",
+            () if data.iter().any(|entry| group.covers(entry)) => "it looks like somebody's data".into(),
             () => return true,
         };
         if !group.is_prefix {
@@ -129,7 +123,7 @@ fn without_protected<'a>(cleanup: &Cleanup, folder: &str, groups: Vec<Group<'a>>
         }
         false
     };
-    Ok(Ok(groups.into_iter().take(samples.len()).filter(is_free).collect()))
+    Ok(Ok(groups.into_iter().take(starts.len()).filter(is_free).collect()))
 }
 
 fn deletion(cleanup: &Cleanup, folder: &str, groups: &[Group], cutoff: i64) -> Result<Allowed<Action>> {
@@ -151,7 +145,11 @@ fn deletion(cleanup: &Cleanup, folder: &str, groups: &[Group], cutoff: i64) -> R
         rule: "temporary-files",
         title: format!("Delete old temporary files in {folder}"),
         evidence: format!("Only files that nothing has used for {TEMPORARY_DAYS} days are deleted."),
-        frees: groups.iter().map(|group| group.amount).sum(),
+        frees: if cleanup.goal.measure == Measure::Inodes {
+            pinned.count
+        } else {
+            pinned.kb.min(groups.iter().map(|group| group.amount).sum())
+        },
         loses: Some(format!("{count} at {places}, last used before {}", host.day(cutoff + DAY_SECONDS))),
         only_if: vec![pinned.condition, is_unused],
         commands: vec![allowed!(selection.deletion(host, &User::Root))],

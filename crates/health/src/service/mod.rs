@@ -1,7 +1,9 @@
 //! What the checks of services share: their state under each init system, why one is down, and how to start it.
 
-pub mod config_test;
+mod config_test;
 pub mod diagnosis;
+mod journal;
+mod obstacle;
 pub mod scripts;
 pub mod start;
 pub mod state;

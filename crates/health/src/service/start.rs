@@ -11,8 +11,6 @@ use crate::host::{Host, Result};
 use crate::rights::{self, Allowed, User};
 use crate::words::{self, shell_word, shell_words};
 
-pub const BOUND_TO_FAIL: &str = "No start is offered, because it would fail again until that is put right.";
-
 /// How to start a service, and how to tell whether it is down or up.
 pub struct Start {
     commands: Vec<String>,

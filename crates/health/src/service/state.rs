@@ -28,7 +28,7 @@ pub enum State {
 pub enum Down {
     /// It is listed, and someone has masked it.
     Masked,
-    /// It is listed, and has not run since the boot.
+    /// It is listed, and systemd has no record of a run. It forgets a disabled unit as soon as that stops.
     NeverStarted,
     Stopped,
     /// A daemon has ended with no error, and systemd did not ask it to.
@@ -143,6 +143,7 @@ fn how_it_ended(unit: &Unit) -> Down {
     let is_clean = unit.get("Result") == "success" && unit.number("ExecMainStatus") == 0;
     let was_ended_by_systemd = matches!(unit.get("Result"), "watchdog" | "oom-kill");
     match unit.number("ExecMainCode") {
+        _ if matches!(unit.get("Result"), "resources" | "protocol") => Down::FailedToStart,
         _ if !was_active && (!is_clean || unit.get("Type") != "forking") => Down::FailedToStart,
         _ if was_active && was_asked && !was_ended_by_systemd && (is_clean || left_active < process_ended) => {
             Down::Stopped
@@ -180,7 +181,7 @@ pub fn ending_in_words(unit: &Unit) -> String {
         (_, KILLED) => format!("It was killed by the signal {signal}."),
         (_, DUMPED) => format!("It died of the signal {signal}, and left a core dump."),
         (_, EXITED) if status != 0 => format!("It exited with status {status}."),
-        ("success" | "exit-code" | "", _) => String::new(),
+        ("success" | "exit-code" | "resources" | "", _) => String::new(),
         (result, _) => format!("systemd gives the result as {result}."),
     }
 }
