@@ -1,11 +1,15 @@
 #!/usr/bin/env python3
-"""What loopbot costs to run. docs/cost.md has the method. It measures, and never passes or fails.
+"""What loopbot costs to run. docs/cost.md has the method.
 
-LOOPBOT=target/release/loopbot tests/bench/cost.py [press] [waiting] [history] [hosts] [load]
+LOOPBOT=target/release/loopbot tests/bench/cost.py [press] [waiting] [history] [hosts] [load] [inspection]
+
+Only `inspection` fails if it misses its aim. It needs root, and the packages that tests/lab/host.py names.
 """
 
 import json
 import os
+import shlex
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -20,7 +24,10 @@ from pathlib import Path
 from statistics import median
 
 sys.dont_write_bytecode = True
+sys.path.append(str(Path(__file__).resolve().parents[1]))
 from bot import Bot, timed, until
+from lab.bot import OverSsh
+from lab.host import Host
 
 ROOT = Path(__file__).resolve().parents[2]
 PRESSES = 41
@@ -114,6 +121,23 @@ def history(stack: ExitStack, folder: Path) -> None:
     print("runs still stored:", [bot.count("runs") for bot in bots.values()])
 
 
+def script_sent_by(bot: Bot, loop: str) -> str:
+    """Runs a loop through an `ssh` that keeps its input, and takes the collectors' script out of that."""
+    spy, path = bot.folder / "spy", bot.env["PATH"]
+    spy.mkdir()
+    (spy / "ssh").write_text(f'#!/bin/bash\nexec {shutil.which("ssh")} "$@" < <(tee {spy}/sent-$$ 2>/dev/null)\n')
+    (spy / "ssh").chmod(0o755)
+    bot.env["PATH"] = f"{spy}:{path}"
+    bot.run("run", loop)
+    bot.env["PATH"] = path
+    # A job's code travels in numbered variables, which are set before the line that starts it.
+    jobs = [text for sent in spy.glob("sent-*") if "LOOP_CODE_0=" in (text := sent.read_text())]
+    if len(jobs) != 1:
+        raise SystemExit(f"one script was expected, and the bot sent {len(jobs)}")
+    words = shlex.split(jobs[0].rpartition('\nexec "$@" ')[0])
+    return "".join(word.partition("=")[2] for word in words if word.startswith("LOOP_CODE_"))
+
+
 def hosts(stack: ExitStack, folder: Path) -> None:
     fleet = partial(subprocess.run, env=os.environ | {"FLEET_DIR": str(folder / "fleet")}, check=True)
     fleet([ROOT / "tests/hosts/fleet.sh", "up"], stdout=subprocess.DEVNULL)
@@ -126,19 +150,19 @@ def hosts(stack: ExitStack, folder: Path) -> None:
         .replace("Host db1", "Host db1*")
         .replace(" db1\n", " db1*\n")
     )
-    tables = "".join(f"[hosts.{name}]\nssh = '{name}'\ngroups = ['all']\n" for name in names)
-    bot, script = Bot(folder / "bot", f"ssh_config = '{config}'\n{tables}"), ROOT / "manifests/host-health/inspect.sh"
-    (bot.folder / "manifests/inspect.sh").write_bytes(script.read_bytes())
-    env = {"DISK_PERCENT": "90", "LOG_DIR_MB": "9", "MEMORY_PERCENT": "99", "LOAD_PER_CORE": "999", "SERVICES": "nginx"}
-    env |= {"MOUNTS": "/var/log", "LOG_DIRS": ""}
+    settings = "{ services = ['nginx'], mounts = ['/var/log'], memory_percent = 100, load_per_core = 1000 }"
+    tables = "".join(f"[hosts.{name}]\nssh = '{name}'\ngroups = ['all']\nvars = {settings}\n" for name in names)
+    bot = Bot(folder / "bot", f"ssh_config = '{config}'\n{tables}")
+    step = {"builtin": "inspect-host", "each_host": True}
     for rounds in (1, 3):
-        step = {"script": "inspect.sh", "each_host": True, "output": "findings"}
-        bot.add_loop(f"rounds-{rounds}", hosts=["all"], env=env, steps=[step | {"id": f"s{n}"} for n in range(rounds)])
+        bot.add_loop(f"rounds-{rounds}", hosts=["all"], steps=[step | {"id": f"s{n}"} for n in range(rounds)])
+    bot.add_loop("one-host", hosts=names[:1], steps=[step | {"id": "inspect"}])
+    script = folder / "collectors.sh"
+    script.write_text(script_sent_by(bot, "one-host"))
 
     def plain() -> None:
-        command = " ".join(f"{name}={value}" for name, value in env.items()) + " sh -s"
         calls = [
-            subprocess.Popen(["ssh", "-F", config, name, command], stdin=script.open(), stdout=subprocess.DEVNULL)
+            subprocess.Popen(["ssh", "-F", config, name, "sh -s"], stdin=script.open(), stdout=subprocess.DEVNULL)
             for name in names
         ]
         if any([call.wait() for call in calls]):  # noqa: C419
@@ -191,8 +215,48 @@ def load(stack: ExitStack, folder: Path) -> None:
             break
 
 
+def inspection(stack: ExitStack, folder: Path) -> None:
+    """What one run of the shipped host-health costs a healthy host, from its login until the host is idle again."""
+    host = Host("web1")
+    stack.callback(host.close)
+    # sshd then logs each session, and logind ends a login's service manager at once instead of 10 s later.
+    host.sh(
+        "echo 'LogLevel VERBOSE' > /etc/ssh/sshd_config.d/bench.conf\n"
+        "echo UserStopDelaySec=0 >> /etc/systemd/logind.conf; systemctl restart ssh systemd-logind"
+    )
+    bot = OverSsh(host, folder, {}, {})
+
+    def once_idle() -> float:
+        until(lambda: not host.has_a_login(), "the login to end", 0.1, 60)
+        time.sleep(1)
+        return host.processor_seconds()
+
+    def sessions() -> int:
+        return host.sh("journalctl --sync; journalctl -t sshd").count("Starting session:")
+
+    def cost(act: Callable[[], object]) -> tuple[int, float]:
+        sessions_before, before = sessions(), once_idle()
+        act()
+        seconds = once_idle() - before
+        return sessions() - sessions_before, seconds
+
+    def inspect() -> None:
+        if (state := bot.ask("run", "host-health")["state"]) != "no-work-found":
+            raise SystemExit(f"the host should be healthy, but the run ended {state}")
+
+    login = partial(subprocess.run, ["ssh", "-nF", folder / "ssh_config", host.name, "true"], check=True)
+    turns = [(*cost(inspect), *cost(login)) for _ in range(9)]
+    counts, ours, bare_counts, bare = zip(*turns, strict=True)
+    if set(bare_counts) != {1}:
+        raise SystemExit(f"sessions are not counted right: single logins came to {bare_counts}")
+    print(f"an inspection: ssh sessions {max(counts)}, the host's processor {median(ours):.2f} s", end=" ")
+    print(f"(from {min(ours):.2f} to {max(ours):.2f}); a bare login {median(bare):.2f} s")
+    if max(counts) > 1 or median(ours) > 1:
+        raise SystemExit("an inspection may take one session, and one second of the host's processor")
+
+
 if __name__ == "__main__":
-    ALL = {each.__name__: each for each in (press, waiting, history, hosts, load)}
+    ALL = {each.__name__: each for each in (press, waiting, history, hosts, load, inspection)}
     if "LOOPBOT" not in os.environ or not set(sys.argv[1:]) <= ALL.keys():
         raise SystemExit(__doc__)
     for chosen in sys.argv[1:] or ALL:
