@@ -16,6 +16,7 @@ mod artifacts;
 mod audit;
 mod autonomy;
 mod budgets;
+mod builtins;
 mod contract;
 mod crashes;
 mod endings;

@@ -49,9 +49,29 @@ fn the_digest_covers_every_command_and_the_destination() {
         Plan { verify: None, ..full_plan() },
         Plan { rollback: Vec::new(), ..full_plan() },
         Plan { risk: Risk::High, ..full_plan() },
+        Plan { loses: Some(Vec::new()), ..full_plan() },
+        Plan { precheck_in_words: Some("all is well".into()), ..full_plan() },
+        Plan { verify_in_words: Some("all is well".into()), ..full_plan() },
     ] {
         assert_ne!(digest(other.clone(), "a"), usual, "{other:?}");
     }
+}
+
+#[test]
+fn a_plan_that_loses_something_is_never_low_risk() {
+    let risk = |loses: &[&str]| {
+        let loses = Some(loses.iter().map(|loss| (*loss).to_owned()).collect());
+        Stage::offering(FIX, Plan { loses, ..full_plan() }).gate().plan().unwrap().risk
+    };
+    assert_eq!((risk(&[]), risk(&["app.log"])), (Risk::Low, Risk::Medium));
+}
+
+#[test]
+fn only_a_script_may_say_that_nothing_is_lost() {
+    let loses = |yaml: &str| {
+        Stage::offering(yaml, Plan { loses: Some(Vec::new()), ..full_plan() }).gate().plan().unwrap().loses.clone()
+    };
+    assert_eq!((loses(FIX), loses(&agent_fix("tries: 1"))), (Some(Vec::new()), None));
 }
 
 #[test]

@@ -192,6 +192,8 @@ pub fn truncate() -> Plan {
         rule: Some("disk-log".into()),
         precheck: Some("test -s /var/log/app.log".into()),
         verify: Some("test ! -s /var/log/app.log".into()),
+        verify_in_words: Some("app.log is empty".into()),
+        loses: Some(vec!["everything in app.log".into()]),
         ..plan("web1", &["truncate -s 0 /var/log/app.log"])
     }
 }

@@ -20,8 +20,10 @@ fn log_size(scratch: &Path) -> u64 {
 fn the_demo_fixes_what_is_approved_and_nothing_else() {
     let desk = Desk::empty();
     let said = desk.answer("demo", "push-back keep it simple\napprove\napprove\n").exits(0);
-    let said =
-        said.with("Rules cannot read your notes").with("What changed: 1 command dropped.").with("verified-complete");
+    let said = said
+        .with("Rules cannot read your notes")
+        .with("What changed: 1 command dropped; what is lost.")
+        .with("verified-complete");
     let (report, scratch) = results(&said);
     assert!(report.contains("keep it simple") && report.contains("Start webapp"));
     assert_eq!(log_size(&scratch), 0);

@@ -33,6 +33,21 @@ fn a_gate_that_was_left_is_shown_again_and_applied_by_approve() {
     assert_eq!(desk.read("ledger"), "ran\n");
 }
 
+#[test]
+fn the_shipped_host_health_takes_no_typed_script_and_names_a_var_that_is_wrong() {
+    let desk = Desk::new();
+    desk.configure("[hosts.odd]\nlocal = true\ngroups = [\"odd\"]\nvars = { disk_percent = \"most\" }\n");
+    desk.run("init --loop host-health").exits(0);
+    let manifest = "manifests/host-health/loop.yaml";
+    desk.write(manifest, &desk.read(manifest).replace("hosts: [fleet]", "hosts: [odd]"));
+    desk.run("run host-health services=/srv/reset.sh").exits(1).with("`/srv/reset.sh` cannot be typed for `services`");
+    desk.run("run host-health log_dirs=/srv").exits(1).with("`log_dirs` cannot be typed");
+    desk.run("run host-health")
+        .exits(1)
+        .with("Could not check")
+        .with("`disk_percent` takes a whole number from 1 to 100");
+}
+
 #[tokio::test]
 async fn ctrl_c_leaves_a_gate_waiting_and_stops_a_step() {
     let desk = Desk::new();

@@ -20,13 +20,14 @@ ask_url() {
   done
 }
 
-# Each port that is listened on, with the id, the start time and the name of a process that holds it.
+# Each port that is listened on, with the id, the start time, the cgroup and the name of a process that holds it.
 listeners() {
   if has ss; then
     as_root bounded 10 ss -ltunp | sed -n 's/^[a-z]* *[A-Z]* *[0-9]* *[0-9]* *[^ ]*:\([0-9][0-9]*\) .*(("\([^"]*\)",pid=\([0-9]*\),.*/\1 \3 \2/p'
   else
     as_root bounded 10 netstat -ltunp | sed -n 's/^[a-z6]* *[0-9]* *[0-9]* *[^ ]*:\([0-9][0-9]*\) .* \([0-9][0-9]*\)\/\([^ :]*\).*/\1 \2 \3/p'
   fi | sort -u | while IFS=' ' read -r port pid name; do
-    printf '%s %s %s %s\n' "$port" "$pid" "$(sed 's/.*) //' "/proc/$pid/stat" 2>/dev/null | cut -d ' ' -f 20)" "$name"
+    started=$(sed 's/.*) //' "/proc/$pid/stat" 2>/dev/null | cut -d ' ' -f 20)
+    printf '%s %s %s %s %s\n' "$port" "$pid" "${started:-0}" "$(cgroup_of "$pid")" "$name"
   done
 }

@@ -21,6 +21,12 @@ each_process() (
   return 0
 )
 
+# cgroup_of PID: the cgroup by which systemd keeps track of a process, or "/".
+cgroup_of() (
+  cgroup=$(peek 5 head -n 50 "/proc/$1/cgroup" | sed -n 's/^[0-9]*:name=systemd://p; s/^0:://p' | head -n 1)
+  printf '%s\n' "${cgroup:-/}"
+)
+
 # The processes that may be near their limit of open files: the id, the limit, the count, the cgroup and the name.
 # Anyone can read the size of a process's table of descriptors, so only those with a large table need counting.
 descriptor_use() {
@@ -36,9 +42,8 @@ descriptor_use() {
     if [ "${count:-0}" = 0 ]; then
       listing=$(peek 10 ls "/proc/$pid/fd") && count=$(echo "$listing" | wc -l) || count=unknown
     fi
-    cgroup=$(peek 5 head -n 50 "/proc/$pid/cgroup") || continue
-    cgroup=$(echo "$cgroup" | sed -n 's/^[0-9]*:name=systemd://p; s/^0:://p' | head -n 1)
-    printf '%s %s %s %s %s\n' "$pid" "${rest%% *}" "$count" "${cgroup:-/}" "${rest#* }"
+    [ ! -d "/proc/$pid" ] && [ -r /proc/1/stat ] && continue
+    printf '%s %s %s %s %s\n' "$pid" "${rest%% *}" "$count" "$(cgroup_of "$pid")" "${rest#* }"
   done
 }
 

@@ -14,7 +14,7 @@ fn weight(line: &str) -> u8 {
     .is_match(line);
     let is_fatal = pattern!(r"(?i)\b(emerg|fatal|panic|panicked|crit|critical|segfault)\b").is_match(line);
     let is_error =
-        pattern!(r"(?i)error|exception|\b(fail(ed|ure)?|cannot|can't|could not|unable|invalid|unknown|denied|missing|not found)\b")
+        pattern!(r"(?i)error|exception|\b(fail(ed|ure)?|cannot|can't|could not|unable|invalid|unknown|unrecognized|denied|missing|not found)\b")
             .is_match(line);
     let has_place = pattern!(r"(?i)[a-z]:\d+\b|\bline \d+").is_match(line);
     match () {

@@ -71,13 +71,13 @@ impl Diagnosis {
                 diagnosis.block(format!("systemd cannot load {}.", words::name(unit.get("FragmentPath"))));
                 diagnosis.causes.push(logs::says("It", &complaints[complaints.len().saturating_sub(2)..]));
             }
-            Some(log) if !diagnosis.blocks_a_start => diagnosis.read_journal(host, unit, down, log)?,
+            Some(log) if !diagnosis.blocks_a_start => diagnosis.read_journal(host, units, unit, down, log)?,
             _ => {}
         }
         Ok(diagnosis)
     }
 
-    fn read_journal(&mut self, host: &Host, unit: &Unit, down: Down, log: &Answer) -> Result<()> {
+    fn read_journal(&mut self, host: &Host, units: &Units, unit: &Unit, down: Down, log: &Answer) -> Result<()> {
         match log.status {
             Status::Passed => {}
             Status::NotAllowed => {
@@ -96,7 +96,7 @@ impl Diagnosis {
         // An error that ended a long run may have been a passing one. One that stops a start will stop the next too.
         if matches!(down, Down::FailedToStart | Down::CrashLoop | Down::Restarting) {
             let errors = errors.iter().filter_map(|error| lines.iter().rfind(|line| line.text.trim() == *error));
-            match all(errors.map(|error| obstacle::of(host, unit, error)))?.into_iter().flatten().next_back() {
+            match all(errors.map(|error| obstacle::of(host, units, unit, error)))?.into_iter().flatten().next_back() {
                 Some(Obstacle::Stands(sentence)) => self.block(sentence),
                 Some(Obstacle::MayBeGone(sentence)) => self.causes.push(sentence),
                 None => {}

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::journal::Line;
-use super::units::Unit;
+use super::units::{Unit, Units};
 use crate::facts::columns;
 use crate::host::{Host, Result};
 use crate::mounts::{self, MountTable};
@@ -17,11 +17,11 @@ pub enum Obstacle {
     MayBeGone(String),
 }
 
-pub fn of(host: &Host, unit: &Unit, error: &Line) -> Result<Option<Obstacle>> {
+pub fn of(host: &Host, units: &Units, unit: &Unit, error: &Line) -> Result<Option<Obstacle>> {
     let says = |pattern: &regex::Regex| pattern.is_match(error.text);
     let is_missing = says(pattern!("(?i)no such file|ENOENT"));
     if says(pattern!("(?i)already in use|EADDRINUSE")) {
-        port_holder(host, error.text)
+        port_holder(host, units, error.text)
     } else if is_missing || says(pattern!("(?i)permission denied|EACCES")) {
         path_as_it_is_now(host, unit, error, is_missing)
     } else if says(pattern!("(?i)no space left|ENOSPC|read-only file")) {
@@ -32,30 +32,47 @@ pub fn of(host: &Host, unit: &Unit, error: &Line) -> Result<Option<Obstacle>> {
     }
 }
 
-fn port_holder(host: &Host, error: &str) -> Result<Option<Obstacle>> {
-    let mut listeners: Vec<_> = host.ask("listeners", &[])?.text.lines().filter_map(columns::<4>).collect();
+struct Listener<'a> {
+    port: &'a str,
+    pid: &'a str,
+    /// In ticks since the boot.
+    started: u64,
+    cgroup: &'a str,
+    name: &'a str,
+}
+
+fn port_holder(host: &Host, units: &Units, error: &str) -> Result<Option<Obstacle>> {
+    let read = |line| {
+        let [port, pid, started, cgroup, name] = columns(line)?;
+        Some(Listener { port, pid, started: started.parse().ok()?, cgroup, name })
+    };
+    let mut listeners: Vec<_> = host.ask("listeners", &[])?.text.lines().filter_map(read).collect();
+    let who = |listener: &Listener| format!("{} (process {})", words::name(listener.name), words::name(listener.pid));
     let named =
         pattern!(r#"(?i)(?:\d\.\d+|\]|::|\*|localhost|tcp ):(\d{1,5})\b|\bport:? (\d{1,5})\b|['"], (\d{1,5})\)"#);
-    if let Some(port) = named.captures(error).and_then(|found| found.iter().skip(1).flatten().next()) {
-        let holder = listeners.iter().find(|[own, ..]| *own == port.as_str());
-        let is_free = (!listeners.is_empty())
-            .then(|| Obstacle::MayBeGone(format!("Nothing is seen to hold port {} now.", port.as_str())));
-        return Ok(holder
-            .map(|[port, pid, _, name]| {
-                Obstacle::Stands(format!("Port {port} is held by {} (process {pid}).", words::name(name)))
-            })
-            .or(is_free));
+    if let Some(port) = named.captures(error).and_then(|found| Some(found.iter().skip(1).flatten().next()?.as_str())) {
+        return Ok(match listeners.iter().find(|listener| listener.port == port) {
+            Some(holder) => Some(Obstacle::Stands(format!("Port {port} is held by {}.", who(holder)))),
+            None if listeners.is_empty() => None,
+            None => Some(Obstacle::MayBeGone(format!("Nothing is seen to hold port {port} now."))),
+        });
     }
-    // Some programs do not say which port. The likeliest holder is the one that started last.
-    listeners.sort_by_key(|[_, _, started, _]| Reverse(started.parse::<u64>().unwrap_or(0)));
-    listeners.dedup_by_key(|[port, ..]| *port);
-    let newest = listeners
-        .iter()
-        .take(3)
-        .map(|[port, pid, _, name]| format!("{} (process {pid}) on port {port}", words::name(name)));
-    let sentence =
-        format!("It does not say which port. The processes that began to listen last are {}.", words::and(newest));
-    Ok((!listeners.is_empty()).then_some(Obstacle::MayBeGone(sentence)))
+
+    // Some programs do not say which port. The likeliest holder started last, and is none of the host's own services.
+    listeners.sort_by_key(|listener| Reverse(listener.started));
+    listeners.dedup_by_key(|listener| listener.port);
+    let Some(newest) = listeners.first() else { return Ok(None) };
+    let is_a_service = |unit: &str| units.called(unit).is_some_and(|unit| unit.get("UnitFileState") != "transient");
+    let on_its_port = |listener: &Listener| format!("{} on port {}", who(listener), words::name(listener.port));
+    Ok(Some(match newest.cgroup == "/" || newest.pid == "1" || newest.cgroup.split('/').any(is_a_service) {
+        false => {
+            Obstacle::Stands(format!("It does not say which port, but someone has started {}.", on_its_port(newest)))
+        }
+        true => {
+            let all = words::and(listeners.iter().take(3).map(on_its_port));
+            Obstacle::MayBeGone(format!("It does not say which port. The newest processes that listen are {all}."))
+        }
+    }))
 }
 
 /// The paths that an error is about. systemd's own errors name a setting of the unit instead.

@@ -94,7 +94,7 @@ const ENTRIES: &[Entry] = &[
     },
     Entry {
         name: "host-health",
-        about: "Disks, memory, load and services, with fixes behind a gate",
+        about: "Services, disks, memory and upkeep, with fixes behind a gate",
         hint: "It checks each host in the config's group `fleet`, and changes nothing unasked.",
         ..PLAIN
     },

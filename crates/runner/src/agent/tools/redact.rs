@@ -33,6 +33,8 @@ mod tests {
             (r#"{"api_key": "a \"b\"", "n": 1}"#, r#"{"api_key": [secret], "n": 1}"#),
             ("app --db-password hunter2 --port 1", "app --db-password [secret] --port 1"),
             ("postgres://app:p@ss@db/x", "postgres://app:[secret]@db/x"),
+            ("sent Bearer abcdef123456, APP_KEY=x pass=y", "sent Bearer [secret], APP_KEY=[secret] pass=[secret]"),
+            ("bad password 'hunter 2' for ana", "bad password [secret] for ana"),
             ("Authorization: Basic YTpi\nok", "Authorization: [secret]\nok"),
             (&format!("got ghp_{} back", "a".repeat(36)), "got [secret] back"),
             ("kno\x1b[0mwn", "[secret]"),
@@ -46,7 +48,7 @@ mod tests {
 
     #[test]
     fn ordinary_output_stays() {
-        let said = "Failed password for root from 10.0.0.1\nhttp://web1:8080/a@b max_tokens=5 disk-usage-is-high";
+        let said = "Failed password for root from 10.0.0.1\nhttp://web1:8080/a@b max_tokens=5 disk-usage-is-high /etc/passwd: denied";
         assert_eq!(output(said, &Secrets::default()), said);
     }
 
