@@ -68,10 +68,11 @@ fn a_plan_that_loses_something_is_never_low_risk() {
 
 #[test]
 fn only_a_script_may_say_that_nothing_is_lost() {
-    let loses = |yaml: &str| {
-        Stage::offering(yaml, Plan { loses: Some(Vec::new()), ..full_plan() }).gate().plan().unwrap().loses.clone()
+    let loses = |yaml: &str, job| {
+        let plan = planned(Plan { loses: Some(Vec::new()), ..full_plan() });
+        Stage::new(yaml).finish(job, plan).gate().plan().unwrap().loses.clone()
     };
-    assert_eq!((loses(FIX), loses(&agent_fix("tries: 1"))), (Some(Vec::new()), None));
+    assert_eq!((loses(FIX, "plan"), loses(&agent_fix("tries: 1"), "plan:default")), (Some(Vec::new()), None));
 }
 
 #[test]

@@ -158,3 +158,10 @@ impl Facts {
 pub fn columns<const N: usize>(line: &str) -> Option<[&str; N]> {
     line.splitn(N, ' ').collect::<Vec<_>>().try_into().ok()
 }
+
+/// A count, or a size in kB. It is capped far above any real one, so that sums of what a host prints cannot overflow.
+pub fn amount(text: &str) -> Option<u64> {
+    text.parse().ok().map(|amount: u64| amount.min(MOST_AMOUNT))
+}
+
+pub const MOST_AMOUNT: u64 = 1 << 44;

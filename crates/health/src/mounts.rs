@@ -1,6 +1,6 @@
 //! A host's filesystems: what is mounted, what fstab asks for, and how full each one is.
 
-use crate::facts::{Answer, Status, columns};
+use crate::facts::{Answer, MOST_AMOUNT, Status, columns};
 use crate::host::{Host, Result, Unknown};
 use crate::words::{self, is_within};
 
@@ -181,7 +181,7 @@ impl Usage {
     fn read(line: &str) -> Option<Self> {
         let numbers: Vec<u64> = line.split(' ').map(str::parse).collect::<std::result::Result<_, _>>().ok()?;
         let [block, all, free, available, inodes, free_inodes] = numbers.try_into().ok()?;
-        let kb = |blocks: u64| blocks.saturating_mul(block) / 1024;
+        let kb = |blocks: u64| (blocks.saturating_mul(block) / 1024).min(MOST_AMOUNT);
         let mut space = Level::new(kb(all.saturating_sub(free)), kb(available));
         // With nothing available, root may have eaten into its reserve, which users do not get back.
         if available == 0 {

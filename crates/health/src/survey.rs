@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::cleanup::{OpenFiles, Search};
-use crate::facts::{Answer, Status, columns};
+use crate::facts::{Answer, Status, amount, columns};
 use crate::host::{Host, Result};
 use crate::words::{self, is_within};
 
@@ -37,7 +37,7 @@ struct Entry<'a> {
 fn entries<'a>(answer: &'a Answer, kind: &'a str) -> impl Iterator<Item = Entry<'a>> {
     answer.after(kind).filter_map(|line| {
         let [kb, recent_kb, files, path] = columns(line)?;
-        Some(Entry { path, kb: kb.parse().ok()?, recent_kb: recent_kb.parse().ok()?, files: files.parse().ok()? })
+        Some(Entry { path, kb: amount(kb)?, recent_kb: amount(recent_kb)?, files: amount(files)? })
     })
 }
 

@@ -115,6 +115,7 @@ WITH_NO_FIX = [
         "shops_port_is_taken",
         script("systemctl stop shop", squatter(8000), "systemctl start shop", FAILED),
         says=("debugsrv", "8000"),
+        most_cards=0,
         intact="pgrep -x debugsrv",
         by_hand="ss -ltnp",
     ),

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use loopbot_model::text;
 
 use super::Goal;
-use crate::facts::{Status, columns};
+use crate::facts::{MOST_AMOUNT, Status, amount, columns};
 use crate::host::{Host, Result, all};
 use crate::words;
 
@@ -31,7 +31,7 @@ pub struct File<'a> {
 impl<'a> File<'a> {
     fn read(line: &'a str) -> Option<Self> {
         let [mode, blocks, block, id, links, uid, modified, bytes, path] = columns(line)?;
-        let kb = blocks.parse::<u64>().ok()?.saturating_mul(block.parse().ok()?) / 1024;
+        let kb = (amount(blocks)?.saturating_mul(amount(block)?) / 1024).min(MOST_AMOUNT);
         path.starts_with('/').then_some(Self {
             path,
             is_folder: mode.starts_with('4'),

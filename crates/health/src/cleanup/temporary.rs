@@ -6,7 +6,7 @@ use super::actor::{self, Change};
 use super::data::{self, DATA_NAMES, DATABASE_FILES};
 use super::selection::Selection;
 use super::{Action, Cleanup};
-use crate::facts::columns;
+use crate::facts::{self, columns};
 use crate::fix::Condition;
 use crate::host::{Result, all};
 use crate::rights::{self, Allowed, User};
@@ -37,7 +37,7 @@ impl<'a> Group<'a> {
         let [kb, count, kind, rest] = columns(line)?;
         let (name, largest) = rest.split_once('/')?;
         let (largest_id, largest_path) = largest.split_once(' ')?;
-        let amount = if measure == Measure::Inodes { count } else { kb }.parse().ok()?;
+        let amount = facts::amount(if measure == Measure::Inodes { count } else { kb })?;
         Some(Self { name, is_prefix: kind == "prefix", amount, largest_id, largest_path })
     }
 
