@@ -79,13 +79,13 @@ named_like() {
 # old_entries FOLDER FIND_COMMAND: sums up the files that the command finds, for each entry of the folder, and for each
 # set of entries whose names begin with the same letters. A line ends with the name, a slash, and the largest file.
 old_entries() {
-  stream 30 sh -c "$2 -exec stat -c '%b %B %d:%i %n' {} +" | FOLDER=$1/ awk '
+  stream 30 sh -c "$2 -exec stat -c '%b %B %d:%i %u %n' {} +" | FOLDER=$1/ awk '
     function add(key) {
       kb[key] += size; count[key]++
-      if (size >= largest[key] + 0) { largest[key] = size; file[key] = $3 " " path }
+      if (size >= largest[key] + 0) { largest[key] = size; file[key] = $3 " " $4 " " path }
     }
     /^exit:/ { print }
-    /^[0-9]+ [0-9]+ [0-9:]+ \// {
+    /^[0-9]+ [0-9]+ [0-9:]+ [0-9]+ \// {
       size = $1 * $2 / 1024; path = substr($0, index($0, "/")); all_kb += size; all_count++
       entry = substr(path, length(ENVIRON["FOLDER"]) + 1); sub(/\/.*/, "", entry)
       add("entry " entry)

@@ -22,11 +22,19 @@ ask_url() {
 
 # Each port that is listened on, with the id, the start time, the cgroup and the name of a process that holds it.
 listeners() {
-  if has ss; then
-    as_root bounded 10 ss -ltunp | sed -n 's/^[a-z]* *[A-Z]* *[0-9]* *[0-9]* *[^ ]*:\([0-9][0-9]*\) .*(("\([^"]*\)",pid=\([0-9]*\),.*/\1 \3 \2/p'
-  else
-    as_root bounded 10 netstat -ltunp | sed -n 's/^[a-z6]* *[0-9]* *[0-9]* *[^ ]*:\([0-9][0-9]*\) .* \([0-9][0-9]*\)\/\([^ :]*\).*/\1 \2 \3/p'
-  fi | sort -u | while IFS=' ' read -r port pid name; do
+  set +f
+  set -- ls -l /proc/[0-9]*/fd
+  set -f
+  { cat /proc/net/tcp /proc/net/tcp6 /proc/net/udp /proc/net/udp6 2>/dev/null; as_root stream 20 "$@"; } | awk '
+    function number(hex,    i, n) {
+      for (i = 1; i <= length(hex); i++) n = n * 16 + index("0123456789ABCDEF", substr(hex, i, 1)) - 1
+      return n
+    }
+    # These states are those of a TCP socket that listens, and of a UDP socket that is not connected.
+    $1 ~ /^[0-9]+:$/ && ($4 == "0A" || $4 == "07") && split($2, address, ":") { port["socket:[" $10 "]"] = number(address[2]) }
+    /^\/proc\/[0-9]+\/fd:$/ { split($0, path, "/"); pid = path[3] }
+    ($NF in port) && !seen[port[$NF]]++ { print port[$NF], pid }' | while IFS=' ' read -r port pid; do
+    name=$(peek 5 head -n 1 "/proc/$pid/comm") || continue
     started=$(sed 's/.*) //' "/proc/$pid/stat" 2>/dev/null | cut -d ' ' -f 20)
     printf '%s %s %s %s %s\n' "$port" "$pid" "${started:-0}" "$(cgroup_of "$pid")" "$name"
   done

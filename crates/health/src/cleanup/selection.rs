@@ -47,6 +47,10 @@ impl Selection {
         Ok(if host.about()?.has_gnu_tools { written.and(&format!("! -newerat '{}'", utc(time))) } else { written })
     }
 
+    pub fn owned_by(self, uid: u32) -> Self {
+        self.and(&format!("-user {uid}"))
+    }
+
     fn and(self, test: &str) -> Self {
         Self { arguments: format!("{} {test}", self.arguments), ..self }
     }
@@ -59,8 +63,11 @@ impl Selection {
         Ok(prefix.map(|prefix| format!("{leave_home}{prefix}find {}", self.arguments)))
     }
 
+    /// GNU's `-delete` cannot be led astray by a folder that is swapped for a link meanwhile. With busybox, the caller
+    /// must choose a user and a selection for which that does no harm.
     pub fn deletion(&self, host: &Host, user: &User) -> Result<Allowed<String>> {
-        Ok(self.command(host, user)?.map(|find| find + " -delete"))
+        let action = if host.about()?.has_gnu_tools { "-delete" } else { "-exec rm -f {} +" };
+        Ok(self.command(host, user)?.map(|find| format!("{find} {action}")))
     }
 
     /// As [`Self::pin`], but it fails unless the selection is these very files, as they were when they were judged.

@@ -29,6 +29,7 @@ struct Group<'a> {
     is_prefix: bool,
     amount: u64,
     largest_id: &'a str,
+    largest_uid: u32,
     largest_path: &'a str,
 }
 
@@ -36,9 +37,16 @@ impl<'a> Group<'a> {
     fn read(line: &'a str, measure: Measure) -> Option<Self> {
         let [kb, count, kind, rest] = columns(line)?;
         let (name, largest) = rest.split_once('/')?;
-        let (largest_id, largest_path) = largest.split_once(' ')?;
+        let [largest_id, uid, largest_path] = columns(largest)?;
         let amount = facts::amount(if measure == Measure::Inodes { count } else { kb })?;
-        Some(Self { name, is_prefix: kind == "prefix", amount, largest_id, largest_path })
+        Some(Self {
+            name,
+            is_prefix: kind == "prefix",
+            amount,
+            largest_id,
+            largest_uid: uid.parse().ok()?,
+            largest_path,
+        })
     }
 
     fn covers(&self, entry: &str) -> bool {
@@ -135,6 +143,14 @@ fn deletion(cleanup: &Cleanup, folder: &str, groups: &[Group], cutoff: i64) -> R
         }
     };
     let (host, selection) = (cleanup.host, selection.unused_since(cleanup.host, cutoff)?);
+    let (selection, user) = match (host.about()?.has_gnu_tools, groups[0].largest_uid) {
+        (true, _) => (selection, User::Root),
+        // With busybox, one owner deletes only their own files.
+        (false, uid) => match rights::account(host, uid)? {
+            Some((user, _)) => (selection.owned_by(uid), user),
+            None => return Ok(Err(format!("{places} is left alone, as its owner has no account."))),
+        },
+    };
     let pinned = allowed!(selection.pin(host, &User::Root, "the old files are the same as when this was planned"));
     let as_root = allowed!(rights::prefix(host, &User::Root, &["ls", "-l", "/proc/1/fd"]));
     let patterns: String = paths.iter().map(|path| format!(" -e {}", shell_word(&format!("> {path}")))).collect();
@@ -152,7 +168,7 @@ fn deletion(cleanup: &Cleanup, folder: &str, groups: &[Group], cutoff: i64) -> R
         },
         loses: Some(format!("{count} at {places}, last used before {}", host.day(cutoff + DAY_SECONDS))),
         only_if: vec![pinned.condition, is_unused],
-        commands: vec![allowed!(selection.deletion(host, &User::Root))],
+        commands: vec![allowed!(selection.deletion(host, &user))],
     }))
 }
 
@@ -171,7 +187,9 @@ pub fn old_sessions(cleanup: &Cleanup, _amount: u64) -> Result<Option<Action>> {
 fn sessions_in(cleanup: &Cleanup, folder: &str, owner: u32) -> Result<Allowed<Action>> {
     let (host, cutoff) = (cleanup.host, days_ago(cleanup, SESSION_DAYS)?);
     let actor = allowed!(actor::choose(host, &format!("{folder}/sess_"), owner, Change::Replace));
-    let selection = Selection::new(&[folder], &["-xdev", "-name", "sess_*"]).written_before(host, cutoff)?;
+    // PHP can spread its sessions over subfolders, which only GNU's find can enter safely.
+    let depth: &[&str] = if host.about()?.has_gnu_tools { &["-xdev"] } else { &["-maxdepth", "1"] };
+    let selection = Selection::new(&[folder], &[depth, &["-name", "sess_*"]].concat()).written_before(host, cutoff)?;
     let pinned = allowed!(selection.pin(host, &actor.reader, "the old sessions are the same as when this was planned"));
     let count = words::count(pinned.count, "session");
     Ok(Ok(Action {
