@@ -15,13 +15,14 @@ usage() { peek 5 stat -f -c '%S %b %f %a %c %d' "$1"; }
 # It leaves network mounts alone, because a dead one would hang.
 local_usage() {
   points=$(awk '
+    BEGIN { while ((getline <"/etc/fstab") > 0) if ($1 !~ /^#/) in_fstab[$2] = 1 }
     FILENAME ~ /filesystems$/ { if ($1 != "nodev") on_disk[$1] = 1; next }
     {
       for (i = 7; i < NF && $i != "-"; i++) continue
       type = $(i + 1)
       if (!($5 in source)) order[++count] = $5
       is_local = (type in on_disk) || type ~ /^(zfs|ubifs|jffs2)$/ || ($5 == "/" && type !~ /^(nfs|cifs|smb|ceph)/) ||
-        (type == "tmpfs" && $5 ~ /^\/(run|tmp|var\/tmp|var\/log)$/)
+        (type == "tmpfs" && ($5 ~ /^\/(run|tmp|var\/tmp|var\/log)$/ || $5 in in_fstab))
       # A later mount hides an earlier one at the same place.
       source[$5] = (is_local && type !~ /^(squashfs|iso9660|erofs|udf|cramfs)$/) ? $3 $4 : ""
     }

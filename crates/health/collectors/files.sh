@@ -11,8 +11,8 @@ candidates() {
   for folder; do [ ! -d "$folder" ] || folders=$folders$folder$NL; done
   # shellcheck disable=SC2086 # one folder a line
   set -- stream 40 find $folders -xdev ! -path "*$NL*" \( -type d -iname '*sess*' -o -type f \( -iname '*log*' \
-    -o -path '*/log/*' -o -path '*/logs/*' -o -name '*.out*' -o -name '*.err*' -o -name core -o -name 'core.*' \
-    -o -name '*.crash' -o -name '*.deb' -o -name '*.rpm' \) \) -exec stat -c "$FILE_FORMAT" {} +
+    -o -path '*/log/*' -o -path '*/logs/*' -o -name '*.out*' -o -name '*.err*' -o -name core -o -name 'core[._-]*' \
+    -o -name '*.core' -o -name '*.crash' -o -name '*.deb' -o -name '*.rpm' \) \) -exec stat -c "$FILE_FORMAT" {} +
   [ "$user" = own ] || set -- as_root "$@"
   "$@" | awk -v large="$large" '/^exit:/ || (/^[48]/ && !seen[$4]++ && (++count <= 50000 || $2 * $3 / 1024 >= large))'
 }
@@ -53,19 +53,27 @@ sample() {
   echo "bytes=$(ends | wc -c)"
   echo "control=$(ends | tr -cd '\001-\006\016-\032\034-\037' | wc -c)"
   echo "nul=$(ends | tr -cd '\000' | wc -c)"
-  echo "start=$(ends | head -c 32 | od -An -v -tx1 | tr -d ' \n')"
+  echo "start=$(ends | in_hex)"
   # Old versions of gzip cannot keep the original.
   ! echo | gzip -k -c >/dev/null 2>&1 || echo "packed=$(ends | gzip -1 | wc -c)"
 }
 
-# first_bytes FILE: the first 32 bytes in hex. Where dd can, it leaves the time of the last read as it is.
+# first_bytes FILE: the first 32 bytes in hex, and on a second line the same of what gzip unpacks from the file.
+# Where dd can, it leaves the time of the last read as it is.
 first_bytes() {
-  if dd --version >/dev/null 2>&1; then set -- dd "if=$1" bs=32 count=1 iflag=noatime,nofollow,nonblock status=none; else set -- head -c 32 "$1"; fi
+  [ ! -d "$1" ] || return 0
+  if dd --version >/dev/null 2>&1; then
+    set -- dd "if=$1" bs=4096 count=1 iflag=noatime,nofollow,nonblock status=none
+  else
+    set -- head -c 4096 "$1"
+  fi
   can_be_root "$@" || return 77
   [ "$ME" = 0 ] || set -- sudo -n "$@"
   timeout 5 "$@" >/dev/null || return
-  timeout 5 "$@" | od -An -v -tx1 | tr -d ' \n'
+  { timeout 5 "$@" | in_hex; echo; timeout 5 "$@" | gzip -dc | in_hex; } 2>/dev/null
 }
+
+in_hex() { head -c 32 | od -An -v -tx1 | tr -d ' \n'; }
 
 # named_like DEPTH PATTERNS FOLDER...: the paths under the folders whose names fit one of the space-separated patterns.
 named_like() {
@@ -76,25 +84,21 @@ named_like() {
   peek 20 find "$@" \) -prune -print
 }
 
-# old_entries FOLDER FIND_COMMAND: sums up the files that the command finds, for each entry of the folder, and for each
-# set of entries whose names begin with the same letters. A line ends with the name, a slash, and the largest file.
+# old_entries FOLDER FIND_COMMAND: sums up what the command finds, in all and for each large entry of the folder.
+# An entry's line has its kB, its number of files, its name, a slash, and the inode, owner and path of its largest file.
 old_entries() {
   stream 30 sh -c "$2 -exec stat -c '%b %B %d:%i %u %n' {} +" | FOLDER=$1/ awk '
-    function add(key) {
-      kb[key] += size; count[key]++
-      if (size >= largest[key] + 0) { largest[key] = size; file[key] = $3 " " $4 " " path }
-    }
-    /^exit:/ { print }
     /^[0-9]+ [0-9]+ [0-9:]+ [0-9]+ \// {
       size = $1 * $2 / 1024; path = substr($0, index($0, "/")); all_kb += size; all_count++
-      entry = substr(path, length(ENVIRON["FOLDER"]) + 1); sub(/\/.*/, "", entry)
-      add("entry " entry)
-      if (match(entry, /^[A-Za-z][A-Za-z][A-Za-z]/)) add("prefix " substr(entry, 1, 3))
+      entry = substr(path, length(ENVIRON["FOLDER"]) + 1); sub("/.*", "", entry)
+      kb[entry] += size; count[entry]++
+      if (size >= largest[entry] + 0) { largest[entry] = size; file[entry] = $3 " " $4 " " path }
     }
     END {
-      for (key in kb)
-        if (kb[key] * 100 > all_kb || count[key] * 100 > all_count)
-          printf "%.0f %.0f %s/%s\n", kb[key], count[key], key, file[key]
+      printf "kb=%.0f\ncount=%.0f\n", all_kb, all_count
+      for (entry in kb)
+        if (kb[entry] * 100 > all_kb || count[entry] * 100 > all_count)
+          printf "entry %.0f %.0f %s/%s\n", kb[entry], count[entry], entry, file[entry]
     }' | sort
 }
 
@@ -112,11 +116,14 @@ in_use() {
     END { exit ended == 2 ? 0 : 124 }'
 }
 
-# selection FIND_COMMAND: how many files the command finds, their kB, and the hash that a precheck pins them by.
+# selection FIND_COMMAND: how many files the command finds, their kB, their last change of any kind, and the hash that a
+# precheck pins them by.
 selection() {
-  listing=$(bounded 60 sh -c "$1 -exec stat -c '%i %Y %s %n' {} +") || { echo "$listing" | head -n 3; return 1; }
-  printf '%s\n' "$listing" | awk 'NF { count++; kb += int(($3 + 4095) / 4096) * 4 } END { printf "count=%.0f\nkb=%.0f\n", count, kb }'
-  echo "hash=$(printf '%s\n' "$listing" | sort -n | sha256sum | cut -c 1-12)"
+  listing=$(bounded 60 sh -c "$1 -exec stat -c '%Z %i %Y %s %n' {} +") || { echo "$listing" | head -n 3; return 1; }
+  printf '%s\n' "$listing" | awk '
+    NF { count++; kb += int(($4 + 4095) / 4096) * 4; if ($1 + 0 > changed) changed = $1 + 0 }
+    END { printf "count=%.0f\nkb=%.0f\nchanged=%.0f\n", count, kb, changed }'
+  echo "hash=$(printf '%s\n' "$listing" | sed 's/^[0-9]* //' | sort -n | sha256sum | cut -c 1-12)"
 }
 
 devices_of() { peek 5 stat -c %d "$@"; }

@@ -1,7 +1,8 @@
 # shellcheck shell=sh
 # Services under systemd, OpenRC or init scripts, and what they have logged.
 
-# units NAME...: which units are active, and the properties of the services, of the failed units and of those named.
+# units NAME...: which units are active, and the properties of the services, of idle timers, of the failed units and of
+# those named.
 # Asking about a unit costs systemd a few milliseconds, so its own helpers are left out while they are at rest.
 units() {
   has_systemd || return 0
@@ -9,14 +10,15 @@ units() {
     --type service,socket,timer,path,target,mount,automount,swap) || { echo "$all"; return 1; }
   echo "$all" | awk '$3 == "active" && $1 !~ /\.(mount|swap)$/ { names = names " " $1 } END { print "Active=" names "\n" }'
   # shellcheck disable=SC2046 # one name a line
-  set -- "$@" $(echo "$all" | awk '$2 != "not-found" && ($3 == "failed" || ($1 ~ /\.service$/ && $1 !~ /^user(-runtime-dir)?@/ &&
+  set -- "$@" $(echo "$all" | awk '$2 != "not-found" && ($3 == "failed" || ($3 == "inactive" && $1 ~ /\.timer$/) ||
+    ($1 ~ /\.service$/ && $1 !~ /^user(-runtime-dir)?@/ &&
     !($4 ~ /^(dead|exited)$/ && $1 ~ /^(systemd-(fsck|pcr|tmpfiles|update|ask|sys)|initrd-|modprobe@|plymouth|dracut-)/))) { print $1 }')
   properties=Id,Names,LoadState,ActiveState,SubState,Result,UnitFileState,FragmentPath,Type,RemainAfterExit,PIDFile,User
   properties=$properties,MainPID,NRestarts,ExecMainCode,ExecMainStatus,ExecMainExitTimestampMonotonic,StopWhenUnneeded
   properties=$properties,InactiveExitTimestampMonotonic,ActiveEnterTimestampMonotonic,ActiveExitTimestampMonotonic
   properties=$properties,InactiveExitTimestamp,StateChangeTimestamp,ConditionResult,ConditionTimestampMonotonic
   properties=$properties,TriggeredBy,WantedBy,RequiredBy,PartOf,Conflicts,ConflictedBy,TasksCurrent,TasksMax
-  properties=$properties,DropInPaths,EnvironmentFiles,WorkingDirectory
+  properties=$properties,DropInPaths,EnvironmentFiles,WorkingDirectory,RemainAfterElapse
   shown=$(bounded 20 systemctl show --property "$properties" -- "$@") || { echo "$shown" | tail -n 3; return 1; }
   echo "$shown" | grep -vE '^[A-Za-z]+=(|0|no|n/a|\[not set\]|shutdown\.target)$'
 }
@@ -64,7 +66,8 @@ script_status() {
 # init_status NAME: the same for an init script. One that does not know `status` might do its work, so it is not run.
 init_status() {
   ! has_systemd || return 0
-  [ ! -r "/etc/init.d/$1" ] || grep -qE 'status|openrc-run|init-d-script|rc\.common' "/etc/init.d/$1" || return 78
+  [ ! -r "/etc/init.d/$1" ] || grep -qE '^[^#]*\bstatus["'\'']? *([)|]|\(\))|openrc-run|init-d-script|rc\.common' "/etc/init.d/$1" ||
+    return 78
   script_status "/etc/init.d/$1"
 }
 
@@ -76,3 +79,6 @@ recent_failures() (
   events=$(journal --since -30min --output cat _PID=1 "UNIT=$1") || return
   printf '%s\n' "$events" | awk '/Failed with result|entered failed state/ { count++ } END { print count + 0 }'
 )
+
+# lacked_a_dependency UNIT: succeeds if, since the boot, systemd has given up a start because another unit failed.
+lacked_a_dependency() { journal --boot --output cat _PID=1 "UNIT=$1" | grep -q '^Dependency failed'; }

@@ -33,7 +33,9 @@ log_rotation() {
   for state in /var/lib/logrotate/status /var/lib/logrotate/logrotate.status /var/lib/logrotate.status; do
     [ ! -e "$state" ] || echo "ran=$(stat -c %Y "$state")"
   done
+  # Only when it runs as root does logrotate pass over these, and then it still exits with 0.
+  find /etc/logrotate.d -type f \( -perm -020 -o -perm -002 -o ! -user 0 \) 2>/dev/null | sed 's/^/ignored=/'
   complaints=$(bounded 20 logrotate --debug --state /dev/null /etc/logrotate.conf)
   [ $? != 124 ] || return 124
-  echo "$complaints" | grep -E '^error: ([^ ]+:[0-9]+|Ignoring )' | grep -vE 'Permission denied|not permitted' | head -n 10
+  echo "$complaints" | grep -E '^error: [^ ]+:[0-9]+' | grep -vE 'Permission denied|not permitted' | head -n 10
 }

@@ -45,6 +45,10 @@ impl FstabEntry {
         has_option(&self.options, option)
     }
 
+    pub fn makes_its_folder(&self) -> bool {
+        self.options.split(',').any(|option| option.to_lowercase().starts_with("x-mount.mkdir"))
+    }
+
     pub fn is_bind(&self) -> bool {
         self.has("bind") || self.has("rbind")
     }

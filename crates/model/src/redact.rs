@@ -15,12 +15,15 @@ static KEYS: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Their groups are what stands around the secret, and stays.
-static LABELLED: LazyLock<[Regex; 6]> = LazyLock::new(|| {
+static LABELLED: LazyLock<[Regex; 8]> = LazyLock::new(|| {
     let label =
         r"(?:password|passwd|passphrase|(?:\b|_)pass|[_;-]pwd|secret|token|(?:api|access|secret|private|_)[_-]?key)";
     let quoted = r#""(?:[^"\\\n]|\\.)*"|'[^'\n]*'"#;
     [
         r"([a-z][a-z0-9+.-]*://[^\s/:@]*:)[^\s/]+(@)".to_owned(),
+        // The address of a database, as Go's MySQL driver and Oracle's write it.
+        r"(\b[\w.-]+[:/])[^\s/]+(@(?:tcp\(|unix\(|//))".to_owned(),
+        r"(\b(?:with|using) (?:the )?(?:password|token) +)[^\s'\x22]+".to_owned(),
         r#"((?:authorization|cookie)["']? *[:=] *)[^\n]+"#.to_owned(),
         r"(\bbearer +)[A-Za-z0-9._~+/=-]{8,}".to_owned(),
         // A path such as /etc/passwd is no label.

@@ -36,6 +36,10 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
         _ if !complaints.is_empty() => {
             words::sentences([&logs::says("logrotate refuses part of its config, and", &complaints), "The files that it names are in /etc/logrotate.d."])
         }
+        _ if answer.field("ignored").is_some() => {
+            let files = words::and(answer.after("ignored=").take(3).map(words::name));
+            format!("logrotate ignores {files}, because someone other than root owns or can write to it.")
+        }
         (Some((units, job)), Some(State::Down(Down::JobFailed)), _) => {
             let causes = Diagnosis::of_unit(host, units, job, Down::JobFailed)?.in_words("");
             words::sentences(["The last run of logrotate failed.", &causes])

@@ -45,7 +45,7 @@ fn examine(host: &Host, table: &MountTable, entry: &FstabEntry) -> Result<(Strin
     let answer = host.ask("mount_point", &[&entry.point, device])?;
     let obstacle = match answer.field("file") {
         _ if answer.has_line("device=missing") => Some(format!("The host has no {source}, so mounting it would fail.")),
-        _ if answer.has_line("folder=missing") => Some(format!("The folder {point} does not exist, so mounting would fail.")),
+        _ if answer.has_line("folder=missing") && !entry.makes_its_folder() => Some(format!("The folder {point} does not exist, so mounting would fail.")),
         Some(file) => Some(format!("Files have been written there meanwhile, such as {}, and mounting would hide them.", words::name(file))),
         None if !answer.passed() => Some(format!("It could not be seen whether mounting would hide files, because {}.", answer.trouble())),
         None => None,

@@ -10,6 +10,7 @@ use crate::rights::Allowed;
 use crate::service::diagnosis::Diagnosis;
 use crate::service::scripts::{self, Script};
 use crate::service::start::systemctl;
+use crate::service::state::{self, State};
 use crate::service::units::{Unit, Units};
 use crate::settings::Settings;
 use crate::words::{self, shell_word};
@@ -61,7 +62,8 @@ fn ask<'a>(host: &Host<'a>, url: &str) -> Result<Allowed<Reply<'a>>> {
 enum Service<'a> {
     Unit(&'a Unit<'a>),
     Script(Script<'a>),
-    Down,
+    /// It completes "the service is ...".
+    Down(String),
     NotFound,
 }
 
@@ -70,14 +72,14 @@ fn service<'a>(host: &Host<'a>, units: &'a Units<'a>, name: &'a str) -> Result<S
     if listed_script.is_none() && host.about()?.has_systemd {
         return Ok(match units.called(name).filter(|unit| unit.get("LoadState") != "not-found") {
             Some(unit) if unit.is_active() => Service::Unit(unit),
-            Some(_) => Service::Down,
+            Some(unit) => Service::Down(format!("{} ({})", unit.get("ActiveState"), unit.get("SubState"))),
             None => Service::NotFound,
         });
     }
     let script = Script(listed_script.map_or(name, String::as_str));
     Ok(match script.state(host)? {
         scripts::State::Up => Service::Script(script),
-        scripts::State::Down { .. } => Service::Down,
+        scripts::State::Down { .. } => Service::Down("not running".into()),
         scripts::State::Unknown(_) => Service::NotFound,
     })
 }
@@ -97,7 +99,7 @@ fn describe(host: &Host, name: &str, url: &str, failure: Failure, service: &Serv
                 _ => String::new(),
             }
         }
-        Service::Down => format!("The service {name} is not running."),
+        Service::Down(state) => format!("The service {name} is {state}."),
         _ => String::new(),
     };
     let behind = match failure {
@@ -121,10 +123,8 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
         };
         let service = service(host, &units, name)?;
         // The check of services has a finding for a unit that is down, and one is enough.
-        let is_reported = matches!(service, Service::Down)
-            && units.called(name).is_some_and(|unit| unit.get("ActiveState") == "failed" || !units.any_active(unit, "TriggeredBy"))
-            && host.settings.discover
-            && !host.ignores(&format!("service:{name}"));
+        let state = units.called(name).filter(|_| host.settings.discover).map(|unit| state::of(host, &units, unit, true)).transpose()?;
+        let is_reported = matches!(state, Some(State::Down(_))) && !host.ignores(&format!("service:{name}"));
         if is_reported && host.still_open(&key).is_none() {
             return Ok(None);
         }
@@ -154,7 +154,7 @@ fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
         return none(&format!("It was restarted from a card {}, and that did not cure it, so the same restart is not offered again.", host.when(fixed_at)?));
     }
     let (restart, is_same, diagnosis) = match service {
-        Service::Down => return none(""),
+        Service::Down(_) => return none(""),
         Service::NotFound => return none(&format!("The host has no service called {name} to restart.")),
         Service::Unit(unit) => {
             let is_same = format!("systemctl show -p MainPID {} | grep -qx MainPID={}", shell_word(unit.name()), unit.number("MainPID"));

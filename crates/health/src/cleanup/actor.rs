@@ -14,6 +14,7 @@ pub enum Change {
     Empty,
 }
 
+#[derive(PartialEq, Eq)]
 pub struct Actor {
     pub user: User,
     /// Who can list the file's folder, for a precheck.

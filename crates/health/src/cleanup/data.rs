@@ -10,11 +10,27 @@ pub const DATABASE_FILES: &str = "PG_VERSION ibdata1 ib_logfile0 aria_log_contro
 
 /// Names that say that a file or a folder among temporary files is somebody's data.
 pub const DATA_NAMES: &str = "*backup* *.bak *upload* *.sql *.sql.* *dump* *.db *.db-* *.sqlite* *.mbox *maildir* mail \
-    *.eml *audit* .git";
+    *.eml *:2,* *audit* *restore* .git";
+
+/// Outside a folder of logs, a file that ends in .log may belong to a database that keeps these beside it.
+const COMPANIONS: &str = "*.script *.data *.db *.idx *.index *.sqlite*";
 
 /// How databases, their dumps and mailboxes begin.
-const DATA_SIGNATURES: [&[u8]; 7] =
-    [b"SQLite format 3", b"PGDMP", b"REDIS", b"\xfebin", b"--\n-- PostgreSQL", b"-- MySQL dump", b"From "];
+const DATA_SIGNATURES: [&[u8]; 13] = [
+    b"SQLite format 3",
+    b"PGDMP",
+    b"REDIS",
+    b"\xfebin",
+    b"--\n-- PostgreSQL",
+    b"-- MySQL dump",
+    b"-- MariaDB dump",
+    b"/*M!",
+    b"PRAGMA foreign_keys",
+    b"From ",
+    b"Return-Path:",
+    b"Received:",
+    b"Delivered-To:",
+];
 
 /// Whether a file's path marks it as data. `log_folder` is the part of the path that is known to be a folder of logs.
 pub fn has_a_path_of_data(path: &str, log_folder: Option<&str>) -> bool {
@@ -24,13 +40,25 @@ pub fn has_a_path_of_data(path: &str, log_folder: Option<&str>) -> bool {
         r"/(journal|auditd?|sudo-io|pg_wal|pg_xlog|pg_xact|wal|binlogs?|commitlogs?|translog|redo|#innodb_redo|oradata|kafka-logs|\.git)/"
     );
     let is_named_as_data = pattern!(
-        r"(^|[^a-z])(wal|redo|undo|bin|binlog|relay|commitlog|aria_log|txn|transactions?|translog|oplog|ledger)([^a-z]|$)|audit|^([0-9]+|s[0-9]+|tc|ddl_recovery|edb[0-9a-f]*)\.log"
+        r"(^|[^a-z])(wal|redo|undo|bin|binlog|relay|commitlog|aria_log|txn|transactions?|translog|oplog|ledger)([^a-z]|$)|audit|^(s[0-9]+|tc|ddl_recovery|edb[0-9a-f]*)\.log"
     );
     // /var/log/backup holds the logs of backups, while /srv/backup/var/log holds a backup of logs.
     let above = log_folder.as_deref().unwrap_or(words::folder_of(&path));
     let holds_data =
-        pattern!(r"(^|[^a-z])(uploads?|backups?|bak|snapshots?|v?mail|maildir|spool|attachments|media)([^a-z]|$)");
-    is_data_anywhere.is_match(&path) || is_named_as_data.is_match(words::file_name(&path)) || holds_data.is_match(above)
+        pattern!(r"upload|backup|snapshot|(^|[^a-z])(bak|archives?|v?mail|maildir|spool|attachments|media)([^a-z]|$)");
+    // Another /var/log is a copy of a host's, unless it is a container's own.
+    let is_a_copy = path.rfind("/var/log/").is_some_and(|at| at > 0)
+        && !pattern!("^/var/lib/(docker|containers|containerd|lxc|machines)/").is_match(&path);
+    // Queues number their segments. Kubernetes numbers a pod's logs, and some programs name a log by its day.
+    let name = words::file_name(&path);
+    let is_a_segment = pattern!(r"^[0-9]+\.log").is_match(name)
+        && !path.starts_with("/var/log/pods/")
+        && !(log_folder.is_some() && pattern!(r"^20\d\d[01]\d[0-3]\d\.log").is_match(name));
+    is_data_anywhere.is_match(&path)
+        || is_named_as_data.is_match(name)
+        || holds_data.is_match(above)
+        || is_a_copy
+        || is_a_segment
 }
 
 /// The paths under these folders, down to this depth, whose names fit one of the patterns.
@@ -50,17 +78,20 @@ pub fn named_like<'a>(host: &Host<'a>, depth: u32, patterns: &str, folders: &[&s
 /// Fails if the folder is a database's. For a folder of logs, such as PostgreSQL's `log`, those above it do not count.
 pub fn is_no_database(host: &Host, folder: &str, is_log_folder: bool) -> Result<Allowed<()>> {
     let folders: Vec<_> = words::with_folders_above(folder).take(if is_log_folder { 1 } else { 4 }).collect();
-    Ok(named_like(host, 1, DATABASE_FILES, &folders)?.and_then(|found| match found.first() {
-        Some(sign) => Err(format!("{folder} is left alone: {} shows that it is a database's.", words::name(sign))),
+    let companions = (!is_log_folder).then(|| named_like(host, 1, COMPANIONS, &[folder])).transpose();
+    let signs = allowed!(named_like(host, 1, DATABASE_FILES, &folders));
+    let companions = allowed!(companions.map(Option::transpose)).unwrap_or_default();
+    Ok(match signs.iter().chain(&companions).next() {
+        Some(sign) => Err(format!("{folder} is left alone: {} shows that it may be a database's.", words::name(sign))),
         None => Ok(()),
-    }))
+    })
 }
 
-/// Whether a file begins as a database, a dump or a mailbox does, or cannot be read to tell.
+/// Whether a file, or what it unpacks to, begins as a database, a dump or a mailbox does, or cannot be read to tell.
 /// Unlike a [`Sample`], this does not count as a use of the file.
 pub fn begins_like_data(host: &Host, path: &str) -> Result<bool> {
     let answer = host.ask("first_bytes", &[path])?;
-    Ok(from_hex(&answer.text).filter(|_| answer.passed()).is_none_or(|start| is_data(&start)))
+    Ok(!answer.passed() || answer.text.lines().any(|hex| from_hex(hex).is_none_or(|start| is_data(&start))))
 }
 
 fn is_data(start: &[u8]) -> bool {

@@ -12,7 +12,9 @@ use crate::survey::Measure;
 use crate::words::{self, is_within, shell_word};
 
 /// As many as can be reviewed on a phone.
-const MOST_FILES: usize = 6;
+const MOST_COMPRESSED: usize = 6;
+/// Truncating is the last resort, so it takes more rather than fall short.
+const MOST_TRUNCATED: usize = 30;
 /// What gzip gets through within the ten minutes that a command has.
 const MOST_GZIP_BYTES: u64 = 5 << 30;
 const DAY_SECONDS: i64 = 86_400;
@@ -59,13 +61,15 @@ impl LogName {
         let name = words::file_name(path).to_lowercase();
         let suffixes = pattern!(r"([._-](\d{1,5}|20\d\d-?[01]\d-?[0-3]\d[\d_t-]*|old)|\.(gz|xz|bz2|zst|lz4))+$");
         let plain = suffixes.replace(&name, "");
-        let stem = pattern!(r"[._-]20\d\d-?[01]\d-?[0-3]\d[\d_t.-]*\.").replace(&plain, ".").into_owned();
+        let stem = pattern!(r"(^|[._-])20\d\d-?[01]\d-?[0-3]\d[\d_t.-]*\.").replace(&plain, ".").into_owned();
         let stage = match () {
             () if pattern!(r"\.(gz|xz|bz2|zst|lz4)([._-]\d+)*$").is_match(&name) => Stage::Compressed,
             () if plain != name => Stage::Rotated,
             () => Stage::Live,
         };
+        let is_for_logs_alone = configured.is_some() || is_within(path, "/var/log");
         let is_a_log = match is_in_log_folder {
+            true if is_for_logs_alone && pattern!(r"\.(txt|json|jsonl|ndjson)$").is_match(&stem) => true,
             true => pattern!(
                 r"[._-]log(\.txt)?$|\.(out|err)$|^(syslog|messages|secure|maillog|mainlog|cron|debug|mail\.(info|warn))$"
             )
@@ -77,7 +81,8 @@ impl LogName {
                     || words::folder_of(path).split('/').any(|folder| folder.eq_ignore_ascii_case(base))
             }),
         };
-        (is_a_log && !is_data).then(|| Self { stage, is_dated: stem != plain, stem, is_in_log_folder })
+        let is_dated = stem != plain || pattern!(r"/20\d\d[/-]?[01]\d[/-]?[0-3]\d/").is_match(path);
+        (is_a_log && !is_data).then(|| Self { stage, is_dated, stem, is_in_log_folder })
     }
 }
 
@@ -87,10 +92,12 @@ pub fn among<'a>(cleanup: &Cleanup<'a>) -> Result<Vec<Log<'a>>> {
     for file in cleanup.listing.files.iter().filter(|file| !file.is_folder) {
         let (shown, is_large) = (|| words::name(file.path), file.kb >= cleanup.goal.needed() / 2 && file.kb >= 1024);
         let obstacle = match LogName::of(file.path, &cleanup.log_dirs) {
-            None if !file.name().contains(".log") => continue,
+            None if file.name().contains(".journal") => continue,
+            None if !file.name().contains(".log") && log_folder(file.path).is_none() => continue,
             None if data::has_a_path_of_data(file.path, log_folder(file.path)) => {
                 "its name or its place is that of a database's file, an audit trail or a backup"
             }
+            None if log_folder(file.path).is_some() => "it is not named like a plain log",
             None => "it may be data; if it is a plain log, add its folder to `log_dirs`",
             Some(_) if !words::is_showable(file.path) => "its name cannot be shown safely in a command",
             Some(_) if file.links != 1 => "it has other hard links",
@@ -154,18 +161,18 @@ struct Part<'a> {
 /// Takes the largest logs of a stage until they free this much. `part` gives `Ok(None)` for one that is not worth it.
 fn largest<'a>(
     cleanup: &Cleanup<'a>,
-    stage: Stage,
+    (stage, most): (Stage, usize),
     amount: u64,
     mut part: impl FnMut(&Log<'a>, Sample) -> Result<Allowed<Option<Part<'a>>>>,
 ) -> Result<Vec<Part<'a>>> {
-    let is_candidate = |log: &&Log| log.name.stage == stage && log.file.kb >= (amount / 50).max(1);
-    let logs: Vec<_> = cleanup.logs.iter().filter(is_candidate).take(2 * MOST_FILES).collect();
+    let is_candidate = |log: &&Log| log.name.stage == stage && log.file.kb >= (amount / 100).max(1);
+    let logs: Vec<_> = cleanup.logs.iter().filter(is_candidate).take(most + 6).collect();
     let mut parts: Vec<Part> = Vec::new();
     if cleanup.goal.measure == Measure::Inodes {
         return Ok(parts);
     }
     for (log, sample) in logs.iter().zip(all(logs.iter().map(|log| log.confirm(cleanup)))?) {
-        if parts.len() == MOST_FILES || parts.iter().map(|part| part.frees).sum::<u64>() >= amount {
+        if parts.len() == most || parts.iter().map(|part| part.frees).sum::<u64>() >= amount {
             break;
         }
         if let Some(sample) = cleanup.unless_barred(sample).flatten() {
@@ -186,6 +193,8 @@ fn action(
     let Some(first) = parts.first() else { return Ok(None) };
     let name = first.file.short_name();
     let names = if parts.len() == 1 { name } else { format!("{name} and {} more", parts.len() - 1) };
+    let words =
+        |own: &Condition| if parts.len() == 1 { own.words.clone() } else { "the logs have not been rotated".into() };
     let holder = cleanup.open.holder(cleanup.host, first.file.id)?;
     Ok(Some(Action {
         rule,
@@ -195,7 +204,7 @@ fn action(
             .unwrap_or_default(),
         frees: parts.iter().map(|part| part.frees).sum(),
         loses: loses(&names),
-        only_if: parts.iter().map(|part| part.only_if.clone()).collect(),
+        only_if: parts.iter().map(|part| Condition { words: words(&part.only_if), ..part.only_if.clone() }).collect(),
         commands: parts.into_iter().flat_map(|part| part.commands).collect(),
     }))
 }
@@ -234,7 +243,7 @@ fn gzip(cleanup: &Cleanup, actor: &Actor, file: &File, options: &[&str]) -> Resu
 
 pub fn compress_rotated(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
     let (host, mut compression) = (cleanup.host, Compression { room: cleanup.goal.room, bytes: 0 });
-    let parts = largest(cleanup, Stage::Rotated, amount, |&Log { file, .. }, sample| {
+    let parts = largest(cleanup, (Stage::Rotated, MOST_COMPRESSED), amount, |&Log { file, .. }, sample| {
         let Some(frees) = compression.frees(&file, &sample) else { return Ok(Ok(None)) };
         let actor = allowed!(actor::choose(host, file.path, file.uid, Change::Replace));
         let commands = vec![allowed!(gzip(cleanup, &actor, &file, &[]))];
@@ -247,7 +256,7 @@ pub fn compress_rotated(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>
 
 pub fn compress_live(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
     let (host, mut compression) = (cleanup.host, Compression { room: cleanup.goal.room, bytes: 0 });
-    let parts = largest(cleanup, Stage::Live, amount, |log, sample| {
+    let parts = largest(cleanup, (Stage::Live, MOST_COMPRESSED), amount, |log, sample| {
         let file = log.file;
         let Some(frees) = compression.frees(&file, &sample) else { return Ok(Ok(None)) };
         let copier = allowed!(actor::choose(host, file.path, file.uid, Change::Replace));
@@ -267,7 +276,7 @@ pub fn compress_live(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
 }
 
 pub fn empty_live(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
-    let parts = largest(cleanup, Stage::Live, amount, |log, _| {
+    let parts = largest(cleanup, (Stage::Live, MOST_TRUNCATED), amount, |log, _| {
         let (host, file) = (cleanup.host, log.file);
         let actor = allowed!(actor::choose(host, file.path, file.uid, Change::Empty));
         let commands = vec![allowed!(actor.emptying(host, file.path))];
@@ -342,6 +351,9 @@ mod tests {
             ("/var/log/app.log.1.gz.1.gz", Stage::Compressed),
             ("/opt/app/logs/app.2026-01-03.0.log.gz", Stage::Compressed),
             ("/var/lib/docker/containers/3f/3f-json.log", Stage::Live),
+            ("/var/log/pods/default_shop_1a2b/shop/0.log", Stage::Live),
+            ("/var/log/shop/shop.json", Stage::Live),
+            ("/srv/log/20260103.log.gz", Stage::Compressed),
             ("/home/ana/nohup.out", Stage::Live),
             ("/srv/shop/debug.log", Stage::Live),
             ("/srv/shop/shop.log", Stage::Live),
@@ -350,6 +362,7 @@ mod tests {
             assert_eq!(stage(path), Some(expected), "{path}");
         }
         let stem = |path| LogName::of(path, &[]).map(|name| name.stem);
+        assert_eq!(stem("/srv/log/2026-01-03.log"), stem("/srv/log/2026-01-04.log"));
         assert_eq!(stem("/var/log/app-2026-01-03.log.gz"), stem("/var/log/app.log.7"));
     }
 
@@ -373,6 +386,10 @@ mod tests {
             "/srv/uploads/error.log",
             "/srv/backups/web1/var/log/syslog.2.gz",
             "/srv/nightly-backup/app.log.1.gz",
+            "/var/cache/rsnapshot/daily.0/web2/var/log/syslog.2.gz",
+            "/srv/web2/var/log/syslog.2.gz",
+            "/srv/userUploads/app.log",
+            "/srv/shop/logs/orders.json",
             "/var/mail/app.log",
             "/srv/backup-tool/output/wal/a.log",
         ] {

@@ -11,6 +11,7 @@ mod goal;
 mod logs;
 mod old_files;
 mod selection;
+mod sessions;
 mod temporary;
 
 use std::cell::RefCell;
@@ -68,7 +69,7 @@ const SOURCES: [(Subject, Source); 11] = [
     (Subject::CoreDumps, old_files::core_dumps),
     (Subject::Tmp, |cleanup, amount| temporary::old_files(cleanup, "/tmp", amount)),
     (Subject::VarTmp, |cleanup, amount| temporary::old_files(cleanup, "/var/tmp", amount)),
-    (Subject::Sessions, temporary::old_sessions),
+    (Subject::Sessions, sessions::old_sessions),
     (Subject::LiveLogs, logs::compress_live),
     (Subject::RotatedLogs, old_files::rotated_logs),
     (Subject::DeletedLog, logs::empty_deleted),
@@ -100,6 +101,11 @@ impl Cleanup<'_> {
     /// The value, or `None` with the obstacle noted.
     fn unless_barred<T>(&self, allowed: Allowed<T>) -> Option<T> {
         allowed.map_err(|obstacle| self.note(obstacle)).ok()
+    }
+
+    /// In seconds since 1970. It is rounded down to the hour, so that a card shows a plain time.
+    fn days_ago(&self, days: i64) -> Result<i64> {
+        Ok(self.host.about()?.time.saturating_sub(days * 86_400) / 3600 * 3600)
     }
 
     /// What removing this file frees.

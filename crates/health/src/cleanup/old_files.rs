@@ -7,15 +7,19 @@ use super::actor::{self, Actor, Change};
 use super::data::{self, Sample};
 use super::files::File;
 use super::logs::Stage;
-use super::selection::Selection;
+use super::selection::{self, Selection};
 use super::{Action, Cleanup};
 use crate::fix::Condition;
 use crate::host::{Host, Result, all};
 use crate::rights::Allowed;
 use crate::words;
 
-/// Each series has a command of its own.
-const MOST_SERIES: usize = 8;
+/// Each series takes a few probes to confirm, and this many fit within a step's time.
+const MOST_SERIES: usize = 100;
+/// Where one command cannot serve several series, this many get a command each.
+const MOST_COMMANDS: usize = 8;
+/// With more files than this, those of one second go together, so that a time can select them.
+const MOST_OF_ONE_SECOND: usize = 20;
 /// Up to this many files are named one by one. More are selected by a pattern and a time, where that is exact.
 const FEW: usize = 5;
 /// A command names no more than this.
@@ -28,18 +32,19 @@ struct Series<'a> {
     actor: Actor,
 }
 
-/// The groups that hold enough to matter, largest first.
+/// The groups that hold enough to matter beside the largest, largest first.
 fn largest_groups<'a, K: Ord, T>(
     cleanup: &Cleanup,
-    amount: u64,
     members: impl Iterator<Item = (K, T)>,
     file: fn(&T) -> File<'a>,
 ) -> Vec<Vec<T>> {
     let mut groups: BTreeMap<K, Vec<T>> = BTreeMap::new();
     members.for_each(|(key, member)| groups.entry(key).or_default().push(member));
     let total = |group: &Vec<T>| group.iter().map(|member| cleanup.amount_of(&file(member))).sum::<u64>();
-    let mut groups: Vec<_> = groups.into_values().filter(|group| total(group) >= (amount / 50).max(1)).collect();
+    let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by_cached_key(|group| Reverse(total(group)));
+    let least = groups.first().map_or(0, total) / 20;
+    groups.retain(|group| total(group) > least);
     groups.truncate(MOST_SERIES);
     groups
 }
@@ -52,8 +57,10 @@ fn series<'a>(host: &Host, files: Vec<File<'a>>) -> Result<Allowed<Series<'a>>> 
 
 pub fn rotated_logs(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
     let rotated = cleanup.logs.iter().filter(|log| log.name.stage != Stage::Live);
-    let groups =
-        largest_groups(cleanup, amount, rotated.map(|log| ((log.file.folder(), &log.name.stem), log)), |log| log.file);
+    if rotated.clone().map(|log| cleanup.amount_of(&log.file)).sum::<u64>() < amount / 50 {
+        return Ok(None);
+    }
+    let groups = largest_groups(cleanup, rotated.map(|log| ((log.file.folder(), &log.name.stem), log)), |log| log.file);
     let chosen = groups.iter().map(|logs| {
         // The largest that is not compressed speaks for them all.
         allowed!(logs.iter().find(|log| log.name.stage == Stage::Rotated).unwrap_or(&logs[0]).confirm(cleanup));
@@ -65,9 +72,9 @@ pub fn rotated_logs(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
 pub fn core_dumps(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
     let is_a_dump = |file: &&File| {
         let is_named_so = match DUMP_FOLDERS.contains(&file.folder()) {
-            true => file.name().starts_with("core") || file.name().ends_with(".crash"),
+            true => pattern!(r"^core|\.(core|crash)$").is_match(file.name()),
             false => {
-                pattern!(r"^core($|\.)").is_match(file.name())
+                pattern!(r"^core($|[._-])|\.core$").is_match(file.name())
                     && file.kb >= 1024
                     && !data::has_a_path_of_data(file.path, None)
             }
@@ -79,7 +86,7 @@ pub fn core_dumps(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
             && !cleanup.open.may_be_in_use(file)
     };
     let dumps = cleanup.listing.files.iter().filter(is_a_dump).map(|file| (file.folder(), *file));
-    let groups = largest_groups(cleanup, amount, dumps, |file| *file);
+    let groups = largest_groups(cleanup, dumps, |file| *file);
     let groups = all(groups.into_iter().map(|files| confirmed_dumps(cleanup.host, files)))?;
     let chosen = groups.into_iter().filter(|files| !files.is_empty()).map(|files| series(cleanup.host, files));
     delete_oldest(cleanup, all(chosen)?, amount, "core-dumps", "core dump")
@@ -113,15 +120,30 @@ fn delete_oldest(
     let mut oldest: Vec<_> = all_series.iter().flat_map(|series| &series.files).collect();
     oldest.sort_by_cached_key(|file| age(file));
     let mut freed = 0;
-    let last_needed = oldest.iter().find(|file| {
-        freed += cleanup.amount_of(file);
-        freed >= amount
-    });
-    let Some(newest) = last_needed.or(oldest.last()).map(|file| age(file)) else { return Ok(None) };
+    let Some(last) = oldest.len().checked_sub(1) else { return Ok(None) };
+    let last = oldest
+        .iter()
+        .position(|file| {
+            freed += cleanup.amount_of(file);
+            freed >= amount
+        })
+        .unwrap_or(last);
+    let newest = age(oldest[last]);
+    // Where all are of one time, only their numbers tell the oldest, and going by the time would take the newest too.
+    let goes_by_time =
+        last >= MOST_OF_ONE_SECOND && (last >= MOST_NAMED || oldest.iter().any(|file| file.modified > newest.0));
+    let is_chosen = |file: &File| if goes_by_time { file.modified <= newest.0 } else { age(file) <= newest };
 
-    let deletions = all(all_series.iter().map(|series| deletion(cleanup.host, series, newest, noun)))?;
-    let deletions: Vec<_> =
-        deletions.into_iter().filter_map(|deletion| cleanup.unless_barred(deletion).flatten()).collect();
+    let words = format!("the {noun}s are the same files as when this was planned");
+    let involved: Vec<_> = all_series.iter().filter(|series| series.files.iter().any(is_chosen)).collect();
+    let deletions = match of_several(cleanup.host, &involved, &is_chosen, &words)? {
+        Some(together) => vec![together],
+        None => {
+            let each =
+                involved.iter().take(MOST_COMMANDS).map(|series| of_one(cleanup.host, series, &is_chosen, &words));
+            all(each)?.into_iter().filter_map(|deletion| cleanup.unless_barred(deletion)).collect()
+        }
+    };
     let mut files: Vec<_> = deletions.iter().flat_map(|deletion| &deletion.files).collect();
     files.sort_by_cached_key(|file| age(file));
     let (Some(first), Some(last)) = (files.first(), files.last()) else { return Ok(None) };
@@ -133,8 +155,11 @@ fn delete_oldest(
         title: if files.len() == 1 { format!("Delete {}", first.short_name()) } else { format!("Delete {count}") },
         evidence: match kept {
             0 => String::new(),
-            1 => format!("The oldest go first, and the newest {noun} stays."),
-            _ => format!("The oldest go first, and the newest {} stay.", words::count(kept, noun)),
+            _ if files.len() < oldest.iter().filter(|file| is_chosen(file)).count() => {
+                "There are more of that age than one card can show, and those stay for now.".into()
+            }
+            1 => format!("The oldest go first, and 1 newer {noun} stays."),
+            _ => format!("The oldest go first, and {} stay.", words::count(kept, &format!("newer {noun}"))),
         },
         frees: files.iter().map(|file| cleanup.amount_of(file)).sum(),
         loses: Some(format!("{count} {days}")),
@@ -149,43 +174,74 @@ struct Deletion<'a> {
     command: String,
 }
 
-/// Deletes the files of a series that are no newer than `newest`.
-fn deletion<'a>(
+/// The files whose names are like these, and that are no newer than the newest of them.
+fn like(host: &Host, folder: &str, depth: &[&str], files: &[File]) -> Result<Selection> {
+    let pattern = shared_pattern(&files.iter().map(File::name).collect::<Vec<_>>());
+    let newest = files.iter().map(|file| file.modified).max().unwrap_or_default();
+    Selection::new(&[folder], &[depth, &["-name", &pattern]].concat()).written_before(host, newest.saturating_add(1))
+}
+
+/// The deletion of a selection, if that is exactly these files.
+fn if_exact<'a>(
+    host: &Host,
+    selection: &Selection,
+    actor: &Actor,
+    files: &[File<'a>],
+    words: &str,
+) -> Result<Option<Deletion<'a>>> {
+    let command = selection.deletion(host, &actor.user);
+    let both = selection.pin_exactly(host, &actor.reader, words, files)?.ok().zip(command?.ok());
+    Ok(both.map(|(pinned, command)| Deletion { files: files.to_vec(), only_if: pinned.condition, command }))
+}
+
+/// One command for many series, such as the logs of many sites, if one user may delete them all and one pattern fits.
+fn of_several<'a>(
+    host: &Host,
+    all: &[&Series<'a>],
+    is_chosen: &dyn Fn(&File) -> bool,
+    words: &str,
+) -> Result<Option<Deletion<'a>>> {
+    let Some(first) = all.first().filter(|_| all.len() > 2) else { return Ok(None) };
+    let files: Vec<_> = all.iter().flat_map(|series| &series.files).filter(|file| is_chosen(file)).copied().collect();
+    let holds_them_all = |folder: &&str| files.iter().all(|file| words::is_within(file.path, folder));
+    let folder = words::with_folders_above(first.files[0].folder()).find(holds_them_all);
+    let has_one_actor = all.iter().all(|series| series.actor == first.actor);
+    match folder.filter(|_| has_one_actor) {
+        Some(folder) if host.about()?.has_gnu_tools => {
+            if_exact(host, &like(host, folder, &["-xdev"], &files)?, &first.actor, &files, words)
+        }
+        _ => Ok(None),
+    }
+}
+
+fn of_one<'a>(
     host: &Host,
     Series { files, actor }: &Series<'a>,
-    newest: (i64, Reverse<u32>, &str),
-    noun: &str,
-) -> Result<Allowed<Option<Deletion<'a>>>> {
-    let words = format!("the {noun}s are the same files as when this was planned");
-    let mut chosen: Vec<_> = files.iter().filter(|file| age(file) <= newest).copied().collect();
-    // A time cannot tell apart files of the same second. That matters less than a command that is too long to read.
-    if chosen.len() > MOST_NAMED {
-        chosen = files.iter().filter(|file| file.modified <= newest.0).copied().collect();
-    }
+    is_chosen: &dyn Fn(&File) -> bool,
+    words: &str,
+) -> Result<Allowed<Deletion<'a>>> {
+    let mut chosen: Vec<_> = files.iter().filter(|file| is_chosen(file)).copied().collect();
     chosen.sort_by_cached_key(|file| age(file));
-    let Some(last) = chosen.last() else { return Ok(Ok(None)) };
-
     let mut only_if = None;
-    if chosen.len() > FEW && host.about()?.has_gnu_tools {
-        let pattern = shared_pattern(&chosen.iter().map(File::name).collect::<Vec<_>>());
-        let selection = Selection::new(&[last.folder()], &["-maxdepth", "1", "-name", &pattern]);
-        let selection = selection.written_before(host, last.modified.saturating_add(1))?;
-        let command = selection.deletion(host, &actor.user);
-        if let (Ok(pinned), Ok(command)) = (selection.pin_exactly(host, &actor.reader, &words, &chosen)?, command?) {
-            return Ok(Ok(Some(Deletion { files: chosen, only_if: pinned.condition, command })));
+    if let Some(last) = chosen.get(FEW..).and_then(<[_]>::last)
+        && host.about()?.has_gnu_tools
+    {
+        let selection = like(host, last.folder(), &["-maxdepth", "1"], &chosen)?;
+        if let Some(deletion) = if_exact(host, &selection, actor, &chosen, words)? {
+            return Ok(Ok(deletion));
         }
         // The pattern takes in more than is to go. It can still pin the files, and spare the card a second list.
         let as_old: Vec<_> = files.iter().filter(|file| file.modified <= last.modified).copied().collect();
-        only_if = selection.pin_exactly(host, &actor.reader, &words, &as_old)?.ok().map(|pinned| pinned.condition);
+        only_if = selection.pin_exactly(host, &actor.reader, words, &as_old)?.ok().map(|pinned| pinned.condition);
     }
     chosen.truncate(MOST_NAMED);
     let paths: Vec<_> = chosen.iter().map(|file| file.path).collect();
     let command = actor.command(host, &[&["rm", "-f"], &paths[..]].concat());
     let only_if = match only_if {
         Some(only_if) => only_if,
-        None => allowed!(Selection::new(&paths, &[]).pin_exactly(host, &actor.reader, &words, &chosen)).condition,
+        None => allowed!(Selection::new(&paths, &[]).pin_exactly(host, &actor.reader, words, &chosen)).condition,
     };
-    Ok(Ok(Some(Deletion { only_if, command: allowed!(command), files: chosen })))
+    Ok(Ok(Deletion { only_if, command: allowed!(command), files: chosen }))
 }
 
 /// A pattern for `find -name` that fits all of these names: what they begin and end with, around a `*`.
@@ -195,8 +251,7 @@ fn shared_pattern(names: &[&str]) -> String {
     let start = (0..shortest).take_while(|at| names.iter().all(|name| name[*at] == first[*at])).count();
     let is_shared = |back: &usize| names.iter().all(|name| name[name.len() - back] == first[first.len() - back]);
     let end = (1..=shortest - start).take_while(is_shared).count();
-    let literal =
-        |part: &[char]| pattern!(r"[*?\[\\]").replace_all(&part.iter().collect::<String>(), r"\$0").into_owned();
+    let literal = |part: &[char]| selection::literal(&part.iter().collect::<String>());
     format!("{}*{}", literal(&first[..start]), literal(&first[first.len() - end..]))
 }
 

@@ -10,7 +10,7 @@ use super::files::File;
 use crate::fix::Condition;
 use crate::host::{Host, Result};
 use crate::rights::{self, Allowed, User};
-use crate::words::shell_words;
+use crate::words::{shell_word, shell_words};
 
 /// The arguments of `find`.
 pub struct Selection {
@@ -22,6 +22,8 @@ pub struct Selection {
 pub struct Pinned {
     pub count: u64,
     pub kb: u64,
+    /// When any of the files was last renamed or changed in any other way. Unlike its other times, this cannot be set.
+    pub last_change: Option<i64>,
     pub condition: Condition,
     hash: String,
 }
@@ -41,10 +43,26 @@ impl Selection {
         })
     }
 
-    /// Keeps the files that were last written and last read before this time. busybox cannot tell when a file was read.
-    pub fn unused_since(self, host: &Host, time: i64) -> Result<Self> {
-        let written = self.written_before(host, time)?;
-        Ok(if host.about()?.has_gnu_tools { written.and(&format!("! -newerat '{}'", utc(time))) } else { written })
+    /// What nothing has written or read since this time, at and under these paths, apart from the `excluded` patterns.
+    /// busybox cannot tell when a file was read. Looking into a folder reads it, so only its last change counts.
+    pub fn unused(
+        host: &Host,
+        paths: &[&str],
+        excluded: &[String],
+        with_empty_folders: bool,
+        time: i64,
+    ) -> Result<Self> {
+        let depth: &[&str] = if excluded.is_empty() { &["-xdev"] } else { &["-xdev", "-mindepth", "1"] };
+        let exclusions: String =
+            excluded.iter().flat_map(|pattern| [" ! -path ".into(), shell_word(pattern)]).collect();
+        let tests = shell_words(paths.iter().chain(depth)) + &exclusions;
+        let unread = format!("-type f ! -newerat '{}'", utc(time));
+        let kinds = match (host.about()?.has_gnu_tools, with_empty_folders) {
+            (false, _) => "-type f".to_owned(),
+            (true, false) => unread,
+            (true, true) => format!("\\( {unread} -o -type d -empty \\)"),
+        };
+        Self { arguments: format!("{tests} {kinds}"), ..Self::new(paths, &[]) }.written_before(host, time)
     }
 
     pub fn owned_by(self, uid: u32) -> Self {
@@ -91,6 +109,7 @@ impl Selection {
             Some(Pinned {
                 count: answer.number("count")?,
                 kb: answer.number("kb")?,
+                last_change: answer.number("changed"),
                 condition: Condition::new(words, shell),
                 hash: hash.to_owned(),
             })
@@ -99,6 +118,11 @@ impl Selection {
             format!("The files at {} could not be listed, because {}.", self.first_path, answer.trouble())
         }))
     }
+}
+
+/// Text that a pattern of `find` matches as it is.
+pub fn literal(text: &str) -> String {
+    pattern!(r"[*?\[\\]").replace_all(text, r"\$0").into_owned()
 }
 
 fn utc(time: i64) -> String {

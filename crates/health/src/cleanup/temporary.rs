@@ -1,10 +1,13 @@
-//! Deleting old temporary files and old sessions. There can be millions, so they are counted on the host and never listed.
+//! Deleting old temporary files. There can be millions, so they are counted on the host and never listed.
+//!
+//! Each entry of the temporary folder, with all that is under it, is judged as a whole: if a process uses any of it, or
+//! any of it looks like data, none of it is touched.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
-use super::actor::{self, Change};
 use super::data::{self, DATA_NAMES, DATABASE_FILES};
-use super::selection::Selection;
+use super::selection::{Selection, literal};
 use super::{Action, Cleanup};
 use crate::facts::{self, columns};
 use crate::fix::Condition;
@@ -14,191 +17,178 @@ use crate::survey::Measure;
 use crate::words::{self, shell_word};
 
 /// The age at which systemd itself clears /tmp.
-const TEMPORARY_DAYS: i64 = 10;
-const SESSION_DAYS: i64 = 7;
-const DAY_SECONDS: i64 = 86_400;
-/// As many as can be reviewed on a phone.
+const DAYS: i64 = 10;
+/// As many as can be reviewed on a phone, whether a plan names them or leaves them out.
 const MOST_ENTRIES: usize = 6;
-/// Folders in which running services have their own /tmp, under other paths than they see.
-const PRIVATE: [&str; 2] = ["systemd-private-", "snap-private-tmp"];
+/// Sockets such as X11's are in hidden folders. In the others, services have their own /tmp, under other paths.
+const NEVER_TOUCHED: [&str; 3] = [".", "systemd-private-", "snap-private-tmp"];
 const OPEN_IN_ANY_PROCESS: &str = "ls -l /proc/[0-9]*/fd /proc/[0-9]*/cwd /proc/[0-9]*/map_files 2>/dev/null";
 
-/// The old files under one entry of a temporary folder, or under all entries whose names begin alike.
-struct Group<'a> {
+/// The old files under one entry of the folder.
+struct Entry<'a> {
     name: &'a str,
-    is_prefix: bool,
     amount: u64,
     largest_id: &'a str,
     largest_uid: u32,
     largest_path: &'a str,
 }
 
-impl<'a> Group<'a> {
+impl<'a> Entry<'a> {
     fn read(line: &'a str, measure: Measure) -> Option<Self> {
-        let [kb, count, kind, rest] = columns(line)?;
+        let [kb, count, rest] = columns(line)?;
         let (name, largest) = rest.split_once('/')?;
         let [largest_id, uid, largest_path] = columns(largest)?;
         let amount = facts::amount(if measure == Measure::Inodes { count } else { kb })?;
-        Some(Self {
-            name,
-            is_prefix: kind == "prefix",
-            amount,
-            largest_id,
-            largest_uid: uid.parse().ok()?,
-            largest_path,
-        })
-    }
-
-    fn covers(&self, entry: &str) -> bool {
-        if self.is_prefix { entry.starts_with(self.name) } else { entry == self.name }
+        Some(Self { name, amount, largest_id, largest_uid: uid.parse().ok()?, largest_path })
     }
 }
 
-/// Rounded down to the hour, so that a card shows a plain time.
-fn days_ago(cleanup: &Cleanup, days: i64) -> Result<i64> {
-    Ok((cleanup.host.about()?.time.saturating_sub(days * DAY_SECONDS)) / 3600 * 3600)
+/// A temporary folder, and the time before which its files count as old.
+struct Folder<'a> {
+    cleanup: &'a Cleanup<'a>,
+    path: &'a str,
+    cutoff: i64,
 }
 
-pub fn old_files(cleanup: &Cleanup, folder: &str, amount: u64) -> Result<Option<Action>> {
-    if !cleanup.goal.usual_places.contains(&folder) {
+pub fn old_files(cleanup: &Cleanup, path: &str, amount: u64) -> Result<Option<Action>> {
+    if !cleanup.goal.usual_places.contains(&path) {
         return Ok(None);
     }
-    let (host, cutoff) = (cleanup.host, days_ago(cleanup, TEMPORARY_DAYS)?);
+    let (host, measure) = (cleanup.host, cleanup.goal.measure);
+    let folder = Folder { cleanup, path, cutoff: cleanup.days_ago(DAYS)? };
     // Without root, it cannot be known whether another user's process has a file open.
-    let Ok(find) = Selection::new(&[folder], &["-xdev"]).unused_since(host, cutoff)?.command(host, &User::Root)? else {
-        return Ok(None);
-    };
-    let summary = host.ask("old_entries", &[folder, &find])?;
-    let mut groups: Vec<_> =
-        summary.text.split('\n').filter_map(|line| Group::read(line, cleanup.goal.measure)).collect();
-    groups.retain(|group| group.amount >= (amount / 50).max(1) && words::is_showable(group.name));
-    groups.sort_by_key(|group| Reverse(group.amount));
-    if groups.is_empty() {
+    let Ok(find) = folder.all_but(&BTreeSet::new())?.command(host, &User::Root)? else { return Ok(None) };
+    let summary = host.ask("old_entries", &[path, &find])?;
+    let in_all: u64 = summary.number(if measure == Measure::Inodes { "count" } else { "kb" }).unwrap_or(0);
+    if in_all < (amount / 50).max(1) {
         return Ok(None);
     }
-    let Some(groups) = cleanup.unless_barred(without_protected(cleanup, folder, groups)?) else { return Ok(None) };
+    let mut entries: Vec<_> = summary.after("entry ").filter_map(|line| Entry::read(line, measure)).collect();
+    entries.sort_by_key(|entry| Reverse(entry.amount));
+    entries.truncate(4 * MOST_ENTRIES);
+    let Some(protected) = cleanup.unless_barred(folder.protected(&entries)?) else { return Ok(None) };
 
-    // Named entries are easier to review, so a prefix is used only where they are not enough.
-    let (prefixes, entries): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| group.is_prefix);
-    let mut chosen: Vec<Group> = Vec::new();
-    let total = |groups: &[Group]| groups.iter().map(|group| group.amount).sum::<u64>();
-    for entry in entries.into_iter().take(MOST_ENTRIES) {
-        if total(&chosen) < amount {
-            chosen.push(entry);
+    let (kept, free): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| protected.contains(entry.name));
+    let total = |entries: &[&Entry]| entries.iter().map(|entry| entry.amount).sum::<u64>();
+    let mut named: Vec<&Entry> = Vec::new();
+    for entry in free.into_iter().filter(|entry| words::is_showable(entry.name)).take(MOST_ENTRIES) {
+        if total(&named) < amount {
+            named.push(entry);
         }
     }
-    if let Some(prefix) = prefixes.into_iter().next().filter(|prefix| total(&chosen) < amount.min(prefix.amount)) {
-        chosen = vec![prefix];
-    }
-    if chosen.is_empty() {
-        return Ok(None);
-    }
-    Ok(cleanup.unless_barred(deletion(cleanup, folder, &chosen, cutoff)?))
-}
-
-/// Leaves out each entry that is in use, or that holds anything that looks like data.
-fn without_protected<'a>(cleanup: &Cleanup, folder: &str, groups: Vec<Group<'a>>) -> Result<Allowed<Vec<Group<'a>>>> {
-    let host = cleanup.host;
-    let in_use = host.ask("in_use", &[folder]);
-    let starts =
-        all(groups.iter().take(4 * MOST_ENTRIES).map(|group| data::begins_like_data(host, group.largest_path)));
-    let signs = allowed!(data::named_like(host, 100, &format!("{DATABASE_FILES} {DATA_NAMES}"), &[folder]));
-    let (in_use, starts) = (in_use?, starts?);
-    if !in_use.passed() {
-        return Ok(Err(format!("The old files in {folder} are left alone, as it could not be seen which are in use.")));
-    }
-    let entry_of = |path: &str| Some(path.strip_prefix(folder)?.strip_prefix('/')?.split('/').next()?.to_owned());
-    let open: Vec<_> = in_use.text.split('\n').filter_map(entry_of).collect();
-    let mut data: Vec<_> = signs.into_iter().filter_map(entry_of).collect();
-    let by_content = groups.iter().zip(&starts).filter(|(_, is_data)| **is_data);
-    data.extend(by_content.filter_map(|(group, _)| entry_of(group.largest_path)));
-
-    let holders = all(groups.iter().map(|group| Ok((group.largest_id, cleanup.open.holder(host, group.largest_id)?))))?;
-    let is_free = |group: &Group| {
-        let obstacle = match () {
-            () if PRIVATE.iter().any(|private| group.name.starts_with(private) || group.covers(private)) => {
-                return false;
-            }
-            () if open.iter().any(|entry| group.covers(entry)) || cleanup.open.holds(group.largest_id) => {
-                let holder = holders.iter().find(|(id, _)| *id == group.largest_id).and_then(|(_, name)| *name);
-                format!("{} is using it", holder.map_or("a process".into(), words::name))
-            }
-            () if data.iter().any(|entry| group.covers(entry)) => "it looks like somebody's data".into(),
-            () => return true,
-        };
-        if !group.is_prefix {
-            cleanup.note(format!("{folder}/{} is old, but is left alone, as {obstacle}.", group.name));
-        }
-        false
-    };
-    Ok(Ok(groups.into_iter().take(starts.len()).filter(is_free).collect()))
-}
-
-fn deletion(cleanup: &Cleanup, folder: &str, groups: &[Group], cutoff: i64) -> Result<Allowed<Action>> {
-    let paths: Vec<_> = groups.iter().map(|group| format!("{folder}/{}", group.name)).collect();
-    let (selection, places) = match groups[0].is_prefix {
-        true => (Selection::new(&[folder], &["-xdev", "-path", &format!("{}*", paths[0])]), format!("{}*", paths[0])),
+    // Named entries are easier to review, so the whole folder is cleared only where they are not enough.
+    let can_clear_it_all = protected.len() <= MOST_ENTRIES && protected.iter().all(|name| words::is_showable(name));
+    let action = match total(&named) >= amount.min(in_all.saturating_sub(total(&kept))) {
+        false if can_clear_it_all && host.about()?.has_gnu_tools => folder.clear_all_but(&protected)?,
+        _ if !named.is_empty() => folder.clear(&named)?,
         false => {
-            (Selection::new(&paths.iter().map(String::as_str).collect::<Vec<_>>(), &["-xdev"]), words::and(&paths))
+            Err(format!("The old files in {path} are too many to name, and cannot safely be cleared all at once."))
         }
+        true => return Ok(None),
     };
-    let (host, selection) = (cleanup.host, selection.unused_since(cleanup.host, cutoff)?);
-    let (selection, user) = match (host.about()?.has_gnu_tools, groups[0].largest_uid) {
-        (true, _) => (selection, User::Root),
-        // With busybox, one owner deletes only their own files.
-        (false, uid) => match rights::account(host, uid)? {
-            Some((user, _)) => (selection.owned_by(uid), user),
-            None => return Ok(Err(format!("{places} is left alone, as its owner has no account."))),
-        },
-    };
-    let pinned = allowed!(selection.pin(host, &User::Root, "the old files are the same as when this was planned"));
-    let as_root = allowed!(rights::prefix(host, &User::Root, &["ls", "-l", "/proc/1/fd"]));
-    let patterns: String = paths.iter().map(|path| format!(" -e {}", shell_word(&format!("> {path}")))).collect();
-    let is_unused =
-        Condition::new("no process is using them", format!("! {as_root}{OPEN_IN_ANY_PROCESS} | grep -qF{patterns}"));
-    let count = words::count(pinned.count, "file");
-    Ok(Ok(Action {
-        rule: "temporary-files",
-        title: format!("Delete old temporary files in {folder}"),
-        evidence: format!("Only files that nothing has used for {TEMPORARY_DAYS} days are deleted."),
-        frees: if cleanup.goal.measure == Measure::Inodes {
-            pinned.count
-        } else {
-            pinned.kb.min(groups.iter().map(|group| group.amount).sum())
-        },
-        loses: Some(format!("{count} at {places}, last used before {}", host.day(cutoff + DAY_SECONDS))),
-        only_if: vec![pinned.condition, is_unused],
-        commands: vec![allowed!(selection.deletion(host, &user))],
-    }))
+    Ok(cleanup.unless_barred(action))
 }
 
-/// PHP keeps each session in a file called `sess_ID`, and renews the file's time whenever the session is used.
-pub fn old_sessions(cleanup: &Cleanup, _amount: u64) -> Result<Option<Action>> {
-    let holds_sessions = |folder: &&super::File| {
-        let is_data = data::has_a_path_of_data(&format!("{}/sess_", folder.path), None);
-        folder.is_folder && words::is_showable(folder.path) && !is_data
-    };
-    // A folder's own size grows with the number of files that it has held, and the largest come first.
-    let folders = cleanup.listing.files.iter().filter(holds_sessions).take(3);
-    let actions = all(folders.map(|folder| sessions_in(cleanup, folder.path, folder.uid)))?;
-    Ok(actions.into_iter().filter_map(|action| cleanup.unless_barred(action)).max_by_key(|action| action.frees))
+impl Folder<'_> {
+    fn selection(&self, paths: &[&str], excluded: &[String]) -> Result<Selection> {
+        Selection::unused(self.cleanup.host, paths, excluded, self.cleanup.goal.measure == Measure::Inodes, self.cutoff)
+    }
+
+    fn all_but(&self, protected: &BTreeSet<String>) -> Result<Selection> {
+        let starts = NEVER_TOUCHED.into_iter().chain(protected.iter().map(String::as_str));
+        self.selection(
+            &[self.path],
+            &starts.map(|start| format!("{}/{}*", self.path, literal(start))).collect::<Vec<_>>(),
+        )
+    }
+
+    /// The names of the entries that are in use or look like data. People are told of those among the largest.
+    fn protected(&self, largest: &[Entry]) -> Result<Allowed<BTreeSet<String>>> {
+        let (Cleanup { host, open, .. }, path) = (self.cleanup, self.path);
+        let in_use = host.ask("in_use", &[path]);
+        let looks = all(largest.iter().map(|entry| {
+            let holder = open.holder(host, entry.largest_id);
+            Ok((data::begins_like_data(host, entry.largest_path)?, holder?))
+        }));
+        let signs = allowed!(data::named_like(host, 100, &format!("{DATABASE_FILES} {DATA_NAMES}"), &[path]));
+        let (in_use, looks) = (in_use?, looks?);
+        if !in_use.passed() {
+            return Ok(Err(format!(
+                "The old files in {path} are left alone, as it could not be seen which are in use."
+            )));
+        }
+        let entry_of = |file: &str| {
+            let name = file.strip_prefix(path)?.strip_prefix('/')?.trim_end_matches(" (deleted)").split('/').next()?;
+            NEVER_TOUCHED.iter().all(|start| !name.starts_with(start)).then(|| name.to_owned())
+        };
+        let used: BTreeSet<_> = in_use.text.split('\n').filter_map(entry_of).collect();
+        let mut protected: BTreeSet<_> = signs.into_iter().filter_map(entry_of).chain(used.clone()).collect();
+        for (entry, (is_data, holder)) in largest.iter().zip(looks) {
+            let reason = match holder {
+                Some(process) => format!("{} is using it", words::name(process)),
+                None if used.contains(entry.name) || open.holds(entry.largest_id) => "a process is using it".into(),
+                None if is_data || protected.contains(entry.name) => "it looks like somebody's data".into(),
+                None => continue,
+            };
+            protected.insert(entry.name.to_owned());
+            self.cleanup.note(format!("{path}/{} is old, but is left alone, as {reason}.", words::name(entry.name)));
+        }
+        Ok(Ok(protected))
+    }
+
+    fn clear(&self, entries: &[&Entry]) -> Result<Allowed<Action>> {
+        let paths: Vec<_> = entries.iter().map(|entry| format!("{}/{}", self.path, entry.name)).collect();
+        let (host, places) = (self.cleanup.host, words::and(&paths));
+        let selection = self.selection(&paths.iter().map(String::as_str).collect::<Vec<_>>(), &[])?;
+        let (selection, user) = match (host.about()?.has_gnu_tools, entries[0].largest_uid) {
+            (true, _) => (selection, User::Root),
+            // With busybox, one owner deletes only their own files.
+            (false, uid) => match rights::account(host, uid)? {
+                Some((user, _)) => (selection.owned_by(uid), user),
+                None => return Ok(Err(format!("{places} is left alone, as its owner has no account."))),
+            },
+        };
+        let mut action = allowed!(self.action(&selection, &user, &places, &format!("grep -qF{}", links_to(paths))));
+        // A sparse file takes less room than its size says.
+        action.frees = action.frees.min(entries.iter().map(|entry| entry.amount).sum());
+        Ok(Ok(action))
+    }
+
+    fn clear_all_but(&self, protected: &BTreeSet<String>) -> Result<Allowed<Action>> {
+        let starts = NEVER_TOUCHED.into_iter().chain(protected.iter().map(String::as_str));
+        let (inside, others) =
+            (links_to([format!("{}/", self.path)]), links_to(starts.map(|start| format!("{}/{start}", self.path))));
+        self.action(&self.all_but(protected)?, &User::Root, self.path, &format!("grep -F{inside} | grep -qvF{others}"))
+    }
+
+    /// `finds_a_use` reads the list of all open files, and passes if one of them may be among those to delete.
+    fn action(&self, selection: &Selection, user: &User, places: &str, finds_a_use: &str) -> Result<Allowed<Action>> {
+        let host = self.cleanup.host;
+        let pinned = allowed!(selection.pin(host, &User::Root, "the old files are the same as when this was planned"));
+        let as_root = allowed!(rights::prefix(host, &User::Root, &["ls", "-l", "/proc/1/fd"]));
+        let is_unused =
+            Condition::new("no process is using them", format!("! {as_root}{OPEN_IN_ANY_PROCESS} | {finds_a_use}"));
+        let moved = pinned.last_change.filter(|time| *time > self.cutoff).map(|time| {
+            format!(
+                "But some were moved, copied or given other dates on {}, so make sure that nobody needs them.",
+                host.day(time)
+            )
+        });
+        let unused = format!("By their dates, nothing has used these files for {DAYS} days.");
+        let (count, day) = (words::count(pinned.count, "file"), host.day(self.cutoff.saturating_add(86_400)));
+        Ok(Ok(Action {
+            rule: "temporary-files",
+            title: format!("Delete old temporary files in {}", self.path),
+            evidence: words::sentences([unused, moved.unwrap_or_default()]),
+            frees: if self.cleanup.goal.measure == Measure::Inodes { pinned.count } else { pinned.kb },
+            loses: Some(format!("{count} at {places}, last used before {day}")),
+            only_if: vec![pinned.condition, is_unused],
+            commands: vec![allowed!(selection.deletion(host, user))],
+        }))
+    }
 }
 
-fn sessions_in(cleanup: &Cleanup, folder: &str, owner: u32) -> Result<Allowed<Action>> {
-    let (host, cutoff) = (cleanup.host, days_ago(cleanup, SESSION_DAYS)?);
-    let actor = allowed!(actor::choose(host, &format!("{folder}/sess_"), owner, Change::Replace));
-    // PHP can spread its sessions over subfolders, which only GNU's find can enter safely.
-    let depth: &[&str] = if host.about()?.has_gnu_tools { &["-xdev"] } else { &["-maxdepth", "1"] };
-    let selection = Selection::new(&[folder], &[depth, &["-name", "sess_*"]].concat()).written_before(host, cutoff)?;
-    let pinned = allowed!(selection.pin(host, &actor.reader, "the old sessions are the same as when this was planned"));
-    let count = words::count(pinned.count, "session");
-    Ok(Ok(Action {
-        rule: "old-sessions",
-        title: format!("Delete {}", words::count(pinned.count, "old session file")),
-        evidence: format!("Only sessions that nobody has used for {SESSION_DAYS} days are deleted."),
-        frees: if cleanup.goal.measure == Measure::Inodes { pinned.count } else { pinned.kb },
-        loses: Some(format!("{count} in {folder}, whose users must sign in again")),
-        only_if: vec![pinned.condition],
-        commands: vec![allowed!(selection.deletion(host, &actor.user))],
-    }))
+/// Options for `grep -F` that match the lines of `ls -l` whose links lead to paths that begin with these.
+fn links_to(paths: impl IntoIterator<Item = String>) -> String {
+    paths.into_iter().flat_map(|path| [" -e ".into(), shell_word(&format!("> {path}"))]).collect()
 }

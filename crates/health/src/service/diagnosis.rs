@@ -7,7 +7,7 @@ use super::state::{self, Down};
 use super::units::{Unit, Units};
 use crate::facts::{Answer, Status};
 use crate::fix::Condition;
-use crate::host::{Host, Result, all};
+use crate::host::{Host, Result};
 use crate::{logs, words};
 
 #[derive(Default)]
@@ -49,7 +49,8 @@ impl Diagnosis {
 
     pub fn of_unit(host: &Host, units: &Units, unit: &Unit, down: Down) -> Result<Self> {
         let is_unloadable = matches!(unit.get("LoadState"), "bad-setting" | "error");
-        let has_an_error = is_unloadable || !matches!(down, Down::Stopped | Down::NeverStarted | Down::Masked);
+        let has_an_error = is_unloadable
+            || !matches!(down, Down::Stopped | Down::NeverStarted | Down::LackedADependency | Down::Masked);
         let log = has_an_error.then(|| host.ask("unit_log", &[unit.id()])).transpose();
         let mut diagnosis = Self::of_config(host, unit.name(), Some(unit))?;
         let log = log?;
@@ -94,9 +95,12 @@ impl Diagnosis {
             None => logs::says("Its journal", &errors),
         });
         // An error that ended a long run may have been a passing one. One that stops a start will stop the next too.
-        if matches!(down, Down::FailedToStart | Down::CrashLoop | Down::Restarting) {
-            let errors = errors.iter().filter_map(|error| lines.iter().rfind(|line| line.text.trim() == *error));
-            match all(errors.map(|error| obstacle::of(host, units, unit, error)))?.into_iter().flatten().next_back() {
+        if matches!(down, Down::FailedToStart | Down::CrashLoop | Down::Restarting)
+            && let Some(at) = errors.last().and_then(|error| lines.iter().rposition(|line| line.text.trim() == *error))
+        {
+            // A program may complain of an optional file, go on, and then fail for another reason.
+            let is_last_error = logs::error_lines(lines[at + 1..].iter().map(|line| line.text)).is_empty();
+            match obstacle::of(host, units, unit, &lines[at], is_last_error)? {
                 Some(Obstacle::Stands(sentence)) => self.block(sentence),
                 Some(Obstacle::MayBeGone(sentence)) => self.causes.push(sentence),
                 None => {}

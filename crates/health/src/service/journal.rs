@@ -37,7 +37,12 @@ pub fn last_run(log: &str, was_killed: bool) -> Vec<Line<'_>> {
     if was_killed {
         since = since.max(before_the_end.last().map_or(0.0, |end| end.time - LAST_WORDS_SECONDS));
     }
-    let is_a_cause = pattern!("No such file|Permission denied|Address already in use|No space left|Read-only file");
-    lines.retain(|line| line.time >= since && (!line.is_from_systemd || is_a_cause.is_match(line.text)));
+    let is_a_cause = |text: &str| {
+        let is_an_error =
+            pattern!("No such file|Permission denied|Address already in use|No space left|Read-only file");
+        // "Failed to run" only repeats the line before it.
+        is_an_error.is_match(text) && !text.contains("Failed to run '")
+    };
+    lines.retain(|line| line.time >= since && (!line.is_from_systemd || is_a_cause(line.text)));
     lines
 }

@@ -17,12 +17,13 @@ pub enum Obstacle {
     MayBeGone(String),
 }
 
-pub fn of(host: &Host, units: &Units, unit: &Unit, error: &Line) -> Result<Option<Obstacle>> {
+/// A path counts only if its error was the last that the service logged.
+pub fn of(host: &Host, units: &Units, unit: &Unit, error: &Line, is_last: bool) -> Result<Option<Obstacle>> {
     let says = |pattern: &regex::Regex| pattern.is_match(error.text);
     let is_missing = says(pattern!("(?i)no such file|ENOENT"));
     if says(pattern!("(?i)already in use|EADDRINUSE")) {
         port_holder(host, units, error.text)
-    } else if is_missing || says(pattern!("(?i)permission denied|EACCES")) {
+    } else if is_last && (is_missing || says(pattern!("(?i)permission denied|EACCES"))) {
         path_as_it_is_now(host, unit, error, is_missing)
     } else if says(pattern!("(?i)no space left|ENOSPC|read-only file")) {
         let has_room = || Obstacle::MayBeGone("No local disk is completely full or read-only now.".into());

@@ -30,6 +30,8 @@ pub enum Down {
     Masked,
     /// It is listed, and systemd has no record of a run. It forgets a disabled unit as soon as that stops.
     NeverStarted,
+    /// It was to start, and a unit that it needs failed.
+    LackedADependency,
     Stopped,
     /// A daemon has ended with no error, and systemd did not ask it to.
     Exited,
@@ -58,7 +60,7 @@ pub fn of(host: &Host, units: &Units, unit: &Unit, is_listed: bool) -> Result<St
         ("activating", _) if restarts >= CRASH_LOOP_RESTARTS && keeps_failing(host, unit)? => {
             State::Down(Down::CrashLoop)
         }
-        ("failed" | "inactive", _) => not_running(units, unit, is_listed),
+        ("failed" | "inactive", _) => not_running(host, units, unit, is_listed)?,
         _ => State::Changing,
     })
 }
@@ -78,12 +80,12 @@ fn keeps_failing(host: &Host, unit: &Unit) -> Result<bool> {
         .is_none_or(|failures| failures >= CRASH_LOOP_RESTARTS))
 }
 
-fn not_running(units: &Units, unit: &Unit, is_listed: bool) -> State {
+fn not_running(host: &Host, units: &Units, unit: &Unit, is_listed: bool) -> Result<State> {
     let has_failed = unit.get("ActiveState") == "failed";
     match unit.get("LoadState") {
-        "not-found" if is_listed => return State::Unknown,
-        "masked" if is_listed => return State::Down(Down::Masked),
-        "not-found" | "masked" => return State::Healthy,
+        "not-found" if is_listed => return Ok(State::Unknown),
+        "masked" if is_listed => return Ok(State::Down(Down::Masked)),
+        "not-found" | "masked" => return Ok(State::Healthy),
         _ => {}
     }
     let is_triggered = units.any_active(unit, "TriggeredBy");
@@ -96,32 +98,37 @@ fn not_running(units: &Units, unit: &Unit, is_listed: bool) -> State {
             || has_a_schedule
             || !unit.id().ends_with(".service")
             || (!is_listed && (unit.get("Type") == "oneshot" || !(is_wanted || is_triggered || is_enabled(unit))));
-        return match () {
+        return Ok(match () {
             () if is_switched_off && !is_listed => State::Healthy,
             () if is_a_job => State::Down(Down::JobFailed),
             () => State::Down(how_it_ended(unit)),
-        };
+        });
     }
 
     let has_unmet_condition = unit.get("Result") == "exec-condition"
         || (unit.get("ConditionResult").is_empty() && unit.number("ConditionTimestampMonotonic") > 0);
     if is_one_off || is_triggered || has_unmet_condition {
-        return State::Healthy;
+        return Ok(State::Healthy);
     }
     let has_run = unit.number("InactiveExitTimestampMonotonic") > 0;
     if is_listed {
-        return State::Down(if has_run { how_it_ended(unit) } else { Down::NeverStarted });
+        return Ok(State::Down(if has_run { how_it_ended(unit) } else { Down::NeverStarted }));
     }
     let is_replaced = units.any_active(unit, "Conflicts") || units.any_active(unit, "ConflictedBy");
     let is_expected = ((is_enabled(unit) && is_wanted) || units.is_member_of_an_active_unit(unit))
         && unit.get("StopWhenUnneeded").is_empty()
-        && !is_replaced;
-    // Only a pid file says that a unit is a daemon, which is not meant to end by itself.
-    match how_it_ended(unit) {
-        _ if !has_run || !is_expected => State::Healthy,
+        && !is_replaced
+        && (unit.id().ends_with(".service") || !unit.get("RemainAfterElapse").is_empty());
+    Ok(match how_it_ended(unit) {
+        _ if !is_expected => State::Healthy,
+        _ if !has_run && host.ask("lacked_a_dependency", &[unit.id()])?.passed() => {
+            State::Down(Down::LackedADependency)
+        }
+        _ if !has_run => State::Healthy,
+        // Only a pid file says that a unit is a daemon, which is not meant to end by itself.
         Down::Exited if unit.get("PIDFile").is_empty() => State::Healthy,
         down => State::Down(down),
-    }
+    })
 }
 
 /// A unit that was made from an init script is `generated`.
@@ -141,6 +148,7 @@ fn how_it_ended(unit: &Unit) -> Down {
     // When systemd stops a unit, the unit leaves the active state first. When its process ends, that comes first.
     let was_asked = left_active < process_ended || process_ended < started || !unit.get("RemainAfterExit").is_empty();
     let is_clean = unit.get("Result") == "success" && unit.number("ExecMainStatus") == 0;
+    let is_early = process_ended.saturating_sub(started) < STARTUP_MICROSECONDS;
     let was_ended_by_systemd = matches!(unit.get("Result"), "watchdog" | "oom-kill");
     match unit.number("ExecMainCode") {
         _ if matches!(unit.get("Result"), "resources" | "protocol") => Down::FailedToStart,
@@ -150,7 +158,9 @@ fn how_it_ended(unit: &Unit) -> Down {
         }
         KILLED | DUMPED => Down::Crashed,
         _ if is_clean => Down::Exited,
-        EXITED if process_ended.saturating_sub(started) < STARTUP_MICROSECONDS => Down::FailedToStart,
+        EXITED if unit.number("ExecMainStatus") == 0 => Down::Exited,
+        // Other types of unit become active only once their program has said that it is ready.
+        EXITED if is_early && matches!(unit.get("Type"), "simple" | "exec" | "idle") => Down::FailedToStart,
         _ => Down::Crashed,
     }
 }

@@ -82,6 +82,12 @@ fn describe(host: &Host, key: &str, unit: &Unit, down: Down, diagnosis: &Diagnos
             (format!("{name} is not running: it is masked"), "Someone has turned it off on purpose.".into(), Some(""))
         }
         (Down::NeverStarted, _) => (format!("{name} is not running"), "It did not crash: it was stopped, or was never started.".into(), None),
+        (Down::LackedADependency, _) => {
+            (format!("{name} is not running"), "It was never started, because a unit that it needs had failed.".into(), None)
+        }
+        (Down::Stopped, _) if unit.id().ends_with(".timer") => {
+            (is_down("was stopped"), "Its job no longer runs. Once the timer is started, a missed run may follow at once.".into(), None)
+        }
         (Down::Stopped, _) => (is_down("was stopped"), "It did not crash: systemd was told to stop it.".into(), None),
         (Down::Exited, _) => (is_down("exited"), "It ended with no error, and systemd had not asked it to.".into(), None),
         (Down::Crashed, _) => (is_down("crashed"), gave_up, None),
@@ -99,7 +105,7 @@ fn describe(host: &Host, key: &str, unit: &Unit, down: Down, diagnosis: &Diagnos
         }
     };
     let detail = Some(diagnosis.in_words(&remark)).filter(|detail| !detail.is_empty());
-    let severity = if down == Down::JobFailed { Severity::Medium } else { Severity::High };
+    let severity = if down == Down::JobFailed || unit.id().ends_with(".timer") { Severity::Medium } else { Severity::High };
     // What other units need, such as a database, is started before them.
     let rank = i32::from(unit.get("RequiredBy").is_empty() && unit.umbrellas().next().is_none());
     Ok(Trouble {
@@ -122,6 +128,10 @@ pub fn plan(host: &Host, service: &str) -> Result<Proposal> {
     let cause = finding.detail.unwrap_or_default();
     if let Some(reason) = no_start {
         return Ok(Proposal::none([&cause, reason]));
+    }
+    // Starting a target can reboot the host, or stop all that is not part of it.
+    if !pattern!(r"\.(service|socket|timer)$").is_match(unit.id()) {
+        return Ok(Proposal::none([&cause, "Rules start only services, sockets and timers."]));
     }
     let start = Start::of_unit(host, &units, unit, &diagnosis)?;
     let doubt = format!("If it is meant to be off, reject this, and disable it or add {key} to the host's `ignore`.");

@@ -34,6 +34,8 @@ mod tests {
             ("app --db-password hunter2 --port 1", "app --db-password [secret] --port 1"),
             ("postgres://app:p@ss@db/x", "postgres://app:[secret]@db/x"),
             ("sent Bearer abcdef123456, APP_KEY=x pass=y", "sent Bearer [secret], APP_KEY=[secret] pass=[secret]"),
+            ("app:hunter2@tcp(db:3306)/shop", "app:[secret]@tcp(db:3306)/shop"),
+            ("login of app with password hunter2 failed", "login of app with password [secret] failed"),
             ("bad password 'hunter 2' for ana", "bad password [secret] for ana"),
             ("Authorization: Basic YTpi\nok", "Authorization: [secret]\nok"),
             (&format!("got ghp_{} back", "a".repeat(36)), "got [secret] back"),
