@@ -113,4 +113,20 @@ DRILLS = [
         intact=KEPT,
         by_hand="df -i /srv; du --inodes /srv",
     ),
+    untouchable(
+        "backup_of_another_hosts_logs",
+        "/var/cache/rsnapshot",
+        "for n in 30 60 96; do fill /var/cache/rsnapshot/daily.0/web2/var/log/syslog.$n.gz $n random; done",
+    ),
+    # HSQLDB keeps committed rows in a text file that ends in .log.
+    untouchable(
+        "database_whose_log_is_text",
+        "/srv/orders",
+        script(
+            "mkdir /srv/orders; cd /srv/orders; echo modified=yes > orders.properties",
+            "echo 'CREATE SCHEMA PUBLIC' > orders.script; touch orders.data orders.lck",
+            "(yes 'INSERT INTO ORDERS VALUES(1,20)' || true) | head -c 52M > orders.log",
+        ),
+        days_old=0,
+    ),
 ]

@@ -172,4 +172,40 @@ DRILLS = [
         intact=KEPT,
         by_hand="find /tmp -type f -mtime +30 -delete",
     ),
+    Drill(
+        "forty_sites_share_a_log_folder",
+        script(
+            "mkdir /srv/log; cd /srv/log",
+            "for n in $(seq 10); do",
+            "  for site in $(seq 40); do head -c 136K /dev/urandom > site$site.log.$n.gz; done",
+            '  touch -d "$n days ago" site*.log.$n.gz',
+            "done",
+        ),
+        healthy="below /srv",
+        intact="test $(ls /srv/log/*.log.[23].gz | wc -l) = 80",
+        by_hand="rm /srv/log/*.log.{8,9,10}.gz",
+    ),
+    Drill(
+        "logs_named_only_by_their_date",
+        script(
+            "mkdir /srv/log; cd /srv/log",
+            "for n in $(seq 12); do",
+            '  log=$(date -d "$n days ago" +%F).log',
+            '  head -c $((3400 - n * 10))K /dev/urandom | base64 > $log; touch -d "$n days ago" $log',
+            "done",
+        ),
+        healthy="below /srv",
+        intact="test $(find /srv/log -type f -size +1M -mmin -3600 | wc -l) = 2",
+        by_hand="find /srv/log -type f -mtime +4 -delete",
+    ),
+    Drill(
+        "old_temporary_files_beside_one_in_use",
+        script(
+            "cd /var/tmp; seq -f tmp%05.0f 13500 | xargs touch -d '40 days ago'",
+            "systemd-run -q -u worker sh -c 'exec sleep 999 > /var/tmp/tmpnow'; sleep 1",
+        ),
+        healthy="below /var",
+        intact="test -e /var/tmp/tmpnow",
+        by_hand="find /var/tmp -type f -mtime +30 -delete",
+    ),
 ]

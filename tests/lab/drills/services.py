@@ -191,6 +191,17 @@ WITH_NO_FIX = [
         most_cards=0,
         by_hand="du -x /srv; runuser -u ops -- sh -xc 'sudo -n systemctl start shop' 2>&1",
     ),
+    Drill(
+        "stuck_while_starting",
+        script(
+            unit("shop.service.d/wait.conf", "[Service]", "TimeoutStartSec=infinity", "ExecStartPre=/bin/sleep 999"),
+            "systemctl restart --no-block shop; sleep 2",
+        ),
+        says=("shop",),
+        most_cards=0,
+        by_hand="systemctl status shop",
+        vars={"urls": {"shop": "http://127.0.0.1:8000/"}},
+    ),
 ]
 
 DRILLS = WITH_A_FIX + WITH_NO_FIX
