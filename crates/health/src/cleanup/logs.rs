@@ -82,7 +82,7 @@ impl LogName {
             }),
         };
         let is_dated = stem != plain || pattern!(r"/20\d\d[/-]?[01]\d[/-]?[0-3]\d/").is_match(path);
-        (is_a_log && !is_data).then(|| Self { stage, is_dated, stem, is_in_log_folder })
+        (is_a_log && !is_data).then_some(Self { stage, is_dated, stem, is_in_log_folder })
     }
 }
 
