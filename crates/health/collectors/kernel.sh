@@ -2,9 +2,10 @@
 # The kernel's counters and limits: memory, load, tasks, connections, RAID and the clock.
 
 # Prints "NAME=first line" for each NAME=FILE whose file can be read.
+# dash's `read` takes one byte at a time, and a number in /proc/sys is given only to the first read, so `head` is used.
 first_lines() {
   for pair; do
-    [ -r "${pair#*=}" ] && read -r first_line <"${pair#*=}" && echo "${pair%%=*}=$first_line"
+    [ -r "${pair#*=}" ] && first_line=$(head -n 1 "${pair#*=}") && echo "${pair%%=*}=$first_line"
   done
   return 0
 }
@@ -41,18 +42,41 @@ oom_kills() {
   kills=$(awk '$1 == "oom_kill" { print $2 }' /proc/vmstat) || return
   [ "${kills:-0}" != 0 ] || return 0
   echo "kills=$kills"
-  kernel_log 'Killed process [0-9]+'
+  kernel_log 'Killed process [0-9]+|oom-kill:constraint='
 }
 
-raid_arrays() { in_container || [ ! -e /proc/mdstat ] || cat /proc/mdstat; }
+# For each ext4 filesystem that has met errors since its last fsck: its device's number and name, how many errors there
+# were, and the time of the last.
+ext4_errors() {
+  ! in_container || return 0
+  set +f
+  for folder in /sys/fs/ext4/*; do
+    count=$(cat "$folder/errors_count" 2>/dev/null) name=${folder##*/}
+    [ "${count:-0}" = 0 ] || echo "$(cat "/sys/class/block/$name/dev") $name $count $(cat "$folder/last_error_time")"
+  done
+}
+
+# The kernel's table of software RAID arrays, and then a line for each btrfs filesystem: its id, how many of its disks
+# are missing, how many have failed to take writes, and the disks that it has. Linux tells this since version 5.6.
+raid_arrays() {
+  ! in_container || return 0
+  [ ! -e /proc/mdstat ] || cat /proc/mdstat || return
+  set +f
+  for folder in /sys/fs/btrfs/*; do
+    [ -d "$folder/devinfo" ] || continue
+    missing=$(cat "$folder"/devinfo/*/missing | grep -c 1)
+    failing=$(grep -slE '^(write|flush)_errs [1-9]' "$folder"/devinfo/*/error_stats | grep -c .)
+    echo "btrfs ${folder##*/} $missing $failing $(cd "$folder/devices" && echo ./* | sed 's|\./||g')"
+  done
+}
 
 # Whether the clock is in sync, if a daemon is there to keep it so. A container has no clock of its own.
+# chrony is asked itself, because it tells the kernel that the clock is in sync only if its config has `rtcsync`.
 clock_sync() {
   ! in_container || return 0
-  if has_systemd; then
-    bounded 10 systemctl is-active --quiet systemd-timesyncd chrony chronyd ntp ntpd ntpsec openntpd || return 0
+  if has chronyc && each_process '^chronyd$' comm | grep -q .; then
+    peek 10 chronyc -n tracking
+  elif has_systemd && bounded 10 systemctl is-active --quiet systemd-timesyncd chrony chronyd ntp ntpd ntpsec openntpd; then
     bounded 10 timedatectl status
-  elif has chronyc && each_process '^chronyd$' comm | grep -q .; then
-    bounded 10 chronyc -n tracking
   fi
 }

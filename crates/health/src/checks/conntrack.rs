@@ -33,7 +33,12 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
             limit_in_words(percent, LIMIT_PERCENT),
         );
         let severity = if percent >= 95 { Severity::High } else { Severity::Medium };
-        findings.push(finding("conntrack", severity, format!("The table of tracked connections is {percent}% full"), detail));
+        findings.push(finding(
+            "conntrack",
+            severity,
+            format!("The table of tracked connections is {percent}% full"),
+            detail,
+        ));
     }
     Ok(())
 }

@@ -32,9 +32,17 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     };
     let level = if host.still_open("load").is_some() { limit * CLEARS_AT } else { limit };
     if load / cores as f64 > level {
-        let limits = format!("That is the five-minute average. The limit is {limit} per core, and this clears at {:.1}.", limit * CLEARS_AT);
+        let limits = format!(
+            "The load is the average of five minutes. The limit is {limit} per core, and this clears at {:.1}.",
+            limit * CLEARS_AT
+        );
         let detail = words::sentences([&processes::busiest(host)?, &limits, "Rules never kill a process."]);
-        findings.push(finding("load", Severity::Medium, format!("Load is {load:.1} on {}", words::count(cores, "core")), detail));
+        findings.push(finding(
+            "load",
+            Severity::Medium,
+            format!("Load is {load:.1} on {}", words::count(cores, "core")),
+            detail,
+        ));
     }
     Ok(())
 }

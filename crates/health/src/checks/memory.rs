@@ -20,18 +20,23 @@ pub const CHECK: Check = Check {
 
 /// The machine's memory in kB, and how much of it is available.
 pub(super) fn of_the_machine(memory: &Answer) -> Result<(u64, u64)> {
-    let Some((total @ 1.., available)) = memory.number::<u64>("MemTotal").zip(memory.number::<u64>("MemAvailable")) else {
+    let Some((total @ 1.., available)) = memory.number::<u64>("MemTotal").zip(memory.number::<u64>("MemAvailable"))
+    else {
         return Err(Unknown::Failed("/proc/meminfo gave no MemAvailable".into()));
     };
     // MemAvailable leaves out ZFS's cache, which shrinks to its minimum when memory is needed.
-    let zfs_cache = memory.number::<u64>("arc_size").unwrap_or(0).saturating_sub(memory.number("arc_c_min").unwrap_or(0));
+    let zfs_cache =
+        memory.number::<u64>("arc_size").unwrap_or(0).saturating_sub(memory.number("arc_c_min").unwrap_or(0));
     Ok((total, available.saturating_add(zfs_cache / 1024).min(total)))
 }
 
 /// The same for a container, if it has a limit of its own that is below its machine's memory.
 fn of_the_container(memory: &Answer, machine_kb: u64) -> Option<(u64, u64)> {
     let limit = memory.number::<u64>("limit").filter(|limit| (1..machine_kb).contains(&(limit / 1024)))?;
-    let cache = ["active_file", "inactive_file"].into_iter().filter_map(|name| memory.number::<u64>(name)).fold(0, u64::saturating_add);
+    let cache = ["active_file", "inactive_file"]
+        .into_iter()
+        .filter_map(|name| memory.number::<u64>(name))
+        .fold(0, u64::saturating_add);
     Some((limit / 1024, limit.saturating_sub(memory.number::<u64>("used")?.saturating_sub(cache)) / 1024))
 }
 

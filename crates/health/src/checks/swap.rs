@@ -28,9 +28,15 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let used = total.saturating_sub(memory.number("SwapFree").unwrap_or(total));
     let (percent, (_, available)) = (words::percent(used, total), super::memory::of_the_machine(memory)?);
     // Pages that nothing needs stay in swap long after the shortage that put them there, and do no harm.
-    if host.is_over("swap", percent as f64, LIMIT_PERCENT as f64) && host.is_over("swap", used as f64, available as f64) {
-        let amounts = format!("{} is in swap, and only {} of memory is available.", words::size(used), words::size(available));
-        let detail = words::sentences([processes::largest(host, Resource::Swap)?, amounts, limit_in_words(percent, LIMIT_PERCENT)]);
+    if host.is_over("swap", percent as f64, LIMIT_PERCENT as f64) && host.is_over("swap", used as f64, available as f64)
+    {
+        let amounts =
+            format!("{} is in swap, and only {} of memory is available.", words::size(used), words::size(available));
+        let detail = words::sentences([
+            processes::largest(host, Resource::Swap)?,
+            amounts,
+            limit_in_words(percent, LIMIT_PERCENT),
+        ]);
         findings.push(finding("swap", Severity::Medium, format!("Swap is {percent}% used"), detail));
     }
     Ok(())
