@@ -59,14 +59,16 @@ process_sizes() {
 }
 
 # For each name of a busy process: its ticks in one second, and how many of its processes wait for a disk.
+# On a busy host the two readings are more than a second apart, so the time between them is measured.
 process_activity() {
-  { each_process . stat; sleep 1; each_process . stat; } | awk '
+  { each_process . stat; cat /proc/uptime; sleep 1; each_process . stat; cat /proc/uptime; } | awk '
+    /^[0-9]/ { seconds = $1 - uptime; uptime = $1 }
     match($0, /\(.*\)/) {
       name = substr($0, RSTART + 1, RLENGTH - 2); split(substr($0, RSTART + RLENGTH), field, " ")
       if ($1 in before) { ticks[name] += field[12] + field[13] - before[$1]; waiting[name] += (field[1] == "D") }
       before[$1] = field[12] + field[13]
     }
-    END { for (name in ticks) if (ticks[name] + waiting[name] > 0) print ticks[name], waiting[name], name }' | sort
+    END { for (name in ticks) if (ticks[name] + waiting[name] > 0) print int(ticks[name] / (seconds > 1 ? seconds : 1)), waiting[name], name }' | sort
 }
 
 process_state() { awk '$1 == "State:" { print $2 }' "/proc/$1/status"; }
