@@ -54,7 +54,7 @@ openrc_stopped() {
   { [ -d /run/openrc ] && ! has_systemd; } || return 0
   listing=$(bounded 20 rc-status --nocolor default)
   case $? in 124 | 126 | 127) echo "$listing"; return 1 ;; esac
-  echo "$listing" | awk '/\[ *(crashed|stopped|failed) *\]/ { print $1 }'
+  echo "$listing" | awk '/\[ *(crashed|stopped|failed|unsupervised) *\]/ { print $1 }'
 }
 
 # script_status SCRIPT: returns what `SCRIPT status` does. What it prints is dropped, as that can hold secrets.
@@ -68,6 +68,9 @@ init_status() {
   ! has_systemd || return 0
   [ ! -r "/etc/init.d/$1" ] || grep -qE '^[^#]*\bstatus["'\'']? *([)|]|\(\))|openrc-run|init-d-script|rc\.common' "/etc/init.d/$1" ||
     return 78
+  # OpenRC's `status` does not say that it has given up on a service, or whether an unsupervised one still runs.
+  [ ! -L "/run/openrc/failed/$1" ] || echo "openrc=failed"
+  ! child=$(cat "/run/openrc/options/$1/child_pid" 2>/dev/null) || [ -d "/proc/$child" ] || echo "process=gone"
   script_status "/etc/init.d/$1"
 }
 

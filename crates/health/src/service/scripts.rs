@@ -7,6 +7,8 @@ use crate::words::{self, shell_word};
 
 /// What OpenRC's `status` exits with for a service whose process has died. Such a service takes `restart`.
 const OPENRC_CRASHED: u8 = 32;
+/// What it exits with once the service's supervisor has died.
+const OPENRC_UNSUPERVISED: u8 = 64;
 /// What the collector returns for an init script that has no `status`.
 const HAS_NO_STATUS: u8 = 78;
 
@@ -46,6 +48,12 @@ impl Script<'_> {
         let (answer, path) = (host.answer(self.probe())?, self.path());
         Ok(match answer.status {
             Status::Passed => State::Up,
+            Status::Failed(3) if answer.has_line("openrc=failed") => {
+                State::Down { has_crashed: true, evidence: "OpenRC has marked it as failed.".into() }
+            }
+            Status::Failed(OPENRC_UNSUPERVISED) if answer.has_line("process=gone") => {
+                State::Down { has_crashed: true, evidence: "Its process and its supervisor have both died.".into() }
+            }
             Status::Failed(code @ (1..=3 | OPENRC_CRASHED)) => {
                 State::Down { has_crashed: code != 3, evidence: format!("`{path} status` exited with {code}.") }
             }
@@ -69,7 +77,11 @@ impl Script<'_> {
     /// The command that brings the service up: `start`, or `restart` if it runs or OpenRC thinks that it does.
     pub fn start_command(self, host: &Host) -> Result<Allowed<String>> {
         let status = host.answer(self.probe())?.status;
-        let verb = if matches!(status, Status::Passed | Status::Failed(OPENRC_CRASHED)) { "restart" } else { "start" };
+        let verb = if matches!(status, Status::Passed | Status::Failed(OPENRC_CRASHED | OPENRC_UNSUPERVISED)) {
+            "restart"
+        } else {
+            "start"
+        };
         if !self.is_init_script() {
             return self.as_its_owner(host, verb);
         }
