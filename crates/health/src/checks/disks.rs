@@ -128,7 +128,9 @@ impl Filesystem<'_> {
             Measure::Kilobytes => format!("{} of {} is free.", words::size(level.available), words::size(level.used + level.available)),
             Measure::Inodes => format!("There is room for {} more files.", words::number(level.available)),
         };
-        Ok(Some(finding(key, Severity::High, title, words::sentences([cause, left, limit_in_words(percent, limit)]))))
+        let has_a_quota = self.mount.zfs_pool().is_some() && self.pool.is_none();
+        let quota = if has_a_quota { "A quota sets that size, and its ZFS pool has more room." } else { "" };
+        Ok(Some(finding(key, Severity::High, title, words::sentences([cause, left, quota.into(), limit_in_words(percent, limit)]))))
     }
 }
 
