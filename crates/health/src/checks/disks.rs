@@ -12,13 +12,21 @@ use crate::settings::Settings;
 use crate::survey::{self, Measure};
 use crate::words;
 
-pub const CHECK: Check =
-    Check { name: "disks", subject: "disks", unchecked_key: "disk:auto", kinds: &["disk", "inodes"], probes, inspect, plan: Some(plan) };
+pub const CHECK: Check = Check {
+    name: "disks",
+    subject: "disks",
+    unchecked_key: "disk:auto",
+    kinds: &["disk", "inodes"],
+    probes,
+    inspect,
+    plan: Some(plan),
+};
 
 fn probes(Settings { mounts, .. }: &Settings) -> Vec<Probe> {
     let listed = mounts.listed.iter().map(|point| Probe::new("usage", &[point]));
     let local = mounts.auto.then(|| Probe::new("local_usage", &[]));
-    let shared = ["mount_table", "zfs_pools"].into_iter().filter(|_| !mounts.is_empty()).map(|name| Probe::new(name, &[]));
+    let shared =
+        ["mount_table", "zfs_pools"].into_iter().filter(|_| !mounts.is_empty()).map(|name| Probe::new(name, &[]));
     listed.chain(local).chain(shared).collect()
 }
 
@@ -35,16 +43,22 @@ struct Filesystem<'t> {
 /// The filesystems that the host's `mounts` covers, and the listed paths at which nothing is mounted.
 fn filesystems<'t>(host: &Host, table: &'t MountTable) -> Result<(Vec<Filesystem<'t>>, Vec<String>)> {
     let (settings, mut found, mut unmounted) = (&host.settings.mounts, Vec::<Filesystem>::new(), Vec::new());
-    for (path, mount) in settings.listed.iter().zip(all(settings.listed.iter().map(|path| table.at_resolved(host, path)))?) {
+    for (path, mount) in
+        settings.listed.iter().zip(all(settings.listed.iter().map(|path| table.at_resolved(host, path)))?)
+    {
         match mount {
-            Some(mount) => found.push(Filesystem { path: path.clone(), mount, usage: mounts::usage_of(host, path)?, pool: None }),
+            Some(mount) => {
+                found.push(Filesystem { path: path.clone(), mount, usage: mounts::usage_of(host, path)?, pool: None })
+            }
             None => unmounted.push(path.clone()),
         }
     }
     if settings.auto {
         let local = mounts::local_filesystems(host, table)?;
         if local.is_empty() {
-            return Err(Unknown::Failed("/proc/self/mountinfo shows no local filesystem; name some in `mounts`".into()));
+            return Err(Unknown::Failed(
+                "/proc/self/mountinfo shows no local filesystem; name some in `mounts`".into(),
+            ));
         }
         for (mount, usage) in local {
             if !table.is_read_only_by_design(mount) && found.iter().all(|listed| listed.mount.device != mount.device) {
@@ -62,21 +76,27 @@ fn by_pool<'t>(host: &Host, mut all: Vec<Filesystem<'t>>, pools: &Answer) -> Vec
     names.sort_unstable();
     names.dedup();
     for name in names {
-        let space_of = |each: &Filesystem| each.usage.as_ref().ok().filter(|_| each.mount.zfs_pool() == Some(name)).map(|usage| usage.space);
+        let space_of = |each: &Filesystem| {
+            each.usage.as_ref().ok().filter(|_| each.mount.zfs_pool() == Some(name)).map(|usage| usage.space)
+        };
         let datasets: Vec<_> = all.iter().filter_map(space_of).collect();
         let reported = pools.after(&format!("{name}\t")).find_map(|line| {
             let (used, available) = line.split_once('\t')?;
             Some(Level::new(used.parse::<u64>().ok()? / 1024, available.parse::<u64>().ok()? / 1024))
         });
         // A container on ZFS has no `zfs` program, and sees only its own datasets.
-        let seen = Level::new(datasets.iter().map(|each| each.used).sum(), datasets.iter().map(|each| each.available).max().unwrap_or(0));
+        let seen = Level::new(
+            datasets.iter().map(|each| each.used).sum(),
+            datasets.iter().map(|each| each.available).max().unwrap_or(0),
+        );
         let pool = reported.unwrap_or(seen);
         let (is_full, mut is_represented) = (pool.percent() > host.settings.disk_percent, false);
         all.retain_mut(|each| {
             let Some(own) = space_of(each) else { return true };
             let has_a_quota = own.available < pool.available / 2 && !is_full;
             if !has_a_quota && !is_represented {
-                (each.usage, each.pool, is_represented) = (Ok(Usage { space: pool, inodes: Level::new(0, 0) }), Some(name), true);
+                (each.usage, each.pool, is_represented) =
+                    (Ok(Usage { space: pool, inodes: Level::new(0, 0) }), Some(name), true);
                 return true;
             }
             has_a_quota
@@ -91,9 +111,20 @@ impl Filesystem<'_> {
         let is_part = |other: &&Mount| match self.pool {
             _ if other.point == self.mount.point => true,
             Some(pool) => other.zfs_pool() == Some(pool) && other.root == "/",
-            None => self.mount.kind == "btrfs" && other.device == self.mount.device && !words::is_within(&other.root, &format!("{}/var/lib/docker", self.mount.root)),
+            None => {
+                self.mount.kind == "btrfs"
+                    && other.device == self.mount.device
+                    && !words::is_within(&other.root, &format!("{}/var/lib/docker", self.mount.root))
+            }
         };
-        table.mounts.iter().filter(is_part).map(|mount| mount.point.as_str()).filter(|point| words::is_showable(point)).take(20).collect()
+        table
+            .mounts
+            .iter()
+            .filter(is_part)
+            .map(|mount| mount.point.as_str())
+            .filter(|point| words::is_showable(point))
+            .take(20)
+            .collect()
     }
 
     fn level(usage: &Usage, measure: Measure) -> Level {
@@ -125,33 +156,51 @@ impl Filesystem<'_> {
             (_, None) => format!("{path} is {percent}% full"),
         };
         let left = match measure {
-            Measure::Kilobytes => format!("{} of {} is free.", words::size(level.available), words::size(level.used + level.available)),
+            Measure::Kilobytes => {
+                format!("{} of {} is free.", words::size(level.available), words::size(level.used + level.available))
+            }
             Measure::Inodes => format!("There is room for {} more files.", words::number(level.available)),
         };
         let has_a_quota = self.mount.zfs_pool().is_some() && self.pool.is_none();
         let quota = if has_a_quota { "A quota sets that size, and its ZFS pool has more room." } else { "" };
-        Ok(Some(finding(key, Severity::High, title, words::sentences([cause, left, quota.into(), limit_in_words(percent, limit)]))))
+        Ok(Some(finding(
+            key,
+            Severity::High,
+            title,
+            words::sentences([cause, left, quota.into(), limit_in_words(percent, limit)]),
+        )))
     }
 }
 
 fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let table = MountTable::of(host)?;
     let (filesystems, unmounted) = filesystems(host, &table)?;
-    let in_fstab = |path: &str| table.fstab.iter().any(|entry| entry.point == path.trim_end_matches('/') && !entry.has("noauto"));
+    let in_fstab =
+        |path: &str| table.fstab.iter().any(|entry| entry.point == path.trim_end_matches('/') && !entry.has("noauto"));
     // The check of missing mounts reports those that fstab names.
     for path in unmounted.iter().filter(|path| !(host.settings.discover && in_fstab(path))) {
-        let above = table.holding(path).map(|mount| format!("; it would be a folder on {}", mount.point)).unwrap_or_default();
-        findings.push(unchecked(format!("disk:{path}"), &format!("disk {path}"), &format!("nothing is mounted there{above}")));
+        let above =
+            table.holding(path).map(|mount| format!("; it would be a folder on {}", mount.point)).unwrap_or_default();
+        findings.push(unchecked(
+            format!("disk:{path}"),
+            &format!("disk {path}"),
+            &format!("nothing is mounted there{above}"),
+        ));
     }
-    for entry in table.fstab.iter().filter(|entry| table.holding(&entry.point).is_some_and(Mount::is_hidden) && !entry.is_bind()) {
+    for entry in
+        table.fstab.iter().filter(|entry| table.holding(&entry.point).is_some_and(Mount::is_hidden) && !entry.is_bind())
+    {
         let why = "the bot's systemd unit hides it; set `ProtectHome=read-only` there, or reach this host over ssh";
         findings.push(unchecked(format!("disk:{}", entry.point), &format!("disk {}", words::name(&entry.point)), why));
     }
     // A filesystem that has gone missing has not been seen to have room.
-    let is_missing = |open: &&Finding| CHECK.owns(&open.key) && in_fstab(target_of(open)) && table.at(target_of(open)).is_none();
+    let is_missing =
+        |open: &&Finding| CHECK.owns(&open.key) && in_fstab(target_of(open)) && table.at(target_of(open)).is_none();
     findings.extend(host.open_findings().filter(is_missing).cloned());
 
-    let each = filesystems.iter().flat_map(|each| [Measure::Kilobytes, Measure::Inodes].map(|measure| each.finding(host, &table, measure)));
+    let each = filesystems
+        .iter()
+        .flat_map(|each| [Measure::Kilobytes, Measure::Inodes].map(|measure| each.finding(host, &table, measure)));
     findings.extend(all(each)?.into_iter().flatten());
     Ok(())
 }
@@ -159,16 +208,23 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
 fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
     let (table, cause) = (MountTable::of(host)?, open.detail.as_deref().unwrap_or_default());
     let filesystems = filesystems(host, &table)?.0;
-    let measures = filesystems.iter().flat_map(|each| [Measure::Kilobytes, Measure::Inodes].map(|measure| (each, measure)));
-    let Some((filesystem, measure, Ok(usage))) =
-        measures.map(|(each, measure)| (each, measure, &each.usage)).find(|(each, measure, _)| each.key(*measure) == open.key)
+    let measures =
+        filesystems.iter().flat_map(|each| [Measure::Kilobytes, Measure::Inodes].map(|measure| (each, measure)));
+    let Some((filesystem, measure, Ok(usage))) = measures
+        .map(|(each, measure)| (each, measure, &each.usage))
+        .find(|(each, measure, _)| each.key(*measure) == open.key)
     else {
         return Ok(Proposal::none([cause]));
     };
     let (path, level, cleanable) = (&filesystem.path, Filesystem::level(usage, measure), &host.settings.cleanable);
-    let is_local = || Ok(mounts::local_filesystems(host, &table)?.iter().any(|(local, _)| local.device == filesystem.mount.device));
+    let is_local = || {
+        Ok(mounts::local_filesystems(host, &table)?.iter().any(|(local, _)| local.device == filesystem.mount.device))
+    };
     if !(cleanable.listed.contains(path) || (cleanable.auto && is_local()?)) {
-        return Ok(Proposal::none([cause, "Only a mount that the manifest or the config names is cleaned, and this one was typed."]));
+        return Ok(Proposal::none([
+            cause,
+            "Only a mount that the manifest or the config names is cleaned, and this one was typed.",
+        ]));
     }
     if !words::is_showable(path) || !words::is_showable(&filesystem.mount.point) {
         return Ok(Proposal::none([cause, "Its name cannot be shown safely in a command."]));

@@ -14,7 +14,12 @@ pub const CHECK: Check = Check {
     subject: "log rotation",
     unchecked_key: KEY,
     kinds: &[KEY],
-    probes: |settings| when_discovering(settings, &["log_rotation"]).into_iter().chain(settings.discover.then(|| Units::probe(settings))).collect(),
+    probes: |settings| {
+        when_discovering(settings, &["log_rotation"])
+            .into_iter()
+            .chain(settings.discover.then(|| Units::probe(settings)))
+            .collect()
+    },
     inspect,
     plan: None,
 };
@@ -33,9 +38,10 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let overdue = answer.number::<i64>("ran").filter(|ran| now.saturating_sub(*ran) > OVERDUE_DAYS * 86_400);
 
     let cause = match (job, state, overdue) {
-        _ if !complaints.is_empty() => {
-            words::sentences([&logs::says("logrotate refuses part of its config, and", &complaints), "The files that it names are in /etc/logrotate.d."])
-        }
+        _ if !complaints.is_empty() => words::sentences([
+            &logs::says("logrotate refuses part of its config, and", &complaints),
+            "The files that it names are in /etc/logrotate.d.",
+        ]),
         _ if answer.field("ignored").is_some() => {
             let files = words::and(answer.after("ignored=").take(3).map(words::name));
             format!("logrotate ignores {files}, because someone other than root owns or can write to it.")

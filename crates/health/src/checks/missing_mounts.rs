@@ -14,7 +14,9 @@ pub const CHECK: Check = Check {
     subject: "the mounts of /etc/fstab",
     unchecked_key: "mounts",
     kinds: &["mount"],
-    probes: |settings| if settings.mounts.is_empty() { Vec::new() } else { when_discovering(settings, &["mount_table"]) },
+    probes: |settings| {
+        if settings.mounts.is_empty() { Vec::new() } else { when_discovering(settings, &["mount_table"]) }
+    },
     inspect,
     plan: Some(plan),
 };
@@ -24,19 +26,31 @@ fn missing<'t>(host: &Host, table: &'t MountTable) -> Result<Vec<&'t FstabEntry>
     let is_expected = |entry: &&FstabEntry| {
         let is_covered = mounts.auto || mounts.listed.iter().any(|listed| listed.trim_end_matches('/') == entry.point);
         // The mount table leaves out what is under /proc and /sys.
-        let is_visible = !pattern!("^/(proc|sys)/").is_match(&entry.point) && !table.holding(&entry.point).is_some_and(Mount::is_hidden);
+        let is_visible = !pattern!("^/(proc|sys)/").is_match(&entry.point)
+            && !table.holding(&entry.point).is_some_and(Mount::is_hidden);
         let is_on_demand = entry.has("noauto") || entry.has("x-systemd.automount");
-        entry.point.starts_with('/') && !matches!(entry.kind.as_str(), "swap" | "ignore") && is_covered && is_visible && !is_on_demand
+        entry.point.starts_with('/')
+            && !matches!(entry.kind.as_str(), "swap" | "ignore")
+            && is_covered
+            && is_visible
+            && !is_on_demand
     };
-    let each = table.fstab.iter().filter(is_expected).map(|entry| Ok(table.at_resolved(host, &entry.point)?.is_none().then_some(entry)));
+    let each = table
+        .fstab
+        .iter()
+        .filter(is_expected)
+        .map(|entry| Ok(table.at_resolved(host, &entry.point)?.is_none().then_some(entry)));
     Ok(all(each)?.into_iter().flatten().collect())
 }
 
 /// What fstab says, and what would make `mount` fail or do harm.
 fn examine(host: &Host, table: &MountTable, entry: &FstabEntry) -> Result<(String, Option<String>)> {
     let (point, source) = (words::name(&entry.point), words::name(&loopbot_model::redact(&entry.source)));
-    let below = table.holding(&entry.point).map(|mount| format!(" Whatever is written there goes to {} instead.", words::name(&mount.point)));
-    let cause = format!("/etc/fstab mounts {source} ({}) there.{}", words::name(&entry.kind), below.unwrap_or_default());
+    let below = table
+        .holding(&entry.point)
+        .map(|mount| format!(" Whatever is written there goes to {} instead.", words::name(&mount.point)));
+    let cause =
+        format!("/etc/fstab mounts {source} ({}) there.{}", words::name(&entry.kind), below.unwrap_or_default());
     if !words::is_showable(&entry.point) || !words::is_showable(&entry.source) {
         return Ok((cause, Some("Its name cannot be shown safely in a command.".into())));
     }
@@ -45,9 +59,16 @@ fn examine(host: &Host, table: &MountTable, entry: &FstabEntry) -> Result<(Strin
     let answer = host.ask("mount_point", &[&entry.point, device])?;
     let obstacle = match answer.field("file") {
         _ if answer.has_line("device=missing") => Some(format!("The host has no {source}, so mounting it would fail.")),
-        _ if answer.has_line("folder=missing") && !entry.makes_its_folder() => Some(format!("The folder {point} does not exist, so mounting would fail.")),
-        Some(file) => Some(format!("Files have been written there meanwhile, such as {}, and mounting would hide them.", words::name(file))),
-        None if !answer.passed() => Some(format!("It could not be seen whether mounting would hide files, because {}.", answer.trouble())),
+        _ if answer.has_line("folder=missing") && !entry.makes_its_folder() => {
+            Some(format!("The folder {point} does not exist, so mounting would fail."))
+        }
+        Some(file) => Some(format!(
+            "Files have been written there meanwhile, such as {}, and mounting would hide them.",
+            words::name(file)
+        )),
+        None if !answer.passed() => {
+            Some(format!("It could not be seen whether mounting would hide files, because {}.", answer.trouble()))
+        }
         None => None,
     };
     Ok((cause, obstacle))
@@ -59,7 +80,10 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
         let (cause, obstacle) = examine(host, &table, entry)?;
         // `nofail` says that the host can boot without it.
         let severity = if entry.has("nofail") { Severity::Medium } else { Severity::High };
-        let (title, detail) = (format!("{} is not mounted", words::name(&entry.point)), words::sentences([obstacle.unwrap_or_default(), cause]));
+        let (title, detail) = (
+            format!("{} is not mounted", words::name(&entry.point)),
+            words::sentences([obstacle.unwrap_or_default(), cause]),
+        );
         // A mount must be there before one that lies inside it.
         let rank = i32::try_from(entry.point.matches('/').count().min(9)).unwrap_or_default();
         Ok(Finding { rank, ..finding(format!("mount:{}", entry.point), severity, title, detail) })
@@ -71,7 +95,10 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
 fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
     let (table, point) = (MountTable::of(host)?, target_of(open));
     let Some(entry) = missing(host, &table)?.into_iter().find(|entry| entry.point == point) else {
-        return Ok(Proposal::none([format!("{} is mounted now, or /etc/fstab no longer asks for it.", words::name(point))]));
+        return Ok(Proposal::none([format!(
+            "{} is mounted now, or /etc/fstab no longer asks for it.",
+            words::name(point)
+        )]));
     };
     let (cause, obstacle) = examine(host, &table, entry)?;
     if let Some(obstacle) = obstacle {

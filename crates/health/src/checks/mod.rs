@@ -1,32 +1,46 @@
 //! Every check. To add one, write its file, name it here, and record a fixture for it.
 
-macro_rules! checks {
-    ($($name:ident),+ $(,)?) => {
-        $(mod $name;)+
+mod clock;
+mod conntrack;
+mod containers;
+mod disks;
+mod load;
+mod log_dirs;
+mod log_rotation;
+mod memory;
+mod missing_mounts;
+mod oom_kills;
+mod open_files;
+mod packages;
+mod raid;
+mod read_only;
+mod reboot;
+mod services;
+mod swap;
+mod tasks;
+mod urls;
 
-        pub const CHECKS: &[crate::check::Check] = &[$($name::CHECK),+];
-    };
-}
+use crate::check::Check;
 
-// Findings of one severity are fixed in this order. A service may be down for want of a mount or of space.
-checks! {
-    missing_mounts,
-    read_only,
-    disks,
-    log_dirs,
-    services,
-    containers,
-    urls,
-    raid,
-    open_files,
-    tasks,
-    conntrack,
-    memory,
-    swap,
-    oom_kills,
-    load,
-    packages,
-    log_rotation,
-    clock,
-    reboot,
-}
+/// Findings of one severity are fixed in this order. A service may be down for want of a mount or of space.
+pub const CHECKS: &[Check] = &[
+    missing_mounts::CHECK,
+    read_only::CHECK,
+    disks::CHECK,
+    log_dirs::CHECK,
+    services::CHECK,
+    containers::CHECK,
+    urls::CHECK,
+    raid::CHECK,
+    open_files::CHECK,
+    tasks::CHECK,
+    conntrack::CHECK,
+    memory::CHECK,
+    swap::CHECK,
+    oom_kills::CHECK,
+    load::CHECK,
+    packages::CHECK,
+    log_rotation::CHECK,
+    clock::CHECK,
+    reboot::CHECK,
+];

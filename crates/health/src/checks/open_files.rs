@@ -25,15 +25,22 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let (answer, has_systemd) = (host.ask("descriptor_use", &[])?, host.about()?.has_systemd);
     match answer.status {
         Status::Passed => {}
-        Status::NotAllowed => return Err(Unknown::Failed("the host hides other users' processes, and sudo does not allow `find`".into())),
+        Status::NotAllowed => {
+            return Err(Unknown::Failed("the host hides other users' processes, and sudo does not allow `find`".into()));
+        }
         _ => return Err(Unknown::Failed(answer.trouble())),
     }
     let mut processes: Vec<_> = answer.text.lines().filter_map(columns::<5>).collect();
     // Of a service's processes, the one with the most files speaks for it.
     processes.sort_by_key(|[_, _, count, ..]| Reverse(count.parse::<u64>().ok()));
     for [pid, limit, count, cgroup, process] in processes {
-        let unit = pattern!(r"^/(?:[^/]+\.slice/)*([^/]+)\.service(?:/|$)").captures(cgroup).and_then(|found| found.get(1));
-        let service = if has_systemd { unit.map(|unit| unit.as_str()).filter(|unit| !unit.starts_with("user@")) } else { Some(process) };
+        let unit =
+            pattern!(r"^/(?:[^/]+\.slice/)*([^/]+)\.service(?:/|$)").captures(cgroup).and_then(|found| found.get(1));
+        let service = if has_systemd {
+            unit.map(|unit| unit.as_str()).filter(|unit| !unit.starts_with("user@"))
+        } else {
+            Some(process)
+        };
         let (Some(service), Ok(limit)) = (service, limit.parse::<u64>()) else { continue };
         let (key, service) = (format!("files:{service}"), words::name(service));
         let Ok(count) = count.parse::<u64>() else {
@@ -53,7 +60,12 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
                 limit_in_words(percent, LIMIT_PERCENT),
             );
             let severity = if percent >= 95 { Severity::High } else { Severity::Medium };
-            findings.push(finding(key, severity, format!("{service} has used {percent}% of its limit of open files"), detail));
+            findings.push(finding(
+                key,
+                severity,
+                format!("{service} has used {percent}% of its limit of open files"),
+                detail,
+            ));
         }
     }
     Ok(())

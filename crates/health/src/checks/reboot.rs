@@ -20,8 +20,10 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let answer = host.read("reboot_request", &[])?;
     let Some(since) = answer.number("since") else { return Ok(()) };
     let packages: std::collections::BTreeSet<_> = answer.after("package=").map(words::name).collect();
-    let upgrade = if packages.is_empty() { "An upgrade".into() } else { format!("The upgrade of {}", text::list(packages, 5)) };
-    let detail = format!("{upgrade} asked for it {}. Rules never reboot a host, so choose a time for it.", host.when(since)?);
+    let upgrade =
+        if packages.is_empty() { "An upgrade".into() } else { format!("The upgrade of {}", text::list(packages, 5)) };
+    let detail =
+        format!("{upgrade} asked for it {}. Rules never reboot a host, so choose a time for it.", host.when(since)?);
     findings.push(finding("reboot", Severity::Low, "A reboot is due".into(), detail));
     Ok(())
 }

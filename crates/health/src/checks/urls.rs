@@ -15,7 +15,15 @@ use crate::service::units::{Unit, Units};
 use crate::settings::Settings;
 use crate::words::{self, shell_word};
 
-pub const CHECK: Check = Check { name: "urls", subject: "web addresses", unchecked_key: "urls", kinds: &["url"], probes, inspect, plan: Some(plan) };
+pub const CHECK: Check = Check {
+    name: "urls",
+    subject: "web addresses",
+    unchecked_key: "urls",
+    kinds: &["url"],
+    probes,
+    inspect,
+    plan: Some(plan),
+};
 
 fn probes(settings: &Settings) -> Vec<Probe> {
     let asks = settings.urls.values().map(|url| Probe::new("ask_url", &[url]));
@@ -51,7 +59,9 @@ fn ask<'a>(host: &Host<'a>, url: &str) -> Result<Allowed<Reply<'a>>> {
         ("curl", "7") => Some(Failure::Silent("refused the connection")),
         ("curl", "52" | "55" | "56") => Some(Failure::Silent("closed the connection without an answer")),
         ("curl", "6") => Some(Failure::Unreachable("has a name that could not be resolved")),
-        ("curl", "35" | "51" | "60") | ("wget", "5") => Some(Failure::Unreachable("failed the check of its TLS certificate")),
+        ("curl", "35" | "51" | "60") | ("wget", "5") => {
+            Some(Failure::Unreachable("failed the check of its TLS certificate"))
+        }
         ("curl", _) => Some(Failure::Unreachable("could not be asked")),
         _ => Some(Failure::Silent("gave no answer")),
     };
@@ -68,7 +78,8 @@ enum Service<'a> {
 }
 
 fn service<'a>(host: &Host<'a>, units: &'a Units<'a>, name: &'a str) -> Result<Service<'a>> {
-    let listed_script = host.settings.services.iter().find(|path| path.starts_with('/') && words::file_name(path) == name);
+    let listed_script =
+        host.settings.services.iter().find(|path| path.starts_with('/') && words::file_name(path) == name);
     if listed_script.is_none() && host.about()?.has_systemd {
         return Ok(match units.called(name).filter(|unit| unit.get("LoadState") != "not-found") {
             Some(unit) if unit.is_active() => Service::Unit(unit),
@@ -86,9 +97,13 @@ fn service<'a>(host: &Host<'a>, units: &'a Units<'a>, name: &'a str) -> Result<S
 
 fn describe(host: &Host, name: &str, url: &str, failure: Failure, service: &Service) -> Result<Finding> {
     let (title, symptom) = match (failure, service) {
-        (Failure::Silent(how), Service::Unit(_) | Service::Script(_)) => (format!("{name} is running, but does not answer"), how.to_owned()),
+        (Failure::Silent(how), Service::Unit(_) | Service::Script(_)) => {
+            (format!("{name} is running, but does not answer"), how.to_owned())
+        }
         (Failure::Silent(how) | Failure::Unreachable(how), _) => (format!("{name} does not answer"), how.to_owned()),
-        (Failure::Status(code), _) => (format!("{name} answers with HTTP {code}"), format!("answered with HTTP {code}")),
+        (Failure::Status(code), _) => {
+            (format!("{name} answers with HTTP {code}"), format!("answered with HTTP {code}"))
+        }
     };
     let cause = match service {
         Service::Unit(unit) if unit.number("MainPID") > 0 => {
@@ -123,7 +138,11 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
         };
         let service = service(host, &units, name)?;
         // The check of services has a finding for a unit that is down, and one is enough.
-        let state = units.called(name).filter(|_| host.settings.discover).map(|unit| state::of(host, &units, unit, true)).transpose()?;
+        let state = units
+            .called(name)
+            .filter(|_| host.settings.discover)
+            .map(|unit| state::of(host, &units, unit, true))
+            .transpose()?;
         let is_reported = matches!(state, Some(State::Down(_))) && !host.ignores(&format!("service:{name}"));
         if is_reported && host.still_open(&key).is_none() {
             return Ok(None);
@@ -151,13 +170,20 @@ fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
         return none("No restart is offered, because the service is not hung.");
     }
     if let Some(fixed_at) = host.failed_fix(&open.key, None)? {
-        return none(&format!("It was restarted from a card {}, and that did not cure it, so the same restart is not offered again.", host.when(fixed_at)?));
+        return none(&format!(
+            "It was restarted from a card {}, and that did not cure it, so the same restart is not offered again.",
+            host.when(fixed_at)?
+        ));
     }
     let (restart, is_same, diagnosis) = match service {
         Service::Down(_) => return none(""),
         Service::NotFound => return none(&format!("The host has no service called {name} to restart.")),
         Service::Unit(unit) => {
-            let is_same = format!("systemctl show -p MainPID {} | grep -qx MainPID={}", shell_word(unit.name()), unit.number("MainPID"));
+            let is_same = format!(
+                "systemctl show -p MainPID {} | grep -qx MainPID={}",
+                shell_word(unit.name()),
+                unit.number("MainPID")
+            );
             let is_same = Condition::new("nobody has restarted or stopped it since", is_same);
             (systemctl(host, "restart", unit.name()), is_same, Diagnosis::of_config(host, unit.name(), Some(unit))?)
         }
@@ -175,7 +201,10 @@ fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
     };
     let answers = match client {
         "curl" => format!("curl -sg --noproxy '*' -m 5 -o /dev/null {}", shell_word(url)),
-        _ => format!("http_proxy= https_proxy= timeout 5 wget -S -O /dev/null {} 2>&1 | grep -q ' HTTP/'", shell_word(url)),
+        _ => format!(
+            "http_proxy= https_proxy= timeout 5 wget -S -O /dev/null {} 2>&1 | grep -q ' HTTP/'",
+            shell_word(url)
+        ),
     };
     let is_silent = Condition::new("it still does not answer", format!("! {answers}"));
     Ok(Proposal::one(Fix {
@@ -186,6 +215,9 @@ fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
         loses: vec![format!("the requests that {name} is working on, and whatever it keeps only in memory")],
         only_if: [is_silent, is_same].into_iter().chain(diagnosis.only_if).collect(),
         commands: vec![restart],
-        passes_if: Condition::new(format!("{url} answers again (it is asked up to 30 times)"), format!("for try in $(seq 30); do sleep 1; {answers} && exit; done")),
+        passes_if: Condition::new(
+            format!("{url} answers again (it is asked up to 30 times)"),
+            format!("for try in $(seq 30); do sleep 1; {answers} && exit; done"),
+        ),
     }))
 }

@@ -40,7 +40,10 @@ fn key_of(name: &str) -> String {
 /// The sentence for a service that has died again soon after a card started it.
 fn relapse(host: &Host, key: &str, died_at: Option<i64>) -> Result<Option<String>> {
     let Some(fixed_at) = host.failed_fix(key, died_at)? else { return Ok(None) };
-    Ok(Some(format!("It was started from a card {} and did not stay up, so this is a crash loop.", host.when(fixed_at)?)))
+    Ok(Some(format!(
+        "It was started from a card {} and did not stay up, so this is a crash loop.",
+        host.when(fixed_at)?
+    )))
 }
 
 fn looks_at_units(settings: &Settings) -> bool {

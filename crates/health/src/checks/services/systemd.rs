@@ -37,10 +37,12 @@ fn is_discovered(unit: &Unit) -> bool {
 pub fn inspect(host: &Host) -> Result<Vec<Finding>> {
     let (settings, units) = (host.settings, Units::of(host)?);
     let is_listed = |id: &str| units.called(id).is_some_and(|unit| listed_name(settings, unit).is_some());
-    let is_watched =
-        |unit: &&Unit| (settings.discover && is_discovered(unit)) || is_listed(unit.id()) || unit.umbrellas().any(is_listed);
+    let is_watched = |unit: &&Unit| {
+        (settings.discover && is_discovered(unit)) || is_listed(unit.id()) || unit.umbrellas().any(is_listed)
+    };
     let states = all(units.all.iter().filter(is_watched).map(|unit| Ok((unit, state_of(host, &units, unit)?))))?;
-    let is_stopped = |id: &str| states.iter().any(|(unit, state)| unit.id() == id && *state == State::Down(Down::Stopped));
+    let is_stopped =
+        |id: &str| states.iter().any(|(unit, state)| unit.id() == id && *state == State::Down(Down::Stopped));
 
     let mut diagnosed = 0;
     let findings = states.iter().map(|(unit, state)| {
@@ -73,7 +75,8 @@ fn describe(host: &Host, key: &str, unit: &Unit, down: Down, diagnosis: &Diagnos
     let is_down = |how: &str| format!("{name} is not running: it {how}{when}");
     let restarts = words::count(unit.number("NRestarts"), "time");
     let has_given_up = unit.get("ActiveState") == "failed" && unit.number("NRestarts") > 0;
-    let gave_up = if has_given_up { format!("systemd restarted it {restarts}, and then gave up.") } else { String::new() };
+    let gave_up =
+        if has_given_up { format!("systemd restarted it {restarts}, and then gave up.") } else { String::new() };
     let has_died = matches!(down, Down::Crashed | Down::FailedToStart | Down::Exited);
 
     let (title, remark, no_start) = match (down, relapse(host, key, ended)?.filter(|_| has_died)) {
@@ -81,15 +84,23 @@ fn describe(host: &Host, key: &str, unit: &Unit, down: Down, diagnosis: &Diagnos
         (Down::Masked, _) => {
             (format!("{name} is not running: it is masked"), "Someone has turned it off on purpose.".into(), Some(""))
         }
-        (Down::NeverStarted, _) => (format!("{name} is not running"), "It did not crash: it was stopped, or was never started.".into(), None),
-        (Down::LackedADependency, _) => {
-            (format!("{name} is not running"), "It was never started, because a unit that it needs had failed.".into(), None)
+        (Down::NeverStarted, _) => {
+            (format!("{name} is not running"), "It did not crash: it was stopped, or was never started.".into(), None)
         }
-        (Down::Stopped, _) if unit.id().ends_with(".timer") => {
-            (is_down("was stopped"), "Its job no longer runs. Once the timer is started, a missed run may follow at once.".into(), None)
-        }
+        (Down::LackedADependency, _) => (
+            format!("{name} is not running"),
+            "It was never started, because a unit that it needs had failed.".into(),
+            None,
+        ),
+        (Down::Stopped, _) if unit.id().ends_with(".timer") => (
+            is_down("was stopped"),
+            "Its job no longer runs. Once the timer is started, a missed run may follow at once.".into(),
+            None,
+        ),
         (Down::Stopped, _) => (is_down("was stopped"), "It did not crash: systemd was told to stop it.".into(), None),
-        (Down::Exited, _) => (is_down("exited"), "It ended with no error, and systemd had not asked it to.".into(), None),
+        (Down::Exited, _) => {
+            (is_down("exited"), "It ended with no error, and systemd had not asked it to.".into(), None)
+        }
         (Down::Crashed, _) => (is_down("crashed"), gave_up, None),
         (Down::FailedToStart, _) => (is_down("failed to start"), gave_up, None),
         (Down::Restarting, _) => (is_down("crashed"), "systemd is about to start it again.".into(), Some("")),
@@ -105,11 +116,15 @@ fn describe(host: &Host, key: &str, unit: &Unit, down: Down, diagnosis: &Diagnos
         }
     };
     let detail = Some(diagnosis.in_words(&remark)).filter(|detail| !detail.is_empty());
-    let severity = if down == Down::JobFailed || unit.id().ends_with(".timer") { Severity::Medium } else { Severity::High };
+    let severity =
+        if down == Down::JobFailed || unit.id().ends_with(".timer") { Severity::Medium } else { Severity::High };
     // What other units need, such as a database, is started before them.
     let rank = i32::from(unit.get("RequiredBy").is_empty() && unit.umbrellas().next().is_none());
     Ok(Trouble {
-        finding: Finding { rank, ..finding(key, severity, title, detail.unwrap_or("Its journal gives no reason.".into())) },
+        finding: Finding {
+            rank,
+            ..finding(key, severity, title, detail.unwrap_or("Its journal gives no reason.".into()))
+        },
         no_start: no_start.or(diagnosis.blocks_a_start.then_some(BOUND_TO_FAIL)),
     })
 }
