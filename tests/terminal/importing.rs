@@ -194,6 +194,38 @@ fn failures_are_retried_or_passed_over_as_told_and_handlers_hear_how_the_run_end
 }
 
 #[test]
+fn a_script_stops_at_a_failure_where_dagu_would_and_nowhere_else() {
+    let code = "false; echo on >> ~/ledger";
+    let cases = [
+        ("", format!("run: '{code}'"), false),
+        ("", format!("run: '{code}', stdout: log"), false),
+        ("", format!("run: ['true', '{code}']"), false),
+        ("shell: sh", format!("run: '{code}'"), false),
+        ("shell: bash", format!("run: '{code}'"), false),
+        ("", format!("run: '{code}', shell: sh"), true),
+        ("", format!("run: '{code}', shell: sh, stdout: log"), true),
+        ("", format!("run: '{code}', shell: bash"), true),
+        ("", format!("run: ['true', '{code}'], shell: sh"), true),
+        ("", format!("run: \"#!/bin/sh\\n{code}\", working_dir: ."), true),
+        ("", format!("run: 'true', preconditions: ['{code}']"), true),
+    ];
+    for (top, step, goes_on) in cases {
+        let desk = imported(&format!("{top}\nsteps: [{{ {step} }}]"));
+        desk.write("ledger", "");
+        desk.run("run bake").exits(i32::from(!goes_on));
+        assert_eq!(ledger(&desk) == ["on"], goes_on, "{top} {step}");
+    }
+}
+
+#[test]
+fn a_runbooks_command_goes_on_after_a_failure_as_in_a_plain_shell() {
+    let step = "{ id: mix, type: script, depends_on: [], command: 'false; echo on >> ~/ledger' }";
+    let desk = imported(&format!("name: bake\ndescription: Baked.\nsteps: [{step}]"));
+    desk.run("run bake").exits(0);
+    assert_eq!(ledger(&desk), ["on"]);
+}
+
+#[test]
 fn output_reaches_files_and_artifacts_even_from_a_step_that_fails() {
     let desk = imported(
         r#"

@@ -59,7 +59,7 @@ impl Scratch {
     }
 
     fn passes(&self, code: &str) -> bool {
-        self.shell().args(["-c", code]).stdin(Stdio::null()).status().expect("a shell").success()
+        self.shell().args(["-ec", code]).stdin(Stdio::null()).status().expect("a shell").success()
     }
 
     fn sh(&self, code: &str) {

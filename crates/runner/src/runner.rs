@@ -126,7 +126,7 @@ impl Runner {
         let attempt = async {
             let mut env = environment::of_job(job.id, &command.env)?;
             env.extend(self.secret_env(&command.secrets)?);
-            let call = ShellCall::new(command.text.as_bytes(), "sh")?;
+            let call = ShellCall::new(command.text.as_bytes(), "sh")?.stopping_at_a_failure();
             match &command.destination {
                 Destination::Local => {
                     // Someone is waiting, and one `mkdir` is quicker than a trip to another thread.

@@ -34,6 +34,12 @@ impl ShellCall {
         Ok(Self { variables, arguments: ["-c".into(), format!("eval \"{forget}{parts}\"").into(), name.into()] })
     }
 
+    /// The same, but the shell stops at the first command that fails.
+    pub fn stopping_at_a_failure(mut self) -> Self {
+        self.arguments[0] = "-ec".into();
+        self
+    }
+
     pub fn into_command(self) -> Command {
         let mut command = clean_command(SHELL);
         command.args(self.arguments).envs(self.variables);
@@ -62,20 +68,19 @@ impl<'a> Script<'a> {
     /// `loop_dir` holds the snapshot's files.
     pub fn here(&self, loop_dir: &Path) -> Result<Command, String> {
         let Some(path) = self.file.map(|name| loop_dir.join(name)) else {
-            return Ok(ShellCall::new(self.text, "sh")?.into_command());
+            return Ok(self.on_a_host()?.into_command());
         };
-        let Some((program, argument)) = self.interpreter() else {
-            return Ok(ShellCall::new(self.text, path)?.into_command());
-        };
+        let Some((program, argument)) = self.interpreter() else { return Ok(self.in_sh(path)?.into_command()) };
         // Other languages find their modules by the script's path, so they read the copy, which was just checked.
         let mut command = clean_command(program);
         command.args(argument).arg(path);
         Ok(command)
     }
 
+    /// It needs no file, so `run` text takes this way on the bot's machine too.
     pub fn on_a_host(&self) -> Result<ShellCall, String> {
         let name = self.file.unwrap_or("sh");
-        let Some((program, argument)) = self.interpreter() else { return ShellCall::new(self.text, name) };
+        let Some((program, argument)) = self.interpreter() else { return self.in_sh(name) };
         // A pipe, as nothing may be written on the host.
         let mut code = [b"printf %s ", &quote(self.text)[..], b" |"].concat();
         code.extend(words([program].into_iter().chain(argument)));
@@ -83,9 +88,14 @@ impl<'a> Script<'a> {
         ShellCall::new(&code, name)
     }
 
-    /// What a file's `#!` line names, unless that is the plain shell. As in Linux, all the rest is one argument.
+    /// Code with a `#!` line has chosen its own options.
+    fn in_sh(&self, name: impl Into<OsString>) -> Result<ShellCall, String> {
+        let call = ShellCall::new(self.text, name)?;
+        Ok(if self.text.starts_with(b"#!") { call } else { call.stopping_at_a_failure() })
+    }
+
+    /// What its `#!` line names, unless that is the plain shell. As in Linux, all the rest is one argument.
     fn interpreter(&self) -> Option<(&'a OsStr, Option<&'a OsStr>)> {
-        self.file?;
         let line = self.text.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?.trim_ascii();
         if line.is_empty() || line == SHELL.as_bytes() {
             return None;
@@ -108,9 +118,50 @@ pub(crate) fn words<W: AsRef<OsStr>>(words: impl IntoIterator<Item = W>) -> Vec<
 
 #[cfg(test)]
 mod tests {
-    use loopbot_model::Sha256;
+    use loopbot_model::{CommandWork, Destination, Exit, Ran, Reach, Sha256, StepWork};
 
     use super::*;
+    use crate::testing::{World, command, step};
+
+    const FAILS_HALF_WAY: &str = "echo one\nsh -c 'exit 3'\necho two\n";
+
+    async fn here_and_on_a_host(world: &World, step: StepWork) -> (Exit, String) {
+        let told = |ran: Ran| (ran.exit, ran.tail);
+        let here = told(world.run(step.clone()).await);
+        assert_eq!(told(world.run(StepWork { reach: Reach::Ssh("web1".into()), ..step }).await), here);
+        here
+    }
+
+    #[tokio::test]
+    async fn a_step_stops_at_its_first_failing_line() {
+        let mut world = World::new();
+        for step in [step(FAILS_HALF_WAY), world.script("plain", FAILS_HALF_WAY)] {
+            assert_eq!(here_and_on_a_host(&world, step).await, (Exit::Code(3), "one".into()));
+        }
+    }
+
+    #[tokio::test]
+    async fn an_approved_command_stops_at_its_first_failing_line() {
+        let world = World::new();
+        let web1 = Destination::Ssh { target: "web1".into(), resolved: "ops@web1.test:22".into() };
+        for destination in [Destination::Local, web1] {
+            let ran = world.run(CommandWork { destination, ..command(FAILS_HALF_WAY) }).await;
+            assert_eq!((ran.exit, ran.tail.as_str()), (Exit::Code(3), "one"));
+        }
+    }
+
+    #[tokio::test]
+    async fn code_that_names_its_interpreter_or_unsets_the_option_goes_on() {
+        let mut world = World::new();
+        for first in ["#!/bin/sh", "#!/usr/bin/env sh", "set +e"] {
+            let code = format!("{first}\n{FAILS_HALF_WAY}");
+            for step in [step(&code), world.script("own", &code)] {
+                assert_eq!(here_and_on_a_host(&world, step).await, (Exit::Code(0), "one\ntwo".into()), "{first}");
+            }
+        }
+        let text = "#!/usr/bin/env cat\nit's text";
+        assert_eq!(here_and_on_a_host(&world, step(text)).await, (Exit::Code(0), text.into()));
+    }
 
     /// Half of its bytes mean something to a shell.
     fn awkward(seed: u32) -> Vec<u8> {

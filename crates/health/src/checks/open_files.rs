@@ -26,7 +26,9 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     match answer.status {
         Status::Passed => {}
         Status::NotAllowed => {
-            return Err(Unknown::Failed("the host hides other users' processes, and sudo does not allow `find`".into()));
+            return Err(Unknown::Failed(
+                "the host hides other users' processes, and sudo does not allow `find`".into(),
+            ));
         }
         _ => return Err(Unknown::Failed(answer.trouble())),
     }

@@ -29,7 +29,9 @@ fn pattern(pattern: &str) -> Regex {
 /// Whether it starts nothing that could read a variable which it does not name.
 pub fn is_self_contained(code: &str) -> bool {
     static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"^\s*(set -e|(echo|printf|cat|rm|test|\[|true|false|exit|touch|mkdir|sleep|cd|export)(\s.*)?|#.*|)$")
+        pattern(
+            r"^\s*(set [-+]e|(echo|printf|cat|rm|test|\[|true|false|exit|touch|mkdir|sleep|cd|export)(\s.*)?|#.*|)$",
+        )
     });
     !code.contains('`')
         && !code.contains("$(")

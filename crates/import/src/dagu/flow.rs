@@ -187,7 +187,7 @@ impl<'a> Translator<'a> {
     fn is_reviewed(&self, at: usize) -> bool {
         let could_ask = match self.graph.steps[at].action {
             Action::Run(code) => {
-                code_of(code).is_some_and(|code| !is_self_contained(&code) || code.contains("PREVIOUS_STDOUT"))
+                code_of(code, false).is_some_and(|code| !is_self_contained(&code) || code.contains("PREVIOUS_STDOUT"))
             }
             Action::Harness(_) => self.text.contains("PREVIOUS_STDOUT"),
             _ => false,

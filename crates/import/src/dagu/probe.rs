@@ -8,6 +8,7 @@ use super::policy::Condition;
 use super::scope::{AMBIENT, Reference, Scope};
 use super::value::{Value, not, result};
 use crate::read::Field;
+use crate::shell;
 use crate::write::Map;
 
 impl<'a> Translator<'a> {
@@ -44,7 +45,8 @@ impl<'a> Translator<'a> {
         if self.is_set_up {
             command.enter_folder(self)?;
         }
-        let code = command.rewrite(self, code, at)?;
+        // Dagu gives `-e` only to a step's own code.
+        let code = shell::going_on(command.rewrite(self, code, at)?);
         Some(command.finish(self, &code))
     }
 

@@ -12,20 +12,29 @@ use crate::write::Map;
 
 const SHELLS: &[&str] = &["sh", "bash", "dash", "zsh", "ksh", "ash"];
 
-/// The text of a `run`. A list is its commands in turn.
-pub fn code_of(field: Field) -> Option<String> {
+/// The program that Dagu gives a step's code to.
+struct Interpreter {
+    words: Vec<String>,
+    /// Whether Dagu adds `-e`. It does for a shell that neither the step nor a `#!` line has named.
+    stops: bool,
+}
+
+/// The text of a `run`. A list is its commands in turn. `stops` says that its shell has `-e`, which `||` would undo.
+pub fn code_of(field: Field, stops: bool) -> Option<String> {
+    let after = if stops { "" } else { " || exit" };
     let commands = field.one_or_many().into_iter().map(Field::words).collect::<Option<Vec<_>>>()?;
     match commands[..] {
         [] => field.must_be("a command"),
         [code] => Some(code.into()),
-        _ => Some(commands.iter().map(|code| format!("({}\n) || exit\n", code.trim())).collect()),
+        _ => Some(commands.iter().map(|code| format!("({}\n){after}\n", code.trim())).collect()),
     }
 }
 
 impl<'a> Translator<'a> {
     /// `artifact` is the one that the engine keeps. Any other is written by the shell.
     pub fn run(&mut self, step: &Step<'a>, at: Field<'a>, scope: &Scope<'a>, artifact: Option<&str>) -> Option<Map> {
-        let (written, mut command) = (code_of(at)?, Command::new(scope));
+        let interpreter = self.interpreter(step, &code_of(at, false)?)?;
+        let (written, mut command) = (code_of(at, interpreter.stops)?, Command::new(scope));
         command.enter_folder(self)?;
         if written.trim_start().starts_with("./") && self.folder.is_none() && command.setup.is_empty() {
             at.differs("With no `working_dir`, a step starts in the run's own folder, which is empty. Set one if its script is elsewhere.");
@@ -35,7 +44,7 @@ impl<'a> Translator<'a> {
         } else if written.contains("DAGU_OUTPUT_FILE") {
             command.setup.push("export DAGU_OUTPUT_FILE=/dev/null # the step declares no outputs".into());
         }
-        let mut code = self.in_its_shell(step, at, &written, &mut command)?;
+        let mut code = self.in_its_shell(step, at, &interpreter, &written, &mut command)?;
 
         let stdout =
             step.task.stdout.filter(|sink| !matches!(sink, Sink::Artifact(_, path) if Some(*path) == artifact));
@@ -53,7 +62,9 @@ impl<'a> Translator<'a> {
             };
         }
         if !copies.is_empty() {
-            code = format!("(\n{}\n){redirections}\ncode=$?\n{copies}exit \"$code\"", code.trim_end_matches('\n'));
+            // The copies are made even if the code fails.
+            let own = code.trim_end_matches('\n');
+            code = format!("set +e\n(set -e\n{own}\n){redirections}\ncode=$?\n{copies}exit \"$code\"");
         }
         Some(command.finish(self, &code))
     }
@@ -70,23 +81,28 @@ impl<'a> Translator<'a> {
         Some(format!("tee {flag}-- {path}"))
     }
 
+    fn interpreter(&self, step: &Step<'a>, written: &str) -> Option<Interpreter> {
+        let shebang = written.strip_prefix("#!").and_then(|rest| rest.lines().next());
+        let words = match (step.task.shell, shebang, self.shell) {
+            (None, Some(line), _) => line.split_whitespace().map(String::from).collect(),
+            (Some(named), ..) | (_, _, Some(named)) => words_of(named)?,
+            _ => vec!["sh".to_owned()],
+        };
+        let is_a_shell = words.first().is_some_and(|program| SHELLS.contains(&file_name(program).as_str()));
+        Some(Interpreter { stops: is_a_shell && step.task.shell.is_none() && shebang.is_none(), words })
+    }
+
     /// The code itself if `sh` can run it, or else a call of the file that it is moved to.
     fn in_its_shell(
         &mut self,
         step: &Step<'a>,
         at: Field<'a>,
+        Interpreter { words, stops }: &Interpreter,
         written: &str,
         command: &mut Command<'_, 'a>,
     ) -> Option<String> {
-        let shebang = written.strip_prefix("#!").and_then(|rest| rest.lines().next());
-        let interpreter = match (step.task.shell, shebang, self.shell) {
-            (None, Some(line), _) => line.split_whitespace().map(String::from).collect(),
-            (Some(named), ..) | (_, _, Some(named)) => interpreter(named)?,
-            _ => vec!["sh".to_owned()],
-        };
-        let name = |word: &String| Path::new(word).file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let program =
-            interpreter.iter().map(name).find(|name| name != "env" && !name.starts_with('-')).unwrap_or_default();
+        let mut names = words.iter().map(|word| file_name(word));
+        let program = names.find(|name| name != "env" && !name.starts_with('-')).unwrap_or_default();
         let mut code = command.rewrite(self, written, at);
         if !SHELLS.contains(&program.as_str()) {
             if code.is_some_and(|code| code != written) {
@@ -94,29 +110,32 @@ impl<'a> Translator<'a> {
                 at.refuse(message, "Pass the value in `env`, and read it from the environment.");
             }
             code = Some(written.into());
-        } else if shebang.is_none() && step.task.shell.or(self.shell).is_none() && written.trim().contains(['\n', ';'])
-        {
-            // Unless a shell is named, Dagu stops a script at its first failure.
-            code = code.map(|code| if code.starts_with("set -e") { code } else { format!("set -e\n{code}") });
         }
         let uses_arguments = written
             .split('$')
             .skip(1)
             .any(|rest| rest.trim_start_matches('{').starts_with(|c| "123456789@*#".contains(c)));
         let arguments = if uses_arguments { self.arguments.as_str() } else { "" };
-        if interpreter.len() == 1 && program == "sh" {
+        if words.len() == 1 && program == "sh" {
             command.setup.extend((!arguments.is_empty()).then(|| format!("set --{arguments}")));
-            return code;
+            return if *stops { code } else { code.map(shell::going_on) };
         }
         let file = format!("scripts/{}", step.id);
         self.files.insert(file.clone(), code?.trim_end_matches('\n').to_owned() + "\n");
-        let words: Vec<_> = interpreter.iter().map(|word| shell::quote(word)).collect();
+        let mut words: Vec<_> = words.iter().map(|word| shell::quote(word)).collect();
+        if *stops && !words.iter().any(|word| word == "-e") {
+            words.push("-e".into());
+        }
         Some(format!("{} \"$LOOP_DIR/{file}\"{arguments}", words.join(" ")))
     }
 }
 
+fn file_name(path: &str) -> String {
+    Path::new(path).file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
 /// The program and its flags. Its code comes in a file, so `-c` goes.
-fn interpreter(named: Field) -> Option<Vec<String>> {
+fn words_of(named: Field) -> Option<Vec<String>> {
     let words =
         named.one_or_many().into_iter().map(|each| shlex::split(each.words()?).or_else(|| each.must_be("a command")));
     let words: Vec<_> = words.collect::<Option<Vec<_>>>()?.concat().into_iter().filter(|word| word != "-c").collect();

@@ -156,6 +156,8 @@ impl Writer<'_> {
             None,
             "Commands run in /bin/sh, with no terminal, and with none of your variables but PATH, HOME and the like.",
         );
+        // agent-runbook gives its commands to a plain shell.
+        code = shell::going_on(code);
         code.extend(code.contains('\n').then_some('\n'));
         out.with("run", code)
     }

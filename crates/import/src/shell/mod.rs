@@ -49,6 +49,11 @@ pub fn rewrite(code: &str, mut find: impl FnMut(&str) -> Option<(usize, Found)>)
     Ok(Rewritten { code: scanner.out, evaluator: scanner.evaluator.or(piped) })
 }
 
+/// `code` for a `run`, from a tool whose shell goes on after a command that fails.
+pub fn going_on(code: String) -> String {
+    if code.trim().contains(['\n', ';']) { format!("set +e\n{code}") } else { code }
+}
+
 /// `text` as one word.
 pub fn quote(text: &str) -> String {
     let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@%+,".contains(c));

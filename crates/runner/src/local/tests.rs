@@ -10,7 +10,7 @@ const SHORT: Duration = Duration::from_secs(1);
 #[tokio::test]
 async fn a_step_gives_its_exit_and_what_it_printed() {
     let world = World::new();
-    let ran = world.run(step("false; cat; printf 'one\\n\\n'; echo two >&2; exit 3")).await;
+    let ran = world.run(step("cat; printf 'one\\n\\n'; echo two >&2; exit 3")).await;
     assert_eq!((ran.exit, ran.stdout.as_deref()), (Exit::Code(3), Some("one")));
     assert_eq!(ran.stdout_sha256, Sha256::of("one\n\n"));
     assert!(ran.tail == "one\ntwo" || ran.tail == "two\none");

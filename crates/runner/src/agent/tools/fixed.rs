@@ -58,7 +58,7 @@ pub(super) async fn call(
     let host = shell.host(arguments);
     variables.extend(host.map(|(name, _)| ("LOOP_HOST".into(), name.to_string())));
     let reach = host.map_or(&Reach::Local, |(_, reach)| reach);
-    let ran = shell.run(&command.run, reach, &variables, TIMEOUT, watch).await;
+    let ran = shell.run(&format!("set -e; {}", command.run), reach, &variables, TIMEOUT, watch).await;
     let was_unreachable = matches!(ran.exit, Exit::Unreachable(_));
     let problem = (!ran.passed()).then(|| ran.problem.unwrap_or_else(|| format!("it {}", ran.exit)));
     Ok(Found { text: ran.stdout.unwrap_or_default(), problem, was_unreachable, ..Found::default() })
