@@ -6,7 +6,7 @@ features:
   app_home:
     home_tab_enabled: true # what waits for a person
     messages_tab_enabled: true # where an escalation reaches a person directly
-    messages_tab_read_only_enabled: true
+    messages_tab_read_only_enabled: false # or /loop would not work there
   bot_user:
     display_name: loopbot
     always_online: false
@@ -22,12 +22,15 @@ oauth_config:
       - chat:write # cards, edits and private answers, in channels that it was invited to
       - commands # /loop
       - files:write # a run's HTML report
+      - im:history # to answer what a person writes to the bot directly
+      - im:write # to send a report to a person
       - usergroups:read # who is in a user group that is named as an approver
 settings:
   socket_mode_enabled: true
   event_subscriptions:
     bot_events:
       - app_home_opened
+      - message.im
   interactivity:
     is_enabled: true
   org_deploy_enabled: false

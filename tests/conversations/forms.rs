@@ -103,7 +103,7 @@ async fn telegram_asks_one_question_at_a_time_and_a_crash_loses_no_answer() {
     1 of 4 · How to roll out
     Give one of canary, rolling.
 
-    @user102, reply to this message.
+    @user102, reply to this message. A message that is not a reply does not count.
     -----
     Form answer from bo for gate GATE: replicas
 
@@ -111,7 +111,7 @@ async fn telegram_asks_one_question_at_a_time_and_a_crash_loses_no_answer() {
     Give a whole number, at least 1. Send - for 3.
     So far: strategy=canary
 
-    @user102, reply to this message, or to an earlier question to change its answer.
+    @user102, reply to this message, or to an earlier question to change its answer. A message that is not a reply does not count.
     -----
     Form answer from bo for gate GATE: replicas
 
@@ -120,7 +120,7 @@ async fn telegram_asks_one_question_at_a_time_and_a_crash_loses_no_answer() {
     Give a whole number, at least 1. Send - for 3.
     So far: strategy=canary
 
-    @user102, reply to this message, or to an earlier question to change its answer.
+    @user102, reply to this message, or to an earlier question to change its answer. A message that is not a reply does not count.
     -----
     Form answer from bo for gate GATE: ticket
 
@@ -129,7 +129,7 @@ async fn telegram_asks_one_question_at_a_time_and_a_crash_loses_no_answer() {
     So far: strategy=canary, replicas=5, notify=true
     This answer approves the gate.
 
-    @user102, reply to this message, or to an earlier question to change its answer.
+    @user102, reply to this message, or to an earlier question to change its answer. A message that is not a reply does not count.
     -----
     Approved gate GATE.
     "#);

@@ -173,6 +173,17 @@ impl FakeChat {
         slack::submit(&self.shared, user, changes).await
     }
 
+    /// Sends a message that is no command and no reply. Slack passes it on only from a direct message.
+    pub async fn say(&self, user: &str, chat: &str, text: &str) {
+        match self.platform {
+            Platform::Slack => slack::say(&self.shared, user, chat, text).await,
+            Platform::Telegram => {
+                let message = telegram::typed(&self.shared, user, chat, None, text);
+                telegram::deliver(&self.shared, serde_json::json!({ "message": message })).await;
+            }
+        }
+    }
+
     /// Replies to a message in Telegram.
     pub async fn reply(&self, user: &str, to: &Seen, text: &str) {
         telegram::reply(&self.shared, user, to, text).await;

@@ -75,6 +75,13 @@ pub fn visit_payload(shared: &Shared, user: &str, tab: &str) -> Value {
     json!({ "type": "event_callback", "team_id": TEAM, "event_id": format!("Ev{id}"), "event": event })
 }
 
+pub async fn say(shared: &Shared, user: &str, chat: &str, text: &str) {
+    let id = shared.lock().next_id();
+    let event = json!({ "type": "message", "channel_type": "im", "channel": chat, "user": user, "text": text });
+    let payload = json!({ "type": "event_callback", "team_id": TEAM, "event_id": format!("Ev{id}"), "event": event });
+    deliver(shared, "events_api", payload).await;
+}
+
 pub async fn home(shared: &Shared, user: &str) -> Seen {
     let before = shared.lock().slack.homes.len();
     deliver(shared, "events_api", visit_payload(shared, user, "home")).await;

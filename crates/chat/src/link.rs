@@ -33,6 +33,12 @@ pub enum Said {
         /// Set if the platform cannot answer privately. The answer then goes there, through the outbox.
         reply_to: Option<ReplyTo>,
     },
+    /// Words that are meant for the bot, and are neither a command nor a reply to a question. They decide nothing.
+    Words {
+        /// The gate that this person has just been asked about.
+        gate: Option<GateId>,
+        reply_to: Option<ReplyTo>,
+    },
     /// `action` is `None` for data that no button of the bot's carries.
     Press { action: Option<Action>, on: Option<Posted> },
     /// The answer to [`Answer::AskNotes`].

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use loopbot_model::{FindingId, Loop, Overlap, Refusal, Run, RunName, RunState, Trigger};
+use loopbot_model::{Actor, FindingId, Loop, Overlap, Refusal, Run, RunName, RunState, Trigger};
 
 use crate::Context;
 
@@ -11,13 +11,15 @@ pub struct Request {
     pub trigger: Trigger,
     /// As typed.
     pub params: Vec<(String, String)>,
+    /// Set if the params are those of an earlier run.
+    pub typed_by: Option<Actor>,
     pub body: Option<Arc<serde_json::Value>>,
     pub focus: Vec<FindingId>,
 }
 
 impl Request {
     pub fn new(trigger: Trigger) -> Self {
-        Self { trigger, params: Vec::new(), body: None, focus: Vec::new() }
+        Self { trigger, params: Vec::new(), typed_by: None, body: None, focus: Vec::new() }
     }
 }
 
@@ -38,11 +40,16 @@ pub fn may_overlap(manifest: &Loop, active: &[(RunName, RunState)]) -> Result<()
 pub fn begin(
     manifest: &Loop,
     name: RunName,
-    Request { trigger, params, body, focus }: Request,
+    Request { trigger, params, typed_by, body, focus }: Request,
     active: &[(RunName, RunState)],
     context: Context<'_>,
 ) -> Result<Run, Refusal> {
     let params = manifest.read_params(&params).map_err(Refusal::BadInput)?;
     may_overlap(manifest, active)?;
-    Ok(Run { body, focus, ..Run::new(name, trigger, params, context.directory.hosts_in(&manifest.hosts), context.now) })
+    Ok(Run {
+        typed_by,
+        body,
+        focus,
+        ..Run::new(name, trigger, params, context.directory.hosts_in(&manifest.hosts), context.now)
+    })
 }

@@ -25,6 +25,7 @@ impl Machine<'_> {
         let (trigger, params, hosts) = (self.run.trigger.clone(), self.run.params.clone(), self.run.hosts.clone());
         let mut child = Run::new(name, trigger, params, hosts, self.context.now);
         child.parent = Some(self.run.name());
+        child.typed_by = self.run.typed_by.clone();
         // The child has no planning step: it starts as if one had printed this plan.
         let planner = StepId::from("plan");
         let result = StepResult { ok: true, output: Some(Output::Plan(Box::new(plan))), ..StepResult::default() };

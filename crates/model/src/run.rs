@@ -27,6 +27,9 @@ pub struct Run {
     /// Set on a rollback: the run whose plan failed.
     pub parent: Option<RunName>,
     pub params: Params,
+    /// Who typed its params, if they were taken over from an earlier run. See [`Run::typist`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub typed_by: Option<Actor>,
     /// The loop's `hosts`, as they were when the run started.
     pub hosts: BTreeSet<HostName>,
     pub started_at: Timestamp,
@@ -281,6 +284,11 @@ pub struct FindingClaim {
 }
 
 impl Run {
+    /// Who typed its params. After Run again, that need not be who started it.
+    pub fn typist(&self) -> Option<&Actor> {
+        self.typed_by.as_ref().or(self.trigger.person())
+    }
+
     pub fn new(name: RunName, trigger: Trigger, params: Params, hosts: BTreeSet<HostName>, now: Timestamp) -> Self {
         Self {
             id: name.id,
@@ -291,6 +299,7 @@ impl Run {
             focus: Vec::new(),
             parent: None,
             params,
+            typed_by: None,
             hosts,
             started_at: now,
             steps: BTreeMap::new(),

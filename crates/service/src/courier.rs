@@ -214,7 +214,7 @@ impl Courier {
     /// The message that a letter goes under, if that was posted in the same chat.
     async fn parent(&self, mail: &Mail, to: &Address) -> Result<Option<String>> {
         Ok(match (&mail.letter.to, &mail.letter.under) {
-            (Recipient::Reply { message, .. }, _) => Some(message.clone()),
+            (Recipient::Reply { message, .. }, _) => message.clone(),
             (_, Some(key)) => {
                 let parent = self.service.store.read().await?.mail(mail.platform, key).await?;
                 parent

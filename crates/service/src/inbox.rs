@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use loopbot_chat::command::Command;
-use loopbot_chat::{Answer, Chat, Inbox, Input, NotStored, Posted, Said};
+use loopbot_chat::command::{Command, Look};
+use loopbot_chat::{Answer, Chat, Inbox, Input, NotStored, Posted, ReplyTo, Said};
 use loopbot_model::message::{Action, Message};
-use loopbot_model::{Account, PersonName, Platform, Receipt, Refusal, Sha256, text, time};
+use loopbot_model::{Account, GateId, PersonName, Platform, Receipt, Refusal, Sha256, text, time};
 use loopbot_store::Mark;
 use serde::{Deserialize, Serialize};
 
@@ -84,12 +84,16 @@ impl ChatInbox {
         let service = &self.service;
         let mut request = self.read(&from, &said);
         let reply_to = match &said {
-            Said::Command { reply_to, .. } | Said::Notes { reply_to, .. } | Said::Field { reply_to, .. } => {
-                reply_to.as_ref()
-            }
+            Said::Command { reply_to, .. }
+            | Said::Words { reply_to, .. }
+            | Said::Notes { reply_to, .. }
+            | Said::Field { reply_to, .. } => reply_to.as_ref(),
             Said::Press { .. } | Said::Form { .. } => None,
         };
-        match matches!(said, Said::Command { .. }).then(|| service.flood(&from, &request)).flatten() {
+        match matches!(said, Said::Command { .. } | Said::Words { .. })
+            .then(|| service.flood(&from, &request))
+            .flatten()
+        {
             Some(Flood { why, is_news: true }) => request = Request::Refused { attempt: request.attempt(), why },
             // In Telegram each answer is a message to the whole group.
             Some(_) if reply_to.is_some() => return Ok(Answer::Silent),
@@ -119,6 +123,8 @@ impl ChatInbox {
             return Ok(answer.clone());
         }
 
+        let is_help = matches!(request, Request::Typed { command: Command::Look(Look::Help), .. });
+        let reveals = matches!(said, Said::Command { .. }) && !is_help && service.directory().identify(&from).is_some();
         let prepared = service.prepare(&from, request)?;
         let mut turn = service.turn().await?;
         let key = format!("{}:{key}", self.chat.platform());
@@ -136,11 +142,30 @@ impl ChatInbox {
             }
         };
         if let (Some(to), Answer::Done(message) | Answer::Refused(message)) = (reply_to, &answer) {
-            turn.post_reply(self.chat.platform(), &key, (&from, to), message.clone()).await?;
+            let (platform, mut message) = (self.chat.platform(), message.clone());
+            if reveals && !self.is_trusted(&mut turn, &from, to).await? {
+                turn.post_private_reply(platform, &key, &from, message).await?;
+                message = answered_privately(platform, to, matches!(answer, Answer::Refused(_)));
+            }
+            turn.post_reply(platform, &key, (&from, to), message).await?;
             answer = Answer::Silent;
         }
         turn.commit().await?;
         Ok(answer)
+    }
+
+    /// Whether all who read this chat may know what the bot knows: it is the person's own, or the config names it.
+    async fn is_trusted(&self, turn: &mut Turn<'_>, from: &Account, to: &ReplyTo) -> Result<bool> {
+        let (platform, here) = (self.chat.platform(), &to.address.chat);
+        if *here == from.id {
+            return Ok(true);
+        }
+        for named in turn.directory.channels.values().filter_map(|channel| channel.get(&platform)) {
+            if named.chat == *here || turn.tx.current_chat(platform, &named.chat).await? == *here {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn read(&self, from: &Account, said: &Said) -> Request {
@@ -150,6 +175,10 @@ impl ChatInbox {
         let (command, age) = match said {
             Said::Press { action: Some(action), .. } => return Request::Press(action.clone()),
             Said::Press { action: None, .. } => return refused("press", Refusal::UnknownButton),
+            Said::Words { gate, .. } => {
+                let how = how_to_say_it(self.chat.platform(), gate.as_ref());
+                return refused("words that are no command", Refusal::BadInput(how));
+            }
             Said::Form { gate, asked, .. } | Said::Field { gate, asked, .. } if !is_for(asked) => {
                 return refused(&format!("answer {gate}"), Refusal::NotYourForm(asked.clone()));
             }
@@ -220,19 +249,44 @@ impl ChatInbox {
             (Err(refusal), _) => {
                 let mut message = Message::saying(text::clip(&refusal.to_string(), 8000));
                 // Telegram shows a chat's id nowhere, and whoever sets the bot up needs it.
-                if let (Refusal::Stranger(_), Said::Command { reply_to: Some(to), .. }) = (&refusal, said) {
-                    let topic =
-                        to.address.topic.map(|topic| format!(", `telegram_topic = {topic}`")).unwrap_or_default();
-                    message.prose(format!(
-                        "For `[channels]`, this chat is `{} = {}`{topic}.",
-                        self.chat.platform(),
-                        to.address.chat
-                    ));
+                if let Refusal::Stranger(_) = refusal
+                    && let Said::Command { reply_to: Some(to), .. } | Said::Words { reply_to: Some(to), .. } = said
+                {
+                    message.prose(for_the_config(self.chat.platform(), to));
                 }
                 Answer::Refused(message)
             }
         }
     }
+}
+
+fn for_the_config(platform: Platform, ReplyTo { address, .. }: &ReplyTo) -> String {
+    let topic = address.topic.map(|topic| format!(", `telegram_topic = {topic}`")).unwrap_or_default();
+    format!("For `[channels]`, this chat is `{platform} = {}`{topic}.", address.chat)
+}
+
+/// All that a group which the config does not name gets to read.
+fn answered_privately(platform: Platform, to: &ReplyTo, is_refused: bool) -> Message {
+    let mut message = Message::saying(format!(
+        "{}This group is not in my config, so I am sending you the answer privately. If it does not come, open a \
+         chat with me and press Start.",
+        if is_refused { "That did not work. " } else { "" }
+    ));
+    message.prose(for_the_config(platform, to));
+    message
+}
+
+/// Words are never taken for notes or for an answer by guessing, as either closes a gate.
+fn how_to_say_it(platform: Platform, gate: Option<&GateId>) -> String {
+    let id = gate.map_or("GATE", GateId::as_str);
+    let first = match platform {
+        Platform::Slack => "For notes or answers, use the buttons on the card.",
+        Platform::Telegram => "To send notes or an answer, reply to my question: press it, and choose Reply.",
+    };
+    format!(
+        "I did not act on that message. {first}\nYou can also type `/loop push-back {id} NOTES`, or \
+         `/loop reject {id} WHY` to reject with a reason. `/loop help` lists the rest."
+    )
 }
 
 type Taken = std::result::Result<Handled, Refusal>;

@@ -4,7 +4,8 @@ use loopbot_chat::ReplyTo;
 use loopbot_chat::cards::{self, View};
 use loopbot_model::message::Message;
 use loopbot_model::{
-    Account, ChannelName, Closure, Escalation, EscalationId, GateId, Notice, Platform, Reached, RunId, Standing,
+    Account, Address, ChannelName, Closure, Escalation, EscalationId, GateId, Notice, Platform, Reached, RunId,
+    Standing,
 };
 use loopbot_store::{Content, Letter, Priority, Recipient, StoredRun};
 
@@ -185,6 +186,19 @@ impl Turn<'_> {
         self.send(letter.map(|letter| Letter { key, ..letter })).await
     }
 
+    /// In the person's own chat with the bot.
+    pub async fn post_private_reply(
+        &mut self,
+        platform: Platform,
+        input: &str,
+        to: &Account,
+        message: Message,
+    ) -> Result<()> {
+        let to = Recipient::Reply { address: Address { chat: to.id.clone(), topic: None }, message: None };
+        let letter = letter(format!("private-reply:{input}"), to, Content::Message(message), None);
+        Ok(self.tx.send(platform, &Letter { priority: Priority::Reply, ..letter }).await?)
+    }
+
     pub async fn post_reply(
         &mut self,
         platform: Platform,
@@ -194,7 +208,7 @@ impl Turn<'_> {
     ) -> Result<()> {
         // A stranger must not be able to crowd out what the team is waiting for.
         let priority = if self.directory.identify(from).is_some() { Priority::Reply } else { Priority::Spare };
-        let to = Recipient::Reply { address: to.address.clone(), message: to.message.clone() };
+        let to = Recipient::Reply { address: to.address.clone(), message: Some(to.message.clone()) };
         let letter = Letter { priority, ..letter(format!("reply:{input}"), to, Content::Message(message), None) };
         Ok(self.tx.send(platform, &letter).await?)
     }

@@ -50,11 +50,11 @@ impl Service {
                 Reply { message: cards::runs(&runs, reader), json: runs.iter().map(json::run).collect() }
             }
             Look::Show { run } => {
-                let run = lookup::run(tx, run).await?;
+                let run = lookup::run_to_look_at(tx, run).await?;
                 self.show(tx, run, reader, depth).await?
             }
             Look::Logs { run } => {
-                let run = lookup::run(tx, run).await?;
+                let run = lookup::run_to_look_at(tx, run).await?;
                 self.logs(tx, run, depth).await?
             }
             Look::Pending => {

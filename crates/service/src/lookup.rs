@@ -1,4 +1,6 @@
 //! From what someone typed to the one run, gate or escalation that they mean. It never guesses between two.
+//!
+//! Whatever changes something takes an id whole, as messages show it: `approve 2` or `stop a` must not fall on one by chance.
 
 use loopbot_model::{Escalation, GateId, LoopName, Refusal, RunId, RunSummary, Standing, text};
 use loopbot_store::Tx;
@@ -20,9 +22,19 @@ fn missing(what: &str, typed: &str, see: &str) -> crate::Error {
     Refusal::BadInput(format!("There is no {what} `{}`. See `{see}`.", text::one_line(typed, 60))).into()
 }
 
+fn only_the_start(typed: &str, see: &str) -> crate::Error {
+    Refusal::BadInput(format!(
+        "`{typed}` is only the start of an id, so nothing was done. Give the whole id: see `{see}`."
+    ))
+    .into()
+}
+
 pub(crate) async fn gate(tx: &mut Tx, typed: &str) -> Result<(GateId, RunId)> {
-    if let Some(found) = only(tx.gates_starting_with(typed).await?, typed, |(id, _)| id.to_string())? {
-        return Ok(found);
+    if let Some(run) = tx.run_of_gate(&typed.into()).await? {
+        return Ok((typed.into(), run));
+    }
+    if !typed.is_empty() && !tx.gates_starting_with(typed).await?.is_empty() {
+        return Err(only_the_start(typed, "pending"));
     }
     let open = tx.open_gates().await?;
     match text::closest(typed, open.iter().map(|(id, _)| id.as_str())) {
@@ -35,9 +47,20 @@ pub(crate) async fn gate(tx: &mut Tx, typed: &str) -> Result<(GateId, RunId)> {
     }
 }
 
-/// Takes `loop#12`, a loop's name, a gate's id, or the start of a run's id.
+#[derive(Clone, Copy, PartialEq)]
+enum Id {
+    Whole,
+    OrItsStart,
+}
+
+/// Takes `loop#12`, a loop's name, a gate's id, or a run's id.
 pub(crate) async fn run(tx: &mut Tx, typed: &str) -> Result<RunId> {
-    find_run(tx, typed).await?.ok_or_else(|| missing("run", typed, "runs"))
+    find_run(tx, typed, Id::Whole).await?.ok_or_else(|| missing("run", typed, "runs"))
+}
+
+/// As `run`, but the start of a run's id is enough.
+pub(crate) async fn run_to_look_at(tx: &mut Tx, typed: &str) -> Result<RunId> {
+    find_run(tx, typed, Id::OrItsStart).await?.ok_or_else(|| missing("run", typed, "runs"))
 }
 
 /// As `run`, but a loop's name means its one active run.
@@ -48,16 +71,19 @@ pub(crate) async fn active_run(tx: &mut Tx, typed: &str) -> Result<RunId> {
     }
 }
 
-async fn find_run(tx: &mut Tx, typed: &str) -> Result<Option<RunId>> {
+async fn find_run(tx: &mut Tx, typed: &str, id: Id) -> Result<Option<RunId>> {
     if let Some((name, Ok(number))) = typed.split_once('#').map(|(name, number)| (name, number.parse())) {
         return Ok(tx.run_numbered(&name.into(), number).await?.map(|run| run.name.id));
     }
     if let Some(newest) = tx.runs(Some(&typed.into()), 1).await?.pop() {
         return Ok(Some(newest.name.id));
     }
-    match only(tx.runs_starting_with(typed).await?, typed, describe)? {
-        Some(run) => Ok(Some(run.name.id)),
-        None => Ok(tx.run_of_gate(&typed.into()).await?),
+    if let Some(run) = tx.run_of_gate(&typed.into()).await? {
+        return Ok(Some(run));
+    }
+    match only(tx.runs_starting_with(typed).await?, typed, describe)?.map(|run| run.name.id) {
+        Some(run) if id == Id::Whole && typed.len() < run.short().len() => Err(only_the_start(typed, "runs")),
+        found => Ok(found),
     }
 }
 
@@ -67,15 +93,19 @@ fn describe(run: &RunSummary) -> String {
 
 /// Takes an escalation's id, or a run or a loop, for its newest escalation that is still open.
 pub(crate) async fn escalation(tx: &mut Tx, typed: &str) -> Result<Escalation> {
-    let by_id = tx.escalations_starting_with(typed).await?;
-    let mut of_run = match find_run(tx, typed).await? {
+    let alike = tx.escalations_starting_with(typed).await?;
+    if let Some(whole) = alike.iter().find(|each| each.id.as_str() == typed) {
+        return Ok(whole.clone());
+    }
+    let mut of_run = match find_run(tx, typed, Id::Whole).await? {
         Some(run) => tx.escalations_of(run).await?,
         None => Vec::new(),
     };
     let live = tx.live_escalations().await?.into_iter().rev();
     of_run.extend(live.filter(|each| each.loop_name.as_ref().is_some_and(|name| name.as_str() == typed)));
     of_run.sort_by_key(|each| (each.standing() == Standing::Firing, !each.trouble.locked.is_empty()));
-    let mut found: Vec<_> = of_run.pop().into_iter().chain(by_id).collect();
-    found.dedup();
-    only(found, typed, |each| each.id.to_string())?.ok_or_else(|| missing("escalation", typed, "status"))
+    of_run.pop().ok_or_else(|| match alike.is_empty() || typed.is_empty() {
+        true => missing("escalation", typed, "status"),
+        false => only_the_start(typed, "status"),
+    })
 }

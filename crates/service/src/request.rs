@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use loopbot_chat::Questions;
-use loopbot_chat::command::Command;
+use loopbot_chat::command::{Command, as_meant};
 use loopbot_model::message::{Action, Message};
 use loopbot_model::{
     Account, Actor, Audit, Confirmation, EscalationId, Event, FieldAnswer, GateId, MASK, Receipt, Refusal, RunId, Saw,
@@ -148,6 +148,15 @@ impl Service {
     }
 }
 
+fn params_as_meant(by: &Actor, snapshot: &Snapshot, typed: Vec<(String, String)>) -> Result<Vec<(String, String)>> {
+    let meant = |(name, value): (String, String)| {
+        let param = snapshot.manifest.params.iter().find(|(own, _)| own.eq_ignore_ascii_case(&name));
+        let value = as_meant(&name, &value, param.map(|(_, param)| param), by.via).map_err(Refusal::BadInput)?;
+        Ok((name, value))
+    };
+    typed.into_iter().map(meant).collect()
+}
+
 impl Turn<'_> {
     /// The inner error is a refusal, which this turn has audited and must still commit.
     pub async fn take(&mut self, from: &Account, prepared: Prepared) -> Result<std::result::Result<Handled, Refusal>> {
@@ -188,6 +197,7 @@ impl Turn<'_> {
             Command::Run { name, params } => {
                 let own = snapshot.as_ref().map(|own| own.manifest.sha256);
                 let snapshot = self.version_of(&name, snapshot).await?;
+                let params = params_as_meant(by, &snapshot, params)?;
                 let request =
                     loopbot_engine::Request { params, ..loopbot_engine::Request::new(Trigger::Person(by.clone())) };
                 let mut handled = self.start(by, &snapshot, request).await?;
@@ -219,6 +229,7 @@ impl Turn<'_> {
             }
         };
         let (gate, run) = lookup::gate(&mut self.tx, &typed).await?;
+        let answers = self.answers_as_meant(by, run, &gate, answers).await?;
         let shown = printed.as_ref() == Some(&gate) || self.tx.was_shown(&card_key(&gate)).await?;
         let saw = if shown { Saw::Card } else { Saw::Nothing };
         let confirmation = if confirmed { Confirmation::Given } else { Confirmation::None };

@@ -156,6 +156,7 @@ impl Turn<'_> {
         let mut request = Request::new(Trigger::Person(by.clone()));
         if let Some(earlier) = &escalation.trouble.run {
             let earlier = self.tx.run(earlier.id).await?;
+            request.typed_by = earlier.run.typist().cloned();
             (request.params, request.body) =
                 (earlier.snapshot.manifest.typed_params(&earlier.run.params), earlier.run.body);
         }

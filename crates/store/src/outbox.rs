@@ -33,7 +33,8 @@ pub enum Recipient {
     Person(PersonName),
     Reply {
         address: Address,
-        message: String,
+        /// What it answers, if that is in the same chat.
+        message: Option<String>,
     },
 }
 

@@ -7,6 +7,7 @@ use loopbot_model::{
 };
 
 use super::View;
+use crate::markdown;
 
 /// Longer than this, a command reads better in a box of its own than within a line.
 const MOST_INLINE_CHARS: usize = 60;
@@ -16,6 +17,7 @@ pub fn card(view: View<'_>, gate: &Gate) -> Message {
     let settings = view.manifest.step(&gate.step).and_then(Step::as_gate).unwrap_or(&plain);
     let mut card = Message { silent: gate.is_unasked(), ..Message::default() };
     question(&mut card, view, gate);
+    typed_params(&mut card, view);
     super::agents::warnings(&mut card, gate.credit.as_ref());
     for artifact in &gate.subject.artifacts {
         super::artifacts::show(&mut card, artifact);
@@ -72,6 +74,19 @@ fn question(card: &mut Message, view: View<'_>, gate: &Gate) {
     if let Some(plan) = gate.plan() {
         card.line(plan.why.as_deref().unwrap_or_default());
         card.line(gate.subject.prompt.as_deref().unwrap_or_default());
+    }
+}
+
+/// Each is whole and on one line, as code, so that no value can pass for another or for the bot's words.
+fn typed_params(card: &mut Message, view: View<'_>) {
+    let (typed, Some(by)) = (view.manifest.typed_params(&view.run.params), view.run.typist()) else { return };
+    if !typed.is_empty() {
+        card.line(format!("Params typed by {} {}:", by.name, by.via.place()));
+    }
+    for (name, value) in typed {
+        let is_bare = !value.is_empty() && !value.contains(|c: char| c.is_whitespace() || c == '"');
+        let value = if is_bare { value } else { serde_json::Value::from(value).to_string() };
+        card.spans([Span::plain("• "), Span::code(markdown::literal(&format!("{name}={value}")))]);
     }
 }
 

@@ -58,7 +58,7 @@ pub fn help() -> Message {
     for verb in VERBS {
         message.spans([Span::code(verb.usage()), Span::plain(format!(" {}", verb.about))]);
     }
-    message.note("GATE is the short id on a card. RUN is a run's id, or a loop's name for its newest run. The start of an id is enough.");
+    message.note("GATE is the short id on a card. RUN is a run's id, or a loop's name for its newest run. The start of an id is enough for show and logs.");
     message
 }
 

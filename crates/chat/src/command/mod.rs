@@ -1,5 +1,6 @@
 //! One parser for both chats and the terminal.
 
+mod phone;
 mod snooze;
 #[cfg(test)]
 mod tests;
@@ -9,9 +10,10 @@ use std::time::Duration;
 
 use loopbot_model::text;
 
+pub use self::phone::as_meant;
 pub use self::snooze::USUAL_SNOOZE;
 
-/// Ids are as typed, and may be prefixes.
+/// Ids and values are as typed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Command {
     Run {

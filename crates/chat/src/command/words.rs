@@ -1,6 +1,7 @@
 //! Splitting typed text. A shell's rules will not do: phones curl quotes, and people write "it's" and "#3".
 
 use super::Usage;
+use super::phone::is_invisible;
 
 /// The quotes that may close one that has opened, in the languages that keyboards offer.
 fn closers(opener: char) -> Option<&'static [char]> {
@@ -20,7 +21,8 @@ pub fn first(text: &str) -> (&str, &str) {
 
 /// A name or an id, without the capitals and punctuation that typing and pasting add.
 pub fn id(word: &str) -> String {
-    word.trim_matches(|c: char| c.is_whitespace() || "`*.,:;!?".contains(c) || closers(c).is_some()).to_lowercase()
+    let is_added = |c: char| c.is_whitespace() || "`*.,:;!?…".contains(c) || closers(c).is_some() || is_invisible(c);
+    word.trim_matches(is_added).to_lowercase()
 }
 
 /// Without the one pair of quotes that is around all of it, if there is one.

@@ -54,18 +54,19 @@ impl Answerer {
     /// Returns what the acknowledgement carries.
     pub async fn take(&self, envelope: &Value) -> Result<Option<Value>, Unacknowledged> {
         let kind = envelope["type"].as_str();
-        if kind == Some("events_api") {
-            match inbound::visit(&envelope["payload"], &self.home) {
-                Some(visit) => _ = self.answers.spawn(self.tabs.clone().show(visit)),
-                None => tracing::debug!("ignored a Slack event that is no visit to the Home tab"),
+        let (input, sender) = if kind == Some("events_api") {
+            if let Some(visit) = inbound::visit(&envelope["payload"], &self.home) {
+                self.answers.spawn(self.tabs.clone().show(visit));
             }
-            return Ok(None);
-        }
-        let (input, sender) = inbound::read(envelope, &self.home).map_err(|why| {
-            let payload = envelope["payload"]["type"].as_str();
-            tracing::warn!(kind, payload, why, "could not understand what Slack sent");
-            Unacknowledged::NotUnderstood
-        })?;
+            let Some(words) = inbound::direct_message(&envelope["payload"], &self.home) else { return Ok(None) };
+            words
+        } else {
+            inbound::read(envelope, &self.home).map_err(|why| {
+                let payload = envelope["payload"]["type"].as_str();
+                tracing::warn!(kind, payload, why, "could not understand what Slack sent");
+                Unacknowledged::NotUnderstood
+            })?
+        };
         let said = input.said.clone();
         let answer = hand_in(&self.inbox, input).await.map_err(|error| {
             tracing::error!(%error, "not acknowledging a Slack input that was not stored");

@@ -98,15 +98,8 @@ impl Api {
         if !me["bot_id"].is_string() {
             return Err(bad("it is not a bot's token"));
         }
-        let mut ids: Vec<Value> = vec![me["team_id"].clone(), me["enterprise_id"].clone()];
-        if me["enterprise_id"].is_string() {
-            match self.call("auth.teams.list", &json!({ "limit": 1000 })).await {
-                Ok(list) => ids.extend(list["teams"].as_array().into_iter().flatten().map(|team| team["id"].clone())),
-                Err(Failure::Refused(code)) => tracing::info!(code, "Slack does not list this org's other workspaces"),
-                Err(failure) => return Err(failure),
-            }
-        }
-        Ok(Home(ids.iter().filter_map(Value::as_str).map(String::from).collect()))
+        let id = |name: &str| me[name].as_str().filter(|id| !id.is_empty()).map(String::from);
+        Ok(Home { team: id("team_id").unwrap_or_default(), org: id("enterprise_id") })
     }
 
     /// Asks for a socket's address, and does not use it.

@@ -14,19 +14,34 @@ use crate::{Input, Posted, Said};
 /// The id of both the modal's input block and its field.
 pub(super) const NOTES: &str = "notes";
 
-/// The ids of the bot's workspace, of its Enterprise org, and of that org's workspaces.
+/// Whose bot this is.
 #[derive(Debug, Clone)]
-pub(super) struct Home(pub Vec<String>);
+pub(super) struct Home {
+    pub team: String,
+    /// Its Enterprise Grid org, if it has one.
+    pub org: Option<String>,
+}
 
 impl Home {
     /// Someone from outside, in a shared channel, gets an id that matches no member's.
     fn account(&self, user: &str, team: Option<&str>, org: Option<&str>) -> Account {
-        let is_home = |id: &str| self.0.iter().any(|own| own == id);
-        let id = match team {
-            Some(team) if !is_home(team) && !org.is_some_and(is_home) => format!("{team}/{user}"),
-            _ => user.to_owned(),
+        let is_outside = match &self.org {
+            // There a press may name any workspace of the person's, so that tells nothing. Their id is a global one.
+            Some(own) => org.is_some_and(|org| org != own),
+            None => team.is_some_and(|team| team != self.team),
+        };
+        let id = match team.or(org).filter(|_| is_outside) {
+            Some(team) => format!("{team}/{user}"),
+            None => user.to_owned(),
         };
         Account { via: Via::Slack, id }
+    }
+
+    fn author_of(&self, payload: &Value, user: &str) -> Account {
+        match payload["event"]["user_team"].as_str() {
+            Some(team) => self.account(user, Some(team), None),
+            None => self.account(user, payload["team_id"].as_str(), payload["enterprise_id"].as_str()),
+        }
     }
 }
 
@@ -58,11 +73,19 @@ pub(super) struct Visit {
 pub(super) fn visit(payload: &Value, home: &Home) -> Option<Visit> {
     let event = &payload["event"];
     let user = event["user"].as_str().filter(|_| event["type"] == "app_home_opened" && event["tab"] == "home")?;
-    let by = match event["user_team"].as_str() {
-        Some(team) => home.account(user, Some(team), None),
-        None => home.account(user, payload["team_id"].as_str(), payload["enterprise_id"].as_str()),
-    };
+    let by = home.author_of(payload, user);
     Some(Visit { event: payload["event_id"].as_str().map(String::from), user: user.into(), by })
+}
+
+/// What a person has written in the app's Messages tab. The bot's own messages, and all edits, come as events too.
+pub(super) fn direct_message(payload: &Value, home: &Home) -> Option<(Input, Sender)> {
+    let event = &payload["event"];
+    let is_typed = event["type"] == "message" && event["subtype"].is_null() && event["bot_id"].is_null();
+    let user = event["user"].as_str().filter(|_| is_typed && event["channel_type"] == "im")?;
+    let (key, said) = (format!("slack:{}", payload["event_id"].as_str()?), Said::Words { gate: None, reply_to: None });
+    let channel = event["channel"].as_str().map(String::from);
+    let sender = Sender { user: user.into(), channel, response_url: None, trigger: None };
+    Some((Input { key, from: home.author_of(payload, user), said }, sender))
 }
 
 /// The error says what is missing, and quotes no value: a payload holds credentials.
@@ -116,7 +139,7 @@ mod tests {
 
     fn input(kind: &str, payload: Value) -> Result<Input, &'static str> {
         let envelope = json!({ "envelope_id": "e1", "type": kind, "payload": payload });
-        read(&envelope, &Home(vec!["T1".into(), "E1".into()])).map(|(input, _)| input)
+        read(&envelope, &Home { team: "T1".into(), org: Some("E1".into()) }).map(|(input, _)| input)
     }
 
     #[test]
@@ -129,18 +152,30 @@ mod tests {
     }
 
     #[test]
-    fn only_members_of_the_workspace_or_its_org_keep_their_id() {
+    fn on_enterprise_grid_only_another_org_makes_an_outsider() {
         for (user, id) in [
             (json!({ "id": "U1", "team_id": "T1" }), "U1"),
             (json!({ "id": "U1", "team_id": "E1" }), "U1"),
             (json!({ "id": "U1", "team_id": "T2", "enterprise_id": "E1" }), "U1"),
             (json!({ "id": "U1", "team_id": "T2", "enterprise_id": "E2" }), "T2/U1"),
-            (json!({ "id": "U1", "team_id": "T2" }), "T2/U1"),
+            (json!({ "id": "U1", "team_id": "T2" }), "U1"),
         ] {
             let press =
                 json!({ "type": "block_actions", "user": user, "team": { "id": "T1" }, "enterprise": { "id": "E1" } });
             assert_eq!(input("interactive", press).unwrap().from.id, id);
         }
+    }
+
+    #[test]
+    fn the_bot_does_not_answer_its_own_direct_messages() {
+        let is_taken = |more: Value| {
+            let mut event = json!({ "type": "message", "channel_type": "im", "channel": "D1", "user": "U1" });
+            event.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+            direct_message(&json!({ "event_id": "Ev1", "event": event }), &Home { team: "T1".into(), org: None })
+                .is_some()
+        };
+        let events = [json!({}), json!({ "bot_id": "B1" }), json!({ "subtype": "message_changed" })];
+        assert_eq!(events.map(is_taken), [true, false, false]);
     }
 
     #[test]

@@ -95,10 +95,7 @@ fn read_message(message: &Value, me: &Me, now: i64) -> Result<Update, &'static s
             Some(field) => Said::Field { gate, asked, field, text: text.into(), age, reply_to },
             None => Said::Notes { gate, asked, text: text.into(), age, reply_to },
         },
-        // In a private chat it can only be meant for the bot, but only `/loop` gives orders.
-        (Typed::Words, None) if message["chat"]["type"] == "private" && !text.is_empty() => {
-            Said::Command { text: "help".into(), age, reply_to }
-        }
+        (Typed::Words, None) if !text.is_empty() => Said::Words { gate: None, reply_to },
         (Typed::Words, None) | (Typed::ForAnotherBot, _) => return Ok(Update::NotForUs),
     };
 
@@ -175,6 +172,7 @@ mod tests {
         match input.map(|input| input.said) {
             Some(Said::Command { text, .. }) => format!("command {text:?}"),
             Some(Said::Notes { gate, asked, text, .. }) => format!("notes of {asked} on {gate}: {text:?}"),
+            Some(Said::Words { .. }) => "words".into(),
             other => format!("{other:?}"),
         }
     }
@@ -198,8 +196,8 @@ mod tests {
         "/start x": command "help"
         "/help@our_bot": command "help"
         "/loop@other_bot list": None
-        "/loops": None
-        "hi": None
+        "/loops": words
+        "hi": words
         "#);
         assert_eq!(message("/loop list", json!({ "forward_origin": { "type": "user" } })), None);
         assert_eq!(input(json!({ "edited_message": { "text": "/loop list" } })), None);
@@ -226,7 +224,7 @@ mod tests {
         };
         assert_eq!(reply("/tmp is fine", 9), r#"notes of ana on k3f9x: "/tmp is fine""#);
         assert_eq!(reply("/loop list", 9), r#"command "list""#);
-        assert_eq!(reply("later", 8), "None");
+        assert_eq!(reply("later", 8), "words");
     }
 
     #[test]

@@ -53,7 +53,8 @@ fn write(blocks: &[Block], person: &PersonName, user: &User, how: &str) -> Style
         Some(name) => prompt.push(&format!("@{name}"), None),
         None => prompt.push(person.as_str(), Some(MessageEntity::text_mention_id(UserId(user.id), 0, 0).kind)),
     }
-    prompt.push(&format!(", {how}"), None);
+    // In a group, Telegram does not even pass on a message that is no reply.
+    prompt.push(&format!(", {how} A message that is not a reply does not count."), None);
     prompt
 }
 
@@ -88,7 +89,7 @@ mod tests {
         insta::assert_snapshot!(shown(&prompt), @r#"
         Push-back notes from ana for gate k3f9x
         Ask @everyone
-        @ana_b, reply to this message with what should change.
+        @ana_b, reply to this message with what should change. A message that is not a reply does not count.
         -----
         Bold "Push-back notes from ana for gate k3f9x"
         Code "@everyone"

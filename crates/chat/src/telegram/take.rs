@@ -1,8 +1,10 @@
 //! One update, polled for or sent to the webhook: commit its input, and then answer the person.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use loopbot_model::Platform;
+use loopbot_model::{GateId, Platform};
 use serde_json::Value;
 use teloxide::payloads::SetMyCommands;
 use teloxide::types::{AllowedUpdate, BotCommand};
@@ -10,11 +12,17 @@ use tokio_util::task::TaskTracker;
 
 use super::answer::answer;
 use super::api::{Api, CALL_TIMEOUT};
-use super::inbound::{self, Me, Update};
+use super::inbound::{self, Me, Sender, Update};
 use crate::liveness::{Backoff, LinkState, hand_in};
-use crate::{Inbox, NotStored};
+use crate::{Answer, Inbox, Input, NotStored, Said};
 
 pub(super) const WANTED: [AllowedUpdate; 2] = [AllowedUpdate::Message, AllowedUpdate::CallbackQuery];
+
+/// For this long after a question, that person's next words in its chat are likely to be their answer.
+const ANSWER_IS_AWAITED: Duration = Duration::from_secs(15 * 60);
+
+/// By chat and user: the gate that they were last asked about, and when.
+type Awaited = HashMap<(String, u64), (GateId, Instant)>;
 
 pub(super) struct Taker {
     api: Api,
@@ -22,6 +30,7 @@ pub(super) struct Taker {
     me: Me,
     /// Answers go here, and so cannot hold up the next update.
     answers: TaskTracker,
+    awaited: Mutex<Awaited>,
 }
 
 impl Taker {
@@ -32,7 +41,7 @@ impl Taker {
             match api.me().await {
                 Ok(me) => {
                     answers.spawn(register_menu(api.clone()));
-                    return Self { api: api.clone(), inbox, me, answers: answers.clone() };
+                    return Self { api: api.clone(), inbox, me, answers: answers.clone(), awaited: Mutex::default() };
                 }
                 Err(failure) => link.report(failure).await,
             }
@@ -44,10 +53,7 @@ impl Taker {
     pub async fn take(&self, update: &Value) -> Result<(), NotStored> {
         let id = update["update_id"].as_i64();
         match inbound::read(update, &self.me, chrono::Utc::now().timestamp()) {
-            Ok(Update::Input(input, sender)) => {
-                let said_back = hand_in(&self.inbox, *input).await?;
-                self.answers.spawn(answer(self.api.clone(), sender, said_back));
-            }
+            Ok(Update::Input(input, sender)) => self.take_input(*input, sender).await?,
             Ok(Update::Moved { from, to }) => self.inbox.chat_moved(Platform::Telegram, &from, &to).await?,
             Ok(Update::NotForUs) => tracing::debug!(id, "ignored a Telegram message that is not for this bot"),
             Err(why) => {
@@ -56,6 +62,32 @@ impl Taker {
             }
         }
         Ok(())
+    }
+
+    async fn take_input(&self, mut input: Input, sender: Sender) -> Result<(), NotStored> {
+        let chat = sender.place.as_ref().map(|place| place.address.chat.clone()).unwrap_or_default();
+        let (is_a_group, person) = (chat.starts_with('-'), (chat, sender.user.id));
+        if let Said::Words { gate, .. } = &mut input.said {
+            *gate = self.awaited().get(&person).map(|(gate, _)| gate.clone());
+            // People talk among themselves there.
+            if is_a_group && gate.is_none() {
+                return Ok(());
+            }
+        }
+        let said_back = hand_in(&self.inbox, input).await?;
+        match &said_back {
+            Answer::AskNotes { gate, .. } => self.awaited().insert(person, (gate.clone(), Instant::now())),
+            Answer::AskForm(questions) => self.awaited().insert(person, (questions.gate.clone(), Instant::now())),
+            _ => self.awaited().remove(&person),
+        };
+        self.answers.spawn(answer(self.api.clone(), sender, said_back));
+        Ok(())
+    }
+
+    fn awaited(&self) -> MutexGuard<'_, Awaited> {
+        let mut awaited = self.awaited.lock().unwrap_or_else(PoisonError::into_inner);
+        awaited.retain(|_, (_, asked)| asked.elapsed() < ANSWER_IS_AWAITED);
+        awaited
     }
 }
 

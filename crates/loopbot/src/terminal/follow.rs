@@ -155,6 +155,14 @@ impl Follower<'_> {
         if self.prompt.as_ref().is_some_and(|prompt| !prompt.is_terminal) {
             self.screen.text(&loopbot_model::text::one_line(&line, 200))?;
         }
+        // It would otherwise be taken as the first word of the notes, for the card on the screen.
+        let named = Command::verb_of(&line).1.split_whitespace().next().unwrap_or_default();
+        if asking.field(card).is_none()
+            && let Ok(Some((other, _))) = self.service.open_card(named).await
+            && other != card.gate
+        {
+            return Ok(self.screen.say(format!("This question is about gate {}, and not {other}.", card.gate))?);
+        }
         let request = match asking.read(&line, card) {
             Ok(request) => request,
             Err(usage) => return Ok(self.screen.say(usage.0)?),
