@@ -7,6 +7,7 @@
 #   fleet.sh break            web1: /var/log at 93%, web2: nginx stopped
 #   fleet.sh ssh HOST CMD...  same as: ssh -F $FLEET_DIR/ssh_config HOST CMD...
 # Host N: sshd on 127.0.0.1:(FLEET_PORT+N), nginx on 127.0.0.1:(FLEET_PORT+100+N).
+# FLEET_JUMP_HOST names one that forwards to the ports of hosts 1 to 4, and has sshd's default MaxStartups.
 # It contains accidents; it is not a security sandbox (the network is the machine's).
 set -euo pipefail
 SELF=$(readlink -f "$0"); CACHE=${FLEET_CACHE:-${TMPDIR:-/tmp}/loopbot-fleet}; PKG=$CACHE/pkg
@@ -53,10 +54,13 @@ AuthenticationMethods publickey
 AllowUsers ops
 UsePAM no
 PidFile none
-MaxStartups 200
-DisableForwarding yes
 SetEnv PATH=/usr/sbin:/usr/bin
 E
+  if [ "$h" = "${FLEET_JUMP_HOST:-}" ]; then
+    echo PermitOpen 127.0.0.1:{$((FLEET_PORT + 1)),$((FLEET_PORT + 2)),$((FLEET_PORT + 3)),$((FLEET_PORT + 4))}
+  else # one sshd may stand for many hosts
+    printf '%s\n' 'MaxStartups 200' 'DisableForwarding yes'
+  fi >>etc/ssh/sshd_config
   cat >etc/nginx/nginx.conf <<E
 pid /run/nginx.pid; error_log /var/log/nginx/error.log; events {}
 http { access_log off; server { listen 127.0.0.1:$((FLEET_PORT + 100 + n)); return 200 "$h ok\n"; } }
@@ -147,5 +151,5 @@ case ${1:-} in
         "$(curl -s -m2 --noproxy '*' -o /dev/null -w '%{http_code}' http://127.0.0.1:$((FLEET_PORT + n))/)"; done ;;
   break) on -n web1 "$SUDO"' $S dd status=none if=/dev/zero of=/var/log/app/app.log bs=1k count=19000'
          on -n web2 "$SUDO"' $S service nginx stop' ;;
-  *) sed -n '3,10s/^# \?//p' "$SELF"; exit 2 ;;
+  *) sed -n '3,11s/^# \?//p' "$SELF"; exit 2 ;;
 esac

@@ -12,7 +12,6 @@ use loopbot_model::{
 };
 use nix::unistd::{AccessFlags, access};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use crate::capture::Capture;
@@ -58,10 +57,6 @@ impl Runner {
                 return HostDiagnosis { shell: shell(user), sudo };
             }
             (Exit::Unreachable(why), _, Reach::Ssh(target)) => unreachable(why, &self.by_hand(target)),
-            (Exit::Cancelled | Exit::TimedOut, _, Reach::Ssh(target)) => Diagnosis::failed(
-                format!("no shell started within {late}"),
-                format!("See where `{} -v` stops: a proxy, or a login script that waits.", self.by_hand(target)),
-            ),
             (Exit::NotStarted(why), ..) => {
                 Diagnosis::failed(why, "See that `ssh` and `/bin/sh` start on this machine.")
             }
@@ -74,20 +69,15 @@ impl Runner {
     }
 
     async fn probe(&self, reach: &Reach, cancel: &CancellationToken) -> Ran {
-        let (job, late) = (job_id(), cancel.child_token());
-        let alarm = late.clone();
-        // A login has its own, longer, limit, which only cancelling cuts short.
-        let _timer = AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::time::sleep(FOR_A_HOST).await;
-            alarm.cancel();
-        }));
+        let (job, mut ssh) = (job_id(), self.ssh.clone());
+        ssh.login_limit = FOR_A_HOST;
         let mut capture = Capture::unlogged(&RunFolder::new(&self.data_dir, job.run), &self.secrets);
-        let bounds = Bounds { timeout: FOR_A_HOST, cancel: Some(&late), overseer: None };
+        let bounds = Bounds { timeout: FOR_A_HOST, cancel: Some(cancel), overseer: None };
         let attempt = async {
             let (env, call) = (environment::of_job(job, &BTreeMap::new())?, ShellCall::new(PROBE.as_bytes(), "sh")?);
             match reach {
                 Reach::Local => local::run(call.into_command(), Path::new("/"), &env, bounds, &mut capture).await,
-                Reach::Ssh(target) => self.ssh.run(job, target, &call, &env, bounds, &mut capture).await,
+                Reach::Ssh(target) => ssh.run(job, target, &call, &env, bounds, &mut capture).await,
             }
         };
         let exit = attempt.await.unwrap_or_else(Exit::NotStarted);
@@ -202,10 +192,25 @@ fn unreachable(said: &str, ssh: &str) -> Diagnosis {
              one with a passphrase needs an ssh-agent."
         );
         ("it refused the bot's key", fix)
-    } else if says(&["Could not resolve hostname"]) {
+    } else if says(&["administratively prohibited"]) {
+        (
+            "its jump host does not forward to it",
+            "See `AllowTcpForwarding` and `PermitOpen` in that sshd's config.".into(),
+        )
+    } else if says(&["Could not resolve hostname", "Name or service not known"]) {
         ("its name is not known", "Correct `ssh` for this host, or `HostName` in the ssh config.".into())
     } else if says(&["Connection refused"]) {
         ("nothing listens on its ssh port", "Start sshd on the host, or correct the port.".into())
+    } else if says(&["no shell started"]) {
+        let fix = format!(
+            "See where `{ssh} -v true` stops. A login script that waits, or that starts fish or tmux, should do so only \
+             in an interactive shell."
+        );
+        ("its login hangs", fix)
+    } else if says(&["(tried "]) {
+        let fix =
+            "Read sshd's log, on the host and on any jump host. `MaxStartups`, a ban or a proxy can be the cause.";
+        ("every login is dropped", fix.into())
     } else if says(&["banner exchange"]) {
         (
             "no sshd greets it",
@@ -254,7 +259,10 @@ mod tests {
             "ssh: connect to host db port 22: Connection refused",
             "ssh: connect to host db port 22: No route to host",
             "Connection timed out during banner exchange",
-            "kex_exchange_identification: Connection closed by remote host",
+            "Connection closed by 10.0.0.1 port 22 (tried 6 times)",
+            "channel 0: open failed: administratively prohibited: open failed",
+            "no shell started within 15s",
+            "ssh ended without a word",
         ];
         let shown =
             said.map(|said| unreachable(said, "ssh db")).map(|it| format!("{}\n  {}", it.detail, it.fix.unwrap()));

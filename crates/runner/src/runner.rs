@@ -134,11 +134,7 @@ impl Runner {
                     local::run(call.into_command(), &folder.work(), &env, bounds, &mut capture).await
                 }
                 Destination::Ssh { target, resolved } => {
-                    let now = self.ssh.resolve(job.id, target).await?;
-                    if now != *resolved {
-                        return Ok(Exit::Moved(now));
-                    }
-                    self.ssh.run(job.id, target, &call, &env, bounds, &mut capture).await
+                    self.ssh.run_approved(job.id, (target, resolved), &call, &env, bounds, &mut capture).await
                 }
             }
         };

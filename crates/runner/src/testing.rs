@@ -35,12 +35,15 @@ if [ "$resolve" ]; then
     slow) sleep 60 ;;
     bad) echo 'Bad configuration option: prot' >&2; exit 255 ;;
   esac
+  [ -e logins ] && [ -e moves ] && set -- -- elsewhere
   printf 'user ops\nhostname %s.test\nport 22\n' "$2"
   exit
 fi
 case $2 in
   refuses) echo 'ssh: connect to host refuses port 22: Connection refused' >&2; exit 255 ;;
   mute) exec cat >heard ;;
+  crowded) echo >>logins; [ "$(wc -l <logins)" -gt 2 ] || { echo 'Connection reset by 10.0.0.1 port 22' >&2; exit 255; } ;;
+  bashrc-execs-*) set -- "$1" "$2" "exec ${2##*-}" ;;
   chatty) printf 'Welcome!\nNo line break'; echo 'Authorised use only' >&2 ;;
 esac
 { $(command -v setsid) sh -c "$3" 2>&1 >&4 4>&- | cat >&2; } 4>&1 | cat

@@ -1,5 +1,7 @@
 //! Reaches hosts with the system's OpenSSH, so that the user's keys, agent, jump hosts and known hosts all apply.
 
+mod complaint;
+mod drops;
 mod markers;
 mod resolve;
 mod session;
@@ -12,16 +14,19 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::Duration;
 
-use loopbot_model::{JobId, text};
+use loopbot_model::JobId;
 
+use self::drops::Logins;
 use self::sharing::{Sharing, Socket};
 use crate::environment::{self, clean_command};
 use crate::process::Process;
 
 /// These win over the user's config. Host key checks are left to it.
-const OPTIONS: [&str; 11] = [
+const OPTIONS: [&str; 12] = [
     "BatchMode=yes",
+    "LogLevel=INFO",
     "RequestTTY=no",
     "RemoteCommand=none",
     "PermitLocalCommand=no",
@@ -40,13 +45,17 @@ pub(crate) struct Client {
     pub program: OsString,
     /// Before all other arguments.
     pub leading: Vec<OsString>,
+    /// How long one login may take. `ConnectTimeout` does not cover one that hangs.
+    pub login_limit: Duration,
     sharing: Sharing,
+    logins: Logins,
 }
 
 impl Client {
     pub fn new(config: Option<PathBuf>) -> Self {
         let leading = config.map(|config| vec!["-F".into(), config.into()]).unwrap_or_default();
-        Self { program: "ssh".into(), leading, sharing: Sharing::default() }
+        let login_limit = Duration::from_secs(30);
+        Self { program: "ssh".into(), leading, login_limit, sharing: Sharing::default(), logins: Logins::default() }
     }
 
     /// `arguments` follow the options.
@@ -82,9 +91,4 @@ impl Client {
             _ => format!("ssh: {error}"),
         })
     }
-}
-
-/// Why ssh gave up, on one line.
-fn last_words(said: &str) -> Option<String> {
-    Some(text::last_lines(said, 3, 400).replace('\n', " ")).filter(|words| !words.is_empty())
 }

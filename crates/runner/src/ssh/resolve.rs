@@ -6,7 +6,8 @@ use std::time::Duration;
 use loopbot_model::{JobId, Sha256, time};
 use nix::sys::signal::Signal;
 
-use super::{Client, last_words};
+use super::Client;
+use super::complaint::Complaint;
 use crate::log::Recent;
 use crate::process::{Process, Stream};
 
@@ -29,7 +30,8 @@ impl Client {
         }
         let passed = matches!(ssh.exit(), Some(Ok(status)) if status.success());
         let resolved = destination(&config.text()).filter(|_| passed);
-        resolved.ok_or_else(|| failed(last_words(&complaints.text()).as_deref().unwrap_or("`ssh -G` named no host")))
+        let said = Complaint::read(&complaints.text()).map(|complaint| complaint.words);
+        resolved.ok_or_else(|| failed(said.as_deref().unwrap_or("`ssh -G` named no host")))
     }
 }
 
@@ -55,6 +57,12 @@ fn destination(config: &str) -> Option<String> {
     Some(format!("{}@{}:{}{via}", setting("user")?, setting("hostname")?, setting("port")?))
 }
 
+/// What a login to this destination reaches first: its first jump host, its proxy, or else its own address.
+pub(super) fn first_sshd(resolved: &str) -> &str {
+    let first = resolved.split_once(" via ").map_or(resolved, |(_, via)| via.split(',').next().unwrap_or(via));
+    first.rsplit_once('@').map_or(first, |(_, address)| address)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -68,5 +76,11 @@ mod tests {
         assert!(hashed.starts_with("ops@db:22 via ProxyCommand ") && !hashed.contains("hunter2"));
         assert_ne!(hashed, with("proxycommand tunnel --key other").unwrap());
         assert_eq!(destination("user ops\n"), None);
+    }
+
+    #[test]
+    fn hosts_behind_one_jump_host_have_the_same_first_sshd() {
+        let resolved = ["ops@db:22", "ops@db:22 via ana@gate:2222", "root@web:22 via gate:2222,inner"];
+        assert_eq!(resolved.map(first_sshd), ["db:22", "gate:2222", "gate:2222"]);
     }
 }

@@ -9,9 +9,12 @@ use tokio::process::ChildStdin;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
+use super::complaint::Complaint;
+use super::drops::{Drops, jittered};
 use super::markers::Markers;
+use super::resolve::first_sshd;
 use super::wrapper::{self, BACKSTOP};
-use super::{Client, Socket, last_words};
+use super::{Client, Socket};
 use crate::capture::Capture;
 use crate::environment::Env;
 use crate::process::{Bounds, DRAIN, GRACE, OUTLIVED, Process, Stream};
@@ -19,12 +22,29 @@ use crate::shell::ShellCall;
 
 /// Means the same to every login shell, csh and fish included.
 const REMOTE_COMMAND: &str = "exec sh -s";
-/// `ConnectTimeout` does not cover a login that hangs.
-const LOGIN: Duration = Duration::from_secs(30);
 /// For news from the host to arrive.
 const LAG: Duration = Duration::from_secs(3);
 const NO_WORD: &str = "ssh ended without a word";
 const KILLED: i32 = 128 + 9;
+
+/// A job, and where it goes.
+#[derive(Clone, Copy)]
+struct Request<'a> {
+    job: JobId,
+    target: &'a str,
+    /// Where the target must lead, for an approved command.
+    approved: Option<&'a str>,
+    call: &'a ShellCall,
+    env: &'a Env,
+    bounds: Bounds<'a>,
+}
+
+/// How one connection ended.
+enum Attempt {
+    Ended(Exit),
+    /// It was closed during the login, with no reason but these words. Nothing has run.
+    Dropped(String),
+}
 
 impl Client {
     /// An error says why ssh itself did not start.
@@ -37,43 +57,102 @@ impl Client {
         bounds: Bounds<'_>,
         capture: &mut Capture,
     ) -> Result<Exit, String> {
-        let socket = if bounds.is_command() { None } else { self.sharing.socket(job.run, target) };
-        let began = Instant::now();
-        let mut exit = self.attempt(socket.as_ref(), (job, target), call, env, bounds, capture).await?;
+        self.send(Request { job, target, approved: None, call, env, bounds }, capture).await
+    }
+
+    /// The same, but only while `target` leads to `resolved`.
+    pub async fn run_approved(
+        &self,
+        job: JobId,
+        (target, resolved): (&str, &str),
+        call: &ShellCall,
+        env: &Env,
+        bounds: Bounds<'_>,
+        capture: &mut Capture,
+    ) -> Result<Exit, String> {
+        self.send(Request { job, target, approved: Some(resolved), call, env, bounds }, capture).await
+    }
+
+    /// Connects again only if the host has not answered, and so has not been sent the job.
+    async fn send(&self, request: Request<'_>, capture: &mut Capture) -> Result<Exit, String> {
+        let Request { job, target, bounds, .. } = request;
+        let mut socket = if bounds.is_command() { None } else { self.sharing.socket(job.run, target) };
+        let mut drops = Drops::default();
+        let exit = loop {
+            // Only the first try is shared. On a shared connection, ssh hides what a jump host has to say.
+            let (socket, began) = (socket.take(), Instant::now());
+            let is_warm = socket.as_ref().is_some_and(|socket| socket.is_warm);
+            let said = match self.attempt(request, socket.as_ref(), drops.count, capture).await? {
+                Attempt::Dropped(said) => said,
+                // The old connection may have died while the host is well.
+                Attempt::Ended(Exit::Unreachable(why))
+                    if is_warm
+                        && (why.contains("mux_client") || why == NO_WORD)
+                        && began.elapsed() < self.login_limit =>
+                {
+                    self.sharing.renew(target);
+                    continue;
+                }
+                Attempt::Ended(exit) => break exit,
+            };
+            tracing::debug!(ssh = target, said, "a login was dropped");
+            let Some(pause) = drops.add(Instant::now(), self.logins.crowd_at(target)) else {
+                break Exit::Unreachable(format!("{said} (tried {} times)", drops.count));
+            };
+            let prepare = async {
+                if drops.count == 1 {
+                    self.logins.queue_at(first_sshd(&self.resolve(job, target).await?), target);
+                }
+                sleep(jittered(pause)).await;
+                Ok::<_, String>(())
+            };
+            tokio::select! {
+                prepared = prepare => prepared?,
+                () = bounds.cancelled() => break Exit::Cancelled,
+            }
+        };
         if bounds.is_command() || matches!(exit, Exit::Unreachable(_) | Exit::Unknown(_)) {
             self.sharing.renew(target);
-        }
-        // The old connection may have died while the host is well. Nothing has run, so a new one can be tried.
-        if matches!(&exit, Exit::Unreachable(why) if why.contains("mux_client") || why == NO_WORD)
-            && socket.is_some_and(|socket| socket.is_warm)
-            && began.elapsed() < LOGIN
-        {
-            exit = self.attempt(None, (job, target), call, env, bounds, capture).await?;
         }
         Ok(exit)
     }
 
     async fn attempt(
         &self,
+        Request { job, target, approved, call, env, bounds }: Request<'_>,
         socket: Option<&Socket>,
-        (job, target): (JobId, &str),
-        call: &ShellCall,
-        env: &Env,
-        bounds: Bounds<'_>,
+        drops: u32,
         capture: &mut Capture,
-    ) -> Result<Exit, String> {
+    ) -> Result<Attempt, String> {
+        let login = match socket {
+            Some(Socket { is_warm: true, .. }) => None,
+            _ => tokio::select! {
+                login = self.logins.begin(target, drops) => Some(login),
+                () = bounds.cancelled() => return Ok(Attempt::Ended(Exit::Cancelled)),
+            },
+        };
+        if let Some(approved) = approved {
+            let now = self.resolve(job, target).await?;
+            if now != approved {
+                return Ok(Attempt::Ended(Exit::Moved(now)));
+            }
+        }
         let nonce = format!("loopbot-{}", Uuid::new_v4().simple());
         let mut ssh = self.spawn_through(socket, job, &["--", target, REMOTE_COMMAND], Stdio::piped())?;
         capture.begin();
         let (stdin, out, err) = (ssh.take_stdin(), Markers::new(&nonce), Markers::new(&nonce));
         let mut session = Session { ssh, stdin, unsent: wrapper::greeting(&nonce), out, err, capture };
         // The job is sent only to a host that has answered, so "unreachable" is certain to mean that nothing ran.
-        let exit = match session.log_in(bounds).await {
-            Ok(()) => session.follow(wrapper::job(&nonce, call, env, bounds), bounds).await,
-            Err(exit) => exit,
+        let logged_in = session.log_in(Bounds { timeout: self.login_limit, ..bounds }).await;
+        if let Some(login) = login.filter(|_| logged_in.is_ok()) {
+            login.succeeded();
+        }
+        let attempt = match logged_in {
+            Ok(()) => Attempt::Ended(session.follow(wrapper::job(&nonce, call, env, bounds), bounds).await),
+            Err(attempt) => attempt,
         };
         session.close(socket.is_some()).await;
-        Ok(exit)
+        Ok(attempt)
     }
 }
 
@@ -98,18 +177,21 @@ enum Woke {
 }
 
 impl Session<'_> {
-    async fn log_in(&mut self, bounds: Bounds<'_>) -> Result<(), Exit> {
-        match self.wait(|session| session.out.started, Bounds { timeout: LOGIN, ..bounds }).await {
-            _ if bounds.is_cancelled() => Err(Exit::Cancelled),
-            Woke::Ready => bounds.may_start().await.map_err(Exit::NotStarted),
-            Woke::Cancelled => Err(Exit::Cancelled),
-            Woke::Late => Err(Exit::Unreachable(format!("no shell started within {}", time::in_words(LOGIN)))),
+    async fn log_in(&mut self, bounds: Bounds<'_>) -> Result<(), Attempt> {
+        let exit = match self.wait(|session| session.out.started, bounds).await {
+            _ if bounds.is_cancelled() => Exit::Cancelled,
+            Woke::Ready => return bounds.may_start().await.map_err(|why| Attempt::Ended(Exit::NotStarted(why))),
+            Woke::Cancelled => Exit::Cancelled,
+            Woke::Late => Exit::Unreachable(format!("no shell started within {}", time::in_words(bounds.timeout))),
             Woke::Closed => {
                 self.flush().await;
-                let said = last_words(&self.err.preamble.text()).or_else(|| last_words(&self.out.preamble.text()));
-                Err(Exit::Unreachable(said.unwrap_or_else(|| NO_WORD.into())))
+                match [&self.err, &self.out].into_iter().find_map(|stream| Complaint::read(&stream.preamble.text())) {
+                    Some(Complaint { words, is_a_drop: true }) => return Err(Attempt::Dropped(words)),
+                    said => Exit::Unreachable(said.map_or_else(|| NO_WORD.into(), |said| said.words)),
+                }
             }
-        }
+        };
+        Err(Attempt::Ended(exit))
     }
 
     async fn follow(&mut self, job: Vec<u8>, bounds: Bounds<'_>) -> Exit {

@@ -32,7 +32,7 @@ struct Sockets {
 pub(super) struct Socket {
     /// For `ControlPath`.
     pub pattern: String,
-    /// Whether a connection may be there already.
+    /// Whether a connection is there already. It may have died unnoticed.
     pub is_warm: bool,
 }
 
@@ -68,10 +68,11 @@ impl Sharing {
         }
         let own = all.get_mut(&run)?;
         own.last_used = Instant::now();
-        let is_warm = own.renewals.contains_key(target);
         let name = Sha256::of(format!("{} {target}", own.renewals.entry(target.to_owned()).or_default()));
+        let start = format!("{}/{:.8}", own.folder.path().display(), name.to_string());
+        let is_warm = sockets_in(own.folder.path()).any(|socket| socket.to_string_lossy().starts_with(&start));
         // With `%C`, a name that the ssh config now sends elsewhere gets a new connection.
-        Some(Socket { pattern: format!("{}/{:.8}%C", own.folder.path().display(), name.to_string()), is_warm })
+        Some(Socket { pattern: format!("{start}%C"), is_warm })
     }
 
     /// In every run. What is under way on the old connection goes on.

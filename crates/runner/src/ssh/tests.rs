@@ -110,6 +110,42 @@ async fn a_host_that_refuses_is_unreachable_in_sshs_words() {
 }
 
 #[tokio::test]
+async fn a_login_that_is_dropped_is_tried_again_and_its_command_runs_once() {
+    let world = World::new();
+    assert!(world.run(command_on("crowded", "echo once >>ran")).await.passed());
+    assert_eq!((world.line("ran").await.as_str(), fs::read(world.file("logins")).unwrap().len()), ("once", 3));
+}
+
+#[tokio::test]
+async fn a_link_that_is_dropped_after_the_start_is_not_tried_again() {
+    let world = World::new();
+    let running = world.start(command_on("crowded", &format!("echo once >>ran; {}", awaits("go"))));
+    world.line("ran").await;
+    cut_the_link(&world).await;
+    assert!(matches!(running.ran().await.exit, Exit::Unknown(_)));
+    assert_eq!(fs::read(world.file("logins")).unwrap().len(), 3);
+    world.touch("go");
+}
+
+#[tokio::test]
+async fn a_command_goes_nowhere_else_on_a_later_try() {
+    let world = World::new();
+    world.folder.make_work().unwrap();
+    world.touch("moves");
+    assert_eq!(world.run(command_on("crowded", ":")).await.exit, Exit::Moved("ops@elsewhere.test:22".into()));
+}
+
+#[tokio::test]
+async fn a_login_script_may_end_by_starting_another_shell() {
+    let world = World::new();
+    let is_installed = |shell: &&str| std::process::Command::new(shell).args(["-c", "exit"]).status().is_ok();
+    for shell in ["bash"].into_iter().chain(["zsh", "tcsh"].into_iter().filter(is_installed)) {
+        let ran = world.run(on(&format!("bashrc-execs-{shell}"), step("echo ran; exit 3"))).await;
+        assert_eq!((ran.exit, ran.tail.as_str()), (Exit::Code(3), "ran"), "{shell}");
+    }
+}
+
+#[tokio::test]
 async fn a_command_is_not_sent_before_the_host_answers() {
     let world = World::new();
     let running = world.start(command_on("mute", "echo the-fix"));

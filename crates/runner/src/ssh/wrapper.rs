@@ -11,8 +11,12 @@ use crate::shell::{SHELL, ShellCall, quote, words};
 pub(super) const BACKSTOP: Duration = Duration::from_secs(5);
 
 /// Runs nothing of the job: only asks for the start marker, on both streams.
+///
+/// A login script that ends in `exec zsh` leaves that shell reading the link. So this line means the same to any shell,
+/// and hands the link to `sh`.
 pub(super) fn greeting(nonce: &str) -> Vec<u8> {
-    format!("printf '%s:start\\n' {nonce} >&2; printf '%s:start\\n' {nonce}\n").into_bytes()
+    let mark = format!(r#"printf "%s:start\n" {nonce}"#);
+    format!("exec sh -c '{mark} >&2; {mark}; exec sh -s'\n").into_bytes()
 }
 
 /// A shell's `sleep` may take only whole seconds.
