@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use loopbot_model::{Actor, FindingId, Loop, Overlap, Refusal, Run, RunName, RunState, Trigger};
+use loopbot_model::expr::{References, Template};
+use loopbot_model::{
+    Actor, Builtin, Directory, FindingId, HostName, Loop, Overlap, Params, Refusal, Run, RunName, RunState, Trigger,
+    as_typed, text,
+};
 
 use crate::Context;
 
@@ -36,6 +40,38 @@ pub fn may_overlap(manifest: &Loop, active: &[(RunName, RunState)]) -> Result<()
     }
 }
 
+/// A run whose params are the defaults is a usual one, in which a host's var wins. So a typed default would be ignored there.
+fn refuse_if_ignored(
+    manifest: &Loop,
+    typed: &[(String, String)],
+    params: &Params,
+    directory: &Directory,
+) -> Result<(), Refusal> {
+    let (steps, unusual) = (manifest.all_steps(), manifest.typed_params(params));
+    let reads = steps.iter().map(|step| step.reads()).chain(manifest.env.values().map(Template::references));
+    let reads: References = reads.collect();
+    for (name, value) in params {
+        let is_typed = typed.iter().any(|(typed, _)| typed.eq_ignore_ascii_case(name));
+        let is_a_setting = Builtin::SETTINGS.contains(&name.as_str()) && reads.0.contains(&format!("params.{name}"));
+        let has_a_var = is_a_setting || reads.0.contains(&format!("host.vars.{name}"));
+        if !is_typed || !has_a_var || unusual.iter().any(|(unusual, _)| unusual == name) {
+            continue;
+        }
+        let differs = |host: &HostName| {
+            let var = directory.hosts.get(host).and_then(|host| host.vars.get(name));
+            var.is_some_and(|var| as_typed(var) != as_typed(value))
+        };
+        let hosts = text::list(directory.hosts_in(&manifest.hosts).into_iter().filter(differs), 5);
+        if !hosts.is_empty() {
+            return Err(Refusal::BadInput(format!(
+                "That value of `{name}` is its default, which gives way to the var `{name}` of {hosts}. \
+                 Type another value, or leave it out to use the var."
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// A run that has done nothing yet. Its first event is a `Wake`.
 pub fn begin(
     manifest: &Loop,
@@ -44,7 +80,8 @@ pub fn begin(
     active: &[(RunName, RunState)],
     context: Context<'_>,
 ) -> Result<Run, Refusal> {
-    let params = manifest.read_params(&params).map_err(Refusal::BadInput)?;
+    let (typed, params) = (&params, manifest.read_params(&params).map_err(Refusal::BadInput)?);
+    refuse_if_ignored(manifest, typed, &params, context.directory)?;
     may_overlap(manifest, active)?;
     Ok(Run {
         typed_by,

@@ -16,12 +16,14 @@ impl Machine<'_> {
     pub fn scope(&self, step: &StepId, references: &References, attempt: Option<&Attempt>) -> Scope {
         let read = |id: &StepId| references.touch(&format!("steps.{id}"));
         let results = self.run.results.iter().filter(|(id, _)| read(id));
+        let typed: Vec<_> = self.manifest.typed_params(&self.run.params).into_iter().map(|(name, _)| name).collect();
+        let by = self.run.trigger.person().map(|actor| &actor.name);
         let mut values = json!({
             "params": self.run.params,
             "steps": results.map(|(id, result)| (id, step_value(result))).collect::<BTreeMap<_, _>>(),
             "findings": {},
             "round": self.round_of(step),
-            "trigger": {"kind": self.run.trigger.kind(), "by": self.run.trigger.person().map(|actor| &actor.name)},
+            "trigger": {"kind": self.run.trigger.kind(), "by": by, "typed": typed},
         });
         if let Some(body) = self.run.body.as_deref().filter(|_| references.touch("trigger.body")) {
             values["trigger"]["body"] = body.clone();
@@ -47,6 +49,13 @@ impl Machine<'_> {
         let host = attempt.and_then(|attempt| attempt.host.as_ref());
         if let Some((name, host)) = host.and_then(|name| self.context.directory.hosts.get_key_value(name)) {
             values["host"] = json!({"name": name, "vars": host.vars});
+            // What reads both a var and the param of its name chooses between them, and a typed value must win.
+            let reads_both = |name: &&String| {
+                ["params", "host.vars"].iter().all(|owner| references.0.contains(&format!("{owner}.{name}")))
+            };
+            for name in typed.iter().filter(reads_both) {
+                values["host"]["vars"][name] = values["params"][name].clone();
+            }
         }
         Scope::new(&values)
     }
@@ -106,10 +115,9 @@ impl Machine<'_> {
         };
         let mut templates: BTreeMap<_, _> = self.manifest.env.iter().filter(|(_, t)| applies(t.references())).collect();
         templates.extend(&task.env);
-        let scope =
-            self.scope(&step.id, &templates.values().map(|template| template.references()).collect(), Some(attempt));
         let mut env = self.own_env(host);
         for (name, template) in templates {
+            let scope = self.scope(&step.id, &template.references(), Some(attempt));
             let value = template.render(&scope).map_err(|why| self.explain(name, template.references(), why))?;
             env.insert(name.clone(), value);
         }

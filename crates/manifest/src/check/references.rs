@@ -204,7 +204,7 @@ impl<'a> Site<'a> {
                 part(path, 1, &["notes", "count", "by", "at", "history"]).and_then(|_| leaf(path, 2, Leads::NoBoolean))
             }
             "round" => leaf(path, 1, Leads::NoBoolean),
-            "trigger" => match part(path, 1, &["kind", "by", "body"])? {
+            "trigger" => match part(path, 1, &["kind", "by", "typed", "body"])? {
                 Some("body") if self.context.manifest.webhook.is_absent() => wrong(
                     2,
                     "this loop has no webhook, so it has no `trigger.body`",
