@@ -3,14 +3,15 @@
 set -eu
 die() { echo "$*" >&2; exit 1; }
 command -v jq >/dev/null || die "jq is not installed."
-if [ ! -f "$FILE" ] || [ ! -r "$FILE" ]; then die "Cannot read $FILE, from $PWD. Set the param file."; fi
+if [ ! -f "$FILE" ] || [ ! -r "$FILE" ]; then die "Cannot read $FILE, from $PWD. Set file in backlog-triage/loop.yaml."; fi
 
 case $(head -c 2 <"$FILE" | od -An -tx1) in
   *'ff fe' | *'fe ff') iconv -f UTF-16 -t UTF-8 ;;
   *) cat ;;
 esac <"$FILE" >"$LOOP_RUN_DIR/backlog.md"
 
-jq -Rn --arg file "$(readlink -f -- "$FILE")" '
+whole_path=$(readlink -f -- "$FILE")
+jq -Rn --arg file "$whole_path" '
   reduce (inputs | ltrimstr("\ufeff") | rtrimstr("\r")) as $line ({items: []};
     ($line | capture("^(?<indent>\\s*)((?<bullet>[-*+]|\\d+[.)])\\s+)?(?<text>.*?)\\s*$")) as $part
     | if $line | test("^\\s*(```|~~~)") then .in_code |= not

@@ -1,4 +1,5 @@
 # yaml-language-server: $schema=../loop.schema.json
+# Library revision: 2
 # It judges, and never acts: the backlog is only read, and verdicts go to the channel and to a file beside it.
 version: 1
 name: backlog-triage
@@ -7,7 +8,11 @@ schedule: "0 10 * * 1-5"
 working_dir: ../.. # the folder that holds `manifests`
 
 params:
-  file: { type: string, default: BACKLOG.md, description: A Markdown file. Each entry of its lists is an item. }
+  file:
+    type: string
+    default: BACKLOG.md
+    typed: false # Its items are posted, and a file is written beside it.
+    description: A Markdown file. Each entry of its lists is an item.
   judge:
     type: string
     default: rules

@@ -1,4 +1,5 @@
 # yaml-language-server: $schema=../loop.schema.json
+# Library revision: 2
 version: 1
 name: commit-digest
 objective: The channel has heard of each new commit, once.
@@ -6,8 +7,12 @@ schedule: "0 9 * * 1-5"
 working_dir: ../.. # the folder that holds `manifests`
 
 params:
-  repo: { type: string, default: ".", description: A git repository on the bot's machine. }
-  branch: { type: string, default: HEAD, description: The branch to report on. }
+  repo:
+    type: string
+    default: "."
+    typed: false # A repository's own config can make git run any program.
+    description: A git repository on the bot's machine.
+  branch: { type: string, default: HEAD, typed: '^\w[\w./+-]*$', description: The branch to report on. }
   fetch:
     type: boolean
     default: true

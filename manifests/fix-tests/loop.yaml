@@ -1,4 +1,5 @@
 # yaml-language-server: $schema=../loop.schema.json
+# Library revision: 2
 version: 1
 name: fix-tests
 objective: The tests pass, on a new branch whose diff a person has approved.
@@ -8,7 +9,10 @@ worktree:
   # paths: [src] # keeps the agent away from the tests themselves
 
 params:
-  agent: { type: string, description: "The config's agent that edits the code, such as `default`." }
+  agent:
+    type: string
+    typed: '^(default)$' # List each agent that may be given the code and edit it, as in '^(default|local)$'.
+    description: The config's agent that edits the code, such as `default`.
 
 # A commit whose fix is already on a branch is not fixed again.
 intake: { keys: failing }

@@ -21,5 +21,5 @@ trap 'rm -rf "$scratch"' EXIT
 code=$(cat "$scratch/code")
 case $code in 126 | 127) die "$* could not run a program. If it is installed, add its folder to the config's [sandbox] read." ;; esac
 commit=$(git rev-parse HEAD)
-tail -c 12000 "$scratch/log" |
-  jq -Rs --arg key "$commit" --argjson code "$code" '{items: [select($code != 0) | {$key}], log: .}'
+tail -c 12000 "$scratch/log" >"$scratch/end"
+jq -Rs --arg key "$commit" --argjson code "$code" '{items: [select($code != 0) | {$key}], log: .}' "$scratch/end"

@@ -4,7 +4,8 @@ set -eu
 cd "$LOOP_RUN_DIR"
 # Only the latest notes arrive, and the earlier ones still hold.
 printf '%s\n' "${LOOP_FEEDBACK:-}" >"push-back-$(printf %03d "${LOOP_PUSH_BACKS:-0}")"
-jq -Rrn --arg notes "$(cat push-back-*)" '
+notes=$(cat push-back-*)
+jq -Rrn --arg notes "$notes" '
   def asked($verb): $notes | splits("[;\n]") | capture("^\\s*\($verb):?\\s+(?<what>.*\\S)"; "i").what;
   def heading:
     if test("^\\w+(\\(.*\\))?!:|BREAKING") then "Breaking changes"

@@ -1,4 +1,5 @@
 # yaml-language-server: $schema=../loop.schema.json
+# Library revision: 2
 version: 1
 name: release-notes
 objective: A release is tagged, with notes that a person has approved.
@@ -6,10 +7,18 @@ autonomy: draft
 working_dir: ../.. # the folder that holds `manifests`
 
 params:
-  version: { type: string, description: "The tag to make, such as v1.4.0." }
-  repo: { type: string, default: ".", description: A git repository on the bot's machine. }
-  branch: { type: string, default: HEAD, description: What to release. }
-  remote: { type: string, default: "", description: "A remote to push the tag to, such as origin." }
+  version: { type: string, typed: '^\w[\w./+@-]*$', description: "The tag to make, such as v1.4.0." }
+  repo:
+    type: string
+    default: "."
+    typed: false # A repository's own config can make git run any program.
+    description: A git repository on the bot's machine.
+  branch: { type: string, default: HEAD, typed: '^\w[\w./+~^-]*$', description: What to release. }
+  remote:
+    type: string
+    default: ""
+    typed: '^(\w[\w.-]*)?$' # Only a name, which the repository must have among its remotes.
+    description: A remote to push the tag to, such as origin.
   writer:
     type: string
     default: rules
@@ -21,7 +30,7 @@ env:
   REPO: "{{ params.repo }}"
   REMOTE: "{{ params.remote }}"
 
-# The newest tag says how far releases have got. With no commit after it, the run ends at once.
+# The last release's tag says how far releases have got. With no commit after it, the run ends at once.
 intake: { watermark: changes }
 
 steps:
@@ -42,7 +51,8 @@ steps:
   - id: review
     gate:
       prompt: >-
-        Publish {{ params.version }} with these notes? That tags commit {{ steps.changes.output.watermark[:10] }}
+        Publish {{ params.version }} with these notes, which cover the commits {{ steps.changes.output.range }}?
+        That tags commit {{ steps.changes.output.watermark[:10] }}
         of {{ steps.changes.output.repo }}{% if params.remote %}, and pushes the tag to {{ params.remote }}{% endif %}.
         {%- if params.writer == 'rules' %} Rules follow only push-back notes like "drop WORDS; add A SENTENCE".{% endif %}
       artifacts: [notes.md]

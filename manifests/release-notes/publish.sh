@@ -4,7 +4,7 @@ set -eu
 cd -- "$REPO"
 # Without --cleanup, git takes Markdown's headings for comments.
 printf '%s\n' "$NOTES" | git tag --annotate --cleanup=verbatim --file=- -- "$VERSION" "$COMMIT"
-if [ -n "$REMOTE" ] && ! git push -q -- "$REMOTE" "refs/tags/$VERSION"; then
+if [ -n "$REMOTE" ] && ! git push -q --no-follow-tags -- "$REMOTE" "refs/tags/$VERSION"; then
   echo "The tag $VERSION is made, but not pushed. Run git push $REMOTE $VERSION in $PWD." >&2
   exit 1
 fi

@@ -3,7 +3,7 @@
 . "$(dirname "$0")/common.sh"
 
 ends "failed-unrecoverable step_failed"
-said "Set the param file"
+said "Set file in"
 echo "Only prose." >BACKLOG.md
 ends "failed-unrecoverable step_failed"
 said "has no list"
@@ -65,3 +65,9 @@ same "$(tail -n +7 BACKLOG.verdicts.md)" '- soon: Gift cards (It is December.)
 - soon: Coupons are broken (It says "broken".)'
 ! grep -q Checkout prompts.txt || fail "an old item was judged again"
 ends "no-work-found nothing_to_do" judge=agent
+
+# A word that is denied does not count, and a last line that an editor left open stays a line of its own.
+printf '%s\n' "- The till no longer crashes" "- The fax isn't obsolete" "- Not urgent, but maybe a map" "- The pager is no longer needed" >BACKLOG.md
+printf '# Verdicts' >BACKLOG.verdicts.md
+ends "completed steps_passed"
+same "$(cut -d: -f1 BACKLOG.verdicts.md | xargs)" "# Verdicts - unclear - unclear - later - close"

@@ -10,6 +10,16 @@ tar -czf backups/site/monday.tar.gz site
 tar -cf "backups/plain/it's \$(cd; touch sprung).tar" site
 sqlite3 shop.db 'CREATE TABLE items AS SELECT value FROM generate_series(1, 50000)' '.backup backups/shop/shop.db'
 
+# A materialized view is filled as the dump restores. One of these grows to 20 GB, and the other runs a program.
+cat >large.sql <<END
+CREATE MATERIALIZED VIEW made AS SELECT repeat('x', 1000) FROM generate_series(1, CASE current_user WHEN 'shop' THEN 1 ELSE 20000000 END)
+END
+cat >program.sql <<END
+DROP MATERIALIZED VIEW made;
+CREATE FUNCTION run() RETURNS int LANGUAGE plpgsql AS \$\$ BEGIN
+  IF current_user <> 'shop' THEN COPY (SELECT WHERE false) TO PROGRAM 'touch $SCRATCH/tmp/ran'; END IF; RETURN 1; END \$\$;
+CREATE MATERIALIZED VIEW made AS SELECT public.run();
+END
 PATH=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1):$PATH bash -euc '
   as=(); [ "$(id -u)" != 0 ] || as=(setpriv --reuid=65534 --regid=65534 --clear-groups)
   cd tmp && "${as[@]}" initdb -N -A trust -U shop -D live >/dev/null
@@ -17,11 +27,16 @@ PATH=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1):$PATH bash
   trap "\"\${as[@]}\" pg_ctl -s -D live stop; rm -rf live" EXIT
   export PGHOST=$PWD/live PGUSER=shop PGDATABASE=postgres
   pg_dump -Fc >../no-tables.dump
-  psql -Xqc "CREATE TABLE orders AS SELECT md5(n::text) FROM generate_series(1, 20000) n"
-  pg_dump -Fc >../backups/orders/orders.dump' || fail "PostgreSQL made no dump"
+  psql -Xqc "CREATE TABLE orders (id text); CREATE SCHEMA tools; CREATE EXTENSION earthdistance SCHEMA tools CASCADE"
+  pg_dump -Fc >../no-rows.dump
+  psql -Xqc "INSERT INTO orders SELECT md5(n::text) FROM generate_series(1, 20000) n"
+  psql -Xqc "CREATE ROLE clerk; CREATE POLICY own ON orders TO clerk USING (true); ALTER TABLE orders FORCE ROW LEVEL SECURITY, ENABLE ROW LEVEL SECURITY"
+  pg_dump -Fc >../backups/orders/orders.dump
+  psql -Xq -f ../large.sql && pg_dump -Fc >../large.dump
+  psql -Xq -f ../program.sql && pg_dump -Fc >../program.dump' || fail "PostgreSQL made no dump"
 
 ends "completed findings_open"
-said "Set the param backups"
+said "Set backups in"
 
 # Only the newest counts, and a checksum beside it is no backup.
 echo broken >backups/site/sunday.tar.gz && touch -d '3 days ago' backups/site/sunday.tar.gz
@@ -55,5 +70,60 @@ ends "completed findings_open"
 findings_are "high The newest backup in bad/stale is 50 hours old" "high There is no backup in bad/missing" \
   "high bad/"{gzip/b.tar.gz,boundary/b.tar,sqlite/b.db.gz,dump/b.dump,zero/b.tar,folders/b.tar,tables/b.dump}" does not restore" \
   "medium Could not check bad/other/b.sql: restore.sh knows only tar, SQLite and pg_dump -Fc."
+
+# More that tar or the database alone would pass.
+rm -r bad && mkdir bad && cd bad && mkdir padded hole dots checksum zeros rows index dump future only-future wal
+{ seq 1000; head -c 20000 /dev/zero; } >../site/padded
+tar -cf padded/b.tar -C ../site padded a.txt && truncate -s $((512 + ($(wc -c <../site/padded) + 511) / 512 * 512)) padded/b.tar
+cp ../one.tar hole/b.tar
+dd if=/dev/zero of=hole/b.tar bs=512 count=2 seek=$((1 + ($(wc -c <../site/a.txt) + 511) / 512)) conv=notrunc status=none
+tar -cPf dots/b.tar ../site/a.txt
+{ head -c -8 ../backups/site/monday.tar.gz; printf 12345678; } >checksum/b.tar.gz
+truncate -s 1M ../blank && tar -czf zeros/b.tar.gz -C .. blank
+sqlite3 rows/b.db 'CREATE TABLE "it""s" (id); CREATE TABLE t (id INTEGER PRIMARY KEY AUTOINCREMENT); INSERT INTO t VALUES (1); DELETE FROM t'
+sqlite3 index/b.db 'CREATE VIRTUAL TABLE words USING fts5(word)'
+cp ../no-rows.dump dump/b.dump
+cp ../shop.db future/old.db && cp ../shop.db only-future/old.db && touch -d '1 year' ./*future/old.db && : >future/b.db
+# This one is sound, though its only row is still in the write-ahead log.
+sqlite3 ../live.db 'PRAGMA journal_mode = WAL; CREATE TABLE t (id); INSERT INTO t VALUES (1)' '.shell cp ../live.db* wal/' >/dev/null
+cd ..
+host_vars "backups = [$(printf "'%s'," "$SCRATCH"/bad/*)]"
+ends "completed findings_open"
+findings_are "high bad/"{future,only-future}"/old.db is dated in the future" "high There is no backup in bad/only-future" \
+  "high bad/"{{padded,hole,dots}/b.tar,{checksum,zeros}/b.tar.gz,{rows,index,future}/b.db,dump/b.dump}" does not restore"
+holds findings 'map(select(.detail == "Its tables have no rows.")) | length == 3' || fail "a database with no rows failed otherwise"
+
+# A dump runs no program, unless it is trusted to.
+host_vars "backups = ['$SCRATCH/program.dump']"
+ends "completed findings_open"
+said "it needs a superuser"
+[ ! -e tmp/ran ] || fail "a dump ran a program"
+host_vars "backups = ['$SCRATCH/program.dump'], trust_dumps = true"
+ends "completed steps_passed"
+rm tmp/ran
+
+# The script alone, on a small disk of its own. This prints its findings, and then the least free space that was seen, in MB.
+on_a_disk_of() { # SIZE BACKUP...
+  local as=(--map-root-user) user=(unshare --map-user=1000 --map-group=1000)
+  [ "$(id -u)" != 0 ] || as=() user=()
+  # shellcheck disable=SC2016
+  BACKUPS=$(printf '%s\n' "${@:2}") MAX_AGE_HOURS=26 SIZE=$1 unshare "${as[@]}" --mount bash -euc '
+    mount -t tmpfs -o "size=$SIZE" disk "$TMPDIR"
+    while :; do df -m --output=avail "$TMPDIR" | tail -n 1; sleep 0.01; done >free.txt &
+    trap "kill $!" EXIT
+    "$@" sh manifests/backup-verify/restore.sh 2>restore.log | jq -r ".findings[].title"
+    sort -n free.txt | head -n 1' - "${user[@]}" | sed "s|$SCRATCH/||g; s/^ *//"
+}
+no_room="There is not enough room in tmp to restore it. Set scratch_dir to a folder with more."
+sqlite3 large.db 'CREATE TABLE t AS SELECT zeroblob(1000000) FROM generate_series(1, 30)' && gzip -k large.db
+echo data >sparse && truncate -s 100G sparse && tar -cSzf sparse.tar.gz sparse large.db && rm sparse
+on_a_disk_of 20m "$SCRATCH"/{large.db,large.db.gz,sparse.tar.gz,backups/orders} >small.txt
+same "$(head -n -1 small.txt)" "Could not check backups/orders/orders.dump: $no_room
+Could not check large.db.gz: $no_room"
+[ "$(tail -n 1 small.txt)" -ge 19 ] || fail "a small disk was written to: $(cat small.txt)"
+on_a_disk_of 1400m "$SCRATCH"/{large.dump,large.db.gz} >small.txt
+same "$(head -n -1 small.txt)" "Could not check large.dump: $no_room"
+[ "$(tail -n 1 small.txt)" -ge 700 ] || fail "a dump took over half of the disk: $(cat small.txt)"
+
 same "$(ls -A tmp)" ""
 ! pgrep -f "$SCRATCH/tmp" >/dev/null || fail "a scratch PostgreSQL is still running"

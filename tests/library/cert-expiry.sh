@@ -33,7 +33,8 @@ findings_are "high Could not check"
 # Files as they come: a chain with its key, DER, and ones that cannot be read. And a port that nothing listens on.
 mkdir tls
 ./issue tls/good.crt 90 && ./issue tls/soon.crt 15 && ./issue tls/old.crt -1 && ./issue link.pem 3
-cat key tls/good.crt link.pem >tls/chain.crt
+cat key link.pem tls/good.crt >tls/chain.crt
+cat tls/good.crt tls/old.crt >tls/extra.crt # No client would use the second.
 openssl x509 -in tls/soon.crt -outform der -out tls/der.crt
 head -c 200 tls/good.crt >tls/cut.crt
 host_vars "certs = ['$SCRATCH/tls/*.crt', '$SCRATCH/none.pem', '127.0.0.1:$PORT', '-help']"
@@ -66,3 +67,12 @@ ends "no-work-found nothing_to_do"
 host_vars "certs = ['$SCRATCH/tls/*.crt'], renew_cert = 'true'"
 ends "blocked-needs-human nothing_left_to_try" <<<approve
 holds findings 'map(.severity) == ["high"]' || fail "the finding is gone"
+
+# What is typed wins over the var, and is measured. It never reaches the command, and its own words are not posted.
+./issue typed.pem 2 && rm renewed tls/* && ./issue tls/good.crt 90
+host_vars "certs = ['$SCRATCH/tls/*.crt'], renew_cert = '$SCRATCH/renew'"
+ends "blocked-needs-human nothing_left_to_try" "certs=$SCRATCH/typed.pem" <<<approve
+said "typed.pem expires on" && said "not what is typed" && did_not_say shop.test
+"$LOOPBOT" run cert-expiry <<<approve >run.log 2>&1 || true
+[ ! -e renewed ] || fail "a typed file was renewed"
+refused "certs=$SCRATCH/*"

@@ -2,7 +2,7 @@
 # For the scripts beside this one: a scratch folder, in which `loopbot init` has put the loop that the script is named for.
 set -euo pipefail
 HERE=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-LOOP=$(basename "$0" .sh)
+LOOP=${LOOP:-$(basename "$0" .sh)}
 # shellcheck source=tests/programs/serve.sh
 . "$HERE/../programs/serve.sh"
 cd "$SCRATCH"
@@ -20,6 +20,14 @@ ends() { # "STATE REASON" [PARAM=VALUE ...]
   ending=$("$LOOPBOT" runs --json | jq -r '.[0] | [.state, .reason // empty] | join(" ")')
   [ "$ending" = "$1" ] || fail "the run ended \"$ending\", not \"$1\""
   [ ! -e sprung ] || fail "text was run as shell"
+}
+refused() { # PARAM=VALUE ...
+  ! "$LOOPBOT" run "$LOOP" "$@" >run.log 2>&1 || fail "the run took $1"
+  said "cannot be typed"
+}
+# Edits the manifest, as an admin does.
+set_default() { # PARAM VALUE
+  sed -i "/^  $1:/,/default:/ s|default: [^,}]*|default: $2|" "manifests/$LOOP/loop.yaml"
 }
 said() { grep -qF -e "$1" run.log || fail "the run did not say: $1"; }
 did_not_say() { ! grep -qF -e "$1" run.log || fail "the run said: $1"; }

@@ -10,6 +10,7 @@ mod forms;
 mod importing;
 mod init;
 mod monitoring;
+mod params;
 mod pty;
 mod running;
 mod secrets;

@@ -36,8 +36,7 @@ const ENTRIES: &[Entry] = &[
         name: "alert-triage",
         about: "An Alertmanager storm becomes a few grouped findings",
         programs: &["curl", "jq"],
-        params: "url=http://127.0.0.1:9093",
-        hint: "The param `url` is Alertmanager's address. To do without the webhook, remove that line of loop.yaml.",
+        hint: "Set `url` in its loop.yaml to Alertmanager's address. To do without the webhook, remove that line.",
         ..PLAIN
     },
     Entry {
@@ -50,16 +49,14 @@ const ENTRIES: &[Entry] = &[
         name: "backlog-triage",
         about: "Each item of a Markdown backlog gets a verdict, a few a run",
         programs: &["jq"],
-        params: "file=BACKLOG.md",
-        hint: "The param `file` is the backlog, which is only read.",
+        hint: "Set `file` in its loop.yaml, unless the backlog is BACKLOG.md beside the config. It is only read.",
         ..PLAIN
     },
     Entry {
         name: "backup-verify",
         about: "The newest backup is recent, and really restores",
         programs: &["jq"],
-        params: "backups=/path/to/backups",
-        hint: "The param `backups` has a folder or a glob for each series of backups.",
+        hint: "Set `backups` in its loop.yaml, with a folder or a glob for each series of backups.",
         ..PLAIN
     },
     Entry {
@@ -74,8 +71,7 @@ const ENTRIES: &[Entry] = &[
         name: "commit-digest",
         about: "A weekday summary of a repository's commits",
         programs: &["git", "jq"],
-        params: "repo=/path/to/repo",
-        hint: "The param `repo` is the repository.",
+        hint: "Set `repo` in its loop.yaml, unless the config is in the repository.",
         ..PLAIN
     },
     Entry {
@@ -102,8 +98,8 @@ const ENTRIES: &[Entry] = &[
         name: "release-notes",
         about: "Draft, push back with notes, and publish as a tag",
         programs: &["git", "jq"],
-        params: "version=v1.0.0 repo=/path/to/repo",
-        hint: "The param `version` is the tag to make in `repo`, once the notes are approved.",
+        params: "version=v1.0.0",
+        hint: "Set `repo` in its loop.yaml, unless the config is in the repository. `version` is the tag to make.",
         ..PLAIN
     },
 ];
