@@ -68,15 +68,19 @@ async fn a_bad_request_gets_its_status_and_starts_nothing() {
         ("note", Some(HOOK_TOKEN), "{\"word\": ".to_owned(), 400),
         ("note", Some(HOOK_TOKEN), String::new(), 400),
         ("note", Some(HOOK_TOKEN), "[".repeat(100) + &"]".repeat(100), 400),
-        ("note", Some(HOOK_TOKEN), of_length((1 << 20) + 1), 413),
+        ("note", Some(HOOK_TOKEN), of_length((16 << 20) + 1), 413),
     ];
     for (name, token, body, expected) in cases {
         let request = team.request(Method::POST, &format!("/hooks/{name}")).await.body(body);
         assert_eq!(status(token.into_iter().fold(request, RequestBuilder::bearer_auth)).await, expected, "{name}");
     }
     assert!(team.run().await.is_none());
+    // Only the refusals of a sender who has the token are counted.
+    let told = async || team.slack.alert("note · its webhook refused an event").await.text;
+    team.at_rest().await;
+    says(&told().await, &["The body is over 16 MiB.", "happened 4 times"]);
 
-    accepted(word(&team, "").await.body(of_length(1 << 20))).await;
+    accepted(word(&team, "").await.body(of_length(16 << 20))).await;
     team.marked("big").await;
     team.finish().await;
 }
@@ -100,6 +104,17 @@ async fn a_retry_starts_no_second_run_also_after_a_crash() {
     assert!(keyed(&team, "keyed", "a").await);
     team.at_rest().await;
     assert_eq!(team.ledger(), ["keyed", "keyed", "plain", "plain"]);
+    team.finish().await;
+}
+
+#[tokio::test]
+async fn only_a_body_equal_to_the_one_before_it_is_a_retry() {
+    let team = Team::with(&note()).await;
+    for (text, is_retry) in [("v14", false), ("v15", false), ("v15", true), ("v14", false)] {
+        assert_eq!(accepted(word(&team, text).await).await, is_retry, "{text}");
+    }
+    team.at_rest().await;
+    assert_eq!(team.ledger(), ["v14", "v15", "v14"]);
     team.finish().await;
 }
 
@@ -158,6 +173,10 @@ async fn alerts_become_findings_and_resolve_one_by_one() {
     }
     let open = team.slack.ask(CY, "findings").await;
     assert!(open.contains("Load is bad") && !open.contains("Disk"), "{open}");
+
+    team.go_on(27 * 60 * MINUTE).await;
+    team.go_on(5 * 60 * MINUTE).await;
+    assert!(team.slack.posts(OPS).iter().any(|seen| seen.text.starts_with("No longer heard of: HIGH · web1 · Load")));
     team.finish().await;
 }
 

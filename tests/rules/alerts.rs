@@ -63,7 +63,15 @@ fn grafana_unified_alerts_are_known_by_their_labels_and_not_their_values() {
 fn a_legacy_grafana_rule_with_no_data_is_not_resolved() {
     let body = |state: &str| json!({"ruleId": 4, "ruleName": "Load", "state": state, "tags": {"severity": "info"}});
     let mut s = Stage::watching(ALERTS);
-    s.hook(body("alerting")).hook(body("no_data")).hears(&["New: LOW · Load"]).hook(body("ok")).hears(&["Resolved"]);
+    s.hook(body("alerting"))
+        .hook(body("no_data"))
+        .hears(&["New: LOW · Load", "New: LOW · No data for the rule “Load”"]);
+    s.hook(body("ok"))
+        .hears(&["Resolved"])
+        .hook(body("alerting"))
+        .so_far()
+        .hook(body("paused"))
+        .hears(&["No longer checked"]);
 }
 
 #[test]
@@ -97,4 +105,83 @@ fn a_body_reaches_a_step_only_as_data() {
     let mut s = Stage::watching(&format!("webhook: {{ token_env: TOKEN }}\nintake: none\n{steps}"));
     assert_eq!(s.hook(json!({"ref": "{{ 6 * 7 }} $(id)"})).env("a", "REF"), Some("{{ 6 * 7 }} $(id)"));
     assert_eq!(s.run().trigger, Trigger::Webhook);
+}
+
+fn between(status: &str, starts: &str, ends: &str) -> Value {
+    let mut one = alert(status, "web1");
+    (one["startsAt"], one["endsAt"]) = (json!(format!("2026-03-01T{starts}:00Z")), json!(ends));
+    group(&[one])
+}
+
+const NO_END: &str = "0001-01-01T00:00:00Z";
+
+#[test]
+fn an_alert_that_starts_anew_is_news_and_a_late_end_of_the_first_does_not_resolve_it() {
+    let mut s = Stage::watching(ALERTS);
+    s.hook(between("firing", "08:00", NO_END)).hook(between("firing", "08:00", NO_END)).hears(&["New: HIGH"]);
+    s.hook(between("firing", "11:00", NO_END)).hears(&["New again: HIGH · web1"]);
+    assert!(!s.last_post().silent);
+    s.hook(between("resolved", "08:00", "2026-03-01T09:00:00Z")).hears(&[]);
+    s.hook(between("resolved", "11:00", "2026-03-01T12:00:00Z")).hears(&["Resolved"]);
+}
+
+#[test]
+fn an_alert_that_is_no_longer_repeated_is_closed_and_not_as_resolved() {
+    let (mut s, web1, web2) = (Stage::watching(ALERTS), alert("firing", "web1"), alert("firing", "web2"));
+    s.hook(group(&[web1.clone(), web2.clone()])).so_far().wait("24h").hook(group(&[web2])).wait("119m").hears(&[]);
+    s.wait("1m").hears(&["No longer heard of: HIGH · web1"]);
+    assert_eq!(s.open_findings().len(), 1);
+    s.hook(group(&[web1])).hears(&["New: HIGH · web1"]).wait("24h").hears(&["No longer heard of: HIGH · web2"]);
+
+    let mut s = Stage::watching(&ALERTS.replace("true", "true, expire_after: 3d"));
+    s.hook(group(&[alert("firing", "web1")])).so_far().wait("71h").hears(&[]).wait("1h").hears(&["No longer heard of"]);
+}
+
+#[test]
+fn an_alert_does_not_expire_while_it_could_not_be_heard() {
+    let mut s = Stage::watching(ALERTS);
+    s.hook(group(&[alert("firing", "web1")])).pause("ana").wait("3d").resume("ana").so_far();
+    assert_eq!(s.crash("3d").wait("4h").hears(&[]).open_findings().len(), 1);
+    s.wait("1h").hears(&["No longer heard of"]);
+}
+
+#[test]
+fn alerts_that_their_sender_left_out_are_counted() {
+    let body = |count: u32| json!({"groupKey": "g", "truncatedAlerts": count, "alerts": [alert("firing", "web1")]});
+    let mut s = Stage::watching(ALERTS);
+    s.hook(body(2500)).hears(&["New: HIGH · The sender left out 2500 more alerts", "New: HIGH · web1"]);
+    s.wait("5m").hook(body(2500)).hears(&[]).hook(body(2600)).hears(&["left out 2600"]);
+    s.hook(body(0)).hears(&["Resolved: HIGH · The sender left out"]);
+}
+
+#[test]
+fn alerts_that_would_read_the_same_show_the_labels_in_which_they_differ() {
+    let at = |status: &str, mount: &str| {
+        let labels = json!({"alertname": "DiskFull", "instance": "web1", "job": "node", "mountpoint": mount});
+        group(&[json!({"status": status, "labels": labels})])
+    };
+    let mut s = Stage::watching(ALERTS);
+    s.hook(at("firing", "/")).hears(&["New: MEDIUM · web1 · DiskFull"]);
+    assert_says(s.last_post(), "Labels: instance=web1, job=node, mountpoint=/");
+    s.hook(at("firing", "/var")).hears(&["New: MEDIUM · web1 · DiskFull [mountpoint=/var]"]);
+    s.hook(at("resolved", "/")).hears(&["Resolved: MEDIUM · web1 · DiskFull [mountpoint=/]"]);
+}
+
+#[test]
+fn a_rule_that_grafana_cannot_evaluate_is_shown_as_that_and_resolves_nothing() {
+    let one = |status: &str, labels: Value, notes: Value| {
+        group(&[json!({"status": status, "labels": labels, "annotations": notes})])
+    };
+    let (rule, stuck) = (json!({"alertname": "Queue age"}), json!({"summary": "Orders are stuck"}));
+    let mut s = Stage::watching(ALERTS);
+    s.hook(one("firing", rule.clone(), stuck.clone())).so_far();
+    s.hook(one("firing", json!({"alertname": "DatasourceNoData", "rulename": "Queue age"}), stuck.clone()));
+    assert!(!s.hears(&["New: MEDIUM · No data for the rule “Queue age”"]).last_post().to_string().contains("stuck"));
+    s.hook(one("resolved", rule, stuck)).hears(&["No longer checked: MEDIUM · Orders are stuck"]);
+
+    s.hook(one("firing", json!({"alertname": "DatasourceError", "rulename": "Lag"}), json!({"Error": "refused"})));
+    assert_says(s.hears(&["Grafana could not evaluate the rule “Lag”"]).last_post(), "refused");
+    s.hook(one("firing", json!({"alertname": "Load"}), json!({}))).so_far();
+    s.hook(one("resolved", json!({"alertname": "Load"}), json!({"grafana_state_reason": "MissingSeries"})));
+    s.hears(&["No longer checked: MEDIUM · Load"]);
 }

@@ -22,7 +22,7 @@ impl Stage {
 
     pub fn proves_itself(&mut self, times: usize) -> &mut Self {
         for _ in 0..times {
-            self.plans(trim()).approve("ana").pass_commands().report("reinspect", &[], &[]);
+            self.plans(trim()).approve("ana").pass_commands().report("reinspect", &[], &[]).wait("6h");
         }
         self
     }
@@ -258,7 +258,7 @@ fn a_finding_that_only_other_params_bring_out_proves_nothing() {
     s.start_with(&yaml, &[("percent", "10")]).unwrap();
     s.report("inspect", &[disk()], &[]).finish("plan@web1", planned(trim())).approve("ana").pass_commands();
     s.report("reinspect", &[disk()], &[]).start(&yaml).report("inspect", &[], &[]);
-    assert_eq!((s.open_findings().len(), s.shared().state.trust.proofs.len()), (0, 0));
+    assert_eq!((s.state().as_str(), s.shared().state.trust.proofs.len()), ("completed findings_open", 0));
 }
 
 #[test]
@@ -266,4 +266,14 @@ fn a_loop_that_only_a_model_inspects_is_never_promoted() {
     let inspect = "  - { id: inspect, agent: { prompt: Look. }, output: findings }";
     let mut s = Stage::watching(&format!("autonomy: apply\nallow: ['true']{FIX}{inspect}"));
     assert_says(s.promote("cy").unwrap_err(), "Only a model judges");
+}
+
+#[test]
+fn a_fix_whose_finding_soon_returns_is_no_evidence() {
+    let mut s = Stage::empty();
+    s.proves_itself(2);
+    for _ in 0..4 {
+        s.plans(trim()).approve("ana").pass_commands().report("reinspect", &[], &[]).wait("5h");
+    }
+    assert_says(s.plans(trim()).promote("cy").unwrap_err(), "It has 2.");
 }

@@ -66,7 +66,7 @@ fn an_acknowledgement_does_not_cover_something_new() {
     s.hears(&["New", "No plan", "nothing left to try"]);
     assert_eq!(
         s.escalations.iter().map(Escalation::standing).collect::<Vec<_>>(),
-        [Standing::Resolved, Standing::Firing]
+        [Standing::Acknowledged, Standing::Firing]
     );
 }
 

@@ -46,7 +46,7 @@ fn a_failed_inspection_resolves_nothing() {
 fn unusual_params_resolve_a_finding_for_their_own_run_only() {
     let mut s = watched();
     s.start_with(WATCH, &[("percent", "99")]).unwrap();
-    assert_eq!(s.report("inspect", &[], &[]).state(), "completed steps_passed");
+    assert_eq!(s.report("inspect", &[], &[]).run().open_findings().count(), 0);
     assert_eq!(s.open_findings(), ["web1 disk"]);
     s.start_with(WATCH, &[("percent", "90")]).unwrap();
     assert_eq!(s.report("inspect", &[], &[]).open_findings(), NOTHING);

@@ -7,7 +7,7 @@
 //! | 3. A gate is decided once | `gates`, `crashes` |
 //! | 4. Only named people decide | `gates`, `autonomy` |
 //! | 5. Every run ends | `endings`, `repeats`, `budgets`, and `stage` after every event |
-//! | 6. Nothing fails silently | `findings`, `endings`, `report`, `pulse`, `escalations`, `stalls` |
+//! | 6. Nothing fails silently | `findings`, `resolution`, `news`, `endings`, `report`, `pulse`, `escalations`, `stalls` |
 //! | 7. Data stays data | `steps`, `plans`, `agents`, `wording`, `wording_unasked`, `report` |
 
 mod agents;
@@ -29,6 +29,7 @@ mod forms;
 mod gates;
 mod intake;
 mod locks;
+mod news;
 mod pause;
 mod plans;
 mod props;
@@ -38,6 +39,7 @@ mod queues;
 mod reminders;
 mod repeats;
 mod report;
+mod resolution;
 mod rollback;
 mod schedules;
 mod slots;

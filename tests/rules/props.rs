@@ -160,11 +160,11 @@ pub fn no_plan(why: &str) -> Ran {
 }
 
 pub fn found(findings: &[Finding]) -> Ran {
-    output(Output::Findings(Findings { findings: findings.to_vec(), partial: false }))
+    output(Output::Findings(Findings { findings: findings.to_vec(), ..Findings::default() }))
 }
 
 pub fn found_so_far(findings: &[Finding]) -> Ran {
-    output(Output::Findings(Findings { findings: findings.to_vec(), partial: true }))
+    output(Output::Findings(Findings { findings: findings.to_vec(), partial: true, ..Findings::default() }))
 }
 
 pub fn refused() -> Exit {
@@ -199,7 +199,7 @@ pub fn truncate() -> Plan {
 }
 
 pub fn finding(key: &str, severity: Severity, title: &str) -> Finding {
-    Finding { key: key.into(), severity, title: title.into(), detail: None, host: None, rank: 0 }
+    Finding::new(key, severity, title)
 }
 
 pub fn disk() -> Finding {

@@ -73,3 +73,36 @@ fn a_stale_plan_touches_nothing_and_so_leaves_it_on_offer() {
     s.start(FIX).finish("plan", planned(full_plan())).approve("bo").fail("web1$ before", "");
     assert_eq!(s.on(2).state(), "waiting");
 }
+
+#[test]
+fn it_is_withdrawn_once_the_finding_that_its_plan_was_for_is_resolved() {
+    let mut s = Stage::finding(&[disk()], &[]);
+    s.finish("plan@web1", planned(full_plan())).approve("bo").pass("web1$ before").fail("web1$ one", "");
+    s.on(1).report("reinspect", &[disk()], &[]).start(HEALTH).exit("inspect@web1", refused());
+    assert_eq!(s.finish("inspect@web2", found(&[])).on(2).state(), "waiting");
+    assert_eq!(s.start(HEALTH).report("inspect", &[nginx()], &[]).on(2).state(), "cancelled superseded");
+    assert_says(s.try_approve("bo").unwrap_err(), "host-health #4 has seen that the trouble is over");
+}
+
+#[test]
+fn with_no_finding_it_is_withdrawn_once_a_later_inspection_finds_nothing_on_its_host() {
+    let inspect = "steps:\n  - { id: inspect, run: x, each_host: true, output: findings }";
+    let yaml = format!("overlap: allow{}", FIX.replace("steps:", inspect));
+    let mut s = Stage::new(&yaml);
+    s.report("inspect", &[], &[]).finish("plan", planned(full_plan())).start(&yaml);
+    s.on(1).approve("bo").pass("web1$ before").fail("web1$ one", "");
+    assert_eq!(s.on(2).report("inspect", &[], &[]).on(3).state(), "waiting", "that inspection began before the plan");
+    assert_eq!(s.start(&yaml).report("inspect", &[disk()], &[]).on(3).state(), "waiting");
+    assert_eq!(s.start(&yaml).report("inspect", &[], &[disk()]).on(3).state(), "cancelled superseded");
+}
+
+#[test]
+fn with_no_inspection_it_is_withdrawn_once_a_later_run_finds_that_the_goal_holds() {
+    let round = FIX.replace("\n  -", "\n        -").replace("steps:", "");
+    let steps = "steps:\n  - { id: check, run: x, allow_failure: true }\n  - id: fix\n    repeat:";
+    let yaml = format!("{steps}\n      until: steps.check.ok\n      max_rounds: 1\n      steps:{round}");
+    let mut s = Stage::new(&yaml);
+    s.fail("check", "").finish("plan", planned(full_plan())).approve("bo").pass("web1$ before").fail("web1$ one", "");
+    assert_eq!(s.on(2).state(), "waiting");
+    assert_eq!(s.start(&yaml).pass("check").on(2).state(), "cancelled superseded");
+}

@@ -101,15 +101,11 @@ impl Hosts {
             _ => {}
         }
         let finding = |(host, key): &(String, String)| Finding {
-            key: key.clone(),
-            severity: Severity::Medium,
-            title: format!("Its {key} is unwell"),
-            detail: None,
             host: Some(host.as_str().into()),
-            rank: 0,
+            ..Finding::new(key, Severity::Medium, format!("Its {key} is unwell"))
         };
         let findings = self.faults.iter().filter(|(other, _)| other == host).map(finding).collect();
-        Findings { findings, partial: rng.u8(..20) == 0 }
+        Findings { findings, partial: rng.u8(..20) == 0, skipped: Vec::new() }
     }
 
     fn plan(&mut self, host: &str, finding: Option<String>, rng: &mut Rng) -> Plan {

@@ -6,6 +6,7 @@ use loopbot_model::{
     Step, StepResult, Timestamp, Warrant, Work, text, time,
 };
 
+use crate::concerns::concern_of;
 use crate::machine::Machine;
 
 const MOST_REMEMBERED_FIXES: usize = 50;
@@ -196,6 +197,7 @@ impl Machine<'_> {
         let offer = if rolls_back { " Its rollback is on a card of its own." } else { "" };
         let detail = format!("{} · {}\n{result}{offer}", plan.host, text::one_line(&plan.title, 200));
         let round_goes_on = self.manifest.repeat_around(&step.id).is_some() && self.run.ending.is_none();
+        let ending = |reason| Ending::new(reason, &detail).with_tail(tail).about([concern_of(gate)]);
         match result {
             // With no findings to compare, a plan that passed is the only sign of change that there is.
             Applied::Verified | Applied::Unverified if !self.manifest.has_findings() => self.note_change(&step.id),
@@ -203,12 +205,12 @@ impl Machine<'_> {
             Applied::Stopped(_) => self.set(&step.id, Progress::Failed),
             Applied::Unknown(_) => {
                 self.set(&step.id, Progress::Failed);
-                self.close(Ending::new(Reason::OutcomeUnknown, detail).with_tail(tail));
+                self.close(ending(Reason::OutcomeUnknown));
             }
             Applied::Stale(_) if round_goes_on => self.tell(Notice::Trouble { detail, tail: tail.to_owned() }),
-            Applied::Stale(_) => self.give_up(step, Reason::StalePlan, detail, tail),
-            Applied::Failed(_) if round_goes_on => self.escalate(Cause::PlanFailed, detail, tail, []),
-            Applied::Failed(_) => self.give_up(step, Reason::ApplyFailed, detail, tail),
+            Applied::Stale(_) => self.give_up(step, ending(Reason::StalePlan)),
+            Applied::Failed(_) if round_goes_on => self.escalate(Cause::PlanFailed, detail, tail, [concern_of(gate)]),
+            Applied::Failed(_) => self.give_up(step, ending(Reason::ApplyFailed)),
         }
     }
 
@@ -219,8 +221,12 @@ impl Machine<'_> {
             self.watch(|watch| watch.plan_failed(format!("Its plan “{title}” did not pass on {host}.")));
         }
         if let Some(evidence) = gate.evidence.as_ref().filter(|_| gate.commands_run().next().is_some()) {
+            // An inspection that is under way saw the host before this plan, and says nothing of what it did.
+            self.shared.state.inspections += 1;
             let known = self.shared.findings.iter_mut().chain(&mut self.shared.resolved);
-            known.filter(|known| known.is(&evidence.id)).for_each(|known| known.life.last_fix_at = Some(at));
+            for known in known.filter(|known| known.is(&evidence.id)) {
+                (known.life.last_fix_at, known.basis.inspection) = (Some(at), self.shared.state.inspections);
+            }
         }
         if !result.passed() {
             return;

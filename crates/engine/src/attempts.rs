@@ -16,6 +16,8 @@ impl Machine<'_> {
             inquiry: Inquiry::default(),
             retries: 0,
             crashes: 0,
+            inspection: None,
+            answered_at: None,
             state: AttemptState::Ready,
         };
         let mut attempts: Vec<_> = match (&task.on, &task.for_each) {
@@ -51,7 +53,9 @@ impl Machine<'_> {
 }
 
 pub(crate) fn result_of_all(task: &Task, ended: &[(&Attempt, &Ran)]) -> StepResult {
-    let parts: Vec<_> = ended.iter().map(|(_, ran)| result_of(ran)).collect();
+    let host = |attempt: &Attempt| attempt.host.clone().filter(|_| task.on != On::EachHost);
+    let parts: Vec<_> =
+        ended.iter().map(|(attempt, ran)| StepResult { host: host(attempt), ..result_of(ran) }).collect();
     let whole = StepResult {
         ok: parts.iter().all(|part| part.ok),
         exit_code: parts.iter().map(|part| part.exit_code).find(|code| *code != Some(0)).unwrap_or(Some(0)),

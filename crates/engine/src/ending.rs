@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use loopbot_model::{
-    Actor, AlreadyRan, Applied, Audit, Cause, ClaimKind, Effect, Ending, Execution, Gate, GateState, Hold, Level,
-    Progress, Reason, Step, Trouble, WindUp, text, time,
+    Actor, AlreadyRan, Applied, Audit, Cause, ClaimKind, Concern, Effect, Ending, Execution, Gate, GateState, Hold,
+    Level, Progress, Reason, Step, Trouble, Webhook, WindUp, text, time,
 };
 
 use crate::crash::leftovers;
@@ -12,22 +12,22 @@ use crate::machine::{Machine, strongest_hold};
 
 impl Machine<'_> {
     /// A step has not done its job. That ends the run, unless the step is allowed to fail.
-    pub fn give_up(&mut self, step: &Step, reason: Reason, mut detail: String, tail: &str) {
-        let may_fail = self.may_fail(step).inspect_err(|why| detail += why);
+    pub fn give_up(&mut self, step: &Step, mut ending: Ending) {
+        let may_fail = self.may_fail(step).inspect_err(|why| ending.detail += why);
         if may_fail == Ok(true) {
             self.set(&step.id, Progress::Done);
             self.keep_intake_after(step);
             // A check that fails as a matter of course is no news. The others would otherwise go unseen.
             if step.as_task().is_none_or(|task| task.output.is_some() || task.post || task.agent().is_some()) {
-                self.tell_trouble(detail, tail);
+                self.tell_trouble(ending.detail, &ending.tail);
             }
         } else {
             self.set(&step.id, Progress::Failed);
             // The first trouble names the ending, and this must be seen as well.
             if let Some(first) = self.run.ending.as_mut().filter(|first| step.is_final && first.reason.is_escalated()) {
-                first.detail += &format!(" {detail}");
+                first.detail += &format!(" {}", ending.detail);
             }
-            self.close(Ending::new(reason, detail).with_tail(tail));
+            self.close(ending);
         }
     }
 
@@ -44,8 +44,10 @@ impl Machine<'_> {
             true => format!("Its run has ended: {}.", ending.reason.in_words()),
             false => ending.detail.clone(),
         };
-        if self.run.ending.as_ref().is_none_or(|first| weight(&ending) > weight(first)) {
-            self.run.ending = Some(ending);
+        match &mut self.run.ending {
+            Some(first) if first.reason == ending.reason => first.about.extend(ending.about),
+            Some(first) if weight(first) >= weight(&ending) => {}
+            first => *first = Some(ending),
         }
         self.withdraw(&why, |_| true);
     }
@@ -65,7 +67,7 @@ impl Machine<'_> {
         let detail = format!("The run has used its wall-clock budget of {budget}.{}", running.unwrap_or_default());
         if self.run.interrupt.is_none() {
             self.run.interrupt = Some("the wall-clock budget ran out".into());
-            self.close(Ending::new(Reason::WallClock, detail));
+            self.close(Ending::new(Reason::WallClock, detail).about(self.busy_hosts()));
         }
     }
 
@@ -109,12 +111,8 @@ impl Machine<'_> {
         }
         self.effects.push(Effect::Audit(Audit::RunEnded { reason: ending.reason }));
         if ending.reason.is_escalated() && !self.is_for_want_of_a_worker(&ending) {
-            self.escalate(
-                Cause::Ended(ending.reason),
-                ending.detail.clone(),
-                &ending.tail,
-                self.concerns(ending.reason),
-            );
+            let about = if ending.about.is_empty() { self.concerns(ending.reason) } else { ending.about.clone() };
+            self.escalate(Cause::Ended(ending.reason), ending.detail.clone(), &ending.tail, about);
         }
         if self.run.applied_a_plan() {
             self.effects.push(Effect::SendReport);
@@ -123,27 +121,9 @@ impl Machine<'_> {
         let reason = ending.reason;
         (self.run.ending, self.run.ended_at) = (Some(ending), Some(self.context.now));
         (self.run.due, self.run.queued) = (false, false);
+        self.withdraw_rollbacks_if_idle(reason);
         let run = self.run.clone();
         self.watch(|watch| watch.run_ended(&run, reason));
-    }
-
-    /// The findings or steps that an ending is about.
-    fn concerns(&self, reason: Reason) -> Vec<String> {
-        let stuck =
-            self.open_findings().into_iter().filter(|open| self.obstacle(open) == Some(Reason::NothingLeftToTry));
-        let expired = self
-            .run
-            .gates
-            .iter()
-            .filter(|gate| gate.state == GateState::Expired)
-            .filter_map(|gate| gate.evidence.as_ref());
-        let failed = self.run.steps.iter().filter(|(_, progress)| **progress == Progress::Failed);
-        match reason {
-            Reason::NothingLeftToTry => stuck.map(|open| open.id().tag().to_string()).collect(),
-            Reason::GateExpired => expired.map(|evidence| evidence.id.tag().to_string()).collect(),
-            Reason::StepFailed => failed.map(|(step, _)| step.to_string()).collect(),
-            _ => Vec::new(),
-        }
     }
 
     /// How a run ends that reached its last step.
@@ -151,6 +131,9 @@ impl Machine<'_> {
         let steps = || self.manifest.steps.iter().filter_map(|step| Some((step, self.run.steps.get(&step.id)?)));
         if let Some(hold) = strongest_hold(steps().map(|(_, progress)| progress)).filter(|hold| *hold < Hold::NoPlan) {
             return self.held(hold);
+        }
+        if let Some(detail) = self.what_was_not_checked() {
+            return Ending::new(Reason::CouldNotCheck, detail);
         }
         // For each repeat that ran: after how many rounds its goal held, if it did.
         let goals: Option<Vec<u32>> = steps()
@@ -161,12 +144,14 @@ impl Machine<'_> {
             })
             .collect();
         let plans: Vec<_> = self.run.gates.iter().filter_map(Gate::result).collect();
-        let open = self.open_findings().len();
+        // These include any that a run with other params has found, and that this one did not look for.
+        let open = self.shared.findings.len();
+        let looked_for_all = open == self.open_findings().len();
         let is_judged = self.manifest.verification().level == Level::Judgement;
         let goal_holds = |reason| Ending { is_judged, ..Ending::new(reason, &self.manifest.objective) };
         match goals.as_deref() {
             Some(rounds) if rounds.iter().any(|count| *count > 0) => goal_holds(Reason::GoalMet),
-            Some([_, ..]) if plans.is_empty() => goal_holds(Reason::NothingToDo),
+            Some([_, ..]) if plans.is_empty() && looked_for_all => goal_holds(Reason::NothingToDo),
             Some(_) if !plans.is_empty() && plans.iter().all(|result| **result == Applied::Verified) => {
                 Ending::new(Reason::PlanVerified, "Every plan passed its check.")
             }
@@ -176,6 +161,17 @@ impl Machine<'_> {
             ),
             _ => Ending::new(Reason::StepsPassed, "It ran to its end."),
         }
+    }
+
+    /// A run whose inspection could not look at everything has not succeeded.
+    fn what_was_not_checked(&self) -> Option<String> {
+        let open = self.open_findings().into_iter().filter(|_| self.run.inspected_at.is_some());
+        let unchecked = open.filter(|open| open.finding.is_unchecked() && open.source != Webhook::SOURCE);
+        let hosts: BTreeSet<_> =
+            unchecked.map(|open| &open.finding.host).chain(self.run.partial.iter().map(|(_, host)| host)).collect();
+        let place = Some(text::list(hosts.iter().copied().flatten(), 8)).filter(|list| !list.is_empty());
+        let place = place.map(|list| format!(" on {list}")).unwrap_or_default();
+        (!hosts.is_empty()).then(|| format!("It ran to its end, but its inspection could not check everything{place}."))
     }
 
     /// The ending for steps that a gate has held back.
@@ -198,7 +194,7 @@ impl Machine<'_> {
         }
     }
 
-    pub fn escalate(&mut self, cause: Cause, detail: String, tail: &str, about: impl IntoIterator<Item = String>) {
+    pub fn escalate(&mut self, cause: Cause, detail: String, tail: &str, about: impl IntoIterator<Item = Concern>) {
         let ran = |gate: &Gate| {
             let Some(plan) = gate.plan() else { return Vec::new() };
             let exit = |execution: &Execution| execution.ended.as_ref().map(|ended| ended.exit.clone());

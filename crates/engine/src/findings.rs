@@ -24,7 +24,9 @@ impl Machine<'_> {
     /// Why this run cannot take a finding on, as the reason that the run would end with.
     pub fn obstacle(&self, open: &OpenFinding) -> Option<Reason> {
         let id = open.id();
-        let is_blind = |other: &OpenFinding| other.finding.is_blind_spot() && other.finding.host == id.host;
+        let is_blind = |other: &OpenFinding| {
+            other.finding.is_blind_spot() && other.finding.host == id.host && !self.run.cleared.contains(&other.id())
+        };
         match self.run.findings.iter().find(|sighting| sighting.id == id).and_then(|sighting| sighting.tried.as_ref()) {
             _ if self.is_snoozed(open) => Some(Reason::Snoozed),
             Some(Tried::Rejected) => Some(Reason::Rejected),
@@ -129,15 +131,31 @@ impl Machine<'_> {
 
     /// A plan for a problem that has gone must not run.
     pub fn finding_cleared(&mut self, id: &FindingId) {
-        let unused = self.run.gates.iter().filter(|gate| gate.application.is_none());
-        let mut pending = unused.filter(|gate| matches!(gate.state, GateState::Open | GateState::Approved { .. }));
-        if let Some(evidence) = pending.find_map(|gate| gate.evidence.as_ref().filter(|evidence| evidence.id == *id)) {
-            let detail =
-                format!("A later inspection no longer finds this: {}.", text::one_line(&evidence.finding.title, 200));
+        if let Some(title) = self.pending_title(id) {
             // Its findings are now those of that inspection, so the time shown with them must be too.
             self.run.inspected_at = Some(self.context.now);
             self.update_sightings();
-            self.close(Ending::new(Reason::FindingCleared, detail));
+            self.close(Ending::new(
+                Reason::FindingCleared,
+                format!("A later inspection no longer finds this: {title}."),
+            ));
         }
+    }
+
+    /// Nor must a plan for a problem that nobody looks at any more.
+    pub fn finding_dropped(&mut self, id: &FindingId) {
+        let why = self.shared.resolved.iter().find(|gone| gone.is(id)).and_then(|gone| gone.life.dropped);
+        if let Some((title, why)) = self.pending_title(id).zip(why) {
+            self.update_sightings();
+            self.close(Ending::new(Reason::NoLongerChecked, format!("{}: {title}. {}", why.label(), why.in_words())));
+        }
+    }
+
+    /// The finding's title, if a plan for it waits for a decision or for its turn.
+    fn pending_title(&self, id: &FindingId) -> Option<String> {
+        let unused = self.run.gates.iter().filter(|gate| gate.application.is_none());
+        let mut pending = unused.filter(|gate| matches!(gate.state, GateState::Open | GateState::Approved { .. }));
+        let evidence = pending.find_map(|gate| gate.evidence.as_ref().filter(|evidence| evidence.id == *id))?;
+        Some(text::one_line(&evidence.finding.title, 200))
     }
 }

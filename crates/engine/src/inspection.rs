@@ -1,38 +1,73 @@
-//! What an inspection does to a loop's findings.
+//! What the machines of an inspection have said. `resolution` applies that to the loop's findings.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use loopbot_model::{
-    After, Effect, Ending, Event, Exit, Finding, FindingId, Findings, HostName, NoPlan, On, OpenFinding, Output,
-    OutputKind, Progress, Ran, Reach, Reason, Severity, Sighting, Step, StepId, StepResult, Task, Trigger, Webhook,
-    text,
+    Attempt, AttemptState, Exit, Finding, FindingId, Findings, HostName, Inspection, NoPlan, On, Output, OutputKind,
+    Progress, Ran, Reach, Reason, Severity, Sha256, Step, StepResult, Task, Timestamp, text, time,
 };
 
-use crate::alerts::read_alerts;
 use crate::machine::Machine;
+use crate::resolution::Fate;
 use crate::task::trouble;
 
+/// If no host has answered for this long, what the others have found is posted without waiting for the rest.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 /// What one inspection has said, over all of its machines.
-#[derive(Default)]
-struct Report {
-    seen: BTreeMap<FindingId, (u32, Finding)>,
-    /// The machines that answered, and whether each gave its complete set. `None` is the bot's own.
-    answered: BTreeMap<Option<HostName>, bool>,
+pub(crate) struct Report {
+    pub source: String,
+    pub seen: BTreeMap<FindingId, Seen>,
+    /// The machines that answered. `None` is the bot's own.
+    pub answered: BTreeMap<Option<HostName>, Answer>,
+}
+
+pub(crate) struct Seen {
+    pub position: u32,
+    pub finding: Finding,
+    pub by: Inspection,
+}
+
+pub(crate) struct Answer {
+    pub by: Inspection,
+    pub is_complete: bool,
+    pub skipped: Vec<String>,
 }
 
 impl Report {
+    pub fn new(source: &str) -> Self {
+        Self { source: source.to_owned(), seen: BTreeMap::new(), answered: BTreeMap::new() }
+    }
+
     /// Of two findings with one id, the worse is kept.
-    fn add(&mut self, source: &str, position: u32, finding: Finding) {
-        let id = FindingId { source: source.to_owned(), host: finding.host.clone(), key: finding.key.clone() };
-        if self.seen.get(&id).is_none_or(|(_, earlier)| earlier.severity < finding.severity) {
-            self.seen.insert(id, (position, finding));
+    pub fn add(&mut self, position: u32, finding: Finding, by: Inspection) {
+        let id = FindingId { source: self.source.clone(), host: finding.host.clone(), key: finding.key.clone() };
+        if self.seen.get(&id).is_none_or(|earlier| earlier.finding.severity < finding.severity) {
+            self.seen.insert(id, Seen { position, finding, by });
         }
+    }
+
+    /// The answer that speaks for a host: its own, or else that of a step on the bot's machine.
+    pub fn answer_for(&self, host: &Option<HostName>) -> Option<&Answer> {
+        self.answered.get(host).or(self.answered.get(&None))
     }
 }
 
 pub(crate) fn blind_spot(key: &str, title: &str, host: Option<&HostName>, why: &str) -> Finding {
-    let (key, title, detail) = (key.to_owned(), title.to_owned(), Some(why.to_owned()));
-    Finding { key, severity: Severity::High, title, detail, host: host.cloned(), rank: -1 }
+    Finding { detail: Some(why.to_owned()), host: host.cloned(), rank: -1, ..Finding::new(key, Severity::High, title) }
+}
+
+/// When the answers that wait for a slow host are due to be recorded.
+pub(crate) fn answers_due(attempts: &[Attempt]) -> Option<Timestamp> {
+    attempts.iter().filter_map(|attempt| attempt.answered_at).max().map(|latest| time::after(latest, PATIENCE))
+}
+
+/// Why so many findings are not taken.
+pub(crate) fn too_many(ended: &[(&Attempt, &Ran)]) -> Option<String> {
+    let count = |ran: &Ran| if let Some(Output::Findings(found)) = &ran.output { found.findings.len() } else { 0 };
+    (ended.iter().map(|(_, ran)| count(ran)).sum::<usize>() > Findings::MOST_IN_ALL)
+        .then(|| format!("its hosts report more than {} findings in all; report groups of them", Findings::MOST_IN_ALL))
 }
 
 impl Machine<'_> {
@@ -66,39 +101,99 @@ impl Machine<'_> {
             && matches!(ran.exit, Exit::Unreachable(_) | Exit::Unknown(_) | Exit::TimedOut)
     }
 
-    pub fn inspected(&mut self, step: &Step, task: &Task, results: &[(Option<&HostName>, &Ran)]) {
-        let mut report = Report::default();
-        for (host, ran) in results {
-            // An earlier answer no longer vouches for a host. `record` puts back those that answer in full.
-            for checked in [&mut self.run.checked, &mut self.shared.state.checked] {
-                checked.retain(|other, _| host.is_some_and(|host| host != other));
-            }
-            match &ran.output {
-                Some(Output::Findings(found)) if ran.passed() => {
-                    (0..).zip(&found.findings).for_each(|(at, each)| report.add(&task.source, at, each.clone()));
-                    report.answered.insert(host.cloned(), !found.partial);
-                }
-                _ if self.did_not_answer(*host, ran) => {
-                    let why = if let Exit::Unreachable(why) = &ran.exit { why.clone() } else { trouble(ran) };
-                    report.add(&task.source, 0, blind_spot(Finding::UNREACHABLE, "Does not answer", *host, &why));
-                }
-                // The run goes on, and must not take silence for health.
-                _ if self.may_fail(step) == Ok(true)
-                    || self.shared.state.is_in_maintenance(*host, self.context.now) =>
-                {
-                    let said = ran.tail.lines().last().filter(|_| ran.problem.is_none());
-                    let why =
-                        trouble(ran) + &said.map(|said| format!(": {}", text::one_line(said, 200))).unwrap_or_default();
-                    report.add(&task.source, 0, blind_spot(Finding::UNCHECKED, "Could not check", *host, &why));
-                }
-                _ => {}
+    /// An inspection of this machine that starts now. It shares the number of its step's `latest` one, unless
+    /// something else has taken a number since, so that a large fleet does not change the loop's state for each host.
+    pub fn begin_inspection(&mut self, host: Option<&HostName>, latest: Option<u64>) -> Inspection {
+        let count = &mut self.shared.state.inspections;
+        *count += u64::from(latest != Some(*count));
+        let params = self.manifest.inspected_params(&self.run.params);
+        let vars = host.and_then(|host| self.context.directory.hosts.get(host)).map(|host| &host.vars);
+        let settings = Sha256::of(serde_json::json!([params, vars]).to_string());
+        Inspection { number: self.shared.state.inspections, settings }
+    }
+
+    /// One hung host must not hide what the others have found.
+    pub fn record_answers_if_due(&mut self, step: &Step, task: &Task, attempts: &mut [Attempt]) {
+        if answers_due(attempts).is_none_or(|due| due > self.context.now) {
+            return;
+        }
+        let waiting = attempts.iter().filter(|attempt| attempt.answered_at.is_some());
+        let ended: Vec<_> = waiting
+            .filter_map(|each| if let AttemptState::Ended(ran) = &each.state { Some((each, &**ran)) } else { None })
+            .collect();
+        if too_many(&ended).is_none() {
+            self.inspected(step, task, &ended);
+        }
+        attempts.iter_mut().for_each(|attempt| attempt.answered_at = None);
+    }
+
+    pub fn inspected(&mut self, step: &Step, task: &Task, ended: &[(&Attempt, &Ran)]) {
+        let (mut report, mut failed) = (Report::new(&task.source), BTreeSet::new());
+        let is_out_of_time = self.run.ending.as_ref().is_some_and(|ending| ending.reason == Reason::WallClock);
+        for (attempt, ran) in ended.iter().filter(|(_, ran)| is_out_of_time || ran.exit != Exit::Cancelled) {
+            let host = attempt.host.as_ref();
+            let by = attempt.inspection.unwrap_or_else(|| self.begin_inspection(host, None));
+            self.forget_checks(host);
+            if let Some(Output::Findings(found)) = ran.output.as_ref().filter(|_| ran.passed()) {
+                (0..).zip(&found.findings).for_each(|(at, each)| report.add(at, each.clone(), by));
+                let answer = Answer { by, is_complete: true, skipped: Vec::new() };
+                let answer = report.answered.entry(host.cloned()).or_insert(answer);
+                answer.is_complete &= !found.partial;
+                answer.skipped.extend(found.skipped.iter().cloned());
+            } else {
+                failed.insert(host.cloned());
+                self.blind_spot_for(step, host, ran).into_iter().for_each(|finding| report.add(0, finding, by));
             }
         }
+        // The items of a `for_each` may share a machine, and then all of them make its set.
+        report.answered.iter_mut().for_each(|(host, answer)| answer.is_complete &= !failed.contains(host));
+        self.record_report(step, task, report);
+    }
+
+    /// For an inspection that failed before it could start.
+    pub fn could_not_inspect(&mut self, step: &Step, task: &Task, why: &str) {
+        if step.inspects() {
+            let (mut report, by) = (Report::new(&task.source), self.begin_inspection(None, None));
+            self.forget_checks(None);
+            let ran = Ran::silent(Exit::NotStarted(why.to_owned()));
+            self.blind_spot_for(step, None, &ran).into_iter().for_each(|finding| report.add(0, finding, by));
+            self.record_report(step, task, report);
+        }
+    }
+
+    fn record_report(&mut self, step: &Step, task: &Task, report: Report) {
         if !(report.seen.is_empty() && report.answered.is_empty()) {
-            let is_missing =
-                |machine: &Self, open: &OpenFinding, report: &Report| machine.is_missing(open, task, report);
-            self.record(Some(&step.id), &task.source, report, is_missing);
+            let is_per_host = task.on == On::EachHost;
+            self.record(Some(&step.id), report, |machine, open, report| machine.fate_of(open, report, is_per_host));
         }
+    }
+
+    /// An earlier answer no longer vouches for this machine. `record` puts back those that answer in full.
+    fn forget_checks(&mut self, host: Option<&HostName>) {
+        for checked in [&mut self.run.checked, &mut self.shared.state.checked] {
+            match host {
+                Some(host) => _ = checked.remove(host),
+                None => checked.clear(),
+            }
+        }
+    }
+
+    /// The finding for a machine that gave no answer, unless that fails the step.
+    fn blind_spot_for(&self, step: &Step, host: Option<&HostName>, ran: &Ran) -> Option<Finding> {
+        if self.did_not_answer(host, ran) {
+            let why = if let Exit::Unreachable(why) = &ran.exit { why.clone() } else { trouble(ran) };
+            return Some(blind_spot(Finding::UNREACHABLE, "Does not answer", host, &why));
+        }
+        let why = if ran.exit == Exit::Cancelled {
+            host.map(|_| "it had not answered when the run's wall-clock budget ran out".to_owned())?
+        } else if self.may_fail(step) == Ok(true) || self.shared.state.is_in_maintenance(host, self.context.now) {
+            // The run goes on, and must not take silence for health.
+            let said = ran.tail.lines().last().filter(|_| ran.problem.is_none());
+            trouble(ran) + &said.map(|said| format!(": {}", text::one_line(said, 200))).unwrap_or_default()
+        } else {
+            return None;
+        };
+        Some(blind_spot(Finding::UNCHECKED, "Could not check", host, &why))
     }
 
     /// A host may stop answering while an earlier card waits. That is a finding too, and the other hosts still matter.
@@ -106,11 +201,10 @@ impl Machine<'_> {
         let (Exit::Unreachable(why) | Exit::Unknown(why)) = &ran.exit else { return false };
         let plans = task.output == Some(OutputKind::Plan) && matches!(self.reach(host), Ok(Reach::Ssh(_)));
         let Some(source) = self.claimed(&step.id).filter(|_| plans).map(|id| id.source.clone()) else { return false };
-        let mut report = Report::default();
-        report.add(&source, 0, blind_spot(Finding::UNREACHABLE, "Does not answer", Some(host), why));
-        self.run.checked.remove(host);
-        self.shared.state.checked.remove(host);
-        self.record(Some(&step.id), &source, report, |_, _, _| false);
+        let (mut report, by) = (Report::new(&source), self.begin_inspection(Some(host), None));
+        report.add(0, blind_spot(Finding::UNREACHABLE, "Does not answer", Some(host), why), by);
+        self.forget_checks(Some(host));
+        self.record(Some(&step.id), report, |_, _, _| Fate::Unchanged);
         let no_plan = format!("{host} does not answer: {why}");
         self.no_plan(&step.id, &no_plan, None);
         let result = StepResult { output: Some(Output::NoPlan(NoPlan { no_plan })), ..StepResult::default() };
@@ -118,148 +212,7 @@ impl Machine<'_> {
         true
     }
 
-    /// For an inspection that failed before it could start.
-    pub fn could_not_inspect(&mut self, step: &Step, task: &Task, why: &str) {
-        if step.inspects() {
-            self.inspected(step, task, &[(None, &Ran::silent(Exit::NotStarted(why.to_owned())))]);
-        }
-    }
-
-    /// A webhook's alerts are a partial inspection that also says what has gone.
-    pub fn take_alerts(&mut self) {
-        let is_first =
-            self.run.trigger == Trigger::Webhook && self.run.inspected_at.is_none() && self.manifest.takes_alerts();
-        let Some(body) = self.run.body.as_deref().filter(|_| is_first) else { return };
-        let alerts = match read_alerts(body, &self.run.hosts) {
-            Ok(alerts) => alerts,
-            Err(why) => {
-                return self.close(Ending::new(
-                    Reason::StepFailed,
-                    format!("The webhook's body is no list of alerts: {why}."),
-                ));
-            }
-        };
-        let (mut report, mut gone) = (Report::default(), BTreeSet::new());
-        for (at, alert) in (0..).zip(alerts) {
-            if alert.is_firing {
-                report.add(Webhook::SOURCE, at, alert.finding);
-            } else {
-                gone.insert(alert.finding.key);
-            }
-        }
-        self.record(None, Webhook::SOURCE, report, |_, open, _| {
-            open.source == Webhook::SOURCE && gone.contains(&open.finding.key)
-        });
-    }
-
-    /// `is_missing` says whether the report shows that a finding has gone.
-    fn record(
-        &mut self,
-        step: Option<&StepId>,
-        source: &str,
-        mut report: Report,
-        is_missing: impl Fn(&Self, &OpenFinding, &Report) -> bool,
-    ) {
-        let (now, run) = (self.context.now, self.run.id);
-        let before: Vec<_> = self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).collect();
-        let usual = !self.manifest.inspects_unusually(&self.run.params);
-        let seen: BTreeSet<_> = report.seen.keys().cloned().collect();
-        let alerts = self.manifest.takes_alerts().then(|| Webhook::SOURCE.to_owned());
-        let sources: BTreeSet<_> = self.inspections().map(|task| task.source.clone()).chain(alerts).collect();
-
-        let mut resolved = std::mem::take(&mut self.shared.resolved);
-        for gone in resolved
-            .iter_mut()
-            .filter(|gone| gone.life.told.is_some() && gone.last_run != run && is_missing(self, gone, &report))
-        {
-            (gone.life.absences, gone.last_run) = (gone.life.absences + 1, run);
-        }
-        self.shared.resolved = resolved;
-        for mut open in std::mem::take(&mut self.shared.findings) {
-            let id = open.id();
-            if let Some((position, finding)) = report.seen.remove(&id) {
-                open.seen += u32::from(open.last_run != run);
-                (open.position, open.finding, open.last_seen, open.last_run) = (position, finding, now, run);
-                self.run.cleared.remove(&id);
-            } else if !sources.contains(&open.source) || is_missing(self, &open, &report) {
-                if usual || open.finding.is_blind_spot() {
-                    let event = Event::FindingCleared(id);
-                    self.effects.extend(open.claimed_by.map(|run| Effect::Signal { run, event }));
-                    self.bury(open);
-                    continue;
-                }
-                self.run.cleared.insert(id);
-            }
-            self.shared.findings.push(open);
-        }
-        for (id, (position, finding)) in report.seen {
-            self.run.cleared.remove(&id);
-            let open = self.born(id, position, finding);
-            self.shared.findings.push(open);
-        }
-
-        self.run.inspected_at = Some(now);
-        let is_complete = |host: &&HostName| {
-            report.answered.get(&Some((*host).clone())).or(report.answered.get(&None)) == Some(&true)
-        };
-        let checked: Vec<_> = self.run.hosts.iter().filter(is_complete).map(|host| (host.clone(), now)).collect();
-        self.shared.state.checked.extend(checked.iter().cloned());
-        self.run.checked.extend(checked);
-        let is_same = self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).eq(before);
-        step.filter(|_| !is_same).into_iter().for_each(|step| self.note_change(step));
-        self.update_sightings();
-        self.note_what_plans_did(source, &report.answered);
-        if usual {
-            self.watch(|watch| watch.weigh_plans(&seen));
-        }
-        self.tell_changes();
-    }
-
-    /// Whether the inspection would have printed this finding, were it still there.
-    fn is_missing(&self, open: &OpenFinding, task: &Task, report: &Report) -> bool {
-        if open.source != task.source {
-            return false;
-        }
-        let host = &open.finding.host;
-        let own_answer = report.answered.get(host);
-        let has_left = task.on == On::EachHost && host.as_ref().is_none_or(|host| !self.run.hosts.contains(host));
-        (own_answer.is_some() && open.finding.is_blind_spot())
-            || own_answer.or(report.answered.get(&None)).copied().unwrap_or(has_left)
-    }
-
     pub fn inspections(&self) -> impl Iterator<Item = &Task> {
         self.manifest.all_steps().into_iter().filter(|step| step.inspects()).filter_map(Step::as_task)
-    }
-
-    pub fn update_sightings(&mut self) {
-        let mut earlier: BTreeMap<_, _> = self.run.findings.drain(..).map(|each| (each.id.clone(), each)).collect();
-        let sight = |open: &OpenFinding| {
-            let (tried, is_news) = earlier.remove(&open.id()).map(|old| (old.tried, old.is_news)).unwrap_or_default();
-            Sighting {
-                id: open.id(),
-                finding: open.finding.clone(),
-                open: true,
-                snoozed: self.is_snoozed(open),
-                is_news,
-                tried,
-            }
-        };
-        let open: Vec<_> = self.open_findings().into_iter().map(sight).collect();
-        self.run.findings =
-            open.into_iter().chain(earlier.into_values().map(|gone| Sighting { open: false, ..gone })).collect();
-    }
-
-    /// The first look at a finding after its plan is the "after" of that plan.
-    fn note_what_plans_did(&mut self, source: &str, answered: &BTreeMap<Option<HostName>, bool>) {
-        let looked =
-            |id: &FindingId| id.source == source && (answered.contains_key(&id.host) || answered.contains_key(&None));
-        let waiting = self.run.gates.iter().filter(|gate| gate.result().is_some() && gate.after.is_none());
-        let waiting: Vec<_> =
-            waiting.filter_map(|gate| Some((gate.id.clone(), gate.evidence.as_ref()?.id.clone()))).collect();
-        for (gate, id) in waiting.into_iter().filter(|(_, id)| looked(id)) {
-            let still = self.open_finding(&id).map(|open| After::StillOpen(open.finding.clone()));
-            self.shared.state.fixes.retain(|fix| fix.gate != gate || still.is_none());
-            self.change_gate(&gate, |gate| gate.after = Some(still.unwrap_or(After::Resolved)));
-        }
     }
 }

@@ -8,7 +8,9 @@ impl Machine<'_> {
     fn claim_for(&self, gate: &Gate, kind: ClaimKind) -> Option<HostClaim> {
         let offer = gate.subject.offer.as_ref()?;
         let (host, address) = (offer.plan.host.clone(), offer.destination.resolved().map(str::to_owned));
-        Some(HostClaim { gate: gate.id.clone(), run: self.run.name(), host, address, kind })
+        let finding = self.run.focus.first().filter(|_| kind == ClaimKind::Rollback).cloned();
+        let after_inspection = self.shared.state.inspections;
+        Some(HostClaim { gate: gate.id.clone(), run: self.run.name(), host, address, kind, finding, after_inspection })
     }
 
     /// A claim keeps its place in the queue when its kind changes.

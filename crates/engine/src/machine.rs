@@ -1,11 +1,13 @@
 //! The order of things: take the event, fire what is due, move each step, and see whether the run is over.
 
 use loopbot_model::{
-    AttemptState, Effect, Event, Gate, GateId, Hold, HostName, Job, JobId, JobResult, Loop, Progress, Reason, Receipt,
-    Refusal, Run, Sha256, Shared, Step, StepId, StepKind, StepResult, Timestamp, Work, all_steps, short_id, time,
+    Attempt, AttemptState, Concern, Effect, Ending, Event, Gate, GateId, Hold, HostName, Job, JobId, JobResult, Loop,
+    Progress, Reason, Receipt, Refusal, Run, Sha256, Shared, Step, StepId, StepKind, StepResult, Timestamp, Work,
+    all_steps, short_id, time,
 };
 
 use crate::autonomy::runs_unasked_at;
+use crate::inspection::answers_due;
 use crate::remind::next_reminder;
 use crate::{Context, Outcome, Watch};
 
@@ -62,6 +64,8 @@ impl<'a> Machine<'a> {
             Event::Stop { by } => self.stop(by),
             Event::Crashed => self.recover(),
             Event::FindingCleared(finding) => self.finding_cleared(finding),
+            Event::FindingDropped(finding) => self.finding_dropped(finding),
+            Event::SeenHealthy { by } => self.seen_healthy(by),
             Event::Superseded { by } => self.supersede(by),
         }
         self.advance();
@@ -179,7 +183,9 @@ impl<'a> Machine<'a> {
     pub fn fail(&mut self, step: &Step, why: String, tail: &str) {
         let result = StepResult { stdout: Some(String::new()), ..StepResult::default() };
         self.run.results.insert(step.id.clone(), result);
-        self.give_up(step, Reason::StepFailed, format!("Step {} failed: {why}.", step.id), tail);
+        let concern = Concern::step(&step.id, None, &format!("{}: {why}", step.id));
+        let ending = Ending::new(Reason::StepFailed, format!("Step {} failed: {why}.", step.id));
+        self.give_up(step, ending.with_tail(tail).about([concern]));
     }
 
     /// Whether a job may start now. If not, the run stays due.
@@ -200,10 +206,11 @@ impl<'a> Machine<'a> {
     }
 
     /// Applies a rule of the loop as a whole.
-    pub fn watch(&mut self, act: impl FnOnce(&mut Watch<'_>)) {
+    pub fn watch<T>(&mut self, act: impl FnOnce(&mut Watch<'_>) -> T) -> T {
         let mut watch = Watch::new(Some(&self.manifest.name), Some(self.manifest), self.shared, self.context);
-        act(&mut watch);
+        let answer = act(&mut watch);
         self.effects.extend(watch.effects);
+        answer
     }
 
     pub fn is_paused(&self) -> bool {
@@ -255,10 +262,16 @@ pub(crate) fn strongest_hold<'p>(steps: impl IntoIterator<Item = &'p Progress>) 
     steps.into_iter().filter_map(|progress| if let Progress::Held(hold) = progress { Some(*hold) } else { None }).min()
 }
 
+/// Those of each step that is working.
+fn attempts(run: &Run) -> impl Iterator<Item = &[Attempt]> {
+    run.steps.values().filter_map(|step| if let Progress::Working(all) = step { Some(&all[..]) } else { None })
+}
+
 fn next_retry(run: &Run) -> Option<Timestamp> {
-    let attempts =
-        run.steps.values().filter_map(|step| if let Progress::Working(all) = step { Some(all) } else { None });
-    attempts.flatten().filter_map(|each| if let AttemptState::RetryAt(at) = each.state { Some(at) } else { None }).min()
+    attempts(run)
+        .flatten()
+        .filter_map(|each| if let AttemptState::RetryAt(at) = each.state { Some(at) } else { None })
+        .min()
 }
 
 /// When a run next needs an [`Event::Wake`]. Timers are derived from the state, so none can be stale or lost.
@@ -274,5 +287,6 @@ pub fn wake_at(run: &Run, manifest: &Loop) -> Option<Timestamp> {
     let queued = run.gates.iter().filter(|gate| gate.blocked_by.is_some());
     let lapses = queued.filter_map(|gate| crate::apply::lapses_at(gate, manifest));
     let vetoes = run.open_gates().filter_map(|gate| runs_unasked_at(gate, manifest));
-    [at_once, budget, next_retry(run)].into_iter().flatten().chain(expiries).chain(lapses).chain(vetoes).min()
+    let answers = attempts(run).filter_map(answers_due).min();
+    [at_once, budget, next_retry(run), answers].into_iter().flatten().chain(expiries).chain(lapses).chain(vetoes).min()
 }

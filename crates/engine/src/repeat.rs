@@ -124,7 +124,7 @@ impl Machine<'_> {
             Reason::SuggestOnly => self.set(&step.id, Progress::Held(Hold::SuggestOnly)),
             Reason::AlreadyAsked => self.set(&step.id, Progress::Held(Hold::AlreadyAsked)),
             Reason::Snoozed => self.set(&step.id, Progress::Held(Hold::Snoozed)),
-            reason => self.give_up(step, reason, ending.detail, &self.run.last_lines.clone()),
+            _ => self.give_up(step, ending.with_tail(&self.run.last_lines)),
         }
     }
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use loopbot_model::{
-    ApplyStep, Effect, Ending, Event, Gate, GateStep, JobId, JobResult, Loop, Offer, Output, Plan, Progress, Reason,
-    Run, RunId, RunName, Sha256, Snapshot, Step, StepId, StepKind, StepResult,
+    ApplyStep, ClaimKind, Effect, Ending, Event, Gate, GateStep, HostClaim, JobId, JobResult, Loop, Offer, Output,
+    Plan, Progress, Reason, Run, RunId, RunName, Sha256, Snapshot, Step, StepId, StepKind, StepResult,
 };
 
+use crate::inspection::Report;
 use crate::machine::Machine;
 
 impl Machine<'_> {
@@ -25,6 +26,7 @@ impl Machine<'_> {
         let (trigger, params, hosts) = (self.run.trigger.clone(), self.run.params.clone(), self.run.hosts.clone());
         let mut child = Run::new(name, trigger, params, hosts, self.context.now);
         child.parent = Some(self.run.name());
+        child.focus.extend(gate.evidence.as_ref().map(|evidence| evidence.id.clone()));
         child.typed_by = self.run.typed_by.clone();
         // The child has no planning step: it starts as if one had printed this plan.
         let planner = StepId::from("plan");
@@ -61,10 +63,56 @@ impl Machine<'_> {
         self.effects.push(Effect::Signal { run: lookup.run, event });
     }
 
+    /// A rollback must not undo what someone has repaired since. The host is healthy if the finding that the plan was
+    /// for is resolved, or if the plan had no finding and a later inspection finds nothing there.
+    pub fn withdraw_rollbacks_after(&mut self, report: &Report) {
+        let is_typed = self.manifest.inspects_unusually(&self.run.params);
+        self.withdraw_rollbacks(|machine, claim| match &claim.finding {
+            Some(id) => machine.shared.resolved.iter().any(|gone| gone.is(id) && gone.life.dropped.is_none()),
+            None => {
+                let host = Some(claim.host.clone());
+                let answer = report.answer_for(&host).filter(|_| !is_typed);
+                answer.is_some_and(|answer| answer.is_complete && answer.by.number > claim.after_inspection)
+                    && machine
+                        .shared
+                        .findings
+                        .iter()
+                        .all(|open| open.finding.host.is_some() && open.finding.host != host)
+            }
+        });
+    }
+
+    /// A loop with no findings shows that all is well by a later run whose goal holds with no plan.
+    pub fn withdraw_rollbacks_if_idle(&mut self, reason: Reason) {
+        let is_idle = reason == Reason::NothingToDo && self.run.taken.is_none() && !self.manifest.has_findings();
+        if is_idle && self.manifest.unusual_params(&self.run.params).is_empty() {
+            self.withdraw_rollbacks(|machine, claim| claim.run.number < machine.run.number);
+        }
+    }
+
+    fn withdraw_rollbacks(&mut self, is_healthy: impl Fn(&Self, &HostClaim) -> bool) {
+        let is_own =
+            |claim: &&HostClaim| claim.kind == ClaimKind::Rollback && claim.run.loop_name == self.run.loop_name;
+        let needless = self.shared.hosts.iter().filter(is_own).filter(|claim| is_healthy(self, claim));
+        let signal =
+            |claim: &HostClaim| Effect::Signal { run: claim.run.id, event: Event::SeenHealthy { by: self.run.name() } };
+        let signals: Vec<_> = needless.map(signal).collect();
+        self.effects.extend(signals);
+    }
+
+    pub fn seen_healthy(&mut self, by: &RunName) {
+        self.withdraw_rollback(format!("{by} has seen that the trouble is over, so this rollback could now do harm."));
+    }
+
     pub fn supersede(&mut self, by: &RunName) {
+        self.withdraw_rollback(format!(
+            "A plan of {by} has touched the host since, so this rollback may no longer fit."
+        ));
+    }
+
+    fn withdraw_rollback(&mut self, why: String) {
         if self.run.gates.iter().all(|gate| gate.application.is_none()) {
-            let detail = format!("A plan of {by} has touched the host since, so this rollback may no longer fit.");
-            self.close(Ending::new(Reason::Superseded, detail));
+            self.close(Ending::new(Reason::Superseded, why));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A job that has gone quiet is escalated, and left running: only a person can tell slow from stuck.
 
-use loopbot_model::{Cause, Closure, Exit, Gate, JobId, Trouble, text, time};
+use loopbot_model::{Cause, Closure, Concern, Exit, Gate, JobId, Trouble, text, time};
 
 use crate::machine::Machine;
 use crate::task::{on, which};
@@ -14,14 +14,16 @@ impl Machine<'_> {
                 text::one_line(&execution.text, 200),
                 on(gate.plan().map(|plan| &plan.host))
             );
-            Some((gate.step.clone(), what))
+            Some((gate.step.clone(), gate.plan().map(|plan| plan.host.clone()), what))
         };
-        let of_step =
-            self.run.attempt_of(job).map(|(step, attempt)| (step.clone(), format!("Step {step}{}", which(attempt))));
-        let Some((step, what)) = of_step.or_else(|| self.run.gates.iter().find_map(of_gate)) else { return };
+        let of_step = self
+            .run
+            .attempt_of(job)
+            .map(|(step, attempt)| (step.clone(), attempt.host.clone(), format!("Step {step}{}", which(attempt))));
+        let Some((step, host, what)) = of_step.or_else(|| self.run.gates.iter().find_map(of_gate)) else { return };
         self.run.stalled.insert(job);
         let detail = format!("{what} has printed nothing for {}.", time::in_words(self.manifest.stall_after));
-        self.escalate(Cause::Stalled, detail, tail, [step.to_string()]);
+        self.escalate(Cause::Stalled, detail, tail, [Concern::step(&step, host.as_ref(), &format!("step {step}"))]);
     }
 
     /// A job has printed something, or has ended like this.

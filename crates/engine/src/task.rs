@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use loopbot_model::{
-    Attempt, AttemptState, Author, Code, Doer, Ending, Exit, Findings, Hold, HostName, Inquiry, JobId, Lapse,
-    LoopState, On, Output, Progress, Ran, Reach, Reason, Step, StepWork, Task, Work, text, time,
+    Attempt, AttemptState, Author, Code, Concern, Doer, Ending, Exit, Hold, HostName, Inquiry, JobId, Lapse, LoopState,
+    On, Output, Progress, Ran, Reach, Reason, Step, StepWork, Task, Work, text, time,
 };
 
 use crate::agent::Asked;
 use crate::attempts::result_of_all;
 use crate::finally;
+use crate::inspection::too_many;
 use crate::machine::Machine;
 use crate::scope::names_next;
 
@@ -50,13 +51,18 @@ impl Machine<'_> {
         let is_running = |attempt: &Attempt| matches!(attempt.state, AttemptState::Running(_));
         let at_once = task.for_each.as_ref().map_or(usize::MAX, |each| each.at_once as usize);
         let mut running = attempts.iter().filter(|attempt| is_running(attempt)).count();
+        let mut latest = attempts.iter().filter_map(|attempt| Some(attempt.inspection?.number)).max();
         for attempt in &mut attempts {
             match attempt.state {
                 AttemptState::Running(_) | AttemptState::Ended(_) => continue,
                 _ if self.is_cut_off(step) => attempt.state = ended(Exit::Cancelled),
                 AttemptState::RetryAt(at) if at > self.context.now => {}
                 _ if self.is_out_of_time() => self.run_out_of_time(),
-                _ if running < at_once && self.take_slot() => attempt.state = self.start_attempt(step, task, attempt),
+                _ if running < at_once && self.take_slot() => {
+                    attempt.inspection = step.inspects().then(|| self.begin_inspection(attempt.host.as_ref(), latest));
+                    latest = attempt.inspection.map(|inspection| inspection.number);
+                    attempt.state = self.start_attempt(step, task, attempt);
+                }
                 _ => attempt.state = AttemptState::Ready,
             }
             running += usize::from(is_running(attempt));
@@ -67,6 +73,7 @@ impl Machine<'_> {
         match results.collect::<Option<Vec<_>>>() {
             Some(results) => self.finish_task(step, task, &results),
             None => {
+                self.record_answers_if_due(step, task, &mut attempts);
                 self.set(&step.id, Progress::Working(attempts));
                 return false;
             }
@@ -142,6 +149,9 @@ impl Machine<'_> {
                 None => ran.clone(),
             };
             attempt.state = self.after_job(step, task, attempt, ran.clone());
+            let has_answered =
+                step.inspects() && task.on == On::EachHost && matches!(attempt.state, AttemptState::Ended(_));
+            attempt.answered_at = has_answered.then_some(self.context.now);
             let has_failed = !ran.passed() || matches!(&attempt.state, AttemptState::Ended(ran) if !ran.passed());
             if !ran.tail.is_empty() && (task.output.is_none() || has_failed) {
                 self.run.last_lines = ran.tail.clone();
@@ -164,7 +174,8 @@ impl Machine<'_> {
                     step.id,
                     which(attempt)
                 );
-                self.close(Ending::new(Reason::OutcomeUnknown, detail).with_tail(&ran.tail));
+                let concern = Concern::step(&step.id, attempt.host.as_ref(), &format!("step {}", step.id));
+                self.close(Ending::new(Reason::OutcomeUnknown, detail).with_tail(&ran.tail).about([concern]));
                 return AttemptState::Ended(Box::new(ran));
             }
             (_, Some(asked)) => self.heard(asked, attempt, ran),
@@ -209,22 +220,21 @@ impl Machine<'_> {
             self.shared.state.memory = text::showable(notes.trim());
         }
         self.conclude(&step.id, Progress::Done, result);
+        let refusal = too_many(ended);
+        if step.inspects() && refusal.is_none() {
+            self.inspected(step, task, ended);
+        }
         if ended.iter().any(|(_, ran)| ran.exit == Exit::Cancelled) {
             let finished = ended.iter().filter(|(attempt, ran)| attempt.item.is_some() && ran.passed());
             self.run.finished_items.insert(step.id.clone(), finished.map(|(attempt, _)| (*attempt).clone()).collect());
             return self.set(&step.id, Progress::Failed);
         }
         let by_host: Vec<_> = ended.iter().map(|(attempt, ran)| (attempt.host.as_ref(), *ran)).collect();
-        let count = |ran: &Ran| if let Some(Output::Findings(found)) = &ran.output { found.findings.len() } else { 0 };
-        if by_host.iter().map(|(_, ran)| count(ran)).sum::<usize>() > Findings::MOST_IN_ALL {
-            let why =
-                format!("its hosts report more than {} findings in all; report groups of them", Findings::MOST_IN_ALL);
+        if let Some(why) = refusal {
             self.could_not_inspect(step, task, &why);
             return self.fail(step, why, "");
         }
-        if step.inspects() {
-            self.inspected(step, task, &by_host);
-        } else if let [(Some(host), ran)] = by_host[..]
+        if let [(Some(host), ran)] = by_host[..]
             && self.lost_host_while_planning(step, task, host, ran)
         {
             return;
@@ -249,6 +259,11 @@ impl Machine<'_> {
                 && (self.did_not_answer(host, ran) || self.shared.state.is_in_maintenance(host, self.context.now))
         };
         let mut failed = ended.iter().filter(|(attempt, ran)| !ran.passed() && !is_finding(attempt.host.as_ref(), ran));
+        let concern = |(attempt, ran): &(&Attempt, &Ran)| {
+            let symptom = ran.problem.as_ref().map_or(format!(" {}", ran.exit), |_| format!(": {}", trouble(ran)));
+            Concern::step(&step.id, attempt.host.as_ref(), &format!("{}{symptom}", step.id))
+        };
+        let concerns: Vec<_> = failed.clone().map(concern).collect();
         let Some((attempt, ran)) = failed.next() else { return };
         let name = |(other, _): &(&Attempt, _)| {
             other
@@ -263,7 +278,7 @@ impl Machine<'_> {
         };
         let tries = if attempt.retries > 0 { format!(" after {} tries", attempt.retries + 1) } else { String::new() };
         let detail = format!("Step {} failed{}{tries}: {}.{also}", step.id, which(attempt), trouble(ran));
-        self.give_up(step, Reason::StepFailed, detail, &ran.tail);
+        self.give_up(step, Ending::new(Reason::StepFailed, detail).with_tail(&ran.tail).about(concerns));
     }
 }
 

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | opens | "new", and then nothing while it stays as it is |
 //! | gets a higher severity than they have heard of | "worse" |
+//! | gains a member, or begins anew | that, even while it is flapping |
 //! | goes | "resolved" |
 //! | returns | "back again". If that was soon, its next going counts only after three runs |
 //! | returns soon once more | "flapping", and then nothing until it has stayed away for two days |
@@ -13,8 +14,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use loopbot_model::{
-    Aside, Autonomy, Change, Effect, Finding, FindingId, Gate, GateState, HostName, Life, Notice, OpenFinding, Ran,
-    Reason, Sha256, StepId, Timestamp, Trigger, Webhook, time,
+    Aside, Autonomy, Basis, Change, Effect, Finding, FindingId, Gate, GateState, HostName, Life, Notice, OpenFinding,
+    Ran, Reason, Renewal, Sha256, Snoozed, StepId, Timestamp, Trigger, Webhook, time,
 };
 
 use crate::machine::Machine;
@@ -32,7 +33,10 @@ impl Machine<'_> {
     /// A finding that was not open. It may have been before.
     pub fn born(&mut self, id: FindingId, position: u32, finding: Finding) -> OpenFinding {
         let (now, earlier) = (self.context.now, self.shared.resolved.extract_if(.., |gone| gone.is(&id)).last());
-        let life = earlier.map(|gone| returned(gone.life, now)).unwrap_or_default();
+        let renewal =
+            earlier.as_ref().filter(|gone| gone.life.told.is_some()).and_then(|gone| spread(&gone.finding, &finding));
+        let life = Life { renewal, ..earlier.map(|gone| returned(gone.life, now)).unwrap_or_default() };
+        self.watch(|watch| watch.finding_returned(&id));
         let (source, last_run) = (id.source, self.run.id);
         OpenFinding {
             source,
@@ -44,7 +48,29 @@ impl Machine<'_> {
             last_run,
             claimed_by: None,
             life,
+            basis: Basis::default(),
         }
+    }
+
+    /// A finding that was open, and still is.
+    pub fn see_again(&mut self, open: &mut OpenFinding, position: u32, mut finding: Finding) {
+        let old = &open.finding;
+        let began_anew = (old.since.is_some() && finding.since > old.since).then_some(Renewal::Again);
+        let has_changed = (old.unchecked != finding.unchecked).then_some(Renewal::Changed);
+        if let Some(renewal) = spread(old, &finding).or(has_changed).or(began_anew) {
+            // A snooze of this finding was for the members that it had then.
+            if matches!(renewal, Renewal::Spread(_)) {
+                self.shared
+                    .state
+                    .snoozes
+                    .retain(|snooze| !matches!(&snooze.of, Snoozed::Finding(id, _) if open.is(id)));
+            }
+            (open.life.renewal, open.life.aside) = (Some(renewal), None);
+        }
+        finding.since = finding.since.max(open.finding.since);
+        open.seen += u32::from(open.last_run != self.run.id);
+        (open.position, open.finding) = (position, finding);
+        (open.last_seen, open.last_run) = (self.context.now, self.run.id);
     }
 
     pub fn bury(&mut self, mut gone: OpenFinding) {
@@ -62,6 +88,7 @@ impl Machine<'_> {
             resolved_at,
             absences: 1,
             unanswered: 0,
+            renewal: None,
             ..gone.life
         };
         self.shared.resolved.push(OpenFinding { last_run: self.run.id, claimed_by: None, ..gone });
@@ -85,6 +112,7 @@ impl Machine<'_> {
                 (open.life.told, open.life.told_flapping, open.life.was_snoozed) =
                     (told, open.life.is_flapping(), false);
                 changes.push((change, open.clone()));
+                open.life.renewal = None;
             }
         }
         if self.run.findings.len() > MOST_WITHOUT_A_FILE && (!is_triggered || changes.len() > MOST_WITHOUT_A_FILE) {
@@ -184,7 +212,16 @@ impl Machine<'_> {
     }
 }
 
+fn spread(old: &Finding, new: &Finding) -> Option<Renewal> {
+    let gained: Vec<_> = new.members.difference(&old.members).cloned().collect();
+    (!gained.is_empty() && !old.members.is_empty()).then_some(Renewal::Spread(gained))
+}
+
 fn returned(mut life: Life, now: Timestamp) -> Life {
+    // Nobody saw it go, so it has not come back.
+    if life.dropped.is_some() {
+        return Life { last_fix_at: life.last_fix_at, ..Life::default() };
+    }
     let is_flap = !life.was_fixed && life.resolved_at.is_some_and(|at| time::between(at, now) < SOON);
     life.returns.retain(|at| time::between(*at, now) < Life::MEMORY);
     life.returns.push(now);
@@ -200,6 +237,7 @@ fn returned(mut life: Life, now: Timestamp) -> Life {
 fn change_in(OpenFinding { life, finding, .. }: &OpenFinding) -> Option<Change> {
     match life.told {
         Some(was) if finding.severity > was => Some(Change::Worse { was }),
+        Some(_) if life.renewal.is_some() => Some(Change::Renewed),
         _ if life.is_flapping() && !life.told_flapping => Some(Change::Flapping),
         _ if life.was_snoozed => Some(Change::StillOpen),
         Some(_) => None,

@@ -42,11 +42,11 @@ pub fn when_discovering(settings: &Settings, functions: &[&str]) -> Vec<Probe> {
 
 /// The title gives the symptom, and the detail begins with the cause.
 pub fn finding(key: impl Into<String>, severity: Severity, title: String, detail: String) -> Finding {
-    Finding { key: key.into(), severity, title, detail: Some(detail), host: None, rank: 0 }
+    Finding { detail: Some(detail), ..Finding::new(key, severity, title) }
 }
 
 /// It takes the key of the finding that might be there, so that an open one is not mistaken for resolved.
 pub fn unchecked(key: impl Into<String>, subject: &str, why: &str) -> Finding {
     let detail = format!("It is not known to be healthy, because {why}.");
-    finding(key, Severity::Medium, format!("Could not check {subject}"), detail)
+    Finding { unchecked: true, ..finding(key, Severity::Medium, format!("Could not check {subject}"), detail) }
 }

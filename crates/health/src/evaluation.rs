@@ -92,7 +92,9 @@ impl Evaluation {
         }
         let mut keys = BTreeSet::new();
         findings.retain(|finding| !host.ignores(&finding.key) && keys.insert(finding.key.clone()));
-        Some(json!(Findings { findings, partial: false }))
+        let mut skipped = host.take_skipped();
+        skipped.retain(|key| !keys.contains(key));
+        Some(json!(Findings { findings, partial: false, skipped }))
     }
 
     /// `None` while facts are missing.

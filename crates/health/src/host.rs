@@ -39,6 +39,7 @@ pub struct Host<'a> {
     input: &'a BuiltinInput,
     facts: &'a Facts,
     wanted: RefCell<BTreeSet<Probe>>,
+    skipped: RefCell<Vec<String>>,
 }
 
 /// What kind of host it is, and who the bot is there.
@@ -60,7 +61,7 @@ pub struct About<'a> {
 
 impl<'a> Host<'a> {
     pub fn new(settings: &'a Settings, input: &'a BuiltinInput, facts: &'a Facts) -> Self {
-        Self { settings, input, facts, wanted: RefCell::default() }
+        Self { settings, input, facts, wanted: RefCell::default(), skipped: RefCell::default() }
     }
 
     /// The probes that were asked for and have no answer yet.
@@ -135,6 +136,21 @@ impl<'a> Host<'a> {
     /// The finding as the last inspection gave it. A check that cannot tell whether it is over gives this again.
     pub fn still_open(&self, key: &str) -> Option<Finding> {
         self.open_findings().find(|finding| finding.key == key).cloned()
+    }
+
+    /// Passes over each open finding of this kind whose target, which follows the colon in its key, was not looked at.
+    /// It is then closed as no longer checked, and is not called resolved.
+    pub fn skip_unless(&self, kind: &str, was_looked_at: impl Fn(&str) -> bool) {
+        let is_skipped = |key: &&String| {
+            let (own_kind, target) = key.split_once(':').unwrap_or((key, ""));
+            own_kind == kind && !was_looked_at(target)
+        };
+        let faults = self.open_findings().filter(|open| !open.unchecked);
+        self.skipped.borrow_mut().extend(faults.map(|open| &open.key).filter(is_skipped).cloned());
+    }
+
+    pub fn take_skipped(&self) -> Vec<String> {
+        self.skipped.take()
     }
 
     /// Whether a value is a finding. A fix need only bring it within the limit itself.

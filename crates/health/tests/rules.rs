@@ -270,3 +270,26 @@ fn no_plan_that_loses_anything_is_low_risk_and_every_plan_is_pinned() {
     }
     assert!(plans >= 20, "{plans}");
 }
+
+#[test]
+fn what_is_no_longer_there_to_look_at_is_skipped_and_not_resolved() {
+    let skipped = |fixture: &str, key: &str| {
+        let (fixture, open) =
+            (Fixture::named(fixture), Finding::new(key, loopbot_model::Severity::High, "It is unwell"));
+        let inspection = after(&fixture, &open, Some(30 * MINUTE), None).inspection();
+        assert!(!keys(&inspection.findings).contains(&key), "{key}");
+        inspection.skipped == [key]
+    };
+    let cases = [
+        ("all/healthy", "disk:/mnt/usb", "disk:/srv"),
+        ("all/healthy", "inodes:/mnt/usb", "inodes:/srv"),
+        ("all/healthy", "readonly:/mnt/usb", "readonly:/srv"),
+        ("all/healthy", "service:removed", "service:ssh"),
+        ("raid/md_healthy", "raid:md9", "raid:md0"),
+    ];
+    for (fixture, gone, still_there) in cases {
+        assert!(skipped(fixture, gone) && !skipped(fixture, still_there), "{gone}");
+    }
+    assert!(skipped("clock/no_daemon", "clock") && !skipped("clock/in_sync", "clock"));
+    assert!(skipped("containers/engine_is_stopped", "container:web"));
+}

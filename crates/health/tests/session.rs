@@ -74,9 +74,12 @@ impl Session<'_> {
         }
     }
 
+    pub fn inspection(&mut self) -> Findings {
+        serde_json::from_value(self.answer(Builtin::InspectHost, self.input.clone())).expect("findings")
+    }
+
     pub fn inspect(&mut self) -> Vec<Finding> {
-        let answer = self.answer(Builtin::InspectHost, self.input.clone());
-        serde_json::from_value::<Findings>(answer).expect("findings").findings
+        self.inspection().findings
     }
 
     /// The plan after this many push-backs, or why there is none.

@@ -79,6 +79,8 @@ mapping! {
         token_env: String = "HOOK_TOKEN",
         /// Whether bodies are Alertmanager's or Grafana's, and their alerts become findings. The default is false.
         findings: bool,
+        /// How long an alert stays open after its sender last repeated it. The default is 26h.
+        expire_after: Wait,
     }
 
     /// Names the step that lists the loop's work, as JSON.

@@ -79,11 +79,15 @@ pub enum Change {
         was: Severity,
     },
     BackAgain,
+    /// It was open, and its `renewal` says what is new.
+    Renewed,
     /// It comes and goes, so no more is said until it has settled.
     Flapping,
     /// Its snooze is over.
     StillOpen,
     Resolved,
+    /// It is closed, and nobody has seen that it is over. This never shares a notice with another change.
+    Dropped,
 }
 
 /// What came of an input that was not refused.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{RunId, Timestamp, words};
+use crate::{Concern, RunId, Timestamp, words};
 
 words! {
     RunState {
@@ -30,6 +30,7 @@ words! {
         SuggestOnly = "suggest_only",
         AlreadyAsked = "already_asked",
         Snoozed = "snoozed",
+        CouldNotCheck = "could_not_check",
         OutcomeUnknown = "outcome_unknown",
         GateExpired = "gate_expired",
         StalePlan = "stale_plan",
@@ -44,6 +45,7 @@ words! {
         ApplyFailed = "apply_failed",
         Stopped = "stopped",
         FindingCleared = "finding_cleared",
+        NoLongerChecked = "no_longer_checked",
         Superseded = "superseded",
     }
 }
@@ -57,6 +59,9 @@ pub struct Ending {
     pub tail: String,
     /// Only a model says that the goal holds.
     pub is_judged: bool,
+    /// What failed, for its escalation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub about: Vec<Concern>,
 }
 
 /// A run that has ended, as a line of its loop's history.
@@ -73,7 +78,7 @@ pub struct Finish {
 
 impl Ending {
     pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into(), tail: String::new(), is_judged: false }
+        Self { reason, detail: detail.into(), tail: String::new(), is_judged: false, about: Vec::new() }
     }
 
     /// With no state or reason beside it. The detail of a goal that holds is only that goal.
@@ -88,6 +93,10 @@ impl Ending {
 
     pub fn with_tail(self, tail: &str) -> Self {
         Self { tail: tail.to_owned(), ..self }
+    }
+
+    pub fn about(self, concerns: impl IntoIterator<Item = Concern>) -> Self {
+        Self { about: concerns.into_iter().collect(), ..self }
     }
 }
 
@@ -111,6 +120,7 @@ impl Reason {
             | Self::SuggestOnly
             | Self::AlreadyAsked
             | Self::Snoozed
+            | Self::CouldNotCheck
             | Self::OutcomeUnknown
             | Self::GateExpired
             | Self::StalePlan
@@ -119,17 +129,23 @@ impl Reason {
             | Self::Idle => RunState::BlockedNeedsHuman,
             Self::Rounds | Self::Tokens | Self::Spend | Self::WallClock => RunState::BudgetExhausted,
             Self::StepFailed | Self::ApplyFailed => RunState::FailedUnrecoverable,
-            Self::Stopped | Self::FindingCleared | Self::Superseded => RunState::Cancelled,
+            Self::Stopped | Self::FindingCleared | Self::NoLongerChecked | Self::Superseded => RunState::Cancelled,
         }
     }
 
     pub fn is_escalated(self) -> bool {
         match self.state() {
-            RunState::BlockedNeedsHuman => {
-                !matches!(self, Self::Rejected | Self::SuggestOnly | Self::AlreadyAsked | Self::Snoozed)
-            }
+            RunState::BlockedNeedsHuman => !matches!(
+                self,
+                Self::Rejected | Self::SuggestOnly | Self::AlreadyAsked | Self::Snoozed | Self::CouldNotCheck
+            ),
             state => matches!(state, RunState::BudgetExhausted | RunState::FailedUnrecoverable),
         }
+    }
+
+    /// Whether a trend and a triage file count it as a failure.
+    pub fn is_failure(self) -> bool {
+        self.is_escalated() || self == Self::CouldNotCheck
     }
 
     /// As [`Self::in_words`], for a goal that may rest on a model's word.
@@ -149,6 +165,7 @@ impl Reason {
             Self::SuggestOnly => "suggestions only",
             Self::AlreadyAsked => "already asked",
             Self::Snoozed => "what is left is snoozed",
+            Self::CouldNotCheck => "could not check everything",
             Self::OutcomeUnknown => "outcome unknown",
             Self::GateExpired => "gate expired",
             Self::StalePlan => "the plan went stale",
@@ -163,6 +180,7 @@ impl Reason {
             Self::ApplyFailed => "a plan failed",
             Self::Stopped => "stopped",
             Self::FindingCleared => "the finding cleared by itself",
+            Self::NoLongerChecked => "the finding is no longer checked",
             Self::Superseded => "superseded",
         }
     }

@@ -1,13 +1,12 @@
-//! Trouble that a person must hear of. One escalation stands for a cause on a loop, however often it happens.
+//! Trouble that a person must hear of. One escalation stands for the same trouble, however often it happens.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Chain, ChannelName, Directory, EscalationId, Exit, Hop, HostName, LoopName, PersonName, Platform, QueueName,
-    Reason, RunName, RunState, Target, Timestamp, time, words,
+    Actor, Chain, ChannelName, Concern, Directory, EscalationId, Exit, Hop, HostName, LoopName, PersonName, Platform,
+    QueueName, Reason, RunName, RunState, Target, Timestamp, time, words,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,8 +56,9 @@ pub struct Trouble {
     pub already_ran: Vec<AlreadyRan>,
     /// Acknowledging unlocks these.
     pub locked: Vec<HostName>,
-    /// The steps or findings concerned. An acknowledgement covers these, and no others.
-    pub about: BTreeSet<String>,
+    /// Worst first. The escalation stands for these, and for no others.
+    #[serde(deserialize_with = "crate::concern::read_concerns")]
+    pub about: Vec<Concern>,
     /// It will happen again with nobody asking, so an acknowledgement quiets it and only a recovery ends it.
     pub lasts: bool,
 }
@@ -84,6 +84,8 @@ pub enum Cause {
     ManifestBroken,
     /// A loop's webhook cannot take events.
     HookOff,
+    /// A loop's webhook has refused an event from a sender who has its token.
+    HookRefused,
     ChannelRefuses {
         platform: Platform,
         channel: ChannelName,
@@ -168,9 +170,21 @@ pub enum Closure {
 impl Trouble {
     /// One that lasts until it recovers.
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        let (detail, tail, about) = (detail.into(), String::new(), BTreeSet::new());
+        let (detail, tail, about) = (detail.into(), String::new(), Vec::new());
         let lasts = !matches!(cause, Cause::Undelivered { .. });
         Self { cause, run: None, detail, tail, already_ran: Vec::new(), locked: Vec::new(), about, lasts }
+    }
+
+    /// The cause, with the host and the symptom: "nothing left to try: db1 · nginx is down (and 2 more)".
+    pub fn in_words(&self) -> String {
+        let Some(first) = self.about.first().filter(|first| !first.symptom.is_empty()) else {
+            return self.cause.in_words();
+        };
+        let (alike, others): (Vec<_>, Vec<_>) = self.about.iter().partition(|each| each.symptom == first.symptom);
+        let places = Some(crate::text::list(alike.iter().filter_map(|each| each.place()), 3));
+        let places = places.filter(|list| !list.is_empty()).map(|list| format!("{list} · ")).unwrap_or_default();
+        let more = if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
+        format!("{}: {places}{}{more}", self.cause.in_words(), first.symptom)
     }
 }
 
@@ -196,6 +210,21 @@ impl Escalation {
             comeback: None,
             over: None,
         }
+    }
+
+    /// A relapse that recovers only goes quiet, until its probation is over.
+    pub fn close(&mut self, how: Closure, at: Timestamp) {
+        match how {
+            Closure::Recovered if self.is_relapse => {
+                (self.quiet_since, self.comeback) = (self.quiet_since.or(Some(at)), None)
+            }
+            how => self.over = Some(Over { how, at }),
+        }
+    }
+
+    /// The first line of its messages, and a pager's summary.
+    pub fn summary(&self) -> String {
+        format!("{} · {}", self.who(), self.trouble.in_words())
     }
 
     pub fn standing(&self) -> Standing {
@@ -295,6 +324,7 @@ impl Cause {
             Self::Unscheduled => "unscheduled".into(),
             Self::ManifestBroken => "manifest_broken".into(),
             Self::HookOff => "webhook_off".into(),
+            Self::HookRefused => "webhook_refused".into(),
             Self::ChannelRefuses { platform, channel } => format!("channel_refuses:{platform}:{channel}"),
             Self::UploadRefused { platform, channel } => format!("upload_refused:{platform}:{channel}"),
             Self::Undelivered { platform } => format!("undelivered:{platform}"),
@@ -321,6 +351,7 @@ impl Cause {
             Self::Unscheduled => "has lost its schedule".into(),
             Self::ManifestBroken => "its manifest has a mistake".into(),
             Self::HookOff => "its webhook cannot take events".into(),
+            Self::HookRefused => "its webhook refused an event".into(),
             Self::ChannelRefuses { platform, channel } => format!("cannot post to {channel} in {}", platform.title()),
             Self::UploadRefused { platform, channel } => {
                 format!("cannot send a report to {channel} in {}", platform.title())

@@ -46,6 +46,12 @@ pub enum Event {
     },
     /// An inspection has resolved the finding that it claimed.
     FindingCleared(FindingId),
+    /// The finding that it claimed is no longer checked.
+    FindingDropped(FindingId),
+    /// It is a rollback, and this run has seen that its host is healthy.
+    SeenHealthy {
+        by: RunName,
+    },
     /// It is a rollback, and this run's plan has touched the host since.
     Superseded {
         by: RunName,

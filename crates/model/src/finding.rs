@@ -1,20 +1,24 @@
 //! What an inspection found.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{FindingTag, HostName, Reason, RunId, Sha256, Timestamp, short_id, text, words};
+use crate::{Basis, Dropped, FindingTag, HostName, Reason, Renewal, RunId, Sha256, Timestamp, short_id, text, words};
 
 /// What a step with `output: findings` prints.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Findings {
     pub findings: Vec<Finding>,
     /// The set is not complete, so what is missing from it is not resolved.
     #[serde(default)]
     pub partial: bool,
+    /// The keys that were not looked for, on purpose. A `*` at the end of one stands for the rest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +36,20 @@ pub struct Finding {
     /// Orders findings of one severity, lowest first.
     #[serde(default)]
     pub rank: i32,
+    /// It says that a check could not run, rather than what is wrong.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unchecked: bool,
+    /// What a finding for a whole group covers, such as hosts. A new member is news.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub members: BTreeSet<String>,
+    /// When the trouble began, in RFC 3339. A later time is news.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", regex(pattern = r"^\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d"))]
+    pub since: Option<Timestamp>,
+    /// Of an alert.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(skip)]
+    pub labels: BTreeMap<String, String>,
 }
 
 words! {
@@ -89,6 +107,8 @@ pub struct OpenFinding {
     /// The run that is planning for it, or asking about it.
     pub claimed_by: Option<RunId>,
     pub life: Life,
+    #[serde(default)]
+    pub basis: Basis,
 }
 
 /// What outlasts a finding's going and coming back.
@@ -99,7 +119,14 @@ pub struct Life {
     pub told_flapping: bool,
     /// It has not been mentioned since a snooze covered it.
     pub was_snoozed: bool,
+    /// New trouble under its key, of which people have yet to hear.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<Renewal>,
+    /// When it was resolved or dropped.
     pub resolved_at: Option<Timestamp>,
+    /// Set if it was closed without being resolved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped: Option<Dropped>,
     /// A plan resolved it, the last time.
     pub was_fixed: bool,
     /// When a plan for it last ran, whether or not that passed.
@@ -149,13 +176,33 @@ impl Finding {
     /// The key of the bot's own finding for an inspection that failed, but was allowed to.
     pub const UNCHECKED: &str = "unchecked";
 
+    pub fn new(key: impl Into<String>, severity: Severity, title: impl Into<String>) -> Self {
+        Self {
+            key: key.into(),
+            severity,
+            title: title.into(),
+            detail: None,
+            host: None,
+            rank: 0,
+            unchecked: false,
+            members: BTreeSet::new(),
+            since: None,
+            labels: BTreeMap::new(),
+        }
+    }
+
     /// `HIGH · web1 · /var/log is 93% full`
     pub fn headline(&self) -> String {
         let host = self.host.as_ref().map(|host| format!("{} · ", text::one_line(host.as_str(), 60)));
-        format!("{} · {}{}", self.severity.loud(), host.unwrap_or_default(), text::one_line(&self.title, 200))
+        format!("{} · {}{}", self.severity.loud(), host.unwrap_or_default(), text::one_line(&self.title, 330))
     }
 
-    /// Whether it says "could not check", rather than what is wrong.
+    /// Whether it says "could not check", of one thing or of a whole machine.
+    pub fn is_unchecked(&self) -> bool {
+        self.unchecked || self.is_blind_spot()
+    }
+
+    /// Whether it says that nothing at all is known of its machine.
     pub fn is_blind_spot(&self) -> bool {
         self.key == Self::UNREACHABLE || self.key == Self::UNCHECKED
     }

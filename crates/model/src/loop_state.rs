@@ -41,6 +41,15 @@ pub struct LoopState {
     /// The answers that a fallback gave. Oldest first, and only the latest few.
     pub fallbacks: Vec<Answered>,
     pub trust: Trust,
+    /// The number of its newest [`crate::Inspection`].
+    #[serde(default)]
+    pub inspections: u64,
+    /// When to look for findings that have expired.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_expiry: Option<Timestamp>,
+    /// The digest of the body that its webhook last took, and when. Only an equal body can be a retry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_event: Option<(Sha256, Timestamp)>,
 }
 
 /// How its manifest was last found.
@@ -135,6 +144,8 @@ pub enum News {
     /// By nobody, if its STOP file has gone.
     Resumed(Option<Actor>),
     Retired(Actor),
+    /// These findings have expired.
+    Dropped(Vec<OpenFinding>),
     Promoted {
         to: Autonomy,
         by: Actor,
@@ -167,6 +178,11 @@ impl LoopState {
     /// When its schedule is next due, if it has one that is in force.
     pub fn next_fire(&self) -> Option<Timestamp> {
         self.timetable.as_ref().filter(|_| self.presence == Presence::Present).map(|timetable| timetable.next)
+    }
+
+    /// When its schedule is next due, or a finding may expire.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        self.next_fire().into_iter().chain(self.next_expiry).min()
     }
 
     /// Whether runs are expected with nobody asking.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::{
     AuditHead, Cause, Cost, Escalation, Fix, Gate, HostName, LoopName, LoopState, OpenFinding, Pauser, Presence,
-    Reason, RunName, RunState, RunSummary, Standing, Timestamp, time,
+    Reason, RunName, RunState, RunSummary, Severity, Standing, Timestamp, time,
 };
 
 #[derive(Debug, Clone)]
@@ -47,6 +47,12 @@ impl LoopHealth {
     /// Only a bot that is down lets a time stand this long.
     pub fn is_overdue(&self, now: Timestamp) -> bool {
         self.state.next_fire().is_some_and(|next| time::between(next, now) > Duration::from_secs(60))
+    }
+
+    /// Whether a high finding was open at that time, as far as the loop remembers.
+    pub fn had_a_high_finding(&self, at: Timestamp) -> bool {
+        let was_open = |each: &OpenFinding| each.first_seen <= at && each.life.resolved_at.is_none_or(|end| at < end);
+        self.open.iter().chain(&self.resolved).any(|each| each.finding.severity == Severity::High && was_open(each))
     }
 
     /// Whether its manifest, or the schedule in it, has gone without anyone retiring it.

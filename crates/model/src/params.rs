@@ -198,16 +198,22 @@ impl Loop {
         self.typed_params(values).into_iter().map(|(name, value)| format!("{name}={value}")).collect()
     }
 
-    /// Whether its inspections may have seen other than the defaults. A param that only planners read cannot reach one.
+    /// Whether its inspections may have seen other than the defaults.
     pub fn inspects_unusually(&self, values: &Params) -> bool {
-        let only_plans = |name: &str| {
-            let path = format!("params.{name}");
-            let readers: Vec<_> = self.all_steps().into_iter().filter(|step| step.reads().touch(&path)).collect();
-            let plans = |step: &&Step| step.as_task().is_some_and(|task| task.output == Some(OutputKind::Plan));
-            let is_for_all = self.env.values().any(|template| template.references().touch(&path));
-            !is_for_all && !readers.is_empty() && readers.iter().all(plans)
-        };
-        !self.typed_params(values).iter().all(|(name, _)| only_plans(name))
+        !self.typed_params(values).iter().all(|(name, _)| self.only_plans_read(name))
+    }
+
+    /// The values that can reach an inspection.
+    pub fn inspected_params<'a>(&self, values: &'a Params) -> BTreeMap<&'a String, &'a Value> {
+        values.iter().filter(|(name, _)| !self.only_plans_read(name)).collect()
+    }
+
+    fn only_plans_read(&self, param: &str) -> bool {
+        let path = format!("params.{param}");
+        let readers: Vec<_> = self.all_steps().into_iter().filter(|step| step.reads().touch(&path)).collect();
+        let plans = |step: &&Step| step.as_task().is_some_and(|task| task.output == Some(OutputKind::Plan));
+        let is_for_all = self.env.values().any(|template| template.references().touch(&path));
+        !is_for_all && !readers.is_empty() && readers.iter().all(plans)
     }
 
     /// What to type for a run with these values.

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Actor, Answered, Artifact, Blocker, Consultation, Credit, Diff, Dispatch, Ending, Finding, FindingId, Gate, GateId,
-    Handled, HostName, Inquiry, JobId, Loop, LoopName, Output, Params, Ran, Reason, RunId, RunState, Sha256, StepId,
-    Timestamp, Trigger, Usage,
+    Handled, HostName, Inquiry, Inspection, JobId, Loop, LoopName, Output, Params, Ran, Reason, RunId, RunState,
+    Sha256, StepId, Timestamp, Trigger, Usage,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct Run {
     pub trigger: Trigger,
     /// What a webhook sent.
     pub body: Option<Arc<serde_json::Value>>,
-    /// The findings to take on first, snoozed or not.
+    /// The findings to take on first, snoozed or not. A rollback has the one that its failed plan was for.
     pub focus: Vec<FindingId>,
     /// Set on a rollback: the run whose plan failed.
     pub parent: Option<RunName>,
@@ -79,8 +79,11 @@ pub struct Run {
     pub checked: BTreeMap<HostName, Timestamp>,
     /// Every finding that it has seen, worst first.
     pub findings: Vec<Sighting>,
-    /// Missing from an inspection that had unusual params: gone for this run, and still open for the loop.
+    /// Missing from an inspection that had other params than found them: gone for this run, and open for the loop.
     pub cleared: BTreeSet<FindingId>,
+    /// The sources and machines whose latest answer was partial.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub partial: BTreeSet<(String, Option<HostName>)>,
     pub claims: Vec<FindingClaim>,
 
     /// It has work that the deciding process was not allowed to start.
@@ -189,6 +192,12 @@ pub struct Attempt {
     pub retries: u32,
     /// How often a crash has cut it off.
     pub crashes: u32,
+    /// Set once an inspection has started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inspection: Option<Inspection>,
+    /// Set while its findings wait for those of the other hosts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answered_at: Option<Timestamp>,
     pub state: AttemptState,
 }
 
@@ -229,6 +238,9 @@ pub struct StepResult {
     pub output: Option<Output>,
     /// Of everything that it printed or showed, for the repetition brake.
     pub fingerprint: Option<Sha256>,
+    /// Where it ran, if its step has a `host`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<HostName>,
     /// For `each_host`.
     pub hosts: BTreeMap<HostName, StepResult>,
     /// For `for_each`, in the order of its items.
@@ -327,6 +339,7 @@ impl Run {
             checked: BTreeMap::new(),
             findings: Vec::new(),
             cleared: BTreeSet::new(),
+            partial: BTreeSet::new(),
             claims: Vec::new(),
             due: false,
             queued: false,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cost, Escalation, GateId, HostName, LoopState, OpenFinding, RunName, words};
+use crate::{Cost, Escalation, FindingId, GateId, HostName, LoopState, OpenFinding, RunName, words};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Shared {
@@ -28,6 +28,12 @@ pub struct HostClaim {
     /// The resolved destination, so that two names for one machine share a lock.
     pub address: Option<String>,
     pub kind: ClaimKind,
+    /// Of a rollback: the finding that the failed plan was for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finding: Option<FindingId>,
+    /// The number of the loop's newest inspection when the claim was made.
+    #[serde(default)]
+    pub after_inspection: u64,
 }
 
 words! {

@@ -1,6 +1,7 @@
 //! What starts a run, and what a loop that runs unasked says about its work and its end.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -44,11 +45,16 @@ pub struct Webhook {
     pub token_env: String,
     /// Its bodies are alerts, which become findings.
     pub findings: bool,
+    /// How long an alert stays open after its sender last repeated it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expire_after: Option<Duration>,
 }
 
 impl Webhook {
     /// The `source` of those findings.
     pub const SOURCE: &str = "webhook";
+    /// Longer than a day, so that a sender which repeats its alerts daily keeps them open.
+    pub const DEFAULT_EXPIRY: Duration = Duration::from_secs(26 * 3600);
 }
 
 /// How a loop avoids redoing old work.

@@ -108,7 +108,7 @@ fn host_state(run: &Run, host: Option<&HostName>, sightings: &[&Sighting]) -> (&
     let here = run.gates.iter().filter(|gate| gate.plan().map(|plan| &plan.host) == host);
     let last_change = here.flat_map(Gate::commands_run).map(|execution| execution.started_at).max();
     match host.and_then(|host| run.checked.get(host)) {
-        _ if open.iter().any(|sighting| sighting.finding.is_blind_spot()) => ("bad", "could not check".into()),
+        _ if open.iter().any(|sighting| sighting.finding.is_unchecked()) => ("bad", "could not check".into()),
         Some(at) if last_change.is_some_and(|change| change > *at) => ("warn", "not checked since its plan".into()),
         _ if !open.is_empty() => ("warn", format!("{} open", open.len())),
         Some(_) => ("good", "healthy".into()),

@@ -31,7 +31,7 @@ pub fn triage(overview: &Overview, each: &LoopHealth) -> String {
         parts.extend([format!("## {heading}"), if items.is_empty() { "None.".into() } else { items.join("\n") }]);
     }
 
-    let failed = each.endings.iter().filter(|reason| reason.is_escalated()).count();
+    let failed = each.endings.iter().filter(|reason| reason.is_failure()).count();
     let passed = each.endings.iter().filter(|reason| reason.state().is_success()).count();
     let unchecked =
         each.hosts.iter().filter(|host| each.state.checked.get(*host).is_none_or(|at| *at < overview.since));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use loopbot_engine::Request;
-use loopbot_model::{Loop, LoopName, Presence, Refusal, Sha256, Snapshot, Trigger, Webhook};
+use loopbot_model::{Cause, Loop, LoopName, Presence, Refusal, Sha256, Snapshot, Trigger, Trouble, Webhook};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
@@ -23,6 +23,9 @@ pub(crate) enum Declined {
     NoSuchHook,
     WrongToken,
     BadBody(String),
+    TooLarge(String),
+    /// Too many events wait.
+    Full(String),
     /// The sender should try again later.
     Unavailable(String),
 }
@@ -100,7 +103,7 @@ impl Service {
         }
         match self.store_event(&manifest.name, key.map(Sha256::of), Sha256::of(bytes), &body).await? {
             Some(is_new) => Ok(is_new),
-            None => Err(Declined::Unavailable(format!("{MOST_QUEUED} events are already waiting for this loop."))),
+            None => Err(Declined::Full(format!("{MOST_QUEUED} events are already waiting for this loop."))),
         }
     }
 
@@ -113,22 +116,29 @@ impl Service {
         body: &Value,
     ) -> Result<Option<bool>> {
         let mut turn = self.turn().await?;
+        let mut state = state_of(&mut turn.tx, name).await?;
         let is_new = match key {
             Some(key) => turn.tx.is_new_input(&format!("hook:{name}:key:{key}"), turn.now).await?,
-            None => {
-                turn.tx
-                    .is_new_input_since(&format!("hook:{name}:body:{content}"), before(turn.now, A_RETRY), turn.now)
-                    .await?
-            }
+            None => !state.last_event.is_some_and(|(last, at)| last == content && at >= before(turn.now, A_RETRY)),
         };
         if is_new {
             if turn.tx.queued_hooks().await?.iter().any(|(other, count)| other == name && *count >= MOST_QUEUED) {
                 return Ok(None);
             }
+            state.last_event = Some((content, turn.now));
+            turn.tx.save_loop_state(name, &state).await?;
             turn.tx.queue_hook(name, body).await?;
             turn.start_hook(name).await?;
         }
         turn.commit().await.map(|()| Some(is_new))
+    }
+
+    /// Its sender may tell nobody, and an alert that is lost in silence is the worst kind.
+    pub(crate) async fn refused_event(self: &Arc<Self>, name: &LoopName, why: &str) -> Result<()> {
+        let trouble = Trouble::new(Cause::HookRefused, format!("{why} What it held was not taken."));
+        let mut turn = self.turn().await?;
+        turn.note(Some(name), |watch| watch.raise(trouble.clone())).await?;
+        turn.commit().await
     }
 
     pub(crate) async fn start_queued_hooks(self: &Arc<Self>) -> Result<()> {

@@ -10,6 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::StreamExt;
+use loopbot_model::LoopName;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -17,9 +18,12 @@ use tokio_util::sync::CancellationToken;
 use crate::Service;
 use crate::hooks::Declined;
 
+/// Of a request from a chat platform.
 pub(crate) const MOST_BYTES: usize = 1024 * 1024;
+/// Of a webhook's event. That holds a storm of about 20,000 alerts.
+const MOST_EVENT_MIB: usize = 16;
 /// A sender that is cut off in mid-body sees a broken pipe instead of the answer, so this much is read and dropped.
-const MOST_DROPPED: usize = 32 * MOST_BYTES;
+const MOST_DROPPED: usize = 128 << 20;
 pub(crate) const LONGEST_READ: Duration = Duration::from_secs(30);
 
 pub(crate) async fn serve(service: Arc<Service>, listener: TcpListener, doors: Router, stop: CancellationToken) {
@@ -52,15 +56,23 @@ async fn hook(
     let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let token =
         authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token.trim());
-    let caller = service.admit(&name.into(), token).await;
-    let read = tokio::time::timeout(LONGEST_READ, read(body, if caller.is_ok() { MOST_BYTES } else { 0 })).await;
+    let name = LoopName::from(name);
+    let caller = service.admit(&name, token).await;
+    let is_admitted = caller.is_ok();
+    let read = tokio::time::timeout(LONGEST_READ, read(body, if is_admitted { MOST_EVENT_MIB << 20 } else { 0 })).await;
     let key = headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty());
     let accepted = match (caller, read) {
         (Err(declined), _) => Err(declined),
         (Ok(caller), Ok(Ok(Some(bytes)))) => service.accept(caller, key, &bytes).await,
-        (Ok(_), Ok(Ok(None))) => return refuse(StatusCode::PAYLOAD_TOO_LARGE, "The body is over 1 MiB."),
+        (Ok(_), Ok(Ok(None))) => Err(Declined::TooLarge(format!("The body is over {MOST_EVENT_MIB} MiB."))),
         (Ok(_), _) => Err(Declined::BadBody("The body did not arrive whole.".into())),
     };
+    // A caller with no token must not be able to wake anyone.
+    if let Err(Declined::BadBody(why) | Declined::TooLarge(why) | Declined::Full(why)) = &accepted
+        && let Err(error) = service.refused_event(&name, why).await
+    {
+        tracing::error!(%name, why, %error, "a webhook's event was refused, and that could not be escalated");
+    }
     match accepted {
         Ok(is_new) => (StatusCode::ACCEPTED, Json(json!({"duplicate": !is_new}))).into_response(),
         Err(Declined::NoSuchHook) => refuse(StatusCode::NOT_FOUND, "No loop of that name has a webhook."),
@@ -69,7 +81,8 @@ async fn hook(
             ([(header::WWW_AUTHENTICATE, "Bearer")], refuse(StatusCode::UNAUTHORIZED, why)).into_response()
         }
         Err(Declined::BadBody(why)) => refuse(StatusCode::BAD_REQUEST, &why),
-        Err(Declined::Unavailable(why)) => refuse(StatusCode::SERVICE_UNAVAILABLE, &why),
+        Err(Declined::TooLarge(why)) => refuse(StatusCode::PAYLOAD_TOO_LARGE, &why),
+        Err(Declined::Full(why) | Declined::Unavailable(why)) => refuse(StatusCode::SERVICE_UNAVAILABLE, &why),
     }
 }
 

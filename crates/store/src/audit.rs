@@ -116,15 +116,6 @@ impl Tx {
         Ok(names.into_iter().map(Into::into).collect())
     }
 
-    /// As `is_new_input`, but one that was noted before `since` counts as new again.
-    pub async fn is_new_input_since(&mut self, key: &str, since: Timestamp, now: Timestamp) -> Result<bool> {
-        let upsert = query(
-            "INSERT INTO inputs (input_key, at) VALUES ($1, $2)
-             ON CONFLICT (input_key) DO UPDATE SET at = excluded.at WHERE inputs.at < $3",
-        );
-        Ok(upsert.bind(key).bind(millis(now)).bind(millis(since)).execute(self.db()).await?.rows_affected() == 1)
-    }
-
     /// Notes an input, and says whether this is the first time.
     pub async fn is_new_input(&mut self, key: &str, now: Timestamp) -> Result<bool> {
         let insert = query("INSERT INTO inputs (input_key, at) VALUES ($1, $2) ON CONFLICT DO NOTHING");

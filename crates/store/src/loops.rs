@@ -38,7 +38,7 @@ impl Tx {
             "INSERT INTO loops (name, next_fire, body) VALUES ($1, $2, $3)
              ON CONFLICT (name) DO UPDATE SET next_fire = excluded.next_fire, body = excluded.body",
         );
-        upsert.bind(name.as_str()).bind(state.next_fire().map(millis)).bind(encode(state)?).execute(self.db()).await?;
+        upsert.bind(name.as_str()).bind(state.wake_at().map(millis)).bind(encode(state)?).execute(self.db()).await?;
         self.outdate_view(name).await.map(drop)
     }
 
@@ -48,7 +48,7 @@ impl Tx {
         Ok(names(select.fetch_all(self.db()).await?))
     }
 
-    /// The longest overdue first.
+    /// Those whose schedule is due, or that have a finding which may have expired. The longest overdue first.
     pub async fn due_loops(&mut self, now: Timestamp, most: u32) -> Result<Vec<LoopName>> {
         let select = query_scalar("SELECT name FROM loops WHERE next_fire <= $1 ORDER BY next_fire LIMIT $2");
         Ok(names(select.bind(now.timestamp_millis()).bind(i64::from(most)).fetch_all(self.db()).await?))

@@ -20,7 +20,7 @@ impl Stage {
             .iter()
             .filter_map(|(run, manifest)| Some((loopbot_engine::wake_at(run, manifest)?, Timer::Run(run.id))));
         let of_loops =
-            self.loops.iter().filter_map(|(name, each)| Some((each.state.next_fire()?, Timer::Schedule(name.clone()))));
+            self.loops.iter().filter_map(|(name, each)| Some((each.state.wake_at()?, Timer::Schedule(name.clone()))));
         let of_escalations = self.escalations.iter().filter_map(|each| {
             Some((each.wake_at(&self.directory)?, Timer::Escalation(each.loop_name.clone()?, each.id.clone())))
         });

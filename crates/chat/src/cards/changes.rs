@@ -1,8 +1,10 @@
 //! What a loop says unasked: a finding has changed, a card still waits, or the loop itself has stopped or started.
 
+use std::collections::BTreeSet;
+
 use loopbot_model::message::{Action, Button, Message, Reported, Span};
 use loopbot_model::{
-    Autonomy, Change, FindingTag, Gate, LoopName, News, OpenFinding, Pauser, RunId, Severity, text, time,
+    Autonomy, Change, FindingTag, Gate, LoopName, News, OpenFinding, Pauser, Renewal, RunId, Severity, text, time,
 };
 
 use super::trust::what_it_means;
@@ -12,14 +14,17 @@ const MOST_LISTED: usize = 10;
 
 pub(super) fn changes(view: View<'_>, changes: &[(Change, OpenFinding)], can_plan: bool) -> Message {
     let (mut message, run) = (Message::default(), view.run);
+    if changes.iter().all(|(change, _)| *change == Change::Dropped) {
+        return dropped(run.loop_name.as_str(), changes.iter().map(|(_, each)| each).collect());
+    }
     let is_resolved = changes.iter().all(|(change, _)| *change == Change::Resolved);
     let tag = match changes {
         [(change, open)] => {
-            message.title(format!("{}: {}", label(*change), open.finding.headline()));
+            message.title(format!("{}: {}", label(*change, open), open.finding.headline()));
             message.line(if is_resolved {
                 String::new()
             } else {
-                text::clip(open.finding.detail.as_deref().unwrap_or_default(), 600)
+                text::clip(open.finding.detail.as_deref().unwrap_or_default(), 1600)
             });
             message.line(history(*change, open));
             Some(open.id().tag())
@@ -35,7 +40,7 @@ pub(super) fn changes(view: View<'_>, changes: &[(Change, OpenFinding)], can_pla
                 true => _ = message.line(open.finding.headline()),
                 false => {
                     _ = message.spans([
-                        Span::plain(format!("{}: {} · ", label(*change), open.finding.headline())),
+                        Span::plain(format!("{}: {} · ", label(*change, open), open.finding.headline())),
                         Span::code(open.id().tag()),
                     ])
                 }
@@ -51,6 +56,7 @@ pub(super) fn changes(view: View<'_>, changes: &[(Change, OpenFinding)], can_pla
     let card_follows = |open: &OpenFinding| {
         can_plan
             && view.manifest.autonomy == Autonomy::Draft
+            && run.ending.is_none()
             && open.claimed_by.is_none()
             && !open.finding.is_blind_spot()
     };
@@ -72,14 +78,38 @@ pub(super) fn finding_buttons(run: RunId, finding: Option<FindingTag>, can_fix: 
     fix.into_iter().chain([Button::new("Snooze 24 h", Action::Snooze(reported))]).collect()
 }
 
-fn label(change: Change) -> &'static str {
-    match change {
-        Change::New => "New",
-        Change::Worse { .. } => "Worse",
-        Change::BackAgain => "Back again",
-        Change::Flapping => "Flapping",
-        Change::StillOpen => "Still open",
-        Change::Resolved => "Resolved",
+/// Findings that are closed although nobody has seen that they are over.
+fn dropped(of: &str, findings: Vec<&OpenFinding>) -> Message {
+    let mut message = Message::default();
+    let reasons: Vec<_> = findings.iter().filter_map(|each| each.life.dropped).collect();
+    let Some((worst, why)) = findings.first().zip(reasons.first()) else { return message };
+    message.silent = worst.finding.severity != Severity::High;
+    match findings.len() {
+        1 => _ = message.title(format!("{}: {}", why.label(), worst.finding.headline())),
+        count => {
+            message.title(format!("{}: {} of {of}", why.label(), text::count(count, "finding")));
+            some_of(&mut message, &findings, MOST_LISTED, |message, each| _ = message.line(each.finding.headline()));
+        }
+    }
+    let reasons: BTreeSet<_> = reasons.iter().map(|why| why.in_words()).collect();
+    message.line(format!("{} The trouble may still be there.", Vec::from_iter(reasons).join(" ")));
+    message.note(format!("{of} · closed, and not resolved"));
+    message
+}
+
+fn label(change: Change, open: &OpenFinding) -> String {
+    match (change, &open.life.renewal) {
+        (Change::Renewed | Change::Worse { .. }, Some(Renewal::Spread(members))) => {
+            format!("Spread to {}", text::list(members.iter().map(|member| text::one_line(member, 60)), 3))
+        }
+        (Change::Renewed, Some(Renewal::Again)) => "New again".into(),
+        (Change::New | Change::Renewed, _) => "New".into(),
+        (Change::Worse { .. }, _) => "Worse".into(),
+        (Change::BackAgain, _) => "Back again".into(),
+        (Change::Flapping, _) => "Flapping".into(),
+        (Change::StillOpen, _) => "Still open".into(),
+        (Change::Resolved, _) => "Resolved".into(),
+        (Change::Dropped, _) => "No longer checked".into(),
     }
 }
 
@@ -87,7 +117,10 @@ fn history(change: Change, open: &OpenFinding) -> String {
     let lasted = time::in_words(time::between(open.first_seen, open.life.resolved_at.unwrap_or(open.last_seen)));
     let seen = format!("Seen in {}, over {lasted}.", text::count(open.seen as usize, "run"));
     match change {
-        Change::New => String::new(),
+        Change::Renewed if open.life.renewal == Some(Renewal::Again) => {
+            "It has begun anew, and no end of the earlier trouble was reported.".into()
+        }
+        Change::New | Change::Renewed | Change::Dropped => String::new(),
         Change::Worse { was } => format!("It was {}. {seen}", was.loud()),
         Change::BackAgain if open.life.returns.len() == 1 => "It had gone, and has come back.".into(),
         Change::BackAgain => format!("It has come back {} in 30 days.", text::count(open.life.returns.len(), "time")),
@@ -122,6 +155,7 @@ pub fn news(name: Option<&LoopName>, news: &News) -> Message {
     let (mut message, who) = (Message::silently(), name.map_or("Every loop", LoopName::as_str));
     let typed = name.map_or("all", LoopName::as_str);
     match news {
+        News::Dropped(findings) => return dropped(who, findings.iter().collect()),
         News::Paused(pause) => {
             let until = match pause.by {
                 Pauser::StopFile => format!("`.loops/{typed}/STOP` is removed"),

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use loopbot_model::message::{Message, Span};
 use loopbot_model::{
-    AuditHead, Credit, Due, LoopFinding, LoopHealth, LoopName, Overview, PassedOver, Presence, RunState, RunSummary,
-    Severity, Snoozed, Standing, text, time,
+    AuditHead, Credit, Due, LoopFinding, LoopHealth, LoopName, Overview, PassedOver, Presence, Reason, RunState,
+    RunSummary, Severity, Snoozed, Standing, text, time,
 };
 
 use super::lists::run_line;
@@ -40,7 +40,7 @@ pub fn digest(overview: &Overview, reader: Reader) -> Message {
     first_of(&mut message, &escalations, room(3), "status", |message, each| {
         let (who, age) = (each.loop_name.as_ref().map_or("loopbot", LoopName::as_str), age(each.raised_at, overview));
         let seen = each.acknowledged.as_ref().map(|seen| format!(" · {} has it", seen.by.name)).unwrap_or_default();
-        message.line(format!("🚨 {who} · {} · {age}{seen}", each.trouble.cause.in_words()));
+        message.line(format!("🚨 {who} · {} · {age}{seen}", text::one_line(&each.trouble.in_words(), 80)));
     });
 
     message.gap();
@@ -149,13 +149,16 @@ fn age(since: loopbot_model::Timestamp, overview: &Overview) -> String {
 }
 
 /// Oldest first.
-fn trend(runs: &[RunSummary]) -> String {
+fn trend(each: &LoopHealth) -> String {
     let mark = |run: &RunSummary| match run.reason {
-        Some(reason) if reason.is_escalated() => '✗',
-        Some(reason) if reason.state().is_success() => '✓',
-        _ => '○',
+        Some(reason) if reason.is_failure() => '✗',
+        Some(Reason::FindingsOpen) => '!',
+        Some(reason) if !reason.state().is_success() => '○',
+        Some(_) if run.ended_at.is_some_and(|at| each.had_a_high_finding(at)) => '!',
+        Some(_) => '✓',
+        None => '○',
     };
-    runs.iter().rev().map(mark).collect()
+    each.runs.iter().rev().map(mark).collect()
 }
 
 /// What keeps a loop from doing its job.
@@ -179,8 +182,8 @@ fn worry(each: &LoopHealth, overview: &Overview) -> Option<String> {
 fn loop_line(each: &LoopHealth, overview: &Overview) -> String {
     let runs = match (each.endings.len(), each.runs.first()) {
         (0, None) => "has not run yet".to_owned(),
-        (0, Some(last)) => format!("{} · last ran {} ago", trend(&each.runs), age(last.started_at, overview)),
-        (count, _) => format!("{} · {}", trend(&each.runs), text::count(count, "run")),
+        (0, Some(last)) => format!("{} · last ran {} ago", trend(each), age(last.started_at, overview)),
+        (count, _) => format!("{} · {}", trend(each), text::count(count, "run")),
     };
     let worry = worry(each, overview).map(|worry| format!(" · {worry}")).unwrap_or_default();
     let is_judged = each.runs.first().is_some_and(|last| last.is_judged);
@@ -209,7 +212,7 @@ pub fn health(overview: &Overview, reader: Reader) -> Message {
     }
     some_of(&mut message, &overview.loops, reader.most, |message, each| {
         let state = &each.state;
-        message.gap().title(format!("{} {}", each.name, trend(&each.runs)).trim_end());
+        message.gap().title(format!("{} {}", each.name, trend(each)).trim_end());
         message.line(worry(each, overview).map(|worry| format!("⚠️ {worry}")).unwrap_or_default());
         message.line(
             each.runs.first().map_or("Has not run yet.".into(), |last| format!("Last: {}", run_line(last, reader))),
@@ -245,7 +248,7 @@ pub fn health(overview: &Overview, reader: Reader) -> Message {
         for one in own.filter(|one| one.standing() != Standing::Resolved) {
             message.line(format!(
                 "🚨 {} · since {} · escalation {}",
-                one.trouble.cause.in_words(),
+                one.trouble.in_words(),
                 reader.time(one.raised_at),
                 one.id
             ));

@@ -10,7 +10,7 @@ pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
     let (mut message, trouble, standing) = (Message::default(), &escalation.trouble, escalation.standing());
     let time = |at| super::time(at, escalation.raised_at, zone);
     let icon = if !escalation.takes_action() { "☑️" } else { "🚨" };
-    message.title(format!("{icon} {} · {}", escalation.who(), trouble.cause.in_words()));
+    message.title(format!("{icon} {}", escalation.summary()));
     message.line(text::clip(&trouble.detail, 2000));
     if trouble.cause == Cause::Stalled && trouble.run.is_some() && standing != Standing::Resolved {
         message.line("It is still running.");
@@ -56,7 +56,7 @@ pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
 
 /// An edit of the escalation would go unseen.
 pub fn recovery(escalation: &Escalation, over: Over, zone: Tz) -> Message {
-    let (mut message, cause) = (Message::silently(), escalation.trouble.cause.in_words());
+    let (mut message, cause) = (Message::silently(), escalation.trouble.in_words());
     let who = escalation.loop_name.as_ref().map_or("loopbot", |name| name.as_str());
     let lasted = time::in_words(time::between(escalation.raised_at, over.at));
     let times = if escalation.count > 1 { format!("It happened {} times. ", escalation.count) } else { String::new() };
@@ -145,6 +145,7 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
         Cause::Unscheduled => format!("put the `schedule` back, or `retire {name}` if it is meant to be gone."),
         Cause::ManifestBroken => "fix it, and test it with `loopbot check`.".into(),
         Cause::HookOff => "put that right, and restart the bot. Until then, senders get an error.".into(),
+        Cause::HookRefused => "look in the sender for what it could not deliver, and mend what it sends.".into(),
         Cause::ChannelRefuses { .. } => "add the bot to that channel, or correct its id or the token. \
                                          Its messages wait until then; `pending` lists open gates."
             .into(),

@@ -88,6 +88,12 @@ fn findings(message: &mut Message, view: View<'_>) {
     if !unchecked.is_empty() && view.manifest.inspects() {
         message.line(format!("⚠️ Not checked in full: {}.", text::list(unchecked, 8)));
     }
+    if !run.cleared.is_empty() {
+        let others = text::count(run.cleared.len(), "finding");
+        message.prose(format!(
+            "Left open, because only a run with other params can resolve them: {others}. See `findings`."
+        ));
+    }
     some_of(message, &run.findings, MOST_FINDINGS, |message, sighting| {
         message.line(finding_line(view, sighting));
     });

@@ -4,17 +4,18 @@
 //! |---|---|---|
 //! | | trouble | firing, and sent to each hop of its chain as that comes due |
 //! | firing or acknowledged | the same trouble | the same, with a higher count |
-//! | acknowledged | the same cause, about something new | moot, and a new one fires |
+//! | any | the same cause, about another host or finding | no change, and another one fires for what is new |
 //! | firing | Acknowledge | acknowledged if the trouble lasts, and else handled |
 //! | firing or acknowledged | the trouble ends | recovered, which is announced |
 //! | a relapse | the trouble ends | quiet, and recovered only after its probation |
 //! | quiet | the trouble returns | as it was, with a higher count; if it stays, moot, and a new one fires |
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use loopbot_model::{
-    Acknowledgement, Actor, Audit, Cause, ClaimKind, Closure, Comeback, Effect, Escalation, EscalationId, Over, Page,
-    Reached, Reason, Refusal, RunName, Sha256, Standing, Target, Trouble, short_id, time,
+    Acknowledgement, Actor, Audit, Cause, ClaimKind, Closure, Comeback, Concern, Effect, Escalation, EscalationId,
+    Over, Page, Reached, Reason, Refusal, RunName, Sha256, Standing, Target, Trouble, short_id, time,
 };
 
 use super::Watch;
@@ -45,24 +46,46 @@ fn stands_for(Escalation { trouble: old, quiet_since, .. }: &Escalation, new: &T
     }
 }
 
+/// Keeps the first of those that are the same trouble.
+fn distinct(concerns: Vec<Concern>) -> Vec<Concern> {
+    let mut keys = BTreeSet::new();
+    concerns.iter().filter(|concern| keys.insert(concern.key())).cloned().collect()
+}
+
 impl Watch<'_> {
-    /// Something has gone wrong, perhaps once more.
-    pub fn raise(&mut self, trouble: Trouble) {
+    /// Something has gone wrong. What is known only counts once more, and all that is new rings as one escalation.
+    pub fn raise(&mut self, mut trouble: Trouble) {
+        let is_alike =
+            |old: &&Escalation| old.over.is_none() && old.trouble.cause == trouble.cause && stands_for(old, &trouble);
+        let alike: Vec<_> = self.shared.escalations.iter().rev().filter(is_alike).cloned().collect();
+        let mut new = distinct(std::mem::take(&mut trouble.about));
+        for old in &alike {
+            // The jobs of one run report their stalls one by one, though those began together.
+            let is_together = trouble.cause == Cause::Stalled && old.trouble.run == trouble.run;
+            let keys: BTreeSet<_> = old.trouble.about.iter().map(Concern::key).collect();
+            let known: Vec<_> = new.extract_if(.., |concern| is_together || keys.contains(&concern.key())).collect();
+            if !known.is_empty() || (new.is_empty() && keys.is_empty()) {
+                self.repeat(old, Trouble { about: known, ..trouble.clone() });
+                if new.is_empty() {
+                    return;
+                }
+            }
+        }
+        self.open(Trouble { about: new, ..trouble });
+    }
+
+    fn repeat(&mut self, old: &Escalation, trouble: Trouble) {
         let now = self.context.now;
-        let Some(old) = self.live(&trouble.cause).filter(|old| stands_for(old, &trouble)) else {
-            return self.open(trouble);
-        };
-        let is_news = old.acknowledged.is_some() && !trouble.about.is_subset(&old.trouble.about);
         let is_forgotten = !old.trouble.lasts && time::between(old.last_at, now) > Escalation::PROBATION;
         let id = old.id.clone();
         let patience = if trouble.run.is_some() { PATIENCE_WITH_RUNS } else { PATIENCE_WITH_A_STATE };
         let first = old.quiet_since.map(|_| Comeback { rings_at: time::after(now, patience), times: 0 });
         let comeback = first.or(old.comeback).map(|comeback| Comeback { times: comeback.times + 1, ..comeback });
-        if is_news || is_forgotten || comeback.is_some_and(|comeback| comeback.times >= TIMES_THAT_STAY) {
+        if is_forgotten || comeback.is_some_and(|comeback| comeback.times >= TIMES_THAT_STAY) {
             return self.ring_anew(&id, trouble);
         }
         self.change(&id, |old| {
-            let about = trouble.about.union(&old.trouble.about).cloned().collect();
+            let about = distinct(trouble.about.iter().chain(&old.trouble.about).cloned().collect());
             old.trouble = Trouble { about, lasts: trouble.lasts || old.trouble.lasts, ..trouble };
             old.comeback = comeback;
             (old.count, old.last_at, old.quiet_since, old.was_run_again) = (old.count + 1, now, None, false);
@@ -86,12 +109,7 @@ impl Watch<'_> {
         let (at, live) = (self.context.now, self.shared.escalations.iter().filter(|each| each.over.is_none()));
         let ended = live.filter(|each| each.trouble.locked.is_empty() && chosen(&each.trouble));
         for id in ended.map(|each| each.id.clone()).collect::<Vec<_>>() {
-            self.change(&id, |each| match how {
-                Closure::Recovered if each.is_relapse => {
-                    (each.quiet_since, each.comeback) = (each.quiet_since.or(Some(at)), None)
-                }
-                how => each.over = Some(Over { how, at }),
-            });
+            self.change(&id, |each| each.close(how, at));
         }
     }
 
@@ -204,9 +222,13 @@ impl Watch<'_> {
         // Whoever has just broken a file wants to hear of it each time, and of each repair.
         let is_an_edit =
             matches!(trouble.cause, Cause::ManifestBroken | Cause::ConfigBroken | Cause::Vanished | Cause::Unscheduled);
+        let keys: BTreeSet<_> = trouble.about.iter().map(Concern::key).collect();
+        let is_the_same = |Trouble { cause, about, .. }: &Trouble| {
+            *cause == trouble.cause && (keys.is_empty() || about.iter().any(|each| keys.contains(&each.key())))
+        };
+        let is_relapse = !is_an_edit && known.iter().any(|each| is_the_same(&each.trouble) && has_come_and_gone(each));
         let mut escalation = Escalation {
-            is_relapse: !is_an_edit
-                && known.iter().any(|each| each.trouble.cause == trouble.cause && has_come_and_gone(each)),
+            is_relapse,
             own_chain: self.manifest.and_then(|manifest| manifest.escalate_to.clone()),
             own_channel: self.manifest.and_then(|manifest| manifest.channel.clone()),
             ..Escalation::new(id.into(), self.name.cloned(), trouble, now)
@@ -217,7 +239,7 @@ impl Watch<'_> {
     }
 
     /// Changes an escalation, and has its messages follow.
-    fn change(&mut self, id: &EscalationId, change: impl FnOnce(&mut Escalation)) {
+    pub(super) fn change(&mut self, id: &EscalationId, change: impl FnOnce(&mut Escalation)) {
         let Some(at) = self.shared.escalations.iter().position(|each| each.id == *id) else { return };
         let mut changed = self.shared.escalations[at].clone();
         change(&mut changed);

@@ -1,8 +1,10 @@
 //! The rules that span runs: schedules, pauses, snoozes, escalations, and whether a loop is still alive.
 
 mod escalation;
+mod expiry;
 mod pause;
 mod pulse;
+mod recovery;
 mod snooze;
 mod tally;
 mod trust;

@@ -40,6 +40,7 @@ pub struct Fired {
 impl Watch<'_> {
     /// `active` is the loop's runs that have not ended, apart from rollbacks.
     pub fn come_due(&mut self, active: &[(RunName, RunState)]) -> Fired {
+        self.expire_findings();
         let (now, state) = (self.context.now, &mut self.shared.state);
         let timetable = state.timetable.as_mut().filter(|_| state.presence == Presence::Present);
         let (Some(due), Some(manifest)) = (timetable.and_then(|timetable| timetable.advance(now)), self.manifest)
@@ -112,6 +113,7 @@ impl Watch<'_> {
                     matches!(trouble.cause, Cause::ManifestBroken | Cause::Vanished)
                 });
                 self.see_schedule();
+                self.schedule_expiry();
                 match hook_trouble {
                     Some(why) => self.ensure(Trouble::new(Cause::HookOff, why)),
                     None => self.recover(&Cause::HookOff),

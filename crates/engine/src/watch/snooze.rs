@@ -1,5 +1,6 @@
 //! A snoozed finding is still inspected. It is not posted, planned for or escalated.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use loopbot_model::{Actor, Audit, Cause, Closure, Effect, Event, Reason, Refusal, Snooze, Snoozed, time};
@@ -15,13 +16,17 @@ impl Watch<'_> {
         state.snoozes.push(snooze.clone());
         state.snoozes.retain(|other| other.until > now && (*other == snooze || !other.of.is_same(of)));
 
-        let (snoozed, loud): (Vec<_>, Vec<_>) =
-            self.shared.findings.iter().partition(|open| state.snooze_of(open, now).is_some());
-        let [snoozed, loud] = [snoozed, loud].map(|all| all.iter().map(|open| open.id().tag().to_string()).collect());
+        let tags = |snoozed: bool| -> BTreeSet<_> {
+            let chosen = self.shared.findings.iter().filter(|open| state.snooze_of(open, now).is_some() == snoozed);
+            chosen.map(|open| open.id().tag()).collect()
+        };
+        let (snoozed, loud) = (tags(true), tags(false));
         self.close(Closure::Moot, |trouble| {
+            let has_any =
+                |tags: &BTreeSet<_>| trouble.about.iter().flat_map(|each| &each.finding).any(|tag| tags.contains(tag));
             matches!(trouble.cause, Cause::Ended(Reason::NothingLeftToTry | Reason::GateExpired))
-                && !trouble.about.is_disjoint(&snoozed)
-                && trouble.about.is_disjoint(&loud)
+                && has_any(&snoozed)
+                && !has_any(&loud)
         });
         self.effects.push(Effect::Audit(Audit::Snoozed { loop_name: self.loop_name(), snooze }));
         self.effects.push(Effect::Broadcast(Event::Wake));

@@ -1,8 +1,6 @@
 //! What one run's end means for its loop: recoveries, its intake, and its stop rules.
 
-use loopbot_model::{
-    Cause, Closure, ErrorRate, Escalation, Handled, Pauser, Reason, Run, RunState, StopRules, Trouble, text,
-};
+use loopbot_model::{ErrorRate, Handled, Pauser, Reason, Run, RunState, StopRules, text};
 
 use super::Watch;
 
@@ -15,18 +13,10 @@ impl Watch<'_> {
         else {
             return;
         };
-        // A run with other params, such as a higher limit, proves nothing about the usual ones.
-        if manifest.unusual_params(&run.params).is_empty() {
-            // Each of a webhook's events is work of its own, so another's success does not make up for it.
-            let are_separate = run.body.is_some() && manifest.intake.is_none() && !manifest.has_findings();
-            let is_unseen = |each: &&Escalation| {
-                are_separate && each.acknowledged.is_none() && !each.was_run_again && each.over.is_none()
-            };
-            let unseen: Vec<_> =
-                self.shared.escalations.iter().filter(is_unseen).map(|each| each.trouble.clone()).collect();
-            self.close(Closure::Recovered, |trouble| !unseen.contains(trouble) && disproves(run, reason, trouble));
-        }
-        if let Some(Handled { watermark, keys }) = run.taken.clone().filter(|_| reason.state().is_success()) {
+        self.review_escalations(run, reason, manifest);
+        // A host that could not be checked must not have the same items worked on again.
+        let has_done_its_items = reason.state().is_success() || reason == Reason::CouldNotCheck;
+        if let Some(Handled { watermark, keys }) = run.taken.clone().filter(|_| has_done_its_items) {
             self.shared.state.intake_run = run.number;
             let handled = &mut self.shared.state.intake;
             handled.watermark = watermark.or(handled.watermark.take());
@@ -73,34 +63,4 @@ impl Watch<'_> {
 fn is_quiet(run: &Run) -> bool {
     let took_items = run.taken.is_some() && run.reason() != Some(Reason::NothingToDo);
     !(took_items || run.has_spoken) && run.gates.is_empty() && run.open_findings().all(|open| open.snoozed)
-}
-
-/// Whether this ending shows that an earlier trouble is over.
-fn disproves(run: &Run, reason: Reason, trouble: &Trouble) -> bool {
-    // One that waited at a card meanwhile did its steps before the trouble began.
-    if trouble.run.as_ref().is_some_and(|other| other.number > run.number) {
-        return false;
-    }
-    let results = || trouble.about.iter().map(|step| run.results.get(step.as_str()).filter(|result| !result.skipped));
-    match trouble.cause {
-        // Only a person can know.
-        Cause::Ended(Reason::OutcomeUnknown) => false,
-        Cause::Ended(same) if same == reason => false,
-        // That job is still running.
-        Cause::Stalled if trouble.run.is_some() => false,
-        // A run can succeed though a step has not passed, as when a host does not answer.
-        Cause::Ended(Reason::StepFailed) | Cause::Stalled if results().all(|result| result.is_some()) => {
-            results().flatten().all(|result| result.ok)
-        }
-        Cause::Ended(Reason::GateExpired) if run.gates.iter().any(|gate| !gate.decisions.is_empty()) => true,
-        Cause::Ended(Reason::NothingLeftToTry | Reason::GateExpired) if !trouble.about.is_empty() => {
-            run.inspected_at.is_some()
-                && !run.open_findings().any(|open| trouble.about.contains(open.id.tag().as_str()))
-        }
-        Cause::Ended(Reason::ApplyFailed) | Cause::PlanFailed if reason == Reason::FindingsOpen => false,
-        // A run that had no work has not tried what failed.
-        Cause::Ended(_) | Cause::Stalled if reason == Reason::NothingToDo && run.taken.is_some() => false,
-        Cause::Ended(_) | Cause::PlanFailed | Cause::Stalled => reason.state().is_success(),
-        _ => false,
-    }
 }

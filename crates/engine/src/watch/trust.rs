@@ -1,12 +1,17 @@
 //! How a loop earns autonomy, and how it loses it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use loopbot_model::{
     Actor, Audit, Autonomy, Effect, Event, FindingId, Grant, HostName, Level, Loop, News, Proof, Refusal, Trust, text,
+    time,
 };
 
 use super::{Seen, Watch};
+
+/// A fix whose finding is back within this time has not held. A log that fills a disk each day is not meant.
+const MUST_HOLD: Duration = Duration::from_secs(6 * 3600);
 
 impl Watch<'_> {
     /// One level up. Gives that level and the evidence, which is then used up.
@@ -47,8 +52,8 @@ impl Watch<'_> {
         let lacks = [
             (has < needs).then(|| {
                 format!(
-                    "It needs evidence: {} whose finding was gone at the next inspection, since its last failure or \
-                     change of level. It has {has}.",
+                    "It needs evidence: {} whose finding was gone at the next inspection and did not soon return, \
+                     since its last failure or change of level. It has {has}.",
                     text::count(needs, "approved plan")
                 )
             }),
@@ -108,6 +113,12 @@ impl Watch<'_> {
         unproven.drain(..unproven.len().saturating_sub(Trust::MOST_PROOFS));
     }
 
+    pub(crate) fn finding_returned(&mut self, finding: &FindingId) {
+        let now = self.context.now;
+        let has_held = |proof: &Proof| proof.finding != *finding || time::between(proof.at, now) >= MUST_HOLD;
+        self.shared.state.trust.proofs.retain(has_held);
+    }
+
     /// After an inspection that reported `seen`.
     pub(crate) fn weigh_plans(&mut self, seen: &BTreeSet<FindingId>) {
         let (open, trust) = (&self.shared.findings, &mut self.shared.state.trust);
@@ -121,7 +132,10 @@ impl Watch<'_> {
             return;
         }
         let gone = trust.unproven.extract_if(.., |each| !open.iter().any(|open| open.is(&each.finding)));
-        trust.proofs.extend(gone);
+        let is_dropped = |proof: &Proof| {
+            self.shared.resolved.iter().any(|each| each.is(&proof.finding) && each.life.dropped.is_some())
+        };
+        trust.proofs.extend(gone.filter(|proof| !is_dropped(proof)));
         trust.proofs.drain(..trust.proofs.len().saturating_sub(Trust::MOST_PROOFS));
     }
 }

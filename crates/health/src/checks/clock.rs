@@ -21,6 +21,7 @@ const GRACE_SECONDS: i64 = 600;
 fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let said = &host.read("clock_sync", &[])?.text;
     if said.is_empty() {
+        host.skip_unless("clock", |_| false);
         return Ok(());
     }
     // As timedatectl and chronyc put it.

@@ -162,6 +162,11 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     };
     findings.extend(all(engines.iter().flatten().flatten().map(judge))?.into_iter().flatten());
     all(engines)?;
+    // One that was removed, or whose engine has stopped, has not been seen to recover.
+    let listed = all(ENGINES.map(|engine| host.ask("containers", &[engine])))?;
+    let names =
+        || listed.iter().flat_map(|answer| answer.after("listed|")).filter_map(|line| line.split(['|', ',']).next());
+    host.skip_unless("container", |name| names().any(|listed| listed == name));
     // A container that has just been restarted has yet to show that it is healthy.
     for engine in ENGINES {
         for line in host.ask("containers", &[engine])?.after("listed|").filter(|line| line.contains("starting)")) {

@@ -197,6 +197,12 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let is_missing =
         |open: &&Finding| CHECK.owns(&open.key) && in_fstab(target_of(open)) && table.at(target_of(open)).is_none();
     findings.extend(host.open_findings().filter(is_missing).cloned());
+    // The datasets of a pool are measured together, under the path of one of them.
+    let is_measured = |path: &str| {
+        let pool = table.at(path).and_then(Mount::zfs_pool);
+        filesystems.iter().any(|each| each.path == path || (pool.is_some() && each.pool == pool))
+    };
+    CHECK.kinds.iter().for_each(|kind| host.skip_unless(kind, is_measured));
 
     let each = filesystems
         .iter()

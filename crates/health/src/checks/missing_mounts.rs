@@ -89,6 +89,9 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
         Ok(Finding { rank, ..finding(format!("mount:{}", entry.point), severity, title, detail) })
     });
     findings.extend(all(each)?);
+    let open = host.open_findings().filter(|open| CHECK.owns(&open.key)).map(target_of);
+    let mounted = all(open.map(|point| Ok(table.at_resolved(host, point)?.map(|_| point))))?;
+    host.skip_unless("mount", |point| mounted.contains(&Some(point)));
     Ok(())
 }
 

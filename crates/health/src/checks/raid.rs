@@ -27,6 +27,14 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let arrays = pattern!(r"(?m)^(md\S*) : (.*)((?:\n +\S.*)*)").captures_iter(&host.read("raid_arrays", &[])?.text);
     findings.extend(arrays.filter_map(|array| array_finding(&array[1], &array[2], &array[3])));
     all([inspect_btrfs(host, findings), inspect_zfs(host, findings)])?;
+    // An array that was stopped, or a pool that was exported, has not been seen to be whole.
+    let listed = [host.read("raid_arrays", &[])?, host.read("zfs_pools", &[])?];
+    let table = MountTable::of(host)?;
+    let is_listed = |name: &str| {
+        listed.iter().any(|answer| answer.text.split_whitespace().any(|word| word == name))
+            || table.mounts.iter().any(|mount| mount.source == name)
+    };
+    CHECK.kinds.iter().for_each(|kind| host.skip_unless(kind, is_listed));
     Ok(())
 }
 

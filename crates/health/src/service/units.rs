@@ -80,6 +80,13 @@ impl<'a> Units<'a> {
         self.all.iter().find(|unit| unit.is_called(name))
     }
 
+    /// Of a unit that `all` leaves out because it is at rest. The facts do not list the mounts that are.
+    pub fn is_at_rest(&self, id: &str) -> bool {
+        self.active.contains(id)
+            || self.active.contains(format!("{id}.service").as_str())
+            || pattern!(r"\.(mount|swap)$").is_match(id)
+    }
+
     /// Whether any of the units that this property of a unit names is active.
     pub fn any_active(&self, unit: &Unit, property: &str) -> bool {
         unit.list(property).any(|id| self.active.contains(id))

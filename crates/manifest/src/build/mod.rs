@@ -78,7 +78,11 @@ pub(crate) fn param(keys: &keys::Param) -> Option<Param> {
 }
 
 fn webhook(keys: &keys::Webhook) -> Option<Webhook> {
-    Some(Webhook { token_env: keys.token_env.value()?.clone(), findings: keys.findings.value() == Some(&true) })
+    Some(Webhook {
+        token_env: keys.token_env.value()?.clone(),
+        findings: keys.findings.value() == Some(&true),
+        expire_after: keys.expire_after.value().map(|wait| wait.0),
+    })
 }
 
 fn intake(keys: &keys::Manifest) -> Option<Intake> {

@@ -44,6 +44,15 @@ pub fn inspect(host: &Host) -> Result<Vec<Finding>> {
     let is_stopped =
         |id: &str| states.iter().any(|(unit, state)| unit.id() == id && *state == State::Down(Down::Stopped));
 
+    // A service that was removed, masked or disabled is no longer a fault, and has not been seen to run.
+    let is_wanted = |unit: &Unit| {
+        unit.is_active()
+            || !(unit.get("LoadState") == "not-found" || matches!(unit.get("UnitFileState"), "disabled" | "masked"))
+    };
+    host.skip_unless("service", |name| {
+        name.starts_with('/') || units.called(name).map_or(units.is_at_rest(name), is_wanted)
+    });
+
     let mut diagnosed = 0;
     let findings = states.iter().map(|(unit, state)| {
         let name = listed_name(settings, unit).unwrap_or(unit.name());

@@ -1,0 +1,77 @@
+//! Which inspection may say that a finding is over: a newer one than the last to see it, with the same settings.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Sha256;
+
+/// One machine's part in an inspection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inspection {
+    /// A loop numbers its inspections in the order that they start, which holds even if the clock is set back.
+    pub number: u64,
+    /// A digest of the run's params and the host's vars.
+    pub settings: Sha256,
+}
+
+/// How a finding was found.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Basis {
+    /// An inspection with a lower number began before the latest word on this finding, and so cannot change it.
+    pub inspection: u64,
+    /// The number of the newest run that has seen it.
+    pub run: u32,
+    /// The settings under which it was seen. It is empty if they are not known.
+    pub settings: Vec<Sha256>,
+    /// Only runs with typed params have seen it.
+    pub is_typed: bool,
+    /// Its host was one of the loop's `hosts`.
+    pub is_of_own_host: bool,
+}
+
+/// Why a finding was closed although nobody has seen that it is over.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dropped {
+    HostLeft,
+    InspectionRemoved,
+    SettingsChanged,
+    /// Its inspection lists it under `skipped`.
+    Skipped,
+    /// It was found with typed params, and nobody has typed them again.
+    NotRunAgain,
+    /// It is an alert, and its sender has stopped repeating it.
+    NotHeardOf,
+    /// It is an alert, and its sender ended it for another reason than a recovery.
+    NotEvaluated,
+}
+
+/// New trouble under the key of a finding that is already open.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Renewal {
+    /// It has gained these members.
+    Spread(Vec<String>),
+    /// Its `since` is later.
+    Again,
+    /// A check that could not run now finds a fault, or the other way round.
+    Changed,
+}
+
+impl Dropped {
+    pub fn label(self) -> &'static str {
+        if self == Self::NotHeardOf { "No longer heard of" } else { "No longer checked" }
+    }
+
+    /// A whole sentence.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::HostLeft => "The host is no longer one of the loop's hosts.",
+            Self::InspectionRemoved => "The step that found it has left the manifest.",
+            Self::SettingsChanged => "The loop's params or the host's vars have changed since it was last seen.",
+            Self::Skipped => "The inspection no longer looks at it.",
+            Self::NotRunAgain => "It was found with typed params, and nobody has run the loop with them for a week.",
+            Self::NotHeardOf => "Its sender has stopped repeating the alert, and has not said that it is resolved.",
+            Self::NotEvaluated => "Its sender has ended the alert because it no longer evaluates the rule.",
+        }
+    }
+}
