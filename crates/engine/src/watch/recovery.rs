@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use loopbot_model::{
-    Cause, Closure, Concern, Escalation, FindingTag, Gate, GateState, HostName, Loop, OpenFinding, Over, Reason, Run, RunState,
-    StepResult, time,
+    Cause, Closure, Concern, Escalation, FindingTag, Gate, GateState, HostName, Loop, OpenFinding, Over, Reason, Run,
+    RunState, StepResult, time,
 };
 
 use super::Watch;
