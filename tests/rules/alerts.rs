@@ -185,3 +185,12 @@ fn a_rule_that_grafana_cannot_evaluate_is_shown_as_that_and_resolves_nothing() {
     s.hook(one("resolved", json!({"alertname": "Load"}), json!({"grafana_state_reason": "MissingSeries"})));
     s.hears(&["No longer checked: MEDIUM · Load"]);
 }
+
+#[test]
+fn each_incident_of_an_alert_rings_however_many_came_before() {
+    let mut s = Stage::watching(ALERTS);
+    for hour in ["01:00", "02:00", "03:00", "04:00", "05:00"] {
+        assert!(!s.hook(between("firing", hour, NO_END)).hears(&["HIGH · web1"]).last_post().silent);
+        s.hook(between("resolved", hour, NO_END)).hears(&["Resolved"]);
+    }
+}

@@ -127,3 +127,13 @@ fn an_escalation_that_release_0_1_0_stored_still_covers_its_finding() {
     stuck(&mut s, &[disk()], &[]).hears(&[]);
     stuck(&mut s, &[], &[]).hears(&["recovered"]);
 }
+
+#[test]
+fn a_pager_is_not_left_believing_that_trouble_is_over_when_it_rings_anew() {
+    let chain = "escalate_to: [{ channel: alerts }, { webhook: 'https://pager.invalid/hook', after: 20m }]";
+    let mut s = Stage::watching(&format!("{chain}{BACKUP}"));
+    (0..2).for_each(|_| _ = s.next_run().fail("dump", "").next_run().pass("dump"));
+    (0..3).for_each(|_| _ = s.next_run().fail("dump", ""));
+    assert_eq!(standings(&s), [Standing::Resolved, Standing::Resolved, Standing::Firing]);
+    assert_eq!(s.escalation().pages_owed().count(), 1);
+}

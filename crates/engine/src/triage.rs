@@ -33,9 +33,7 @@ impl Machine<'_> {
     /// A finding that was not open. It may have been before.
     pub fn born(&mut self, id: FindingId, position: u32, finding: Finding) -> OpenFinding {
         let (now, earlier) = (self.context.now, self.shared.resolved.extract_if(.., |gone| gone.is(&id)).last());
-        let renewal =
-            earlier.as_ref().filter(|gone| gone.life.told.is_some()).and_then(|gone| spread(&gone.finding, &finding));
-        let life = Life { renewal, ..earlier.map(|gone| returned(gone.life, now)).unwrap_or_default() };
+        let life = earlier.map(|gone| returned(gone, &finding, now)).unwrap_or_default();
         self.watch(|watch| watch.finding_returned(&id));
         let (source, last_run) = (id.source, self.run.id);
         OpenFinding {
@@ -55,9 +53,10 @@ impl Machine<'_> {
     /// A finding that was open, and still is.
     pub fn see_again(&mut self, open: &mut OpenFinding, position: u32, mut finding: Finding) {
         let old = &open.finding;
-        let began_anew = (old.since.is_some() && finding.since > old.since).then_some(Renewal::Again);
         let has_changed = (old.unchecked != finding.unchecked).then_some(Renewal::Changed);
-        if let Some(renewal) = spread(old, &finding).or(has_changed).or(began_anew) {
+        if let Some(renewal) =
+            spread(old, &finding).or(has_changed).or(began_anew(old, &finding).then_some(Renewal::Again))
+        {
             // A snooze of this finding was for the members that it had then.
             if matches!(renewal, Renewal::Spread(_)) {
                 self.shared
@@ -212,17 +211,24 @@ impl Machine<'_> {
     }
 }
 
+fn began_anew(old: &Finding, new: &Finding) -> bool {
+    old.since.is_some() && new.since > old.since
+}
+
 fn spread(old: &Finding, new: &Finding) -> Option<Renewal> {
     let gained: Vec<_> = new.members.difference(&old.members).cloned().collect();
     (!gained.is_empty() && !old.members.is_empty()).then_some(Renewal::Spread(gained))
 }
 
-fn returned(mut life: Life, now: Timestamp) -> Life {
+fn returned(OpenFinding { mut life, finding: old, .. }: OpenFinding, new: &Finding, now: Timestamp) -> Life {
     // Nobody saw it go, so it has not come back.
     if life.dropped.is_some() {
         return Life { last_fix_at: life.last_fix_at, ..Life::default() };
     }
-    let is_flap = !life.was_fixed && life.resolved_at.is_some_and(|at| time::between(at, now) < SOON);
+    // What its source dates later, or finds in another place, is new trouble however often the like has come and gone.
+    let is_new = began_anew(&old, new) || spread(&old, new).is_some();
+    life.told.take_if(|_| is_new);
+    let is_flap = !is_new && !life.was_fixed && life.resolved_at.is_some_and(|at| time::between(at, now) < SOON);
     life.returns.retain(|at| time::between(*at, now) < Life::MEMORY);
     life.returns.push(now);
     life.returns.drain(..life.returns.len().saturating_sub(99));

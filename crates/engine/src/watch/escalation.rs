@@ -71,7 +71,7 @@ impl Watch<'_> {
                 }
             }
         }
-        self.open(Trouble { about: new, ..trouble });
+        self.open(Trouble { about: new, ..trouble }, 0);
     }
 
     fn repeat(&mut self, old: &Escalation, trouble: Trouble) {
@@ -202,13 +202,18 @@ impl Watch<'_> {
         self.shared.escalations.iter().rfind(|each| each.over.is_none() && each.trouble.cause == *cause)
     }
 
+    /// A pager hears that the old one is over, so the new one reaches it at once if the old one was still firing there.
     fn ring_anew(&mut self, old: &EscalationId, trouble: Trouble) {
-        let at = self.context.now;
-        self.change(old, |old| old.over = Some(Over { how: Closure::Moot, at }));
-        self.open(trouble);
+        let (at, mut hops) = (self.context.now, 0);
+        self.change(old, |old| {
+            hops = if old.standing() == Standing::Firing { old.reached.len() } else { 0 };
+            old.over = Some(Over { how: Closure::Moot, at });
+        });
+        self.open(trouble, hops);
     }
 
-    fn open(&mut self, trouble: Trouble) {
+    /// It reaches the first `hops` of its chain at once.
+    fn open(&mut self, trouble: Trouble, hops: usize) {
         let (now, known) = (self.context.now, &self.shared.escalations);
         let id = short_id(&Sha256::of_parts([
             self.context.entropy.bytes().as_slice(),
@@ -233,7 +238,7 @@ impl Watch<'_> {
             own_channel: self.manifest.and_then(|manifest| manifest.channel.clone()),
             ..Escalation::new(id.into(), self.name.cloned(), trouble, now)
         };
-        self.climb(&mut escalation);
+        self.climb(&mut escalation, hops);
         self.shared.escalations.push(escalation.clone());
         self.effects.push(Effect::Escalate(Box::new(escalation)));
     }
@@ -243,23 +248,23 @@ impl Watch<'_> {
         let Some(at) = self.shared.escalations.iter().position(|each| each.id == *id) else { return };
         let mut changed = self.shared.escalations[at].clone();
         change(&mut changed);
-        self.climb(&mut changed);
+        self.climb(&mut changed, 0);
         if changed != self.shared.escalations[at] {
             self.shared.escalations[at] = changed.clone();
             self.effects.push(Effect::Escalate(Box::new(changed)));
         }
     }
 
-    fn climb(&self, escalation: &mut Escalation) {
+    fn climb(&self, escalation: &mut Escalation, at_least: usize) {
         let (now, raised_at, is_firing) =
             (self.context.now, escalation.raised_at, escalation.standing() == Standing::Firing);
-        let ahead = escalation.chain(self.context.directory).into_iter().skip(escalation.reached.len());
-        escalation.reached.extend(ahead.take_while(|hop| is_firing && time::after(raised_at, hop.after) <= now).map(
-            |hop| match hop.to {
-                Target::Channel(channel) => Reached::Channel(channel),
-                Target::Person(person) => Reached::Person(person),
-                Target::Webhook(_) => Reached::Webhook(Page { told: None, failures: 0, not_before: now }),
-            },
-        ));
+        let ahead = escalation.chain(self.context.directory).into_iter().enumerate().skip(escalation.reached.len());
+        let due =
+            ahead.take_while(|(at, hop)| is_firing && (*at < at_least || time::after(raised_at, hop.after) <= now));
+        escalation.reached.extend(due.map(|(_, hop)| match hop.to {
+            Target::Channel(channel) => Reached::Channel(channel),
+            Target::Person(person) => Reached::Person(person),
+            Target::Webhook(_) => Reached::Webhook(Page { told: None, failures: 0, not_before: now }),
+        }));
     }
 }
