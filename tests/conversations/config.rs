@@ -46,22 +46,3 @@ async fn a_broken_config_is_escalated_while_the_last_good_one_applies() {
     assert_eq!(team.slack.posts(ALERTS).len(), 2);
     team.finish().await;
 }
-
-#[tokio::test]
-async fn a_message_for_a_channel_that_has_left_the_config_is_escalated() {
-    let steps =
-        format!("  - id: work\n    run: |\n      {}\n  - id: review\n    gate: {{ prompt: Go on }}", slow_command());
-    let team = Team::with(&(manifest("fix", &steps) + "channel: db\nescalate_to: db\n")).await;
-    let with_db = "[channels.db]\nslack = \"C00000000DB\"\n[defaults]";
-    team.edit_config("[defaults]", with_db);
-    says(&team.slack.ask(ANA, "run fix").await, &["It posts to db"]);
-    team.marked("began").await;
-    team.delivered().await;
-
-    team.edit_config(with_db, "[defaults]");
-    team.release();
-    says(&team.slack.alert("was not delivered to db").await.text, &["fix #1", "the config has no address"]);
-    team.delivered().await;
-    assert_eq!(team.slack.count(ALERTS, "was not delivered"), 1);
-    team.finish().await;
-}

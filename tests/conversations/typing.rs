@@ -101,6 +101,37 @@ async fn notes_that_are_no_reply_are_answered_once_with_how_to_send_them() {
 }
 
 #[tokio::test]
+async fn an_edit_of_an_answer_is_not_passed_over_in_silence() {
+    let steps =
+        "  - id: ask\n    gate:\n      prompt: How?\n      form: { size: { type: integer }, zone: { type: string } }";
+    let team = Team::with(&manifest("grow", steps)).await;
+    let room = &team.telegram;
+    team.slack.ask(CY, "run grow").await;
+    room.fake.press(BO.telegram, &room.card().await, "Approve").await;
+    let question = room.sees("1 of 2").await;
+    room.fake.reply(BO.telegram, &question, "30").await;
+    room.sees("So far: size=30").await;
+    room.fake.edit_reply(BO.telegram, &question, "3").await;
+    room.sees("An edit changes no answer").await;
+    team.finish().await;
+}
+
+#[tokio::test]
+async fn a_loops_name_acknowledges_nothing_while_it_has_two_escalations() {
+    let team = Team::with(&fix_with(json!({"commands": ["false"]}))).await;
+    team.slack.ask(CY, "run fix").await;
+    team.slack.press(ANA, &team.slack.card().await, "Approve").await;
+    team.slack.alert("fix #1").await;
+    team.add_loop(&manifest("fix", "  - id: plan\n    run: exit 4"));
+    team.slack.ask(CY, "run fix").await;
+    team.slack.alert("fix #2").await;
+    says(&team.slack.ask(ANA, "ack fix").await, &["a step failed", "a plan failed", "Give the whole id"]);
+    says(&team.slack.ask(ANA, "ack fix #1").await, &["Acknowledged"]);
+    says(&team.slack.ask(ANA, "ack fix").await, &["Acknowledged"]);
+    team.finish().await;
+}
+
+#[tokio::test]
 async fn words_in_a_private_chat_are_always_answered() {
     let team = Team::with(&fix()).await;
     for room in team.rooms() {

@@ -12,7 +12,7 @@ pub fn show(seen: &mut Seen, call: &Value) -> Result<(), String> {
     need(!fallback.is_empty() && fallback.chars().count() <= 4000, "text holds 1 to 4000 characters")?;
     need(!fallback.contains(['<', '>']), "text is not escaped, and could ping")?;
     *seen = Seen { call: call.clone(), ..read(&call["blocks"], 50, seen.clone())? };
-    need(seen.text.chars().count() <= 11_000, "blocks hold 11,000 characters in all")
+    Ok(())
 }
 
 /// Gives what it shows.

@@ -7,6 +7,7 @@ mod links;
 pub mod model;
 #[cfg_attr(not(all(feature = "otlp", feature = "sentry")), allow(dead_code))]
 pub mod monitors;
+pub mod proxy;
 mod saved;
 mod slack;
 mod state;
@@ -16,12 +17,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loopbot_chat::Chat;
+use loopbot_chat::{Chat, Method};
 use loopbot_model::Platform;
 use serde_json::Value;
 use url::Url;
 
 pub use self::saved::SavedChat;
+pub use self::slack::conversation;
 use self::state::Shared;
 
 pub const SLACK_BOT_TOKEN: &str = "xoxb-fake-bot-token";
@@ -184,9 +186,14 @@ impl FakeChat {
         }
     }
 
+    /// Changes an earlier reply in Telegram.
+    pub async fn edit_reply(&self, user: &str, to: &Seen, text: &str) {
+        telegram::reply(&self.shared, "edited_message", user, to, text).await;
+    }
+
     /// Replies to a message in Telegram.
     pub async fn reply(&self, user: &str, to: &Seen, text: &str) {
-        telegram::reply(&self.shared, user, to, text).await;
+        telegram::reply(&self.shared, "message", user, to, text).await;
     }
 
     /// As they are now, oldest first, with private answers and toasts.
@@ -222,7 +229,21 @@ impl FakeChat {
 
     /// A post that comes back too soon is a fault.
     pub fn throttle_next_post(&self, seconds: u32) {
-        self.shared.lock().throttle_next_post = Some(Duration::from_secs(seconds.into()));
+        self.throttle_next(Method::Post, seconds);
+    }
+
+    pub fn throttle_next(&self, method: Method, seconds: u32) {
+        self.shared.lock().throttle_next = Some((method, Duration::from_secs(seconds.into())));
+    }
+
+    /// Slack documents no such limit, so the bot cannot know it.
+    pub fn take_no_more_than(&self, characters: usize) {
+        self.shared.lock().slack.most_characters = Some(characters);
+    }
+
+    /// Has Slack give out addresses with TLS, under this name.
+    pub fn go_by(&self, name: &str) {
+        self.shared.lock().slack.public_name = Some(name.into());
     }
 
     /// Counts toward a retry delay, for a test that moves the bot's clock on.

@@ -10,6 +10,7 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, post};
 use axum::{Json, Router};
+use loopbot_chat::Method;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
@@ -17,6 +18,7 @@ use super::state::{self, Shared, bad_gateway, cut_off};
 use super::{SLACK_APP_TOKEN, SLACK_BOT_TOKEN, Seen, blockkit, calls, until};
 
 const TEAM: &str = "T0TEAM";
+const MOST_BYTES_IN_A_FRAME: usize = 20_480;
 
 #[derive(Default)]
 pub struct State {
@@ -31,6 +33,10 @@ pub struct State {
     /// Each Home tab that was published, with its user.
     pub homes: Vec<(String, Seen)>,
     pub groups: HashMap<String, Result<Value, String>>,
+    pub most_characters: Option<usize>,
+    pub public_name: Option<String>,
+    /// Its Enterprise Grid org.
+    pub org: Option<&'static str>,
     interactions: HashMap<String, Interaction>,
     uploads: HashMap<String, Bytes>,
 }
@@ -143,7 +149,7 @@ fn interaction(shared: &Shared, user: &str, chat: &str, is_press: bool) -> Value
         responses: 0,
     };
     state.slack.interactions.insert(id.clone(), new);
-    json!({ "trigger_id": id, "response_url": format!("http://{}/respond/{id}", state.address) })
+    json!({ "trigger_id": id, "response_url": url(&state, "http", &format!("respond/{id}")) })
 }
 
 /// Sends one envelope on the newest socket or over HTTP, and returns its id. Slack never sends a press or a command twice.
@@ -196,6 +202,10 @@ async fn serve_socket(shared: Shared, mut socket: WebSocket) {
                 _ => break,
             },
             frame = socket.recv() => match frame {
+                Some(Ok(Message::Text(ack))) if ack.len() > MOST_BYTES_IN_A_FRAME => {
+                    shared.lock().fault("Max frame length of 20480 has been exceeded", ack.len());
+                    break;
+                }
                 Some(Ok(Message::Text(ack))) => {
                     let ack: Value = serde_json::from_str(&ack).expect("an acknowledgement is JSON");
                     shared.lock().slack.acks.insert(string(&ack["envelope_id"]), ack);
@@ -226,7 +236,12 @@ async fn api(
     if authorization != format!("Bearer {token}") {
         return reply(Err("invalid_auth".into()));
     }
-    if is_post && let Some(seconds) = state.retry_after() {
+    let methods = [
+        ("chat.postMessage", Method::Post),
+        ("chat.update", Method::Edit),
+        ("files.getUploadURLExternal", Method::Upload),
+    ];
+    if let Some(seconds) = state.retry_after(HashMap::from(methods).remove(method.as_str()), &method) {
         let headers = [("retry-after", seconds.to_string())];
         return (StatusCode::TOO_MANY_REQUESTS, headers, reply(Err("ratelimited".into()))).into_response();
     }
@@ -245,17 +260,23 @@ fn call(state: &mut state::State, method: &str, args: &Value) -> Result<Value, S
         return Err("not_in_channel".into());
     }
     match method {
-        "auth.test" => Ok(json!({ "team_id": TEAM, "user_id": "U0BOT", "bot_id": "B0BOT" })),
-        "apps.connections.open" => Ok(json!({ "url": format!("ws://{}/link?ticket=fake-ticket", state.address) })),
+        "auth.test" => {
+            Ok(json!({ "team_id": TEAM, "enterprise_id": state.slack.org, "user_id": "U0BOT", "bot_id": "B0BOT" }))
+        }
+        "conversations.open" => Ok(json!({ "channel": { "id": conversation(&string(&args["users"])) } })),
+        "apps.connections.open" => Ok(json!({ "url": url(state, "ws", "link?ticket=fake-ticket") })),
         "chat.postMessage" if args["unfurl_links"] != false || args["unfurl_media"] != false => {
             Err(state.fault("invalid_arguments", "Slack would fetch this message's links"))
         }
-        "chat.postMessage" => Ok(json!({ "channel": chat, "ts": add(state, &chat, None, args)? })),
+        "chat.postMessage" => {
+            let chat = conversation(&chat);
+            Ok(json!({ "channel": chat, "ts": add(state, &chat, None, args)? }))
+        }
         "chat.postEphemeral" => Ok(json!({ "message_ts": add(state, &chat, args["user"].as_str(), args)? })),
         "chat.update" => {
-            let seen = state.find(&chat, &string(&args["ts"])).ok_or("message_not_found")?;
-            seen.edits += 1;
-            blockkit::show(seen, args).map_err(|rule| state.fault("invalid_blocks", rule))?;
+            let old = state.find(&chat, &string(&args["ts"])).ok_or("message_not_found")?.clone();
+            let new = show(state, Seen { edits: old.edits + 1, ..old.clone() }, args)?;
+            *state.find(&chat, &old.id).expect("it was just found") = new;
             Ok(json!({}))
         }
         "views.open" => {
@@ -276,7 +297,10 @@ fn call(state: &mut state::State, method: &str, args: &Value) -> Result<Value, S
         }
         "files.getUploadURLExternal" => {
             let id = format!("F{}", state.next_id());
-            Ok(json!({ "file_id": id, "upload_url": format!("http://{}/upload/{id}", state.address) }))
+            Ok(json!({ "file_id": id, "upload_url": url(state, "http", &format!("upload/{id}")) }))
+        }
+        "files.completeUploadExternal" if chat.starts_with(['U', 'W']) => {
+            Err(state.fault("invalid_arguments", "channel_id takes no person's id"))
         }
         "files.completeUploadExternal" => {
             let id = string(&args["files"][0]["id"]);
@@ -320,10 +344,31 @@ async fn respond(
 fn add(state: &mut state::State, chat: &str, private_to: Option<&str>, args: &Value) -> Result<String, String> {
     let id = format!("1790000000.{:06}", state.next_id());
     let (under, private_to) = (args["thread_ts"].as_str().map(String::from), private_to.map(String::from));
-    let mut seen = Seen { chat: chat.into(), id: id.clone(), under, private_to, ..Seen::default() };
-    blockkit::show(&mut seen, args).map_err(|rule| state.fault("invalid_blocks", rule))?;
+    let seen = show(state, Seen { chat: chat.into(), id: id.clone(), under, private_to, ..Seen::default() }, args)?;
     state.messages.push(seen);
     Ok(id)
+}
+
+fn url(state: &state::State, scheme: &str, path: &str) -> String {
+    match &state.slack.public_name {
+        Some(name) => format!("{scheme}s://{name}/{path}"),
+        None => format!("{scheme}://{}/{path}", state.address),
+    }
+}
+
+/// A message to a person lands in their conversation with the bot.
+pub fn conversation(chat: &str) -> String {
+    chat.strip_prefix(['U', 'W']).map_or(chat.into(), |rest| format!("D{rest}"))
+}
+
+/// As [`blockkit::show`], with the error that Slack gives.
+fn show(state: &mut state::State, mut seen: Seen, args: &Value) -> Result<Seen, String> {
+    blockkit::show(&mut seen, args).map_err(|rule| state.fault("invalid_blocks", rule))?;
+    match seen.text.chars().count() {
+        11_001.. => Err(state.fault("msg_blocks_too_long", "users report refusals from 11,000 characters on")),
+        length if state.slack.most_characters.is_some_and(|most| length > most) => Err("msg_blocks_too_long".into()),
+        _ => Ok(seen),
+    }
 }
 
 fn reply(result: Result<Value, String>) -> Response {

@@ -1,6 +1,6 @@
 //! What a fake remembers, and the trouble that both can make.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use axum::body::Body;
 use axum::http::{StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Response};
+use loopbot_chat::Method;
 
 use super::{Seen, slack, telegram};
 
@@ -34,12 +35,12 @@ pub struct State {
     pub posts_attempted: usize,
     pub down: bool,
     pub lose_next_reply: bool,
-    pub throttle_next_post: Option<Duration>,
+    pub throttle_next: Option<(Method, Duration)>,
     pub refused: HashSet<String>,
     pub slack: slack::State,
     pub telegram: telegram::State,
     /// From when, and for how long.
-    throttled: Option<(Instant, Duration)>,
+    throttled: HashMap<String, (Instant, Duration)>,
     serial: u32,
 }
 
@@ -55,12 +56,12 @@ impl State {
         error.into()
     }
 
-    /// The seconds that a post must still wait.
-    pub fn retry_after(&mut self) -> Option<u64> {
-        if let Some(delay) = self.throttle_next_post.take() {
-            self.throttled = Some((Instant::now(), delay));
+    /// The seconds that a call must still wait. `limit` is what it counts toward: its method in Slack, its chat in Telegram.
+    pub fn retry_after(&mut self, method: Option<Method>, limit: &str) -> Option<u64> {
+        if let Some((_, delay)) = self.throttle_next.take_if(|(next, _)| Some(*next) == method) {
+            self.throttled.insert(limit.into(), (Instant::now(), delay));
         }
-        let (since, delay) = self.throttled?;
+        let (since, delay) = *self.throttled.get(limit)?;
         let left = delay.checked_sub(since.elapsed() + Duration::from_millis(50))?;
         // A post that was already on its way is no fault.
         if since.elapsed() > Duration::from_millis(500) {
@@ -70,7 +71,7 @@ impl State {
     }
 
     pub fn skip(&mut self, time: Duration) {
-        if let Some((_, delay)) = &mut self.throttled {
+        for (_, delay) in self.throttled.values_mut() {
             *delay = delay.saturating_sub(time);
         }
     }

@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
+use loopbot_chat::Method;
 use serde_json::{Value, json};
 
 use super::calls::{self, Webhook};
@@ -56,13 +57,13 @@ pub async fn press(shared: &Shared, user: &str, on: &Seen, data: &str) {
 pub async fn notes(shared: &Shared, user: &str, text: &str) {
     let is_prompt = |seen: &&Seen| seen.call["reply_markup"]["force_reply"] == true;
     let prompt = until("a prompt", || shared.lock().messages.iter().rfind(is_prompt).cloned()).await;
-    reply(shared, user, &prompt, text).await;
+    reply(shared, "message", user, &prompt, text).await;
 }
 
-pub async fn reply(shared: &Shared, user: &str, to: &Seen, text: &str) {
+pub async fn reply(shared: &Shared, kind: &str, user: &str, to: &Seen, text: &str) {
     let mut message = typed(shared, user, &to.chat, to.topic, text);
     message["reply_to_message"] = wire(to);
-    deliver(shared, json!({ "message": message })).await;
+    deliver(shared, json!({ kind: message })).await;
 }
 
 pub fn typed(shared: &Shared, user: &str, chat: &str, topic: Option<i32>, text: &str) -> Value {
@@ -134,7 +135,8 @@ async fn api(
         return set_webhook(shared, &args);
     }
     let (mut state, chat) = (shared.lock(), args["chat_id"].to_string());
-    if is_post && let Some(seconds) = state.retry_after() {
+    let methods = [("sendmessage", Method::Post), ("editmessagetext", Method::Edit), ("senddocument", Method::Upload)];
+    if let Some(seconds) = state.retry_after(HashMap::from(methods).remove(method.as_str()), &chat) {
         return error(
             429,
             &format!("Too Many Requests: retry after {seconds}"),
@@ -210,6 +212,10 @@ async fn get_updates(shared: Shared, args: &Value) -> Response {
                 None => return cut_off(),
             }
             telegram.pending.retain(|update| update["update_id"].as_i64() >= args["offset"].as_i64());
+            if let Some(wanted) = args["allowed_updates"].as_array() {
+                let is_an_edit = |update: &Value| update.get("edited_message").is_some();
+                telegram.pending.retain(|update| !is_an_edit(update) || wanted.contains(&json!("edited_message")));
+            }
             if !telegram.pending.is_empty() || Instant::now() >= deadline {
                 return Json(json!({ "ok": true, "result": telegram.pending })).into_response();
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use fastrand::Rng;
-use loopbot_chat::{BadToken, Chat, Failure, Inbox, Pace, Posted, Upload};
+use loopbot_chat::{BadToken, Chat, Failure, Inbox, Method, Pace, Posted, Upload};
 use loopbot_model::message::Message;
 use loopbot_model::{Address, Platform};
 use tokio_util::sync::CancellationToken;
@@ -62,7 +62,11 @@ impl Chat for Screen {
         Vec::new()
     }
 
-    fn split(&self, message: &Message) -> Vec<Message> {
+    fn rate_limit(&self, _: Method, chat: &str) -> String {
+        chat.to_owned()
+    }
+
+    fn split(&self, message: &Message, _: u32) -> Vec<Message> {
         vec![message.clone()]
     }
 

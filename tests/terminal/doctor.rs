@@ -1,6 +1,9 @@
 //! `loopbot doctor`, against chats that are set up well or badly.
 
+mod proxy;
+
 use std::fs::{self, Permissions};
+use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex};
 
@@ -14,15 +17,15 @@ use super::desk::{Desk, Said};
 use crate::fakes::model::{FakeModel, MODEL_KEY, Reply};
 use crate::fakes::{FakeChat, SLACK_APP_TOKEN, SLACK_BOT_TOKEN, TELEGRAM_BOT_TOKEN, until};
 
-const ALL_SCOPES: &str = "commands,chat:write,files:write";
+const ALL_SCOPES: &str = "commands,chat:write,files:write,im:history,im:write";
 
 /// Both platforms' answers to what doctor asks, by the channel that it asks about.
-fn reply(method: &str, body: &str, webhook: &str) -> Value {
+fn reply(method: &str, body: &str, webhook: &str, own: SocketAddr) -> Value {
     let result = |result: Value| json!({"ok": true, "result": result});
     let error = |code: &str| json!({"ok": false, "error": code});
     match method {
-        "auth.test" => json!({"ok": true, "user": "loopbot", "team": "Acme", "bot_id": "B1"}),
-        "apps.connections.open" => json!({"ok": true, "url": "ws://127.0.0.1:1/"}),
+        "auth.test" => json!({"ok": true, "user": "loopbot", "team": "Acme", "enterprise_id": "E1", "bot_id": "B1"}),
+        "apps.connections.open" => json!({"ok": true, "url": format!("ws://{own}/")}),
         "conversations.info" if body.contains("C0SHY") => error("missing_scope"),
         "conversations.info" if body.contains("C0TYPO") => error("channel_not_found"),
         "conversations.info" => json!({"ok": true, "channel": {"name": "ops", "is_member": !body.contains("C0OUT")}}),
@@ -45,8 +48,8 @@ fn reply(method: &str, body: &str, webhook: &str) -> Value {
 /// Points both platforms at those answers, and gives the methods that are called.
 async fn with_chats(desk: &mut Desk, scopes: &'static str, webhook: &'static str) -> Arc<Mutex<Vec<String>>> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a free port");
-    let (url, calls) =
-        (format!("http://{}", listener.local_addr().expect("an address")), Arc::<Mutex<Vec<_>>>::default());
+    let own = listener.local_addr().expect("an address");
+    let (url, calls) = (format!("http://{own}"), Arc::<Mutex<Vec<_>>>::default());
     let heard = calls.clone();
     let answer = async move |uri: Uri, headers: HeaderMap, body: String| {
         let method = uri.path().rsplit('/').next().unwrap_or_default().to_lowercase();
@@ -54,7 +57,7 @@ async fn with_chats(desk: &mut Desk, scopes: &'static str, webhook: &'static str
         let reply = match headers.get("authorization").and_then(|value| value.to_str().ok()) {
             // As a careless proxy might.
             Some(token) if token.contains("revoked") => json!({"ok": false, "error": format!("invalid_auth: {token}")}),
-            _ => reply(&method, &body, webhook),
+            _ => reply(&method, &body, webhook, own),
         };
         ([("x-oauth-scopes", scopes)], Json(reply))
     };
@@ -108,7 +111,8 @@ async fn each_thing_that_is_wrong_in_a_chat_names_its_fix() {
     desk.configure(
         "[channels.out]\nslack = 'C0OUT'\ntelegram = -403\n[channels.shy]\nslack = 'C0SHY'\ntelegram = -400",
     );
-    desk.configure("[channels.typo]\nslack = 'C0TYPO'");
+    desk.configure("[channels.typo]\nslack = 'C0TYPO'\n[people.bo]\nslack = 'T0OTHER/U0BO'");
+    desk.env.push(("HTTPS_PROXY", "ftp://127.0.0.1:1".into()));
     insta::assert_snapshot!(checks(&desk.run("doctor --json").exits(1), &["slack", "telegram"]));
 }
 

@@ -14,6 +14,9 @@ use crate::{Request, Response};
 /// A command that has just been approved gets the processor first. The words about it wait this long.
 pub const HEAD_START: Duration = Duration::from_millis(8);
 
+/// A part that is still too long at a sixteenth of its size has something else wrong with it.
+pub const MOST_HALVINGS: u32 = 4;
+
 /// One thing that a person did in a chat.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Input {
@@ -132,6 +135,9 @@ pub enum Failure {
     /// The platform will never take this message, with its own error code.
     #[error("{0}")]
     Invalid(String),
+    /// It may take the same in smaller parts.
+    #[error("{0}")]
+    TooLong(String),
     /// The message to edit is deleted, or too old to edit.
     #[error("the message is gone")]
     Gone,
@@ -150,6 +156,13 @@ pub struct BadToken(pub String);
 pub struct Pace {
     pub burst: u32,
     pub every: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    Post,
+    Edit,
+    Upload,
 }
 
 #[async_trait]
@@ -175,8 +188,12 @@ pub trait Chat: Send + Sync {
     /// The limits that all hold for posts and edits in one chat.
     fn pace(&self, chat: &str) -> Vec<Pace>;
 
+    /// Names the rate limit that such a call counts toward. [`Failure::Throttled`] holds up only calls with that name.
+    fn rate_limit(&self, method: Method, chat: &str) -> String;
+
     /// Cuts a message into one or more that each fit. Nothing is left out, and only the last has the buttons.
-    fn split(&self, message: &Message) -> Vec<Message>;
+    /// Each of `halvings` halves the size of a part, for a message that has proved [`Failure::TooLong`].
+    fn split(&self, message: &Message, halvings: u32) -> Vec<Message>;
 
     /// An address that opens a message, if its chat has such.
     fn link_to(&self, posted: &Posted) -> Option<String>;

@@ -25,11 +25,22 @@ pub(crate) struct Limits {
     pub fits: fn(&[Block]) -> bool,
 }
 
+impl Limits {
+    pub fn halved(self, times: u32) -> Self {
+        Self { characters: self.characters >> times.min(crate::MOST_HALVINGS), ..self }
+    }
+
+    fn hold(&self, blocks: &[Block]) -> bool {
+        let characters: usize = blocks.iter().map(|block| block.text().chars().count()).sum();
+        characters <= self.characters && (self.fits)(blocks)
+    }
+}
+
 pub(crate) fn split(message: &Message, limits: Limits) -> Vec<Message> {
     let heading = Block::Note(format!("Continued: {}", text::one_line(&message.first_line(), 60)));
     let mut parts = Parts { limits, heading, full: Vec::new(), open: Vec::new() };
     for blocks in message.blocks.chunks(TRIED_AT_ONCE) {
-        if (limits.fits)(&[&parts.open, blocks].concat()) {
+        if limits.hold(&[&parts.open, blocks].concat()) {
             parts.open.extend_from_slice(blocks);
         } else {
             blocks.iter().for_each(|block| parts.add(block));
@@ -91,7 +102,7 @@ impl Parts {
         let ends: Vec<usize> = text[from..].char_indices().take(self.limits.characters).map(end_of).collect();
         let fits = |to: &usize| {
             let piece = [slice(block, from..*to), Block::Note(CUT_IN_LINE.into())];
-            (self.limits.fits)(&[&self.open[..], &piece].concat())
+            self.limits.hold(&[&self.open[..], &piece].concat())
         };
         // At least one character, so that there is always progress.
         let latest = ends.get(ends.partition_point(fits).saturating_sub(1)).copied().unwrap_or(text.len());
@@ -102,7 +113,7 @@ impl Parts {
 
     fn fits(&self, before: &[Block], block: &Block) -> bool {
         block.text().chars().nth(self.limits.characters).is_none()
-            && (self.limits.fits)(&[before, std::slice::from_ref(block)].concat())
+            && self.limits.hold(&[before, std::slice::from_ref(block)].concat())
     }
 
     fn start_next(&mut self) {

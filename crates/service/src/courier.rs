@@ -1,16 +1,20 @@
 //! Emptying the outbox for one platform. Each has its own courier, so an outage of one never delays the other.
 
+mod channels;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loopbot_chat::{Chat, Failure, HEAD_START, Posted};
+use loopbot_chat::{Chat, Failure, HEAD_START, MOST_HALVINGS, Method, Posted};
 use loopbot_model::message::Message;
-use loopbot_model::{Address, Channel, Directory, Sha256, Timestamp, time};
+use loopbot_model::{Address, Channel, Sha256, Timestamp, time};
 use loopbot_store::{Content, Mail, PostedPart, Postings, Priority, Recipient};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::channels::addresses;
+use self::channels::{Channels, is_configured};
 use crate::clock::{TICK, until_next};
 use crate::letters::card_key;
 use crate::pacer::Pacer;
@@ -21,6 +25,12 @@ use crate::{Result, Service};
 const IDLE: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(15);
+/// A letter that must wait longer than this for its rate limit lets those behind it go first.
+const SHORT_WAIT: Duration = Duration::from_secs(2);
+const LONGEST_PUT_OFF: Duration = Duration::from_secs(60);
+/// How long a message waits for a channel that has left the config. One with buttons waits until it is settled.
+const LONGEST_UNADDRESSED: Duration = Duration::from_secs(24 * 3600);
+const NO_ADDRESS: &str = "the config has no address for that on this platform";
 /// A status changes often, and would otherwise use up the allowance that cards need.
 const BETWEEN_ROUTINE_EDITS: Duration = Duration::from_secs(2);
 
@@ -34,6 +44,8 @@ pub(crate) struct Courier {
     failures: u32,
     /// Chats that have refused the bot, and when to try each again.
     refusing: HashMap<String, Timestamp>,
+    /// Those of the config, once the store knows of them.
+    channels: Option<Channels>,
     last_seen: Timestamp,
     /// What waits cannot go before this, so the store need not be asked.
     held_until: Option<Timestamp>,
@@ -50,12 +62,13 @@ enum Call {
     Upload(loopbot_model::RunId),
 }
 
-/// `None` if the config gives no way to reach them.
-pub(crate) fn addresses(directory: &Directory, to: &Recipient) -> Option<Channel> {
-    match to {
-        Recipient::Channel(name) => directory.channels.get(name).cloned(),
-        Recipient::Person(name) => Some(directory.direct_channel(name)).filter(|channel| !channel.is_empty()),
-        Recipient::Reply { .. } => None,
+impl Call {
+    fn method(&self) -> Method {
+        match self {
+            Self::Post(_) => Method::Post,
+            Self::Edit(..) => Method::Edit,
+            Self::Upload(_) => Method::Upload,
+        }
     }
 }
 
@@ -79,7 +92,7 @@ fn next_call(chat: &dyn Chat, mail: &Mail) -> Option<Call> {
     let Postings { parts: posted, strays, .. } = &mail.posted;
     let parts = match &mail.letter.content {
         Content::Report(run) | Content::Findings(run) => return Some(Call::Upload(*run)),
-        Content::Message(message) => chat.split(message),
+        Content::Message(message) => chat.split(message, mail.posted.halvings),
     };
     let surplus = Message::saying("(This part is no longer needed.)");
     let wanted = posted.iter().zip(parts.iter().chain(std::iter::repeat(&surplus)));
@@ -101,6 +114,7 @@ impl Courier {
             paused_until: now,
             failures: 0,
             refusing,
+            channels: None,
             last_seen: now,
             held_until: None,
             unsaved: None,
@@ -111,11 +125,6 @@ impl Courier {
     pub async fn run(mut self, stop: CancellationToken) {
         let service = self.service.clone();
         let Some(bell) = service.mail.get(&self.chat.platform()) else { return };
-        let stored = async { service.store.read().await?.throttled_until(self.chat.platform(), service.now()).await };
-        match stored.await {
-            Ok(until) => self.paused_until = until.unwrap_or(self.paused_until),
-            Err(error) => tracing::error!(platform = %self.chat.platform(), %error, "cannot read the last retry delay"),
-        }
         loop {
             let is_last_look = stop.is_cancelled();
             let pause = self.send_one().await.unwrap_or_else(|error| {
@@ -136,11 +145,16 @@ impl Courier {
         while tokio::time::timeout(until_next(pause), bell.notified()).await.is_err() {
             let now = self.service.now();
             let is_held = self.held_until.is_some_and(|until| self.last_seen <= now && now < until);
-            if !is_held && (pause < IDLE || self.service.may_have(|agenda, _| agenda.has_mail).await) {
+            let has_work = async || self.service.may_have(|agenda, _| agenda.has_mail).await || self.channels_differ();
+            if !is_held && (pause < IDLE || has_work().await) {
                 return;
             }
         }
         tokio::time::sleep(HEAD_START).await;
+    }
+
+    fn channels_differ(&self) -> bool {
+        self.channels.as_ref() != Some(&self.service.setup.directory.current().0.channels)
     }
 
     /// Makes at most one call, for the most urgent letter that may go. If there is none, says how long to wait.
@@ -156,6 +170,11 @@ impl Courier {
             *self = Self::new(service.clone(), self.chat.clone());
         }
         self.last_seen = now;
+        if self.channels_differ() {
+            let directory = service.directory();
+            service.note_channels(&directory).await?;
+            self.channels = Some(directory.channels.clone());
+        }
         if now < self.paused_until {
             return Ok(Some(TICK));
         }
@@ -170,29 +189,36 @@ impl Courier {
             if let Content::Message(message) = &mut mail.letter.content {
                 service.link_cards(&*self.chat, message).await?;
             }
+            let (home, everywhere) = self.address(&mail).await?;
+            if let Some(home) = &home {
+                self.follow(&mut mail, home);
+            }
             let Some(call) = next_call(&*self.chat, &mail) else {
                 mail.error = None;
                 return self.save(&mail, true).await.map(|()| None);
             };
-            let Some(to) = self.address(&mail).await? else {
-                if service.is_being_replaced().await? {
-                    mail.error = Some("only a newer replica's config may have its address".into());
-                    mail.not_before = time::after(now, Duration::from_secs(5));
-                    return self.save(&mail, false).await.map(|()| None);
-                }
-                return service
-                    .give_up_on(mail, "the config has no address for that on this platform")
-                    .await
-                    .map(|()| None);
+            let to = match (&call, &home) {
+                (Call::Edit(posted, _), _) => Address { chat: posted.chat.clone(), topic: None },
+                (_, Some(home)) if mail.posted.unaddressed_since.is_none() => home.clone(),
+                _ if everywhere.is_empty() => return self.wait_for_an_address(mail).await.map(|()| None),
+                _ => return self.pass_on(mail, &everywhere).await.map(|()| None),
             };
+            let limit = self.chat.rate_limit(call.method(), &to.chat);
+            let throttled_until = service.store.read().await?.throttled_until(mail.platform, &limit, now).await?;
+            let throttled_until = throttled_until.unwrap_or(now);
+            if time::between(now, throttled_until) > SHORT_WAIT {
+                mail.not_before = throttled_until.min(time::after(now, LONGEST_PUT_OFF));
+                return self.save(&mail, false).await.map(|()| None);
+            }
             let limits = self.chat.pace(&to.chat);
             let free_at = self.pacer.free_at(&to.chat, &limits, now, mail.letter.priority >= Priority::Routine);
             let free_at = self.refusing.get(&to.chat).map_or(free_at, |until| free_at.max(*until));
+            let free_at = free_at.max(throttled_until);
             held_until = held_until.min(free_at);
             if free_at <= now {
                 self.pacer.spend(&to.chat, &limits, now);
                 let _in_flight = service.in_flight.read().await;
-                let attempted = self.attempt(mail, &to, call).await;
+                let attempted = self.attempt(mail, &to, call, home.is_some_and(|home| home.chat == to.chat)).await;
                 self.service.vitals.refused(self.chat.platform(), self.refusing.keys().next().cloned());
                 return attempted.map(|()| None);
             }
@@ -201,14 +227,72 @@ impl Courier {
         Ok(Some(if is_waiting { TICK } else { IDLE }))
     }
 
-    async fn address(&self, mail: &Mail) -> Result<Option<Address>> {
-        let address = match &mail.letter.to {
-            Recipient::Reply { address, .. } => Some(address.clone()),
-            to => addresses(&self.service.directory(), to).and_then(|mut all| all.remove(&mail.platform)),
+    /// Where a letter belongs today: on this platform, and on all of them.
+    async fn address(&self, mail: &Mail) -> Result<(Option<Address>, Channel)> {
+        let (service, directory) = (&self.service, self.service.directory());
+        // A newer replica's config may have it, and then nothing else will do.
+        if matches!(&mail.letter.to, Recipient::Channel(name) if !directory.channels.contains_key(name))
+            && service.is_being_replaced().await?
+        {
+            return Ok((None, Channel::new()));
+        }
+        let mut tx = service.store.read().await?;
+        let everywhere = match &mail.letter.to {
+            Recipient::Reply { address, .. } => [(mail.platform, address.clone())].into(),
+            _ => addresses(&mut tx, &directory, &mail.letter).await?,
         };
-        let Some(address) = address else { return Ok(None) };
-        let chat = self.service.store.read().await?.current_chat(mail.platform, &address.chat).await?;
-        Ok(Some(Address { chat, ..address }))
+        let Some(address) = everywhere.get(&mail.platform).cloned() else { return Ok((None, everywhere)) };
+        let chat = tx.current_chat(mail.platform, &address.chat).await?;
+        Ok((Some(Address { chat, ..address }), everywhere))
+    }
+
+    /// What waits for a person is posted afresh if its chat has left the config. The old copy goes on being edited.
+    fn follow(&self, mail: &mut Mail, home: &Address) {
+        let Some(old) = mail.posted.sent_to.as_ref().filter(|old| *old != home) else { return };
+        let Some(message) = awaiting_a_person(mail) else { return };
+        let is_whole = mail.posted.parts.len() >= self.chat.split(message, mail.posted.halvings).len();
+        if !is_whole || !is_configured(&self.service.directory(), mail.platform, old) {
+            let with_buttons = std::mem::take(&mut mail.posted.parts).pop().filter(|_| is_whole);
+            mail.posted.strays.extend(with_buttons);
+        }
+    }
+
+    async fn wait_for_an_address(&self, mut mail: Mail) -> Result<()> {
+        let (service, now) = (&self.service, self.service.now());
+        if service.is_being_replaced().await? {
+            mail.error = Some("only a newer replica's config may have its address".into());
+            mail.not_before = time::after(now, Duration::from_secs(5));
+            return self.save(&mail, false).await;
+        }
+        let Recipient::Channel(name) = &mail.letter.to else { return service.give_up_on(mail, NO_ADDRESS).await };
+        match mail.posted.unaddressed_since {
+            None => service.channel_is_gone(&mail, name).await?,
+            Some(since) if time::between(since, now) > LONGEST_UNADDRESSED && awaiting_a_person(&mail).is_none() => {
+                return service.give_up_on(mail, NO_ADDRESS).await;
+            }
+            Some(_) => {}
+        }
+        mail.posted.unaddressed_since.get_or_insert(now);
+        (mail.error, mail.not_before) = (Some(NO_ADDRESS.into()), time::after(now, AFTER_A_REFUSAL));
+        self.save(&mail, false).await
+    }
+
+    /// Queues a letter on each platform that its recipient is now on, and takes it off this one if that is not among them.
+    async fn pass_on(&self, mut mail: Mail, everywhere: &Channel) -> Result<()> {
+        if !everywhere.contains_key(&mail.platform) {
+            self.service.channel_works(&mail).await?;
+        }
+        let mut tx = self.service.store.write().await?;
+        let Some(Mail { letter, .. }) = tx.mail(mail.platform, &mail.letter.key).await? else { return Ok(()) };
+        for platform in everywhere.keys() {
+            tx.send(*platform, &letter).await?;
+        }
+        mail.posted.unaddressed_since = None;
+        match everywhere.contains_key(&mail.platform) {
+            true => tx.save_mail(&mail, false).await?,
+            false => tx.forget_mail(&mail).await?,
+        }
+        Ok(tx.commit().await?)
     }
 
     /// The message that a letter goes under, if that was posted in the same chat.
@@ -217,15 +301,15 @@ impl Courier {
             (Recipient::Reply { message, .. }, _) => message.clone(),
             (_, Some(key)) => {
                 let parent = self.service.store.read().await?.mail(mail.platform, key).await?;
-                parent
-                    .and_then(|parent| parent.posted.parts.into_iter().find(|part| part.chat == to.chat))
-                    .map(|part| part.id)
+                let Postings { parts, sent_to, .. } = parent.map(|parent| parent.posted).unwrap_or_default();
+                parts.into_iter().find(|part| part.chat == to.chat || sent_to.as_ref() == Some(to)).map(|part| part.id)
             }
             (_, None) => None,
         })
     }
 
-    async fn attempt(&mut self, mut mail: Mail, to: &Address, call: Call) -> Result<()> {
+    /// `is_home` is false for an edit in a chat that the letter would no longer be posted to.
+    async fn attempt(&mut self, mut mail: Mail, to: &Address, call: Call, is_home: bool) -> Result<()> {
         let under = self.parent(&mail, to).await?;
         let outcome = match &call {
             Call::Upload(run) => {
@@ -236,11 +320,14 @@ impl Courier {
                 self.chat.upload(to, &file, under.as_deref()).await
             }
             Call::Post(part) => self.chat.post(to, part, under.as_deref()).await.map(|Posted { chat, id }| {
+                if mail.posted.parts.is_empty() {
+                    mail.posted.sent_to = Some(to.clone());
+                }
                 mail.posted.parts.push(PostedPart { chat, id, says: says(part) });
             }),
             Call::Edit(posted, part) => self.chat.edit(posted, part).await.map(|()| {
                 let copies = mail.posted.parts.iter_mut().chain(&mut mail.posted.strays);
-                copies.filter(|copy| copy.id == posted.id).for_each(|copy| copy.says = says(part));
+                copies.filter(|copy| is_at(copy, posted)).for_each(|copy| copy.says = says(part));
             }),
         };
         let now = self.service.now();
@@ -267,11 +354,14 @@ impl Courier {
         mail.error = Some(failure.to_string());
         match (&failure, &call) {
             (Failure::Throttled(wait), _) => {
-                self.paused_until = time::after(now, *wait);
+                let limit = self.chat.rate_limit(call.method(), &to.chat);
                 let mut tx = self.service.store.write().await?;
-                tx.throttle(mail.platform, now, self.paused_until).await?;
+                tx.throttle(mail.platform, &limit, now, time::after(now, *wait)).await?;
                 tx.save_mail(&mail, false).await?;
                 return Ok(tx.commit().await?);
+            }
+            (Failure::TooLong(_), Call::Post(_) | Call::Edit(..)) if mail.posted.halvings < MOST_HALVINGS => {
+                mail.posted.halvings += 1;
             }
             (Failure::Unavailable(_), _) => {
                 self.failures += 1;
@@ -284,7 +374,7 @@ impl Courier {
             }
             (Failure::Gone | Failure::Moved(_), Call::Edit(posted, _)) => forget(&mut mail, posted),
             // It is where the channel used to be, and the bot may have left.
-            (Failure::Refused(_), Call::Edit(posted, _)) if posted.chat != to.chat => forget(&mut mail, posted),
+            (Failure::Refused(_), Call::Edit(posted, _)) if !is_home => forget(&mut mail, posted),
             (Failure::Moved(new), _) if *new != to.chat => {
                 self.service.follow_chat(mail.platform, &to.chat, new).await?
             }
@@ -313,11 +403,21 @@ impl Courier {
     }
 }
 
+fn awaiting_a_person(mail: &Mail) -> Option<&Message> {
+    let Content::Message(message) = &mail.letter.content else { return None };
+    Some(message).filter(|message| mail.letter.priority == Priority::Card && !message.buttons.is_empty())
+}
+
+/// Telegram numbers each chat's messages by themselves.
+fn is_at(part: &PostedPart, at: &Posted) -> bool {
+    part.chat == at.chat && part.id == at.id
+}
+
 /// A message that can no longer be edited. If it still matters, the letter is posted afresh.
 fn forget(mail: &mut Mail, gone: &Posted) {
-    if mail.posted.parts.iter().any(|part| part.id == gone.id) {
+    if mail.posted.parts.iter().any(|part| is_at(part, gone)) {
         mail.posted.parts.clear();
     }
-    mail.posted.strays.retain(|stray| stray.id != gone.id);
+    mail.posted.strays.retain(|stray| !is_at(stray, gone));
     mail.posted.lost.push(gone.id.clone());
 }

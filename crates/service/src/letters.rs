@@ -21,6 +21,11 @@ pub(crate) fn escalation_key(escalation: &EscalationId, hop: usize) -> String {
     format!("escalation:{escalation}:{hop}")
 }
 
+/// The id of the escalation that the letter with this key is about.
+pub(crate) fn escalation_of(key: &str) -> Option<&str> {
+    key.strip_prefix("escalation:").or(key.strip_prefix("recovery:"))?.split(':').next()
+}
+
 fn status_key(run: RunId) -> String {
     format!("status:{run}")
 }
@@ -52,13 +57,17 @@ impl Turn<'_> {
     /// Queues a letter once for each platform that its recipient is on.
     async fn send(&mut self, letter: Option<Letter>) -> Result<()> {
         let Some(letter) = &letter else { return Ok(()) };
-        let platforms: Vec<_> = match crate::courier::addresses(&self.directory, &letter.to) {
-            Some(addresses) => addresses.into_keys().collect(),
-            // The config has changed since, or a person has no account. Any one courier will find that out, and escalate it.
-            None => self.directory.platforms.iter().copied().take(1).collect(),
-        };
-        for platform in platforms {
-            self.tx.send(platform, letter).await?;
+        let addresses = crate::courier::addresses(&mut self.tx, &self.directory, letter).await?;
+        let is_for_the_terminal =
+            matches!(&letter.to, Recipient::Channel(name) if self.directory.channels.contains_key(name));
+        for (nth, platform) in self.directory.platforms.iter().enumerate() {
+            // With no address at all, any one courier will find that out, and escalate it.
+            if addresses.contains_key(platform) || (addresses.is_empty() && nth == 0 && !is_for_the_terminal) {
+                self.tx.send(*platform, letter).await?;
+            } else {
+                // A copy from before the config changed must still lose its buttons.
+                self.tx.revise(*platform, letter).await?;
+            }
         }
         Ok(())
     }

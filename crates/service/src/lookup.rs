@@ -101,8 +101,15 @@ pub(crate) async fn escalation(tx: &mut Tx, typed: &str) -> Result<Escalation> {
         Some(run) => tx.escalations_of(run).await?,
         None => Vec::new(),
     };
-    let live = tx.live_escalations().await?.into_iter().rev();
-    of_run.extend(live.filter(|each| each.loop_name.as_ref().is_some_and(|name| name.as_str() == typed)));
+    let mut of_loop = tx.live_escalations().await?;
+    of_loop.retain(|each| each.loop_name.as_ref().is_some_and(|name| name.as_str() == typed));
+    let is_firing = |each: &&Escalation| each.standing() == Standing::Firing;
+    // Acknowledging the wrong one would silence it, or unlock its host.
+    let locking = of_run.iter().filter(is_firing).filter(|each| !each.trouble.locked.is_empty());
+    for rivals in [of_loop.iter().filter(is_firing).collect::<Vec<_>>(), locking.collect()] {
+        only(rivals, typed, |each| format!("{} ({})", each.id, each.trouble.cause.in_words()))?;
+    }
+    of_run.extend(of_loop.into_iter().rev());
     of_run.sort_by_key(|each| (each.standing() == Standing::Firing, !each.trouble.locked.is_empty()));
     of_run.pop().ok_or_else(|| match alike.is_empty() || typed.is_empty() {
         true => missing("escalation", typed, "status"),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use loopbot_engine::Watch;
 use loopbot_model::message::Message;
-use loopbot_model::{Cause, Platform, RunId, Standing, Trouble};
+use loopbot_model::{Cause, ChannelName, Platform, RunId, Standing, Trouble};
 use loopbot_store::{Content, Mail, Recipient};
 
 use crate::turn::Turn;
@@ -42,6 +42,16 @@ impl Service {
         let Some(cause) = refusal_of(mail) else { return Ok(()) };
         let mut turn = self.turn().await?;
         turn.cannot_deliver(cause, mail.letter.run, format!("{} answers: {code}", mail.platform.title())).await?;
+        turn.commit().await
+    }
+
+    pub(crate) async fn channel_is_gone(self: &Arc<Self>, mail: &Mail, name: &ChannelName) -> Result<()> {
+        let Some(cause) = refusal_of(mail) else { return Ok(()) };
+        let detail = format!(
+            "The config has no address for {name}, so its messages wait. Put the channel back, or give the loop another."
+        );
+        let mut turn = self.turn().await?;
+        turn.cannot_deliver(cause, mail.letter.run, detail).await?;
         turn.commit().await
     }
 

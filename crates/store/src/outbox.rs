@@ -80,6 +80,15 @@ pub struct Postings {
     pub strays: Vec<PostedPart>,
     /// The ids of copies that can no longer be edited.
     pub lost: Vec<String>,
+    /// Where the first part was sent. For a person in Slack, that is not the chat that it arrived in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent_to: Option<Address>,
+    /// How often the platform has found a part too long.
+    #[serde(default)]
+    pub halvings: u32,
+    /// Since when the config has had no address for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unaddressed_since: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,6 +152,16 @@ impl Tx {
         .bind(encode(&Postings::default())?)
         .bind(letter.owner());
         self.defer(write).await
+    }
+
+    /// As [`Self::send`], but only if this platform already has a letter with its key.
+    pub async fn revise(&mut self, platform: Platform, letter: &Letter) -> Result<()> {
+        let write = query(
+            "UPDATE outbox SET lane = $3, priority = $4, body = $5, revision = revision + 1, pending = 1, idle_since = NULL
+             WHERE letter_key = $1 AND platform = $2 AND body <> $5",
+        );
+        let write = write.bind(&letter.key).bind(platform.as_str()).bind(letter.to.lane());
+        self.defer(write.bind(letter.priority as i64).bind(encode(letter)?)).await
     }
 
     /// The first letter that is due in each channel, and whether anything at all is waiting.
@@ -218,6 +237,13 @@ impl Tx {
         Ok(())
     }
 
+    /// The same, on one platform.
+    pub async fn forget_mail(&mut self, mail: &Mail) -> Result<()> {
+        let delete = query("DELETE FROM outbox WHERE letter_key = $1 AND platform = $2");
+        delete.bind(&mail.letter.key).bind(mail.platform.as_str()).execute(self.db()).await?;
+        Ok(())
+    }
+
     /// Makes sure that this copy of a letter is edited along with the others.
     pub async fn adopt(&mut self, platform: Platform, key: &str, chat: &str, id: &str) -> Result<()> {
         let Some(Mail { mut posted, .. }) = self.mail(platform, key).await? else { return Ok(()) };
@@ -270,19 +296,27 @@ impl Tx {
         count.try_into().map_err(damaged)
     }
 
-    pub async fn throttle(&mut self, platform: Platform, now: Timestamp, until: Timestamp) -> Result<()> {
+    /// `limit` names one of the platform's rate limits. A row's key is `PLATFORM:LIMIT`.
+    pub async fn throttle(&mut self, platform: Platform, limit: &str, now: Timestamp, until: Timestamp) -> Result<()> {
+        query("DELETE FROM throttles WHERE ends_at < $1").bind(millis(now)).execute(self.db()).await?;
         let upsert = query(
             "INSERT INTO throttles (platform, told_at, ends_at) VALUES ($1, $2, $3)
              ON CONFLICT (platform) DO UPDATE SET told_at = excluded.told_at, ends_at = excluded.ends_at",
         );
-        upsert.bind(platform.as_str()).bind(now.timestamp_millis()).bind(millis(until)).execute(self.db()).await?;
+        let upsert = upsert.bind(format!("{platform}:{limit}"));
+        upsert.bind(now.timestamp_millis()).bind(millis(until)).execute(self.db()).await?;
         Ok(())
     }
 
     /// One from the future does not count: the clock has gone back, and the wait would be that much longer.
-    pub async fn throttled_until(&mut self, platform: Platform, now: Timestamp) -> Result<Option<Timestamp>> {
+    pub async fn throttled_until(
+        &mut self,
+        platform: Platform,
+        limit: &str,
+        now: Timestamp,
+    ) -> Result<Option<Timestamp>> {
         let select = query_scalar("SELECT ends_at FROM throttles WHERE platform = $1 AND told_at <= $2");
-        let until = select.bind(platform.as_str()).bind(millis(now)).fetch_optional(self.db()).await?;
+        let until = select.bind(format!("{platform}:{limit}")).bind(millis(now)).fetch_optional(self.db()).await?;
         until.map(timestamp).transpose()
     }
 
@@ -303,6 +337,13 @@ impl Tx {
                 self.reopen(platform, &key, &Postings::default()).await?;
             }
         }
+        Ok(())
+    }
+
+    /// Has the courier see whether what waits for a person is still where it should be.
+    pub async fn look_at_cards_again(&mut self, platform: Platform) -> Result<()> {
+        let update = query("UPDATE outbox SET pending = 1 WHERE platform = $1 AND priority = $2 AND error IS NULL");
+        update.bind(platform.as_str()).bind(Priority::Card as i64).execute(self.db()).await?;
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use loopbot_chat::{BadToken, Chat, Failure, Inbox, Pace, Posted, Upload};
+use loopbot_chat::{BadToken, Chat, Failure, Inbox, Method, Pace, Posted, Upload};
 use loopbot_model::message::Message;
 use loopbot_model::{Address, Platform};
 use loopbot_store::{Commit, CommitHook, Moment};
@@ -71,9 +71,9 @@ struct Watched {
 
 #[async_trait]
 impl Chat for Watched {
-    fn split(&self, message: &Message) -> Vec<Message> {
+    fn split(&self, message: &Message, halvings: u32) -> Vec<Message> {
         self.fuse.couriers.lock().expect("no panic").insert(task::id());
-        self.chat.split(message)
+        self.chat.split(message, halvings)
     }
 
     fn platform(&self) -> Platform {
@@ -90,6 +90,10 @@ impl Chat for Watched {
 
     fn pace(&self, chat: &str) -> Vec<Pace> {
         self.chat.pace(chat)
+    }
+
+    fn rate_limit(&self, method: Method, chat: &str) -> String {
+        self.chat.rate_limit(method, chat)
     }
 
     fn link_to(&self, posted: &Posted) -> Option<String> {

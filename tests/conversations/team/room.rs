@@ -5,7 +5,7 @@ use std::sync::Arc;
 use loopbot_model::Platform;
 
 use super::{ALERTS, Ids, OPS, TestClock};
-use crate::fakes::{FakeChat, Seen};
+use crate::fakes::{FakeChat, Seen, conversation};
 
 #[derive(Clone)]
 pub struct Room {
@@ -57,7 +57,7 @@ impl Room {
 
     /// What everyone in a channel sees now, oldest first.
     pub fn posts(&self, channel: Ids) -> Vec<Seen> {
-        let is_there = |seen: &Seen| seen.chat == self.id(channel) && seen.private_to.is_none();
+        let is_there = |seen: &Seen| seen.chat == conversation(self.id(channel)) && seen.private_to.is_none();
         self.fake.messages().into_iter().filter(is_there).collect()
     }
 

@@ -115,7 +115,7 @@ async fn any_text_is_safe(platform: Platform) {
         for seed in 0..messages * scale {
             let case = format!("{blocks} blocks, seed {seed}");
             let message = Dice(Sha256::of(&case)).message(blocks, rarity);
-            let parts = chat.split(&message);
+            let parts = chat.split(&message, 0);
             assert!(content(&parts) == content([&message]), "{case}: text was lost");
             for (index, part) in parts.iter().enumerate() {
                 let posted = chat.post(&ops(), part, None).await;

@@ -186,7 +186,7 @@ async fn failures_say_what_to_do_next(platform: Platform) {
 
     assert_eq!(chat.edit(&Posted { chat: OPS.into(), id: "999".into() }, &card()).await, Err(Failure::Gone));
     let too_long = chat.post(&ops(), &Message::saying("x".repeat(12_000)), None).await;
-    assert!(matches!(too_long, Err(Failure::Invalid(_))));
+    assert!(matches!(too_long, Err(Failure::TooLong(_))));
 
     fake.throttle_next_post(7);
     assert_eq!(post().await, Failure::Throttled(Duration::from_secs(7)));
@@ -201,7 +201,7 @@ async fn a_long_plan_arrives_whole_and_pings_nobody(platform: Platform) {
     for command in &commands {
         plan.line(odd).code(command);
     }
-    for part in rig.chat.split(&plan) {
+    for part in rig.chat.split(&plan, 0) {
         rig.post(&ops(), &part).await;
     }
     let parts = rig.fake.messages();

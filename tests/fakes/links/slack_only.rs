@@ -1,12 +1,13 @@
 //! What only Slack does.
 
 use loopbot_chat::{Answer, NotStored};
+use loopbot_model::Misfill;
 use loopbot_model::Platform::Slack;
 use loopbot_model::message::Message;
 use serde_json::json;
 
 use super::{ANA, Link, OPS, Rig, a_moment, card, ops};
-use crate::fakes::{slack, until};
+use crate::fakes::{FakeChat, slack, until};
 
 #[tokio::test]
 async fn what_is_not_stored_or_not_understood_is_not_acknowledged() {
@@ -71,6 +72,49 @@ async fn a_long_answer_arrives_whole_and_in_order() {
     rig.fake.command(ANA, OPS, "logs 1").await;
     rig.told("7x").await;
     assert!(rig.fake.messages().iter().enumerate().all(|(n, part)| part.text.contains(&format!("{n}x"))));
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn an_answer_too_large_for_a_frame_comes_another_way() {
+    let rig = Rig::start(Slack).await;
+    let plan = "古い記録を消す".repeat(1200);
+    rig.will_answer(Ok(Answer::Done(Message::saying(&plan))));
+    rig.fake.command(ANA, OPS, "show 1").await;
+    rig.told(&plan).await;
+
+    let wrong = (0..30).map(|n| Misfill { field: format!("field{n}"), why: "🔥".repeat(500) });
+    rig.will_answer(Ok(Answer::Misfilled(wrong.collect())));
+    let view = json!({ "callback_id": "form", "private_metadata": r#"{"gate":"k3f9x","person":"ana"}"# });
+    let form = json!({ "type": "view_submission", "user": { "id": ANA }, "view": view });
+    let ack = slack::deliver(&rig.fake.shared, "interactive", form).await;
+    assert_eq!(ack["payload"]["errors"].as_object().unwrap().len(), 30);
+    assert_eq!(rig.links(), [Ok(())], "the socket stayed open");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_private_answer_that_slack_finds_too_long_comes_in_smaller_parts() {
+    let rig = Rig::start(Slack).await;
+    let card = rig.post(&ops(), &card()).await;
+    rig.fake.take_no_more_than(3000);
+    rig.will_answer(Ok(Answer::Done(Message::saying("word ".repeat(1600) + "end"))));
+    rig.fake.press(ANA, &card, "Approve").await;
+    rig.told("end").await;
+    assert_eq!(rig.fake.messages().iter().map(|seen| seen.text.matches("word").count()).sum::<usize>() / 100, 16);
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn on_enterprise_grid_a_press_counts_whichever_workspace_it_names() {
+    let fake = FakeChat::start(Slack).await;
+    fake.shared.lock().slack.org = Some("E0ORG");
+    let rig = Rig::listen_to(fake, Link::Outgoing(Slack), Default::default()).await;
+    let (shared, seen) = (&rig.fake.shared, rig.post(&ops(), &card()).await);
+    let mut press = slack::press_payload(shared, ANA, &seen, "approve:k3f9x:ab");
+    press["user"]["team_id"] = json!("T0SIBLING");
+    slack::deliver(shared, "interactive", press).await;
+    assert_eq!(rig.inputs()[0].from.id, ANA);
     rig.finish().await;
 }
 

@@ -7,7 +7,7 @@ use loopbot_model::message::Message;
 use serde_json::json;
 
 use super::{ANA, OPS, Rig, card, ops};
-use crate::fakes::telegram;
+use crate::fakes::{telegram, until};
 
 #[tokio::test]
 async fn an_update_that_is_not_stored_comes_again_and_keeps_its_place() {
@@ -119,5 +119,16 @@ async fn a_conflict_names_its_cause_and_its_fix() {
     }
     rig.fake.shared.lock().telegram.conflict = None;
     rig.link_is_up().await;
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn an_answer_too_long_for_a_toast_comes_whole_in_the_private_chat() {
+    let rig = Rig::start(Telegram).await;
+    let why = "No. ".repeat(60) + "Ask ana.";
+    rig.will_answer(Ok(Answer::Refused(Message::saying(&why))));
+    rig.fake.press(ANA, &rig.post(&ops(), &card()).await, "Approve").await;
+    until("the whole answer", || rig.fake.messages().into_iter().find(|seen| seen.chat == ANA && seen.text == why))
+        .await;
     rig.finish().await;
 }

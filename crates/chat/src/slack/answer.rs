@@ -1,5 +1,6 @@
 //! One envelope, from a socket or over HTTP: commit its input, then acknowledge it and answer the person.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use super::inbound::{self, Asked, Home, NOTES, Sender};
 use super::{LIMITS, form, render};
 use crate::liveness::{Backoff, LinkState, hand_in};
 use crate::split::split;
-use crate::{Answer, Failure, HEAD_START, Inbox, Said};
+use crate::{Answer, Failure, HEAD_START, Inbox, MOST_HALVINGS, Said};
 
 const RESPONSE_URL_USES: usize = 5;
 /// Lets the first part of an answer, which rides on the acknowledgement, arrive before the second.
@@ -102,20 +103,21 @@ impl Answerer {
                 Some(json!({ "response_action": "errors", "errors": { NOTES: text::one_line(&why.to_string(), 500) } }))
             }
             (Said::Command { .. }, Answer::Done(message) | Answer::Refused(message)) => {
-                let mut parts = split(&message, LIMITS).into_iter();
-                let first = parts.next()?;
-                if parts.len() > 0 {
+                let mut parts = split(&message, LIMITS);
+                let first = parts.first().map(private).filter(fits_an_acknowledgement);
+                parts.drain(..usize::from(first.is_some()));
+                if !parts.is_empty() {
                     self.answers.spawn(async move {
                         tokio::time::sleep(BETWEEN_PARTS).await;
-                        tell(&api, &sender, parts.as_slice()).await;
+                        tell(&api, &sender, parts).await;
                     });
                 }
-                Some(private(&first))
+                first
             }
             (_, Answer::Done(message) | Answer::Refused(message)) => {
                 self.answers.spawn(async move {
                     tokio::time::sleep(HEAD_START).await;
-                    tell(&api, &sender, &split(&message, LIMITS)).await;
+                    tell(&api, &sender, split(&message, LIMITS)).await;
                 });
                 None
             }
@@ -129,23 +131,40 @@ fn private(part: &Message) -> Value {
     body
 }
 
-async fn tell(api: &Api, sender: &Sender, parts: &[Message]) {
-    for (index, part) in parts.iter().enumerate() {
+/// Slack closes a socket on a frame of more than 20,480 bytes. This leaves room for the envelope's id.
+pub(super) fn fits_an_acknowledgement(payload: &Value) -> bool {
+    payload.to_string().len() <= 20_000
+}
+
+async fn tell(api: &Api, sender: &Sender, parts: Vec<Message>) {
+    let mut parts: VecDeque<_> = parts.into_iter().map(|part| (part, 0)).collect();
+    let (mut responses, mut has_waited) = (0, false);
+    while let Some((part, halvings)) = parts.pop_front() {
         // The response URL comes first, since it works in channels that the bot is not in.
-        if let Some(url) = sender.response_url.as_ref().filter(|_| index < RESPONSE_URL_USES) {
-            let mut body = private(part);
+        if let Some(url) = sender.response_url.as_ref().filter(|_| responses < RESPONSE_URL_USES) {
+            let mut body = private(&part);
             // Without this, the answer to a press replaces the card.
             body["replace_original"] = json!(false);
+            responses += 1;
             match api.respond(url, &body).await {
                 Ok(()) => continue,
                 Err(failure) => tracing::debug!(%failure, "Slack's response URL failed; posting privately instead"),
             }
         }
-        let mut body = render::message(part);
+        let mut body = render::message(&part);
         body["channel"] = json!(sender.channel.as_ref().unwrap_or(&sender.user));
         body["user"] = json!(sender.user);
-        if let Err(failure) = api.call("chat.postEphemeral", &body).await {
-            return tracing::warn!(%failure, user = sender.user, "could not answer privately in Slack");
+        match api.call("chat.postEphemeral", &body).await {
+            Ok(_) => {}
+            Err(Failure::TooLong(_)) if halvings < MOST_HALVINGS => {
+                let smaller = split(&part, LIMITS.halved(halvings + 1));
+                smaller.into_iter().rev().for_each(|part| parts.push_front((part, halvings + 1)));
+            }
+            Err(Failure::Throttled(wait)) if !std::mem::replace(&mut has_waited, true) => {
+                tokio::time::sleep(wait).await;
+                parts.push_front((part, halvings));
+            }
+            Err(failure) => return tracing::warn!(%failure, user = sender.user, "could not answer privately in Slack"),
         }
     }
 }
@@ -159,7 +178,7 @@ async fn open(api: &Api, sender: &Sender, view: Value, instead: &str) {
     if let Err(failure) = opened {
         tracing::warn!(%failure, instead, "could not open a form in Slack");
         let instead = format!("The form did not open. Type `/loop {instead}` instead.");
-        tell(api, sender, &[Message::saying(instead)]).await;
+        tell(api, sender, vec![Message::saying(instead)]).await;
     }
 }
 

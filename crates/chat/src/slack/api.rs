@@ -3,21 +3,19 @@
 //! Replies are read as plain JSON: with slack-morphism's types, one odd field turns a successful post into an error.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::client::legacy::connect::HttpConnector;
 use loopbot_model::GroupId;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use slack_morphism::api::SlackApiFilesGetUploadUrlExternalRequest;
 use slack_morphism::errors::SlackClientError;
-use slack_morphism::hyper_tokio::{SlackClientHyperConnector, SlackHyperClient};
+use slack_morphism::hyper_tokio::SlackClientHyperConnector;
 use slack_morphism::{ClientResult, SlackApiToken, SlackClient, SlackClientApiCallContext, SlackClientHttpConnector};
 use url::Url;
 
 use super::Settings;
+use super::connector::{self, Connector};
 use super::inbound::Home;
 use crate::Failure;
 use crate::liveness::root_cause;
@@ -33,9 +31,10 @@ pub(super) const APP_TOKEN_FIX: &str = "Make an app-level token (xapp-...) with 
                              Information, in the app's settings at https://api.slack.com/apps.";
 
 pub(super) struct Api {
-    pub client: Arc<SlackHyperClient>,
+    client: SlackClient<SlackClientHyperConnector<Connector>>,
+    pub connector: Connector,
     /// `None` over HTTP, which opens no socket.
-    pub app_token: Option<SlackApiToken>,
+    app_token: Option<SlackApiToken>,
     bot_token: SlackApiToken,
 }
 
@@ -46,31 +45,11 @@ impl Api {
     }
 
     pub fn without_sockets(api_url: &Url, bot_token: &SecretString) -> Result<Self, String> {
-        #[allow(deprecated, reason = "these use the default crypto provider, as slack-morphism's WebSocket does")]
-        let tls = match (api_url.scheme(), HttpsConnectorBuilder::new().with_native_roots()) {
-            ("http" | "https", Ok(tls)) => tls,
-            ("http", Err(_)) => {
-                let trusts_nobody =
-                    rustls::ClientConfig::builder().with_root_certificates(rustls::RootCertStore::empty());
-                HttpsConnectorBuilder::new().with_tls_config(trusts_nobody.with_no_client_auth())
-            }
-            ("https", Err(error)) => {
-                return Err(format!("Slack needs CA certificates ({error}). Install them, or set SSL_CERT_FILE."));
-            }
-            _ => return Err("slack.api_url must start with https:// or http://.".into()),
-        };
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CALL_TIMEOUT));
-        // slack-morphism's own call for a socket has no timeout, so only this ends it on a dead connection.
-        tcp.set_keepalive(Some(Duration::from_secs(15)));
-        // With HTTP/1, a call that times out takes its connection with it, and the next gets a fresh one.
-        let connector =
-            SlackClientHyperConnector::with_connector(tls.https_or_http().enable_http1().wrap_connector(tcp))
-                .with_slack_api_url(api_url.as_str().trim_end_matches('/'));
+        let connector = connector::new(api_url)?;
+        let client = SlackClientHyperConnector::with_connector(connector.clone());
         Ok(Self {
-            client: Arc::new(SlackClient::new(connector)),
+            client: SlackClient::new(client.with_slack_api_url(api_url.as_str().trim_end_matches('/'))),
+            connector,
             bot_token: token(bot_token, "SLACK_BOT_TOKEN", BOT_TOKEN_FIX)?,
             app_token: None,
         })
@@ -104,13 +83,27 @@ impl Api {
 
     /// Asks for a socket's address, and does not use it.
     pub async fn check_app_token(&self) -> Result<(), Failure> {
-        let Some(app_token) = &self.app_token else { return Ok(()) };
+        if self.app_token.is_some() { self.socket_url().await.map(drop) } else { Ok(()) }
+    }
+
+    /// It holds a ticket, and so must stay out of the log.
+    pub async fn socket_url(&self) -> Result<String, Failure> {
+        let bad = |why: &str| Failure::Refused(format!("Slack refused SLACK_APP_TOKEN ({why}). {APP_TOKEN_FIX}"));
+        let app_token = self.app_token.as_ref().ok_or_else(|| bad("there is none"))?;
         match self.call_with(app_token, "apps.connections.open", &json!({})).await {
-            Err(Failure::Refused(code)) => {
-                Err(Failure::Refused(format!("Slack refused SLACK_APP_TOKEN ({code}). {APP_TOKEN_FIX}")))
-            }
-            other => other.map(drop),
+            Err(Failure::Refused(code)) => Err(bad(&code)),
+            reply => Ok(reply?["url"].as_str().unwrap_or_default().to_owned()),
         }
+    }
+
+    /// A message can be sent to a person's id, but a file only to that of their conversation with the bot.
+    pub async fn channel_id(&self, chat: &str) -> Result<String, Failure> {
+        if !is_a_person(chat) {
+            return Ok(chat.to_owned());
+        }
+        let reply = self.call("conversations.open", &json!({ "users": chat })).await?;
+        let id = reply["channel"]["id"].as_str().map(String::from);
+        id.ok_or_else(|| Failure::Unavailable("Slack's reply names no conversation".into()))
     }
 
     pub async fn members(&self, group: &GroupId) -> Result<BTreeSet<String>, Failure> {
@@ -138,6 +131,10 @@ impl Api {
         within::<Value>(UPLOAD_TIMEOUT, call).await?;
         Ok(place.file_id.0)
     }
+}
+
+pub(super) fn is_a_person(chat: &str) -> bool {
+    chat.starts_with(['U', 'W'])
 }
 
 fn token(secret: &SecretString, variable: &str, fix: &str) -> Result<SlackApiToken, String> {
@@ -168,7 +165,7 @@ fn failure(error: SlackClientError) -> Failure {
     match error {
         SlackClientError::ApiError(error) => classify(error.code),
         SlackClientError::RateLimitError(error) => Failure::Throttled(error.retry_after.unwrap_or(DEFAULT_RETRY_AFTER)),
-        SlackClientError::HttpError(error) if error.status_code == 413 => Failure::Invalid("HTTP 413".into()),
+        SlackClientError::HttpError(error) if error.status_code == 413 => Failure::TooLong("HTTP 413".into()),
         SlackClientError::HttpError(error) => Failure::Unavailable(format!("HTTP {}", error.status_code)),
         SlackClientError::HttpProtocolError(error) => network(error.cause),
         SlackClientError::SystemError(error) => network(error.cause),
@@ -189,11 +186,10 @@ pub(super) fn classify(code: String) -> Failure {
         | "org_login_required"
         | "update_failed"
         | "file_not_found" => Failure::Unavailable(code),
+        "msg_blocks_too_long" | "msg_too_long" => Failure::TooLong(code),
         "invalid_blocks"
         | "invalid_blocks_format"
         | "invalid_arguments"
-        | "msg_blocks_too_long"
-        | "msg_too_long"
         | "no_text"
         | "view_too_large"
         | "cannot_reply_to_message"

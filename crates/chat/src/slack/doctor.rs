@@ -11,7 +11,8 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::api::{APP_TOKEN_FIX, BOT_TOKEN_FIX, CALL_TIMEOUT, classify};
+use super::api::{APP_TOKEN_FIX, BOT_TOKEN_FIX, CALL_TIMEOUT, classify, is_a_person};
+use super::connector::{self, Connector};
 use super::render;
 use crate::Failure;
 use crate::liveness::root_cause;
@@ -19,10 +20,16 @@ use crate::liveness::root_cause;
 /// Those of the shipped manifest that every set-up needs.
 pub const SCOPES: [&str; 3] = ["chat:write", "commands", "files:write"];
 
+/// For what a person writes to the bot, and for files to a person.
+const FOR_DIRECT_MESSAGES: [&str; 2] = ["im:history", "im:write"];
+
+const PASTE_THE_MANIFEST: &str =
+    "Paste deploy/slack-app-manifest.yaml under App Manifest, in the app's settings, and install the app again.";
 const INVITE: &str = "Type `/invite @loopbot` in that channel.";
 
 pub struct Doctor {
     client: reqwest::Client,
+    connector: Connector,
     api_url: Url,
 }
 
@@ -31,15 +38,22 @@ pub struct Bot {
     /// Whose it is.
     pub name: String,
     scopes: Option<Vec<String>>,
+    is_on_grid: bool,
 }
 
 impl Doctor {
     pub fn new(api_url: Url) -> Result<Self, Diagnosis> {
-        // The service's client knows no proxy, and this must take the same route.
-        let client = reqwest::Client::builder().no_proxy().timeout(CALL_TIMEOUT);
+        let connector = connector::new(&api_url).map_err(|why| unanswered(&Failure::Unavailable(why)))?;
+        let client = reqwest::Client::builder().timeout(CALL_TIMEOUT);
+        // It reads the same variables as the service's client, and must take the same route.
+        let client = if api_url.host_str().is_some_and(connector::is_loopback) { client.no_proxy() } else { client };
         let client = client.redirect(reqwest::redirect::Policy::none());
         let client = client.tls_built_in_root_certs(api_url.scheme() == "https").build();
-        Ok(Self { client: client.map_err(|error| unanswered(&Failure::Unavailable(root_cause(&error))))?, api_url })
+        Ok(Self {
+            client: client.map_err(|error| unanswered(&Failure::Unavailable(root_cause(&error))))?,
+            connector,
+            api_url,
+        })
     }
 
     pub async fn bot_token(&self, token: &SecretString) -> Result<Bot, Diagnosis> {
@@ -50,19 +64,26 @@ impl Doctor {
             return Err(Diagnosis::failed("it is not a bot's token", BOT_TOKEN_FIX));
         }
         let [user, team] = ["user", "team"].map(|key| me[key].as_str().unwrap_or("?"));
-        Ok(Bot { name: format!("@{user} in {team}"), scopes })
+        Ok(Bot { name: format!("@{user} in {team}"), scopes, is_on_grid: me["enterprise_id"].is_string() })
     }
 
-    /// Asks for a socket's address, and does not use it.
+    /// Asks for a socket's address, and connects to its host. A socket itself would take presses from the service.
     pub async fn app_token(&self, token: &SecretString) -> Result<Diagnosis, Diagnosis> {
         is_of_kind(token, "xapp-", APP_TOKEN_FIX)?;
         let reply = send(self.request("apps.connections.open", token)).await;
-        reply.map(|_| Diagnosis::ok("it may open a socket")).map_err(|failure| refused_token(failure, APP_TOKEN_FIX))
+        let (reply, _) = reply.map_err(|failure| refused_token(failure, APP_TOKEN_FIX))?;
+        Ok(match connector::reach(&self.connector, reply["url"].as_str().unwrap_or_default()).await {
+            Ok(_) => Diagnosis::ok("it may open a socket"),
+            Err(why) => Diagnosis::failed(
+                format!("it may open a socket, but {why}"),
+                "Allow connections to *.slack.com on port 443, in the firewall and in any proxy.",
+            ),
+        })
     }
 
     pub async fn channel(&self, token: &SecretString, at: &Address) -> Diagnosis {
         let id = &at.chat;
-        if id.starts_with(['U', 'W']) {
+        if is_a_person(id) {
             return Diagnosis::not_checked(format!("{id} is a person, and only a post can tell"), "Use `--send-card`.");
         }
         // Slack's reading methods take no JSON.
@@ -114,7 +135,34 @@ impl Doctor {
     }
 }
 
+/// `None` unless `HTTPS_PROXY` is set to something that cannot be used. It never shows the value, which may hold a password.
+pub fn proxy() -> Option<Diagnosis> {
+    let value = std::env::var("HTTPS_PROXY").or_else(|_| std::env::var("https_proxy")).ok()?;
+    let fix =
+        "Write it as http://HOST:PORT or http://USER:PASSWORD@HOST:PORT, with signs in the password percent-encoded.";
+    (!value.is_empty() && !connector::is_a_proxy(&value)).then(|| Diagnosis::warning("it names no HTTP proxy", fix))
+}
+
 impl Bot {
+    /// A bot's token cannot read the app's settings, but the manifest that opens the Messages tab has these scopes too.
+    pub fn takes_direct_messages(&self) -> Option<Diagnosis> {
+        let granted = self.scopes.as_ref()?;
+        let missing: Vec<_> =
+            FOR_DIRECT_MESSAGES.into_iter().filter(|scope| !granted.iter().any(|has| has == scope)).collect();
+        let detail = format!(
+            "the app lacks {}, so its Messages tab may be read-only, with no /loop, and a person may get no files",
+            missing.join(", ")
+        );
+        (!missing.is_empty()).then(|| Diagnosis::warning(detail, PASTE_THE_MANIFEST))
+    }
+
+    /// `None` unless this id from `[people]` is one that the bot will not see.
+    pub fn doubts(&self, account: &str) -> Option<Diagnosis> {
+        let (_, user) = account.split_once('/').filter(|_| self.is_on_grid)?;
+        let detail = format!("on Enterprise Grid, people press as {user}, and not as {account}");
+        Some(Diagnosis::warning(detail, format!("Set `slack = \"{user}\"` for them.")))
+    }
+
     pub fn has_scopes(&self, needed: &[&str]) -> Diagnosis {
         let Some(granted) = &self.scopes else {
             let fix = format!("See that OAuth & Permissions, in the app's settings, lists {}.", needed.join(", "));
@@ -179,6 +227,7 @@ fn refused_channel(channel: &str, failure: Failure) -> Diagnosis {
         "channel_not_found" => {
             "Copy the id from the bottom of the channel's About. If it is private, type `/invite @loopbot` there."
         }
+        "messages_tab_disabled" => PASTE_THE_MANIFEST,
         "is_archived" => "Unarchive the channel, or put another in the config.",
         "missing_scope" => "Give the app the scope chat:write, and install it again.",
         _ => "Ask a workspace admin to let the app post there.",
@@ -193,7 +242,7 @@ fn unanswered(failure: &Failure) -> Diagnosis {
         }
         other => Diagnosis::failed(
             format!("Slack cannot be reached: {other}"),
-            "Allow HTTPS to Slack with no proxy, install ca-certificates, and look at `api_url` under `[slack]`.",
+            "Allow HTTPS to Slack or check HTTPS_PROXY, install ca-certificates, and look at `api_url` under `[slack]`.",
         ),
     }
 }
@@ -203,6 +252,12 @@ mod tests {
     #[test]
     fn the_shipped_manifest_asks_for_every_scope_that_is_checked() {
         let manifest = include_str!("../../../../deploy/slack-app-manifest.yaml");
-        assert!(super::SCOPES.iter().all(|scope| manifest.contains(&format!("- {scope} "))));
+        assert!(
+            super::SCOPES
+                .iter()
+                .chain(&super::FOR_DIRECT_MESSAGES)
+                .all(|scope| manifest.contains(&format!("- {scope} ")))
+        );
+        assert!(manifest.contains("messages_tab_read_only_enabled: false") && manifest.contains("- message.im"));
     }
 }

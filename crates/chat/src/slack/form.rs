@@ -4,6 +4,7 @@ use loopbot_model::message::Message;
 use loopbot_model::{Field, Misfill, Param, ParamKind, as_typed, text};
 use serde_json::{Map, Value, json};
 
+use super::answer::fits_an_acknowledgement;
 use super::inbound::Asked;
 use super::render::plain;
 use crate::{Questions, cards};
@@ -88,8 +89,12 @@ pub(super) fn answers(view: &Value) -> Vec<(String, String)> {
 
 /// An acknowledgement that keeps the modal open, with each reason under its field.
 pub(super) fn errors(wrong: &[Misfill]) -> Value {
-    let error = |Misfill { field, why }: &Misfill| {
-        (field.clone(), json!(text::one_line(&Message::saying(why).to_string(), 500)))
+    let within = |most: usize| {
+        let error = |Misfill { field, why }: &Misfill| {
+            (field.clone(), json!(text::one_line(&Message::saying(why).to_string(), most)))
+        };
+        json!({ "response_action": "errors", "errors": wrong.iter().map(error).collect::<Map<_, _>>() })
     };
-    json!({ "response_action": "errors", "errors": wrong.iter().map(error).collect::<Map<_, _>>() })
+    // The shorter fits even if all 30 fields are wrong, in four bytes a character.
+    Some(within(500)).filter(fits_an_acknowledgement).unwrap_or_else(|| within(120))
 }

@@ -2,6 +2,7 @@
 
 mod answer;
 mod api;
+mod connector;
 pub mod doctor;
 mod form;
 mod home_tab;
@@ -25,7 +26,7 @@ use url::Url;
 
 use self::api::Api;
 pub(crate) use self::render::LIMITS;
-use crate::{BadToken, Chat, Failure, Inbox, Pace, Posted, Request, Response, Upload, split};
+use crate::{BadToken, Chat, Failure, Inbox, Method, Pace, Posted, Request, Response, Upload, split};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -101,8 +102,16 @@ impl Chat for Slack {
         vec![Pace { burst: 4, every: Duration::from_secs(1) }]
     }
 
-    fn split(&self, message: &Message) -> Vec<Message> {
-        split::split(message, LIMITS)
+    fn rate_limit(&self, method: Method, _chat: &str) -> String {
+        match method {
+            Method::Post => "chat.postMessage".into(),
+            Method::Edit => "chat.update".into(),
+            Method::Upload => "files".into(),
+        }
+    }
+
+    fn split(&self, message: &Message, halvings: u32) -> Vec<Message> {
+        split::split(message, LIMITS.halved(halvings))
     }
 
     fn link_to(&self, posted: &Posted) -> Option<String> {
@@ -129,10 +138,11 @@ impl Chat for Slack {
     }
 
     async fn upload(&self, to: &Address, file: &Upload, under: Option<&str>) -> Result<(), Failure> {
+        let channel = self.api.channel_id(&to.chat).await?;
         let id = self.api.store_file(&file.name, &file.bytes).await?;
         let mut body = json!({
             "files": [{ "id": id, "title": file.name }],
-            "channel_id": to.chat,
+            "channel_id": channel,
             "initial_comment": render::comment(&file.caption),
         });
         if let Some(parent) = under {

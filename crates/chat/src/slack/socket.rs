@@ -1,43 +1,35 @@
 //! Keeps a Socket Mode link open.
 //!
-//! slack-morphism opens each socket, pings it and writes the acknowledgements. Its typed callbacks acknowledge what they
-//! cannot parse, and its restart closes a socket before it opens the next, so frames and hand-overs are handled here.
+//! slack-morphism's own socket knows no proxy, acknowledges what it cannot parse, and closes before it opens the next. So
+//! the socket is opened and read here.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
+use futures::{SinkExt, StreamExt};
 use loopbot_model::Platform;
 use serde_json::{Value, json};
-use slack_morphism::clients_manager::SlackSocketModeClientsManagerFactory;
-use slack_morphism::listener::SlackClientEventsListenerEnvironment;
-use slack_morphism::{SlackClientSocketModeConfig, SlackSocketModeClientListener, SlackSocketModeWssClientId};
-use tokio::sync::{Mutex, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::watch;
+use tokio::time::{Instant, MissedTickBehavior, timeout};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::answer::Answerer;
-use super::api::Api;
-use crate::Inbox;
-use crate::liveness::{self, Backoff, LinkState};
+use super::api::{Api, CALL_TIMEOUT};
+use super::connector::{self, Stream};
+use crate::liveness::{self, Backoff, LinkState, root_cause};
+use crate::{Failure, Inbox};
 
-/// A dead link is noticed at the fourth ping without a pong: after 20 s at most.
-const CONFIG: SlackClientSocketModeConfig = SlackClientSocketModeConfig {
-    max_connections_count: 1,
-    debug_connections: false,
-    initial_backoff_in_seconds: 0,
-    reconnect_timeout_in_seconds: 3,
-    ping_interval_in_seconds: 5,
-    ping_failure_threshold_times: 3,
-};
-const HELLO_IS_LATE: Duration = Duration::from_secs(4);
+const BETWEEN_PINGS: Duration = Duration::from_secs(5);
+/// So a dead link is noticed after 20 s at most.
+const MOST_UNANSWERED_PINGS: u32 = 3;
 /// After a socket that lasted this long, the back-off starts afresh.
 const STEADY: Duration = Duration::from_secs(10);
 /// Slack closes a socket about 10 s after its warning.
 const HAND_OVER: Duration = Duration::from_secs(15);
-/// slack-morphism drops an acknowledgement that is still queued when its socket is shut down.
-const FLUSH: Duration = Duration::from_millis(100);
+const GOODBYE: Duration = Duration::from_secs(1);
 
 pub(super) async fn listen(api: Arc<Api>, inbox: Arc<dyn Inbox>, stop: CancellationToken) {
     let link = LinkState::new(Platform::Slack, inbox.clone());
@@ -97,60 +89,40 @@ impl Keeper<'_> {
     /// Returns a socket that has said `hello`.
     async fn connect(&self, backoff: &mut Backoff) -> Socket {
         loop {
-            let mut socket = self.open();
-            let why = tokio::select! {
-                state = socket.reaches(Phase::Open) => match state.phase {
-                    Phase::Closed => state.why,
-                    _ => return socket,
-                },
-                () = self.stuck() => "Slack answers, but its WebSocket does not open: is wss:// blocked?".into(),
-            };
-            self.link.set(Err(why));
-            drop(socket);
+            match self.open().await {
+                Ok(socket) => return socket,
+                Err(failure) => self.link.report(failure).await,
+            }
             backoff.wait().await;
         }
     }
 
-    /// slack-morphism retries a failed connect by itself, but never says why it failed, and can hang. So this asks
-    /// Slack for the reason, and returns once Slack has twice had no objection and there is still no socket.
-    async fn stuck(&self) {
-        let mut without_objection = 0;
-        while without_objection < 2 {
-            sleep(HELLO_IS_LATE).await;
-            match self.answerer.api.check_app_token().await {
-                Ok(()) => without_objection += 1,
-                Err(failure) => {
-                    without_objection = 0;
-                    self.link.report(failure).await;
-                }
+    async fn open(&self) -> Result<Socket, Failure> {
+        let does_not_open =
+            |why: String| Failure::Unavailable(format!("Slack answers, but its WebSocket does not open: {why}"));
+        let api = &self.answerer.api;
+        let url = api.socket_url().await?;
+        let stream = connector::reach(&api.connector, &url).await.map_err(does_not_open)?;
+        let greeted = async {
+            let opened = tokio_tungstenite::client_async(url, stream).await;
+            let mut socket = self.serve(opened.map_err(|error| does_not_open(root_cause(&error)))?.0);
+            match socket.reaches(Phase::Open).await {
+                State { phase: Phase::Closed, why } => Err(Failure::Unavailable(why)),
+                _ => Ok(socket),
             }
-        }
+        };
+        timeout(CALL_TIMEOUT, greeted).await.unwrap_or_else(|_| Err(does_not_open("it says no hello".into())))
     }
 
-    fn open(&self) -> Socket {
+    fn serve(&self, mut wire: WebSocketStream<Stream>) -> Socket {
         let (state, watcher) = watch::channel(State { phase: Phase::Opening, why: String::new() });
         let ending = self.stop.child_token();
-        let frames = Arc::new(Frames {
-            answerer: self.answerer.clone(),
-            state,
-            ending: ending.clone(),
-            in_hand: Mutex::new(()),
-        });
+        let frames = Frames { answerer: self.answerer.clone(), state, ending: ending.clone() };
         self.sockets.spawn(async move {
-            let api = &frames.answerer.api;
-            let Some(token) = api.app_token.clone() else {
-                return frames.advance(Phase::Closed, "a socket needs SLACK_APP_TOKEN");
-            };
-            let environment = Arc::new(SlackClientEventsListenerEnvironment::new(api.client.clone()));
-            let manager = api.client.http_api.connector.new_clients_manager(environment);
-            if let Err(error) = manager.register_new_token(&CONFIG, token, frames.clone()).await {
-                return frames.advance(Phase::Closed, &error.to_string());
-            }
-            manager.start().await;
-            frames.ending.cancelled().await;
-            drop(frames.in_hand.lock().await);
-            sleep(FLUSH).await;
-            manager.shutdown().await;
+            let why = frames.read(&mut wire).await;
+            frames.advance(Phase::Closed, &why);
+            // It is over either way.
+            _ = timeout(GOODBYE, wire.close(None)).await;
         });
         Socket { state: watcher, _ending: ending.drop_guard() }
     }
@@ -192,7 +164,6 @@ struct Frames {
     answerer: Arc<Answerer>,
     state: watch::Sender<State>,
     ending: CancellationToken,
-    in_hand: Mutex<()>,
 }
 
 impl Frames {
@@ -203,12 +174,44 @@ impl Frames {
             }
         });
     }
-}
 
-#[async_trait]
-impl SlackSocketModeClientListener for Frames {
-    async fn on_message(&self, _: &SlackSocketModeWssClientId, frame: String) -> Option<String> {
-        let frame: Value = serde_json::from_str(&frame)
+    /// Until the socket ends, and says why it did. An input that is in hand is acknowledged first.
+    async fn read(&self, wire: &mut WebSocketStream<Stream>) -> String {
+        let mut pings = tokio::time::interval_at(Instant::now() + BETWEEN_PINGS, BETWEEN_PINGS);
+        pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut unanswered = 0;
+        loop {
+            let reply = tokio::select! {
+                biased;
+                () = self.ending.cancelled() => return "the bot closed the socket".into(),
+                frame = wire.next() => {
+                    unanswered = 0;
+                    match frame {
+                        Some(Ok(Message::Text(frame))) => self.take(&frame).await.map(Message::text),
+                        Some(Ok(Message::Close(_))) | None => return "the socket closed".into(),
+                        Some(Ok(_)) => None,
+                        Some(Err(error)) => return format!("the socket closed: {}", root_cause(&error)),
+                    }
+                }
+                _ = pings.tick() => {
+                    unanswered += 1;
+                    if unanswered > MOST_UNANSWERED_PINGS {
+                        return "the socket stopped answering pings".into();
+                    }
+                    Some(Message::Ping("loopbot".into()))
+                }
+            };
+            if let Some(reply) = reply
+                && !matches!(timeout(CALL_TIMEOUT, wire.send(reply)).await, Ok(Ok(())))
+            {
+                return "the socket closed, or takes nothing more".into();
+            }
+        }
+    }
+
+    /// Gives the acknowledgement, if one is due.
+    async fn take(&self, frame: &str) -> Option<String> {
+        let frame: Value = serde_json::from_str(frame)
             .inspect_err(|error| tracing::warn!(%error, "Slack sent a frame that is not JSON"))
             .ok()?;
         match (frame["type"].as_str(), frame["reason"].as_str()) {
@@ -224,26 +227,13 @@ impl SlackSocketModeClientListener for Frames {
             }
             (Some("disconnect"), _) => self.advance(Phase::Leaving, ""),
             _ => {
-                let _in_hand = self.in_hand.lock().await;
-                if !self.ending.is_cancelled() {
-                    let mut ack = json!({ "envelope_id": frame["envelope_id"] });
-                    if let Some(payload) = self.answerer.take(&frame).await.ok()? {
-                        ack["payload"] = payload;
-                    }
-                    return Some(ack.to_string());
+                let mut ack = json!({ "envelope_id": frame["envelope_id"] });
+                if let Some(payload) = self.answerer.take(&frame).await.ok()? {
+                    ack["payload"] = payload;
                 }
-                tracing::warn!("not acknowledging a Slack input that came as its socket closed");
+                return Some(ack.to_string());
             }
         }
         None
-    }
-
-    async fn on_error(&self, error: Box<dyn std::error::Error + Send + Sync>) {
-        // If it has ended the socket, `on_disconnect` follows.
-        tracing::debug!(%error, "trouble on Slack's socket");
-    }
-
-    async fn on_disconnect(&self, _: &SlackSocketModeWssClientId) {
-        self.advance(Phase::Closed, "the socket closed, or stopped answering pings");
     }
 }

@@ -1,7 +1,7 @@
 //! Answers a person, once their input is stored.
 
 use loopbot_model::message::Message;
-use loopbot_model::text;
+use loopbot_model::{Address, text};
 use teloxide::payloads::AnswerCallbackQuery;
 use teloxide::types::{CallbackQueryId, ForceReply};
 
@@ -45,16 +45,29 @@ pub(super) async fn answer(api: Api, sender: Sender, answer: Answer) {
 async fn tell(api: &Api, sender: &Sender, message: Option<Message>, is_alert: bool) -> Result<(), Failure> {
     // Even with nothing to say, a press is answered: that stops the button's spinner.
     if let Some(press) = &sender.press {
+        let words = message.as_ref().map(Message::to_string);
+        let toast = words.as_ref().map(|words| render::clip_units(words, MOST_IN_TOAST));
+        let is_clipped = toast != words;
         let payload = AnswerCallbackQuery {
-            text: message.map(|message| render::clip_units(&message.to_string(), MOST_IN_TOAST)),
+            text: toast,
             show_alert: Some(is_alert),
             ..AnswerCallbackQuery::new(CallbackQueryId(press.clone()))
         };
-        api.call(payload, CALL_TIMEOUT).await?;
-    } else if let (Some(message), Some(place)) = (message, &sender.place) {
-        for part in split(&message, LIMITS) {
-            api.send(&place.address, Some(&place.message), render::message(&part.blocks), None, part.silent).await?;
+        let shown = api.call(payload, CALL_TIMEOUT).await;
+        // What was cut off is often the fix.
+        if let Some(message) = message.filter(|_| is_clipped) {
+            send(api, &Address { chat: sender.user.id.to_string(), topic: None }, None, &message).await?;
         }
+        shown?;
+    } else if let (Some(message), Some(place)) = (message, &sender.place) {
+        send(api, &place.address, Some(&place.message), &message).await?;
+    }
+    Ok(())
+}
+
+async fn send(api: &Api, to: &Address, under: Option<&str>, message: &Message) -> Result<(), Failure> {
+    for part in split(message, LIMITS) {
+        api.send(to, under, render::message(&part.blocks), None, part.silent).await?;
     }
     Ok(())
 }

@@ -227,6 +227,8 @@ fn classify(description: String) -> Failure {
         Failure::Gone
     } else if says(REFUSED) {
         Failure::Refused(description)
+    } else if says(&["message is too long", "message_too_long", "entities_too_long"]) {
+        Failure::TooLong(description)
     } else if says(&["bad request", "too large"]) {
         Failure::Invalid(description)
     } else {
@@ -270,7 +272,7 @@ mod tests {
         Refused("Bad Request: not enough rights to send text messages to the chat")
         Refused("Bad Request: message thread not found")
         Gone
-        Invalid("Bad Request: message is too long")
+        TooLong("Bad Request: message is too long")
         Unavailable("Bad Gateway")
         "#);
     }

@@ -38,7 +38,12 @@ pub(super) struct Sender {
 #[derive(Debug)]
 pub(super) enum Update {
     Input(Box<Input>, Sender),
-    Moved { from: String, to: String },
+    /// Someone has changed their reply to one of the bot's questions.
+    EditedReply(Sender),
+    Moved {
+        from: String,
+        to: String,
+    },
     NotForUs,
 }
 
@@ -48,8 +53,10 @@ pub(super) fn read(update: &Value, me: &Me, now: i64) -> Result<Update, &'static
         read_press(press)
     } else if let Some(message) = update.get("message") {
         read_message(message, me, now)
-    } else if update.get("edited_message").is_some() {
-        Ok(Update::NotForUs)
+    } else if let Some(message) = update.get("edited_message") {
+        let editor = user(&message["from"]).filter(|_| asked(&message["reply_to_message"], me).is_some());
+        Ok(editor
+            .map_or(Update::NotForUs, |user| Update::EditedReply(Sender { user, press: None, place: place(message) })))
     } else {
         Err("it is neither a message nor a press")
     }

@@ -22,7 +22,7 @@ use url::Url;
 
 use self::api::Api;
 pub(crate) use self::render::LIMITS;
-use crate::{BadToken, Chat, Failure, Inbox, Pace, Posted, Request, Response, Upload, split};
+use crate::{BadToken, Chat, Failure, Inbox, Method, Pace, Posted, Request, Response, Upload, split};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -84,8 +84,12 @@ impl Chat for Telegram {
         [any_chat].into_iter().chain(group).collect()
     }
 
-    fn split(&self, message: &Message) -> Vec<Message> {
-        split::split(message, LIMITS)
+    fn rate_limit(&self, _: Method, chat: &str) -> String {
+        chat.to_owned()
+    }
+
+    fn split(&self, message: &Message, halvings: u32) -> Vec<Message> {
+        split::split(message, LIMITS.halved(halvings))
     }
 
     fn link_to(&self, posted: &Posted) -> Option<String> {

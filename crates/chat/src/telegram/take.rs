@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use loopbot_model::message::Message;
 use loopbot_model::{GateId, Platform};
 use serde_json::Value;
 use teloxide::payloads::SetMyCommands;
@@ -16,7 +17,8 @@ use super::inbound::{self, Me, Sender, Update};
 use crate::liveness::{Backoff, LinkState, hand_in};
 use crate::{Answer, Inbox, Input, NotStored, Said};
 
-pub(super) const WANTED: [AllowedUpdate; 2] = [AllowedUpdate::Message, AllowedUpdate::CallbackQuery];
+pub(super) const WANTED: [AllowedUpdate; 3] =
+    [AllowedUpdate::Message, AllowedUpdate::EditedMessage, AllowedUpdate::CallbackQuery];
 
 /// For this long after a question, that person's next words in its chat are likely to be their answer.
 const ANSWER_IS_AWAITED: Duration = Duration::from_secs(15 * 60);
@@ -54,6 +56,7 @@ impl Taker {
         let id = update["update_id"].as_i64();
         match inbound::read(update, &self.me, chrono::Utc::now().timestamp()) {
             Ok(Update::Input(input, sender)) => self.take_input(*input, sender).await?,
+            Ok(Update::EditedReply(sender)) => self.refuse_an_edit(sender),
             Ok(Update::Moved { from, to }) => self.inbox.chat_moved(Platform::Telegram, &from, &to).await?,
             Ok(Update::NotForUs) => tracing::debug!(id, "ignored a Telegram message that is not for this bot"),
             Err(why) => {
@@ -65,8 +68,8 @@ impl Taker {
     }
 
     async fn take_input(&self, mut input: Input, sender: Sender) -> Result<(), NotStored> {
-        let chat = sender.place.as_ref().map(|place| place.address.chat.clone()).unwrap_or_default();
-        let (is_a_group, person) = (chat.starts_with('-'), (chat, sender.user.id));
+        let person = person(&sender);
+        let is_a_group = person.0.starts_with('-');
         if let Said::Words { gate, .. } = &mut input.said {
             *gate = self.awaited().get(&person).map(|(gate, _)| gate.clone());
             // People talk among themselves there.
@@ -84,11 +87,23 @@ impl Taker {
         Ok(())
     }
 
+    /// They would otherwise go on with a form in the belief that its answer had changed.
+    fn refuse_an_edit(&self, sender: Sender) {
+        if self.awaited().contains_key(&person(&sender)) {
+            let words = "An edit changes no answer. To change one, send a new reply to its question.";
+            self.answers.spawn(answer(self.api.clone(), sender, Answer::Refused(Message::saying(words))));
+        }
+    }
+
     fn awaited(&self) -> MutexGuard<'_, Awaited> {
         let mut awaited = self.awaited.lock().unwrap_or_else(PoisonError::into_inner);
         awaited.retain(|_, (_, asked)| asked.elapsed() < ANSWER_IS_AWAITED);
         awaited
     }
+}
+
+fn person(sender: &Sender) -> (String, u64) {
+    (sender.place.as_ref().map(|place| place.address.chat.clone()).unwrap_or_default(), sender.user.id)
 }
 
 async fn register_menu(api: Api) {

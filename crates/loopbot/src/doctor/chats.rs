@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::future::join_all;
 use loopbot_chat::{slack, telegram};
 use loopbot_model::message::{Action, Button, Message};
-use loopbot_model::{Address, ChannelName, Diagnosis, GroupId, Platform};
+use loopbot_model::{Address, ChannelName, Diagnosis, GroupId, Platform, Via};
 use secrecy::SecretString;
 use url::Url;
 
@@ -22,7 +22,11 @@ struct Channels<'a> {
 /// A platform with no section in the config is never contacted.
 pub async fn examine(config: &Config, groups: &BTreeSet<GroupId>, send_card: bool) -> Vec<Check> {
     let each = config.fixed.platforms.iter().map(async |(&platform, api_url)| match platform {
-        Platform::Slack => in_slack(api_url, groups, Channels { config, platform, area: Area::Slack, send_card }).await,
+        Platform::Slack => {
+            let proxy = slack::doctor::proxy().map(|diagnosis| Area::Slack.check("HTTPS_PROXY", diagnosis));
+            let channels = Channels { config, platform, area: Area::Slack, send_card };
+            proxy.into_iter().chain(in_slack(api_url, groups, channels).await).collect()
+        }
         Platform::Telegram => {
             in_telegram(api_url, Channels { config, platform, area: Area::Telegram, send_card }).await
         }
@@ -58,11 +62,17 @@ async fn in_slack(api_url: &Url, groups: &BTreeSet<GroupId>, channels: Channels<
             return vec![Area::Slack.check(Token::SLACK_BOT.variable, diagnosis), app, scopes, channels.blocked()];
         }
     };
-    let own = vec![
+    let mut own = vec![
         Area::Slack.check(Token::SLACK_BOT.variable, Diagnosis::ok(format!("the bot is {}", bot.name))),
         app,
         Area::Slack.check("scopes", bot.has_scopes(&slack::doctor::SCOPES)),
     ];
+    own.extend(bot.takes_direct_messages().map(|diagnosis| Area::Slack.check("direct messages", diagnosis)));
+    for (name, person) in &channels.config.directory.people {
+        let ids = person.accounts.iter().filter(|account| account.via == Via::Slack);
+        let doubts = ids.filter_map(|account| bot.doubts(&account.id));
+        own.extend(doubts.map(|diagnosis| Area::Slack.check(format!("person {name}"), diagnosis)));
+    }
     let each = channels.examine(async |at, card| match card {
         Some(card) => doctor.post(&token, at, &card).await,
         None => doctor.channel(&token, at).await,
