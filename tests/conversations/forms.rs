@@ -1,6 +1,6 @@
 //! Reading a gate's artifacts and filling in its form, in each chat.
 
-use loopbot_model::{Audit, Reason};
+use loopbot_model::Reason;
 
 use super::team::*;
 use crate::fakes::{SLACK_BOT_TOKEN, Seen};
@@ -177,20 +177,18 @@ async fn typed_answers_take_quotes_and_every_wrong_one_is_named() {
 }
 
 #[tokio::test]
-async fn a_token_in_an_answer_is_neither_stored_nor_repeated() {
+async fn an_answer_that_holds_a_token_is_refused_and_neither_stored_nor_repeated() {
     let (team, card, in_telegram) = asking(&release()).await;
     team.telegram.fake.press(ANA.telegram, &in_telegram, "Approve").await;
-    says(&reply(&team, ANA, &team.telegram.sees("1 of 4").await, SLACK_BOT_TOKEN).await.text, &["[secret]"]);
+    says(&reply(&team, ANA, &team.telegram.sees("1 of 4").await, SLACK_BOT_TOKEN).await.text, &["holds a secret"]);
     team.slack.fake.press(BO.slack, &card, "Approve").await;
     says(
         &team.slack.fake.submit(BO.slack, &[("strategy", "canary"), ("replicas", SLACK_BOT_TOKEN)]).await[0].1,
-        &["[secret]"],
+        &["holds a secret"],
     );
-    team.slack.fake.submit(BO.slack, &[("strategy", "canary"), ("ticket", SLACK_BOT_TOKEN)]).await;
-    team.marked("canary 3 loud [[secret]]").await;
-    let is_masked =
-        |row: &Audit| matches!(row, Audit::Decision { decision, .. } if decision.answers["ticket"] == "[secret]");
-    assert!(team.audit().await.iter().any(is_masked));
+    let wrong = team.slack.fake.submit(BO.slack, &[("strategy", "canary"), ("ticket", SLACK_BOT_TOKEN)]).await;
+    says(&wrong[0].1, &["holds a secret"]);
+    assert_eq!(team.decisions().await, [""; 0]);
     team.finish().await;
 }
 

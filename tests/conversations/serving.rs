@@ -1,5 +1,7 @@
 //! Starting, stopping and starting again.
 
+mod failing_closed;
+
 use std::time::Duration;
 
 use loopbot_model::{Audit, Exit, Reason};

@@ -186,6 +186,26 @@ async fn a_token_that_a_sender_repeats_is_never_stored() {
     let team = Team::with(&note()).await;
     let body = json!({"word": format!("Bearer {HOOK_TOKEN}"), HOOK_TOKEN: [TOKENS[0]]});
     accepted(event(&team, body).await.header("Idempotency-Key", HOOK_TOKEN)).await;
-    team.marked("Bearer [secret]").await;
+    team.slack.alert("`trigger.body.word` holds a secret").await;
+
+    // A step that reads only other parts of a body gets them as they were sent.
+    accepted(event(&team, json!({"word": "pg://app:hunter2@db", "other": HOOK_TOKEN})).await).await;
+    team.marked("pg://app:hunter2@db").await;
+    assert_eq!(team.ledger().len(), 1);
+    team.finish().await;
+}
+
+#[tokio::test]
+async fn a_password_in_an_alert_stays_out_of_chat() {
+    let team = Team::with(
+        &(manifest("note", "  - id: work\n    run: 'true'") + "webhook: { token_env: HOOK_TOKEN, findings: true }\n"),
+    )
+    .await;
+    let labels = json!({"alertname": "Down", "instance": "pg://app:made-up-1@db", "db_password": "made-up-2"});
+    let notes = json!({"summary": "Down with DB_PASS=made-up-3", "description": "Authorization: Bearer made-up-4"});
+    accepted(event(&team, json!({"alerts": [{"labels": labels, "annotations": notes}]})).await).await;
+    team.slack.sees("DB_PASS=[secret]").await;
+    let said = format!("{:?}{}", team.slack.fake.messages(), team.slack.ask(ANA, "findings").await);
+    assert!(!said.contains("made-up"), "{said}");
     team.finish().await;
 }

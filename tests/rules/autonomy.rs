@@ -130,6 +130,21 @@ fn a_veto_stops_it() {
 }
 
 #[test]
+fn nothing_runs_unasked_or_is_promoted_while_the_config_is_broken() {
+    let (mut at_once, mut after_a_wait) = (Stage::at(Autonomy::Autonomous), Stage::at(Autonomy::Apply));
+    at_once.directory.is_stale = true;
+    at_once.plans(trim());
+    after_a_wait.plans(trim()).delivered().wait("1m").directory.is_stale = true;
+    for mut s in [at_once, after_a_wait] {
+        assert_eq!(s.wait("1h").commands, NOTHING);
+        assert_says(s.card(), "It waits for approval, as the config could not be read");
+        assert_says(s.promote("cy").unwrap_err(), "The config cannot be read");
+        s.directory.is_stale = false;
+        assert_eq!(s.approve("ana").commands.len(), 1);
+    }
+}
+
+#[test]
 fn any_gap_in_a_link_makes_it_an_ordinary_card() {
     let gaps: [fn(&mut Stage); 3] =
         [|s| s.listening_since = None, |s| s.listening_since = Some(s.now), |s| _ = s.crash("1s")];

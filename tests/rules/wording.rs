@@ -195,6 +195,8 @@ fn escalations() {
         Cause::UploadRefused { platform, channel: channel() },
         Cause::Undelivered { platform },
         Cause::ConfigBroken,
+        Cause::FilesUnreadable,
+        Cause::HookRemoved,
     ] {
         let own = Escalation::new("k3f9x".into(), None, Trouble::new(cause, "(The error.)"), s.now);
         page.add(&own.trouble.cause.key(), cards::escalation(&own, s.directory.timezone));

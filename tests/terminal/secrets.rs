@@ -48,3 +48,74 @@ fn a_webhooks_token_is_masked_in_what_its_loop_prints() {
     let log = desk.json("logs leak")[0]["path"].as_str().unwrap().to_owned();
     assert_eq!(std::fs::read_to_string(log).unwrap(), "[secret]");
 }
+
+#[test]
+fn a_later_step_gets_the_true_bytes_or_fails() {
+    let mut desk = Desk::new();
+    desk.env.push(("PGPASSWORD", "shop2026".into()));
+    let reads = [
+        (json!({"run": "cat ~/source"}), "steps.first.stdout"),
+        (json!({"run": r#"printf '{"code": "%s"}' "$(cat ~/source)""#, "output": "json"}), "steps.first.output.code"),
+        (
+            json!({"run": r#"echo "code=$(cat ~/source)" >"$LOOP_OUTPUT""#, "outputs": ["code"]}),
+            "steps.first.output.code",
+        ),
+    ];
+    for (mut first, name) in reads {
+        (first["id"], first["secrets"]) = (json!("first"), json!(["PGPASSWORD"]));
+        let second =
+            json!({"id": "second", "run": r#"echo "$DATA" >~/got"#, "env": {"DATA": format!("{{{{ {name} }}}}")}});
+        desk.add_loop("pass-on", json!([first, second]));
+        desk.write("source", "pg://app:hunter2@db");
+        desk.run("run pass-on").exits(0);
+        desk.write("source", "workshop2026");
+        desk.run("run pass-on").exits(1).with(&format!("`{name}` holds a secret"));
+        assert_eq!(desk.read("got"), "pg://app:hunter2@db\n");
+    }
+    assert!(!everything_in(&desk.path("data")).contains("shop2026"));
+}
+
+#[test]
+fn a_terminal_masks_the_secrets_of_other_loops_in_any_spelling() {
+    let mut desk = Desk::new();
+    desk.env.push(("API_PASS", VALUE.into()));
+    desk.write("found", VALUE);
+    desk.add_loop("other", json!([{"id": "call", "run": "true", "secrets": ["API_PASS"]}]));
+    desk.add_loop("leak", json!([{"id": "show", "run": "base64 <~/found; sed 's/ /%20/g' ~/found"}]));
+    desk.run("run leak").exits(0);
+    assert_eq!(desk.json("logs leak")[0]["text"].as_str().unwrap().trim(), "[secret]\n[secret]");
+}
+
+#[test]
+fn a_password_that_nobody_has_named_is_shown_nowhere() {
+    let desk = Desk::new();
+    desk.write("said", "cannot connect to pg://app:made-up-1@db with DB_PASSWORD=made-up-2\n");
+    desk.add_loop(
+        "sync",
+        json!([
+            {"id": "look", "run": "cat ~/said", "post": true, "memory": true},
+            {"id": "review", "gate": {"prompt": "Go on after {{ steps.look.stdout }}"}},
+            {"id": "fail", "run": "cat ~/said; exit 1"},
+        ]),
+    );
+    let mut all = vec![desk.answer("run sync", "approve\n").exits(1)];
+    all.extend(["logs sync", "show sync --json", "status sync", "status --json"].map(|line| desk.run(line).exits(0)));
+    let all: String = all.into_iter().map(|said| said.stdout + &said.stderr).collect();
+    let all = all + &everything_in(&desk.path("data/.loops")) + &everything_in(&desk.path("data/runs"));
+    assert!(all.contains("pg://app:[secret]@db") && !all.contains("made-up"), "{all}");
+}
+
+#[test]
+fn a_password_typed_as_a_param_is_refused() {
+    let desk = Desk::new();
+    let params = "params: { url: { type: string, default: '' }, password: { type: string, default: '' } }";
+    desk.write(
+        "manifests/sync.yaml",
+        &format!("version: 1\nname: sync\nobjective: Done.\n{params}\nsteps: [{{ id: a, run: 'true' }}]"),
+    );
+    for param in ["url=pg://app:swordfish@db", "password=swordfish"] {
+        desk.run(&format!("run sync {param}")).exits(1).with("A param holds a secret");
+    }
+    desk.run("run sync url=pg://app@db").exits(0);
+    assert!(!everything_in(&desk.path("data")).contains("swordfish"));
+}

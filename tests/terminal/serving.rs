@@ -1,5 +1,7 @@
 //! `loopbot serve`, as a process.
 
+mod failing_closed;
+
 use loopbot_model::Platform;
 use nix::sys::signal::Signal;
 

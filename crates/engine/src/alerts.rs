@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use loopbot_model::{
-    Dropped, Ending, Finding, HostName, OpenFinding, Reason, Severity, Sha256, Timestamp, Trigger, Webhook, text,
+    Dropped, Ending, Finding, HostName, OpenFinding, Reason, Severity, Sha256, Timestamp, Trigger, Webhook, redact,
+    redact_value, text,
 };
 use serde_json::Value;
 
@@ -173,9 +174,9 @@ fn left_out(body: &Value, listed: &[Alert]) -> Option<Alert> {
 fn finding(key: String, title: &str, detail: Option<&str>, given: &Value, hosts: &BTreeSet<HostName>) -> Finding {
     let known = |place: &str| hosts.get(place).or_else(|| hosts.get(place.rsplit_once(':')?.0));
     let host = PLACES.iter().filter_map(|label| given[label].as_str()).find_map(known).cloned();
-    let title = text::one_line(title, 140);
+    let title = text::one_line(&redact(title), 140);
     let title = match words(given, &PLACES).filter(|place| host.is_none() && !mentions(&title, place)) {
-        Some(place) => format!("{title} ({})", text::one_line(place, 60)),
+        Some(place) => format!("{title} ({})", text::one_line(&redact(place), 60)),
         None => title,
     };
     let severity = match words(given, &["severity"]).unwrap_or_default() {
@@ -185,8 +186,10 @@ fn finding(key: String, title: &str, detail: Option<&str>, given: &Value, hosts:
     let labels = labels_of(given);
     let unsaid = labels.iter().filter(|(name, value)| *name != "severity" && !mentions(&title, value));
     let unsaid = Some(in_words(unsaid)).filter(|list| !list.is_empty());
-    let lines =
-        [detail.map(|text| text::clip(text, 1000)), unsaid.map(|list| text::clip(&format!("Labels: {list}"), 500))];
+    let lines = [
+        detail.map(|text| text::clip(&redact(text), 1000)),
+        unsaid.map(|list| text::clip(&format!("Labels: {list}"), 500)),
+    ];
     let detail = Some(lines.into_iter().flatten().collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty());
     Finding { detail, host, labels, ..Finding::new(key, severity, title) }
 }
@@ -218,7 +221,7 @@ fn tell_apart<'a>(alerts: &mut [Alert], open: impl Iterator<Item = &'a Finding>)
 fn labels_of(given: &Value) -> BTreeMap<String, String> {
     let public = given.as_object().into_iter().flatten().filter(|(name, _)| !name.starts_with("__"));
     let shown = |(name, value): (&String, &Value)| {
-        (text::one_line(name, 80), text::one_line(&loopbot_model::as_typed(value), 200))
+        (text::one_line(name, 80), text::one_line(&redact_value(name, &loopbot_model::as_typed(value)), 200))
     };
     public.take(MOST_LABELS).map(shown).collect()
 }

@@ -6,7 +6,7 @@
 //! | `apply` | the gate opens | `Veto::Announced` |
 //! | `apply` | every chat has the card | `Veto::Delivered`, and the window starts |
 //! | `apply` | the window ends | approved |
-//! | `apply` | a gap in a chat link, or a demotion | `Veto::Off`: an ordinary card |
+//! | `apply` | a gap in a chat link, a broken config, or a demotion | `Veto::Off`: an ordinary card |
 
 use std::time::Duration;
 
@@ -19,6 +19,9 @@ use crate::machine::Machine;
 
 /// A link that dies without a word is noticed within this, so a veto in the window's last second is not lost unseen.
 const TO_NOTICE_A_DEAD_LINK: Duration = Duration::from_secs(30);
+
+/// The edit that broke it may have been meant to end the promotion.
+const CONFIG_IS_BROKEN: &str = "the config could not be read";
 
 pub(crate) fn runs_unasked_at(gate: &Gate, manifest: &Loop) -> Option<Timestamp> {
     let Some(Veto::Delivered(at)) = gate.veto.as_ref().filter(|_| gate.is_open()) else { return None };
@@ -68,6 +71,7 @@ impl Machine<'_> {
         let unlisted = plan.sequence().map(|(_, command)| command).find(|command| !is_allowed(command));
         let is_own_run = self.run.trigger.person().is_some_and(|starter| starter.name == grant.by);
         let reasons = [
+            self.context.directory.is_stale.then(|| CONFIG_IS_BROKEN.to_owned()),
             gate.subject.diff.is_some().then(|| "it changes a repository".to_owned()),
             (plan.risk != Risk::Low).then(|| format!("its risk is {}", plan.risk)),
             unlisted.map(|command| format!("“{}” is not on the allow list", text::one_line(command, 80))),
@@ -103,6 +107,7 @@ impl Machine<'_> {
         let Some(gate) = self.run.gate_of(&step.id).filter(|gate| gate.awaits_a_veto()).cloned() else { return false };
         let why = match self.grant().cloned() {
             None => "the loop is no longer promoted",
+            Some(_) if self.context.directory.is_stale => CONFIG_IS_BROKEN,
             // Only the process that runs steps knows how the links have been.
             Some(_) if !self.context.may_start => return false,
             Some(_) if self.context.listening_since.is_none_or(|since| since > gate.opened_at) => {

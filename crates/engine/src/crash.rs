@@ -1,9 +1,13 @@
 //! After a crash: what may run again, and what a person must look at.
 
-use loopbot_model::{AttemptState, Exit, JobId, Loop, Progress, Ran, Run, Step};
+use loopbot_model::{
+    Applied, AttemptState, ClaimKind, Ending, Exit, JobId, Loop, Notice, Progress, Ran, Reason, Receipt, Run, RunState,
+    Step, WindUp,
+};
 
 use crate::machine::Machine;
 use crate::task::ended;
+use crate::{Outcome, Watch};
 
 /// A step that takes the bot down each time must not do so for ever.
 const MOST_CRASHES: u32 = 5;
@@ -14,7 +18,44 @@ pub fn leftovers(run: &Run, manifest: &Loop) -> Vec<JobId> {
     run.step_jobs().into_iter().filter(|(step, _)| can_run_again(step)).map(|(_, job)| job).collect()
 }
 
+impl Watch<'_> {
+    /// For a run whose record cannot be read, and of which `run` is what is left. Nothing more of it starts.
+    pub fn give_up_on(self, run: &mut Run, manifest: &Loop, why: &str) -> Outcome {
+        let mut machine = Machine::new(run, manifest, self.shared, self.context);
+        let detail = format!("Its record in the store cannot be read ({why}), and has been set aside.");
+        // One that is out of budget could be extended, and would then start again from its first step.
+        if machine.run.state().is_over() && machine.run.state() != RunState::BudgetExhausted {
+            machine.tell(Notice::Trouble { detail, tail: String::new() });
+        } else {
+            machine.end_unread(format!("{detail} It may have done more than is shown here."));
+        }
+        Outcome { receipt: Receipt::Noted, effects: machine.effects }
+    }
+}
+
 impl Machine<'_> {
+    fn end_unread(&mut self, detail: String) {
+        let (id, why) = (self.run.id, "its run's record cannot be read");
+        (self.run.ending, self.run.ended_at, self.run.wind_up) = (None, None, Some(WindUp::Stopped));
+        self.lose(&self.run.open_jobs().collect::<Vec<_>>(), why);
+        let begun = self.run.gates.iter().filter(|gate| gate.application.is_some() && gate.result().is_none());
+        for gate in begun.map(|gate| gate.id.clone()).collect::<Vec<_>>() {
+            let result = Some(Applied::Unknown(format!("it was started, and {why}")));
+            self.change_gate(&gate, |gate| gate.application.iter_mut().for_each(|it| it.result = result.clone()));
+        }
+        // It may not know what it has claimed, so these go by the claims' own word.
+        self.shared.hosts.retain(|claim| claim.run.id != id || claim.is_lock());
+        self.shared
+            .hosts
+            .iter_mut()
+            .filter(|claim| claim.run.id == id)
+            .for_each(|claim| claim.kind = ClaimKind::Unknown);
+        self.shared.findings.iter_mut().for_each(|open| _ = open.claimed_by.take_if(|run| *run == id));
+        self.close(Ending::new(Reason::OutcomeUnknown, detail));
+        self.settle();
+        self.note_questions();
+    }
+
     pub fn recover(&mut self) {
         let own: Vec<_> = self.run.open_jobs().filter(|job| self.run.dispatch_of(*job).is_none()).collect();
         self.lose(&own, "loopbot went down before it ended");

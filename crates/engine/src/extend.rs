@@ -12,6 +12,7 @@ use crate::machine::Machine;
 impl Machine<'_> {
     pub fn extend(&mut self, by: &Actor) -> Result<(), Refusal> {
         self.context.directory.admit(&by.name, &self.context.directory.loop_approver_names(self.manifest))?;
+        self.context.directory.ensure_current()?;
         if self.run.state() != RunState::BudgetExhausted {
             let (name, state) = (self.run.name(), self.run.state());
             return Err(Refusal::BadInput(format!(

@@ -100,7 +100,7 @@ impl Machine<'_> {
             Err(hold) => return self.skip(step, Progress::Held(hold)),
         };
         let prompt =
-            gate.prompt.as_ref().map(|prompt| prompt.render(&self.scope(&step.id, &prompt.references(), None)));
+            gate.prompt.as_ref().map(|prompt| prompt.render_to_show(&self.scope(&step.id, &prompt.references(), None)));
         match prompt.transpose() {
             Err(why) => self.fail(step, format!("its prompt cannot be filled in: {why}"), ""),
             Ok(Some(prompt)) if prompt.len() > MOST_PROMPT_BYTES => {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use loopbot_model::{Ending, Handled, Intake, Output, Reason, Sha256, Step, StepId};
+use loopbot_model::{Ending, Handled, Intake, MASK, Output, Reason, Sha256, Step, StepId};
 use serde_json::{Value, json};
 
 use crate::machine::Machine;
@@ -13,6 +13,9 @@ pub(crate) fn read<'v>(intake: &Intake, output: &'v Value) -> Result<(&'v [Value
     let items = items.ok_or(r#"as the loop's intake, it must print a list, or an object with a list "items""#)?;
     match (intake, &output["watermark"]) {
         (Intake::Keys { .. }, _) => Ok((items, None)),
+        (Intake::Watermark { .. }, Value::String(mark)) if mark.contains(MASK) => {
+            Err("its watermark holds a secret, which cannot be stored; print a time or an id instead".into())
+        }
         (Intake::Watermark { .. }, Value::String(mark)) if !mark.contains('\0') => Ok((items, Some(mark.clone()))),
         (Intake::Watermark { .. }, Value::Number(mark)) => Ok((items, Some(mark.to_string()))),
         (Intake::Watermark { .. }, Value::Null) if items.is_empty() => Ok((items, None)),

@@ -21,6 +21,9 @@ pub fn may_acknowledge(
     directory: &Directory,
 ) -> Result<(), Refusal> {
     may_steer(manifest, person, directory)?;
+    if !escalation.trouble.locked.is_empty() {
+        directory.ensure_current()?;
+    }
     // A locked host is never just anyone's to free.
     let has_no_approvers = manifest.is_none_or(|manifest| directory.loop_approvers(manifest).is_empty());
     if !escalation.trouble.locked.is_empty() && has_no_approvers {

@@ -20,7 +20,7 @@ impl Machine<'_> {
         let by = self.run.trigger.person().map(|actor| &actor.name);
         let mut values = json!({
             "params": self.run.params,
-            "steps": results.map(|(id, result)| (id, step_value(result))).collect::<BTreeMap<_, _>>(),
+            "steps": results.map(|(id, result)| (id, step_value(result, any_output))).collect::<BTreeMap<_, _>>(),
             "findings": {},
             "round": self.round_of(step),
             "trigger": {"kind": self.run.trigger.kind(), "by": by, "typed": typed},
@@ -57,7 +57,19 @@ impl Machine<'_> {
                 values["host"]["vars"][name] = values["params"][name].clone();
             }
         }
-        Scope::new(&values)
+        let mut scope = Scope::new(&values);
+        for (id, result) in self.run.results.iter().filter(|(id, _)| read(id)) {
+            scope.note_masks(&format!("steps.{id}"), &step_value(result, json_output));
+        }
+        for (name, data) in [
+            ("trigger.body", &values["trigger"]["body"]),
+            ("item", &values["item"]),
+            ("memory", &values["memory"]),
+            ("findings.next.key", &values["findings"]["next"]["key"]),
+        ] {
+            scope.note_masks(name, data);
+        }
+        scope
     }
 
     fn run_value(&self) -> Value {
@@ -190,14 +202,22 @@ fn finding_value(open: &OpenFinding) -> Value {
     value
 }
 
-fn step_value(result: &StepResult) -> Value {
-    let output = |result: &StepResult| match &result.output {
+fn any_output(result: &StepResult) -> Value {
+    match &result.output {
         Some(Output::Findings(findings)) => json!(findings),
         Some(Output::Plan(plan)) => json!(plan),
         Some(Output::NoPlan(none)) => json!(none),
         Some(Output::Json(value)) => value.clone(),
         None => Value::Null,
-    };
+    }
+}
+
+/// Findings and plans are left out: their words are for people, and are redacted on purpose.
+fn json_output(result: &StepResult) -> Value {
+    if let Some(Output::Json(value)) = &result.output { value.clone() } else { Value::Null }
+}
+
+fn step_value(result: &StepResult, output: fn(&StepResult) -> Value) -> Value {
     let by_host = |value: &dyn Fn(&StepResult) -> Value| {
         Value::Object(result.hosts.iter().map(|(host, each)| (host.to_string(), value(each))).collect())
     };
@@ -206,11 +226,11 @@ fn step_value(result: &StepResult) -> Value {
         "skipped": result.skipped,
         "exit_code": result.exit_code,
         "output": if result.hosts.is_empty() { output(result) } else { by_host(&output) },
-        "hosts": by_host(&step_value),
+        "hosts": by_host(&|each| step_value(each, output)),
     });
     if let Some(items) = &result.items {
         value["output"] = items.iter().map(output).collect();
-        value["items"] = items.iter().map(step_value).collect();
+        value["items"] = items.iter().map(|each| step_value(each, output)).collect();
     }
     if let Some(stdout) = &result.stdout {
         value["stdout"] = json!(stdout);

@@ -43,6 +43,7 @@ pub fn may_approve<'r>(
     context: Context<'_>,
 ) -> Result<&'r Gate, Refusal> {
     let (gate, settings) = open_to(run, manifest, id, seal, by, context)?;
+    context.directory.ensure_current()?;
     let eligible = eligible(run, manifest, settings, context.directory);
     if eligible.contains(&by.name) { Ok(gate) } else { Err(Refusal::OwnRun(eligible.into_iter().collect())) }
 }

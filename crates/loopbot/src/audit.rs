@@ -74,7 +74,7 @@ async fn export(store: &Store) -> Result<()> {
         page.retain(|(seq, _)| *seq <= end);
         let Some((last, _)) = page.last() else { break };
         after = *last;
-        page.iter().try_for_each(|(_, line)| writeln!(out, "{line}"))?;
+        page.iter().try_for_each(|(_, line)| writeln!(out, "{}", text::escape_controls(line)))?;
     }
     writeln!(out, "{}", head.closing_line()?)?;
     Ok(out.flush()?)

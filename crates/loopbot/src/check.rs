@@ -54,7 +54,8 @@ impl Good {
 /// Whether there is no error.
 pub fn check(config: Option<&Path>, files: &[PathBuf], json: bool) -> Result<bool> {
     let mut verdict = Verdict::default();
-    let has_config = files.is_empty() || config.is_some() || Path::new(config::DEFAULT_FILE).exists();
+    let has_config =
+        files.is_empty() || config.is_some() || Path::new(config::DEFAULT_FILE).try_exists().unwrap_or(true);
     let config = match has_config.then(|| Config::find(config)).transpose() {
         Ok(config) => config,
         Err(config::Error::Mistakes(mistakes)) => {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Command;
 use loopbot_model::text;
 use loopbot_service::Copied;
@@ -22,7 +22,7 @@ pub async fn perform(config: Option<&Path>, json: bool) -> Result<bool> {
     let (file, Some(url)) = (setup.store_file(), &setup.database) else {
         bail!("the config has no `database`. Set it to the empty PostgreSQL database that is to take the store.");
     };
-    if !file.exists() {
+    if !file.try_exists().with_context(|| format!("cannot use {}", file.display()))? {
         bail!("there is no store at {}. Check `data_dir`. A new bot needs no copy.", file.display());
     }
     let target = Store::open_server(url.expose_secret()).await?;

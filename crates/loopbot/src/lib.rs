@@ -13,16 +13,18 @@ mod doctor;
 mod export;
 mod import;
 mod init;
+mod log_queue;
 mod logging;
 mod serve;
 mod signals;
 mod terminal;
 mod worker;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use loopbot_chat::command::Command;
+use loopbot_chat::command::{Command, Look};
 use tracing::Level;
 
 use crate::arguments::{Arguments, Task};
@@ -33,9 +35,13 @@ use crate::terminal::{Options, Screen, Terminal};
 pub fn main() -> ExitCode {
     let arguments = Arguments::read();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(perform(arguments))) {
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(perform(arguments)));
+    let is_read = logging::finish();
+    match outcome {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
+        // To write anything more would be to wait for ever.
+        Err(_) if !is_read => ExitCode::FAILURE,
         Err(error) => {
             Screen::complain(&error);
             ExitCode::FAILURE
@@ -58,22 +64,40 @@ async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
         Task::CopyStore => copy_store::perform(config.as_deref(), json).await,
         Task::Worker(given) => worker::perform(config.as_deref(), &given).await,
         Task::Demo => {
-            logging::start(Level::ERROR, Vec::new());
+            logging::start(Level::ERROR, &[]);
             demo::demo().await
         }
         Task::Verb { command, detach } => {
-            let setup = Config::find(config.as_deref())?.setup()?;
-            logging::start(Level::ERROR, setup.secrets.clone());
-            let (terminal, only_looks) =
-                (Terminal::open(setup, Options { json, detach }).await?, matches!(command, Command::Look(_)));
+            let config = config_for(&command, config.as_deref())?;
+            let setup = config.setup()?;
+            logging::start(Level::ERROR, &setup.secrets);
+            let terminal = Terminal::open(setup, Options { json, detach }).await?;
+            let catches_up = !matches!(command, Command::Look(_)) && !config.directory.is_stale;
             let went_well = terminal.perform(command).await;
-            if !only_looks && let Err(error) = terminal.service().update_cks_files().await {
+            if catches_up && let Err(error) = terminal.service().update_cks_files().await {
                 tracing::error!(%error, "The CKS files are not written");
             }
-            if !only_looks && let Err(error) = terminal.service().send_exports_unless_served().await {
+            if catches_up && let Err(error) = terminal.service().send_exports_unless_served().await {
                 tracing::error!(%error, "Traces and failures are not sent");
             }
             went_well
         }
     }
+}
+
+/// A mistake in the config must not keep anyone from holding things back.
+fn config_for(command: &Command, named: Option<&Path>) -> Result<Config> {
+    let holds_back = matches!(
+        command,
+        Command::Reject { .. }
+            | Command::Stop { .. }
+            | Command::Pause { .. }
+            | Command::Demote { .. }
+            | Command::Look(Look::Pending)
+    );
+    Config::find(named).or_else(|mistake| {
+        let Some(config) = holds_back.then(|| Config::salvage(named)).flatten() else { return Err(mistake.into()) };
+        Screen::Stderr.say("The config has a mistake, so nothing can be approved. `loopbot check` shows it.")?;
+        Ok(config)
+    })
 }

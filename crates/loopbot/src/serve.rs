@@ -6,14 +6,13 @@ use anyhow::{Result, anyhow};
 use loopbot_chat::{Chat, slack, telegram};
 use loopbot_model::Platform;
 use loopbot_service::Service;
-use tracing::Level;
 
 use crate::config::{Config, Token};
 use crate::{logging, signals};
 
 pub async fn serve(config: Config) -> Result<()> {
     let setup = config.setup()?;
-    logging::start(Level::INFO, setup.secrets.clone());
+    logging::start_without_waiting(&setup.secrets);
     let chats = chats(&config)?;
     for warning in config.warnings.iter().map(ToString::to_string).chain(Token::unused(&config)) {
         tracing::warn!("{warning}");

@@ -6,7 +6,6 @@ use anyhow::{Context, Result, bail};
 use clap::{Arg, ArgMatches, Command};
 use loopbot_model::QueueName;
 use loopbot_service::Worker;
-use tracing::Level;
 
 use crate::config::Config;
 use crate::{logging, signals};
@@ -28,7 +27,7 @@ pub async fn perform(config: Option<&Path>, given: &ArgMatches) -> Result<bool> 
         bail!("{} has no `[temporal]`. Add it, with the server's `address`.", config.file.display());
     }
     let setup = config.setup()?;
-    logging::start(Level::INFO, setup.secrets.clone());
+    logging::start_without_waiting(&setup.secrets);
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     Worker::work(setup, queue.clone(), signals::stop()?).await?;
     tracing::info!("stopped");

@@ -34,7 +34,10 @@ pub fn find(folder: &Path) -> Result<Vec<Found>, Problem> {
     for entry in entries {
         // The listing already tells a plain file, and this is asked each second.
         let (path, is_file) = (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_file()));
-        let (name, file) = if !is_file && path.is_dir() {
+        // One that cannot be looked at may be a loop's folder, and `load` says what is wrong with it.
+        let may_be_a_folder =
+            |why: std::io::Error| why.kind() != std::io::ErrorKind::NotFound && path.extension().is_none();
+        let (name, file) = if !is_file && path.metadata().map_or_else(may_be_a_folder, |found| found.is_dir()) {
             (lossy(path.file_name()), manifest_in(&path))
         } else {
             (lossy(path.file_stem()), EXTENSIONS.contains(&&*lossy(path.extension())).then_some(path))

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::{
-    Agent, AgentName, Cap, Chain, ChannelName, GateStep, Groups, HostName, Loop, PersonName, QueueName, Retention,
-    RunId, Sandbox, Schedule, Sha256, Telemetry, Timestamp, words,
+    Agent, AgentName, Cap, Chain, ChannelName, GateStep, Groups, HostName, Loop, PersonName, QueueName, Refusal,
+    Retention, RunId, Sandbox, Schedule, Sha256, Telemetry, Timestamp, words,
 };
 
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -44,6 +44,8 @@ pub struct Directory {
     pub telemetry: Telemetry,
     /// How many proofs a promotion takes, if the config says.
     pub evidence: Option<usize>,
+    /// The file has changed since, and cannot be read. That edit may have taken anyone's rights away.
+    pub is_stale: bool,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
@@ -168,6 +170,11 @@ pub struct Defaults {
 }
 
 impl Directory {
+    /// For whatever lets something run. What only holds things back needs no such check.
+    pub fn ensure_current(&self) -> Result<(), Refusal> {
+        if self.is_stale { Err(Refusal::ConfigBroken) } else { Ok(()) }
+    }
+
     pub fn most_steps(&self) -> usize {
         self.max_steps.unwrap_or(64)
     }

@@ -107,6 +107,10 @@ pub enum Cause {
     PagerFails,
     /// An edit of the config cannot be read.
     ConfigBroken,
+    /// The manifests folder cannot be listed, or a STOP file cannot be looked for.
+    FilesUnreadable,
+    /// A loop has lost its webhook.
+    HookRemoved,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -332,6 +336,8 @@ impl Cause {
             Self::GroupUnknown => "group_unknown".into(),
             Self::PagerFails => "pager_fails".into(),
             Self::ConfigBroken => "config_broken".into(),
+            Self::FilesUnreadable => "files_unreadable".into(),
+            Self::HookRemoved => "webhook_removed".into(),
         }
     }
 
@@ -361,6 +367,8 @@ impl Cause {
             Self::GroupUnknown => "a Slack user group cannot be read".into(),
             Self::PagerFails => "an escalation's webhook fails".into(),
             Self::ConfigBroken => "the config cannot be read".into(),
+            Self::FilesUnreadable => "a folder cannot be read".into(),
+            Self::HookRemoved => "has lost its webhook".into(),
         }
     }
 }

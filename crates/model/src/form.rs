@@ -75,6 +75,9 @@ impl Field {
             _ if typed.chars().count() > Self::MOST_CHARS => {
                 Err(format!("`{name}` is too long. Keep it to {} characters.", Self::MOST_CHARS))
             }
+            _ if typed.contains(crate::MASK) => Err(format!(
+                "`{name}` holds a secret, and answers are shown and stored. Give it to the step in `secrets`."
+            )),
             _ => param.read(name, typed),
         };
         read.map_err(|why| Misfill { field: name.clone(), why })

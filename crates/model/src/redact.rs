@@ -1,41 +1,110 @@
-//! Takes passwords and keys out of text that a host has printed, by the words that stand around them.
+//! The one set of patterns by which secrets are found in text, when their values are not known.
+//!
+//! How much of it applies depends on what a wrong guess would cost:
+//!
+//! | Function | For | Masks |
+//! |---|---|---|
+//! | [`mask_tokens`] | Data that is stored | Tokens and private keys, which look like nothing else |
+//! | [`redact_code`] | Commands and source code, which are shown exactly or refused | Also what is surely a password |
+//! | [`redact`] | Everything else that a person or a model reads | Also what is likely to be one |
 
+mod labels;
+mod spellings;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::bytes::{Regex, RegexBuilder};
+
+use self::labels::Certainty;
+pub use self::spellings::spellings_of;
 
 /// What stands in for a secret.
 pub const MASK: &str = "[secret]";
 
-/// Either end of the block may have been cut off.
+/// Every token below holds one of these. Most text does not, and need not wait for the patterns to be compiled.
+static SIGNS_OF_A_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    compile(r"xox|xapp-|hooks\.slack|:AA|gh[pousr]_|github_pat_|glpat-|npm_|\bsk-|k_live_|AKIA|ASIA|AIza|eyJ")
+});
+
+static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
+    let all = [
+        r"xox[abeprs]-[0-9][A-Za-z0-9-]{20,}|xapp-[0-9]-[A-Za-z0-9-]{20,}",
+        r"hooks\.slack\.com/services/[A-Za-z0-9/]{30,}",
+        r"[0-9]{8,12}:AA[A-Za-z0-9_-]{33}",
+        r"gh[pousr]_[A-Za-z0-9]{36,}|github_pat_[A-Za-z0-9_]{40,}|glpat-[A-Za-z0-9_-]{20,}|npm_[A-Za-z0-9]{36}",
+        r"\b(?:sk-(?:ant|proj|svcacct)-[A-Za-z0-9_-]{20,}|sk-[A-Za-z0-9]{32,}|[sr]k_live_[A-Za-z0-9]{20,})",
+        r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[A-Za-z0-9_-]{35}",
+        r"eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}",
+    ];
+    compile(&all.join("|"))
+});
+
+static SIGN_OF_A_KEY: LazyLock<Regex> = LazyLock::new(|| compile("PRIVATE KEY"));
+
+/// A private key in PEM. Its lines may have a prefix, as in a journal or a patch, and either end may be cut off.
 static KEYS: LazyLock<Regex> = LazyLock::new(|| {
-    let whole = r"(?s:-----BEGIN [A-Z0-9 ]*PRIVATE KEY.*?(?:-----END [A-Z0-9 ]*-----|\z))";
-    let end = r"(?m:^ *[A-Za-z0-9+/=]+\n)+ *-----END [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----";
-    Regex::new(&format!("{whole}|{end}")).expect("the pattern is valid")
+    let marker = |word| format!("-----{word} [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----");
+    let (begin, end) = (marker("BEGIN"), marker("END"));
+    let (long, rest, margin) = ("[A-Za-z0-9+/]{40}", r"(?:[A-Za-z0-9+/=]|\\[rn])*", r"[^A-Za-z0-9\n]*");
+    let headers = r"(?:.*(?:Proc-Type|DEK-Info|Version|Comment): .*\n)+.*\n|\s*\n";
+    let opening = format!(r"{begin}(?:.*\n(?:{headers})?)??.*?{long}");
+    let all = [
+        format!(r"{opening}(?:.*\n.*{long})*?(?:.*\n){{0,3}}?.*?{end}"),
+        format!(r"{opening}{rest}(?:.*\n.*{long}{rest})*"),
+        format!(r"{long}.*\n(?:.*{long}.*\n)+(?:.*\n){{0,2}}?.*?{end}"),
+        format!(r"{long}{rest}{margin}\n(?:{margin}{rest}{margin}\n)?{margin}{end}"),
+    ];
+    compile(&all.join("|"))
 });
 
-/// Their groups are what stands around the secret, and stays.
-static LABELLED: LazyLock<[Regex; 8]> = LazyLock::new(|| {
-    let label =
-        r"(?:password|passwd|passphrase|(?:\b|_)pass|[_;-]pwd|secret|token|(?:api|access|secret|private|_)[_-]?key)";
-    let quoted = r#""(?:[^"\\\n]|\\.)*"|'[^'\n]*'"#;
-    [
-        r"([a-z][a-z0-9+.-]*://[^\s/:@]*:)[^\s/]+(@)".to_owned(),
-        // The address of a database, as Go's MySQL driver and Oracle's write it.
-        r"(\b[\w.-]+[:/])[^\s/]+(@(?:tcp\(|unix\(|//))".to_owned(),
-        r"(\b(?:with|using) (?:the )?(?:password|token) +)[^\s'\x22]+".to_owned(),
-        r#"((?:authorization|cookie)["']? *[:=] *)[^\n]+"#.to_owned(),
-        r"(\bbearer +)[A-Za-z0-9._~+/=-]{8,}".to_owned(),
-        // A path such as /etc/passwd is no label.
-        format!(r#"((?:^|[^/]){label}["']? *(?:=>|[:=]) *)(?:{quoted}|\S+)"#),
-        format!(r"(--[a-z-]*{label} +)(?:{quoted}|\S+)"),
-        format!(r"(\b(?:password|passphrase|token|identified by) +)(?:{quoted})"),
-    ]
-    .map(|pattern| Regex::new(&format!("(?i){pattern}")).expect("the patterns are valid"))
-});
+/// Masks private keys, and the tokens of well-known services.
+pub fn mask_tokens(text: &str) -> String {
+    masked(text, tokens_in(text), |_| MASK.into())
+}
 
-/// Masks private keys, passwords in URLs, credentials in headers, and values whose names say that they are secret.
+/// Also masks what is surely a password, and leaves `token=$TOKEN` or `password = read()` alone. Lines keep their numbers.
+pub fn redact_code(code: &str) -> String {
+    let places = [tokens_in(code), labels::find(code, Certainty::Sure)].concat();
+    masked(code, places, |secret| MASK.to_owned() + &"\n".repeat(secret.matches('\n').count()))
+}
+
+/// Masks tokens, private keys, passwords in URLs, headers and command lines, and values whose names call them secret.
 pub fn redact(text: &str) -> String {
-    let mask = |text: String, pattern: &Regex| pattern.replace_all(&text, format!("${{1}}{MASK}${{2}}")).into();
-    LABELLED.iter().fold(KEYS.replace_all(text, MASK).into(), mask)
+    masked(text, [tokens_in(text), labels::find(text, Certainty::Likely)].concat(), |_| MASK.into())
+}
+
+/// As [`redact`], for a value that is kept apart from its name, as a label's is.
+pub fn redact_value(name: &str, value: &str) -> String {
+    let value = redact(value);
+    let pair = format!("{name}={value}");
+    if redact(&pair) == pair { value } else { MASK.into() }
+}
+
+fn tokens_in(text: &str) -> Vec<Range<usize>> {
+    let kinds = [(&SIGNS_OF_A_TOKEN, &TOKENS), (&SIGN_OF_A_KEY, &KEYS)];
+    let present = kinds.into_iter().filter(|(sign, _)| sign.is_match(text.as_bytes()));
+    present.flat_map(|(_, pattern)| pattern.find_iter(text.as_bytes())).map(|found| found.range()).collect()
+}
+
+/// Places that overlap get one mask.
+fn masked(text: &str, mut places: Vec<Range<usize>>, mask_for: impl Fn(&str) -> String) -> String {
+    places.sort_by_key(|place| (place.start, std::cmp::Reverse(place.end)));
+    let (mut shown, mut done) = (String::with_capacity(text.len()), 0);
+    for place in places {
+        let (start, end) = (text.floor_char_boundary(place.start), text.ceil_char_boundary(place.end));
+        if start >= done {
+            shown += &text[done..start];
+            shown += &mask_for(&text[start..end]);
+        }
+        done = done.max(end);
+    }
+    shown + &text[done..]
+}
+
+/// Without Unicode's classes, which are slow to compile and which no pattern here needs.
+fn compile(pattern: &str) -> Regex {
+    RegexBuilder::new(pattern).unicode(false).build().expect("the pattern is valid")
 }

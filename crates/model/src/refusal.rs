@@ -59,6 +59,11 @@ pub enum Refusal {
          Buttons, `stop`, `pause`, `reject` and `demote` still work."
     )]
     TooFast(usize),
+    #[error(
+        "The config cannot be read, so I cannot tell who may do that, and nothing was done. Mend the file (`loopbot check` \
+         shows the mistake), and try again. Open gates stay open. `reject`, `stop` and `pause` still work."
+    )]
+    ConfigBroken,
     #[error("A step cannot decide for a person. Run this from your own terminal, or use a chat.")]
     InsideStep,
     /// A name, an id or a param that does not fit, or a loop that fails `check`.

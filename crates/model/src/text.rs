@@ -56,6 +56,26 @@ pub fn showable(text: &str) -> String {
     text.replace("\r\n", "\n").chars().map(shown).collect()
 }
 
+/// Whether a terminal may act on it, or reorder the text around it. A line feed is not counted.
+pub fn is_unsafe_to_print(c: char) -> bool {
+    let sets_direction =
+        matches!(c, '\u{61C}' | '\u{200E}' | '\u{200F}' | '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    (c.is_control() && c != '\n') || sets_direction || matches!(c, '\u{2028}' | '\u{2029}')
+}
+
+/// Writes each such character as JSON escapes it, so JSON means what it did before.
+pub fn escape_controls(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_unsafe_to_print(c) {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
 /// At most `most` characters, with an ellipsis if any were cut.
 pub fn clip(text: &str, most: usize) -> String {
     if text.chars().nth(most).is_none() {
@@ -135,6 +155,14 @@ mod tests {
     #[test]
     fn prose_cannot_move_the_cursor_or_reorder_a_line() {
         assert_eq!(showable("\x1b[31mred\x1b[0m\r\na\tb\u{202e}c\x07"), "red\na b\u{fffd}c\u{fffd}");
+    }
+
+    #[test]
+    fn escaped_json_reads_as_it_did() {
+        let value = serde_json::json!({"a\u{202e}": "\x1b[2J \u{9b}2J \x7f \\\u{2067} größe\n"});
+        let escaped = escape_controls(&format!("{value:#}"));
+        assert!(escaped.contains(r#""a\u202e": "\u001b[2J \u009b2J \u007f \\\u2067 größe\n""#), "{escaped}");
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&escaped).unwrap(), value);
     }
 
     #[test]

@@ -96,7 +96,7 @@ impl Standing<'_> {
         let pause = self.state.pause.iter().map(|pause| format!("\n\nIt is {}.", literal(&pause.to_string())));
         let notes = match &self.state.memory[..] {
             "" => String::new(),
-            notes => format!("\n## Notes\n\n{}\n", literal(&notes.replace('\n', " · "))),
+            notes => format!("\n## Notes\n\n{}\n", literal(&loopbot_model::redact(notes).replace('\n', " · "))),
         };
         format!(
             "# State: {}\n\nIterations: {}{}\n\n## Done\n\n{}\n\n## Next Focus\n\n{}\n\n## Deferred\n\n{}\n{notes}",

@@ -10,11 +10,10 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::artifact::Artifact;
-use crate::log::{LogWriter, Recent};
+use crate::log::{LogWriter, Recent, Unfinished};
 use crate::mask::{Masker, Secrets};
 use crate::output::Writer;
 use crate::process::Stream;
-use crate::shapes::Sieve;
 use crate::{RunFolder, output};
 
 const MOST_OUTPUT_MIB: usize = 4;
@@ -150,16 +149,16 @@ fn masked(mut exit: Exit, secrets: &Secrets) -> Exit {
     | Exit::Denied(why)
     | Exit::Unknown(why) = &mut exit
     {
-        *why = secrets.mask(why);
+        *why = secrets.redact(why);
     }
     exit
 }
 
-/// Only its maskers ever hold a secret.
+/// Only its maskers ever hold a known secret.
 struct Recorder {
     setup: Setup,
-    out: (Masker, Sieve),
-    err: (Masker, Sieve),
+    out: (Masker, Unfinished),
+    err: (Masker, Unfinished),
     /// A job goes on without its log: it may be the very command that frees the disk.
     log: io::Result<Option<LogWriter>>,
     recent: Recent,
@@ -167,39 +166,37 @@ struct Recorder {
     /// `None` if nobody wants it, or once it is too long.
     stdout: Option<Vec<u8>>,
     artifact: Option<Artifact>,
-    is_binary: bool,
 }
 
 impl Recorder {
     fn new(setup: Setup) -> Self {
         let Setup { folder, log, secrets, wanted } = &setup;
         Self {
-            out: (secrets.masker(), Sieve::default()),
-            err: (secrets.masker(), Sieve::default()),
+            out: (secrets.masker(), Unfinished::default()),
+            err: (secrets.masker(), Unfinished::default()),
             log: log.as_deref().map(LogWriter::create).transpose(),
             recent: Recent::new(32 * 1024),
             hash: sha2::Sha256::new(),
             stdout: (wanted.stdout || wanted.output.is_some()).then(Vec::new),
             artifact: wanted.artifact.as_ref().map(|name| Artifact::begin(folder, name)),
-            is_binary: false,
             setup,
         }
     }
 
     fn record(&mut self, stream: Stream, bytes: &[u8], last: bool) {
-        let (masker, sieve) = if stream == Stream::Out { &mut self.out } else { &mut self.err };
+        let (masker, unfinished) = if stream == Stream::Out { &mut self.out } else { &mut self.err };
         let bytes = masker.pass(bytes, last);
-        // It may be a dump or a new key, which a guess by shape must not spoil.
-        if let Some(artifact) = self.artifact.as_mut().filter(|_| stream == Stream::Out) {
-            self.is_binary |= bytes.contains(&0);
-            artifact.write(&bytes);
-        }
-        let bytes = sieve.pass(&bytes, last);
         self.recent.push(&bytes);
-        self.log(|log| log.write(&bytes));
+        if matches!(self.log, Ok(Some(_))) {
+            let lines = unfinished.finish(&bytes, last);
+            let redacted = |bytes: &[u8]| self.setup.secrets.redact(&String::from_utf8_lossy(bytes));
+            let (lines, rest) = (redacted(&lines), redacted(self.out.1.bytes()) + &redacted(self.err.1.bytes()));
+            self.log(|log| log.write(lines.as_bytes()).and_then(|()| log.preview(rest.as_bytes())));
+        }
         if stream == Stream::Err {
             return;
         }
+        self.artifact.iter_mut().for_each(|artifact| artifact.write(&bytes));
         self.hash.update(&bytes);
         let wanted = &self.setup.wanted;
         let most = if wanted.output.is_some() { MOST_OUTPUT_MIB << 20 } else { wanted.most_stdout() };
@@ -224,7 +221,7 @@ impl Recorder {
         let mut ran = Ran::silent(exit);
         if ran.passed() {
             let problem = problem.or_else(|| self.deliver(&mut ran).err());
-            ran.problem = problem.map(|problem| self.setup.secrets.mask(&problem));
+            ran.problem = problem.map(|problem| self.setup.secrets.redact(&problem));
         }
         if !ran.passed() {
             let note = ran.problem.clone().unwrap_or_else(|| ran.exit.to_string());
@@ -234,7 +231,7 @@ impl Recorder {
         ran.stdout_sha256 = <[u8; 32]>::from(self.hash.finalize()).into();
         let stdout =
             self.stdout.filter(|stdout| self.setup.wanted.stdout && stdout.len() <= self.setup.wanted.most_stdout());
-        // Masked again, as a secret in UTF-16 shows only now.
+        // A secret in UTF-16 shows only now. The engine lets no step read what has been masked.
         let stdout = stdout.map(|stdout| self.setup.secrets.mask(&text::decode_lossy(&stdout)));
         ran.stdout = stdout.map(|stdout| stdout.trim_end_matches('\n').to_owned());
         ran
@@ -246,23 +243,13 @@ impl Recorder {
         let read = |kind| {
             let too_long = || format!("its output is longer than the limit of {MOST_OUTPUT_MIB} MiB");
             let stdout = self.stdout.as_deref().ok_or_else(too_long)?;
-            output::read(
-                stdout,
-                kind,
-                wanted.schema.as_ref(),
-                secrets,
-                self.out.0.masked || self.out.1.masked,
-                wanted.writer,
-            )
+            output::read(stdout, kind, wanted.schema.as_ref(), secrets, wanted.writer)
         };
         let output = wanted.output.map(read).transpose()?;
         if self.artifact.is_some() && self.out.0.masked {
-            if self.is_binary {
-                return Err(
-                    "its artifact holds a secret's value, and masking would spoil it; write a file instead".into()
-                );
-            }
-            self.log(|log| log.note("a secret's value is masked in the artifact"));
+            return Err("its artifact holds a secret's value, and masking that would change it; \
+                        have the step write the file itself, or give that secret a value that no other text holds"
+                .into());
         }
         self.artifact.take().map(Artifact::keep).transpose()?;
         ran.output = output;
@@ -270,8 +257,7 @@ impl Recorder {
     }
 
     fn tail(&self) -> String {
-        // Masked again, as taking out colour codes can put a secret back together.
-        let mut tail = self.setup.secrets.mask(&text::showable(&self.recent.text()));
+        let mut tail = self.setup.secrets.redact(&text::showable(&self.recent.text()));
         if let (Err(error), Some(path)) = (&self.log, &self.setup.log) {
             let path = path.display();
             tracing::error!(%path, %error, "could not write a job's log");

@@ -22,12 +22,13 @@ pub(crate) fn freeze(
         let found = within(&folder.work(), name).map_err(cannot_read).and_then(|path| read(&path));
         let text = found.map_err(|why| format!("its artifact `{name}` {why}"))?;
         // Its card would say that there is none, and the next step would use it unseen.
-        if text.is_none() && working_dir.is_some_and(|dir| dir.join(name).exists()) {
+        let astray = working_dir.filter(|_| text.is_none()).map(|dir| dir.join(name).try_exists()).transpose();
+        if astray.map_err(|error| format!("its `working_dir` {}", cannot_read(error)))? == Some(true) {
             return Err(format!(
                 "its artifact `{name}` is in `working_dir`; write it to \"$LOOP_RUN_DIR/{name}\", and read it there"
             ));
         }
-        if text.as_ref().is_some_and(|text| secrets.mask(text) != *text) {
+        if text.as_ref().is_some_and(|text| secrets.redact_code(text) != *text) {
             return Err(format!("its artifact `{name}` holds a secret, so it cannot be shown as it is"));
         }
         artifacts.push(Artifact { name: name.clone(), text });

@@ -24,7 +24,6 @@ mod process;
 mod procfs;
 mod runner;
 mod secrets;
-mod shapes;
 mod shell;
 mod ssh;
 mod step;
@@ -38,6 +37,7 @@ pub use doctor::HostDiagnosis;
 pub use environment::inside_a_step;
 pub use folder::RunFolder;
 pub use log::Log;
+pub use mask::Secrets;
 pub use runner::{Runner, Settings};
 
 /// Does file work off the async threads.

@@ -1,7 +1,8 @@
 //! A job's log: stdout and stderr together, of a bounded size.
 
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -69,15 +70,13 @@ impl Log {
 
     /// For a job that runs elsewhere.
     pub fn replace(&self, bytes: &[u8]) -> io::Result<()> {
-        self.path.parent().map(make_private).transpose()?;
-        std::fs::write(&self.path, bytes)
+        open(&self.path, File::options().write(true).truncate(true))?.write_all(bytes)
     }
 
     /// Adds lines of the bot's own, once its job has ended.
     pub fn add_notes(&self, notes: &[String]) -> io::Result<()> {
         for note in notes {
-            self.path.parent().map(make_private).transpose()?;
-            writeln!(File::options().create(true).append(true).open(&self.path)?, "[loopbot: {note}]")?;
+            writeln!(open(&self.path, File::options().append(true))?, "[loopbot: {note}]")?;
         }
         Ok(())
     }
@@ -97,6 +96,12 @@ impl Log {
         };
         Some(Self { serial: serial.parse().ok()?, step: unescape(step)?.into(), host, path })
     }
+}
+
+/// Makes it and its folder if need be, for the bot's own user to read.
+fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    path.parent().map(make_private).transpose()?;
+    options.create(true).mode(0o600).open(path)
 }
 
 fn escape(name: &str) -> String {
@@ -148,20 +153,55 @@ impl Recent {
     }
 }
 
+/// The end of a stream that cannot be redacted for good yet: a line or a private key that has not ended.
+#[derive(Default)]
+pub(crate) struct Unfinished(Vec<u8>);
+
+impl Unfinished {
+    /// Longer than any key.
+    const MOST: usize = 16 * 1024;
+
+    /// Takes more of the stream, and gives what is now finished.
+    pub fn finish(&mut self, more: &[u8], last: bool) -> Vec<u8> {
+        self.0.extend_from_slice(more);
+        let earliest = self.0.len().saturating_sub(Self::MOST);
+        let end = &self.0[earliest..];
+        let place_of = |mark: &[u8]| end.windows(mark.len()).rposition(|window| window == mark);
+        let after = |mark: &[u8]| place_of(mark).map(|at| at + 1);
+        let line = after(b"\n");
+        let key = place_of(b"-----BEGIN")
+            .filter(|begin| place_of(b"-----END").is_none_or(|at| at < *begin || Some(at) >= line));
+        // A line that is too long to wait for is cut where that is least likely to split a secret.
+        let cut = key.or(line).or((earliest == 0).then_some(0)).or_else(|| after(b",")).or_else(|| after(b" "));
+        let cut = cut.or_else(|| end.iter().rposition(|byte| byte & 0xC0 != 0x80)).filter(|_| !last);
+        let rest = self.0.split_off(earliest + cut.unwrap_or(end.len()));
+        std::mem::replace(&mut self.0, rest)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 pub(crate) struct LogWriter {
     file: File,
     length: usize,
     printed: u64,
     recent: Recent,
+    has_a_preview: bool,
 }
 
 impl LogWriter {
     pub fn create(path: &Path) -> io::Result<Self> {
-        path.parent().map(make_private).transpose()?;
-        Ok(Self { file: File::create(path)?, length: 0, printed: 0, recent: Recent::new(END) })
+        let file = open(path, File::options().write(true).truncate(true))?;
+        Ok(Self { file, length: 0, printed: 0, recent: Recent::new(END), has_a_preview: false })
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if std::mem::take(&mut self.has_a_preview) {
+            self.file.set_len(self.length as u64)?;
+            self.file.seek(SeekFrom::Start(self.length as u64))?;
+        }
         for piece in bytes.chunks(END) {
             self.recent.push(piece);
             self.printed += piece.len() as u64;
@@ -169,6 +209,12 @@ impl LogWriter {
             if self.length > MOST { self.cut_back()? } else { self.file.write_all(piece)? }
         }
         Ok(())
+    }
+
+    /// After a write, shows a line that has not ended. The next write replaces it.
+    pub fn preview(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.has_a_preview = !bytes.is_empty();
+        self.file.write_all(bytes)
     }
 
     /// A line of the bot's own.
@@ -210,6 +256,33 @@ mod tests {
         let (left_out, end) = rest.split_once(" bytes left out]\n").unwrap();
         assert!(printed.starts_with(head) && printed.ends_with(end) && end.len() >= END);
         assert_eq!(head.len() + left_out.parse::<usize>().unwrap() + end.len(), printed.len());
+    }
+
+    #[test]
+    fn a_log_is_redacted_wherever_its_stream_is_cut() {
+        let marker = |word| format!("-----{word} RSA {} KEY-----", "PRIVATE");
+        let key = format!("{}\n{}\nYQ==\n{}", marker("BEGIN"), "a1".repeat(32), marker("END"));
+        let text = format!("got {key}\nand ghp_{} with password=hunter2", "a".repeat(36));
+        for size in 1..=text.len() {
+            let mut unfinished = Unfinished::default();
+            let mut pieces: Vec<_> = text.as_bytes().chunks(size).map(|more| unfinished.finish(more, false)).collect();
+            pieces.push(unfinished.finish(b"", true));
+            let log: String =
+                pieces.iter().map(|piece| loopbot_model::redact(str::from_utf8(piece).unwrap())).collect();
+            assert_eq!(log, "got [secret]\nand [secret] with password=[secret]", "{size}");
+        }
+    }
+
+    #[test]
+    fn a_line_that_has_not_ended_is_shown_until_it_does() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, mut seen) = (dir.path().join("1-a.log"), Vec::new());
+        let mut writer = LogWriter::create(&path).unwrap();
+        for (finished, rest) in [("one\n", "working..."), ("two\n", "")] {
+            writer.write(finished.as_bytes()).and_then(|()| writer.preview(rest.as_bytes())).unwrap();
+            seen.push(std::fs::read_to_string(&path).unwrap());
+        }
+        assert_eq!(seen, ["one\nworking...", "one\ntwo\n"]);
     }
 
     #[test]

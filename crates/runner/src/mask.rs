@@ -1,61 +1,76 @@
-//! Takes secrets out of what a job prints.
+//! Takes the values of known secrets out of text, before the patterns of [`loopbot_model::redact`] look for others.
 
 use std::sync::{Arc, PoisonError, RwLock};
 
-use loopbot_model::MASK;
+use loopbot_model::{MASK, mask_tokens, redact, redact_code, spellings_of, text};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use crate::shapes;
+/// For each value of a byte, the spellings that start with it.
+#[derive(Clone)]
+struct Spellings([Vec<Vec<u8>>; 256]);
 
-type Spellings = Arc<[Vec<u8>]>;
+impl Default for Spellings {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Vec::new()))
+    }
+}
 
 /// What one copy learns, all know. Deliberately not `Debug`.
 #[derive(Clone, Default)]
-pub(crate) struct Secrets(Arc<RwLock<Spellings>>);
+pub struct Secrets(Arc<RwLock<Arc<Spellings>>>);
 
 impl Secrets {
     pub fn new(secrets: &[SecretString]) -> Self {
         Self::default().and(secrets)
     }
 
-    fn spellings(&self) -> Spellings {
+    fn spellings(&self) -> Arc<Spellings> {
         self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub fn learn(&self, secrets: &[SecretString]) {
+    pub(crate) fn learn(&self, secrets: &[SecretString]) {
         let mut known = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        let mut spellings = known.to_vec();
-        for secret in secrets.iter().map(ExposeSecret::expose_secret).filter(|secret| !secret.is_empty()) {
-            let in_json = Value::from(secret).to_string().into_bytes();
-            spellings.extend([secret.as_bytes().to_vec(), in_json[1..in_json.len() - 1].to_vec()]);
-            // A program may print one line of a key file, or indent them all. Short ones would garble other text.
-            spellings.extend(secret.lines().map(str::trim).filter(|line| line.len() >= 16).map(Vec::from));
+        let secrets = secrets.iter().map(ExposeSecret::expose_secret).filter(|secret| !secret.is_empty());
+        for spelling in secrets.flat_map(spellings_of).map(String::into_bytes) {
+            let first = usize::from(spelling[0]);
+            if !known.0[first].contains(&spelling) {
+                Arc::make_mut(&mut known).0[first].push(spelling);
+            }
         }
-        spellings.sort();
-        spellings.dedup();
-        *known = spellings.into();
     }
 
     /// With more, for one job.
-    pub fn and(&self, more: &[SecretString]) -> Self {
+    pub(crate) fn and(&self, more: &[SecretString]) -> Self {
         let own = Self(Arc::new(self.spellings().into()));
         own.learn(more);
         own
     }
 
-    /// Also whatever has the shape of a token.
+    /// For data that is stored: known values, and what [`mask_tokens`] finds.
     pub fn mask(&self, text: &str) -> String {
-        let once = |text: &str| {
-            String::from_utf8_lossy(&shapes::mask(&self.masker().pass(text.as_bytes(), true))).into_owned()
-        };
-        let masked = once(text);
-        if !masked.contains('\x1b') {
-            return masked;
+        self.mask_then(text, mask_tokens)
+    }
+
+    /// For commands and source code: known values, and what [`redact_code`] finds.
+    pub fn redact_code(&self, code: &str) -> String {
+        self.mask_then(code, redact_code)
+    }
+
+    /// For anything else that is shown: known values, and what [`redact`] finds.
+    pub fn redact(&self, text: &str) -> String {
+        self.mask_then(text, redact)
+    }
+
+    fn mask_then(&self, text: &str, patterns: fn(&str) -> String) -> String {
+        let once = |text: &str| patterns(&String::from_utf8_lossy(&self.masker().pass(text.as_bytes(), true)));
+        if !text.contains('\x1b') {
+            return once(text);
         }
         // Colour codes are taken out before text is shown, which can put a secret back together.
-        let plain = loopbot_model::text::without_escapes(&masked).into_owned();
-        Some(once(&plain)).filter(|again| *again != plain).unwrap_or(masked)
+        let known = String::from_utf8_lossy(&self.masker().pass(text.as_bytes(), true)).into_owned();
+        let plain = text::without_escapes(&known);
+        Some(once(&plain)).filter(|masked| *masked != plain).unwrap_or_else(|| patterns(&known))
     }
 
     /// JSON can spell a secret in many ways, so it is masked again once parsed. Says whether anything was.
@@ -79,18 +94,14 @@ impl Secrets {
         changed
     }
 
-    pub fn masker(&self) -> Masker {
-        let (secrets, mut starts) = (self.spellings(), [false; 256]);
-        secrets.iter().for_each(|secret| starts[usize::from(secret[0])] = true);
-        Masker { secrets, starts, held: Vec::new(), hiding: 0, masked: false }
+    pub(crate) fn masker(&self) -> Masker {
+        Masker { spellings: self.spellings(), held: Vec::new(), hiding: 0, masked: false }
     }
 }
 
 /// Masks one stream, which may be cut anywhere.
 pub(crate) struct Masker {
-    secrets: Spellings,
-    /// Which bytes a secret starts with.
-    starts: [bool; 256],
+    spellings: Arc<Spellings>,
     /// The end of the stream so far, if it could be the start of a secret.
     held: Vec<u8>,
     /// How many more bytes belong to a secret. Counting them off one by one also finds secrets that overlap.
@@ -100,15 +111,12 @@ pub(crate) struct Masker {
 
 impl Masker {
     pub fn pass(&mut self, bytes: &[u8], last: bool) -> Vec<u8> {
-        let secrets = &self.secrets;
-        if secrets.is_empty() {
-            return bytes.to_vec();
-        }
         self.held.extend_from_slice(bytes);
         let mut shown = Vec::with_capacity(self.held.len());
         let mut rest = &self.held[..];
         while let [byte, after @ ..] = rest {
-            if self.starts[usize::from(*byte)] {
+            let secrets = &self.spellings.0[usize::from(*byte)];
+            if !secrets.is_empty() {
                 if !last && secrets.iter().any(|secret| secret.len() > rest.len() && secret.starts_with(rest)) {
                     break;
                 }
@@ -155,6 +163,31 @@ mod tests {
     #[test]
     fn ordinary_output_is_not_held_back() {
         assert_eq!(secrets(&["token-1"]).masker().pass(b"working...", false), b"working...");
+    }
+
+    #[test]
+    fn a_secret_is_known_in_a_url_and_in_base64() {
+        let secrets = secrets(&["made up/Pw?4410"]);
+        for spelling in ["made%20up%2FPw%3F4410", "made+up%2FPw%3F4410", "made%20up%2fPw%3f4410", "made%20up/Pw%3F4410"]
+        {
+            assert_eq!(secrets.mask(&format!("q={spelling}&")), "q=[secret]&");
+        }
+        // The value alone, and after `a:`, `bo:` and `bot:`.
+        for (encoded, shown) in [
+            ("bWFkZSB1cC9Qdz80NDEw", "[secret]"),
+            ("YTptYWRlIHVwL1B3PzQ0MTA=", "YTp[secret]A="),
+            ("Ym86bWFkZSB1cC9Qdz80NDEw", "Ym86[secret]"),
+            ("Ym90Om1hZGUgdXAvUHc/NDQxMA==", "Ym90Om[secret]A=="),
+        ] {
+            assert_eq!(secrets.mask(encoded), shown);
+        }
+    }
+
+    #[test]
+    fn colour_codes_hide_neither_a_value_nor_a_name() {
+        let secrets = secrets(&["known"]);
+        assert_eq!(secrets.redact("kno\x1b[0mwn \x1b[1mpassword\x1b[0m=\x1b[2mhunter2"), "[secret] password=[secret]");
+        assert_eq!(secrets.redact("\x1b[1mfine\x1b[0m"), "\x1b[1mfine\x1b[0m");
     }
 
     #[test]

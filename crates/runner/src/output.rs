@@ -4,13 +4,15 @@ use std::sync::LazyLock;
 
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{ValidationError, Validator};
-use loopbot_model::{Findings, NoPlan, Output, OutputKind, Plan, Severity, text};
+use loopbot_model::{Findings, MASK, NoPlan, Output, OutputKind, Plan, Severity, redact_value, text};
 use schemars::JsonSchema;
 use serde_json::Value;
 
 use crate::mask::Secrets;
 
 const MOST_MISTAKES: usize = 5;
+/// The store reads JSON to a depth of 127, and keeps an output inside a run.
+const DEEPEST: usize = 64;
 
 static FINDINGS: LazyLock<Result<Schema, String>> = LazyLock::new(Schema::of::<Findings>);
 static PLAN: LazyLock<Result<Schema, String>> = LazyLock::new(Schema::of::<Plan>);
@@ -33,17 +35,21 @@ impl Writer {
     }
 }
 
-/// `was_masked` says whether a secret has already been taken out of `stdout`.
 pub(crate) fn read(
     stdout: &[u8],
     kind: OutputKind,
     own_schema: Option<&Value>,
     secrets: &Secrets,
-    was_masked: bool,
     writer: Writer,
 ) -> Result<Output, String> {
-    let mut value = parse(stdout, writer)?;
-    let was_masked = secrets.mask_json(&mut value) || was_masked;
+    let stdout = text::decode_lossy(stdout);
+    // A complaint quotes part of a line, and part of a secret could not be found afterwards.
+    let mut value =
+        parse(&stdout, writer).map_err(|why| parse(&secrets.redact(&stdout), writer).err().unwrap_or(why))?;
+    if depth(&value) > DEEPEST {
+        return Err(too_deep());
+    }
+    secrets.mask_json(&mut value);
     let typed = |schema: &Result<Schema, String>, what: &str| {
         let value = in_our_words(value.clone());
         let checked = schema.as_ref()?.check(&value);
@@ -55,9 +61,6 @@ pub(crate) fn read(
         OutputKind::Plan if value.get("no_plan").is_some() => {
             serde_json::from_value(typed(&NO_PLAN, "a `no_plan`")?).map(Output::NoPlan)
         }
-        OutputKind::Plan if was_masked => {
-            return Err("its plan holds a secret, so it cannot be shown as it would run".into());
-        }
         OutputKind::Plan => serde_json::from_value(typed(&PLAN, "a plan")?).map(Output::Plan),
     };
     let output = output.map_err(|error| format!("its output cannot be read: {}", brief(&error)))?;
@@ -65,7 +68,50 @@ pub(crate) fn read(
         let checked = Schema::new(schema.clone())?.check(&value);
         checked.map_err(|mistakes| format!("its output does not match its `schema`: {mistakes}"))?;
     }
+    redacted(output, secrets)
+}
+
+/// Takes secrets out of the words that are meant for people. Keys stay, as they identify findings from run to run.
+fn redacted(mut output: Output, secrets: &Secrets) -> Result<Output, String> {
+    let redact = |words: &mut String| *words = secrets.redact(words);
+    match &mut output {
+        Output::Findings(found) => {
+            for finding in &mut found.findings {
+                finding.detail.iter_mut().chain([&mut finding.title]).for_each(redact);
+                finding.labels.iter_mut().for_each(|(name, value)| *value = redact_value(name, value));
+            }
+        }
+        Output::Plan(plan) => {
+            let commands = plan.sequence().map(|(_, command)| command).chain(plan.rollback.iter().map(String::as_str));
+            if let Some(shown) = commands.map(|command| secrets.redact_code(command)).find(|it| it.contains(MASK)) {
+                return Err(format!(
+                    "its plan holds a secret, so it cannot be shown as it would run: {}; \
+                     write `$NAME` there, and list NAME in the `secrets` of the step that applies it",
+                    first_line(shown.lines().find(|line| line.contains(MASK)).unwrap_or_default())
+                ));
+            }
+            let optional = [&mut plan.why, &mut plan.precheck_in_words, &mut plan.verify_in_words];
+            let losses = plan.loses.iter_mut().flatten();
+            optional.into_iter().flatten().chain(losses).chain([&mut plan.title]).for_each(redact);
+        }
+        Output::NoPlan(none) => redact(&mut none.no_plan),
+        Output::Json(_) => {}
+    }
     Ok(output)
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+fn too_deep() -> String {
+    format!(
+        "its output is nested more than {DEEPEST} deep, which cannot be stored; flatten it, or make it an `artifact`"
+    )
 }
 
 /// `HIGH` and `critical` are `high`. Any other word is left for the schema to name.
@@ -82,9 +128,8 @@ fn in_our_words(mut output: Value) -> Value {
     output
 }
 
-fn parse(stdout: &[u8], writer: Writer) -> Result<Value, String> {
+fn parse(stdout: &str, writer: Writer) -> Result<Value, String> {
     let advice = writer.advice();
-    let stdout = &text::decode_lossy(stdout);
     if stdout.starts_with(['{', '[']) && stdout[1..].starts_with('\0') {
         return Err("its output is UTF-16 with no byte-order mark; print UTF-8".into());
     }
@@ -93,6 +138,7 @@ fn parse(stdout: &[u8], writer: Writer) -> Result<Value, String> {
     let rest = stdout.get(values.byte_offset()..).unwrap_or_default().trim();
     match first {
         Ok(value) if rest.is_empty() => Ok(value),
+        Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
         Ok(Value::Object(_) | Value::Array(_)) => {
             Err(format!("its output has text after the JSON: {}; {advice}", first_line(rest)))
         }
@@ -208,7 +254,7 @@ mod tests {
     use super::*;
 
     fn plain(kind: OutputKind, stdout: &str) -> Result<Output, String> {
-        read(stdout.as_bytes(), kind, None, &Secrets::default(), false, Writer::Script)
+        read(stdout.as_bytes(), kind, None, &Secrets::default(), Writer::Script)
     }
 
     #[test]
@@ -229,7 +275,7 @@ mod tests {
         for severity in ["HIGH", "critical", " Critical"] {
             let utf16: Vec<_> =
                 format!("\u{feff}{}\r\n", set(severity)).encode_utf16().flat_map(u16::to_le_bytes).collect();
-            assert_eq!(read(&utf16, OutputKind::Findings, None, &Secrets::default(), false, Writer::Script), clean);
+            assert_eq!(read(&utf16, OutputKind::Findings, None, &Secrets::default(), Writer::Script), clean);
         }
         assert!(plain(OutputKind::Findings, &set("bad")).unwrap_err().contains("not one of"));
     }
@@ -281,14 +327,7 @@ mod tests {
     #[test]
     fn a_steps_own_schema_applies_too() {
         let check = |schema| {
-            read(
-                br#"{"findings": []}"#,
-                OutputKind::Findings,
-                Some(&schema),
-                &Secrets::default(),
-                false,
-                Writer::Script,
-            )
+            read(br#"{"findings": []}"#, OutputKind::Findings, Some(&schema), &Secrets::default(), Writer::Script)
         };
         assert!(check(json!({"required": ["findings"]})).is_ok());
         let problem = check(json!({"required": ["site"]})).unwrap_err();
@@ -297,10 +336,38 @@ mod tests {
     }
 
     #[test]
+    fn output_that_is_too_deep_to_store_is_refused() {
+        let nested = |depth| plain(OutputKind::Json, &("[".repeat(depth) + &"]".repeat(depth)));
+        assert!(nested(DEEPEST).is_ok());
+        for depth in [DEEPEST + 1, 125, 100_000] {
+            assert!(nested(depth).unwrap_err().contains("nested more than 64 deep"), "{depth}");
+        }
+    }
+
+    #[test]
+    fn a_findings_words_are_redacted_and_its_key_stays() {
+        let finding = |title, detail| json!({"findings": [{"key": "token=db-2026", "severity": "low", "title": title, "detail": detail}]});
+        let read = plain(OutputKind::Findings, &finding("pg://app:hunter2@db", "DB_PASS=swordfish").to_string());
+        let shown = serde_json::from_value(finding("pg://app:[secret]@db", "DB_PASS=[secret]")).unwrap();
+        assert_eq!(read, Ok(Output::Findings(shown)));
+    }
+
+    #[test]
+    fn a_plans_commands_are_kept_exactly_or_the_plan_is_refused() {
+        let plan = |why, command| json!({"title": "T", "host": "a", "risk": "low", "why": why, "commands": [command]});
+        let harmless = "PASSWORD_FILE=/x app token=$TOKEN max_tokens=100";
+        let read = plain(OutputKind::Plan, &plan("saw password=hunter2", harmless).to_string());
+        assert_eq!(read, Ok(Output::Plan(serde_json::from_value(plan("saw password=[secret]", harmless)).unwrap())));
+        for command in ["psql postgres://app:hunter2@db", "PGPASSWORD=hunter2 psql", "login [secret]"] {
+            let problem = plain(OutputKind::Plan, &plan("", command).to_string()).unwrap_err();
+            assert!(problem.contains("holds a secret") && !problem.contains("hunter2"), "{problem}");
+        }
+    }
+
+    #[test]
     fn a_plan_cannot_smuggle_a_secret_in_escapes() {
         let plan = br#"{"title": "T", "host": "web1", "risk": "low", "commands": ["echo \u0074oken"]}"#;
-        let problem =
-            read(plan, OutputKind::Plan, None, &Secrets::new(&["token".into()]), false, Writer::Script).unwrap_err();
+        let problem = read(plan, OutputKind::Plan, None, &Secrets::new(&["token".into()]), Writer::Script).unwrap_err();
         assert!(problem.contains("holds a secret"));
     }
 }

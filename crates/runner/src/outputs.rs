@@ -16,7 +16,10 @@ pub(crate) fn read(file: &Path, names: &[String], secrets: &Secrets) -> Result<O
     if length.map_err(|error| format!("its LOOP_OUTPUT cannot be read: {error}"))? > Ran::MOST_STDOUT {
         return Err(format!("it wrote more than {} KiB to LOOP_OUTPUT; use an `artifact`", Ran::MOST_STDOUT / 1024));
     }
-    parse(&secrets.mask(&text::decode_lossy(&bytes)), names).map(|values| Output::Json(values.into()))
+    let written = secrets.mask(&text::decode_lossy(&bytes));
+    // A complaint quotes part of a line, and part of a secret could not be found afterwards.
+    let values = parse(&written, names).map_err(|why| parse(&secrets.redact(&written), names).err().unwrap_or(why))?;
+    Ok(Output::Json(values.into()))
 }
 
 pub(crate) fn parse(written: &str, names: &[String]) -> Result<Map<String, Value>, String> {

@@ -2,9 +2,9 @@
 
 use loopbot_model::{OutputKind, text};
 
+use crate::log::Unfinished;
 use crate::mask::Secrets;
 use crate::output::{self, Writer};
-use crate::shapes::Sieve;
 use crate::{agent, outputs};
 
 const SECRET: &str = "s3cr";
@@ -13,18 +13,16 @@ const SECRET: &str = "s3cr";
 pub fn read_in_every_way(said: &[u8]) {
     let (secrets, words) = (Secrets::new(&[SECRET.into()]), text::decode_lossy(said));
     for kind in OutputKind::ALL {
-        if let Ok(read) =
-            output::read(agent::bare_answer(&words).as_bytes(), *kind, None, &secrets, false, Writer::Model)
-        {
+        if let Ok(read) = output::read(agent::bare_answer(&words).as_bytes(), *kind, None, &secrets, Writer::Model) {
             assert!(!format!("{read:?}").contains(SECRET), "{read:?}");
         }
     }
     _ = outputs::parse(&words, &["a".into()]);
     agent::read_as_a_provider(&words, &secrets);
 
-    let (mut masker, mut sieve, cut) =
-        (secrets.masker(), Sieve::default(), said.first().map_or(1, |size| usize::from(*size) + 1));
-    let mut shown: Vec<_> = said.chunks(cut).flat_map(|piece| sieve.pass(&masker.pass(piece, false), false)).collect();
-    shown.extend(sieve.pass(&masker.pass(b"", true), true));
-    assert!(!String::from_utf8_lossy(&shown).contains(SECRET));
+    let (mut masker, mut lines) = (secrets.masker(), Unfinished::default());
+    let pieces = said.chunks(said.first().map_or(1, |size| usize::from(*size) + 1));
+    let mut shown: Vec<_> = pieces.flat_map(|piece| lines.finish(&masker.pass(piece, false), false)).collect();
+    shown.extend(lines.finish(&masker.pass(b"", true), true));
+    assert!(!secrets.redact(&String::from_utf8_lossy(&shown)).contains(SECRET));
 }

@@ -3,13 +3,17 @@
 use loopbot_model::Loop;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::Runner;
 use crate::environment::Env;
+use crate::{Runner, Secrets};
 
 /// Masking a shorter one would garble ordinary text, and give it away by the gaps.
 const SHORTEST: usize = 4;
 
 impl Runner {
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
     pub fn mask(&self, text: &str) -> String {
         self.secrets.mask(text)
     }
@@ -69,9 +73,22 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_dump_is_not_spoilt_by_masking_it() {
-        let dump = StepWork { artifact: Some("dump".into()), ..asking(r#"printf '\000%s' "$PASSWORD""#) };
-        assert!(World::new().run(dump).await.problem.unwrap().contains("masking would spoil it"));
+    async fn an_artifact_has_the_true_bytes_or_its_step_fails() {
+        let world = World::new();
+        let keep = |code| StepWork { artifact: Some("dump".into()), ..asking(code) };
+        assert!(world.run(keep(r#"echo "work$PASSWORD""#)).await.problem.unwrap().contains("holds a secret's value"));
+        assert!(!world.folder.work().join("dump").exists());
+        assert!(world.run(keep(r#"echo password=hunter2; echo "$PASSWORD" >&2"#)).await.passed());
+        assert_eq!(std::fs::read_to_string(world.folder.work().join("dump")).unwrap(), "password=hunter2\n");
+    }
+
+    #[tokio::test]
+    async fn a_password_that_is_not_known_is_kept_in_data_and_out_of_the_log() {
+        let (world, code) =
+            (World::new(), "printf 'pg://app:hun'; sleep 0.1; printf 'ter2@db\\nDB_PASSWORD=swordfish'");
+        let ran = world.run(StepWork { keep_stdout: true, ..step(code) }).await;
+        assert_eq!(ran.stdout.unwrap(), "pg://app:hunter2@db\nDB_PASSWORD=swordfish");
+        assert_eq!([ran.tail, world.last_log()], ["pg://app:[secret]@db\nDB_PASSWORD=[secret]"; 2]);
     }
 
     #[tokio::test]

@@ -91,7 +91,7 @@ impl Service {
     pub async fn export(&self, only: Option<&str>) -> Result<Vec<(LoopName, PathBuf)>> {
         let _lock = self.wait_for_the_files().await?;
         let mut tx = self.store.read().await?;
-        let on_disk = loops::find(&self.setup.manifests).unwrap_or_default();
+        let on_disk = loops::list(&self.setup.manifests)?;
         let mut names: std::collections::BTreeSet<_> = tx.viewed_loops().await?.into_iter().collect();
         names.extend(on_disk.iter().map(|found| found.name.clone()));
         if let Some(only) = only.filter(|only| !names.contains(*only)) {

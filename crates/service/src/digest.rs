@@ -90,12 +90,15 @@ impl Service {
         let (now, directory, mut all) = (self.now(), self.directory(), Vec::new());
         let last_sent = tx.mark::<DigestPlace>().await?.and_then(|place| place.last_sent);
         let since = before(now, SHORTEST_PERIOD).min(last_sent.unwrap_or(now));
-        let on_disk = loops::find(&self.setup.manifests).unwrap_or_default();
+        // If it cannot be listed, the troubles say so.
+        let (is_listed, on_disk) = loops::list(&self.setup.manifests).map_or((false, Vec::new()), |all| (true, all));
         for name in self.loop_names(tx, only).await? {
             let (mut state, found) =
                 (state_of(tx, &name).await?, on_disk.binary_search_by(|found| found.name.cmp(&name)).ok());
             // With no service, nothing has told the store what the folder holds.
-            state.presence = if found.is_some() || self.store.is_shared() { state.presence } else { Presence::Missing };
+            if is_listed && found.is_none() && !self.store.is_shared() {
+                state.presence = Presence::Missing;
+            }
             let unread = || Some(Arc::new(loops::load(on_disk.get(found?)?, &directory).ok()?));
             let snapshot = tx.last_good(&name).await?.or_else(unread);
             if let Some(manifest) =

@@ -120,7 +120,7 @@ impl Service {
         let (began, directory, mut tried) = (Instant::now(), self.directory(), Vec::new());
         for each in lane {
             let sent = self.send_export(each, &directory, patience).await;
-            let outcome = sent.unwrap_or_else(|error| Err(Failure::for_now(self.mask(&error.to_string()))));
+            let outcome = sent.unwrap_or_else(|error| Err(Failure::for_now(self.redact(&error.to_string()))));
             let must_wait = outcome.as_ref().is_err_and(|failure| failure.retry_after.is_some());
             tried.push((each, outcome));
             if must_wait || began.elapsed() > patience {
@@ -136,7 +136,7 @@ impl Service {
         let snapshot = if let Some(name) = &each.loop_name { tx.last_good(name).await? } else { None };
         let setting = directory.setting(sink, snapshot.as_ref().map(|snapshot| &snapshot.manifest));
         let Some(setting) = setting.filter(|setting| !setting.is_empty()) else { return Ok(Ok(())) };
-        let mask = |text: &str| self.mask(text);
+        let mask = |text: &str| self.redact(text);
         let call =
             Call { sink, setting, token: self.token_of(sink), directory, now: self.now(), patience, mask: &mask };
         Ok(match &each.export {

@@ -143,7 +143,7 @@ impl Reader {
                 *roster = Roster { members, as_of: Some(asked), failing: None };
             }
             Err(failure) => {
-                let (why, before) = (self.service.mask(&in_words(&failure)), roster.failing.take());
+                let (why, before) = (self.service.redact(&in_words(&failure)), roster.failing.take());
                 if before.as_ref().is_none_or(|(old, _)| *old != why) {
                     tracing::warn!(%group, why, "cannot read a user group");
                 }

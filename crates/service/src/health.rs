@@ -86,7 +86,7 @@ impl Asking<'_> {
             }
             Some(_) if self.rests => Word::NotChecked("an answer was slow a moment ago; ask again in 30 s".into()),
             Some(setting) => {
-                let (mask, token) = (|text: &str| service.mask(text), service.token_of(sink));
+                let (mask, token) = (|text: &str| service.redact(text), service.token_of(sink));
                 let call = Call { sink, setting, token, directory, now: service.now(), patience, mask: &mask };
                 let asked = timeout_at(self.deadline, async {
                     let _turn = if call.token.is_ok() { Some(self.turns.acquire().await) } else { None };

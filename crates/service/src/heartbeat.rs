@@ -40,7 +40,8 @@ impl Heartbeat {
                     || is_due(agenda.schedule, now)
                     || is_due(agenda.escalation_timer, now)
             });
-            let beat = if has_work.await { service.beat().await.map(drop) } else { service.idle_beat().await };
+            let has_work = has_work.await || !service.store.unreadable_runs().is_empty();
+            let beat = if has_work { service.beat().await.map(drop) } else { service.idle_beat().await };
             if let Err(error) = beat {
                 tracing::error!(%error, "the scheduler cannot do its work; will try again");
             }
@@ -55,8 +56,11 @@ impl Service {
     /// Does all that is due, and gives what became of each loop's times. One part's trouble does not hold up the others.
     pub async fn beat(self: &Arc<Self>) -> Result<Vec<(LoopName, Fired)>> {
         let _one_at_a_time = self.beats.lock().await;
+        // First, as an active run can keep its loop's next one from starting.
+        let unreadable = self.end_unreadable_runs().await;
         let fired = self.fire_schedules().await;
         let others = [
+            unreadable,
             self.start_queued_hooks().await,
             self.wake_escalations().await,
             self.notice_gaps().await,
@@ -96,6 +100,15 @@ impl Service {
         Ok(fired)
     }
 
+    /// Any event ends one, and tells people.
+    async fn end_unreadable_runs(self: &Arc<Self>) -> Result<()> {
+        let mut outcome = Ok(());
+        for run in self.store.unreadable_runs() {
+            outcome = self.deliver(run, Event::Wake).await.map(drop).and(outcome);
+        }
+        outcome
+    }
+
     /// A card must stop saying that its plan runs by itself as soon as that is no longer so.
     async fn notice_gaps(self: &Arc<Self>) -> Result<()> {
         let since = self.listening_since().unwrap_or(self.now());
@@ -124,9 +137,9 @@ impl Service {
 impl Turn<'_> {
     /// The run is created in the transaction that moves the timetable on, so a due time makes one at most.
     async fn fire(&mut self, name: &LoopName) -> Result<Fired> {
-        let (active, has_stop_file) = (self.active_runs(name).await?, self.service.has_stop_file(name));
+        let (active, stop_file) = (self.active_runs(name).await?, self.service.stop_file(name));
         let come_due = |watch: &mut Watch<'_>| {
-            watch.see_stop_file(has_stop_file);
+            stop_file.show_to(watch);
             watch.come_due(&active)
         };
         let fired = self.note(Some(name), come_due).await?;

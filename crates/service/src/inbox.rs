@@ -190,7 +190,7 @@ impl ChatInbox {
                 return Request::Field { gate: gate.clone(), field: field.clone(), text: text.clone() };
             }
             Said::Command { text, age, .. } => {
-                let text = self.service.mask(text);
+                let text = self.service.runner.secrets().redact_code(text);
                 match Command::from_text(&text) {
                     Ok(command) => (command, age),
                     Err(usage) => return refused(&text, Refusal::BadInput(usage.0)),
@@ -200,7 +200,7 @@ impl ChatInbox {
                 if !is_for(asked) {
                     return refused(&format!("push-back {gate}"), Refusal::NotYourQuestion(asked.clone()));
                 }
-                (Command::PushBack { gate: gate.to_string(), notes: self.service.mask(text) }, age)
+                (Command::PushBack { gate: gate.to_string(), notes: self.service.redact(text) }, age)
             }
         };
         match command {

@@ -51,6 +51,11 @@ impl Lead {
         for chat in chats {
             let courier = Courier::new(service.clone(), chat.clone());
             lead.couriers.spawn(lead.unless_deposed(courier.run(lead.last_post.clone())));
+            if !service.store.is_shared() {
+                lead.tasks.spawn(
+                    lead.stop.clone().run_until_cancelled_owned(service.clone().tell_of_a_lost_store(chat.clone())),
+                );
+            }
             if takes_one_listener(&**chat) {
                 lead.tasks.spawn(lead.unless_deposed(service.listen(chat.clone(), lead.stop.clone())));
             }

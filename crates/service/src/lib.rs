@@ -28,9 +28,11 @@ mod lock;
 mod look;
 mod lookup;
 mod loops;
+mod lost_store;
 mod metrics;
 mod owner;
 mod pacer;
+mod private;
 mod quiet;
 mod rate;
 mod registry;
@@ -45,6 +47,7 @@ mod shared;
 mod snoozing;
 mod spans;
 mod steering;
+mod stop_file;
 mod story;
 mod trouble;
 mod trust;
@@ -71,6 +74,8 @@ pub use look::{Depth, Reply};
 pub use loopbot_telemetry::BUILT;
 pub use owner::Shift;
 pub use owner::by_hand::{ByHand, Order};
+pub use private::exposed_in;
+use private::make_private;
 pub use replicas::copy::{Copied, copy_store};
 pub use replicas::machine_name;
 pub use request::{Handled, Request};
@@ -85,6 +90,8 @@ pub enum Error {
     Store(loopbot_store::Error),
     #[error("cannot use {}: {error}", path.display())]
     File { path: PathBuf, error: std::io::Error },
+    #[error("other users can read {}, and that cannot be changed ({error}). Give it to the bot's user.", path.display())]
+    NotPrivate { path: PathBuf, error: std::io::Error },
     #[error(transparent)]
     BadToken(#[from] loopbot_chat::BadToken),
     #[error("another `loopbot serve` is already using {}. Stop it, or give this one its own `data_dir`.", .0.display())]
@@ -114,6 +121,13 @@ impl From<loopbot_store::Error> for Error {
             loopbot_store::Error::RunGone(_) => Refusal::RunGone.into(),
             other => Self::Store(other),
         }
+    }
+}
+
+impl Error {
+    /// One row cannot be read, which need not stop work on the others.
+    fn is_in_one_row(&self) -> bool {
+        matches!(self, Self::Store(loopbot_store::Error::Damaged(_) | loopbot_store::Error::Newer))
     }
 }
 
@@ -236,6 +250,7 @@ impl Service {
     /// Opens the store, making it and `data_dir` if need be.
     pub async fn open(setup: Setup) -> Result<Arc<Self>> {
         make_private(&setup.data_dir)?;
+        private::close_to_others(&setup.data_dir)?;
         let file = setup.store_file();
         let store = match &setup.database {
             Some(url) => Store::open_server(url.expose_secret()).await?,
@@ -248,7 +263,10 @@ impl Service {
         if store.read().await?.mark::<Moved>().await?.is_some() {
             return Err(Error::Moved(file));
         }
-        if store.is_shared() && file.exists() && store.read().await?.audit_head().await?.rows == 0 {
+        if store.is_shared()
+            && file.try_exists().map_err(file_error(&file))?
+            && store.read().await?.audit_head().await?.rows == 0
+        {
             return Err(Error::NotCopied(file));
         }
         let service = Self::new(setup, store);
@@ -271,12 +289,6 @@ impl Service {
     fn now(&self) -> loopbot_model::Timestamp {
         self.setup.clock.now()
     }
-}
-
-/// Whoever can write the database can approve anything.
-fn make_private(folder: &Path) -> Result<()> {
-    use std::os::unix::fs::DirBuilderExt;
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(file_error(folder))
 }
 
 fn file_error(path: &Path) -> impl FnOnce(std::io::Error) -> Error + use<> {

@@ -1,6 +1,7 @@
 //! Locks between processes. The system lets go of them when a process dies, however it dies.
 
 use std::fs::{File, TryLockError};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use crate::{Result, file_error};
@@ -29,7 +30,7 @@ pub fn is_serving(data_dir: &Path) -> Result<bool> {
 }
 
 fn attempt(path: &Path, lock: fn(&File) -> std::result::Result<(), TryLockError>) -> Result<Option<File>> {
-    let file = File::options().create(true).append(true).read(true).open(path).map_err(file_error(path))?;
+    let file = File::options().create(true).append(true).read(true).mode(0o600).open(path).map_err(file_error(path))?;
     match lock(&file) {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),

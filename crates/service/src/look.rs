@@ -121,14 +121,14 @@ impl Service {
     async fn listed(&self, tx: &mut Tx, only: Option<&str>) -> Result<Vec<Listed>> {
         let (names, on_disk, directory) =
             (self.loop_names(tx, only).await?, loops::find(&self.setup.manifests), self.directory());
+        let why_not =
+            loops::list(&self.setup.manifests).err().map_or("Its manifest is missing.".into(), |why| why.to_string());
         let on_disk = if names.is_empty() { on_disk? } else { on_disk.unwrap_or_default() };
         let (mut listed, voices) = (Vec::new(), self.voices(tx).await?);
         for name in names {
             let active = tx.active_runs(&name).await?;
             let recent = tx.runs(Some(&name), u32::try_from(active.len() + 1).unwrap_or(u32::MAX)).await?;
-            let found = on_disk
-                .binary_search_by(|found| found.name.cmp(&name))
-                .map_err(|_| "Its manifest is missing.".to_owned());
+            let found = on_disk.binary_search_by(|found| found.name.cmp(&name)).map_err(|_| why_not.clone());
             let theirs = if voices.drown_out(&name, found.is_ok()) { tx.last_good(&name).await? } else { None };
             let (state, found_it) = (state_of(tx, &name).await?, found.is_ok() || theirs.is_some());
             let own = || found.and_then(|at| loops::load(&on_disk[at], &directory)).map(|snapshot| snapshot.manifest);
@@ -141,7 +141,7 @@ impl Service {
                 goes_on: found_it && state.is_watched(),
                 pause: state.pause,
                 trust: state.trust,
-                memory: state.memory,
+                memory: self.redact(&state.memory),
                 active,
                 name,
             });
@@ -226,7 +226,7 @@ impl Service {
         let (most, bytes) = if depth == Depth::Chat { (4, 800) } else { (usize::MAX, u64::MAX) };
         let (mut sections, mut json) = (Vec::new(), Vec::new());
         for (log, _) in &chosen[chosen.len().saturating_sub(most)..] {
-            let output = self.mask(&match self.store.is_shared() {
+            let output = self.redact(&match self.store.is_shared() {
                 true => Log::end_of(tx.log(id, &log.name()).await?.as_bytes(), bytes),
                 false => log.tail(bytes).map_err(file_error(&log.path))?,
             });

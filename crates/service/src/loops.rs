@@ -27,6 +27,11 @@ pub(crate) fn find(folder: &Path) -> Result<Vec<Found>> {
     Ok(loopbot_manifest::find(folder).map_err(|problem| Refusal::BadInput(problem.to_string()))?)
 }
 
+/// As [`find`], but a folder that is surely not there holds no loops.
+pub(crate) fn list(folder: &Path) -> Result<Vec<Found>> {
+    if folder.try_exists().is_ok_and(|exists| !exists) { Ok(Vec::new()) } else { find(folder) }
+}
+
 pub(crate) fn no_such_loop(name: &str, all: &[Found]) -> Refusal {
     let hint = text::suggest(name, all.iter().map(|found| &found.name));
     Refusal::BadInput(format!("There is no loop `{}`. {hint}", text::one_line(name, 60)))
@@ -35,6 +40,17 @@ pub(crate) fn no_such_loop(name: &str, all: &[Found]) -> Refusal {
 impl Service {
     pub(crate) fn has_loop(&self, name: &str) -> bool {
         find(&self.setup.manifests).is_ok_and(|all| all.iter().any(|found| found.name.as_str() == name))
+    }
+
+    /// Before any step runs, as one may print the secret of another loop. What cannot be read is reported elsewhere.
+    pub(crate) fn learn_every_secret(&self) {
+        let names_one = |found: &&Found| {
+            let text = std::fs::read(&found.path).map(|bytes| text::decode_lossy(&bytes));
+            text.is_ok_and(|text| text.contains("secrets") || text.contains("token_env"))
+        };
+        for found in find(&self.setup.manifests).iter().flatten().filter(names_one) {
+            load(found, &self.directory()).iter().for_each(|loaded| _ = self.runner.learn_secrets_of(&loaded.manifest));
+        }
     }
 
     pub(crate) fn load_loop(&self, name: &str) -> Result<Snapshot> {

@@ -30,7 +30,7 @@ pub(crate) async fn scrape(State(service): State<Arc<Service>>) -> Response {
     let page = levels.map_err(|error| error.to_string());
     match page.and_then(|levels| tally.counters.page(&levels).map_err(|error| error.to_string())) {
         Ok(page) => ([(header::CONTENT_TYPE, CONTENT_TYPE)], page).into_response(),
-        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, service.mask(&why)).into_response(),
+        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, service.redact(&why)).into_response(),
     }
 }
 

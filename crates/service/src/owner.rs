@@ -77,6 +77,7 @@ impl Service {
             *locked(&self.owner) = Some(Owner::new(epoch, &duty));
             Right::Lock { _held: lock }
         };
+        self.learn_every_secret();
         if let Err(error) = self.sweep_worktrees().await {
             tracing::error!(%error, "cannot look for worktrees that were left behind");
         }

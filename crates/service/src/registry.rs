@@ -12,6 +12,7 @@ use loopbot_model::{Directory, LoopName, Snapshot};
 
 use crate::heartbeat::BATCH;
 use crate::replicas::voices::Voices;
+use crate::stop_file::StopFile;
 use crate::{Result, Service, locked, loops};
 
 /// A file that changed more lately than this may still be changing.
@@ -32,7 +33,7 @@ struct Entry {
     files: Vec<(PathBuf, Option<Stamp>)>,
     /// What the store has been told.
     seen: Option<Seen>,
-    has_stop_file: bool,
+    stop_file: StopFile,
     /// It looked broken or missing the last time, which a deploy in progress does too.
     is_in_doubt: bool,
     /// Another replica speaks for it, so the store has not been told after all.
@@ -69,21 +70,15 @@ struct Change {
 }
 
 impl Service {
-    pub(crate) fn has_stop_file(&self, name: &LoopName) -> bool {
-        let is_there = self.has_own_stop_file(name) || self.crew.has_stop_file_elsewhere(name);
-        locked(&self.stop_files).extend(is_there.then(|| name.clone()));
-        is_there
-    }
-
-    fn has_own_stop_file(&self, name: &LoopName) -> bool {
-        self.cks_folder(name).join("STOP").symlink_metadata().is_ok()
-    }
-
     /// Tells the other replicas which loops are here, and hears of theirs.
     async fn compare_loops(&self, registry: &mut Registry) -> Result<Voices> {
         let Some(owner) = self.owner().filter(|_| self.store.is_shared()) else { return Ok(Voices::default()) };
-        let here = loops::find(&self.setup.manifests).unwrap_or_default().into_iter().map(|found| found.name);
-        let listed = (owner.epoch, here.collect());
+        let here = match loops::list(&self.setup.manifests) {
+            Ok(found) => found.into_iter().map(|found| found.name).collect(),
+            // They may all be here still.
+            Err(_) => registry.listed.as_ref().map(|(_, names)| names.clone()).unwrap_or_default(),
+        };
+        let listed = (owner.epoch, here);
         if registry.listed.as_ref() != Some(&listed) {
             let mut tx = self.store.write().await?;
             tx.list_loops(owner.epoch, &listed.1).await?;
@@ -97,7 +92,8 @@ impl Service {
         for name in &voices.elsewhere {
             registry.loops.entry(name.clone()).or_default();
         }
-        self.crew.note_stop_files(registry.loops.keys().filter(|name| self.has_own_stop_file(name)).cloned().collect());
+        let stopped = registry.loops.keys().filter(|name| self.own_stop_file(name) != StopFile::Absent);
+        self.crew.note_stop_files(stopped.cloned().collect());
         Ok(voices)
     }
 
@@ -111,7 +107,9 @@ impl Service {
         }
         let voices = self.compare_loops(&mut registry).await?;
         for name in std::mem::take(&mut *locked(&self.stop_files)) {
-            registry.loops.entry(name).and_modify(|entry| entry.has_stop_file = true);
+            if let Some(entry) = registry.loops.get_mut(&name).filter(|entry| entry.stop_file == StopFile::Absent) {
+                entry.stop_file = StopFile::Present;
+            }
         }
         // Whether a loop is good depends on the config too.
         if registry.directory.as_ref().is_none_or(|old| !Arc::ptr_eq(old, &directory)) {
@@ -120,7 +118,8 @@ impl Service {
         registry.directory = Some(directory.clone());
         let (service, known) = (self.clone(), std::mem::take(&mut registry.loops));
         let scan = tokio::task::spawn_blocking(move || (service.scan(&known, &directory, &voices, is_first), known));
-        let (mut changes, known) = scan.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()));
+        let ((mut changes, folder_trouble), known) =
+            scan.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()));
         registry.loops = known;
 
         for batch in changes.chunks_mut(BATCH as usize) {
@@ -137,7 +136,7 @@ impl Service {
                 }
                 let see = |watch: &mut Watch<'_>| {
                     seen.iter().for_each(|seen| watch.see(seen));
-                    watch.see_stop_file(entry.has_stop_file);
+                    entry.stop_file.show_to(watch);
                 };
                 turn.note(Some(name), see).await?;
                 tracing::debug!(%name, seen = ?entry.seen, "a loop has been read");
@@ -147,6 +146,11 @@ impl Service {
             self.loops_have_changed.store(true, std::sync::atomic::Ordering::Relaxed);
             registry.loops.extend(batch.iter().map(|change| (change.name.clone(), change.entry.clone())));
         }
+        let stop_files = registry.loops.values().filter_map(|entry| match &entry.stop_file {
+            StopFile::Unreadable(why) => Some(why.clone()),
+            _ => None,
+        });
+        self.vitals.unreadable(folder_trouble.into_iter().chain(stop_files).collect());
         Ok(registry.loops.values().filter(|entry| entry.seen != Some(Seen::Missing)).count())
     }
 
@@ -165,31 +169,36 @@ impl Service {
         Ok(tx.commit().await?)
     }
 
+    /// What has changed, and why the folder cannot be listed. In that case, every loop stays as it was last seen.
     fn scan(
         &self,
         known: &BTreeMap<LoopName, Entry>,
         directory: &Directory,
         voices: &Voices,
         is_first: bool,
-    ) -> Vec<Change> {
-        let listed = loops::find(&self.setup.manifests).inspect_err(|error| {
-            if is_first {
-                tracing::error!(%error, "no loop can run");
-            }
-        });
+    ) -> (Vec<Change>, Option<String>) {
+        let listed = loops::list(&self.setup.manifests);
+        if is_first && let Err(error) = loops::find(&self.setup.manifests) {
+            tracing::error!(%error, "no loop can be read");
+        }
         let on_disk: BTreeMap<_, _> = listed.iter().flatten().map(|found| (&found.name, found)).collect();
         let (names, unknown) = (known.keys().chain(on_disk.keys().copied()).collect::<BTreeSet<_>>(), Entry::default());
         let look = |name: &LoopName| {
             let old = known.get(name).unwrap_or(&unknown);
+            if listed.is_err() {
+                let entry = Entry { stop_file: self.stop_file(name), ..old.clone() };
+                let is_here = old.seen != Some(Seen::Missing);
+                return (entry != *old).then(|| Change { name: name.clone(), is_here, entry, snapshot: None });
+            }
             let found = on_disk.get(name).copied();
             let is_silent = voices.drown_out(name, found.is_some());
             // Once it may speak, it reads the loop afresh.
             let afresh = (old.is_silent && !is_silent).then(|| Entry { files: Vec::new(), ..old.clone() });
             let (mut entry, snapshot) = self.look_at(found, afresh.as_ref().unwrap_or(old), directory, is_first);
-            (entry.has_stop_file, entry.is_silent) = (self.has_stop_file(name), is_silent);
+            (entry.stop_file, entry.is_silent) = (self.stop_file(name), is_silent);
             (entry != *old).then(|| Change { name: name.clone(), is_here: found.is_some(), entry, snapshot })
         };
-        names.into_iter().filter_map(look).collect()
+        (names.into_iter().filter_map(look).collect(), listed.as_ref().err().map(ToString::to_string))
     }
 
     fn look_at(
@@ -224,7 +233,7 @@ impl Service {
                 let seen = Some(Seen::Good { hook_trouble: self.hook_trouble(&snapshot.manifest) });
                 return (Entry { files, seen, ..Entry::default() }, Some(snapshot));
             }
-            Some((_, Err(mistake))) => Seen::Broken(self.mask(&mistake)),
+            Some((_, Err(mistake))) => Seen::Broken(self.redact(&mistake)),
             None => Seen::Missing,
         };
         let is_sure = is_first || old.is_in_doubt || old.seen.as_ref() == Some(&trouble);

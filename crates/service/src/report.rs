@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use loopbot_chat::Upload;
 use loopbot_model::{RunId, text};
 use loopbot_runner::RunFolder;
+use tokio::io::AsyncWriteExt;
 
 use crate::{Result, Service, file_error};
 
@@ -42,8 +43,10 @@ impl Service {
 pub(crate) async fn put_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let draft = path.with_extension(uuid::Uuid::new_v4().to_string());
     let written = async {
-        tokio::fs::create_dir_all(path.parent().unwrap_or(path)).await?;
-        tokio::fs::write(&draft, content).await?;
+        tokio::fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path)).await?;
+        let mut file = tokio::fs::File::options().write(true).create_new(true).mode(0o600).open(&draft).await?;
+        file.write_all(content.as_ref()).await?;
+        file.flush().await?;
         tokio::fs::rename(&draft, path).await
     };
     written.await.map_err(file_error(path))

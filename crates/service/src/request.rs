@@ -97,9 +97,11 @@ impl Service {
             Request::Press(_) => return ready(request),
             Request::Form { gate, answers } => return ready(Request::Form { gate, answers: self.mask_pairs(answers) }),
             Request::Field { gate, field, text } => {
-                return ready(Request::Field { gate, field, text: self.mask(&text) });
+                return ready(Request::Field { gate, text: self.mask_value(&field, &text), field });
             }
-            Request::Refused { attempt, why } => return ready(Request::Refused { attempt: self.mask(&attempt), why }),
+            Request::Refused { attempt, why } => {
+                return ready(Request::Refused { attempt: self.redact(&attempt), why });
+            }
         };
         let loaded = match &command {
             Command::Run { name, .. } | Command::Promote { name } if self.directory().identify(from).is_some() => {
@@ -124,13 +126,26 @@ impl Service {
         }
     }
 
-    /// A token pasted into a note or a param must not be stored or repeated.
+    /// For data that is stored, such as a webhook's body. A step that would read a masked value fails instead.
     pub fn mask(&self, text: &str) -> String {
         self.runner.mask(text)
     }
 
+    /// For words that are shown, such as a note or an error.
+    pub fn redact(&self, text: &str) -> String {
+        self.runner.secrets().redact(text)
+    }
+
+    /// A param or an answer is shown as a step gets it, so one that this changes is refused. Its name counts too.
+    fn mask_value(&self, name: &str, value: &str) -> String {
+        let secrets = self.runner.secrets();
+        let masked = secrets.redact_code(value);
+        let pair = format!("{name}={masked}");
+        if secrets.redact_code(&pair) == pair { masked } else { MASK.into() }
+    }
+
     fn mask_pairs(&self, pairs: Vec<(String, String)>) -> Vec<(String, String)> {
-        pairs.iter().map(|(key, value)| (self.mask(key), self.mask(value))).collect()
+        pairs.iter().map(|(key, value)| (self.mask(key), self.mask_value(key, value))).collect()
     }
 
     fn masked(&self, command: Command) -> Command {
@@ -139,10 +154,12 @@ impl Service {
             Command::Approve { gate, confirmed, answers } => {
                 Command::Approve { gate, confirmed, answers: self.mask_pairs(answers) }
             }
-            Command::Reject { gate, why } => Command::Reject { gate, why: why.map(|why| self.mask(&why)) },
-            Command::PushBack { gate, notes } => Command::PushBack { gate, notes: self.mask(&notes) },
-            Command::Pause { name, why } => Command::Pause { name, why: why.map(|why| self.mask(&why)) },
-            Command::Snooze { what, wait, why } => Command::Snooze { what, wait, why: why.map(|why| self.mask(&why)) },
+            Command::Reject { gate, why } => Command::Reject { gate, why: why.map(|why| self.redact(&why)) },
+            Command::PushBack { gate, notes } => Command::PushBack { gate, notes: self.redact(&notes) },
+            Command::Pause { name, why } => Command::Pause { name, why: why.map(|why| self.redact(&why)) },
+            Command::Snooze { what, wait, why } => {
+                Command::Snooze { what, wait, why: why.map(|why| self.redact(&why)) }
+            }
             other => other,
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use loopbot_chat::cards;
-use loopbot_engine::{Context, Request};
+use loopbot_engine::{Context, Request, Watch};
 use loopbot_model::{
     Audit, Directory, Effect, Event, JobId, Loop, LoopName, Receipt, Run, RunId, RunName, RunState, Sha256, Snapshot,
     Timestamp,
@@ -17,6 +17,7 @@ use tracing::{Instrument, Span};
 
 use crate::owner::Owner;
 use crate::owner::jobs::Task;
+use crate::stop_file::StopFile;
 use crate::{Error, Result, Service, spans};
 
 pub(crate) struct Turn<'a> {
@@ -174,14 +175,22 @@ impl Turn<'_> {
 
     async fn decide(&mut self, id: RunId, event: Event, span: &Span) -> Result<Receipt> {
         let mut stored = self.tx.run(id).await?;
+        // That ends it, and the event then meets a run that has ended.
+        if stored.damage.is_some() && event != Event::Crashed {
+            Box::pin(self.decide(id, Event::Crashed, span)).await?;
+            stored = self.tx.run(id).await?;
+        }
         spans::describe(span, &stored.run, &event);
         self.fills_slots |= matches!(event, Event::Finished { .. });
         let snapshot = stored.snapshot.clone();
         let manifest = &snapshot.manifest;
         let mut before = self.read_shared(Some(&manifest.name)).await?;
         // A STOP file must hold back the very next command, and cannot wait for the next look at the folder.
-        if before.state.pause.is_none() && self.service.has_stop_file(&manifest.name) {
-            self.note(Some(&manifest.name), |watch| watch.see_stop_file(true)).await?;
+        if before.state.pause.is_none()
+            && let stop_file = self.service.stop_file(&manifest.name)
+            && stop_file != StopFile::Absent
+        {
+            self.note(Some(&manifest.name), |watch| stop_file.show_to(watch)).await?;
             before = self.read_shared(Some(&manifest.name)).await?;
         }
         if let Event::Reported { job, .. } = &event {
@@ -193,7 +202,10 @@ impl Turn<'_> {
         let (run, after, outcome) = loop {
             let (mut run, mut shared) = (stored.run.clone(), before.clone());
             let context = Context { may_start: self.may_start && epoch.is_some(), ..self.context() };
-            let outcome = loopbot_engine::decide(&mut run, manifest, &mut shared, &event, context)?;
+            let outcome = match &stored.damage {
+                None => loopbot_engine::decide(&mut run, manifest, &mut shared, &event, context)?,
+                Some(why) => Watch::new(None, None, &mut shared, context).give_up_on(&mut run, manifest, why),
+            };
             if self.gate_ids_are_new(&run, stored.run.gates.len()).await?
                 && self.escalation_ids_are_new(&before, &shared).await?
             {

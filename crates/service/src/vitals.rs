@@ -11,7 +11,7 @@ use loopbot_store::{Mark, Tx};
 use serde::{Deserialize, Serialize};
 
 use crate::shared::before;
-use crate::{Error, Result, Service, locked};
+use crate::{Error, Result, Service, locked, loops};
 
 const A_DAY: Duration = Duration::from_secs(24 * 3600);
 const LONG_QUEUE: Duration = Duration::from_secs(5 * 60);
@@ -45,7 +45,10 @@ struct State {
     chores: BTreeMap<&'static str, String>,
     links: BTreeMap<Platform, Link>,
     marked: Option<Alive>,
-    config_mistake: Option<Option<String>>,
+    /// Why the manifests folder, or a STOP file, cannot be looked at. `None` before the first look.
+    unreadable: Option<Vec<String>>,
+    /// What the store has been told of those and of the config.
+    told_of_files: Vec<(Cause, Option<String>)>,
 }
 
 #[derive(Default)]
@@ -94,6 +97,10 @@ impl Vitals {
         }
     }
 
+    pub fn unreadable(&self, whys: Vec<String>) {
+        locked(&self.0).unreadable = Some(whys);
+    }
+
     /// A replica has tried to renew its lease. For one that does not lead, that is all the beat there is.
     pub fn lease(&self, error: Option<String>, leads: bool) {
         let mut state = locked(&self.0);
@@ -118,7 +125,7 @@ impl Vitals {
             link.up_since = link.up_since.or(link.down_since).filter(|_| link.down.is_empty());
         }
         state.chores.clear();
-        (state.store_error, state.marked, state.config_mistake) = (None, None, None);
+        (state.store_error, state.marked, state.told_of_files) = (None, None, Vec::new());
     }
 
     pub fn links_since(&self) -> Vec<Option<Timestamp>> {
@@ -219,7 +226,7 @@ impl Service {
     pub(crate) async fn check_vitals(self: &Arc<Self>, error: Option<&Error>) -> Result<()> {
         self.vitals.beat();
         let note = |error: Option<&Error>| {
-            locked(&self.vitals.0).store_error = error.map(|error| self.mask(&error.to_string()));
+            locked(&self.vitals.0).store_error = error.map(|error| self.redact(&error.to_string()));
         };
         // An earlier error stands until a write has worked, and a write can hang for long before it fails.
         if error.is_some() {
@@ -234,14 +241,20 @@ impl Service {
         let (now, mistake) = (self.now(), self.setup.directory.current().1.or(self.crew.config_mistake_elsewhere()));
         let (links, alive) =
             (self.vitals.changed_links(now), Alive { at: now, was_stopped, troubles: self.vitals.troubles() });
-        let (marked, config_is_told) = {
+        let (marked, files, files_are_told) = {
             let state = locked(&self.vitals.0);
-            (state.marked.clone(), state.config_mistake.as_ref() == Some(&mistake))
+            let unreadable = state
+                .unreadable
+                .iter()
+                .map(|whys| (Cause::FilesUnreadable, (!whys.is_empty()).then(|| whys[..whys.len().min(5)].join("\n"))));
+            let files: Vec<_> = unreadable.chain([(Cause::ConfigBroken, mistake)]).collect();
+            let are_told = state.told_of_files == files;
+            (state.marked.clone(), files, are_told)
         };
         let is_recent = |marked: &Alive| {
             marked.at <= now && time::between(marked.at, now) < BETWEEN_MARKS && marked.troubles == alive.troubles
         };
-        if marked.as_ref().is_some_and(is_recent) && config_is_told && links.is_empty() && !was_stopped {
+        if marked.as_ref().is_some_and(is_recent) && files_are_told && links.is_empty() && !was_stopped {
             return Ok(());
         }
 
@@ -255,11 +268,12 @@ impl Service {
         }
         turn.tx.set_mark(Some(&alive)).await?;
         let causes = links.iter().map(|(platform, why)| (Cause::LinkDown { platform: *platform }, why));
-        let causes: Vec<_> = causes.chain((!config_is_told).then_some((Cause::ConfigBroken, &mistake))).collect();
+        let causes: Vec<_> =
+            causes.chain(files.iter().filter(|_| !files_are_told).map(|(cause, why)| (cause.clone(), why))).collect();
         let tell = |watch: &mut Watch<'_>| {
             for (cause, why) in &causes {
                 match why {
-                    Some(why) => watch.ensure(Trouble::new(cause.clone(), self.mask(why))),
+                    Some(why) => watch.ensure(Trouble::new(cause.clone(), self.redact(why))),
                     None => watch.recover(cause),
                 }
             }
@@ -269,14 +283,20 @@ impl Service {
 
         let mut state = locked(&self.vitals.0);
         links.into_iter().for_each(|(platform, why)| state.links.entry(platform).or_default().told = Some(why));
-        (state.marked, state.config_mistake) = (Some(alive), Some(mistake));
+        (state.marked, state.told_of_files) = (Some(alive), files);
         Ok(())
     }
 
     /// The first beat, and a word on how long the bot was away and what it missed.
     pub(crate) async fn come_back(self: &Arc<Self>) -> Result<()> {
         let last = self.store.read().await?.mark::<Alive>().await?;
-        let fired = self.beat().await?;
+        let fired = match self.store.check_active_runs().await.map_err(Error::from).and(self.beat().await) {
+            Err(error) if error.is_in_one_row() => {
+                tracing::error!(%error, "some work cannot be done; the rest goes on");
+                Vec::new()
+            }
+            fired => fired?,
+        };
         let Some(Alive { at, was_stopped, .. }) = last else { return Ok(()) };
         let due = fired.into_iter().filter(|(_, fired)| *fired != Fired::default());
         let due: Vec<(LoopName, u32, bool)> =
@@ -306,6 +326,7 @@ impl Service {
             Some(alive) if time::between(alive.at, self.now()) < SILENT_SCHEDULER + BETWEEN_MARKS => alive.troubles,
             _ => vec!["`loopbot serve` is there, but its scheduler is not working.".into()],
         };
+        troubles.extend(loops::list(&self.setup.manifests).err().map(|why| why.to_string()));
         troubles.extend(self.replica_troubles(tx).await?);
         troubles.extend(self.group_troubles(tx).await?);
         for backlog in tx.backlog().await? {

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Result};
 
 const VERSION: u32 = 1;
+/// serde_json writes any depth, and reads no more than this.
+const DEEPEST: usize = 127;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -15,7 +17,24 @@ struct Versioned<T> {
 }
 
 pub fn encode(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string(&Versioned { v: VERSION, data: value }).map_err(damaged)
+    let json = serde_json::to_string(&Versioned { v: VERSION, data: value }).map_err(damaged)?;
+    if depth_of(&json) > DEEPEST { Err(Error::TooDeep) } else { Ok(json) }
+}
+
+fn depth_of(json: &str) -> usize {
+    let (mut depth, mut deepest, mut is_in_a_string, mut is_escaped) = (0, 0, false, false);
+    for byte in json.bytes() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => is_in_a_string = !is_in_a_string,
+            _ if is_in_a_string => {}
+            b'[' | b'{' => (depth, deepest) = (depth + 1, deepest.max(depth + 1)),
+            b']' | b'}' => depth -= 1,
+            _ => {}
+        }
+    }
+    deepest
 }
 
 pub fn decode<T: DeserializeOwned>(body: &str) -> Result<T> {
@@ -62,6 +81,15 @@ pub fn damaged(why: impl ToString) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn exactly_what_can_be_read_back_is_stored() {
+        use serde_json::{Value, json};
+        let nested = |depth| (0..depth).fold(json!("\"[{\\"), |inner, _| json!([inner]));
+        assert_eq!(decode::<Value>(&encode(&nested(DEEPEST - 1)).unwrap()).unwrap(), nested(DEEPEST - 1));
+        assert!(matches!(encode(&nested(DEEPEST)), Err(Error::TooDeep)));
+        assert!(decode::<Value>(&json!({"v": 1, "data": nested(DEEPEST)}).to_string()).is_err());
+    }
 
     #[test]
     fn json_from_a_newer_release_is_named_as_that() {

@@ -12,6 +12,7 @@ mod counts;
 mod escalations;
 mod examine;
 mod exports;
+mod file;
 mod files;
 mod gates;
 mod leases;
@@ -22,13 +23,14 @@ mod retention;
 mod runs;
 mod shared;
 mod statement;
+mod unreadable;
 mod verify;
 mod views;
 
-use std::collections::HashMap;
-use std::path::Path;
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use loopbot_model::{AuditHead, RunId, Snapshot};
@@ -75,6 +77,16 @@ pub enum Error {
     Migration(MigrateError),
     #[error("the database holds something that cannot be read ({0}); restore it from a backup")]
     Damaged(String),
+    #[error("a value is nested too deep to be read back, so it was not stored")]
+    TooDeep,
+    #[error("cannot use {}: {error}", path.display())]
+    File { path: PathBuf, error: std::io::Error },
+    #[error(
+        "the store {} {how} while in use, so no press counts and no command starts. Stop loopbot, put the store back or \
+         restore a backup, and start it again.",
+        path.display()
+    )]
+    Lost { path: PathBuf, how: String },
 }
 
 impl From<sqlx::Error> for Error {
@@ -123,6 +135,9 @@ struct Known {
     /// As this process last left it. Another may have moved it since.
     audit_head: Mutex<AuditHead>,
     lease: Mutex<Option<leases::Held>>,
+    unreadable: Mutex<BTreeSet<RunId>>,
+    /// Not set on PostgreSQL.
+    file: OnceLock<file::Opened>,
 }
 
 /// A transaction that takes the write lock later fails under contention.
@@ -146,15 +161,28 @@ pub struct Tx {
 impl Store {
     /// Creates the file if need be, and migrates it.
     pub async fn open(file: &Path) -> Result<Self> {
+        file::create_if_missing(file)?;
         let store = Self::connect(&url(file, "rwc"))?;
         store.migrate().await?;
+        store.remember(file)?;
         Ok(Self { wal: Some(agenda::wal_of(file).into()), ..store })
     }
 
     /// Neither creates nor migrates it, so that it can be copied before an upgrade.
     pub async fn open_as_it_is(file: &Path) -> Result<Self> {
         let store = Self::connect(&url(file, "rw"))?;
-        if store.schema().await? > newest_schema() { Err(Error::Newer) } else { Ok(store) }
+        if store.schema().await? > newest_schema() { Err(Error::Newer) } else { store.remember(file).map(|()| store) }
+    }
+
+    fn remember(&self, file: &Path) -> Result<()> {
+        let opened = file::Opened::at(file)?;
+        self.known.file.get_or_init(|| opened);
+        Ok(())
+    }
+
+    /// Fails once a write has found that its file is gone.
+    pub fn ensure_not_lost(&self) -> Result<()> {
+        self.known.file.get().map_or(Ok(()), file::Opened::last_look)
     }
 
     /// `open` would migrate it.
@@ -228,6 +256,7 @@ impl Store {
     async fn write_unfenced(&self) -> Result<Tx> {
         let tx =
             self.begin(&self.writer, if self.is_shared() { postgres::BEGIN_WRITING } else { BEGIN_WRITING }).await?;
+        self.known.file.get().map(file::Opened::look).transpose()?;
         Ok(Tx { hook: self.hook.clone(), ..tx })
     }
 
@@ -237,6 +266,7 @@ impl Store {
     }
 
     async fn begin(&self, pool: &AnyPool, statement: &'static str) -> Result<Tx> {
+        self.ensure_not_lost()?;
         Ok(Tx {
             inner: in_time(self.is_shared(), pool.begin_with(statement)).await?,
             known: self.known.clone(),
@@ -294,6 +324,7 @@ impl Tx {
             hook(Commit { moment: Moment::Before, moves_a_run: self.moves_a_run }).await;
         }
         in_time(self.is_a_server, self.inner.commit()).await?;
+        self.known.file.get().map(file::Opened::look).transpose()?;
         self.renewed.into_iter().for_each(|renewed| self.known.note_renewal(renewed));
         if let Some(hook) = &self.hook {
             hook(Commit { moment: Moment::After, moves_a_run: self.moves_a_run }).await;

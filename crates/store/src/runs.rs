@@ -3,10 +3,13 @@
 use std::sync::{Arc, PoisonError};
 
 use loopbot_model::message::Message;
-use loopbot_model::{Event, LoopName, Reason, Run, RunId, RunName, RunState, RunSummary, Sha256, Snapshot, Timestamp};
+use loopbot_model::{
+    Event, LoopName, Reason, Run, RunId, RunName, RunState, RunSummary, Sha256, Snapshot, Timestamp, redact, text,
+};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{damaged, decode, decode_all, encode, millis, prefix_range, run_id, run_ids, timestamp};
+use crate::unreadable::salvage;
 use crate::{Error, Result, Tx};
 
 const MOST_CACHED_SNAPSHOTS: usize = 64;
@@ -19,6 +22,8 @@ pub struct StoredRun {
     pub revision: i64,
     /// The epoch of the process that has its jobs, while it has any.
     pub owner: Option<i64>,
+    /// Why its row cannot be read. `run` then holds only what could be, and `snapshot` may be its loop's latest.
+    pub damage: Option<String>,
 }
 
 type SummaryRow = (String, String, i64, Option<String>, String, Option<String>, i64, i64, Option<i64>);
@@ -62,7 +67,11 @@ impl Tx {
     pub(crate) async fn add_snapshot(&mut self, snapshot: &Snapshot) -> Result<String> {
         let frozen = encode(snapshot)?;
         let sha256 = Sha256::of(&frozen).to_string();
-        let insert = query("INSERT INTO snapshots (sha256, body) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        // A copy that differs from its key has been damaged, and this mends it.
+        let insert = query(
+            "INSERT INTO snapshots (sha256, body) VALUES ($1, $2)
+             ON CONFLICT (sha256) DO UPDATE SET body = excluded.body WHERE snapshots.body <> excluded.body",
+        );
         insert.bind(&sha256).bind(frozen).execute(self.db()).await?;
         Ok(sha256)
     }
@@ -94,9 +103,25 @@ impl Tx {
     pub async fn run(&mut self, id: RunId) -> Result<StoredRun> {
         let select =
             query_as("SELECT body, snapshot, revision, owner_epoch FROM runs WHERE id = $1").bind(id.to_string());
+        self.note_reading(id, false);
         let (body, sha256, revision, owner): (String, String, i64, Option<i64>) =
             select.fetch_optional(self.db()).await?.ok_or(Error::RunGone(id))?;
-        Ok(StoredRun { run: decode(&body)?, snapshot: self.snapshot(sha256).await?, revision, owner })
+        let (why, own) = match (decode(&body), self.snapshot(sha256).await) {
+            (Ok(run), Ok(snapshot)) => return Ok(StoredRun { run, snapshot, revision, owner, damage: None }),
+            (Err(Error::Damaged(why)), Ok(snapshot)) => (why, Some(snapshot)),
+            (_, Err(Error::Damaged(why))) => (why, None),
+            (Err(other), _) | (_, Err(other)) => return Err(other),
+        };
+        let row = summaries!("WHERE id = $1").bind(id.to_string()).fetch_all(self.db()).await?;
+        // The complaint may quote any of it.
+        let why = text::one_line(&redact(&why), 200);
+        let run = salvage(summaries(row)?.pop().ok_or(Error::RunGone(id))?, &body, &why);
+        let snapshot = match own {
+            Some(own) => own,
+            None => self.last_good(&run.loop_name).await?.ok_or_else(|| damaged(&why))?,
+        };
+        self.note_reading(id, true);
+        Ok(StoredRun { run, snapshot, revision, owner, damage: Some(why) })
     }
 
     /// The keys of each loop's last good version, and of any older one that a run still has.
@@ -131,6 +156,10 @@ impl Tx {
     ) -> Result<()> {
         let (run, revision) = (&stored.run, stored.revision + 1);
         self.moves_a_run = true;
+        if stored.damage.is_some() {
+            let snapshot = self.add_snapshot(&stored.snapshot).await?;
+            self.set_aside(run.id, &snapshot).await?;
+        }
         // Its key also refuses a second decision that started from the same state.
         let insert = query("INSERT INTO events (run_id, revision, at, body) VALUES ($1, $2, $3, $4)");
         self.defer(insert.bind(run.id.to_string()).bind(revision).bind(millis(at)).bind(encode(event)?)).await?;

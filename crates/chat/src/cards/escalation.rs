@@ -155,7 +155,11 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
         Cause::GroupUnknown => "put that right, or give people the role under `[people]`. The bot keeps trying.".into(),
         Cause::PagerFails => "check that address in `escalate_to`. The bot keeps trying.".into(),
         Cause::ConfigBroken => {
-            "fix the file, and test it with `loopbot check`. Until then, the last good version applies.".into()
+            "fix the file, and test it with `loopbot check`. Until then, the last good version applies, and nothing can be approved.".into()
         }
+        Cause::FilesUnreadable => "let the bot's user read it. Until then, no edit of a manifest is seen if it is their \
+                                   folder, and a loop is paused if it is the folder of its STOP file."
+            .into(),
+        Cause::HookRemoved => "put the `webhook` back, or acknowledge this if it is meant to be gone.".into(),
     }
 }

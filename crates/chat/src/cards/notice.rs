@@ -16,6 +16,7 @@ pub fn notice(view: View<'_>, notice: &Notice) -> Message {
         Notice::Changes { changes, can_plan } => return super::changes::changes(view, changes, *can_plan),
         Notice::Output { step, host, text, whole, credit } => {
             let host = host.as_ref().map(|host| format!(" · {host}")).unwrap_or_default();
+            let text = &loopbot_model::redact(&text::without_escapes(text));
             let shown = text::clip(text, MOST_POSTED_CHARS);
             message.silent = false;
             message.title(format!("{run} · {step}{host}")).line(&shown);

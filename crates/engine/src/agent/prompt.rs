@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use loopbot_model::expr::{ABOUT_UNTRUSTED_DATA, untrusted};
 use loopbot_model::{
     Access, AgentStep, Attempt, Correction, HostName, LoopState, OutputKind, Ran, Reach, Review, Severity, StepResult,
-    as_typed, text,
+    as_typed, redact, text,
 };
 use serde_json::{Value, json};
 
@@ -122,7 +122,7 @@ impl Machine<'_> {
             self.manifest.keeps_notes() && !memory.is_empty() && !asked.agent.prompt.references().touch("memory");
         let all = [
             Some(format!("# Task\n\n{}", self.question(asked, attempt)?)),
-            wants_notes.then(|| format!("# The loop's notes from earlier\n\n{}", untrusted(memory))),
+            wants_notes.then(|| format!("# The loop's notes from earlier\n\n{}", untrusted(&redact(memory)))),
             self.pushed_back(asked, attempt),
             attempt.inquiry.correction.as_ref().map(sent_back),
         ];

@@ -27,6 +27,7 @@ impl Watch<'_> {
         } else if !admins.contains(&by.name) {
             return Err(Refusal::NotAnAdmin(admins.into_iter().collect()));
         }
+        self.context.directory.ensure_current()?;
         let name = self.loop_name();
         if has_stop_file {
             return Err(Refusal::BadInput(format!(

@@ -112,6 +112,7 @@ impl Watch<'_> {
                 self.close(Closure::Recovered, |trouble| {
                     matches!(trouble.cause, Cause::ManifestBroken | Cause::Vanished)
                 });
+                self.see_webhook();
                 self.see_schedule();
                 self.schedule_expiry();
                 match hook_trouble {
@@ -144,6 +145,17 @@ impl Watch<'_> {
                     ));
                 }
             }
+        }
+    }
+
+    /// Its senders get an error from now on, and may tell nobody.
+    fn see_webhook(&mut self) {
+        let Some(manifest) = self.manifest else { return };
+        if manifest.webhook.is_some() {
+            self.recover(&Cause::HookRemoved);
+        } else if self.shared.state.has_webhook && !self.shared.state.is_retired() {
+            let detail = "Its manifest no longer has its `webhook`, so whatever is sent to it is refused.";
+            self.raise(Trouble { lasts: false, ..Trouble::new(Cause::HookRemoved, detail) });
         }
     }
 
@@ -183,6 +195,7 @@ impl Watch<'_> {
         if !admins.contains(&by.name) {
             return Err(Refusal::NotAnAdmin(admins.into_iter().collect()));
         }
+        self.context.directory.ensure_current()?;
         let state = &mut self.shared.state;
         if state.presence == Presence::Present && state.is_watched() {
             state.pause = Some(Pause { by: Pauser::Retirement(by.clone()), why: None, since: self.context.now });

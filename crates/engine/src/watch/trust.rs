@@ -21,6 +21,7 @@ impl Watch<'_> {
         if !admins.contains(&by.name) {
             return Err(Refusal::NotAnAdmin(admins.into_iter().collect()));
         }
+        directory.ensure_current()?;
         let refuse = |why: String| Refusal::BadInput(format!("{name} cannot be promoted. {why}"));
         let manifest =
             self.manifest.ok_or_else(|| refuse("Its manifest has a mistake: see `loopbot check`.".into()))?;

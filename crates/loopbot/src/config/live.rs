@@ -69,7 +69,11 @@ impl DirectorySource for Live {
             match on_disk.and_then(|text| self.judge(text)) {
                 Ok(directory) => (state.last_good, state.mistake) = (Arc::new(directory), None),
                 Err(mistake) => {
-                    tracing::error!(mistake, "the config cannot be read, so its last good version applies");
+                    tracing::error!(
+                        mistake,
+                        "the config cannot be read, so its last good version applies and nothing is approved"
+                    );
+                    state.last_good = Arc::new(Directory { is_stale: true, ..Directory::clone(&state.last_good) });
                     state.mistake = Some(mistake);
                 }
             }

@@ -8,6 +8,7 @@ mod monitoring;
 mod password;
 mod retention;
 mod roles;
+mod salvage;
 mod scale;
 mod ssh_keys;
 mod table;

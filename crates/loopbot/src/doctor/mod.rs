@@ -49,7 +49,7 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
     let report = match Config::find(config).and_then(|config| Ok((config.setup()?, config))) {
         Ok((setup, config)) => {
             let runner = setup.runner(&setup.data_dir);
-            Report::new(watch(&config, &setup, &runner, options).await?, |words| runner.mask(words))
+            Report::new(watch(&config, &setup, &runner, options).await?, |words| runner.secrets().redact(words))
         }
         // Its mistakes come without their lines, one of which may hold a token.
         Err(error) => Report::new(without_a_config(error), str::to_owned),

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use loopbot_model::{Diagnosis, time};
+use loopbot_model::{Diagnosis, text, time};
 use loopbot_service::Setup;
 use loopbot_store::{Error, Examined, Lease, Store};
 use nix::sys::statvfs::statvfs;
@@ -27,7 +27,7 @@ pub async fn examine(setup: &Setup) -> Vec<Check> {
         None => (database(&setup.store_file()).await, service(data_dir)),
     };
     // A folder that has yet to be made depends on the one that it will be made in.
-    let nearest = data_dir.ancestors().find(|folder| folder.exists()).unwrap_or(data_dir);
+    let nearest = data_dir.ancestors().find(|folder| folder.try_exists().unwrap_or(true)).unwrap_or(data_dir);
     vec![
         Area::Store.check("data_dir", permissions(data_dir, nearest)),
         Area::Store.check("room", room(nearest)),
@@ -56,11 +56,16 @@ fn permissions(data_dir: &Path, nearest: &Path) -> Diagnosis {
         let fix = format!("If another user has run loopbot here, run `chown -R {} {shown}`.", name_of(Uid::current()));
         return Diagnosis::failed(format!("cannot write {name} in {shown}"), fix);
     }
+    let exposed: Vec<_> = match loopbot_service::exposed_in(data_dir) {
+        Ok(all) => all.iter().filter_map(|(path, _)| Some(path.file_name()?.to_string_lossy().into_owned())).collect(),
+        Err(error) => return Diagnosis::failed(error.to_string(), elsewhere),
+    };
     let (close, owner) = (format!("Run `chmod o= {shown}`."), Uid::from_raw(folder.uid()));
     if folder.mode() & 0o002 != 0 {
         Diagnosis::failed(format!("every user of this machine can write in {shown}, and so approve anything"), close)
-    } else if folder.mode() & 0o005 != 0 {
-        Diagnosis::warning(format!("every user of this machine can look into {shown}"), close)
+    } else if folder.mode() & 0o011 != 0 && !exposed.is_empty() {
+        let fix = "Restart the service, which closes them to others.";
+        Diagnosis::failed(format!("other users can read {} in {shown}", text::list(exposed, 12)), fix)
     } else if owner != Uid::current() {
         let fix = format!("Run doctor as {}, whose keys and rights are the ones that count.", name_of(owner));
         Diagnosis::warning(format!("{shown} belongs to another user"), fix)

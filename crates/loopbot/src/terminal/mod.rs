@@ -20,7 +20,7 @@ use serde_json::json;
 use self::follow::Follower;
 use self::narrator::Narrator;
 use self::prompt::Prompt;
-pub use self::screen::Screen;
+pub use self::screen::{Screen, harmless};
 use crate::signals;
 
 #[derive(Debug, Default, Clone, Copy)]

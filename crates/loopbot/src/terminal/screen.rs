@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use loopbot_model::message::{Block, Message, Span};
+use loopbot_model::text;
 
 pub const BOLD: &str = "1";
 pub const FAINT: &str = "2";
@@ -34,12 +35,13 @@ impl Screen {
         }
     }
 
+    /// Whatever its source, nothing in it can move the cursor or reorder a line. Tabs and colours stay.
     pub fn text(self, text: &str) -> io::Result<()> {
-        self.write(&format!("{text}\n"))
+        self.write(&format!("{}\n", harmless(text, self.has_colour())))
     }
 
     pub fn json(self, value: &serde_json::Value) -> io::Result<()> {
-        self.text(&format!("{value:#}"))
+        self.text(&text::escape_controls(&format!("{value:#}")))
     }
 
     pub fn show(self, message: &Message) -> io::Result<()> {
@@ -56,7 +58,7 @@ impl Screen {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return;
         }
-        for line in loopbot_model::text::showable(&format!("{error:#}")).lines() {
+        for line in text::showable(&format!("{error:#}")).lines() {
             // With no stderr, the exit code is all that is left.
             _ = Self::Stderr.text(&format!("{} {line}", Self::Stderr.paint(BOLD_RED, "error:")));
         }
@@ -81,5 +83,29 @@ impl Screen {
             Block::Note(text) => self.paint(FAINT, text),
             Block::Gap => String::new(),
         }
+    }
+}
+
+/// Escapes what a terminal would act on, apart from tabs and, if they are wanted, colours.
+pub fn harmless(text: &str, keeps_colours: bool) -> String {
+    let escaped = |piece: &str| piece.split('\t').map(text::escape_controls).collect::<Vec<_>>().join("\t");
+    let mut pieces = text.split('\x1b');
+    let first = escaped(pieces.next().unwrap_or_default());
+    pieces.fold(first, |shown, piece| {
+        let style = piece.strip_prefix('[').and_then(|rest| rest.split_once('m')).map(|(style, _)| style);
+        let is_a_colour = style.is_some_and(|style| style.chars().all(|c| c.is_ascii_digit() || c == ';'));
+        shown + if keeps_colours && is_a_colour { "\x1b" } else { "\\u001b" } + &escaped(piece)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_colours_and_tabs_reach_a_terminal() {
+        let said = "\x1b[1;31ma\t\x1b[2Jb\r\u{202e}";
+        assert_eq!(harmless(said, true), "\x1b[1;31ma\t\\u001b[2Jb\\u000d\\u202e");
+        assert_eq!(harmless(said, false), "\\u001b[1;31ma\t\\u001b[2Jb\\u000d\\u202e");
     }
 }

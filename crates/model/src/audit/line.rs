@@ -4,7 +4,7 @@ use chrono::SecondsFormat;
 use serde::{Deserialize, Serialize};
 
 use super::Audit;
-use crate::{RunId, Sha256, Timestamp};
+use crate::{RunId, Sha256, Timestamp, text};
 
 const HASH: &str = r#","hash":""#;
 const PREV: &str = r#","prev":""#;
@@ -42,7 +42,7 @@ impl AuditHead {
             prev: Sha256,
         }
         let (seq, at) = (self.rows + 1, at.to_rfc3339_opts(SecondsFormat::Nanos, true));
-        let mut line = serde_json::to_string(&Row { seq, at, run, entry, prev: self.hash })?;
+        let mut line = text::escape_controls(&serde_json::to_string(&Row { seq, at, run, entry, prev: self.hash })?);
         line.pop();
         *self = Self { rows: seq, hash: Sha256::of(&line) };
         Ok(format!("{line}{HASH}{}\"}}", self.hash))
@@ -67,12 +67,58 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// `None` unless the line has the hash that it claims. It takes the bytes as they are, whichever release wrote them.
+    /// `None` unless the line has the hash that it claims.
+    ///
+    /// Version 0.1 stored and hashed some characters that an export escapes, so such a line counts in that spelling too.
     pub fn of(line: &[u8]) -> Option<Self> {
-        let (hashed, hash) = str::from_utf8(line).ok()?.strip_suffix("\"}")?.rsplit_once(HASH)?;
+        let line = str::from_utf8(line).ok()?;
+        Self::of_exactly(line).or_else(|| Self::of_exactly(&without_added_escapes(line)))
+    }
+
+    fn of_exactly(line: &str) -> Option<Self> {
+        let (hashed, hash) = line.strip_suffix("\"}")?.rsplit_once(HASH)?;
         let (_, prev) = hashed.strip_suffix('"')?.rsplit_once(PREV)?;
         let (seq, _) = hashed.strip_prefix(r#"{"seq":"#)?.split_once(',')?;
         let link = Self { seq: seq.parse().ok()?, prev: prev.to_owned().try_into().ok()?, hash: Sha256::of(hashed) };
         (link.hash.to_string() == hash).then_some(link)
+    }
+}
+
+/// Undoes [`text::escape_controls`]. What is below a space is escaped in any JSON, and stays so.
+fn without_added_escapes(line: &str) -> String {
+    let (mut plain, mut rest) = (String::new(), line);
+    while let Some((before, escape)) = rest.split_once('\\') {
+        let code = escape.strip_prefix('u').and_then(|hex| u32::from_str_radix(hex.get(..4)?, 16).ok());
+        plain += before;
+        rest = match code.and_then(char::from_u32).filter(|c| *c > ' ' && text::is_unsafe_to_print(*c)) {
+            Some(c) => {
+                plain.push(c);
+                &escape["u202e".len()..]
+            }
+            None => {
+                let (escaped, after) = escape.split_at(escape.ceil_char_boundary(1));
+                plain.extend(["\\", escaped]);
+                after
+            }
+        };
+    }
+    plain + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_that_was_stored_unescaped_verifies_in_an_export() {
+        let hashed =
+            format!(r#"{{"seq":1,"note":"a{}b \\u202e \u001b"{PREV}{}""#, '\u{202e}', AuditHead::default().hash);
+        let stored = format!("{hashed}{HASH}{}\"}}", Sha256::of(&hashed));
+        let exported = text::escape_controls(&stored);
+        assert_ne!(exported, stored);
+        for line in [&stored, &exported] {
+            assert_eq!(Link::of(line.as_bytes()).map(|link| link.hash), Some(Sha256::of(&hashed)));
+        }
+        assert!(Link::of(exported.replacen(r"a\u202e", r"a\u202d", 1).as_bytes()).is_none());
     }
 }

@@ -11,6 +11,8 @@ use minijinja::value::{Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use serde::{Deserialize, Serialize};
 
+use crate::{MASK, redact, text};
+
 pub use references::{References, paths};
 pub use untrusted::{ABOUT_UNTRUSTED_DATA, untrusted};
 
@@ -66,11 +68,44 @@ fn explain(error: Error) -> String {
 }
 
 /// The values that expressions may name.
-pub struct Scope(Value);
+pub struct Scope {
+    values: Value,
+    /// The dotted names of those in which a secret has been masked.
+    masked: Vec<String>,
+}
 
 impl Scope {
     pub fn new(values: &serde_json::Value) -> Self {
-        Self(Value::from(Serde(values)))
+        Self { values: Value::from(Serde(values)), masked: Vec::new() }
+    }
+
+    /// Notes where in `data`, which has this name in the scope, a secret has been masked. Nothing may act on those values.
+    pub fn note_masks(&mut self, name: &str, data: &serde_json::Value) {
+        use serde_json::Value::{Array, Object, String};
+        match data {
+            String(text) if text.contains(MASK) => self.masked.push(name.to_owned()),
+            Array(items) => items.iter().enumerate().for_each(|(at, it)| self.note_masks(&format!("{name}.{at}"), it)),
+            Object(fields) => {
+                for (key, field) in fields {
+                    let name = format!("{name}.{key}");
+                    if key.contains(MASK) { self.masked.push(name) } else { self.note_masks(&name, field) }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The values, unless the expression would read one that is not as it was given.
+    fn unchanged(&self, references: impl FnOnce() -> References) -> Result<Value, String> {
+        let read = if self.masked.is_empty() { References::default() } else { references() };
+        match self.masked.iter().find(|name| read.touch(name)) {
+            Some(name) => Err(format!(
+                "`{}` holds a secret, which is stored only as `{MASK}`; give a step its secrets in `secrets`, \
+                 and hand other such data on in a file in the run's folder",
+                text::one_line(name, 120)
+            )),
+            None => Ok(self.values.clone()),
+        }
     }
 }
 
@@ -127,7 +162,8 @@ impl Condition {
     }
 
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
-        let value = JINJA.compile_expression_owned(self.0.clone()).and_then(|parsed| parsed.eval(scope.0.clone()));
+        let values = scope.unchanged(|| self.references())?;
+        let value = JINJA.compile_expression_owned(self.0.clone()).and_then(|parsed| parsed.eval(values));
         match value.map_err(explain)? {
             value if value.kind() == ValueKind::Bool => Ok(value.is_true()),
             value if value.is_undefined() => Err("it names a value that does not exist".into()),
@@ -135,9 +171,10 @@ impl Condition {
         }
     }
 
-    /// For `for_each`, where the expression gives a list rather than true or false.
+    /// For `for_each`, where the expression gives a list rather than true or false. An item that has been masked is
+    /// refused only where it is read.
     pub fn list(&self, scope: &Scope) -> Result<Vec<serde_json::Value>, String> {
-        let value = JINJA.compile_expression_owned(self.0.clone()).and_then(|parsed| parsed.eval(scope.0.clone()));
+        let value = JINJA.compile_expression_owned(self.0.clone()).and_then(|parsed| parsed.eval(scope.values.clone()));
         match value.map_err(explain)? {
             value if value.is_undefined() => Err("it names a value that does not exist".into()),
             value if matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable) => {
@@ -167,7 +204,13 @@ impl Template {
     }
 
     pub fn render(&self, scope: &Scope) -> Result<String, String> {
-        JINJA.render_str(&self.0, scope.0.clone()).map_err(explain)
+        JINJA.render_str(&self.0, scope.unchanged(|| self.references())?).map_err(explain)
+    }
+
+    /// For people to read, so secrets are masked in it.
+    pub fn render_to_show(&self, scope: &Scope) -> Result<String, String> {
+        let rendered = JINJA.render_str(&self.0, scope.values.clone()).map_err(explain)?;
+        Ok(redact(&text::without_escapes(&rendered)))
     }
 }
 
@@ -215,6 +258,21 @@ mod tests {
         assert_eq!(holds("text is matching('^two')"), Ok(false));
         assert!(holds("text is matching('(')").unwrap_err().contains("not a regular expression"));
         assert!(holds("nope is matching('')").unwrap_err().contains("undefined"));
+    }
+
+    #[test]
+    fn a_masked_value_can_be_shown_but_not_acted_on() {
+        let body = json!({"list": [{"code": "work[secret]"}], "url": "pg://app:hunter2@db"});
+        let mut scope = Scope::new(&json!({"body": body}));
+        scope.note_masks("body", &body);
+        let template = |source| Template::parse(source).unwrap();
+        for source in ["{{ body }}", "{{ body.list[0].code | upper }}"] {
+            assert!(template(source).render(&scope).unwrap_err().contains("`body.list.0.code` holds a secret"));
+        }
+        assert!(Condition::parse("body.list[0].code == 'workshop'").unwrap().holds(&scope).is_err());
+        assert_eq!(template("{{ body.url }}").render(&scope).unwrap(), "pg://app:hunter2@db");
+        let shown = template("{{ body.url }} {{ body.list[0].code }}").render_to_show(&scope);
+        assert_eq!(shown.unwrap(), "pg://app:[secret]@db work[secret]");
     }
 
     #[test]

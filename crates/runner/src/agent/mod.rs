@@ -21,7 +21,7 @@ use uuid::Uuid;
 use self::answer::Answer;
 pub(crate) use self::answer::bare as bare_answer;
 pub(crate) use self::cli::remove_homes;
-use self::tools::{Toolbox, redact};
+use self::tools::Toolbox;
 use self::watch::Watch;
 use crate::capture::{Capture, Wanted};
 use crate::mask::Secrets;
@@ -91,7 +91,9 @@ impl Runner {
         let mcp_token = SecretString::from(Uuid::new_v4().simple().to_string());
         let real_key = key.clone().filter(|key| key.expose_secret().len() >= SHORTEST_KEY);
         let secrets = self.secrets.and(real_key.as_slice()).and(std::slice::from_ref(&mcp_token));
-        let (instructions, prompt) = (secrets.mask(&answer::instructions(work)), secrets.mask(&work.prompt));
+        // They may quote a plan or a diff. What was filled in from outside has been redacted as prose already.
+        let (instructions, prompt) =
+            (secrets.redact_code(&answer::instructions(work)), secrets.redact_code(&work.prompt));
         Ok(Question { job, work, instructions, prompt, key, mcp_token, secrets })
     }
 
@@ -146,14 +148,14 @@ pub(crate) fn read_as_a_provider(said: &str, secrets: &Secrets) {
     }
     cli::hear_all(cli::Claude::default(), said);
     cli::hear_all(cli::Codex::default(), said);
-    redact::output(said, secrets);
+    secrets.redact(said);
 }
 
 async fn freeze(tree: &Tree, question: &Question<'_>, snapshot: &Snapshot) -> Result<Option<Diff>, String> {
     // None of the model's words: a gate shows the patch, not the message.
     let (name, step, agent) = (&snapshot.manifest.name, &question.job.step, &question.work.agent.name);
     match tree.freeze(&format!("{name}: change by agent {agent} in step {step}")).await? {
-        Some(diff) if redact::code(&diff.patch, &question.secrets) != diff.patch => {
+        Some(diff) if question.secrets.redact_code(&diff.patch) != diff.patch => {
             Err("its diff holds a secret, so it cannot be shown; add none, and leave the lines around one alone".into())
         }
         diff => Ok(diff),
@@ -174,7 +176,7 @@ impl Question<'_> {
 
     /// A provider's or a program's own words, fit for a card. Redacted first, as half a key would not be found.
     fn quote(&self, said: &str) -> String {
-        loopbot_model::text::one_line(&redact::output(said, &self.secrets), 300)
+        loopbot_model::text::one_line(&self.secrets.redact(said), 300)
     }
 
     /// What a 401 or a 403 means.

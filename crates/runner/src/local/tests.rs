@@ -159,9 +159,9 @@ async fn a_secret_is_masked_everywhere() {
     let world = World::new();
     let (start, end) = SECRET.split_at(7);
     let code = format!(r#"printf '"{start}'; sleep 0.1; echo '{end}"'; echo {SECRET} >&2"#);
-    let ran = world.run(StepWork { artifact: Some("a".into()), output: Some(OutputKind::Json), ..step(&code) }).await;
+    let ran = world.run(StepWork { output: Some(OutputKind::Json), ..step(&code) }).await;
     assert_eq!(ran.output, Some(Output::Json("[secret]".into())));
-    for text in [format!("{ran:?}"), world.last_log(), world.line("a").await] {
+    for text in [format!("{ran:?}"), world.last_log()] {
         assert!(text.contains("[secret]") && !text.contains(end), "{text}");
     }
     let plan = format!(r#"echo '{{"title": "T", "host": "h", "risk": "low", "commands": ["use {SECRET}"]}}'"#);

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use loopbot_model::{Diff, text};
 
 use super::git::{Entry, records};
-use super::{Tree, disk, keys};
+use super::{Tree, disk};
 
 /// Keeps a huge file out of the git dir, which outlives the run.
 const MOST_FILE_BYTES: u64 = 16 * 1024 * 1024;
@@ -91,11 +91,10 @@ impl Tree {
                 u32::from(hidden)
             ));
         }
-        if self.secrets.mask(&patch) != patch {
-            return Err("the change holds one of loopbot's secrets, which a card must not show".into());
-        }
-        if keys::mask(&patch) != patch {
-            return Err("the change would show lines of a private key; leave it, and the lines around it, alone".into());
+        if self.secrets.redact_code(&patch) != patch {
+            return Err("the change would show a secret, such as a password or a private key; \
+                        add none, and leave the lines around one alone"
+                .into());
         }
         Ok(patch)
     }

@@ -8,7 +8,6 @@ mod fixture;
 mod freeze;
 mod git;
 mod ignore;
-mod keys;
 mod make;
 mod reset;
 mod sandbox;

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use loopbot_model::{Dispatch, Event, Exit, Job, JobId, JobResult, Snapshot, Work};
 use loopbot_runner::{Log, RunFolder};
+use loopbot_store::Error as StoreError;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -15,7 +16,7 @@ use crate::clock::TICK;
 use crate::quiet::Quiet;
 use crate::replicas::files::{Checkout, LiveLog};
 use crate::turn::Act;
-use crate::{Result, Service, locked, spans};
+use crate::{Error, Result, Service, locked, spans};
 
 /// A job, as its owner comes by it.
 #[derive(Clone)]
@@ -113,11 +114,23 @@ impl Watch {
             }
         };
         owner.duty.steps.fetch_sub(usize::from(task.is_a_step()), Ordering::Relaxed);
-        if let Some(result) = result {
+        if let Some(mut result) = result {
             // Nobody else knows how it ended, so this is kept until the store takes it.
             while let Err(error) = self.record(&result, files.as_ref()).await {
-                tracing::error!(%error, "cannot record how this job ended; will try again");
-                tokio::time::sleep(AFTER_A_STORE_ERROR).await;
+                match (&error, &mut result) {
+                    (Error::Store(StoreError::Lost { .. }), result) => {
+                        let exit = if let JobResult::Ran(ran) = result { Some(ran.exit.to_string()) } else { None };
+                        tracing::error!(%error, exit, "cannot record how this job ended");
+                        break;
+                    }
+                    (Error::Store(StoreError::TooDeep), JobResult::Ran(ran)) if ran.output.is_some() => {
+                        (ran.output, ran.problem) = (None, Some("its output is nested too deep to be stored".into()));
+                    }
+                    _ => {
+                        tracing::error!(%error, "cannot record how this job ended; will try again");
+                        tokio::time::sleep(AFTER_A_STORE_ERROR).await;
+                    }
+                }
             }
         }
         locked(&owner.jobs).remove(&task.id());

@@ -17,8 +17,16 @@ impl Service {
 
         // While there is no owner, these turns start nothing, so each orphan's jobs are still the old owner's.
         for id in orphans {
-            self.end_leftovers(id).await?;
-            self.deliver(id, Event::Crashed).await?;
+            let recover = async {
+                self.end_leftovers(id).await?;
+                self.deliver(id, Event::Crashed).await
+            };
+            match recover.await {
+                Err(error) if error.is_in_one_row() => {
+                    tracing::error!(parent: &spans::of_run(id), %error, "cannot take this run over; will try again");
+                }
+                recovered => _ = recovered?,
+            }
         }
         Ok(epoch)
     }

@@ -100,7 +100,7 @@ impl Service {
             started_at: self.crew.started_at,
             links: self.vitals.links_since(),
             troubles: self.vitals.troubles(),
-            config_mistake: self.setup.directory.current().1.map(|mistake| self.mask(&mistake)),
+            config_mistake: self.setup.directory.current().1.map(|mistake| self.redact(&mistake)),
             stop_files: locked(&self.crew.view).own_stop_files.clone(),
         }
     }
@@ -131,7 +131,7 @@ impl Service {
                     }
                 }
                 self.vitals
-                    .lease(kept.err().map(|error| self.mask(&error.to_string())), self.crew.lead.borrow().is_some());
+                    .lease(kept.err().map(|error| self.redact(&error.to_string())), self.crew.lead.borrow().is_some());
                 sleep(BETWEEN_RENEWALS).await;
             }
         };

@@ -9,7 +9,6 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use super::{Answer, Event, Program, Question, Tally, Toolbox, Watch};
 use crate::agent::mcp::{Call, Server};
 use crate::agent::retry::{Retries, afford};
-use crate::agent::tools::redact;
 use crate::log::Recent;
 use crate::process::{GRACE, Process, Stream};
 use crate::{blocking, leftovers};
@@ -145,7 +144,7 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
     }
 
     pub fn last_words(&self) -> String {
-        let said = redact::output(&self.stderr.text(), &self.question.secrets);
+        let said = self.question.secrets.redact(&loopbot_model::text::showable(&self.stderr.text()));
         text::last_lines(&said, 3, 300).replace('\n', " ")
     }
 

@@ -43,9 +43,11 @@ pub(super) fn spec(tool: HostTool, work: &AgentWork) -> Option<ToolSpec> {
             let properties = vec![path, ("part", one_of(&["tail", "head"])), lines, ("offset", offset)];
             ("The last or the first lines of a file.", properties, Some("path"))
         }
-        HostTool::Processes => {
-            ("Load, memory, and the 40 processes that use the most.", vec![("sort", one_of(&["cpu", "memory"]))], None)
-        }
+        HostTool::Processes => (
+            "Load, memory, and the names of the 40 processes that use the most.",
+            vec![("sort", one_of(&["cpu", "memory"]))],
+            None,
+        ),
         HostTool::ServiceStatus => {
             ("Whether a service runs, by systemd or else its init script.", vec![("service", unit)], Some("service"))
         }
@@ -113,6 +115,29 @@ mod tests {
         ];
         let said = look(r#"journalctl() { echo "$@"; }"#, &variables);
         assert_eq!(said, "--no-pager --output=short-iso --lines=5 --priority=err --unit=app --since=-9min\n");
+    }
+
+    #[test]
+    fn processes_are_asked_for_by_name() {
+        let said = look(r#"ps() { echo "$@"; }"#, &[("LOOK_TOOL", "processes"), ("LOOK_SORT", "cpu")]);
+        assert!(said.contains(",comm\n") && !said.contains("args"), "{said}");
+    }
+
+    #[test]
+    fn a_units_status_loses_its_command_lines() {
+        let (_, from_there) = SCRIPT.split_once("without_arguments() {").unwrap();
+        let (body, _) = from_there.split_once("\n}\n").unwrap();
+        let status = |arguments| {
+            format!(
+                "● app.service - The app\n    Process: 7 ExecStartPre=/bin/check{arguments} (code=exited, status=1/FAILURE)\n   \
+                 Main PID: 12 (app)\n     CGroup: /system.slice/app.service\n             ├─ 12 /bin/app{arguments}\n             \
+                 `-345 /bin/worker{arguments}\n\nJun 01 10:00:00 web1 app[12]: up in 3 s\n"
+            )
+        };
+        let mut shell = Command::new("/bin/sh");
+        let output =
+            shell.arg("-c").arg(format!("printf %s \"$SAID\" |{body}")).env("SAID", status(" -k swordfish")).output();
+        assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), status(""));
     }
 
     #[test]

@@ -118,26 +118,33 @@ processes() {
   uptime 2>/dev/null
   free -m 2>/dev/null
   column=2
-  if list=$(ps -A -o pid,rss,pcpu,user,etime,stat,args 2>/dev/null); then
+  # Names only, since arguments often hold a password.
+  if list=$(ps -A -o pid,rss,pcpu,user,etime,stat,comm 2>/dev/null); then
     [ "$LOOK_SORT" = cpu ] && column=3
   else
-    list=$(ps -o pid,rss,user,stat,args) || return
+    list=$(ps -o pid,rss,user,stat,comm) || return
     echo "This ps does not show CPU use, so the order is by memory."
   fi
   printf '%s\n' "$list" | head -n 1
   # busybox writes 12m and 1.2g.
   printf '%s\n' "$list" | awk -v column="$column" 'NR > 1 {
     printf "%.1f %s\n", $column * ($column ~ /g$/ ? 1048576 : $column ~ /m$/ ? 1024 : 1), $0
-  }' | sort -rn | head -n 40 | cut -d ' ' -f 2- | awk '{
-    if (length > 300) { $0 = substr($0, 1, 300); sub(/[^ ]*$/, "...") }
-    print
-  }'
+  }' | sort -rn | head -n 40 | cut -d ' ' -f 2-
+}
+
+# Takes the arguments off the processes that `systemctl status` lists, and off the commands that it has run.
+without_arguments() {
+  LC_ALL=C sed -e 's/^\( *[^ A-Za-z0-9][^A-Za-z0-9]*[0-9][0-9]* [^ ]*\) .*/\1/' \
+    -e 's/^\( *Process: [0-9]* [A-Za-z]*=[^ ]*\) .*\((code=[^(]*)\)$/\1 \2/'
 }
 
 service_status() {
   script=/etc/init.d/$LOOK_SERVICE
   if [ -d /run/systemd/system ]; then
-    systemctl status --no-pager --full --lines=10 -- "$LOOK_SERVICE"
+    said=$(systemctl status --no-pager --full --lines=10 -- "$LOOK_SERVICE")
+    code=$?
+    printf '%s\n' "$said" | without_arguments
+    (exit "$code")
   elif [ -d /etc/init.d ]; then
     # Some of these do their work whatever their argument is.
     case $LOOK_SERVICE in rc | rc[SK.]* | halt | reboot | single | killprocs | sendsigs) refuse "that is not a service" ;; esac

@@ -2,7 +2,6 @@
 
 mod fixed;
 mod host;
-pub(super) mod redact;
 mod shell;
 
 use std::collections::BTreeMap;
@@ -144,10 +143,13 @@ impl<'a> Toolbox<'a> {
 
     async fn end(&self, look: Look, found: Found, watch: &mut Watch) -> Result<Shown, Exit> {
         let secrets = &self.question.secrets;
-        let redact = if found.form == Form::Code { redact::code } else { redact::output };
         // Redacted before it is cut, as half a secret would not be found.
-        let mut text = capped(&redact(&found.text, secrets), found.form);
-        let problem = found.problem.map(|why| text::one_line(&redact::output(&why, secrets), 1000));
+        let redacted = match found.form {
+            Form::Code => secrets.redact_code(&found.text),
+            Form::Output | Form::Tail => secrets.redact(&text::showable(&found.text)),
+        };
+        let mut text = capped(&redacted, found.form);
+        let problem = found.problem.map(|why| text::one_line(&secrets.redact(&why), 1000));
         match &problem {
             Some(why) if text.is_empty() => text = format!("The call failed: {why}"),
             Some(why) => text += &format!("\nThe call failed: {why}"),
@@ -163,7 +165,7 @@ impl<'a> Toolbox<'a> {
 
     /// `read_file host=web1 path=/var/log/app.log`
     fn in_words(&self, name: &str, arguments: &Value) -> String {
-        let brief = |said: &str, most| text::one_line(&redact::output(said, &self.question.secrets), most);
+        let brief = |said: &str, most| text::one_line(&self.question.secrets.redact(said), most);
         let pair = |(name, value): (&String, &Value)| brief(&format!("{name}={}", as_typed(value)), 100);
         let mut words = vec![brief(name, 64)];
         match arguments {

@@ -62,7 +62,8 @@ async fn what_a_card_cannot_show_is_refused() {
         ("seq 20000 >a.txt", "40000 bytes"),
         ("seq 20000 >new", "40000 bytes"),
         ("head -c 17000000 /dev/zero >a.txt", "too large"),
-        (&format!("echo {SECRET} >a.txt"), "secrets"),
+        (&format!("echo {SECRET} >a.txt"), "a secret"),
+        ("echo DB_PASSWORD=swordfish >a.txt", "a secret"),
     ] {
         let refused = project.freeze(change).await.expect_err(change);
         assert!(refused.contains(why), "{change}: {refused}");

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use loopbot_model::text;
 
 use super::path::Inside;
-use crate::worktree::{Tree, disk, keys};
+use crate::worktree::{Tree, disk};
 
 /// Leaves room under the cap on a tool's result.
 const PAGE_BYTES: usize = 12_000;
@@ -26,7 +26,7 @@ impl Tree {
 
     pub(super) async fn read(&self, file: Inside, from: usize, lines: usize) -> Result<String, String> {
         // Masked first: of a secret that a page or a long line cuts in two, the caller would know neither half.
-        let text = self.secrets.mask(&keys::mask(&self.in_root(move |root| file.read(root)).await?));
+        let text = self.secrets.redact_code(&self.in_root(move |root| file.read(root)).await?);
         let numbered = text.split_terminator('\n').zip(1_usize..);
         Ok(page(numbered.map(|(line, n)| format!("{n}\t{}", text::clip(line, MOST_IN_A_LINE))), from, lines))
     }
@@ -47,7 +47,7 @@ impl Tree {
                 (searched <= MOST_SEARCHED_BYTES).then_some(read)
             });
             let matches = texts.flatten().filter(|(text, _)| holds(text)).flat_map(|(text, file)| {
-                let text = secrets.mask(&keys::mask(&text));
+                let text = secrets.redact_code(&text);
                 let lines = text.lines().zip(1_usize..).filter(|(line, _)| holds(line));
                 lines.map(|(line, n)| format!("{file}:{n}:{}", text::clip(line, MOST_IN_A_MATCH))).collect::<Vec<_>>()
             });

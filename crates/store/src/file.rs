@@ -1,0 +1,87 @@
+//! SQLite's file. SQLite goes on writing to one that has been removed, and reports success, so each write looks first.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use crate::agenda::wal_of;
+use crate::{Error, Result};
+
+/// The file as it was when it was opened.
+pub(crate) struct Opened {
+    path: PathBuf,
+    device_and_inode: (u64, u64),
+    wal: Option<PathBuf>,
+    /// Once set, it stays: a commit may have been made that its caller took for a failure.
+    loss: OnceLock<String>,
+}
+
+/// SQLite would let everyone read a new file. It gives the `-wal` and `-shm` files the mode of this one.
+pub(crate) fn create_if_missing(path: &Path) -> Result<()> {
+    match File::options().write(true).create_new(true).mode(0o600).open(path) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(Error::File { path: path.into(), error }),
+        _ => Ok(()),
+    }
+}
+
+impl Opened {
+    /// Call it while a connection is open.
+    pub fn at(path: &Path) -> Result<Self> {
+        let trouble = |error| Error::File { path: path.into(), error };
+        // SQLite keeps its log beside the file that a link leads to.
+        let wal = wal_of(&path.canonicalize().map_err(trouble)?);
+        let (found, wal) = (path.metadata().map_err(trouble)?, wal.try_exists().map_err(trouble)?.then_some(wal));
+        Ok(Self { path: path.into(), device_and_inode: (found.dev(), found.ino()), wal, loss: OnceLock::new() })
+    }
+
+    /// Fails if a look has ever found that the file is lost.
+    pub fn last_look(&self) -> Result<()> {
+        self.loss.get().map_or(Ok(()), |how| Err(Error::Lost { path: self.path.clone(), how: how.clone() }))
+    }
+
+    /// Call it while a connection is open.
+    pub fn look(&self) -> Result<()> {
+        let has_lost_its_log = || self.wal.as_ref().is_some_and(|wal| wal.metadata().is_err());
+        let how = match self.path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => "has been removed".into(),
+            Err(error) => format!("cannot be reached ({error})"),
+            Ok(found) if (found.dev(), found.ino()) != self.device_and_inode => "has been replaced".into(),
+            Ok(found) if found.len() == 0 => "has been emptied".into(),
+            Ok(_) if has_lost_its_log() => "has lost its `-wal` file".into(),
+            Ok(_) => return self.last_look(),
+        };
+        self.loss.get_or_init(|| how);
+        self.last_look()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::Store;
+
+    #[tokio::test]
+    async fn no_commit_succeeds_once_the_file_is_lost() {
+        type Mishap = fn(&Path) -> io::Result<()>;
+        let mishaps: [(Mishap, &str); 3] = [
+            (|file| fs::remove_file(file), "has been removed"),
+            (|file| fs::remove_file(file).and_then(|()| fs::write(file, "other")), "has been replaced"),
+            (|file| fs::remove_file(wal_of(file)), "has lost its `-wal` file"),
+        ];
+        for (mishap, words) in mishaps {
+            let folder = tempfile::tempdir().unwrap();
+            let file = folder.path().join("loopbot.db");
+            let store = Store::open(&file).await.unwrap();
+            let mut tx = store.write().await.unwrap();
+            tx.is_new_input("press", chrono::Utc::now()).await.unwrap();
+            mishap(&file).unwrap();
+            assert!(tx.commit().await.unwrap_err().to_string().contains(words), "{words}");
+            assert!(matches!(store.write().await, Err(Error::Lost { .. })));
+            assert!(matches!(store.read().await, Err(Error::Lost { .. })));
+        }
+    }
+}
