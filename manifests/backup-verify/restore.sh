@@ -193,8 +193,9 @@ restore() ( # FILE
   unpacked 2>/dev/null | head -c 1024 >start || exit 3
   if holds 1 'SQLite format 3'; then sqlite_database
   elif holds 1 PGDMP; then postgres_dump
+  elif holds 1 toc.dat && holds 264 00 && holds 513 PGDMP; then postgres_dump # as pg_dump -Ft writes it
   elif holds 258 ustar; then tar_archive
-  elif [ "$(tr -d '\0 \t\r\n' <start | wc -c)" -gt 0 ]; then cannot "restore.sh knows only tar, SQLite and pg_dump -Fc."
+  elif [ "$(tr -d '\0 \t\r\n' <start | wc -c)" -gt 0 ]; then cannot "restore.sh knows only tar, SQLite and pg_dump -Fc or -Ft."
   else unpacked | head -c 1024 >/dev/null; die "It is empty, or begins with zeros." # and what the unpacking has to say
   fi
 )

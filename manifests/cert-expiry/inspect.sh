@@ -237,6 +237,9 @@ check() {
     | {
         $key,
         unchecked: ($known == []),
+        # So that another kind of fault is news, even if it is no more severe.
+        members: ($known | map(.words | if test("expired") then "an expired certificate" elif test("name") then "its name"
+          elif test("chain|intermediate") then "its chain" else "its dates" end) | unique),
         severity: (map(.severity) | if index(["high"]) then "high" else "medium" end),
         title: (if $known == [] then "Could not check \($key)" else "\($key) \($known | map(.words) | once | join(", and "))" end + $at),
         detail: ($notes | rtrimstr("\n") | split("\n") | map(.[:1000]) | once

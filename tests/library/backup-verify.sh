@@ -28,10 +28,10 @@ PATH=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1):$PATH bash
   export PGHOST=$PWD/live PGUSER=shop PGDATABASE=postgres
   pg_dump -Fc >../no-tables.dump
   psql -Xqc "CREATE TABLE orders (id text); CREATE SCHEMA tools; CREATE EXTENSION earthdistance SCHEMA tools CASCADE"
-  pg_dump -Fc >../no-rows.dump
+  pg_dump -Fc >../no-rows.dump && pg_dump -Ft >../no-rows.tar
   psql -Xqc "INSERT INTO orders SELECT md5(n::text) FROM generate_series(1, 20000) n"
   psql -Xqc "CREATE ROLE clerk; CREATE POLICY own ON orders TO clerk USING (true); ALTER TABLE orders FORCE ROW LEVEL SECURITY, ENABLE ROW LEVEL SECURITY"
-  pg_dump -Fc >../backups/orders/orders.dump
+  pg_dump -Fc >../backups/orders/orders.dump && pg_dump -Ft >../orders.tar
   psql -Xq -f ../large.sql && pg_dump -Fc >../large.dump
   psql -Xq -f ../program.sql && pg_dump -Fc >../program.dump' || fail "PostgreSQL made no dump"
 
@@ -69,10 +69,10 @@ host_vars "backups = [$(printf "'%s'," "$SCRATCH"/bad/*)]"
 ends "completed findings_open"
 findings_are "high The newest backup in bad/stale is 50 hours old" "high There is no backup in bad/missing" \
   "high bad/"{gzip/b.tar.gz,boundary/b.tar,sqlite/b.db.gz,dump/b.dump,zero/b.tar,folders/b.tar,tables/b.dump}" does not restore" \
-  "medium Could not check bad/other/b.sql: restore.sh knows only tar, SQLite and pg_dump -Fc."
+  "medium Could not check bad/other/b.sql: restore.sh knows only tar, SQLite and pg_dump -Fc or -Ft."
 
 # More that tar or the database alone would pass.
-rm -r bad && mkdir bad && cd bad && mkdir padded hole dots checksum zeros rows index dump future only-future wal
+rm -r bad && mkdir bad && cd bad && mkdir padded hole dots checksum zeros rows index dump future only-future wal tar-dump sound-tar-dump
 { seq 1000; head -c 20000 /dev/zero; } >../site/padded
 tar -cf padded/b.tar -C ../site padded a.txt && truncate -s $((512 + ($(wc -c <../site/padded) + 511) / 512 * 512)) padded/b.tar
 cp ../one.tar hole/b.tar
@@ -82,7 +82,7 @@ tar -cPf dots/b.tar ../site/a.txt
 truncate -s 1M ../blank && tar -czf zeros/b.tar.gz -C .. blank
 sqlite3 rows/b.db 'CREATE TABLE "it""s" (id); CREATE TABLE t (id INTEGER PRIMARY KEY AUTOINCREMENT); INSERT INTO t VALUES (1); DELETE FROM t'
 sqlite3 index/b.db 'CREATE VIRTUAL TABLE words USING fts5(word)'
-cp ../no-rows.dump dump/b.dump
+cp ../no-rows.dump dump/b.dump && cp ../no-rows.tar tar-dump/b.tar && cp ../orders.tar sound-tar-dump
 cp ../shop.db future/old.db && cp ../shop.db only-future/old.db && touch -d '1 year' ./*future/old.db && : >future/b.db
 # This one is sound, though its only row is still in the write-ahead log.
 sqlite3 ../live.db 'PRAGMA journal_mode = WAL; CREATE TABLE t (id); INSERT INTO t VALUES (1)' '.shell cp ../live.db* wal/' >/dev/null
@@ -90,8 +90,8 @@ cd ..
 host_vars "backups = [$(printf "'%s'," "$SCRATCH"/bad/*)]"
 ends "completed findings_open"
 findings_are "high bad/"{future,only-future}"/old.db is dated in the future" "high There is no backup in bad/only-future" \
-  "high bad/"{{padded,hole,dots}/b.tar,{checksum,zeros}/b.tar.gz,{rows,index,future}/b.db,dump/b.dump}" does not restore"
-holds findings 'map(select(.detail == "Its tables have no rows.")) | length == 3' || fail "a database with no rows failed otherwise"
+  "high bad/"{{padded,hole,dots,tar-dump}/b.tar,{checksum,zeros}/b.tar.gz,{rows,index,future}/b.db,dump/b.dump}" does not restore"
+holds findings 'map(select(.detail == "Its tables have no rows.")) | length == 4' || fail "a database with no rows failed otherwise"
 
 # A dump runs no program, unless it is trusted to.
 host_vars "backups = ['$SCRATCH/program.dump']"
