@@ -7,7 +7,7 @@ apt-get download -qq prometheus-alertmanager 2>apt.log && dpkg -x prometheus-ale
 URL=http://127.0.0.1:$((PORT + 1))
 export ALERTS_TOKEN=made-up-$RANDOM$RANDOM
 
-ends "completed findings_open"
+ends "blocked-needs-human could_not_check"
 said "Set url in"
 refused "url=$URL"
 
@@ -89,7 +89,7 @@ within 30 "Grafana's alerts to end" bash -c "! curl -fs --noproxy '*' $URL/api/v
 sleep 3 # for the notifications of that
 look "completed findings_open"
 kill "$alertmanager" && wait "$alertmanager"
-look "completed findings_open"
+look "blocked-needs-human could_not_check"
 said "Alertmanager gave no alerts"
 findings_are "high Could not check" "medium DiskFull: 29 alerts on web1, web10, web11 and 26 more"
 
@@ -98,5 +98,5 @@ start_alertmanager
 within 20 "Alertmanager to start again" curl -fs --noproxy '*' -o /dev/null "$URL/api/v2/status"
 WARM_UP=10 prints '.partial and .findings == []'
 set_default warm_up_minutes 10
-look "completed findings_open"
+look "blocked-needs-human could_not_check"
 holds findings 'any(.key == "DiskFull")' || fail "a restart resolved a finding"

@@ -35,7 +35,7 @@ PATH=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1):$PATH bash
   psql -Xq -f ../large.sql && pg_dump -Fc >../large.dump
   psql -Xq -f ../program.sql && pg_dump -Fc >../program.dump' || fail "PostgreSQL made no dump"
 
-ends "completed findings_open"
+ends "blocked-needs-human could_not_check"
 said "Set backups in"
 
 # Only the newest counts, and a checksum beside it is no backup.
@@ -48,7 +48,7 @@ findings_are
 same "$(logs | grep -c '^Restored ')" 4
 same "$(find backups -type f -exec cksum {} + | sort)" "$before"
 
-without sqlite3 ends "completed findings_open"
+without sqlite3 ends "blocked-needs-human could_not_check"
 findings_are "medium Could not check backups/shop/shop.db: sqlite3 is not installed."
 
 # Stale, cut short in four ways, empty in three, of an unknown kind, and missing.
@@ -66,7 +66,7 @@ cp ../no-tables.dump tables/b.dump
 echo 'SELECT 1' >other/b.sql
 cd ..
 host_vars "backups = [$(printf "'%s'," "$SCRATCH"/bad/*)]"
-ends "completed findings_open"
+ends "blocked-needs-human could_not_check"
 findings_are "high The newest backup in bad/stale is 50 hours old" "high There is no backup in bad/missing" \
   "high bad/"{gzip/b.tar.gz,boundary/b.tar,sqlite/b.db.gz,dump/b.dump,zero/b.tar,folders/b.tar,tables/b.dump}" does not restore" \
   "medium Could not check bad/other/b.sql: restore.sh knows only tar, SQLite and pg_dump -Fc or -Ft."
@@ -95,7 +95,7 @@ holds findings 'map(select(.detail == "Its tables have no rows.")) | length == 4
 
 # A dump runs no program, unless it is trusted to.
 host_vars "backups = ['$SCRATCH/program.dump']"
-ends "completed findings_open"
+ends "blocked-needs-human could_not_check"
 said "it needs a superuser"
 [ ! -e tmp/ran ] || fail "a dump ran a program"
 host_vars "backups = ['$SCRATCH/program.dump'], trust_dumps = true"
