@@ -196,12 +196,14 @@ fn an_upgrade_keeps_an_edited_file_and_shows_its_diff() {
     let diff = file("loop.yaml")["diff"].as_str().unwrap();
     assert!(diff.starts_with("--- manifests/cert-expiry/loop.yaml\n+++ "), "{diff}");
     assert!(diff.contains("\n-schedule: \"0 6 * * *\"\n") && diff.contains("\n+schedule: \"0 8 * * *\"\n"), "{diff}");
-    desk.run("init --upgrade")
-        .exits(0)
-        .with("its unedited files are up to date")
-        .with(diff)
-        .with("keep your own settings");
+    desk.run("init --upgrade").exits(0).with("has edited files to merge by hand").with(diff);
     assert_eq!(desk.read("manifests/cert-expiry/loop.yaml"), edited);
+
+    let merged = include_str!("../../manifests/cert-expiry/loop.yaml").replace("0 8 * * *", "0 6 * * *");
+    desk.write("manifests/cert-expiry/loop.yaml", &merged);
+    let said = desk.run("init --upgrade").exits(0).with("its unedited files are up to date");
+    said.with("\n-schedule: \"0 6 * * *\"\n").with("keep your own settings");
+    assert_eq!(desk.read("manifests/cert-expiry/loop.yaml"), merged);
 }
 
 #[test]
