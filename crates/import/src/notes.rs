@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use loopbot_manifest::{Problem, Problems, Span};
+use loopbot_model::expr::paths;
 use loopbot_model::text;
 
 use crate::read::Field;
@@ -34,6 +35,8 @@ pub struct Notes {
     differences: RefCell<Vec<Difference>>,
     agents: RefCell<Vec<AgentNeed>>,
     folders: RefCell<Vec<(PathBuf, Problem)>>,
+    /// The templates whose values are given to a program that may read them as code.
+    evaluated: RefCell<Vec<String>>,
     /// The file, with no problem in it.
     blank: Problems,
 }
@@ -48,6 +51,7 @@ impl Notes {
             has_refused: Cell::new(false),
             differences: RefCell::default(),
             agents: RefCell::default(),
+            evaluated: RefCell::default(),
         }
     }
 
@@ -96,6 +100,17 @@ impl Notes {
             }
             None => all.push(Difference { lines: line.into_iter().collect(), text }),
         }
+    }
+
+    pub fn is_evaluated(&self, template: String) {
+        self.evaluated.borrow_mut().push(template);
+    }
+
+    /// The `typed` of a param that may be read as code: one word, with nothing in it that a shell acts on.
+    pub fn typed(&self, param: &str) -> Option<&'static str> {
+        let reads =
+            |template: &String| paths(template).iter().any(|path| path.starts_with(&["params".into(), param.into()]));
+        self.evaluated.borrow().iter().any(reads).then_some(r"^[\w./:@,+][\w./:@,+-]*$")
     }
 
     pub fn needs_agent(&self, need: AgentNeed) {

@@ -39,7 +39,9 @@ impl Schedule {
     }
 
     fn cron(&self) -> Result<Cron, croner::errors::CronError> {
-        let parser = CronParser::builder().seconds(Seconds::Optional).year(Year::Disallowed);
+        // As in Vixie cron: if the day or the weekday starts with a star, both must match. Otherwise either is enough.
+        let both = self.0.split_whitespace().rev().step_by(2).take(2).any(|field| field.starts_with(['*', '?']));
+        let parser = CronParser::builder().seconds(Seconds::Optional).year(Year::Disallowed).dom_and_dow(both);
         // As in Vixie cron: a fixed time fires once on a day when the clocks change, and an interval keeps its pace.
         parser.fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(&self.0)
     }
@@ -151,6 +153,20 @@ mod tests {
             ["Mon 02 09:00 CET", "Wed 04 09:00 CET", "Mon 09 09:00 CET"]
         );
         assert_eq!(times("0 9 * * 0", "2026-03-02T00:00:00Z", 1), times("0 9 * * 7", "2026-03-02T00:00:00Z", 1));
+    }
+
+    #[test]
+    fn a_day_or_a_weekday_that_starts_with_a_star_narrows_the_other() {
+        let from = "2026-03-02T00:00:00Z";
+        for first_sunday in ["0 3 1-7 * */7", "0 0 3 1-7 * */7"] {
+            assert_eq!(times(first_sunday, from, 2), ["Sun 05 03:00 CEST", "Sun 03 03:00 CEST"]);
+        }
+        assert_eq!(times("0 3 */2 * MON", from, 2), ["Mon 09 03:00 CET", "Mon 23 03:00 CET"]);
+        assert_eq!(times("0 3 1-31/2 * MON", from, 2), ["Mon 02 03:00 CET", "Tue 03 03:00 CET"]);
+        assert_eq!(times("0 3 */2 * *", from, 2), ["Tue 03 03:00 CET", "Thu 05 03:00 CET"]);
+        let words = |pattern| Schedule::parse(pattern).unwrap().in_words();
+        assert_eq!(words("0 3 1-7 * */7"), "At 03:00, on day 1-7 (if it is also Sunday)");
+        assert_eq!(words("0 9 * * MON"), "At 09:00, on Monday");
     }
 
     #[test]

@@ -82,7 +82,12 @@ impl<'s, 'a> Command<'s, 'a> {
             rewritten.map_err(|why| at.refuse(format!("this command {why}"), "Correct its quoting.")).ok()?;
         if let Some(program) = rewritten.evaluator {
             let message = format!("`{program}` is given a value, and may read it as code");
-            at.warn(message, "Make sure that the value can be trusted, or hand it over on stdin.");
+            at.warn(
+                message,
+                "A param in it can be typed only as one plain word. Make sure that any other value can be trusted.",
+            );
+            let named = self.variables.iter().filter(|(name, _)| has_word(&rewritten.code, name));
+            named.for_each(|(_, value)| at.notes.is_evaluated(value.template()));
         }
         Some(rewritten.code)
     }

@@ -132,7 +132,7 @@ impl<'a> Translator<'a> {
         }
         let steps = [chain::write(links, false), chain::write(self.close(&scope, aborted).links, true)].concat();
 
-        let params: Vec<_> = params.into_iter().map(|(param, _)| param).collect();
+        let params: Vec<_> = params.into_iter().map(|(param, _)| param.limit_typing(root.whole.notes)).collect();
         let objective = root.get("description").and_then(Field::text).map(str::trim).filter(|words| !words.is_empty());
         let env = self.shared.iter().fold(Map::new(), |env, (name, value)| env.with(name, value.template()));
         self.tell_of_the_whole(root);

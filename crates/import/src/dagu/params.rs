@@ -38,6 +38,11 @@ impl Param {
         }
     }
 
+    pub fn limit_typing(self, notes: &Notes) -> Self {
+        let is_free_text = self.is_text && self.keys.get("enum").is_none();
+        Self { keys: self.keys.maybe("typed", notes.typed(&self.name).filter(|_| is_free_text)), ..self }
+    }
+
     pub fn write_all(params: &[Self]) -> Map {
         params.iter().fold(Map::new(), |all, param| {
             let is_optional = param.default.is_none() && !param.is_required;

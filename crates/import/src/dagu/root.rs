@@ -49,15 +49,29 @@ pub fn schedule(field: Field) -> Option<Map> {
     };
     let written = only.words()?.trim();
     let zoned = written.strip_prefix("CRON_TZ=").or(written.strip_prefix("TZ=")).and_then(|rest| rest.split_once(' '));
-    let cron = zoned.map_or(written, |(_, cron)| cron.trim());
-    if let Err(why) = Schedule::parse(cron) {
+    let cron = with_dagus_days(zoned.map_or(written, |(_, cron)| cron.trim()));
+    if let Err(why) = Schedule::parse(&cron) {
         only.refuse(why.message, why.help);
     }
     let zone = if zoned.is_some() { "" } else { " It is read in the config's `timezone`." };
     field.differs(format!(
         "The schedule runs while `loopbot serve` does, and makes up for a time missed within the hour.{zone}"
     ));
-    Some(Map::new().with("schedule", cron).maybe("timezone", zoned.map(|(zone, _)| zone)))
+    Some(Map::new().with("schedule", &cron).maybe("timezone", zoned.map(|(zone, _)| zone)))
+}
+
+/// In Dagu, the day and the weekday must both match only if one has a plain `*`. Here, a leading `*/2` does that too.
+fn with_dagus_days(cron: &str) -> String {
+    let [minute, hour, day, month, weekday] = cron.split_whitespace().collect::<Vec<_>>()[..] else {
+        return cron.into();
+    };
+    let is_any = |field: &str| field.split(',').any(|part| matches!(part, "*" | "?" | "*/1" | "?/1"));
+    let spell = |field: &str, other: &str, range: &str| match (is_any(field), is_any(other)) {
+        (true, _) => "*".into(),
+        (false, true) => field.into(),
+        (false, false) => field.replace(['*', '?'], range),
+    };
+    format!("{minute} {hour} {} {month} {}", spell(day, weekday, "1-31"), spell(weekday, day, "0-6"))
 }
 
 /// The longest that a step is known to take, in seconds.

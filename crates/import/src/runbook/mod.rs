@@ -59,7 +59,7 @@ pub(crate) fn translate(root: Field, source: &Source, options: &Options) -> Opti
         .maybe("autonomy", has(|role| matches!(role, Role::Gate(_))).then_some("draft"))
         .unless_empty("hosts", hosts(&book, has(|role| matches!(role, Role::Apply(_)))))
         .maybe("working_dir", writer.runs_commands.then(|| working_dir(&book)).flatten())
-        .unless_empty("params", params::write(&book.params));
+        .unless_empty("params", params::write(&book));
     if book.steps.iter().any(|step| matches!(step.kind, Kind::Loop { .. })) {
         let rounds = repeat::most_rounds(&book, None);
         manifest = manifest

@@ -18,6 +18,7 @@ static BRACES: LazyLock<Regex> = LazyLock::new(|| pattern(r"\{([\w-]+)\}"));
 pub(super) struct Param {
     written: String,
     pub name: String,
+    is_text: bool,
     keys: Map,
 }
 
@@ -71,7 +72,7 @@ fn param(field: Field) -> Option<Param> {
         }
     }
     let keys = out.maybe("description", (!description.is_empty()).then_some(description));
-    Some(Param { written: written.into(), name, keys })
+    Some(Param { written: written.into(), name, is_text: kind == "string", keys })
 }
 
 fn typed(stated: &str, kind: &str) -> Option<Value> {
@@ -82,8 +83,10 @@ fn typed(stated: &str, kind: &str) -> Option<Value> {
     }
 }
 
-pub(super) fn write(params: &[Param]) -> Map {
-    params.iter().fold(Map::new(), |map, param| map.with(&param.name, param.keys.clone()))
+pub(super) fn write(book: &Book) -> Map {
+    let keys =
+        |param: &Param| param.keys.clone().maybe("typed", book.notes.typed(&param.name).filter(|_| param.is_text));
+    book.params.iter().fold(Map::new(), |map, param| map.with(&param.name, keys(param)))
 }
 
 impl Book<'_> {

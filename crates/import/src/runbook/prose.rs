@@ -37,6 +37,9 @@ patterns! {
     );
     GATE_ID = r"(?i)(^|[\W_])(approve|approval|gate|sign[_-]?off|human)($|[\W_])";
 
+    // Words that few other languages have, and that English prose is seldom without.
+    ENGLISH = r"(?i)\b(the|and|of|for|if|it|with|from|each|this|that|you|what|to|into|then|all|any|its|not)\b";
+
     // Sentences and their clauses, and those that give no order.
     ITEM = r"^\s*([-*•]|\d+[.)])\s+";
     SENTENCE_END = r"[.!?;](\s+|$)";
@@ -135,6 +138,12 @@ pub(super) fn approval(id: &str, text: &str) -> Option<(Approval, String)> {
         .or_else(|| ASKING_ID.is_match(id).then(|| (Approval::IsAskedFor, id.to_owned())))
         .or_else(|| GATE_ID.is_match(id).then(|| (Approval::IsMentioned, id.to_owned())))
         .or_else(|| found(Approval::IsMentioned, &MENTIONS, &text))
+}
+
+/// Whether it is in a language in which [`approval`] would find nothing.
+pub(super) fn is_not_english(text: &str) -> bool {
+    let has_other_letters = text.chars().any(|c| c.is_alphabetic() && !c.is_ascii());
+    (has_other_letters || text.split_whitespace().count() >= 8) && !ENGLISH.is_match(text)
 }
 
 /// In lower case. An item of a list has its heading before it, which may say that these are things not to do.

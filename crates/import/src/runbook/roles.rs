@@ -93,6 +93,9 @@ fn approvals(book: &Book, applies: &[At]) {
     let is_open =
         |at: &At| !applies.contains(at) && book.within(*at).iter().all(|at| book.steps[*at].role == Role::AsWritten);
     let found: Vec<_> = book.all().filter(is_open).filter_map(reads).collect();
+    if found.is_empty() && book.options.gates.is_empty() && !book.options.no_gates {
+        unreadable_approval(book);
+    }
     let strongest = found.iter().map(|(_, how, _)| *how).max();
     for (at, how, words) in &found {
         let (step, options) = (&book.steps[*at], book.options);
@@ -110,6 +113,20 @@ fn approvals(book: &Book, applies: &[At]) {
                 advice(book, *at),
             );
         }
+    }
+}
+
+/// Only an inline step can talk to a person. If its words cannot be judged, no command may follow it unasked.
+fn unreadable_approval(book: &Book) {
+    let scripts = book.all().filter(|at| book.steps[*at].is_script());
+    let earlier = scripts.flat_map(|at| book.before(at));
+    let is_unreadable = |at: &At| {
+        let step = &book.steps[*at];
+        matches!(step.kind, Kind::Agent { is_inline: true, .. }) && prose::is_not_english(&step.text)
+    };
+    if let Some(at) = earlier.filter(is_unreadable).min() {
+        let message = format!("the step `{}` is not in English, so it may be an approval", book.steps[at].id);
+        book.notes.refuse(book.steps[at].span, message, advice(book, at));
     }
 }
 

@@ -145,7 +145,13 @@ impl Writer<'_> {
         let Ok(shell::Rewritten { mut code, evaluator }) = rewritten.map_err(refuse) else { return out };
         if let Some(program) = evaluator {
             let message = format!("`{program}` is given a param, and may read it as code");
-            book.notes.warn(span, message, "Give that param a `pattern` or an `enum` in the manifest.");
+            book.notes.warn(
+                span,
+                message,
+                "It can be typed only as one plain word. Give it an `enum` if that word is a command.",
+            );
+            let named = book.params.iter().filter(|param| env.get(&param.variable()).is_some());
+            named.for_each(|param| book.notes.is_evaluated(format!("{{{{ {} }}}}", param.expression())));
         }
         let out = out.maybe("env", (!env.is_empty()).then_some(env));
         if NEEDS_BASH.is_match(&code) {

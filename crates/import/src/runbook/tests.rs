@@ -250,3 +250,19 @@ fn mutated_runbooks_never_panic() {
     }
     assert!(accepted > 300, "only {accepted} got past the reader");
 }
+
+#[test]
+fn a_prompt_in_another_language_is_not_taken_to_be_no_approval() {
+    let script = "{ id: tun, type: script, command: reboot, depends_on: [frage] }";
+    let book = |prompt: &str| format!("{HEAD}steps: [{{ id: frage, prompt: '{prompt}', depends_on: [] }}, {script}]");
+    for prompt in
+        ["Frag den Betreiber, ob er einverstanden ist, bevor es weitergeht.", "オペレーターに確認してください。"]
+    {
+        assert!(imported(&book(prompt), &[]).unwrap_err().contains("`frage` is not in English"), "{prompt}");
+        assert!(
+            imported(&book(prompt), &[("gate", "frage")]).is_ok()
+                && imported(&book(prompt), &[("no-gates", "")]).is_ok()
+        );
+    }
+    assert!(imported(&book("Summarize uptime."), &[]).is_ok());
+}

@@ -63,6 +63,38 @@ fn params_are_read_in_every_shape() {
 }
 
 #[test]
+fn a_param_that_may_be_read_as_code_is_typed_only_as_a_plain_word() {
+    let dagu = "params: path=/srv note=none\nenv: { AT: '${path}/x' }\nsteps: [{ run: 'ssh oven ls ${AT}' }, { run: 'echo ${note}' }]";
+    let runbook = "name: n\ndescription: D.\ninput_params: [{ name: path }, { name: note }]\n\
+                   steps: [{ id: a, type: script, depends_on: [], command: 'ssh oven ls {path}' }]";
+    for text in [dagu, runbook] {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(MANIFEST), &import(text).unwrap().files[MANIFEST]).unwrap();
+        let params = loopbot_manifest::load(folder.path(), None).unwrap().snapshot.manifest.params;
+        assert_eq!(params["note"].typed, loopbot_model::Typed::Anything);
+        let loopbot_model::Typed::Matching(pattern) = &params["path"].typed else { panic!("{params:?}") };
+        let values = ["/var/log/app-1", "/; reboot", "$(reboot)", "-oProxyCommand=reboot", "a\nreboot"];
+        assert_eq!(
+            values.map(|it| regex::Regex::new(pattern).unwrap().is_match(it)),
+            [true, false, false, false, false]
+        );
+    }
+}
+
+#[test]
+fn a_schedule_keeps_the_days_that_it_has_in_dagu() {
+    for (dagus, ours) in [
+        ("0 3 1-7 * */7", "0 3 1-7 * 0-6/7"),
+        ("0 3 */2 * MON", "0 3 1-31/2 * MON"),
+        ("0 3 1,* * MON", "0 3 * * MON"),
+        ("*/5 3 */2 * *", "*/5 3 */2 * *"),
+    ] {
+        let imported = import(&format!("schedule: '{dagus}'\nsteps: [bake]")).unwrap();
+        assert!(imported.files[MANIFEST].contains(ours), "{}", imported.files[MANIFEST]);
+    }
+}
+
+#[test]
 fn what_cannot_be_translated_is_refused_by_name_and_line() {
     let files = [
         "container: { image: alpine }\nsteps:\n  - run: bake\n    retry_polcy: { limit: 1 }\n    parallel: [a, b]",
