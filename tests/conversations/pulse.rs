@@ -99,6 +99,21 @@ async fn a_ping_that_fails_is_shown_without_its_address() {
 }
 
 #[tokio::test]
+async fn a_ping_that_is_answered_with_ok_not_found_is_escalated_until_it_counts() {
+    let (team, switch) = with_a_dead_man().await;
+    switch.say("OK (not found)");
+    for _ in 0..3 {
+        switch.call(&team, switch.calls().len() + 1).await;
+    }
+    let alert = team.slack.alert("the dead-man ping fails").await;
+    assert!(alert.text.contains("no such check") && !alert.text.contains(Endpoint::SECRET), "{}", alert.text);
+    switch.say("OK");
+    let is_over = async || (!team.slack.ask(CY, "health").await.contains("dead-man ping fails")).then_some(());
+    team.clock.until("the trouble to end", is_over).await;
+    team.finish().await;
+}
+
+#[tokio::test]
 async fn a_refusal_that_was_acknowledged_is_not_raised_again() {
     let team = Team::with(&fix()).await;
     team.slack.fake.refuse(OPS.slack, true);

@@ -47,6 +47,8 @@ pub struct Trace {
 pub struct State {
     pub mood: Mood,
     pub requests: usize,
+    /// If set, the LangSmith key is for a whole organization, and each request must name this workspace.
+    pub workspace: Option<&'static str>,
     /// Each with its project's number.
     pub events: Vec<(u64, Value)>,
     pub traces: Vec<Trace>,
@@ -140,6 +142,11 @@ impl State {
         let (path, asked) = (uri.path().split('/').skip(1).collect::<Vec<_>>(), |key| query.get(key).cloned());
         let is_for_langsmith = uri.path().starts_with("/api/v1/");
         must(header(headers, "x-api-key") == if is_for_langsmith { LANGSMITH_KEY } else { "" }, "the right key")?;
+        if is_for_langsmith && self.workspace.is_some_and(|id| id != header(headers, "x-tenant-id")) {
+            return Ok(
+                (StatusCode::FORBIDDEN, Json(json!({"error": "org_scoped_key_requires_workspace"}))).into_response()
+            );
+        }
         let answer = match (method.as_str(), &path[..]) {
             ("POST", ["api", project, "envelope", ""]) => self.take_envelope(project, headers, body)?,
             ("POST", ["v1", "traces"]) => return self.take_trace(None, headers, body),

@@ -1,5 +1,5 @@
 #!/bin/bash
-# The real claude and codex programs, and both APIs, fix the broken fleet as host-health's planner. The model is a script.
+# The real claude and codex programs, and each API, fix the broken fleet as host-health's planner. The model is a script.
 # It needs root, for a network namespace in which nothing but loopback exists.
 #   LOOPBOT=target/debug/loopbot tests/programs/agents.sh [KIND ...]
 set -euo pipefail
@@ -88,12 +88,13 @@ mend() {
   python3 "$HERE/model_server.py" replies.json --log requests.jsonl >port 2>server.log &
   server=$!
   timeout 10 sh -c 'until [ -s port ]; do sleep 0.05; done' || fail "the model server did not start: $(cat server.log)"
-  local base model=scripted
+  local base model=scripted keys=("kind = \"$kind\"")
   base=http://127.0.0.1:$(cat port)
-  case $kind in claude) model=sonnet ;; codex) model=gpt-5.5 base+=/v1 ;; openai) base+=/v1 ;; esac
+  case $kind in claude) model=sonnet ;; codex) model=gpt-5.5 base+=/v1 ;; openai | responses) base+=/v1 ;; esac
+  [ "$kind" != responses ] || keys=('kind = "openai"' 'api = "responses"')
   {
     printf '%s\n' 'ssh_config = "fleet/ssh_config"' '[people.ana]' "os_user = \"$(id -un)\"" '[defaults]' 'approvers = ["ana"]'
-    printf '%s\n' '[agents.default]' "kind = \"$kind\"" "model = \"$model\"" "base_url = \"$base\"" 'api_key_env = "MODEL_KEY"'
+    printf '%s\n' '[agents.default]' "${keys[@]}" "model = \"$model\"" "base_url = \"$base\"" 'api_key_env = "MODEL_KEY"'
     # Memory and load are this machine's own, so their limits are put out of reach.
     printf '[hosts.%s]\nssh = "%s"\ngroups = ["fleet"]
 vars = { services = ["nginx"], mounts = ["/var/log"], memory_percent = 100, load_per_core = 1000 }\n' web1{,} web2{,} db1{,}
@@ -109,7 +110,7 @@ vars = { services = ["nginx"], mounts = ["/var/log"], memory_percent = 100, load
   ! grep -rqaF "$KEY" data story || fail "$kind: the key was stored or shown"
 }
 
-[ $# -gt 0 ] || set -- claude codex anthropic openai
+[ $# -gt 0 ] || set -- claude codex anthropic openai responses
 for kind; do
   mend < <(investigation)
   expect "the agent did not answer" '(.answers | length) == 2 and all(.answers[]; .by == "default" and (.fallback | not))'

@@ -76,7 +76,17 @@ fn agent((name, model): (&str, &str)) -> (AgentName, Agent) {
     let (kind, model, price) = (Provider::OpenAi, Some(model.into()), Some(PRICE));
     (
         name.into(),
-        Agent { name: name.into(), kind, model, base_url: None, api_key_env: None, command: Vec::new(), price },
+        Agent {
+            name: name.into(),
+            kind,
+            model,
+            base_url: None,
+            api_key_env: None,
+            command: Vec::new(),
+            price,
+            api: None,
+            extra_body: Default::default(),
+        },
     )
 }
 

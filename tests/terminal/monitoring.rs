@@ -89,6 +89,52 @@ async fn a_build_asks_for_the_keys_that_it_can_act_on_and_warns_of_the_others() 
     }
 }
 
+#[cfg(feature = "otlp")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_key_for_a_whole_organization_works_once_its_workspace_is_named() {
+    const WORKSPACE: &str = "5f0c2a7e-1b3d-4c59-8e6a-9d7b4f1a2c30";
+    let (desk, monitors) = (leaking("langsmith_project: ops"), Monitors::start().await);
+    monitors.state().workspace = Some(WORKSPACE);
+    desk.configure(&monitors.apis());
+    desk.run("doctor").exits(1).with("set `workspace_id` under `[langsmith]`");
+    desk.configure(&format!("workspace_id = '{WORKSPACE}'"));
+    desk.run("doctor").with("LangSmith: it takes the key");
+    desk.run("run leak").exits(1);
+    assert_eq!(monitors.state().traces.len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn doctor_asks_healthchecks_about_its_check_and_sends_no_ping() {
+    const KNOWN: &str = "5f0c2a7e-1b3d-4c59-8e6a-9d7b4f1a2c30";
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let answer =
+        async |uri: axum::http::Uri| if uri.path() == format!("/{KNOWN}/log") { "OK" } else { "OK (not found)" };
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+    for (path, code, words) in [
+        (KNOWN, 0, "Healthchecks knows this check"),
+        (&KNOWN.replace('5', "6"), 1, "it has no such check"),
+        ("api/push/token", 0, "not checked  dead-man ping"),
+    ] {
+        let desk = Desk::new();
+        desk.configure(&format!("[pulse]\nurl = 'http://{address}/{path}'"));
+        assert!(!desk.run("doctor").exits(code).with(words).stdout.contains(path));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn doctor_offers_an_agent_a_tool_and_stops_one_that_keeps_calling_it() {
+    use crate::fakes::model::{FakeModel, MODEL_KEY, Reply};
+    let ping = || Reply::Tool("ping", json!({}));
+    let model = FakeModel::start([ping(), Reply::Text("ready".into()), ping(), ping(), ping(), ping()]).await;
+    let mut desk = Desk::new();
+    desk.configure(&model.config("default"));
+    desk.env.push(("MODEL_KEY", MODEL_KEY.into()));
+    desk.run("doctor --ask-agents").exits(0).with("after a call of its tool");
+    desk.run("doctor --ask-agents").exits(1).with("it keeps calling its tool");
+    assert!(model.requests().len() == 5 && model.requests()[0].contains(r#""name":"ping""#));
+}
+
 #[cfg(all(feature = "otlp", feature = "sentry"))]
 mod sending {
     use super::*;

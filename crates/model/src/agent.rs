@@ -25,6 +25,28 @@ pub struct Agent {
     /// The program and its first arguments, with the default filled in. Empty for an API.
     pub command: Vec<String>,
     pub price: Option<Price>,
+    /// Of an `openai` agent, if the config has chosen one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api: Option<OpenAiApi>,
+    /// More parameters for each request to an API.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub extra_body: BTreeMap<String, serde_json::Value>,
+}
+
+impl Agent {
+    /// OpenAI's current models take tools only through Responses, and many other servers have only Chat Completions.
+    pub fn openai_api(&self) -> OpenAiApi {
+        let is_openai = |host: &str| host == "api.openai.com" || host.ends_with(".api.openai.com");
+        let is_elsewhere = self.base_url.as_ref().is_some_and(|url| !url.host_str().is_some_and(is_openai));
+        self.api.unwrap_or(if is_elsewhere { OpenAiApi::ChatCompletions } else { OpenAiApi::Responses })
+    }
+}
+
+words! {
+    OpenAiApi {
+        Responses = "responses",
+        ChatCompletions = "chat_completions",
+    }
 }
 
 words! {

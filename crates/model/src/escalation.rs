@@ -105,6 +105,8 @@ pub enum Cause {
     GroupUnknown,
     /// A webhook in a chain does not take its call.
     PagerFails,
+    /// The dead-man address does not take the ping.
+    PingFails,
     /// An edit of the config cannot be read.
     ConfigBroken,
     /// The manifests folder cannot be listed, or a STOP file cannot be looked for.
@@ -335,6 +337,7 @@ impl Cause {
             Self::LinkDown { platform } => format!("link_down:{platform}"),
             Self::GroupUnknown => "group_unknown".into(),
             Self::PagerFails => "pager_fails".into(),
+            Self::PingFails => "ping_fails".into(),
             Self::ConfigBroken => "config_broken".into(),
             Self::FilesUnreadable => "files_unreadable".into(),
             Self::HookRemoved => "webhook_removed".into(),
@@ -366,6 +369,7 @@ impl Cause {
             Self::LinkDown { platform } => format!("the link to {} is down", platform.title()),
             Self::GroupUnknown => "a Slack user group cannot be read".into(),
             Self::PagerFails => "an escalation's webhook fails".into(),
+            Self::PingFails => "the dead-man ping fails".into(),
             Self::ConfigBroken => "the config cannot be read".into(),
             Self::FilesUnreadable => "a folder cannot be read".into(),
             Self::HookRemoved => "has lost its webhook".into(),

@@ -34,6 +34,8 @@ pub struct Telemetry {
     pub sentry_api: Option<Url>,
     pub sentry_organization: Option<String>,
     pub langsmith_api: Option<Url>,
+    /// A key for a whole organization needs one.
+    pub langsmith_workspace: Option<uuid::Uuid>,
     pub collector: Option<Url>,
 }
 

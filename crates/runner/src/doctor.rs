@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use loopbot_model::{
-    Access, Agent, AgentWork, Diagnosis, Exit, Job, JobId, Ran, Reach, Report, RunId, Snapshot, Tools, Usage, Work,
-    text, time,
+    Access, Agent, AgentWork, Diagnosis, Exit, FixedCommand, Job, JobId, Ran, Reach, Report, RunId, Snapshot, Tools,
+    Usage, Work, text, time,
 };
 use nix::unistd::{AccessFlags, access};
 use tokio_util::sync::CancellationToken;
@@ -21,7 +21,10 @@ use crate::{Overseer, RunFolder, Runner, environment, local};
 
 /// A little over ssh's `ConnectTimeout`, so that ssh gets to say what is wrong.
 const FOR_A_HOST: Duration = Duration::from_secs(15);
-const FOR_AN_AGENT: Duration = Duration::from_secs(30);
+const FOR_AN_AGENT: Duration = Duration::from_secs(60);
+const MOST_TOOL_CALLS: usize = 2;
+/// In tokens. One result of a tool can take half of this.
+const USEFUL_CONTEXT: u64 = 16_384;
 
 /// Prints the user, and then what sudo says. It lists rights rather than trying one, as a refusal is mailed to root.
 const PROBE: &str = r#"id -un 2>/dev/null || id -u
@@ -116,18 +119,21 @@ impl Runner {
         Diagnosis::ok(found.join(", and "))
     }
 
-    /// Asks for one word, with no tools. This costs money, and leaves a log in `data_dir`.
+    /// Asks for one call of a tool, as a model may take a prompt and refuse tools. This costs money, and leaves a log in
+    /// `data_dir`.
     pub async fn try_agent(&self, agent: &Agent, snapshot: &Snapshot, cancel: &CancellationToken) -> Diagnosis {
+        let ping =
+            FixedCommand { description: "Gives one word.".into(), run: "echo ready".into(), args: BTreeMap::new() };
         let work = AgentWork {
             agent: agent.clone(),
             instructions: "This is a test of the connection.".into(),
-            prompt: "Answer with the one word: ready".into(),
+            prompt: "Call the tool `ping` once, if you have it. Then answer with the one word: ready".into(),
             timeout: FOR_AN_AGENT,
             output: None,
             schema: None,
             artifact: None,
             hosts: BTreeMap::new(),
-            tools: Tools::default(),
+            tools: Tools { commands: [("ping".into(), ping)].into(), ..Tools::default() },
             env: BTreeMap::new(),
             secrets: Vec::new(),
             checkout: None,
@@ -142,10 +148,23 @@ impl Runner {
         };
         let meter = Arc::new(Meter::default());
         let ran = self.agent(&job, &work, snapshot, meter.clone(), cancel).await;
-        let used = *meter.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Heard { used, tool_calls, context } = *meter.0.lock().unwrap_or_else(PoisonError::into_inner);
         let settings = format!("Look at the settings under `[agents.{}]`, and at the provider's status.", agent.name);
         match (ran.exit, ran.problem) {
-            (Exit::Code(0), None) => Diagnosis::ok(format!("it answered, for {used}")),
+            (Exit::Code(0), None) => match context.filter(|tokens| *tokens < USEFUL_CONTEXT) {
+                Some(tokens) => Diagnosis::warning(
+                    format!(
+                        "it answered, but its context of {tokens} tokens is too small for most results of its tools"
+                    ),
+                    "Start Ollama with OLLAMA_CONTEXT_LENGTH=32768, or set `num_ctx` in the model's Modelfile.",
+                ),
+                None if tool_calls == 0 => Diagnosis::ok(format!("it answered, without calling its tool, for {used}")),
+                None => Diagnosis::ok(format!("it answered, after a call of its tool, for {used}")),
+            },
+            (Exit::Cancelled, _) if tool_calls > MOST_TOOL_CALLS => Diagnosis::failed(
+                "it keeps calling its tool, and gives no answer",
+                "Choose a model that is trained to use tools.",
+            ),
             (Exit::Code(0), Some(problem)) => Diagnosis::failed(format!("its answer is no use: {problem}"), settings),
             (Exit::Denied(why), _) => Diagnosis::failed(why, "Get a new key from the provider."),
             (Exit::TimedOut, _) => {
@@ -157,15 +176,30 @@ impl Runner {
 }
 
 #[derive(Default)]
-struct Meter(Mutex<Usage>);
+struct Meter(Mutex<Heard>);
+
+#[derive(Default, Clone, Copy)]
+struct Heard {
+    used: Usage,
+    tool_calls: usize,
+    /// In tokens.
+    context: Option<u64>,
+}
 
 #[async_trait]
 impl Overseer for Meter {
-    /// No budget counts this call, so a model that reaches for a tool is not paid for a second.
+    /// No budget counts these calls, so a model that keeps calling its tool is stopped here.
     async fn hears(&self, report: Report) -> bool {
-        let Report::Meter { used, .. } = report else { return false };
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = used;
-        true
+        let mut heard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        match report {
+            Report::Meter { used, .. } => heard.used = used,
+            _ => heard.tool_calls += 1,
+        }
+        heard.tool_calls <= MOST_TOOL_CALLS
+    }
+
+    fn learns_the_context(&self, tokens: u64) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).context = Some(tokens);
     }
 }
 

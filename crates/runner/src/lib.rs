@@ -12,6 +12,7 @@ mod doctor;
 mod environment;
 mod folder;
 mod frozen;
+mod jitter;
 mod keeper;
 mod leftovers;
 mod local;

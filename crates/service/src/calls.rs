@@ -34,16 +34,28 @@ async fn call(method: Method, url: &Url, body: Option<Value>) -> std::result::Re
         .tls_built_in_root_certs(url.scheme() == "https");
     let sent = async {
         let request = if is_loopback { client.no_proxy() } else { client }.build()?.request(method, url.clone());
-        body.iter().fold(request, |request, body| request.json(body)).send().await
+        let mut reply = body.iter().fold(request, |request, body| request.json(body)).send().await?;
+        // The status stands even if the body breaks off.
+        Ok((reply.status(), reply.chunk().await.ok().flatten().unwrap_or_default()))
     };
     match sent.await.map_err(reqwest::Error::without_url) {
-        Ok(reply) if reply.status().is_success() => Ok(()),
-        Ok(reply) => Err(format!("it answers {}", reply.status())),
+        // healthchecks.io answers these with a 200, and has ignored the call.
+        Ok((_, said)) if said.starts_with(b"OK (not found)") => {
+            Err("it answers “not found”, so it has no such check".into())
+        }
+        Ok((_, said)) if said.starts_with(b"OK (rate limited)") => Err("it answers “rate limited”".into()),
+        Ok((status, _)) if status.is_success() => Ok(()),
+        Ok((status, _)) => Err(format!("it answers {status}")),
         Err(error) => Err(std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source())
             .last()
             .map(ToString::to_string)
             .unwrap_or_default()),
     }
+}
+
+/// Calls a dead-man address once. An error says why the call did not count.
+pub async fn ping(url: &Url) -> std::result::Result<(), String> {
+    call(Method::GET, url, None).await
 }
 
 impl Service {
@@ -126,10 +138,15 @@ impl Service {
 
     /// Silence is the alarm, so nothing is sent while anything is wrong.
     pub(crate) async fn keep_pinging(self: Arc<Self>, stop: CancellationToken) {
-        let mut last = None;
+        // Whether the store may hold an escalation about the ping, as it can after a restart.
+        let (mut last, mut failures, mut may_be_escalated) = (None, 0, true);
         while stop.run_until_cancelled(tokio::time::sleep(until_next(BETWEEN_LOOKS))).await.is_some() {
             let (now, Some(dead_man)) = (self.now(), self.directory().dead_man.clone()) else {
                 self.vitals.chore("The dead-man ping fails", None);
+                // Taking the address out of the config ends its trouble too.
+                if may_be_escalated && last.is_some() {
+                    may_be_escalated = !self.record_ping(None).await;
+                }
                 continue;
             };
             if last.is_some_and(|last| last <= now && time::between(last, now) < dead_man.every)
@@ -138,11 +155,33 @@ impl Service {
                 continue;
             }
             last = Some(now);
-            let error = stop
-                .run_until_cancelled(call(Method::GET, &dead_man.url, None))
-                .await
-                .and_then(|outcome| outcome.err());
-            self.vitals.chore("The dead-man ping fails", error);
+            let Some(error) = stop.run_until_cancelled(ping(&dead_man.url)).await.map(|outcome| outcome.err()) else {
+                break;
+            };
+            self.vitals.chore("The dead-man ping fails", error.clone());
+            failures = if error.is_some() { failures + 1 } else { 0 };
+            if failures >= FAILURES_BEFORE_ESCALATING || (failures == 0 && may_be_escalated) {
+                may_be_escalated = !self.record_ping(error.as_deref()).await || failures > 0;
+            }
         }
+    }
+
+    /// A ping that does not count means that no alarm would come. Gives whether the store has taken this.
+    async fn record_ping(self: &Arc<Self>, error: Option<&str>) -> bool {
+        let judge = |watch: &mut Watch<'_>| match error {
+            None => watch.recover(&Cause::PingFails),
+            Some(why) => {
+                _ = watch.ensure(Trouble::new(
+                    Cause::PingFails,
+                    format!("The address under `[pulse]` does not take the ping: {why}."),
+                ))
+            }
+        };
+        let recorded = async {
+            let mut turn = self.turn().await?;
+            turn.note(None, judge).await?;
+            turn.commit().await
+        };
+        recorded.await.inspect_err(|error| tracing::error!(%error, "cannot record the dead-man ping's result")).is_ok()
     }
 }

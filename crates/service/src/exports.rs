@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use loopbot_model::{Directory, Escalation, Export, Job, JobStart, Leg, Loop, Run, Sink, text, time};
 use loopbot_store::{Outgoing, Tx};
-use loopbot_telemetry::{Call, Failure, Parcel, Record};
+use loopbot_telemetry::{Call, Client, Failure, Parcel, Record};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
@@ -14,7 +14,7 @@ use crate::agenda::is_due;
 use crate::clock::until_next;
 use crate::shared::before;
 use crate::turn::Turn;
-use crate::{Result, Service};
+use crate::{Result, Service, Setup};
 
 const TRACED: [Sink; 2] = [Sink::LangSmith, Sink::Collector];
 const AT_ONCE: u32 = 100;
@@ -66,6 +66,21 @@ impl Turn<'_> {
             self.tx.queue_export((Sink::Sentry, dsn), name, &failure, self.now).await?;
         }
         Ok(())
+    }
+}
+
+impl Setup {
+    /// Whether LangSmith takes the key. An error says why not.
+    pub async fn try_langsmith(&self, directory: &Directory, project: &str) -> std::result::Result<(), String> {
+        let (sink, runner) = (Sink::LangSmith, self.runner(&self.data_dir));
+        let (token, now, mask) = (self.token_of(sink), self.clock.now(), |text: &str| runner.mask(text));
+        let call = Call { sink, setting: project, token, directory, now, patience: PATIENCE, mask: &mask };
+        Client::default().try_langsmith(&call).await.map_err(|failure| failure.why)
+    }
+
+    fn token_of(&self, sink: Sink) -> std::result::Result<SecretString, String> {
+        let name = sink.token().ok_or("it takes no token")?;
+        (self.read_token)(name)?.ok_or_else(|| format!("{name} is not set"))
     }
 }
 
@@ -159,8 +174,7 @@ impl Service {
     }
 
     pub(crate) fn token_of(&self, sink: Sink) -> std::result::Result<SecretString, String> {
-        let name = sink.token().ok_or("it takes no token")?;
-        (self.setup.read_token)(name)?.ok_or_else(|| format!("{name} is not set"))
+        self.setup.token_of(sink)
     }
 
     /// Each a sentence.

@@ -68,6 +68,7 @@ use loopbot_store::{Moved, Store};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::{Notify, RwLock};
 
+pub use calls::ping;
 pub use clock::{Clock, SystemClock};
 pub use lock::is_serving;
 pub use look::{Depth, Reply};

@@ -65,7 +65,11 @@ impl Client {
 
     pub(crate) fn to_langsmith(&self, call: &Call, method: Method, path: &[&str]) -> Result<RequestBuilder, Failure> {
         let api = call.directory.telemetry.langsmith_api.as_ref().map_or(LANGSMITH, Url::as_str);
-        Ok(self.request(method, below(api, path)?)?.header("x-api-key", call.credential("")?))
+        let request = self.request(method, below(api, path)?)?.header("x-api-key", call.credential("")?);
+        Ok(match call.directory.telemetry.langsmith_workspace {
+            Some(workspace) => request.header("x-tenant-id", workspace.to_string()),
+            None => request,
+        })
     }
 }
 
@@ -105,7 +109,12 @@ impl Call<'_> {
         if status.is_success() {
             return Ok(Reply { headers, body });
         }
-        let said = self.quote(&String::from_utf8_lossy(&body));
+        let said = match String::from_utf8_lossy(&body) {
+            said if said.contains("org_scoped_key_requires_workspace") => {
+                "its key is for a whole organization, so set `workspace_id` under `[langsmith]`".into()
+            }
+            said => self.quote(&said),
+        };
         let why = format!("it answers {status}{}{said}", if said.is_empty() { "" } else { ": " });
         // A wrong key or address can be put right, but not a body that it will not take.
         let retry_after = match status.as_u16() {

@@ -58,6 +58,15 @@ impl Client {
         word.unwrap_or_else(|failure| Word::NotChecked(failure.why))
     }
 
+    /// Whether LangSmith takes the key. It reads only, and a project need not exist before its first trace.
+    pub async fn try_langsmith(&self, call: &Call<'_>) -> Result<(), Failure> {
+        self.projects(call).await.map(drop)
+    }
+
+    async fn projects(&self, call: &Call<'_>) -> Result<Vec<Project>, Failure> {
+        fetch(call, self.to_langsmith(call, Method::GET, &["sessions"])?.query(&[("name", call.setting)])).await
+    }
+
     async fn issues(&self, call: &Call<'_>, name: &LoopName) -> Result<Word, Failure> {
         let dsn = Dsn::parse(call.setting).ok_or_else(|| Failure::for_now("its DSN is wrong"))?;
         let (config, (usual_api, usual_organization)) = (&call.directory.telemetry, hosted(&dsn.host).unzip());
@@ -79,9 +88,7 @@ impl Client {
     }
 
     async fn traces(&self, call: &Call<'_>, name: &LoopName) -> Result<Word, Failure> {
-        let request = self.to_langsmith(call, Method::GET, &["sessions"])?.query(&[("name", call.setting)]);
-        let projects: Vec<Project> = fetch(call, request).await?;
-        let Some(project) = projects.into_iter().find(|project| project.name == call.setting) else {
+        let Some(project) = self.projects(call).await?.into_iter().find(|project| project.name == call.setting) else {
             return Err(Failure::for_now(format!("it has no project “{}” yet", call.quote(call.setting))));
         };
         // A trace's root is named after its loop.

@@ -42,7 +42,7 @@ impl Team {
 pub struct Endpoint {
     /// Its path stands for a secret.
     pub url: String,
-    state: Arc<Mutex<(StatusCode, Vec<Value>)>>,
+    state: Arc<Mutex<(StatusCode, Vec<Value>, &'static str)>>,
 }
 
 impl Endpoint {
@@ -51,12 +51,12 @@ impl Endpoint {
     pub async fn start() -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a free port");
         let url = format!("http://{}/{}", listener.local_addr().expect("a bound address"), Self::SECRET);
-        let state = Arc::new(Mutex::new((StatusCode::OK, Vec::new())));
+        let state = Arc::new(Mutex::new((StatusCode::OK, Vec::new(), "OK")));
         let shared = state.clone();
         let take = async move |body: String| {
-            let (status, calls) = &mut *shared.lock().expect("no panic");
+            let (status, calls, said) = &mut *shared.lock().expect("no panic");
             calls.extend(status.is_success().then(|| serde_json::from_str(&body).unwrap_or_default()));
-            *status
+            (*status, *said)
         };
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(take)).into_future());
         Self { url, state }
@@ -64,6 +64,10 @@ impl Endpoint {
 
     pub fn answer(&self, status: u16) {
         self.state.lock().expect("no panic").0 = StatusCode::from_u16(status).expect("a status");
+    }
+
+    pub fn say(&self, body: &'static str) {
+        self.state.lock().expect("no panic").2 = body;
     }
 
     /// The bodies of the calls that it took.

@@ -153,6 +153,7 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
         Cause::Undelivered { .. } => "see `status` and `pending` for what you may have missed.".into(),
         Cause::LinkDown { .. } => "decide in the other chat, or at a terminal. The bot keeps trying.".into(),
         Cause::GroupUnknown => "put that right, or give people the role under `[people]`. The bot keeps trying.".into(),
+        Cause::PingFails => "check `url` under `[pulse]`. Until then, no alarm may come if the bot stops.".into(),
         Cause::PagerFails => "check that address in `escalate_to`. The bot keeps trying.".into(),
         Cause::ConfigBroken => {
             "fix the file, and test it with `loopbot check`. Until then, the last good version applies, and nothing can be approved.".into()

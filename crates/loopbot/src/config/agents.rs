@@ -1,13 +1,30 @@
 //! The keys for models: who they are, what they may use in a day, and how their code is confined.
 
+use std::collections::BTreeMap;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
-use loopbot_model::{Agent, Cap, Price, Provider, Sandbox, text, web_address};
+use loopbot_model::{Agent, Cap, OpenAiApi, Price, Provider, Sandbox, text, web_address};
 use toml::Spanned;
 
 use super::keys::{name, warn_if_unencrypted};
 use super::table::Table;
+
+/// How the names of models start that Anthropic's API no longer has.
+const RETIRED: [&str; 8] = [
+    "claude-2",
+    "claude-3",
+    "claude-opus-4-0",
+    "claude-opus-4-1",
+    "claude-opus-4-2025",
+    "claude-sonnet-4-0",
+    "claude-sonnet-4-2025",
+    "claude-sonnet-4-5",
+];
+
+/// The parameters that the conversation is made of, and those that would change the form of a reply.
+const SET_BY_THE_BOT: [&str; 8] =
+    ["model", "messages", "input", "system", "instructions", "tools", "stream", "background"];
 
 /// `folder` is the config's own.
 pub(super) fn agent(mut table: Table, folder: &Path) -> Option<Agent> {
@@ -20,10 +37,10 @@ pub(super) fn agent(mut table: Table, folder: &Path) -> Option<Agent> {
     match kind {
         Some(Provider::Command) => needs(&table, "command", "[\"prog\", \"arg\"]"),
         // With none, Claude Code switches models when one fails, and a card could not say who answered.
-        Some(_) => needs(&table, "model", "\"sonnet\""),
+        Some(_) => needs(&table, "model", example_model(kind)),
         None => {}
     }
-    let model = table.take::<String>("model", "\"sonnet\"").map(Spanned::into_inner);
+    let model = table.take::<String>("model", example_model(kind));
     let base_url = table.take::<String>("base_url", "\"http://127.0.0.1:11434/v1\"").and_then(|written| {
         let url = web_address(written.get_ref());
         match &url {
@@ -32,6 +49,10 @@ pub(super) fn agent(mut table: Table, folder: &Path) -> Option<Agent> {
         }
         url
     });
+    if let Some(model) = model.as_ref().filter(|_| base_url.is_none()) {
+        warn_if_not_served(&table, kind, model);
+    }
+    let (api, extra_body) = (api(&mut table, kind), extra_body(&mut table, kind));
     let (own_key, command, price) = (key_variable(&mut table), command(&mut table, kind, folder), price(&mut table));
     table.finish();
     let usual_key = match kind? {
@@ -43,12 +64,69 @@ pub(super) fn agent(mut table: Table, folder: &Path) -> Option<Agent> {
     Some(Agent {
         name: name.into(),
         kind: kind?,
-        model,
+        model: model.map(Spanned::into_inner),
         base_url,
         api_key_env: own_key.or(usual_key.map(Into::into)),
         command,
         price,
+        api,
+        extra_body,
     })
+}
+
+fn example_model(kind: Option<Provider>) -> &'static str {
+    match kind {
+        Some(Provider::Anthropic) => "\"claude-sonnet-5-6\"",
+        Some(Provider::OpenAi | Provider::Codex) => "\"gpt-6.2-sol\"",
+        _ => "\"sonnet\"",
+    }
+}
+
+fn warn_if_not_served(table: &Table, kind: Option<Provider>, model: &Spanned<String>) {
+    let name = model.get_ref();
+    let message = match kind {
+        Some(Provider::Anthropic | Provider::Claude) if RETIRED.iter().any(|start| name.starts_with(start)) => {
+            format!("Anthropic no longer lists `{name}`")
+        }
+        Some(Provider::Anthropic) if !name.starts_with("claude-") => {
+            format!("Anthropic's API has no model `{name}`; only Claude Code takes short names")
+        }
+        _ => return,
+    };
+    table.warning(model.span(), message, format!("Name a current one, as in `model = {}`.", example_model(kind)));
+}
+
+fn api(table: &mut Table, kind: Option<Provider>) -> Option<OpenAiApi> {
+    let written = table.take::<String>("api", "\"responses\"")?;
+    let api = OpenAiApi::from_word(written.get_ref());
+    if kind.is_some_and(|kind| kind != Provider::OpenAi) {
+        table.error(written.span(), "only an `openai` agent has a choice of `api`", "Remove it.");
+    } else if api.is_none() {
+        let help = text::suggest(written.get_ref(), OpenAiApi::ALL.iter().map(|api| api.as_str()));
+        table.error(written.span(), format!("there is no API `{}`", written.get_ref()), help);
+    }
+    api
+}
+
+fn extra_body(table: &mut Table, kind: Option<Provider>) -> BTreeMap<String, serde_json::Value> {
+    let Some(written) = table.take::<BTreeMap<String, serde_json::Value>>("extra_body", "{ temperature = 0 }") else {
+        return BTreeMap::new();
+    };
+    if matches!(kind, Some(Provider::Claude | Provider::Codex | Provider::Command)) {
+        table.error(
+            written.span(),
+            "a program has no `extra_body`",
+            "Remove it, and give the program flags in `command`.",
+        );
+    }
+    for name in SET_BY_THE_BOT.iter().filter(|name| written.get_ref().contains_key(**name)) {
+        table.error(
+            written.span(),
+            format!("`extra_body` cannot set `{name}`"),
+            "Remove it. The bot chooses that one.",
+        );
+    }
+    written.into_inner()
 }
 
 fn kind(table: &mut Table) -> Option<Provider> {

@@ -17,6 +17,12 @@ pub(super) fn services(top: &mut Table) -> Telemetry {
     }
     if let Some(mut table) = top.table("langsmith") {
         telemetry.langsmith_api = api_url(&mut table, "https://eu.api.smith.langchain.com");
+        if let Some(id) = table.take::<String>("workspace_id", "\"0b9d6c1e-52f4-4a37-9c58-7e1d3a2f6b40\"") {
+            telemetry.langsmith_workspace = id.get_ref().parse().ok();
+            if telemetry.langsmith_workspace.is_none() {
+                table.error(id.span(), "`workspace_id` is not a UUID", "Copy the id from the workspace's settings.");
+            }
+        }
         table.finish();
     }
     if let Some(mut table) = top.table("otlp") {

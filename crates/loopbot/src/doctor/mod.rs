@@ -5,6 +5,7 @@
 mod chats;
 mod files;
 mod jobs;
+mod monitoring;
 mod report;
 mod store;
 
@@ -40,7 +41,7 @@ pub fn definition() -> Command {
     Command::new("doctor")
         .about("Check tokens, channels, hosts, agents and the store")
         .arg(flag("send-card", "Post a test card, which decides nothing, in each channel"))
-        .arg(flag("ask-agents", "Ask each agent for one word, which costs a little"))
+        .arg(flag("ask-agents", "Ask each agent for one call of a tool, which costs a little"))
 }
 
 /// Returns only if it cannot finish. Otherwise it exits, with 1 if a check has failed.
@@ -98,12 +99,13 @@ async fn examine(
     let mut approvers: Vec<_> = loops.iter().flat_map(|each| directory.loop_approver_names(each)).collect();
     approvers.extend(directory.defaults.approvers.iter().chain(directory.groups.of_role.keys()).cloned());
     let groups = directory.groups_in(&approvers);
-    let (chats, hosts, agents, queues, store) = tokio::join!(
+    let (chats, hosts, agents, queues, monitoring, store) = tokio::join!(
         chats::examine(config, &groups, options.send_card),
         jobs::hosts(directory, runner, cancel),
         jobs::agents(directory, setup, options.ask_agents, cancel),
         jobs::queues(directory, &loops, setup),
+        monitoring::examine(directory, &loops, setup),
         store::examine(setup),
     );
-    [files, chats, hosts, agents, queues, store].concat()
+    [files, chats, hosts, agents, queues, monitoring, store].concat()
 }

@@ -45,7 +45,7 @@ fn agent(config: &Config, machine: &Machine) -> Option<String> {
             Some(format!("Set {key} to the agent's key."))
         }
         None if agents.is_empty() => Some(
-            "Add `[agents.default]` to the config, with `kind = \"anthropic\"` and `model = \"claude-sonnet-4-5\"`, \
+            "Add `[agents.default]` to the config, with `kind = \"anthropic\"` and `model = \"claude-sonnet-5-6\"`, \
              and set ANTHROPIC_API_KEY. Any other kind of agent does too."
                 .into(),
         ),

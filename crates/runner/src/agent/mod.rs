@@ -38,6 +38,9 @@ pub trait Overseer: Send + Sync {
     /// Returns once the report is stored, with whether the agent may go on.
     async fn hears(&self, report: Report) -> bool;
 
+    /// Told how many tokens the model's context holds, if its server says so.
+    fn learns_the_context(&self, _tokens: u64) {}
+
     /// Asked at the last moment, as a process that was paused may have been replaced. An error says why not.
     async fn lets_it_start(&self) -> Result<(), String> {
         Ok(())
@@ -116,7 +119,7 @@ impl Runner {
         let mut tools = Toolbox::new(self, question, snapshot, tree.as_ref()).map_err(Exit::NotStarted)?;
         let answer = match work.agent.kind {
             Provider::Anthropic => api::ask::<api::Anthropic>(question, &mut tools, watch).await,
-            Provider::OpenAi => api::ask::<api::OpenAi>(question, &mut tools, watch).await,
+            Provider::OpenAi => api::ask_openai(question, &mut tools, watch).await,
             Provider::Claude => cli::ask(cli::Claude::default(), question, &mut tools, watch).await,
             Provider::Codex => cli::ask(cli::Codex::default(), question, &mut tools, watch).await,
             Provider::Command => cli::ask(cli::Plain::default(), question, &mut tools, watch).await,
@@ -141,10 +144,8 @@ impl Runner {
 
 /// See [`crate::parsers`].
 pub(crate) fn read_as_a_provider(said: &str, secrets: &Secrets) {
-    use api::Dialect;
     if let Ok(reply) = serde_json::from_str::<serde_json::Value>(said) {
-        _ = (api::OpenAi::read(&reply), api::OpenAi::tokens(&reply["usage"]));
-        _ = (api::Anthropic::read(&reply), api::Anthropic::tokens(&reply["usage"]));
+        api::read_in_every_dialect(&reply);
     }
     cli::hear_all(cli::Claude::default(), said);
     cli::hear_all(cli::Codex::default(), said);

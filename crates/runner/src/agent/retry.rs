@@ -6,11 +6,12 @@ use loopbot_model::{Exit, time};
 
 use super::Question;
 use super::watch::Watch;
+use crate::jitter::jittered;
 
 pub(super) const MOST_WAITS: u32 = 5;
 const MOST_RETRIES: u32 = 2;
 const FIRST_WAIT: Duration = Duration::from_secs(1);
-const FIRST_RETRY: Duration = Duration::from_millis(250);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Failure {
@@ -83,14 +84,15 @@ impl Retries {
         let why = setback.why(question);
         watch.note(&format!("the call failed: {why}")).await;
         let (count, most, first) = match setback.failure {
-            Failure::Status(429) => (&mut self.waits, MOST_WAITS, FIRST_WAIT),
+            // A timeout, a conflict, a rate limit or an overload, each of which passes by itself.
+            Failure::Status(408 | 409 | 429 | 529) => (&mut self.waits, MOST_WAITS, FIRST_WAIT),
             Failure::Status(..500) => return Err(setback.into_exit(question)),
             _ => (&mut self.retries, MOST_RETRIES, FIRST_RETRY),
         };
         if *count == most {
             return Err(Exit::NoAnswer(format!("{why} (tried {} times)", most + 1)));
         }
-        let wait = setback.wait.unwrap_or(first * 2u32.pow(*count));
+        let wait = setback.wait.unwrap_or_else(|| jittered(first * 2u32.pow(*count)));
         *count += 1;
         afford(wait, &why, watch)?;
         Ok(wait)

@@ -69,6 +69,11 @@ impl Watch {
         self.log(format!("[loopbot: {note}]\n").into_bytes()).await;
     }
 
+    pub async fn tell_context(&mut self, tokens: u64) {
+        self.overseer.learns_the_context(tokens);
+        self.note(&format!("the model's context holds {tokens} tokens")).await;
+    }
+
     pub async fn log(&mut self, bytes: Vec<u8>) {
         self.capture.write(Stream::Err, bytes).await;
     }

@@ -121,11 +121,6 @@ impl Drops {
     }
 }
 
-/// Up to a quarter shorter, at random, so that those that were dropped together do not come back together.
-pub(super) fn jittered(pause: Duration) -> Duration {
-    pause.mul_f64(1.0 - f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 1024.0)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

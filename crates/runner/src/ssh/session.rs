@@ -10,13 +10,14 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use super::complaint::Complaint;
-use super::drops::{Drops, jittered};
+use super::drops::Drops;
 use super::markers::Markers;
 use super::resolve::first_sshd;
 use super::wrapper::{self, BACKSTOP};
 use super::{Client, Socket};
 use crate::capture::Capture;
 use crate::environment::Env;
+use crate::jitter::jittered;
 use crate::process::{Bounds, DRAIN, GRACE, OUTLIVED, Process, Stream};
 use crate::shell::ShellCall;
 

@@ -17,6 +17,10 @@ pub(in crate::agent) fn tokens(usage: &Value) -> (u64, u64) {
     (input.into_iter().fold(0, u64::saturating_add), count("output_tokens"))
 }
 
+fn cached() -> Value {
+    json!({"type": "ephemeral"})
+}
+
 impl Dialect for Anthropic {
     const OUTPUT_TOKENS: &str = "output_tokens";
 
@@ -36,12 +40,34 @@ impl Dialect for Anthropic {
         tokens(usage)
     }
 
+    /// A token that is written to the cache costs a quarter more, and one that is read from it a tenth.
+    fn priced_input(usage: &Value) -> u64 {
+        let count = |name| usage[name].as_u64().unwrap_or(0);
+        let (written, read) = (count("cache_creation_input_tokens"), count("cache_read_input_tokens"));
+        [count("input_tokens"), written, written.div_ceil(4), read.div_ceil(10)]
+            .into_iter()
+            .fold(0, u64::saturating_add)
+    }
+
+    /// With tools, the next request repeats this one. Only its last block is marked, as four marks are the most.
+    fn body(request: &Value) -> String {
+        let mut request = request.clone();
+        if request.get("tools").is_some()
+            && let Some(message) = request["messages"].as_array_mut().and_then(|messages| messages.last_mut())
+            && let Some(block) = message["content"].as_array_mut().and_then(|blocks| blocks.last_mut())
+        {
+            block["cache_control"] = cached();
+        }
+        request.to_string()
+    }
+
     fn open(model: &str, question: &Question, tools: &[ToolSpec]) -> Value {
         let mut request = json!({
             "model": model,
             "max_tokens": MAX_TOKENS,
-            "system": question.instructions,
-            "messages": [{"role": "user", "content": question.prompt}],
+            // The same for each try and each host, with the tools before it.
+            "system": [{"type": "text", "text": question.instructions, "cache_control": cached()}],
+            "messages": [{"role": "user", "content": [{"type": "text", "text": question.prompt}]}],
         });
         if !tools.is_empty() {
             let tool = |t: &ToolSpec| json!({"name": t.name, "description": t.description, "input_schema": t.schema});
@@ -68,7 +94,7 @@ impl Dialect for Anthropic {
             return Ok(Turn::Answer(Answer { text: text_of(content), cut_off }));
         }
         // All of it: thinking blocks must go back as they came.
-        Ok(Turn::Calls { message: json!({"role": "assistant", "content": content}), calls })
+        Ok(Turn::Calls { messages: vec![json!({"role": "assistant", "content": content})], calls })
     }
 
     fn results(results: Vec<(String, Shown)>) -> Vec<Value> {

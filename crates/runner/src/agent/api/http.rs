@@ -61,7 +61,8 @@ impl Endpoint {
         loop {
             watch.meter(unseen).await?;
             watch.note(&format!("asking {}", question.model()?)).await;
-            let sent = watch.within(self.send(body, question)).await;
+            let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
+            let sent = watch.within(self.send(request.body(body.to_owned()), question)).await;
             let setback = match sent {
                 Ok(Ok(Reply { status: 200..300, body: Some(body), .. })) => return Ok(body),
                 Ok(Ok(Reply { status: 200..300, body: None, .. })) => {
@@ -95,8 +96,13 @@ impl Endpoint {
         }
     }
 
-    async fn send(&self, body: &str, question: &Question<'_>) -> reqwest::Result<Reply> {
-        let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body.to_owned());
+    /// One try at something that the same server knows. `None` if it does not answer with JSON.
+    pub async fn get(&self, url: &str, question: &Question<'_>) -> Option<Value> {
+        let reply = self.send(self.client.get(url).timeout(CONNECT), question).await.ok()?;
+        serde_json::from_slice(&reply.body?).ok()
+    }
+
+    async fn send(&self, request: RequestBuilder, question: &Question<'_>) -> reqwest::Result<Reply> {
         let mut response = (self.sign)(request, question.key.as_ref().map(ExposeSecret::expose_secret)).send().await?;
         let (status, wait) = (response.status().as_u16(), retry_after(response.headers()));
         let mut body = Vec::new();

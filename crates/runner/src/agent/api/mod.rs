@@ -1,21 +1,27 @@
 //! A conversation with a model's HTTP API: ask, run the tools that it calls, and ask again.
 
 mod anthropic;
+mod context;
 mod http;
 mod openai;
+mod responses;
 
-use loopbot_model::{Exit, Usage};
+use loopbot_model::{Exit, OpenAiApi, Price, Usage};
 use reqwest::RequestBuilder;
 use serde_json::Value;
 
 pub(super) use self::anthropic::{Anthropic, tokens as anthropic_tokens};
+use self::context::Context;
 use self::http::Endpoint;
-pub(super) use self::openai::OpenAi;
+use self::openai::ChatCompletions;
+use self::responses::Responses;
 use super::Question;
 use super::answer::Answer;
 use super::tools::{Shown, Toolbox};
 use super::watch::Watch;
 use crate::worktree::ToolSpec;
+
+const OLLAMA_PORT: u16 = 11434;
 
 /// One vendor's way to say things.
 pub(super) trait Dialect {
@@ -23,14 +29,27 @@ pub(super) trait Dialect {
 
     fn sign(request: RequestBuilder, key: Option<&str>) -> RequestBuilder;
 
+    /// Its name in a request.
+    const CONVERSATION: &str = "messages";
+
     /// Its name in `usage`.
     const OUTPUT_TOKENS: &str;
 
     /// Input, cached tokens included, and output.
     fn tokens(usage: &Value) -> (u64, u64);
 
+    /// How many tokens at the full price would cost as much as the input.
+    fn priced_input(usage: &Value) -> u64 {
+        Self::tokens(usage).0
+    }
+
     /// The first request.
     fn open(model: &str, question: &Question, tools: &[ToolSpec]) -> Value;
+
+    /// A request as it is sent.
+    fn body(request: &Value) -> String {
+        request.to_string()
+    }
 
     /// An error says why it is neither an answer nor a call.
     fn read(reply: &Value) -> Result<Turn, String>;
@@ -41,9 +60,9 @@ pub(super) trait Dialect {
 
 pub(super) enum Turn {
     Answer(Answer),
-    /// `message` is the model's own, to be sent back.
+    /// `messages` are the model's own, to be sent back.
     Calls {
-        message: Value,
+        messages: Vec<Value>,
         calls: Vec<Call>,
     },
 }
@@ -54,29 +73,46 @@ pub(super) struct Call {
     arguments: Value,
 }
 
+/// Asks through the API that suits the agent. Unless the config has chosen one, a gateway may ask for the other.
+pub(super) async fn ask_openai(
+    question: &Question<'_>,
+    tools: &mut Toolbox<'_>,
+    watch: &mut Watch,
+) -> Result<Answer, Exit> {
+    let agent = &question.work.agent;
+    if agent.openai_api() == OpenAiApi::ChatCompletions {
+        let asks_for_responses = |why: &str| why.starts_with("HTTP 4") && why.contains("v1/responses");
+        match ask::<ChatCompletions>(question, tools, watch).await {
+            Err(Exit::NoAnswer(why)) if agent.api.is_none() && asks_for_responses(&why) => {
+                watch.note("asking again through the Responses API; `api = \"responses\"` would save this step").await;
+            }
+            answered => return answered,
+        }
+    }
+    ask::<Responses>(question, tools, watch).await
+}
+
 pub(super) async fn ask<D: Dialect>(
     question: &Question<'_>,
     tools: &mut Toolbox<'_>,
     watch: &mut Watch,
 ) -> Result<Answer, Exit> {
-    let endpoint = Endpoint::new::<D>(question).await?;
+    let (endpoint, agent) = (Endpoint::new::<D>(question).await?, &question.work.agent);
     let mut request = D::open(question.model()?, question, &tools.specs());
-    let price = question.work.agent.price;
+    for (name, value) in &agent.extra_body {
+        request[name] = value.clone();
+    }
+    let mut context = Context::default();
+    context.add(&question.instructions);
+    context.add(&question.prompt);
     // Each round calls a tool, and the toolbox counts those.
     loop {
-        let body = request.to_string();
+        context.check_room().map_err(Exit::NoAnswer)?;
+        let body = D::body(&request);
         let bytes = endpoint.post(&body, question, watch).await?;
         let reply = serde_json::from_slice::<Value>(&bytes).ok();
         let usage = reply.as_ref().map_or(&Value::Null, |reply| &reply["usage"]);
-        let used = match D::tokens(usage) {
-            (0, 0) => Usage::guessed(body.len(), Some(bytes.len()), price),
-            // No question is free, and an answer only if the server says so.
-            (0, output) => Usage::counted(0, output, price) + Usage::guessed(body.len(), Some(0), price),
-            (input, 0) if !usage[D::OUTPUT_TOKENS].is_u64() => {
-                Usage::counted(input, 0, price) + Usage::guessed(0, Some(bytes.len()), price)
-            }
-            (input, output) => Usage::counted(input, output, price),
-        };
+        let (used, (input, output)) = (used::<D>(usage, body.len(), bytes.len(), agent.price), D::tokens(usage));
         watch.used = watch.used + used;
         watch.note(&format!("the model replied: {used}")).await;
 
@@ -84,19 +120,69 @@ pub(super) async fn ask<D: Dialect>(
             let said = question.quote(&http::complaint(&bytes));
             return Err(Exit::NoAnswer(format!("the reply is not a model's: {said}; check its `base_url`")));
         };
-        let (message, calls) = match D::read(&reply).map_err(|why| Exit::NoAnswer(question.quote(&why)))? {
+        // The vendors refuse what is too long.
+        if let Some(base_url) = &agent.base_url {
+            if !context.is_ollama
+                && (reply["system_fingerprint"] == "fp_ollama" || base_url.port() == Some(OLLAMA_PORT))
+            {
+                (context.is_ollama, context.limit) = (true, ollamas_limit(&endpoint, question, watch).await?);
+            }
+            context.check_count(input, output).map_err(Exit::NoAnswer)?;
+        }
+        let (mut messages, calls) = match D::read(&reply).map_err(|why| Exit::NoAnswer(question.quote(&why)))? {
             Turn::Answer(answer) => return Ok(answer),
-            Turn::Calls { message, calls } => (message, calls),
+            Turn::Calls { messages, calls } => (messages, calls),
         };
         let mut results = Vec::new();
         for Call { id, tool, arguments } in calls {
-            results.push((id, tools.call(&tool, arguments, watch).await?));
+            let shown = tools.call(&tool, arguments, watch).await?;
+            context.add(&shown.text);
+            results.push((id, shown));
         }
-        if let Some(messages) = request["messages"].as_array_mut() {
-            messages.push(message);
-            messages.extend(D::results(results));
+        messages.extend(D::results(results));
+        if let Some(conversation) = request[D::CONVERSATION].as_array_mut() {
+            conversation.extend(messages);
         }
     }
+}
+
+/// What one call has used. The sizes, in bytes, stand in for what the server has not counted.
+fn used<D: Dialect>(usage: &Value, sent: usize, received: usize, price: Option<Price>) -> Usage {
+    let counted = |input, output| Usage {
+        spend: Usage::counted(D::priced_input(usage), output, price).spend,
+        ..Usage::counted(input, output, price)
+    };
+    match D::tokens(usage) {
+        (0, 0) => Usage::guessed(sent, Some(received), price),
+        // No question is free, and an answer only if the server says so.
+        (0, output) => counted(0, output) + Usage::guessed(sent, Some(0), price),
+        (input, 0) if !usage[D::OUTPUT_TOKENS].is_u64() => counted(input, 0) + Usage::guessed(0, Some(received), price),
+        (input, output) => counted(input, output),
+    }
+}
+
+/// Ollama knows it only once the model is loaded.
+async fn ollamas_limit(endpoint: &Endpoint, question: &Question<'_>, watch: &mut Watch) -> Result<Option<u64>, Exit> {
+    let url = format!("{}/api/ps", question.base_url().unwrap_or_default().trim_end_matches("/v1"));
+    let (model, loaded) = (question.model()?, watch.within(endpoint.get(&url, question)).await?);
+    let limit = loaded.and_then(|loaded| context::limit_in(&loaded, model));
+    match limit {
+        Some(tokens) => watch.tell_context(tokens).await,
+        None => {
+            watch.note("Ollama did not tell the size of its context, so only its counts can show an overflow").await
+        }
+    }
+    Ok(limit)
+}
+
+/// See [`crate::parsers`].
+pub(super) fn read_in_every_dialect(reply: &Value) {
+    fn read<D: Dialect>(reply: &Value) {
+        _ = (D::read(reply), used::<D>(&reply["usage"], 0, 0, None));
+    }
+    read::<Anthropic>(reply);
+    read::<ChatCompletions>(reply);
+    read::<Responses>(reply);
 }
 
 /// The text of content that is a string, or a list of parts.

@@ -5,13 +5,16 @@ use serde_json::{Value, json};
 
 use super::{Answer, Call, Dialect, Question, Shown, ToolSpec, Turn, string, text_of};
 
-pub(in crate::agent) struct OpenAi;
+pub(super) const BASE_URL: &str = "https://api.openai.com/v1";
+pub(super) const FILTERED: &str = "the provider's content filter held the answer back";
 
-impl Dialect for OpenAi {
+pub(super) struct ChatCompletions;
+
+impl Dialect for ChatCompletions {
     const OUTPUT_TOKENS: &str = "completion_tokens";
 
     fn url(base: Option<&str>) -> String {
-        format!("{}/chat/completions", base.unwrap_or("https://api.openai.com/v1"))
+        format!("{}/chat/completions", base.unwrap_or(BASE_URL))
     }
 
     fn sign(request: RequestBuilder, key: Option<&str>) -> RequestBuilder {
@@ -51,7 +54,7 @@ impl Dialect for OpenAi {
             return Err(format!("the model refused: {refusal}"));
         }
         if stop == Some("content_filter") {
-            return Err("the provider's content filter held the answer back".into());
+            return Err(FILTERED.into());
         }
         if !message.is_object() {
             return Err("the reply has no `choices`; check its `kind` and `base_url`".into());
@@ -62,7 +65,7 @@ impl Dialect for OpenAi {
         if cut_off || calls.is_empty() {
             return Ok(Turn::Answer(Answer { text: text_of(&message["content"]), cut_off }));
         }
-        Ok(Turn::Calls { message: to_send_back(message, &calls), calls })
+        Ok(Turn::Calls { messages: vec![to_send_back(message, &calls)], calls })
     }
 
     fn results(results: Vec<(String, Shown)>) -> Vec<Value> {
@@ -83,11 +86,15 @@ fn to_send_back(message: &Value, calls: &[Call]) -> Value {
 }
 
 fn call(call: &Value) -> Call {
-    let arguments = match &call["function"]["arguments"] {
+    let function = &call["function"];
+    Call { id: string(&call["id"]), tool: string(&function["name"]), arguments: arguments(&function["arguments"]) }
+}
+
+pub(super) fn arguments(written: &Value) -> Value {
+    match written {
         Value::String(text) if text.trim().is_empty() => Value::Null,
         // What is not JSON stays a string, which the tool's schema refuses.
         Value::String(text) => serde_json::from_str(text).unwrap_or_else(|_| text.as_str().into()),
         parsed => parsed.clone(),
-    };
-    Call { id: string(&call["id"]), tool: string(&call["function"]["name"]), arguments }
+    }
 }

@@ -52,6 +52,37 @@ async fn anthropic_gets_its_own_blocks_back_and_cached_tokens_count() {
 }
 
 #[tokio::test]
+async fn anthropic_is_asked_to_cache_and_cached_tokens_have_their_own_price() {
+    let usage = json!({"input_tokens": 1, "cache_read_input_tokens": 2000, "cache_creation_input_tokens": 400, "output_tokens": 4});
+    let reply = |block: Value| Reply::Json(json!({"content": [block], "usage": usage}));
+    let call = reply(json!({"type": "tool_use", "id": "t1", "name": "rm", "input": {}}));
+    let model = Model::start([call.clone(), call, reply(json!({"type": "text", "text": "logs"}))]).await;
+    let mut work = super::fixed::with_echo(model.serves(work(Provider::Anthropic)), ":");
+    work.agent.price = Some(loopbot_model::Price { input: 1.0, output: 10.0 });
+    let (_, engine) = ask(&World::new(), work).await;
+    assert_eq!(engine.used().tokens, Figure::reported(3 * 2405));
+    assert_eq!(engine.used().spend, Figure::estimated(3 * (1 + 200 + 500 + 40)));
+    assert_eq!(model.requests().len(), 3);
+    for Request { body, .. } in model.requests() {
+        let last = &body["messages"].as_array().unwrap().last().unwrap()["content"][0];
+        assert_eq!([&body["system"][0]["cache_control"]["type"], &last["cache_control"]["type"]], ["ephemeral"; 2]);
+        assert_eq!(body.to_string().matches("cache_control").count(), 2);
+    }
+}
+
+#[tokio::test]
+async fn a_timeout_a_conflict_and_an_overload_are_waited_out() {
+    for status in [408, 409, 529] {
+        let (ran, used, requests) =
+            against([Reply::Status(status, Some(("retry-after", "0".into())), json!({}))]).await;
+        assert!(why(&ran).ends_with("(tried 6 times)") && requests == 6 && used.is_nothing(), "{ran:?}");
+    }
+    let began = Instant::now();
+    assert!(against([fails(529), fails(529), says("logs")]).await.0.passed());
+    assert!(began.elapsed() >= Duration::from_millis(2250), "one second and then two, less a quarter at most");
+}
+
+#[tokio::test]
 async fn a_refused_or_missing_key_is_named_and_costs_nothing() {
     for status in [401, 403] {
         let (ran, used, requests) = against([fails(status)]).await;
@@ -83,7 +114,7 @@ async fn a_429_waits_as_told_but_not_for_ever() {
 #[tokio::test]
 async fn a_server_error_is_tried_twice_more_and_costs_only_if_it_may_have() {
     let results =
-        tokio::join!(against([fails(500)]), against([fails(529)]), against([fails(504)]), against([Reply::Cut]));
+        tokio::join!(against([fails(500)]), against([fails(503)]), against([fails(504)]), against([Reply::Cut]));
     let results = [results.0, results.1, results.2, results.3];
     for ((ran, used, requests), is_free) in results.into_iter().zip([true, true, false, false]) {
         assert!(why(&ran).ends_with("(tried 3 times)") && requests == 3, "{ran:?}");

@@ -4,9 +4,11 @@ mod answers;
 mod api;
 mod cli;
 mod command;
+mod context;
 mod fixed;
 mod hosts;
 mod repo;
+mod responses;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -96,6 +98,8 @@ fn work(kind: Provider) -> AgentWork {
             api_key_env: Some("MODEL_KEY".into()),
             command: Vec::new(),
             price: None,
+            api: None,
+            extra_body: BTreeMap::new(),
         },
         instructions: "You investigate.".into(),
         prompt: "Why is the disk full?".into(),
@@ -167,7 +171,8 @@ impl Model {
         let answer = move |uri: Uri, headers: HeaderMap, body: String| {
             let mut seen = seen.lock().unwrap();
             let reply = replies[seen.len().min(replies.len() - 1)].clone();
-            seen.push(Request { path: uri.path().into(), headers, body: serde_json::from_str(&body).unwrap() });
+            let body = if body.is_empty() { Value::Null } else { serde_json::from_str(&body).unwrap() };
+            seen.push(Request { path: uri.path().into(), headers, body });
             respond(reply)
         };
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
