@@ -158,6 +158,7 @@ async fn every_card_names_the_typed_params_and_who_typed_them() {
     team.slack.press(BO, &team.slack.alert("fix #1").await, "Run again").await;
     let again = team.slack.card_saying("fix #3").await;
     says(&again.text, &[typed]);
+    says(&team.slack.sees("Started by bo").await.text, &["typed by cy"]);
     team.slack.press(ANA, &again, "Reject").await;
 
     team.slack.ask(BO, "run fix").await;

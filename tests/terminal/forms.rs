@@ -52,3 +52,18 @@ fn defaults_need_no_typing_and_can_be_changed() {
     desk.answer("run order", "change\n\ntoday\n").exits(0);
     assert_eq!(desk.read("ledger"), "1, today\n");
 }
+
+#[test]
+fn a_terminal_shows_typed_params_and_decides_only_the_gate_that_is_meant() {
+    let desk = Desk::new();
+    let gate = "steps: [{id: ask, gate: {prompt: Go on}}]\nparams: {flag: {type: string, default: ''}}";
+    for name in ["one", "two"] {
+        let manifest = format!("version: 1\nname: {name}\nobjective: Done.\nautonomy: draft\n{gate}");
+        desk.write(&format!("manifests/{name}.yaml"), &manifest);
+    }
+    desk.run("run one flag=—dry-run").with("Params typed by ana at a terminal:").with("flag=--dry-run");
+    let first = desk.open_gate().unwrap();
+    desk.run(&format!("approve {}", &first[..4])).exits(1).with("only the start of an id");
+    desk.answer("run two", &format!("reject {first}\n")).with(&format!("and not {first}"));
+    assert_eq!(desk.json("pending").as_array().unwrap().len(), 2);
+}

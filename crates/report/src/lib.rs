@@ -75,6 +75,9 @@ fn summary(run: &Run, manifest: &Loop, zone: Tz) -> Markup {
                 @if let Some(ended) = run.ended_at { " · took " (time::in_words(time::between(run.started_at, ended))) }
                 @if let Some(parent) = &run.parent { " · rolls back " (parent) }
                 @for param in manifest.unusual_params(&run.params) { " · " (text::showable(&param)) }
+                @if let Some(by) = run.typed_by.as_ref().filter(|_| !manifest.typed_params(&run.params).is_empty()) {
+                    ", typed by " (by.name)
+                }
             }
             @if !run.usage().is_nothing() { p.faint { "Models used " (run.usage()) "." } }
             div.counts {

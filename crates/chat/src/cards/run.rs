@@ -123,7 +123,8 @@ fn small_print(view: View<'_>) -> String {
         run.extensions.last().map(|last| format!("extended by {}", last.by.name)),
         run.parent.as_ref().map(|parent| format!("rolls back {parent}")),
         Some(text::one_line(&view.manifest.unusual_params(&run.params).join(" "), 300))
-            .filter(|params| !params.is_empty()),
+            .filter(|params| !params.is_empty())
+            .map(|params| run.typed_by.iter().fold(params, |params, by| format!("{params}, typed by {}", by.name))),
         run.ended_at.map(|at| format!("took {}", time::in_words(time::between(run.started_at, at)))),
         run.reason().map(|reason| format!("{} ({reason})", reason.state())),
         Some(format!("run {}", run.id.short())),

@@ -157,11 +157,8 @@ impl Follower<'_> {
         }
         // It would otherwise be taken as the first word of the notes, for the card on the screen.
         let named = Command::verb_of(&line).1.split_whitespace().next().unwrap_or_default();
-        if asking.field(card).is_none()
-            && let Ok(Some((other, _))) = self.service.open_card(named).await
-            && other != card.gate
-        {
-            return Ok(self.screen.say(format!("This question is about gate {}, and not {other}.", card.gate))?);
+        if asking.field(card).is_none() && named != card.gate.as_str() && self.service.open_card(named).await.is_ok() {
+            return Ok(self.screen.say(format!("This question is about gate {}, and not {named}.", card.gate))?);
         }
         let request = match asking.read(&line, card) {
             Ok(request) => request,
