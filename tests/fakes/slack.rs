@@ -22,7 +22,7 @@ const MOST_BYTES_IN_A_FRAME: usize = 20_480;
 
 #[derive(Default)]
 pub struct State {
-    /// Dropping a sender cuts its socket.
+    /// Dropping a sender cuts its socket. Sending null leaves it open, and answering nothing.
     pub sockets: BTreeMap<u32, mpsc::UnboundedSender<Value>>,
     /// Each envelope goes to any socket, as it does in Slack, and not to the newest.
     pub spreads: bool,
@@ -198,6 +198,7 @@ async fn serve_socket(shared: Shared, mut socket: WebSocket) {
     loop {
         tokio::select! {
             frame = to_send.recv() => match frame {
+                Some(Value::Null) => std::future::pending().await,
                 Some(frame) if socket.send(Message::text(frame.to_string())).await.is_ok() => {}
                 _ => break,
             },

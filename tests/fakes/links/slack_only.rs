@@ -52,6 +52,16 @@ async fn a_refresh_opens_the_next_socket_before_the_old_one_closes() {
 }
 
 #[tokio::test]
+async fn a_socket_that_answers_no_pings_is_replaced() {
+    let rig = Rig::start(Slack).await;
+    rig.fake.shared.lock().slack.sockets.values().next().unwrap().send(json!(null)).unwrap();
+    until("the link to go down and come up", || (rig.links().len() == 3).then_some(())).await;
+    assert!(rig.links()[1].as_ref().is_err_and(|why| why.contains("pings")));
+    rig.fake.command(ANA, OPS, "list").await;
+    rig.finish().await;
+}
+
+#[tokio::test]
 async fn a_disabled_link_says_so_and_is_tried_again() {
     let rig = Rig::start(Slack).await;
     let socket = rig.fake.shared.lock().slack.sockets.values().next().cloned().unwrap();

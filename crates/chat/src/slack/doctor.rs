@@ -138,8 +138,7 @@ impl Doctor {
 /// `None` unless `HTTPS_PROXY` is set to something that cannot be used. It never shows the value, which may hold a password.
 pub fn proxy() -> Option<Diagnosis> {
     let value = std::env::var("HTTPS_PROXY").or_else(|_| std::env::var("https_proxy")).ok()?;
-    let fix =
-        "Write it as http://HOST:PORT or http://USER:PASSWORD@HOST:PORT, with signs in the password percent-encoded.";
+    let fix = "Write it as http://HOST:PORT. Any user and password go before the host, percent-encoded.";
     (!value.is_empty() && !connector::is_a_proxy(&value)).then(|| Diagnosis::warning("it names no HTTP proxy", fix))
 }
 
