@@ -13,6 +13,8 @@ use crate::machine::{Machine, strongest_hold};
 impl Machine<'_> {
     /// A step has not done its job. That ends the run, unless the step is allowed to fail.
     pub fn give_up(&mut self, step: &Step, mut ending: Ending) {
+        // It may quote a value that the step was given.
+        ending.detail = loopbot_model::redact(&ending.detail);
         let may_fail = self.may_fail(step).inspect_err(|why| ending.detail += why);
         if may_fail == Ok(true) {
             self.set(&step.id, Progress::Done);

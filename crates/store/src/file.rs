@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -13,6 +13,8 @@ use crate::{Error, Result};
 pub(crate) struct Opened {
     path: PathBuf,
     device_and_inode: (u64, u64),
+    /// Kept open, since closing any handle of a file drops the locks that SQLite holds on it.
+    file: File,
     wal: Option<PathBuf>,
     /// Once set, it stays: a commit may have been made that its caller took for a failure.
     loss: OnceLock<String>,
@@ -33,7 +35,8 @@ impl Opened {
         // SQLite keeps its log beside the file that a link leads to.
         let wal = wal_of(&path.canonicalize().map_err(trouble)?);
         let (found, wal) = (path.metadata().map_err(trouble)?, wal.try_exists().map_err(trouble)?.then_some(wal));
-        Ok(Self { path: path.into(), device_and_inode: (found.dev(), found.ino()), wal, loss: OnceLock::new() })
+        let file = File::open(path).map_err(trouble)?;
+        Ok(Self { path: path.into(), file, device_and_inode: (found.dev(), found.ino()), wal, loss: OnceLock::new() })
     }
 
     /// Fails if a look has ever found that the file is lost.
@@ -49,11 +52,19 @@ impl Opened {
             Err(error) => format!("cannot be reached ({error})"),
             Ok(found) if (found.dev(), found.ino()) != self.device_and_inode => "has been replaced".into(),
             Ok(found) if found.len() == 0 => "has been emptied".into(),
+            Ok(_) if self.wal.is_some() && !self.is_in_wal_mode() => "has been written over".into(),
             Ok(_) if has_lost_its_log() => "has lost its `-wal` file".into(),
             Ok(_) => return self.last_look(),
         };
         self.loss.get_or_init(|| how);
         self.last_look()
+    }
+
+    /// By its header. A backup is not, so this shows one that `cp` has written into the same file.
+    fn is_in_wal_mode(&self) -> bool {
+        const WRITE_VERSION_AT: u64 = 18;
+        let mut version = [0];
+        self.file.read_exact_at(&mut version, WRITE_VERSION_AT).is_ok() && version == [2]
     }
 }
 
@@ -67,15 +78,17 @@ mod tests {
     #[tokio::test]
     async fn no_commit_succeeds_once_the_file_is_lost() {
         type Mishap = fn(&Path) -> io::Result<()>;
-        let mishaps: [(Mishap, &str); 3] = [
+        let mishaps: [(Mishap, &str); 4] = [
             (|file| fs::remove_file(file), "has been removed"),
             (|file| fs::remove_file(file).and_then(|()| fs::write(file, "other")), "has been replaced"),
+            (|file| fs::copy(file.with_extension("backup"), file).map(drop), "has been written over"),
             (|file| fs::remove_file(wal_of(file)), "has lost its `-wal` file"),
         ];
         for (mishap, words) in mishaps {
             let folder = tempfile::tempdir().unwrap();
             let file = folder.path().join("loopbot.db");
             let store = Store::open(&file).await.unwrap();
+            store.copy_to(&file.with_extension("backup"), chrono::Utc::now()).await.unwrap();
             let mut tx = store.write().await.unwrap();
             tx.is_new_input("press", chrono::Utc::now()).await.unwrap();
             mishap(&file).unwrap();

@@ -137,7 +137,8 @@ fn describe(message: &mut Message, manifest: &Loop, each: &Listed, directory: &D
         message.line(if each.memory.is_empty() { "Memory: no notes yet." } else { "Memory:" }).code(&each.memory);
     }
     for (name, param) in &manifest.params {
-        let usage = format!("{name}={}", param.default.as_ref().map_or("(required)".to_owned(), as_typed));
+        let default = param.default.as_ref().map(|default| loopbot_model::redact_value(name, &as_typed(default)));
+        let usage = format!("{name}={}", default.as_deref().unwrap_or("(required)"));
         let about = param.description.as_deref().unwrap_or(param.kind.example());
         message.spans([Span::code(usage), Span::plain(format!(" {}", about.trim()))]);
     }

@@ -19,7 +19,7 @@ pub(super) enum Certainty {
 use Certainty::{Likely, Sure, Unlikely};
 
 /// The end of a name whose value is a secret.
-const LABEL: &str = r"(?:password|passwd|passphrase|(?:\b|_)pass|[_;-]pwd|secret|token|(?:api|access|secret|private|_)[_-]?key)(?:_?\d+|_(?:base|prod|dev|old|new|value))?";
+const LABEL: &str = r"(?:password|passwd|passphrase|(?:\b|_)pass|[_;-]pwd|_pw|secret|token|(?:api|access|secret|private|_)[_-]?key)(?:_?\d+|_(?:base|prod|dev|old|new|value))?";
 /// The groups that may hold the secret. The first three are within quotes.
 const VALUE_GROUPS: [&str; 4] = ["escaped", "double", "single", "value"];
 const QUOTED: &str = r#"\\"(?<escaped>[^"\\\n]*)\\"|"(?<double>(?:[^"\\\n]|\\.)*)"|'(?<single>[^'\n]*)'"#;
@@ -27,7 +27,8 @@ const WORD: &str = r#"(?<value>(?:[^\s"'\\]|["'][A-Za-z0-9])+)"#;
 
 /// Every rule below needs one of these.
 static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
-    let names = "pass|pwd|secret|token|(?:api|access|private|_)[_-]?key|authorization|cookie|bearer|basic |identified";
+    let names =
+        "pass|pwd|_pw|secret|token|(?:api|access|private|_)[_-]?key|authorization|cookie|bearer|basic |identified";
     compile(&format!(r"(?i){names}|://\S*@|@(?:tcp\(|unix\(|//)|mysql|mariadb|curl|redis-cli|login "))
 });
 
@@ -43,6 +44,8 @@ static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     vec![
         rule(r#"://[^\s/:"'\[]*:(?<value>[^\s/"]+)@(?<digest>sha256:)?"#, in_a_url),
         rule(r#"://[^\s/:@"'\[]*:(?<value>[^\s"@]+)@(?<digest>sha256:)?"#, in_a_url),
+        // A token in the place of a user's name.
+        rule(r"://(?<value>[A-Za-z0-9_-]{24,})@", |_, value| by_its_look(value)),
         // The address of a database, as Go's MySQL driver and Oracle's write it.
         rule(r"\w[:/](?<value>[^\s/:]+)@(?:tcp\(|unix\(|//)", |_, _| Sure),
         rule(
@@ -62,6 +65,9 @@ static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
         rule(&format!(r"(?i)\b(?:password|passphrase|identified by) +(?:{QUOTED})"), |_, _| Sure),
         rule(&format!(r"(?i)\btoken +(?:{QUOTED})"), |_, value| by_its_look(value)),
         rule(&format!(r"(?i)\b(?:with|using) (?:the )?(?:password|token) +{WORD}"), |_, value| by_its_look(value)),
+        rule(&format!(r"(?i)(?:^|[^\w-])(?:password|requirepass)(?: is)? +{WORD}"), |_, value| {
+            if by_its_look(value) == Sure { Likely } else { Unlikely }
+        }),
         rule(&format!(r"\b(?:sshpass|docker login|podman login){arguments} -p *{value}"), |_, _| Sure),
         rule(&format!(r"\bredis-cli{arguments} -a +{value}"), |_, _| Sure),
         rule(&format!(r#"\bcurl{arguments} (?:-[a-zA-Z]*u|--user)[ =]*["']?[^\s:"']*:{WORD}"#), |_, _| Sure),
@@ -104,7 +110,24 @@ fn is_quoted(found: &Captures) -> bool {
 fn stands_for_something(value: &str) -> bool {
     const OPENINGS: [&str; 15] =
         [MASK, " ", "${", "$(", "`", "{", "[", "(", "<", "%s", "%(", ".*", "::", "file:", "env:"];
-    const SETTINGS: [&str; 9] = ["true", "false", "yes", "no", "on", "off", "none", "null", "nil"];
+    // The last few start a complaint, as in `DB_PASSWORD: unbound variable`.
+    const SETTINGS: [&str; 15] = [
+        "true",
+        "false",
+        "yes",
+        "no",
+        "on",
+        "off",
+        "none",
+        "null",
+        "nil",
+        "not",
+        "unset",
+        "missing",
+        "required",
+        "unbound",
+        "parameter",
+    ];
     let has = |text: &str, kind: fn(&char) -> bool| text.chars().any(|c| kind(&c));
     let is_variable = value.strip_prefix('$').is_some_and(|rest| {
         let name = rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default();

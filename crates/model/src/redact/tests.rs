@@ -22,6 +22,8 @@ fn what_is_surely_a_password_is_masked_in_prose_and_in_code() {
         "DB_PASS=«$ecret123»",
         "mount -o user=ana,password=«swordfish» //nas/a /mnt",
         "GET /hook?a=1&token=«abc123def» 200",
+        "DB_PW=«swordfish»",
+        "git clone https://«a1b2c3d4e5f6a1b2c3d4e5f6»@git.example.com/app",
         "Server=db;Pwd=«swordfish»;",
         r#"{"api_key": "«a \"b\"»", "n": 1}"#,
         r#""body": "{\"password\":\"«swordfish»\"}""#,
@@ -53,6 +55,7 @@ fn what_is_only_likely_to_be_one_is_masked_in_prose_alone() {
         "password: «swordfish»",
         "let password = «read(»);",
         "connect(password=«password»)",
+        "machine db login ana password «hunter2»",
         "APP_KEY=«x» up",
         "token=«abcdef»",
         "docker service create --secret «tls-2026» app",
@@ -75,6 +78,7 @@ fn harmless_text_stays() {
         "Failed password for root from 10.0.0.1; invalid token: expired; Access denied (using password: YES)",
         "/etc/passwd: denied\npasswd: Authentication failure\nops ALL=NOPASSWD: /bin/true\n--- PASS: TestDisk2Full",
         "pass=12 fail=0 next_page_token=Cg4abc123 Bearer authentication, basic configuration",
+        "sh: DB_PASSWORD: parameter not set\nbash: DB_PASSWORD: unbound variable",
         "if token == other { Token::new(password) }",
     ] {
         assert_eq!([redact(said), redact_code(said)], [said; 2]);
