@@ -28,7 +28,17 @@ fn directory() -> Directory {
         let (kind, command) = (Provider::Command, vec!["cat".into()]);
         (
             name.into(),
-            Agent { name: name.into(), kind, model: None, base_url: None, api_key_env: None, command, price: None },
+            Agent {
+                name: name.into(),
+                kind,
+                model: None,
+                base_url: None,
+                api_key_env: None,
+                command,
+                price: None,
+                api: None,
+                extra_body: Default::default(),
+            },
         )
     };
     Directory {
