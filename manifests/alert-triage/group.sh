@@ -47,6 +47,7 @@ jq --argjson by "$GROUP_BY" --argjson ignore "$IGNORE" --argjson warm_up "${WARM
         key: ($worst | group),
         severity: ["low", "medium", "high"][$worst | level],
         rank: -length,
+        unchecked: all(unjudged),
         members: $places,
         since: (map(.began) | max | todate),
         title: ("\($worst | group): \(length) alert\(if length == 1 then "" else "s" end)"
@@ -72,6 +73,7 @@ jq --argjson by "$GROUP_BY" --argjson ignore "$IGNORE" --argjson warm_up "${WARM
         detail: "Its status has no uptime, so a restart would go unseen, and nothing is resolved. If it keeps its alerts over a restart, set warm_up_minutes to 0."
       }]),
       $partial,
-      # These still fire, so they are not resolved.
-      skipped: ((map(select(is_left_out) | group) | unique) - ($findings | map(.key)))
+      # These still fire, or their rules cannot be judged, so they are not resolved.
+      skipped: ((map((select(is_left_out), (select(unjudged and .labels.rulename) | .labels.alertname = .labels.rulename)) | group)
+        | unique) - ($findings | map(.key)))
     }' "$scratch/alerts"

@@ -261,11 +261,22 @@ start() {
   [ $((started % 8)) != 0 ] || finish
 }
 
+# A glob passes over a folder that cannot be entered. What it would have matched there is listed, to be found unreadable.
+closed_folders() { # GLOB
+  above=$1
+  while above=${above%/*}; do
+    case $above in *[*?[]*) ;; *) break ;; esac
+    for folder in $above; do
+      if [ -d "$folder" ] && [ ! -x "$folder" ]; then printf '%s\n' "$folder${1#"$above"}"; fi
+    done
+  done
+}
+
 IFS='
 '
 while read -r listed; do
   case $listed in
-    /*) for cert in $listed; do start; done ;;
+    /*) for cert in $listed $(closed_folders "$listed"); do start; done ;;
     *) cert=$listed; start ;;
   esac
 done <<END

@@ -121,7 +121,7 @@ fn an_alert_that_starts_anew_is_news_and_a_late_end_of_the_first_does_not_resolv
     s.hook(between("firing", "08:00", NO_END)).hook(between("firing", "08:00", NO_END)).hears(&["New: HIGH"]);
     s.hook(between("firing", "11:00", NO_END)).hears(&["New again: HIGH · web1"]);
     assert!(!s.last_post().silent);
-    s.hook(between("resolved", "08:00", "2026-03-01T09:00:00Z")).hears(&[]);
+    s.hook(between("resolved", "08:00", "2026-03-01T11:00:00Z")).hears(&[]);
     s.hook(between("resolved", "11:00", "2026-03-01T12:00:00Z")).hears(&["Resolved"]);
 }
 
@@ -150,7 +150,7 @@ fn alerts_that_their_sender_left_out_are_counted() {
     let body = |count: u32| json!({"groupKey": "g", "truncatedAlerts": count, "alerts": [alert("firing", "web1")]});
     let mut s = Stage::watching(ALERTS);
     s.hook(body(2500)).hears(&["New: HIGH · The sender left out 2500 more alerts", "New: HIGH · web1"]);
-    s.wait("5m").hook(body(2500)).hears(&[]).hook(body(2600)).hears(&["left out 2600"]);
+    s.wait("5m").hook(body(2400)).hook(body(2500)).hears(&[]).hook(body(2600)).hears(&["left out 2600"]);
     s.hook(body(0)).hears(&["Resolved: HIGH · The sender left out"]);
 }
 

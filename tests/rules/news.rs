@@ -98,7 +98,7 @@ fn group(members: &[&str]) -> Finding {
 fn a_new_member_of_a_group_is_news_and_ends_the_groups_snooze() {
     let mut s = Stage::watching(LOOK);
     s.next_finds(&[group(&["a", "b"])]).so_far().next_finds(&[group(&["a"])]).hears(&[]);
-    s.snooze(s.this("disk"), "7d").next_finds(&[group(&["a", "c"])]).hears(&["Spread to c: HIGH"]);
+    s.snooze(s.this("disk"), "7d").next_finds(&[group(&["a", "c"])]).hears(&["Now also c: HIGH"]);
     assert!(!s.last_post().silent);
     s.next_finds(&[group(&["a", "c"])]).hears(&[]);
 }
@@ -107,7 +107,55 @@ fn a_new_member_of_a_group_is_news_and_ends_the_groups_snooze() {
 fn a_new_member_is_escalated_by_its_name() {
     let mut s = Stage::watching(&hourly(HEALTH));
     stuck(&mut s, &[group(&["a"])], &[]).so_far();
-    stuck(&mut s, &[group(&["a", "b"])], &[]).hears(&["nothing left to try: b · /var/log"]);
+    stuck(&mut s, &[group(&["a", "b"])], &[]).hears(&["nothing left to try: web1 · /var/log is 93% full (now also b)"]);
+    stuck(&mut s, &[group(&["a"])], &[]).hears(&[]);
+    stuck(&mut s, &[group(&["a", "b"])], &[]).hears(&["(now also b)"]);
+}
+
+#[test]
+fn a_partial_answer_that_lacks_a_member_does_not_make_it_new() {
+    let mut s = Stage::watching(LOOK);
+    s.next_finds(&[group(&["a", "b"])]).so_far().next_run().finish("inspect@web1", found_so_far(&[group(&["a"])]));
+    s.finish("inspect@web2", found(&[])).next_finds(&[group(&["a", "b"])]).hears(&[]);
+}
+
+#[test]
+fn a_finding_that_gets_worse_rings_though_its_escalation_was_acknowledged() {
+    let mut s = Stage::watching(&hourly(HEALTH));
+    stuck(&mut s, &[nginx()], &[]).so_far().acknowledge("ana").unwrap();
+    s.next_finds(&[nginx_worse()]).finish("plan@web1", no_plan("No rule."));
+    s.hears(&["Worse", "No plan for HIGH", "nothing left to try: web1 · nginx"]);
+    s.next_finds(&[nginx()]).finish("plan@web1", no_plan("No rule."));
+    s.next_finds(&[nginx_worse()]).finish("plan@web1", no_plan("No rule.")).hears(&[]);
+}
+
+#[test]
+fn high_trouble_with_no_plan_is_escalated_while_another_card_waits() {
+    let mut s = Stage::watching(&hourly(HEALTH));
+    s.next_run().report("inspect", &[disk()], &[nginx()]).finish("plan@web1", no_plan("No rule.")).so_far();
+    s.propose("web2", "start").hears(&["nginx", "nothing left to try: web1 · /var/log"]);
+    s.approve("bo").pass_commands().report("reinspect", &[disk()], &[]).hears(&[]);
+    assert_eq!((s.escalations.len(), s.escalation().count), (1, 1));
+}
+
+#[test]
+fn one_host_that_recovers_does_not_end_the_page_for_one_that_has_only_left() {
+    let mut s = Stage::watching(&hourly(HEALTH));
+    stuck(&mut s, &[disk()], &[disk()]).directory.hosts.remove("web2");
+    s.next_run().finish("inspect@web1", found(&[disk()])).finish("plan@web1", no_plan("No rule."));
+    assert_eq!(standings(s.next_run().finish("inspect@web1", found(&[]))), [Standing::Firing]);
+}
+
+#[test]
+fn a_failure_with_typed_params_is_its_own_trouble() {
+    let yaml = "params: { db: { type: string, default: all } }\nsteps: [{ id: sync, run: x }]";
+    let mut s = Stage::empty();
+    for db in ["orders", "users"] {
+        s.start_with(yaml, &[("db", db)]).unwrap();
+        s.fail("sync", "").hears(&["a step failed"]);
+    }
+    s.start(yaml).pass("sync").hears(&[]).start_with(yaml, &[("db", "orders")]).unwrap();
+    assert_eq!(standings(s.pass("sync")), [Standing::Resolved, Standing::Firing]);
 }
 
 #[test]

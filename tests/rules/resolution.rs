@@ -7,7 +7,9 @@ use super::props::*;
 use super::stage::Stage;
 
 fn with_params() -> String {
-    format!("params: {{ services: {{ type: list, default: [] }} }}\noverlap: allow{LOOK}")
+    format!(
+        "env: {{ IGNORE: '{{{{ host.vars.ignore | default([]) }}}}' }}\nparams: {{ services: {{ type: list, default: [] }} }}\noverlap: allow{LOOK}"
+    )
 }
 
 fn typed<'s>(s: &'s mut Stage, services: &str) -> &'s mut Stage {
@@ -79,7 +81,19 @@ fn what_goes_when_a_default_or_a_var_changes_is_no_longer_checked() {
     s.directory.hosts.get_mut("web1").unwrap().vars.insert("ignore".into(), json!(["disk"]));
     s.next_finds(&[]).hears(&["No longer checked: HIGH · web1 · /var/log"]);
     assert!(!s.last_post().silent);
-    s.next_finds(&[disk()]).hears(&["New: HIGH"]).next_finds(&[]).hears(&["Resolved"]);
+    s.next_finds(&[disk()]).hears(&["New: HIGH"]);
+    s.directory.hosts.get_mut("web1").unwrap().vars.insert("owner".into(), json!("ana"));
+    s.next_finds(&[]).hears(&["Resolved"]);
+}
+
+#[test]
+fn a_step_that_moves_to_another_host_no_longer_checks_the_first() {
+    let mut s = Stage::watching(&LOOK.replace("each_host: true", "host: web1"));
+    s.next_run()
+        .finish("inspect@web1", found(&[disk()]))
+        .so_far()
+        .install(&LOOK.replace("each_host: true", "host: web2"));
+    s.next_run().finish("inspect@web2", found(&[])).hears(&["No longer checked: HIGH · web1"]);
 }
 
 #[test]

@@ -76,12 +76,39 @@ fn a_stale_plan_touches_nothing_and_so_leaves_it_on_offer() {
 
 #[test]
 fn it_is_withdrawn_once_the_finding_that_its_plan_was_for_is_resolved() {
-    let mut s = Stage::finding(&[disk()], &[]);
-    s.finish("plan@web1", planned(full_plan())).approve("bo").pass("web1$ before").fail("web1$ one", "");
-    s.on(1).report("reinspect", &[disk()], &[]).start(HEALTH).exit("inspect@web1", refused());
+    let mut s = failed_for_the_disk();
+    s.report("reinspect", &[disk(), nginx()], &[]).stop("ana").start(HEALTH).exit("inspect@web1", refused());
     assert_eq!(s.finish("inspect@web2", found(&[])).on(2).state(), "waiting");
     assert_eq!(s.start(HEALTH).report("inspect", &[nginx()], &[]).on(2).state(), "cancelled superseded");
     assert_says(s.try_approve("bo").unwrap_err(), "host-health #4 has seen that the trouble is over");
+}
+
+/// nginx was down before the plan, too.
+fn failed_for_the_disk() -> Stage {
+    let mut s = Stage::finding(&[disk(), nginx()], &[]);
+    s.finish("plan@web1", planned(full_plan()))
+        .wait("1m")
+        .approve("bo")
+        .pass("web1$ before")
+        .fail("web1$ one", "")
+        .on(1);
+    s
+}
+
+#[test]
+fn it_stays_while_the_host_has_trouble_that_the_plan_may_have_caused() {
+    let (mut s, app) = (failed_for_the_disk(), finding("app", Severity::High, "The app is down"));
+    assert_eq!(s.report("reinspect", &[app], &[]).finish("plan@web1", no_plan("No rule.")).on(2).state(), "waiting");
+    assert_eq!(s.escalations[0].standing(), Standing::Firing);
+    assert_eq!(s.start(HEALTH).report("inspect", &[], &[]).on(2).state(), "cancelled superseded");
+    assert_eq!(s.escalations[0].standing(), Standing::Resolved);
+}
+
+#[test]
+fn it_is_withdrawn_from_a_healthy_host_whose_finding_is_no_longer_checked() {
+    let mut s = failed_for_the_disk();
+    s.stop("ana").start(&HEALTH.replace("default: 90", "default: 95")).report("inspect", &[], &[]);
+    assert_eq!(s.on(2).state(), "cancelled superseded");
 }
 
 #[test]

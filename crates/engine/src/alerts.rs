@@ -17,6 +17,8 @@ const PLACES: [&str; 4] = ["host", "hostname", "instance", "node"];
 const MOST_LABELS: usize = 50;
 /// The start of the key of a finding that counts the alerts which a sender has left out.
 const TRUNCATED: &str = "truncated:";
+/// A label of that finding.
+const MOST_LEFT_OUT: &str = "most_left_out";
 /// Grafana fires these in place of a rule that it cannot evaluate.
 const NO_DATA: &str = "DatasourceNoData";
 const QUERY_ERROR: &str = "DatasourceError";
@@ -50,10 +52,15 @@ impl Machine<'_> {
         };
         let own = || self.shared.findings.iter().filter(|open| open.source == Webhook::SOURCE);
         tell_apart(&mut alerts, own().map(|open| &open.finding));
-        // Nobody can tell which alerts were left out, so another number of them is news.
+        // Nobody can tell which alerts were left out, so more of them than ever before is news.
         for Alert { finding, .. } in alerts.iter_mut().filter(|alert| alert.finding.key.starts_with(TRUNCATED)) {
-            let is_known = own().any(|open| open.finding.key == finding.key && open.finding.title == finding.title);
-            finding.since = (!is_known).then_some(self.context.now);
+            let most =
+                |finding: &Finding| finding.labels.get(MOST_LEFT_OUT).and_then(|count| count.parse::<u64>().ok());
+            match own().find(|open| open.finding.key == finding.key).filter(|open| most(&open.finding) >= most(finding))
+            {
+                Some(open) => finding.labels.clone_from(&open.finding.labels),
+                None => finding.since = Some(self.context.now),
+            }
         }
         let firing = alerts.iter().filter(|alert| alert.status == Status::Firing).map(|alert| &alert.finding);
         let blind_rules: BTreeSet<_> = firing.chain(own().map(|open| &open.finding)).filter_map(blind_rule).collect();
@@ -74,12 +81,14 @@ impl Machine<'_> {
         }
         self.record(None, report, |_, open, _| {
             let is_blind = open.finding.labels.get("alertname").is_some_and(|rule| blind_rules.contains(rule));
-            match end_of(open).map(|end| end.status) {
+            let (Some(end), since) = (end_of(open), open.finding.since) else { return Fate::Unchanged };
+            match end.status {
                 // This is the end of an earlier incident, and has come late.
-                Some(Status::Resolved(Some(at))) if Some(at) < open.finding.since => Fate::Unchanged,
-                Some(Status::Resolved(_)) if !is_blind => Fate::Resolved(by.number),
-                Some(_) => Fate::Dropped(Dropped::NotEvaluated),
-                None => Fate::Unchanged,
+                Status::Resolved(at) if end.finding.since.is_some() && end.finding.since < since && at <= since => {
+                    Fate::Unchanged
+                }
+                Status::Resolved(_) if !is_blind => Fate::Resolved(by.number),
+                _ => Fate::Dropped(Dropped::NotEvaluated),
             }
         });
     }
@@ -117,9 +126,10 @@ fn read_alert(alert: &Value, body: &Value, hosts: &BTreeSet<HostName>) -> Result
         finding(key, title, words(notes, &["description", "message"]), labels, hosts)
     };
     finding.since = time(&alert["startsAt"]);
+    let has_data_again = matches!(name, NO_DATA | QUERY_ERROR) && (is_for("NoData") || is_for("Error"));
     let status = match words(alert, &["status"]).or(words(body, &["status"])) {
-        Some("resolved") if reason.is_some() && !matches!(name, NO_DATA | QUERY_ERROR) => Status::NotEvaluated,
-        Some("resolved") => Status::Resolved(time(&alert["endsAt"]).max(finding.since)),
+        Some("resolved") if reason.is_some() && !has_data_again => Status::NotEvaluated,
+        Some("resolved") => Status::Resolved(time(&alert["endsAt"])),
         _ => Status::Firing,
     };
     Ok(Alert { finding, status })
@@ -162,8 +172,13 @@ fn left_out(body: &Value, listed: &[Alert]) -> Option<Alert> {
     let title =
         format!("The sender left out {}{}", text::count(count as usize, "more alert"), group_name.unwrap_or_default());
     let detail = "They have no findings of their own. Look at them in the sender, and set its `max_alerts` to 0.";
-    let finding =
-        Finding { detail: Some(detail.into()), rank: -1, ..Finding::new(key, severity, text::one_line(&title, 200)) };
+    let labels = [(MOST_LEFT_OUT.to_owned(), count.to_string())].into();
+    let finding = Finding {
+        detail: Some(detail.into()),
+        rank: -1,
+        labels,
+        ..Finding::new(key, severity, text::one_line(&title, 200))
+    };
     match count > 0 && body["status"] != "resolved" {
         true => Some(Alert { finding, status: Status::Firing }),
         // With no group key, this body may be of another group.
@@ -206,8 +221,9 @@ fn tell_apart<'a>(alerts: &mut [Alert], open: impl Iterator<Item = &'a Finding>)
         let names = first.keys().chain(finding.labels.keys());
         differing.extend(names.filter(|name| first.get(*name) != finding.labels.get(*name)).cloned());
     };
-    alerts.iter().for_each(|alert| note(&alert.finding));
-    open.filter(|finding| !finding.labels.is_empty()).for_each(note);
+    let is_an_alert = |finding: &Finding| !finding.labels.is_empty() && !finding.key.starts_with(TRUNCATED);
+    alerts.iter().map(|alert| &alert.finding).filter(|finding| is_an_alert(finding)).for_each(&mut note);
+    open.filter(|finding| is_an_alert(finding)).for_each(note);
     for Alert { finding, .. } in alerts {
         let Some((_, differing)) = alike.get(&headline(finding)) else { continue };
         let own = in_words(finding.labels.iter().filter(|(name, _)| differing.contains(*name)));

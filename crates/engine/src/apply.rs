@@ -6,7 +6,6 @@ use loopbot_model::{
     Step, StepResult, Timestamp, Warrant, Work, text, time,
 };
 
-use crate::concerns::concern_of;
 use crate::machine::Machine;
 
 const MOST_REMEMBERED_FIXES: usize = 50;
@@ -197,7 +196,8 @@ impl Machine<'_> {
         let offer = if rolls_back { " Its rollback is on a card of its own." } else { "" };
         let detail = format!("{} · {}\n{result}{offer}", plan.host, text::one_line(&plan.title, 200));
         let round_goes_on = self.manifest.repeat_around(&step.id).is_some() && self.run.ending.is_none();
-        let ending = |reason| Ending::new(reason, &detail).with_tail(tail).about([concern_of(gate)]);
+        let concern = self.concern_of(gate);
+        let ending = |reason| Ending::new(reason, &detail).with_tail(tail).about([concern.clone()]);
         match result {
             // With no findings to compare, a plan that passed is the only sign of change that there is.
             Applied::Verified | Applied::Unverified if !self.manifest.has_findings() => self.note_change(&step.id),
@@ -209,7 +209,7 @@ impl Machine<'_> {
             }
             Applied::Stale(_) if round_goes_on => self.tell(Notice::Trouble { detail, tail: tail.to_owned() }),
             Applied::Stale(_) => self.give_up(step, ending(Reason::StalePlan)),
-            Applied::Failed(_) if round_goes_on => self.escalate(Cause::PlanFailed, detail, tail, [concern_of(gate)]),
+            Applied::Failed(_) if round_goes_on => self.escalate(Cause::PlanFailed, detail, tail, [concern]),
             Applied::Failed(_) => self.give_up(step, ending(Reason::ApplyFailed)),
         }
     }

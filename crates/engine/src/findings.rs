@@ -121,9 +121,10 @@ impl Machine<'_> {
 
     pub fn no_plan(&mut self, step: &StepId, why: &str, credit: Option<Credit>) {
         let open = self.claimed(step).and_then(|id| self.open_finding(id));
+        let episode = open.map_or(0, |open| open.life.episode).to_string();
         let (tag, finding) = open.map(|open| (open.id().tag(), open.finding.clone())).unzip();
         // A finding's own words change from run to run, and are no news.
-        if !self.is_old_news(&["no plan", tag.as_ref().map_or(why, |tag| tag.as_str())]) {
+        if !self.is_old_news(&["no plan", tag.as_ref().map_or(why, |tag| tag.as_str()), &episode]) {
             self.tell(Notice::NoPlan { finding, why: text::clip(why, 3000), credit });
         }
         self.mark_tried(step, Tried::NoPlan(text::clip(why, 3000)));

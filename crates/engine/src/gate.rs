@@ -213,6 +213,7 @@ impl Machine<'_> {
         } else {
             self.set(step, Progress::Asking);
             self.consider_autonomy(step, settings);
+            self.escalate_what_is_stuck();
         }
     }
 

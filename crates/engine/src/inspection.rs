@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use loopbot_model::expr::{References, Template};
 use loopbot_model::{
-    Attempt, AttemptState, Exit, Finding, FindingId, Findings, HostName, Inspection, NoPlan, On, Output, OutputKind,
-    Progress, Ran, Reach, Reason, Severity, Sha256, Step, StepResult, Task, Timestamp, text, time,
+    Attempt, AttemptState, Builtin, Code, Doer, Exit, Finding, FindingId, Findings, HostName, Inspection, NoPlan, On,
+    Output, OutputKind, Progress, Ran, Reach, Reason, Severity, Sha256, Step, StepResult, Task, Timestamp, text, time,
 };
 
 use crate::machine::Machine;
@@ -107,9 +108,32 @@ impl Machine<'_> {
         let count = &mut self.shared.state.inspections;
         *count += u64::from(latest != Some(*count));
         let params = self.manifest.inspected_params(&self.run.params);
-        let vars = host.and_then(|host| self.context.directory.hosts.get(host)).map(|host| &host.vars);
-        let settings = Sha256::of(serde_json::json!([params, vars]).to_string());
+        let settings = Sha256::of(serde_json::json!([params, self.inspected_vars(host)]).to_string());
         Inspection { number: self.shared.state.inspections, settings }
+    }
+
+    /// Those of a host's vars that an inspection reads.
+    fn inspected_vars(&self, host: Option<&HostName>) -> BTreeMap<&String, &serde_json::Value> {
+        let host = host.and_then(|host| self.context.directory.hosts.get(host)).filter(|host| !host.vars.is_empty());
+        let Some(host) = host else { return BTreeMap::new() };
+        let of_steps = self.manifest.all_steps().into_iter().filter(|step| step.inspects()).map(Step::reads);
+        let reads: References = of_steps.chain(self.manifest.env.values().map(Template::references)).collect();
+        let is_built_in = self.inspections().any(|task| matches!(task.doer, Doer::Shell(Code::Builtin(_))));
+        let is_read = |name: &str| {
+            reads.touch(&format!("host.vars.{name}")) || (is_built_in && Builtin::SETTINGS.contains(&name))
+        };
+        host.vars.iter().filter(|(name, _)| is_read(name)).collect()
+    }
+
+    /// Whether the manifest names every host on which this source is inspected, and this is none of them.
+    pub fn is_out_of_reach(&self, source: &str, host: Option<&HostName>) -> bool {
+        let is_elsewhere = |task: &Task| match &task.on {
+            On::Host(name) => {
+                !name.source().contains('{') && host.is_none_or(|host| host.as_str() != name.source().trim())
+            }
+            _ => false,
+        };
+        self.inspections().filter(|task| task.source == source).all(is_elsewhere)
     }
 
     /// One hung host must not hide what the others have found.

@@ -9,8 +9,18 @@ impl Machine<'_> {
         let offer = gate.subject.offer.as_ref()?;
         let (host, address) = (offer.plan.host.clone(), offer.destination.resolved().map(str::to_owned));
         let finding = self.run.focus.first().filter(|_| kind == ClaimKind::Rollback).cloned();
+        let failed_at = Some(self.run.started_at).filter(|_| kind == ClaimKind::Rollback);
         let after_inspection = self.shared.state.inspections;
-        Some(HostClaim { gate: gate.id.clone(), run: self.run.name(), host, address, kind, finding, after_inspection })
+        Some(HostClaim {
+            gate: gate.id.clone(),
+            run: self.run.name(),
+            host,
+            address,
+            kind,
+            finding,
+            failed_at,
+            after_inspection,
+        })
     }
 
     /// A claim keeps its place in the queue when its kind changes.

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use loopbot_model::{
-    Ending, Hold, Progress, Reason, RepeatStep, Round, Sha256, Step, StepId, StepResult, Tried, all_steps, text,
+    Ending, Hold, OpenFinding, Progress, Reason, RepeatStep, Round, Sha256, Step, StepId, StepResult, Tried, all_steps,
+    text,
 };
 
 use crate::machine::{Machine, strongest_hold};
@@ -144,6 +145,11 @@ impl Machine<'_> {
         let order =
             [Reason::NothingLeftToTry, Reason::Rejected, Reason::SuggestOnly, Reason::AlreadyAsked, Reason::Snoozed];
         let reason = order.into_iter().find(|reason| obstacles.contains(reason))?;
+        Some(Ending::new(reason, self.still_open_in_words(&open)))
+    }
+
+    /// Lists findings, each with why nothing is being done about it.
+    pub fn still_open_in_words(&self, open: &[&OpenFinding]) -> String {
         let mut lines = vec![format!("{} still open:", text::count(open.len(), "finding"))];
         for open in open.iter().take(8) {
             let sighting = self.run.findings.iter().find(|sighting| open.is(&sighting.id));
@@ -160,7 +166,7 @@ impl Machine<'_> {
             lines.push(format!("{}{why}", open.finding.headline()));
         }
         lines.extend((open.len() > 8).then(|| format!("and {} more.", open.len() - 8)));
-        Some(Ending::new(reason, lines.join("\n")))
+        lines.join("\n")
     }
 
     fn count_toward_brakes(&self, round: &mut Round, inside: &BTreeSet<&StepId>) {

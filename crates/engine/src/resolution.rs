@@ -47,7 +47,11 @@ impl Machine<'_> {
         let mut dropped = BTreeMap::new();
         for mut open in std::mem::take(&mut self.shared.findings) {
             let id = open.id();
-            if let Some(Seen { position, finding, by }) = report.seen.remove(&id) {
+            if let Some(Seen { position, mut finding, by }) = report.seen.remove(&id) {
+                // A partial answer has not seen any member go.
+                if report.answer_for(&finding.host).is_some_and(|answer| !answer.is_complete) {
+                    finding.members.extend(open.finding.members.iter().cloned());
+                }
                 self.see_again(&mut open, position, finding);
                 self.note_basis(&mut open, by, is_typed);
                 self.run.cleared.remove(&id);
@@ -109,6 +113,12 @@ impl Machine<'_> {
             // With no host, it says that the step could not start, and now it has.
             let started = report.answered.values().next().filter(|_| finding.host.is_none() && finding.is_blind_spot());
             return started.map_or(self.dropped(open, Dropped::HostLeft), |answer| Fate::Resolved(answer.by.number));
+        }
+        if report.answer_for(&finding.host).is_none()
+            && !is_per_host
+            && self.is_out_of_reach(&open.source, finding.host.as_ref())
+        {
+            return self.dropped(open, Dropped::InspectionRemoved);
         }
         let Some(answer) = report.answer_for(&finding.host).filter(|answer| answer.by.number >= basis.inspection)
         else {

@@ -63,22 +63,19 @@ impl Machine<'_> {
         self.effects.push(Effect::Signal { run: lookup.run, event });
     }
 
-    /// A rollback must not undo what someone has repaired since. The host is healthy if the finding that the plan was
-    /// for is resolved, or if the plan had no finding and a later inspection finds nothing there.
+    /// A rollback must not undo what someone has repaired since. Its host is healthy if the finding that the plan was
+    /// for is resolved and no trouble has begun since, or if a later inspection finds nothing there at all.
     pub fn withdraw_rollbacks_after(&mut self, report: &Report) {
         let is_typed = self.manifest.inspects_unusually(&self.run.params);
-        self.withdraw_rollbacks(|machine, claim| match &claim.finding {
-            Some(id) => machine.shared.resolved.iter().any(|gone| gone.is(id) && gone.life.dropped.is_none()),
-            None => {
-                let host = Some(claim.host.clone());
-                let answer = report.answer_for(&host).filter(|_| !is_typed);
-                answer.is_some_and(|answer| answer.is_complete && answer.by.number > claim.after_inspection)
-                    && machine
-                        .shared
-                        .findings
-                        .iter()
-                        .all(|open| open.finding.host.is_some() && open.finding.host != host)
-            }
+        self.withdraw_rollbacks(|Machine { shared, .. }, claim| {
+            let is_resolved = |id: &_| shared.resolved.iter().any(|gone| gone.is(id) && gone.life.dropped.is_none());
+            let is_mended = claim.finding.as_ref().is_some_and(is_resolved)
+                && claim.failed_at.is_some_and(|at| !shared.has_trouble_since(&claim.host, at));
+            let host = Some(claim.host.clone());
+            let answer = report.answer_for(&host).filter(|_| !is_typed);
+            let is_clean = answer.is_some_and(|answer| answer.is_complete && answer.by.number > claim.after_inspection)
+                && shared.findings.iter().all(|open| open.finding.host.is_some() && open.finding.host != host);
+            is_mended || is_clean
         });
     }
 

@@ -26,6 +26,8 @@ const STEADY_RUNS: u32 = 3;
 const LEFT_ALONE: Duration = Duration::from_secs(24 * 3600);
 /// More changes than this share one message.
 const MOST_OWN_MESSAGES: usize = 3;
+/// Of the members that a finding gains at once, an escalation names only the first few.
+const MOST_GAINED: usize = 100;
 /// A message lists only the worst few.
 const MOST_WITHOUT_A_FILE: usize = 25;
 
@@ -53,7 +55,9 @@ impl Machine<'_> {
     /// A finding that was open, and still is.
     pub fn see_again(&mut self, open: &mut OpenFinding, position: u32, mut finding: Finding) {
         let old = &open.finding;
-        let has_changed = (old.unchecked != finding.unchecked).then_some(Renewal::Changed);
+        let has_changed =
+            (old.unchecked != finding.unchecked && !open.life.has_changed_kind).then_some(Renewal::Changed);
+        open.life.has_changed_kind |= has_changed.is_some();
         if let Some(renewal) =
             spread(old, &finding).or(has_changed).or(began_anew(old, &finding).then_some(Renewal::Again))
         {
@@ -88,6 +92,8 @@ impl Machine<'_> {
             absences: 1,
             unanswered: 0,
             renewal: None,
+            gained: Vec::new(),
+            has_changed_kind: false,
             ..gone.life
         };
         self.shared.resolved.push(OpenFinding { last_run: self.run.id, claimed_by: None, ..gone });
@@ -111,7 +117,13 @@ impl Machine<'_> {
                 (open.life.told, open.life.told_flapping, open.life.was_snoozed) =
                     (told, open.life.is_flapping(), false);
                 changes.push((change, open.clone()));
-                open.life.renewal = None;
+                if matches!(change, Change::Worse { .. } | Change::Renewed) {
+                    open.life.episode += 1;
+                    open.life.gained.clear();
+                }
+                if let Some(Renewal::Spread(members)) = open.life.renewal.take() {
+                    open.life.gained = members.into_iter().take(MOST_GAINED).collect();
+                }
             }
         }
         if self.run.findings.len() > MOST_WITHOUT_A_FILE && (!is_triggered || changes.len() > MOST_WITHOUT_A_FILE) {

@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{Finding, FindingId, FindingTag, HostName, StepId, text};
+use crate::{FindingId, FindingTag, HostName, OpenFinding, StepId, text};
 
 /// A finding, a step on a host, or a host.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Concern {
     pub finding: Option<FindingTag>,
-    /// One of that finding's `members`.
-    pub member: Option<String>,
+    /// How often that finding had been renewed or got worse. Each time, it is new trouble.
+    pub episode: u32,
     pub step: Option<StepId>,
     pub host: Option<HostName>,
     /// What is wrong, in a few words.
@@ -22,31 +22,31 @@ impl Concern {
     }
 
     pub fn host(host: Option<&HostName>, symptom: &str) -> Self {
-        Self { host: host.cloned(), symptom: text::one_line(symptom, 120), ..Self::default() }
+        Self { host: host.cloned(), symptom: text::one_line(symptom, 200), ..Self::default() }
     }
 
     pub fn finding(id: &FindingId, symptom: &str) -> Self {
         Self { finding: Some(id.tag()), ..Self::host(id.host.as_ref(), symptom) }
     }
 
-    /// One for each member of a finding, or else one for all of it.
-    pub fn members(id: &FindingId, finding: &Finding) -> Vec<Self> {
-        let whole = Self::finding(id, &finding.title);
-        let members = finding.members.iter().map(|member| Self { member: Some(member.clone()), ..whole.clone() });
-        if finding.members.is_empty() { vec![whole.clone()] } else { members.collect() }
+    /// A finding as it stands now.
+    pub fn open_finding(open: &OpenFinding) -> Self {
+        let gained = Some(text::list(&open.life.gained, 3)).filter(|list| !list.is_empty());
+        let gained = gained.map(|list| format!(" (now also {list})")).unwrap_or_default();
+        let symptom = text::one_line(&open.finding.title, 120) + &gained;
+        Self { episode: open.life.episode, ..Self::finding(&open.id(), &symptom) }
     }
 
     /// Two concerns with the same key are the same trouble, whatever their words.
-    pub fn key(&self) -> (Option<&str>, Option<&str>) {
+    pub fn key(&self) -> (Option<&str>, Option<&HostName>, u32) {
         match &self.finding {
-            Some(tag) => (Some(tag.as_str()), self.member.as_deref()),
-            None => (self.step.as_ref().map(StepId::as_str), self.host.as_ref().map(HostName::as_str)),
+            Some(tag) => (Some(tag.as_str()), None, self.episode),
+            None => (self.step.as_ref().map(StepId::as_str), self.host.as_ref(), 0),
         }
     }
 
-    /// The member or the host that has it.
     pub fn place(&self) -> Option<String> {
-        self.member.as_deref().or(self.host.as_ref().map(HostName::as_str)).map(|place| text::one_line(place, 60))
+        self.host.as_ref().map(|host| text::one_line(host.as_str(), 60))
     }
 }
 

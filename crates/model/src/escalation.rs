@@ -59,6 +59,9 @@ pub struct Trouble {
     /// Worst first. The escalation stands for these, and for no others.
     #[serde(deserialize_with = "crate::concern::read_concerns")]
     pub about: Vec<Concern>,
+    /// The typed params of its run, as `key=value`. A run with others has other trouble, and cannot end this.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub params: Vec<String>,
     /// It will happen again with nobody asking, so an acknowledgement quiets it and only a recovery ends it.
     pub lasts: bool,
 }
@@ -178,7 +181,17 @@ impl Trouble {
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
         let (detail, tail, about) = (detail.into(), String::new(), Vec::new());
         let lasts = !matches!(cause, Cause::Undelivered { .. });
-        Self { cause, run: None, detail, tail, already_ran: Vec::new(), locked: Vec::new(), about, lasts }
+        Self {
+            cause,
+            run: None,
+            detail,
+            tail,
+            already_ran: Vec::new(),
+            locked: Vec::new(),
+            about,
+            params: Vec::new(),
+            lasts,
+        }
     }
 
     /// The cause, with the host and the symptom: "nothing left to try: db1 · nginx is down (and 2 more)".

@@ -122,6 +122,14 @@ pub struct Life {
     /// New trouble under its key, of which people have yet to hear.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renewal: Option<Renewal>,
+    /// How often people have heard that it was renewed or got worse, and the members that it gained the last time.
+    #[serde(default)]
+    pub episode: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gained: Vec<String>,
+    /// It has been both a fault and a check that could not run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_changed_kind: bool,
     /// When it was resolved or dropped.
     pub resolved_at: Option<Timestamp>,
     /// Set if it was closed without being resolved.

@@ -66,7 +66,7 @@ impl Dropped {
     pub fn in_words(self) -> &'static str {
         match self {
             Self::HostLeft => "The host is no longer one of the loop's hosts.",
-            Self::InspectionRemoved => "The step that found it has left the manifest.",
+            Self::InspectionRemoved => "The step that found it has left the manifest, or runs on another host.",
             Self::SettingsChanged => "The loop's params or the host's vars have changed since it was last seen.",
             Self::Skipped => "The inspection no longer looks at it.",
             Self::NotRunAgain => "It was found with typed params, and nobody has run the loop with them for a week.",

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cost, Escalation, FindingId, GateId, HostName, LoopState, OpenFinding, RunName, words};
+use crate::{
+    Cost, Escalation, FindingId, GateId, HostName, LoopState, OpenFinding, RunName, Severity, Timestamp, words,
+};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Shared {
@@ -19,6 +21,14 @@ pub struct Shared {
     pub costs: Vec<Cost>,
 }
 
+impl Shared {
+    /// Whether a host has trouble that began at this time or later, and that a plan may thus have caused.
+    pub fn has_trouble_since(&self, host: &HostName, at: Timestamp) -> bool {
+        let mut here = self.findings.iter().filter(|open| open.finding.host.as_ref() == Some(host));
+        here.any(|open| open.first_seen >= at && open.finding.severity > Severity::Low)
+    }
+}
+
 /// One plan's interest in one host.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostClaim {
@@ -28,9 +38,11 @@ pub struct HostClaim {
     /// The resolved destination, so that two names for one machine share a lock.
     pub address: Option<String>,
     pub kind: ClaimKind,
-    /// Of a rollback: the finding that the failed plan was for.
+    /// Of a rollback: the finding that the failed plan was for, and when that plan ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finding: Option<FindingId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_at: Option<Timestamp>,
     /// The number of the loop's newest inspection when the claim was made.
     #[serde(default)]
     pub after_inspection: u64,

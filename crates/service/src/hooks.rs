@@ -135,7 +135,9 @@ impl Service {
 
     /// Its sender may tell nobody, and an alert that is lost in silence is the worst kind.
     pub(crate) async fn refused_event(self: &Arc<Self>, name: &LoopName, why: &str) -> Result<()> {
-        let trouble = Trouble::new(Cause::HookRefused, format!("{why} What it held was not taken."));
+        // No later event makes up for this one, so an acknowledgement ends it, and the next refusal rings again.
+        let detail = format!("{why} What it held was not taken.");
+        let trouble = Trouble { lasts: false, ..Trouble::new(Cause::HookRefused, detail) };
         let mut turn = self.turn().await?;
         turn.note(Some(name), |watch| watch.raise(trouble.clone())).await?;
         turn.commit().await

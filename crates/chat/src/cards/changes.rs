@@ -100,7 +100,7 @@ fn dropped(of: &str, findings: Vec<&OpenFinding>) -> Message {
 fn label(change: Change, open: &OpenFinding) -> String {
     match (change, &open.life.renewal) {
         (Change::Renewed | Change::Worse { .. }, Some(Renewal::Spread(members))) => {
-            format!("Spread to {}", text::list(members.iter().map(|member| text::one_line(member, 60)), 3))
+            format!("Now also {}", text::list(members.iter().map(|member| text::one_line(member, 60)), 3))
         }
         (Change::Renewed, Some(Renewal::Again)) => "New again".into(),
         (Change::New | Change::Renewed, _) => "New".into(),
@@ -118,7 +118,7 @@ fn history(change: Change, open: &OpenFinding) -> String {
     let seen = format!("Seen in {}, over {lasted}.", text::count(open.seen as usize, "run"));
     match change {
         Change::Renewed if open.life.renewal == Some(Renewal::Again) => {
-            "It has begun anew, and no end of the earlier trouble was reported.".into()
+            "It was already open, and has happened again.".into()
         }
         Change::New | Change::Renewed | Change::Dropped => String::new(),
         Change::Worse { was } => format!("It was {}. {seen}", was.loud()),

@@ -37,6 +37,7 @@ pub fn may_run_again(escalation: &Escalation) -> Result<(), Refusal> {
 /// Whether new trouble of the same cause is only a higher count.
 fn stands_for(Escalation { trouble: old, quiet_since, .. }: &Escalation, new: &Trouble) -> bool {
     match new.cause {
+        _ if old.params != new.params => false,
         // Another plan, such as its rollback, has left a host in another state.
         Cause::PlanFailed | Cause::Ended(Reason::ApplyFailed) => old.already_ran == new.already_ran,
         // Each run that is stalled now recovers by itself.
@@ -85,6 +86,10 @@ impl Watch<'_> {
             return self.ring_anew(&id, trouble);
         }
         self.change(&id, |old| {
+            // A run says so when its first card opens, and again at its end.
+            let is_same_time =
+                trouble.cause == Cause::Ended(Reason::NothingLeftToTry) && old.trouble.run == trouble.run;
+            old.count -= u32::from(is_same_time);
             let about = distinct(trouble.about.iter().chain(&old.trouble.about).cloned().collect());
             old.trouble = Trouble { about, lasts: trouble.lasts || old.trouble.lasts, ..trouble };
             old.comeback = comeback;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use loopbot_model::{
-    Cause, Closure, Concern, Escalation, FindingTag, Gate, GateState, HostName, Loop, OpenFinding, Over, Reason, Run,
-    RunState, StepResult, time,
+    Cause, Closure, Concern, Escalation, FindingTag, Gate, GateState, HostName, Loop, Over, Reason, Run, RunState,
+    Shared, StepResult, time,
 };
 
 use super::Watch;
@@ -24,7 +24,7 @@ struct Evidence<'a> {
     run: &'a Run,
     reason: Reason,
     manifest: &'a Loop,
-    open: &'a [OpenFinding],
+    shared: &'a Shared,
     findings: BTreeMap<FindingTag, Status>,
 }
 
@@ -38,7 +38,7 @@ impl Watch<'_> {
         let closed = closed.map(|gone| (gone, gone.life.dropped.map_or(Status::Over, |_| Status::NoLongerChecked)));
         let all = closed.chain(self.shared.findings.iter().map(|open| (open, Status::Open)));
         let findings = all.map(|(each, status)| (each.id().tag(), status)).collect();
-        let evidence = Evidence { run, reason, manifest, open: &self.shared.findings, findings };
+        let evidence = Evidence { run, reason, manifest, shared: self.shared, findings };
         let judged = self.shared.escalations.iter().filter(may_end);
         for (id, statuses) in judged.map(|each| (each.id.clone(), evidence.statuses(each))).collect::<Vec<_>>() {
             let now = self.context.now;
@@ -57,8 +57,7 @@ fn settle(escalation: &mut Escalation, statuses: &[Status], now: loopbot_model::
     }
     // What has ended is no longer covered, so it is news if it comes back.
     let is_watched = has(Status::Open) || has(Status::Untried);
-    let mut kept =
-        statuses.iter().map(|status| *status != Status::Over && !(is_watched && *status == Status::NoLongerChecked));
+    let mut kept = statuses.iter().map(|status| *status != Status::Over);
     escalation.trouble.about.retain(|_| kept.next().unwrap_or(true));
     // Nothing will ever show that it has recovered, so it ends on a person's word.
     escalation.trouble.lasts &= is_watched;
@@ -72,7 +71,14 @@ impl Evidence<'_> {
     /// One for each concern, or just one if it has none.
     fn statuses(&self, escalation: &Escalation) -> Vec<Status> {
         match &escalation.trouble.about[..] {
-            [] => vec![self.status(escalation, &Concern::default())],
+            [] => {
+                // An escalation of a plan that release 0.1.0 stored has its host only among its commands.
+                let host = escalation.trouble.already_ran.last().map(|ran| &ran.host);
+                vec![self.status(
+                    escalation,
+                    &Concern::host(host.filter(|_| is_about_a_plan(&escalation.trouble.cause)), ""),
+                )]
+            }
             all => all.iter().map(|concern| self.status(escalation, concern)).collect(),
         }
     }
@@ -81,8 +87,6 @@ impl Evidence<'_> {
         let (cause, host) = (&escalation.trouble.cause, concern.host.as_ref());
         let is_about_a_step = matches!(cause, Cause::Ended(Reason::StepFailed) | Cause::Stalled);
         match cause {
-            // Another event's success does not bring back the one that was refused.
-            Cause::HookRefused => return Status::Untried,
             // Only a person can know.
             Cause::Ended(Reason::OutcomeUnknown) => return Status::Open,
             // That job is still running.
@@ -92,9 +96,11 @@ impl Evidence<'_> {
             _ => return Status::Open,
         }
         if let Some(tag) = concern.finding.as_ref().filter(|_| !is_about_a_step) {
-            // The loop remembers only so many findings that have gone.
-            let forgotten = if self.run.inspected_at.is_some() { Status::Over } else { Status::Open };
-            return self.findings.get(tag).copied().unwrap_or(forgotten);
+            // Of a finding that the loop no longer remembers, nobody can say how it ended.
+            let status = self.findings.get(tag).copied().unwrap_or(Status::NoLongerChecked);
+            let may_have_done_harm = matches!(cause, Cause::PlanFailed | Cause::Ended(Reason::ApplyFailed))
+                && host.is_some_and(|host| self.shared.has_trouble_since(host, escalation.last_at));
+            return if may_have_done_harm { Status::Open } else { status };
         }
         if host.is_some_and(|host| !self.run.hosts.contains(host)) {
             return Status::NoLongerChecked;
@@ -111,7 +117,7 @@ impl Evidence<'_> {
                     None => self.without_a_try(escalation, host),
                 }
             }
-            (Some(_), Some(host)) => match self.last_plan_on(host).and_then(Gate::result) {
+            (_, Some(host)) if is_about_a_plan(cause) => match self.last_plan_on(host).and_then(Gate::result) {
                 Some(result) if result.passed() && self.has_done_its_work() => Status::Over,
                 _ => self.without_a_try(escalation, Some(host)),
             },
@@ -128,8 +134,8 @@ impl Evidence<'_> {
         // A run that waited at a card meanwhile did its steps before the trouble began.
         escalation.trouble.run.as_ref().is_none_or(|other| other.number <= run.number)
             && !(is_separate && escalation.acknowledged.is_none() && !escalation.was_run_again)
-            // A run with other params, such as a higher limit, proves nothing about the usual ones.
-            && manifest.unusual_params(&run.params).is_empty()
+            // A run with other params, such as a higher limit, has not done the same work.
+            && manifest.unusual_params(&run.params) == escalation.trouble.params
     }
 
     /// A run whose intake was empty has not tried what failed.
@@ -142,7 +148,7 @@ impl Evidence<'_> {
         let is_well = match host {
             Some(host) if self.manifest.inspects() => {
                 self.run.checked.get(host).is_some_and(|at| *at >= escalation.last_at)
-                    && !self.open.iter().any(|open| open.finding.host.as_ref().is_none_or(|own| own == host))
+                    && !self.shared.findings.iter().any(|open| open.finding.host.as_ref().is_none_or(|own| own == host))
             }
             // A goal that took a plan to reach may have been reached on another host.
             Some(_) => self.has_done_its_work() && self.reason == Reason::NothingToDo,
@@ -172,6 +178,10 @@ impl Evidence<'_> {
         let newest = self.run.gates.iter().rfind(|gate| is_the_same(gate));
         newest.is_some_and(|gate| !gate.decisions.is_empty() && gate.state != GateState::Expired)
     }
+}
+
+fn is_about_a_plan(cause: &Cause) -> bool {
+    matches!(cause, Cause::PlanFailed | Cause::Ended(Reason::ApplyFailed | Reason::StalePlan | Reason::GateExpired))
 }
 
 /// Whether a step passed on this host, if it ran there. With no host, whether all of it passed.

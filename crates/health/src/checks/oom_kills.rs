@@ -79,11 +79,9 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     };
     let closes = format!("This finding closes {NEWS_HOURS} hours after the last kill.");
     let detail = words::sentences([format!("{process} was killed{size}, because {reason}."), others, closes]);
-    findings.push(finding(
-        "oom",
-        Severity::Medium,
-        format!("The kernel killed {process} for want of memory {when}"),
-        detail,
-    ));
+    let title = format!("The kernel killed {process} for want of memory {when}");
+    // So a kill of another program is news, while one that is killed again and again is one trouble.
+    let members = kills.iter().map(|kill| words::name(kill.process)).collect();
+    findings.push(Finding { members, ..finding("oom", Severity::Medium, title, detail) });
     Ok(())
 }

@@ -32,6 +32,12 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
             "Keep the token itself in the environment.",
         );
     }
+    // A repeat that comes within five minutes is taken for a retry, and keeps no alert open.
+    let expiry = manifest.webhook.value().and_then(|keys| keys.expire_after.get());
+    if let Some(expiry) = expiry.filter(|expiry| expiry.value.0 < std::time::Duration::from_secs(600)) {
+        let help = "Make it at least 10m, and longer than the sender's `repeat_interval`.";
+        problems.error(expiry.span, "`expire_after` is so short that it would close alerts that still fire", help);
+    }
     if let Some(At { span, value }) = manifest.intake.get()
         && let Some(intake) = &value.0
     {
