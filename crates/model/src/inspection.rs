@@ -70,7 +70,7 @@ impl Dropped {
             Self::SettingsChanged => "The loop's params or the host's vars have changed since it was last seen.",
             Self::Skipped => "The inspection no longer looks at it.",
             Self::NotRunAgain => "It was found with typed params, and nobody has run the loop with them for a week.",
-            Self::NotHeardOf => "Its sender has stopped repeating the alert, and has not said that it is resolved.",
+            Self::NotHeardOf => "Its sender has stopped repeating the alert, and has not said that it is over.",
             Self::NotEvaluated => "Its sender has ended the alert because it no longer evaluates the rule.",
         }
     }

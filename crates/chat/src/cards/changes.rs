@@ -93,7 +93,7 @@ fn dropped(of: &str, findings: Vec<&OpenFinding>) -> Message {
     }
     let reasons: BTreeSet<_> = reasons.iter().map(|why| why.in_words()).collect();
     message.line(format!("{} The trouble may still be there.", Vec::from_iter(reasons).join(" ")));
-    message.note(format!("{of} · closed, and not resolved"));
+    message.note(format!("{of} · closed without a check"));
     message
 }
 
