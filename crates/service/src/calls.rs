@@ -170,12 +170,10 @@ impl Service {
     async fn record_ping(self: &Arc<Self>, error: Option<&str>) -> bool {
         let judge = |watch: &mut Watch<'_>| match error {
             None => watch.recover(&Cause::PingFails),
-            Some(why) => {
-                _ = watch.ensure(Trouble::new(
-                    Cause::PingFails,
-                    format!("The address under `[pulse]` does not take the ping: {why}."),
-                ))
-            }
+            Some(why) => watch.ensure(Trouble::new(
+                Cause::PingFails,
+                format!("The address under `[pulse]` does not take the ping: {why}."),
+            )),
         };
         let recorded = async {
             let mut turn = self.turn().await?;
