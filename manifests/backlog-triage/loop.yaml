@@ -40,7 +40,7 @@ steps:
         close: obsolete, or a duplicate. unclear: a person must say more.
         {{ item.text }}
         {{ item.detail }}
-    env: { ITEM: "{{ item.text }} {{ item.detail }}" }
+    env: { ITEM: "{{ item.text | masked }} {{ item.detail | masked }}" }
     schema:
       type: object
       required: [verdict, why]
@@ -50,6 +50,6 @@ steps:
         why: { type: string, maxLength: 300 }
   - id: record
     script: record.sh
-    env: { ITEMS: "{{ steps.list.output.items }}", VERDICTS: "{{ steps.judge.output }}" }
+    env: { ITEMS: "{{ steps.list.output.items | masked }}", VERDICTS: "{{ steps.judge.output | masked }}" }
     idempotent: true
     post: true

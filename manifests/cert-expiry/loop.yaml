@@ -57,8 +57,8 @@ steps:
             CERT: "{{ findings.next.key }}"
             # What may be renewed. Nothing that someone has typed is among it.
             LISTED: "{{ ([] if 'certs' in trigger.typed else host.vars.certs | default(params.certs)) | lines }}"
-            TITLE: "{{ findings.next.title }}"
-            DETAIL: "{{ findings.next.detail }}"
+            TITLE: "{{ findings.next.title | masked }}"
+            DETAIL: "{{ findings.next.detail | masked }}"
           output: plan
         - id: review
           gate: { plan: plan }

@@ -41,5 +41,5 @@ steps:
         Begin with the heading. Group related work, say who did it, and put first what others must know.
         {{ steps.commits.output.heading }}
         {{ steps.commits.output.items }}
-    env: { COMMITS: "{{ steps.commits.output }}" }
+    env: { COMMITS: "{{ steps.commits.output | masked }}" }
     post: true

@@ -76,3 +76,13 @@ fn no_library_loop_takes_a_typed_program_file_or_server() {
     }
     assert_eq!(desk.json("runs"), json!([]));
 }
+
+#[test]
+fn a_typed_value_is_compared_with_a_hosts_var_and_does_not_replace_it() {
+    let env =
+        json!({"A": "{{ host.vars.percent == params.percent }}", "B": "{{ host.vars.folder }}{{ params.folder }}"});
+    let desk = with_vars(&env);
+    desk.run("run disk percent=80 folder=/etc").exits(0);
+    desk.run("run disk percent=90").exits(0);
+    assert_eq!(desk.read("ledger"), "false /srv/etc\nfalse /srv/\n");
+}

@@ -1,11 +1,12 @@
 //! Whether a run may start, and its first state.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use loopbot_model::expr::{References, Template};
+use loopbot_model::expr::{Condition, Template, vars_before};
 use loopbot_model::{
-    Actor, Builtin, Directory, FindingId, HostName, Loop, Overlap, Params, Refusal, Run, RunName, RunState, Trigger,
-    as_typed, text,
+    Actor, Builtin, Code, Directory, Doer, FindingId, HostName, Loop, Overlap, Params, Refusal, Run, RunName, RunState,
+    Trigger, as_typed, text,
 };
 
 use crate::Context;
@@ -48,24 +49,29 @@ fn refuse_if_ignored(
     directory: &Directory,
 ) -> Result<(), Refusal> {
     let (steps, unusual) = (manifest.all_steps(), manifest.typed_params(params));
-    let reads = steps.iter().map(|step| step.reads()).chain(manifest.env.values().map(Template::references));
-    let reads: References = reads.collect();
+    let tasks = || steps.iter().filter_map(|step| step.as_task());
+    let templates = manifest.env.values().chain(tasks().flat_map(|task| task.env.values())).map(Template::source);
+    let conditions = steps.iter().filter_map(|step| step.condition.as_ref()).map(Condition::source);
+    let sources: Vec<_> = templates.chain(conditions).collect();
     for (name, value) in params {
         let is_typed = typed.iter().any(|(typed, _)| typed.eq_ignore_ascii_case(name));
-        let is_a_setting = Builtin::SETTINGS.contains(&name.as_str()) && reads.0.contains(&format!("params.{name}"));
-        let has_a_var = is_a_setting || reads.0.contains(&format!("host.vars.{name}"));
-        if !is_typed || !has_a_var || unusual.iter().any(|(unusual, _)| unusual == name) {
+        if !is_typed || unusual.iter().any(|(unusual, _)| unusual == name) {
             continue;
         }
+        let is_a_setting = Builtin::SETTINGS.contains(&name.as_str())
+            && tasks().any(|task| matches!(task.doer, Doer::Shell(Code::Builtin(_))));
+        let vars = sources.iter().flat_map(|source| vars_before(source, name));
+        let vars: BTreeSet<_> = vars.chain(is_a_setting.then(|| name.clone())).collect();
         let differs = |host: &HostName| {
-            let var = directory.hosts.get(host).and_then(|host| host.vars.get(name));
-            var.is_some_and(|var| as_typed(var) != as_typed(value))
+            let mut own = vars.iter().filter_map(|var| directory.hosts.get(host)?.vars.get(var));
+            own.any(|var| as_typed(var) != as_typed(value))
         };
         let hosts = text::list(directory.hosts_in(&manifest.hosts).into_iter().filter(differs), 5);
         if !hosts.is_empty() {
             return Err(Refusal::BadInput(format!(
-                "That value of `{name}` is its default, which gives way to the var `{name}` of {hosts}. \
-                 Type another value, or leave it out to use the var."
+                "That value of `{name}` is its default, which gives way to the var `{}` of {hosts}. \
+                 Type another value, or leave it out to use the var.",
+                text::list(&vars, 3)
             )));
         }
     }

@@ -20,7 +20,7 @@ impl Machine<'_> {
         let by = self.run.trigger.person().map(|actor| &actor.name);
         let mut values = json!({
             "params": self.run.params,
-            "steps": results.map(|(id, result)| (id, step_value(result, any_output))).collect::<BTreeMap<_, _>>(),
+            "steps": results.map(|(id, result)| (id, step_value(result))).collect::<BTreeMap<_, _>>(),
             "findings": {},
             "round": self.round_of(step),
             "trigger": {"kind": self.run.trigger.kind(), "by": by, "typed": typed},
@@ -49,26 +49,12 @@ impl Machine<'_> {
         let host = attempt.and_then(|attempt| attempt.host.as_ref());
         if let Some((name, host)) = host.and_then(|name| self.context.directory.hosts.get_key_value(name)) {
             values["host"] = json!({"name": name, "vars": host.vars});
-            // What reads both a var and the param of its name chooses between them, and a typed value must win.
-            let reads_both = |name: &&String| {
-                ["params", "host.vars"].iter().all(|owner| references.0.contains(&format!("{owner}.{name}")))
-            };
-            for name in typed.iter().filter(reads_both) {
-                values["host"]["vars"][name] = values["params"][name].clone();
-            }
         }
-        let mut scope = Scope::new(&values);
-        for (id, result) in self.run.results.iter().filter(|(id, _)| read(id)) {
-            scope.note_masks(&format!("steps.{id}"), &step_value(result, json_output));
+        let mut scope = Scope::new(&values).with_typed(typed);
+        for name in ["steps", "findings", "item", "memory"] {
+            scope.note_masks(name, &values[name]);
         }
-        for (name, data) in [
-            ("trigger.body", &values["trigger"]["body"]),
-            ("item", &values["item"]),
-            ("memory", &values["memory"]),
-            ("findings.next.key", &values["findings"]["next"]["key"]),
-        ] {
-            scope.note_masks(name, data);
-        }
+        scope.note_masks("trigger.body", &values["trigger"]["body"]);
         scope
     }
 
@@ -202,7 +188,7 @@ fn finding_value(open: &OpenFinding) -> Value {
     value
 }
 
-fn any_output(result: &StepResult) -> Value {
+fn output(result: &StepResult) -> Value {
     match &result.output {
         Some(Output::Findings(findings)) => json!(findings),
         Some(Output::Plan(plan)) => json!(plan),
@@ -212,12 +198,7 @@ fn any_output(result: &StepResult) -> Value {
     }
 }
 
-/// Findings and plans are left out: their words are for people, and are redacted on purpose.
-fn json_output(result: &StepResult) -> Value {
-    if let Some(Output::Json(value)) = &result.output { value.clone() } else { Value::Null }
-}
-
-fn step_value(result: &StepResult, output: fn(&StepResult) -> Value) -> Value {
+fn step_value(result: &StepResult) -> Value {
     let by_host = |value: &dyn Fn(&StepResult) -> Value| {
         Value::Object(result.hosts.iter().map(|(host, each)| (host.to_string(), value(each))).collect())
     };
@@ -226,11 +207,11 @@ fn step_value(result: &StepResult, output: fn(&StepResult) -> Value) -> Value {
         "skipped": result.skipped,
         "exit_code": result.exit_code,
         "output": if result.hosts.is_empty() { output(result) } else { by_host(&output) },
-        "hosts": by_host(&|each| step_value(each, output)),
+        "hosts": by_host(&step_value),
     });
     if let Some(items) = &result.items {
         value["output"] = items.iter().map(output).collect();
-        value["items"] = items.iter().map(|each| step_value(each, output)).collect();
+        value["items"] = items.iter().map(step_value).collect();
     }
     if let Some(stdout) = &result.stdout {
         value["stdout"] = json!(stdout);

@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{ValidationError, Validator};
-use loopbot_model::{Findings, MASK, NoPlan, Output, OutputKind, Plan, Severity, redact_value, text};
+use loopbot_model::{
+    Findings, MASK, NoPlan, Output, OutputKind, Plan, Severity, Sha256, mask_tokens, redact_value, text,
+};
 use schemars::JsonSchema;
 use serde_json::Value;
 
@@ -49,6 +51,7 @@ pub(crate) fn read(
     if depth(&value) > DEEPEST {
         return Err(too_deep());
     }
+    keep_keys_apart(&mut value);
     secrets.mask_json(&mut value);
     let typed = |schema: &Result<Schema, String>, what: &str| {
         let value = in_our_words(value.clone());
@@ -98,6 +101,21 @@ fn redacted(mut output: Output, secrets: &Secrets) -> Result<Output, String> {
         Output::Json(_) => {}
     }
     Ok(output)
+}
+
+/// Findings and an intake's items are known by their keys. Two keys that differ only in a token must still differ once
+/// that is masked, so each gains a digest. A token is too long to be guessed from it.
+fn keep_keys_apart(output: &mut Value) {
+    let list = ["findings", "items"].into_iter().find(|name| output[name].is_array());
+    let items = match list {
+        Some(name) => &mut output[name],
+        None => output,
+    };
+    for key in items.as_array_mut().into_iter().flatten().filter_map(|item| item.get_mut("key")) {
+        if let Some(text) = key.as_str().filter(|text| mask_tokens(text) != *text) {
+            *key = format!("{text} #{}", &Sha256::of(text).to_string()[..8]).into();
+        }
+    }
 }
 
 fn depth(value: &Value) -> usize {
@@ -255,6 +273,13 @@ mod tests {
 
     fn plain(kind: OutputKind, stdout: &str) -> Result<Output, String> {
         read(stdout.as_bytes(), kind, None, &Secrets::default(), Writer::Script)
+    }
+
+    #[test]
+    fn keys_that_differ_only_in_a_token_stay_apart() {
+        let listed = |last: char| json!([{"key": format!("iam:AKIA{}{last}", "A".repeat(15))}]).to_string();
+        let [one, two] = ['1', '2'].map(|last| format!("{:?}", plain(OutputKind::Json, &listed(last)).unwrap()));
+        assert!(one != two && one.contains("iam:[secret] #") && !one.contains("AKIA"), "{one}");
     }
 
     #[test]

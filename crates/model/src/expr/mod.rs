@@ -1,19 +1,23 @@
 //! Jinja conditions and templates. A value that passes through one is never evaluated again.
 
 mod references;
+mod typed;
 mod untrusted;
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use minijinja::machinery::{Instruction, get_compiled_template};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::{MASK, redact, text};
 
 pub use references::{References, paths};
+pub use typed::vars_before;
 pub use untrusted::{ABOUT_UNTRUSTED_DATA, untrusted};
 
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
@@ -25,8 +29,14 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().expect("the default syntax is valid"));
     jinja.set_formatter(|out, state, value| minijinja::escape_formatter(out, state, &for_a_shell(value)?));
     jinja.add_filter("lines", lines);
+    jinja.add_filter("masked", |value: Value| value);
     jinja.add_test("matching", matching);
     jinja
+});
+
+/// A value that is only counted, or that the manifest takes as it is stored.
+static NOT_ACTED_ON: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?<before>[{(,=<>~+-]\s*|\b(?:and|or|not|if|else)\s+)\w(?:[\w.]|\[['"]?[\w.-]+['"]?\])*\s*\|\s*(?:masked|length|count)\b"#).expect("the pattern is valid")
 });
 
 /// Scripts expect JSON's spelling, not Python's.
@@ -53,7 +63,7 @@ fn lines(value: Value) -> Result<String, Error> {
 
 fn matching(value: Value, pattern: &str) -> Result<bool, Error> {
     let invalid = |_| Error::new(ErrorKind::InvalidOperation, format!("`{pattern}` is not a regular expression"));
-    let pattern = regex::Regex::new(pattern).map_err(invalid)?;
+    let pattern = Regex::new(pattern).map_err(invalid)?;
     match value.kind() {
         ValueKind::Undefined => Err(Error::from(ErrorKind::UndefinedError)),
         _ => Ok(pattern.is_match(&for_a_shell(&value)?.to_string())),
@@ -72,11 +82,22 @@ pub struct Scope {
     values: Value,
     /// The dotted names of those in which a secret has been masked.
     masked: Vec<String>,
+    /// The params that a person has typed.
+    typed: Vec<String>,
 }
 
 impl Scope {
     pub fn new(values: &serde_json::Value) -> Self {
-        Self { values: Value::from(Serde(values)), masked: Vec::new() }
+        Self { values: Value::from(Serde(values)), masked: Vec::new(), typed: Vec::new() }
+    }
+
+    pub fn with_typed(self, typed: Vec<String>) -> Self {
+        Self { typed, ..self }
+    }
+
+    /// What to evaluate in the place of this source.
+    fn source<'s>(&self, source: &'s str) -> Cow<'s, str> {
+        typed::prefer_typed(source, &self.typed)
     }
 
     /// Notes where in `data`, which has this name in the scope, a secret has been masked. Nothing may act on those values.
@@ -95,16 +116,19 @@ impl Scope {
         }
     }
 
-    /// The values, unless the expression would read one that is not as it was given.
-    fn unchanged(&self, references: impl FnOnce() -> References) -> Result<Value, String> {
-        let read = if self.masked.is_empty() { References::default() } else { references() };
-        match self.masked.iter().find(|name| read.touch(name)) {
+    /// Refuses a template that would read a masked value, of those that `matters` picks.
+    fn refuse_masked(&self, template: &str, matters: impl Fn(&str) -> bool) -> Result<(), String> {
+        if self.masked.is_empty() {
+            return Ok(());
+        }
+        let read = References::of(&NOT_ACTED_ON.replace_all(template, "${before}0"));
+        match self.masked.iter().find(|name| read.touch(name) && matters(name)) {
             Some(name) => Err(format!(
                 "`{}` holds a secret, which is stored only as `{MASK}`; give a step its secrets in `secrets`, \
-                 and hand other such data on in a file in the run's folder",
+                 hand other such data on in a file in the run's folder, or add `| masked` if the step only shows it",
                 text::one_line(name, 120)
             )),
-            None => Ok(self.values.clone()),
+            None => Ok(()),
         }
     }
 }
@@ -162,9 +186,8 @@ impl Condition {
     }
 
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
-        let values = scope.unchanged(|| self.references())?;
-        let value = JINJA.compile_expression_owned(self.0.clone()).and_then(|parsed| parsed.eval(values));
-        match value.map_err(explain)? {
+        self.refuse_masked(scope)?;
+        match self.evaluate(scope)? {
             value if value.kind() == ValueKind::Bool => Ok(value.is_true()),
             value if value.is_undefined() => Err("it names a value that does not exist".into()),
             value => Err(format!("it gives a {}, not true or false; compare it with something", value.kind())),
@@ -172,10 +195,12 @@ impl Condition {
     }
 
     /// For `for_each`, where the expression gives a list rather than true or false. An item that has been masked is
-    /// refused only where it is read.
+    /// refused only where it is read, unless a filter may have hidden the mask.
     pub fn list(&self, scope: &Scope) -> Result<Vec<serde_json::Value>, String> {
-        let value = JINJA.compile_expression_owned(self.0.clone()).and_then(|parsed| parsed.eval(scope.values.clone()));
-        match value.map_err(explain)? {
+        if self.0.contains('|') {
+            self.refuse_masked(scope)?;
+        }
+        match self.evaluate(scope)? {
             value if value.is_undefined() => Err("it names a value that does not exist".into()),
             value if matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable) => {
                 let items = value.try_iter().map_err(explain)?;
@@ -183,6 +208,17 @@ impl Condition {
             }
             value => Err(format!("it gives a {}, not a list", value.kind())),
         }
+    }
+
+    fn evaluate(&self, scope: &Scope) -> Result<Value, String> {
+        let source = scope.source(&format!("({})", self.0)).into_owned();
+        JINJA.compile_expression_owned(source).and_then(|parsed| parsed.eval(scope.values.clone())).map_err(explain)
+    }
+
+    /// An expression that picks from a list by one field is not misled by a mask in another, which it never names.
+    fn refuse_masked(&self, scope: &Scope) -> Result<(), String> {
+        let is_named = |field: &str| field.parse::<usize>().is_ok() || field.contains(MASK) || self.0.contains(field);
+        scope.refuse_masked(&self.as_template(), |name| name.rsplit('.').next().is_some_and(is_named))
     }
 
     fn as_template(&self) -> String {
@@ -204,12 +240,13 @@ impl Template {
     }
 
     pub fn render(&self, scope: &Scope) -> Result<String, String> {
-        JINJA.render_str(&self.0, scope.unchanged(|| self.references())?).map_err(explain)
+        scope.refuse_masked(&self.0, |_| true)?;
+        JINJA.render_str(&scope.source(&self.0), scope.values.clone()).map_err(explain)
     }
 
     /// For people to read, so secrets are masked in it.
     pub fn render_to_show(&self, scope: &Scope) -> Result<String, String> {
-        let rendered = JINJA.render_str(&self.0, scope.values.clone()).map_err(explain)?;
+        let rendered = JINJA.render_str(&scope.source(&self.0), scope.values.clone()).map_err(explain)?;
         Ok(redact(&text::without_escapes(&rendered)))
     }
 }
@@ -271,6 +308,15 @@ mod tests {
         }
         assert!(Condition::parse("body.list[0].code == 'workshop'").unwrap().holds(&scope).is_err());
         assert_eq!(template("{{ body.url }}").render(&scope).unwrap(), "pg://app:hunter2@db");
+        assert_eq!(
+            template("{{ body.list[0].code | masked }} {{ body.list | length }}").render(&scope).unwrap(),
+            "work[secret] 1"
+        );
+        assert!(template("{{ body.list | list | length }} {{ body.list[0].code }}").render(&scope).is_err());
+        let condition = |source| Condition::parse(source).unwrap();
+        assert_eq!(condition("body.list | selectattr('size', 'defined') | list == []").holds(&scope), Ok(true));
+        assert!(condition("body.list").list(&scope).is_ok());
+        assert!(condition("body.list | map(attribute='code') | map('upper')").list(&scope).is_err());
         let shown = template("{{ body.url }} {{ body.list[0].code }}").render_to_show(&scope);
         assert_eq!(shown.unwrap(), "pg://app:[secret]@db work[secret]");
     }

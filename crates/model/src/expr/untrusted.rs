@@ -29,7 +29,7 @@ impl Template {
             }
             Ok(write!(out, "\n{}\n", untrusted(&redact(&text::without_escapes(&plain.to_string()))))?)
         });
-        jinja.render_str(&self.0, scope.values.clone()).map_err(explain)
+        jinja.render_str(&scope.source(&self.0), scope.values.clone()).map_err(explain)
     }
 }
 
