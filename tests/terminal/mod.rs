@@ -12,6 +12,7 @@ mod init;
 mod monitoring;
 mod params;
 mod pty;
+mod redaction;
 mod running;
 mod secrets;
 mod serving;

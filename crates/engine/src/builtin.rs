@@ -15,7 +15,10 @@ impl Machine<'_> {
         let (directory, now) = (self.context.directory, self.context.now);
         let target = self.next_finding(&step.id).filter(|_| builtin == Builtin::PlanFix);
         if let Some(other) = target.filter(|target| target.finding.host.as_ref() != Some(&host)) {
-            return Err(format!("it runs on {host}, and the finding `{}` is not that host's", other.finding.key));
+            return Err(format!(
+                "it runs on {host}, and the finding `{}` is not that host's",
+                loopbot_model::redacted(&other.finding.key)
+            ));
         }
 
         let defaults = self.manifest.params.iter().filter_map(|(name, param)| Some((name, param.default.as_ref()?)));

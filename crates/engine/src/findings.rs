@@ -2,7 +2,8 @@
 
 use loopbot_model::expr::References;
 use loopbot_model::{
-    Credit, Ending, FindingClaim, FindingId, GateState, Notice, OpenFinding, Reason, Step, StepId, Tried, text,
+    Credit, Ending, FindingClaim, FindingId, GateState, Notice, OpenFinding, Reason, Step, StepId, Tried,
+    redacted_line, text,
 };
 
 use crate::machine::Machine;
@@ -157,6 +158,6 @@ impl Machine<'_> {
         let unused = self.run.gates.iter().filter(|gate| gate.application.is_none());
         let mut pending = unused.filter(|gate| matches!(gate.state, GateState::Open | GateState::Approved { .. }));
         let evidence = pending.find_map(|gate| gate.evidence.as_ref().filter(|evidence| evidence.id == *id))?;
-        Some(text::one_line(&evidence.finding.title, 200))
+        Some(redacted_line(&evidence.finding.title, 200))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use loopbot_model::{
     Ending, Hold, OpenFinding, Progress, Reason, RepeatStep, Round, Sha256, Step, StepId, StepResult, Tried, all_steps,
-    text,
+    redacted_line, text,
 };
 
 use crate::machine::{Machine, strongest_hold};
@@ -160,7 +160,7 @@ impl Machine<'_> {
                 Some(Tried::Rejected) => " (its plan was rejected)".into(),
                 _ => {
                     let detail = open.finding.detail.as_ref().filter(|_| open.finding.is_blind_spot());
-                    detail.map(|detail| format!(" ({})", text::one_line(detail, 200))).unwrap_or_default()
+                    detail.map(|detail| format!(" ({})", redacted_line(detail, 200))).unwrap_or_default()
                 }
             };
             lines.push(format!("{}{why}", open.finding.headline()));

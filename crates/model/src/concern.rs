@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{FindingId, FindingTag, HostName, OpenFinding, StepId, text};
+use crate::{FindingId, FindingTag, HostName, OpenFinding, StepId, redacted_line, text};
 
 /// A finding, a step on a host, or a host.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ impl Concern {
     }
 
     pub fn host(host: Option<&HostName>, symptom: &str) -> Self {
-        Self { host: host.cloned(), symptom: text::one_line(symptom, 200), ..Self::default() }
+        Self { host: host.cloned(), symptom: redacted_line(symptom, 200), ..Self::default() }
     }
 
     pub fn finding(id: &FindingId, symptom: &str) -> Self {
@@ -33,7 +33,7 @@ impl Concern {
     pub fn open_finding(open: &OpenFinding) -> Self {
         let gained = Some(text::list(&open.life.gained, 3)).filter(|list| !list.is_empty());
         let gained = gained.map(|list| format!(" (now also {list})")).unwrap_or_default();
-        let symptom = text::one_line(&open.finding.title, 120) + &gained;
+        let symptom = redacted_line(&open.finding.title, 120) + &gained;
         Self { episode: open.life.episode, ..Self::finding(&open.id(), &symptom) }
     }
 

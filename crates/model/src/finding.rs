@@ -7,7 +7,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Basis, Dropped, FindingTag, HostName, Reason, Renewal, RunId, Sha256, Timestamp, short_id, text, words};
+use crate::{
+    Basis, Dropped, FindingTag, HostName, Reason, Renewal, RunId, Sha256, Timestamp, redacted_line, short_id, text,
+    words,
+};
 
 /// What a step with `output: findings` prints.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -202,7 +205,7 @@ impl Finding {
     /// `HIGH · web1 · /var/log is 93% full`
     pub fn headline(&self) -> String {
         let host = self.host.as_ref().map(|host| format!("{} · ", text::one_line(host.as_str(), 60)));
-        format!("{} · {}{}", self.severity.loud(), host.unwrap_or_default(), text::one_line(&self.title, 330))
+        format!("{} · {}{}", self.severity.loud(), host.unwrap_or_default(), redacted_line(&self.title, 330))
     }
 
     /// Whether it says "could not check", of one thing or of a whole machine.

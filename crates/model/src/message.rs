@@ -1,10 +1,13 @@
 //! A message that belongs to no platform. All of its text is literal: nothing in it is ever markup or a ping.
+//!
+//! Text is redacted as it is added, so that no message can forget to. Only [`Message::verbatim`] and [`Span::code`] keep
+//! it as it is, for what people approve.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Confirmation, EscalationId, FindingTag, GateId, RunId, Seal, text};
+use crate::{Confirmation, EscalationId, FindingTag, GateId, RunId, Seal, redacted, text};
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
@@ -182,11 +185,11 @@ impl Action {
 
 impl Span {
     pub fn plain(text: impl AsRef<str>) -> Self {
-        Self::Plain(text::showable(text.as_ref()))
+        Self::Plain(redacted(text.as_ref()))
     }
 
     pub fn bold(text: impl AsRef<str>) -> Self {
-        Self::Bold(text::showable(text.as_ref()))
+        Self::Bold(redacted(text.as_ref()))
     }
 
     pub fn code(text: impl AsRef<str>) -> Self {
@@ -205,6 +208,23 @@ impl Span {
 }
 
 impl Block {
+    pub fn redact(&mut self) {
+        match self {
+            Self::Line(spans) | Self::Quote(spans) => {
+                for span in spans {
+                    let (Span::Plain(text)
+                    | Span::Bold(text)
+                    | Span::Italic(text)
+                    | Span::Code(text)
+                    | Span::Link { text, .. }) = span;
+                    *text = redacted(text);
+                }
+            }
+            Self::Code(text) | Self::Note(text) => *text = redacted(text),
+            Self::Gap => {}
+        }
+    }
+
     /// Its words, without any styling.
     pub fn text(&self) -> String {
         match self {
@@ -238,16 +258,23 @@ impl Message {
 
     /// The bot's own words, in which backticks mark what to type.
     pub fn prose(&mut self, words: impl AsRef<str>) -> &mut Self {
-        let span = |(index, piece): (usize, &str)| if index % 2 == 1 { Span::code(piece) } else { Span::plain(piece) };
+        let span = |(index, piece): (usize, &str)| {
+            if index % 2 == 1 { Span::Code(redacted(piece)) } else { Span::plain(piece) }
+        };
         self.spans(words.as_ref().split('`').enumerate().filter(|(_, piece)| !piece.is_empty()).map(span))
     }
 
     pub fn code(&mut self, text: impl AsRef<str>) -> &mut Self {
+        self.push(Block::Code(redacted(text.as_ref())))
+    }
+
+    /// A command, a diff or a file, which people must see exactly. One that holds a secret has been refused earlier.
+    pub fn verbatim(&mut self, text: impl AsRef<str>) -> &mut Self {
         self.push(Block::Code(text::showable(text.as_ref())))
     }
 
     pub fn note(&mut self, text: impl AsRef<str>) -> &mut Self {
-        self.push(Block::Note(text::showable(text.as_ref())))
+        self.push(Block::Note(redacted(text.as_ref())))
     }
 
     pub fn gap(&mut self) -> &mut Self {
@@ -263,6 +290,11 @@ impl Message {
             self.blocks.push(block);
         }
         self
+    }
+
+    /// For a message out of the store, which an earlier release may have made. It spares nothing.
+    pub fn redact(&mut self) {
+        self.blocks.iter_mut().for_each(Block::redact);
     }
 
     pub fn silently() -> Self {
@@ -298,6 +330,16 @@ impl fmt::Display for Message {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_what_is_verbatim_escapes_the_redaction() {
+        let (mut message, said) = (Message::default(), "tls_secret=shop-tls");
+        message.title(said).line(said).prose(format!("`{said}`")).note(said).code(said).verbatim(said);
+        let shown: Vec<_> = message.blocks.iter().map(Block::text).collect();
+        assert_eq!(shown, [["tls_secret=[secret]"; 5].as_slice(), &[said]].concat());
+        message.redact();
+        assert!(!message.to_string().contains("shop-tls"));
+    }
 
     #[test]
     fn buttons_that_are_already_posted_keep_their_meaning() {

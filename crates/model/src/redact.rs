@@ -8,18 +8,24 @@
 //! | [`redact_code`] | Commands and source code, which are shown exactly or refused | Also what is surely a password |
 //! | [`redact`] | Everything else that a person or a model reads | Also what is likely to be one |
 
-mod labels;
+mod commands;
+mod names;
+mod rule;
 mod spellings;
 #[cfg(test)]
 mod tests;
+mod urls;
+mod values;
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
+use serde_json::Value;
 
-use self::labels::Certainty;
+use self::rule::Certainty;
 pub use self::spellings::spellings_of;
+use crate::text;
 
 /// What stands in for a secret.
 pub const MASK: &str = "[secret]";
@@ -67,20 +73,64 @@ pub fn mask_tokens(text: &str) -> String {
 
 /// Also masks what is surely a password, and leaves `token=$TOKEN` or `password = read()` alone. Lines keep their numbers.
 pub fn redact_code(code: &str) -> String {
-    let places = [tokens_in(code), labels::find(code, Certainty::Sure)].concat();
+    let places = [tokens_in(code), rule::find(code, Certainty::Sure)].concat();
     masked(code, places, |secret| MASK.to_owned() + &"\n".repeat(secret.matches('\n').count()))
 }
 
 /// Masks tokens, private keys, passwords in URLs, headers and command lines, and values whose names call them secret.
 pub fn redact(text: &str) -> String {
-    masked(text, [tokens_in(text), labels::find(text, Certainty::Likely)].concat(), |_| MASK.into())
+    let once =
+        |text: &str| masked(text, [tokens_in(text), rule::find(text, Certainty::Likely)].concat(), |_| MASK.into());
+    let shown = once(text);
+    // In UTF-16, each letter comes with a NUL, which a reader does not see or reads past.
+    let unseen = ['\0', char::REPLACEMENT_CHARACTER];
+    if !shown.contains(unseen) {
+        return shown;
+    }
+    let as_read = shown.replace(unseen, "");
+    Some(once(&as_read)).filter(|masked| *masked != as_read).unwrap_or(shown)
 }
 
 /// As [`redact`], for a value that is kept apart from its name, as a label's is.
 pub fn redact_value(name: &str, value: &str) -> String {
     let value = redact(value);
     let pair = format!("{name}={value}");
-    if redact(&pair) == pair { value } else { MASK.into() }
+    let is_named = rule::find(&pair, Certainty::Likely).iter().any(|place| place.start >= name.len());
+    if is_named { MASK.into() } else { value }
+}
+
+/// As [`redact_value`], for all that is in `value`. The items of a list go by the list's name.
+pub fn redact_json(name: &str, value: &mut Value) {
+    match value {
+        Value::String(text) => {
+            let plain = text::without_escapes(text);
+            let shown = redact_value(name, &plain);
+            if shown != plain {
+                *text = shown;
+            }
+        }
+        Value::Number(number) if redact_value(name, &number.to_string()) == MASK => *value = MASK.into(),
+        Value::Array(items) => items.iter_mut().for_each(|item| redact_json(name, item)),
+        Value::Object(fields) => {
+            // As in `{"name": "DB_PASSWORD", "value": "…"}`.
+            let own_name = fields.get("name").and_then(Value::as_str).map(String::from);
+            for (key, mut field) in std::mem::take(fields) {
+                redact_json(own_name.as_ref().filter(|_| key == "value").unwrap_or(&key), &mut field);
+                fields.insert(redact(&key), field);
+            }
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}
+
+/// Text from outside, as people may see it: [`text::showable`], and redacted.
+pub fn redacted(words: &str) -> String {
+    redact(&text::showable(words))
+}
+
+/// As [`redacted`], on one line of at most `most` characters. It is cut last, as half a URL would not be found.
+pub fn redacted_line(words: &str, most: usize) -> String {
+    text::one_line(&redacted(words), most)
 }
 
 fn tokens_in(text: &str) -> Vec<Range<usize>> {

@@ -1,7 +1,7 @@
 //! A loop's files in the CKS layout. Each is a view of the store, and none is ever read back.
 
 use loopbot_model::{
-    Autonomy, Directory, Finding, Finish, Gate, Loop, LoopName, LoopState, OpenFinding, Run, Sink, text,
+    Autonomy, Directory, Finding, Finish, Gate, Loop, LoopName, LoopState, OpenFinding, Run, Sink, redacted, text,
 };
 use serde_json::json;
 
@@ -44,7 +44,7 @@ fn headline(finding: &Finding) -> String {
 pub fn health_line(name: &LoopName, finish: &Finish) -> String {
     let line = json!({
         "schema_version": 1, "loop_slug": name, "run_id": finish.run, "ts": time(finish), "outcome": outcome(finish),
-        "summary": finish.summary, "iteration": finish.iteration, "state": finish.reason.state(), "reason": finish.reason,
+        "summary": redacted(&finish.summary), "iteration": finish.iteration, "state": finish.reason.state(), "reason": finish.reason,
     });
     format!("{line}\n")
 }
@@ -96,7 +96,7 @@ impl Standing<'_> {
         let pause = self.state.pause.iter().map(|pause| format!("\n\nIt is {}.", literal(&pause.to_string())));
         let notes = match &self.state.memory[..] {
             "" => String::new(),
-            notes => format!("\n## Notes\n\n{}\n", literal(&loopbot_model::redact(notes).replace('\n', " · "))),
+            notes => format!("\n## Notes\n\n{}\n", literal(&redacted(notes).replace('\n', " · "))),
         };
         format!(
             "# State: {}\n\nIterations: {}{}\n\n## Done\n\n{}\n\n## Next Focus\n\n{}\n\n## Deferred\n\n{}\n{notes}",

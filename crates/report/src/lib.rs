@@ -9,7 +9,10 @@ mod triage;
 use std::collections::BTreeSet;
 
 use chrono_tz::Tz;
-use loopbot_model::{Finding, Gate, HostName, Loop, Reason, Run, RunState, Sighting, Timestamp, Tried, text, time};
+use loopbot_model::{
+    Finding, Gate, HostName, Loop, Reason, Run, RunState, Sighting, Timestamp, Tried, redacted, redacted_line, text,
+    time,
+};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 pub use self::triage::triage;
@@ -19,7 +22,7 @@ const STYLE: &str = include_str!("style.css");
 /// A line for each, worst first, after the id that `snooze` takes.
 pub fn findings(run: &Run) -> String {
     let line = |Sighting { id, finding, open, .. }: &Sighting| {
-        let detail = finding.detail.as_deref().map(|detail| format!(" — {}", text::one_line(detail, 300)));
+        let detail = finding.detail.as_deref().map(|detail| format!(" — {}", redacted_line(detail, 300)));
         let gone = if *open { "" } else { "Gone: " };
         format!("{}  {gone}{}{}\n", id.tag(), finding.headline(), detail.unwrap_or_default())
     };
@@ -68,7 +71,7 @@ fn summary(run: &Run, manifest: &Loop, zone: Tz) -> Markup {
             span class={ "badge " (tone) } { (run.state()) }
             h1 { (run.name()) }
             @if let Some(ending) = run.ended() {
-                p.prose { b { (capitalised(&ending.reason.in_words_if(ending.is_judged))) ". " } (text::showable(&ending.detail)) }
+                p.prose { b { (capitalised(&ending.reason.in_words_if(ending.is_judged))) ". " } (redacted(&ending.detail)) }
             }
             p.faint {
                 "Started " (run.trigger) ", " (run.started_at.with_timezone(&zone).format("%-d %b %Y, %H:%M"))
@@ -124,20 +127,20 @@ fn sighting_line(sighting: &Sighting) -> Markup {
         @if sighting.open {
             (finding(&sighting.finding))
             @match &sighting.tried {
-                Some(Tried::NoPlan(why)) => p.prose.faint { "No plan: " (text::showable(why)) },
+                Some(Tried::NoPlan(why)) => p.prose.faint { "No plan: " (redacted(why)) },
                 Some(Tried::Rejected) => p.faint { "Its plan was rejected." },
                 _ => {},
             }
         } @else {
-            p.faint { "Gone: " (text::showable(&sighting.finding.title)) }
+            p.faint { "Gone: " (redacted(&sighting.finding.title)) }
         }
     }
 }
 
 fn finding(finding: &Finding) -> Markup {
     html! {
-        p { span class={ "severity " (finding.severity) } { (finding.severity.loud()) } " " (text::showable(&finding.title)) }
-        @if let Some(detail) = &finding.detail { p.prose.faint { (text::showable(detail)) } }
+        p { span class={ "severity " (finding.severity) } { (finding.severity.loud()) } " " (redacted(&finding.title)) }
+        @if let Some(detail) = &finding.detail { p.prose.faint { (redacted(detail)) } }
     }
 }
 

@@ -1,7 +1,7 @@
 //! One gate of a run: what was wrong, what was proposed, who decided, what ran, and what it changed.
 
 use chrono_tz::Tz;
-use loopbot_model::{After, Applied, Credit, Exit, Gate, GateState, Plan, as_typed, text};
+use loopbot_model::{After, Applied, Credit, Exit, Gate, GateState, Plan, as_typed, redacted, text};
 use maud::{Markup, html};
 
 use crate::{clock, finding};
@@ -16,12 +16,12 @@ pub fn entry(gate: &Gate, zone: Tz) -> Markup {
                 @if let Some(plan) = gate.plan() { " · " b { (plan.host) } " · risk " (plan.risk) }
                 " · gate " (gate.id)
             }
-            h3 { (text::showable(gate.title())) span class={ "badge " (tone) } { (outcome) } }
+            h3 { (redacted(gate.title())) span class={ "badge " (tone) } { (outcome) } }
             @if let Some(evidence) = &gate.evidence { h4 { "Before" } (finding(&evidence.finding)) }
             @if let Some(plan) = gate.plan().filter(|plan| plan.why.is_some() || gate.planned_by().is_some()) {
                 h4 { "Why this plan" }
                 p.prose {
-                    (text::showable(plan.why.as_deref().unwrap_or_default()))
+                    (redacted(plan.why.as_deref().unwrap_or_default()))
                     @if let Some(who) = gate.planned_by() { span.faint { " (" (text::showable(&who)) ")" } }
                 }
             }
@@ -35,20 +35,20 @@ pub fn entry(gate: &Gate, zone: Tz) -> Markup {
             @for decision in &gate.decisions {
                 p.prose {
                     (decision) " at " (clock(decision.at, zone))
-                    @if let Some(note) = &decision.note { ": “" (note) "”" }
+                    @if let Some(note) = &decision.note { ": “" (redacted(note)) "”" }
                 }
             }
             @for (field, answer) in gate.answers().into_iter().flatten() {
                 p.prose { (field) ": " (text::showable(&as_typed(answer))) }
             }
             @if let Some(plan) = gate.plan() { h4 { "Commands" } (commands(gate, plan)) }
-            @if let Some(result) = gate.result() { h4 { "After" } p.prose { (text::showable(&result.to_string())) } }
+            @if let Some(result) = gate.result() { h4 { "After" } p.prose { (redacted(&result.to_string())) } }
             @match &gate.after {
                 Some(After::Resolved) => p { "Inspected again: the finding is gone." },
                 Some(After::StillOpen(still)) => { p { "Inspected again, and still open:" } (finding(still)) },
                 None => {},
             }
-            @if let GateState::Withdrawn { why } = &gate.state { p.prose.faint { (text::showable(why)) } }
+            @if let GateState::Withdrawn { why } = &gate.state { p.prose.faint { (redacted(why)) } }
             p.digest { "SHA-256 " (gate.sha256) }
         }
     }
@@ -65,7 +65,7 @@ fn commands(gate: &Gate, plan: &Plan) -> Markup {
                     None => p.faint { (role) ", not run" },
                 }
                 pre { (command) }
-                @if let Some(ended) = ended.filter(|ended| !ended.tail.is_empty()) { pre.output { (ended.tail) } }
+                @if let Some(ended) = ended.filter(|ended| !ended.tail.is_empty()) { pre.output { (redacted(&ended.tail)) } }
             }
         }
     }

@@ -1,6 +1,6 @@
 //! A loop's triage file, in the layout that CKS tools read.
 
-use loopbot_model::{LoopHealth, OpenFinding, Overview, Presence, Severity, Timestamp, text};
+use loopbot_model::{LoopHealth, OpenFinding, Overview, Presence, Severity, Timestamp, redacted_line, text};
 
 const SECTIONS: [(Severity, &str); 3] = [
     (Severity::High, "HIGH — Immediate Attention Required"),
@@ -90,8 +90,8 @@ fn item(overview: &Overview, each: &LoopHealth, open: &OpenFinding) -> String {
     item
 }
 
-/// Text from outside, as one line that Markdown shows as it is.
+/// Text from outside, redacted, as one line in which Markdown finds no markup.
 pub(crate) fn literal(words: &str) -> String {
     let escaped = |c: char| r"\`*_[]<>&~|".contains(c).then_some('\\').into_iter().chain([c]);
-    text::one_line(words, 500).chars().flat_map(escaped).collect()
+    redacted_line(words, 500).chars().flat_map(escaped).collect()
 }

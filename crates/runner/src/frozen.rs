@@ -28,8 +28,8 @@ pub(crate) fn freeze(
                 "its artifact `{name}` is in `working_dir`; write it to \"$LOOP_RUN_DIR/{name}\", and read it there"
             ));
         }
-        if text.as_ref().is_some_and(|text| secrets.redact_code(text) != *text) {
-            return Err(format!("its artifact `{name}` holds a secret, so it cannot be shown as it is"));
+        if let Some(line) = text.as_ref().and_then(|text| line_with_a_secret(text, secrets)) {
+            return Err(format!("its artifact `{name}` holds a secret on line {line}, so it cannot be shown as it is"));
         }
         artifacts.push(Artifact { name: name.clone(), text });
     }
@@ -37,6 +37,12 @@ pub(crate) fn freeze(
         ..=Artifact::MOST_BYTES => Ok(artifacts),
         _ => Err(format!("its artifacts together {}", too_long("are"))),
     }
+}
+
+/// The number of the first.
+fn line_with_a_secret(text: &str, secrets: &Secrets) -> Option<usize> {
+    let shown = secrets.redact_code(text);
+    text.split_inclusive('\n').zip(shown.split_inclusive('\n')).position(|(line, shown)| line != shown).map(|at| at + 1)
 }
 
 pub(crate) fn restore(folder: &RunFolder, artifacts: &[Artifact]) -> Result<(), String> {

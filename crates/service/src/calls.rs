@@ -87,7 +87,7 @@ impl Service {
         let body = json!({
             "id": escalation.id, "status": standing, "loop": escalation.loop_name, "cause": escalation.trouble.cause.key(),
             "run": escalation.trouble.run.as_ref().map(|run| run.id), "count": escalation.count, "raised_at": escalation.raised_at,
-            "summary": escalation.summary(), "text": message.to_string(),
+            "summary": self.redact(&escalation.summary()), "text": message.to_string(),
         });
         let outcome = match escalation.chain(&directory).into_iter().nth(hop).map(|hop| hop.to) {
             Some(Target::Webhook(url)) => call(Method::POST, &url, Some(body)).await,

@@ -200,7 +200,7 @@ impl ChatInbox {
                 if !is_for(asked) {
                     return refused(&format!("push-back {gate}"), Refusal::NotYourQuestion(asked.clone()));
                 }
-                (Command::PushBack { gate: gate.to_string(), notes: self.service.redact(text) }, age)
+                (Command::PushBack { gate: gate.to_string(), notes: text.clone() }, age)
             }
         };
         match command {

@@ -3,9 +3,30 @@
 use loopbot_chat::cards::{self, Costs, Listed};
 use loopbot_model::{
     Answered, Author, Cost, Directory, Escalation, Field, Gate, LoopHealth, LoopName, OpenFinding, Overview, Presence,
-    Run, RunSummary, Snooze, Usage,
+    Run, RunSummary, Snooze, Usage, redact_json,
 };
 use serde_json::{Value, json};
+
+/// What a gate's `plan_sha256` or a decision stands for.
+const APPROVED: [&str; 4] = ["plan", "diff", "artifacts", "answers"];
+
+/// Redacts all but what people approve.
+pub(crate) fn redact(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(redact),
+        Value::Object(fields) => {
+            let is_sealed = fields.contains_key("plan_sha256");
+            for (name, field) in fields {
+                match name.as_str() {
+                    name if is_sealed && APPROVED.contains(&name) => {}
+                    "gates" | "decisions" => redact(field),
+                    name => redact_json(name, field),
+                }
+            }
+        }
+        other => redact_json("", other),
+    }
+}
 
 pub(crate) fn run(run: &RunSummary) -> Value {
     json!({

@@ -17,6 +17,7 @@ use crate::{Result, Service, file_error, lookup, loops};
 
 pub struct Reply {
     pub message: Message,
+    /// Only for [`Depth::Json`].
     pub json: Value,
 }
 
@@ -34,7 +35,7 @@ impl Service {
         let reader = Reader { now: self.now(), zone: self.directory().timezone, most };
         let mut read = self.store.read().await?;
         let tx = &mut read;
-        Ok(match look {
+        let mut reply = match look {
             Look::Help => Reply { message: cards::help(), json: Value::Null },
             Look::List => {
                 let loops = self.listed(tx, None).await?;
@@ -71,7 +72,12 @@ impl Service {
             }
             Look::Cost { name } => self.cost(tx, name.as_deref(), reader).await?,
             Look::Health { name } => self.health(read, name.as_deref(), reader, depth).await?,
-        })
+        };
+        match depth {
+            Depth::Json => json::redact(&mut reply.json),
+            Depth::Chat | Depth::Terminal => reply.json = Value::Null,
+        }
+        Ok(reply)
     }
 
     /// The gate that `typed` names, and its card if it is open: what a terminal shows before it approves.

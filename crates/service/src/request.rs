@@ -112,17 +112,23 @@ impl Service {
         };
         // Only now are that loop's secrets known.
         let command = self.masked(command);
-        let has_a_secret =
-            matches!(&command, Command::Run { params, .. } if params.iter().any(|(_, value)| value.contains(MASK)));
-        match loaded {
-            // It would run with a value that nobody typed.
-            Ok(_) if has_a_secret && self.directory().identify(from).is_some() => {
-                let why = "A param holds a secret, and params are shown and stored. Give it to the step in `secrets`.";
+        let has_a_secret = match &command {
+            Command::Run { params, .. } if params.iter().any(|(_, value)| value.contains(MASK)) => {
+                Some("A param holds a secret, and params are shown and stored. Give it to the step in `secrets`.")
+            }
+            Command::PushBack { notes, .. } if notes.contains(MASK) => {
+                Some("Your notes hold a secret, and notes are shown and stored. Push back again without it.")
+            }
+            _ => None,
+        };
+        match (loaded, has_a_secret) {
+            // A step would get words that nobody typed.
+            (Ok(_), Some(why)) if self.directory().identify(from).is_some() => {
                 ready(Request::Refused { attempt: command.to_string(), why: Refusal::BadInput(why.into()) })
             }
-            Ok(snapshot) => Ok(Prepared { request: Request::Typed { command, printed }, snapshot }),
-            Err(Error::Refused(why)) => ready(Request::Refused { attempt: command.to_string(), why }),
-            Err(other) => Err(other),
+            (Ok(snapshot), _) => Ok(Prepared { request: Request::Typed { command, printed }, snapshot }),
+            (Err(Error::Refused(why)), _) => ready(Request::Refused { attempt: command.to_string(), why }),
+            (Err(other), _) => Err(other),
         }
     }
 
@@ -131,7 +137,7 @@ impl Service {
         self.runner.mask(text)
     }
 
-    /// For words that are shown, such as a note or an error.
+    /// For words that are shown, such as a reason or an error.
     pub fn redact(&self, text: &str) -> String {
         self.runner.secrets().redact(text)
     }
@@ -155,7 +161,9 @@ impl Service {
                 Command::Approve { gate, confirmed, answers: self.mask_pairs(answers) }
             }
             Command::Reject { gate, why } => Command::Reject { gate, why: why.map(|why| self.redact(&why)) },
-            Command::PushBack { gate, notes } => Command::PushBack { gate, notes: self.redact(&notes) },
+            Command::PushBack { gate, notes } => {
+                Command::PushBack { gate, notes: self.runner.secrets().redact_code(&notes) }
+            }
             Command::Pause { name, why } => Command::Pause { name, why: why.map(|why| self.redact(&why)) },
             Command::Snooze { what, wait, why } => {
                 Command::Snooze { what, wait, why: why.map(|why| self.redact(&why)) }

@@ -44,13 +44,15 @@ impl Service {
                 message: cards::card(view, gate),
             });
             let escalations = tx.escalations_of(id).await?;
+            let mut notices = tx.notices(id).await?;
+            notices.iter_mut().for_each(Message::redact);
             stories.push(Story {
                 run: run.summary(),
                 status: cards::status(view),
                 doing: doing(run),
                 inspection: run.inspected_at.map(|at| (at, cards::inspection(view))),
                 cards: cards.collect(),
-                notices: tx.notices(id).await?,
+                notices,
                 escalations: escalations.iter().map(|each| cards::escalation(each, directory.timezone)).collect(),
                 applied_a_plan: run.applied_a_plan(),
             });

@@ -1,6 +1,6 @@
 //! Each loop's history of finished runs, and how far the files that show it have got.
 
-use loopbot_model::{Finish, LoopName, Run, RunId, text};
+use loopbot_model::{Finish, LoopName, Run, RunId, redacted_line};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{damaged, decode_all, encode};
@@ -40,7 +40,7 @@ impl Tx {
                              (SELECT MAX(iteration) + 1 FROM finishes WHERE loop_name = $2), 1)",
         );
         let iteration: i64 = place.bind(run.id.to_string()).bind(name).fetch_one(self.db()).await?;
-        let summary = text::one_line(&ending.in_words(), 300);
+        let summary = redacted_line(&ending.in_words(), 300);
         let finish = Finish {
             run: run.id,
             iteration: iteration.try_into().map_err(damaged)?,

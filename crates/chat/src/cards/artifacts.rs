@@ -16,7 +16,7 @@ pub(super) fn show(card: &mut Message, artifact: &Artifact) {
             // Its lines look like the bot's own.
             card.note(format!("End of {name}"));
         }
-        Some(text) => _ = card.title(format!("📄 {name}")).code(markdown::literal(text).trim_end_matches('\n')),
+        Some(text) => _ = card.title(format!("📄 {name}")).verbatim(markdown::literal(text).trim_end_matches('\n')),
     }
     card.gap();
 }

@@ -2,8 +2,8 @@
 
 use loopbot_model::message::{Action, Button, Confirm, Message, Span};
 use loopbot_model::{
-    After, Applied, Blocker, Confirmation, Gate, GateState, GateStep, Offer, Plan, Risk, Step, StepKind, Verdict, text,
-    time,
+    After, Applied, Blocker, Confirmation, Gate, GateState, GateStep, Offer, Plan, Risk, Step, StepKind, Verdict,
+    redacted_line, text, time,
 };
 
 use super::View;
@@ -24,7 +24,7 @@ pub fn card(view: View<'_>, gate: &Gate) -> Message {
     }
     if let Some(diff) = &gate.subject.diff {
         // A tab would be shown as one space, and hide how a line is indented.
-        card.gap().code(diff.patch.replace('\t', "    ").trim_end_matches('\n'));
+        card.gap().verbatim(diff.patch.replace('\t', "    ").trim_end_matches('\n'));
     }
     if let Some(offer) = &gate.subject.offer {
         commands(card.gap(), offer, gate.subject.diff.is_some());
@@ -58,7 +58,7 @@ pub fn card(view: View<'_>, gate: &Gate) -> Message {
 }
 
 fn question(card: &mut Message, view: View<'_>, gate: &Gate) {
-    let short = text::one_line(gate.title(), 120);
+    let short = redacted_line(gate.title(), 120);
     let headline = match (&gate.evidence, gate.plan()) {
         (Some(evidence), _) => evidence.finding.headline(),
         (None, Some(plan)) => format!("{} · {} · {short}", view.run.loop_name, plan.host),
@@ -93,7 +93,7 @@ fn typed_params(card: &mut Message, view: View<'_>) {
 pub(super) fn commands(card: &mut Message, Offer { plan, destination, queue, machine }: &Offer, is_a_diff: bool) {
     if is_a_diff {
         card.line("Approving runs this on the bot's own machine:");
-        return plan.commands.iter().for_each(|command| _ = card.code(command));
+        return plan.commands.iter().for_each(|command| _ = card.verbatim(command));
     }
     let place = match (destination.resolved(), queue) {
         (None, None) => {
@@ -113,7 +113,7 @@ pub(super) fn commands(card: &mut Message, Offer { plan, destination, queue, mac
         Span::plain(":"),
     ]);
     for command in &plan.commands {
-        card.code(command);
+        card.verbatim(command);
     }
     if !plan.losses().is_empty() {
         card.spans([Span::bold("Cannot be undone."), Span::plain(format!(" Lost: {}.", plan.losses().join("; ")))]);
@@ -124,10 +124,10 @@ pub(super) fn commands(card: &mut Message, Offer { plan, destination, queue, mac
         match (words, command) {
             (_, None) => continue,
             (Some(words), Some(command)) => {
-                card.line(format!("{label} {}.", words.trim_end_matches('.'))).code(command)
+                card.line(format!("{label} {}.", words.trim_end_matches('.'))).verbatim(command)
             }
             (None, Some(command)) if command.len() > MOST_INLINE_CHARS || command.contains('\n') => {
-                card.line(label).code(command)
+                card.line(label).verbatim(command)
             }
             (None, Some(command)) => card.spans([Span::plain(format!("{label} ")), Span::code(command)]),
         };
@@ -139,7 +139,7 @@ pub(super) fn commands(card: &mut Message, Offer { plan, destination, queue, mac
         (true, None) => card.line("It has no rollback."),
     };
     for command in &plan.rollback {
-        card.code(command);
+        card.verbatim(command);
     }
 }
 
@@ -307,7 +307,7 @@ fn application(card: &mut Message, view: View<'_>, gate: &Gate) {
     match &gate.after {
         Some(After::Resolved) => _ = card.line("Inspected again: the finding is gone."),
         Some(After::StillOpen(still)) => {
-            _ = card.line(format!("Inspected again, and still open: {}", text::one_line(&still.title, 200)))
+            _ = card.line(format!("Inspected again, and still open: {}", redacted_line(&still.title, 200)))
         }
         None => {}
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use loopbot_model::message::{Message, Span};
 use loopbot_model::{
     AuditHead, Credit, Due, LoopFinding, LoopHealth, LoopName, Overview, PassedOver, Presence, Reason, RunState,
-    RunSummary, Severity, Snoozed, Standing, text, time,
+    RunSummary, Severity, Snoozed, Standing, redacted_line, text, time,
 };
 
 use super::lists::run_line;
@@ -32,7 +32,7 @@ pub fn digest(overview: &Overview, reader: Reader) -> Message {
     shown.iter().for_each(|item| finding(&mut message, overview, *item));
     message.prose(left_out(overview, rest));
     first_of(&mut message, &overview.other_gates(), room(2), "pending", |message, (run, gate)| {
-        let words = format!("⏳ {} · {} · ", run.loop_name, text::one_line(gate.title(), 60));
+        let words = format!("⏳ {} · {} · ", run.loop_name, redacted_line(gate.title(), 60));
         message.spans([Span::plain(words), Span::to_card(&gate.id)]);
     });
     let mut escalations = overview.other_escalations();
@@ -46,11 +46,11 @@ pub fn digest(overview: &Overview, reader: Reader) -> Message {
     message.gap();
     let fixes = overview.fixes().into_iter().map(|fix| {
         let planner = fix.planned_by.as_ref().map(|agent| format!("planned by {agent}, ")).unwrap_or_default();
-        format!("{} on {} ({planner}{})", text::one_line(&fix.title, 40), fix.host, approved_by(&fix.approved_by))
+        format!("{} on {} ({planner}{})", redacted_line(&fix.title, 40), fix.host, approved_by(&fix.approved_by))
     });
     let offenders = overview.repeat_offenders().into_iter().map(|open| {
         let host = open.finding.host.as_ref().map(|host| format!("{host} ")).unwrap_or_default();
-        format!("{host}{} ({} times in 30 days)", text::one_line(&open.finding.key, 40), open.life.returns.len() + 1)
+        format!("{host}{} ({} times in 30 days)", redacted_line(&open.finding.key, 40), open.life.returns.len() + 1)
     });
     let snoozed = overview.snoozed().into_iter().map(|(_, open)| text::one_line(&open.finding.headline(), 50));
     let lists = [
@@ -135,7 +135,7 @@ fn finding(message: &mut Message, overview: &Overview, item: LoopFinding<'_>) {
     let found = &item.1.finding;
     let host = found.host.as_ref().map(|host| format!("{} · ", text::one_line(host.as_str(), 40))).unwrap_or_default();
     let words =
-        Span::plain(format!(" · {host}{} · {}", text::one_line(&found.title, 70), age(item.1.first_seen, overview)));
+        Span::plain(format!(" · {host}{} · {}", redacted_line(&found.title, 70), age(item.1.first_seen, overview)));
     let card = overview.gate_for(item).map(|gate| [Span::plain(" · "), Span::to_card(&gate.id)]);
     let severity = if found.severity == Severity::Low { Span::plain("LOW") } else { Span::bold(found.severity.loud()) };
     message.spans([severity, words].into_iter().chain(card.into_iter().flatten()));
@@ -239,7 +239,7 @@ pub fn health(overview: &Overview, reader: Reader) -> Message {
             let what = match &snooze.of {
                 Snoozed::Loop => "every finding".into(),
                 Snoozed::Host(host) => host.to_string(),
-                Snoozed::Finding(id, _) => format!("{} ({})", text::one_line(&id.key, 60), id.tag()),
+                Snoozed::Finding(id, _) => format!("{} ({})", redacted_line(&id.key, 60), id.tag()),
             };
             let why = snooze.why.as_ref().map(|why| format!(": {}", text::one_line(why, 100))).unwrap_or_default();
             message.line(format!("💤 {what}, until {}, by {}{why}", reader.time(snooze.until), snooze.by.name));

@@ -41,7 +41,7 @@ pub(super) fn answers(message: &mut Message, form: &Form, answers: &Params, most
             Span::plain("• "),
             Span::code(name),
             Span::plain(": "),
-            Span::bold(text::clip(&shown(value), most)),
+            Span::Bold(text::showable(&text::clip(&shown(value), most))),
         ]);
     }
 }

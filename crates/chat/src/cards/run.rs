@@ -1,7 +1,10 @@
 //! A run at a glance, and in full.
 
 use loopbot_model::message::Message;
-use loopbot_model::{Blocker, Gate, GateState, Hold, Progress, Reason, RunState, Sighting, Step, Tried, text, time};
+use loopbot_model::{
+    Blocker, Gate, GateState, Hold, Progress, Reason, RunState, Sighting, Step, Tried, redacted, redacted_line, text,
+    time,
+};
 
 use super::{Reader, View, icon, some_of};
 
@@ -67,7 +70,7 @@ fn glance(message: &mut Message, view: View<'_>) {
     if let Some(ending) =
         run.ending.as_ref().filter(|ending| !is_listed(ending.reason) && ending.reason != Reason::StepsPassed)
     {
-        message.line(text::clip(&ending.detail, 1000));
+        message.line(text::clip(&redacted(&ending.detail), 1000));
     }
     findings(message, view);
     super::agents::who_answered(message, run);
@@ -158,7 +161,7 @@ fn history(message: &mut Message, view: View<'_>, gate: &Gate) {
     let host = gate.plan().map(|plan| format!(" · {}", plan.host)).unwrap_or_default();
     message.title(format!("Gate {}{host} · {}", gate.id, text::one_line(gate.title(), 120)));
     for decision in &gate.decisions {
-        let note = decision.note.as_ref().map_or(".".to_owned(), |note| format!(": “{}”", text::one_line(note, 200)));
+        let note = decision.note.as_ref().map_or(".".to_owned(), |note| format!(": “{}”", redacted_line(note, 200)));
         message.line(format!("{decision} at {}{note}", view.time(decision.at, view.run.started_at)));
         super::form::answers(message, &gate.subject.form, &decision.answers, 200);
     }
@@ -169,7 +172,7 @@ fn history(message: &mut Message, view: View<'_>, gate: &Gate) {
     }
     let ran: Vec<_> = gate.commands_run().collect();
     some_of(message, &ran, 5, |message, execution| {
-        message.code(text::clip(&execution.text, 300));
+        message.verbatim(text::clip(&execution.text, 300));
     });
     message.line(match (&gate.state, gate.result()) {
         (_, Some(result)) => result.to_string(),

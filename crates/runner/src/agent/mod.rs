@@ -94,9 +94,8 @@ impl Runner {
         let mcp_token = SecretString::from(Uuid::new_v4().simple().to_string());
         let real_key = key.clone().filter(|key| key.expose_secret().len() >= SHORTEST_KEY);
         let secrets = self.secrets.and(real_key.as_slice()).and(std::slice::from_ref(&mcp_token));
-        // They may quote a plan or a diff. What was filled in from outside has been redacted as prose already.
-        let (instructions, prompt) =
-            (secrets.redact_code(&answer::instructions(work)), secrets.redact_code(&work.prompt));
+        // A skill is a file like any other. In the prompt, all but the manifest's own words has been redacted already.
+        let (instructions, prompt) = (secrets.redact_code(&answer::instructions(work)), secrets.mask(&work.prompt));
         Ok(Question { job, work, instructions, prompt, key, mcp_token, secrets })
     }
 
