@@ -79,8 +79,11 @@ params:
             room.ask(ZED, &text).await;
         }
     }
-    team.slack.push_back(ANA, &team.slack.card().await, &format!("use {tokens}")).await;
-    let gate = gate_on(&team.slack.card_saying("use [secret]").await);
+    let card = team.slack.card().await;
+    team.slack.push_back(ANA, &card, &format!("use {tokens}")).await;
+    let gate = gate_on(&card);
+    let refusal = team.slack.ask(ANA, &format!("push-back {gate} use {tokens}")).await;
+    assert!(refusal.contains("Your notes hold a secret"), "{refusal}");
     team.telegram.ask(ANA, &format!("reject {gate} not with {tokens}")).await;
     team.slack.sees("not with [secret]").await;
     team.finish().await;

@@ -79,16 +79,19 @@ pub fn redact_code(code: &str) -> String {
 
 /// Masks tokens, private keys, passwords in URLs, headers and command lines, and values whose names call them secret.
 pub fn redact(text: &str) -> String {
-    let once =
-        |text: &str| masked(text, [tokens_in(text), rule::find(text, Certainty::Likely)].concat(), |_| MASK.into());
-    let shown = once(text);
-    // In UTF-16, each letter comes with a NUL, which a reader does not see or reads past.
-    let unseen = ['\0', char::REPLACEMENT_CHARACTER];
+    also_in_utf_16(text, |text| {
+        masked(text, [tokens_in(text), rule::find(text, Certainty::Likely)].concat(), |_| MASK.into())
+    })
+}
+
+/// In UTF-16, each letter comes with a NUL that a reader does not see, or reads past. Text that hides a secret so loses them.
+pub fn also_in_utf_16(text: &str, mask: impl Fn(&str) -> String) -> String {
+    let (shown, unseen) = (mask(text), ['\0', char::REPLACEMENT_CHARACTER]);
     if !shown.contains(unseen) {
         return shown;
     }
     let as_read = shown.replace(unseen, "");
-    Some(once(&as_read)).filter(|masked| *masked != as_read).unwrap_or(shown)
+    Some(mask(&as_read)).filter(|masked| *masked != as_read).unwrap_or(shown)
 }
 
 /// As [`redact`], for a value that is kept apart from its name, as a label's is.

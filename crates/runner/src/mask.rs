@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
-use loopbot_model::{MASK, mask_tokens, redact, redact_code, spellings_of, text};
+use loopbot_model::{MASK, also_in_utf_16, mask_tokens, redact, redact_code, spellings_of, text};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
@@ -59,7 +59,7 @@ impl Secrets {
 
     /// For anything else that is shown: known values, and what [`redact`] finds.
     pub fn redact(&self, text: &str) -> String {
-        self.mask_then(text, redact)
+        also_in_utf_16(text, |text| self.mask_then(text, redact))
     }
 
     fn mask_then(&self, text: &str, patterns: fn(&str) -> String) -> String {
@@ -187,6 +187,7 @@ mod tests {
     fn colour_codes_hide_neither_a_value_nor_a_name() {
         let secrets = secrets(&["known"]);
         assert_eq!(secrets.redact("kno\x1b[0mwn \x1b[1mpassword\x1b[0m=\x1b[2mhunter2"), "[secret] password=[secret]");
+        assert_eq!(secrets.redact("k\0n\0o\0w\0n\0"), "[secret]");
         assert_eq!(secrets.redact("\x1b[1mfine\x1b[0m"), "\x1b[1mfine\x1b[0m");
     }
 

@@ -246,7 +246,7 @@ impl Template {
 
     /// For people to read, so secrets are masked in it.
     pub fn render_to_show(&self, scope: &Scope) -> Result<String, String> {
-        let rendered = JINJA.render_str(&scope.source(&self.0), scope.values.clone()).map_err(explain)?;
+        let rendered = JINJA.render_str(&scope.source(&self.0), scope.redacted()?).map_err(explain)?;
         Ok(redact(&text::without_escapes(&rendered)))
     }
 }
