@@ -3,6 +3,8 @@
 use loopbot_model::{Param, Via, as_typed, text};
 
 const LONG_DASH: char = '—';
+/// Each stands for exactly one.
+const HYPHENS: [char; 2] = ['\u{2010}', '\u{2011}'];
 /// Each may stand for one hyphen or for two, and a command tells those apart.
 const OTHER_DASHES: [char; 4] = ['‒', '–', '―', '−'];
 
@@ -17,12 +19,11 @@ pub fn as_meant(name: &str, typed: &str, param: Option<&Param>, via: Via) -> Res
     let is_one_word = !typed.trim().contains(char::is_whitespace);
     let mut meant = String::new();
     for (at, c) in typed.char_indices() {
-        let starts_a_word = typed[..at].chars().next_back().is_none_or(|c| c.is_whitespace() || ",=".contains(c));
-        let starts_an_option =
-            starts_a_word && typed[at + c.len_utf8()..].starts_with(|c: char| c.is_ascii_alphanumeric());
+        let starts_an_option = starts_an_option(typed, at);
         let is_a_hyphen = starts_an_option || (is_retyped && is_one_word);
         let name = || text::one_line(name, 60);
         match plain(c).filter(|_| is_retyped) {
+            _ if (is_retyped || starts_an_option) && HYPHENS.contains(&c) => meant.push('-'),
             _ if is_a_hyphen && c == LONG_DASH => meant.push_str("--"),
             _ if is_a_hyphen && OTHER_DASHES.contains(&c) => {
                 return Err(format!(
@@ -41,6 +42,18 @@ pub fn as_meant(name: &str, typed: &str, param: Option<&Param>, via: Via) -> Res
     Ok(meant)
 }
 
+/// Whether the dashes at this place begin a word, also one in brackets or quotes, and a letter or a digit follows them.
+fn starts_an_option(typed: &str, at: usize) -> bool {
+    let is_a_dash = |c| c == '-' || is_a_typeset_dash(c);
+    let mut before = typed[..at].trim_end_matches(is_a_dash).chars().rev().skip_while(|c| "\"'‘’‚“”„`".contains(*c));
+    before.next().is_none_or(|c| c.is_whitespace() || ",=([{<|;:".contains(c))
+        && typed[at..].trim_start_matches(is_a_dash).starts_with(|c: char| c.is_ascii_alphanumeric())
+}
+
+fn is_a_typeset_dash(c: char) -> bool {
+    c == LONG_DASH || HYPHENS.contains(&c) || OTHER_DASHES.contains(&c)
+}
+
 /// What was pressed to get this sign.
 fn plain(c: char) -> Option<&'static str> {
     match c {
@@ -57,7 +70,7 @@ pub(super) fn is_invisible(c: char) -> bool {
 }
 
 fn is_from_a_keyboard(c: char) -> bool {
-    c == LONG_DASH || OTHER_DASHES.contains(&c) || plain(c).is_some() || is_invisible(c)
+    is_a_typeset_dash(c) || plain(c).is_some() || is_invisible(c)
 }
 
 #[cfg(test)]
@@ -76,6 +89,12 @@ mod tests {
             ("—name=größe", "--name=größe"),
             ("/dev/mapper/vg—root", "/dev/mapper/vg--root"),
             ("—", "--"),
+            ("\u{2011}\u{2011}force", "--force"),
+            ("\u{2010}f", "-f"),
+            ("ssh web\u{2011}1 \u{2011}v", "ssh web-1 -v"),
+            ("\u{2011}\u{2011}name=größe", "--name=größe"),
+            ("x [—all]", "x [--all]"),
+            ("x (—a|—b) “—c”", "x (--a|--b) \"--c\""),
             ("main…topic", "main...topic"),
             ("{“name”:\u{a0}“O’Brien”}", "{\"name\": \"O'Brien\"}"),
         ] {
@@ -85,7 +104,8 @@ mod tests {
 
     #[test]
     fn prose_and_other_scripts_are_left_alone() {
-        for typed in ["not now — after 9–10", "wait—what now", "他说“好”——是", "größe–alt", "ok ❤️"]
+        for typed in
+            ["not now — after 9–10", "wait—what now", "it is \"ok\"—go on", "他说“好”——是", "größe–alt", "ok ❤️"]
         {
             assert_eq!(from_a_phone(typed).as_deref(), Ok(typed));
         }
@@ -93,7 +113,7 @@ mod tests {
 
     #[test]
     fn what_could_mean_two_things_is_refused() {
-        for typed in ["–force", "-v –f", "web–1", "−5"] {
+        for typed in ["–force", "-v –f", "x [–f]", "web–1", "−5"] {
             assert!(from_a_phone(typed).unwrap_err().contains("one hyphen or for two"), "{typed}");
         }
         assert!(from_a_phone("\u{200e}web1").unwrap_err().contains("U+200E"));
