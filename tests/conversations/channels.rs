@@ -1,6 +1,7 @@
 //! A channel is renamed, removed or given another id, and no message is lost.
 
 use loopbot_model::Reason;
+use loopbot_service::Clock;
 
 use super::team::*;
 use crate::fakes::Seen;
@@ -86,6 +87,8 @@ async fn a_card_for_a_removed_channel_is_escalated_and_waits_until_its_loop_has_
     team.release();
     let alert = team.slack.alert("cannot post to db").await;
     says(&alert.text, &["no address for db", "its messages wait"]);
+    team.slack.find(DB, "the edit of its status", |seen| seen.text.contains("aiting")).await;
+    assert_eq!(team.slack.count(ALERTS, "has recovered"), 0, "an edit does not show that the card can be posted");
     assert_eq!(team.slack.count(OPS, "Go on"), 0, "it may not be for everyone");
 
     team.add_loop(&slow());
@@ -137,5 +140,32 @@ async fn a_channel_that_is_a_person_gets_its_report() {
     let direct = Ids { slack: "D0000000ANA", ..ANA };
     let report = team.slack.find(direct, "the report", |seen| seen.is_file).await;
     assert!(report.under.is_some());
+    team.finish().await;
+}
+
+#[tokio::test]
+async fn an_escalation_that_keeps_happening_waits_for_a_channel_for_more_than_a_day() {
+    let team = Team::with(&manifest("backup", "  - id: dump\n    run: exit 3")).await;
+    team.slack.fake.set_down(true);
+    team.telegram.ask(CY, "run backup").await;
+    team.telegram.alert("a step failed").await;
+    team.telegram.ask(CY, "run backup").await;
+    let until = async |rows: &str| team.clock.until(rows, async || (team.rows(rows).await > 0).then_some(())).await;
+    let in_slack = "outbox WHERE platform = 'slack' AND letter_key LIKE 'escalation:%' AND body LIKE '%a step failed%'";
+    until(&format!("{in_slack} AND priority > 0")).await;
+
+    let alerts = format!("[channels.alerts]\nslack = \"{}\"\ntelegram = {}", ALERTS.slack, ALERTS.telegram);
+    let defaults = "channel = \"ops\"\nescalate_to = \"alerts\"\n";
+    team.edit_config(defaults, "");
+    team.edit_config(&alerts, "");
+    team.slack.fake.set_down(false);
+    until(&format!("{in_slack} AND posted LIKE '%unaddressed_since%'")).await;
+    let later = team.clock.now() + 25 * HOUR;
+    team.clock.advance_to(later);
+    until(&format!("{in_slack} AND not_before >= {}", later.timestamp_millis())).await;
+
+    team.edit_config("[defaults]\n", &format!("{alerts}\n[defaults]\n{defaults}"));
+    let alert = team.slack.find(ALERTS, "the escalation", |seen| seen.buttons.contains(&"Run again".into())).await;
+    says(&alert.text, &["a step failed"]);
     team.finish().await;
 }

@@ -197,6 +197,7 @@ fn escalations() {
         Cause::ConfigBroken,
         Cause::FilesUnreadable,
         Cause::HookRemoved,
+        Cause::RowUnreadable,
     ] {
         let own = Escalation::new("k3f9x".into(), None, Trouble::new(cause, "(The error.)"), s.now);
         page.add(&own.trouble.cause.key(), cards::escalation(&own, s.directory.timezone));

@@ -74,3 +74,20 @@ async fn a_backup_goes_back_by_the_same_command_and_its_gates_are_asked_again() 
     fleet.ends(Reason::PlanVerified).await;
     fleet.desk.run("audit --verify --config b.toml").exits(0);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_database_that_has_lost_its_tables_is_filled_again_only_on_purpose() {
+    let mut fleet = Fleet::new().await;
+    drop(fleet.leader("a").await);
+    fleet.database = Some(servers::database().await);
+    fleet.configure("a", "");
+    for _ in 0..2 {
+        fleet.desk.run("status --config a.toml").exits(1).with("the store is gone").with("`database` is empty");
+    }
+    fleet.desk.write("a/START-AFRESH", "");
+    for _ in 0..2 {
+        fleet.desk.run("status --config a.toml").exits(0);
+    }
+    assert!(!fleet.desk.path("a/START-AFRESH").exists());
+}

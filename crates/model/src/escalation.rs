@@ -116,6 +116,8 @@ pub enum Cause {
     FilesUnreadable,
     /// A loop has lost its webhook.
     HookRemoved,
+    /// A row of the store cannot be read, and has been set aside.
+    RowUnreadable,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -180,7 +182,7 @@ impl Trouble {
     /// One that lasts until it recovers.
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
         let (detail, tail, about) = (detail.into(), String::new(), Vec::new());
-        let lasts = !matches!(cause, Cause::Undelivered { .. });
+        let lasts = !matches!(cause, Cause::Undelivered { .. } | Cause::RowUnreadable);
         Self {
             cause,
             run: None,
@@ -354,6 +356,7 @@ impl Cause {
             Self::ConfigBroken => "config_broken".into(),
             Self::FilesUnreadable => "files_unreadable".into(),
             Self::HookRemoved => "webhook_removed".into(),
+            Self::RowUnreadable => "row_unreadable".into(),
         }
     }
 
@@ -386,6 +389,7 @@ impl Cause {
             Self::ConfigBroken => "the config cannot be read".into(),
             Self::FilesUnreadable => "a folder cannot be read".into(),
             Self::HookRemoved => "has lost its webhook".into(),
+            Self::RowUnreadable => "a record in the store cannot be read".into(),
         }
     }
 }

@@ -86,6 +86,8 @@ pub enum Pauser {
     StopFile,
     /// It was retired while its manifest still had a trigger.
     Retirement(Actor),
+    /// Its stored state could not be read, and may have held a pause.
+    LostState,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -219,6 +221,7 @@ impl std::fmt::Display for Pause {
         match &self.by {
             Pauser::Person(actor) => write!(f, "paused by {}", actor.name),
             Pauser::Rule => write!(f, "paused by its stop rule"),
+            Pauser::LostState => write!(f, "paused because its stored state could not be read"),
             Pauser::StopFile => write!(f, "paused by its STOP file"),
             Pauser::Retirement(actor) => write!(f, "retired by {}", actor.name),
         }?;

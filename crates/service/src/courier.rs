@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::channels::addresses;
 use self::channels::{Channels, is_configured};
 use crate::clock::{TICK, until_next};
-use crate::letters::card_key;
+use crate::letters::{card_key, escalation_of};
 use crate::pacer::Pacer;
 use crate::vitals::Direction;
 use crate::{Result, Service};
@@ -28,7 +28,7 @@ const AFTER_A_REFUSAL: Duration = Duration::from_secs(15);
 /// A letter that must wait longer than this for its rate limit lets those behind it go first.
 const SHORT_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_PUT_OFF: Duration = Duration::from_secs(60);
-/// How long a message waits for a channel that has left the config. One with buttons waits until it is settled.
+/// How long a message waits for a channel that has left the config. A card or an escalation waits until it is settled.
 const LONGEST_UNADDRESSED: Duration = Duration::from_secs(24 * 3600);
 const NO_ADDRESS: &str = "the config has no address for that on this platform";
 /// A status changes often, and would otherwise use up the allowance that cards need.
@@ -218,7 +218,7 @@ impl Courier {
             if free_at <= now {
                 self.pacer.spend(&to.chat, &limits, now);
                 let _in_flight = service.in_flight.read().await;
-                let attempted = self.attempt(mail, &to, call, home.is_some_and(|home| home.chat == to.chat)).await;
+                let attempted = self.attempt(mail, &to, call, home.as_ref()).await;
                 self.service.vitals.refused(self.chat.platform(), self.refusing.keys().next().cloned());
                 return attempted.map(|()| None);
             }
@@ -267,7 +267,7 @@ impl Courier {
         let Recipient::Channel(name) = &mail.letter.to else { return service.give_up_on(mail, NO_ADDRESS).await };
         match mail.posted.unaddressed_since {
             None => service.channel_is_gone(&mail, name).await?,
-            Some(since) if time::between(since, now) > LONGEST_UNADDRESSED && awaiting_a_person(&mail).is_none() => {
+            Some(since) if time::between(since, now) > LONGEST_UNADDRESSED && !can_be_answered(&mail) => {
                 return service.give_up_on(mail, NO_ADDRESS).await;
             }
             Some(_) => {}
@@ -308,8 +308,9 @@ impl Courier {
         })
     }
 
-    /// `is_home` is false for an edit in a chat that the letter would no longer be posted to.
-    async fn attempt(&mut self, mut mail: Mail, to: &Address, call: Call, is_home: bool) -> Result<()> {
+    /// `home` is where the letter would be posted today. An edit may be in another chat.
+    async fn attempt(&mut self, mut mail: Mail, to: &Address, call: Call, home: Option<&Address>) -> Result<()> {
+        let is_home = home.is_some_and(|home| home.chat == to.chat);
         let under = self.parent(&mail, to).await?;
         let outcome = match &call {
             Call::Upload(run) => {
@@ -342,8 +343,9 @@ impl Courier {
                 if is_finished && mail.letter.priority == Priority::Routine {
                     mail.not_before = time::after(now, BETWEEN_ROUTINE_EDITS);
                 }
+                // An edit where a channel used to be does not show that its other messages have anywhere to go.
+                let noted = if home.is_some() { self.service.channel_works(&mail).await } else { Ok(()) };
                 // Saved whatever becomes of the other, or the post would be made again.
-                let noted = self.service.channel_works(&mail).await;
                 let saved = self.save(&mail, is_finished).await;
                 self.unsaved = saved.is_err().then_some((mail, is_finished));
                 return saved.and(noted);
@@ -406,6 +408,12 @@ impl Courier {
 fn awaiting_a_person(mail: &Mail) -> Option<&Message> {
     let Content::Message(message) = &mail.letter.content else { return None };
     Some(message).filter(|message| mail.letter.priority == Priority::Card && !message.buttons.is_empty())
+}
+
+/// An open card or a live escalation. The priority of the latter drops if it happens again after it has been shown anywhere.
+fn can_be_answered(mail: &Mail) -> bool {
+    let has_buttons = matches!(&mail.letter.content, Content::Message(message) if !message.buttons.is_empty());
+    has_buttons && (mail.letter.priority == Priority::Card || escalation_of(&mail.letter.key).is_some())
 }
 
 /// Telegram numbers each chat's messages by themselves.

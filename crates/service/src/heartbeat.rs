@@ -40,7 +40,8 @@ impl Heartbeat {
                     || is_due(agenda.schedule, now)
                     || is_due(agenda.escalation_timer, now)
             });
-            let has_work = has_work.await || !service.store.unreadable_runs().is_empty();
+            let has_work =
+                has_work.await || !service.store.unreadable_runs().is_empty() || service.store.has_unreadable_rows();
             let beat = if has_work { service.beat().await.map(drop) } else { service.idle_beat().await };
             if let Err(error) = beat {
                 tracing::error!(%error, "the scheduler cannot do its work; will try again");
@@ -56,10 +57,12 @@ impl Service {
     /// Does all that is due, and gives what became of each loop's times. One part's trouble does not hold up the others.
     pub async fn beat(self: &Arc<Self>) -> Result<Vec<(LoopName, Fired)>> {
         let _one_at_a_time = self.beats.lock().await;
-        // First, as an active run can keep its loop's next one from starting.
+        let set_aside = Box::pin(self.set_unreadable_rows_aside()).await;
+        // Before the schedules, as an active run can keep its loop's next one from starting.
         let unreadable = self.end_unreadable_runs().await;
         let fired = self.fire_schedules().await;
         let others = [
+            set_aside,
             unreadable,
             self.start_queued_hooks().await,
             self.wake_escalations().await,

@@ -16,6 +16,11 @@ pub(crate) fn card_key(gate: &GateId) -> String {
     format!("card:{gate}")
 }
 
+/// The gate whose card has this key.
+pub(crate) fn gate_of(key: &str) -> Option<GateId> {
+    key.strip_prefix("card:").map(Into::into)
+}
+
 /// `hop` is the place in its chain.
 pub(crate) fn escalation_key(escalation: &EscalationId, hop: usize) -> String {
     format!("escalation:{escalation}:{hop}")

@@ -43,6 +43,7 @@ mod restore;
 mod retention;
 mod rosters;
 mod serve;
+mod set_aside;
 mod shared;
 mod snoozing;
 mod spans;
@@ -73,6 +74,7 @@ pub use clock::{Clock, SystemClock};
 pub use lock::is_serving;
 pub use look::{Depth, Reply};
 pub use loopbot_telemetry::BUILT;
+pub use lost_store::ensure_store_is_not_lost;
 pub use owner::Shift;
 pub use owner::by_hand::{ByHand, Order};
 pub use private::exposed_in;
@@ -103,6 +105,13 @@ pub enum Error {
     Moved(PathBuf),
     #[error("the database is empty, and {} is not. Run `loopbot copy-store`, or move that file aside.", .0.display())]
     NotCopied(PathBuf),
+    #[error(
+        "the store is gone: {what}, but {} shows that there was a store. A new one would have none of its pauses, host \
+         locks, gates or audit log. Put it back, or restore a backup. To start afresh on purpose, run `touch {}`.",
+        trace.display(),
+        consent.display()
+    )]
+    StoreGone { what: String, trace: PathBuf, consent: PathBuf },
     #[error("nothing was copied, as the audit log is not whole: {0}")]
     AuditBroken(loopbot_model::AuditFault),
     #[error("nothing was copied, as a waiting run's files may hold a secret ({0}). Give this the service's variables.")]
@@ -253,6 +262,7 @@ impl Service {
         make_private(&setup.data_dir)?;
         private::close_to_others(&setup.data_dir)?;
         let file = setup.store_file();
+        lost_store::ensure_store_is_not_lost(&setup).await?;
         let store = match &setup.database {
             Some(url) => Store::open_server(url.expose_secret()).await?,
             None if lock::is_serving(&setup.data_dir)? => Store::open_as_it_is(&file).await?,
@@ -270,6 +280,7 @@ impl Service {
         {
             return Err(Error::NotCopied(file));
         }
+        lost_store::forget_fresh_start(&setup.data_dir)?;
         let service = Self::new(setup, store);
         service.notice_a_restore().await.map(|()| service)
     }

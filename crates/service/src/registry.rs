@@ -154,6 +154,11 @@ impl Service {
         Ok(registry.loops.values().filter(|entry| entry.seen != Some(Seen::Missing)).count())
     }
 
+    /// Has the next look at the folder tell the store all about this loop, as the first did.
+    pub(crate) async fn read_afresh(&self, name: LoopName) {
+        self.registry.lock().await.loops.insert(name, Entry::default());
+    }
+
     /// For when no service is there to notice. A folder that cannot be read says nothing either way.
     pub(crate) async fn note_removed_loops(&self) -> Result<()> {
         let Ok(on_disk) = loops::find(&self.setup.manifests) else { return Ok(()) };

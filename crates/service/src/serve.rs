@@ -40,6 +40,8 @@ impl Service {
         let alone = (!self.store.is_shared()).then(|| Lead::begin(self, &chats, &stop));
         // The folder is read first, so that a loop which has gone does not catch up.
         let start = async {
+            self.store.check_rows().await?;
+            Box::pin(self.set_unreadable_rows_aside()).await?;
             let loops = self.reload().await?;
             match &alone {
                 Some(lead) => lead.take_up().await?,
@@ -51,7 +53,7 @@ impl Service {
             tracing::info!(loops, "serving");
             Ok(())
         };
-        let started = stop.run_until_cancelled(start).await.unwrap_or(Ok(()));
+        let started = stop.run_until_cancelled(Box::pin(start)).await.unwrap_or(Ok(()));
         if started.is_ok() {
             tasks.spawn(self.clone().keep_reloading(stop.clone()));
             port.is_some().then(|| tasks.spawn(self.clone().keep_counting(stop.clone())));

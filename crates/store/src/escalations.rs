@@ -3,8 +3,8 @@
 use loopbot_model::{Escalation, LoopName, RunId, Timestamp};
 use sqlx::{query, query_scalar};
 
-use crate::codec::{decode_all, encode, millis, prefix_range};
-use crate::{Result, Tx};
+use crate::codec::{encode, millis, prefix_range};
+use crate::{Result, Table, Tx};
 
 /// The bot's own have an empty name, which no loop can.
 pub(crate) fn owner(name: Option<&LoopName>) -> &str {
@@ -34,19 +34,22 @@ impl Tx {
     pub async fn escalations_starting_with(&mut self, prefix: &str) -> Result<Vec<Escalation>> {
         let (from, to) = prefix_range(prefix);
         let select = query_scalar("SELECT body FROM escalations WHERE id >= $1 AND id <= $2 ORDER BY id LIMIT 5");
-        decode_all(select.bind(from).bind(to).fetch_all(self.db()).await?)
+        let bodies = select.bind(from).bind(to).fetch_all(self.db()).await?;
+        self.readable(Table::Escalations, &bodies)
     }
 
     /// Those whose latest trouble was this run's, oldest first.
     pub async fn escalations_of(&mut self, run: RunId) -> Result<Vec<Escalation>> {
         let select = query_scalar("SELECT body FROM escalations WHERE run_id = $1 ORDER BY seq");
-        decode_all(select.bind(run.to_string()).fetch_all(self.db()).await?)
+        let bodies = select.bind(run.to_string()).fetch_all(self.db()).await?;
+        self.readable(Table::Escalations, &bodies)
     }
 
     /// Those that are not over, newest first.
     pub async fn live_escalations(&mut self) -> Result<Vec<Escalation>> {
         let select = query_scalar("SELECT body FROM escalations WHERE over_at IS NULL ORDER BY seq DESC");
-        decode_all(select.fetch_all(self.db()).await?)
+        let bodies = select.fetch_all(self.db()).await?;
+        self.readable(Table::Escalations, &bodies)
     }
 
     /// Of a loop or of the bot: those that were not over at `since`, or still owe a webhook a call. Oldest first.
@@ -55,17 +58,20 @@ impl Tx {
             "SELECT body FROM escalations
              WHERE loop_name = $1 AND (over_at IS NULL OR over_at >= $2 OR page_at IS NOT NULL) ORDER BY seq",
         );
-        decode_all(select.bind(owner(of)).bind(millis(since)).fetch_all(self.db()).await?)
+        let bodies = select.bind(owner(of)).bind(millis(since)).fetch_all(self.db()).await?;
+        self.readable(Table::Escalations, &bodies)
     }
 
     pub async fn due_escalations(&mut self, now: Timestamp) -> Result<Vec<Escalation>> {
         let select = query_scalar("SELECT body FROM escalations WHERE wake_at <= $1 ORDER BY wake_at LIMIT 200");
-        decode_all(select.bind(now.timestamp_millis()).fetch_all(self.db()).await?)
+        let bodies = select.bind(now.timestamp_millis()).fetch_all(self.db()).await?;
+        self.readable(Table::Escalations, &bodies)
     }
 
     /// Those that owe a webhook a call by `now`.
     pub async fn due_pages(&mut self, now: Timestamp) -> Result<Vec<Escalation>> {
         let select = query_scalar("SELECT body FROM escalations WHERE page_at <= $1 ORDER BY page_at LIMIT 20");
-        decode_all(select.bind(millis(now)).fetch_all(self.db()).await?)
+        let bodies = select.bind(millis(now)).fetch_all(self.db()).await?;
+        self.readable(Table::Escalations, &bodies)
     }
 }

@@ -4,7 +4,7 @@ use loopbot_model::{Event, Export, JobStart, LoopName, RunId, Sha256, Sink, Time
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{damaged, decode, decode_all, encode, millis, timestamp};
-use crate::{Result, Tx};
+use crate::{Result, Table, Tx};
 
 #[derive(Debug, Clone)]
 pub struct Outgoing {
@@ -81,11 +81,13 @@ impl Tx {
         );
         let rows: Vec<(String, String, String, Option<String>, i64, String)> =
             select.bind(millis(now)).bind(i64::from(most)).fetch_all(self.db()).await?;
-        let outgoing = rows.into_iter().map(|(key, word, lane, name, failures, body)| {
-            let (failures, export) = (failures.try_into().map_err(damaged)?, decode(&body)?);
-            Ok(Outgoing { key, sink: sink(word)?, lane, loop_name: name.map(Into::into), failures, export })
-        });
-        outgoing.collect()
+        let mut outgoing = Vec::new();
+        for (key, word, lane, name, failures, body) in rows {
+            let Some(export) = self.decode_or_skip(Table::Exports, &body)? else { continue };
+            let failures = failures.try_into().map_err(damaged)?;
+            outgoing.push(Outgoing { key, sink: sink(word)?, lane, loop_name: name.map(Into::into), failures, export });
+        }
+        Ok(outgoing)
     }
 
     pub async fn drop_export(&mut self, key: &str) -> Result<()> {

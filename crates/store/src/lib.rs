@@ -21,6 +21,7 @@ mod outbox;
 mod postgres;
 mod retention;
 mod runs;
+mod set_aside;
 mod shared;
 mod statement;
 mod unreadable;
@@ -51,6 +52,7 @@ pub use loops::{Hook, Mark};
 pub use outbox::{Backlog, Content, Letter, Mail, PostedPart, Postings, Priority, Recipient};
 pub use retention::Sweep;
 pub use runs::StoredRun;
+pub use set_aside::{SetAside, Table};
 pub use views::View;
 
 #[derive(Debug, thiserror::Error)]
@@ -136,6 +138,8 @@ struct Known {
     audit_head: Mutex<AuditHead>,
     lease: Mutex<Option<leases::Held>>,
     unreadable: Mutex<BTreeSet<RunId>>,
+    /// Each by its text, which finds the row for as long as nothing has written over it.
+    unreadable_rows: Mutex<BTreeSet<(Table, String)>>,
     /// Not set on PostgreSQL.
     file: OnceLock<file::Opened>,
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{decode, encode, millis};
-use crate::{Result, Tx};
+use crate::{Result, Table, Tx};
 
 /// One value that the bot keeps for itself.
 pub trait Mark: Serialize + DeserializeOwned {
@@ -30,7 +30,8 @@ fn names(rows: Vec<String>) -> Vec<LoopName> {
 impl Tx {
     pub async fn loop_state(&mut self, name: &LoopName) -> Result<Option<LoopState>> {
         let select = query_scalar("SELECT body FROM loops WHERE name = $1").bind(name.as_str());
-        select.fetch_optional(self.db()).await?.map(|body: String| decode(&body)).transpose()
+        let body: Option<String> = select.fetch_optional(self.db()).await?;
+        body.map(|body| self.decode_or_note(Table::Loops, &body)).transpose()
     }
 
     pub async fn save_loop_state(&mut self, name: &LoopName, state: &LoopState) -> Result<()> {
@@ -92,7 +93,8 @@ impl Tx {
         let select =
             query_as("SELECT seq, body FROM hooks WHERE loop_name = $1 ORDER BY seq LIMIT 1").bind(name.as_str());
         let row: Option<(i64, String)> = select.fetch_optional(self.db()).await?;
-        row.map(|(seq, body)| Ok(Hook { seq, body: decode(&body)? })).transpose()
+        let Some((seq, body)) = row else { return Ok(None) };
+        Ok(self.decode_or_skip(Table::Hooks, &body)?.map(|body| Hook { seq, body }))
     }
 
     pub async fn drop_hook(&mut self, seq: i64) -> Result<()> {

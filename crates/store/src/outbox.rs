@@ -5,8 +5,8 @@ use loopbot_model::{Address, ChannelName, PersonName, Platform, RunId, Sha256, T
 use serde::{Deserialize, Serialize};
 use sqlx::{query, query_as, query_scalar};
 
-use crate::codec::{damaged, decode, encode, millis, timestamp};
-use crate::{Result, Tx};
+use crate::codec::{damaged, encode, millis, timestamp};
+use crate::{Result, Table, Tx};
 
 /// No letter is put off for this long. If one seems to be, the clock has gone back, and it is due.
 const LONGEST_DELAY_MS: i64 = 90_000;
@@ -109,11 +109,6 @@ pub struct Backlog {
 
 type MailRow = (String, i64, i64, i64, Option<String>, String);
 
-fn mail(platform: Platform, (body, seq, revision, not_before, error, posted): MailRow) -> Result<Mail> {
-    let (letter, posted, not_before) = (decode(&body)?, decode(&posted)?, timestamp(not_before)?);
-    Ok(Mail { letter, platform, seq, revision, not_before, error, posted })
-}
-
 impl Letter {
     /// What it is kept as long as. An escalation, whose key is `escalation:ID:HOP`, may outlast many runs.
     fn owner(&self) -> Option<String> {
@@ -133,6 +128,14 @@ impl Recipient {
 }
 
 impl Tx {
+    /// `None` also for a row that cannot be read.
+    fn read_mail(&self, platform: Platform, row: Option<MailRow>) -> Result<Option<Mail>> {
+        let Some((body, seq, revision, not_before, error, posted)) = row else { return Ok(None) };
+        let Some(letter) = self.decode_or_skip(Table::Outbox, &body)? else { return Ok(None) };
+        let Some(posted) = self.decode_or_skip(Table::Outbox, &posted)? else { return Ok(None) };
+        Ok(Some(Mail { letter, platform, seq, revision, not_before: timestamp(not_before)?, error, posted }))
+    }
+
     /// Queues a letter, unless it says just what the last one with its key said.
     pub async fn send(&mut self, platform: Platform, letter: &Letter) -> Result<()> {
         self.has_mail = true;
@@ -190,7 +193,7 @@ impl Tx {
                 .bind(millis(now) + LONGEST_DELAY_MS)
                 .fetch_optional(self.db())
                 .await?;
-            heads.extend(head.map(|row| mail(platform, row)).transpose()?);
+            heads.extend(self.read_mail(platform, head)?);
         }
         heads.sort_by_key(|head| (head.letter.priority, head.seq));
         Ok((heads, !lanes.is_empty()))
@@ -201,7 +204,7 @@ impl Tx {
             "SELECT body, seq, revision, not_before, error, posted FROM outbox WHERE letter_key = $1 AND platform = $2",
         );
         let row = select.bind(key).bind(platform.as_str()).fetch_optional(self.db()).await?;
-        row.map(|row| mail(platform, row)).transpose()
+        self.read_mail(platform, row)
     }
 
     /// Stores how an attempt went. `finished` holds only for the revision that was attempted.
@@ -333,7 +336,8 @@ impl Tx {
         let cards: Vec<(String, String)> =
             select.bind(platform.as_str()).bind(Priority::Card as i64).fetch_all(self.db()).await?;
         for (key, posted) in cards {
-            if decode::<Postings>(&posted)?.parts.iter().any(|part| part.chat == chat) {
+            let posted: Option<Postings> = self.decode_or_skip(Table::Outbox, &posted)?;
+            if posted.is_some_and(|posted| posted.parts.iter().any(|part| part.chat == chat)) {
                 self.reopen(platform, &key, &Postings::default()).await?;
             }
         }

@@ -7,7 +7,7 @@ use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{damaged, decode, decode_all, encode, millis};
 use crate::escalations::owner;
-use crate::{Result, Tx};
+use crate::{Result, Table, Tx};
 
 fn column(id: &FindingId) -> Result<String> {
     let whole = serde_json::to_string(&(&id.source, &id.host, &id.key)).map_err(damaged)?;
@@ -41,11 +41,11 @@ impl Tx {
         let (mut shared, mut has_a_state) = (Shared::default(), false);
         for (kind, _, body) in &rows {
             match kind.as_str() {
-                "escalation" => shared.escalations.push(decode(body)?),
+                "escalation" => shared.escalations.extend(self.decode_or_skip(Table::Escalations, body)?),
                 "claim" => shared.hosts.push(decode(body)?),
-                "state" => (shared.state, has_a_state) = (decode(body)?, true),
-                "open" => shared.findings.push(decode(body)?),
-                _ => shared.resolved.push(decode(body)?),
+                "state" => (shared.state, has_a_state) = (self.decode_or_note(Table::Loops, body)?, true),
+                "open" => shared.findings.extend(self.decode_or_skip(Table::Findings, body)?),
+                _ => shared.resolved.extend(self.decode_or_skip(Table::Findings, body)?),
             }
         }
         Ok((shared, has_a_state))
@@ -53,13 +53,18 @@ impl Tx {
 
     pub async fn findings(&mut self, of: &LoopName) -> Result<Vec<OpenFinding>> {
         let select = query_scalar("SELECT body FROM findings WHERE loop_name = $1 AND resolved_at IS NULL");
-        decode_all(select.bind(of.as_str()).fetch_all(self.db()).await?)
+        let bodies = select.bind(of.as_str()).fetch_all(self.db()).await?;
+        self.readable(Table::Findings, &bodies)
     }
 
     pub async fn all_findings(&mut self) -> Result<Vec<(LoopName, OpenFinding)>> {
         let select = query_as("SELECT loop_name, body FROM findings WHERE resolved_at IS NULL");
         let rows: Vec<(String, String)> = select.fetch_all(self.db()).await?;
-        rows.into_iter().map(|(name, body)| Ok((name.into(), decode(&body)?))).collect()
+        let mut all = Vec::new();
+        for (name, body) in rows {
+            all.extend(self.decode_or_skip(Table::Findings, &body)?.map(|finding| (name.into(), finding)));
+        }
+        Ok(all)
     }
 
     /// The latest thousand that have gone since then, oldest first.
@@ -67,7 +72,8 @@ impl Tx {
         let select = query_scalar(
             "SELECT body FROM findings WHERE loop_name = $1 AND resolved_at >= $2 ORDER BY resolved_at DESC, finding_id LIMIT 1000",
         );
-        let mut resolved = decode_all(select.bind(of.as_str()).bind(millis(since)).fetch_all(self.db()).await?)?;
+        let bodies = select.bind(of.as_str()).bind(millis(since)).fetch_all(self.db()).await?;
+        let mut resolved = self.readable(Table::Findings, &bodies)?;
         resolved.reverse();
         Ok(resolved)
     }

@@ -11,11 +11,13 @@ use crate::terminal::desk::Desk;
 
 #[test]
 fn a_terminal_can_hold_things_back_while_the_config_is_broken() {
-    for mistake in ["[people.di]\nrole = ['oncall']", "[people.di]\nroles = [oncall"] {
+    let at_the_top = ["timezon = 'UTC'", "timezone = 'Berlin'", "timezone = 'UTC", "manifests = 3", "<<<<<<< HEAD"];
+    let at_the_end = ["[people.di]\nrole = ['oncall']", "[people.di]\nroles = [oncall", "x = \"", "approvers = []"];
+    for (top, end) in at_the_top.map(|top| (top, "")).into_iter().chain(at_the_end.map(|end| ("", end))) {
         let desk = Desk::new();
         desk.add_plan("trim", "low", &["touch ~/ran"]);
         desk.run("run trim");
-        desk.configure(mistake);
+        desk.write("loopbot.toml", &format!("{top}\n{}{end}", desk.read("loopbot.toml")));
         let gate = desk.open_gate().unwrap();
         desk.run(&format!("approve {gate}")).exits(1).with("loopbot.toml:");
         desk.run("pause all").exits(0).with("The config has a mistake").with("Every loop is paused");
@@ -30,6 +32,60 @@ fn a_mistake_that_may_hide_where_the_store_is_pauses_no_other_store() {
     desk.write("loopbot.toml", &format!("datadir = 'elsewhere'\n{}", desk.read("loopbot.toml")));
     desk.run("pause all").exits(1).with("unknown key `datadir`");
     assert!(!desk.path("data").exists());
+
+    let desk = Desk::new();
+    let good = desk.read("loopbot.toml");
+    desk.configure("data_dir = 'elsewhere'");
+    desk.run("pause all").exits(1).with("unknown key `data_dir`");
+    desk.write("loopbot.toml", &good);
+    desk.run("run hello").with("hello #1 is waiting");
+    for top in ["datadir = 'a'", "data_dir = 'a", "data_dir = 3", "data_dir = 'data'\ndata_dir = 'a'", "database = 'a'"]
+    {
+        desk.write("loopbot.toml", &format!("{top}\n{good}"));
+        desk.run("pause all").exits(1).with("loopbot.toml");
+    }
+}
+
+#[test]
+fn no_step_runs_under_a_config_that_has_lost_a_line() {
+    let desk = Desk::new();
+    let tidy = json!({"id": "tidy", "host": "here", "run": "touch ~/tidied", "finally": true});
+    desk.add_loop("ask", json!([{"id": "review", "gate": {"prompt": "Go on?"}}, tidy]));
+    desk.run("run ask").with("ask #1 is waiting");
+    let gate = desk.open_gate().unwrap();
+    desk.write("loopbot.toml", &desk.read("loopbot.toml").replace("local = true", "ssh = 'web1"));
+    desk.run(&format!("reject {gate}")).exits(0).with("Rejected gate").with("must wait until the config is mended");
+    assert!(!desk.path("tidied").exists());
+}
+
+#[test]
+fn a_store_that_has_gone_is_replaced_only_on_purpose() {
+    let desk = Desk::new();
+    desk.write("data/.loops/other/STOP", "");
+    fs::create_dir(desk.path("data/workers")).unwrap();
+    desk.run("doctor");
+    let remove_the_store = || {
+        let files = ["", "-wal", "-shm"].map(|end| desk.path(&format!("data/loopbot.db{end}")));
+        files.iter().filter(|file| file.exists()).for_each(|file| fs::remove_file(file).unwrap());
+    };
+    desk.run("pause hello").exits(0);
+    desk.run("backup copy.db").exits(0);
+    remove_the_store();
+    for command in ["status", "run hello", "serve", "doctor"] {
+        desk.run(command).exits(1).with("the store is gone").with("restore a backup").with("START-AFRESH");
+    }
+    assert!(!desk.path("data/loopbot.db").exists());
+    desk.write("data/loopbot.db", "");
+    desk.run("status").exits(1).with("loopbot.db is empty");
+
+    fs::copy(desk.path("copy.db"), desk.path("data/loopbot.db")).unwrap();
+    desk.run("status").exits(0).with("paused by ana");
+
+    remove_the_store();
+    desk.write("data/START-AFRESH", "");
+    desk.run("run hello").with("hello #1 is waiting");
+    remove_the_store();
+    desk.run("status").exits(1).with("the store is gone");
 }
 
 #[test]

@@ -113,7 +113,10 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
         Cause::Ended(Reason::OutcomeUnknown) if trouble.locked.is_empty() => {
             format!("check by hand whether the step finished ({logs}), before you {again} again.")
         }
-        Cause::Ended(Reason::OutcomeUnknown) => {
+        Cause::RowUnreadable if trouble.locked.is_empty() => {
+            "see `status` and `pending` for what you may have missed. Then run `loopbot doctor` to check the store.".into()
+        }
+        Cause::Ended(Reason::OutcomeUnknown) | Cause::RowUnreadable => {
             let hosts = text::list(&trouble.locked, 5);
             format!("check {hosts} by hand ({logs}). No plan runs there until you acknowledge this.")
         }

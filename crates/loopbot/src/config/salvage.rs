@@ -1,34 +1,112 @@
 //! What can still be read of a config that has a mistake, so that a terminal can reject, stop and pause.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use loopbot_manifest::Problems;
-use loopbot_model::Directory;
+use loopbot_model::{Directory, text};
 use toml::de::DeTable;
 
-use super::{Config, DEFAULT_FILE, keys, read_text};
+use super::{Config, DEFAULT_FILE, Fixed, keys, read_text};
+
+/// The keys that say which store is meant.
+const OF_THE_STORE: [&str; 2] = ["data_dir", "database"];
+/// How many lines a value may take. One that has not ended by then is taken for a mistake.
+const LONGEST_VALUE: usize = 200;
 
 impl Config {
-    /// Without the sections that are not TOML, and the keys that are wrong. Nothing can be approved under it.
+    /// Without the lines that are not TOML, and the keys that are wrong. Nothing can be approved or run under it.
     ///
-    /// `None` if the mistake is before the first section, since the keys there say which store is meant.
+    /// `None` unless it is certain which store is meant, since a pause in any other would hold nothing back.
     pub fn salvage(named: Option<&Path>) -> Option<Self> {
         let file = named.unwrap_or(Path::new(DEFAULT_FILE));
         let text = read_text(file).ok()?;
-        let (mut top, mut sections) = (String::new(), Vec::<String>::new());
-        for line in text.split_inclusive('\n') {
-            sections.extend(line.starts_with('[').then(String::new));
-            *sections.last_mut().unwrap_or(&mut top) += line;
+        let statements = statements(&text);
+        let top = statements.iter().take_while(|statement| !is_a_header(statement));
+        let of_the_store: String = top.filter(|statement| may_name_the_store(statement)).cloned().collect();
+        Self::parse(file, of_the_store).ok()?;
+        let (fixed, directory) = keys::read(file.parent()?, &mut Problems::new(file, &readable(statements)?))?;
+        // The key may have ended up under a section, which would leave the default in its place.
+        if fixed.database.is_none() && !fixed.data_dir.join("loopbot.db").exists() {
+            return None;
         }
-        Self::parse(file, top.clone()).ok()?;
-        let mut headers = BTreeSet::new();
-        sections.retain(|section| {
-            DeTable::parse(section).is_ok() && headers.insert(section.lines().next().map(String::from))
-        });
-        let readable = top + &sections.concat();
-        let (fixed, directory) = keys::read(file.parent()?, &mut Problems::new(file, &readable))?;
-        let directory = Directory { is_stale: true, ..directory };
+        let (fixed, directory) = (Fixed { temporal: None, ..fixed }, Directory { is_stale: true, ..directory });
         Some(Self { file: file.to_owned(), text, fixed, directory, warnings: Vec::new() })
+    }
+}
+
+/// Each line by itself, but for a value that takes several.
+fn statements(text: &str) -> Vec<String> {
+    let (lines, mut statements) = (text.split_inclusive('\n').collect::<Vec<_>>(), Vec::new());
+    let mut rest = &lines[..];
+    while !rest.is_empty() {
+        let is_whole = |length: &usize| DeTable::parse(&rest[..*length].concat()).is_ok();
+        let (statement, after) = rest.split_at((1..=rest.len().min(LONGEST_VALUE)).find(is_whole).unwrap_or(1));
+        statements.push(statement.concat());
+        rest = after;
+    }
+    statements
+}
+
+/// Also one that has lost either of its brackets.
+fn is_a_header(statement: &str) -> bool {
+    let line = statement.split('#').next().unwrap_or_default().trim();
+    line.starts_with('[')
+        || (line.starts_with(char::is_alphabetic) && line.ends_with(']') && !line.contains(['=', '[']))
+}
+
+/// Also with a slip in its spelling.
+fn may_name_the_store(statement: &str) -> bool {
+    let mut words = statement.split(|c: char| !c.is_alphanumeric() && !"_-#".contains(c));
+    let key = words.find(|word| !word.is_empty()).filter(|key| !key.starts_with('#'));
+    key.is_some_and(|key| text::closest(key, OF_THE_STORE).is_some())
+}
+
+/// Leaves out what the parser complains of, until it no longer does.
+fn readable(mut statements: Vec<String>) -> Option<String> {
+    // First what is wrong by itself, as the parser may blame a later line for a bracket that is left open.
+    while let Some(bad) = statements.iter().position(|statement| DeTable::parse(statement).is_err()) {
+        leave_out(&mut statements, bad);
+    }
+    loop {
+        let text = statements.concat();
+        let Some(error) = DeTable::parse(&text).err() else { return Some(text) };
+        let (at, mut end) = (error.span()?.start, 0);
+        let bad = statements.iter().position(|statement| {
+            end += statement.len();
+            at < end
+        })?;
+        leave_out(&mut statements, bad);
+    }
+}
+
+/// A header takes its keys along. They would otherwise join the section before, and could give someone a role.
+fn leave_out(statements: &mut Vec<String>, bad: usize) {
+    let keys = statements[bad + 1..].iter().take_while(|next| is_a_header(&statements[bad]) && !is_a_header(next));
+    let last = bad + keys.count();
+    statements.drain(bad..=last);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_bad_line_is_left_out() {
+        let (before, after) = ("[a]\nlist = [\n  1,\n]\n", "last = 1\n[b]\nkey = 2\n");
+        for bad in ["x = \"\n", "x = [1,\n", "<<<<<<< HEAD\n", "list = 2\n", "x = [\n  { a = 1 } { b = 2 },\n]\n"] {
+            assert_eq!(
+                readable(statements(&format!("{before}{bad}{after}"))),
+                Some(format!("{before}{after}")),
+                "{bad}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_keys_under_a_bad_header_go_to_nobody_else() {
+        for header in ["[people.bo", "people.bo]", "[people.cy]", "[people bo]"] {
+            let text = format!("[people.cy]\n{header}\nroles = ['admin']\n[defaults]\n");
+            assert_eq!(readable(statements(&text)).as_deref(), Some("[people.cy]\n[defaults]\n"), "{header}");
+        }
     }
 }

@@ -26,6 +26,14 @@ pub async fn examine(setup: &Setup) -> Vec<Check> {
         Some(url) => server(url.expose_secret()).await,
         None => (database(&setup.store_file()).await, service(data_dir)),
     };
+    let database = match loopbot_service::ensure_store_is_not_lost(setup).await {
+        Err(gone @ loopbot_service::Error::StoreGone { .. }) => {
+            let said = gone.to_string();
+            let (detail, fix) = said.split_once(". ").unwrap_or((&said, "Restore a backup."));
+            Diagnosis::failed(detail, fix)
+        }
+        _ => database,
+    };
     // A folder that has yet to be made depends on the one that it will be made in.
     let nearest = data_dir.ancestors().find(|folder| folder.try_exists().unwrap_or(true)).unwrap_or(data_dir);
     vec![

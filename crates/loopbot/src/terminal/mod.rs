@@ -68,7 +68,7 @@ impl Terminal {
 
     /// Whether it went well.
     pub async fn perform(&self, command: Command) -> Result<bool> {
-        if !matches!(command, Command::Look(_)) {
+        if !matches!(command, Command::Look(_)) && !self.service.directory().is_stale {
             self.service.catch_up().await?;
         }
         match command {
@@ -153,6 +153,11 @@ impl Terminal {
             return Ok(Vec::new());
         }
         let Some(run) = run else { return Ok(Vec::new()) };
+        // A line that has been left out of the config may be the one that says how a host is reached.
+        if self.service.directory().is_stale {
+            Screen::Stderr.say("Any steps that this run has left must wait until the config is mended.")?;
+            return Ok(Vec::new());
+        }
         let (signals, narrator) = (signals::listen()?, Narrator::from_now(&self.service.stories(run).await?));
         let follower = Follower {
             service: &self.service,

@@ -99,6 +99,7 @@ enum OfPauser {
     StopFile,
     #[serde(with = "OfActor")]
     Retirement(Actor),
+    LostState,
 }
 
 #[derive(Serialize, Deserialize)]
