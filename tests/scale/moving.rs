@@ -79,7 +79,11 @@ async fn a_backup_goes_back_by_the_same_command_and_its_gates_are_asked_again() 
 #[ignore = "needs PostgreSQL"]
 async fn a_database_that_has_lost_its_tables_is_filled_again_only_on_purpose() {
     let mut fleet = Fleet::new().await;
-    drop(fleet.leader("a").await);
+    fleet.add_plan("fix", &[&mark("fixed")]);
+    let old = fleet.leader("a").await;
+    fleet.start("fix").await;
+    fleet.slack.card("fix").await;
+    drop(old);
     fleet.database = Some(servers::database().await);
     fleet.configure("a", "");
     for _ in 0..2 {

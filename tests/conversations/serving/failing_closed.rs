@@ -8,7 +8,7 @@ use loopbot_model::{Audit, Reason};
 use crate::conversations::team::*;
 
 pub(super) async fn change_the_store(team: &Team, sql: &str) {
-    let db = database(&team.path("data/loopbot.db")).await;
+    let db = team.database().await;
     sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&db).await.expect(sql);
     db.close().await;
 }

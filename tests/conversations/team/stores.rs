@@ -16,12 +16,16 @@ pub async fn database(file: &Path) -> AnyPool {
 }
 
 impl Team {
-    /// `what` is all that follows `FROM`.
-    pub async fn rows(&self, what: &str) -> i64 {
-        let db = match &self.server {
+    pub async fn database(&self) -> AnyPool {
+        match &self.server {
             Some(url) => AnyPool::connect(url).await.expect("a database"),
             None => database(&self.path("data/loopbot.db")).await,
-        };
+        }
+    }
+
+    /// `what` is all that follows `FROM`.
+    pub async fn rows(&self, what: &str) -> i64 {
+        let db = self.database().await;
         let count = sqlx::query_scalar(AssertSqlSafe(format!("SELECT COUNT(*) FROM {what}"))).fetch_one(&db).await;
         db.close().await;
         count.expect(what)
