@@ -39,7 +39,8 @@ impl Bot {
             drop(runtime);
             drop(end.send(result));
         };
-        std::thread::Builder::new().name("bot".into()).spawn(live).expect("a thread");
+        // The real bot serves on its main thread, whose stack is this large.
+        std::thread::Builder::new().name("bot".into()).stack_size(8 << 20).spawn(live).expect("a thread");
         bot
     }
 
