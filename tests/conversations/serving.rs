@@ -1,6 +1,7 @@
 //! Starting, stopping and starting again.
 
 mod failing_closed;
+mod stored_passwords;
 mod unreadable_rows;
 
 use std::time::Duration;

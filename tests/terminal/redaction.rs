@@ -26,7 +26,7 @@ fn a_finding_is_redacted_wherever_it_is_shown() {
     let params = format!("params: {{ dsn: {{ type: string, default: '{url}' }} }}");
     let steps = "steps: [{ id: inspect, run: cat ~/found, output: findings }]";
     desk.write("manifests/scan.yaml", &format!("version: 1\nname: scan\nobjective: Done.\n{params}\n{steps}"));
-    let mut all = vec![desk.run("run scan")];
+    let mut all = vec![desk.run("run scan"), desk.run("audit").exits(0)];
     for look in ["findings", "digest", "show scan", "status scan", "health"] {
         all.extend([look.to_owned(), format!("{look} --json")].map(|line| desk.run(&line)));
     }

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::channels::addresses;
 use self::channels::{Channels, is_configured};
 use crate::clock::{TICK, until_next};
-use crate::letters::{card_key, escalation_of};
+use crate::letters::{card_key, escalation_of, redact_stored};
 use crate::pacer::Pacer;
 use crate::vitals::Direction;
 use crate::{Result, Service};
@@ -187,6 +187,7 @@ impl Courier {
         let mut held_until = time::after(now, IDLE);
         for mut mail in heads {
             if let Content::Message(message) = &mut mail.letter.content {
+                redact_stored(&mail.letter.key, message);
                 service.link_cards(&*self.chat, message).await?;
             }
             let (home, everywhere) = self.address(&mail).await?;

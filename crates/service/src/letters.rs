@@ -2,7 +2,7 @@
 
 use loopbot_chat::ReplyTo;
 use loopbot_chat::cards::{self, View};
-use loopbot_model::message::Message;
+use loopbot_model::message::{Block, Message};
 use loopbot_model::{
     Account, Address, ChannelName, Closure, Escalation, EscalationId, GateId, Notice, Platform, Reached, RunId,
     Standing,
@@ -29,6 +29,14 @@ pub(crate) fn escalation_key(escalation: &EscalationId, hop: usize) -> String {
 /// The id of the escalation that the letter with this key is about.
 pub(crate) fn escalation_of(key: &str) -> Option<&str> {
     key.strip_prefix("escalation:").or(key.strip_prefix("recovery:"))?.split(':').next()
+}
+
+/// An earlier release may have queued it. Below its headline, a card or a reply may show what people approve.
+pub(crate) fn redact_stored(key: &str, message: &mut Message) {
+    match key.split(':').next() {
+        Some("card" | "reply" | "private-reply") => message.blocks.iter_mut().take(1).for_each(Block::redact),
+        _ => message.redact(),
+    }
 }
 
 fn status_key(run: RunId) -> String {

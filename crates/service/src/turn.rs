@@ -8,7 +8,7 @@ use loopbot_chat::cards;
 use loopbot_engine::{Context, Request, Watch};
 use loopbot_model::{
     Audit, Directory, Effect, Event, JobId, Loop, LoopName, Receipt, Run, RunId, RunName, RunState, Sha256, Snapshot,
-    Timestamp,
+    Timestamp, redact_json,
 };
 use loopbot_store::{Moved, StoredRun, Tx};
 use tokio::sync::MutexGuard;
@@ -155,12 +155,17 @@ impl Turn<'_> {
 
     async fn add_run(&mut self, run: &Run, snapshot: &Snapshot) -> Result<()> {
         self.tx.add_run(run, snapshot).await?;
+        // A row can never be redacted later. What was typed stays exact, as it is refused if it holds a secret.
+        let (mut params, typed) = (run.params.clone(), snapshot.manifest.typed_params(&run.params));
+        for (name, default) in params.iter_mut().filter(|(name, _)| typed.iter().all(|(own, _)| own != *name)) {
+            redact_json(name, default);
+        }
         let started = Audit::RunStarted {
             loop_name: run.loop_name.clone(),
             number: run.number,
             version: snapshot.manifest.sha256,
             trigger: run.trigger.clone(),
-            params: run.params.clone(),
+            params,
         };
         self.tx.audit(Some(run.id), &started, self.now).await?;
         self.signals.push_back((run.id, Event::Wake));

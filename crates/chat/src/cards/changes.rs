@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use loopbot_model::message::{Action, Button, Message, Reported, Span};
 use loopbot_model::{
-    Autonomy, Change, FindingTag, Gate, LoopName, News, OpenFinding, Pauser, Renewal, RunId, Severity, text, time,
+    Autonomy, Change, FindingTag, Gate, LoopName, News, OpenFinding, Pauser, Renewal, RunId, Severity, redacted, text,
+    time,
 };
 
 use super::trust::what_it_means;
@@ -24,7 +25,7 @@ pub(super) fn changes(view: View<'_>, changes: &[(Change, OpenFinding)], can_pla
             message.line(if is_resolved {
                 String::new()
             } else {
-                text::clip(open.finding.detail.as_deref().unwrap_or_default(), 1600)
+                text::clip(&redacted(open.finding.detail.as_deref().unwrap_or_default()), 1600)
             });
             message.line(history(*change, open));
             Some(open.id().tag())

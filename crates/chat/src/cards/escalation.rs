@@ -2,7 +2,9 @@
 
 use chrono_tz::Tz;
 use loopbot_model::message::{Action, Button, Message};
-use loopbot_model::{Acknowledgement, Cause, Closure, Escalation, Exit, Over, Reason, Standing, Trouble, text, time};
+use loopbot_model::{
+    Acknowledgement, Cause, Closure, Escalation, Exit, Over, Reason, Standing, Trouble, redacted, text, time,
+};
 
 const MOST_COMMANDS: usize = 5;
 
@@ -11,7 +13,7 @@ pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
     let time = |at| super::time(at, escalation.raised_at, zone);
     let icon = if !escalation.takes_action() { "☑️" } else { "🚨" };
     message.title(format!("{icon} {}", escalation.summary()));
-    message.line(text::clip(&trouble.detail, 2000));
+    message.line(text::clip(&redacted(&trouble.detail), 2000));
     if trouble.cause == Cause::Stalled && trouble.run.is_some() && standing != Standing::Resolved {
         message.line("It is still running.");
     }

@@ -166,7 +166,8 @@ fn assigned(found: &Found) -> Certainty {
             look
         }
         Kind::Password => look.max(Likely),
-        Kind::Token if !name.is_one_word => look.max(Likely),
+        // With no space after its colon, it is more often an id, as in `api_key:billing`.
+        Kind::Token if !name.is_one_word && sign != ":" => look.max(Likely),
         Kind::Token | Kind::Secret => look,
     }
 }

@@ -181,6 +181,7 @@ fn harmless_text_stays() {
         "fail=3 pass=1204 sort_key=created_at key=disk2026 token_count=150000 TOKEN_LIFETIME=3600\nsecond_pass: 12.5s",
         "DB_PASSWORD_FILE=pw1234x TLS_SECRET_NAME=shop2026 SSH_AUTH_SOCK=/tmp/ssh-Xy12/agent.1 AUTH_MODE=ldap",
         "DB_PASSWORD=<your password> token={token} password={{ db.password }} password=(none) password=@pw.txt",
+        "api_key:billing vault-token:web1",
         "password:\n  type: string\nrotate-password: Rotate the password of the database",
         "http%3A%2F%2Fweb1%3A8080%2Fa%40b http://consul/kv?key=config",
     ] {
