@@ -66,7 +66,7 @@ async fn in_mid_command(fleet: &Fleet) -> (Running, Running) {
 #[tokio::test]
 #[ignore = "needs Temporal"]
 async fn steps_bring_their_files_along_and_no_secret_enters_temporals_history() {
-    let first = r#"echo "$PASSWORD" >login; echo kept >notes; echo "witness-of-this-test $PASSWORD""#;
+    let first = r#"echo "$PASSWORD" >login; echo kept >notes; echo witness-of-this-test; echo "as $PASSWORD" >&2"#;
     let steps = json!([
         {"id": "draft", "run": first, "secrets": ["PASSWORD"], "artifact": "draft.md"},
         {"id": "review", "gate": {"prompt": "Go on?", "artifacts": ["draft.md"]}},
@@ -77,7 +77,7 @@ async fn steps_bring_their_files_along_and_no_secret_enters_temporals_history() 
     let (_bot, first_worker) = (fleet.leader("a").await, fleet.worker(&queue).await);
     fleet.start("far").await;
     let card = fleet.slack.card("far").await;
-    fleet.slack.sees("witness-of-this-test [secret]").await;
+    fleet.slack.sees("witness-of-this-test").await;
     let _second_worker = fleet.worker(&queue).await;
     first_worker.signal(Signal::SIGTERM);
     first_worker.says("stopped").await;
@@ -86,6 +86,7 @@ async fn steps_bring_their_files_along_and_no_secret_enters_temporals_history() 
 
     let logs = fleet.ask("a", "logs far");
     let [draft, publish] = [0, 1].map(|nth| logs[nth]["text"].as_str().unwrap());
+    assert!(draft.contains("as [secret]"), "{draft}");
     assert!(draft.contains("may not find work/login, as a secret is in it"), "{draft}");
     assert!(publish.contains("/far/workers/2/") && publish.ends_with("draft.md\nnotes\n"), "{publish}");
     assert_eq!(fleet.ledger(), ["kept"]);
