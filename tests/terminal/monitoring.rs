@@ -180,7 +180,9 @@ mod sending {
         let said =
             desk.run("health leak").with("1 trace could not be sent to LangSmith in the last day: it answers 422");
         let said = said.with("Sentry, on leak: not checked (it answers 401 Unauthorized: no Bearer [secret]).");
-        assert!(!said.stdout.contains("made-up"), "{}", said.stdout);
+        // The escalation's line names the step, whose id is the token only so that the exports' masking can be seen.
+        let mut lines = said.stdout.lines().filter(|line| !line.contains("a step failed"));
+        assert!(!lines.any(|line| line.contains("made-up")), "{}", said.stdout);
 
         let desk = leaking("");
         desk.configure(&monitors.collector());

@@ -40,7 +40,7 @@ pub fn digest(overview: &Overview, reader: Reader) -> Message {
     first_of(&mut message, &escalations, room(3), "status", |message, each| {
         let (who, age) = (each.loop_name.as_ref().map_or("loopbot", LoopName::as_str), age(each.raised_at, overview));
         let seen = each.acknowledged.as_ref().map(|seen| format!(" · {} has it", seen.by.name)).unwrap_or_default();
-        message.line(format!("🚨 {who} · {} · {age}{seen}", text::one_line(&each.trouble.in_words(), 80)));
+        message.line(format!("🚨 {who} · {} · {age}{seen}", redacted_line(&each.trouble.in_words(), 80)));
     });
 
     message.gap();
