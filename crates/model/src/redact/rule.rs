@@ -53,8 +53,11 @@ pub(super) fn rule(pattern: &str, judge: fn(&Found) -> Certainty) -> Rule {
     Rule { pattern: compile(pattern), judge }
 }
 
+/// The signs of some rules, and those rules.
+type Family = (Regex, &'static LazyLock<Vec<Rule>>);
+
 /// Each rule of a family needs one of its signs. Most text has none, and need not wait for the rules to be compiled.
-static FAMILIES: LazyLock<[(Regex, &LazyLock<Vec<Rule>>); 3]> = LazyLock::new(|| {
+static FAMILIES: LazyLock<[Family; 3]> = LazyLock::new(|| {
     [
         (compile(urls::SIGNS), &urls::RULES),
         (compile(names::SIGNS), &names::RULES),
