@@ -76,6 +76,7 @@ async fn stop_withdraws_an_open_card() {
     let team = Team::with(&fix()).await;
     team.slack.ask(ANA, "run fix").await;
     let card = team.slack.card().await;
+    says(&team.slack.ask(CY, "show \"fix #1\"").await, &["fix #1 · "]);
     says(&team.telegram.ask(CY, "stop fix").await, &["Stopped fix #1"]);
 
     assert_eq!(team.slack.edited(&card, "Withdrawn").await.buttons, [""; 0]);

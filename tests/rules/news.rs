@@ -185,3 +185,12 @@ fn a_pager_is_not_left_believing_that_trouble_is_over_when_it_rings_anew() {
     assert_eq!(standings(&s), [Standing::Resolved, Standing::Resolved, Standing::Firing]);
     assert_eq!(s.escalation().pages_owed().count(), 1);
 }
+
+#[test]
+fn a_finding_is_one_trouble_whatever_was_typed_and_its_advice_says_how_to_check_it() {
+    let mut s = Stage::watching(&hourly(HEALTH));
+    s.start_with(&hourly(HEALTH), &[("percent", "50")]).unwrap();
+    s.report("inspect", &[disk()], &[]).finish("plan@web1", no_plan("No rule."));
+    assert_says(s.last_post(), "with the same params to check");
+    assert_eq!(stuck(&mut s, &[disk()], &[]).escalations.len(), 1);
+}

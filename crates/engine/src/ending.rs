@@ -212,16 +212,13 @@ impl Machine<'_> {
             cause,
             Cause::PlanFailed | Cause::Ended(Reason::OutcomeUnknown | Reason::ApplyFailed | Reason::StalePlan)
         );
-        let about: Vec<_> = about.into_iter().collect();
-        // A finding is the same trouble whichever run meets it.
-        let is_about_findings = !about.is_empty() && about.iter().all(|concern| concern.finding.is_some());
         let trouble = Trouble {
-            params: if is_about_findings { Vec::new() } else { self.manifest.unusual_params(&self.run.params) },
+            params: self.manifest.unusual_params(&self.run.params),
             run: Some(self.run.name()),
             tail: tail.to_owned(),
             already_ran: self.run.gates.iter().flat_map(ran).collect(),
             locked: locked.filter(|_| unlocks).map(|claim| claim.host.clone()).collect(),
-            about,
+            about: about.into_iter().collect(),
             lasts: self.run.is_triggered() && !is_one_off,
             ..Trouble::new(cause, detail)
         };

@@ -59,7 +59,7 @@ pub struct Trouble {
     /// Worst first. The escalation stands for these, and for no others.
     #[serde(deserialize_with = "crate::concern::read_concerns")]
     pub about: Vec<Concern>,
-    /// The typed params of its run, as `key=value`. A run with others has other trouble, and cannot end this.
+    /// The typed params of its run, as `key=value`. Unless it is about findings, only a run with these can end it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub params: Vec<String>,
     /// It will happen again with nobody asking, so an acknowledgement quiets it and only a recovery ends it.

@@ -72,7 +72,7 @@ pub(crate) async fn active_run(tx: &mut Tx, typed: &str) -> Result<RunId> {
 }
 
 async fn find_run(tx: &mut Tx, typed: &str, id: Id) -> Result<Option<RunId>> {
-    if let Some((name, Ok(number))) = typed.split_once('#').map(|(name, number)| (name, number.parse())) {
+    if let Some((name, Ok(number))) = typed.split_once('#').map(|(name, number)| (name.trim(), number.parse())) {
         return Ok(tx.run_numbered(&name.into(), number).await?.map(|run| run.name.id));
     }
     if let Some(newest) = tx.runs(Some(&typed.into()), 1).await?.pop() {

@@ -110,10 +110,11 @@ fn already_ran(message: &mut Message, trouble: &Trouble) {
 fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
     let id = trouble.run.as_ref().map(|run| run.id.short()).unwrap_or_default();
     let name = loop_name.as_ref().map_or("", |name| name.as_str());
-    let (logs, again) = (format!("`logs {id}`"), format!("`run {name}`"));
+    let params = if trouble.params.is_empty() { "" } else { " with the same params" };
+    let (logs, again) = (format!("`logs {id}`"), format!("`run {name}`{params}"));
     match &trouble.cause {
         Cause::Ended(Reason::OutcomeUnknown) if trouble.locked.is_empty() => {
-            format!("check by hand whether the step finished ({logs}), before you {again} again.")
+            format!("check by hand whether the step finished ({logs}), before you `run {name}` again{params}.")
         }
         Cause::RowUnreadable if trouble.locked.is_empty() => {
             "see `status` and `pending` for what you may have missed. Then run `loopbot doctor` to check the store.".into()
@@ -136,12 +137,12 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
         ),
         Cause::Ended(Reason::ApplyFailed) => format!("read {logs}, and check the host."),
         Cause::PlanFailed => format!("read {logs}. The run goes on to inspect again."),
-        Cause::Ended(_) => format!("read {logs}, fix the cause, then {again} again."),
+        Cause::Ended(_) => format!("read {logs}, fix the cause, then `run {name}` again{params}."),
         Cause::Stalled if trouble.run.is_none() => {
             format!("read `logs {name}`, and find out why it hangs. If it is only slow, give it more time.")
         }
         Cause::Stalled => format!("read {logs}, then wait or `stop {id}`. If it is only slow, raise `stall_after`."),
-        Cause::NoWorker { queue } => format!("start `loopbot worker --queue {queue}`, then {again} again."),
+        Cause::NoWorker { queue } => format!("start `loopbot worker --queue {queue}`, then `run {name}` again{params}."),
         Cause::Missed if name.is_empty() => {
             "find out why the bot was away. `health` says when each loop runs next.".into()
         }

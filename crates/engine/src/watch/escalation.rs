@@ -36,8 +36,10 @@ pub fn may_run_again(escalation: &Escalation) -> Result<(), Refusal> {
 
 /// Whether new trouble of the same cause is only a higher count.
 fn stands_for(Escalation { trouble: old, quiet_since, .. }: &Escalation, new: &Trouble) -> bool {
+    // A finding is the same trouble whichever run meets it.
+    let is_about_findings = !new.about.is_empty() && new.about.iter().all(|concern| concern.finding.is_some());
     match new.cause {
-        _ if old.params != new.params => false,
+        _ if old.params != new.params && !is_about_findings => false,
         // Another plan, such as its rollback, has left a host in another state.
         Cause::PlanFailed | Cause::Ended(Reason::ApplyFailed) => old.already_ran == new.already_ran,
         // Each run that is stalled now recovers by itself.
