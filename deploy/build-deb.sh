@@ -46,7 +46,7 @@ install -d "$tree/etc/loopbot/manifests"
 completions bash bash-completion/completions/loopbot
 completions zsh zsh/vendor-completions/_loopbot
 completions fish fish/vendor_completions.d/loopbot.fish
-for page in "$ROOT"/docs/*.md; do put 644 "$page" "usr/share/doc/loopbot/${page##*/}"; done
+for page in "$ROOT"/docs/*/*.md; do put 644 "$page" "usr/share/doc/loopbot/${page#"$ROOT"/docs/}"; done
 put 644 "$ROOT/deploy/loopbot.toml" usr/share/doc/loopbot/examples/loopbot.toml
 put 644 "$ROOT/deploy/unconfined.conf" usr/share/doc/loopbot/examples/unconfined.conf
 put 644 "$ROOT/deploy/slack-app-manifest.yaml" usr/share/doc/loopbot/examples/slack-app-manifest.yaml

@@ -1,4 +1,4 @@
-# LOOPBOT_DIR holds tokens.env, and config/ with loopbot.toml and manifests/. docs/deploy.md has the steps.
+# LOOPBOT_DIR holds tokens.env, and config/ with loopbot.toml and manifests/. docs/operations/deploy.md has the steps.
 name: loopbot
 services:
   loopbot:

@@ -1,4 +1,4 @@
-# Paste this at https://api.slack.com/apps, under Create New App, From a manifest. docs/slack.md has the other steps.
+# Paste this at https://api.slack.com/apps, under Create New App, From a manifest. docs/guide/slack.md has the other steps.
 display_information:
   name: loopbot
   description: Runs ops loops, and asks before it changes a host.

@@ -1,4 +1,4 @@
-# Three replicas and two workers, with PostgreSQL and Temporal's dev server. docs/deploy.md has the steps.
+# Three replicas and two workers, with PostgreSQL and Temporal's dev server. docs/operations/deploy.md has the steps.
 # LOOPBOT_DIR holds tokens.env, worker.env, database-password, ssh/, and config/ with both configs and manifests/.
 name: loopbot-replicas
 

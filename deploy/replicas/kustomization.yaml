@@ -1,4 +1,4 @@
-# Three replicas and two workers. PostgreSQL and Temporal are yours to bring. docs/deploy.md has the steps.
+# Three replicas and two workers. PostgreSQL and Temporal are yours to bring. docs/operations/deploy.md has the steps.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: loopbot

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What loopbot costs to run. docs/cost.md has the method.
+"""What loopbot costs to run. docs/internals/cost.md has the method.
 
 LOOPBOT=target/release/loopbot tests/bench/cost.py [press] [waiting] [history] [hosts] [load] [inspection]
 

@@ -1,4 +1,4 @@
-//! The built binary on a bad day. Those that are ignored need more than `cargo test` does: see docs/proof.md.
+//! The built binary on a bad day. Those that are ignored need more than `cargo test` does: see docs/internals/proof.md.
 
 mod clock;
 mod disk;

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Debian's promtool lints what /metrics says, and the alert rules in docs/monitoring.md.
+# Debian's promtool lints what /metrics says, and the alert rules in docs/operations/monitoring.md.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 loopbot=$(realpath "${LOOPBOT:-$root/target/debug/loopbot}")
@@ -49,7 +49,7 @@ curl -fsS --noproxy '*' "http://$address/metrics" >page
 "$promtool" check metrics <page
 grep -Fx 'loopbot_runs_total{loop="scan",state="failed-unrecoverable"} 1' page
 
-awk '/^```/ { inside = 0 } /^groups:/ { inside = 1 } inside' "$root/docs/monitoring.md" >rules.yml
+awk '/^```/ { inside = 0 } /^groups:/ { inside = 1 } inside' "$root/docs/operations/monitoring.md" >rules.yml
 "$promtool" check rules rules.yml
 # This bot has no chat, so it lacks the series by platform.
 grep -o 'loopbot_[a-z_]*' rules.yml | grep -v -e link_up -e outbox_pending | while read -r name; do

@@ -58,7 +58,11 @@ fn every_kind_of_row_is_flat_and_reads_back_as_it_was() {
     for row in rows {
         let line = head.append(Some(run), &row, at).unwrap();
         assert_eq!(serde_json::from_str::<Audit>(&line).unwrap(), row);
-        assert!(include_str!("../../docs/audit.md").contains(&format!("`{}`", row.kind())), "{}", row.kind());
+        assert!(
+            include_str!("../../docs/operations/audit.md").contains(&format!("`{}`", row.kind())),
+            "{}",
+            row.kind()
+        );
         all += &(line + "\n");
     }
     all += &head.closing_line().unwrap();

@@ -1,6 +1,6 @@
 //! Seeded histories of the service's own transactions, checked against promises 1 to 5 after each step.
 //!
-//! `LOOPBOT_STEPS` asks for more steps, and `LOOPBOT_SEED` names the first seed. See docs/proof.md.
+//! `LOOPBOT_STEPS` asks for more steps, and `LOOPBOT_SEED` names the first seed. See docs/internals/proof.md.
 
 mod chats;
 mod files;

@@ -32,7 +32,7 @@ fn resealed(line: &str) -> String {
 
 /// By the script in the docs.
 fn shell_accepts(desk: &Desk) -> bool {
-    let (_, script) = include_str!("../../docs/audit.md").split_once("```sh\nprev=").expect("a script");
+    let (_, script) = include_str!("../../docs/operations/audit.md").split_once("```sh\nprev=").expect("a script");
     let script = format!("prev={}", script.split("```").next().expect("its end"));
     Command::new("sh").args(["-c", &script]).current_dir(desk.path("")).output().expect("a shell").status.success()
 }

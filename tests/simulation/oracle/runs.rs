@@ -4,7 +4,7 @@ use loopbot_model::{Job, Work};
 
 use super::{Facts, Oracle, promise};
 
-/// As docs/runs.md lists them.
+/// As docs/reference/runs.md lists them.
 const ENDINGS: [(&str, &str); 7] = [
     ("verified-complete", "goal_met plan_verified"),
     ("completed", "steps_passed findings_open"),

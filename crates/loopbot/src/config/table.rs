@@ -109,7 +109,7 @@ impl<'a> Table<'a> {
     }
 
     fn refuse_token(&self, key: &str, span: Span) {
-        self.refuse_value(key, span, "Remove it. Tokens come from the environment: see docs/config.md.");
+        self.refuse_value(key, span, "Remove it. Tokens come from the environment: see docs/reference/config.md.");
     }
 
     /// With no snippet, which could show a token.

@@ -11,7 +11,7 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
         if QueueName::read(queue).is_none() {
             problems.error(queue.span, format!("`{}` cannot be a queue's name", queue.value), QueueName::HELP);
         } else if context.directory.is_some_and(|directory| !directory.has_temporal) {
-            let help = "Add `[temporal]` with its `address` to the config. See docs/workers.md.";
+            let help = "Add `[temporal]` with its `address` to the config. See docs/operations/workers.md.";
             problems.error(queue.span, "the config has no Temporal server for this queue", help);
         }
     }

@@ -121,7 +121,7 @@ fn the_shipped_loop_is_clean() {
 
 #[test]
 fn the_example_in_the_docs_is_clean() {
-    let docs = fs::read_to_string(in_repository("docs/manifests.md")).unwrap();
+    let docs = fs::read_to_string(in_repository("docs/reference/manifests.md")).unwrap();
     let example = docs.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     let scratch = Scratch::new();
     scratch.write("disk/loop.yaml", example);

@@ -34,10 +34,10 @@ fn the_schema_takes_good_manifests_and_refuses_typos() {
 
 #[test]
 fn the_docs_name_every_key() {
-    let docs = fs::read_to_string(in_repository("docs/manifests.md")).unwrap();
+    let docs = fs::read_to_string(in_repository("docs/reference/manifests.md")).unwrap();
     for shape in keys::SHAPES {
         for key in shape.keys.iter().map(|key| &key.name) {
-            assert!(docs.contains(&format!("`{key}`")), "docs/manifests.md does not mention `{key}`");
+            assert!(docs.contains(&format!("`{key}`")), "docs/reference/manifests.md does not mention `{key}`");
         }
     }
 }
