@@ -18,8 +18,11 @@ ask() { # WHAT TYPE
 # In this order, so that a restart between the two is noticed.
 ask alerts array
 ask status object
+# How often a sender has told it that an alert is over. Not every program with Alertmanager's API offers this.
+ends=$(curl -fsg --max-time 5 --netrc-optional --proto =http,https --url "${URL%/}/metrics" |
+  awk '/^alertmanager_alerts_received_total\{.*status="resolved"/ { sum += $NF; found = 1 } END { if (found) printf "%.0f", sum }')
 
-jq --argjson by "$GROUP_BY" --argjson ignore "$IGNORE" --argjson warm_up "${WARM_UP_MINUTES:-10}" \
+jq --arg ends "$ends" --argjson before "${SENDERS_BEFORE:-[]}" --argjson by "$GROUP_BY" --argjson ignore "$IGNORE" --argjson warm_up "${WARM_UP_MINUTES:-10}" \
   --slurpfile status "$scratch/status" --rawfile headers "$scratch/headers" '
   def seconds: (capture("^(?<time>.{19})(\\.[0-9]+)?(Z|(?<sign>[-+])(?<h>[0-9]{2}):(?<m>[0-9]{2}))$") // error("\(.) is no time"))
     | (.time + "Z" | fromdate) - (if .sign then (.sign + "1" | ltrimstr("+") | tonumber) * ((.h | tonumber) * 60 + (.m | tonumber)) * 60 else 0 end);
@@ -66,7 +69,11 @@ jq --argjson by "$GROUP_BY" --argjson ignore "$IGNORE" --argjson warm_up "${WARM
   ([$headers | capture("(^|\n)date: *(?<at>[^\r\n]+)"; "gi").at | strptime("%a, %d %b %Y %H:%M:%S GMT") | mktime][-1] // now) as $now
   | ($status[0].uptime | if . then seconds else null end) as $started
   | ($warm_up > 0 and ($started == null or $now - $started < $warm_up * 60)) as $partial
-  | (map(select(is_left_out | not) | .began = (.startsAt | seconds)) | group_by(group) | map(finding)) as $findings
+  # Alertmanager also forgets an alert that is no longer repeated, as when Prometheus is down. Each finding keeps the signs
+  # of life of the senders, so that the next run can tell whether a sender has ended it.
+  | {$ends, watchdog: (any(.labels.alertname == "Watchdog") | tostring)} as $senders
+  | ($before | any((.watchdog == "true" and $senders.watchdog == "false") or ($ends != "" and (.ends == $ends or $ends == "0")))) as $expired
+  | (map(select(is_left_out | not) | .began = (.startsAt | seconds)) | group_by(group) | map(finding | .labels = $senders)) as $findings
   | {
       findings: ($findings + [select($partial and $started == null) | {
         key: "alertmanager:uptime", severity: "medium", unchecked: true, title: "Could not check when Alertmanager started",
@@ -75,5 +82,5 @@ jq --argjson by "$GROUP_BY" --argjson ignore "$IGNORE" --argjson warm_up "${WARM
       $partial,
       # These still fire, or their rules cannot be judged, so they are not resolved.
       skipped: ((map((select(is_left_out), (select(unjudged and .labels.rulename) | .labels.alertname = .labels.rulename)) | group)
-        | unique) - ($findings | map(.key)))
+        | unique) - ($findings | map(.key)) + [select($expired and ($partial | not)) | "*"])
     }' "$scratch/alerts"

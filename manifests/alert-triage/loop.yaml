@@ -40,6 +40,7 @@ steps:
       GROUP_BY: "{{ params.group_by }}"
       IGNORE: "{{ params.ignore }}"
       WARM_UP_MINUTES: "{{ params.warm_up_minutes }}"
+      SENDERS_BEFORE: "{{ (findings.open | masked) | map(attribute='labels') | select('defined') | unique | list }}"
     output: findings
     timeout: 1m
     allow_failure: true # an Alertmanager that does not answer is a finding, and the others stay open

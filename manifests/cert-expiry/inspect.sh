@@ -13,6 +13,7 @@ case $CA_FILE in '' | /*) ;; *) die "Write ca_file as an absolute path." ;; esac
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 trap 'exit 1' TERM HUP INT
+: >"$scratch/unseen"
 export LC_ALL=C
 now=$(date +%s)
 horizon=$((now + WARN_DAYS * 86400))
@@ -192,7 +193,10 @@ one_address() {
     false:\[*:'Network is unreachable' | false:\[*:'Cannot assign requested address' | false:\[*:'Address family not supported'* | \
       false:\[::1\]:*:'Connection refused')
       echo "$cert: $address was left out. $why." >&2
-      echo "$address: $why." >>left_out ;;
+      echo "$address: $why." >>left_out
+      # If the open finding is about this address, nobody has seen that it is over.
+      printf '%s\n' "${OPEN_FAULTS:-[]}" | jq -r --arg key "$cert" --arg at " at $address" \
+        '.[] | select(.key == $key and any(.members[]?; endswith($at))) | .key' >>"$scratch/unseen" ;;
     *) unchecked "It showed no certificate within 10 s. $why" ;;
   esac
 }
@@ -237,9 +241,9 @@ check() {
     | {
         $key,
         unchecked: ($known == []),
-        # So that another kind of fault is news, even if it is no more severe.
-        members: ($known | map(.words | if test("expired") then "an expired certificate" elif test("name") then "its name"
-          elif test("chain|intermediate") then "its chain" else "its dates" end) | unique),
+        # So that another kind of fault, or a fault at another address, is news even if it is no more severe.
+        members: (map(select(.words != "") | (.words | if test("expired") then "an expired certificate" elif test("name") then "its name"
+          elif test("chain|intermediate") then "its chain" else "its dates" end) + if .address == "" then "" else " at \(.address)" end) | unique),
         severity: (map(.severity) | if index(["high"]) then "high" else "medium" end),
         title: (if $known == [] then "Could not check \($key)" else "\($key) \($known | map(.words) | once | join(", and "))" end + $at),
         detail: ($notes | rtrimstr("\n") | split("\n") | map(.[:1000]) | once
@@ -284,5 +288,7 @@ $CERTS
 END
 finish
 # A glob is left as it is if it matches nothing. The files that it used to match have then not been looked at.
-jq -s '{findings: unique_by(.key), skipped: map(select(.unchecked) | .key | capture("^(?<folder>/[^*?[]*)[*?[]").folder + "*")}' \
-  "$scratch"/*/finding
+jq -s --rawfile unseen "$scratch/unseen" '{
+  findings: unique_by(.key),
+  skipped: (map(select(.unchecked) | .key | capture("^(?<folder>/[^*?[]*)[*?[]").folder + "*") + ($unseen | split("\n") - [""]))
+}' "$scratch"/*/finding

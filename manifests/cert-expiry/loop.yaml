@@ -43,6 +43,11 @@ steps:
     <<: &inspection
       script: inspect.sh
       each_host: true
+      env:
+        OPEN_FAULTS: >-
+          [{% for open in (findings.open | masked) if open.host == host.name -%}
+          {{ {'key': open.key, 'members': open.members | default([])} }}{{ '' if loop.last else ',' }}
+          {%- endfor %}]
       output: findings
       timeout: 9m
       allow_failure: true # that host gets a finding, and the others still get their renewals

@@ -84,10 +84,28 @@ prints '.findings | map(select(.key != "DiskFull")) | (tojson | contains("connec
 grafana '1 second ago'
 look() { within 30 "the last run to end" holds runs 'all(.state != "running")' && ends "$@"; }
 
-# Silence from Alertmanager is not health.
 within 30 "Grafana's alerts to end" bash -c "! curl -fs --noproxy '*' $URL/api/v2/alerts | grep -q Datasource"
 sleep 3 # for the notifications of that
 look "completed findings_open"
+
+# An alert that expires because nobody repeats it, as when Prometheus is down, is not resolved.
+alerts Orphan critical 1 1 '8 seconds'
+within 8 "the alert to be a finding" holds findings 'any(.key == "Orphan")'
+within 30 "the alert to expire" holds findings 'all(.key != "Orphan")'
+sqlite3 "$(find . -name loopbot.db)" 'SELECT * FROM findings' | grep Orphan | grep -q '"dropped":"skipped"' ||
+  fail "the expired alert counts as resolved"
+prints '.skipped | index("*") | not'
+SENDERS_BEFORE=$(jq -c '.findings | map(.labels)' printed.log)
+export SENDERS_BEFORE
+prints '.skipped | index("*")'
+alerts Orphan critical 1 1 '1 second ago'
+prints '.skipped | index("*") | not'
+alerts Watchdog none 1 1 '1 second ago'
+prints '.skipped | index("*")'
+unset SENDERS_BEFORE
+sleep 3 # for the notification of that
+
+# Silence from Alertmanager is not health.
 kill "$alertmanager" && wait "$alertmanager"
 look "blocked-needs-human could_not_check"
 said "Alertmanager gave no alerts"

@@ -68,6 +68,18 @@ findings_are "high "{old-link,private-old-link}":$PORT has expired" \
   "medium Could not check half:$PORT (at 127.0.0.3)" "medium Could not check nowhere:$PORT"
 logs | grep -F "2001:db8::1 was left out" >/dev/null || fail "the address with no route was not tried"
 
+# A fault at an address that this host can no longer reach is not resolved.
+echo "2001:db8::2 moved"$'\n'"127.0.0.1 moved" >>hosts && site moved r1 r1.pem && cp sites/six@::1 sites/moved@2001:db8::2
+ip address add 2001:db8::2/128 dev lo nodad
+python3 "$HERE/tls_server.py" $PORT 2001:db8::2 2>server2.log &
+STARTED+=($!)
+within 20 "the second server" bash -c ": >/dev/tcp/2001:db8::2/$PORT" 2>/dev/null
+host_vars "certs = ['moved:$PORT']"
+ends "blocked-needs-human nothing_left_to_try"
+ip address del 2001:db8::2/128 dev lo
+ends "no-work-found nothing_to_do"
+said "No longer checked"
+
 # A file's chain is judged alike, though it need not be whole. In a bundle of CAs, each counts.
 sign mail mail itself 900 basicConstraints=CA:TRUE subjectAltName=email:ca@example.com | cat - root.pem ending.pem >bundle.pem
 host_vars "certs = [$(printf "'$SCRATCH/%s'," sites/{crossed,twice,no-link,soon-link} bundle.pem)], renew_cert = 'true'"

@@ -196,3 +196,21 @@ fn a_trend_shows_no_tick_for_a_run_that_ended_while_a_high_finding_was_open() {
     let mut s = Stage::watching(&hourly(&HEALTH.replace("findings.open | length == 0", "true")));
     assert_eq!(trend(s.next_finds(&[]).next_finds(&[disk()]).next_finds(&[disk()]).next_finds(&[])), "✓!!✓");
 }
+
+#[test]
+fn what_one_webhook_body_found_is_not_resolved_by_another() {
+    let steps = "webhook: { token_env: TOKEN }\nintake: none\nsteps:
+  - { id: pick, run: x, env: { URL: '{{ trigger.body.url }}' } }
+  - { id: inspect, run: x, output: findings, env: { URL: '{{ steps.pick.stdout }}' } }";
+    let mut s = Stage::watching(steps);
+    let mut asks = |body: serde_json::Value, answer: Findings| {
+        s.hook(body).pass("pick").finish("inspect", output(Output::Findings(answer))).open_findings().len()
+    };
+    let down = || Findings { findings: vec![Finding::new("down", Severity::High, "Down")], ..Findings::default() };
+    assert_eq!(asks(json!({"url": "a", "at": 1}), down()), 1);
+    assert_eq!(asks(json!({"url": "b", "at": 2}), Findings::default()), 1);
+    assert_eq!(asks(json!({"url": "a", "at": 3}), Findings::default()), 0);
+
+    assert_eq!(asks(json!({"url": "a"}), down()), 1);
+    assert_eq!(asks(json!({"url": "b"}), Findings { resolved: vec!["down".into()], ..Findings::default() }), 0);
+}

@@ -105,7 +105,7 @@ impl Hosts {
             ..Finding::new(key, Severity::Medium, format!("Its {key} is unwell"))
         };
         let findings = self.faults.iter().filter(|(other, _)| other == host).map(finding).collect();
-        Findings { findings, partial: rng.u8(..20) == 0, skipped: Vec::new() }
+        Findings { findings, partial: rng.u8(..20) == 0, ..Findings::default() }
     }
 
     fn plan(&mut self, host: &str, finding: Option<String>, rng: &mut Rng) -> Plan {

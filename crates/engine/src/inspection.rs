@@ -8,6 +8,7 @@ use loopbot_model::{
     Attempt, AttemptState, Builtin, Code, Doer, Exit, Finding, FindingId, Findings, HostName, Inspection, NoPlan, On,
     Output, OutputKind, Progress, Ran, Reach, Reason, Severity, Sha256, Step, StepResult, Task, Timestamp, text, time,
 };
+use serde_json::{Value, json};
 
 use crate::machine::Machine;
 use crate::resolution::Fate;
@@ -34,6 +35,7 @@ pub(crate) struct Answer {
     pub by: Inspection,
     pub is_complete: bool,
     pub skipped: Vec<String>,
+    pub resolved: Vec<String>,
 }
 
 impl Report {
@@ -108,12 +110,40 @@ impl Machine<'_> {
         let count = &mut self.shared.state.inspections;
         *count += u64::from(latest != Some(*count));
         let params = self.manifest.inspected_params(&self.run.params);
-        let settings = Sha256::of(serde_json::json!([params, self.inspected_vars(host)]).to_string());
-        Inspection { number: self.shared.state.inspections, settings }
+        let mut settings = vec![json!(params), json!(self.inspected_vars(host))];
+        settings.extend(self.inspected_body().into_iter().cloned());
+        Inspection { number: self.shared.state.inspections, settings: Sha256::of(json!(settings).to_string()) }
+    }
+
+    /// Whether typed params or a webhook's body may have changed what this run's inspections look at.
+    pub fn inspects_unusually(&self) -> bool {
+        self.manifest.inspects_unusually(&self.run.params) || !self.inspected_body().is_empty()
+    }
+
+    /// The parts of a webhook's body that reach an inspection, directly or through the steps that it reads.
+    fn inspected_body(&self) -> Vec<&Value> {
+        let Some(body) = self.run.body.as_deref() else { return Vec::new() };
+        let (mut readers, mut others): (Vec<_>, Vec<_>) =
+            self.manifest.all_steps().into_iter().partition(|step| step.inspects());
+        let mut paths = BTreeSet::new();
+        while let Some(reader) = readers.pop() {
+            let reads: References =
+                self.manifest.env.values().map(Template::references).chain([reader.reads()]).collect();
+            readers.extend(others.extract_if(.., |other| reads.touch(&format!("steps.{}", other.id))));
+            paths.extend(reads.0);
+        }
+        let part = |path: &String| match path.split('.').collect::<Vec<_>>()[..] {
+            ["trigger"] => Some(body),
+            ["trigger", "body", ref fields @ ..] => {
+                Some(fields.iter().fold(body, |value, field| value.get(field).unwrap_or(value)))
+            }
+            _ => None,
+        };
+        paths.iter().filter_map(part).collect()
     }
 
     /// Those of a host's vars that an inspection reads.
-    fn inspected_vars(&self, host: Option<&HostName>) -> BTreeMap<&String, &serde_json::Value> {
+    fn inspected_vars(&self, host: Option<&HostName>) -> BTreeMap<&String, &Value> {
         let host = host.and_then(|host| self.context.directory.hosts.get(host)).filter(|host| !host.vars.is_empty());
         let Some(host) = host else { return BTreeMap::new() };
         let of_steps = self.manifest.all_steps().into_iter().filter(|step| step.inspects()).map(Step::reads);
@@ -160,10 +190,11 @@ impl Machine<'_> {
             self.forget_checks(host);
             if let Some(Output::Findings(found)) = ran.output.as_ref().filter(|_| ran.passed()) {
                 (0..).zip(&found.findings).for_each(|(at, each)| report.add(at, each.clone(), by));
-                let answer = Answer { by, is_complete: true, skipped: Vec::new() };
+                let answer = Answer { by, is_complete: true, skipped: Vec::new(), resolved: Vec::new() };
                 let answer = report.answered.entry(host.cloned()).or_insert(answer);
                 answer.is_complete &= !found.partial;
                 answer.skipped.extend(found.skipped.iter().cloned());
+                answer.resolved.extend(found.resolved.iter().cloned());
             } else {
                 failed.insert(host.cloned());
                 self.blind_spot_for(step, host, ran).into_iter().for_each(|finding| report.add(0, finding, by));

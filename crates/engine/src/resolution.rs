@@ -2,9 +2,10 @@
 //!
 //! | A finding is missing from a report, and | Then it is |
 //! |---|---|
-//! | its machine gave no answer, or a partial one | unchanged |
 //! | the inspection began before the finding was last seen or fixed | unchanged |
-//! | either the finding or the report comes from other, typed params | open for the loop, and left out of this run |
+//! | the report lists it under `resolved` | resolved |
+//! | its machine gave no answer, or a partial one | unchanged |
+//! | either the finding or the report comes from other typed params, or another webhook body | open for the loop, and left out of this run |
 //! | its host or its step has left the loop, its settings have changed, or it was skipped | no longer checked |
 //! | none of these | resolved |
 
@@ -43,7 +44,7 @@ impl Machine<'_> {
         let seen: BTreeSet<_> = report.seen.keys().cloned().collect();
         self.count_absences(|machine, gone| matches!(fate_of(machine, gone, &report), Fate::Resolved(_)));
 
-        let (sources, is_typed) = (self.sources(), self.manifest.inspects_unusually(&self.run.params));
+        let (sources, is_typed) = (self.sources(), self.inspects_unusually());
         let mut dropped = BTreeMap::new();
         for mut open in std::mem::take(&mut self.shared.findings) {
             let id = open.id();
@@ -124,7 +125,7 @@ impl Machine<'_> {
         else {
             return Fate::Unchanged;
         };
-        let is_typed = self.manifest.inspects_unusually(&self.run.params);
+        let is_typed = self.inspects_unusually();
         let is_same = basis.settings.contains(&answer.by.settings) || (basis.settings.is_empty() && !is_typed);
         // Any answer shows that a host answers, and one with the defaults that the inspection works.
         let ends_blind_spot = finding.key == Finding::UNREACHABLE || (finding.is_blind_spot() && !is_typed);
@@ -133,8 +134,11 @@ impl Machine<'_> {
             () if is_own_answer && (ends_blind_spot || (finding.is_blind_spot() && is_same)) => {
                 Fate::Resolved(answer.by.number)
             }
+            () if answer.resolved.iter().any(|pattern| covers(pattern, &finding.key)) => {
+                Fate::Resolved(answer.by.number)
+            }
             () if !is_same && (is_typed || basis.is_typed) => Fate::NotLookedFor,
-            () if answer.skipped.iter().any(|pattern| is_skipped(pattern, &finding.key)) => {
+            () if answer.skipped.iter().any(|pattern| covers(pattern, &finding.key)) => {
                 self.dropped(open, Dropped::Skipped)
             }
             () if !answer.is_complete => Fate::Unchanged,
@@ -243,6 +247,6 @@ impl Machine<'_> {
 }
 
 /// A `*` at the end of a pattern stands for the rest of a key.
-fn is_skipped(pattern: &str, key: &str) -> bool {
+fn covers(pattern: &str, key: &str) -> bool {
     pattern == key || pattern.strip_suffix('*').is_some_and(|start| key.starts_with(start))
 }

@@ -66,7 +66,7 @@ impl Machine<'_> {
     /// A rollback must not undo what someone has repaired since. Its host is healthy if the finding that the plan was
     /// for is resolved and no trouble has begun since, or if a later inspection finds nothing there at all.
     pub fn withdraw_rollbacks_after(&mut self, report: &Report) {
-        let is_typed = self.manifest.inspects_unusually(&self.run.params);
+        let is_typed = self.inspects_unusually();
         self.withdraw_rollbacks(|Machine { shared, .. }, claim| {
             let is_resolved = |id: &_| shared.resolved.iter().any(|gone| gone.is(id) && gone.life.dropped.is_none());
             let is_mended = claim.finding.as_ref().is_some_and(is_resolved)

@@ -52,9 +52,9 @@ impl Machine<'_> {
         }
         let mut scope = Scope::new(&values).with_typed(typed);
         for name in ["steps", "findings", "item", "memory"] {
-            scope.note_masks(name, &values[name]);
+            scope.note_alterations(name, &values[name]);
         }
-        scope.note_masks("trigger.body", &values["trigger"]["body"]);
+        scope.note_alterations("trigger.body", &values["trigger"]["body"]);
         scope
     }
 

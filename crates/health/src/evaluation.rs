@@ -94,7 +94,7 @@ impl Evaluation {
         findings.retain(|finding| !host.ignores(&finding.key) && keys.insert(finding.key.clone()));
         let mut skipped = host.take_skipped();
         skipped.retain(|key| !keys.contains(key));
-        Some(json!(Findings { findings, partial: false, skipped }))
+        Some(json!(Findings { findings, skipped, ..Findings::default() }))
     }
 
     /// `None` while facts are missing.

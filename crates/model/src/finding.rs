@@ -22,6 +22,9 @@ pub struct Findings {
     /// The keys that were not looked for, on purpose. A `*` at the end of one stands for the rest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<String>,
+    /// The keys that are known to be over, even if the set is partial or another webhook body found them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resolved: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -9,7 +9,7 @@ use crate::Sha256;
 pub struct Inspection {
     /// A loop numbers its inspections in the order that they start, which holds even if the clock is set back.
     pub number: u64,
-    /// A digest of the run's params and the host's vars.
+    /// A digest of the run's params, the host's vars, and what the inspection reads of a webhook's body.
     pub settings: Sha256,
 }
 
@@ -22,7 +22,7 @@ pub struct Basis {
     pub run: u32,
     /// The settings under which it was seen. It is empty if they are not known.
     pub settings: Vec<Sha256>,
-    /// Only runs with typed params have seen it.
+    /// Only runs with typed params, or whose inspections read a webhook's body, have seen it.
     pub is_typed: bool,
     /// Its host was one of the loop's `hosts`.
     pub is_of_own_host: bool,
@@ -68,8 +68,10 @@ impl Dropped {
             Self::HostLeft => "The host is no longer one of the loop's hosts.",
             Self::InspectionRemoved => "The step that found it has left the manifest, or runs on another host.",
             Self::SettingsChanged => "The loop's params or the host's vars have changed since it was last seen.",
-            Self::Skipped => "The inspection no longer looks at it.",
-            Self::NotRunAgain => "It was found with typed params, and nobody has run the loop with them for a week.",
+            Self::Skipped => "The inspection can no longer see whether it is over.",
+            Self::NotRunAgain => {
+                "It was found with typed params or a webhook's body, and no run has had the same ones for a week."
+            }
             Self::NotHeardOf => "Its sender has stopped repeating the alert, and has not said that it is over.",
             Self::NotEvaluated => "Its sender has ended the alert because it no longer evaluates the rule.",
         }

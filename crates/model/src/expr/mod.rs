@@ -77,18 +77,54 @@ fn explain(error: Error) -> String {
     }
 }
 
+/// How a stored value may differ from what a step printed or a webhook sent.
+#[derive(Clone, Copy)]
+enum Alteration {
+    Masked,
+    NotUtf8,
+    Rounded,
+}
+
+impl Alteration {
+    fn of_text(text: &str) -> Option<Self> {
+        let not_utf8 = text.contains(char::REPLACEMENT_CHARACTER).then_some(Self::NotUtf8);
+        text.contains(MASK).then_some(Self::Masked).or(not_utf8)
+    }
+
+    /// The JSON parser turns a whole number that does not fit 64 bits into the nearest float.
+    fn of_number(number: &serde_json::Number) -> Option<Self> {
+        let is_huge = |float: f64| float >= u64::MAX as f64 || float <= i64::MIN as f64;
+        (number.is_f64() && number.as_f64().is_some_and(is_huge)).then_some(Self::Rounded)
+    }
+
+    fn cause_and_fix(self) -> String {
+        let otherwise = "hand such data on in a file in the run's folder, or add `| masked` if the step only shows it";
+        match self {
+            Self::Masked => {
+                format!(
+                    "holds a secret, which is stored only as `{MASK}`; give a step its secrets in `secrets`, {otherwise}"
+                )
+            }
+            Self::NotUtf8 => format!("held bytes that are not UTF-8, which are stored as U+FFFD; {otherwise}"),
+            Self::Rounded => {
+                format!("is a number beyond 64 bits, which is stored rounded; print it as a string, {otherwise}")
+            }
+        }
+    }
+}
+
 /// The values that expressions may name.
 pub struct Scope {
     values: Value,
-    /// The dotted names of those in which a secret has been masked.
-    masked: Vec<String>,
+    /// The dotted names of the values that are not stored as they were printed, and how they differ.
+    altered: Vec<(String, Alteration)>,
     /// The params that a person has typed.
     typed: Vec<String>,
 }
 
 impl Scope {
     pub fn new(values: &serde_json::Value) -> Self {
-        Self { values: Value::from(Serde(values)), masked: Vec::new(), typed: Vec::new() }
+        Self { values: Value::from(Serde(values)), altered: Vec::new(), typed: Vec::new() }
     }
 
     pub fn with_typed(self, typed: Vec<String>) -> Self {
@@ -100,34 +136,37 @@ impl Scope {
         typed::prefer_typed(source, &self.typed)
     }
 
-    /// Notes where in `data`, which has this name in the scope, a secret has been masked. Nothing may act on those values.
-    pub fn note_masks(&mut self, name: &str, data: &serde_json::Value) {
-        use serde_json::Value::{Array, Object, String};
+    /// Notes the values in `data`, which has this name in the scope, that were altered. Nothing may act on those.
+    pub fn note_alterations(&mut self, name: &str, data: &serde_json::Value) {
+        use serde_json::Value::{Array, Number, Object, String};
+        let named = |how| (name.to_owned(), how);
         match data {
-            String(text) if text.contains(MASK) => self.masked.push(name.to_owned()),
-            Array(items) => items.iter().enumerate().for_each(|(at, it)| self.note_masks(&format!("{name}.{at}"), it)),
+            String(text) => self.altered.extend(Alteration::of_text(text).map(named)),
+            Number(number) => self.altered.extend(Alteration::of_number(number).map(named)),
+            Array(items) => {
+                items.iter().enumerate().for_each(|(at, item)| self.note_alterations(&format!("{name}.{at}"), item));
+            }
             Object(fields) => {
                 for (key, field) in fields {
                     let name = format!("{name}.{key}");
-                    if key.contains(MASK) { self.masked.push(name) } else { self.note_masks(&name, field) }
+                    match Alteration::of_text(key) {
+                        Some(how) => self.altered.push((name, how)),
+                        None => self.note_alterations(&name, field),
+                    }
                 }
             }
             _ => {}
         }
     }
 
-    /// Refuses a template that would read a masked value, of those that `matters` picks.
-    fn refuse_masked(&self, template: &str, matters: impl Fn(&str) -> bool) -> Result<(), String> {
-        if self.masked.is_empty() {
+    /// Refuses a template that would read an altered value, of those that `matters` picks.
+    fn refuse_altered(&self, template: &str, matters: impl Fn(&str) -> bool) -> Result<(), String> {
+        if self.altered.is_empty() {
             return Ok(());
         }
         let read = References::of(&NOT_ACTED_ON.replace_all(template, "${before}0"));
-        match self.masked.iter().find(|name| read.touch(name) && matters(name)) {
-            Some(name) => Err(format!(
-                "`{}` holds a secret, which is stored only as `{MASK}`; give a step its secrets in `secrets`, \
-                 hand other such data on in a file in the run's folder, or add `| masked` if the step only shows it",
-                text::one_line(name, 120)
-            )),
+        match self.altered.iter().find(|(name, _)| read.touch(name) && matters(name)) {
+            Some((name, how)) => Err(format!("`{}` {}", text::one_line(name, 120), how.cause_and_fix())),
             None => Ok(()),
         }
     }
@@ -186,7 +225,7 @@ impl Condition {
     }
 
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
-        self.refuse_masked(scope)?;
+        self.refuse_altered(scope)?;
         match self.evaluate(scope)? {
             value if value.kind() == ValueKind::Bool => Ok(value.is_true()),
             value if value.is_undefined() => Err("it names a value that does not exist".into()),
@@ -198,7 +237,7 @@ impl Condition {
     /// refused only where it is read, unless a filter may have hidden the mask.
     pub fn list(&self, scope: &Scope) -> Result<Vec<serde_json::Value>, String> {
         if self.0.contains('|') {
-            self.refuse_masked(scope)?;
+            self.refuse_altered(scope)?;
         }
         match self.evaluate(scope)? {
             value if value.is_undefined() => Err("it names a value that does not exist".into()),
@@ -216,9 +255,11 @@ impl Condition {
     }
 
     /// An expression that picks from a list by one field is not misled by a mask in another, which it never names.
-    fn refuse_masked(&self, scope: &Scope) -> Result<(), String> {
-        let is_named = |field: &str| field.parse::<usize>().is_ok() || field.contains(MASK) || self.0.contains(field);
-        scope.refuse_masked(&self.as_template(), |name| name.rsplit('.').next().is_some_and(is_named))
+    fn refuse_altered(&self, scope: &Scope) -> Result<(), String> {
+        let is_named = |field: &str| {
+            field.parse::<usize>().is_ok() || Alteration::of_text(field).is_some() || self.0.contains(field)
+        };
+        scope.refuse_altered(&self.as_template(), |name| name.rsplit('.').next().is_some_and(is_named))
     }
 
     fn as_template(&self) -> String {
@@ -240,7 +281,7 @@ impl Template {
     }
 
     pub fn render(&self, scope: &Scope) -> Result<String, String> {
-        scope.refuse_masked(&self.0, |_| true)?;
+        scope.refuse_altered(&self.0, |_| true)?;
         JINJA.render_str(&scope.source(&self.0), scope.values.clone()).map_err(explain)
     }
 
@@ -301,7 +342,7 @@ mod tests {
     fn a_masked_value_can_be_shown_but_not_acted_on() {
         let body = json!({"list": [{"code": "work[secret]"}], "url": "pg://app:hunter2@db"});
         let mut scope = Scope::new(&json!({"body": body}));
-        scope.note_masks("body", &body);
+        scope.note_alterations("body", &body);
         let template = |source| Template::parse(source).unwrap();
         for source in ["{{ body }}", "{{ body.list[0].code | upper }}"] {
             assert!(template(source).render(&scope).unwrap_err().contains("`body.list.0.code` holds a secret"));
@@ -319,6 +360,18 @@ mod tests {
         assert!(condition("body.list | map(attribute='code') | map('upper')").list(&scope).is_err());
         let shown = template("{{ body.url }} {{ body.list[0].code }}").render_to_show(&scope);
         assert_eq!(shown.unwrap(), "pg://app:[secret]@db work[secret]");
+    }
+
+    #[test]
+    fn a_value_that_could_not_be_stored_exactly_is_not_acted_on() {
+        let printed = b"{\"id\": 123456789012345678901234, \"most\": 18446744073709551615, \"file\": \"caf\xe9\"}";
+        let output: serde_json::Value = serde_json::from_str(&text::decode_lossy(printed)).unwrap();
+        let mut scope = Scope::new(&json!({"output": output}));
+        scope.note_alterations("output", &output);
+        let render = |source| Template::parse(source).unwrap().render(&scope);
+        assert!(render("{{ output.id }}").unwrap_err().contains("`output.id` is a number beyond 64 bits"));
+        assert!(render("{{ output.file }}").unwrap_err().contains("`output.file` held bytes that are not UTF-8"));
+        assert_eq!(render("{{ output.most }}").unwrap(), "18446744073709551615");
     }
 
     #[test]

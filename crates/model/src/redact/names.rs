@@ -157,6 +157,9 @@ fn assigned(found: &Found) -> Certainty {
         Kind::Vague => look.min(Likely),
         Kind::Token | Kind::Secret if name.has_an_ending && !name.is_upper_case => look.min(Likely),
         Kind::Password | Kind::Token if is_exact && !name.has_an_ending && !may_be_code && !is_an_everyday_word => Sure,
+        // As in `CLIENT_SECRET=swordfish` and `DB_PASSWORD_PRIMARY=swordfish`, but not `SORT_KEY=name`.
+        Kind::Password if is_exact && name.is_upper_case => Sure,
+        Kind::Secret if is_exact && written.ends_with("SECRET") => Sure,
         _ if is_exact => look.max(Likely),
         _ if has_a_colon && !name.is_upper_case && starts_a_sentence(found) => look,
         // As in `second_pass: 12s` and `password_reset: done`.
@@ -178,13 +181,13 @@ fn starts_a_sentence(found: &Found) -> bool {
     found.value.ends_with(':') || next.starts_with(char::is_alphanumeric) && !next.contains('=') && !next.ends_with(':')
 }
 
-/// `--name value`. The option may take no value, or a sentence may speak of it, so only a random one is sure.
+/// `--name value`. After `--secret`, the value is as often the name of a secret, so only a random one counts.
 fn after_an_option(found: &Found) -> Certainty {
     let look = by_its_look(found.value);
     match Name::read(found.group("name")).filter(|_| !found.value.starts_with('-')) {
         None => Unlikely,
         Some(Name { kind: Kind::Vague, .. } | Name { has_an_ending: true, .. }) => look.min(Likely),
-        Some(Name { kind: Kind::Password, .. }) => look.max(Likely),
+        Some(Name { kind: Kind::Password | Kind::Token, .. }) => Sure,
         Some(_) => look,
     }
 }
