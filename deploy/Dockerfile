@@ -2,7 +2,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked -p loopbot --features sentry,otlp,temporal
+RUN cargo build --profile dist --locked -p loopbot --features sentry,otlp,temporal
 
 FROM debian:bookworm-slim
 # ssh needs its user to have a name and a home. tini reaps what steps leave behind, and passes SIGTERM to loopbot alone.
@@ -12,7 +12,7 @@ RUN apt-get update \
     && useradd --uid 10001 --user-group --home-dir /var/lib/loopbot --shell /bin/sh loopbot \
     && install -d -m 700 -o loopbot -g loopbot /var/lib/loopbot \
     && install -d /etc/loopbot/manifests
-COPY --from=build /src/target/release/loopbot /usr/bin/loopbot
+COPY --from=build /src/target/dist/loopbot /usr/bin/loopbot
 COPY deploy/debian/loopbot.toml /etc/loopbot/loopbot.toml
 ENV LOOPBOT_CONFIG=/etc/loopbot/loopbot.toml
 USER 10001:10001

@@ -22,8 +22,8 @@ done
 command -v dpkg-shlibdeps >/dev/null || fail "dpkg-shlibdeps is missing; install dpkg-dev"
 
 if [ -z "$binary" ]; then
-  cargo build --manifest-path "$ROOT/Cargo.toml" --release --locked -p loopbot --features sentry,otlp,temporal
-  binary=$TARGET/release/loopbot
+  cargo build --manifest-path "$ROOT/Cargo.toml" --profile dist --locked -p loopbot --features sentry,otlp,temporal
+  binary=$TARGET/dist/loopbot
 fi
 binary=$(realpath -m -- "$binary")
 version=$("$binary" --version) || fail "$binary does not run on this machine"

@@ -3,6 +3,7 @@
 mod conversations;
 mod fakes;
 mod faults;
+mod layers;
 mod rules;
 mod scale;
 mod simulation;

@@ -16,7 +16,8 @@ async fn snooze_takes_an_approver_lasts_a_day_and_is_announced_once() {
         let (room, other) = chats(&team, here);
         team.fault("web1", "disk", "high", "disk is full");
         team.hours(1).await;
-        let (post, twin) = (room.sees("New: HIGH").await, other.sees("New: HIGH").await);
+        let post = room.sees("New: HIGH").await;
+        let twin = other.sees("New: HIGH").await;
         assert_eq!(post.buttons, ["Snooze 24 h"], "this loop cannot plan");
         team.go_on(20 * MINUTE).await;
 
@@ -54,7 +55,8 @@ async fn fix_now_asks_again_about_what_was_rejected_with_one_card() {
         let (room, other) = chats(&team, here);
         team.fault("web2", "disk", "high", "disk is full");
         team.hours(1).await;
-        let (post, twin) = (room.sees("New: HIGH").await, other.sees("New: HIGH").await);
+        let post = room.sees("New: HIGH").await;
+        let twin = other.sees("New: HIGH").await;
         room.press(ANA, &room.card().await, "Reject").await;
         team.at_rest().await;
         team.hours(1).await;
@@ -82,7 +84,8 @@ async fn run_again_starts_one_run_and_its_success_is_the_recovery() {
         let team = Team::with(&backup()).await;
         let (room, other) = chats(&team, here);
         team.hours(1).await;
-        let (alert, twin) = (room.alert("a step failed").await, other.alert("a step failed").await);
+        let alert = room.alert("a step failed").await;
+        let twin = other.alert("a step failed").await;
         team.release();
 
         says(&room.press(ZED, &alert, "Run again").await, &["Ask an admin"]);
@@ -101,7 +104,8 @@ async fn pause_stops_the_schedule_once_until_an_approver_resumes_it() {
         let team = Team::with(&backup()).await;
         let (room, other) = chats(&team, here);
         team.hours(1).await;
-        let (alert, twin) = (room.alert("a step failed").await, other.alert("a step failed").await);
+        let alert = room.alert("a step failed").await;
+        let twin = other.alert("a step failed").await;
 
         says(&room.press(ZED, &alert, "Pause").await, &["Ask an admin"]);
         says(&room.press(CY, &alert, "Pause").await, &["backup is now paused"]);
@@ -124,7 +128,8 @@ async fn acknowledge_quiets_a_lasting_trouble_which_goes_on_counting() {
         let team = Team::with(&backup()).await;
         let (room, other) = chats(&team, here);
         team.hours(1).await;
-        let (alert, twin) = (room.alert("a step failed").await, other.alert("a step failed").await);
+        let alert = room.alert("a step failed").await;
+        let twin = other.alert("a step failed").await;
 
         says(&room.press(CY, &alert, "Acknowledge").await, &["Only approvers"]);
         says(&room.press(ANA, &alert, "Acknowledge").await, &["Acknowledged."]);
@@ -150,7 +155,8 @@ async fn extend_takes_an_approver_and_gives_the_budget_once_more() {
         let team = Team::with(&long_job()).await;
         let (room, other) = chats(&team, here);
         room.ask(CY, "run job").await;
-        let (alert, twin) = (room.alert("out of budget").await, other.alert("out of budget").await);
+        let alert = room.alert("out of budget").await;
+        let twin = other.alert("out of budget").await;
 
         says(&room.press(CY, &alert, "Extend").await, &["Only approvers"]);
         says(&room.press(ANA, &alert, "Extend").await, &["Extended job #1"]);

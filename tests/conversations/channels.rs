@@ -133,7 +133,7 @@ async fn a_channel_that_moves_to_the_other_platform_takes_its_waiting_card_along
 
 #[tokio::test]
 async fn a_channel_that_is_a_person_gets_its_report() {
-    let team = Team::with(&fix()).await;
+    let team = Team::with(&longer_fix()).await;
     team.edit_config(OPS.slack, ANA.slack);
     team.telegram.ask(ANA, "run fix").await;
     team.telegram.press(ANA, &team.telegram.card().await, "Approve").await;

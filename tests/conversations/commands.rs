@@ -18,8 +18,9 @@ async fn help_list_and_status_say_what_there_is() {
     let team = Team::with(&manifest("greet", GREET)).await;
     team.add_loop(&manifest("broken", "  - id: one\n    rnu: date"));
     for room in team.rooms() {
-        says(&room.ask(CY, "").await, &["run LOOP", "push-back GATE NOTES"]);
-        says(&room.ask(CY, "help").await, &["approve GATE"]);
+        says(&room.ask(CY, "").await, &["Decide", "run host-health", "push-back k3f9x keep the logs"]);
+        says(&room.ask(CY, "help approve").await, &["approve GATE", "Only an approver can use it."]);
+        says(&room.ask(CY, "help aprove").await, &["approve"]);
         says(&room.ask(CY, "list").await, &["greet · draft · All is well.", "broken · ❌ cannot run"]);
         says(&room.ask(CY, "status greet").await, &["who=world", "Has not run yet."]);
         says(&room.ask(CY, "pending").await, &["Nothing is waiting"]);

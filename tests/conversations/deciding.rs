@@ -12,7 +12,8 @@ async fn approving_in_one_chat_closes_the_card_in_both() {
     for here in 0..2 {
         let team = Team::with(&fix()).await;
         says(&team.slack.ask(CY, "run fix").await, &["Started fix #1", "ops, in Slack and Telegram"]);
-        let (rooms, cards) = (team.rooms(), [team.slack.card().await, team.telegram.card().await]);
+        let rooms = team.rooms();
+        let cards = [team.slack.card().await, team.telegram.card().await];
         assert_eq!(cards[here].buttons, ["Approve", "Reject", "Push back"]);
         assert_eq!(team.ledger(), [""; 0]);
 
@@ -31,7 +32,7 @@ async fn approving_in_one_chat_closes_the_card_in_both() {
 
 #[tokio::test]
 async fn a_run_has_one_status_in_each_chat_with_its_report_under_it() {
-    let team = Team::with(&fix()).await;
+    let team = Team::with(&longer_fix()).await;
     team.slack.ask(ANA, "run fix").await;
     let waiting = "fix #1 · waiting for a decision";
     let statuses = [team.slack.sees(waiting).await, team.telegram.sees(waiting).await];
@@ -46,7 +47,21 @@ async fn a_run_has_one_status_in_each_chat_with_its_report_under_it() {
         assert_eq!((posts[2].is_file, posts[2].under.as_ref()), (true, Some(&status.id)));
         says(&posts[2].text, &["Report of fix #1: done and verified", "<html", "Trim the log", "Approved by bo"]);
     }
+    assert!(team.telegram.posts(OPS)[2].is_silent, "a report wakes nobody");
     team.finish().await;
+}
+
+#[tokio::test]
+async fn a_fix_of_one_command_gets_no_attachment_unless_it_failed() {
+    for (verify, attachments) in [("true", 0), ("false", 1)] {
+        let team = Team::with(&fix_with(json!({"verify": verify}))).await;
+        team.slack.ask(ANA, "run fix").await;
+        team.slack.press(BO, &team.slack.card().await, "Approve").await;
+        team.ending().await;
+        team.delivered().await;
+        assert_eq!(team.slack.posts(OPS).iter().filter(|seen| seen.is_file).count(), attachments);
+        team.finish().await;
+    }
 }
 
 #[tokio::test]
@@ -56,7 +71,8 @@ async fn the_audit_log_ties_each_command_to_its_approval() {
     team.slack.press(BO, &team.slack.card().await, "Approve").await;
     team.ending().await;
 
-    let (audit, gate) = (team.audit().await, team.run().await.unwrap().gates.remove(0));
+    let audit = team.audit().await;
+    let gate = team.run().await.unwrap().gates.remove(0);
     let kinds: Vec<_> = audit.iter().map(Audit::kind).collect();
     let commands = ["command_started", "command_ended"].repeat(3);
     assert_eq!(kinds, [&["manifest_changed", "run_started", "decision"][..], &commands, &["run_ended"]].concat());
@@ -156,7 +172,8 @@ async fn a_modal_and_a_prompt_outlive_a_restart() {
 async fn high_risk_takes_a_second_button_in_telegram_from_the_same_person() {
     let team = Team::with(&fix_with(json!({"risk": "high"}))).await;
     team.slack.ask(ANA, "run fix").await;
-    let (card, confirm) = (team.telegram.card().await, "Confirm: approve on web1");
+    let card = team.telegram.card().await;
+    let confirm = "Confirm: approve on web1";
     assert_eq!(card.buttons, ["Approve", "Reject", "Push back"]);
     for _double_tap in 0..2 {
         says(&team.telegram.press(ANA, &card, "Approve").await, &["high risk", "press Confirm"]);

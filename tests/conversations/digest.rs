@@ -21,7 +21,8 @@ async fn the_digest_ranks_what_is_open_links_to_its_cards_and_leaves_a_triage_fi
 
     let gate = gate_on(&team.slack.card().await);
     for room in team.rooms() {
-        let (digest, card) = (room.sees("📋").await, room.card().await);
+        let digest = room.sees("📋").await;
+        let card = room.card().await;
         let lines: Vec<_> = digest.text.lines().collect();
         assert_eq!(lines[0], "📋 2 things need a person · 2 hosts checked");
         says(lines[1], &["HIGH · web1 · disk is full", &format!("gate {gate}")]);

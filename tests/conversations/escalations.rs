@@ -10,7 +10,8 @@ async fn a_failure_is_escalated_in_both_chats_until_an_approver_acknowledges_it(
     let team = Team::with(&manifest("backup", "  - id: dump\n    run: echo 'no space left' >&2; exit 3")).await;
     team.slack.ask(CY, "run backup").await;
     let headline = "backup #1 · a step failed";
-    let (in_slack, in_telegram) = (team.slack.alert(headline).await, team.telegram.alert(headline).await);
+    let in_slack = team.slack.alert(headline).await;
+    let in_telegram = team.telegram.alert(headline).await;
     says(&in_slack.text, &["exited with 3", "no space left", "Next:"]);
     says(&team.slack.ask(CY, "status").await, &[headline, "ack "]);
 
@@ -64,6 +65,7 @@ async fn a_failed_plan_is_escalated_and_its_rollback_gets_a_card_of_its_own() {
     says(&team.slack.alert("a plan failed").await.text, &["command 2 of 3 exited with 7", "broken", "echo first"]);
     let rollback = team.telegram.card_saying("fix #2").await;
     assert_eq!(team.ledger(), ["first"]);
+    says(&team.slack.ask(CY, "logs fix").await, &["fix #1 · logs", "broken"]);
     team.telegram.press(BO, &rollback, "Approve").await;
     team.telegram.edited(&rollback, "Done").await;
     assert_eq!(team.ledger(), ["first", "undone"]);

@@ -10,7 +10,8 @@ use crate::fakes::monitors::{Monitors, Mood, Trace};
 
 /// Its loops send to both services.
 async fn monitored() -> (Team, Monitors) {
-    let (team, monitors) = (Team::new().await, Monitors::start().await);
+    let team = Team::new().await;
+    let monitors = Monitors::start().await;
     team.add_config(&monitors.apis());
     team.edit_config(
         "[defaults]",

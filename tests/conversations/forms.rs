@@ -167,7 +167,8 @@ async fn with_no_required_field_approve_takes_the_defaults_and_another_button_as
 async fn typed_answers_take_quotes_and_every_wrong_one_is_named() {
     for here in 0..2 {
         let (team, card, _) = asking(&release()).await;
-        let (room, gate) = (&team.rooms()[here], gate_on(&card));
+        let room = &team.rooms()[here];
+        let gate = gate_on(&card);
         let refused = room.ask(BO, &format!("approve {gate} replicas=x notfy=no")).await;
         says(&refused, &["strategy is required", "replicas must be a whole number", "Did you mean notify?"]);
         says(&room.ask(BO, &format!("approve {gate} strategy=canary ticket=“it's OPS 1”")).await, &["Approved gate"]);

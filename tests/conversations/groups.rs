@@ -37,7 +37,8 @@ async fn has_been_read(team: &Team) {
 async fn a_member_is_one_vote_in_any_chat_and_only_while_a_member() {
     let team = team_with(&[BO, CY, ZED], "quorum: 2").await;
     team.slack.ask(ANA, "run fix").await;
-    let (in_slack, in_telegram) = (team.slack.card().await, team.telegram.card().await);
+    let in_slack = team.slack.card().await;
+    let in_telegram = team.telegram.card().await;
     says(&team.slack.press(ANA, &in_slack, "Approve").await, &["Only approvers", "Ask bo, cy."]);
     let to_zed = team.slack.press(ZED, &in_slack, "Approve").await;
     says(&to_zed, &["in the user group S0123, but not in [people]", "slack = \"U0000000ZED\""]);
@@ -113,12 +114,15 @@ async fn a_terminal_goes_by_what_the_service_last_stored_until_that_is_too_old()
     let terminal = Service::open(team.setup()).await.unwrap();
     let approve = async |name: &str| {
         let command = Command::from_text(&format!("approve {gate}")).unwrap();
-        terminal.ask(&Account { via: Via::Cli, id: name.into() }, Request::Typed { command, printed: None }).await
+        terminal
+            .commands
+            .ask(&Account { via: Via::Cli, id: name.into() }, Request::Typed { command, printed: None })
+            .await
     };
     says(&approve("bo").await.unwrap().message.to_string(), &["needs 1 more"]);
     team.clock.advance(5 * MINUTE);
     says(&approve("cy").await.unwrap_err().to_string(), &["gives no rights for now"]);
-    terminal.store().close().await;
+    terminal.base.store.close().await;
     team.finish().await;
 }
 

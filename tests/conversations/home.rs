@@ -13,7 +13,8 @@ async fn it_shows_each_person_what_is_theirs_and_a_stranger_only_how_to_be_added
     for typed in ["run fix", "run backup", "pause tidy"] {
         team.slack.ask(CY, typed).await;
     }
-    let (card, alert) = (team.slack.card().await, team.slack.alert("a step failed").await);
+    let card = team.slack.card().await;
+    let alert = team.slack.alert("a step failed").await;
     team.slack.press(BO, &card, "Approve").await;
     team.at_rest().await;
 

@@ -6,7 +6,8 @@ use super::team::*;
 
 #[tokio::test]
 async fn steps_beyond_the_limit_wait_their_turn_and_all_get_it() {
-    let (mut team, names) = (Team::new().await, ["a", "b", "c", "d", "e"]);
+    let mut team = Team::new().await;
+    let names = ["a", "b", "c", "d", "e"];
     team.add_config("max_steps = 2");
     names.iter().for_each(|name| team.add_loop(&hourly(name, &slow_command())));
     team.serve().await;

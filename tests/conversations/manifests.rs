@@ -107,18 +107,18 @@ async fn a_deploy_that_swaps_the_folder_by_renaming_raises_nothing() {
     team.add_loop(&tick("old"));
     // Not serving, so that the test decides when it looks.
     let service = Service::open(team.setup()).await.unwrap();
-    service.reload().await.unwrap();
+    service.reloader.reload().await.unwrap();
     for (word, aside) in [("newer", "first"), ("newest", "second")] {
         fs::rename(team.path("manifests"), team.path(aside)).unwrap();
-        assert_eq!(service.reload().await.unwrap(), 1, "one look is no proof that it has gone");
+        assert_eq!(service.reloader.reload().await.unwrap(), 1, "one look is no proof that it has gone");
         fs::create_dir(team.path("manifests")).unwrap();
         team.add_loop(&tick(word));
         // Its files are too fresh to trust, but it is there.
-        service.reload().await.unwrap();
+        service.reloader.reload().await.unwrap();
     }
     tokio::time::sleep(Duration::from_millis(400)).await;
-    service.reload().await.unwrap();
-    service.store().close().await;
+    service.reloader.reload().await.unwrap();
+    service.base.store.close().await;
 
     team.serve().await;
     team.hours(1).await;

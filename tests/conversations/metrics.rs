@@ -67,7 +67,8 @@ async fn a_command_that_a_crash_cut_off_counts_after_the_restart() {
 
 #[tokio::test]
 async fn they_show_findings_spend_and_a_backlog_with_no_text_from_outside() {
-    let (mut team, model) = (Team::new().await, FakeModel::start([Reply::Text("Fine.".into())]).await);
+    let mut team = Team::new().await;
+    let model = FakeModel::start([Reply::Text("Fine.".into())]).await;
     team.add_config(&(model.config("default") + "price = { input = 100, output = 100 }\n"));
     team.add_loop(&(scan().replace("\nschedule", "\n  - { id: ask, agent: { prompt: Well? } }\nschedule")));
     team.fault("web1", "outside-a", "high", "outside words");

@@ -133,7 +133,8 @@ async fn in_a_month_nothing_is_missed_and_little_rings() {
 
     let team = month.team;
     assert_eq!(team.ledger(), ["web1.disk", "web2.nginx", "web1.cert", "web2.inodes"], "just what was approved");
-    let (times, state) = (team.times_run("health").await, team.state("health").await);
+    let times = team.times_run("health").await;
+    let state = team.state("health").await;
     let due: Vec<_> = (1..=24 * DAYS).map(|hour| at(0, hour)).collect();
     // During the pause, and while the bot was down.
     let is_excused = |time: &Timestamp| (at(15, 1)..=at(15, 4)).contains(time) || (at(26, 2)..at(26, 7)).contains(time);
@@ -146,7 +147,8 @@ async fn in_a_month_nothing_is_missed_and_little_rings() {
     println!("{} due: {} runs, {} skipped, {} missed", due.len(), times.len(), state.skipped, state.missed_in_all);
     for room in team.rooms() {
         let posts = [room.posts(OPS), room.posts(ALERTS)].concat();
-        let (digests, edits) = (room.count(OPS, "📋"), posts.iter().map(|seen| seen.edits).sum::<usize>());
+        let digests = room.count(OPS, "📋");
+        let edits = posts.iter().map(|seen| seen.edits).sum::<usize>();
         println!("{}: {} posts, of which {digests} digests; {edits} edits", room.platform, posts.len());
         assert!(posts.len() <= MOST_POSTS && digests == DAYS as usize);
         assert!(edits <= MOST_EDITS);

@@ -42,7 +42,8 @@ async fn of_a_backlog_the_card_goes_first_and_the_rest_in_order() {
 async fn an_outage_of_one_platform_neither_delays_nor_repeats_the_other() {
     for here in 0..2 {
         let team = Team::with(&fix()).await;
-        let (up, down) = (&team.rooms()[here], &team.rooms()[1 - here]);
+        let up = &team.rooms()[here];
+        let down = &team.rooms()[1 - here];
         down.fake.set_down(true);
         up.ask(ANA, "run fix").await;
         let card = up.card().await;
@@ -96,7 +97,8 @@ async fn a_card_that_nobody_has_seen_waits_through_a_crash_and_cannot_be_approve
 async fn a_retry_delay_is_obeyed_also_across_a_restart() {
     for here in 0..2 {
         let mut team = Team::with(&fix()).await;
-        let (slow, other) = (&team.rooms()[here], &team.rooms()[1 - here]);
+        let slow = &team.rooms()[here];
+        let other = &team.rooms()[1 - here];
         slow.fake.throttle_next_post(1800);
         other.ask(ANA, "run fix").await;
         other.card().await;
@@ -138,7 +140,8 @@ async fn a_flood_is_paced_and_nothing_of_it_is_lost() {
 async fn the_stray_copy_of_a_card_whose_reply_was_lost_works_and_loses_its_buttons() {
     for here in 0..2 {
         let team = Team::with(&chatty(0)).await;
-        let (room, other) = (&team.rooms()[here], &team.rooms()[1 - here]);
+        let room = &team.rooms()[here];
+        let other = &team.rooms()[1 - here];
         room.fake.lose_next_reply();
         other.ask(ANA, "run chatty").await;
         team.delivered().await;
@@ -158,7 +161,8 @@ async fn the_stray_copy_of_a_card_whose_reply_was_lost_works_and_loses_its_butto
 async fn a_channel_that_refuses_the_bot_is_escalated_with_the_platforms_code_and_recovers() {
     for (here, code) in ["not_in_channel", "bot was kicked"].into_iter().enumerate() {
         let team = Team::with(&fix()).await;
-        let (room, other) = (&team.rooms()[here], &team.rooms()[1 - here]);
+        let room = &team.rooms()[here];
+        let other = &team.rooms()[1 - here];
         room.fake.refuse(room.id(OPS), true);
         other.ask(ANA, "run fix").await;
         let alert = room.alert(&format!("cannot post to ops in {}", room.platform.title())).await;
@@ -194,7 +198,7 @@ const SUPERGROUP: Ids = Ids { telegram: "-1009001", ..OPS };
 
 #[tokio::test]
 async fn a_group_that_becomes_a_supergroup_is_followed_for_good() {
-    let mut team = Team::with(&fix()).await;
+    let mut team = Team::with(&longer_fix()).await;
     team.telegram.fake.migrate(OPS.telegram, SUPERGROUP.telegram);
     team.slack.ask(ANA, "run fix").await;
     let card = team.telegram.find(SUPERGROUP, "the card", |seen| !seen.buttons.is_empty()).await;
@@ -214,7 +218,7 @@ async fn a_group_that_becomes_a_supergroup_is_followed_for_good() {
 
 #[tokio::test]
 async fn everything_goes_to_the_channels_forum_topic() {
-    let team = Team::with(&fix()).await;
+    let team = Team::with(&longer_fix()).await;
     team.edit_config("telegram = -1002000000001", "telegram = -1002000000001\ntelegram_topic = 42");
     team.slack.ask(ANA, "run fix").await;
     team.telegram.push_back(ANA, &team.telegram.card().await, "again").await;

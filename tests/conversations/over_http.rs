@@ -21,7 +21,8 @@ async fn a_gate_is_decided_over_http_and_polling_takes_over_afterwards() {
     }
 
     says(&team.slack.ask(CY, "run fix").await, &["Started fix #1"]);
-    let (in_slack, in_telegram) = (team.slack.card().await, team.telegram.card().await);
+    let in_slack = team.slack.card().await;
+    let in_telegram = team.telegram.card().await;
     says(&team.slack.press(ANA, &in_slack, "Approve").await, &["needs 1 more"]);
     says(&team.telegram.press(BO, &in_telegram, "Approve").await, &["Approved gate"]);
     assert_eq!(team.ending().await, Reason::PlanVerified);

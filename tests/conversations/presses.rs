@@ -21,7 +21,8 @@ struct Trap {
 impl Trap {
     /// A team whose card is out, and whose next commit will be held.
     async fn at_a_card(moment: Moment) -> (Team, Arc<Self>) {
-        let (mut team, trap) = (Team::new().await, Arc::<Self>::default());
+        let mut team = Team::new().await;
+        let trap = Arc::<Self>::default();
         team.add_loop(&fix());
         let shared = trap.clone();
         team.launch(
@@ -121,7 +122,8 @@ async fn presses_at_the_same_moment_make_one_decision() {
     for (number, labels) in (1..).zip([["Approve", "Approve"], ["Approve", "Reject"], ["Reject", "Approve"]]) {
         team.slack.ask(CY, "run fix").await;
         let name = format!("fix #{number}");
-        let (in_slack, in_telegram) = (team.slack.card_saying(&name).await, team.telegram.card_saying(&name).await);
+        let in_slack = team.slack.card_saying(&name).await;
+        let in_telegram = team.telegram.card_saying(&name).await;
         let answers = tokio::join!(
             team.slack.press(ANA, &in_slack, labels[0]),
             team.slack.press(BO, &in_slack, labels[0]),

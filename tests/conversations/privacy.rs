@@ -20,21 +20,23 @@ async fn a_command_in_another_group_is_answered_privately() {
         room.fake.command(CY.telegram, STRANGERS.telegram, typed).await;
     }
     team.delivered().await;
-    let (public, private) = (room.posts(STRANGERS), room.posts(CY));
+    let public = room.posts(STRANGERS);
+    let private = room.posts(CY);
     assert_eq!((public.len(), private.len()), (commands.len(), commands.len()));
     assert!(public.iter().all(|seen| seen.text.contains("privately") && !seen.text.contains("payroll")), "{public:?}");
     says(&public[6].text, &["That did not work", "telegram = -1002000000777"]);
     says(&private[0].text, &["salary 1234"]);
 
     room.fake.command(CY.telegram, STRANGERS.telegram, "help").await;
-    room.find(STRANGERS, "the help", |seen| seen.text.contains("run LOOP")).await;
+    room.find(STRANGERS, "the help", |seen| seen.text.contains("Start a loop")).await;
     team.finish().await;
 }
 
 #[tokio::test]
 async fn a_private_chat_and_a_channel_that_has_moved_are_answered_in_place() {
     let team = with_a_log().await;
-    let (room, moved) = (&team.telegram, Ids { telegram: "-1009001", ..OPS });
+    let room = &team.telegram;
+    let moved = Ids { telegram: "-1009001", ..OPS };
     room.fake.migrate(OPS.telegram, moved.telegram);
     team.slack.ask(ANA, "run payroll").await;
     room.find(moved, "word of the move", |seen| seen.text.contains("has a new id")).await;

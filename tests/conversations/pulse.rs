@@ -4,7 +4,8 @@ use super::team::*;
 
 /// One that has been pinged once.
 async fn with_a_dead_man() -> (Team, Endpoint) {
-    let (team, switch) = (Team::with(&fix()).await, Endpoint::start().await);
+    let team = Team::with(&fix()).await;
+    let switch = Endpoint::start().await;
     team.add_config(&format!("[pulse]\nurl = \"{}\"\nevery = \"5s\"", switch.url));
     switch.call(&team, 1).await;
     assert_eq!(team.healthz().await.0, 200);
@@ -31,7 +32,8 @@ async fn gets_well(team: &Team, switch: &Endpoint) {
 async fn a_link_that_stays_down_is_told_in_the_other_chat_and_stops_the_ping() {
     for here in 0..2 {
         let (team, switch) = with_a_dead_man().await;
-        let (down, other) = (&team.rooms()[here], &team.rooms()[1 - here]);
+        let down = &team.rooms()[here];
+        let other = &team.rooms()[1 - here];
         let why = format!("link to {} is down", down.platform.title());
         down.fake.set_down(true);
         down.fake.drop_link();

@@ -61,14 +61,15 @@ fn migration_sums() -> Vec<String> {
 /// They name no path, so that they run wherever the store is opened.
 fn loops() -> [(&'static str, String); 4] {
     let plan = |word: &str, finding: Option<&str>| {
-        let (title, commands) = (format!("Mark it {word}"), [format!("echo {word} >>ledger")]);
+        let title = format!("Mark it {word}");
+        let commands = [format!("echo {word} >>ledger")];
         let plan = json!({"title": title, "host": "web1", "risk": "low", "finding": finding, "commands": commands, "verify": "test -s ledger"});
         json!({"id": "plan", "output": "plan", "run": format!("echo '{plan}'")})
     };
     let found = json!({"findings": [{"key": "log", "severity": "high", "title": "The log is too long"}]});
     let look = format!(r#"if [ -e ledger ]; then echo '{{"findings": []}}'; else echo '{found}'; fi"#);
-    let (apply, inspect) =
-        (json!({"id": "execute", "apply": "review"}), |id| json!({"id": id, "output": "findings", "run": look}));
+    let apply = json!({"id": "execute", "apply": "review"});
+    let inspect = |id| json!({"id": id, "output": "findings", "run": look});
     let round =
         json!([plan("trimmed", Some("log")), {"id": "review", "gate": {"plan": "plan"}}, apply, inspect("again")]);
     let all = [
@@ -91,7 +92,8 @@ fn loops() -> [(&'static str, String); 4] {
 }
 
 async fn dump(file: &Path) -> String {
-    let (db, mut sql) = (database(file).await, String::from("PRAGMA foreign_keys = OFF;\nBEGIN;\n"));
+    let db = database(file).await;
+    let mut sql = String::from("PRAGMA foreign_keys = OFF;\nBEGIN;\n");
     let schema = query_as("SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY rowid");
     let schema: Vec<(String, String, String)> = schema.fetch_all(&db).await.expect("a schema");
     for (kind, name, create) in schema {
@@ -161,7 +163,8 @@ async fn upgrade_from(folder: &Path) {
     let mut rooms = team.rooms();
     for Waiting { gate, ledger } in cards.waiting {
         let ([here, there], its_id) = (&rooms, format!("gate {gate}"));
-        let (card, copy) = (here.card_saying(&its_id).await, there.card_saying(&its_id).await);
+        let card = here.card_saying(&its_id).await;
+        let copy = there.card_saying(&its_id).await;
         says(&here.press(ANA, &card, "Approve").await, &["Approved"]);
         says(&there.press(ANA, &copy, "Approve").await, &["is closed"]);
         assert!(there.edited(&copy, "Approved by ana").await.buttons.is_empty());

@@ -26,7 +26,8 @@ async fn a_refused_press_is_answered_in_private_and_audited() {
     team.open_gate().await;
     team.delivered().await;
     for room in team.rooms() {
-        let (card, in_public) = (room.card().await, format!("{:?}", room.posts(OPS)));
+        let card = room.card().await;
+        let in_public = format!("{:?}", room.posts(OPS));
         for label in ["Approve", "Reject", "Push back"] {
             says(&room.press(CY, &card, label).await, &["Only approvers", "ana", "bo"]);
         }
@@ -46,7 +47,8 @@ async fn a_refused_press_is_answered_in_private_and_audited() {
 async fn a_person_in_two_chats_is_one_vote() {
     let team = Team::with(&fix().replace("expires: 4h", "quorum: 2")).await;
     team.slack.ask(CY, "run fix").await;
-    let (in_slack, in_telegram) = (team.slack.card().await, team.telegram.card().await);
+    let in_slack = team.slack.card().await;
+    let in_telegram = team.telegram.card().await;
     says(&team.slack.press(ANA, &in_slack, "Approve").await, &["needs 1 more"]);
     says(&team.telegram.press(ANA, &in_telegram, "Approve").await, &["You have already approved"]);
     assert_eq!(team.ledger(), [""; 0]);

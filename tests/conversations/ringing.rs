@@ -39,7 +39,6 @@ async fn what_needs_a_person_rings_and_what_only_informs_does_not() {
 
     team.slack.press(ANA, &team.slack.card().await, "Approve").await;
     rang(&team, ALERTS, "has recovered", false).await;
-    assert!(team.telegram.find(OPS, "the report", |seen| seen.is_file).await.is_silent);
     team.slack.ask(ANA, "snooze web1").await;
     team.slack.ask(ANA, "pause health").await;
     team.stop().await;

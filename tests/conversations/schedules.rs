@@ -39,7 +39,8 @@ async fn a_due_time_makes_one_run_at_whichever_commit_the_bot_crashes() {
         team.stop().await;
         team.clock.advance_to(team.next_full_hour());
         // Each commit passes the hook twice: before, and after.
-        let (blown, passed) = (CancellationToken::new(), AtomicUsize::new(0));
+        let blown = CancellationToken::new();
+        let passed = AtomicUsize::new(0);
         let fuse = blown.clone();
         let hook: CommitHook = Arc::new(move |_| match passed.fetch_add(1, Ordering::SeqCst) + 1 >= point {
             true => {

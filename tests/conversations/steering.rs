@@ -92,7 +92,7 @@ async fn only_a_run_that_is_out_of_budget_can_be_extended() {
     says(&team.slack.ask(CY, "extend job#1").await, &["Only approvers"]);
     says(&team.telegram.ask(BO, "extend job#1").await, &["Extended job #1"]);
     assert_eq!(team.ending().await, Reason::GoalMet);
-    says(&team.slack.ask(BO, "extend job#1").await, &["Only a run that is out of budget"]);
+    says(&team.slack.ask(BO, "extend job#1").await, &["is not out of budget"]);
     team.finish().await;
 }
 

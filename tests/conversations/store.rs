@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use loopbot_model::message::Message;
 use loopbot_model::{Audit, Platform, Reason, Timestamp, time};
-use loopbot_store::{Content, Error, Letter, Mail, Priority, Recipient, Store};
+use loopbot_store::{Content, Error, OutboxMessage, OutboxRow, Priority, Recipient, Store};
 use tempfile::TempDir;
 
 use super::team::{ANA, Team, fix};
@@ -37,13 +37,14 @@ async fn new_store() -> (Store, Place) {
     (place.open().await.expect("a new store"), place)
 }
 
-fn letter(key: &str, words: &str, priority: Priority) -> Letter {
-    let (to, content) = (Recipient::Channel("ops".into()), Content::Message(Message::saying(words)));
-    Letter { key: key.into(), to, content, priority, under: None, run: None, edit_only: false }
+fn letter(key: &str, words: &str, priority: Priority) -> OutboxMessage {
+    let to = Recipient::Channel("ops".into());
+    let content = Content::Message(Message::saying(words));
+    OutboxMessage { key: key.into(), to, content, priority, under: None, run: None, edit_only: false }
 }
 
-async fn next(tx: &mut loopbot_store::Tx, now: Timestamp) -> Option<Mail> {
-    tx.next_mail(Platform::Slack, now).await.expect("an outbox").0.pop()
+async fn next(tx: &mut loopbot_store::Tx, now: Timestamp) -> Option<OutboxRow> {
+    tx.next_outbox_rows(Platform::Slack, now).await.expect("an outbox").0.pop()
 }
 
 #[tokio::test]
@@ -55,7 +56,7 @@ async fn a_file_shows_that_someone_else_has_written_and_a_server_does_not() {
     let other = place.open().await.unwrap();
     let wal = std::fs::File::open(format!("{}-wal", place.file.display())).unwrap();
     wal.set_modified(NOW.into()).unwrap();
-    other.agenda().await.unwrap();
+    other.due_work().await.unwrap();
     assert_eq!(store.last_write(), Some(NOW.into()), "reading is not writing");
 
     let mut tx = other.write().await.unwrap();
@@ -129,15 +130,16 @@ async fn several_may_open_a_new_database_at_once() {
 async fn a_letter_that_changes_while_it_is_being_sent_is_sent_again() {
     let (store, _place) = new_store().await;
     let mut tx = store.write().await.unwrap();
-    let (running, done) = (letter("status", "running", Priority::Routine), letter("status", "done", Priority::Routine));
+    let running = letter("status", "running", Priority::Routine);
+    let done = letter("status", "done", Priority::Routine);
     tx.send(Platform::Slack, &running).await.unwrap();
     let on_its_way = next(&mut tx, NOW).await.unwrap();
     tx.send(Platform::Slack, &done).await.unwrap();
-    tx.save_mail(&on_its_way, true).await.unwrap();
+    tx.save_outbox_row(&on_its_way, true).await.unwrap();
 
     let again = next(&mut tx, NOW).await.unwrap();
-    assert_eq!(again.letter, done);
-    tx.save_mail(&again, true).await.unwrap();
+    assert_eq!(again.outgoing, done);
+    tx.save_outbox_row(&again, true).await.unwrap();
     tx.send(Platform::Slack, &done).await.unwrap();
     assert!(next(&mut tx, NOW).await.is_none(), "the same words need no edit");
 }
@@ -148,7 +150,7 @@ async fn a_letter_that_is_put_off_does_not_wait_for_a_clock_that_has_gone_back()
     let mut tx = store.write().await.unwrap();
     tx.send(Platform::Slack, &letter("status", "running", Priority::Routine)).await.unwrap();
     let mail = next(&mut tx, at(7200)).await.unwrap();
-    tx.save_mail(&Mail { not_before: at(7260), ..mail }, false).await.unwrap();
+    tx.save_outbox_row(&OutboxRow { not_before: at(7260), ..mail }, false).await.unwrap();
 
     assert!(next(&mut tx, at(7200)).await.is_none());
     assert!(next(&mut tx, at(3600)).await.is_some());
@@ -173,7 +175,8 @@ async fn two_decisions_from_the_same_state_of_a_run_cannot_both_be_stored() {
 #[tokio::test]
 async fn names_sort_by_their_bytes_and_any_text_can_be_looked_up() {
     let (store, _place) = new_store().await;
-    let (mut tx, names) = (store.write().await.unwrap(), ["a-z", "a0", "a_b", "ab"]);
+    let mut tx = store.write().await.unwrap();
+    let names = ["a-z", "a0", "a_b", "ab"];
     for name in names.iter().rev() {
         tx.save_loop_state(&(*name).into(), &Default::default()).await.unwrap();
     }

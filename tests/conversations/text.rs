@@ -35,7 +35,7 @@ async fn a_long_plan_is_shown_in_full_before_its_buttons() {
 async fn odd_text_is_shown_and_run_as_it_is_written() {
     let odd = "<!channel> @everyone <@U0000000ANA> *a* _b_ `c` &amp; <script>x</script> [d](e) \\n $(f) 日本 🙂";
     let command = format!("printf '%s\\n' '{odd}' >>'$HERE/ledger'");
-    let team = Team::with(&fix_with(json!({"title": odd, "why": odd, "commands": [command]}))).await;
+    let team = Team::with(&fix_with(json!({"title": odd, "why": odd, "commands": [command, "true"]}))).await;
     team.slack.ask(ANA, "run fix").await;
     for room in team.rooms() {
         assert_eq!(room.card().await.text.matches(odd).count(), 3);
@@ -67,7 +67,8 @@ async fn a_token_that_is_printed_or_pasted_goes_no_further() {
     gate: { prompt: Go on, push_back: leak }
 params:
   note: { type: string, default: none }";
-    let (team, tokens) = (Team::with(&manifest("leak", steps)).await, TOKENS.join(" "));
+    let team = Team::with(&manifest("leak", steps)).await;
+    let tokens = TOKENS.join(" ");
     team.write("tokens", &format!("found {tokens}"));
     let refusal = team.slack.ask(ANA, &format!("run leak note=\"{tokens}\"")).await;
     assert!(refusal.contains("A param holds a secret"), "{refusal}");

@@ -15,7 +15,8 @@ fn direct(who: Ids) -> Ids {
 async fn the_start_of_an_id_decides_nothing_and_is_enough_to_look() {
     let team = Team::with(&fix_with(json!({"commands": ["false"]}))).await;
     team.slack.ask(ANA, "run fix").await;
-    let (gate, run) = (gate_on(&team.slack.card().await), team.run().await.unwrap().id.short());
+    let gate = gate_on(&team.slack.card().await);
+    let run = team.run().await.unwrap().id.short();
     for room in team.rooms() {
         for typed in [
             format!("approve {}", &gate[..1]),
@@ -85,7 +86,8 @@ async fn a_forms_answers_are_mended_too_but_a_choice_is_taken_as_it_is_offered()
 async fn notes_that_are_no_reply_are_answered_once_with_how_to_send_them() {
     let team = Team::with(&fix()).await;
     team.slack.ask(ANA, "run fix").await;
-    let (card, room) = (team.telegram.card().await, &team.telegram);
+    let card = team.telegram.card().await;
+    let room = &team.telegram;
     room.fake.press(ANA.telegram, &card, "Push back").await;
     let prompt = room.sees("A message that is not a reply does not count").await;
     room.fake.say(BO.telegram, OPS.telegram, "what is this about?").await;

@@ -43,7 +43,8 @@ async fn an_event_is_accepted_only_once_it_is_stored_and_its_body_stays_data() {
     assert_eq!(status(word(&team, text).await).await, 503);
     team.jam("hooks", false).await;
 
-    let (lock, mut retry) = (team.write_lock().await, std::pin::pin!(accepted(word(&team, text).await)));
+    let lock = team.write_lock().await;
+    let mut retry = std::pin::pin!(accepted(word(&team, text).await));
     assert!(tokio::time::timeout(Duration::from_millis(300), &mut retry).await.is_err(), "it answered too soon");
     drop(lock);
     assert!(!retry.await, "what was not stored does not count as seen");

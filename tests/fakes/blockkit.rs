@@ -55,7 +55,10 @@ fn input(block: &Value) -> Result<String, String> {
 }
 
 fn read(blocks: &Value, most: usize, seen: Seen) -> Result<Seen, String> {
-    let (mut lines, mut buttons, mut data, mut links) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut lines = Vec::new();
+    let mut buttons = Vec::new();
+    let mut data = Vec::new();
+    let mut links = Vec::new();
     for block in list(blocks, most)? {
         match block["type"].as_str() {
             Some("section") => lines.push(plain(&block["text"], 3000)?),

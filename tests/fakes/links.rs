@@ -13,7 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use axum::body::Bytes;
 use axum::http::HeaderMap;
-use loopbot_chat::{Answer, Chat, Inbox, Input, NotStored, Request, Said};
+use loopbot_chat::{Answer, Chat, Inbox, Input, InputKind, NotStored, Request};
 use loopbot_model::message::{Action, Button, Message};
 use loopbot_model::{Account, Address, Platform, Sha256};
 use tokio::task::JoinHandle;
@@ -104,13 +104,16 @@ impl Rig {
     }
 
     async fn listen_to(fake: FakeChat, link: Link, script: Arc<Script>) -> Self {
-        let (is_called, stop) = (matches!(link, Link::Http(_)), CancellationToken::new());
+        let is_called = matches!(link, Link::Http(_));
+        let stop = CancellationToken::new();
         let chat = if is_called { fake.client_over_http() } else { fake.client() };
         if is_called {
             fake.call_at(open_port(chat.clone()).await);
         }
         let listening = tokio::spawn({
-            let (chat, script, stop) = (chat.clone(), script.clone(), stop.clone());
+            let chat = chat.clone();
+            let script = script.clone();
+            let stop = stop.clone();
             async move { chat.listen(script, stop).await }
         });
         Self { fake, chat, script, stop, listening }
@@ -128,8 +131,8 @@ impl Rig {
         self.script.inputs.lock().expect("no panic").clone()
     }
 
-    fn last_said(&self) -> Said {
-        self.inputs().pop().expect("an input").said
+    fn last_said(&self) -> InputKind {
+        self.inputs().pop().expect("an input").kind
     }
 
     fn links(&self) -> Vec<Result<(), String>> {

@@ -95,7 +95,8 @@ impl FakeChat {
         let api_url = self.api_url();
         match self.platform {
             Platform::Slack => {
-                let (bot_token, signing_secret) = (SLACK_BOT_TOKEN.into(), SLACK_SIGNING_SECRET.into());
+                let bot_token = SLACK_BOT_TOKEN.into();
+                let signing_secret = SLACK_SIGNING_SECRET.into();
                 let settings = slack::HttpSettings { api_url, bot_token, signing_secret };
                 Arc::new(slack::Slack::over_http(settings).expect("valid settings"))
             }

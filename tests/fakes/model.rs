@@ -26,7 +26,8 @@ impl FakeModel {
     pub async fn start(replies: impl IntoIterator<Item = Reply>) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a free port");
         let url = format!("http://{}/v1", listener.local_addr().expect("a bound address"));
-        let (script, requests) = (Arc::new(Mutex::new(VecDeque::from_iter(replies))), Arc::<Mutex<Vec<_>>>::default());
+        let script = Arc::new(Mutex::new(VecDeque::from_iter(replies)));
+        let requests = Arc::<Mutex<Vec<_>>>::default();
         let heard = requests.clone();
         let answer = async move |request: String| {
             heard.lock().expect("no panic").push(request);

@@ -75,7 +75,8 @@ fn json_in(bytes: &[u8]) -> Result<Value, String> {
 impl Monitors {
     pub async fn start() -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a free port");
-        let (address, state) = (listener.local_addr().expect("a bound address").to_string(), Arc::default());
+        let address = listener.local_addr().expect("a bound address").to_string();
+        let state = Arc::default();
         let shared: Arc<Mutex<State>> = Arc::clone(&state);
         let take = async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
             let answer = shared.lock().expect("no panic").answer(&method, &uri, &headers, &body);
@@ -139,7 +140,8 @@ impl State {
 
     fn route(&mut self, method: &Method, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Result<Response, String> {
         let Query(query) = Query::<BTreeMap<String, String>>::try_from_uri(uri).map_err(|why| why.to_string())?;
-        let (path, asked) = (uri.path().split('/').skip(1).collect::<Vec<_>>(), |key| query.get(key).cloned());
+        let path = uri.path().split('/').skip(1).collect::<Vec<_>>();
+        let asked = |key| query.get(key).cloned();
         let is_for_langsmith = uri.path().starts_with("/api/v1/");
         must(header(headers, "x-api-key") == if is_for_langsmith { LANGSMITH_KEY } else { "" }, "the right key")?;
         if is_for_langsmith && self.workspace.is_some_and(|id| id != header(headers, "x-tenant-id")) {
@@ -183,7 +185,9 @@ impl State {
         else {
             return Err("an envelope of one item has three lines".into());
         };
-        let (envelope, item, event) = (json_in(envelope)?, json_in(item)?, json_in(payload)?);
+        let envelope = json_in(envelope)?;
+        let item = json_in(item)?;
+        let event = json_in(payload)?;
         must(item["type"] == "event" && item["length"] == payload.len(), "an event, and its length")?;
         let id = |of: &Value| of["event_id"].as_str().unwrap_or_default().replace('-', "");
         must(

@@ -57,7 +57,8 @@ impl FakeProxy {
 
 async fn tunnel(client: TcpStream, allowed: Vec<&str>, tls: TlsAcceptor, fake: SocketAddr) -> std::io::Result<()> {
     use base64::prelude::{BASE64_STANDARD, Engine};
-    let (mut client, mut head) = (BufReader::new(client), String::new());
+    let mut client = BufReader::new(client);
+    let mut head = String::new();
     while client.read_line(&mut head).await? > "\r\n".len() {}
     if !head.contains(&format!("Basic {}", BASE64_STANDARD.encode(format!("bot:{PASSWORD}")))) {
         return client.write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n").await;
@@ -66,6 +67,7 @@ async fn tunnel(client: TcpStream, allowed: Vec<&str>, tls: TlsAcceptor, fake: S
         return client.write_all(b"HTTP/1.1 403 Forbidden\r\n\r\n").await;
     }
     client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
-    let (mut client, mut fake) = (tls.accept(client).await?, TcpStream::connect(fake).await?);
+    let mut client = tls.accept(client).await?;
+    let mut fake = TcpStream::connect(fake).await?;
     tokio::io::copy_bidirectional(&mut client, &mut fake).await.map(drop)
 }

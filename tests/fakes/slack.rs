@@ -77,7 +77,8 @@ pub fn press_payload(shared: &Shared, user: &str, on: &Seen, data: &str) -> Valu
 }
 
 pub fn visit_payload(shared: &Shared, user: &str, tab: &str) -> Value {
-    let (id, event) = (shared.lock().next_id(), json!({ "type": "app_home_opened", "user": user, "tab": tab }));
+    let id = shared.lock().next_id();
+    let event = json!({ "type": "app_home_opened", "user": user, "tab": tab });
     json!({ "type": "event_callback", "team_id": TEAM, "event_id": format!("Ev{id}"), "event": event })
 }
 
@@ -109,7 +110,8 @@ pub async fn submit(shared: &Shared, user: &str, changes: &[(&str, &str)]) -> Ve
     let mut view = until("a modal", || shared.lock().slack.modals.remove(user)).await;
     let mut values = json!({});
     for input in view["blocks"].as_array().into_iter().flatten().filter(|block| block["type"] == "input") {
-        let (id, element) = (string(&input["block_id"]), &input["element"]);
+        let id = string(&input["block_id"]);
+        let element = &input["element"];
         let change = changes.iter().find(|(field, _)| *field == id).map(|(_, text)| *text);
         let (key, value) = match (element["options"].as_array(), change) {
             (None, None) => ("value", element["initial_value"].clone()),
@@ -331,7 +333,8 @@ async fn respond(
         return (StatusCode::NOT_FOUND, "expired_url").into_response();
     };
     interaction.responses += 1;
-    let (user, chat) = (interaction.user.clone(), interaction.chat.clone());
+    let user = interaction.user.clone();
+    let chat = interaction.chat.clone();
     reply(if interaction.responses > 5 {
         Err(state.fault("used_url", "a response URL works 5 times"))
     } else if interaction.is_press && args["replace_original"] != false {
@@ -344,7 +347,8 @@ async fn respond(
 /// Returns the new message's id.
 fn add(state: &mut state::State, chat: &str, private_to: Option<&str>, args: &Value) -> Result<String, String> {
     let id = format!("1790000000.{:06}", state.next_id());
-    let (under, private_to) = (args["thread_ts"].as_str().map(String::from), private_to.map(String::from));
+    let under = args["thread_ts"].as_str().map(String::from);
+    let private_to = private_to.map(String::from);
     let seen = show(state, Seen { chat: chat.into(), id: id.clone(), under, private_to, ..Seen::default() }, args)?;
     state.messages.push(seen);
     Ok(id)

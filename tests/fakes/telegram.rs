@@ -118,7 +118,8 @@ async fn api(
     Path(path): Path<(String, String)>,
     request: Request,
 ) -> Response {
-    let (uri, method) = (request.uri().clone(), path.1.to_lowercase());
+    let uri = request.uri().clone();
+    let method = path.1.to_lowercase();
     let Some(args) = arguments(&method, request).await else { return cut_off() };
     let is_post = method == "sendmessage";
     shared.lock().posts_attempted += usize::from(is_post);
@@ -134,7 +135,8 @@ async fn api(
     if method == "setwebhook" {
         return set_webhook(shared, &args);
     }
-    let (mut state, chat) = (shared.lock(), args["chat_id"].to_string());
+    let mut state = shared.lock();
+    let chat = args["chat_id"].to_string();
     let methods = [("sendmessage", Method::Post), ("editmessagetext", Method::Edit), ("senddocument", Method::Upload)];
     if let Some(seconds) = state.retry_after(HashMap::from(methods).remove(method.as_str()), &chat) {
         return error(
@@ -162,7 +164,8 @@ async fn arguments(method: &str, request: Request) -> Option<Value> {
     if method != "senddocument" {
         return Some(Json::<Value>::from_request(request, &()).await.ok()?.0);
     }
-    let (mut form, mut args) = (Multipart::from_request(request, &()).await.ok()?, json!({}));
+    let mut form = Multipart::from_request(request, &()).await.ok()?;
+    let mut args = json!({});
     while let Some(field) = form.next_field().await.ok()? {
         let name = if field.file_name().is_some() { "content" } else { field.name()? }.to_owned();
         let text = field.text().await.ok()?;
@@ -251,7 +254,8 @@ fn call(state: &mut state::State, method: &str, args: &Value) -> Result<Value, S
             }
             let under = parent(state, &chat, &args["reply_parameters"])?;
             let id = state.next_id().to_string();
-            let (is_file, is_silent) = (method == "senddocument", args["disable_notification"] == true);
+            let is_file = method == "senddocument";
+            let is_silent = args["disable_notification"] == true;
             let blank = Seen { chat, id, under, topic, is_file, is_silent, ..Seen::default() };
             let seen = show(state, blank, args)?;
             state.messages.push(seen.clone());

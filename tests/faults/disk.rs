@@ -19,7 +19,8 @@ const WHILE_FULL: Duration = Duration::from_secs(5);
 
 /// A test cannot leave its mount namespace, so it runs again in a new one.
 fn run_again_with_own_mounts() {
-    let (scratch, mut test) = (tempfile::tempdir().expect("a scratch folder"), Command::new("unshare"));
+    let scratch = tempfile::tempdir().expect("a scratch folder");
+    let mut test = Command::new("unshare");
     test.args(["--map-root-user", "--mount"]).arg(std::env::current_exe().expect("the test binary"));
     test.args(["--ignored", "--exact", std::thread::current().name().expect("a test's thread has its name")]);
     let output = test.env(IS_INSIDE, "1").env("TMPDIR", scratch.path()).output().expect("util-linux's unshare");
@@ -59,7 +60,8 @@ async fn on_a_full_disk_nothing_is_acknowledged_or_started_and_with_room_all_goe
     for name in ["slow", "one", "two"] {
         site.start(name).await;
     }
-    let (in_slack, in_telegram) = (site.slack.card("one").await, site.telegram.card("two").await);
+    let in_slack = site.slack.card("one").await;
+    let in_telegram = site.telegram.card("two").await;
     site.slack.approve(&site.slack.card("slow").await).await;
     site.marked("began").await;
     site.slack.card("two").await;

@@ -60,7 +60,9 @@ struct Trial {
 #[test]
 fn sigkill_loses_no_decision_and_repeats_no_command() {
     let kills = std::env::var("LOOPBOT_KILLS").map_or(12, |kills| kills.parse().expect("LOOPBOT_KILLS is a number"));
-    let (began, mut tally, taken) = (Instant::now(), Tally::new(), AtomicUsize::new(0));
+    let began = Instant::now();
+    let mut tally = Tally::new();
+    let taken = AtomicUsize::new(0);
     let work = || {
         let firsts = std::iter::repeat_with(|| taken.fetch_add(KILLS_A_STORE, Ordering::Relaxed));
         firsts
@@ -100,7 +102,9 @@ impl Trial {
             |nth| format!("{}; sleep .05; {}", mark(&format!("began {nth} RUN")), mark(&format!("ended {nth} RUN")));
         LOOPS.iter().for_each(|name| site.add_plan(name, &[&command(1), &command(2)]));
         let (tally, verdicts, acknowledged, pressed, decisions, other_inputs) = Default::default();
-        let (rng, runs_asked, runs_acknowledged) = (Rng::new(), LOOPS.len(), LOOPS.len());
+        let rng = Rng::new();
+        let runs_asked = LOOPS.len();
+        let runs_acknowledged = LOOPS.len();
         // So that the first kills already have cards to press.
         let bot = site.serve().await;
         for name in LOOPS {
@@ -128,8 +132,10 @@ impl Trial {
 
     async fn live_and_die(&mut self, aim: Aim) {
         self.site.sides().iter().for_each(|side| side.fake.drop_link());
-        let (old_lines, bot) = (self.site.ledger().len(), self.site.desk.start("serve"));
-        let (mut end, mut new_runs) = (Instant::now() + PATIENCE, 1);
+        let old_lines = self.site.ledger().len();
+        let bot = self.site.desk.start("serve");
+        let mut end = Instant::now() + PATIENCE;
+        let mut new_runs = 1;
         if aim == Aim::Start {
             end = Instant::now() + Duration::from_millis(self.rng.u64(..700));
         }
@@ -182,7 +188,8 @@ impl Trial {
     }
 
     fn ask_for_a_run(&mut self) -> bool {
-        let (side, name) = (self.site.sides()[self.rng.usize(..2)].clone(), LOOPS[self.rng.usize(..LOOPS.len())]);
+        let side = self.site.sides()[self.rng.usize(..2)].clone();
+        let name = LOOPS[self.rng.usize(..LOOPS.len())];
         if !side.fake.is_connected() {
             return false;
         }
@@ -248,7 +255,9 @@ impl Trial {
 
     /// One more start, with nobody pressing anything.
     async fn finish(mut self) -> Tally {
-        let (bot, store, began) = (self.site.serve().await, self.site.store().await, Instant::now());
+        let bot = self.site.serve().await;
+        let store = self.site.store().await;
+        let began = Instant::now();
         // Telegram delivers in order, so after this nothing older is on its way.
         self.site.telegram.fake.command(ANA.telegram, ANA.telegram, "help").await;
         let runs = loop {

@@ -79,8 +79,11 @@ async fn relay(to: u16, cuts: broadcast::Sender<Cut>) -> u16 {
 }
 
 async fn cut_in_mid_command(cut: Cut) {
-    let (fleet, desk, cuts) = (Fleet::up(), Desk::new(), broadcast::Sender::new(1));
-    let (sshd, direct) = (fleet.port + 1, std::fs::read_to_string(fleet.folder.path().join("ssh_config")));
+    let fleet = Fleet::up();
+    let desk = Desk::new();
+    let cuts = broadcast::Sender::new(1);
+    let sshd = fleet.port + 1;
+    let direct = std::fs::read_to_string(fleet.folder.path().join("ssh_config"));
     let detour = format!("Host web1\n  Port {}\n  HostKeyAlias [127.0.0.1]:{sshd}\n", relay(sshd, cuts.clone()).await);
     desk.write("ssh_config", &(detour + &direct.expect("the fleet's ssh config")));
     let config = desk.read("loopbot.toml").replace("local = true", "ssh = 'web1'");

@@ -26,7 +26,9 @@ pub struct Side {
 impl Site {
     pub async fn new() -> Self {
         let side = async |platform| Side { fake: FakeChat::start(platform).await, platform };
-        let (mut desk, slack, telegram) = (Desk::empty(), side(Platform::Slack).await, side(Platform::Telegram).await);
+        let mut desk = Desk::empty();
+        let slack = side(Platform::Slack).await;
+        let telegram = side(Platform::Telegram).await;
         let ids = |Ids { slack, telegram }| format!("{{ slack = '{slack}', telegram = {telegram} }}");
         let config = [
             format!("slack.api_url = '{}'\ntelegram.api_url = '{}'", slack.fake.api_url(), telegram.fake.api_url()),

@@ -272,7 +272,7 @@ fn neither_notes_nor_a_later_repeat_hide_that_a_model_judged() {
     let judged =
         "{ id: go, repeat: { until: memory == 'done', steps: [{ id: ask, agent: { prompt: Done? }, memory: true }] } }";
     let later = "{ id: send, repeat: { until: steps.up.ok, steps: [{ id: up, run: x }] } }";
-    assert_eq!(load(&format!("steps: [{judged}, {later}]"), &directory()).verification().level, Level::Judgement);
+    assert_eq!(load(&format!("steps: [{judged}, {later}]"), &config()).verification().level, Level::Judgement);
 }
 
 #[test]
@@ -293,5 +293,5 @@ fn a_goal_that_only_a_model_judges_is_said_to_be() {
     s.finish("ask:default", output(Output::Json(json!({"done": true}))));
     assert_eq!((s.state().as_str(), s.run().summary().is_judged), ("verified-complete goal_met", true));
     assert_says(loopbot_chat::cards::status(s.view()).first_line(), "goal met, by a model's judgement only");
-    assert_says(loopbot_report::html(s.run(), s.manifest(), s.directory.timezone), "judgement only");
+    assert_says(loopbot_report::html(s.run(), s.manifest(), s.config.timezone), "judgement only");
 }

@@ -22,7 +22,9 @@ fn group(alerts: &[Value]) -> Value {
 
 #[test]
 fn an_alert_is_a_finding_until_its_sender_resolves_it() {
-    let (mut s, web1, web2) = (Stage::watching(ALERTS), alert("firing", "web1:9100"), alert("firing", "web2:9100"));
+    let mut s = Stage::watching(ALERTS);
+    let web1 = alert("firing", "web1:9100");
+    let web2 = alert("firing", "web2:9100");
     s.hook(group(std::slice::from_ref(&web1))).hears(&["New: HIGH · web1 · The mail queue is long"]);
     assert_says(s.last_post(), "812 mails wait.");
     s.hook(group(std::slice::from_ref(&web2))).hears(&["New: HIGH · web2"]).hook(group(&[web1])).hears(&[]);
@@ -127,7 +129,9 @@ fn an_alert_that_starts_anew_is_news_and_a_late_end_of_the_first_does_not_resolv
 
 #[test]
 fn an_alert_that_is_no_longer_repeated_is_closed_and_not_as_resolved() {
-    let (mut s, web1, web2) = (Stage::watching(ALERTS), alert("firing", "web1"), alert("firing", "web2"));
+    let mut s = Stage::watching(ALERTS);
+    let web1 = alert("firing", "web1");
+    let web2 = alert("firing", "web2");
     s.hook(group(&[web1.clone(), web2.clone()])).so_far().wait("24h").hook(group(&[web2])).wait("119m").hears(&[]);
     s.wait("1m").hears(&["No longer heard of: HIGH · web1"]);
     assert_eq!(s.open_findings().len(), 1);
@@ -172,7 +176,8 @@ fn a_rule_that_grafana_cannot_evaluate_is_shown_as_that_and_resolves_nothing() {
     let one = |status: &str, labels: Value, notes: Value| {
         group(&[json!({"status": status, "labels": labels, "annotations": notes})])
     };
-    let (rule, stuck) = (json!({"alertname": "Queue age"}), json!({"summary": "Orders are stuck"}));
+    let rule = json!({"alertname": "Queue age"});
+    let stuck = json!({"summary": "Orders are stuck"});
     let mut s = Stage::watching(ALERTS);
     s.hook(one("firing", rule.clone(), stuck.clone())).so_far();
     s.hook(one("firing", json!({"alertname": "DatasourceNoData", "rulename": "Queue age"}), stuck.clone()));

@@ -7,14 +7,19 @@ use super::props::person;
 #[test]
 fn every_kind_of_row_is_flat_and_reads_back_as_it_was() {
     let (at, sha256): (Timestamp, _) = ("2026-06-01T10:05:00.25Z".parse().unwrap(), Sha256::from([0xab; 32]));
-    let (run, by) = (RunId::from_seed(&sha256), || person("ana"));
-    let (job, gate, name) = (JobId { run, serial: 4 }, || GateId::from("k3f9x"), || LoopName::from("trim"));
+    let run = RunId::from_seed(&sha256);
+    let by = || person("ana");
+    let job = JobId { run, serial: 4 };
+    let gate = || GateId::from("k3f9x");
+    let name = || LoopName::from("trim");
     let started = |trigger| {
         let params = [("percent".into(), 90.into())].into();
         Audit::RunStarted { loop_name: name(), number: 7, version: sha256, trigger, params }
     };
     let command = |destination| {
-        let (host, role, text) = ("web1".into(), Role::Command, "echo \"a\"\n\\b".into());
+        let host = "web1".into();
+        let role = Role::Command;
+        let text = "echo \"a\"\n\\b".into();
         Audit::CommandStarted { gate: gate(), job, host, destination, queue: None, role, text }
     };
     let ended = |exit| Audit::CommandEnded { gate: gate(), job, exit };
@@ -22,7 +27,8 @@ fn every_kind_of_row_is_flat_and_reads_back_as_it_was() {
     let snoozed = |of| Audit::Snoozed { loop_name: name(), snooze: Snooze { of, until: at, by: by(), why: None } };
     let decision =
         Decision { verdict: Verdict::Reject, by: by(), note: Some("not now".into()), answers: [].into(), at };
-    let (account, call) = (Account { via: Via::Telegram, id: "999".into() }, "read_file path=/etc/motd".into());
+    let account = Account { via: Via::Telegram, id: "999".into() };
+    let call = "read_file path=/etc/motd".into();
     let rows = [
         Audit::ManifestChanged { loop_name: name(), version: sha256, previous: None },
         Audit::ManifestRemoved { loop_name: name(), previous: sha256 },
@@ -36,7 +42,7 @@ fn every_kind_of_row_is_flat_and_reads_back_as_it_was() {
         ended(Exit::Code(0)),
         ended(Exit::TimedOut),
         ended(Exit::Unknown("the link broke".into())),
-        Audit::Looked { job, look: Look { call, sha256, problem: None, host: None, was_unreachable: false } },
+        Audit::Looked { job, look: ToolCall { call, sha256, problem: None, host: None, was_unreachable: false } },
         Audit::StopAsked { by: by() },
         Audit::Extended { by: by() },
         Audit::RunEnded { reason: Reason::Stopped },
@@ -54,7 +60,8 @@ fn every_kind_of_row_is_flat_and_reads_back_as_it_was() {
         Audit::Demoted { loop_name: name(), from: Autonomy::Apply, why: "A plan failed.".into() },
         Audit::Restored { backup_at: at },
     ];
-    let (mut head, mut all) = (AuditHead::default(), String::new());
+    let mut head = AuditHead::default();
+    let mut all = String::new();
     for row in rows {
         let line = head.append(Some(run), &row, at).unwrap();
         assert_eq!(serde_json::from_str::<Audit>(&line).unwrap(), row);

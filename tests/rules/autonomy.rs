@@ -1,5 +1,6 @@
 //! Earned autonomy: what a promotion takes, what it lets run, and what ends it.
 
+use loopbot_engine::LoopEvent;
 use loopbot_engine::Seen;
 use loopbot_model::*;
 
@@ -28,7 +29,7 @@ impl Stage {
     }
 
     pub fn promote(&mut self, who: &str) -> Result<Autonomy, String> {
-        self.watch(|watch| watch.promote(&person(who))).map(|(level, _)| level).map_err(|why| why.to_string())
+        self.try_promote(who).map(|(level, _)| level).map_err(|why| why.to_string())
     }
 
     pub fn at(level: Autonomy) -> Self {
@@ -45,7 +46,7 @@ impl Stage {
     }
 
     fn level(&self) -> Autonomy {
-        self.shared().state.trust.level(self.manifest(), &self.directory)
+        loopbot_engine::policy::autonomy(&self.shared().state.trust, self.manifest(), &self.config)
     }
 }
 
@@ -58,12 +59,12 @@ fn a_manifest_alone_gets_no_further_than_draft() {
 #[test]
 fn a_promotion_takes_a_value_or_an_opt_out_for_each_service_that_the_build_can_send_to() {
     let mut s = Stage::empty();
-    s.directory.telemetry.built = Sink::ALL.iter().copied().collect();
-    s.directory.telemetry.defaults.langsmith_project = Some("ops".into());
+    s.config.telemetry.built = Sink::ALL.iter().copied().collect();
+    s.config.telemetry.defaults.langsmith_project = Some("ops".into());
     let why = s.proves_itself(5).promote("cy").unwrap_err();
     let fix = "Set `sentry_dsn` in its manifest or under `[defaults]`, to a value or to `\"\"` to opt out.";
     assert!(why.ends_with(&format!("cannot be promoted. {fix}")), "{why}");
-    s.directory.telemetry.defaults.sentry_dsn = Some(String::new());
+    s.config.telemetry.defaults.sentry_dsn = Some(String::new());
     assert_eq!(s.promote("cy"), Ok(Autonomy::Apply));
 }
 
@@ -131,15 +132,16 @@ fn a_veto_stops_it() {
 
 #[test]
 fn nothing_runs_unasked_or_is_promoted_while_the_config_is_broken() {
-    let (mut at_once, mut after_a_wait) = (Stage::at(Autonomy::Autonomous), Stage::at(Autonomy::Apply));
-    at_once.directory.is_stale = true;
+    let mut at_once = Stage::at(Autonomy::Autonomous);
+    let mut after_a_wait = Stage::at(Autonomy::Apply);
+    at_once.config.is_stale = true;
     at_once.plans(trim());
-    after_a_wait.plans(trim()).delivered().wait("1m").directory.is_stale = true;
+    after_a_wait.plans(trim()).delivered().wait("1m").config.is_stale = true;
     for mut s in [at_once, after_a_wait] {
         assert_eq!(s.wait("1h").commands, NOTHING);
         assert_says(s.card(), "It waits for approval, as the config could not be read");
         assert_says(s.promote("cy").unwrap_err(), "The config cannot be read");
-        s.directory.is_stale = false;
+        s.config.is_stale = false;
         assert_eq!(s.approve("ana").commands.len(), 1);
     }
 }
@@ -215,17 +217,17 @@ fn any_change_drops_it_to_draft_and_undoing_the_change_does_not_bring_it_back() 
     let changes: [fn(&mut Stage); 6] = [
         |s| _ = s.install(&eager().replace("4h", "5h")),
         |s| _ = s.see(Seen::Broken("line 1: no".into())),
-        |s| s.directory.hosts.get_mut("db1").unwrap().groups.push("fleet".into()),
-        |s| s.directory.hosts.get_mut("web1").unwrap().reach = Reach::Local,
-        |s| s.directory.hosts.get_mut("web1").unwrap().vars.clear(),
-        |s| s.directory.people.get_mut("cy").unwrap().roles.clear(),
+        |s| s.config.hosts.get_mut("db1").unwrap().groups.push("fleet".into()),
+        |s| s.config.hosts.get_mut("web1").unwrap().reach = Reach::Local,
+        |s| s.config.hosts.get_mut("web1").unwrap().vars.clear(),
+        |s| s.config.people.get_mut("cy").unwrap().roles.clear(),
     ];
     for change in changes {
         let mut s = Stage::at(Autonomy::Autonomous);
         change(s.so_far());
         s.see(Seen::Good { hook_trouble: None });
         assert!(s.heard().iter().any(|line| line.contains("demoted")));
-        s.directory = directory();
+        s.config = config();
         assert_eq!(s.plans(trim()).commands, NOTHING);
     }
 }
@@ -245,12 +247,12 @@ fn a_change_that_nobody_has_noticed_yet_is_not_covered() {
 #[test]
 fn a_demotion_takes_back_what_has_not_started() {
     let mut s = Stage::at(Autonomy::Apply);
-    s.plans(trim()).delivered().watch(|watch| watch.demote("bo demoted it.".into()));
+    s.plans(trim()).delivered().note(LoopEvent::Demote { by: person("bo") });
     assert_says(s.card(), "as the loop is no longer promoted");
     assert_eq!(s.wait("1h").commands, NOTHING);
 
     let mut s = Stage::at(Autonomy::Autonomous);
-    s.pause("bo").plans(trim()).watch(|watch| watch.demote("bo demoted it.".into()));
+    s.pause("bo").plans(trim()).note(LoopEvent::Demote { by: person("bo") });
     assert_eq!((s.resume("bo").state().as_str(), s.commands.len()), ("waiting", 0));
 }
 

@@ -36,7 +36,7 @@ fn spend_is_a_budget_of_its_own_and_extend_gives_it_again() {
 #[test]
 fn a_call_that_a_crash_cuts_off_stays_charged_as_an_estimate() {
     let mut s = Stage::new(&asking("tokens: 2500"));
-    let calling = Report::Meter { used: Usage::default(), next: Some(Usage::guessed(0, None, None)) };
+    let calling = AgentReport::Meter { used: Usage::default(), next: Some(Usage::guessed(0, None, None)) };
     for _ in 0..2 {
         assert!(s.reports("ask:default", calling.clone()));
         s.crash("1m");
@@ -49,7 +49,7 @@ fn a_call_that_a_crash_cuts_off_stays_charged_as_an_estimate() {
 fn calls_that_run_side_by_side_cannot_each_take_what_is_left() {
     let mut s =
         Stage::new("budget: { tokens: 1500 }\nsteps: [{ id: ask, each_host: true, agent: { prompt: Think. } }]");
-    let calling = Report::Meter { used: Usage::default(), next: Some(Usage::guessed(0, None, None)) };
+    let calling = AgentReport::Meter { used: Usage::default(), next: Some(Usage::guessed(0, None, None)) };
     assert!(s.reports("ask@web1:default", calling.clone()) && !s.reports("ask@web2:default", calling));
 }
 
@@ -57,7 +57,7 @@ fn calls_that_run_side_by_side_cannot_each_take_what_is_left() {
 fn a_loops_daily_cap_spans_its_runs_until_midnight_and_extend_does_not_lift_it() {
     let yaml = asking("daily_tokens: 5000");
     let mut s = Stage::new(&yaml);
-    s.directory.timezone = "Europe/Berlin".parse().unwrap();
+    s.config.timezone = "Europe/Berlin".parse().unwrap();
     assert!(s.calls("ask:default", 4500));
     assert!(!s.finish("ask:default", printed("Hm.")).start(&yaml).calls("ask:default", 1));
     assert_says(s.detail(), "One more call would pass its daily cap of 5,000 tokens.");
@@ -73,7 +73,7 @@ fn a_loops_daily_cap_spans_its_runs_until_midnight_and_extend_does_not_lift_it()
 #[test]
 fn the_bots_daily_cap_spans_its_loops() {
     let mut s = Stage::new(&asking(""));
-    s.directory.daily = Some(Cap { tokens: 1_000_000, spend_usd: 0.5 });
+    s.config.daily = Some(Cap { tokens: 1_000_000, spend_usd: 0.5 });
     assert!(s.calls("ask:default", 50_000));
     assert!(
         !s.finish("ask:default", printed("Hm.")).start(&format!("name: other\n{}", asking(""))).calls("ask:default", 1)

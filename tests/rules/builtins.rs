@@ -39,9 +39,10 @@ fn input(s: &Stage, job: &str) -> BuiltinInput {
 fn a_hosts_var_overrides_a_default_and_what_was_typed_is_kept_apart() {
     let mut s = Stage::empty();
     let vars = [("disk_percent".into(), json!(85)), ("password".into(), json!("hunter2"))];
-    s.directory.hosts.get_mut("web1").unwrap().vars = vars.into();
+    s.config.hosts.get_mut("web1").unwrap().vars = vars.into();
     s.start_with(BUILT_IN, &[("services", "nginx")]).unwrap();
-    let (web1, web2) = (input(&s, "inspect@web1"), input(&s, "inspect@web2"));
+    let web1 = input(&s, "inspect@web1");
+    let web2 = input(&s, "inspect@web2");
     assert_eq!(json!(web1.configured), json!({"disk_percent": 85, "services": ["/opt/shop/ctl"], "log_dirs": []}));
     assert_eq!(web2.configured["disk_percent"], 90);
     assert_eq!(json!(web1.typed), json!({"services": ["nginx"]}));

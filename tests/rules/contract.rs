@@ -7,7 +7,7 @@ use super::props::*;
 fn level(until: &str) -> Level {
     let steps = "[{ id: test, run: x }, { id: data, run: x, output: json }, { id: probe, run: x, host: web1 },
       { id: judge, agent: { prompt: x, check: y }, output: json }, { id: bare, agent: { prompt: x } }, { id: ask, gate: { prompt: x } }]";
-    load(&format!("steps: [{{ id: go, repeat: {{ until: \"{until}\", steps: {steps} }} }}]"), &directory())
+    load(&format!("steps: [{{ id: go, repeat: {{ until: \"{until}\", steps: {steps} }} }}]"), &config())
         .verification()
         .level
 }
@@ -26,7 +26,7 @@ fn a_goal_has_the_level_of_what_it_reads() {
     for (until, expected) in all {
         assert_eq!(level(until), expected, "{until}");
     }
-    assert_eq!(load(&agent_health(""), &directory()).verification().level, Level::Probe, "who plans does not matter");
+    assert_eq!(load(&agent_health(""), &config()).verification().level, Level::Probe, "who plans does not matter");
 }
 
 #[test]

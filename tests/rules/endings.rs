@@ -32,7 +32,7 @@ fn a_failure_goes_to_the_escalation_channel_with_its_last_lines() {
 #[test]
 fn with_no_escalation_channel_trouble_goes_to_the_loops_own() {
     let mut s = Stage::new(TWO_STEPS);
-    s.directory.defaults.escalate_to = None;
+    s.config.defaults.escalate_to = None;
     assert_eq!(s.fail("a", "").escalation().reached, [Reached::Channel("ops".into())]);
 }
 
@@ -62,7 +62,7 @@ fn stop_ends_a_running_step_and_starts_no_other() {
     let mut s = Stage::new(TWO_STEPS);
     assert_eq!(s.stop("cy").state(), "cancelled stopped");
     assert_eq!((s.detail(), s.run().jobs, s.escalations.len()), ("Stopped by cy in Telegram.", 1, 0));
-    assert_says(s.send(Event::Stop { by: person("cy") }).unwrap_err(), "has already ended: cancelled");
+    assert_says(s.send(Event::Stop { by: person("cy") }).unwrap_err(), "has already ended: stopped");
 }
 
 #[test]

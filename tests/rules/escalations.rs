@@ -1,5 +1,6 @@
 //! One cause on one loop rings once, climbs its chain until someone has it, and ends only when it is really over.
 
+use loopbot_engine::{LoopEvent, policy};
 use loopbot_model::*;
 
 use super::props::*;
@@ -17,12 +18,12 @@ fn failing(keys: &str) -> Stage {
 }
 
 fn owed(s: &Stage) -> Vec<usize> {
-    s.escalation().pages_owed().map(|(hop, _)| hop).collect()
+    s.escalation().pending_pages().map(|(hop, _)| hop).collect()
 }
 
-fn page(s: &mut Stage, told: Option<Standing>) -> &mut Stage {
+fn page(s: &mut Stage, told: Option<EscalationStatus>) -> &mut Stage {
     let id = s.escalation().id.clone();
-    s.watch(|watch| watch.paged(&id, 2, told));
+    s.note(LoopEvent::Paged { escalation: id, hop: 2, told });
     s
 }
 
@@ -65,8 +66,8 @@ fn an_acknowledgement_does_not_cover_something_new() {
     s.next_finds(&[disk(), nginx()]).finish("plan@web1", no_plan("No rule.")).finish("plan@web1", no_plan("No rule."));
     s.hears(&["New", "No plan", "nothing left to try"]);
     assert_eq!(
-        s.escalations.iter().map(Escalation::standing).collect::<Vec<_>>(),
-        [Standing::Acknowledged, Standing::Firing]
+        s.escalations.iter().map(Escalation::status).collect::<Vec<_>>(),
+        [EscalationStatus::Acknowledged, EscalationStatus::Firing]
     );
 }
 
@@ -81,9 +82,9 @@ fn trouble_in_a_run_that_a_person_started_is_over_once_acknowledged() {
 fn run_again_is_offered_once_for_each_failure() {
     let mut s = failing("");
     let escalation = s.escalation().clone();
-    s.watch(|watch| watch.ran_again(&escalation, &person("bo")));
-    assert!(loopbot_engine::may_run_again(s.escalation()).is_err() && s.escalation().acknowledged.is_some());
-    assert_eq!(loopbot_engine::may_run_again(s.start(BACKUP).fail("dump", "").escalation()), Ok(()));
+    s.note(LoopEvent::RanAgain { escalation: escalation.into(), by: person("bo") });
+    assert!(policy::may_press(s.escalation(), Verb::Run).is_err() && s.escalation().acknowledged.is_some());
+    assert_eq!(policy::may_press(s.start(BACKUP).fail("dump", "").escalation(), Verb::Run), Ok(()));
 }
 
 #[test]
@@ -155,13 +156,13 @@ fn an_acknowledgement_or_a_recovery_stops_the_chain() {
 #[test]
 fn a_pager_is_owed_each_change_until_it_has_taken_it() {
     let mut s = paging();
-    let (_, retry) = page(page(&mut s, None), None).escalation().pages_owed().next().unwrap();
+    let (_, retry) = page(page(&mut s, None), None).escalation().pending_pages().next().unwrap();
     assert_eq!(retry.not_before.format("%T").to_string(), "10:00:04");
-    assert_eq!(owed(page(&mut s, Some(Standing::Firing)).next_run().fail("dump", "")), [0; 0]);
+    assert_eq!(owed(page(&mut s, Some(EscalationStatus::Firing)).next_run().fail("dump", "")), [0; 0]);
     s.acknowledge("ana").unwrap();
     assert_eq!(owed(&s), [2]);
-    assert_eq!(owed(page(&mut s, Some(Standing::Acknowledged)).next_run().pass("dump")), [2]);
-    assert_eq!(owed(page(&mut s, Some(Standing::Resolved))), [0; 0]);
+    assert_eq!(owed(page(&mut s, Some(EscalationStatus::Acknowledged)).next_run().pass("dump")), [2]);
+    assert_eq!(owed(page(&mut s, Some(EscalationStatus::Resolved))), [0; 0]);
 }
 
 #[test]
@@ -178,7 +179,7 @@ fn an_expired_gate_is_over_when_its_finding_goes_or_is_snoozed() {
         s
     };
     expired().next_run().report("inspect", &[], &[nginx()]).hears(&["Resolved", "recovered"]);
-    assert_eq!(expired().snooze(Snoozed::Loop, "1d").hears(&[]).escalation().standing(), Standing::Resolved);
+    assert_eq!(expired().snooze(Snoozed::Loop, "1d").hears(&[]).escalation().status(), EscalationStatus::Resolved);
 }
 
 /// A relapse that has gone quiet, though Ana had acknowledged it.
@@ -195,7 +196,7 @@ fn trouble_that_comes_and_goes_rings_again_once_it_stays() {
     let mut s = come_and_gone("*/5 * * * *");
     (0..4).for_each(|_| _ = s.next_run().fail("dump", "").next_run().fail("dump", "").next_run().pass("dump"));
     s.hears(&[]).next_run().fail("dump", "").next_run().fail("dump", "").next_run().fail("dump", "");
-    assert_eq!(s.hears(&["a step failed"]).escalation().standing(), Standing::Firing);
+    assert_eq!(s.hears(&["a step failed"]).escalation().status(), EscalationStatus::Firing);
 
     let mut s = come_and_gone("0 */3 * * *");
     s.next_run().fail("dump", "").wait("119m").hears(&[]).wait("1m").hears(&["a step failed"]);

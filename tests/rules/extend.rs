@@ -38,7 +38,7 @@ fn rounds_go_on_counting_and_running_out_again_rings_again() {
 fn only_an_approver_extends_and_only_a_run_that_is_out_of_budget() {
     let mut s = out_of_rounds();
     assert!(matches!(s.extend("cy"), Err(Refusal::NotAnApprover(_))));
-    assert_says(extended(&mut s).extend("bo").unwrap_err(), "is running");
+    assert_says(extended(&mut s).extend("bo").unwrap_err(), "is not out of budget");
     assert_says(s.stop("cy").extend("bo").unwrap_err(), "is cancelled");
 }
 

@@ -10,7 +10,7 @@ fn at_gate(keys: &str) -> Stage {
 }
 
 fn take_off_call(s: &mut Stage, name: &str) {
-    s.directory.people.get_mut(name).expect("a person").roles.clear();
+    s.config.people.get_mut(name).expect("a person").roles.clear();
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn a_gates_approvers_replace_the_loops_which_replace_the_configs() {
 #[test]
 fn no_approvers_means_nobody() {
     let mut s = Stage::offering(FIX, full_plan());
-    s.directory.defaults.approvers.clear();
+    s.config.defaults.approvers.clear();
     assert_eq!(s.try_approve("ana"), Err(Refusal::NotAnApprover(Vec::new())));
 }
 
@@ -129,7 +129,7 @@ fn a_high_risk_plan_takes_a_second_press_from_the_same_person() {
 fn a_high_risk_plan_is_approved_by_typing_confirm_and_rejected_with_one_press() {
     let risky = || Stage::offering(FIX, Plan { risk: Risk::High, ..full_plan() });
     let mut s = risky();
-    let typed = Vote { saw: Saw::Card, ..s.press("bo", Verdict::Approve) };
+    let typed = Vote { saw: CardSeen::Card, ..s.press("bo", Verdict::Approve) };
     assert_eq!(s.vote(typed.clone()), Ok(Receipt::ConfirmFirst));
     assert_eq!(s.vote(Vote { confirmation: Confirmation::Given, ..typed }), Ok(Receipt::Decided));
     assert_eq!(risky().reject("bo").state(), "blocked-needs-human rejected");
@@ -140,7 +140,7 @@ fn a_button_fits_only_the_plan_that_its_card_showed() {
     let other = Stage::offering(FIX, plan("web1", &["something else"])).gate().seal();
     let mut s = Stage::offering(FIX, full_plan());
     assert_eq!(
-        s.vote(Vote { saw: Saw::Button(other), ..s.press("bo", Verdict::Approve) }),
+        s.vote(Vote { saw: CardSeen::Button(other), ..s.press("bo", Verdict::Approve) }),
         Err(Refusal::UnknownButton)
     );
 }
@@ -148,7 +148,7 @@ fn a_button_fits_only_the_plan_that_its_card_showed() {
 #[test]
 fn a_card_that_has_not_been_shown_can_be_rejected_but_not_approved() {
     let mut s = Stage::offering(FIX, full_plan());
-    let blind = |s: &Stage, verdict| Vote { saw: Saw::Nothing, ..s.press("bo", verdict) };
+    let blind = |s: &Stage, verdict| Vote { saw: CardSeen::Nothing, ..s.press("bo", verdict) };
     assert_eq!(s.vote(blind(&s, Verdict::Approve)), Err(Refusal::NotShown(s.gate().id.clone())));
     assert_eq!(s.vote(blind(&s, Verdict::Reject)), Ok(Receipt::Decided));
 }

@@ -66,7 +66,8 @@ fn handled_keys_are_taken_out_whatever_their_text_has_become() {
 
 #[test]
 fn identical_items_stay_distinct_and_a_limit_leaves_the_rest_for_later() {
-    let (mut s, listed) = (watching("{ keys: list, limit: 2 }"), json!(["same", "same", "same", "other", "last"]));
+    let mut s = watching("{ keys: list, limit: 2 }");
+    let listed = json!(["same", "same", "same", "other", "last"]);
     assert_eq!(lists(&mut s, listed.clone()), json!(["same", "same"]));
     assert_eq!(lists(s.pass("work"), listed.clone()), json!(["same", "other"]));
     assert_eq!(lists(s.pass("work"), listed), json!(["last"]));

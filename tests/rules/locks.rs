@@ -62,7 +62,7 @@ fn an_unknown_outcome_keeps_the_host_locked_until_an_approver_acknowledges() {
 #[test]
 fn with_no_approvers_left_nobody_can_unlock_a_host() {
     let mut s = lost();
-    s.directory.defaults.approvers.clear();
+    s.config.defaults.approvers.clear();
     assert_eq!(s.acknowledge("ana"), Err(Refusal::NotAnApprover(Vec::new())));
 }
 

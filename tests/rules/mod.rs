@@ -49,6 +49,7 @@ mod stalls;
 mod steps;
 mod stop_rules;
 mod triage;
+mod verbs;
 mod wording;
 mod wording_agents;
 mod wording_unasked;

@@ -7,8 +7,8 @@ use super::stage::Stage;
 
 const EACH: &str = "schedule: '0 * * * *'\nintake: none\nsteps: [{ id: dump, run: ./dump, each_host: true }]";
 
-fn standings(s: &Stage) -> Vec<Standing> {
-    s.escalations.iter().map(Escalation::standing).collect()
+fn standings(s: &Stage) -> Vec<EscalationStatus> {
+    s.escalations.iter().map(Escalation::status).collect()
 }
 
 /// The next scheduled run finds this, and has no plan for any of it.
@@ -28,7 +28,7 @@ fn a_second_host_rings_for_itself_and_each_recovers_by_itself() {
     stuck(&mut s, &[nginx()], &[nginx()]).hears(&["nothing left to try: web2 · nginx is not running"]);
     stuck(&mut s, &[nginx()], &[nginx()]).hears(&[]);
     stuck(&mut s, &[], &[nginx()]).hears(&["has recovered · was: nothing left to try: web1"]);
-    assert_eq!(standings(&s), [Standing::Resolved, Standing::Firing]);
+    assert_eq!(standings(&s), [EscalationStatus::Resolved, EscalationStatus::Firing]);
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_step_that_passes_on_another_host_is_no_recovery() {
 fn a_step_that_was_passed_over_has_not_recovered_and_ends_on_a_persons_word() {
     let mut s = Stage::watching(&BACKUP.replace("./dump", "./dump, if: run.number == 1"));
     s.next_run().fail("dump", "").so_far().wait("2d").hears(&[]);
-    assert_eq!(standings(&s), [Standing::Firing]);
+    assert_eq!(standings(&s), [EscalationStatus::Firing]);
     s.acknowledge("ana").unwrap();
     assert_eq!(s.next_run().hears(&[]).escalation().over.map(|over| over.how), Some(Closure::Handled));
 }
@@ -73,19 +73,19 @@ fn a_fix_on_one_host_is_no_recovery_for_another() {
     let mut s = Stage::offering(&yaml, plan("web1", &["restart"]));
     s.approve("bo").fail("web1$ restart", "").finish("plan", planned(plan("web2", &["restart"])));
     assert_eq!(s.approve("bo").pass_commands().state(), "verified-complete goal_met");
-    assert_eq!(standings(&s), [Standing::Firing]);
+    assert_eq!(standings(&s), [EscalationStatus::Firing]);
 
     s.start(&yaml).finish("plan", planned(plan("web1", &["restart"]))).approve("bo").pass_commands();
     s.finish("plan", planned(plan("web2", &["restart"]))).approve("bo").pass_commands();
-    assert_eq!(standings(&s), [Standing::Resolved]);
+    assert_eq!(standings(&s), [EscalationStatus::Resolved]);
 }
 
 #[test]
 fn a_page_for_a_host_that_is_no_longer_checked_ends_only_on_a_persons_word() {
     let mut s = Stage::watching(&hourly(HEALTH));
-    stuck(&mut s, &[disk()], &[]).so_far().directory.hosts.remove("web1");
+    stuck(&mut s, &[disk()], &[]).so_far().config.hosts.remove("web1");
     s.next_run().finish("inspect@web2", found(&[])).hears(&["No longer checked"]);
-    assert_eq!(standings(&s), [Standing::Firing]);
+    assert_eq!(standings(&s), [EscalationStatus::Firing]);
     s.acknowledge("ana").unwrap();
     assert_eq!(s.hears(&[]).escalation().over.map(|over| over.how), Some(Closure::Handled));
 }
@@ -141,9 +141,9 @@ fn high_trouble_with_no_plan_is_escalated_while_another_card_waits() {
 #[test]
 fn one_host_that_recovers_does_not_end_the_page_for_one_that_has_only_left() {
     let mut s = Stage::watching(&hourly(HEALTH));
-    stuck(&mut s, &[disk()], &[disk()]).directory.hosts.remove("web2");
+    stuck(&mut s, &[disk()], &[disk()]).config.hosts.remove("web2");
     s.next_run().finish("inspect@web1", found(&[disk()])).finish("plan@web1", no_plan("No rule."));
-    assert_eq!(standings(s.next_run().finish("inspect@web1", found(&[]))), [Standing::Firing]);
+    assert_eq!(standings(s.next_run().finish("inspect@web1", found(&[]))), [EscalationStatus::Firing]);
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn a_failure_with_typed_params_is_its_own_trouble() {
         s.fail("sync", "").hears(&["a step failed"]);
     }
     s.start(yaml).pass("sync").hears(&[]).start_with(yaml, &[("db", "orders")]).unwrap();
-    assert_eq!(standings(s.pass("sync")), [Standing::Resolved, Standing::Firing]);
+    assert_eq!(standings(s.pass("sync")), [EscalationStatus::Resolved, EscalationStatus::Firing]);
 }
 
 #[test]
@@ -182,8 +182,8 @@ fn a_pager_is_not_left_believing_that_trouble_is_over_when_it_rings_anew() {
     let mut s = Stage::watching(&format!("{chain}{BACKUP}"));
     (0..2).for_each(|_| _ = s.next_run().fail("dump", "").next_run().pass("dump"));
     (0..3).for_each(|_| _ = s.next_run().fail("dump", ""));
-    assert_eq!(standings(&s), [Standing::Resolved, Standing::Resolved, Standing::Firing]);
-    assert_eq!(s.escalation().pages_owed().count(), 1);
+    assert_eq!(standings(&s), [EscalationStatus::Resolved, EscalationStatus::Resolved, EscalationStatus::Firing]);
+    assert_eq!(s.escalation().pending_pages().count(), 1);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A paused loop starts no run by itself, and no approved command.
 
+use loopbot_engine::LoopReceipt;
 use loopbot_model::*;
 
 use super::props::*;
@@ -8,7 +9,7 @@ use super::stage::Stage;
 const ASK: &str = "steps: [{ id: ask, gate: { prompt: 'Send?' } }, { id: send, run: x }]";
 
 fn stop_file(s: &mut Stage, is_there: bool) -> &mut Stage {
-    s.watch(|watch| watch.see_stop_file(is_there));
+    s.stop_file(is_there);
     s
 }
 
@@ -16,10 +17,21 @@ fn stop_file(s: &mut Stage, is_there: bool) -> &mut Stage {
 fn anyone_pauses_and_only_an_approver_resumes() {
     let mut s = Stage::watching(BACKUP);
     s.pause("cy").pause("ana").hears(&["backup is paused by cy"]);
-    assert!(matches!(s.watch(|watch| watch.resume(&person("cy"), false)), Err(Refusal::NotAnApprover(_))));
+    assert!(matches!(s.try_resume("cy"), Err(Refusal::NotAnApprover(_))));
     assert_eq!(s.start(BACKUP).running(), ["dump"], "a person may still run it");
-    assert_eq!(s.resume("bo").watch(|watch| watch.resume(&person("bo"), false)), Ok(false));
+    assert_eq!(s.resume("bo").try_resume("bo"), Ok(LoopReceipt::Unchanged));
     s.hears(&["resumed by bo"]);
+}
+
+#[test]
+fn no_approved_command_starts_until_the_stop_file_has_been_looked_for() {
+    let mut s = Stage::offering(FIX, full_plan());
+    s.stop_file = None;
+    s.approve("bo");
+    assert!(s.commands.is_empty() && s.run().due);
+    s.stop_file = Some(StopFile::Absent);
+    s.send(Event::Wake).unwrap();
+    assert_eq!(s.commands.len(), 1);
 }
 
 #[test]
@@ -80,7 +92,7 @@ fn the_step_behind_a_question_is_held_too() {
 fn a_stop_file_pauses_for_as_long_as_it_is_there() {
     let mut s = Stage::watching(BACKUP);
     stop_file(stop_file(&mut s, true).wait("3h"), true).hears(&["paused by its STOP file"]);
-    assert_says(s.watch(|watch| watch.resume(&person("ana"), true)).unwrap_err(), ".loops/backup/STOP");
+    assert_says(s.try_resume("ana").unwrap_err(), ".loops/backup/STOP");
     assert_eq!(stop_file(&mut s, false).hears(&["resumed"]).next_run().runs.len(), 1);
 }
 

@@ -88,7 +88,7 @@ fn a_plan_is_stale_if_the_config_has_moved_or_dropped_its_host() {
     let edits: [fn(&mut Host); 2] = [|host| host.reach = Reach::Ssh("new.test".into()), |host| host.groups.clear()];
     for edit in edits {
         let mut s = Stage::offering(FIX, full_plan());
-        edit(s.directory.hosts.get_mut("web1").unwrap());
+        edit(s.config.hosts.get_mut("web1").unwrap());
         assert_eq!(s.approve("bo").state(), "blocked-needs-human stale_plan");
         assert_eq!(s.commands, NOTHING);
     }

@@ -73,7 +73,9 @@ pub fn agent_health(keys: &str) -> String {
 pub const PRICE: Price = Price { input: 10.0, output: 10.0 };
 
 fn agent((name, model): (&str, &str)) -> (AgentName, Agent) {
-    let (kind, model, price) = (Provider::OpenAi, Some(model.into()), Some(PRICE));
+    let kind = Provider::OpenAi;
+    let model = Some(model.into());
+    let price = Some(PRICE);
     (
         name.into(),
         Agent {
@@ -99,7 +101,7 @@ pub fn denied() -> Exit {
 }
 
 /// Ana and Bo are on call, and Cy, the admin, is not. web1 and web2 are the fleet, `www` is web1 again, and `bot` is local.
-pub fn directory() -> Directory {
+pub fn config() -> Config {
     let with_role = |role: &str| Person { accounts: Vec::new(), roles: vec![role.into()] };
     let host = |reach, group: &str| Host { reach, groups: vec![group.into()], vars: [].into() };
     let ssh = |target: &str, group| host(Reach::Ssh(target.into()), group);
@@ -112,7 +114,7 @@ pub fn directory() -> Directory {
         ("db1", ssh("db1.test", "databases")),
         ("bot", host(Reach::Local, "own")),
     ];
-    Directory {
+    Config {
         people: people.map(|(name, person)| (name.into(), person)).into(),
         hosts: hosts.map(|(name, host)| (name.into(), host)).into(),
         channels: ["ops", "alerts", "dba"].map(|name| (name.into(), Channel::new())).into(),
@@ -122,7 +124,7 @@ pub fn directory() -> Directory {
             escalate_to: Some(vec![Hop::at_once("alerts".into())]),
             approvers: vec!["oncall".into()],
         },
-        ..Directory::default()
+        ..Config::default()
     }
 }
 
@@ -132,7 +134,7 @@ pub fn person(name: &str) -> Actor {
 }
 
 /// Loads a manifest as the bot would, with the top-level keys that the test leaves out filled in.
-pub fn load(yaml: &str, directory: &Directory) -> Loop {
+pub fn load(yaml: &str, config: &Config) -> Loop {
     let margin = yaml.lines().filter(|line| !line.trim().is_empty()).map(|line| line.len() - line.trim_start().len());
     let margin = margin.min().unwrap_or_default();
     let mut lines: Vec<_> = yaml.lines().map(|line| line.get(margin..).unwrap_or_default()).collect();
@@ -145,7 +147,7 @@ pub fn load(yaml: &str, directory: &Directory) -> Loop {
     let folder = tempfile::tempdir().expect("a scratch folder");
     let path = folder.path().join("tidy.yaml");
     std::fs::write(&path, lines.join("\n")).expect("the manifest is written");
-    match loopbot_manifest::load(&path, Some(directory)) {
+    match loopbot_manifest::load(&path, Some(config)) {
         Ok(checked) => checked.snapshot.manifest,
         Err(problems) => panic!("{}", problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")),
     }
@@ -153,7 +155,8 @@ pub fn load(yaml: &str, directory: &Directory) -> Loop {
 
 /// A job that passed.
 pub fn printed(stdout: &str) -> Ran {
-    let (tail, stdout_sha256) = (stdout.to_owned(), Sha256::of(stdout));
+    let tail = stdout.to_owned();
+    let stdout_sha256 = Sha256::of(stdout);
     Ran { tail, stdout: Some(stdout.into()), stdout_sha256, ..Ran::silent(Exit::Code(0)) }
 }
 
@@ -189,7 +192,8 @@ pub fn plan(host: &str, commands: &[&str]) -> Plan {
 
 /// On web1: `before`, `one`, `two`, `after`, and `undo` as its rollback.
 pub fn full_plan() -> Plan {
-    let (precheck, verify) = (Some("before".into()), Some("after".into()));
+    let precheck = Some("before".into());
+    let verify = Some("after".into());
     Plan { precheck, verify, rollback: vec!["undo".into()], ..plan("web1", &["one", "two"]) }
 }
 

@@ -1,5 +1,6 @@
 //! A loop that has quietly stopped must not look like a healthy one.
 
+use loopbot_engine::LoopEvent;
 use loopbot_engine::Seen;
 use loopbot_model::*;
 
@@ -10,7 +11,7 @@ const SCHEDULE: &str = "schedule: '0 * * * *'";
 const HOOK: &str = "webhook: { token_env: TOKEN }";
 
 fn retire(s: &mut Stage, who: &str) -> Result<(), Refusal> {
-    s.watch(|watch| watch.retire(&person(who)))
+    s.tell(LoopEvent::Retire { by: person(who) }).map(drop)
 }
 
 #[test]
@@ -31,7 +32,8 @@ fn only_a_loop_that_runs_unasked_is_missed_when_it_goes() {
 
 #[test]
 fn a_lost_schedule_is_escalated_until_it_is_back() {
-    let (mut s, bare) = (Stage::watching(BACKUP), BACKUP.replace(SCHEDULE, ""));
+    let mut s = Stage::watching(BACKUP);
+    let bare = BACKUP.replace(SCHEDULE, "");
     s.install(&bare).wait("2h").install(&bare).hears(&["backup · has lost its schedule"]);
     assert_eq!(s.runs.len(), 0);
     s.install(BACKUP).hears(&["recovered"]).next_run();
@@ -89,6 +91,6 @@ fn a_loop_that_is_retired_first_may_lose_its_manifest_or_schedule_in_peace() {
 fn only_an_admin_brings_a_retired_loop_back() {
     let mut s = Stage::watching(BACKUP);
     retire(&mut s, "cy").unwrap();
-    assert!(matches!(s.watch(|watch| watch.resume(&person("ana"), false)), Err(Refusal::NotAnAdmin(_))));
+    assert!(matches!(s.try_resume("ana"), Err(Refusal::NotAnAdmin(_))));
     s.resume("cy").hears(&["retired", "resumed"]).next_run();
 }

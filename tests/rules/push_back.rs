@@ -72,7 +72,7 @@ fn a_rewind_never_crosses_an_apply_in_another_branch() {
     settings.push_back = Some("plan".into());
     let side = s.run().gate_of(&"side".into()).unwrap().id.clone();
     s.approve("bo").pass_commands();
-    let vote = Vote { gate: side, saw: Saw::Card, note: Some("no".into()), ..s.press("bo", Verdict::PushBack) };
+    let vote = Vote { gate: side, saw: CardSeen::Card, note: Some("no".into()), ..s.press("bo", Verdict::PushBack) };
     assert_eq!(s.vote(vote), Err(Refusal::WouldCrossApply("execute".into())));
 }
 

@@ -8,8 +8,8 @@ use super::stage::Stage;
 /// web1 is behind the queue `dc2`.
 fn with_queues(yaml: &str) -> Stage {
     let mut s = Stage::empty();
-    s.directory.has_temporal = true;
-    s.directory.queues.insert("dc2".into(), vec!["web1".into()]);
+    s.config.has_temporal = true;
+    s.config.queues.insert("dc2".into(), vec!["web1".into()]);
     s.start(yaml);
     s
 }
@@ -44,7 +44,7 @@ fn an_approval_is_for_one_queue() {
     let mut s = offering();
     assert_says(s.card(), "Runs on web1 (ops@web1.test:22, from the queue dc2)");
     assert_ne!(s.gate().sha256, Stage::offering(FIX, full_plan()).gate().sha256);
-    s.directory.queues = [("dc3".into(), vec!["web1".into()])].into();
+    s.config.queues = [("dc3".into(), vec!["web1".into()])].into();
     assert_eq!((s.approve("bo").state(), s.commands.len()), ("blocked-needs-human stale_plan".into(), 0));
 }
 
@@ -52,7 +52,7 @@ fn an_approval_is_for_one_queue() {
 fn a_worker_can_tell_any_command_from_the_one_that_was_approved() {
     let mut s = offering();
     let Work::Command(command) = s.approve("bo").pass("web1$ before").job("web1$ one").work.clone() else { panic!() };
-    assert!(command.is_warranted_on(&"dc2".into()) && !command.is_warranted_on(&"dc3".into()));
+    assert!(command.is_approved_for(&"dc2".into()) && !command.is_approved_for(&"dc3".into()));
     let forgeries: [fn(&mut CommandWork); 5] = [
         |it| it.text = "two".into(),
         |it| it.destination = Destination::Local,
@@ -66,7 +66,7 @@ fn a_worker_can_tell_any_command_from_the_one_that_was_approved() {
     for forge in forgeries {
         let mut forged = command.clone();
         forge(&mut forged);
-        assert!(!forged.is_warranted_on(&"dc2".into()), "{forged:?}");
+        assert!(!forged.is_approved_for(&"dc2".into()), "{forged:?}");
     }
 }
 
@@ -117,11 +117,11 @@ fn a_step_that_is_cut_off_on_its_worker_runs_again_only_if_it_can() {
 fn among_replicas_a_plan_for_the_bots_own_machine_runs_on_no_other() {
     for (approved_on, state) in [("a", "running"), ("b", "blocked-needs-human stale_plan")] {
         let mut s = Stage::empty();
-        s.directory.hosts.get_mut(&HostName::from("web1")).unwrap().reach = Reach::Local;
-        s.directory.machine = Some("a".into());
+        s.config.hosts.get_mut(&HostName::from("web1")).unwrap().reach = Reach::Local;
+        s.config.machine = Some("a".into());
         s.start(FIX).finish("plan", planned(full_plan()));
         assert_says(s.card(), "Runs on web1 (the replica on a)");
-        s.directory.machine = Some(approved_on.into());
+        s.config.machine = Some(approved_on.into());
         assert_eq!(s.approve("bo").state(), state);
     }
 }

@@ -6,7 +6,7 @@ use super::props::*;
 use super::stage::Stage;
 
 fn html(s: &Stage) -> String {
-    loopbot_report::html(s.run(), s.manifest(), s.directory.timezone)
+    loopbot_report::html(s.run(), s.manifest(), s.config.timezone)
 }
 
 /// What a reader sees: a line for each heading, paragraph and box.
@@ -43,7 +43,8 @@ fn it_tells_each_round_and_counts_what_came_of_them() {
 fn text_from_hosts_and_people_is_escaped_wherever_it_appears() {
     let evil = |place: &str| format!("<script>{place}</script>\"><img src=x>");
     let sick = [Finding { title: evil("title"), detail: Some(evil("detail")), ..disk() }];
-    let (why, rule) = (Some(evil("why")), Some(evil("rule")));
+    let why = Some(evil("why"));
+    let rule = Some(evil("rule"));
     let bad = Plan { title: evil("plan"), why, rule, ..plan("web1", &[&evil("command")]) };
     let mut s = Stage::finding(&sick, &[nginx()]);
     s.finish("plan@web1", planned(bad.clone())).push_back("bo", &evil("note"));

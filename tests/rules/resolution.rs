@@ -78,11 +78,11 @@ fn what_goes_when_a_default_or_a_var_changes_is_no_longer_checked() {
     let mut s = Stage::watching(&with_params().replace("default: []", "default: [nginx]"));
     s.next_finds(&[nginx(), disk()]).so_far().install(&with_params());
     s.next_finds(&[disk()]).hears(&["No longer checked: MEDIUM · web1 · nginx"]);
-    s.directory.hosts.get_mut("web1").unwrap().vars.insert("ignore".into(), json!(["disk"]));
+    s.config.hosts.get_mut("web1").unwrap().vars.insert("ignore".into(), json!(["disk"]));
     s.next_finds(&[]).hears(&["No longer checked: HIGH · web1 · /var/log"]);
     assert!(!s.last_post().silent);
     s.next_finds(&[disk()]).hears(&["New: HIGH"]);
-    s.directory.hosts.get_mut("web1").unwrap().vars.insert("owner".into(), json!("ana"));
+    s.config.hosts.get_mut("web1").unwrap().vars.insert("owner".into(), json!("ana"));
     s.next_finds(&[]).hears(&["Resolved"]);
 }
 
@@ -100,7 +100,7 @@ fn a_step_that_moves_to_another_host_no_longer_checks_the_first() {
 fn a_host_that_leaves_its_group_is_no_longer_checked_and_its_card_is_withdrawn() {
     let mut s = Stage::watching(&hourly(HEALTH));
     s.next_finds(&[disk()]).propose("web1", "clean").so_far();
-    s.directory.hosts.get_mut("web1").unwrap().groups = vec!["flet".into()];
+    s.config.hosts.get_mut("web1").unwrap().groups = vec!["flet".into()];
     s.next_run().finish("inspect@web2", found(&[])).hears(&["No longer checked: HIGH · web1"]);
     assert_says(s.last_post(), "The host is no longer one of the loop's hosts. The trouble may still be there.");
     assert_eq!(s.on(1).state(), "cancelled no_longer_checked");
@@ -110,7 +110,7 @@ fn a_host_that_leaves_its_group_is_no_longer_checked_and_its_card_is_withdrawn()
 fn so_is_one_that_a_step_on_the_bots_machine_reported_on() {
     let mut s = Stage::watching(&LOOK.replace("each_host: true,", ""));
     s.next_run().finish("inspect", found(&[Finding { host: Some("web1".into()), ..disk() }])).so_far();
-    s.directory.hosts.remove("web1");
+    s.config.hosts.remove("web1");
     s.next_run().finish("inspect", found(&[])).hears(&["No longer checked"]);
 }
 
@@ -118,7 +118,7 @@ fn so_is_one_that_a_step_on_the_bots_machine_reported_on() {
 fn a_run_from_before_a_host_joined_says_nothing_of_it() {
     let mut s = Stage::watching(&hourly(HEALTH));
     s.next_finds(&[disk()]).propose("web1", "clean");
-    s.directory.hosts.get_mut("db1").unwrap().groups = vec!["fleet".into()];
+    s.config.hosts.get_mut("db1").unwrap().groups = vec!["fleet".into()];
     s.next_finds(&[disk()]).finish("inspect@db1", found(&[nginx()])).propose("db1", "start");
     assert_eq!(s.on(1).approve("bo").pass_commands().report("reinspect", &[], &[]).open_findings(), ["db1 nginx"]);
     assert_eq!(s.on(2).state(), "waiting");

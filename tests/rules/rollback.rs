@@ -97,11 +97,12 @@ fn failed_for_the_disk() -> Stage {
 
 #[test]
 fn it_stays_while_the_host_has_trouble_that_the_plan_may_have_caused() {
-    let (mut s, app) = (failed_for_the_disk(), finding("app", Severity::High, "The app is down"));
+    let mut s = failed_for_the_disk();
+    let app = finding("app", Severity::High, "The app is down");
     assert_eq!(s.report("reinspect", &[app], &[]).finish("plan@web1", no_plan("No rule.")).on(2).state(), "waiting");
-    assert_eq!(s.escalations[0].standing(), Standing::Firing);
+    assert_eq!(s.escalations[0].status(), EscalationStatus::Firing);
     assert_eq!(s.start(HEALTH).report("inspect", &[], &[]).on(2).state(), "cancelled superseded");
-    assert_eq!(s.escalations[0].standing(), Standing::Resolved);
+    assert_eq!(s.escalations[0].status(), EscalationStatus::Resolved);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Each due time is run, skipped on purpose, or missed.
 
 use loopbot_engine::Fired;
+use loopbot_engine::LoopEvent;
+use loopbot_engine::LoopReceipt;
 use loopbot_model::*;
 
 use super::props::*;
@@ -21,7 +23,7 @@ fn a_due_time_makes_one_run_however_often_it_is_looked_at() {
     let mut s = Stage::watching(BACKUP);
     assert_eq!(account(s.wait("59m")), (0, 0, 0));
     assert_eq!(due(s.wait("1m").pass("dump")), "02 04:00");
-    assert_eq!(s.watch(|watch| watch.come_due(&[])), Fired::default());
+    assert_eq!(s.tell(LoopEvent::Due { active: Vec::new() }), Ok(LoopReceipt::Fired(Fired::default())));
     assert_eq!(account(s.install(BACKUP).crash("1s").wait("58m").hears(&[])), (1, 0, 0));
 }
 
@@ -78,7 +80,7 @@ fn times_that_pass_in_a_pause_are_not_missed_even_if_the_bot_was_down() {
 #[test]
 fn a_daily_loop_runs_once_a_day_through_both_clock_changes() {
     let mut s = Stage::watching(&format!("timezone: Europe/Berlin{}", BACKUP.replace("0 * * * *", "30 2 * * *")));
-    let local = |s: &Stage| s.now.with_timezone(&s.directory.timezone_of(s.manifest()));
+    let local = |s: &Stage| s.now.with_timezone(&s.config.timezone_of(s.manifest()));
     let times: Vec<_> = (0..245).map(|_| local(s.next_run().pass("dump"))).collect();
     assert!(times.windows(2).all(|pair| pair[0].date_naive().succ_opt() == Some(pair[1].date_naive())));
     let times = times.iter().map(|at| at.format("%b %d %H:%M").to_string());
@@ -91,7 +93,7 @@ fn a_changed_schedule_or_zone_counts_from_now() {
     let daily = BACKUP.replace("0 * * * *", "0 9 * * *");
     let mut s = Stage::watching(BACKUP);
     assert_eq!(due(s.wait("30m").install(&daily).next_run().pass("dump")), "02 09:00");
-    s.directory.timezone = "Asia/Tokyo".parse().unwrap();
+    s.config.timezone = "Asia/Tokyo".parse().unwrap();
     assert_eq!(due(s.install(&daily).next_run().pass("dump")), "03 00:00");
     assert_eq!(account(s.hears(&[])), (2, 0, 0));
 }

@@ -5,7 +5,7 @@ use super::stage::Stage;
 
 fn with_one_slot() -> Stage {
     let mut s = Stage::empty();
-    s.directory.max_steps = Some(1);
+    s.config.max_steps = Some(1);
     s
 }
 
@@ -18,7 +18,8 @@ fn hosts_take_turns() {
 
 #[test]
 fn waiting_for_a_turn_is_not_wall_clock_and_can_be_stopped() {
-    let (mut s, quick) = (with_one_slot(), "overlap: allow\nbudget: { wall_clock: 1m }\nsteps: [{ id: a, run: x }]");
+    let mut s = with_one_slot();
+    let quick = "overlap: allow\nbudget: { wall_clock: 1m }\nsteps: [{ id: a, run: x }]";
     s.start(BACKUP).start(quick).start(quick).wait("15m");
     assert_eq!((s.state(), s.running().len()), ("running".into(), 0));
     assert_eq!(s.on(2).stop("cy").state(), "cancelled stopped");

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use loopbot_engine::Request;
+use loopbot_engine::LoopEvent;
+use loopbot_engine::RunRequest;
 use loopbot_model::*;
 
 use super::props::*;
@@ -56,7 +57,8 @@ fn a_snooze_of_a_loop_covers_new_findings_and_can_be_ended_early() {
 #[test]
 fn only_an_approver_snoozes() {
     let mut s = Stage::watching(LOOK);
-    let refusal = s.watch(|watch| watch.snooze(&Snoozed::Loop, Duration::from_secs(60), &person("cy"), None));
+    let refusal =
+        s.tell(LoopEvent::Snooze { of: Snoozed::Loop, wait: Duration::from_secs(60), by: person("cy"), why: None });
     assert!(matches!(refusal, Err(Refusal::NotAnApprover(_))) && s.shared().state.snoozes.is_empty());
 }
 
@@ -79,8 +81,8 @@ fn a_snooze_while_the_plan_is_made_means_no_card() {
 fn snoozing_what_an_escalation_is_about_closes_it_without_a_recovery() {
     let mut s = Stage::watching(&hourly(HEALTH));
     s.next_finds(&[disk(), nginx()]).propose("web1", "clean").reject("bo").finish("plan@web1", no_plan("No rule."));
-    assert_eq!(s.snooze(s.this("nginx"), "0s").escalation().standing(), Standing::Firing);
-    assert_eq!(s.snooze(s.this("nginx"), "1d").escalation().standing(), Standing::Resolved);
+    assert_eq!(s.snooze(s.this("nginx"), "0s").escalation().status(), EscalationStatus::Firing);
+    assert_eq!(s.snooze(s.this("nginx"), "1d").escalation().status(), EscalationStatus::Resolved);
     s.so_far().next_finds(&[disk(), nginx()]).hears(&[]);
 }
 
@@ -88,7 +90,7 @@ fn snoozing_what_an_escalation_is_about_closes_it_without_a_recovery() {
 fn fix_now_takes_its_finding_first_even_if_it_is_snoozed() {
     let mut s = snoozed(&hourly(HEALTH), "1d");
     let focus = vec![s.propose("web1", "start").shared().findings[0].id()];
-    s.begin(Request { focus, ..Request::new(Trigger::Person(person("ana"))) }).unwrap();
+    s.begin(RunRequest { focus, ..RunRequest::new(Trigger::Person(person("ana"))) }).unwrap();
     assert_eq!(s.report("inspect", &[disk(), nginx()], &[]).env("plan@web1", "KEY"), Some("nginx"));
     assert_eq!(s.propose("web1", "start").approve("bo").commands, ["web1$ start"]);
 }

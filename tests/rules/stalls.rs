@@ -27,7 +27,7 @@ fn a_stalled_step_goes_on_and_recovers_when_it_prints() {
 fn a_stall_that_ends_badly_is_no_recovery() {
     let mut s = Stage::new(BACKUP);
     s.stall("dump").fail("dump", "").hears(&["stalled", "a step failed"]);
-    assert_eq!(s.escalations[0].standing(), Standing::Resolved);
+    assert_eq!(s.escalations[0].status(), EscalationStatus::Resolved);
 }
 
 #[test]

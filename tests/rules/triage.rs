@@ -90,14 +90,15 @@ fn a_high_finding_rings_unless_its_card_is_about_to() {
 }
 
 #[test]
-fn high_trouble_with_no_card_rings_in_the_loops_channel_and_is_escalated() {
+fn high_trouble_with_no_card_is_told_in_the_loops_channel_and_escalated() {
     let mut s = Stage::watching(&hourly(HEALTH));
     s.next_finds(&[nginx()]).finish("plan@web1", no_plan("No rule.")).so_far();
     s.next_run().finish("inspect@web1", found(&[nginx()])).exit("inspect@web2", refused());
     assert!(!s.hears(&["Does not answer"]).last_post().silent);
     s.finish("plan@web1", no_plan("No rule.")).hears(&["nothing left to try: web2 · Does not answer"]);
     s.next_finds(&[disk()]).so_far().finish("plan@web1", no_plan("No rule."));
-    assert!(!s.posts.iter().rfind(|post| post.first_line().starts_with("No plan for HIGH")).unwrap().silent);
+    let notice = s.posts.iter().rfind(|post| post.first_line().starts_with("No plan for HIGH"));
+    assert!(notice.unwrap().silent, "only its escalation rings");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Everything that the bot says, as plain text. Read a changed snapshot as someone half awake with a phone would.
 
 use insta::assert_snapshot;
-use loopbot_chat::cards::{self, Listed, Reader, Troubles};
+use loopbot_chat::cards::{self, Audience, Listed, Troubles};
 use loopbot_model::message::{Block, Message};
 use loopbot_model::*;
 
@@ -39,7 +39,7 @@ impl Page {
     }
 
     pub fn escalation(&mut self, caption: &str, s: &Stage) {
-        self.add(caption, cards::escalation(s.escalation(), s.directory.timezone));
+        self.add(caption, cards::escalation(s.escalation(), s.config.timezone));
     }
 }
 
@@ -150,7 +150,7 @@ fn statuses() {
     page.status("locked out", truncating().crash("1m").rival("web1", "apt-get clean"));
     page.status("a rollback", failed_deploy().on(2));
     let mut s = Stage::empty();
-    s.directory.timezone = "Europe/Berlin".parse().unwrap();
+    s.config.timezone = "Europe/Berlin".parse().unwrap();
     s.start_with(HEALTH, &[("percent", "50")]).unwrap();
     page.status("with params, in Berlin", s.report("inspect", &[disk()], &[]));
     page.add("at a terminal", cards::inspection(asking().view()));
@@ -189,7 +189,8 @@ fn escalations() {
         let mut s = Stage::new(&format!("{limit}\nsteps: [{{ id: mend, repeat: {repeat} }}]"));
         page.escalation(limit, s.fail("test", "2 tests failed"));
     }
-    let (platform, channel) = (Platform::Slack, || ChannelName::from("ops"));
+    let platform = Platform::Slack;
+    let channel = || ChannelName::from("ops");
     for cause in [
         Cause::ChannelRefuses { platform, channel: channel() },
         Cause::UploadRefused { platform, channel: channel() },
@@ -200,11 +201,11 @@ fn escalations() {
         Cause::RowUnreadable,
     ] {
         let own = Escalation::new("k3f9x".into(), None, Trouble::new(cause, "(The error.)"), s.now);
-        page.add(&own.trouble.cause.key(), cards::escalation(&own, s.directory.timezone));
+        page.add(&own.trouble.cause.key(), cards::escalation(&own, s.config.timezone));
     }
     let mut over = Escalation::new("k3f9x".into(), None, Trouble::new(Cause::ConfigBroken, "(The error.)"), s.now);
     over.over = Some(Over { how: Closure::Recovered, at: s.now });
-    page.add("recovered", cards::escalation(&over, s.directory.timezone));
+    page.add("recovered", cards::escalation(&over, s.config.timezone));
     assert_snapshot!(page.0);
 }
 
@@ -260,18 +261,19 @@ fn lists() {
         ..idle("host-health", Ok(s.manifest().clone()))
     };
     let loops =
-        [idle("backup", Err("line 4: unknown key `stpes`".into())), health, idle("tidy", Ok(load(FIX, &s.directory)))];
+        [idle("backup", Err("line 4: unknown key `stpes`".into())), health, idle("tidy", Ok(load(FIX, &s.config)))];
     let own = vec!["Telegram has been unreachable since 03:01.".into()];
     let troubles = Troubles { escalations: s.escalations.clone(), locked: s.claims.clone(), own };
     let findings: Vec<_> = s.shared().findings.iter().map(|open| ("host-health".into(), open.clone(), None)).collect();
 
     let mut page = Page::default();
-    page.add("help", cards::help());
+    page.add("help", loopbot_chat::command::help(None));
+    page.add("help snooze", loopbot_chat::command::help(Some(Verb::Snooze)));
     page.add("list", cards::loops(&loops, reader));
     page.add("status", cards::overview(&loops, &troubles, None, reader));
-    page.add("status of one loop", cards::overview(&loops[1..2], &Troubles::default(), Some(&s.directory), reader));
+    page.add("status of one loop", cards::overview(&loops[1..2], &Troubles::default(), Some(&s.config), reader));
     page.add("runs", cards::runs(&runs, reader));
-    page.add("runs, cut short", cards::runs(&runs, Reader { most: 1, ..reader }));
+    page.add("runs, cut short", cards::runs(&runs, Audience { most: 1, ..reader }));
     page.add("pending", cards::pending(&[(s.run().name(), s.gate().clone())], reader));
     page.add("findings", cards::findings(&findings, reader));
     page.add("no loops", cards::overview(&[], &Troubles::default(), None, reader));
@@ -303,9 +305,7 @@ fn text_from_a_host_cannot_move_the_cursor_or_reorder_a_line() {
     );
     s.approve("bo").pass(PRECHECK).fail(TRUNCATE, evil).report("reinspect", &sick, &[]);
     assert_eq!(s.card().first_line(), "HIGH · web1 · a\u{fffd}\u{fffd} b");
-    for message in
-        [s.card(), cards::show(s.view(), s.reader()), cards::escalation(s.escalation(), s.directory.timezone)]
-    {
+    for message in [s.card(), cards::show(s.view(), s.reader()), cards::escalation(s.escalation(), s.config.timezone)] {
         assert_eq!(text::first_hidden(&message.to_string()), None, "{message}");
     }
 }

@@ -2,6 +2,7 @@
 
 use insta::assert_snapshot;
 use loopbot_chat::cards::{self, Costs};
+use loopbot_engine::LoopEvent;
 use loopbot_model::*;
 
 use super::autonomy::trim;
@@ -12,7 +13,8 @@ use super::worktrees::{PATCH, edited};
 
 #[test]
 fn agents() {
-    let (mut page, mut s) = (Page::default(), Stage::new(&agent_health("fallback: spare")));
+    let mut page = Page::default();
+    let mut s = Stage::new(&agent_health("fallback: spare"));
     s.report("inspect", &[disk()], &[]).exit("plan@web1:default", denied());
     s.looks("plan@web1:spare", "list_folder host=web1 path=/var/log", None);
     s.looks("plan@web1:spare", "read_file host=web1 path=/etc/shadow", Some("it is outside the allowed paths"));
@@ -24,7 +26,7 @@ fn agents() {
     page.add("digest", cards::digest(&s.overview(), s.reader()));
 
     s.start("name: think\nbudget: { tokens: 2000 }\nsteps: [{ id: ask, agent: { prompt: Think. }, post: true }]");
-    s.reports("ask:default", Report::Meter { used: Usage::counted(1500, 100, None).billed(0.02), next: None });
+    s.reports("ask:default", AgentReport::Meter { used: Usage::counted(1500, 100, None).billed(0.02), next: None });
     page.add("a posted answer", s.finish("ask:default", printed("All is well.")).last_post());
     let costs = s.overview().costs;
     page.add(
@@ -46,19 +48,20 @@ fn agents() {
 
 #[test]
 fn autonomy() {
-    let (mut page, mut s) = (Page::default(), Stage::empty());
-    s.directory.evidence = Some(2);
-    let (to, evidence) = s.proves_itself(2).watch(|watch| watch.promote(&person("cy"))).unwrap();
+    let mut page = Page::default();
+    let mut s = Stage::empty();
+    s.config.evidence = Some(2);
+    let (to, evidence) = s.proves_itself(2).try_promote("cy").unwrap();
     page.add(
         "promote",
-        cards::promoted(&s.run().loop_name, to, (&evidence, s.directory.version_of(s.manifest())), s.reader()),
+        cards::promoted(&s.run().loop_name, to, (&evidence, s.config.version_of(s.manifest())), s.reader()),
     );
     page.add("the news of it", s.last_post());
     page.add("announced", s.plans(trim()).card());
     page.add("delivered", s.delivered().card());
     page.add("applied", s.wait("6m").pass_commands().report("reinspect", &[], &[]).card());
     page.add("not on the list", s.plans(truncate()).card());
-    s.watch(|watch| watch.demote("bo demoted it.".into()));
+    s.note(LoopEvent::Demote { by: person("bo") });
     page.add("demoted", s.last_post());
     assert_snapshot!(page.0);
 }

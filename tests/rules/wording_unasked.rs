@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use insta::assert_snapshot;
-use loopbot_chat::cards::{self, Reader};
+use loopbot_chat::cards::{self, Audience};
+use loopbot_engine::LoopEvent;
 use loopbot_engine::Seen;
 use loopbot_model::message::Message;
 use loopbot_model::*;
@@ -20,8 +21,8 @@ impl Page {
     }
 }
 
-fn reader(s: &Stage) -> Reader {
-    Reader { now: s.now, zone: s.directory.timezone, most: 10 }
+fn reader(s: &Stage) -> Audience {
+    Audience { now: s.now, zone: s.config.timezone, most: 10 }
 }
 
 fn digest(s: &Stage) -> Message {
@@ -65,7 +66,8 @@ fn a_bad_day() -> Stage {
 
 #[test]
 fn changes() {
-    let (mut page, mut s) = (Page::default(), Stage::watching(LOOK));
+    let mut page = Page::default();
+    let mut s = Stage::watching(LOOK);
     let nginx = [Finding { detail: Some("It exited with status 1 at 03:41.".into()), ..nginx() }];
     page.post("new", s.next_finds(&nginx));
     page.post("worse", s.next_finds(&[nginx_worse()]));
@@ -85,21 +87,22 @@ fn changes() {
 
 #[test]
 fn reminders_and_news() {
-    let (mut page, mut s) = (Page::default(), Stage::finding(&[disk()], &[]));
+    let mut page = Page::default();
+    let mut s = Stage::finding(&[disk()], &[]);
     page.post("reminder", s.finish("plan@web1", planned(truncate())).wait("2h"));
     s.pause("cy").approve("bo");
     page.add("reminder, once decided", cards::reminder(s.view(), s.gate()));
     page.add("a card in a pause", s.card());
     page.post("resumed", s.resume("ana"));
-    s.watch(|watch| watch.see_stop_file(true));
+    s.stop_file(true);
     page.post("STOP file", &s);
-    s.watch(|watch| watch.see_stop_file(false));
+    s.stop_file(false);
     page.post("STOP file gone", &s);
     let pause = Pause { by: Pauser::Person(person("cy")), why: Some("moving racks".into()), since: s.now };
-    page.add("pause all", cards::news(None, &News::Paused(pause)));
+    page.add("pause all", cards::news(None, &Announcement::Paused(pause)));
     let mut s = Stage::watching(&format!("stop: {{ quiet_runs: 2 }}{BACKUP}"));
     page.post("a stop rule", s.next_run().pass("dump").next_run().pass("dump"));
-    s.watch(|watch| watch.retire(&person("cy"))).unwrap();
+    s.tell(LoopEvent::Retire { by: person("cy") }).map(drop).unwrap();
     page.post("retired", &s);
     page.add("back", cards::back(Duration::from_secs(40), true, &[]));
     let missed = [("backup".into(), 0, true), ("certs".into(), 1, false), ("host-health".into(), 9, true)];
@@ -109,7 +112,8 @@ fn reminders_and_news() {
 
 #[test]
 fn escalations() {
-    let (mut page, backup) = (Page::default(), || Stage::watching(BACKUP));
+    let mut page = Page::default();
+    let backup = || Stage::watching(BACKUP);
     page.post("missed", Stage::watching(&format!("grace: 5m{BACKUP}")).crash("5h 10m"));
     page.post("vanished", backup().see(Seen::Missing));
     page.post("unscheduled", backup().install(&BACKUP.replace("schedule", "#")));
@@ -117,7 +121,7 @@ fn escalations() {
     page.post("webhook off", backup().see(Seen::Good { hook_trouble: Some("HOOK_TOKEN is not set.".into()) }));
     let mut s = backup();
     page.post("stalled", s.next_run().wait("10m").stall("dump"));
-    page.add("stalled, and cut off", cards::escalation(&s.wait("10m").escalations[0].clone(), s.directory.timezone));
+    page.add("stalled, and cut off", cards::escalation(&s.wait("10m").escalations[0].clone(), s.config.timezone));
     s.extend("ana").unwrap();
     page.escalation("extended", &s);
     let mut s = backup();
@@ -128,7 +132,7 @@ fn escalations() {
     page.post("recovery of a manifest", backup().see(Seen::Missing).wait("2d").install(BACKUP));
     for cause in [Cause::LinkDown { platform: Platform::Telegram }, Cause::PagerFails] {
         let own = Escalation::new("k3f9x".into(), None, Trouble::new(cause, "(The error.)"), s.now);
-        page.add(&own.trouble.cause.key(), cards::escalation(&own, s.directory.timezone));
+        page.add(&own.trouble.cause.key(), cards::escalation(&own, s.config.timezone));
     }
     assert_snapshot!(page.0);
 }
@@ -161,7 +165,9 @@ fn a_digest_of_200_findings_and_50_loops_fits_one_screen() {
 
 #[test]
 fn health() {
-    let (mut page, well, bad) = (Page::default(), all_well(), a_bad_day());
+    let mut page = Page::default();
+    let well = all_well();
+    let bad = a_bad_day();
     page.add("all well", cards::health(&well.overview(), reader(&well)));
     let troubles = vec!["Telegram has been unreachable since 03:01.".into()];
     page.add("a bad day", cards::health(&Overview { troubles, ..bad.overview() }, reader(&bad)));

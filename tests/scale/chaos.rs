@@ -40,8 +40,11 @@ struct Trial {
 #[ignore = "needs PostgreSQL and Temporal"]
 async fn no_acknowledged_decision_is_lost_and_no_command_starts_twice() {
     let approvals = std::env::var("LOOPBOT_APPROVALS").map_or(60, |count| count.parse().expect("a number"));
-    let (mut trial, began) = (Trial::new().await, Instant::now());
-    let (store, mut next_blow, mut last_news) = (trial.fleet.store().await, Instant::now(), (0, Instant::now()));
+    let mut trial = Trial::new().await;
+    let began = Instant::now();
+    let store = trial.fleet.store().await;
+    let mut next_blow = Instant::now();
+    let mut last_news = (0, Instant::now());
     while trial.acknowledged.len() < approvals {
         if Instant::now() >= next_blow {
             trial.strike();
@@ -68,7 +71,8 @@ async fn no_acknowledged_decision_is_lost_and_no_command_starts_twice() {
 impl Trial {
     async fn new() -> Self {
         let fleet = Fleet::new().await;
-        let (queue, names) = (fleet.use_temporal(), (0..LOOPS).map(|nth| format!("fix{nth}")).collect::<Vec<_>>());
+        let queue = fleet.use_temporal();
+        let names = (0..LOOPS).map(|nth| format!("fix{nth}")).collect::<Vec<_>>();
         let command =
             |nth| format!("{}; sleep .2; {}", mark(&format!("began {nth} RUN")), mark(&format!("ended {nth} RUN")));
         names.iter().for_each(|name| fleet.add_plan(name, &[&command(1), &command(2)]));
@@ -124,7 +128,8 @@ impl Trial {
     }
 
     fn ask_for_a_run(&mut self) {
-        let (slack, line) = (self.fleet.slack.fake.clone(), format!("run fix{}", fastrand::usize(..LOOPS)));
+        let slack = self.fleet.slack.fake.clone();
+        let line = format!("run fix{}", fastrand::usize(..LOOPS));
         self.inputs.spawn(async move {
             timeout(PRESS_AGAIN, slack.command(ANA.slack, ANA.slack, &line)).await.ok().and(None)
         });
@@ -174,7 +179,8 @@ impl Trial {
         self.processes.iter().for_each(|process| process.signal(Signal::SIGKILL));
         sleep(10 * GLANCE).await;
 
-        let (runs, ledger) = (self.fleet.runs().await, self.fleet.ledger());
+        let runs = self.fleet.runs().await;
+        let ledger = self.fleet.ledger();
         for id in &self.acknowledged {
             let gate = runs.iter().find_map(|run| run.gate(&id.as_str().into())).expect("an acknowledged gate");
             let stored: Vec<_> = gate.decisions.iter().map(|each| (each.by.name.as_str(), each.verdict)).collect();

@@ -92,7 +92,8 @@ impl Fleet {
 
     /// Newest first.
     pub async fn runs(&self) -> Vec<Run> {
-        let (store, mut runs) = (self.store().await, Vec::new());
+        let store = self.store().await;
+        let mut runs = Vec::new();
         let mut tx = store.read().await.expect("a readable store");
         for each in tx.runs(None, u32::MAX).await.expect("runs") {
             runs.push(tx.run(each.name.id).await.expect("a run").run);

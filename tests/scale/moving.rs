@@ -21,7 +21,8 @@ async fn a_copied_store_keeps_its_waiting_gate_its_files_and_its_audit_chain() {
     let old = fleet.leader("a").await;
     fleet.start("notes").await;
     let card = fleet.slack.card("notes").await;
-    let (on_sqlite, log) = (fleet.desk.read("a.toml"), fleet.desk.run("audit --config a.toml").stdout);
+    let on_sqlite = fleet.desk.read("a.toml");
+    let log = fleet.desk.run("audit --config a.toml").stdout;
     fleet.desk.run("copy-store --config a.toml").exits(1).with("the config has no `database`");
 
     fleet.database = Some(servers::database().await);

@@ -28,7 +28,8 @@ async fn meanwhile_nothing_is_acknowledged_and_afterwards_all_goes_on() {
     fleet.slack.approve(&fleet.slack.card("slow").await).await;
     fleet.marked("began").await;
     fleet.start("fix").await;
-    let (in_slack, in_telegram) = (fleet.slack.card("fix").await, fleet.telegram.card("fix").await);
+    let in_slack = fleet.slack.card("fix").await;
+    let in_telegram = fleet.telegram.card("fix").await;
 
     relay.set(Link::Cut);
     fleet.desk.write("go", "");

@@ -27,8 +27,8 @@ pub struct Relay {
 
 impl Relay {
     pub async fn to(database: &str) -> Self {
-        let (mut url, listener) =
-            (Url::parse(database).expect("a URL"), TcpListener::bind("127.0.0.1:0").await.expect("a port"));
+        let mut url = Url::parse(database).expect("a URL");
+        let listener = TcpListener::bind("127.0.0.1:0").await.expect("a port");
         let server = url.port().expect("a port");
         url.set_port(Some(listener.local_addr().expect("an address").port())).expect("a URL with a port");
         let relay = Self { url: url.into(), link: watch::Sender::new(Link::Up), loses_an_answer: Arc::default() };
@@ -51,9 +51,12 @@ impl Relay {
     }
 
     async fn pass(self, mut client: TcpStream, server: u16) -> std::io::Result<()> {
-        let (mut link, mut server) = (self.link.subscribe(), TcpStream::connect(("127.0.0.1", server)).await?);
+        let mut link = self.link.subscribe();
+        let mut server = TcpStream::connect(("127.0.0.1", server)).await?;
         client.set_nodelay(true).and(server.set_nodelay(true))?;
-        let (mut up, mut down, mut has_a_decision) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
+        let mut up = vec![0; 1 << 16];
+        let mut down = vec![0; 1 << 16];
+        let mut has_a_decision = false;
         while *link.borrow() != Link::Cut {
             tokio::select! {
                 _ = link.changed() => if *link.borrow() == Link::Forgotten {

@@ -78,7 +78,8 @@ async fn another_replica_answers_telegram_within_15_seconds() {
     let trial = async |signal| {
         let fleet = Fleet::new().await;
         fleet.add_plan("fix", &[&mark("fixed")]);
-        let (a, _b) = (fleet.leader("a").await, fleet.replica("b").await);
+        let a = fleet.leader("a").await;
+        let _b = fleet.replica("b").await;
         fleet.start("fix").await;
         let card = fleet.telegram.card("fix").await;
         sleep(Duration::from_millis(fastrand::u64(..1000))).await;
@@ -177,7 +178,9 @@ async fn each_due_time_makes_one_run_also_across_a_takeover() {
     let fleet = Fleet::new().await;
     let steps = json!([{"id": "tick", "run": "true", "idempotent": true}]);
     fleet.add_loop("tick", json!({"schedule": "*/2 * * * * *", "intake": "none", "overlap": "allow", "steps": steps}));
-    let (a, _b, _c) = (fleet.leader("a").await, fleet.replica("b").await, fleet.replica("c").await);
+    let a = fleet.leader("a").await;
+    let _b = fleet.replica("b").await;
+    let _c = fleet.replica("c").await;
     let has_made =
         async |count| in_time("runs", async || Some(fleet.runs().await).filter(|runs| runs.len() >= count)).await;
     let so_far = has_made(3).await.len();
@@ -239,7 +242,8 @@ async fn a_replica_that_is_leaving_still_stops_its_step_when_another_is_asked_to
 #[ignore = "needs PostgreSQL"]
 async fn a_config_that_is_broken_on_any_replica_is_escalated() {
     let fleet = Fleet::new().await;
-    let (_a, _b) = (fleet.leader("a").await, fleet.replica("b").await);
+    let _a = fleet.leader("a").await;
+    let _b = fleet.replica("b").await;
     fleet.configure("b", "max_stpes = 1");
     fleet.slack.sees("max_stpes").await;
     fleet.configure("b", "");
@@ -262,7 +266,8 @@ async fn files_that_stay_behind_are_there_on_their_replica_and_no_older_version_
     let _a = fleet.leader("a").await;
     fleet.start("files").await;
     in_time("the count", async || fleet.ledger().pop()).await;
-    let (card, _b) = (fleet.slack.card("files").await, fleet.replica("b").await);
+    let card = fleet.slack.card("files").await;
+    let _b = fleet.replica("b").await;
     fleet.slack.approve(&card).await;
     fleet.telegram.approve(&fleet.telegram.sees("Back to a?").await).await;
     fleet.ends(Reason::StepsPassed).await;

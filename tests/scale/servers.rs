@@ -16,7 +16,8 @@ pub fn unique(prefix: &str) -> String {
 /// The address of a new, empty one.
 pub async fn database() -> String {
     sqlx::any::install_default_drivers();
-    let (server, name) = (address("LOOPBOT_TEST_POSTGRES"), unique("test_"));
+    let server = address("LOOPBOT_TEST_POSTGRES");
+    let name = unique("test_");
     let mut admin = AnyConnection::connect(&format!("{server}/postgres")).await.expect("PostgreSQL");
     sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut admin).await.expect("a new database");
     admin.close().await.expect("a clean end");

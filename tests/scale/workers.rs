@@ -43,7 +43,8 @@ impl Fleet {
 /// One bot on SQLite, whose loop `far` has a queue.
 async fn with_steps(steps: Value, keys: Value) -> (Fleet, String) {
     let fleet = Fleet::on_sqlite().await;
-    let (queue, mut manifest) = (fleet.use_temporal(), keys);
+    let queue = fleet.use_temporal();
+    let mut manifest = keys;
     (manifest["queue"], manifest["hosts"], manifest["steps"]) = (json!(queue), json!([]), steps);
     fleet.add_loop("far", manifest);
     (fleet, queue)
@@ -54,7 +55,8 @@ async fn in_mid_command(fleet: &Fleet) -> (Running, Running) {
     let queue = fleet.use_temporal();
     fleet.add_plan("fix", &[&format!("{}; echo all done", slow_command()), &mark("second")]);
     fleet.put_on(&queue, &["fix"]);
-    let (bot, worker) = (fleet.leader("a").await, fleet.worker(&queue).await);
+    let bot = fleet.leader("a").await;
+    let worker = fleet.worker(&queue).await;
     fleet.start("fix").await;
     let card = fleet.slack.card("fix").await;
     assert!(card.text.contains(&format!("Runs on fix (a worker of the queue {queue})")), "{}", card.text);
@@ -74,7 +76,8 @@ async fn steps_bring_their_files_along_and_no_secret_enters_temporals_history() 
     ]);
     let pager = json!([{"channel": "alerts"}, {"webhook": format!("http://127.0.0.1:9/{PAGER}"), "after": "1h"}]);
     let (fleet, queue) = with_steps(steps, json!({"escalate_to": pager})).await;
-    let (_bot, first_worker) = (fleet.leader("a").await, fleet.worker(&queue).await);
+    let _bot = fleet.leader("a").await;
+    let first_worker = fleet.worker(&queue).await;
     fleet.start("far").await;
     let card = fleet.slack.card("far").await;
     fleet.slack.sees("witness-of-this-test").await;
@@ -111,7 +114,8 @@ async fn jobs_side_by_side_keep_their_own_files_and_one_that_would_overwrite_ano
     for (second, reason) in [("b", Reason::StepsPassed), ("a", Reason::StepFailed)] {
         let read = json!({"id": "read", "run": "cat a b >>~/ledger", "needs": ["one", "two"]});
         let (fleet, queue) = with_steps(json!([write("one", "a"), write("two", second), read]), json!({})).await;
-        let (_bot, _worker) = (fleet.leader("a").await, fleet.worker(&queue).await);
+        let _bot = fleet.leader("a").await;
+        let _worker = fleet.worker(&queue).await;
         fleet.start("far").await;
         let detail = fleet.ends(reason).await.ending.unwrap().detail;
         assert!(fleet.ledger() == ["one", "two"] || detail.contains("another job changed work/a"), "{detail}");
@@ -123,9 +127,8 @@ async fn jobs_side_by_side_keep_their_own_files_and_one_that_would_overwrite_ano
 async fn stop_calls_back_a_command_that_no_worker_has_taken_and_lets_one_finish_that_has_begun() {
     let fleet = Fleet::on_sqlite().await;
     let (_bot, worker) = in_mid_command(&fleet).await;
-    let (queue, stop) = (fleet.runs().await[0].dispatched[0].queue.to_string(), async || {
-        fleet.slack.fake.command(ANA.slack, "C0000ALERTS", "stop fix").await
-    });
+    let queue = fleet.runs().await[0].dispatched[0].queue.to_string();
+    let stop = async || fleet.slack.fake.command(ANA.slack, "C0000ALERTS", "stop fix").await;
     stop().await;
     tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     fleet.desk.write("go", "");
@@ -197,7 +200,8 @@ async fn a_command_whose_worker_dies_has_an_unknown_outcome_and_no_second_start(
 #[ignore = "needs Temporal"]
 async fn a_worker_that_was_paused_does_not_start_what_the_bot_has_given_up() {
     let (fleet, queue) = with_steps(json!([{"id": "once", "run": mark("ran")}]), json!({})).await;
-    let (_bot, worker) = (fleet.leader("a").await, fleet.worker(&queue).await);
+    let _bot = fleet.leader("a").await;
+    let worker = fleet.worker(&queue).await;
     let is_polling = async || {
         let doctor = fleet.desk.start("doctor --config a.toml");
         doctor.says(&format!("queue {queue}")).await;
@@ -217,7 +221,8 @@ async fn a_worker_that_was_paused_does_not_start_what_the_bot_has_given_up() {
 async fn a_step_that_can_run_again_does_when_its_worker_dies_and_its_leftovers_are_ended() {
     let code = "echo $$ >>~/ledger; [ -e ~/go ] || exec sleep 600";
     let (fleet, queue) = with_steps(json!([{"id": "look", "run": code, "idempotent": true}]), json!({})).await;
-    let (_bot, worker) = (fleet.leader("a").await, fleet.worker(&queue).await);
+    let _bot = fleet.leader("a").await;
+    let worker = fleet.worker(&queue).await;
     fleet.start("far").await;
     let first = in_time("the step", async || fleet.ledger().pop()).await;
     drop(worker);
@@ -235,7 +240,8 @@ async fn logs_stalls_stop_and_timeouts_work_as_they_do_here() {
         {"id": "wait", "run": "echo so far; sleep 600"},
     ]);
     let (fleet, queue) = with_steps(steps, json!({"stall_after": "5s"})).await;
-    let (_bot, _worker) = (fleet.leader("a").await, fleet.worker(&queue).await);
+    let _bot = fleet.leader("a").await;
+    let _worker = fleet.worker(&queue).await;
     fleet.start("far").await;
     assert!(fleet.slack.sees("Step wait has printed nothing for").await.text.contains("so far"));
     let logs = fleet.ask("a", "logs far");
@@ -271,7 +277,8 @@ async fn an_agent_on_a_worker_asks_the_bot_before_each_call() {
         fleet
             .desk
             .configure(&format!("agents.default = {{ kind = 'command', command = {} }}", json!(["sh", "-c", program])));
-        let (_bot, _worker) = (fleet.leader("a").await, fleet.worker(&queue).await);
+        let _bot = fleet.leader("a").await;
+        let _worker = fleet.worker(&queue).await;
         fleet.start("far").await;
         let used = fleet.ends(reason).await.usage().tokens.total();
         assert_eq!((fleet.ledger().len(), used > 0), (calls, calls > 0));

@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
-use loopbot::config::Config;
-use loopbot_model::{Directory, Timestamp, time};
-use loopbot_service::{Clock, DirectorySource, Setup};
+use loopbot::config::ConfigFile;
+use loopbot_model::{Config, Timestamp, time};
+use loopbot_service::{Clock, ConfigSource, Setup};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -53,7 +53,7 @@ pub struct Files {
 /// In place of the system's clock, and of the config's own reader, which sleeps while a file settles.
 struct Today {
     now: Mutex<Timestamp>,
-    last_good: Mutex<Option<(Config, Arc<Directory>)>>,
+    last_good: Mutex<Option<(ConfigFile, Arc<Config>)>>,
     mistake: Mutex<Option<String>>,
 }
 
@@ -63,10 +63,10 @@ impl Clock for Today {
     }
 }
 
-impl DirectorySource for Today {
-    fn current(&self) -> (Arc<Directory>, Option<String>) {
-        let directory = self.last_good.lock().expect("no panic").as_ref().expect("a config").1.clone();
-        (directory, self.mistake.lock().expect("no panic").clone())
+impl ConfigSource for Today {
+    fn current(&self) -> (Arc<Config>, Option<String>) {
+        let config = self.last_good.lock().expect("no panic").as_ref().expect("a config").1.clone();
+        (config, self.mistake.lock().expect("no panic").clone())
     }
 }
 
@@ -112,11 +112,12 @@ impl Files {
 
     pub fn setup(&self) -> Setup {
         let setup = self.today.last_good.lock().expect("no panic").as_ref().expect("a config").0.setup();
-        Setup { secrets: Vec::new(), clock: self.today.clone(), directory: self.today.clone(), ..setup.expect("paths") }
+        Setup { secrets: Vec::new(), clock: self.today.clone(), config: self.today.clone(), ..setup.expect("paths") }
     }
 
     pub fn edit_config(&mut self, rng: &mut Rng) -> String {
-        let (rights, person) = (&mut self.rights, PEOPLE[rng.usize(..PEOPLE.len())]);
+        let rights = &mut self.rights;
+        let person = PEOPLE[rng.usize(..PEOPLE.len())];
         match rng.u8(..10) {
             0 => {
                 *self.today.mistake.lock().expect("no panic") = Some("loopbot.toml has a mistake".into());
@@ -142,10 +143,13 @@ impl Files {
         let Rights { known, approvers, admin, web1 } = &self.rights;
         let person = |name: &&str| {
             let roles = [approvers.contains(name).then_some("oncall"), (name == admin).then_some("admin")];
-            let (slack, telegram, roles) = (slack_id(name), telegram_id(name), Vec::from_iter(roles.iter().flatten()));
+            let slack = slack_id(name);
+            let telegram = telegram_id(name);
+            let roles = Vec::from_iter(roles.iter().flatten());
             format!("{name} = {{ slack = '{slack}', telegram = {telegram}, os_user = '{name}', roles = {roles:?} }}\n")
         };
-        let (people, max_steps) = (known.iter().map(person).collect::<String>(), [2, 64][rng.usize(..2)]);
+        let people = known.iter().map(person).collect::<String>();
+        let max_steps = [2, 64][rng.usize(..2)];
         let text = format!(
             "max_steps = {max_steps}
             slack = {{ api_url = 'http://127.0.0.1:1' }}
@@ -158,9 +162,9 @@ impl Files {
             [people]\n{people}"
         );
         fs::write(self.path("loopbot.toml"), text).expect("a writable file");
-        let config = Config::find(Some(&self.path("loopbot.toml"))).unwrap_or_else(|error| panic!("{error}"));
-        let directory = Arc::new(config.directory.clone());
-        *self.today.last_good.lock().expect("no panic") = Some((config, directory));
+        let file = ConfigFile::find(Some(&self.path("loopbot.toml"))).unwrap_or_else(|error| panic!("{error}"));
+        let config = Arc::new(file.settings.clone());
+        *self.today.last_good.lock().expect("no panic") = Some((file, config));
         *self.today.mistake.lock().expect("no panic") = None;
     }
 
@@ -190,7 +194,8 @@ impl Files {
             gate["start_within"] = json!(edition.start_within.as_secs());
             json!({"id": "review", "gate": gate})
         };
-        let (review, execute) = (gate(json!({"plan": "plan"})), json!({"id": "execute", "apply": "review"}));
+        let review = gate(json!({"plan": "plan"}));
+        let execute = json!({"id": "execute", "apply": "review"});
         let inspect =
             |id| json!({"id": id, "run": "inspect", "each_host": true, "output": "findings", "allow_failure": true});
         let mut manifest = match name {

@@ -41,8 +41,8 @@ impl Source {
 
 impl Hosts {
     pub fn result(&mut self, job: &Job, is_cancelled: bool, rng: &mut Rng) -> JobResult {
-        let (fails, why) =
-            (rng.u8(..if matches!(job.work, Work::Command(_)) { 7 } else { 25 }) == 0, || "bad luck".to_owned());
+        let fails = rng.u8(..if matches!(job.work, Work::Command(_)) { 7 } else { 25 }) == 0;
+        let why = || "bad luck".to_owned();
         let ran = |exit| JobResult::Ran(Box::new(Ran::silent(exit)));
         if fails {
             let either =

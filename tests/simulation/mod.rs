@@ -3,6 +3,7 @@
 //! `LOOPBOT_STEPS` asks for more steps, and `LOOPBOT_SEED` names the first seed. See docs/internals/proof.md.
 
 mod chats;
+mod driver;
 mod files;
 mod fuse;
 mod hosts;
@@ -64,8 +65,10 @@ fn on_every_core(count: u64, history: impl Fn(u64) -> History + Sync) -> Tally {
 
 #[test]
 fn random_histories_keep_the_promises() {
-    let (first, steps) = (setting("LOOPBOT_SEED").unwrap_or(0), setting("LOOPBOT_STEPS").unwrap_or(2 * LENGTH));
-    let (began, histories) = (Instant::now(), steps.div_ceil(LENGTH));
+    let first = setting("LOOPBOT_SEED").unwrap_or(0);
+    let steps = setting("LOOPBOT_STEPS").unwrap_or(2 * LENGTH);
+    let began = Instant::now();
+    let histories = steps.div_ceil(LENGTH);
     let tally = on_every_core(histories, |number| live(first + number, LENGTH, Crashes::AtRandom));
     println!("{histories} histories from seed {first}, in {:.0?}", began.elapsed());
     tally.iter().for_each(|(what, times)| println!("{times:>9} {what}"));

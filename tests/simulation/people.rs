@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use loopbot_chat::{Posted, Said};
+use loopbot_chat::{InputKind, Posted};
 use loopbot_model::message::{Action, Message};
 use loopbot_model::{Account, Confirmation, Platform, Verdict, Via};
 
@@ -17,7 +17,7 @@ pub struct Saying {
     pub person: &'static str,
     /// `None` at the terminal.
     pub platform: Option<Platform>,
-    pub said: Said,
+    pub kind: InputKind,
     pub deed: Deed,
 }
 
@@ -68,9 +68,9 @@ impl Saying {
     }
 
     pub fn in_words(&self) -> String {
-        let what = match &self.said {
-            Said::Press { action: Some(action), .. } => format!("presses {}", action.encode()),
-            Said::Command { text, .. } => format!("types `{text}`"),
+        let what = match &self.kind {
+            InputKind::Press { action: Some(action), .. } => format!("presses {}", action.encode()),
+            InputKind::Command { text, .. } => format!("types `{text}`"),
             _ => format!("sends notes, {:?}", self.deed),
         };
         format!("input {}: {} {what} {}", self.key, self.person, self.account().via.place())
@@ -86,8 +86,8 @@ pub fn gate_of(action: &Action) -> Option<&str> {
     }
 }
 
-fn typed(text: String, deed: Deed) -> (Option<Platform>, Said, Deed) {
-    (None, Said::Command { text, age: Duration::ZERO, reply_to: None }, deed)
+fn typed(text: String, deed: Deed) -> (Option<Platform>, InputKind, Deed) {
+    (None, InputKind::Command { text, age: Duration::ZERO, reply_to: None }, deed)
 }
 
 fn vote(gate: &str, verdict: Verdict, confirmation: Confirmation) -> Deed {
@@ -131,14 +131,15 @@ impl People {
         // With too many runs at once, none gets far.
         let is_crowded = stored.active_runs().count() >= enough_runs + 2;
         let chosen = chosen.or_else(|| self.press_on_a_card(stored, rng).filter(|_| is_crowded));
-        let (platform, said, deed) = chosen.unwrap_or_else(|| typed(format!("run {name}"), Deed::Other));
+        let (platform, kind, deed) = chosen.unwrap_or_else(|| typed(format!("run {name}"), Deed::Other));
         let anywhere = [Some(Platform::Slack), Some(Platform::Telegram), None][rng.usize(..3)];
         self.sayings += 1;
-        Saying { key: self.sayings, person, platform: platform.or(anywhere), said, deed }
+        Saying { key: self.sayings, person, platform: platform.or(anywhere), kind, deed }
     }
 
-    fn press_on_a_card(&self, stored: &Stored, rng: &mut Rng) -> Option<(Option<Platform>, Said, Deed)> {
-        let (may_be_stale, may_be_no) = (rng.u8(..6) == 0, rng.u8(..5) == 0);
+    fn press_on_a_card(&self, stored: &Stored, rng: &mut Rng) -> Option<(Option<Platform>, InputKind, Deed)> {
+        let may_be_stale = rng.u8(..6) == 0;
+        let may_be_no = rng.u8(..5) == 0;
         let is_wanted = |button: &&Button| {
             (may_be_stale || gate_of(&button.action).is_some_and(|gate| stored.is_open(gate)))
                 && (may_be_no || matches!(button.action, Action::Approve { .. }))
@@ -155,11 +156,11 @@ impl People {
             Action::Reject { gate, .. } => vote(gate.as_str(), Verdict::Reject, confirmation),
             _ => Deed::Other,
         };
-        Some((Some(button.platform), Said::Press { action: Some(action), on: Some(button.on.clone()) }, deed))
+        Some((Some(button.platform), InputKind::Press { action: Some(action), on: Some(button.on.clone()) }, deed))
     }
 
     /// `pending` gives a gate's id away before its card is posted.
-    fn answer_by_typing(person: &str, stored: &Stored, rng: &mut Rng) -> Option<(Option<Platform>, Said, Deed)> {
+    fn answer_by_typing(person: &str, stored: &Stored, rng: &mut Rng) -> Option<(Option<Platform>, InputKind, Deed)> {
         let may_be_stale = rng.u8(..6) == 0;
         let gate =
             rng.choice(stored.gates.keys().filter(|id| may_be_stale || stored.is_open(id)).collect::<Vec<_>>())?;
@@ -168,8 +169,10 @@ impl People {
             0 => typed(format!("reject {gate}"), vote(gate, Verdict::Reject, Confirmation::None)),
             1 => typed(format!("push-back {gate} gently"), push_back),
             2 => {
-                let (gate, asked, text) = (gate.as_str().into(), person.into(), "gently".into());
-                let notes = Said::Notes { gate, asked, text, age: Duration::ZERO, reply_to: None };
+                let gate = gate.as_str().into();
+                let asked = person.into();
+                let text = "gently".into();
+                let notes = InputKind::Notes { gate, asked, text, age: Duration::ZERO, reply_to: None };
                 (Some(Platform::Slack), notes, push_back)
             }
             3 | 4 => typed(format!("approve {gate}"), vote(gate, Verdict::Approve, Confirmation::None)),
@@ -177,7 +180,7 @@ impl People {
         })
     }
 
-    fn press_elsewhere(&self, rng: &mut Rng) -> Option<(Option<Platform>, Said, Deed)> {
+    fn press_elsewhere(&self, rng: &mut Rng) -> Option<(Option<Platform>, InputKind, Deed)> {
         // Pause and Snooze would soon bring everything to a halt.
         let may_halt = rng.u8(..8) == 0;
         let halts = |button: &Button| matches!(button.action, Action::Pause { .. } | Action::Snooze(_));
@@ -188,10 +191,10 @@ impl People {
             Action::Extend { .. } => Deed::Extend,
             _ => Deed::Other,
         };
-        Some((Some(*platform), Said::Press { action: Some(action.clone()), on: Some(on.clone()) }, deed))
+        Some((Some(*platform), InputKind::Press { action: Some(action.clone()), on: Some(on.clone()) }, deed))
     }
 
-    fn steer(stored: &Stored, rng: &mut Rng) -> Option<(Option<Platform>, Said, Deed)> {
+    fn steer(stored: &Stored, rng: &mut Rng) -> Option<(Option<Platform>, InputKind, Deed)> {
         let name = LOOPS[rng.usize(..LOOPS.len())];
         let newest = |reason: &str| stored.runs.iter().rfind(|run| run.reason.as_deref() == Some(reason));
         Some(match rng.u8(..20) {

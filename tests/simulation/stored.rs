@@ -55,9 +55,9 @@ const EVERYTHING: &str = "SELECT json_array(
     json((SELECT json_group_object(line ->> 'text', line ->> 'gate') FROM audit WHERE line ->> 'kind' = 'command_started')),
     (SELECT COUNT(*) FROM events) + (SELECT COUNT(*) FROM audit WHERE line ->> 'kind' = 'refusal'))";
 
-pub struct Reader(SqliteConnection);
+pub struct Audience(SqliteConnection);
 
-impl Reader {
+impl Audience {
     pub async fn open(file: &Path) -> Self {
         Self(SqliteConnection::connect_with(&SqliteConnectOptions::new().filename(file)).await.expect("a database"))
     }

@@ -5,19 +5,20 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use loopbot_chat::command::Command;
-use loopbot_chat::{Answer, Chat, Inbox, Input, Said};
+use loopbot_chat::{Answer, Chat, Input, InputKind};
 use loopbot_model::{Job, JobResult, Platform, Receipt, Sha256};
-use loopbot_service::{ByHand, Error, Order, Request};
+use loopbot_service::{Error, Request};
 use loopbot_store::{Moment, Store};
 
 use super::Tally;
 use super::chats::Screen;
+use super::driver::{Driver, JobOrder};
 use super::files::Files;
 use super::fuse::{Crashes, Fuse};
 use super::hosts::Hosts;
 use super::oracle::{Facts, Oracle, Outcome};
 use super::people::{People, Saying};
-use super::stored::{Reader, Stored};
+use super::stored::{Audience, Stored};
 use crate::conversations::team::{HOUR, MINUTE};
 
 const EVENTS_SHOWN: usize = 60;
@@ -48,9 +49,9 @@ pub struct World {
     log: Log,
     fuse: Arc<Fuse>,
     /// `None` while it is down.
-    bot: Option<ByHand>,
+    bot: Option<Driver>,
     store: Store,
-    reader: Reader,
+    reader: Audience,
     stored: Stored,
     screens: [Arc<Screen>; 2],
     people: People,
@@ -74,12 +75,13 @@ struct Step {
 impl World {
     pub async fn new(seed: u64, crashes: Crashes) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let (files, fuse) = (Files::new(&mut rng), Fuse::new(crashes, rng.fork()));
+        let files = Files::new(&mut rng);
+        let fuse = Fuse::new(crashes, rng.fork());
         let file = files.path("data/loopbot.db");
         Self {
             log: Log(format!("That was LOOPBOT_SEED={seed}, with crashes {crashes:?}."), Vec::new()),
             store: Store::open(&file).await.expect("a new store").with_commit_hook(fuse.hook()),
-            reader: Reader::open(&file).await,
+            reader: Audience::open(&file).await,
             stored: Stored::default(),
             screens: [Platform::Slack, Platform::Telegram].map(|platform| Screen::new(platform, rng.fork())),
             bot: None,
@@ -167,13 +169,14 @@ impl World {
         Step::default()
     }
 
-    fn process(&mut self) -> ByHand {
-        ByHand::new(self.files.setup(), self.store.clone(), Sha256::of(self.rng.u64(..).to_be_bytes()))
+    fn process(&mut self) -> Driver {
+        Driver::new(self.files.setup(), self.store.clone(), Sha256::of(self.rng.u64(..).to_be_bytes()))
     }
 
     async fn start(&mut self) -> Step {
         self.note("starts of the bot", "the bot starts".into());
-        let (bot, chats) = (self.process(), self.screens.clone().map(|screen| screen as Arc<dyn Chat>));
+        let bot = self.process();
+        let chats = self.screens.clone().map(|screen| screen as Arc<dyn Chat>);
         let started = self.fuse.guard(self.bot.insert(bot).start(&chats)).await;
         Step { crash: started.map(|started| started.expect("a start")).err(), ..Step::default() }
     }
@@ -186,8 +189,9 @@ impl World {
 
     async fn deliver(&mut self) -> Step {
         let platform = self.screens[self.rng.usize(..2)].platform();
-        self.note("turns of a courier", format!("the courier goes to {platform}"));
-        let (bot, mut calls) = (self.bot.as_mut().expect("a bot"), 0..self.rng.u8(1..4));
+        self.note("turns of a sender", format!("the outbox sends to {platform}"));
+        let bot = self.bot.as_mut().expect("a bot");
+        let mut calls = 0..self.rng.u8(1..4);
         let send = async { while calls.next().is_some() && bot.send_one(platform).await.expect("an outbox") {} };
         Step { crash: self.fuse.guard(send).await.err(), ..Step::default() }
     }
@@ -215,7 +219,7 @@ impl World {
         self.note("inputs in a chat", saying.in_words());
         let screen = self.screens.iter().find(|screen| screen.platform() == platform).expect("a chat");
         let inbox = self.bot.as_ref().expect("a bot").inbox(screen.clone());
-        let input = Input { key: saying.key.to_string(), from: saying.account(), said: saying.said.clone() };
+        let input = Input { key: saying.key.to_string(), from: saying.account(), kind: saying.kind.clone() };
         let answer = self.fuse.guard(inbox.receive(input)).await.map(|answer| answer.expect("an input is stored"));
         if answer.is_err() || self.rng.u8(..10) == 0 {
             self.wire.push(saying.clone());
@@ -232,10 +236,10 @@ impl World {
     /// In a process of its own, which may crash while the bot lives on.
     async fn type_at_the_terminal(&mut self, saying: Saying) -> Step {
         self.note("inputs at a terminal", saying.in_words());
-        let Said::Command { text, .. } = &saying.said else { unreachable!("a terminal has no buttons") };
+        let InputKind::Command { text, .. } = &saying.kind else { unreachable!("a terminal has no buttons") };
         let request = Request::Typed { command: Command::from_text(text).expect("a command"), printed: None };
         let terminal = self.process();
-        let outcome = match self.fuse.guard(terminal.service.ask(&saying.account(), request)).await {
+        let outcome = match self.fuse.guard(terminal.service.commands.ask(&saying.account(), request)).await {
             Ok(Ok(handled)) if handled.receipt != Receipt::ConfirmFirst => Outcome::Taken,
             Ok(Ok(_) | Err(Error::Refused(_))) => Outcome::Refused,
             Ok(Err(error)) => panic!("{error}"),
@@ -269,14 +273,14 @@ impl World {
             self.oracle.hear(&facts, saying, *outcome);
         }
         self.oracle.check_decisions(&facts);
-        for order in self.bot.iter().flat_map(ByHand::orders) {
+        for order in self.bot.iter().flat_map(Driver::orders) {
             match order {
-                Order::Start(job) => {
+                JobOrder::Start(job) => {
                     self.log.1.push(format!("    job {}/{} ({}) starts", job.id.run.short(), job.id.serial, job.step));
                     self.oracle.job_started(&facts, &job);
                     self.jobs.push((*job, false));
                 }
-                Order::Cancel(id) => self.jobs.iter_mut().for_each(|(job, told)| *told |= job.id == id),
+                JobOrder::Cancel(id) => self.jobs.iter_mut().for_each(|(job, told)| *told |= job.id == id),
             }
         }
         if crash.is_some() {

@@ -39,7 +39,8 @@ fn shell_accepts(desk: &Desk) -> bool {
 
 #[test]
 fn an_export_can_be_checked_with_no_store_and_with_no_loopbot() {
-    let (desk, elsewhere) = (used(), Desk::empty());
+    let desk = used();
+    let elsewhere = Desk::empty();
     let rows = rows(&desk);
     let kinds: Vec<_> = rows.iter().filter_map(|row| row["kind"].as_str()).collect();
     let commands = "command_started command_ended ".repeat(2);
@@ -156,7 +157,9 @@ async fn each_version_of_a_loop_and_its_removal_are_recorded_once_with_or_withou
     until("the removal", || (changes().len() >= 5).then_some(())).await;
 
     let all = changes();
-    let (one, two, none) = (&all[0]["version"], &all[1]["version"], &Value::Null);
+    let one = &all[0]["version"];
+    let two = &all[1]["version"];
+    let none = &Value::Null;
     assert_ne!(one, two);
     let steps: Vec<_> = all.iter().map(|row| (&row["previous"], &row["version"])).collect();
     assert_eq!(steps, [(none, one), (one, two), (two, none), (none, one), (one, none)]);

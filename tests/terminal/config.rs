@@ -1,4 +1,4 @@
-use loopbot::config::Config;
+use loopbot::config::ConfigFile;
 use serde_json::{Value, json};
 
 use super::desk::Desk;
@@ -25,7 +25,8 @@ fn the_example_config_fits_the_shipped_loops() {
 
 #[test]
 fn paths_are_relative_to_the_config_wherever_it_is_named() {
-    let (desk, mut elsewhere) = (Desk::new(), Desk::empty());
+    let desk = Desk::new();
+    let mut elsewhere = Desk::empty();
     elsewhere.run("list").exits(1).with("there is no loopbot.toml in this folder");
     elsewhere.run("list --config nope.toml").exits(1).with("cannot read the config nope.toml");
     elsewhere.env.push(("LOOPBOT_CONFIG", desk.path("loopbot.toml").display().to_string()));
@@ -99,7 +100,8 @@ fn mistakes_in_the_keys_for_several_machines_are_named_and_show_no_password() {
 
 #[test]
 fn a_database_that_is_not_there_is_named_and_sqlite_does_not_stand_in() {
-    let (desk, closed) = (Desk::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let desk = Desk::new();
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     desk.write(
         "loopbot.toml",
         &format!("database = 'postgres://bot:hunter2@{closed}/bot'\n{}", desk.read("loopbot.toml")),
@@ -119,8 +121,8 @@ fn with_groups(host_keys: &str, groups: &str) -> Desk {
 }
 
 fn vars_of(desk: &Desk, host: &str) -> Value {
-    let config = Config::find(Some(&desk.path("loopbot.toml"))).expect("a good config");
-    json!(config.directory.hosts[host].vars)
+    let config = ConfigFile::find(Some(&desk.path("loopbot.toml"))).expect("a good config");
+    json!(config.settings.hosts[host].vars)
 }
 
 #[test]

@@ -1,11 +1,11 @@
 use std::path::{Path, PathBuf};
 
-use super::desk::{Desk, Said};
+use super::desk::{Desk, InputKind};
 
 /// The report's text, and the scratch host's folder.
-fn results(said: &Said) -> (String, PathBuf) {
+fn results(kind: &InputKind) -> (String, PathBuf) {
     let report =
-        Path::new(said.stdout.lines().find_map(|line| line.strip_prefix("Report: ")).expect("a report's path"));
+        Path::new(kind.stdout.lines().find_map(|line| line.strip_prefix("Report: ")).expect("a report's path"));
     (
         std::fs::read_to_string(report).expect("a report"),
         report.ancestors().nth(4).expect("a scratch folder").to_owned(),
@@ -19,12 +19,12 @@ fn log_size(scratch: &Path) -> u64 {
 #[test]
 fn the_demo_fixes_what_is_approved_and_nothing_else() {
     let desk = Desk::empty();
-    let said = desk.answer("demo", "push-back keep it simple\napprove\napprove\n").exits(0);
-    let said = said
+    let kind = desk.answer("demo", "push-back keep it simple\napprove\napprove\n").exits(0);
+    let kind = kind
         .with("Rules cannot read your notes")
         .with("What changed: 1 command dropped; what is lost.")
-        .with("verified-complete");
-    let (report, scratch) = results(&said);
+        .with("goal met");
+    let (report, scratch) = results(&kind);
     assert!(report.contains("keep it simple") && report.contains("Start webapp"));
     assert_eq!(log_size(&scratch), 0);
     assert!(!scratch.join("logs/app.log.gz").exists(), "the plan that was pushed back did not run");
@@ -34,7 +34,7 @@ fn the_demo_fixes_what_is_approved_and_nothing_else() {
 #[test]
 fn the_demo_changes_nothing_without_an_approval() {
     for (answers, words) in
-        [("", "run unfinished"), ("yes\n\n", "That is not an answer"), ("reject\nreject no\n", "(rejected)")]
+        [("", "run unfinished"), ("yes\n\n", "That is not an answer"), ("reject\nreject no\n", "(plan rejected)")]
     {
         let desk = Desk::empty();
         let (_, scratch) = results(&desk.answer("demo", answers).exits(1).with(words));

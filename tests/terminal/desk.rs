@@ -16,7 +16,7 @@ pub struct Desk {
 
 /// A process that has ended.
 #[derive(Debug)]
-pub struct Said {
+pub struct InputKind {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
@@ -35,7 +35,8 @@ impl Desk {
 
     /// Ana is at this terminal, and may approve.
     pub fn new() -> Self {
-        let (desk, uid) = (Self::empty(), Uid::current());
+        let desk = Self::empty();
+        let uid = Uid::current();
         let me = User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name);
         let config =
             format!("[people.ana]\nos_user = '{me}'\n[hosts.here]\nlocal = true\n[defaults]\napprovers = ['ana']\n");
@@ -103,13 +104,13 @@ impl Desk {
         Running(child, [stdout_path, stderr_path])
     }
 
-    pub fn answer(&self, line: &str, answers: &str) -> Said {
+    pub fn answer(&self, line: &str, answers: &str) -> InputKind {
         let mut running = self.start(line);
         running.types(answers);
         running.wait()
     }
 
-    pub fn run(&self, line: &str) -> Said {
+    pub fn run(&self, line: &str) -> InputKind {
         self.answer(line, "")
     }
 
@@ -150,10 +151,10 @@ impl Running {
     }
 
     /// Closes its stdin first.
-    pub fn wait(mut self) -> Said {
+    pub fn wait(mut self) -> InputKind {
         let code = self.0.wait().expect("an exit").code().unwrap_or(-1);
         let [stdout, stderr] = self.output();
-        Said { code, stdout, stderr }
+        InputKind { code, stdout, stderr }
     }
 }
 
@@ -164,7 +165,7 @@ impl Drop for Running {
     }
 }
 
-impl Said {
+impl InputKind {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, code, "{}{}", self.stdout, self.stderr);

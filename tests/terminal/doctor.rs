@@ -13,7 +13,7 @@ use loopbot_model::Platform;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::desk::{Desk, Said};
+use super::desk::{Desk, InputKind};
 use crate::fakes::model::{FakeModel, MODEL_KEY, Reply};
 use crate::fakes::{FakeChat, SLACK_APP_TOKEN, SLACK_BOT_TOKEN, TELEGRAM_BOT_TOKEN, until};
 
@@ -49,7 +49,8 @@ fn reply(method: &str, body: &str, webhook: &str, own: SocketAddr) -> Value {
 async fn with_chats(desk: &mut Desk, scopes: &'static str, webhook: &'static str) -> Arc<Mutex<Vec<String>>> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a free port");
     let own = listener.local_addr().expect("an address");
-    let (url, calls) = (format!("http://{own}"), Arc::<Mutex<Vec<_>>>::default());
+    let url = format!("http://{own}");
+    let calls = Arc::<Mutex<Vec<_>>>::default();
     let heard = calls.clone();
     let answer = async move |uri: Uri, headers: HeaderMap, body: String| {
         let method = uri.path().rsplit('/').next().unwrap_or_default().to_lowercase();
@@ -78,9 +79,9 @@ fn point_at(desk: &mut Desk, slack: &str, telegram: &str) {
 }
 
 /// The checks of these areas, a line each, and another for a fix.
-fn checks(said: &Said, areas: &[&str]) -> String {
-    let report: Value = serde_json::from_str(&said.stdout).expect("JSON on stdout");
-    assert_eq!(report["ok"], said.code == 0);
+fn checks(kind: &InputKind, areas: &[&str]) -> String {
+    let report: Value = serde_json::from_str(&kind.stdout).expect("JSON on stdout");
+    assert_eq!(report["ok"], kind.code == 0);
     let line = |check: &Value| {
         let [area, subject, status, detail, fix] =
             ["area", "subject", "status", "detail", "fix"].map(|key| check[key].as_str().unwrap_or_default());
@@ -94,9 +95,9 @@ fn checks(said: &Said, areas: &[&str]) -> String {
 async fn a_good_set_up_passes_and_nothing_is_posted_polled_or_made() {
     let mut desk = Desk::new();
     let calls = with_chats(&mut desk, ALL_SCOPES, "").await;
-    let said = desk.run("doctor").exits(0).with("the bot is in #ops (C0OPS)").with("the bot is in Ops (-1001)");
-    let said = said.with("here shell: runs commands on this machine").with("not checked  database: there is none yet");
-    assert!(!said.stdout.contains('\x1b') && said.stderr.is_empty());
+    let kind = desk.run("doctor").exits(0).with("the bot is in #ops (C0OPS)").with("the bot is in Ops (-1001)");
+    let kind = kind.with("here shell: runs commands on this machine").with("not checked  database: there is none yet");
+    assert!(!kind.stdout.contains('\x1b') && kind.stderr.is_empty());
     let mut calls = calls.lock().unwrap().clone();
     calls.sort();
     let only_looks = "apps.connections.open auth.test conversations.info getchat getchatmember getme getwebhookinfo";
@@ -121,14 +122,15 @@ async fn a_token_that_is_refused_of_the_wrong_kind_or_missing_is_named_and_never
     let mut desk = Desk::new();
     with_chats(&mut desk, ALL_SCOPES, "").await;
     desk.env = vec![("SLACK_BOT_TOKEN", "xoxb-long-revoked".into()), ("SLACK_APP_TOKEN", SLACK_BOT_TOKEN.into())];
-    let said = desk.run("doctor --json").exits(1);
-    assert!(!said.stdout.contains("long-revoked") && !said.stdout.contains(SLACK_BOT_TOKEN));
-    insta::assert_snapshot!(checks(&said, &["slack", "telegram"]));
+    let kind = desk.run("doctor --json").exits(1);
+    assert!(!kind.stdout.contains("long-revoked") && !kind.stdout.contains(SLACK_BOT_TOKEN));
+    insta::assert_snapshot!(checks(&kind, &["slack", "telegram"]));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_test_card_reaches_each_chat_and_its_button_decides_nothing() {
-    let (slack, telegram) = (FakeChat::start(Platform::Slack).await, FakeChat::start(Platform::Telegram).await);
+    let slack = FakeChat::start(Platform::Slack).await;
+    let telegram = FakeChat::start(Platform::Telegram).await;
     let mut desk = Desk::new();
     point_at(&mut desk, slack.api_url().as_str(), telegram.api_url().as_str());
     desk.configure("[people.bo]\nslack = 'U0BO'\ntelegram = 42");
@@ -148,7 +150,8 @@ async fn a_test_card_reaches_each_chat_and_its_button_decides_nothing() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn an_agent_is_called_only_on_request() {
-    let (mut desk, model) = (Desk::new(), FakeModel::start([Reply::Text("ready".into()), Reply::Status(401)]).await);
+    let mut desk = Desk::new();
+    let model = FakeModel::start([Reply::Text("ready".into()), Reply::Status(401)]).await;
     desk.configure(&model.config("default"));
     desk.run("doctor --ask-agents").exits(1).with("MODEL_KEY is not set");
     desk.env.push(("MODEL_KEY", MODEL_KEY.into()));
@@ -171,8 +174,8 @@ async fn links_over_http_and_user_groups_have_checks_of_their_own() {
     desk.configure("[http]\nlisten = '127.0.0.1:0'");
     desk.run("doctor").exits(1).with("SLACK_SIGNING_SECRET: it is not set");
     desk.env.push(("SLACK_SIGNING_SECRET", "made-up-signing-secret".into()));
-    let said = desk.run("doctor").exits(0).with("not checked  SLACK_SIGNING_SECRET");
-    said.with("the webhook is set").with("group S0ONCALL: 2 members");
+    let kind = desk.run("doctor").exits(0).with("not checked  SLACK_SIGNING_SECRET");
+    kind.with("the webhook is set").with("group S0ONCALL: 2 members");
     assert!(!calls.lock().unwrap().contains(&"apps.connections.open".to_owned()));
     desk.write("loopbot.toml", &desk.read("loopbot.toml").replace("S0ONCALL", "S0TYPO"));
     desk.run("doctor").exits(1).with("no_such_subteam");

@@ -163,7 +163,8 @@ fn the_slack_link_carries_the_apps_manifest() {
 #[test]
 fn an_old_copy_is_warned_of_until_it_is_upgraded() {
     let desk = with_an_old_loop();
-    let (message, command) = ("`cert-expiry` is older than", "Run `loopbot init --upgrade --loop cert-expiry`.");
+    let message = "`cert-expiry` is older than";
+    let command = "Run `loopbot init --upgrade --loop cert-expiry`.";
     for line in ["check", "check manifests/cert-expiry", "check ./manifests/cert-expiry/loop.yaml"] {
         desk.run(line).exits(0).with(message).with(command).with("No errors, 1 warning.");
     }
@@ -215,7 +216,8 @@ fn an_edited_manifest_is_known_to_be_old_by_its_revision() {
     desk.write("manifests/hello.yaml", &format!("# Library revision: 0\n{hello}"));
     desk.run("check").exits(0).with("`hello` is older than").with("it is at revision 0");
     desk.write("manifests/hello.yaml", &format!("# Library revision: two\n{hello}"));
-    let (cause, fix) = ("`# Library revision: two` does not give a whole number", "Write it like");
+    let cause = "`# Library revision: two` does not give a whole number";
+    let fix = "Write it like";
     desk.run("check").exits(0).with(cause).with(fix);
     desk.run("init --upgrade").exits(1).with(cause).with(fix);
 }

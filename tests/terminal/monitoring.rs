@@ -22,7 +22,8 @@ fn each_line_about_a_run_has_its_ids_in_either_format() {
     desk.env.extend([("RUST_LOG", "loopbot=debug".into()), ("LOOPBOT_LOG_FORMAT", "json".into())]);
     let log =
         desk.run("run trim").stderr + &desk.run(&format!("approve {}", desk.open_gate().unwrap())).exits(0).stderr;
-    let (lines, id) = (log.lines().filter(|line| line.starts_with('{')), desk.json("runs")[0]["id"].clone());
+    let lines = log.lines().filter(|line| line.starts_with('{'));
+    let id = desk.json("runs")[0]["id"].clone();
     let lines: Vec<Value> = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
     let steps = [("started", None), ("starting", Some("plan")), ("decision", Some("review"))];
     for (words, step) in steps.into_iter().chain([("running an approved", Some("execute")), ("ended", None)]) {
@@ -59,7 +60,8 @@ fn check_points_at_a_value_that_cannot_work() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn state_json_has_a_value_an_opt_out_or_neither_and_follows_the_config() {
-    let (desk, monitors) = (leaking("sentry_dsn: ''"), Monitors::start().await);
+    let desk = leaking("sentry_dsn: ''");
+    let monitors = Monitors::start().await;
     let state = || serde_json::from_str::<Value>(&desk.read("data/.loops/leak/state.json")).unwrap();
     desk.run("run leak").exits(1);
     assert_eq!(state(), json!({"slug": "leak", "autonomy_level": 1, "sentry_dsn": ""}));
@@ -79,7 +81,8 @@ async fn a_build_asks_for_the_keys_that_it_can_act_on_and_warns_of_the_others() 
         desk.write("loopbot.toml", &desk.read("loopbot.toml").replace("[hosts", "roles = ['admin']\n[hosts"));
         desk.add_plan("trim", "low", &["true"]);
         assert_eq!(desk.run("promote trim").exits(1).stderr.contains(&format!("Set `{key}`")), is_built);
-        desk.run("health").with(&format!("not checked (no {key} is set)"));
+        assert!(!desk.run("health").stdout.contains("not checked"), "nobody has configured it");
+        desk.run("health --json").with(&format!("no {key} is set"));
         desk.configure(&format!("{key} = '{value}'\n{}", monitors.apis()));
         assert!(!desk.run("promote trim").exits(1).with("It needs evidence").stderr.contains(key));
         for verb in ["check", "health"] {
@@ -93,7 +96,8 @@ async fn a_build_asks_for_the_keys_that_it_can_act_on_and_warns_of_the_others() 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_key_for_a_whole_organization_works_once_its_workspace_is_named() {
     const WORKSPACE: &str = "5f0c2a7e-1b3d-4c59-8e6a-9d7b4f1a2c30";
-    let (desk, monitors) = (leaking("langsmith_project: ops"), Monitors::start().await);
+    let desk = leaking("langsmith_project: ops");
+    let monitors = Monitors::start().await;
     monitors.state().workspace = Some(WORKSPACE);
     desk.configure(&monitors.apis());
     desk.run("doctor").exits(1).with("set `workspace_id` under `[langsmith]`");

@@ -27,7 +27,9 @@ fn at_a_terminal(term: &str, awaited: &str) -> String {
         .stderr(pty.slave)
         .spawn()
         .expect("the binary");
-    let (mut master, mut shown, mut chunk) = (File::from(pty.master), Vec::new(), [0; 4096]);
+    let mut master = File::from(pty.master);
+    let mut shown = Vec::new();
+    let mut chunk = [0; 4096];
     // A pty ends with an error.
     while let Ok(count @ 1..) = master.read(&mut chunk) {
         shown.extend(&chunk[..count]);

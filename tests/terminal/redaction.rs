@@ -38,7 +38,8 @@ fn a_finding_is_redacted_wherever_it_is_shown() {
 
 #[test]
 fn a_command_that_only_names_a_secret_is_shown_as_it_will_run() {
-    let (desk, command) = (Desk::new(), "echo --set auth.existingSecret=pg-auth");
+    let desk = Desk::new();
+    let command = "echo --set auth.existingSecret=pg-auth";
     add_reviewed_plan(&desk, command);
     desk.run("run fix").with(command);
     assert_eq!(desk.json("pending")[0]["plan"]["commands"][0], command);

@@ -72,7 +72,7 @@ async fn a_terminal_that_is_asking_sees_a_decision_made_elsewhere() {
     asking.says("push-back NOTES) > ").await;
     desk.run(&format!("reject {} not now", desk.open_gate().unwrap())).exits(0);
     asking.says("“not now”").await;
-    asking.wait().exits(1).with("blocked-needs-human (rejected)");
+    asking.wait().exits(1).with("hello #1 · rejected");
 }
 
 #[test]

@@ -16,7 +16,8 @@ fn everything_in(folder: &std::path::Path) -> String {
 
 #[test]
 fn a_plan_uses_a_secret_by_name_and_no_value_or_token_is_shown_or_stored() {
-    let (mut desk, token) = (Desk::new(), format!("ghp_{}", "k".repeat(36)));
+    let mut desk = Desk::new();
+    let token = format!("ghp_{}", "k".repeat(36));
     desk.write("password", &format!("{VALUE}\n"));
     desk.write("token", &token);
     desk.env.push(("DB_PASSWORD_FILE", desk.path("password").display().to_string()));

@@ -34,7 +34,8 @@ async fn sigterm_lets_a_command_finish_and_the_next_start_goes_on_from_there() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn serve_names_a_token_that_is_missing_or_refused_and_takes_one_from_a_file() {
-    let (mut desk, telegram) = (Desk::new(), FakeChat::start(Platform::Telegram).await);
+    let mut desk = Desk::new();
+    let telegram = FakeChat::start(Platform::Telegram).await;
     desk.configure(&format!("[telegram]\napi_url = '{}'", telegram.api_url()));
     desk.run("serve").exits(1).with("set TELEGRAM_BOT_TOKEN");
 

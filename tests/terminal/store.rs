@@ -25,7 +25,8 @@ fn names_in(desk: &Desk, folder: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn a_backup_of_a_serving_store_restores_elsewhere_and_its_gate_finishes_the_run() {
-    let (desk, elsewhere) = (Desk::new(), Desk::new());
+    let desk = Desk::new();
+    let elsewhere = Desk::new();
     desk.add_plan("trim", "low", &["echo trimmed >> ~/ledger"]);
     let service = desk.start("serve");
     service.says("serving").await;
@@ -100,7 +101,8 @@ async fn a_store_from_a_newer_version_is_refused_by_every_verb_and_left_alone() 
 
 #[tokio::test]
 async fn a_second_service_is_refused_by_whatever_path_it_reaches_the_store() {
-    let (desk, other) = (Desk::new(), Desk::new());
+    let desk = Desk::new();
+    let other = Desk::new();
     let first = desk.start("serve");
     first.says("serving").await;
     std::os::unix::fs::symlink(desk.path("data"), other.path("data")).unwrap();

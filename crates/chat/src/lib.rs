@@ -4,7 +4,7 @@
 
 pub mod cards;
 pub mod command;
-mod door;
+mod endpoint;
 mod link;
 mod liveness;
 mod markdown;
@@ -12,5 +12,5 @@ pub mod slack;
 mod split;
 pub mod telegram;
 
-pub use door::{Request, Response};
+pub use endpoint::{Request, Response};
 pub use link::*;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use loopbot_model::message::{Action, Message};
-use loopbot_model::{Account, Address, Form, GateId, GroupId, Misfill, Params, PersonName, Platform, Sha256};
+use loopbot_model::{Account, Address, FieldError, Form, GateId, GroupId, Params, PersonName, Platform, Sha256};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Request, Response};
@@ -23,11 +23,11 @@ pub struct Input {
     /// The same each time that the platform delivers this input, and different for every other.
     pub key: String,
     pub from: Account,
-    pub said: Said,
+    pub kind: InputKind,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Said {
+pub enum InputKind {
     /// What followed `/loop`, with the platform's own encoding undone.
     Command {
         text: String,
@@ -80,8 +80,8 @@ pub enum Answer {
     },
     /// Ask this person to fill a gate's form in.
     AskForm(Box<Questions>),
-    /// For a [`Said::Form`]. Nothing was approved.
-    Misfilled(Vec<Misfill>),
+    /// For a [`InputKind::Form`]. Nothing was approved.
+    Misfilled(Vec<FieldError>),
 }
 
 #[derive(Debug, Clone, PartialEq)]

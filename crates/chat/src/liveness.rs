@@ -48,7 +48,7 @@ impl Backoff {
 }
 
 /// In a task of its own, so that a panic costs one input and not the link.
-pub(crate) async fn hand_in(inbox: &Arc<dyn Inbox>, input: Input) -> Result<Answer, NotStored> {
+pub(crate) async fn submit(inbox: &Arc<dyn Inbox>, input: Input) -> Result<Answer, NotStored> {
     let inbox = inbox.clone();
     let task = tokio::spawn(async move { inbox.receive(input).await });
     task.await.unwrap_or_else(|panic| Err(NotStored(panic.to_string())))
@@ -60,12 +60,4 @@ pub(crate) async fn finish(answers: &TaskTracker) {
     if tokio::time::timeout(Duration::from_secs(2), answers.wait()).await.is_err() {
         tracing::warn!(answers = answers.len(), "stopping before every private answer was sent");
     }
-}
-
-/// The innermost cause, which says what happened ("Connection refused") and holds no URL.
-pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }

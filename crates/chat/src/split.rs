@@ -142,7 +142,8 @@ fn slice(block: &Block, range: Range<usize>) -> Block {
 fn slice_spans(spans: &[Span], range: Range<usize>) -> Vec<Span> {
     let mut next = 0;
     let piece = |span: &Span| {
-        let (start, text) = (next, span.text());
+        let start = next;
+        let text = span.text();
         next += text.len();
         let within = |at: usize| at.clamp(start, next) - start;
         let text = text[within(range.start)..within(range.end)].to_owned();

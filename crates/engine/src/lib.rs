@@ -1,63 +1,36 @@
-//! Every rule of a run, as a pure function: (state, event, now) -> (state, effects).
+//! Every rule of loopbot, as pure functions from a state, an event and the time to a new state and some effects.
 //!
-//! It has no clock, socket or database, and never knows whether a vote came from a button or a keyboard.
+//! The engine has no clock, socket or database, and never knows whether a vote came from a button or a keyboard.
 //!
-//! [`decide`] applies one event and then moves every step as far as it can go. Each kind of step has its own file.
-//! [`Watch`] holds the rules that span runs.
+//! - [`decide`] applies one event to a run, and then moves every step as far as it can go.
+//! - [`decide_loop`] applies one event to a loop as a whole, or to the bot itself.
+//! - [`policy`] answers questions that change nothing, such as whether a person may use a verb.
 
-mod agent;
-mod alerts;
-mod apply;
-mod artifacts;
-mod attempts;
-mod autonomy;
-mod begin;
-mod builtin;
-mod concerns;
-mod crash;
-mod ending;
-mod extend;
-mod finally;
 mod findings;
-mod form;
-mod gate;
-mod inspection;
-mod intake;
-mod locks;
-mod machine;
-mod plan;
-mod queues;
-mod remind;
-mod repeat;
-mod resolution;
-mod restore;
-mod rewind;
-mod rights;
-mod rollback;
-mod scope;
-mod stall;
-mod task;
-mod triage;
-mod vote;
-mod watch;
-mod worktree;
+mod gates;
+mod loops;
+pub mod policy;
+mod run;
+mod steps;
 
-use loopbot_model::{Directory, Effect, Event, Loop, Receipt, Refusal, Run, Sha256, Shared, Timestamp};
+use loopbot_model::{
+    Config, Effect, Event, Loop, LoopName, Receipt, Refusal, Run, Sha256, SharedState, StopFile, Timestamp,
+};
 
-pub use alerts::read_alerts;
-pub use begin::{Request, begin, may_overlap};
-pub use crash::leftovers;
-use machine::Machine;
-pub use machine::wake_at;
-pub use rights::{may_acknowledge, say_at};
-pub use vote::{may_approve, may_push_back};
-pub use watch::{Fired, Seen, Watch, may_run_again};
+pub use self::findings::alerts::read_alerts;
+pub use self::gates::vote::{may_approve, may_push_back};
+use self::loops::LoopMachine;
+pub use self::loops::{Fired, LoopEvent, LoopReceipt, Seen};
+pub use self::run::begin::{RunRequest, begin};
+pub use self::run::crash::{end_unreadable, leftovers};
+use self::run::machine::RunMachine;
+pub use self::run::machine::wake_at;
 
 /// Everything outside a run that a decision may depend on.
 #[derive(Debug, Clone, Copy)]
 pub struct Context<'a> {
     pub now: Timestamp,
-    pub directory: &'a Directory,
+    pub config: &'a Config,
     /// New ids are drawn from this.
     pub entropy: Sha256,
     /// Whether this process may start jobs. If not, the run is marked as due for one that may.
@@ -66,11 +39,13 @@ pub struct Context<'a> {
     pub free_slots: usize,
     /// Since when this process has had every chat link up, without a gap.
     pub listening_since: Option<Timestamp>,
+    /// It is `None` if nobody has just looked for the loop's STOP file. No approved command starts then.
+    pub stop_file: Option<&'a StopFile>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Outcome {
-    pub receipt: Receipt,
+pub struct Outcome<R = Receipt> {
+    pub receipt: R,
     pub effects: Vec<Effect>,
 }
 
@@ -78,9 +53,22 @@ pub struct Outcome {
 pub fn decide(
     run: &mut Run,
     manifest: &Loop,
-    shared: &mut Shared,
+    shared: &mut SharedState,
     event: &Event,
     context: Context<'_>,
 ) -> Result<Outcome, Refusal> {
-    Machine::new(run, manifest, shared, context).handle(event)
+    RunMachine::new(run, manifest, shared, context).handle(event)
+}
+
+/// Applies one event to the loop of this name, or with no name to the bot itself. A refusal changes nothing.
+pub fn decide_loop(
+    name: Option<&LoopName>,
+    manifest: Option<&Loop>,
+    shared: &mut SharedState,
+    event: &LoopEvent,
+    context: Context<'_>,
+) -> Result<Outcome<LoopReceipt>, Refusal> {
+    let mut machine = LoopMachine::new(name, manifest, shared, context);
+    let receipt = machine.handle(event)?;
+    Ok(Outcome { receipt, effects: machine.effects })
 }

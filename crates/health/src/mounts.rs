@@ -73,7 +73,8 @@ impl MountTable {
         }
         let entry = |line| {
             let [source, point, kind, options] = columns(line)?;
-            let (source, point) = (unescape(source).replace('"', ""), without_last_slash(&unescape(point)).to_owned());
+            let source = unescape(source).replace('"', "");
+            let point = without_last_slash(&unescape(point)).to_owned();
             Some(FstabEntry { source, point, kind: kind.into(), options: options.into() })
         };
         Ok(Self { mounts, fstab: answer.after("fstab ").filter_map(entry).collect() })

@@ -47,7 +47,8 @@ pub fn locate<'a>(host: &Host<'a>, program: &str) -> Result<Option<&'a str>> {
 
 /// What goes before a command so that it runs as this user: nothing, or `sudo -n` and the like.
 pub fn prefix(host: &Host, user: &User, command: &[&str]) -> Result<Allowed<String>> {
-    let (about, name) = (host.about()?, user.name(host)?);
+    let about = host.about()?;
+    let name = user.name(host)?;
     match user {
         User::Own => return Ok(Ok(String::new())),
         User::Root if about.uid == 0 => return Ok(Ok(String::new())),

@@ -144,22 +144,22 @@ fn explain_wal(host: &Host, path: &str) -> Result<Option<String>> {
     slots.sort_by_key(|(kb, _)| Reverse(*kb));
     let has_asked_the_server = !slots.is_empty();
     // One segment is 16 MB, and a slot that keeps less than two holds nothing back.
-    let mut keepers: Vec<_> = slots.into_iter().filter(|(kb, _)| *kb >= 32 * 1024).map(|(_, words)| words).collect();
+    let mut causes: Vec<_> = slots.into_iter().filter(|(kb, _)| *kb >= 32 * 1024).map(|(_, words)| words).collect();
     if !has_asked_the_server {
-        keepers.extend(
+        causes.extend(
             answer.after("slot ").map(|name| format!("the replication slot {} may keep it", words::name(name))),
         );
     }
-    keepers.truncate(MOST_NAMED);
+    causes.truncate(MOST_NAMED);
     let unarchived = answer.after("unarchived ").find_map(|count| count.parse::<u64>().ok()).filter(|count| *count > 1);
-    keepers.extend(
+    causes.extend(
         unarchived
             .map(|count| format!("{} wait to be archived, so check archive_command", words::count(count, "segment"))),
     );
-    let keepers = if keepers.is_empty() {
+    let causes = if causes.is_empty() {
         "no slot or archive was seen to keep it, so check wal_keep_size and max_wal_size".into()
     } else {
-        words::and(keepers)
+        words::and(causes)
     };
-    Ok(Some(format!("That is PostgreSQL's write-ahead log, which must never be deleted by hand: {keepers}.")))
+    Ok(Some(format!("That is PostgreSQL's write-ahead log, which must never be deleted by hand: {causes}.")))
 }

@@ -4,7 +4,8 @@ use loopbot_model::{MASK, redact, text};
 
 /// As `df -h` counts: "840 kB", "9.6 MB" or "212 MB".
 pub fn size(kb: u64) -> String {
-    let (mut amount, mut units) = (kb as f64, ["kB", "MB", "GB", "TB", "PB"].as_slice());
+    let mut amount = kb as f64;
+    let mut units = ["kB", "MB", "GB", "TB", "PB"].as_slice();
     while amount >= 1000.0 && units.len() > 1 {
         (amount, units) = (amount / 1024.0, &units[1..]);
     }

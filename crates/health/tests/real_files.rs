@@ -26,7 +26,8 @@ fn with_each_shell(test: impl Fn(&mut Scratch)) {
     let busybox = env::split_paths(&path).map(|folder| folder.join("busybox")).find(|file| file.is_file());
     for busybox in [None].into_iter().chain(busybox.map(Some)) {
         let root = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o700)).tempdir().expect("a folder");
-        let (logs, bin) = (root.path().canonicalize().expect("a folder").join("my logs"), root.path().join("bin"));
+        let logs = root.path().canonicalize().expect("a folder").join("my logs");
+        let bin = root.path().join("bin");
         [&logs, &bin].into_iter().try_for_each(fs::create_dir).expect("new folders");
         if let Some(busybox) = &busybox {
             let applets = Command::new(busybox).arg("--list").output().expect("busybox runs").stdout;
@@ -115,7 +116,8 @@ fn looking_and_planning_change_nothing() {
 fn a_live_log_is_compressed_first_and_truncated_after_a_push_back() {
     with_each_shell(|host| {
         host.sh("text app.log 3000; cp app.log ../copy");
-        let (first, second) = (host.plan(0).unwrap(), host.plan(1).unwrap());
+        let first = host.plan(0).unwrap();
+        let second = host.plan(1).unwrap();
         assert_eq!((first.title.as_str(), first.risk), ("Compress app.log", Risk::Medium));
         assert_eq!(
             (second.title.as_str(), second.losses()),

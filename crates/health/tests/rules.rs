@@ -274,8 +274,8 @@ fn no_plan_that_loses_anything_is_low_risk_and_every_plan_is_pinned() {
 #[test]
 fn what_is_no_longer_there_to_look_at_is_skipped_and_not_resolved() {
     let skipped = |fixture: &str, key: &str| {
-        let (fixture, open) =
-            (Fixture::named(fixture), Finding::new(key, loopbot_model::Severity::High, "It is unwell"));
+        let fixture = Fixture::named(fixture);
+        let open = Finding::new(key, loopbot_model::Severity::High, "It is unwell");
         let inspection = after(&fixture, &open, Some(30 * MINUTE), None).inspection();
         assert!(!keys(&inspection.findings).contains(&key), "{key}");
         inspection.skipped == [key]

@@ -47,7 +47,8 @@ pub(crate) fn is_ini(text: &str) -> bool {
 
 /// Refuses what is none of them.
 pub(crate) fn format(root: Field) -> Option<Format> {
-    let (node, notes) = (root.node, root.notes);
+    let node = root.node;
+    let notes = root.notes;
     let has = |key| under(node, key).is_some();
     if has("version") && has("objective") {
         notes.refuse_file("this is a loopbot manifest already", "Copy it into the config's `manifests` folder.");

@@ -113,7 +113,8 @@ fn translate(source: &Source, options: &Options, notes: &Notes) -> Option<(Forma
 
 /// An option that would do nothing was given for a reason, so it is not passed over.
 fn refuse_idle_options(format: Format, options: &Options, notes: &Notes) {
-    let (is_runbook, is_loop) = (format == Format::Runbook, format != Format::Inventory);
+    let is_runbook = format == Format::Runbook;
+    let is_loop = format != Format::Inventory;
     let idle = [
         ("--gate", !options.gates.is_empty() && !is_runbook),
         ("--apply", !options.applies.is_empty() && !is_runbook),

@@ -90,7 +90,8 @@ impl Notes {
 
     /// The same words for several places make one entry. `None` is for the whole file.
     pub fn differs(&self, span: impl Into<Option<Span>>, sentences: impl AsRef<str>) {
-        let (line, text) = (span.into().map(|span| self.line_of(span)), text::one_line(sentences.as_ref(), 1000));
+        let line = span.into().map(|span| self.line_of(span));
+        let text = text::one_line(sentences.as_ref(), 1000);
         let mut all = self.differences.borrow_mut();
         match all.iter_mut().find(|known| known.text == text) {
             Some(known) => {

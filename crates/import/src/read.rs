@@ -150,7 +150,9 @@ impl<'a> Field<'a> {
 
     /// A mapping whose keys are the format's. `noun` is what messages call it, such as "a step".
     pub fn keys(self, noun: impl Into<String>, unknown: Unknown) -> Option<Keys<'a>> {
-        let (entries, asked, is_finished) = (self.entries()?, RefCell::default(), Cell::new(false));
+        let entries = self.entries()?;
+        let asked = RefCell::default();
+        let is_finished = Cell::new(false);
         Some(Keys { whole: self, noun: noun.into(), unknown, entries, asked, is_finished })
     }
 }

@@ -34,7 +34,8 @@ impl Map {
 
     /// Replaces the key's value, in its place, if it has one.
     pub fn set(&mut self, key: impl Into<String>, value: impl Into<Yaml>) {
-        let (key, value) = (key.into(), value.into());
+        let key = key.into();
+        let value = value.into();
         match self.entries.iter_mut().find(|(known, _)| *known == key) {
             Some((_, old)) => *old = value,
             None => self.entries.push((key, value)),

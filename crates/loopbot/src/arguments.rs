@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
-use loopbot_chat::command::{Command, VERBS, Verb};
+use loopbot_chat::command::{self, Command};
+use loopbot_model::Verb;
 
 use crate::terminal::completions;
 use crate::{audit, backup, copy_store, doctor, export, import, init, worker};
@@ -39,14 +40,15 @@ fn json() -> Arg {
     flag("json", "Print JSON")
 }
 
-fn subcommand(verb: &Verb) -> clap::Command {
-    let command = clap::Command::new(verb.name).about(verb.about).arg(json());
-    let command = command.override_usage(format!("loopbot {} [OPTIONS]", verb.usage()));
+fn subcommand(verb: Verb) -> clap::Command {
+    let command = clap::Command::new(verb.as_str()).about(command::summary(verb)).arg(json());
+    let command = command.override_usage(format!("loopbot {} [OPTIONS]", command::usage(verb)));
+    let command = command.after_help(command::details(verb, "loopbot").to_string());
     let command = command.arg(Arg::new("words").num_args(0..).allow_negative_numbers(true).hide(true));
-    match verb.name {
-        "run" => command.arg(flag("detach", "Hand the run to the service, and print its id")),
-        "push-back" => command.aliases(["pushback", "push_back"]),
-        "ack" => command.alias("acknowledge"),
+    match verb {
+        Verb::Run => command.arg(flag("detach", "Hand the run to the service, and print its id")),
+        Verb::PushBack => command.aliases(["pushback", "push_back"]),
+        Verb::Ack => command.alias("acknowledge"),
         _ => command,
     }
 }
@@ -74,7 +76,7 @@ fn definition() -> clap::Command {
         .subcommands([init::definition(), import::definition(), export::definition()].map(|verb| verb.arg(json())))
         .subcommands([audit::definition(), backup::definition(), copy_store::definition()].map(|verb| verb.arg(json())))
         .subcommand(worker::definition())
-        .subcommands(VERBS.iter().filter(|verb| verb.name != "help").map(subcommand))
+        .subcommands(Verb::ALL.iter().copied().filter(|verb| *verb != Verb::Help).map(subcommand))
 }
 
 impl Arguments {

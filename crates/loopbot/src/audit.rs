@@ -66,9 +66,11 @@ fn in_words(Verified { head, vouched_for }: &Verified) -> String {
 /// Each page is read on its own, so that a slow reader does not keep the store from tidying its write-ahead log.
 async fn export(store: &Store) -> Result<()> {
     let mut tx = store.read().await?;
-    let (head, end) = (tx.audit_head().await?, tx.last_audit_row().await?);
+    let head = tx.audit_head().await?;
+    let end = tx.last_audit_row().await?;
     drop(tx);
-    let (mut out, mut after) = (BufWriter::new(io::stdout()), i64::MIN);
+    let mut out = BufWriter::new(io::stdout());
+    let mut after = i64::MIN;
     loop {
         let mut page = store.read().await?.audit_lines(after).await?;
         page.retain(|(seq, _)| *seq <= end);
@@ -81,9 +83,11 @@ async fn export(store: &Store) -> Result<()> {
 }
 
 fn verify(mut export: impl BufRead, outside: Option<Sha256>) -> io::Result<Result<Verified, AuditFault>> {
-    let (mut check, mut read) = (AuditCheck::new(outside), Vec::new());
+    let mut check = AuditCheck::new(outside);
+    let mut read = Vec::new();
     while export.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut read)? > 0 {
-        let (line, is_last) = (read.strip_suffix(b"\n").unwrap_or(&read), export.fill_buf()?.is_empty());
+        let line = read.strip_suffix(b"\n").unwrap_or(&read);
+        let is_last = export.fill_buf()?.is_empty();
         match AuditHead::of_closing_line(line) {
             Some(head) if is_last => return Ok(check.finish(Some(head))),
             Some(head) => return Ok(check.finish(Some(head)).and(Err(AuditFault::Added { after: head.rows }))),

@@ -10,7 +10,7 @@ use loopbot_store::Store;
 use secrecy::ExposeSecret;
 use serde_json::json;
 
-use crate::config::Config;
+use crate::config::ConfigFile;
 use crate::signals;
 use crate::terminal::Screen;
 
@@ -23,8 +23,9 @@ pub fn definition() -> Command {
 
 /// With its folder. A mistaken `data_dir` must not pass for an empty store, and an older store is not upgraded.
 pub async fn existing_store(config: Option<&Path>) -> Result<(Store, PathBuf)> {
-    let config = Config::find(config)?;
-    let (database, data_dir) = (config.database()?, config.fixed.data_dir);
+    let config = ConfigFile::find(config)?;
+    let database = config.database()?;
+    let data_dir = config.fixed.data_dir;
     if let Some(url) = database {
         let store = Store::open_server_as_it_is(url.expose_secret()).await?;
         if store.is_new().await? {

@@ -6,10 +6,10 @@ use anyhow::Result;
 use chrono::{DateTime, Timelike, Utc};
 use chrono_tz::Tz;
 use loopbot_manifest::{Found, Problem};
-use loopbot_model::{Directory, Schedule, text};
+use loopbot_model::{Config, Schedule, text};
 use serde_json::{Value, json};
 
-use crate::config::{self, Config};
+use crate::config::{self, ConfigFile};
 use crate::init;
 use crate::terminal::Screen;
 
@@ -56,7 +56,7 @@ pub fn check(config: Option<&Path>, files: &[PathBuf], json: bool) -> Result<boo
     let mut verdict = Verdict::default();
     let has_config =
         files.is_empty() || config.is_some() || Path::new(config::DEFAULT_FILE).try_exists().unwrap_or(true);
-    let config = match has_config.then(|| Config::find(config)).transpose() {
+    let config = match has_config.then(|| ConfigFile::find(config)).transpose() {
         Ok(config) => config,
         Err(config::Error::Mistakes(mistakes)) => {
             verdict.problems.extend(mistakes);
@@ -65,15 +65,15 @@ pub fn check(config: Option<&Path>, files: &[PathBuf], json: bool) -> Result<boo
         Err(other) => return Err(other.into()),
     };
     verdict.problems.extend(config.iter().flat_map(|config| config.warnings.clone()));
-    let directory = config.as_ref().map(|config| &config.directory);
+    let settings = config.as_ref().map(|config| &config.settings);
     for file in files {
-        verdict.manifest(file, None, directory);
+        verdict.manifest(file, None, settings);
     }
     if let Some(config) = &config {
         match loopbot_manifest::find(&config.fixed.manifests) {
             Ok(mut installed) => {
                 if files.is_empty() {
-                    installed.iter().for_each(|found| verdict.manifest(&found.path, Some(found), directory));
+                    installed.iter().for_each(|found| verdict.manifest(&found.path, Some(found), settings));
                 } else {
                     installed.retain(|found| files.iter().any(|file| is_loop_at(found, file)));
                 }
@@ -101,18 +101,20 @@ fn is_loop_at(found: &Found, path: &Path) -> bool {
 
 impl Verdict {
     /// `found` is set for a loop in the config's folder, which runs only under the name of its file.
-    fn manifest(&mut self, path: &Path, found: Option<&Found>, directory: Option<&Directory>) {
+    fn manifest(&mut self, path: &Path, found: Option<&Found>, settings: Option<&Config>) {
         let loaded = match found {
-            Some(found) => found.load(directory),
-            None => loopbot_manifest::load(path, directory),
+            Some(found) => found.load(settings),
+            None => loopbot_manifest::load(path, settings),
         };
         match loaded {
             Ok(checked) => {
                 self.problems.extend(checked.warnings);
                 let manifest = checked.snapshot.manifest;
-                let zone = manifest.timezone.or(directory.map(|directory| directory.timezone)).unwrap_or_default();
-                let (contract, contract_as_json) = (manifest.contract(directory), manifest.contract_as_json(directory));
-                let (name, schedule) = (manifest.name.to_string(), manifest.schedule.map(|schedule| (schedule, zone)));
+                let zone = manifest.timezone.or(settings.map(|settings| settings.timezone)).unwrap_or_default();
+                let contract = manifest.contract(settings);
+                let contract_as_json = manifest.contract_as_json(settings);
+                let name = manifest.name.to_string();
+                let schedule = manifest.schedule.map(|schedule| (schedule, zone));
                 self.good.push(Good { name, path: path.to_owned(), contract, contract_as_json, schedule });
             }
             Err(problems) => self.problems.extend(problems),

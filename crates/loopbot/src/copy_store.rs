@@ -10,7 +10,7 @@ use loopbot_store::Store;
 use secrecy::ExposeSecret;
 use serde_json::json;
 
-use crate::config::Config;
+use crate::config::ConfigFile;
 use crate::terminal::Screen;
 
 pub fn definition() -> Command {
@@ -18,7 +18,7 @@ pub fn definition() -> Command {
 }
 
 pub async fn perform(config: Option<&Path>, json: bool) -> Result<bool> {
-    let setup = Config::find(config)?.setup()?;
+    let setup = ConfigFile::find(config)?.setup()?;
     let (file, Some(url)) = (setup.store_file(), &setup.database) else {
         bail!("the config has no `database`. Set it to the empty PostgreSQL database that is to take the store.");
     };
@@ -32,7 +32,8 @@ pub async fn perform(config: Option<&Path>, json: bool) -> Result<bool> {
             json!({"rows": rows, "waiting_gates": waiting_gates, "folders": folders, "audit": audit, "notes": notes});
         return Ok(Screen::Stdout.json(&copied).map(|()| true)?);
     }
-    let (gates, folders) = (text::count(waiting_gates as usize, "waiting gate"), text::count(folders, "run"));
+    let gates = text::count(waiting_gates as usize, "waiting gate");
+    let folders = text::count(folders, "run");
     Screen::Stdout.text(&format!("Copied {rows} rows, with {gates} and the logs and files of {folders}."))?;
     Screen::Stdout.text(&format!(
         "The audit log is whole: {}, head {}.",

@@ -7,7 +7,7 @@ use clap::{Arg, ArgMatches, Command};
 use loopbot_service::Service;
 use serde_json::json;
 
-use crate::config::Config;
+use crate::config::ConfigFile;
 use crate::terminal::Screen;
 
 pub fn definition() -> Command {
@@ -16,8 +16,8 @@ pub fn definition() -> Command {
 }
 
 pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> Result<bool> {
-    let service = Service::open(Config::find(config)?.setup()?).await?;
-    let folders = service.export(given.get_one::<String>("loop").map(String::as_str)).await?;
+    let service = Service::open(ConfigFile::find(config)?.setup()?).await?;
+    let folders = service.cks.export(given.get_one::<String>("loop").map(String::as_str)).await?;
     if json {
         Screen::Stdout.json(
             &folders.iter().map(|(name, folder)| json!({"loop": name, "folder": folder.to_string_lossy()})).collect(),

@@ -12,7 +12,7 @@ use loopbot_model::text;
 use walkdir::WalkDir;
 
 use self::report::Report;
-use crate::config::{self, Config};
+use crate::config::{self, ConfigFile};
 
 mod report;
 
@@ -44,7 +44,7 @@ pub fn definition() -> Command {
 
 /// Whether it went well.
 pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> Result<bool> {
-    let config = match Config::find(config) {
+    let config = match ConfigFile::find(config) {
         Ok(config) => Some(config),
         Err(config::Error::Missing) => None,
         Err(other) => return Err(other.into()),
@@ -96,7 +96,7 @@ fn options(given: &ArgMatches, default_name: impl FnOnce() -> String) -> Options
     }
 }
 
-fn surroundings(folder: &Path, config: Option<&Config>) -> Result<Surroundings> {
+fn surroundings(folder: &Path, config: Option<&ConfigFile>) -> Result<Surroundings> {
     let mut files = Vec::new();
     for entry in WalkDir::new(folder).min_depth(1).max_depth(1).sort_by_file_name() {
         let entry = entry.with_context(|| format!("cannot list {}", folder.display()))?;
@@ -111,7 +111,7 @@ fn surroundings(folder: &Path, config: Option<&Config>) -> Result<Surroundings> 
             }
         }
     }
-    let hosts = config.iter().flat_map(|config| config.directory.hosts.keys()).map(ToString::to_string).collect();
+    let hosts = config.iter().flat_map(|config| config.settings.hosts.keys()).map(ToString::to_string).collect();
     Ok(Surroundings { hosts, files })
 }
 
@@ -138,7 +138,7 @@ fn read(path: &Path) -> Result<String, String> {
 type Checked = Result<(Vec<Problem>, Vec<Problem>), Vec<Problem>>;
 
 /// Checks a copy in a scratch folder.
-fn check(imported: &Imported, name: &str, out: &Path, config: Option<&Config>) -> Result<Checked> {
+fn check(imported: &Imported, name: &str, out: &Path, config: Option<&ConfigFile>) -> Result<Checked> {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '_';
     ensure!(
         (1..=64).contains(&name.len()) && name.chars().all(is_allowed) && !name.starts_with('-') && name != "all",
@@ -148,14 +148,14 @@ fn check(imported: &Imported, name: &str, out: &Path, config: Option<&Config>) -
     // Under the name of the real folder, so that one that differs from the loop's is noticed.
     let copy = scratch.path().join(std::path::absolute(out)?.file_name().unwrap_or(name.as_ref()));
     write(&copy, &imported.files)?;
-    let load = |directory| {
+    let load = |settings| {
         let moved = |mut problems: Vec<Problem>| {
             problems.iter_mut().for_each(|problem| problem.file = out.join(MANIFEST));
             problems
         };
-        loopbot_manifest::load(&copy, directory).map(|checked| moved(checked.warnings)).map_err(moved)
+        loopbot_manifest::load(&copy, settings).map(|checked| moved(checked.warnings)).map_err(moved)
     };
-    let lacking = config.and_then(|config| load(Some(&config.directory)).err()).unwrap_or_default();
+    let lacking = config.and_then(|config| load(Some(&config.settings)).err()).unwrap_or_default();
     Ok(load(None).map(|warnings| (warnings, lacking.into_iter().filter(Problem::is_error).collect())))
 }
 

@@ -20,15 +20,16 @@ mod signals;
 mod terminal;
 mod worker;
 
+use loopbot_engine::policy::{self, BrokenConfig};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use loopbot_chat::command::{Command, Look};
+use loopbot_chat::command::Command;
 use tracing::Level;
 
 use crate::arguments::{Arguments, Task};
-use crate::config::Config;
+use crate::config::ConfigFile;
 use crate::terminal::{Options, Screen, Terminal};
 
 /// Wrong usage exits with 2 before any of this.
@@ -60,7 +61,7 @@ async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
         Task::Import(given) => import::perform(config.as_deref(), json, &given).await,
         Task::Export(given) => export::perform(config.as_deref(), json, &given).await,
         Task::Init(given) => init::perform(config.as_deref(), json, &given).await,
-        Task::Serve => serve::serve(Config::find(config.as_deref())?).await.map(|()| true),
+        Task::Serve => serve::serve(ConfigFile::find(config.as_deref())?).await.map(|()| true),
         Task::CopyStore => copy_store::perform(config.as_deref(), json).await,
         Task::Worker(given) => worker::perform(config.as_deref(), &given).await,
         Task::Demo => {
@@ -72,12 +73,12 @@ async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
             let setup = config.setup()?;
             logging::start(Level::ERROR, &setup.secrets);
             let terminal = Terminal::open(setup, Options { json, detach }).await?;
-            let catches_up = !matches!(command, Command::Look(_)) && !config.directory.is_stale;
+            let catches_up = !matches!(command, Command::Query(_)) && !config.settings.is_stale;
             let went_well = terminal.perform(command).await;
-            if catches_up && let Err(error) = terminal.service().update_cks_files().await {
+            if catches_up && let Err(error) = terminal.service().cks.update().await {
                 tracing::error!(%error, "The CKS files are not written");
             }
-            if catches_up && let Err(error) = terminal.service().send_exports_unless_served().await {
+            if catches_up && let Err(error) = terminal.send_exports().await {
                 tracing::error!(%error, "Traces and failures are not sent");
             }
             went_well
@@ -86,17 +87,10 @@ async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
 }
 
 /// A mistake in the config must not keep anyone from holding things back.
-fn config_for(command: &Command, named: Option<&Path>) -> Result<Config> {
-    let holds_back = matches!(
-        command,
-        Command::Reject { .. }
-            | Command::Stop { .. }
-            | Command::Pause { .. }
-            | Command::Demote { .. }
-            | Command::Look(Look::Pending)
-    );
-    Config::find(named).or_else(|mistake| {
-        let Some(config) = holds_back.then(|| Config::salvage(named)).flatten() else { return Err(mistake.into()) };
+fn config_for(command: &Command, named: Option<&Path>) -> Result<ConfigFile> {
+    let holds_back = policy::rule(command.verb()).broken_config == BrokenConfig::Everywhere;
+    ConfigFile::find(named).or_else(|mistake| {
+        let Some(config) = holds_back.then(|| ConfigFile::salvage(named)).flatten() else { return Err(mistake.into()) };
         Screen::Stderr.say("The config has a mistake, so nothing can be approved. `loopbot check` shows it.")?;
         Ok(config)
     })

@@ -90,7 +90,9 @@ mod tests {
         let sent = 5000;
         (0..sent).for_each(|_| queue.push("x".repeat(999) + "\n"));
 
-        let (mut lines, mut read, mut dropped) = (BufReader::new(reader).lines(), 0, 0);
+        let mut lines = BufReader::new(reader).lines();
+        let mut read = 0;
+        let mut dropped = 0;
         while read + dropped < sent {
             match lines.next().unwrap().unwrap().strip_prefix("dropped ") {
                 Some(count) => dropped += count.parse::<usize>().unwrap(),

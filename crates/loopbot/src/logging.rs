@@ -72,7 +72,7 @@ pub fn start(level: Level, secrets: &[SecretString]) {
     let wanted = std::env::var("RUST_LOG").ok().filter(|wanted| !wanted.is_empty());
     let wanted = wanted.unwrap_or_else(|| format!("error,loopbot={level}"));
     // The ids of runs and steps, even if only another module's lines are wanted.
-    let filter = EnvFilter::new(format!("{wanted},loopbot_service::spans=error"));
+    let filter = EnvFilter::new(format!("{wanted},loopbot_service::base::spans=error"));
     let format = std::env::var_os(FORMAT).unwrap_or_default();
     let has_colour = format != "json" && io::stderr().is_terminal();
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_ansi(has_colour);

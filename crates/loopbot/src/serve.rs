@@ -7,10 +7,10 @@ use loopbot_chat::{Chat, slack, telegram};
 use loopbot_model::Platform;
 use loopbot_service::Service;
 
-use crate::config::{Config, Token};
+use crate::config::{ConfigFile, Token};
 use crate::{logging, signals};
 
-pub async fn serve(config: Config) -> Result<()> {
+pub async fn serve(config: ConfigFile) -> Result<()> {
     let setup = config.setup()?;
     logging::start_without_waiting(&setup.secrets);
     let chats = chats(&config)?;
@@ -28,18 +28,20 @@ pub async fn serve(config: Config) -> Result<()> {
 }
 
 /// A platform with no section in the config is never contacted.
-fn chats(config: &Config) -> Result<Vec<Arc<dyn Chat>>> {
+fn chats(config: &ConfigFile) -> Result<Vec<Arc<dyn Chat>>> {
     Token::all_present(config)?;
     let connect = |(platform, api_url): (&Platform, &url::Url)| -> Result<Arc<dyn Chat>> {
         let api_url = api_url.clone();
         Ok(match platform {
             Platform::Slack if config.fixed.calls.from_slack => {
-                let (bot_token, signing_secret) = (Token::SLACK_BOT.require()?, Token::SLACK_SIGNING.require()?);
+                let bot_token = Token::SLACK_BOT.require()?;
+                let signing_secret = Token::SLACK_SIGNING.require()?;
                 let settings = slack::HttpSettings { api_url, bot_token, signing_secret };
                 Arc::new(slack::Slack::over_http(settings).map_err(|why| anyhow!(why))?)
             }
             Platform::Slack => {
-                let (bot_token, app_token) = (Token::SLACK_BOT.require()?, Token::SLACK_APP.require()?);
+                let bot_token = Token::SLACK_BOT.require()?;
+                let app_token = Token::SLACK_APP.require()?;
                 Arc::new(
                     slack::Slack::new(slack::Settings { api_url, bot_token, app_token }).map_err(|why| anyhow!(why))?,
                 )

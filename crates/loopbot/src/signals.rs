@@ -15,7 +15,8 @@ pub enum Signal {
 }
 
 pub fn listen() -> io::Result<mpsc::Receiver<Signal>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let mut hangup = if hangups_are_ignored() { None } else { Some(signal(SignalKind::hangup())?) };
     let (sender, receiver) = mpsc::channel(1);
     tokio::spawn(async move {
@@ -37,7 +38,8 @@ pub fn listen() -> io::Result<mpsc::Receiver<Signal>> {
 
 /// Cancelled at the first signal.
 pub fn stop() -> io::Result<CancellationToken> {
-    let (stop, mut signals) = (CancellationToken::new(), listen()?);
+    let stop = CancellationToken::new();
+    let mut signals = listen()?;
     let stopper = stop.clone();
     tokio::spawn(async move {
         signals.recv().await;

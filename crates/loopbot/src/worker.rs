@@ -7,7 +7,7 @@ use clap::{Arg, ArgMatches, Command};
 use loopbot_model::QueueName;
 use loopbot_service::Worker;
 
-use crate::config::Config;
+use crate::config::ConfigFile;
 use crate::{logging, signals};
 
 pub fn definition() -> Command {
@@ -22,7 +22,8 @@ pub async fn perform(config: Option<&Path>, given: &ArgMatches) -> Result<bool> 
     if !loopbot_remote::IS_BUILT {
         bail!(loopbot_remote::UNBUILT);
     }
-    let (config, queue) = (Config::find(config)?, given.get_one::<QueueName>("queue").context("name a queue")?);
+    let config = ConfigFile::find(config)?;
+    let queue = given.get_one::<QueueName>("queue").context("name a queue")?;
     if config.fixed.temporal.is_none() {
         bail!("{} has no `[temporal]`. Add it, with the server's `address`.", config.file.display());
     }

@@ -33,7 +33,8 @@ pub fn find(folder: &Path) -> Result<Vec<Found>, Problem> {
     let mut found = BTreeMap::new();
     for entry in entries {
         // The listing already tells a plain file, and this is asked each second.
-        let (path, is_file) = (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_file()));
+        let path = entry.path();
+        let is_file = entry.file_type().is_ok_and(|kind| kind.is_file());
         // One that cannot be looked at may be a loop's folder, and `load` says what is wrong with it.
         let may_be_a_folder =
             |why: std::io::Error| why.kind() != std::io::ErrorKind::NotFound && path.extension().is_none();

@@ -21,7 +21,7 @@ pub mod yaml;
 
 use std::path::Path;
 
-use loopbot_model::{Directory, Snapshot};
+use loopbot_model::{Config, Snapshot};
 use schemars::generate::SchemaSettings;
 
 pub use crate::find::{Found, find};
@@ -42,19 +42,19 @@ pub struct Checked {
 ///
 /// With no `directory`, the names of hosts, people and channels are taken on trust. `Err` holds every error and every
 /// warning, in line order.
-pub fn load(path: &Path, directory: Option<&Directory>) -> Result<Checked, Vec<Problem>> {
-    load_from(find::locate(path).map_err(|problem| vec![problem])?, directory)
+pub fn load(path: &Path, config: Option<&Config>) -> Result<Checked, Vec<Problem>> {
+    load_from(find::locate(path).map_err(|problem| vec![problem])?, config)
 }
 
 impl Found {
     /// As [`load`], but the loop must have the name that it is filed under, or runs and commands would disagree.
-    pub fn load(&self, directory: Option<&Directory>) -> Result<Checked, Vec<Problem>> {
+    pub fn load(&self, config: Option<&Config>) -> Result<Checked, Vec<Problem>> {
         let location = find::locate(&self.path).map_err(|problem| vec![problem])?;
-        load_from(find::Location { is_installed: true, ..location }, directory)
+        load_from(find::Location { is_installed: true, ..location }, config)
     }
 }
 
-fn load_from(location: find::Location, directory: Option<&Directory>) -> Result<Checked, Vec<Problem>> {
+fn load_from(location: find::Location, config: Option<&Config>) -> Result<Checked, Vec<Problem>> {
     let (mut folder, text) = Folder::open(&location).map_err(|problem| vec![problem])?;
     let mut problems = Problems::new(&location.file, &text);
     location.report_twins(&mut problems);
@@ -63,7 +63,7 @@ fn load_from(location: find::Location, directory: Option<&Directory>) -> Result<
     let manifest = yaml::parse(&mut problems).and_then(|tree| Manifest::read(&tree, "the manifest", &mut problems));
     let built = manifest.and_then(|manifest| {
         let outline = Outline::new(&manifest, &mut problems)?;
-        let context = check::Context { manifest: &manifest, outline: &outline, location: &location, directory };
+        let context = check::Context { manifest: &manifest, outline: &outline, location: &location, config };
         let loaded = check::everything(&context, &mut folder, &mut problems);
         build::build(&context, &loaded, folder.sha256())
     });

@@ -142,7 +142,8 @@ impl<'a> Outline<'a> {
 
     /// The shortest way from a step back to itself, with the step at both ends.
     fn cycle_through(&self, start: Index) -> Option<Vec<Index>> {
-        let (mut needed_by, mut queue) = (BTreeMap::new(), VecDeque::from([start]));
+        let mut needed_by = BTreeMap::new();
+        let mut queue = VecDeque::from([start]);
         while !needed_by.contains_key(&start) {
             let step = queue.pop_front()?;
             for need in &self.steps[step].needs {

@@ -213,7 +213,9 @@ impl<'a> Tree<'a> {
     }
 
     fn map(&mut self, start: Span, depth: usize) -> Option<Value> {
-        let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
+        let mut seen = HashMap::new();
         let mut broken = false;
         loop {
             let key = match self.next()? {

@@ -7,7 +7,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Confirmation, EscalationId, FindingTag, GateId, RunId, Seal, redacted, text};
+use crate::{Confirmation, EscalationId, FindingTag, GateId, PlanDigest, RunId, redacted, text};
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
@@ -72,21 +72,21 @@ pub struct Confirm {
 pub enum Action {
     Approve {
         gate: GateId,
-        seal: Seal,
+        seal: PlanDigest,
         confirmation: Confirmation,
     },
     Reject {
         gate: GateId,
-        seal: Seal,
+        seal: PlanDigest,
     },
     PushBack {
         gate: GateId,
-        seal: Seal,
+        seal: PlanDigest,
     },
     /// Opens a form that Approve would pass over, as none of its fields is required.
     FillIn {
         gate: GateId,
-        seal: Seal,
+        seal: PlanDigest,
     },
     Acknowledge {
         escalation: EscalationId,
@@ -160,7 +160,7 @@ impl Action {
             ["snooze", run, finding] => return Reported::read(run, finding).map(Self::Snooze),
             ["fix", run, finding] => return Reported::read(run, finding).map(Self::FixNow),
             ["test"] => return Some(Self::Test),
-            [verb, gate, seal] => (verb, GateId::from(gate), Seal::from(seal)),
+            [verb, gate, seal] => (verb, GateId::from(gate), PlanDigest::from(seal)),
             _ => return None,
         };
         match verb {
@@ -333,7 +333,8 @@ mod tests {
 
     #[test]
     fn only_what_is_verbatim_escapes_the_redaction() {
-        let (mut message, said) = (Message::default(), "tls_secret=shop-tls");
+        let mut message = Message::default();
+        let said = "tls_secret=shop-tls";
         message.title(said).line(said).prose(format!("`{said}`")).note(said).code(said).verbatim(said);
         let shown: Vec<_> = message.blocks.iter().map(Block::text).collect();
         assert_eq!(shown, [["tls_secret=[secret]"; 5].as_slice(), &[said]].concat());

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use loopbot_model::{Delivery, Headway, JobId, Order, QueueName, Report};
+use loopbot_model::{AgentReport, JobId, JobProgress, QueueName, RemoteJob, RemoteResult};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 use url::Url;
@@ -42,7 +42,7 @@ pub fn queues(settings: Settings, api_key: Option<SecretString>) -> Result<Arc<d
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Undispatched {
+pub enum DispatchError {
     /// No worker will ever get it.
     Surely(String),
     /// The answer was lost.
@@ -53,10 +53,10 @@ pub enum Undispatched {
 
 /// How a job stands.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Standing {
+pub enum JobStatus {
     Waiting,
-    Running(Headway),
-    Done(Box<Delivery>),
+    Running(JobProgress),
+    Done(Box<RemoteResult>),
     /// It waited too long, and will not start.
     NoWorker,
     /// Before it started.
@@ -78,13 +78,13 @@ pub struct Bookmark {
 #[async_trait]
 pub trait Queues: Send + Sync {
     /// Under its job's id, which Temporal takes only once, and with no retries.
-    async fn dispatch(&self, queue: &QueueName, order: &Order) -> Result<(), Undispatched>;
+    async fn dispatch(&self, queue: &QueueName, order: &RemoteJob) -> Result<(), DispatchError>;
 
     /// Uses the job's id up, unless it has been dispatched. From then on, nothing can dispatch it late.
     async fn close(&self, job: JobId) -> Result<(), String>;
 
     /// Returns when something has changed since `bookmark`, or after a few seconds.
-    async fn wait(&self, job: JobId, bookmark: &mut Bookmark) -> Result<Standing, String>;
+    async fn wait(&self, job: JobId, bookmark: &mut Bookmark) -> Result<JobStatus, String>;
 
     async fn cancel(&self, job: JobId) -> Result<(), String>;
 
@@ -92,35 +92,45 @@ pub trait Queues: Send + Sync {
     async fn workers(&self, queue: &QueueName) -> Result<Vec<String>, String>;
 
     /// For the bot: takes what agents report from any worker, until `stop`.
-    async fn listen(&self, queue: &QueueName, ears: Arc<dyn Ears>, stop: CancellationToken) -> Result<(), String>;
+    async fn listen(
+        &self,
+        queue: &QueueName,
+        handler: Arc<dyn ReportHandler>,
+        stop: CancellationToken,
+    ) -> Result<(), String>;
 
     /// For a worker: takes jobs until `stop`, and returns once they have ended.
-    async fn work(&self, queue: &QueueName, hands: Arc<dyn Hands>, stop: CancellationToken) -> Result<(), String>;
+    async fn work(
+        &self,
+        queue: &QueueName,
+        handler: Arc<dyn JobHandler>,
+        stop: CancellationToken,
+    ) -> Result<(), String>;
 }
 
 #[async_trait]
-pub trait Ears: Send + Sync {
+pub trait ReportHandler: Send + Sync {
     /// Whether the agent may go on. The `nth` report of a job may come twice.
-    async fn hear(&self, job: JobId, nth: u64, report: Report) -> Result<bool, String>;
+    async fn hear(&self, job: JobId, nth: u64, report: AgentReport) -> Result<bool, String>;
 }
 
 #[async_trait]
-pub trait Hands: Send + Sync {
-    async fn perform(&self, order: Order, line: Arc<dyn Line>) -> Delivery;
+pub trait JobHandler: Send + Sync {
+    async fn perform(&self, order: RemoteJob, link: Arc<dyn BotLink>) -> RemoteResult;
 }
 
 /// From a job on a worker, back to the bot.
 #[async_trait]
-pub trait Line: Send + Sync {
+pub trait BotLink: Send + Sync {
     /// Asks Temporal, now, whether the job is still this worker's. Gives whether the bot wants it ended.
     async fn confirm(&self) -> Result<bool, String>;
 
     /// A job that goes without this for long is taken for lost.
-    async fn beat(&self, headway: Headway);
+    async fn beat(&self, headway: JobProgress);
 
     /// The bot wants it ended, or has given it up.
-    async fn called_off(&self);
+    async fn cancelled(&self);
 
     /// Whether the agent may go on.
-    async fn report(&self, report: Report) -> Result<bool, String>;
+    async fn report(&self, report: AgentReport) -> Result<bool, String>;
 }

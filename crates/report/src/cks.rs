@@ -1,7 +1,7 @@
 //! A loop's files in the CKS layout. Each is a view of the store, and none is ever read back.
 
 use loopbot_model::{
-    Autonomy, Directory, Finding, Finish, Gate, Loop, LoopName, LoopState, OpenFinding, Run, Sink, redacted, text,
+    Autonomy, Config, Finding, Finish, Gate, Loop, LoopName, LoopState, OpenFinding, Run, Sink, redacted, text,
 };
 use serde_json::json;
 
@@ -11,10 +11,12 @@ use crate::triage::literal;
 pub const MOST_IN_A_LIST: usize = 8;
 
 /// A loop, as it stands.
-pub struct Standing<'a> {
+pub struct LoopStatus<'a> {
     pub manifest: &'a Loop,
-    pub directory: &'a Directory,
+    pub config: &'a Config,
     pub state: &'a LoopState,
+    /// The level in force.
+    pub autonomy: Autonomy,
     pub open: &'a [OpenFinding],
     /// Newest first.
     pub latest: &'a [Finish],
@@ -81,7 +83,7 @@ pub fn output(run: &Run, finish: &Finish) -> String {
     )
 }
 
-impl Standing<'_> {
+impl LoopStatus<'_> {
     /// `STATE.md`.
     pub fn state(&self) -> String {
         let mut open: Vec<_> = self.open.iter().collect();
@@ -111,7 +113,7 @@ impl Standing<'_> {
 
     /// `state.json`.
     pub fn state_json(&self) -> String {
-        let level = match self.state.trust.level(self.manifest, self.directory) {
+        let level = match self.autonomy {
             Autonomy::Suggest => 1,
             Autonomy::Draft => 2,
             Autonomy::Apply => 3,
@@ -119,7 +121,7 @@ impl Standing<'_> {
         };
         let mut state = json!({"slug": self.manifest.name, "autonomy_level": level});
         for sink in Sink::CHOSEN {
-            if let Some(setting) = self.directory.setting(sink, Some(self.manifest)) {
+            if let Some(setting) = self.config.setting(sink, Some(self.manifest)) {
                 state[sink.key()] = setting.into();
             }
         }
@@ -133,7 +135,7 @@ impl Standing<'_> {
             let heading = if field == "exit" { "Stop Condition".into() } else { initial.to_uppercase() + rest };
             format!("\n## {heading}\n\n{}\n", literal(&answer))
         };
-        let sections: String = self.manifest.contract(Some(self.directory)).into_iter().map(section).collect();
+        let sections: String = self.manifest.contract(Some(self.config)).into_iter().map(section).collect();
         format!(
             "# Loop Design: {}\n\nMade from the manifest. An edit here changes nothing.\n{sections}",
             self.manifest.name

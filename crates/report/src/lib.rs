@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use chrono_tz::Tz;
 use loopbot_model::{
-    Finding, Gate, HostName, Loop, Reason, Run, RunState, Sighting, Timestamp, Tried, redacted, redacted_line, text,
+    Finding, Gate, HostName, Loop, Reason, Run, RunFinding, RunState, Timestamp, Tried, redacted, redacted_line, text,
     time,
 };
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -21,7 +21,7 @@ const STYLE: &str = include_str!("style.css");
 
 /// A line for each, worst first, after the id that `snooze` takes.
 pub fn findings(run: &Run) -> String {
-    let line = |Sighting { id, finding, open, .. }: &Sighting| {
+    let line = |RunFinding { id, finding, open, .. }: &RunFinding| {
         let detail = finding.detail.as_deref().map(|detail| format!(" — {}", redacted_line(detail, 300)));
         let gone = if *open { "" } else { "Gone: " };
         format!("{}  {gone}{}{}\n", id.tag(), finding.headline(), detail.unwrap_or_default())
@@ -37,7 +37,7 @@ pub fn html(run: &Run, manifest: &Loop, zone: Tz) -> String {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                title { (run.name()) ": " (run.state()) }
+                title { (run.name()) ": " (outcome(run)) }
                 style { (PreEscaped(STYLE)) }
             }
             body {
@@ -51,6 +51,10 @@ pub fn html(run: &Run, manifest: &Loop, zone: Tz) -> String {
         }
     };
     page.into_string()
+}
+
+fn outcome(run: &Run) -> String {
+    run.ended().map_or("still running".into(), |ending| ending.reason.in_words_if(ending.is_judged))
 }
 
 fn summary(run: &Run, manifest: &Loop, zone: Tz) -> Markup {
@@ -68,10 +72,10 @@ fn summary(run: &Run, manifest: &Loop, zone: Tz) -> Markup {
     ];
     html! {
         header {
-            span class={ "badge " (tone) } { (run.state()) }
+            span class={ "badge " (tone) } { (capitalised(&outcome(run))) }
             h1 { (run.name()) }
             @if let Some(ending) = run.ended() {
-                p.prose { b { (capitalised(&ending.reason.in_words_if(ending.is_judged))) ". " } (redacted(&ending.detail)) }
+                p.prose { (redacted(&ending.detail)) }
             }
             p.faint {
                 "Started " (run.trigger) ", " (run.started_at.with_timezone(&zone).format("%-d %b %Y, %H:%M"))
@@ -91,30 +95,30 @@ fn summary(run: &Run, manifest: &Loop, zone: Tz) -> Markup {
 }
 
 fn hosts(run: &Run) -> Markup {
-    let with_findings = run.findings.iter().map(|sighting| sighting.id.host.as_ref());
+    let with_findings = run.findings.iter().map(|seen| seen.id.host.as_ref());
     let hosts: BTreeSet<Option<&HostName>> = run.hosts.iter().map(Some).chain(with_findings).collect();
     html! {
         @for host in hosts {
-            @let sightings: Vec<_> = run.findings.iter().filter(|each| each.id.host.as_ref() == host).collect();
-            @let (tone, state) = host_state(run, host, &sightings);
+            @let findings: Vec<_> = run.findings.iter().filter(|each| each.id.host.as_ref() == host).collect();
+            @let (tone, state) = host_state(run, host, &findings);
             section.host {
                 h3 {
                     (host.map_or("No host".to_owned(), |host| text::showable(host.as_str())))
                     span class={ "badge " (tone) } { (state) }
                 }
-                @for sighting in sightings { (sighting_line(sighting)) }
+                @for seen in findings { (sighting_line(seen)) }
             }
         }
     }
 }
 
 /// A host is called healthy only on the word of an inspection that came after its last plan.
-fn host_state(run: &Run, host: Option<&HostName>, sightings: &[&Sighting]) -> (&'static str, String) {
-    let open: Vec<_> = sightings.iter().filter(|sighting| sighting.open).collect();
+fn host_state(run: &Run, host: Option<&HostName>, findings: &[&RunFinding]) -> (&'static str, String) {
+    let open: Vec<_> = findings.iter().filter(|seen| seen.open).collect();
     let here = run.gates.iter().filter(|gate| gate.plan().map(|plan| &plan.host) == host);
     let last_change = here.flat_map(Gate::commands_run).map(|execution| execution.started_at).max();
     match host.and_then(|host| run.checked.get(host)) {
-        _ if open.iter().any(|sighting| sighting.finding.is_unchecked()) => ("bad", "could not check".into()),
+        _ if open.iter().any(|seen| seen.finding.is_unchecked()) => ("bad", "could not check".into()),
         Some(at) if last_change.is_some_and(|change| change > *at) => ("warn", "not checked since its plan".into()),
         _ if !open.is_empty() => ("warn", format!("{} open", open.len())),
         Some(_) => ("good", "healthy".into()),
@@ -122,17 +126,17 @@ fn host_state(run: &Run, host: Option<&HostName>, sightings: &[&Sighting]) -> (&
     }
 }
 
-fn sighting_line(sighting: &Sighting) -> Markup {
+fn sighting_line(seen: &RunFinding) -> Markup {
     html! {
-        @if sighting.open {
-            (finding(&sighting.finding))
-            @match &sighting.tried {
+        @if seen.open {
+            (finding(&seen.finding))
+            @match &seen.tried {
                 Some(Tried::NoPlan(why)) => p.prose.faint { "No plan: " (redacted(why)) },
                 Some(Tried::Rejected) => p.faint { "Its plan was rejected." },
                 _ => {},
             }
         } @else {
-            p.faint { "Gone: " (redacted(&sighting.finding.title)) }
+            p.faint { "Gone: " (redacted(&seen.finding.title)) }
         }
     }
 }

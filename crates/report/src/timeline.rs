@@ -1,7 +1,7 @@
 //! One gate of a run: what was wrong, what was proposed, who decided, what ran, and what it changed.
 
 use chrono_tz::Tz;
-use loopbot_model::{After, Applied, Credit, Exit, Gate, GateState, Plan, as_typed, redacted, text};
+use loopbot_model::{After, Applied, Attribution, Exit, Gate, GateState, Plan, as_typed, redacted, text};
 use maud::{Markup, html};
 
 use crate::{clock, finding};
@@ -25,7 +25,7 @@ pub fn entry(gate: &Gate, zone: Tz) -> Markup {
                     @if let Some(who) = gate.planned_by() { span.faint { " (" (text::showable(&who)) ")" } }
                 }
             }
-            @for warning in gate.credit.iter().flat_map(Credit::warnings) { p.prose.bad { (text::showable(&warning)) } }
+            @for warning in gate.credit.iter().flat_map(Attribution::warnings) { p.prose.bad { (text::showable(&warning)) } }
             @if let Some(diff) = &gate.subject.diff { h4 { "Change" } pre { (diff.patch) } }
             @for artifact in &gate.subject.artifacts {
                 h4 { (artifact.name) }

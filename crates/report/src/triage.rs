@@ -35,7 +35,8 @@ pub fn triage(overview: &Overview, each: &LoopHealth) -> String {
     let passed = each.endings.iter().filter(|reason| reason.state().is_success()).count();
     let unchecked =
         each.hosts.iter().filter(|host| each.state.checked.get(*host).is_none_or(|at| *at < overview.since));
-    let (unchecked, missed) = (text::list(unchecked, 50), each.state.missed_since(overview.since));
+    let unchecked = text::list(unchecked, 50);
+    let missed = each.state.missed_since(overview.since);
     let next = match (&each.state.pause, each.state.next_fire()) {
         (Some(pause), _) => literal(&pause.to_string()),
         _ if each.state.presence == Presence::Missing => "none, as its manifest is missing".into(),

@@ -7,17 +7,19 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use loopbot_model::{
-    Access, Agent, AgentWork, Diagnosis, Exit, FixedCommand, Job, JobId, Ran, Reach, Report, RunId, Snapshot, Tools,
-    Usage, Work, text, time,
+    Access, Agent, AgentReport, AgentWork, Diagnosis, Exit, FixedCommand, Job, JobId, Ran, Reach, RunId, Snapshot,
+    Tools, Usage, Work, text, time,
 };
 use nix::unistd::{AccessFlags, access};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use crate::capture::Capture;
-use crate::process::Bounds;
-use crate::shell::ShellCall;
-use crate::{Overseer, RunFolder, Runner, environment, local};
+use crate::exec::environment;
+use crate::exec::local;
+use crate::exec::process::Bounds;
+use crate::exec::shell::ShellCall;
+use crate::output::capture::Capture;
+use crate::{JobControl, RunFolder, Runner};
 
 /// A little over ssh's `ConnectTimeout`, so that ssh gets to say what is wrong.
 const FOR_A_HOST: Duration = Duration::from_secs(15);
@@ -42,9 +44,11 @@ pub struct HostDiagnosis {
 impl Runner {
     /// Changes nothing, on the host or here.
     pub async fn examine_host(&self, reach: &Reach, cancel: &CancellationToken) -> HostDiagnosis {
-        let (ran, late) = (self.probe(reach, cancel).await, time::in_words(FOR_A_HOST));
+        let ran = self.probe(reach, cancel).await;
+        let late = time::in_words(FOR_A_HOST);
         let mut lines = ran.stdout.as_deref().unwrap_or_default().lines();
-        let (user, verdict) = (lines.next().filter(|user| !user.is_empty()), lines.next());
+        let user = lines.next().filter(|user| !user.is_empty());
+        let verdict = lines.next();
         let shell = |user| match reach {
             Reach::Local => Diagnosis::ok(format!("runs commands on this machine, as {user}")),
             Reach::Ssh(target) => Diagnosis::ok(format!("logs in to {target}, as {user}")),
@@ -72,12 +76,14 @@ impl Runner {
     }
 
     async fn probe(&self, reach: &Reach, cancel: &CancellationToken) -> Ran {
-        let (job, mut ssh) = (job_id(), self.ssh.clone());
+        let job = job_id();
+        let mut ssh = self.ssh.clone();
         ssh.login_limit = FOR_A_HOST;
         let mut capture = Capture::unlogged(&RunFolder::new(&self.data_dir, job.run), &self.secrets);
-        let bounds = Bounds { timeout: FOR_A_HOST, cancel: Some(cancel), overseer: None };
+        let bounds = Bounds { timeout: FOR_A_HOST, cancel: Some(cancel), control: None };
         let attempt = async {
-            let (env, call) = (environment::of_job(job, &BTreeMap::new())?, ShellCall::new(PROBE.as_bytes(), "sh")?);
+            let env = environment::of_job(job, &BTreeMap::new())?;
+            let call = ShellCall::new(PROBE.as_bytes(), "sh")?;
             match reach {
                 Reach::Local => local::run(call.into_command(), Path::new("/"), &env, bounds, &mut capture).await,
                 Reach::Ssh(target) => ssh.run(job, target, &call, &env, bounds, &mut capture).await,
@@ -148,7 +154,7 @@ impl Runner {
         };
         let meter = Arc::new(Meter::default());
         let ran = self.agent(&job, &work, snapshot, meter.clone(), cancel).await;
-        let Heard { used, tool_calls, context } = *meter.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Recorded { used, tool_calls, context } = *meter.0.lock().unwrap_or_else(PoisonError::into_inner);
         let settings = format!("Look at the settings under `[agents.{}]`, and at the provider's status.", agent.name);
         match (ran.exit, ran.problem) {
             (Exit::Code(0), None) => match context.filter(|tokens| *tokens < USEFUL_CONTEXT) {
@@ -176,10 +182,10 @@ impl Runner {
 }
 
 #[derive(Default)]
-struct Meter(Mutex<Heard>);
+struct Meter(Mutex<Recorded>);
 
 #[derive(Default, Clone, Copy)]
-struct Heard {
+struct Recorded {
     used: Usage,
     tool_calls: usize,
     /// In tokens.
@@ -187,12 +193,12 @@ struct Heard {
 }
 
 #[async_trait]
-impl Overseer for Meter {
+impl JobControl for Meter {
     /// No budget counts these calls, so a model that keeps calling its tool is stopped here.
-    async fn hears(&self, report: Report) -> bool {
+    async fn report(&self, report: AgentReport) -> bool {
         let mut heard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         match report {
-            Report::Meter { used, .. } => heard.used = used,
+            AgentReport::Meter { used, .. } => heard.used = used,
             _ => heard.tool_calls += 1,
         }
         heard.tool_calls <= MOST_TOOL_CALLS

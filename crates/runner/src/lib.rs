@@ -3,43 +3,26 @@
 //! It never knows why a job runs, who approved it, or what follows from its result.
 
 mod agent;
-mod artifact;
-mod builtin;
-mod capture;
-mod carry;
-mod changes;
 mod doctor;
-mod environment;
-mod folder;
-mod frozen;
-mod jitter;
-mod keeper;
-mod leftovers;
-mod local;
-mod log;
-mod mask;
+mod exec;
+mod files;
 mod output;
-mod outputs;
 pub mod parsers;
-mod process;
-mod procfs;
 mod runner;
 mod secrets;
-mod shell;
 mod ssh;
-mod step;
 #[cfg(test)]
 mod testing;
 mod worktree;
 
-pub use agent::Overseer;
-pub use carry::Packed;
+pub use agent::JobControl;
 pub use doctor::HostDiagnosis;
-pub use environment::inside_a_step;
-pub use folder::RunFolder;
-pub use log::Log;
-pub use mask::Secrets;
+pub use exec::environment::inside_a_step;
+pub use files::folder::RunFolder;
+pub use files::transfer::Packed;
+pub use output::log::Log;
 pub use runner::{Runner, Settings};
+pub use secrets::mask::Secrets;
 
 /// Does file work off the async threads.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> std::io::Result<T> + Send + 'static) -> std::io::Result<T> {

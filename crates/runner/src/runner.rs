@@ -8,13 +8,16 @@ use loopbot_model::{Artifact, CommandWork, Destination, Exit, Job, JobId, JobRes
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
-use crate::capture::{Capture, Wanted};
-use crate::environment;
-use crate::mask::Secrets;
-use crate::process::Bounds;
-use crate::shell::ShellCall;
+use crate::exec::environment;
+use crate::exec::leftovers;
+use crate::exec::local;
+use crate::exec::process::Bounds;
+use crate::exec::shell::ShellCall;
+use crate::files::frozen;
+use crate::output::capture::{Capture, StdoutUse};
+use crate::secrets::mask::Secrets;
 use crate::ssh::Client;
-use crate::{Overseer, RunFolder, agent, blocking, frozen, leftovers, local};
+use crate::{JobControl, RunFolder, agent, blocking};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -69,17 +72,19 @@ impl Runner {
         &self,
         job: &Job,
         snapshot: &Snapshot,
-        overseer: Arc<dyn Overseer>,
+        control: Arc<dyn JobControl>,
         cancel: CancellationToken,
     ) -> JobResult {
         // A job that lacks one of its own says so. Those of the other steps need only be masked.
         self.learn_secrets_of(&snapshot.manifest);
         let ran = match &job.work {
-            Work::Step(step) => self.step(job, step, snapshot, &*overseer, &cancel).await,
-            Work::Agent(work) => self.agent(job, work, snapshot, overseer, &cancel).await,
-            Work::Command(command) => self.command(job, command, &*overseer).await,
+            Work::Step(step) => self.step(job, step, snapshot, &*control, &cancel).await,
+            Work::Agent(work) => self.agent(job, work, snapshot, control, &cancel).await,
+            Work::Command(command) => self.command(job, command, &*control).await,
             Work::Freeze { names, working_dir } => {
-                let (names, elsewhere, secrets) = (names.clone(), working_dir.clone(), self.secrets.clone());
+                let names = names.clone();
+                let elsewhere = working_dir.clone();
+                let secrets = self.secrets.clone();
                 return self
                     .on_files(job, move |folder| frozen::freeze(folder, &names, elsewhere.as_deref(), &secrets))
                     .await;
@@ -119,10 +124,10 @@ impl Runner {
         JobResult::Files(blocking(move || Ok(work(&folder))).await.unwrap_or_else(|error| Err(error.to_string())))
     }
 
-    async fn command(&self, job: &Job, command: &CommandWork, overseer: &dyn Overseer) -> Ran {
+    async fn command(&self, job: &Job, command: &CommandWork, control: &dyn JobControl) -> Ran {
         let folder = RunFolder::new(&self.data_dir, job.id.run);
-        let mut capture = Capture::new(&folder, job, &self.secrets, Wanted::default());
-        let bounds = Bounds { timeout: command.timeout, cancel: None, overseer: Some(overseer) };
+        let mut capture = Capture::new(&folder, job, &self.secrets, StdoutUse::default());
+        let bounds = Bounds { timeout: command.timeout, cancel: None, control: Some(control) };
         let attempt = async {
             let mut env = environment::of_job(job.id, &command.env)?;
             env.extend(self.secret_env(&command.secrets)?);

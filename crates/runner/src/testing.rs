@@ -15,7 +15,8 @@ use tempfile::TempDir;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Overseer, RunFolder, Runner, Settings, procfs};
+use crate::exec::procfs;
+use crate::{JobControl, RunFolder, Runner, Settings};
 
 pub const SECRET: &str = "xoxb-not-a-real-token";
 /// What the variable `MODEL_KEY` holds.
@@ -61,8 +62,8 @@ pub struct World {
 struct Lenient;
 
 #[async_trait::async_trait]
-impl Overseer for Lenient {
-    async fn hears(&self, _: loopbot_model::Report) -> bool {
+impl JobControl for Lenient {
+    async fn report(&self, _: loopbot_model::AgentReport) -> bool {
         true
     }
 }
@@ -92,13 +93,13 @@ impl IntoWork for CommandWork {
 impl World {
     pub fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let (data_dir, run) = (dir.path().canonicalize().unwrap().join("data"), RunId(uuid::Uuid::new_v4()));
+        let data_dir = dir.path().canonicalize().unwrap().join("data");
+        let run = RunId(uuid::Uuid::new_v4());
         let folder = RunFolder::new(&data_dir, run);
-        let (private, read_token) = (vec![data_dir.with_file_name("loopbot.toml")], |name: &str| {
-            Ok((name == "MODEL_KEY").then(|| MODEL_KEY.into()))
-        });
-        let (secrets, read_secret) =
-            (vec![SECRET.into()], |name: &str| Ok((name == "PASSWORD").then(|| PASSWORD.into())));
+        let private = vec![data_dir.with_file_name("loopbot.toml")];
+        let read_token = |name: &str| Ok((name == "MODEL_KEY").then(|| MODEL_KEY.into()));
+        let secrets = vec![SECRET.into()];
+        let read_secret = |name: &str| Ok((name == "PASSWORD").then(|| PASSWORD.into()));
         let mut runner =
             Runner::new(Settings { data_dir, ssh_config: None, secrets, private, read_token, read_secret });
         let ssh = dir.path().join("ssh");
@@ -123,10 +124,14 @@ impl World {
         self.start_under(Arc::new(Lenient), work)
     }
 
-    pub fn start_under(&self, overseer: Arc<dyn Overseer>, work: impl IntoWork) -> Running {
-        let (job, token) = (self.job(work), CancellationToken::new());
-        let (id, runner, snapshot, cancel) = (job.id, self.runner.clone(), self.snapshot.clone(), token.clone());
-        Running { id, token, task: tokio::spawn(async move { runner.run(&job, &snapshot, overseer, cancel).await }) }
+    pub fn start_under(&self, control: Arc<dyn JobControl>, work: impl IntoWork) -> Running {
+        let job = self.job(work);
+        let token = CancellationToken::new();
+        let id = job.id;
+        let runner = self.runner.clone();
+        let snapshot = self.snapshot.clone();
+        let cancel = token.clone();
+        Running { id, token, task: tokio::spawn(async move { runner.run(&job, &snapshot, control, cancel).await }) }
     }
 
     pub async fn run(&self, work: impl IntoWork) -> Ran {

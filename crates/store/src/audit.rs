@@ -33,7 +33,7 @@ impl Tx {
         if rows.is_empty() {
             return Ok(());
         }
-        let guess = *self.known.audit_head.lock().unwrap_or_else(PoisonError::into_inner);
+        let guess = *self.cache.audit_head.lock().unwrap_or_else(PoisonError::into_inner);
         if self.append(guess, &rows).await? {
             return Ok(());
         }
@@ -61,7 +61,7 @@ impl Tx {
                 return Err(damaged("the audit log has rows past its head"));
             }
         }
-        *self.known.audit_head.lock().unwrap_or_else(PoisonError::into_inner) = head;
+        *self.cache.audit_head.lock().unwrap_or_else(PoisonError::into_inner) = head;
         Ok(true)
     }
 

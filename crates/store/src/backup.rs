@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::{query, query_scalar};
 
 use crate::codec::damaged;
-use crate::{Mark, Result, Store, pool, url};
+use crate::{Result, Store, StoredValue, pool, url};
 
 /// Only a copy has this, so a store in use that has it has just been restored.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -15,7 +15,7 @@ pub struct Backup {
     pub at: Timestamp,
 }
 
-impl Mark for Backup {
+impl StoredValue for Backup {
     const NAME: &str = "backup";
 }
 
@@ -51,8 +51,8 @@ impl Store {
     async fn seal(&self, now: Timestamp) -> Result<AuditHead> {
         let mut tx = self.write().await?;
         // A copy of a copy knows no more than the first did.
-        let backup = tx.mark().await?.unwrap_or(Backup { at: now });
-        tx.set_mark(Some(&backup)).await?;
+        let backup = tx.stored().await?.unwrap_or(Backup { at: now });
+        tx.set_stored(Some(&backup)).await?;
         let head = tx.audit_head().await?;
         tx.commit().await?;
         let verdict: String = query_scalar("PRAGMA integrity_check(1)").fetch_one(&self.readers).await?;

@@ -1,6 +1,6 @@
 //! What each agent's job has used, apart from its run, so that a day's total is one query.
 
-use loopbot_model::{Consultation, Cost, Figure, JobId, LoopName, Timestamp, Usage};
+use loopbot_model::{AgentJob, Cost, Figure, JobId, LoopName, Timestamp, Usage};
 use sqlx::{query, query_as};
 
 use crate::codec::{damaged, millis};
@@ -10,11 +10,7 @@ use crate::{Result, Tx};
 const MOST: u64 = 1 << 40;
 
 impl Tx {
-    pub async fn charge(
-        &mut self,
-        of: &LoopName,
-        Consultation { job, agent, at, usage, .. }: &Consultation,
-    ) -> Result<()> {
+    pub async fn charge(&mut self, of: &LoopName, AgentJob { job, agent, at, usage, .. }: &AgentJob) -> Result<()> {
         let upsert = query(
             "INSERT INTO charges (job_id, loop_name, agent, at, tokens_reported, tokens_estimated, spend_reported, spend_estimated,
                  output_tokens)

@@ -22,7 +22,10 @@ pub fn encode(value: &impl Serialize) -> Result<String> {
 }
 
 fn depth_of(json: &str) -> usize {
-    let (mut depth, mut deepest, mut is_in_a_string, mut is_escaped) = (0, 0, false, false);
+    let mut depth = 0;
+    let mut deepest = 0;
+    let mut is_in_a_string = false;
+    let mut is_escaped = false;
     for byte in json.bytes() {
         match byte {
             _ if is_escaped => is_escaped = false,

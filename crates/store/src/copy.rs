@@ -7,7 +7,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row, query, query_as, query_scalar};
 
 use crate::codec::damaged;
-use crate::{Error, Mark, Result, Tx};
+use crate::{Error, Result, StoredValue, Tx};
 
 const ROWS_AT_ONCE: usize = 100;
 /// Any row of these may be large.
@@ -19,7 +19,7 @@ pub struct Moved {
     pub at: Timestamp,
 }
 
-impl Mark for Moved {
+impl StoredValue for Moved {
     const NAME: &str = "moved";
 }
 
@@ -39,14 +39,16 @@ impl Tx {
         if used.fetch_one(self.db()).await.map(|rows: i64| rows > 0)? {
             return Err(Error::NotEmpty);
         }
-        let (tables, mut copied) = (if self.is_a_server { source.tables().await? } else { self.tables().await? }, 0);
+        let tables = if self.is_a_server { source.tables().await? } else { self.tables().await? };
+        let mut copied = 0;
         for table in tables.iter().rev() {
             query(AssertSqlSafe(format!("DELETE FROM {}", table.name))).execute(self.db()).await?;
         }
         for table in &tables {
             let names = table.columns.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
             let mut rows = query(AssertSqlSafe(format!("SELECT {names} FROM {}", table.name))).fetch(source.db());
-            let (most, mut some) = (if BULKY.contains(&table.name.as_str()) { 1 } else { ROWS_AT_ONCE }, Vec::new());
+            let most = if BULKY.contains(&table.name.as_str()) { 1 } else { ROWS_AT_ONCE };
+            let mut some = Vec::new();
             while let Some(row) = rows.try_next().await? {
                 some.push(row);
                 if some.len() == most {

@@ -23,7 +23,8 @@ impl Tx {
         let select = query_scalar("SELECT line FROM audit WHERE seq > $1 AND seq <= $2").bind(after).bind(last);
         let (lines, mut rows): (Vec<String>, _) = (select.fetch_all(self.db()).await?, Vec::new());
         for line in lines {
-            let (entry, mut name) = (serde_json::from_str(&line).map_err(damaged)?, None::<String>);
+            let entry = serde_json::from_str(&line).map_err(damaged)?;
+            let mut name = None::<String>;
             if let Audit::RunEnded { .. } = entry {
                 let Line { run } = serde_json::from_str(&line).map_err(damaged)?;
                 let select = query_scalar("SELECT loop_name FROM finishes WHERE run_id = $1").bind(run);
@@ -41,7 +42,7 @@ impl Tx {
         Ok((count.unsigned_abs(), oldest.map(timestamp).transpose()?))
     }
 
-    pub async fn count_pending_mail(&mut self) -> Result<BTreeMap<Platform, u64>> {
+    pub async fn count_pending_messages(&mut self) -> Result<BTreeMap<Platform, u64>> {
         let select = query_as("SELECT platform, COUNT(*) FROM outbox WHERE pending = 1 GROUP BY platform");
         let count = |(word, count): (String, i64)| {
             Ok((Platform::from_word(&word).ok_or_else(|| damaged(word))?, count.unsigned_abs()))

@@ -24,7 +24,7 @@ impl Tx {
         .bind(escalation.trouble.run.as_ref().map(|run| run.id.to_string()))
         .bind(escalation.over.map(|over| millis(over.at)))
         .bind(wake_at.map(millis))
-        .bind(escalation.pages_owed().map(|(_, page)| millis(page.not_before)).min())
+        .bind(escalation.pending_pages().map(|(_, page)| millis(page.not_before)).min())
         .bind(encode(escalation)?)
         .execute(self.db())
         .await?;

@@ -7,7 +7,7 @@ use crate::codec::{damaged, decode, decode_all, encode, millis, timestamp};
 use crate::{Result, Table, Tx};
 
 #[derive(Debug, Clone)]
-pub struct Outgoing {
+pub struct QueuedExport {
     pub key: String,
     pub sink: Sink,
     /// Those for one destination share it, and wait together.
@@ -74,7 +74,7 @@ impl Tx {
     }
 
     /// Oldest first.
-    pub async fn due_exports(&mut self, now: Timestamp, most: u32) -> Result<Vec<Outgoing>> {
+    pub async fn due_exports(&mut self, now: Timestamp, most: u32) -> Result<Vec<QueuedExport>> {
         let select = query_as(
             "SELECT export_key, sink, lane, loop_name, failures, body FROM exports WHERE not_before <= $1
              ORDER BY at LIMIT $2",
@@ -85,7 +85,14 @@ impl Tx {
         for (key, word, lane, name, failures, body) in rows {
             let Some(export) = self.decode_or_skip(Table::Exports, &body)? else { continue };
             let failures = failures.try_into().map_err(damaged)?;
-            outgoing.push(Outgoing { key, sink: sink(word)?, lane, loop_name: name.map(Into::into), failures, export });
+            outgoing.push(QueuedExport {
+                key,
+                sink: sink(word)?,
+                lane,
+                loop_name: name.map(Into::into),
+                failures,
+                export,
+            });
         }
         Ok(outgoing)
     }

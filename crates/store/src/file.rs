@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use crate::agenda::wal_of;
+use crate::due_work::wal_of;
 use crate::{Error, Result};
 
 /// The file as it was when it was opened.
@@ -34,7 +34,8 @@ impl Opened {
         let trouble = |error| Error::File { path: path.into(), error };
         // SQLite keeps its log beside the file that a link leads to.
         let wal = wal_of(&path.canonicalize().map_err(trouble)?);
-        let (found, wal) = (path.metadata().map_err(trouble)?, wal.try_exists().map_err(trouble)?.then_some(wal));
+        let found = path.metadata().map_err(trouble)?;
+        let wal = wal.try_exists().map_err(trouble)?.then_some(wal);
         let file = File::open(path).map_err(trouble)?;
         Ok(Self { path: path.into(), file, device_and_inode: (found.dev(), found.ino()), wal, loss: OnceLock::new() })
     }

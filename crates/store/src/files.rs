@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use loopbot_model::{Carried, Files, RunId, Sha256, SnapshotFile};
+use loopbot_model::{FileTransfer, Files, RunId, Sha256, SnapshotFile};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{damaged, decode, encode};
@@ -27,14 +27,14 @@ impl Store {
     }
 }
 
-fn version_of(each: &Carried) -> Option<String> {
-    if let Carried::File(file) = each { Some(file.version().to_string()) } else { None }
+fn version_of(each: &FileTransfer) -> Option<String> {
+    if let FileTransfer::File(file) = each { Some(file.version().to_string()) } else { None }
 }
 
 impl Tx {
     pub async fn add_contents(&mut self, run: RunId, files: &Files) -> Result<()> {
         for each in files.values() {
-            let Carried::File(file) = each else { continue };
+            let FileTransfer::File(file) = each else { continue };
             let insert =
                 query("INSERT INTO contents (run_id, version, body) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
             insert.bind(run.to_string()).bind(version_of(each)).bind(encode(file)?).execute(self.db()).await?;
@@ -45,13 +45,13 @@ impl Tx {
     pub async fn save_files(&mut self, run: RunId, files: &Files, made_on: &str) -> Result<()> {
         for (name, each) in files {
             let change = query(match each {
-                Carried::Removed => "UPDATE files SET version = $3, made_on = $4 WHERE name = $1 AND run_id = $2",
+                FileTransfer::Removed => "UPDATE files SET version = $3, made_on = $4 WHERE name = $1 AND run_id = $2",
                 _ => {
                     "INSERT INTO files (name, run_id, version, made_on) VALUES ($1, $2, $3, $4)
                      ON CONFLICT (run_id, name) DO UPDATE SET version = excluded.version, made_on = excluded.made_on"
                 }
             });
-            let made_on = if *each == Carried::Removed { "" } else { made_on };
+            let made_on = if *each == FileTransfer::Removed { "" } else { made_on };
             change.bind(name).bind(run.to_string()).bind(version_of(each)).bind(made_on).execute(self.db()).await?;
         }
         if !files.is_empty() {

@@ -1,13 +1,25 @@
 //! Finding a gate by its id, and the decisions made at it.
 
-use loopbot_model::{Decision, Gate, GateId, RunId, Sha256, Timestamp};
+use loopbot_model::{Decision, Gate, GateId, LoopName, RunId, Sha256, Timestamp};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{millis, prefix_range, run_id};
-use crate::{Result, Tx};
+use crate::statement::Db;
+use crate::{Result, Store, Tx};
 
 fn located(rows: Vec<(String, String)>) -> Result<Vec<(GateId, RunId)>> {
     rows.into_iter().map(|(gate, run)| Ok((gate.into(), run_id(&run)?))).collect()
+}
+
+impl Store {
+    /// A gate's run, and that run's loop if the run is still kept. A press asks this before it takes the write lock.
+    pub async fn locate_gate(&self, gate: &GateId) -> Result<Option<(RunId, Option<LoopName>)>> {
+        let select = query_as("SELECT run_id, (SELECT loop_name FROM runs WHERE id = run_id) FROM gates WHERE id = $1");
+        let connection = &mut *self.readers.acquire().await?;
+        let db = Db { connection, is_a_server: self.is_shared() };
+        let row: Option<(String, Option<String>)> = select.bind(gate.as_str()).fetch_optional(db).await?;
+        row.map(|(run, name)| Ok((run_id(&run)?, name.map(Into::into)))).transpose()
+    }
 }
 
 impl Tx {
@@ -17,7 +29,8 @@ impl Tx {
              ON CONFLICT (id) DO UPDATE SET is_open = excluded.is_open, awaits_veto = excluded.awaits_veto",
         );
         let upsert = upsert.bind(gate.id.as_str()).bind(run.to_string()).bind(i64::from(gate.is_open()));
-        self.defer(upsert.bind(millis(gate.opened_at)).bind(i64::from(gate.awaits_a_veto()))).await
+        upsert.bind(millis(gate.opened_at)).bind(i64::from(gate.awaits_a_veto())).execute(self.db()).await?;
+        Ok(())
     }
 
     pub async fn run_of_gate(&mut self, gate: &GateId) -> Result<Option<RunId>> {
@@ -56,6 +69,7 @@ impl Tx {
         .bind(decision.note.as_deref())
         .bind(plan_sha256.to_string())
         .bind(millis(decision.at));
-        self.defer(write).await
+        write.execute(self.db()).await?;
+        Ok(())
     }
 }

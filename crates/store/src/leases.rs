@@ -8,7 +8,7 @@ use loopbot_model::{LoopName, Replica, Timestamp};
 use sqlx::{query, query_as};
 
 use crate::codec::{decode, encode};
-use crate::{Error, Known, Result, Store, Tx};
+use crate::{Cache, Error, Result, Store, Tx};
 
 macro_rules! with_the_time {
     ($before:literal, $after:literal) => {
@@ -46,7 +46,7 @@ pub(crate) struct Held {
     renewed: Instant,
 }
 
-impl Known {
+impl Cache {
     fn lease(&self) -> MutexGuard<'_, Option<Held>> {
         self.lease.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -60,7 +60,8 @@ impl Known {
 impl Store {
     /// Takes a new lease, and gives its epoch.
     pub async fn join(&self, replica: &Replica, now: Timestamp) -> Result<i64> {
-        let (mut tx, renewed) = (self.write_unfenced().await?, Instant::now());
+        let mut tx = self.write_unfenced().await?;
+        let renewed = Instant::now();
         let epoch = tx.take_over(&replica.name, now).await?;
         let insert = query(with_the_time!(
             "INSERT INTO leases (epoch, is_over, leads, body, beat_at) VALUES ($1, 0, 0, $2,",
@@ -68,13 +69,13 @@ impl Store {
         ));
         insert.bind(epoch).bind(encode(replica)?).execute(tx.db()).await?;
         tx.commit().await?;
-        *self.known.lease() = Some(Held { epoch, renewed });
+        *self.cache.lease() = Some(Held { epoch, renewed });
         Ok(epoch)
     }
 
     /// So that the others need not wait to take over.
     pub async fn leave(&self) -> Result<()> {
-        let Some(Held { epoch, .. }) = self.known.lease().take() else { return Ok(()) };
+        let Some(Held { epoch, .. }) = self.cache.lease().take() else { return Ok(()) };
         let mut tx = self.write_unfenced().await?;
         tx.end_lease(epoch).await?;
         tx.commit().await
@@ -82,14 +83,14 @@ impl Store {
 
     /// Whether nobody can have taken this process's place. It is true of one that needs no lease.
     pub fn is_sure_of_its_lease(&self) -> bool {
-        self.known.lease().is_none_or(|held| held.renewed.elapsed() < Lease::TERM)
+        self.cache.lease().is_none_or(|held| held.renewed.elapsed() < Lease::TERM)
     }
 }
 
 impl Tx {
     /// Under the write lock, without which nobody can end it.
     pub(crate) async fn renew(&mut self) -> Result<()> {
-        let Some(Held { epoch, .. }) = *self.known.lease() else { return Ok(()) };
+        let Some(Held { epoch, .. }) = *self.cache.lease() else { return Ok(()) };
         let renewed = Instant::now();
         let update = query(with_the_time!("UPDATE leases SET beat_at =", "WHERE epoch = $1 AND is_over = 0"));
         if update.bind(epoch).execute(self.db()).await?.rows_affected() == 0 {

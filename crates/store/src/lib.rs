@@ -2,13 +2,13 @@
 //!
 //! It never knows a rule: it keeps what it is given, whole or not at all.
 
-mod agenda;
 mod audit;
 mod backup;
 mod charges;
 mod codec;
 mod copy;
 mod counts;
+mod due_work;
 mod escalations;
 mod examine;
 mod exports;
@@ -39,21 +39,21 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::{Any, AnyPool, Transaction};
 
-use self::statement::{Db, Deferred, in_time};
+use self::statement::{Db, in_time};
 
-pub use agenda::Agenda;
 pub use backup::Backup;
 pub use copy::Moved;
+pub use due_work::DueWork;
 pub use examine::{Examined, examine};
-pub use exports::{Outgoing, Unsent};
+pub use exports::{QueuedExport, Unsent};
 pub use files::Wanted;
 pub use leases::Lease;
-pub use loops::{Hook, Mark};
-pub use outbox::{Backlog, Content, Letter, Mail, PostedPart, Postings, Priority, Recipient};
+pub use loops::{StoredValue, WebhookEvent};
+pub use outbox::{Backlog, Content, OutboxMessage, OutboxRow, PostedPart, Postings, Priority, Recipient};
 pub use retention::Sweep;
 pub use runs::StoredRun;
 pub use set_aside::{SetAside, Table};
-pub use views::View;
+pub use views::CksRevision;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -125,13 +125,13 @@ pub struct Store {
     server: Option<Arc<str>>,
     /// SQLite's write-ahead log.
     wal: Option<Arc<Path>>,
-    known: Arc<Known>,
+    cache: Arc<Cache>,
     hook: Option<CommitHook>,
 }
 
 /// What need not be read again.
 #[derive(Default)]
-struct Known {
+struct Cache {
     /// They never change.
     snapshots: Mutex<HashMap<String, Arc<Snapshot>>>,
     /// As this process last left it. Another may have moved it since.
@@ -152,12 +152,11 @@ static MIGRATOR: Migrator = sqlx::migrate!("../../migrations");
 /// One transaction. Dropping it undoes it.
 pub struct Tx {
     inner: Transaction<'static, Any>,
-    known: Arc<Known>,
+    cache: Arc<Cache>,
     hook: Option<CommitHook>,
     is_a_server: bool,
     moves_a_run: bool,
-    has_mail: bool,
-    deferred: Deferred,
+    has_messages: bool,
     renewed: Option<leases::Held>,
     unchained: Vec<audit::Unchained>,
 }
@@ -169,7 +168,7 @@ impl Store {
         let store = Self::connect(&url(file, "rwc"))?;
         store.migrate().await?;
         store.remember(file)?;
-        Ok(Self { wal: Some(agenda::wal_of(file).into()), ..store })
+        Ok(Self { wal: Some(due_work::wal_of(file).into()), ..store })
     }
 
     /// Neither creates nor migrates it, so that it can be copied before an upgrade.
@@ -180,13 +179,13 @@ impl Store {
 
     fn remember(&self, file: &Path) -> Result<()> {
         let opened = file::Opened::at(file)?;
-        self.known.file.get_or_init(|| opened);
+        self.cache.file.get_or_init(|| opened);
         Ok(())
     }
 
     /// Fails once a write has found that its file is gone.
     pub fn ensure_not_lost(&self) -> Result<()> {
-        self.known.file.get().map_or(Ok(()), file::Opened::last_look)
+        self.cache.file.get().map_or(Ok(()), file::Opened::last_look)
     }
 
     /// `open` would migrate it.
@@ -205,7 +204,7 @@ impl Store {
     }
 
     fn of(writer: AnyPool, readers: AnyPool) -> Self {
-        Self { writer, readers, server: None, wal: None, known: Arc::default(), hook: None }
+        Self { writer, readers, server: None, wal: None, cache: Arc::default(), hook: None }
     }
 
     fn connect(url: &str) -> Result<Self> {
@@ -260,7 +259,7 @@ impl Store {
     async fn write_unfenced(&self) -> Result<Tx> {
         let tx =
             self.begin(&self.writer, if self.is_shared() { postgres::BEGIN_WRITING } else { BEGIN_WRITING }).await?;
-        self.known.file.get().map(file::Opened::look).transpose()?;
+        self.cache.file.get().map(file::Opened::look).transpose()?;
         Ok(Tx { hook: self.hook.clone(), ..tx })
     }
 
@@ -273,12 +272,11 @@ impl Store {
         self.ensure_not_lost()?;
         Ok(Tx {
             inner: in_time(self.is_shared(), pool.begin_with(statement)).await?,
-            known: self.known.clone(),
+            cache: self.cache.clone(),
             hook: None,
             is_a_server: self.is_shared(),
             moves_a_run: false,
-            has_mail: false,
-            deferred: Deferred::default(),
+            has_messages: false,
             renewed: None,
             unchained: Vec::new(),
         })
@@ -320,7 +318,6 @@ fn pool(url: &str, connections: u32, pragmas: &'static str) -> Result<AnyPool> {
 impl Tx {
     pub async fn commit(mut self) -> Result<()> {
         self.chain_audit().await?;
-        self.db().caught_up().await?;
         if self.is_a_server && self.is_news() {
             sqlx::raw_sql(postgres::ANNOUNCE).execute(self.db()).await?;
         }
@@ -328,8 +325,8 @@ impl Tx {
             hook(Commit { moment: Moment::Before, moves_a_run: self.moves_a_run }).await;
         }
         in_time(self.is_a_server, self.inner.commit()).await?;
-        self.known.file.get().map(file::Opened::look).transpose()?;
-        self.renewed.into_iter().for_each(|renewed| self.known.note_renewal(renewed));
+        self.cache.file.get().map(file::Opened::look).transpose()?;
+        self.renewed.into_iter().for_each(|renewed| self.cache.note_renewal(renewed));
         if let Some(hook) = &self.hook {
             hook(Commit { moment: Moment::After, moves_a_run: self.moves_a_run }).await;
         }
@@ -338,10 +335,10 @@ impl Tx {
 
     /// Whether it may give a timer or a courier something to do.
     pub fn is_news(&self) -> bool {
-        self.moves_a_run || self.has_mail
+        self.moves_a_run || self.has_messages
     }
 
     fn db(&mut self) -> Db<'_> {
-        Db { connection: &mut self.inner, is_a_server: self.is_a_server, deferred: std::mem::take(&mut self.deferred) }
+        Db { connection: &mut self.inner, is_a_server: self.is_a_server }
     }
 }

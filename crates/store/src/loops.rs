@@ -12,13 +12,13 @@ use crate::codec::{decode, encode, millis};
 use crate::{Result, Table, Tx};
 
 /// One value that the bot keeps for itself.
-pub trait Mark: Serialize + DeserializeOwned {
+pub trait StoredValue: Serialize + DeserializeOwned {
     const NAME: &str;
 }
 
 /// A webhook's event that has not had its run yet.
 #[derive(Debug, Clone)]
-pub struct Hook {
+pub struct WebhookEvent {
     pub seq: i64,
     pub body: Value,
 }
@@ -89,12 +89,12 @@ impl Tx {
         Ok(rows.into_iter().map(|(name, count)| (name.into(), usize::try_from(count).unwrap_or(usize::MAX))).collect())
     }
 
-    pub async fn oldest_hook(&mut self, name: &LoopName) -> Result<Option<Hook>> {
+    pub async fn oldest_hook(&mut self, name: &LoopName) -> Result<Option<WebhookEvent>> {
         let select =
             query_as("SELECT seq, body FROM hooks WHERE loop_name = $1 ORDER BY seq LIMIT 1").bind(name.as_str());
         let row: Option<(i64, String)> = select.fetch_optional(self.db()).await?;
         let Some((seq, body)) = row else { return Ok(None) };
-        Ok(self.decode_or_skip(Table::Hooks, &body)?.map(|body| Hook { seq, body }))
+        Ok(self.decode_or_skip(Table::Hooks, &body)?.map(|body| WebhookEvent { seq, body }))
     }
 
     pub async fn drop_hook(&mut self, seq: i64) -> Result<()> {
@@ -102,7 +102,17 @@ impl Tx {
         Ok(())
     }
 
-    pub async fn mark<T: Mark>(&mut self) -> Result<Option<T>> {
+    pub async fn count_hooks_of(&mut self, name: &LoopName) -> Result<usize> {
+        let select = query_scalar("SELECT COUNT(*) FROM hooks WHERE loop_name = $1").bind(name.as_str());
+        Ok(select.fetch_one(self.db()).await.map(|count: i64| usize::try_from(count).unwrap_or(usize::MAX))?)
+    }
+
+    pub async fn drop_hooks_of(&mut self, name: &LoopName) -> Result<()> {
+        query("DELETE FROM hooks WHERE loop_name = $1").bind(name.as_str()).execute(self.db()).await?;
+        Ok(())
+    }
+
+    pub async fn stored<T: StoredValue>(&mut self) -> Result<Option<T>> {
         let select = query_scalar("SELECT body FROM marks WHERE name = $1").bind(T::NAME);
         Ok(select
             .fetch_optional(self.db())
@@ -112,7 +122,7 @@ impl Tx {
             .flatten())
     }
 
-    pub async fn set_mark<T: Mark>(&mut self, value: Option<&T>) -> Result<()> {
+    pub async fn set_stored<T: StoredValue>(&mut self, value: Option<&T>) -> Result<()> {
         let upsert = query(
             "INSERT INTO marks (name, body) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET body = excluded.body",
         );

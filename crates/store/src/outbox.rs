@@ -12,7 +12,7 @@ use crate::{Result, Table, Tx};
 const LONGEST_DELAY_MS: i64 = 90_000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Letter {
+pub struct OutboxMessage {
     /// A later letter with the same key edits this one.
     pub key: String,
     pub to: Recipient,
@@ -62,8 +62,8 @@ pub enum Priority {
 
 /// A letter on one platform.
 #[derive(Debug, Clone)]
-pub struct Mail {
-    pub letter: Letter,
+pub struct OutboxRow {
+    pub outgoing: OutboxMessage,
     pub platform: Platform,
     pub seq: i64,
     pub revision: i64,
@@ -107,9 +107,9 @@ pub struct Backlog {
     pub error: String,
 }
 
-type MailRow = (String, i64, i64, i64, Option<String>, String);
+type OutboxColumns = (String, i64, i64, i64, Option<String>, String);
 
-impl Letter {
+impl OutboxMessage {
     /// What it is kept as long as. An escalation, whose key is `escalation:ID:HOP`, may outlast many runs.
     fn owner(&self) -> Option<String> {
         let escalation = self.key.strip_prefix("escalation:").and_then(|rest| rest.split(':').next());
@@ -129,16 +129,16 @@ impl Recipient {
 
 impl Tx {
     /// `None` also for a row that cannot be read.
-    fn read_mail(&self, platform: Platform, row: Option<MailRow>) -> Result<Option<Mail>> {
+    fn read_outbox_row(&self, platform: Platform, row: Option<OutboxColumns>) -> Result<Option<OutboxRow>> {
         let Some((body, seq, revision, not_before, error, posted)) = row else { return Ok(None) };
-        let Some(letter) = self.decode_or_skip(Table::Outbox, &body)? else { return Ok(None) };
+        let Some(outgoing) = self.decode_or_skip(Table::Outbox, &body)? else { return Ok(None) };
         let Some(posted) = self.decode_or_skip(Table::Outbox, &posted)? else { return Ok(None) };
-        Ok(Some(Mail { letter, platform, seq, revision, not_before: timestamp(not_before)?, error, posted }))
+        Ok(Some(OutboxRow { outgoing, platform, seq, revision, not_before: timestamp(not_before)?, error, posted }))
     }
 
     /// Queues a letter, unless it says just what the last one with its key said.
-    pub async fn send(&mut self, platform: Platform, letter: &Letter) -> Result<()> {
-        self.has_mail = true;
+    pub async fn send(&mut self, platform: Platform, outgoing: &OutboxMessage) -> Result<()> {
+        self.has_messages = true;
         let write = query(
             "INSERT INTO outbox (letter_key, platform, seq, lane, priority, revision, pending, shown, not_before, body, posted, owner)
              VALUES ($1, $2, (SELECT COALESCE(MAX(seq), 0) + 1 FROM outbox), $3, $4, 1, 1, 0, 0, $5, $6, $7)
@@ -147,28 +147,30 @@ impl Tx {
                  revision = outbox.revision + 1, pending = 1, idle_since = NULL
              WHERE outbox.body <> excluded.body",
         )
-        .bind(&letter.key)
+        .bind(&outgoing.key)
         .bind(platform.as_str())
-        .bind(letter.to.lane())
-        .bind(letter.priority as i64)
-        .bind(encode(letter)?)
+        .bind(outgoing.to.lane())
+        .bind(outgoing.priority as i64)
+        .bind(encode(outgoing)?)
         .bind(encode(&Postings::default())?)
-        .bind(letter.owner());
-        self.defer(write).await
+        .bind(outgoing.owner());
+        write.execute(self.db()).await?;
+        Ok(())
     }
 
     /// As [`Self::send`], but only if this platform already has a letter with its key.
-    pub async fn revise(&mut self, platform: Platform, letter: &Letter) -> Result<()> {
+    pub async fn revise(&mut self, platform: Platform, outgoing: &OutboxMessage) -> Result<()> {
         let write = query(
             "UPDATE outbox SET lane = $3, priority = $4, body = $5, revision = revision + 1, pending = 1, idle_since = NULL
              WHERE letter_key = $1 AND platform = $2 AND body <> $5",
         );
-        let write = write.bind(&letter.key).bind(platform.as_str()).bind(letter.to.lane());
-        self.defer(write.bind(letter.priority as i64).bind(encode(letter)?)).await
+        let write = write.bind(&outgoing.key).bind(platform.as_str()).bind(outgoing.to.lane());
+        write.bind(outgoing.priority as i64).bind(encode(outgoing)?).execute(self.db()).await?;
+        Ok(())
     }
 
     /// The first letter that is due in each channel, and whether anything at all is waiting.
-    pub async fn next_mail(&mut self, platform: Platform, now: Timestamp) -> Result<(Vec<Mail>, bool)> {
+    pub async fn next_outbox_rows(&mut self, platform: Platform, now: Timestamp) -> Result<(Vec<OutboxRow>, bool)> {
         // From lane to lane in the index. DISTINCT would read every letter that waits, several times a second.
         let lanes = query_scalar(
             "WITH RECURSIVE lanes (lane) AS (
@@ -193,41 +195,42 @@ impl Tx {
                 .bind(millis(now) + LONGEST_DELAY_MS)
                 .fetch_optional(self.db())
                 .await?;
-            heads.extend(self.read_mail(platform, head)?);
+            heads.extend(self.read_outbox_row(platform, head)?);
         }
-        heads.sort_by_key(|head| (head.letter.priority, head.seq));
+        heads.sort_by_key(|head| (head.outgoing.priority, head.seq));
         Ok((heads, !lanes.is_empty()))
     }
 
-    pub async fn mail(&mut self, platform: Platform, key: &str) -> Result<Option<Mail>> {
+    pub async fn outbox_row(&mut self, platform: Platform, key: &str) -> Result<Option<OutboxRow>> {
         let select = query_as(
             "SELECT body, seq, revision, not_before, error, posted FROM outbox WHERE letter_key = $1 AND platform = $2",
         );
         let row = select.bind(key).bind(platform.as_str()).fetch_optional(self.db()).await?;
-        self.read_mail(platform, row)
+        self.read_outbox_row(platform, row)
     }
 
     /// Stores how an attempt went. `finished` holds only for the revision that was attempted.
-    pub async fn save_mail(&mut self, mail: &Mail, finished: bool) -> Result<()> {
-        let mut posted = mail.posted.clone();
-        let stored = self.mail(mail.platform, &mail.letter.key).await?.map(|now| now.posted.strays).unwrap_or_default();
-        let known: Vec<_> =
+    pub async fn save_outbox_row(&mut self, row: &OutboxRow, finished: bool) -> Result<()> {
+        let mut posted = row.posted.clone();
+        let stored =
+            self.outbox_row(row.platform, &row.outgoing.key).await?.map(|now| now.posted.strays).unwrap_or_default();
+        let cache: Vec<_> =
             posted.parts.iter().chain(&posted.strays).map(|part| &part.id).chain(&posted.lost).cloned().collect();
-        posted.strays.extend(stored.into_iter().filter(|stray| !known.contains(&stray.id)));
-        let shown = finished && mail.error.is_none() && !posted.parts.is_empty();
+        posted.strays.extend(stored.into_iter().filter(|stray| !cache.contains(&stray.id)));
+        let shown = finished && row.error.is_none() && !posted.parts.is_empty();
         query(
             "UPDATE outbox SET posted = $3, not_before = $4, error = $5,
                  pending = CASE WHEN $6 = 1 AND revision = $7 THEN 0 ELSE 1 END,
                  shown = CASE WHEN $8 = 1 THEN 1 ELSE shown END
              WHERE letter_key = $1 AND platform = $2",
         )
-        .bind(&mail.letter.key)
-        .bind(mail.platform.as_str())
+        .bind(&row.outgoing.key)
+        .bind(row.platform.as_str())
         .bind(encode(&posted)?)
-        .bind(millis(mail.not_before))
-        .bind(mail.error.as_deref())
+        .bind(millis(row.not_before))
+        .bind(row.error.as_deref())
         .bind(i64::from(finished))
-        .bind(mail.revision)
+        .bind(row.revision)
         .bind(i64::from(shown))
         .execute(self.db())
         .await?;
@@ -235,21 +238,21 @@ impl Tx {
     }
 
     /// What has been posted of it stays as it is, and is never edited again.
-    pub async fn forget_letter(&mut self, key: &str) -> Result<()> {
+    pub async fn remove_outbox_message(&mut self, key: &str) -> Result<()> {
         query("DELETE FROM outbox WHERE letter_key = $1").bind(key).execute(self.db()).await?;
         Ok(())
     }
 
     /// The same, on one platform.
-    pub async fn forget_mail(&mut self, mail: &Mail) -> Result<()> {
+    pub async fn remove_outbox_row(&mut self, row: &OutboxRow) -> Result<()> {
         let delete = query("DELETE FROM outbox WHERE letter_key = $1 AND platform = $2");
-        delete.bind(&mail.letter.key).bind(mail.platform.as_str()).execute(self.db()).await?;
+        delete.bind(&row.outgoing.key).bind(row.platform.as_str()).execute(self.db()).await?;
         Ok(())
     }
 
     /// Makes sure that this copy of a letter is edited along with the others.
     pub async fn adopt(&mut self, platform: Platform, key: &str, chat: &str, id: &str) -> Result<()> {
-        let Some(Mail { mut posted, .. }) = self.mail(platform, key).await? else { return Ok(()) };
+        let Some(OutboxRow { mut posted, .. }) = self.outbox_row(platform, key).await? else { return Ok(()) };
         if posted.parts.iter().chain(&posted.strays).any(|part| part.chat == chat && part.id == id) {
             return Ok(());
         }
@@ -258,7 +261,7 @@ impl Tx {
     }
 
     async fn reopen(&mut self, platform: Platform, key: &str, posted: &Postings) -> Result<()> {
-        self.has_mail = true;
+        self.has_messages = true;
         let update = query(
             "UPDATE outbox SET posted = $3, revision = revision + 1, pending = 1 WHERE letter_key = $1 AND platform = $2",
         );

@@ -39,7 +39,8 @@ impl Store {
         if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) {
             return Err(Error::Encoding(encoding));
         }
-        let (writer, readers) = (pool(url, 1, FOR_WRITERS)?, pool(url, 6, FOR_READERS)?);
+        let writer = pool(url, 1, FOR_WRITERS)?;
+        let readers = pool(url, 6, FOR_READERS)?;
         let store = Self { server: Some(url.into()), ..Self::of(writer, readers) };
         if store.schema().await? > newest_schema() { Err(Error::Newer) } else { Ok(store) }
     }

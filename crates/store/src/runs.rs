@@ -132,13 +132,13 @@ impl Tx {
     }
 
     pub async fn snapshot(&mut self, sha256: String) -> Result<Arc<Snapshot>> {
-        if let Some(cached) = self.known.snapshots.lock().unwrap_or_else(PoisonError::into_inner).get(&sha256) {
+        if let Some(cached) = self.cache.snapshots.lock().unwrap_or_else(PoisonError::into_inner).get(&sha256) {
             return Ok(cached.clone());
         }
         let select = query_scalar("SELECT body FROM snapshots WHERE sha256 = $1").bind(&sha256);
         let body: String = select.fetch_one(self.db()).await?;
         let snapshot = Arc::new(decode(&body)?);
-        let mut cache = self.known.snapshots.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cache = self.cache.snapshots.lock().unwrap_or_else(PoisonError::into_inner);
         if cache.len() >= MOST_CACHED_SNAPSHOTS {
             cache.clear();
         }
@@ -154,7 +154,8 @@ impl Tx {
         wake_at: Option<Timestamp>,
         epoch: Option<i64>,
     ) -> Result<()> {
-        let (run, revision) = (&stored.run, stored.revision + 1);
+        let run = &stored.run;
+        let revision = stored.revision + 1;
         self.moves_a_run = true;
         if stored.damage.is_some() {
             let snapshot = self.add_snapshot(&stored.snapshot).await?;
@@ -162,7 +163,7 @@ impl Tx {
         }
         // Its key also refuses a second decision that started from the same state.
         let insert = query("INSERT INTO events (run_id, revision, at, body) VALUES ($1, $2, $3, $4)");
-        self.defer(insert.bind(run.id.to_string()).bind(revision).bind(millis(at)).bind(encode(event)?)).await?;
+        insert.bind(run.id.to_string()).bind(revision).bind(millis(at)).bind(encode(event)?).execute(self.db()).await?;
         let write = query(
             "UPDATE runs SET state = $2, reason = $3, ended_at = $4, wake_at = $5, revision = $6, body = $7,
                  owner_epoch = CASE WHEN $8 = 1 THEN COALESCE($9, owner_epoch) END,
@@ -181,7 +182,8 @@ impl Tx {
         .bind(i64::from(run.queued))
         .bind(millis(at))
         .bind(i64::from(run.summary().is_judged));
-        self.defer(write).await
+        write.execute(self.db()).await?;
+        Ok(())
     }
 
     /// Newest first.
@@ -218,12 +220,13 @@ impl Tx {
     }
 
     /// The runs whose timers have come, the longest overdue first. One that has jobs is for their owner alone.
-    pub async fn due_runs(&mut self, now: Timestamp, epoch: Option<i64>) -> Result<Vec<RunId>> {
-        let select = query_scalar(
-            "SELECT id FROM runs WHERE wake_at <= $1 AND (owner_epoch IS NULL OR owner_epoch = $2)
+    pub async fn due_runs(&mut self, now: Timestamp, epoch: Option<i64>) -> Result<Vec<(RunId, LoopName)>> {
+        let select = query_as(
+            "SELECT id, loop_name FROM runs WHERE wake_at <= $1 AND (owner_epoch IS NULL OR owner_epoch = $2)
              ORDER BY wake_at LIMIT 1000",
         );
-        run_ids(select.bind(now.timestamp_millis()).bind(epoch).fetch_all(self.db()).await?)
+        let rows: Vec<(String, String)> = select.bind(now.timestamp_millis()).bind(epoch).fetch_all(self.db()).await?;
+        rows.into_iter().map(|(id, name)| Ok((run_id(&id)?, name.into()))).collect()
     }
 
     /// Whether [`Self::due_runs`] would still give this one.

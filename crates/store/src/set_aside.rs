@@ -57,7 +57,7 @@ impl Store {
     }
 
     pub fn has_unreadable_rows(&self) -> bool {
-        !self.known.unreadable_rows.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
+        !self.cache.unreadable_rows.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
     }
 }
 
@@ -66,7 +66,7 @@ impl Tx {
     pub(crate) fn decode_or_note<T: DeserializeOwned>(&self, table: Table, body: &str) -> Result<T> {
         let read = decode(body);
         if let Err(Error::Damaged(_)) = read {
-            self.known.unreadable_rows.lock().unwrap_or_else(PoisonError::into_inner).insert((table, body.to_owned()));
+            self.cache.unreadable_rows.lock().unwrap_or_else(PoisonError::into_inner).insert((table, body.to_owned()));
         }
         read
     }
@@ -85,7 +85,7 @@ impl Tx {
 
     /// Moves the rows that have been noted to `marks`, for good. If this is undone, their next reader notes them again.
     pub async fn set_rows_aside(&mut self, now: Timestamp) -> Result<Vec<SetAside>> {
-        let noted = std::mem::take(&mut *self.known.unreadable_rows.lock().unwrap_or_else(PoisonError::into_inner));
+        let noted = std::mem::take(&mut *self.cache.unreadable_rows.lock().unwrap_or_else(PoisonError::into_inner));
         let mut all = Vec::new();
         for (table, unreadable) in noted {
             let (name, columns) = table.columns();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use loopbot_model::{FindingId, HostClaim, LoopName, OpenFinding, Sha256, Shared, Timestamp};
+use loopbot_model::{FindingId, HostClaim, LoopName, OpenFinding, Sha256, SharedState, Timestamp};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{damaged, decode, decode_all, encode, millis};
@@ -23,7 +23,7 @@ impl Tx {
         of: Option<&LoopName>,
         escalations_since: Timestamp,
         resolved_since: Timestamp,
-    ) -> Result<(Shared, bool)> {
+    ) -> Result<(SharedState, bool)> {
         let select = query_as(
             "SELECT CAST('escalation' AS TEXT), seq, body FROM escalations
                  WHERE loop_name = $1 AND (over_at IS NULL OR over_at >= $2 OR page_at IS NOT NULL)
@@ -38,7 +38,8 @@ impl Tx {
         let select = select.bind(owner(of)).bind(millis(escalations_since)).bind(millis(resolved_since));
         let mut rows: Vec<(String, i64, String)> = select.fetch_all(self.db()).await?;
         rows.sort_by_key(|(_, place, _)| *place);
-        let (mut shared, mut has_a_state) = (Shared::default(), false);
+        let mut shared = SharedState::default();
+        let mut has_a_state = false;
         for (kind, _, body) in &rows {
             match kind.as_str() {
                 "escalation" => shared.escalations.extend(self.decode_or_skip(Table::Escalations, body)?),
@@ -79,7 +80,7 @@ impl Tx {
     }
 
     /// Writes only what differs, of both the open and the resolved.
-    pub async fn save_findings(&mut self, of: &LoopName, before: &Shared, after: &Shared) -> Result<()> {
+    pub async fn save_findings(&mut self, of: &LoopName, before: &SharedState, after: &SharedState) -> Result<()> {
         let mut before: BTreeMap<_, _> =
             before.findings.iter().chain(&before.resolved).map(|each| (each.id(), each)).collect();
         for each in after.findings.iter().chain(&after.resolved) {
@@ -114,7 +115,7 @@ impl Tx {
                  VALUES ($1, (SELECT COALESCE(MAX(seq), 0) + 1 FROM host_claims), $2)
                  ON CONFLICT (gate_id) DO UPDATE SET body = excluded.body",
             );
-            self.defer(upsert.bind(claim.gate.as_str()).bind(encode(claim)?)).await?;
+            upsert.bind(claim.gate.as_str()).bind(encode(claim)?).execute(self.db()).await?;
         }
         Ok(())
     }

@@ -44,13 +44,13 @@ impl Store {
 
     /// Those that this process could not read, the last time that it tried.
     pub fn unreadable_runs(&self) -> BTreeSet<RunId> {
-        self.known.unreadable.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.cache.unreadable.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
 impl Tx {
     pub(crate) fn note_reading(&self, id: RunId, is_unreadable: bool) {
-        let mut unreadable = self.known.unreadable.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut unreadable = self.cache.unreadable.lock().unwrap_or_else(PoisonError::into_inner);
         _ = if is_unreadable { unreadable.insert(id) } else { unreadable.remove(&id) };
     }
 

@@ -32,9 +32,12 @@ struct Decided {
 impl Tx {
     /// `outside` is a head that was kept elsewhere. The inner error is the first fault.
     pub async fn verify_audit(&mut self, outside: Option<Sha256>) -> Result<std::result::Result<Verified, AuditFault>> {
-        let (mut check, mut after, mut differs) = (AuditCheck::new(outside), i64::MIN, None);
+        let mut check = AuditCheck::new(outside);
+        let mut after = i64::MIN;
+        let mut differs = None;
         // Eight bytes for each decision are all that grows with the log.
-        let (mut recorded, hasher) = (Vec::new(), RandomState::new());
+        let mut recorded = Vec::new();
+        let hasher = RandomState::new();
         while let page @ [.., (last, _)] = &self.audit_lines(after).await?[..] {
             after = *last;
             for (_, line) in page {

@@ -8,7 +8,7 @@ use crate::{Result, Tx};
 
 /// A loop whose files are to be written.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct View {
+pub struct CksRevision {
     pub name: LoopName,
     pub revision: i64,
     /// The revision that its files last showed.
@@ -34,7 +34,8 @@ impl Tx {
     /// A run that was extended ends a second time, and keeps its place.
     pub async fn add_finish(&mut self, run: &Run) -> Result<()> {
         let Some((ending, at)) = run.ended().zip(run.ended_at) else { return Ok(()) };
-        let (name, revision) = (run.loop_name.as_str(), self.outdate_view(&run.loop_name).await?);
+        let name = run.loop_name.as_str();
+        let revision = self.outdate_view(&run.loop_name).await?;
         let place = query_scalar(
             "SELECT COALESCE((SELECT iteration FROM finishes WHERE run_id = $1),
                              (SELECT MAX(iteration) + 1 FROM finishes WHERE loop_name = $2), 1)",
@@ -84,13 +85,16 @@ impl Tx {
     }
 
     /// Those whose names come after this one.
-    pub async fn views_behind(&mut self, after: &str, most: u32) -> Result<Vec<View>> {
+    pub async fn views_behind(&mut self, after: &str, most: u32) -> Result<Vec<CksRevision>> {
         let select = query_as(
             "SELECT loop_name, revision, written FROM views WHERE written < revision AND loop_name > $1
              ORDER BY loop_name LIMIT $2",
         );
         let rows: Vec<(String, i64, i64)> = select.bind(after).bind(i64::from(most)).fetch_all(self.db()).await?;
-        Ok(rows.into_iter().map(|(name, revision, written)| View { name: name.into(), revision, written }).collect())
+        Ok(rows
+            .into_iter()
+            .map(|(name, revision, written)| CksRevision { name: name.into(), revision, written })
+            .collect())
     }
 
     /// Every loop that has had a run, a state or a good version.
@@ -99,7 +103,7 @@ impl Tx {
         Ok(names.into_iter().map(Into::into).collect())
     }
 
-    pub async fn view_is_written(&mut self, view: &View) -> Result<()> {
+    pub async fn view_is_written(&mut self, view: &CksRevision) -> Result<()> {
         let update = query("UPDATE views SET written = $2 WHERE loop_name = $1");
         update.bind(view.name.as_str()).bind(view.revision).execute(self.db()).await?;
         Ok(())

@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use loopbot_http::root_cause;
 use loopbot_model::{text, time};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
-use reqwest::{Method, RequestBuilder, StatusCode, redirect};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::ExposeSecret;
-use url::{Host, Url};
+use url::Url;
 
 use crate::Call;
 
-pub(crate) const USER_AGENT: &str = concat!("loopbot/", env!("CARGO_PKG_VERSION"));
 const LANGSMITH: &str = "https://api.smith.langchain.com";
 const MOST_BYTES: usize = 4 * 1024 * 1024;
 
@@ -46,27 +46,19 @@ impl Failure {
 
 impl Client {
     pub(crate) fn request(&self, method: Method, url: Url) -> Result<RequestBuilder, Failure> {
-        let is_loopback = match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
-        let (kind, mut made) =
-            ((is_loopback, url.scheme() == "https"), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let kind = (url.host_str().is_some_and(loopbot_http::is_loopback), url.scheme() == "https");
+        let mut made = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(client) = made.get(&kind) {
             return Ok(client.request(method, url));
         }
-        // A redirect would take a key to another host, or turn a POST into a GET that seems to have worked.
-        let builder = reqwest::Client::builder().user_agent(USER_AGENT).redirect(redirect::Policy::none());
-        let builder = if is_loopback { builder.no_proxy() } else { builder }.tls_built_in_root_certs(kind.1);
-        let client = builder.build().map_err(|error| Failure::for_now(root_cause(error)))?;
+        let client = loopbot_http::client_for(&url).build().map_err(|error| Failure::for_now(root_cause(&error)))?;
         Ok(made.entry(kind).or_insert(client).request(method, url))
     }
 
     pub(crate) fn to_langsmith(&self, call: &Call, method: Method, path: &[&str]) -> Result<RequestBuilder, Failure> {
-        let api = call.directory.telemetry.langsmith_api.as_ref().map_or(LANGSMITH, Url::as_str);
+        let api = call.config.telemetry.langsmith_api.as_ref().map_or(LANGSMITH, Url::as_str);
         let request = self.request(method, below(api, path)?)?.header("x-api-key", call.credential("")?);
-        Ok(match call.directory.telemetry.langsmith_workspace {
+        Ok(match call.config.telemetry.langsmith_workspace {
             Some(workspace) => request.header("x-tenant-id", workspace.to_string()),
             None => request,
         })
@@ -90,16 +82,18 @@ impl Call<'_> {
     pub(crate) async fn perform(&self, request: RequestBuilder) -> Result<Reply, Failure> {
         let lost = |error: reqwest::Error| match error.is_timeout() {
             true => Failure::for_now(format!("it gave no answer in {}", time::in_words(self.patience))),
-            false => Failure::for_now(self.quote(&root_cause(error))),
+            false => Failure::for_now(self.quote(&root_cause(&error.without_url()))),
         };
-        let (mut response, mut body) = (request.timeout(self.patience).send().await.map_err(lost)?, Vec::new());
+        let mut response = request.timeout(self.patience).send().await.map_err(lost)?;
+        let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(lost)? {
             body.extend(chunk);
             if body.len() > MOST_BYTES {
                 return Err(Failure::for_now("its answer is over 4 MiB"));
             }
         }
-        let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+        let status = response.status();
+        let headers = std::mem::take(response.headers_mut());
         // As a sign-in page does, which has taken nothing.
         if status.is_success()
             && headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
@@ -138,10 +132,4 @@ pub(crate) fn below(base: &str, path: &[&str]) -> Result<Url, Failure> {
     let mut url = Url::parse(base).map_err(|_| bad())?;
     url.path_segments_mut().map_err(|()| bad())?.pop_if_empty().extend(path);
     Ok(url)
-}
-
-fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    chain.last().map(ToString::to_string).unwrap_or_default()
 }

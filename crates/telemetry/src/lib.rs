@@ -14,7 +14,7 @@ mod trace;
 
 use std::time::Duration;
 
-use loopbot_model::{Directory, Escalation, Event, JobStart, Leg, Loop, Run, Sink, Timestamp};
+use loopbot_model::{Config, Escalation, Event, JobStart, Loop, Run, Sink, Timestamp, TraceSegment};
 use secrecy::SecretString;
 
 pub use http::{Client, Failure};
@@ -36,21 +36,21 @@ pub struct Call<'a> {
     pub setting: &'a str,
     /// Of the sink's API, or why there is none.
     pub token: Result<SecretString, String>,
-    pub directory: &'a Directory,
+    pub config: &'a Config,
     pub now: Timestamp,
     pub patience: Duration,
     /// Applied to all text that is sent, and to all that comes back.
     pub mask: &'a (dyn Fn(&str) -> String + Sync),
 }
 
-pub enum Parcel<'a> {
+pub enum Payload<'a> {
     Trace(Record<'a>),
     Failure(&'a Escalation),
 }
 
 /// What is stored of a run.
 pub struct Record<'a> {
-    pub leg: Leg,
+    pub leg: TraceSegment,
     pub run: &'a Run,
     pub manifest: &'a Loop,
     pub starts: &'a [JobStart],
@@ -60,12 +60,12 @@ pub struct Record<'a> {
 
 impl Client {
     #[cfg_attr(not(any(feature = "otlp", feature = "sentry")), allow(clippy::match_single_binding))]
-    pub async fn send(&self, call: &Call<'_>, parcel: Parcel<'_>) -> Result<(), Failure> {
+    pub async fn send(&self, call: &Call<'_>, parcel: Payload<'_>) -> Result<(), Failure> {
         match parcel {
             #[cfg(feature = "otlp")]
-            Parcel::Trace(record) => self.send_trace(call, &record).await,
+            Payload::Trace(record) => self.send_trace(call, &record).await,
             #[cfg(feature = "sentry")]
-            Parcel::Failure(escalation) => self.send_failure(call, escalation).await,
+            Payload::Failure(escalation) => self.send_failure(call, escalation).await,
             #[cfg(not(all(feature = "otlp", feature = "sentry")))]
             _ => Err(Failure::for_good(format!("this build lacks the feature `{}`", call.sink.feature()))),
         }

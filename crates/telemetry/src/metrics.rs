@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use loopbot_model::{
-    Audit, Cap, Cost, Escalation, Exit, Figure, LoopName, OpenFinding, Platform, RunState, Sink, Standing, Verdict, Via,
+    Audit, Cap, Cost, Escalation, EscalationStatus, Exit, Figure, LoopName, OpenFinding, Platform, RunState, Sink,
+    Verdict, Via,
 };
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
@@ -121,9 +122,9 @@ impl Page {
             .iter()
             .map(|(name, open)| (labels([("loop", name.as_str()), ("severity", open.finding.severity.as_str())]), 1.0));
         self.many("findings_open", "Open findings, snoozed or not", findings);
-        let live = all.escalations.iter().filter(|each| each.standing() != Standing::Resolved).map(|each| {
+        let live = all.escalations.iter().filter(|each| each.status() != EscalationStatus::Resolved).map(|each| {
             let name = each.loop_name.as_ref().map_or("", LoopName::as_str);
-            (labels([("loop", name), ("status", each.standing().as_str())]), 1.0)
+            (labels([("loop", name), ("status", each.status().as_str())]), 1.0)
         });
         self.many("escalations_live", "Escalations that are firing or acknowledged", live);
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use loopbot_model::{Leg, Sha256, Sink, Timestamp, time};
+use loopbot_model::{Sha256, Sink, Timestamp, TraceSegment, time};
 use opentelemetry_proto::tonic::collector::trace::v1::{ExportTraceServiceRequest, ExportTraceServiceResponse};
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::resource::v1::Resource;
@@ -24,7 +24,7 @@ const OLDEST_FOR_LANGSMITH: Duration = Duration::from_secs(23 * 3600);
 
 impl Client {
     pub(crate) async fn send_trace(&self, call: &Call<'_>, record: &Record<'_>) -> Result<(), Failure> {
-        let mut root = record.trace(call.directory);
+        let mut root = record.trace(call.config);
         let request = if call.sink == Sink::LangSmith {
             bring_forward(&mut root, call.now - OLDEST_FOR_LANGSMITH);
             self.to_langsmith(call, Method::POST, &["otel", "v1", "traces"])?.header("langsmith-project", call.setting)
@@ -66,14 +66,15 @@ fn bring_forward(span: &mut Span, horizon: Timestamp) {
     span.end = span.children.iter().map(|child| child.end).fold(span.end, Timestamp::max);
 }
 
-fn encode(call: &Call, leg: Leg, root: &Span) -> Vec<u8> {
+fn encode(call: &Call, leg: TraceSegment, root: &Span) -> Vec<u8> {
     let trace_id = match leg.extensions {
         0 => leg.run.0.as_bytes().to_vec(),
         nth => Sha256::of(format!("{} {nth}", leg.run)).bytes()[..16].to_vec(),
     };
     let mut encoder = Encoder { call, trace_id, spans: Vec::new() };
     encoder.add(root, &[]);
-    let (name, version) = ("loopbot", env!("CARGO_PKG_VERSION"));
+    let name = "loopbot";
+    let version = env!("CARGO_PKG_VERSION");
     let attributes = encoder.attributes([("service.name", json!(name)), ("service.version", json!(version))].iter());
     let scope = InstrumentationScope { name: name.into(), version: version.into(), ..Default::default() };
     let all = ResourceSpans {

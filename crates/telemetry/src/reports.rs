@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use loopbot_model::{Dsn, LoopName, Sink, Word};
+use loopbot_model::{Dsn, LoopName, MonitorStatus, Sink};
 use reqwest::header::{AUTHORIZATION, LINK};
 use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
@@ -49,13 +49,13 @@ fn hosted(host: &str) -> Option<(String, &str)> {
 }
 
 impl Client {
-    pub async fn ask(&self, call: &Call<'_>, name: &LoopName) -> Word {
+    pub async fn ask(&self, call: &Call<'_>, name: &LoopName) -> MonitorStatus {
         let word = match (&call.token, call.sink) {
-            (Err(why), _) => return Word::NotChecked(why.clone()),
+            (Err(why), _) => return MonitorStatus::NotChecked(why.clone()),
             (Ok(_), Sink::Sentry) => self.issues(call, name).await,
             (Ok(_), _) => self.traces(call, name).await,
         };
-        word.unwrap_or_else(|failure| Word::NotChecked(failure.why))
+        word.unwrap_or_else(|failure| MonitorStatus::NotChecked(failure.why))
     }
 
     /// Whether LangSmith takes the key. It reads only, and a project need not exist before its first trace.
@@ -67,16 +67,17 @@ impl Client {
         fetch(call, self.to_langsmith(call, Method::GET, &["sessions"])?.query(&[("name", call.setting)])).await
     }
 
-    async fn issues(&self, call: &Call<'_>, name: &LoopName) -> Result<Word, Failure> {
+    async fn issues(&self, call: &Call<'_>, name: &LoopName) -> Result<MonitorStatus, Failure> {
         let dsn = Dsn::parse(call.setting).ok_or_else(|| Failure::for_now("its DSN is wrong"))?;
-        let (config, (usual_api, usual_organization)) = (&call.directory.telemetry, hosted(&dsn.host).unzip());
+        let (config, (usual_api, usual_organization)) = (&call.config.telemetry, hosted(&dsn.host).unzip());
         // No guess, or the token of a self-hosted Sentry would go to sentry.io.
         let api = config.sentry_api.as_ref().map(Url::to_string).or(usual_api);
         let Some((api, organization)) = api.zip(config.sentry_organization.as_deref().or(usual_organization)) else {
             return Err(Failure::for_now("this DSN needs `api_url` and `organization` under `[sentry]`"));
         };
         let url = below(&api, &["api", "0", "organizations", organization, "issues", ""])?;
-        let (project, search) = (dsn.project.to_string(), format!("is:unresolved loop:{name}"));
+        let project = dsn.project.to_string();
+        let search = format!("is:unresolved loop:{name}");
         let query = [("project", &*project), ("query", &*search), ("statsPeriod", "14d"), ("limit", "100")];
         let request = self.request(Method::GET, url)?.query(&query).header(AUTHORIZATION, call.credential("Bearer ")?);
         let reply = call.perform(request).await?;
@@ -84,19 +85,24 @@ impl Client {
         let links = reply.headers.get(LINK).and_then(|links| links.to_str().ok()).unwrap_or_default();
         let has_more =
             links.split(',').any(|link| link.contains(r#"rel="next""#) && link.contains(r#"results="true""#));
-        Ok(Word::Issues { count: issues.len(), has_more, latest: issues.first().map(|issue| call.quote(&issue.title)) })
+        Ok(MonitorStatus::Issues {
+            count: issues.len(),
+            has_more,
+            latest: issues.first().map(|issue| call.quote(&issue.title)),
+        })
     }
 
-    async fn traces(&self, call: &Call<'_>, name: &LoopName) -> Result<Word, Failure> {
+    async fn traces(&self, call: &Call<'_>, name: &LoopName) -> Result<MonitorStatus, Failure> {
         let Some(project) = self.projects(call).await?.into_iter().find(|project| project.name == call.setting) else {
             return Err(Failure::for_now(format!("it has no project “{}” yet", call.quote(call.setting))));
         };
         // A trace's root is named after its loop.
-        let (filter, since) = (format!("eq(name, \"{name}\")"), call.now - A_DAY);
+        let filter = format!("eq(name, \"{name}\")");
+        let since = call.now - A_DAY;
         let body = json!({"session": [project.id], "is_root": true, "start_time": since, "filter": filter});
         let stats: Stats = fetch(call, self.to_langsmith(call, Method::POST, &["runs", "stats"])?.json(&body)).await?;
         let failed = stats.error_rate.map(|rate| (rate * stats.run_count as f64).round() as u64);
-        Ok(Word::Traces { count: stats.run_count, failed, tokens: stats.total_tokens })
+        Ok(MonitorStatus::Traces { count: stats.run_count, failed, tokens: stats.total_tokens })
     }
 }
 

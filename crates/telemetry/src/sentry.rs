@@ -6,8 +6,8 @@ use reqwest::header::CONTENT_TYPE;
 use sentry_types::protocol::v7::{Envelope, Event, Level};
 use sentry_types::{Dsn, Uuid};
 
-use crate::http::USER_AGENT;
 use crate::{Call, Client, Failure};
+use loopbot_http::USER_AGENT;
 
 impl Client {
     pub(crate) async fn send_failure(&self, call: &Call<'_>, escalation: &Escalation) -> Result<(), Failure> {
@@ -23,7 +23,8 @@ impl Client {
 
 fn event(Call { mask, .. }: &Call, escalation: &Escalation) -> Event<'static> {
     let Escalation { id, loop_name, trouble, count, last_at, .. } = escalation;
-    let (name, cause) = (loop_name.as_ref().map(LoopName::as_str), trouble.cause.key());
+    let name = loop_name.as_ref().map(LoopName::as_str);
+    let cause = trouble.cause.key();
     let who = name.unwrap_or("loopbot");
     // The same at each try, so that Sentry drops a second copy.
     let seed = Sha256::of(format!("{id} {count} {last_at}"));

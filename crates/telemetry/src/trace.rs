@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use loopbot_model::{
-    Author, Consultation, Directory, Event, Exit, Gate, GateState, JobResult, JobStart, Provider, Report, StepKind,
+    AgentJob, AgentReport, Author, Config, Event, Exit, Gate, GateState, JobResult, JobStart, Provider, StepKind,
     Timestamp, Usage,
 };
 use serde_json::{Value, json};
@@ -30,8 +30,8 @@ pub(crate) struct Span {
 
 /// What the events say of one job.
 #[derive(Default)]
-struct Life<'a> {
-    reports: Vec<(Timestamp, &'a Report)>,
+struct JobTimes<'a> {
+    reports: Vec<(Timestamp, &'a AgentReport)>,
     end: Option<(Timestamp, &'a JobResult)>,
 }
 
@@ -47,7 +47,8 @@ impl Span {
 
     /// With no `exit`, the bot went down before it ended.
     fn exiting(self, exit: Option<&Exit>) -> Self {
-        let (result, code) = (exit.map_or("unknown", Exit::word), exit.and_then(Exit::code));
+        let result = exit.map_or("unknown", Exit::word);
+        let code = exit.and_then(Exit::code);
         let span = self.with("loopbot.result", json!(result)).with("process.exit.code", json!(code));
         Self { error: (code != Some(0)).then_some(result), ..span }
     }
@@ -61,14 +62,15 @@ impl Span {
 }
 
 impl Record<'_> {
-    pub(crate) fn trace(&self, directory: &Directory) -> Span {
+    pub(crate) fn trace(&self, config: &Config) -> Span {
         let Self { leg, run, .. } = self;
         let extended_at = |nth: usize| run.extensions.get(nth).map(|extension| extension.at);
-        let (from, until) = (leg.extensions.checked_sub(1).and_then(extended_at), extended_at(leg.extensions));
+        let from = leg.extensions.checked_sub(1).and_then(extended_at);
+        let until = extended_at(leg.extensions);
         let lives = self.lives();
-        let no_life = Life::default();
+        let no_life = JobTimes::default();
         let jobs =
-            self.starts.iter().map(|start| self.job(start, lives.get(&start.serial).unwrap_or(&no_life), directory));
+            self.starts.iter().map(|start| self.job(start, lives.get(&start.serial).unwrap_or(&no_life), config));
         let gates = run.gates.iter().flat_map(|gate| [self.gate(gate)].into_iter().chain(self.apply(gate)));
         let is_of_leg = |span: &Span| from.is_none_or(|at| at <= span.start) && until.is_none_or(|at| span.start < at);
         let mut children: Vec<_> = jobs.chain(gates).filter(is_of_leg).collect();
@@ -88,8 +90,8 @@ impl Record<'_> {
         root
     }
 
-    fn lives(&self) -> BTreeMap<u32, Life<'_>> {
-        let mut lives = BTreeMap::<_, Life>::new();
+    fn lives(&self) -> BTreeMap<u32, JobTimes<'_>> {
+        let mut lives = BTreeMap::<_, JobTimes>::new();
         for (at, event) in self.events {
             match event {
                 Event::Reported { job, report } => lives.entry(job.serial).or_default().reports.push((*at, report)),
@@ -100,7 +102,7 @@ impl Record<'_> {
         lives
     }
 
-    fn job(&self, start: &JobStart, life: &Life, directory: &Directory) -> Span {
+    fn job(&self, start: &JobStart, life: &JobTimes, config: &Config) -> Span {
         let crash = || self.events.iter().find(|(at, event)| *event == Event::Crashed && *at >= start.at);
         let end = life.end.map(|(at, _)| at).or_else(|| crash().map(|(at, _)| *at)).unwrap_or(self.leg.ended_at);
         let ran = life.end.and_then(|(_, result)| if let JobResult::Ran(ran) = result { Some(ran) } else { None });
@@ -112,7 +114,7 @@ impl Record<'_> {
         let Some(asked) = self.run.consultations.iter().find(|each| each.job.serial == start.serial) else {
             return span;
         };
-        let children = calls(asked, life, end, directory);
+        let children = calls(asked, life, end, config);
         Span { kind: Kind::Group, children, ..span }
             .with("gen_ai.agent.name", json!(asked.agent.name()))
             .with("loopbot.review", json!(asked.is_review))
@@ -157,10 +159,10 @@ impl Record<'_> {
 }
 
 /// An agent reports its total before each call, so a call has used the difference to the next such report.
-fn calls(asked: &Consultation, life: &Life, end: Timestamp, directory: &Directory) -> Vec<Span> {
+fn calls(asked: &AgentJob, life: &JobTimes, end: Timestamp, config: &Config) -> Vec<Span> {
     let ends = life.reports.iter().skip(1).map(|(at, _)| *at).chain([end]);
     let before_a_call = life.reports.iter().zip(ends).filter_map(|((at, report), end)| match report {
-        Report::Meter { used, next: Some(_) } => Some((*at, end, *used)),
+        AgentReport::Meter { used, next: Some(_) } => Some((*at, end, *used)),
         _ => None,
     });
     let mut all: Vec<_> = before_a_call.collect();
@@ -171,7 +173,7 @@ fn calls(asked: &Consultation, life: &Life, end: Timestamp, directory: &Director
     let totals = all.iter().skip(1).map(|(_, _, used)| *used).chain([asked.usage]);
 
     let model = if let Author::Agent { model, .. } = &asked.agent { model.as_deref() } else { None };
-    let provider = directory.agents.get(asked.agent.name()).and_then(|agent| match agent.kind {
+    let provider = config.agents.get(asked.agent.name()).and_then(|agent| match agent.kind {
         Provider::Claude | Provider::Anthropic => Some("anthropic"),
         Provider::Codex | Provider::OpenAi => Some("openai"),
         Provider::Command => None,

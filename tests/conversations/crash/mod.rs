@@ -69,7 +69,9 @@ impl Drop for NameOnPanic {
 
 /// How the run ended, or `None` if it had no such commit.
 async fn crash_at(point: Point) -> Option<Reason> {
-    let (mut team, fuse, mut ana) = (on_the_scratch_host().await, Fuse::at(point), OnCall::default());
+    let mut team = on_the_scratch_host().await;
+    let fuse = Fuse::at(point);
+    let mut ana = OnCall::default();
     team.launch(team.clients().into_iter().map(|chat| fuse.watch(chat)).collect(), Some(fuse.hook()));
     let last_gasp = async {
         fuse.blown.cancelled().await;

@@ -9,7 +9,9 @@ use crate::conversations::team::*;
 
 pub async fn hold_at_any_moment(team: &Team, ana: &OnCall) {
     // The ledger first: whatever is in it must have been stored before.
-    let (ledger, run, audit) = (team.ledger(), team.run().await, team.audit().await);
+    let ledger = team.ledger();
+    let run = team.run().await;
+    let audit = team.audit().await;
     assert!(run.is_some() || !ana.has_started_it, "an acknowledged command was lost");
     assert!(run.as_ref().is_none_or(|run| run.number == 1), "the loop was started twice");
     let gates = run.map(|run| run.gates).unwrap_or_default();
@@ -63,7 +65,8 @@ pub async fn hold_at_the_end(team: &Team, ana: &OnCall) -> Reason {
         other => panic!("the run ended with {other}: {:?}", run.ending),
     }
     for room in team.rooms() {
-        let (posts, alerts) = (room.posts(OPS), room.posts(ALERTS));
+        let posts = room.posts(OPS);
+        let alerts = room.posts(ALERTS);
         let headline = format!("host-health #1 · {}", reason.in_words());
         assert!(posts.iter().any(|seen| seen.text.contains(&headline)), "no {headline:?} in {}", room.platform);
         let is_escalated = alerts

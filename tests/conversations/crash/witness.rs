@@ -22,7 +22,8 @@ pub fn is_watching() -> bool {
 
 /// Commands inherit the PATH of the process, which a test cannot change. So the test runs again, in one of its own.
 pub fn run_this_test_watched() {
-    let (bin, path) = (tempfile::tempdir().expect("a temporary folder"), env::var_os("PATH").expect("a PATH"));
+    let bin = tempfile::tempdir().expect("a temporary folder");
+    let path = env::var_os("PATH").expect("a PATH");
     for name in WATCHED {
         let Some(real) = env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file()) else {
             continue;

@@ -23,7 +23,12 @@ pub fn fix() -> String {
     fix_with(json!({}))
 }
 
-/// The same, with these fields of its plan replaced.
+/// The same with a second command, which makes its run worth a report.
+pub fn longer_fix() -> String {
+    fix_with(json!({"commands": [mark("fixed"), "true"]}))
+}
+
+/// The loop `fix`, with these fields of its plan replaced.
 pub fn fix_with(changes: Value) -> String {
     let mut plan =
         json!({"title": "Trim the log", "host": "web1", "risk": "low", "commands": [mark("fixed")], "verify": "true"});

@@ -13,7 +13,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use loopbot::config::Config;
+use loopbot::config::ConfigFile;
 use loopbot_chat::Chat;
 use loopbot_model::{Audit, Platform, Reason, Run};
 use loopbot_service::{Clock, Setup};
@@ -22,7 +22,7 @@ use tempfile::TempDir;
 
 pub use self::bot::Bot;
 pub use self::clock::{HOUR, MINUTE, TestClock, utc};
-pub use self::loops::{HOURLY, fix, fix_with, health, hourly, manifest, mark, scan, slow_command};
+pub use self::loops::{HOURLY, fix, fix_with, health, hourly, longer_fix, manifest, mark, scan, slow_command};
 pub use self::room::{Room, gate_on};
 pub use self::stores::database;
 pub use self::web::{Endpoint, HOOK_TOKEN};
@@ -73,10 +73,12 @@ pub fn says(text: &str, pieces: &[&str]) {
 impl Team {
     /// With a config and no loops. The bot is not serving yet.
     pub async fn new() -> Self {
-        let (slack, telegram) = (FakeChat::start(Platform::Slack).await, FakeChat::start(Platform::Telegram).await);
+        let slack = FakeChat::start(Platform::Slack).await;
+        let telegram = FakeChat::start(Platform::Telegram).await;
         let clock = TestClock::new([slack.clone(), telegram.clone()]);
         let room = |platform, fake| Room { platform, fake, clock: clock.clone() };
-        let (slack, telegram) = (room(Platform::Slack, slack), room(Platform::Telegram, telegram));
+        let slack = room(Platform::Slack, slack);
+        let telegram = room(Platform::Telegram, telegram);
         let folder = tempfile::Builder::new().prefix("loopbot-team-").tempdir().expect("a temporary folder");
         for name in ["data", "manifests", "faults"] {
             fs::create_dir(folder.path().join(name)).expect("a new folder");
@@ -167,7 +169,7 @@ impl Team {
 /// The bot's life.
 impl Team {
     pub fn setup(&self) -> Setup {
-        let config = Config::find(Some(&self.path("loopbot.toml"))).unwrap_or_else(|error| panic!("{error}"));
+        let config = ConfigFile::find(Some(&self.path("loopbot.toml"))).unwrap_or_else(|error| panic!("{error}"));
         Setup {
             secrets: TOKENS.map(Into::into).into(),
             read_token: |name| Ok(BY_NAME.iter().find(|(own, _)| *own == name).map(|(_, token)| (*token).into())),
@@ -279,7 +281,7 @@ impl Team {
         let is_empty = async || {
             let mut tx = self.read().await;
             for platform in Platform::ALL {
-                let (_, is_waiting) = tx.next_mail(*platform, self.clock.now()).await.expect("an outbox");
+                let (_, is_waiting) = tx.next_outbox_rows(*platform, self.clock.now()).await.expect("an outbox");
                 if is_waiting {
                     return None;
                 }

@@ -38,7 +38,7 @@ impl Team {
     /// Retention, without waiting an hour for it.
     pub async fn sweep(&self) {
         let now = self.clock.now();
-        self.bot().does(async move |service| service.sweep(now).await).await;
+        self.bot().does(async move |service| service.sweeper.sweep(now).await).await;
     }
 
     pub async fn back_up(&self, name: &str) {

@@ -26,14 +26,16 @@ impl Team {
 
     /// A heartbeat, without waiting a real second for it.
     pub async fn beat(&self) {
-        self.bot().does(async |service| service.beat().await).await;
+        self.bot().does(async |service| service.scheduler.beat().await).await;
     }
 
     /// The warnings that `status` and `health` begin with.
     pub async fn troubles(&self) -> String {
-        let status = loopbot_chat::command::Look::Status { name: None };
-        let reply =
-            self.bot().does(async move |service| service.look(&status, loopbot_service::Depth::Json).await).await;
+        let status = loopbot_chat::command::Query::Status { name: None };
+        let reply = self
+            .bot()
+            .does(async move |service| service.queries.answer(&status, loopbot_service::Depth::Json).await)
+            .await;
         reply.json["warnings"].as_array().expect("a list").iter().map(ToString::to_string).collect()
     }
 
@@ -81,7 +83,8 @@ impl Team {
 
     /// The times that a loop's schedule has made runs for, oldest first.
     pub async fn times_run(&self, name: &str) -> Vec<Timestamp> {
-        let (mut tx, mut times) = (self.read().await, Vec::new());
+        let mut tx = self.read().await;
+        let mut times = Vec::new();
         for run in self.runs(name).await.iter().rev() {
             if let loopbot_model::Trigger::Schedule { due } = tx.run(run.name.id).await.expect("a run").run.trigger {
                 times.push(due);

@@ -15,7 +15,7 @@ pub const HOOK_TOKEN: &str = "made-up-hook-token";
 
 impl Team {
     pub async fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let address = until("the bot's port", || self.bot().service()?.address()).await;
+        let address = until("the bot's port", || self.bot().service()?.address.get().copied()).await;
         let client = Client::builder().no_proxy().tls_built_in_root_certs(false).timeout(PATIENCE).build();
         client.expect("a client").request(method, format!("http://{address}{path}"))
     }
@@ -26,7 +26,7 @@ impl Team {
             if called.contains(&room.platform) { room.fake.client_over_http() } else { room.fake.client() }
         };
         self.launch(self.rooms().map(client).into(), None);
-        let port = until("the bot's port", || self.bot().service()?.address()).await;
+        let port = until("the bot's port", || self.bot().service()?.address.get().copied()).await;
         self.rooms().iter().filter(|room| called.contains(&room.platform)).for_each(|room| room.fake.call_at(port));
         self.connected().await;
     }

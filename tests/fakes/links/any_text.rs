@@ -41,7 +41,8 @@ impl Dice {
     fn text(&mut self, rarity: usize) -> String {
         let mut pieces: Vec<_> = (0..=self.below(6)).map(|_| self.piece()).collect();
         if self.below(rarity) == 0 {
-            let (at, length) = (self.below(pieces.len()), LENGTHS[self.below(LENGTHS.len())] + self.below(9) - 4);
+            let at = self.below(pieces.len());
+            let length = LENGTHS[self.below(LENGTHS.len())] + self.below(9) - 4;
             pieces[at] = (pieces[at].clone() + ["", " "][self.below(2)]).chars().cycle().take(length).collect();
         }
         pieces.concat()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use loopbot_chat::{Answer, Failure, Posted, Said, Upload};
+use loopbot_chat::{Answer, Failure, InputKind, Posted, Upload};
 use loopbot_model::Platform;
 use loopbot_model::message::{Confirm, Message};
 
@@ -47,7 +47,8 @@ async fn a_press_is_acknowledged_only_after_its_commit(link: Link) {
     let rig = Rig::over(link).await;
     let seen = rig.post(&ops(), &card()).await;
     let busy = rig.script.database.lock().await;
-    let (fake, pressed) = (rig.fake.clone(), seen.clone());
+    let fake = rig.fake.clone();
+    let pressed = seen.clone();
     let press = tokio::spawn(async move { fake.press(ANA, &pressed, "Approve").await });
     until("the press to arrive", || rig.inputs().pop()).await;
     a_moment().await;
@@ -56,7 +57,7 @@ async fn a_press_is_acknowledged_only_after_its_commit(link: Link) {
     drop(busy);
     press.await.expect("an acknowledgement");
     let on = Some(Posted { chat: OPS.into(), id: seen.id });
-    assert_eq!(rig.last_said(), Said::Press { action: Some(action("approve:k3f9x:ab")), on });
+    assert_eq!(rig.last_said(), InputKind::Press { action: Some(action("approve:k3f9x:ab")), on });
     rig.finish().await;
 }
 
@@ -81,7 +82,7 @@ async fn a_command_arrives_as_typed(link: Link) {
         rig.fake.command(ANA, OPS, typed).await;
     }
     let inputs = rig.inputs();
-    assert!(matches!(&inputs[0].said, Said::Command { text, .. } if text == typed));
+    assert!(matches!(&inputs[0].kind, InputKind::Command { text, .. } if text == typed));
     assert_eq!((inputs[0].from.via, inputs[0].from.id.as_str()), (link.platform().via(), ANA));
     assert_ne!(inputs[0].key, inputs[1].key);
     rig.finish().await;
@@ -107,7 +108,7 @@ async fn notes_arrive_even_after_a_restart(link: Link) {
     let rig = Rig::listen_to(fake, link, Default::default()).await;
     rig.link_is_up().await;
     rig.fake.notes(ANA, "keep <7> days &amp; more").await;
-    let Said::Notes { gate, asked, text, .. } = rig.last_said() else { panic!("no notes") };
+    let InputKind::Notes { gate, asked, text, .. } = rig.last_said() else { panic!("no notes") };
     assert_eq!([gate.as_str(), asked.as_str(), &text], ["k3f9x", "ana", "keep <7> days &amp; more"]);
     rig.finish().await;
 }
@@ -121,7 +122,7 @@ async fn a_high_risk_press_says_how_it_was_confirmed(link: Link) {
         Platform::Telegram => ("Yes", "confirm:k3f9x:ab"),
     };
     rig.fake.press(ANA, &rig.post(&ops(), &card).await, label).await;
-    assert!(matches!(rig.last_said(), Said::Press { action: Some(sent), .. } if sent == action(data)));
+    assert!(matches!(rig.last_said(), InputKind::Press { action: Some(sent), .. } if sent == action(data)));
     rig.finish().await;
 }
 
@@ -160,8 +161,8 @@ async fn a_bad_token_is_named_but_not_shown(platform: Platform) {
         Platform::Telegram => vec![(wrong, "", "TELEGRAM_BOT_TOKEN")],
     };
     for (token, app_token, name) in cases {
-        let said = adapter(platform, fake.api_url(), token, app_token).check_tokens().await.expect_err("a refusal").0;
-        assert!(said.contains(name) && said.matches("_TOKEN").count() == 1 && !said.contains("wrong-secret"), "{said}");
+        let kind = adapter(platform, fake.api_url(), token, app_token).check_tokens().await.expect_err("a refusal").0;
+        assert!(kind.contains(name) && kind.matches("_TOKEN").count() == 1 && !kind.contains("wrong-secret"), "{kind}");
     }
 }
 

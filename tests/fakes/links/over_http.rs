@@ -1,6 +1,6 @@
 //! What holds only when a platform calls the bot.
 
-use loopbot_chat::{NotStored, Said};
+use loopbot_chat::{InputKind, NotStored};
 use loopbot_model::Platform::{Slack, Telegram};
 use serde_json::{Value, json};
 
@@ -16,7 +16,9 @@ async fn a_press(rig: &Rig) -> String {
 #[tokio::test]
 async fn slack_is_believed_only_with_a_fresh_signature_of_that_very_body() {
     let rig = Rig::over(Link::Http(Slack)).await;
-    let (shared, body, at) = (&rig.fake.shared, a_press(&rig).await, now());
+    let shared = &rig.fake.shared;
+    let body = a_press(&rig).await;
+    let at = now();
     let good = |at| signature(SLACK_SIGNING_SECRET, at, &body);
     for (body, at, signature, why) in [
         (body.clone(), at, String::new(), "not signed"),
@@ -26,8 +28,8 @@ async fn slack_is_believed_only_with_a_fresh_signature_of_that_very_body() {
         (body.clone(), at - 310, good(at - 310), "5 minutes"),
         (body.clone(), at + 400, good(at + 400), "5 minutes"),
     ] {
-        let (status, said) = as_slack(shared, &body, at, &signature).await;
-        assert!(status == 401 && said.contains(why), "{status} {said}");
+        let (status, kind) = as_slack(shared, &body, at, &signature).await;
+        assert!(status == 401 && kind.contains(why), "{status} {kind}");
     }
     assert_eq!((rig.inputs().len(), rig.links()), (0, vec![Ok(())]));
 
@@ -54,7 +56,8 @@ async fn slacks_probes_are_answered_and_are_no_inputs() {
 #[tokio::test]
 async fn slack_gets_no_200_for_what_was_not_stored() {
     let rig = Rig::over(Link::Http(Slack)).await;
-    let (shared, press) = (rig.fake.shared.clone(), a_press(&rig).await);
+    let shared = rig.fake.shared.clone();
+    let press = a_press(&rig).await;
     rig.will_answer(Err(NotStored("the disk is full".into())));
     assert_eq!(signed(&shared, &press).await.0, 503);
     for odd in ["", "{", "payload=7", "payload=%7B", "text=list"] {
@@ -93,7 +96,7 @@ async fn telegram_is_believed_only_with_the_secret_and_in_any_order() {
         assert_eq!(as_telegram(&rig, &secret, update).await, 200);
     }
     let [second, first, again] = &rig.inputs()[..] else { panic!("not three inputs") };
-    assert!(matches!(&first.said, Said::Command { text, .. } if text == "first"));
+    assert!(matches!(&first.kind, InputKind::Command { text, .. } if text == "first"));
     assert!(second.key == again.key && second.key != first.key);
     rig.finish().await;
 }
@@ -119,7 +122,8 @@ async fn a_webhook_that_was_removed_is_set_again_but_anothers_is_left_alone() {
     let others = Webhook { url: "https://other.example/its-secret".into(), secret: "x".into() };
     rig.fake.shared.lock().telegram.webhook = Some(others.clone());
     assert!(!rig.link_is_down("has set its own webhook").await.contains("its-secret"));
-    let (fake, script) = (rig.fake.clone(), rig.script.clone());
+    let fake = rig.fake.clone();
+    let script = rig.script.clone();
     rig.finish().await;
 
     let rig = Rig::listen_to(fake, Link::Outgoing(Telegram), script).await;
@@ -131,7 +135,9 @@ async fn a_webhook_that_was_removed_is_set_again_but_anothers_is_left_alone() {
 #[tokio::test]
 async fn going_back_to_polling_removes_its_own_webhook_and_loses_no_update() {
     let rig = Rig::over(Link::Http(Telegram)).await;
-    let (fake, script, meanwhile) = (rig.fake.clone(), rig.script.clone(), command(&rig, "list"));
+    let fake = rig.fake.clone();
+    let script = rig.script.clone();
+    let meanwhile = command(&rig, "list");
     rig.finish().await;
     telegram::send(&fake.shared, meanwhile);
 

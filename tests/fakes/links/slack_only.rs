@@ -1,7 +1,7 @@
 //! What only Slack does.
 
 use loopbot_chat::{Answer, NotStored};
-use loopbot_model::Misfill;
+use loopbot_model::FieldError;
 use loopbot_model::Platform::Slack;
 use loopbot_model::message::Message;
 use serde_json::json;
@@ -12,7 +12,8 @@ use crate::fakes::{FakeChat, slack, until};
 #[tokio::test]
 async fn what_is_not_stored_or_not_understood_is_not_acknowledged() {
     let rig = Rig::start(Slack).await;
-    let (shared, seen) = (&rig.fake.shared, rig.post(&ops(), &card()).await);
+    let shared = &rig.fake.shared;
+    let seen = rig.post(&ops(), &card()).await;
     rig.will_answer(Err(NotStored("the disk is full".into())));
     slack::send(shared, "interactive", slack::press_payload(shared, ANA, &seen, "approve:k3f9x:ab")).await;
     slack::send(shared, "interactive", json!({ "type": "block_actions", "user": 7 })).await;
@@ -25,7 +26,8 @@ async fn what_is_not_stored_or_not_understood_is_not_acknowledged() {
 #[tokio::test]
 async fn an_odd_press_from_another_workspace_arrives_as_an_outsiders() {
     let rig = Rig::start(Slack).await;
-    let (shared, seen) = (&rig.fake.shared, rig.post(&ops(), &card()).await);
+    let shared = &rig.fake.shared;
+    let seen = rig.post(&ops(), &card()).await;
     let mut press = slack::press_payload(shared, ANA, &seen, "approve:k3f9x:ab");
     (press["team"], press["user"]["team_id"]) = (json!(null), json!("T0OTHER"));
     slack::send(shared, "interactive", press).await;
@@ -36,7 +38,8 @@ async fn an_odd_press_from_another_workspace_arrives_as_an_outsiders() {
 #[tokio::test]
 async fn a_refresh_opens_the_next_socket_before_the_old_one_closes() {
     let rig = Rig::start(Slack).await;
-    let (shared, seen) = (&rig.fake.shared, rig.post(&ops(), &card()).await);
+    let shared = &rig.fake.shared;
+    let seen = rig.post(&ops(), &card()).await;
     let old = shared.lock().slack.sockets.values().next().cloned().unwrap();
     old.send(json!({ "type": "disconnect", "reason": "warning" })).unwrap();
     until("a second socket", || (shared.lock().slack.sockets.len() == 2).then_some(())).await;
@@ -93,7 +96,7 @@ async fn an_answer_too_large_for_a_frame_comes_another_way() {
     rig.fake.command(ANA, OPS, "show 1").await;
     rig.told(&plan).await;
 
-    let wrong = (0..30).map(|n| Misfill { field: format!("field{n}"), why: "🔥".repeat(500) });
+    let wrong = (0..30).map(|n| FieldError { field: format!("field{n}"), why: "🔥".repeat(500) });
     rig.will_answer(Ok(Answer::Misfilled(wrong.collect())));
     let view = json!({ "callback_id": "form", "private_metadata": r#"{"gate":"k3f9x","person":"ana"}"# });
     let form = json!({ "type": "view_submission", "user": { "id": ANA }, "view": view });
@@ -120,7 +123,8 @@ async fn on_enterprise_grid_a_press_counts_whichever_workspace_it_names() {
     let fake = FakeChat::start(Slack).await;
     fake.shared.lock().slack.org = Some("E0ORG");
     let rig = Rig::listen_to(fake, Link::Outgoing(Slack), Default::default()).await;
-    let (shared, seen) = (&rig.fake.shared, rig.post(&ops(), &card()).await);
+    let shared = &rig.fake.shared;
+    let seen = rig.post(&ops(), &card()).await;
     let mut press = slack::press_payload(shared, ANA, &seen, "approve:k3f9x:ab");
     press["user"]["team_id"] = json!("T0SIBLING");
     slack::deliver(shared, "interactive", press).await;

@@ -1,6 +1,6 @@
 //! What only Telegram does.
 
-use loopbot_chat::{Answer, Failure, NotStored, Said, Upload};
+use loopbot_chat::{Answer, Failure, InputKind, NotStored, Upload};
 use loopbot_model::Address;
 use loopbot_model::Platform::Telegram;
 use loopbot_model::message::Message;
@@ -34,7 +34,7 @@ async fn odd_updates_block_nothing_and_a_press_on_a_lost_message_counts() {
     let stub = json!({ "message_id": 5, "date": 0, "chat": { "id": -1001, "type": "a new kind" } });
     let press = json!({ "id": "44", "from": { "id": 101 }, "message": stub, "data": "reject:k3f9x:ab" });
     telegram::deliver(shared, json!({ "callback_query": press })).await;
-    assert!(matches!(rig.last_said(), Said::Press { action: Some(_), on: Some(_) }));
+    assert!(matches!(rig.last_said(), InputKind::Press { action: Some(_), on: Some(_) }));
     assert_eq!(rig.inputs().len(), 1);
     rig.finish().await;
 }
@@ -58,7 +58,7 @@ async fn a_card_its_prompt_and_a_file_stay_in_their_topic() {
     rig.will_ask_for_notes();
     rig.fake.press(ANA, &seen, "Push back").await;
     rig.fake.notes(ANA, "later").await;
-    assert!(matches!(rig.last_said(), Said::Notes { reply_to: Some(to), .. } if to.address == alerts));
+    assert!(matches!(rig.last_said(), InputKind::Notes { reply_to: Some(to), .. } if to.address == alerts));
     let file = Upload { name: "report.html".into(), caption: "Report".into(), bytes: b"ok".into() };
     rig.chat.upload(&alerts, &file, None).await.unwrap();
 

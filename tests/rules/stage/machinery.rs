@@ -22,7 +22,10 @@ impl Stage {
         let of_loops =
             self.loops.iter().filter_map(|(name, each)| Some((each.state.wake_at()?, Timer::Schedule(name.clone()))));
         let of_escalations = self.escalations.iter().filter_map(|each| {
-            Some((each.wake_at(&self.directory)?, Timer::Escalation(each.loop_name.clone()?, each.id.clone())))
+            Some((
+                policy::escalation_timer(each, &self.config)?,
+                Timer::Escalation(each.loop_name.clone()?, each.id.clone()),
+            ))
         });
         of_runs.chain(of_loops).chain(of_escalations)
     }
@@ -37,13 +40,15 @@ impl Stage {
             Timer::Schedule(name) => {
                 self.subject = name;
                 let active = self.active();
-                if let Some(due) = self.watch(|watch| watch.come_due(&active)).run {
-                    self.begin(Request::new(Trigger::Schedule { due })).expect("a due run starts");
+                if let Ok(LoopReceipt::Fired(loopbot_engine::Fired { run: Some(due), .. })) =
+                    self.tell(LoopEvent::Due { active })
+                {
+                    self.begin(RunRequest::new(Trigger::Schedule { due })).expect("a due run starts");
                 }
             }
             Timer::Escalation(name, id) => {
                 self.subject = name;
-                self.watch(|watch| watch.wake(&id));
+                self.note(LoopEvent::EscalationDue(id));
             }
         }
         self.subject = subject;
@@ -93,8 +98,9 @@ impl Stage {
         let mut run: Run = serde_json::from_str(&serde_json::to_string(before).expect("JSON")).expect("a run");
         let mut shared_before = self.read_shared(&run.loop_name);
         if let Event::Reported { job, .. } = event {
-            shared_before.costs = self.costs(self.directory.start_of_day(self.now), Some(*job));
+            shared_before.costs = self.costs(self.config.start_of_day(self.now), Some(*job));
         }
+        shared_before.active = self.active();
         let mut shared = shared_before.clone();
         let outcome = loopbot_engine::decide(&mut run, manifest, &mut shared, event, self.context())
             .inspect_err(|_| assert_eq!((&run, &shared), (before, &shared_before), "a refusal changed something"))?;
@@ -110,17 +116,21 @@ impl Stage {
         Ok(outcome.receipt)
     }
 
-    pub(super) fn read_shared(&self, name: &LoopName) -> Shared {
+    pub(super) fn read_shared(&self, name: &LoopName) -> SharedState {
         let is_recent = |over: Over| time::between(over.at, self.now) <= Escalation::PROBATION;
         let own = self.escalations.iter().filter(|each| each.loop_name.as_ref() == Some(name));
-        let escalations = own.filter(|each| each.over.is_none_or(is_recent) || each.pages_owed().next().is_some());
+        let escalations = own.filter(|each| each.over.is_none_or(is_recent) || each.pending_pages().next().is_some());
         let shared = self.loops.get(name).cloned().unwrap_or_default();
-        Shared { escalations: escalations.cloned().collect(), hosts: self.claims.clone(), ..shared }
+        SharedState { escalations: escalations.cloned().collect(), hosts: self.claims.clone(), ..shared }
     }
 
-    pub(super) fn save_shared(&mut self, name: &LoopName, Shared { findings, resolved, state, hosts, .. }: Shared) {
+    pub(super) fn save_shared(
+        &mut self,
+        name: &LoopName,
+        SharedState { findings, resolved, state, hosts, .. }: SharedState,
+    ) {
         let state = serde_json::from_str(&serde_json::to_string(&state).expect("JSON")).expect("a state");
-        self.loops.insert(name.clone(), Shared { findings, resolved, state, ..Shared::default() });
+        self.loops.insert(name.clone(), SharedState { findings, resolved, state, ..SharedState::default() });
         self.claims = hosts;
     }
 
@@ -130,9 +140,10 @@ impl Stage {
     }
 
     pub(super) fn post_escalation(&mut self, escalation: Escalation) {
-        let (id, zone) = (&escalation.id, self.directory.timezone);
+        let id = &escalation.id;
+        let zone = self.config.timezone;
         for (hop, _) in escalation.reached.iter().enumerate().filter(|(_, to)| !matches!(to, Reached::Webhook(_))) {
-            if escalation.standing() == Standing::Firing {
+            if escalation.status() == EscalationStatus::Firing {
                 self.post(format!("escalation {id} {hop}"), cards::escalation(&escalation, zone));
             } else if let Some(over) = escalation.over.filter(|over| over.how == Closure::Recovered) {
                 self.post(format!("recovery {id} {hop}"), cards::recovery(&escalation, over, zone));
@@ -148,7 +159,7 @@ impl Stage {
     pub(super) fn carry_out(&mut self, name: &LoopName, at: Option<usize>, effect: Effect) {
         let view = || {
             let (run, manifest) = &self.runs[at.expect("this effect needs a run")];
-            View { run, manifest, directory: &self.directory }
+            RunView { run, manifest, config: &self.config }
         };
         match effect {
             Effect::Start { job, .. } => self.launch(*job),
@@ -179,6 +190,7 @@ impl Stage {
             Effect::SendReport | Effect::SendFindings => self.reports += 1,
             Effect::Charge(each) => _ = self.charges.insert(each.job, (name.clone(), *each)),
             Effect::RemoveWorktree => self.removed_worktrees += 1,
+            Effect::PauseNewLoops(_) | Effect::DropWebhookEvents => {}
             Effect::Audit(entry) => self.audit.push(entry),
         }
     }

@@ -9,25 +9,26 @@ mod views;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use loopbot_chat::cards::{self, View};
-use loopbot_engine::{Context, Request, Seen, Watch};
+use loopbot_chat::cards::{self, RunView};
+use loopbot_engine::{Context, LoopEvent, LoopReceipt, RunRequest, Seen, policy};
 use loopbot_model::message::Message;
 use loopbot_model::*;
 
-use super::props::{directory, load, person, printed};
+use super::props::{config, load, person, printed};
 
 pub struct Stage {
     pub now: Timestamp,
-    pub directory: Directory,
+    pub config: Config,
     /// False during a shutdown, and for a terminal that hands its work to the service.
     pub may_start: bool,
+    pub stop_file: Option<StopFile>,
     /// What ssh says of a destination, where that is not `ops@TARGET:22`.
     pub addresses: BTreeMap<String, Result<String, String>>,
     /// What is in the run's folder.
     pub files: BTreeMap<String, String>,
     pub runs: Vec<(Run, Loop)>,
     /// Each loop's findings and state. Escalations and claims are kept apart, as in the store.
-    pub loops: BTreeMap<LoopName, Shared>,
+    pub loops: BTreeMap<LoopName, SharedState>,
     pub claims: Vec<HostClaim>,
     pub escalations: Vec<Escalation>,
     pub notices: Vec<Notice>,
@@ -37,7 +38,7 @@ pub struct Stage {
     pub reports: usize,
     pub removed_worktrees: usize,
     pub listening_since: Option<Timestamp>,
-    charges: BTreeMap<JobId, (LoopName, Consultation)>,
+    charges: BTreeMap<JobId, (LoopName, AgentJob)>,
     /// Each new message as it was first posted, apart from statuses and reports. An edit is not one.
     pub posts: Vec<Message>,
     posted: BTreeSet<String>,
@@ -75,8 +76,9 @@ impl Stage {
     pub fn empty() -> Self {
         Self {
             now: "2026-03-02T03:00:00Z".parse().expect("a time"),
-            directory: directory(),
+            config: config(),
             may_start: true,
+            stop_file: Some(StopFile::Absent),
             addresses: BTreeMap::new(),
             files: BTreeMap::new(),
             runs: Vec::new(),
@@ -117,11 +119,11 @@ impl Stage {
     }
 
     pub fn start_with(&mut self, yaml: &str, params: &[(&str, &str)]) -> Result<(), Refusal> {
-        let manifest = load(yaml, &self.directory);
+        let manifest = load(yaml, &self.config);
         self.subject = manifest.name.clone();
         self.last_good.insert(manifest.name.clone(), manifest);
         let params = params.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        self.begin(Request { params, ..Request::new(Trigger::Person(person("ana"))) })
+        self.begin(RunRequest { params, ..RunRequest::new(Trigger::Person(person("ana"))) })
     }
 
     /// The service has just read this loop, and nobody has run it.
@@ -133,19 +135,18 @@ impl Stage {
 
     /// The manifests folder now holds this.
     pub fn install(&mut self, yaml: &str) -> &mut Self {
-        let manifest = load(yaml, &self.directory);
+        let manifest = load(yaml, &self.config);
         self.subject = manifest.name.clone();
         self.last_good.insert(manifest.name.clone(), manifest);
         self.see(Seen::Good { hook_trouble: None })
     }
 
     pub fn see(&mut self, seen: Seen) -> &mut Self {
-        self.watch(|watch| watch.see(&seen));
-        self
+        self.note(LoopEvent::FilesSeen(Some(seen)))
     }
 
     /// A run of the loop's last good version.
-    pub fn begin(&mut self, request: Request) -> Result<(), Refusal> {
+    pub fn begin(&mut self, request: RunRequest) -> Result<(), Refusal> {
         let manifest = self.last_good[&self.subject].clone();
         let id = RunId::from_seed(&Sha256::of(format!("run {}", self.runs.len())));
         let name = RunName { id, loop_name: manifest.name.clone(), number: 0 };
@@ -159,20 +160,44 @@ impl Stage {
     /// Its webhook is called.
     #[track_caller]
     pub fn hook(&mut self, body: serde_json::Value) -> &mut Self {
-        self.begin(Request { body: Some(body.into()), ..Request::new(Trigger::Webhook) }).expect("the run starts");
+        self.begin(RunRequest { body: Some(body.into()), ..RunRequest::new(Trigger::Webhook) })
+            .expect("the run starts");
         self
     }
 
-    /// Applies a rule of the loop as a whole.
-    pub fn watch<T>(&mut self, act: impl FnOnce(&mut Watch<'_>) -> T) -> T {
+    /// Applies an event to the loop as a whole.
+    pub fn tell(&mut self, event: LoopEvent) -> Result<LoopReceipt, Refusal> {
         self.draws += 1;
-        let (name, mut shared) = (self.subject.clone(), self.read_shared(&self.subject));
-        let mut watch = Watch::new(Some(&name), self.last_good.get(&name), &mut shared, self.context());
-        let (answer, effects) = (act(&mut watch), watch.effects);
+        let name = self.subject.clone();
+        let mut shared = self.read_shared(&name);
+        let outcome =
+            loopbot_engine::decide_loop(Some(&name), self.last_good.get(&name), &mut shared, &event, self.context())?;
         self.save_shared(&name, shared);
-        effects.into_iter().for_each(|effect| self.carry_out(&name, None, effect));
+        outcome.effects.into_iter().for_each(|effect| self.carry_out(&name, None, effect));
         self.drain();
-        answer
+        Ok(outcome.receipt)
+    }
+
+    /// The same, for an event that cannot be refused.
+    pub fn note(&mut self, event: LoopEvent) -> &mut Self {
+        self.tell(event).expect("it is not refused");
+        self
+    }
+
+    pub fn stop_file(&mut self, is_there: bool) -> &mut Self {
+        self.stop_file = Some(if is_there { StopFile::Present } else { StopFile::Absent });
+        self.note(LoopEvent::FilesSeen(None))
+    }
+
+    pub fn try_resume(&mut self, who: &str) -> Result<LoopReceipt, Refusal> {
+        self.tell(LoopEvent::Resume { by: person(who) })
+    }
+
+    pub fn try_promote(&mut self, who: &str) -> Result<(Autonomy, Vec<Proof>), Refusal> {
+        let LoopReceipt::Promoted { to, evidence } = self.tell(LoopEvent::Promote { by: person(who) })? else {
+            panic!("no promotion")
+        };
+        Ok((to, evidence))
     }
 
     /// Turns to the nth run of any loop, from 1.
@@ -185,7 +210,8 @@ impl Stage {
 
     /// A press on the newest card, to change before sending.
     pub fn press(&self, who: &str, verdict: Verdict) -> Vote {
-        let (gate, saw) = (self.gate().id.clone(), Saw::Button(self.gate().seal()));
+        let gate = self.gate().id.clone();
+        let saw = CardSeen::Button(self.gate().seal());
         Vote { gate, by: person(who), verdict, note: None, answers: Vec::new(), confirmation: Confirmation::None, saw }
     }
 
@@ -228,19 +254,18 @@ impl Stage {
     pub fn acknowledge(&mut self, who: &str) -> Result<(), Refusal> {
         let escalation = self.escalation().clone();
         let subject = std::mem::replace(&mut self.subject, escalation.loop_name.clone().expect("a loop"));
-        let answer = self.watch(|watch| watch.acknowledge(&escalation, &person(who)));
+        let answer = self.tell(LoopEvent::Acknowledge { escalation: escalation.into(), by: person(who) }).map(drop);
         self.subject = subject;
         answer
     }
 
     pub fn pause(&mut self, who: &str) -> &mut Self {
-        self.watch(|watch| watch.pause(Pauser::Person(person(who)), None));
-        self
+        self.note(LoopEvent::Pause { by: person(who), why: None })
     }
 
     #[track_caller]
     pub fn resume(&mut self, who: &str) -> &mut Self {
-        assert_eq!(self.watch(|watch| watch.resume(&person(who), false)), Ok(true));
+        assert_eq!(self.try_resume(who), Ok(LoopReceipt::Done));
         self
     }
 
@@ -248,8 +273,7 @@ impl Stage {
     #[track_caller]
     pub fn snooze(&mut self, of: Snoozed, how_long: &str) -> &mut Self {
         let wait = time::parse_duration(how_long).expect("a duration");
-        self.watch(|watch| watch.snooze(&of, wait, &person("bo"), None)).expect("Bo may snooze");
-        self
+        self.note(LoopEvent::Snooze { of, wait, by: person("bo"), why: None })
     }
 
     pub fn extend(&mut self, who: &str) -> Result<Receipt, Refusal> {
@@ -315,7 +339,8 @@ impl Stage {
     /// Waits until the schedule starts a run.
     #[track_caller]
     pub fn next_run(&mut self) -> &mut Self {
-        let (before, next) = (self.runs.len(), self.shared().state.next_fire().expect("a schedule"));
+        let before = self.runs.len();
+        let next = self.shared().state.next_fire().expect("a schedule");
         self.wait(&time::between(self.now, next).as_secs().to_string());
         assert_eq!(self.runs.len(), before + 1, "no run started at {next}");
         self

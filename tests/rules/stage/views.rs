@@ -67,7 +67,7 @@ impl Stage {
         open
     }
 
-    pub fn shared(&self) -> &Shared {
+    pub fn shared(&self) -> &SharedState {
         &self.loops[&self.subject]
     }
 
@@ -86,13 +86,13 @@ impl Stage {
     /// Of the last 24 hours.
     pub fn overview(&self) -> Overview {
         let since = self.now - std::time::Duration::from_secs(24 * 3600);
-        let health = |(name, shared): (&LoopName, &Shared)| {
+        let health = |(name, shared): (&LoopName, &SharedState)| {
             let runs = || self.runs.iter().rev().map(|(run, _)| run).filter(|run| run.loop_name == *name);
             let inspects = Some(&self.last_good[name]).filter(|each| each.inspects() && !shared.state.is_retired());
             LoopHealth {
                 name: name.clone(),
                 state: shared.state.clone(),
-                hosts: inspects.map(|manifest| self.directory.hosts_in(&manifest.hosts)).unwrap_or_default(),
+                hosts: inspects.map(|manifest| self.config.hosts_in(&manifest.hosts)).unwrap_or_default(),
                 runs: runs().take(8).map(Run::summary).collect(),
                 endings: runs().filter(|run| run.ended_at >= Some(since)).filter_map(Run::reason).collect(),
                 open: shared.findings.clone(),
@@ -112,12 +112,12 @@ impl Stage {
         }
     }
 
-    pub fn reader(&self) -> cards::Reader {
-        cards::Reader { now: self.now, zone: self.directory.timezone, most: 10 }
+    pub fn reader(&self) -> cards::Audience {
+        cards::Audience { now: self.now, zone: self.config.timezone, most: 10 }
     }
 
-    pub fn view(&self) -> View<'_> {
-        View { run: self.run(), manifest: self.manifest(), directory: &self.directory }
+    pub fn view(&self) -> RunView<'_> {
+        RunView { run: self.run(), manifest: self.manifest(), config: &self.config }
     }
 
     /// Of the newest gate.
@@ -128,14 +128,15 @@ impl Stage {
     pub fn context(&self) -> Context<'_> {
         let entropy = Sha256::of(self.draws.to_be_bytes());
         let steps = self.jobs.iter().filter(|job| job.work.is_a_step()).count();
-        let free_slots = self.directory.most_steps().saturating_sub(steps);
+        let free_slots = self.config.most_steps().saturating_sub(steps);
         Context {
             now: self.now,
-            directory: &self.directory,
+            config: &self.config,
             entropy,
             may_start: self.may_start,
             free_slots,
             listening_since: self.listening_since,
+            stop_file: self.stop_file.as_ref(),
         }
     }
 }

@@ -46,14 +46,16 @@ impl Oracle {
         self.count("commands started");
         promise!(2, self.lines_started.insert(text.clone()), "`{text}` started twice");
         promise!(2, facts.stored.commands.contains_key(text), "`{text}` started before it was on record");
-        let (id, source) =
-            (&facts.stored.commands[text], Source::of(text).filter(|from| from.plan < facts.plans.len()));
+        let id = &facts.stored.commands[text];
+        let source = Source::of(text).filter(|from| from.plan < facts.plans.len());
         let source = source.filter(|source| source.lines(facts.plans).contains(&text));
         promise!(1, source.is_some(), "`{text}` is in no plan");
         self.use_approval(facts, id, source);
 
         let source = source.expect("a plan");
-        let (plan, lines, gate) = (&facts.plans[source.plan], source.lines(facts.plans), &self.gates[id]);
+        let plan = &facts.plans[source.plan];
+        let lines = source.lines(facts.plans);
+        let gate = &self.gates[id];
         promise!(1, gate.run == job.id.run.to_string(), "`{text}` runs on the approval of another run");
         promise!(1, job.host.as_ref() == Some(&plan.host), "`{text}` is for {}, not {:?}", plan.host, job.host);
         for earlier in lines.iter().take_while(|line| **line != text) {
@@ -102,7 +104,8 @@ impl Oracle {
     }
 
     fn lose(&mut self, job: &Job) {
-        let (run, is_a_command) = (job.id.run.to_string(), matches!(job.work, Work::Command(_)));
+        let run = job.id.run.to_string();
+        let is_a_command = matches!(job.work, Work::Command(_));
         if is_a_command || job.step.as_str() == "publish" {
             self.runs.get_mut(&run).expect("a known run").has_an_unknown = true;
             self.locked.extend(job.host.clone().map(|host| (host, run)));

@@ -48,7 +48,8 @@ impl Oracle {
         promise!(3, facts.stored.runs.len() == self.runs.len(), "a run has vanished");
         let busy: Vec<_> = self.running.keys().map(|job| job.run.to_string()).collect();
         for row in &facts.stored.runs {
-            let (id, run) = (&row.id, self.runs.get_mut(&row.id).expect("a known run"));
+            let id = &row.id;
+            let run = self.runs.get_mut(&row.id).expect("a known run");
             let was = std::mem::replace(&mut run.ending, row.reason.clone());
             let is_extended = std::mem::take(&mut run.may_go_on);
             promise!(5, was.is_none() || was == row.reason || is_extended, "run {id} had ended, and is {}", row.state);

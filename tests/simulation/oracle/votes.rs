@@ -28,7 +28,8 @@ impl Oracle {
         }
 
         let rights = &facts.files.rights;
-        let (is_taken, may_be_taken) = (outcome == Outcome::Taken, outcome != Outcome::Refused);
+        let is_taken = outcome == Outcome::Taken;
+        let may_be_taken = outcome != Outcome::Refused;
         let is_an_approver = rights.approvers.contains(person);
         promise!(4, !is_taken || rights.known.contains(person), "{person} is not in the config, and was obeyed");
         match deed {
@@ -95,7 +96,8 @@ impl Oracle {
         let Saying { person, deed: Deed::Vote { gate: id, verdict, confirmation, is_forged }, .. } = saying else {
             return None;
         };
-        let (gate, approves) = (&self.gates[id], *verdict == Verdict::Approve);
+        let gate = &self.gates[id];
+        let approves = *verdict == Verdict::Approve;
         let edition = self.edition_of(facts, &gate.run);
         let source = gate.card.iter().flat_map(|card| &card.lines).find_map(|line| Source::of(line));
         let is_high_risk = source.is_some_and(|source| facts.plans[source.plan].risk == Risk::High);
@@ -124,8 +126,8 @@ impl Oracle {
         promise!(3, lost.is_empty(), "these were acknowledged, and are not stored: {lost:?}");
         for row in facts.stored.decisions.difference(&self.decisions).cloned().collect::<Vec<_>>() {
             promise!(4, row.is_unasked == 1, "nobody made this decision: {row:?}");
-            let (run, edition) =
-                (&self.runs[&self.gates[&row.gate].run], self.edition_of(facts, &self.gates[&row.gate].run));
+            let run = &self.runs[&self.gates[&row.gate].run];
+            let edition = self.edition_of(facts, &self.gates[&row.gate].run);
             let is_promoted =
                 run.edition.is_some_and(|edition| self.promotions.contains(&(row.person.clone(), edition)));
             promise!(4, is_promoted && row.person == facts.files.rights.admin, "no admin's promotion covers {row:?}");

@@ -8,7 +8,8 @@ use crate::terminal::desk::Desk;
 
 /// The proxy lets the Web API through, and not yet the host of the socket.
 async fn behind_a_proxy() -> (Desk, FakeChat, FakeProxy) {
-    let (mut desk, slack) = (Desk::new(), FakeChat::start(Platform::Slack).await);
+    let mut desk = Desk::new();
+    let slack = FakeChat::start(Platform::Slack).await;
     slack.go_by("wss.slack.test");
     let proxy = FakeProxy::start(&desk.path(""), slack.api_url().socket_addrs(|| None).expect("an address")[0]).await;
     proxy.allow("slack.test");
@@ -26,7 +27,7 @@ async fn behind_a_proxy() -> (Desk, FakeChat, FakeProxy) {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn calls_files_and_the_socket_all_go_through_it() {
     let (desk, slack, proxy) = behind_a_proxy().await;
-    desk.add_plan("trim", "low", &["true"]);
+    desk.add_plan("trim", "low", &["true", "pwd"]);
     let service = desk.start("serve");
     service.says("wss.slack.test cannot be reached: the proxy at 127.0.0.1 failed").await;
     proxy.allow("wss.slack.test");

@@ -123,7 +123,8 @@ fn the_store_is_private_in_a_folder_that_is_not() {
 
 #[test]
 fn json_and_the_audit_log_cannot_steer_a_terminal() {
-    let (desk, odd) = (Desk::new(), "a\u{202e}b\u{9b}2j\u{7f}c");
+    let desk = Desk::new();
+    let odd = "a\u{202e}b\u{9b}2j\u{7f}c";
     let params = "params: { note: { type: string } }";
     desk.write(
         "manifests/say.yaml",

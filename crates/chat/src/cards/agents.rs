@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 
 use loopbot_model::message::Message;
-use loopbot_model::{Credit, Run, text};
+use loopbot_model::{Attribution, Run, text};
 
 use super::some_of;
 
 const MOST_WARNINGS: usize = 3;
 
-pub(super) fn warnings(message: &mut Message, credit: Option<&Credit>) {
-    credit.into_iter().flat_map(Credit::warnings).for_each(|warning| _ = message.line(format!("⚠️ {warning}")));
+pub(super) fn warnings(message: &mut Message, credit: Option<&Attribution>) {
+    credit.into_iter().flat_map(Attribution::warnings).for_each(|warning| _ = message.line(format!("⚠️ {warning}")));
 }
 
 /// For a notice that holds an answer.
-pub(super) fn signature(message: &mut Message, credit: Option<&Credit>) {
+pub(super) fn signature(message: &mut Message, credit: Option<&Attribution>) {
     warnings(message, credit);
     credit
         .filter(|credit| credit.author.is_a_model())
@@ -51,7 +51,7 @@ pub(super) fn looked_at(message: &mut Message, run: &Run, most: usize) {
             let purpose = if each.is_review { "to review step" } else { "for step" };
             message.line(format!("What {} looked at {purpose} {}:", each.agent, each.step));
         }
-        let line = |look: &loopbot_model::Look| match &look.problem {
+        let line = |look: &loopbot_model::ToolCall| match &look.problem {
             Some(why) => format!("{}\n  ✗ {}", look.call, text::one_line(why, 160)),
             None => look.call.clone(),
         };

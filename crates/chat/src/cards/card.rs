@@ -1,18 +1,19 @@
 //! A gate's card. What was asked never changes; what became of it is added underneath.
 
+use loopbot_engine::policy;
 use loopbot_model::message::{Action, Button, Confirm, Message, Span};
 use loopbot_model::{
     After, Applied, Blocker, Confirmation, Gate, GateState, GateStep, Offer, Plan, Risk, Step, StepKind, Verdict,
     redacted_line, text, time,
 };
 
-use super::View;
+use super::RunView;
 use crate::markdown;
 
 /// Longer than this, a command reads better in a box of its own than within a line.
 const MOST_INLINE_CHARS: usize = 60;
 
-pub fn card(view: View<'_>, gate: &Gate) -> Message {
+pub fn card(view: RunView<'_>, gate: &Gate) -> Message {
     let plain = GateStep::default();
     let settings = view.manifest.step(&gate.step).and_then(Step::as_gate).unwrap_or(&plain);
     let mut card = Message { silent: gate.is_unasked(), ..Message::default() };
@@ -35,7 +36,8 @@ pub fn card(view: View<'_>, gate: &Gate) -> Message {
     if let Some(earlier) = gate.replaces.as_ref().and_then(|id| view.run.gate(id)) {
         match earlier.state {
             GateState::InDoubt { backup_at } => {
-                let (when, id) = (view.time(backup_at, gate.opened_at), &earlier.id);
+                let when = view.time(backup_at, gate.opened_at);
+                let id = &earlier.id;
                 card.gap().title("⚠️ This may already have run.").line(format!(
                     "The store was restored from a backup of {when}, in which this waited as gate {id}. \
                      Before you approve, see whether that card was approved, and what came of it."
@@ -51,13 +53,13 @@ pub fn card(view: View<'_>, gate: &Gate) -> Message {
     card.note(small_print(view, gate));
     outcome(&mut card, view, gate, settings);
     if gate.is_open() {
-        let may_push_back = settings.push_back.is_some() && view.run.push_backs(&gate.step) < settings.max_push_backs;
+        let may_push_back = settings.push_back.is_some() && policy::has_push_backs_left(view.run, &gate.step, settings);
         card.buttons = buttons(gate, may_push_back);
     }
     card
 }
 
-fn question(card: &mut Message, view: View<'_>, gate: &Gate) {
+fn question(card: &mut Message, view: RunView<'_>, gate: &Gate) {
     let short = redacted_line(gate.title(), 120);
     let headline = match (&gate.evidence, gate.plan()) {
         (Some(evidence), _) => evidence.finding.headline(),
@@ -78,7 +80,7 @@ fn question(card: &mut Message, view: View<'_>, gate: &Gate) {
 }
 
 /// Each is whole and on one line, as code, so that no value can pass for another or for the bot's words.
-fn typed_params(card: &mut Message, view: View<'_>) {
+fn typed_params(card: &mut Message, view: RunView<'_>) {
     let (typed, Some(by)) = (view.manifest.typed_params(&view.run.params), view.run.typist()) else { return };
     if !typed.is_empty() {
         card.line(format!("Params typed by {} {}:", by.name, by.via.place()));
@@ -161,7 +163,8 @@ fn what_changed(card: &mut Message, earlier: &Gate, gate: &Gate, settings: &Gate
         earlier.id,
         pushed.note.as_deref().unwrap_or_default()
     ));
-    let (before, after) = (&earlier.subject, &gate.subject);
+    let before = &earlier.subject;
+    let after = &gate.subject;
     // The command that delivers a diff names its commit, and so differs each time.
     let plans = earlier.plan().zip(gate.plan()).filter(|_| after.diff.is_none());
     let mut changes = plans.map(|(before, after)| plan_changes(before, after)).unwrap_or_default();
@@ -211,7 +214,7 @@ fn plan_changes(before: &Plan, after: &Plan) -> Vec<String> {
     changes.into_iter().filter_map(|(changed, what)| changed.then_some(what)).collect()
 }
 
-fn small_print(view: View<'_>, gate: &Gate) -> String {
+fn small_print(view: RunView<'_>, gate: &Gate) -> String {
     let repeat = view.manifest.repeat_around(&gate.step).map(|step| &step.action);
     let own_limit = if let Some(StepKind::Repeat(repeat)) = repeat { repeat.max_rounds } else { None };
     let rounds = own_limit.unwrap_or(u32::MAX).min(view.manifest.budget.rounds).saturating_mul(view.run.allowance());
@@ -226,7 +229,7 @@ fn small_print(view: View<'_>, gate: &Gate) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }
 
-fn outcome(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep) {
+fn outcome(card: &mut Message, view: RunView<'_>, gate: &Gate, settings: &GateStep) {
     for decision in &gate.decisions {
         let icon = match decision.verdict {
             Verdict::Approve => "👍",
@@ -253,19 +256,19 @@ fn outcome(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep)
     }
 }
 
-fn conditions(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep) {
+fn conditions(card: &mut Message, view: RunView<'_>, gate: &Gate, settings: &GateStep) {
     super::trust::veto(card, view, gate, settings);
     if settings.quorum > 1 {
         card.line(format!("Needs {} people to approve.", settings.quorum));
     }
-    let approvers = view.directory.people_in(view.directory.approvers(view.manifest, settings));
+    let approvers = view.config.people_in(view.config.approvers(view.manifest, settings));
     for lapsed in gate.approvals().filter(|approval| !approvers.contains(&approval.by.name)) {
         card.line(format!("{} is no longer an approver, so that approval does not count.", lapsed.by.name));
     }
     if let Some(starter) = view.run.trigger.person().filter(|_| !settings.self_approval) {
         card.line(format!("{} started this run, so someone else must approve.", starter.name));
     }
-    if settings.push_back.is_some() && view.run.push_backs(&gate.step) >= settings.max_push_backs {
+    if settings.push_back.is_some() && !policy::has_push_backs_left(view.run, &gate.step, settings) {
         card.line("No push-backs are left.");
     }
     if !gate.confirming.is_empty() {
@@ -273,7 +276,7 @@ fn conditions(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateSt
     }
 }
 
-fn application(card: &mut Message, view: View<'_>, gate: &Gate) {
+fn application(card: &mut Message, view: RunView<'_>, gate: &Gate) {
     if gate.blocked_by == Some(Blocker::Pause) {
         card.prose(format!("⏸️ Held back while the loop is paused. `resume {}` lets it go on.", view.run.loop_name));
         return;
@@ -295,7 +298,8 @@ fn application(card: &mut Message, view: View<'_>, gate: &Gate) {
             }
         }
         (None, Some(Blocker::Unknown(run))) => {
-            let (host, id) = (&plan.host, run.id.short());
+            let host = &plan.host;
+            let id = run.id.short();
             card.prose(format!("🔒 {host} is locked by an unknown outcome in {run}. Check the host, then `ack {id}`."));
         }
         (None, Some(Blocker::Plan(run))) => {
@@ -315,7 +319,8 @@ fn application(card: &mut Message, view: View<'_>, gate: &Gate) {
 
 fn buttons(gate: &Gate, may_push_back: bool) -> Vec<Button> {
     let button = Button::new;
-    let (id, seal) = (|| gate.id.clone(), || gate.seal());
+    let id = || gate.id.clone();
+    let seal = || gate.seal();
     let confirm = gate.plan().filter(|_| gate.is_high_risk()).map(|plan| {
         let host = text::one_line(plan.host.as_str(), 40);
         let question = format!("This plan is high risk. Run it on {host}?");

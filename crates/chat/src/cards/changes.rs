@@ -4,17 +4,18 @@ use std::collections::BTreeSet;
 
 use loopbot_model::message::{Action, Button, Message, Reported, Span};
 use loopbot_model::{
-    Autonomy, Change, FindingTag, Gate, LoopName, News, OpenFinding, Pauser, Renewal, RunId, Severity, redacted, text,
-    time,
+    Announcement, Autonomy, Change, FindingTag, Gate, LoopName, OpenFinding, Pauser, Renewal, RunId, Severity,
+    redacted, text, time,
 };
 
 use super::trust::what_it_means;
-use super::{View, some_of};
+use super::{RunView, some_of};
 
 const MOST_LISTED: usize = 10;
 
-pub(super) fn changes(view: View<'_>, changes: &[(Change, OpenFinding)], can_plan: bool) -> Message {
-    let (mut message, run) = (Message::default(), view.run);
+pub(super) fn changes(view: RunView<'_>, changes: &[(Change, OpenFinding)], can_plan: bool) -> Message {
+    let mut message = Message::default();
+    let run = view.run;
     if changes.iter().all(|(change, _)| *change == Change::Dropped) {
         return dropped(run.loop_name.as_str(), changes.iter().map(|(_, each)| each).collect());
     }
@@ -31,8 +32,8 @@ pub(super) fn changes(view: View<'_>, changes: &[(Change, OpenFinding)], can_pla
             Some(open.id().tag())
         }
         all => {
-            let (count, worst) =
-                (text::count(all.len(), "finding"), all.first().map(|(_, open)| open.finding.headline()));
+            let count = text::count(all.len(), "finding");
+            let worst = all.first().map(|(_, open)| open.finding.headline());
             message.title(match is_resolved {
                 true => format!("Resolved: {count} of {}", run.loop_name),
                 false => format!("{} · {count}, the worst: {}", run.loop_name, worst.unwrap_or_default()),
@@ -59,7 +60,7 @@ pub(super) fn changes(view: View<'_>, changes: &[(Change, OpenFinding)], can_pla
             && view.manifest.autonomy == Autonomy::Draft
             && run.ending.is_none()
             && open.claimed_by.is_none()
-            && !open.finding.is_blind_spot()
+            && !open.finding.is_failed_check()
     };
     message.silent = !changes.iter().any(|(change, open)| {
         open.finding.severity == Severity::High
@@ -67,7 +68,7 @@ pub(super) fn changes(view: View<'_>, changes: &[(Change, OpenFinding)], can_pla
             && !card_follows(open)
     });
     if !is_resolved {
-        let can_fix = can_plan && changes.iter().any(|(_, open)| !open.finding.is_blind_spot());
+        let can_fix = can_plan && changes.iter().any(|(_, open)| !open.finding.is_failed_check());
         message.buttons = finding_buttons(run.id, tag, can_fix);
     }
     message
@@ -134,7 +135,7 @@ fn history(change: Change, open: &OpenFinding) -> String {
     }
 }
 
-pub fn reminder(view: View<'_>, gate: &Gate) -> Message {
+pub fn reminder(view: RunView<'_>, gate: &Gate) -> Message {
     let mut message = Message::default();
     let about = gate
         .evidence
@@ -152,12 +153,13 @@ pub fn reminder(view: View<'_>, gate: &Gate) -> Message {
 }
 
 /// `name` is `None` for every loop at once.
-pub fn news(name: Option<&LoopName>, news: &News) -> Message {
-    let (mut message, who) = (Message::silently(), name.map_or("Every loop", LoopName::as_str));
+pub fn news(name: Option<&LoopName>, news: &Announcement) -> Message {
+    let mut message = Message::silently();
+    let who = name.map_or("Every loop", LoopName::as_str);
     let typed = name.map_or("all", LoopName::as_str);
     match news {
-        News::Dropped(findings) => return dropped(who, findings.iter().collect()),
-        News::Paused(pause) => {
+        Announcement::Dropped(findings) => return dropped(who, findings.iter().collect()),
+        Announcement::Paused(pause) => {
             let until = match pause.by {
                 Pauser::StopFile => format!("`.loops/{typed}/STOP` is removed"),
                 _ => format!("`resume {typed}`"),
@@ -166,15 +168,15 @@ pub fn news(name: Option<&LoopName>, news: &News) -> Message {
             message
                 .prose(format!("No schedule or webhook starts a run, and no approved command starts, until {until}."))
         }
-        News::Resumed(Some(by)) => message.title(format!("▶️ {who} is resumed by {}", by.name)),
-        News::Resumed(None) => message.title(format!("▶️ {who} is resumed, as its STOP file has gone")),
-        News::Retired(by) => {
+        Announcement::Resumed(Some(by)) => message.title(format!("▶️ {who} is resumed by {}", by.name)),
+        Announcement::Resumed(None) => message.title(format!("▶️ {who} is resumed, as its STOP file has gone")),
+        Announcement::Retired(by) => {
             message.title(format!("{who} is retired by {}", by.name)).line("It no longer runs unasked.")
         }
-        News::Promoted { to, by } => {
+        Announcement::Promoted { to, by } => {
             message.title(format!("⬆️ {who} is promoted to {to} by {}", by.name)).line(what_it_means(*to))
         }
-        News::Demoted { from, why } => message
+        Announcement::Demoted { from, why } => message
             .title(format!("⬇️ {who} is demoted from {from} to draft"))
             .line(format!("{why} {}", what_it_means(Autonomy::Draft))),
     };

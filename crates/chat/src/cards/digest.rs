@@ -6,20 +6,21 @@ use std::time::Duration;
 
 use loopbot_model::message::{Message, Span};
 use loopbot_model::{
-    AuditHead, Credit, Due, LoopFinding, LoopHealth, LoopName, Overview, PassedOver, Presence, Reason, RunState,
-    RunSummary, Severity, Snoozed, Standing, redacted_line, text, time,
+    Attribution, AuditHead, Due, EscalationStatus, LoopFinding, LoopHealth, LoopName, Overview, PassedOver, Presence,
+    Reason, RunState, RunSummary, Severity, Snoozed, redacted_line, text, time,
 };
 
 use super::lists::run_line;
 use super::trust::approved_by;
-use super::{Reader, some_of};
+use super::{Audience, some_of};
 
 const LINES_ON_A_PHONE: usize = 17;
 
 /// With `reader.most` at its largest, nothing is left out.
-pub fn digest(overview: &Overview, reader: Reader) -> Message {
-    let (mut message, mut open) = (Message::silently(), overview.open());
-    let room = |on_a_phone: usize| if reader.most == usize::MAX { usize::MAX } else { on_a_phone };
+pub fn digest(overview: &Overview, audience: Audience) -> Message {
+    let mut message = Message::silently();
+    let mut open = overview.open();
+    let room = |on_a_phone: usize| if audience.most == usize::MAX { usize::MAX } else { on_a_phone };
     message.title(first_line(overview));
     if open.is_empty() {
         let snoozed = if overview.snoozed().is_empty() { "" } else { ", apart from those snoozed" };
@@ -38,7 +39,8 @@ pub fn digest(overview: &Overview, reader: Reader) -> Message {
     let mut escalations = overview.other_escalations();
     escalations.sort_by_key(|each| each.acknowledged.is_some());
     first_of(&mut message, &escalations, room(3), "status", |message, each| {
-        let (who, age) = (each.loop_name.as_ref().map_or("loopbot", LoopName::as_str), age(each.raised_at, overview));
+        let who = each.loop_name.as_ref().map_or("loopbot", LoopName::as_str);
+        let age = age(each.raised_at, overview);
         let seen = each.acknowledged.as_ref().map(|seen| format!(" · {} has it", seen.by.name)).unwrap_or_default();
         message.line(format!("🚨 {who} · {} · {age}{seen}", redacted_line(&each.trouble.in_words(), 80)));
     });
@@ -83,7 +85,8 @@ fn models(message: &mut Message, overview: &Overview, most: usize) {
     }
     let fallbacks = overview.loops.iter().filter_map(|each| {
         let recent: Vec<_> = each.state.fallbacks.iter().filter(|answered| answered.at >= overview.since).collect();
-        let (Credit { author, passed_over, .. }, times) = (&recent.last()?.credit, text::count(recent.len(), "time"));
+        let (Attribution { author, passed_over, .. }, times) =
+            (&recent.last()?.credit, text::count(recent.len(), "time"));
         let why = text::one_line(&PassedOver::all(passed_over), 140);
         Some(format!("⚠️ {} used a fallback {times}. Last, {author} answered, because {why}.", each.name))
     });
@@ -204,21 +207,21 @@ fn own_health(overview: &Overview) -> String {
 }
 
 /// The answer to `health`.
-pub fn health(overview: &Overview, reader: Reader) -> Message {
+pub fn health(overview: &Overview, audience: Audience) -> Message {
     let mut message = Message::default();
     match &overview.troubles[..] {
         [] => _ = message.line("✅ The scheduler, the store and the chat links work."),
         troubles => troubles.iter().for_each(|trouble| _ = message.prose(format!("⚠️ {trouble}"))),
     }
-    some_of(&mut message, &overview.loops, reader.most, |message, each| {
+    some_of(&mut message, &overview.loops, audience.most, |message, each| {
         let state = &each.state;
         message.gap().title(format!("{} {}", each.name, trend(each)).trim_end());
         message.line(worry(each, overview).map(|worry| format!("⚠️ {worry}")).unwrap_or_default());
         message.line(
-            each.runs.first().map_or("Has not run yet.".into(), |last| format!("Last: {}", run_line(last, reader))),
+            each.runs.first().map_or("Has not run yet.".into(), |last| format!("Last: {}", run_line(last, audience))),
         );
         message.line(match (&state.timetable, state.next_fire().filter(|_| state.pause.is_none())) {
-            (Some(timetable), Some(next)) => format!("Next: {} ({})", reader.time(next), timetable.schedule),
+            (Some(timetable), Some(next)) => format!("Next: {} ({})", audience.time(next), timetable.schedule),
             _ if state.pause.is_some() || each.has_stopped() => "Next: none, as things stand.".into(),
             _ if state.has_webhook => "Next: when its webhook is called.".into(),
             _ => "Next: when someone runs it.".into(),
@@ -230,26 +233,26 @@ pub fn health(overview: &Overview, reader: Reader) -> Message {
                 ""
             };
             let runs = text::count(usize::try_from(state.missed_in_all).unwrap_or(usize::MAX), "run");
-            message.line(format!("{at_least}{runs} missed. The latest gap began at {}.", reader.time(last.since)));
+            message.line(format!("{at_least}{runs} missed. The latest gap began at {}.", audience.time(last.since)));
         }
         if state.skipped > 0 {
             message.line(format!("{} skipped, for overlap or a pause.", state.skipped));
         }
-        for snooze in state.snoozes.iter().filter(|snooze| snooze.until > overview.now).take(reader.most) {
+        for snooze in state.snoozes.iter().filter(|snooze| snooze.until > overview.now).take(audience.most) {
             let what = match &snooze.of {
                 Snoozed::Loop => "every finding".into(),
                 Snoozed::Host(host) => host.to_string(),
                 Snoozed::Finding(id, _) => format!("{} ({})", redacted_line(&id.key, 60), id.tag()),
             };
             let why = snooze.why.as_ref().map(|why| format!(": {}", text::one_line(why, 100))).unwrap_or_default();
-            message.line(format!("💤 {what}, until {}, by {}{why}", reader.time(snooze.until), snooze.by.name));
+            message.line(format!("💤 {what}, until {}, by {}{why}", audience.time(snooze.until), snooze.by.name));
         }
         let own = overview.escalations.iter().filter(|one| one.loop_name.as_ref() == Some(&each.name));
-        for one in own.filter(|one| one.standing() != Standing::Resolved) {
+        for one in own.filter(|one| one.status() != EscalationStatus::Resolved) {
             message.line(format!(
                 "🚨 {} · since {} · escalation {}",
                 one.trouble.in_words(),
-                reader.time(one.raised_at),
+                audience.time(one.raised_at),
                 one.id
             ));
         }

@@ -1,20 +1,28 @@
 //! An escalation: which loop and why, what already ran, what may still be running, and what to do next.
 
 use chrono_tz::Tz;
+use loopbot_engine::policy;
 use loopbot_model::message::{Action, Button, Message};
 use loopbot_model::{
-    Acknowledgement, Cause, Closure, Escalation, Exit, Over, Reason, Standing, Trouble, redacted, text, time,
+    Acknowledgement, Cause, Closure, Escalation, EscalationStatus, Exit, Over, Reason, Trouble, Verb, redacted, text,
+    time,
 };
 
 const MOST_COMMANDS: usize = 5;
 
 pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
-    let (mut message, trouble, standing) = (Message::default(), &escalation.trouble, escalation.standing());
+    let mut message = Message::default();
+    let trouble = &escalation.trouble;
+    let status = escalation.status();
     let time = |at| super::time(at, escalation.raised_at, zone);
     let icon = if !escalation.takes_action() { "☑️" } else { "🚨" };
-    message.title(format!("{icon} {}", escalation.summary()));
-    message.line(text::clip(&redacted(&trouble.detail), 2000));
-    if trouble.cause == Cause::Stalled && trouble.run.is_some() && standing != Standing::Resolved {
+    let summary = escalation.summary();
+    let detail = redacted(&trouble.detail);
+    // A detail may begin with the host and the plan, which the first line may already name.
+    let repeated = detail.split_once('\n').filter(|(first, _)| summary.ends_with(first));
+    message.title(format!("{icon} {summary}"));
+    message.line(text::clip(repeated.map_or(&detail, |(_, rest)| rest), 2000));
+    if trouble.cause == Cause::Stalled && trouble.run.is_some() && status != EscalationStatus::Resolved {
         message.line("It is still running.");
     }
     if escalation.count > 1 {
@@ -27,7 +35,7 @@ pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
         already_ran(message.gap(), trouble);
     }
     // Advice about a lock that is lifted, or trouble that is over, would be false.
-    if escalation.takes_action() && (trouble.locked.is_empty() || standing == Standing::Firing) {
+    if escalation.takes_action() && (trouble.locked.is_empty() || status == EscalationStatus::Firing) {
         message.gap().prose(format!("Next: {}", advice(escalation)));
     }
     let run = trouble.run.as_ref().map(|run| format!("run {} · ", run.id.short())).unwrap_or_default();
@@ -58,7 +66,8 @@ pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
 
 /// An edit of the escalation would go unseen.
 pub fn recovery(escalation: &Escalation, over: Over, zone: Tz) -> Message {
-    let (mut message, cause) = (Message::silently(), escalation.trouble.in_words());
+    let mut message = Message::silently();
+    let cause = escalation.trouble.in_words();
     let who = escalation.loop_name.as_ref().map_or("loopbot", |name| name.as_str());
     let lasted = time::in_words(time::between(escalation.raised_at, over.at));
     let times = if escalation.count > 1 { format!("It happened {} times. ", escalation.count) } else { String::new() };
@@ -70,21 +79,19 @@ pub fn recovery(escalation: &Escalation, over: Over, zone: Tz) -> Message {
 }
 
 fn buttons(escalation: &Escalation) -> Vec<Button> {
-    let (id, cause, standing) = (|| escalation.id.clone(), &escalation.trouble.cause, escalation.standing());
-    let can_run =
-        matches!(cause, Cause::Ended(_) | Cause::Missed) && escalation.loop_name.is_some() && !escalation.was_run_again;
-    let can_pause = matches!(cause, Cause::Ended(_) | Cause::PlanFailed | Cause::Stalled);
+    let id = || escalation.id.clone();
     let all = [
-        (standing == Standing::Firing, Button::new("Acknowledge", Action::Acknowledge { escalation: id() })),
-        (cause.is_budget(), Button::new("Extend", Action::Extend { escalation: id() })),
-        (can_run, Button::new("Run again", Action::RunAgain { escalation: id() })),
-        (can_pause, Button::new("Pause", Action::Pause { escalation: id() })),
+        (Verb::Ack, Button::new("Acknowledge", Action::Acknowledge { escalation: id() })),
+        (Verb::Extend, Button::new("Extend", Action::Extend { escalation: id() })),
+        (Verb::Run, Button::new("Run again", Action::RunAgain { escalation: id() })),
+        (Verb::Pause, Button::new("Pause", Action::Pause { escalation: id() })),
     ];
-    all.into_iter().filter(|(applies, _)| *applies && escalation.takes_action()).map(|(_, button)| button).collect()
+    all.into_iter().filter(|(verb, _)| policy::offers(escalation, *verb)).map(|(_, button)| button).collect()
 }
 
 fn already_ran(message: &mut Message, trouble: &Trouble) {
-    let (all, is_unknown) = (&trouble.already_ran, trouble.cause == Cause::Ended(Reason::OutcomeUnknown));
+    let all = &trouble.already_ran;
+    let is_unknown = trouble.cause == Cause::Ended(Reason::OutcomeUnknown);
     let earlier = all.len().saturating_sub(MOST_COMMANDS);
     match all.len() {
         // Under a step that may have done anything, "no command has run" would read as "nothing happened".
@@ -111,7 +118,8 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
     let id = trouble.run.as_ref().map(|run| run.id.short()).unwrap_or_default();
     let name = loop_name.as_ref().map_or("", |name| name.as_str());
     let params = if trouble.params.is_empty() { "" } else { " with the same params" };
-    let (logs, again) = (format!("`logs {id}`"), format!("`run {name}`{params}"));
+    let logs = format!("`logs {id}`");
+    let again = format!("`run {name}`{params}");
     match &trouble.cause {
         Cause::Ended(Reason::OutcomeUnknown) if trouble.locked.is_empty() => {
             format!("check by hand whether the step finished ({logs}), before you `run {name}` again{params}.")

@@ -1,9 +1,9 @@
 //! One person's page: what waits for them, and how each loop stands. It leads to cards, and decides nothing itself.
 
 use loopbot_model::message::{Message, Span};
-use loopbot_model::{Escalation, Gate, GateId, LoopName, RunName, RunState, RunSummary, Say, Timestamp, text};
+use loopbot_model::{Escalation, Gate, GateId, LoopName, RunName, RunState, RunSummary, Timestamp, VotingRight, text};
 
-use super::{Reader, icon};
+use super::{Audience, icon};
 
 const MOST_TROUBLES: usize = 5;
 
@@ -51,20 +51,20 @@ impl<T> Top<T> {
 pub struct HomeGate {
     id: GateId,
     about: String,
-    say: Say,
+    say: VotingRight,
     runs_unless_vetoed: bool,
     expires_at: Timestamp,
 }
 
 impl HomeGate {
-    pub fn new(run: &RunName, gate: &Gate, say: Say) -> Self {
+    pub fn new(run: &RunName, gate: &Gate, say: VotingRight) -> Self {
         let host = gate.plan().map(|plan| format!("{} · ", plan.host)).unwrap_or_default();
         let about = text::one_line(&format!("{run} · {host}{}", text::one_line(gate.title(), 120)), 200);
         Self { id: gate.id.clone(), about, say, runs_unless_vetoed: gate.awaits_a_veto(), expires_at: gate.expires_at }
     }
 
     /// The most pressing first.
-    pub fn order(&self) -> (bool, Say, Timestamp) {
+    pub fn order(&self) -> (bool, VotingRight, Timestamp) {
         (!self.runs_unless_vetoed, self.say, self.expires_at)
     }
 }
@@ -97,7 +97,7 @@ impl HomeLoop {
     }
 }
 
-pub fn home(Home { troubles, gates, escalations, loops }: &Home, reader: Reader) -> Message {
+pub fn home(Home { troubles, gates, escalations, loops }: &Home, audience: Audience) -> Message {
     let mut page = Message::default();
     super::some_of(&mut page, troubles, MOST_TROUBLES, |page, trouble| {
         page.prose(format!("⚠️ {}", text::one_line(trouble, 400)));
@@ -107,42 +107,42 @@ pub fn home(Home { troubles, gates, escalations, loops }: &Home, reader: Reader)
     }
     if escalations.total > 0 {
         page.gap().title(format!("{} to acknowledge", text::count(escalations.total, "escalation")));
-        escalations.write(&mut page, "/loop status", |each| escalation_line(each, reader));
+        escalations.write(&mut page, "/loop status", |each| escalation_line(each, audience));
     }
     if gates.total > 0 {
         page.gap().title(format!("{} that you may decide", text::count(gates.total, "gate")));
-        gates.write(&mut page, "/loop pending", |each| gate_line(each, reader));
+        gates.write(&mut page, "/loop pending", |each| gate_line(each, audience));
     }
     page.gap().title(text::count(loops.total, "loop"));
-    loops.write(&mut page, "/loop status LOOP", |each| loop_line(each, reader));
-    let now = reader.now.with_timezone(&reader.zone).format("%-d %b %H:%M %Z");
+    loops.write(&mut page, "/loop status LOOP", |each| loop_line(each, audience));
+    let now = audience.now.with_timezone(&audience.zone).format("%-d %b %H:%M %Z");
     page.note(format!("As of {now}. Open this tab again to bring it up to date."));
     page
 }
 
-fn gate_line(gate: &HomeGate, reader: Reader) -> Vec<Span> {
+fn gate_line(gate: &HomeGate, audience: Audience) -> Vec<Span> {
     let remark = match gate.say {
         _ if gate.runs_unless_vetoed => " · runs unless vetoed",
-        Say::Decides => "",
-        Say::HasApproved => " · you have approved",
-        Say::OwnRun => " · your own run: you can only reject it",
+        VotingRight::Decides => "",
+        VotingRight::HasApproved => " · you have approved",
+        VotingRight::OwnRun => " · your own run: you can only reject it",
     };
-    let expires = reader.time(gate.expires_at);
+    let expires = audience.time(gate.expires_at);
     vec![Span::to_card(&gate.id), Span::plain(format!(" · {}{remark} · expires {expires}", gate.about))]
 }
 
-fn escalation_line(HomeEscalation { escalation, url }: &HomeEscalation, reader: Reader) -> Vec<Span> {
+fn escalation_line(HomeEscalation { escalation, url }: &HomeEscalation, audience: Audience) -> Vec<Span> {
     let about = text::one_line(&format!("{} · {}", escalation.who(), escalation.trouble.cause.in_words()), 200);
     vec![
         Span::Link { text: format!("escalation {}", escalation.id), gate: None, url: url.clone() },
-        Span::plain(format!(" · {about} · since {}", reader.time(escalation.raised_at))),
+        Span::plain(format!(" · {about} · since {}", audience.time(escalation.raised_at))),
     ]
 }
 
-fn loop_line(each: &HomeLoop, reader: Reader) -> Vec<Span> {
+fn loop_line(each: &HomeLoop, audience: Audience) -> Vec<Span> {
     let run = each.run.as_ref().map(|run| {
         let state = run.reason.map_or(run.state.to_string(), |reason| reason.in_words_if(run.is_judged));
-        format!("{} {state}, {}", icon(run.state, run.reason), reader.time(run.ended_at.unwrap_or(run.started_at)))
+        format!("{} {state}, {}", icon(run.state, run.reason), audience.time(run.ended_at.unwrap_or(run.started_at)))
     });
     let facts = [
         each.mistake.as_ref().map(|mistake| format!("❌ {}", text::one_line(mistake, 80))),
@@ -150,7 +150,7 @@ fn loop_line(each: &HomeLoop, reader: Reader) -> Vec<Span> {
         each.is_paused.then(|| "⏸️ paused".to_owned()),
         run.or_else(|| Some("has not run yet".to_owned())),
         (each.open_findings > 0).then(|| format!("{} open", text::count(each.open_findings, "finding"))),
-        each.next_run.filter(|_| !each.is_paused).map(|at| format!("next {}", reader.time(at))),
+        each.next_run.filter(|_| !each.is_paused).map(|at| format!("next {}", audience.time(at))),
     ];
     let facts = facts.into_iter().flatten().collect::<Vec<_>>().join(" · ");
     vec![Span::bold(text::one_line(each.name.as_str(), 64)), Span::plain(format!(" · {}", text::clip(&facts, 150)))]

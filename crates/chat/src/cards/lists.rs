@@ -1,25 +1,25 @@
-//! The answers to `help`, `list`, `status`, `runs`, `pending` and `findings`.
+//! The answers to `list`, `status`, `runs`, `pending` and `findings`.
 
 use chrono_tz::Tz;
+use loopbot_engine::policy;
 use loopbot_model::message::{Message, Span};
 use loopbot_model::{
-    Autonomy, Directory, Escalation, Gate, HostClaim, Loop, LoopName, OpenFinding, Pause, RunName, RunSummary, Snooze,
+    Autonomy, Config, Escalation, Gate, HostClaim, Loop, LoopName, OpenFinding, Pause, RunName, RunSummary, Snooze,
     Timestamp, Trust, as_typed, text,
 };
 
 use super::{icon, some_of};
-use crate::command::VERBS;
 
 /// Who is reading, and when.
 #[derive(Debug, Clone, Copy)]
-pub struct Reader {
+pub struct Audience {
     pub now: Timestamp,
     pub zone: Tz,
     /// How many lines of a list to show.
     pub most: usize,
 }
 
-impl Reader {
+impl Audience {
     pub fn time(&self, at: Timestamp) -> String {
         super::time(at, self.now, self.zone)
     }
@@ -52,22 +52,12 @@ pub struct Troubles {
     pub own: Vec<String>,
 }
 
-pub fn help() -> Message {
-    let mut message = Message::default();
-    message.title("loopbot").prose("Type `/loop`, and then:");
-    for verb in VERBS {
-        message.spans([Span::code(verb.usage()), Span::plain(format!(" {}", verb.about))]);
-    }
-    message.note("GATE is the short id on a card. RUN is a run's id, or a loop's name for its newest run. The start of an id is enough for show and logs.");
-    message
-}
-
-pub fn loops(loops: &[Listed], reader: Reader) -> Message {
+pub fn loops(loops: &[Listed], audience: Audience) -> Message {
     if loops.is_empty() {
         return Message::saying("There are no loops yet. Add `NAME.yaml` to the manifests folder.");
     }
     let mut message = Message::default();
-    some_of(&mut message, loops, reader.most, |message, each| {
+    some_of(&mut message, loops, audience.most, |message, each| {
         let about = match &each.manifest {
             Ok(manifest) => {
                 format!(" · {} · {}", each.autonomy.unwrap_or_default(), text::one_line(&manifest.objective, 200))
@@ -84,30 +74,32 @@ pub fn loops(loops: &[Listed], reader: Reader) -> Message {
 }
 
 /// With `detailed`, each loop's contract, notes and params too.
-pub fn overview(loops: &[Listed], troubles: &Troubles, detailed: Option<&Directory>, reader: Reader) -> Message {
+pub fn overview(loops: &[Listed], troubles: &Troubles, detailed: Option<&Config>, audience: Audience) -> Message {
     let mut message = Message::default();
     for trouble in &troubles.own {
         message.prose(format!("⚠️ {trouble}"));
     }
     for claim in &troubles.locked {
-        let (host, run, id) = (&claim.host, &claim.run, claim.run.id.short());
+        let host = &claim.host;
+        let run = &claim.run;
+        let id = claim.run.id.short();
         message.prose(format!("🔒 {host} is locked by an unknown outcome in {run}. Check it, then `ack {id}`."));
     }
     some_of(&mut message, &troubles.escalations, 5, |message, each| {
-        message.prose(format!("🚨 {} · {} · `ack {}`", each.who(), each.trouble.cause.in_words(), each.id));
+        message.prose(format!("🚨 {} · `ack {}`", each.summary().replace('`', "'"), each.id));
     });
-    some_of(&mut message, loops, reader.most, |message, each| {
+    some_of(&mut message, loops, audience.most, |message, each| {
         message.gap().title(&each.name);
         match &each.manifest {
             Err(mistake) if each.goes_on => {
                 _ = message.line(format!("⚠️ Runs its last good version: {}", text::one_line(mistake, 300)))
             }
             Err(mistake) => _ = message.line(format!("❌ Cannot run: {}", text::one_line(mistake, 300))),
-            Ok(manifest) => detailed.into_iter().for_each(|directory| describe(message, manifest, each, directory)),
+            Ok(manifest) => detailed.into_iter().for_each(|config| describe(message, manifest, each, config)),
         }
         message.line(each.pause.as_ref().map(|pause| format!("⏸️ It is {pause}.")).unwrap_or_default());
         let runs: Vec<_> = each.active.iter().chain(&each.last_ended).collect();
-        some_of(message, &runs, 5, |message, run| _ = message.line(run_line(run, reader)));
+        some_of(message, &runs, 5, |message, run| _ = message.line(run_line(run, audience)));
         if runs.is_empty() {
             message.line("Has not run yet.");
         }
@@ -116,20 +108,21 @@ pub fn overview(loops: &[Listed], troubles: &Troubles, detailed: Option<&Directo
         }
     });
     if loops.is_empty() {
-        message.blocks.extend(self::loops(loops, reader).blocks);
+        message.blocks.extend(self::loops(loops, audience).blocks);
     }
     message
 }
 
-fn describe(message: &mut Message, manifest: &Loop, each: &Listed, directory: &Directory) {
-    for (field, answer) in manifest.contract(Some(directory)) {
+fn describe(message: &mut Message, manifest: &Loop, each: &Listed, config: &Config) {
+    for (field, answer) in manifest.contract(Some(config)) {
         message.spans([Span::bold(format!("{field}: ")), Span::plain(answer)]);
     }
-    let (level, trust) = (each.autonomy.unwrap_or_default(), &each.trust);
+    let level = each.autonomy.unwrap_or_default();
+    let trust = &each.trust;
     let by =
-        trust.grant_for(manifest, directory).map(|grant| format!(", promoted by {}", grant.by)).unwrap_or_default();
+        policy::grant(trust, manifest, config).map(|grant| format!(", promoted by {}", grant.by)).unwrap_or_default();
     let next = match level < manifest.autonomy || (level == Autonomy::Draft && !trust.proofs.is_empty()) {
-        true => format!(" Evidence for `promote`: {} of {}.", trust.proofs.len(), directory.proofs_needed()),
+        true => format!(" Evidence for `promote`: {} of {}.", trust.proofs.len(), config.proofs_needed()),
         false => String::new(),
     };
     message.gap().prose(format!("Autonomy: {level}{by}.{next}"));
@@ -144,56 +137,60 @@ fn describe(message: &mut Message, manifest: &Loop, each: &Listed, directory: &D
     }
 }
 
-pub(super) fn run_line(run: &RunSummary, reader: Reader) -> String {
+pub(super) fn run_line(run: &RunSummary, audience: Audience) -> String {
     let state = run.reason.map_or(run.state.to_string(), |reason| reason.in_words_if(run.is_judged));
     let kind = if run.is_rollback { " (rollback)" } else { "" };
     format!(
         "{} {}{kind} · {state} · {} · {}",
         icon(run.state, run.reason),
         run.name,
-        reader.time(run.started_at),
+        audience.time(run.started_at),
         run.name.id.short()
     )
 }
 
-pub fn runs(runs: &[RunSummary], reader: Reader) -> Message {
+pub fn runs(runs: &[RunSummary], audience: Audience) -> Message {
     let mut message = Message::default();
-    for run in runs.iter().take(reader.most) {
-        message.line(run_line(run, reader));
+    for run in runs.iter().take(audience.most) {
+        message.line(run_line(run, audience));
     }
     match runs.len() {
         0 => _ = message.prose("No runs yet. Start one with `run LOOP`."),
-        count if count > reader.most => _ = message.note("These are the newest. loopbot runs --json lists them all."),
+        count if count > audience.most => _ = message.note("These are the newest. loopbot runs --json lists them all."),
         _ => {}
     }
     message
 }
 
-pub fn pending(gates: &[(RunName, Gate)], reader: Reader) -> Message {
+pub fn pending(gates: &[(RunName, Gate)], audience: Audience) -> Message {
     if gates.is_empty() {
         return Message::saying("Nothing is waiting for a decision.");
     }
     let mut message = Message::default();
     message.title(format!("{} waiting", text::count(gates.len(), "gate")));
-    some_of(&mut message, gates, reader.most, |message, (run, gate)| {
+    some_of(&mut message, gates, audience.most, |message, (run, gate)| {
         let host = gate.plan().map(|plan| format!("{} · ", plan.host)).unwrap_or_default();
-        let (title, expires) = (text::one_line(gate.title(), 120), reader.time(gate.expires_at));
+        let title = text::one_line(gate.title(), 120);
+        let expires = audience.time(gate.expires_at);
         message.spans([Span::code(&gate.id), Span::plain(format!(" {run} · {host}{title} · expires {expires}"))]);
     });
     message
 }
 
 /// `findings` are in order, worst first.
-pub fn findings(findings: &[(LoopName, OpenFinding, Option<Snooze>)], reader: Reader) -> Message {
+pub fn findings(findings: &[(LoopName, OpenFinding, Option<Snooze>)], audience: Audience) -> Message {
     if findings.is_empty() {
         return Message::saying("No findings are open. `health` says when each loop last looked.");
     }
     let mut message = Message::default();
     message.title(format!("{} open", text::count(findings.len(), "finding")));
-    some_of(&mut message, findings, reader.most, |message, (name, open, snooze)| {
-        let seen = format!("seen in {} since {}", text::count(open.seen as usize, "run"), reader.time(open.first_seen));
-        let snooze =
-            snooze.as_ref().map(|snooze| format!(", snoozed until {}", reader.time(snooze.until))).unwrap_or_default();
+    some_of(&mut message, findings, audience.most, |message, (name, open, snooze)| {
+        let seen =
+            format!("seen in {} since {}", text::count(open.seen as usize, "run"), audience.time(open.first_seen));
+        let snooze = snooze
+            .as_ref()
+            .map(|snooze| format!(", snoozed until {}", audience.time(snooze.until)))
+            .unwrap_or_default();
         message.spans([
             Span::code(open.id().tag()),
             Span::plain(format!(" {} ({name}, {seen}{snooze})", open.finding.headline())),

@@ -12,13 +12,14 @@ mod home;
 mod lists;
 mod monitoring;
 mod notice;
+pub mod replies;
 mod restore;
 mod run;
 mod trust;
 
 use chrono_tz::Tz;
 use loopbot_model::message::Message;
-use loopbot_model::{Directory, Loop, Reason, Run, RunState, Timestamp};
+use loopbot_model::{Config, Loop, Reason, Run, RunState, Timestamp};
 
 pub use card::card;
 pub use changes::{news, reminder};
@@ -37,21 +38,22 @@ pub use trust::promoted;
 
 /// A run, with what it takes to describe it.
 #[derive(Debug, Clone, Copy)]
-pub struct View<'a> {
+pub struct RunView<'a> {
     pub run: &'a Run,
     pub manifest: &'a Loop,
-    pub directory: &'a Directory,
+    pub config: &'a Config,
 }
 
-impl View<'_> {
+impl RunView<'_> {
     fn time(&self, at: Timestamp, seen_at: Timestamp) -> String {
-        time(at, seen_at, self.directory.timezone_of(self.manifest))
+        time(at, seen_at, self.config.timezone_of(self.manifest))
     }
 }
 
 /// A time of day, since a message may be read long after it was written. The day is given if it is not that of `seen_at`.
 fn time(at: Timestamp, seen_at: Timestamp, zone: Tz) -> String {
-    let (at, seen_at) = (at.with_timezone(&zone), seen_at.with_timezone(&zone));
+    let at = at.with_timezone(&zone);
+    let seen_at = seen_at.with_timezone(&zone);
     let format = match (at.date_naive() - seen_at.date_naive()).num_days().abs() {
         0 => "%H:%M %Z",
         1..6 => "%a %H:%M %Z",

@@ -1,12 +1,12 @@
 //! What Sentry and LangSmith say, at the end of `health`.
 
 use loopbot_model::message::Message;
-use loopbot_model::{Checked, LoopName, Sink, Word, text, tokens_in_words};
+use loopbot_model::{LoopName, MonitorCheck, MonitorStatus, Sink, text, tokens_in_words};
 
 /// Loops of which a service says the same share a line.
-pub fn add_monitoring(message: &mut Message, all: &[Checked]) {
+pub fn add_monitoring(message: &mut Message, all: &[MonitorCheck]) {
     let mut lines: Vec<(Sink, String, Vec<&LoopName>)> = Vec::new();
-    for Checked { loop_name, sink, word } in all {
+    for MonitorCheck { loop_name, sink, word } in all {
         let Some(words) = in_words(word) else { continue };
         match lines.iter_mut().find(|(own, same, _)| own == sink && *same == words) {
             Some((.., names)) => names.push(loop_name),
@@ -22,17 +22,17 @@ pub fn add_monitoring(message: &mut Message, all: &[Checked]) {
     }
 }
 
-fn in_words(word: &Word) -> Option<String> {
+fn in_words(word: &MonitorStatus) -> Option<String> {
     Some(match word {
-        Word::OptedOut => return None,
-        Word::NotChecked(why) => format!("not checked ({why})."),
-        Word::Issues { count: 0, .. } => "no unresolved issue in 14 days.".into(),
-        Word::Issues { count, has_more, latest } => {
+        MonitorStatus::OptedOut | MonitorStatus::NotSet => return None,
+        MonitorStatus::NotChecked(why) => format!("not checked ({why})."),
+        MonitorStatus::Issues { count: 0, .. } => "no unresolved issue in 14 days.".into(),
+        MonitorStatus::Issues { count, has_more, latest } => {
             let latest = latest.as_ref().map(|title| format!(" The latest: {title}")).unwrap_or_default();
             let over = if *has_more { "over " } else { "" };
             format!("{over}{} in 14 days.{latest}", text::count(*count, "unresolved issue"))
         }
-        Word::Traces { count, failed, tokens } => {
+        MonitorStatus::Traces { count, failed, tokens } => {
             let traces = text::count(usize::try_from(*count).unwrap_or(usize::MAX), "trace");
             let more = [failed.map(|failed| format!("{failed} failed")), tokens.map(tokens_in_words)];
             let more: String = more.into_iter().flatten().map(|words| format!(", {words}")).collect();

@@ -1,16 +1,17 @@
 //! What a run says along the way, and what it printed.
 
 use loopbot_model::message::Message;
-use loopbot_model::{Notice, RunName, Severity, text};
+use loopbot_model::{Notice, RunName, text};
 
-use super::View;
+use super::RunView;
 use super::agents::signature;
 
 /// A few screens. More belongs in an artifact.
 const MOST_POSTED_CHARS: usize = 12_000;
 
-pub fn notice(view: View<'_>, notice: &Notice) -> Message {
-    let (mut message, run) = (Message::silently(), view.run.name());
+pub fn notice(view: RunView<'_>, notice: &Notice) -> Message {
+    let mut message = Message::silently();
+    let run = view.run.name();
     let logs = format!("logs {}", run.id.short());
     match notice {
         Notice::Changes { changes, can_plan } => return super::changes::changes(view, changes, *can_plan),
@@ -29,8 +30,7 @@ pub fn notice(view: View<'_>, notice: &Notice) -> Message {
             signature(&mut message, credit.as_ref());
         }
         Notice::NoPlan { finding: Some(finding), why, credit } => {
-            // The news of it was silent, as a card was expected.
-            message.silent = !(view.run.is_triggered() && finding.severity == Severity::High);
+            // This never rings, because the escalation that follows a high finding does.
             signature(message.title(format!("No plan for {}", finding.headline())).line(why), credit.as_ref());
         }
         Notice::NoPlan { finding: None, why, credit } => {

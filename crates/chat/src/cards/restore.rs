@@ -3,12 +3,17 @@
 use loopbot_model::message::Message;
 use loopbot_model::{LoopName, Timestamp, text};
 
-use super::Reader;
+use super::Audience;
 
 /// `runs` were active in the backup, and `hooks` is how many webhook events waited in it.
-pub fn restored(backup_at: Timestamp, (runs, hooks): (usize, usize), demoted: &[LoopName], reader: Reader) -> Message {
+pub fn restored(
+    backup_at: Timestamp,
+    (runs, hooks): (usize, usize),
+    demoted: &[LoopName],
+    audience: Audience,
+) -> Message {
     let mut message = Message::default();
-    message.title(format!("♻️ loopbot was restored from a backup of {}", reader.time(backup_at)));
+    message.title(format!("♻️ loopbot was restored from a backup of {}", audience.time(backup_at)));
     message.line("It knows nothing of what was decided, run, paused or snoozed after that.");
     if runs > 0 {
         message.prose(format!(
@@ -21,7 +26,7 @@ pub fn restored(backup_at: Timestamp, (runs, hooks): (usize, usize), demoted: &[
         message.line(format!("{} still waited, and may now run a second time.", text::count(hooks, "webhook event")));
     }
     if !demoted.is_empty() {
-        message.line(format!("Back at draft: {}.", text::list(demoted, reader.most)));
+        message.line(format!("Back at draft: {}.", text::list(demoted, audience.most)));
     }
     message
 }

@@ -2,45 +2,44 @@
 
 use loopbot_model::message::Message;
 use loopbot_model::{
-    Blocker, Gate, GateState, Hold, Progress, Reason, RunState, Sighting, Step, Tried, redacted, redacted_line, text,
+    Blocker, Gate, GateState, Hold, Progress, Reason, RunFinding, RunState, Step, Tried, redacted, redacted_line, text,
     time,
 };
 
-use super::{Reader, View, icon, some_of};
+use super::{Audience, RunView, icon, some_of};
 
 const MOST_FINDINGS: usize = 10;
 
 /// The one message of a run that is edited in place. It leaves out what changes by the second.
-pub fn status(view: View<'_>) -> Message {
+pub fn status(view: RunView<'_>) -> Message {
     let mut message = Message::silently();
-    glance(&mut message, view);
+    summary(&mut message, view);
     message.note(small_print(view));
     // While the run goes on, its cards are the place to act.
-    if view.run.ended_at.is_some() && view.run.open_findings().any(|sighting| !sighting.snoozed) {
-        let can_fix =
-            view.manifest.can_plan() && view.run.open_findings().any(|sighting| !sighting.finding.is_blind_spot());
+    if view.run.ended_at.is_some() && view.run.open_findings().any(|seen| !seen.snoozed) {
+        let can_fix = view.manifest.can_plan() && view.run.open_findings().any(|seen| !seen.finding.is_failed_check());
         message.buttons = super::changes::finding_buttons(view.run.id, None, can_fix);
     }
     message
 }
 
 /// What the newest inspection found, for a terminal, which cannot edit a status in place.
-pub fn inspection(view: View<'_>) -> Message {
+pub fn inspection(view: RunView<'_>) -> Message {
     let mut message = Message::default();
     findings(&mut message, view);
     message
 }
 
 /// The answer to `show`.
-pub fn show(view: View<'_>, reader: Reader) -> Message {
+pub fn show(view: RunView<'_>, audience: Audience) -> Message {
     let mut message = Message::default();
-    glance(&mut message, view);
+    summary(&mut message, view);
     if let Some(ending) = view.run.ended() {
         message.code(&ending.tail);
     }
     let steps = view.manifest.all_steps().into_iter().map(|step| format!("{} {}", step.id, progress(view, step)));
     message.gap().line(format!("Steps: {}.", text::list(steps, 30)));
-    super::agents::looked_at(&mut message, view.run, reader.most);
+    super::agents::looked_at(&mut message, view.run, audience.most);
     let earlier = view.run.gates.len().saturating_sub(10);
     if earlier > 0 {
         message.line(format!("{} came earlier.", text::count(earlier, "gate")));
@@ -52,7 +51,7 @@ pub fn show(view: View<'_>, reader: Reader) -> Message {
     message
 }
 
-fn glance(message: &mut Message, view: View<'_>) {
+fn summary(message: &mut Message, view: RunView<'_>) {
     let run = view.run;
     let doing = match (run.reason(), &run.ending) {
         (Some(reason), _) => reason.in_words_if(run.summary().is_judged),
@@ -76,7 +75,7 @@ fn glance(message: &mut Message, view: View<'_>) {
     super::agents::who_answered(message, run);
 }
 
-fn findings(message: &mut Message, view: View<'_>) {
+fn findings(message: &mut Message, view: RunView<'_>) {
     let run = view.run;
     let Some(checked) = run.inspected_at else { return };
     let open = match run.open_findings().count() {
@@ -85,7 +84,7 @@ fn findings(message: &mut Message, view: View<'_>) {
     };
     message.line(format!("Checked at {}: {open}.", view.time(checked, run.started_at)));
     let is_listed =
-        |host| run.open_findings().any(|each| each.finding.is_blind_spot() && each.id.host.as_ref() == Some(host));
+        |host| run.open_findings().any(|each| each.finding.is_failed_check() && each.id.host.as_ref() == Some(host));
     let unchecked: Vec<_> =
         run.hosts.iter().filter(|host| !run.checked.contains_key(*host) && !is_listed(*host)).collect();
     if !unchecked.is_empty() && view.manifest.inspects() {
@@ -97,20 +96,20 @@ fn findings(message: &mut Message, view: View<'_>) {
             "Left open, because only a run with other params can resolve them: {others}. See `findings`."
         ));
     }
-    some_of(message, &run.findings, MOST_FINDINGS, |message, sighting| {
-        message.line(finding_line(view, sighting));
+    some_of(message, &run.findings, MOST_FINDINGS, |message, seen| {
+        message.line(finding_line(view, seen));
     });
 }
 
-fn finding_line(view: View<'_>, sighting: &Sighting) -> String {
-    let headline = sighting.finding.headline();
-    let is_for_it = |gate: &&Gate| gate.evidence.as_ref().is_some_and(|evidence| evidence.id == sighting.id);
+fn finding_line(view: RunView<'_>, seen: &RunFinding) -> String {
+    let headline = seen.finding.headline();
+    let is_for_it = |gate: &&Gate| gate.evidence.as_ref().is_some_and(|evidence| evidence.id == seen.id);
     let gate = view.run.gates.iter().rfind(is_for_it);
-    match (&sighting.tried, gate) {
-        (_, Some(gate)) if !sighting.open && gate.commands_run().next().is_some() => format!("Fixed: {headline}"),
-        _ if !sighting.open => format!("Gone: {headline}"),
+    match (&seen.tried, gate) {
+        (_, Some(gate)) if !seen.open && gate.commands_run().next().is_some() => format!("Fixed: {headline}"),
+        _ if !seen.open => format!("Gone: {headline}"),
         (_, Some(gate)) if gate.is_open() => format!("{headline} (gate {})", gate.id),
-        _ if sighting.snoozed => format!("{headline} (snoozed)"),
+        _ if seen.snoozed => format!("{headline} (snoozed)"),
         (Some(Tried::Rejected), _) => format!("{headline} (plan rejected)"),
         (Some(Tried::Suggested), _) => format!("{headline} (plan suggested)"),
         (Some(Tried::NoPlan(_)), _) => format!("{headline} (no plan)"),
@@ -119,7 +118,7 @@ fn finding_line(view: View<'_>, sighting: &Sighting) -> String {
     }
 }
 
-fn small_print(view: View<'_>) -> String {
+fn small_print(view: RunView<'_>) -> String {
     let run = view.run;
     let parts = [
         Some(format!("Started {} at {}", run.trigger, view.time(run.started_at, run.started_at))),
@@ -129,13 +128,12 @@ fn small_print(view: View<'_>) -> String {
             .filter(|params| !params.is_empty())
             .map(|params| run.typed_by.iter().fold(params, |params, by| format!("{params}, typed by {}", by.name))),
         run.ended_at.map(|at| format!("took {}", time::in_words(time::between(run.started_at, at)))),
-        run.reason().map(|reason| format!("{} ({reason})", reason.state())),
         Some(format!("run {}", run.id.short())),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }
 
-fn progress(view: View<'_>, step: &Step) -> String {
+fn progress(view: RunView<'_>, step: &Step) -> String {
     let passed = view.run.results.get(&step.id).is_some_and(|result| result.ok);
     match view.run.steps.get(&step.id) {
         None if view.run.ended_at.is_some() => "not finished".into(),
@@ -157,7 +155,7 @@ fn progress(view: View<'_>, step: &Step) -> String {
     }
 }
 
-fn history(message: &mut Message, view: View<'_>, gate: &Gate) {
+fn history(message: &mut Message, view: RunView<'_>, gate: &Gate) {
     let host = gate.plan().map(|plan| format!(" · {}", plan.host)).unwrap_or_default();
     message.title(format!("Gate {}{host} · {}", gate.id, text::one_line(gate.title(), 120)));
     for decision in &gate.decisions {

@@ -3,7 +3,7 @@
 use loopbot_model::message::Message;
 use loopbot_model::{Autonomy, Gate, GateStep, LoopName, Proof, Sha256, Veto, text, time};
 
-use super::{Reader, View, some_of};
+use super::{Audience, RunView, some_of};
 
 pub(super) fn what_it_means(level: Autonomy) -> &'static str {
     match level {
@@ -15,7 +15,7 @@ pub(super) fn what_it_means(level: Autonomy) -> &'static str {
 }
 
 /// The answer to `promote`. `version` is the loop's now.
-pub fn promoted(name: &LoopName, to: Autonomy, (evidence, version): (&[Proof], Sha256), reader: Reader) -> Message {
+pub fn promoted(name: &LoopName, to: Autonomy, (evidence, version): (&[Proof], Sha256), audience: Audience) -> Message {
     let mut message = Message::default();
     message.title(format!("{name} is promoted to {to}")).line(what_it_means(to));
     message.gap().line(format!(
@@ -23,9 +23,10 @@ pub fn promoted(name: &LoopName, to: Autonomy, (evidence, version): (&[Proof], S
         text::count(evidence.len(), "plan")
     ));
     let newest_first: Vec<_> = evidence.iter().rev().collect();
-    some_of(&mut message, &newest_first, reader.most, |message, proof| {
+    some_of(&mut message, &newest_first, audience.most, |message, proof| {
         let older = if proof.version == version { "" } else { " · under an earlier version of the loop" };
-        let (at, who) = (reader.time(proof.at), approved_by(&proof.approved_by));
+        let at = audience.time(proof.at);
+        let who = approved_by(&proof.approved_by);
         message.line(format!("{at} · {} · {} · {who} · gate {}{older}", proof.host, proof.title, proof.gate));
     });
     message.gap().prose(format!("A failed plan, any change to the loop, or `demote {name}` takes it back to draft."));
@@ -45,7 +46,7 @@ pub(super) fn on_a_lock_screen(gate: &Gate) -> &'static str {
     }
 }
 
-pub(super) fn veto(card: &mut Message, view: View<'_>, gate: &Gate, settings: &GateStep) {
+pub(super) fn veto(card: &mut Message, view: RunView<'_>, gate: &Gate, settings: &GateStep) {
     let when = match &gate.veto {
         None => return,
         Some(Veto::Off(why)) => {

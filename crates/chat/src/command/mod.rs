@@ -1,5 +1,6 @@
 //! One parser for both chats and the terminal.
 
+mod help;
 mod phone;
 mod snooze;
 #[cfg(test)]
@@ -8,10 +9,10 @@ mod words;
 
 use std::time::Duration;
 
-use loopbot_model::text;
+use loopbot_model::{Verb, text};
 
+pub use self::help::{details, help, summary, usage};
 pub use self::phone::as_meant;
-pub use self::snooze::USUAL_SNOOZE;
 
 /// Ids and values are as typed.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -66,92 +67,99 @@ pub enum Command {
     Demote {
         name: String,
     },
-    Look(Look),
+    Query(Query),
 }
 
 /// The commands that change nothing.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Look {
+pub enum Query {
     List,
-    Status { name: Option<String> },
-    Runs { name: Option<String> },
-    Show { run: String },
-    Logs { run: String },
+    Status {
+        name: Option<String>,
+    },
+    Runs {
+        name: Option<String>,
+    },
+    Show {
+        run: String,
+    },
+    Logs {
+        run: String,
+    },
     Pending,
     Findings,
     Digest,
-    Health { name: Option<String> },
-    Cost { name: Option<String> },
-    Help,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Verb {
-    pub name: &'static str,
-    pub arguments: &'static str,
-    pub about: &'static str,
-}
-
-pub const VERBS: &[Verb] = &[
-    Verb { name: "run", arguments: "LOOP [key=value ...]", about: "Start a loop" },
-    Verb { name: "stop", arguments: "RUN", about: "End a run; a command in progress finishes first" },
-    Verb { name: "pending", arguments: "", about: "The gates that wait for a decision" },
-    Verb {
-        name: "approve",
-        arguments: "GATE [confirm] [key=value ...]",
-        about: "Approve a gate, with its form's answers; a high-risk plan needs confirm",
+    Health {
+        name: Option<String>,
     },
-    Verb { name: "reject", arguments: "GATE [why]", about: "Reject a gate" },
-    Verb { name: "push-back", arguments: "GATE NOTES", about: "Ask for another plan" },
-    Verb { name: "ack", arguments: "ID", about: "Acknowledge an escalation, and unlock its host" },
-    Verb { name: "extend", arguments: "RUN", about: "Give a run that is out of budget the same again" },
-    Verb { name: "snooze", arguments: "WHAT [TIME|off] [why]", about: "Keep quiet about a finding, a host or a loop" },
-    Verb { name: "pause", arguments: "LOOP|all [why]", about: "Start no run unasked, and no approved command" },
-    Verb { name: "resume", arguments: "LOOP|all", about: "End a pause" },
-    Verb { name: "retire", arguments: "LOOP", about: "Say that a loop is meant to stop running" },
-    Verb { name: "promote", arguments: "LOOP", about: "Raise a loop's autonomy by one level, on evidence" },
-    Verb { name: "demote", arguments: "LOOP", about: "Make every plan wait for approval again" },
-    Verb { name: "digest", arguments: "", about: "How everything stands" },
-    Verb { name: "health", arguments: "[LOOP]", about: "Last and next runs, missed runs and failures" },
-    Verb { name: "cost", arguments: "[LOOP]", about: "What models have used" },
-    Verb { name: "list", arguments: "", about: "The loops" },
-    Verb { name: "status", arguments: "[LOOP]", about: "What is running, waiting or in trouble" },
-    Verb { name: "findings", arguments: "", about: "The open findings, worst first" },
-    Verb { name: "runs", arguments: "[LOOP]", about: "Recent runs" },
-    Verb { name: "show", arguments: "RUN", about: "One run: its steps, plans and decisions" },
-    Verb { name: "logs", arguments: "RUN", about: "What its steps and commands printed" },
-    Verb { name: "help", arguments: "", about: "This list" },
-];
+    Cost {
+        name: Option<String>,
+    },
+    /// With a verb, it explains only that one.
+    Help(Option<Verb>),
+}
 
 /// What was wrong with a command, and how to write it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Usage(pub String);
 
-impl Verb {
-    pub fn usage(&self) -> String {
-        format!("{} {}", self.name, self.arguments).trim_end().to_owned()
-    }
-
-    fn find(typed: &str) -> Result<&'static Self, Usage> {
-        let name = match words::id(typed).replace(['_', '–', '—'], "-").as_str() {
-            "pushback" => "push-back".to_owned(),
-            "acknowledge" => "ack".to_owned(),
-            name => name.to_owned(),
+/// Also takes the spellings that people and Telegram's menu use, such as `push_back`.
+pub fn find_verb(typed: &str) -> Result<Verb, Usage> {
+    let name = match words::id(typed).replace(['_', '–', '—'], "-").as_str() {
+        "pushback" => "push-back".to_owned(),
+        "acknowledge" => "ack".to_owned(),
+        name => name.to_owned(),
+    };
+    Verb::from_word(&name).ok_or_else(|| {
+        let hint = match text::closest(&name, Verb::ALL.iter().map(|verb| verb.as_str())) {
+            Some(meant) => format!("Did you mean `{meant}`?"),
+            None => "See `help`.".into(),
         };
-        VERBS.iter().find(|verb| verb.name == name).ok_or_else(|| {
-            let hint = match text::closest(&name, VERBS.iter().map(|verb| verb.name)) {
-                Some(meant) => format!("Did you mean `{meant}`?"),
-                None => "See `help`.".into(),
-            };
-            Usage(format!("There is no command `{}`. {hint}", text::one_line(typed, 40)))
-        })
+        Usage(format!("There is no command `{}`. {hint}", text::one_line(typed, 40)))
+    })
+}
+
+impl Query {
+    pub fn verb(&self) -> Verb {
+        match self {
+            Self::List => Verb::List,
+            Self::Status { .. } => Verb::Status,
+            Self::Runs { .. } => Verb::Runs,
+            Self::Show { .. } => Verb::Show,
+            Self::Logs { .. } => Verb::Logs,
+            Self::Pending => Verb::Pending,
+            Self::Findings => Verb::Findings,
+            Self::Digest => Verb::Digest,
+            Self::Health { .. } => Verb::Health,
+            Self::Cost { .. } => Verb::Cost,
+            Self::Help(_) => Verb::Help,
+        }
     }
 }
 
 impl Command {
+    pub fn verb(&self) -> Verb {
+        match self {
+            Self::Run { .. } => Verb::Run,
+            Self::Stop { .. } => Verb::Stop,
+            Self::Approve { .. } => Verb::Approve,
+            Self::Reject { .. } => Verb::Reject,
+            Self::PushBack { .. } => Verb::PushBack,
+            Self::Ack { .. } => Verb::Ack,
+            Self::Extend { .. } => Verb::Extend,
+            Self::Snooze { .. } => Verb::Snooze,
+            Self::Pause { .. } => Verb::Pause,
+            Self::Resume { .. } => Verb::Resume,
+            Self::Retire { .. } => Verb::Retire,
+            Self::Promote { .. } => Verb::Promote,
+            Self::Demote { .. } => Verb::Demote,
+            Self::Query(query) => query.verb(),
+        }
+    }
+
     /// The verb as typed, and all that follows it.
-    pub fn verb_of(typed: &str) -> (&str, &str) {
+    pub fn split_verb(typed: &str) -> (&str, &str) {
         let (verb, rest) = words::first(typed);
         match words::first(rest) {
             (back, notes) if verb.eq_ignore_ascii_case("push") && back.eq_ignore_ascii_case("back") => {
@@ -163,13 +171,13 @@ impl Command {
 
     /// Reads what someone typed after `/loop`, as a phone sends it.
     pub fn from_text(typed: &str) -> Result<Self, Usage> {
-        let (verb, rest) = Self::verb_of(typed);
+        let (verb, rest) = Self::split_verb(typed);
         if verb.is_empty() {
-            return Ok(Self::Look(Look::Help));
+            return Ok(Self::Query(Query::Help(None)));
         }
-        let arguments = match Verb::find(verb)?.name {
+        let arguments = match find_verb(verb)? {
             // Notes are prose, in which an apostrophe opens nothing.
-            "reject" | "push-back" | "pause" => {
+            Verb::Reject | Verb::PushBack | Verb::Pause => {
                 let (gate, notes) = words::first(rest);
                 [gate, words::unquoted(notes)].into_iter().filter(|word| !word.is_empty()).map(str::to_owned).collect()
             }
@@ -180,48 +188,49 @@ impl Command {
 
     /// Reads words that a shell has already split.
     pub fn from_words(verb: &str, arguments: &[String]) -> Result<Self, Usage> {
-        let verb = Verb::find(verb)?;
+        let verb = find_verb(verb)?;
         let id = |word: &String| words::id(word);
-        Ok(match (verb.name, arguments) {
-            ("run", [name, params @ ..]) => {
+        Ok(match (verb, arguments) {
+            (Verb::Run, [name, params @ ..]) => {
                 Self::Run { name: id(name), params: params.iter().map(|word| param(word)).collect::<Result<_, _>>()? }
             }
-            ("stop", run) if is_run(run) => Self::Stop { run: id(&run.concat()) },
-            ("approve", [gate, rest @ ..]) if !gate.contains('=') => {
+            (Verb::Stop, run) if is_run(run) => Self::Stop { run: id(&run.concat()) },
+            (Verb::Approve, [gate, rest @ ..]) if !gate.contains('=') => {
                 let confirmed = rest.first().is_some_and(|word| id(word) == "confirm");
                 let answers = rest[usize::from(confirmed)..].iter().map(|word| param(word)).collect::<Result<_, _>>();
-                let usage =
-                    |_| Usage(format!("Write it as `{}`, with quotes around a value that has spaces.", verb.usage()));
-                Self::Approve { gate: id(gate), confirmed, answers: answers.map_err(usage)? }
+                let advice =
+                    |_| Usage(format!("Write it as `{}`, with quotes around a value that has spaces.", usage(verb)));
+                Self::Approve { gate: id(gate), confirmed, answers: answers.map_err(advice)? }
             }
-            ("reject", [gate, why @ ..]) => {
+            (Verb::Reject, [gate, why @ ..]) => {
                 Self::Reject { gate: id(gate), why: (!why.is_empty()).then(|| why.join(" ")) }
             }
-            ("push-back", [gate, notes @ ..]) if !notes.is_empty() => {
+            (Verb::PushBack, [gate, notes @ ..]) if !notes.is_empty() => {
                 Self::PushBack { gate: id(gate), notes: notes.join(" ") }
             }
-            ("ack", which) if is_run(which) => Self::Ack { id: id(&which.concat()) },
-            ("extend", run) if is_run(run) => Self::Extend { run: id(&run.concat()) },
-            ("snooze", [_, ..]) => snooze::read(arguments)?,
-            ("pause", [name, why @ ..]) => {
+            (Verb::Ack, which) if is_run(which) => Self::Ack { id: id(&which.concat()) },
+            (Verb::Extend, run) if is_run(run) => Self::Extend { run: id(&run.concat()) },
+            (Verb::Snooze, [_, ..]) => snooze::read(arguments)?,
+            (Verb::Pause, [name, why @ ..]) => {
                 Self::Pause { name: id(name), why: (!why.is_empty()).then(|| why.join(" ")) }
             }
-            ("resume", [name]) => Self::Resume { name: id(name) },
-            ("retire", [name]) => Self::Retire { name: id(name) },
-            ("promote", [name]) => Self::Promote { name: id(name) },
-            ("demote", [name]) => Self::Demote { name: id(name) },
-            ("cost", [] | [_]) => Self::Look(Look::Cost { name: arguments.first().map(id) }),
-            ("digest", []) => Self::Look(Look::Digest),
-            ("health", [] | [_]) => Self::Look(Look::Health { name: arguments.first().map(id) }),
-            ("list", []) => Self::Look(Look::List),
-            ("status", [] | [_]) => Self::Look(Look::Status { name: arguments.first().map(id) }),
-            ("runs", [] | [_]) => Self::Look(Look::Runs { name: arguments.first().map(id) }),
-            ("show", run) if is_run(run) => Self::Look(Look::Show { run: id(&run.concat()) }),
-            ("logs", run) if is_run(run) => Self::Look(Look::Logs { run: id(&run.concat()) }),
-            ("pending", []) => Self::Look(Look::Pending),
-            ("findings", []) => Self::Look(Look::Findings),
-            ("help", _) => Self::Look(Look::Help),
-            _ => return Err(Usage(format!("Write it as `{}`.", verb.usage()))),
+            (Verb::Resume, [name]) => Self::Resume { name: id(name) },
+            (Verb::Retire, [name]) => Self::Retire { name: id(name) },
+            (Verb::Promote, [name]) => Self::Promote { name: id(name) },
+            (Verb::Demote, [name]) => Self::Demote { name: id(name) },
+            (Verb::Cost, [] | [_]) => Self::Query(Query::Cost { name: arguments.first().map(id) }),
+            (Verb::Digest, []) => Self::Query(Query::Digest),
+            (Verb::Health, [] | [_]) => Self::Query(Query::Health { name: arguments.first().map(id) }),
+            (Verb::List, []) => Self::Query(Query::List),
+            (Verb::Status, [] | [_]) => Self::Query(Query::Status { name: arguments.first().map(id) }),
+            (Verb::Runs, [] | [_]) => Self::Query(Query::Runs { name: arguments.first().map(id) }),
+            (Verb::Show, run) if is_run(run) => Self::Query(Query::Show { run: id(&run.concat()) }),
+            (Verb::Logs, run) if is_run(run) => Self::Query(Query::Logs { run: id(&run.concat()) }),
+            (Verb::Pending, []) => Self::Query(Query::Pending),
+            (Verb::Findings, []) => Self::Query(Query::Findings),
+            (Verb::Help, []) => Self::Query(Query::Help(None)),
+            (Verb::Help, about) => Self::Query(Query::Help(Some(find_verb(Self::split_verb(&about.join(" ")).0)?))),
+            _ => return Err(Usage(format!("Write it as `{}`. `help {verb}` has an example.", usage(verb)))),
         })
     }
 }
@@ -252,7 +261,8 @@ impl std::fmt::Display for Command {
             Self::Retire { name } => write!(f, "retire {name}"),
             Self::Promote { name } => write!(f, "promote {name}"),
             Self::Demote { name } => write!(f, "demote {name}"),
-            Self::Look(look) => f.write_str(&format!("{look:?}").to_lowercase()),
+            Self::Query(Query::Help(_)) => f.write_str("help"),
+            Self::Query(query) => f.write_str(&format!("{query:?}").to_lowercase()),
         }
     }
 }

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use loopbot_model::{text, time};
+use loopbot_model::{Snooze, text, time};
 
 use super::{Command, Usage, words};
-
-pub const USUAL_SNOOZE: Duration = Duration::from_secs(24 * 3600);
 
 /// WHAT is one word, or a host and a finding's key.
 pub(super) fn read(arguments: &[String]) -> Result<Command, Usage> {
@@ -29,7 +27,7 @@ pub(super) fn read(arguments: &[String]) -> Result<Command, Usage> {
     };
     let (wait, why) = match (1..=rest.len().min(4)).rev().find_map(|length| Some((wait(length)?, &rest[length..]))) {
         Some(found) => found,
-        None if rest.is_empty() => (USUAL_SNOOZE, rest),
+        None if rest.is_empty() => (Snooze::USUAL, rest),
         None => {
             let typed = text::one_line(&rest[0], 40);
             return Err(Usage(format!(

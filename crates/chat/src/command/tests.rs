@@ -32,7 +32,7 @@ fn capitals_and_stray_punctuation_are_forgiven_but_values_are_left_alone() {
         Ok(Command::Approve { gate: "k3f9x".into(), confirmed: true, answers: Vec::new() })
     );
     assert_eq!(Command::from_text("stop host-health #3"), Ok(Command::Stop { run: "host-health#3".into() }));
-    assert_eq!(Command::from_text(""), Ok(Command::Look(Look::Help)));
+    assert_eq!(Command::from_text(""), Ok(Command::Query(Query::Help(None))));
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn the_verbs_that_steer_a_loop_read_as_phones_type_them() {
     ] {
         assert_eq!(Command::from_text(typed).map(|command| command.to_string()), Ok(meant.into()), "{typed}");
     }
-    assert_eq!(Command::from_text("Health Backup?"), Ok(Command::Look(Look::Health { name: Some("backup".into()) })));
+    assert_eq!(Command::from_text("Health Backup?"), Ok(Command::Query(Query::Health { name: Some("backup".into()) })));
     assert_eq!(mistake("pause"), "Write it as `pause LOOP|all [why]`.");
     assert_eq!(mistake("retire backup certs"), "Write it as `retire LOOP`.");
 }

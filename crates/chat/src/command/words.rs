@@ -35,7 +35,9 @@ pub fn unquoted(text: &str) -> &str {
 
 /// A quote opens at the start of a word or after its `=`, and closes at the end of a word.
 pub fn split(text: &str) -> Result<Vec<String>, Usage> {
-    let (mut words, mut word, mut open) = (Vec::new(), String::new(), None::<&[char]>);
+    let mut words = Vec::new();
+    let mut word = String::new();
+    let mut open = None::<&[char]>;
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         let may_open = word.is_empty() || word.find('=') == Some(word.len() - 1);

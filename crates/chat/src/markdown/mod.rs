@@ -36,7 +36,8 @@ pub(crate) fn literal(text: &str) -> String {
 
 /// Names each character that has no glyph, apart from blanks and what emoji and some scripts are spelled with.
 fn reveal(text: &str) -> String {
-    let (mut shown, mut before) = (String::new(), ' ');
+    let mut shown = String::new();
+    let mut before = ' ';
     for c in text.chars() {
         let spells = matches!(c, '\u{200C}' | '\u{200D}' | '\u{FE0F}') && !before.is_ascii() && before != c;
         if spells
@@ -209,7 +210,8 @@ impl Reader<'_> {
                 let from_number = written.trim_start_matches(is_markup);
                 let digits = from_number.find(|c: char| !c.is_ascii_digit()).unwrap_or_default();
                 self.read_to = at + (written.len() - from_number.len()) + digits + usize::from(digits > 0);
-                let (number, counted) = (&from_number[..digits], *first + *before);
+                let number = &from_number[..digits];
+                let counted = *first + *before;
                 *before += 1;
                 if counted > *first && number == first.to_string() {
                     format!("{counted}. ")

@@ -205,7 +205,8 @@ fn document(seed: u32, pieces: u32) -> (String, usize) {
         let draw = Sha256::of(format!("{seed} {n}"));
         PIECES[usize::from(u16::from_be_bytes([draw.bytes()[0], draw.bytes()[1]])) % PIECES.len()]
     };
-    let (mut source, mut words) = (String::new(), 0);
+    let mut source = String::new();
+    let mut words = 0;
     for c in (0..pieces).flat_map(|n| piece(n).chars()) {
         if c == 'W' {
             source.push_str(&format!("w{words}z"));

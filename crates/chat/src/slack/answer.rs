@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use loopbot_model::message::Message;
-use loopbot_model::{Misfill, text};
+use loopbot_model::{FieldError, text};
 use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 
@@ -13,15 +13,15 @@ use super::api::Api;
 use super::home_tab::HomeTabs;
 use super::inbound::{self, Asked, Home, NOTES, Sender};
 use super::{LIMITS, form, render};
-use crate::liveness::{Backoff, LinkState, hand_in};
+use crate::liveness::{Backoff, LinkState, submit};
 use crate::split::split;
-use crate::{Answer, Failure, HEAD_START, Inbox, MOST_HALVINGS, Said};
+use crate::{Answer, Failure, HEAD_START, Inbox, InputKind, MOST_HALVINGS};
 
 const RESPONSE_URL_USES: usize = 5;
 /// Lets the first part of an answer, which rides on the acknowledgement, arrive before the second.
 const BETWEEN_PARTS: Duration = Duration::from_millis(300);
 
-pub(super) struct Answerer {
+pub(super) struct Responder {
     pub api: Arc<Api>,
     pub home: Home,
     pub inbox: Arc<dyn Inbox>,
@@ -36,7 +36,7 @@ pub(super) enum Unacknowledged {
     NotStored,
 }
 
-impl Answerer {
+impl Responder {
     /// Tries until Slack has said whose bot this is, as only then can members be told from outsiders.
     pub async fn start(api: Arc<Api>, inbox: Arc<dyn Inbox>, link: &LinkState, answers: &TaskTracker) -> Arc<Self> {
         let mut backoff = Backoff::default();
@@ -68,27 +68,29 @@ impl Answerer {
                 Unacknowledged::NotUnderstood
             })?
         };
-        let said = input.said.clone();
-        let answer = hand_in(&self.inbox, input).await.map_err(|error| {
+        let input_kind = input.kind.clone();
+        let answer = submit(&self.inbox, input).await.map_err(|error| {
             tracing::error!(%error, "not acknowledging a Slack input that was not stored");
             Unacknowledged::NotStored
         })?;
-        Ok(self.answer(&said, sender, answer))
+        Ok(self.answer(&input_kind, sender, answer))
     }
 
     /// Returns as much of the answer as fits in the acknowledgement.
-    fn answer(&self, said: &Said, sender: Sender, answer: Answer) -> Option<Value> {
+    fn answer(&self, kind: &InputKind, sender: Sender, answer: Answer) -> Option<Value> {
         let api = self.api.clone();
-        match (said, answer) {
+        match (kind, answer) {
             (_, Answer::Silent) => None,
             (_, Answer::AskNotes { gate, person, title }) => {
                 let asked = Asked { gate, person, channel: sender.channel.clone() };
-                let (view, instead) = (modal(&asked, &title), format!("push-back {} NOTES", asked.gate));
+                let view = modal(&asked, &title);
+                let instead = format!("push-back {} NOTES", asked.gate);
                 self.answers.spawn(async move { open(&api, &sender, view, &instead).await });
                 None
             }
             (_, Answer::AskForm(questions)) => {
-                let (gate, person) = (questions.gate.clone(), questions.person.clone());
+                let gate = questions.gate.clone();
+                let person = questions.person.clone();
                 let instead = format!("approve {gate} key=value ...");
                 let view = form::modal(&Asked { gate, person, channel: sender.channel.clone() }, &questions);
                 self.answers.spawn(async move { open(&api, &sender, view, &instead).await });
@@ -96,13 +98,13 @@ impl Answerer {
             }
             (_, Answer::Misfilled(wrong)) => Some(form::errors(&wrong)),
             // A modal has no place for an error but under a field.
-            (Said::Form { answers, .. }, Answer::Refused(why)) => {
-                Some(form::errors(&[Misfill { field: answers.first()?.0.clone(), why: why.to_string() }]))
+            (InputKind::Form { answers, .. }, Answer::Refused(why)) => {
+                Some(form::errors(&[FieldError { field: answers.first()?.0.clone(), why: why.to_string() }]))
             }
-            (Said::Notes { .. }, Answer::Refused(why)) => {
+            (InputKind::Notes { .. }, Answer::Refused(why)) => {
                 Some(json!({ "response_action": "errors", "errors": { NOTES: text::one_line(&why.to_string(), 500) } }))
             }
-            (Said::Command { .. }, Answer::Done(message) | Answer::Refused(message)) => {
+            (InputKind::Command { .. }, Answer::Done(message) | Answer::Refused(message)) => {
                 let mut parts = split(&message, LIMITS);
                 let first = parts.first().map(private).filter(fits_an_acknowledgement);
                 parts.drain(..usize::from(first.is_some()));
@@ -138,7 +140,8 @@ pub(super) fn fits_an_acknowledgement(payload: &Value) -> bool {
 
 async fn tell(api: &Api, sender: &Sender, parts: Vec<Message>) {
     let mut parts: VecDeque<_> = parts.into_iter().map(|part| (part, 0)).collect();
-    let (mut responses, mut has_waited) = (0, false);
+    let mut responses = 0;
+    let mut has_waited = false;
     while let Some((part, halvings)) = parts.pop_front() {
         // The response URL comes first, since it works in channels that the bot is not in.
         if let Some(url) = sender.response_url.as_ref().filter(|_| responses < RESPONSE_URL_USES) {

@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use loopbot_http::root_cause;
 use loopbot_model::GroupId;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
@@ -18,7 +19,6 @@ use super::Settings;
 use super::connector::{self, Connector};
 use super::inbound::Home;
 use crate::Failure;
-use crate::liveness::root_cause;
 
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
@@ -107,7 +107,8 @@ impl Api {
     }
 
     pub async fn members(&self, group: &GroupId) -> Result<BTreeSet<String>, Failure> {
-        let (session, query) = (self.client.open_session(&self.bot_token), vec![("usergroup", Some(group.as_str()))]);
+        let session = self.client.open_session(&self.bot_token);
+        let query = vec![("usergroup", Some(group.as_str()))];
         let call = session.http_session_api.http_get("usergroups.users.list", &query, None);
         let mut reply: Value = within(CALL_TIMEOUT, call).await?;
         let users = reply.get_mut("users").and_then(|users| serde_json::from_value(users.take()).ok());
@@ -125,7 +126,8 @@ impl Api {
         let request = SlackApiFilesGetUploadUrlExternalRequest::new(name.into(), bytes.len());
         let session = self.client.open_session(&self.bot_token);
         let place = within(CALL_TIMEOUT, session.get_upload_url_external(&request)).await?;
-        let (span, kind) = (tracing::Span::current(), "application/octet-stream".to_owned());
+        let span = tracing::Span::current();
+        let kind = "application/octet-stream".to_owned();
         let call =
             self.client.http_api.connector.http_post_uri_binary(place.upload_url.0, kind, bytes, without_token(&span));
         within::<Value>(UPLOAD_TIMEOUT, call).await?;

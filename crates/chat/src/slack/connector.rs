@@ -1,7 +1,6 @@
 //! Opens connections to Slack, for the Web API and the socket alike: directly, or through the proxy in `HTTPS_PROXY`.
 
 use std::error::Error;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -13,13 +12,13 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
+use loopbot_http::root_cause;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tower_service::Service;
 use url::Url;
 
 use super::api::CALL_TIMEOUT;
-use crate::liveness::root_cause;
 
 pub(super) type Connector = HttpsConnector<Route>;
 /// The connection to a proxy may have TLS of its own.
@@ -37,7 +36,8 @@ pub(super) fn new(api_url: &Url) -> Result<Connector, String> {
         }
         _ => return Err("slack.api_url must start with https:// or http://.".into()),
     };
-    let (tls, mut tcp) = (Arc::new(tls.with_no_client_auth()), HttpConnector::new());
+    let tls = Arc::new(tls.with_no_client_auth());
+    let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CALL_TIMEOUT));
@@ -58,13 +58,8 @@ pub(super) async fn reach(connector: &Connector, socket: &str) -> Result<Stream,
     }
 }
 
-/// No proxy could lead back here.
-pub(super) fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
-}
-
 fn proxy_for(proxies: &Matcher, to: &Uri) -> Option<Intercept> {
-    proxies.intercept(to).filter(|_| !to.host().is_some_and(is_loopback))
+    proxies.intercept(to).filter(|_| !to.host().is_some_and(loopbot_http::is_loopback))
 }
 
 /// Whether this is a value for `HTTPS_PROXY` that leads anywhere.

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use loopbot_http::root_cause;
 use loopbot_model::message::Message;
 use loopbot_model::{Address, Diagnosis, GroupId, text};
 use reqwest::{RequestBuilder, StatusCode};
@@ -15,7 +16,6 @@ use super::api::{APP_TOKEN_FIX, BOT_TOKEN_FIX, CALL_TIMEOUT, classify, is_a_pers
 use super::connector::{self, Connector};
 use super::render;
 use crate::Failure;
-use crate::liveness::root_cause;
 
 /// Those of the shipped manifest that every set-up needs.
 pub const SCOPES: [&str; 3] = ["chat:write", "commands", "files:write"];
@@ -44,11 +44,7 @@ pub struct Bot {
 impl Doctor {
     pub fn new(api_url: Url) -> Result<Self, Diagnosis> {
         let connector = connector::new(&api_url).map_err(|why| unanswered(&Failure::Unavailable(why)))?;
-        let client = reqwest::Client::builder().timeout(CALL_TIMEOUT);
-        // It reads the same variables as the service's client, and must take the same route.
-        let client = if api_url.host_str().is_some_and(connector::is_loopback) { client.no_proxy() } else { client };
-        let client = client.redirect(reqwest::redirect::Policy::none());
-        let client = client.tls_built_in_root_certs(api_url.scheme() == "https").build();
+        let client = loopbot_http::client_for(&api_url).timeout(CALL_TIMEOUT).build();
         Ok(Self {
             client: client.map_err(|error| unanswered(&Failure::Unavailable(root_cause(&error))))?,
             connector,

@@ -1,7 +1,7 @@
 //! A gate's form as a modal, and its answers as they would be typed. Slack checks nothing but that a field is filled.
 
 use loopbot_model::message::Message;
-use loopbot_model::{Field, Misfill, Param, ParamKind, as_typed, text};
+use loopbot_model::{Field, FieldError, Param, ParamKind, as_typed, text};
 use serde_json::{Map, Value, json};
 
 use super::answer::fits_an_acknowledgement;
@@ -88,9 +88,9 @@ pub(super) fn answers(view: &Value) -> Vec<(String, String)> {
 }
 
 /// An acknowledgement that keeps the modal open, with each reason under its field.
-pub(super) fn errors(wrong: &[Misfill]) -> Value {
+pub(super) fn errors(wrong: &[FieldError]) -> Value {
     let within = |most: usize| {
-        let error = |Misfill { field, why }: &Misfill| {
+        let error = |FieldError { field, why }: &FieldError| {
             (field.clone(), json!(text::one_line(&Message::saying(why).to_string(), most)))
         };
         json!({ "response_action": "errors", "errors": wrong.iter().map(error).collect::<Map<_, _>>() })

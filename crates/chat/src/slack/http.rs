@@ -11,9 +11,9 @@ use slack_morphism::signature_verifier::{SlackEventSignatureVerifier as Verifier
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::answer::{Answerer, Unacknowledged};
+use super::answer::{Responder, Unacknowledged};
 use super::api::Api;
-use crate::door::Door;
+use crate::endpoint::HttpEndpoint;
 use crate::liveness::{self, LinkState};
 use crate::{Inbox, Request, Response};
 
@@ -22,20 +22,21 @@ const BETWEEN_CHECKS: Duration = Duration::from_secs(5);
 pub(super) struct Endpoint {
     /// It compares in constant time, and refuses a timestamp that is more than 5 minutes off.
     verifier: Verifier,
-    door: Door<Answerer>,
+    endpoint: HttpEndpoint<Responder>,
 }
 
 impl Endpoint {
     pub fn new(signing_secret: &SecretString) -> Self {
-        Self { verifier: Verifier::new(&signing_secret.expose_secret().trim().into()), door: Door::shut() }
+        Self { verifier: Verifier::new(&signing_secret.expose_secret().trim().into()), endpoint: HttpEndpoint::shut() }
     }
 
     /// The link counts as up while the bot can reach Slack. Nothing tells it whether Slack can reach the bot.
     pub async fn listen(&self, api: Arc<Api>, inbox: Arc<dyn Inbox>, stop: CancellationToken) {
-        let (link, answers) = (LinkState::new(Platform::Slack, inbox.clone()), TaskTracker::new());
-        let start = Answerer::start(api.clone(), inbox, &link, &answers);
-        let Some(answerer) = stop.run_until_cancelled(start).await else { return };
-        self.door.open_during(answerer, stop.run_until_cancelled(watch(&api, &link))).await;
+        let link = LinkState::new(Platform::Slack, inbox.clone());
+        let answers = TaskTracker::new();
+        let start = Responder::start(api.clone(), inbox, &link, &answers);
+        let Some(responder) = stop.run_until_cancelled(start).await else { return };
+        self.endpoint.open_during(responder, stop.run_until_cancelled(watch(&api, &link))).await;
         liveness::finish(&answers).await;
     }
 
@@ -47,7 +48,7 @@ impl Endpoint {
             return Response::ok(None);
         }
         if let Err(why) = self.verify(&request) {
-            return self.door.turn_away(why);
+            return self.endpoint.refuse_unsigned(why);
         }
         let (kind, payload) = match fields().find(|(name, _)| name == "payload") {
             _ if is_json => ("events_api", serde_json::from_slice(&request.body)),
@@ -61,14 +62,14 @@ impl Endpoint {
         // An input is known by its trigger. If it has none, its signature at least stops a replay.
         let id = request.header(Verifier::SLACK_SIGNED_HASH_HEADER);
         let envelope = json!({ "envelope_id": id, "type": kind, "payload": payload });
-        let answer = |answerer: Arc<Answerer>| async move {
-            match answerer.take(&envelope).await {
+        let answer = |responder: Arc<Responder>| async move {
+            match responder.take(&envelope).await {
                 Ok(answer) => Response::ok(answer),
                 Err(Unacknowledged::NotUnderstood) => not_understood(),
                 Err(Unacknowledged::NotStored) => Response::not_stored(),
             }
         };
-        self.door.enter(answer).await
+        self.endpoint.enter(answer).await
     }
 
     fn verify(&self, request: &Request) -> Result<(), &'static str> {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::{form, slash_text};
-use crate::{Input, Posted, Said};
+use crate::{Input, InputKind, Posted};
 
 /// The id of both the modal's input block and its field.
 pub(super) const NOTES: &str = "notes";
@@ -82,10 +82,11 @@ pub(super) fn direct_message(payload: &Value, home: &Home) -> Option<(Input, Sen
     let event = &payload["event"];
     let is_typed = event["type"] == "message" && event["subtype"].is_null() && event["bot_id"].is_null();
     let user = event["user"].as_str().filter(|_| is_typed && event["channel_type"] == "im")?;
-    let (key, said) = (format!("slack:{}", payload["event_id"].as_str()?), Said::Words { gate: None, reply_to: None });
+    let key = format!("slack:{}", payload["event_id"].as_str()?);
+    let kind = InputKind::Words { gate: None, reply_to: None };
     let channel = event["channel"].as_str().map(String::from);
     let sender = Sender { user: user.into(), channel, response_url: None, trigger: None };
-    Some((Input { key, from: home.author_of(payload, user), said }, sender))
+    Some((Input { key, from: home.author_of(payload, user), kind }, sender))
 }
 
 /// The error says what is missing, and quotes no value: a payload holds credentials.
@@ -95,25 +96,25 @@ pub(super) fn read(envelope: &Value, home: &Home) -> Result<(Input, Sender), &'s
     let mut channel =
         ["/channel_id", "/container/channel_id", "/channel/id"].into_iter().find_map(field).map(String::from);
 
-    let said = match (envelope["type"].as_str(), field("/type")) {
+    let kind = match (envelope["type"].as_str(), field("/type")) {
         (Some("slash_commands"), _) => {
             let text = slash_text::decode(field("/text").unwrap_or_default());
-            Said::Command { text, age: Duration::ZERO, reply_to: None }
+            InputKind::Command { text, age: Duration::ZERO, reply_to: None }
         }
         (Some("interactive"), Some("block_actions")) => {
             let message = field("/container/message_ts").or(field("/message/ts"));
             let on = channel.clone().zip(message).map(|(chat, id)| Posted { chat, id: id.into() });
-            Said::Press { action: field("/actions/0/value").and_then(Action::decode), on }
+            InputKind::Press { action: field("/actions/0/value").and_then(Action::decode), on }
         }
         (Some("interactive"), Some("view_submission")) => {
             let asked = field("/view/private_metadata").and_then(|json| serde_json::from_str::<Asked>(json).ok());
             let asked = asked.ok_or("the form is not one of this bot's")?;
             channel = asked.channel;
             if field("/view/callback_id") == Some(form::CALLBACK) {
-                Said::Form { gate: asked.gate, asked: asked.person, answers: form::answers(&payload["view"]) }
+                InputKind::Form { gate: asked.gate, asked: asked.person, answers: form::answers(&payload["view"]) }
             } else {
                 let text = field(&format!("/view/state/values/{NOTES}/{NOTES}/value")).unwrap_or_default().into();
-                Said::Notes { gate: asked.gate, asked: asked.person, text, age: Duration::ZERO, reply_to: None }
+                InputKind::Notes { gate: asked.gate, asked: asked.person, text, age: Duration::ZERO, reply_to: None }
             }
         }
         _ => return Err("it is neither a command, a press nor a form"),
@@ -128,7 +129,7 @@ pub(super) fn read(envelope: &Value, home: &Home) -> Result<(Input, Sender), &'s
     let key = format!("slack:{}", trigger.or(envelope["envelope_id"].as_str()).ok_or("it has no id")?);
     let response_url = field("/response_url").and_then(|url| url.parse().ok());
     let sender = Sender { user: user.into(), channel, response_url, trigger: trigger.map(String::from) };
-    Ok((Input { key, from, said }, sender))
+    Ok((Input { key, from, kind }, sender))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{SinkExt, StreamExt};
+use loopbot_http::root_cause;
 use loopbot_model::Platform;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -16,10 +17,10 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use super::answer::Answerer;
+use super::answer::Responder;
 use super::api::{Api, CALL_TIMEOUT};
 use super::connector::{self, Stream};
-use crate::liveness::{self, Backoff, LinkState, root_cause};
+use crate::liveness::{self, Backoff, LinkState};
 use crate::{Failure, Inbox};
 
 const BETWEEN_PINGS: Duration = Duration::from_secs(5);
@@ -33,10 +34,11 @@ const GOODBYE: Duration = Duration::from_secs(1);
 
 pub(super) async fn listen(api: Arc<Api>, inbox: Arc<dyn Inbox>, stop: CancellationToken) {
     let link = LinkState::new(Platform::Slack, inbox.clone());
-    let (sockets, answers) = (TaskTracker::new(), TaskTracker::new());
+    let sockets = TaskTracker::new();
+    let answers = TaskTracker::new();
     let run = async {
-        let answerer = Answerer::start(api, inbox, &link, &answers).await;
-        Keeper { answerer, link: &link, sockets: &sockets, stop: &stop }.keep_open().await
+        let responder = Responder::start(api, inbox, &link, &answers).await;
+        Connection { responder, link: &link, sockets: &sockets, stop: &stop }.keep_open().await
     };
     stop.run_until_cancelled(run).await;
     sockets.close();
@@ -44,14 +46,14 @@ pub(super) async fn listen(api: Arc<Api>, inbox: Arc<dyn Inbox>, stop: Cancellat
     liveness::finish(&answers).await;
 }
 
-struct Keeper<'a> {
-    answerer: Arc<Answerer>,
+struct Connection<'a> {
+    responder: Arc<Responder>,
     link: &'a LinkState,
     sockets: &'a TaskTracker,
     stop: &'a CancellationToken,
 }
 
-impl Keeper<'_> {
+impl Connection<'_> {
     async fn keep_open(&self) -> ! {
         let mut backoff = Backoff::default();
         backoff.wait().await;
@@ -100,7 +102,7 @@ impl Keeper<'_> {
     async fn open(&self) -> Result<Socket, Failure> {
         let does_not_open =
             |why: String| Failure::Unavailable(format!("Slack answers, but its WebSocket does not open: {why}"));
-        let api = &self.answerer.api;
+        let api = &self.responder.api;
         let url = api.socket_url().await?;
         let stream = connector::reach(&api.connector, &url).await.map_err(does_not_open)?;
         let greeted = async {
@@ -117,7 +119,7 @@ impl Keeper<'_> {
     fn serve(&self, mut wire: WebSocketStream<Stream>) -> Socket {
         let (state, watcher) = watch::channel(State { phase: Phase::Opening, why: String::new() });
         let ending = self.stop.child_token();
-        let frames = Frames { answerer: self.answerer.clone(), state, ending: ending.clone() };
+        let frames = Frames { responder: self.responder.clone(), state, ending: ending.clone() };
         self.sockets.spawn(async move {
             let why = frames.read(&mut wire).await;
             frames.advance(Phase::Closed, &why);
@@ -161,7 +163,7 @@ impl Socket {
 
 /// Gets one socket's frames, one at a time.
 struct Frames {
-    answerer: Arc<Answerer>,
+    responder: Arc<Responder>,
     state: watch::Sender<State>,
     ending: CancellationToken,
 }
@@ -228,7 +230,7 @@ impl Frames {
             (Some("disconnect"), _) => self.advance(Phase::Leaving, ""),
             _ => {
                 let mut ack = json!({ "envelope_id": frame["envelope_id"] });
-                if let Some(payload) = self.answerer.take(&frame).await.ok()? {
+                if let Some(payload) = self.responder.take(&frame).await.ok()? {
                     ack["payload"] = payload;
                 }
                 return Some(ack.to_string());

@@ -29,7 +29,8 @@ pub(super) async fn answer(api: Api, sender: Sender, answer: Answer) {
         Answer::AskForm(questions) => match questions.form.next(&questions.so_far) {
             None => (None, false),
             Some(field) => {
-                let (prompt, gate) = (prompt::for_field(&questions, field, &sender.user), &questions.gate);
+                let prompt = prompt::for_field(&questions, field, &sender.user);
+                let gate = &questions.gate;
                 let instead = format!(
                     "Could not ask you here. Press the button again, or type `/loop approve {gate} key=value ...`."
                 );

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use loopbot_http::root_cause;
 use loopbot_model::Address;
 use reqwest::StatusCode;
 use secrecy::ExposeSecret;
@@ -14,12 +15,11 @@ use teloxide::types::{
 };
 use teloxide::{ApiError, Bot, RequestError};
 use tokio::sync::mpsc;
-use url::{Host, Url};
+use url::Url;
 
 use super::Settings;
 use super::inbound::Me;
 use super::render::Styled;
-use crate::liveness::root_cause;
 use crate::{Failure, Posted, Upload};
 
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -179,19 +179,8 @@ fn client(url: &Url) -> reqwest::Result<reqwest::Client> {
             }
             exchange.success()
         });
-    let is_loopback = match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    };
-    let builder = reqwest::Client::builder()
-        // With HTTP/1, a call that times out takes its connection with it, and the next gets a fresh one.
-        .http1_only()
-        .pool_idle_timeout(Duration::from_secs(20))
-        .redirect(reqwest::redirect::Policy::none())
-        .tls_built_in_root_certs(url.scheme() == "https")
-        .retry(watch_status);
-    if is_loopback { builder.no_proxy() } else { builder }.build()
+    // With HTTP/1, a call that times out takes its connection with it, and the next gets a fresh one.
+    loopbot_http::client_for(url).http1_only().pool_idle_timeout(Duration::from_secs(20)).retry(watch_status).build()
 }
 
 /// One of teloxide's requests, with its reply as plain JSON. With teloxide's types, one odd field in a reply would make

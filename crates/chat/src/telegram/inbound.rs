@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::prompt::{self, Asked};
-use crate::{Input, Posted, ReplyTo, Said};
+use crate::{Input, InputKind, Posted, ReplyTo, command};
 
 /// Everyone who writes as a group or a channel shares one made-up user, who must never count as a person.
 const ANONYMOUS: &str = "anonymous admin";
@@ -73,7 +73,7 @@ fn read_press(press: &Value) -> Result<Update, &'static str> {
     let place = place(&press["message"]);
     let on = place.as_ref().map(|place| Posted { chat: place.address.chat.clone(), id: place.message.clone() });
     let from = Account { via: Via::Telegram, id: user.id.to_string() };
-    let input = Input { key: format!("telegram:press:{id}"), from, said: Said::Press { action, on } };
+    let input = Input { key: format!("telegram:press:{id}"), from, kind: InputKind::Press { action, on } };
     Ok(Update::Input(Box::new(input), Sender { user, press: Some(id.into()), place }))
 }
 
@@ -96,13 +96,15 @@ fn read_message(message: &Value, me: &Me, now: i64) -> Result<Update, &'static s
     let sent = message["date"].as_i64().unwrap_or(now);
     let age = Duration::from_secs(now.saturating_sub(sent).max(0).unsigned_abs());
     let reply_to = Some(place.clone());
-    let said = match (typed(text, &me.username), asked(&message["reply_to_message"], me)) {
-        (Typed::Command(text), _) => Said::Command { text: text.into(), age, reply_to },
-        (Typed::Words, Some(Asked { gate, person: asked, field })) => match field {
-            Some(field) => Said::Field { gate, asked, field, text: text.into(), age, reply_to },
-            None => Said::Notes { gate, asked, text: text.into(), age, reply_to },
+    let kind = match (typed(text, &me.username), asked(&message["reply_to_message"], me)) {
+        (Typed::Command(text), _) => InputKind::Command { text: text.into(), age, reply_to },
+        // Notes may start with a path such as /run, so in a reply only `/loop` makes a command.
+        (Typed::Verb(text), None) => InputKind::Command { text, age, reply_to },
+        (Typed::Words | Typed::Verb(_), Some(Asked { gate, person: asked, field })) => match field {
+            Some(field) => InputKind::Field { gate, asked, field, text: text.into(), age, reply_to },
+            None => InputKind::Notes { gate, asked, text: text.into(), age, reply_to },
         },
-        (Typed::Words, None) if !text.is_empty() => Said::Words { gate: None, reply_to },
+        (Typed::Words, None) if !text.is_empty() => InputKind::Words { gate: None, reply_to },
         (Typed::Words, None) | (Typed::ForAnotherBot, _) => return Ok(Update::NotForUs),
     };
 
@@ -115,12 +117,15 @@ fn read_message(message: &Value, me: &Me, now: i64) -> Result<Update, &'static s
         (None, true) => return Err("the message names no sender"),
     };
     let key = format!("telegram:message:{chat}:{}", place.message);
-    let input = Input { key, from: Account { via: Via::Telegram, id }, said };
+    let input = Input { key, from: Account { via: Via::Telegram, id }, kind };
     Ok(Update::Input(Box::new(input), Sender { user, press: None, place: Some(place) }))
 }
 
 enum Typed<'a> {
+    /// What follows `/loop`.
     Command(&'a str),
+    /// A verb as a command of its own, as in `/status`, with its arguments.
+    Verb(String),
     ForAnotherBot,
     Words,
 }
@@ -134,7 +139,10 @@ fn typed<'a>(text: &'a str, username: &str) -> Typed<'a> {
         _ if command.contains('/') => Typed::Words,
         _ if !bot.eq_ignore_ascii_case(username) => Typed::ForAnotherBot,
         "loop" => Typed::Command(rest.trim()),
-        "start" | "help" => Typed::Command("help"),
+        "start" => Typed::Command("help"),
+        verb if command::find_verb(verb).is_ok() => {
+            Typed::Verb(format!("{verb} {}", rest.trim()).trim_end().to_owned())
+        }
         _ => Typed::Words,
     }
 }
@@ -176,10 +184,10 @@ mod tests {
     }
 
     fn gist(input: Option<Input>) -> String {
-        match input.map(|input| input.said) {
-            Some(Said::Command { text, .. }) => format!("command {text:?}"),
-            Some(Said::Notes { gate, asked, text, .. }) => format!("notes of {asked} on {gate}: {text:?}"),
-            Some(Said::Words { .. }) => "words".into(),
+        match input.map(|input| input.kind) {
+            Some(InputKind::Command { text, .. }) => format!("command {text:?}"),
+            Some(InputKind::Notes { gate, asked, text, .. }) => format!("notes of {asked} on {gate}: {text:?}"),
+            Some(InputKind::Words { .. }) => "words".into(),
             other => format!("{other:?}"),
         }
     }
@@ -211,9 +219,17 @@ mod tests {
     }
 
     #[test]
+    fn a_verb_is_a_command_of_its_own() {
+        assert_eq!(gist(message("/status", json!({}))), r#"command "status""#);
+        assert_eq!(gist(message("/Run@our_bot  backup ", json!({}))), r#"command "run backup""#);
+        assert_eq!(gist(message("/push_back k3f9x no", json!({}))), r#"command "push_back k3f9x no""#);
+        assert_eq!(gist(message("/status@other_bot", json!({}))), "None");
+    }
+
+    #[test]
     fn a_command_knows_its_age_and_its_topic() {
         let in_topic = message("/loop list", json!({ "message_thread_id": 12, "is_topic_message": true }));
-        insta::assert_snapshot!(format!("{in_topic:?}"), @r#"Some(Input { key: "telegram:message:-1:5", from: Account { via: Telegram, id: "7" }, said: Command { text: "list", age: 30s, reply_to: Some(ReplyTo { address: Address { chat: "-1", topic: Some(12) }, message: "5" }) } })"#);
+        insta::assert_snapshot!(format!("{in_topic:?}"), @r#"Some(Input { key: "telegram:message:-1:5", from: Account { via: Telegram, id: "7" }, kind: Command { text: "list", age: 30s, reply_to: Some(ReplyTo { address: Address { chat: "-1", topic: Some(12) }, message: "5" }) } })"#);
         let in_replies = message("/loop list", json!({ "message_thread_id": 12 }));
         assert!(format!("{in_replies:?}").contains("topic: None"));
     }
@@ -230,6 +246,7 @@ mod tests {
             gist(message(text, json!({ "reply_to_message": parent })))
         };
         assert_eq!(reply("/tmp is fine", 9), r#"notes of ana on k3f9x: "/tmp is fine""#);
+        assert_eq!(reply("/run is full", 9), r#"notes of ana on k3f9x: "/run is full""#);
         assert_eq!(reply("/loop list", 9), r#"command "list""#);
         assert_eq!(reply("later", 8), "words");
     }
@@ -237,6 +254,6 @@ mod tests {
     #[test]
     fn a_press_cannot_claim_to_be_confirmed_and_needs_no_message() {
         let press = json!({ "callback_query": { "id": "44", "from": { "id": 7 }, "data": "confirmed:k3f9x:ab" } });
-        insta::assert_snapshot!(format!("{:?}", input(press)), @r#"Some(Input { key: "telegram:press:44", from: Account { via: Telegram, id: "7" }, said: Press { action: Some(Approve { gate: GateId("k3f9x"), seal: Seal("ab"), confirmation: SecondPress }), on: None } })"#);
+        insta::assert_snapshot!(format!("{:?}", input(press)), @r#"Some(Input { key: "telegram:press:44", from: Account { via: Telegram, id: "7" }, kind: Press { action: Some(Approve { gate: GateId("k3f9x"), seal: PlanDigest("ab"), confirmation: SecondPress }), on: None } })"#);
     }
 }

@@ -7,7 +7,7 @@ mod inbound;
 mod poll;
 mod prompt;
 mod render;
-mod take;
+mod updates;
 mod webhook;
 
 use std::sync::Arc;

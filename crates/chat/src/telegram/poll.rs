@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::api::{Api, CALL_TIMEOUT};
-use super::take::{Taker, WANTED};
+use super::updates::{UpdateHandler, WANTED};
 use super::webhook;
 use crate::liveness::{self, Backoff, LinkState};
 use crate::{Failure, Inbox};
@@ -23,9 +23,9 @@ pub(super) async fn listen(api: &Api, inbox: Arc<dyn Inbox>, stop: CancellationT
     let link = LinkState::new(Platform::Telegram, inbox.clone());
     let answers = TaskTracker::new();
     let mut poller = Poller { api, inbox: inbox.clone(), link, backoff: Backoff::default(), offset: None, probe: true };
-    if let Some(taker) = stop.run_until_cancelled(Taker::start(api, inbox, &poller.link, &answers)).await {
+    if let Some(handler) = stop.run_until_cancelled(UpdateHandler::start(api, inbox, &poller.link, &answers)).await {
         while let Some(updates) = stop.run_until_cancelled(poller.next_updates()).await {
-            if poller.take_all(&updates, &taker, &stop).await {
+            if poller.take_all(&updates, &handler, &stop).await {
                 poller.backoff = Backoff::default();
             } else {
                 stop.run_until_cancelled(poller.backoff.wait()).await;
@@ -100,9 +100,9 @@ impl Poller<'_> {
     }
 
     /// Returns false if the same updates will come again.
-    async fn take_all(&mut self, updates: &[Value], taker: &Taker, stop: &CancellationToken) -> bool {
+    async fn take_all(&mut self, updates: &[Value], handler: &UpdateHandler, stop: &CancellationToken) -> bool {
         for update in updates.iter().take_while(|_| !stop.is_cancelled()) {
-            if let Err(error) = taker.take(update).await {
+            if let Err(error) = handler.take(update).await {
                 tracing::error!(%error, "a Telegram update was not stored, and will be tried again");
                 return false;
             }

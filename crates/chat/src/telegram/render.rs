@@ -65,7 +65,8 @@ impl Styled {
             Block::Note(note) => self.push_prose(note.chars().map(|c| (c, Style::Italic)).collect()),
             Block::Line(spans) => self.push_spans(spans),
             Block::Quote(spans) => {
-                let (place, start) = (self.entities.len(), self.units);
+                let place = self.entities.len();
+                let start = self.units;
                 self.push_spans(spans);
                 self.entities
                     .insert(place, MessageEntity::new(MessageEntityKind::Blockquote, start, self.units - start));

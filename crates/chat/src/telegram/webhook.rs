@@ -15,8 +15,8 @@ use url::Url;
 use uuid::Uuid;
 
 use super::api::{Api, CALL_TIMEOUT};
-use super::take::{Taker, WANTED};
-use crate::door::Door;
+use super::updates::{UpdateHandler, WANTED};
+use crate::endpoint::HttpEndpoint;
 use crate::liveness::{self, Backoff, LinkState};
 use crate::{Failure, Inbox, NotStored, Request, Response};
 
@@ -29,7 +29,7 @@ pub(super) struct Webhook {
     url: Url,
     /// Drawn at each start, and not made from the token: whoever has that must still be unable to forge a press.
     secret: SecretString,
-    door: Door<Taker>,
+    endpoint: HttpEndpoint<UpdateHandler>,
 }
 
 /// What Telegram says of a bot's webhook.
@@ -45,28 +45,31 @@ struct Info {
 impl Webhook {
     pub fn new(url: Url) -> Self {
         let secret = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
-        Self { url, secret: secret.into(), door: Door::shut() }
+        Self { url, secret: secret.into(), endpoint: HttpEndpoint::shut() }
     }
 
     /// The webhook stays set after `stop`, so Telegram keeps what comes meanwhile.
     pub async fn listen(&self, api: &Api, inbox: Arc<dyn Inbox>, stop: CancellationToken) {
-        let (link, answers) = (LinkState::new(Platform::Telegram, inbox.clone()), TaskTracker::new());
-        let start = Taker::start(api, inbox.clone(), &link, &answers);
-        let Some(taker) = stop.run_until_cancelled(start).await else { return };
-        self.door.open_during(Arc::new(taker), stop.run_until_cancelled(self.keep_set(api, &*inbox, &link))).await;
+        let link = LinkState::new(Platform::Telegram, inbox.clone());
+        let answers = TaskTracker::new();
+        let start = UpdateHandler::start(api, inbox.clone(), &link, &answers);
+        let Some(handler) = stop.run_until_cancelled(start).await else { return };
+        self.endpoint
+            .open_during(Arc::new(handler), stop.run_until_cancelled(self.keep_set(api, &*inbox, &link)))
+            .await;
         liveness::finish(&answers).await;
     }
 
     pub async fn take(&self, request: Request) -> Response {
         // Digests are compared, so the time that it takes says nothing of the secret.
         if Sha256::of(request.header(SECRET_HEADER)) != Sha256::of(self.secret.expose_secret()) {
-            return self.door.turn_away("It lacks the secret that the bot gave Telegram.");
+            return self.endpoint.refuse_unsigned("It lacks the secret that the bot gave Telegram.");
         }
         let Ok(update) = serde_json::from_slice::<Value>(&request.body) else {
             return Response::refusal(StatusCode::BAD_REQUEST, "The body is not JSON.");
         };
-        let take = |taker: Arc<Taker>| async move {
-            match taker.take(&update).await {
+        let take = |handler: Arc<UpdateHandler>| async move {
+            match handler.take(&update).await {
                 Ok(()) => Response::ok(None),
                 Err(error) => {
                     tracing::error!(%error, "a Telegram update was not stored, and will be sent again");
@@ -74,7 +77,7 @@ impl Webhook {
                 }
             }
         };
-        self.door.enter(take).await
+        self.endpoint.enter(take).await
     }
 
     async fn keep_set(&self, api: &Api, inbox: &dyn Inbox, link: &LinkState) {

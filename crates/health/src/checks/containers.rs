@@ -54,7 +54,8 @@ struct Container<'a> {
 }
 
 fn in_trouble<'a>(host: &Host<'a>, engine: &'static str) -> Result<Vec<Container<'a>>> {
-    let (answer, now) = (host.ask("containers", &[engine])?, host.about()?.time);
+    let answer = host.ask("containers", &[engine])?;
+    let now = host.about()?.time;
     if !answer.passed() {
         return Err(Unknown::Failed(format!("{engine} did not list them: {}", answer.trouble())));
     }
@@ -76,8 +77,9 @@ fn in_trouble<'a>(host: &Host<'a>, engine: &'static str) -> Result<Vec<Container
             .captures(status)
             .and_then(|found| found.get(1))
             .map_or(code, |found| found.as_str());
-        let (exit_code, ran_out_of_memory, restarts) =
-            (code.parse().unwrap_or(0), oom == "true", restarts.parse().unwrap_or(0));
+        let exit_code = code.parse().unwrap_or(0);
+        let ran_out_of_memory = oom == "true";
+        let restarts = restarts.parse().unwrap_or(0);
         let start_error: String = serde_json::from_str(error).unwrap_or_default();
         let has_failed =
             ran_out_of_memory || !start_error.is_empty() || (exit_code != 0 && !STOPPED_CODES.contains(&exit_code));
@@ -121,7 +123,8 @@ impl Container<'_> {
     }
 
     fn finding(&self, host: &Host) -> Result<Finding> {
-        let (name, has_not_started) = (self.name, !self.start_error.is_empty());
+        let name = self.name;
+        let has_not_started = !self.start_error.is_empty();
         let when =
             self.ended.map(|time| host.when(time)).transpose()?.map(|when| format!(" {when}")).unwrap_or_default();
         let title = match self.trouble {
@@ -185,7 +188,9 @@ fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
             words::name(target_of(open))
         )]));
     };
-    let (engine, name, cause) = (container.engine, container.name, container.finding(host)?.detail.unwrap_or_default());
+    let engine = container.engine;
+    let name = container.name;
+    let cause = container.finding(host)?.detail.unwrap_or_default();
     let (verb, state, loses) = match container.trouble {
         Trouble::CrashLoop => {
             return Ok(Proposal::none([

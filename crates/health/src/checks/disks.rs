@@ -42,7 +42,9 @@ struct Filesystem<'t> {
 
 /// The filesystems that the host's `mounts` covers, and the listed paths at which nothing is mounted.
 fn filesystems<'t>(host: &Host, table: &'t MountTable) -> Result<(Vec<Filesystem<'t>>, Vec<String>)> {
-    let (settings, mut found, mut unmounted) = (&host.settings.mounts, Vec::<Filesystem>::new(), Vec::new());
+    let settings = &host.settings.mounts;
+    let mut found = Vec::<Filesystem>::new();
+    let mut unmounted = Vec::new();
     for (path, mount) in
         settings.listed.iter().zip(all(settings.listed.iter().map(|path| table.at_resolved(host, path)))?)
     {
@@ -90,7 +92,8 @@ fn by_pool<'t>(host: &Host, mut all: Vec<Filesystem<'t>>, pools: &Answer) -> Vec
             datasets.iter().map(|each| each.available).max().unwrap_or(0),
         );
         let pool = reported.unwrap_or(seen);
-        let (is_full, mut is_represented) = (pool.percent() > host.settings.disk_percent, false);
+        let is_full = pool.percent() > host.settings.disk_percent;
+        let mut is_represented = false;
         all.retain_mut(|each| {
             let Some(own) = space_of(each) else { return true };
             let has_a_quota = own.available < pool.available / 2 && !is_full;
@@ -136,7 +139,9 @@ impl Filesystem<'_> {
     }
 
     fn finding(&self, host: &Host, table: &MountTable, measure: Measure) -> Result<Option<Finding>> {
-        let (key, path, limit) = (self.key(measure), words::name(&self.path), host.settings.disk_percent);
+        let key = self.key(measure);
+        let path = words::name(&self.path);
+        let limit = host.settings.disk_percent;
         let level = match &self.usage {
             Ok(usage) => Self::level(usage, measure),
             Err(_) if measure == Measure::Inodes => return Ok(host.still_open(&key)),
@@ -212,7 +217,8 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
 }
 
 fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
-    let (table, cause) = (MountTable::of(host)?, open.detail.as_deref().unwrap_or_default());
+    let table = MountTable::of(host)?;
+    let cause = open.detail.as_deref().unwrap_or_default();
     let filesystems = filesystems(host, &table)?.0;
     let measures =
         filesystems.iter().flat_map(|each| [Measure::Kilobytes, Measure::Inodes].map(|measure| (each, measure)));
@@ -222,7 +228,9 @@ fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
     else {
         return Ok(Proposal::none([cause]));
     };
-    let (path, level, cleanable) = (&filesystem.path, Filesystem::level(usage, measure), &host.settings.cleanable);
+    let path = &filesystem.path;
+    let level = Filesystem::level(usage, measure);
+    let cleanable = &host.settings.cleanable;
     let is_local = || {
         Ok(mounts::local_filesystems(host, &table)?.iter().any(|(local, _)| local.device == filesystem.mount.device))
     };

@@ -25,7 +25,8 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     if host.about()?.is_container {
         return Ok(());
     }
-    let (counters, limit) = (host.read("counters", &[])?, host.settings.load_per_core);
+    let counters = host.read("counters", &[])?;
+    let limit = host.settings.load_per_core;
     let load = counters.field("loadavg").and_then(|line| line.split(' ').nth(1)?.parse::<f64>().ok());
     let Some((load, cores @ 1..)) = load.zip(counters.number::<u64>("cores")) else {
         return Err(Unknown::Failed("/proc/loadavg or /proc/stat could not be read".into()));

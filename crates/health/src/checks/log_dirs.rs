@@ -62,7 +62,8 @@ fn resolved<'a>(host: &Host<'a>, folder: &str) -> Result<&'a str> {
 }
 
 fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
-    let (folder, cause) = (target_of(open), open.detail.as_deref().unwrap_or_default());
+    let folder = target_of(open);
+    let cause = open.detail.as_deref().unwrap_or_default();
     if !host.settings.log_dirs.iter().any(|listed| listed == folder) {
         return Ok(Proposal::none([format!("{folder} is not in this host's `log_dirs`.")]));
     }

@@ -29,7 +29,8 @@ const KEY: &str = "logrotate";
 const OVERDUE_DAYS: i64 = 7;
 
 fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
-    let (answer, now) = (host.read("log_rotation", &[])?, host.about()?.time);
+    let answer = host.read("log_rotation", &[])?;
+    let now = host.about()?.time;
     // If systemctl fails, the check of services says so.
     let units = Units::of(host).ok();
     let job = units.as_ref().and_then(|units| Some((units, units.called("logrotate")?)));

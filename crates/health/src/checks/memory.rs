@@ -41,7 +41,8 @@ fn of_the_container(memory: &Answer, machine_kb: u64) -> Option<(u64, u64)> {
 }
 
 fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
-    let (memory, limit) = (host.read("memory", &[])?, host.settings.memory_percent);
+    let memory = host.read("memory", &[])?;
+    let limit = host.settings.memory_percent;
     let machine = of_the_machine(memory)?;
     let own = of_the_container(memory, machine.0);
     let (total, available) = own.unwrap_or(machine);

@@ -45,7 +45,8 @@ fn missing<'t>(host: &Host, table: &'t MountTable) -> Result<Vec<&'t FstabEntry>
 
 /// What fstab says, and what would make `mount` fail or do harm.
 fn examine(host: &Host, table: &MountTable, entry: &FstabEntry) -> Result<(String, Option<String>)> {
-    let (point, source) = (words::name(&entry.point), words::name(&loopbot_model::redact(&entry.source)));
+    let point = words::name(&entry.point);
+    let source = words::name(&loopbot_model::redact(&entry.source));
     let below = table
         .holding(&entry.point)
         .map(|mount| format!(" Whatever is written there goes to {} instead.", words::name(&mount.point)));
@@ -80,10 +81,8 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
         let (cause, obstacle) = examine(host, &table, entry)?;
         // `nofail` says that the host can boot without it.
         let severity = if entry.has("nofail") { Severity::Medium } else { Severity::High };
-        let (title, detail) = (
-            format!("{} is not mounted", words::name(&entry.point)),
-            words::sentences([obstacle.unwrap_or_default(), cause]),
-        );
+        let title = format!("{} is not mounted", words::name(&entry.point));
+        let detail = words::sentences([obstacle.unwrap_or_default(), cause]);
         // A mount must be there before one that lies inside it.
         let rank = i32::try_from(entry.point.matches('/').count().min(9)).unwrap_or_default();
         Ok(Finding { rank, ..finding(format!("mount:{}", entry.point), severity, title, detail) })
@@ -96,7 +95,8 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
 }
 
 fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
-    let (table, point) = (MountTable::of(host)?, target_of(open));
+    let table = MountTable::of(host)?;
+    let point = target_of(open);
     let Some(entry) = missing(host, &table)?.into_iter().find(|entry| entry.point == point) else {
         return Ok(Proposal::none([format!(
             "{} is mounted now, or /etc/fstab no longer asks for it.",
@@ -107,7 +107,8 @@ fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
     if let Some(obstacle) = obstacle {
         return Ok(Proposal::none([obstacle, cause]));
     }
-    let (mount, folder) = (rights::command(host, &User::Root, &["mount", point]), format!("{point}/"));
+    let mount = rights::command(host, &User::Root, &["mount", point]);
+    let folder = format!("{point}/");
     let find = rights::command(host, &User::Root, &["find", &folder, "-xdev", "-type", "f", "-size", "+0"])?;
     let (mount, find) = match (mount?, find) {
         (Ok(mount), Ok(find)) => (mount, find),

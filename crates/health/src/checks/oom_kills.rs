@@ -36,7 +36,8 @@ fn owner_of(cgroup: &str) -> Option<String> {
 }
 
 fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
-    let (answer, about) = (host.ask("oom_kills", &[])?, host.about()?);
+    let answer = host.ask("oom_kills", &[])?;
+    let about = host.about()?;
     if !answer.passed() {
         let counted = answer
             .number("kills")
@@ -61,7 +62,8 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let kills: Vec<_> =
         answer.text.lines().filter_map(read).filter(|kill| kill.seconds_ago < NEWS_HOURS * 3600).collect();
     let Some(last) = kills.last() else { return Ok(()) };
-    let (process, when) = (words::name(last.process), host.when(about.time.saturating_sub(last.seconds_ago))?);
+    let process = words::name(last.process);
+    let when = host.when(about.time.saturating_sub(last.seconds_ago))?;
     let size = last.kb.map(|kb| format!(" while it was using {}", words::size(kb))).unwrap_or_default();
     // Since Linux 5.0, a line before each kill names the process's cgroup, and the one whose limit was reached.
     let context = answer.text.lines().rfind(|line| line.contains(&format!(",pid={},", last.pid))).unwrap_or_default();

@@ -22,7 +22,8 @@ pub const CHECK: Check = Check {
 const LIMIT_PERCENT: u64 = 80;
 
 fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
-    let (answer, has_systemd) = (host.ask("descriptor_use", &[])?, host.about()?.has_systemd);
+    let answer = host.ask("descriptor_use", &[])?;
+    let has_systemd = host.about()?.has_systemd;
     match answer.status {
         Status::Passed => {}
         Status::NotAllowed => {
@@ -44,7 +45,8 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
             Some(process)
         };
         let (Some(service), Ok(limit)) = (service, limit.parse::<u64>()) else { continue };
-        let (key, service) = (format!("files:{service}"), words::name(service));
+        let key = format!("files:{service}");
+        let service = words::name(service);
         let Ok(count) = count.parse::<u64>() else {
             let why = "they may be near their limit, and counting them takes the right to run `ls` with sudo";
             findings.push(unchecked(key, &format!("the open files of {service}"), why));

@@ -122,7 +122,8 @@ fn redundancy(members: &str, disks: u64) -> u64 {
 }
 
 fn array_finding(name: &str, members: &str, details: &str) -> Option<Finding> {
-    let (key, shown) = (format!("raid:{name}"), words::name(name));
+    let key = format!("raid:{name}");
+    let shown = words::name(name);
     // The container of a firmware RAID set is always inactive. Its arrays name it by a path.
     if members.starts_with("inactive") && !pattern!(r"external:[a-z]").is_match(details) {
         let detail =
@@ -130,7 +131,8 @@ fn array_finding(name: &str, members: &str, details: &str) -> Option<Finding> {
         return Some(finding(key, Severity::High, format!("The RAID array {shown} is inactive"), detail.into()));
     }
     let counts = pattern!(r"\[(\d+)/(\d+)\]").captures(details)?;
-    let (wanted, working) = (counts[1].parse::<u64>().ok()?, counts[2].parse::<u64>().ok()?);
+    let wanted = counts[1].parse::<u64>().ok()?;
+    let working = counts[2].parse::<u64>().ok()?;
     let failed =
         words::and(pattern!(r"(\S+)\[\d+\](?:\(W\))?\(F\)").captures_iter(members).map(|disk| words::name(&disk[1])));
     if working >= wanted && failed.is_empty() {

@@ -47,7 +47,8 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
 }
 
 fn mount_finding(host: &Host, table: &MountTable, mount: &Mount) -> Result<Option<Finding>> {
-    let (key, point) = (format!("readonly:{}", mount.point), words::name(&mount.point));
+    let key = format!("readonly:{}", mount.point);
+    let point = words::name(&mount.point);
     let errors = errors_of(host, mount)?.filter(|_| !table.is_read_only_by_design(mount));
     let is_flagged = table.has_gone_read_only(mount);
     if !is_flagged && errors.is_none() {
@@ -62,7 +63,8 @@ fn mount_finding(host: &Host, table: &MountTable, mount: &Mount) -> Result<Optio
     // Some kernels, such as Debian 12's, stop all writes to a damaged ext4 and still list it as `rw`. Only the log tells.
     let is_stopped = log.iter().any(|line| line.contains("Remounting filesystem read-only"));
     if let Some(errors) = errors.filter(|_| !is_flagged && !is_stopped) {
-        let (count, when) = (words::count(errors.count, "error"), host.when(errors.last_time)?);
+        let count = words::count(errors.count, "error");
+        let when = host.when(errors.last_time)?;
         let counted = format!("It has met {count} since its last fsck, most recently {when}.");
         let title = format!("The filesystem at {point} has errors");
         return Ok(Some(finding(key, Severity::Medium, title, words::sentences([&said, &counted, NO_FIX]))));

@@ -34,7 +34,8 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     };
     let describe = |key: String, who: &str, (count, limit): (u64, u64), setting: &str, cause: String| {
         let percent = words::percent(count, limit);
-        let (count, limit) = (words::number(count), words::number(limit));
+        let count = words::number(count);
+        let limit = words::number(limit);
         let numbers =
             format!("{who} has {count} of the {limit} that {setting} allows, and can start none beyond that.");
         let title = format!("{who} has used {percent}% of its limit of processes and threads");
@@ -70,8 +71,9 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
         return Ok(());
     };
     for unit in units.all.iter().filter(|unit| unit.is_active()) {
-        let (key, count, limit) =
-            (format!("tasks:{}", unit.name()), unit.number("TasksCurrent"), unit.number("TasksMax"));
+        let key = format!("tasks:{}", unit.name());
+        let count = unit.number("TasksCurrent");
+        let limit = unit.number("TasksMax");
         // Old versions of systemd write "not counted" as the largest number.
         if count < u64::MAX && is_over(&key, count, limit) {
             findings.push(describe(key, unit.name(), (count, limit), "its unit's TasksMax", String::new()));

@@ -38,7 +38,8 @@ pub fn choose(host: &Host, path: &str, owner: u32, change: Change) -> Result<All
     let reader = if access.reads_folder { User::Own } else { User::Root };
     let actor = |user, must_not_follow| Ok(Ok(Actor { user, reader: reader.clone(), must_not_follow }));
 
-    let (usual, about) = (Trusted::usual(host, &access.folders)?, host.about()?);
+    let usual = Trusted::usual(host, &access.folders)?;
+    let about = host.about()?;
     if is_safe(&usual, change) {
         let is_able =
             if change == Change::Empty { access.writes_file } else { access.writes_folder && owner == about.uid };

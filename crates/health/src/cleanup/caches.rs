@@ -68,7 +68,8 @@ pub fn journal(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
 
 fn vacuum(cleanup: &Cleanup, folder: &str, files: &[File], kb: u64, amount: u64) -> Result<Allowed<Action>> {
     // A size of 0 would mean no limit.
-    let (host, keep_mb) = (cleanup.host, (kb.saturating_sub(amount) / 1024).max(1));
+    let host = cleanup.host;
+    let keep_mb = (kb.saturating_sub(amount) / 1024).max(1);
     let command = allowed!(rights::command(
         host,
         &User::Root,

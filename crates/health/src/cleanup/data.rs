@@ -34,7 +34,8 @@ const DATA_SIGNATURES: [&[u8]; 13] = [
 
 /// Whether a file's path marks it as data. `log_folder` is the part of the path that is known to be a folder of logs.
 pub fn has_a_path_of_data(path: &str, log_folder: Option<&str>) -> bool {
-    let (path, log_folder) = (path.to_lowercase(), log_folder.map(str::to_lowercase));
+    let path = path.to_lowercase();
+    let log_folder = log_folder.map(str::to_lowercase);
     // Databases and queues call their data "logs", and audit trails are not the bot's to drop.
     let is_data_anywhere = pattern!(
         r"/(journal|auditd?|sudo-io|pg_wal|pg_xlog|pg_xact|wal|binlogs?|commitlogs?|translog|redo|#innodb_redo|oradata|kafka-logs|\.git)/"

@@ -125,7 +125,8 @@ pub struct DeletedFile<'a> {
 
 impl DeletedFile<'_> {
     pub fn in_words(&self) -> String {
-        let (path, process) = (words::name(self.former_path), words::name(self.descriptor.process));
+        let path = words::name(self.former_path);
+        let process = words::name(self.descriptor.process);
         format!("{path} was deleted, but {process} still has it open, and it holds {}", words::size(self.file.kb))
     }
 }
@@ -144,7 +145,8 @@ impl<'a> Descriptor<'a> {
     fn of(host: &Host<'a>, path: &str) -> Result<Option<Self>> {
         let answer = host.ask("descriptor", &[path])?;
         let read = || {
-            let (process, link) = (answer.field("process")?, answer.field("link")?);
+            let process = answer.field("process")?;
+            let link = answer.field("link")?;
             Some(Self { process, uid: answer.number("uid")?, link, is_readable: answer.has_line("readable=yes") })
         };
         Ok(read().filter(|_| answer.passed()))

@@ -88,9 +88,11 @@ impl LogName {
 
 /// The logs among the files that were found, largest first.
 pub fn among<'a>(cleanup: &Cleanup<'a>) -> Result<Vec<Log<'a>>> {
-    let (now, mut logs) = (cleanup.host.about()?.time, Vec::new());
+    let now = cleanup.host.about()?.time;
+    let mut logs = Vec::new();
     for file in cleanup.listing.files.iter().filter(|file| !file.is_folder) {
-        let (shown, is_large) = (|| words::name(file.path), file.kb >= cleanup.goal.needed() / 2 && file.kb >= 1024);
+        let shown = || words::name(file.path);
+        let is_large = file.kb >= cleanup.goal.needed() / 2 && file.kb >= 1024;
         let obstacle = match LogName::of(file.path, &cleanup.log_dirs) {
             None if file.name().contains(".journal") => continue,
             None if !file.name().contains(".log") && log_folder(file.path).is_none() => continue,
@@ -126,7 +128,8 @@ impl Log<'_> {
     /// Looks at the file and its neighbours, and fails if they say that it is no log after all.
     /// It gives the sample, except of a compressed log, which is judged by its name and place.
     pub fn confirm(&self, cleanup: &Cleanup) -> Result<Allowed<Option<Sample>>> {
-        let (host, path) = (cleanup.host, self.file.path);
+        let host = cleanup.host;
+        let path = self.file.path;
         let is_empty = self.name.stage == Stage::Compressed || self.file.bytes == 0;
         let sample = (!is_empty).then(|| Sample::of(host, path)).transpose();
         let neighbours = data::is_no_database(host, self.file.folder(), self.name.is_in_log_folder)?;
@@ -232,7 +235,8 @@ impl Compression {
 /// The `gzip` command. If the log has a compressed copy already, the new one gets the time in its name.
 fn gzip(cleanup: &Cleanup, actor: &Actor, file: &File, options: &[&str]) -> Result<Allowed<String>> {
     let now = chrono::DateTime::from_timestamp(cleanup.host.about()?.time, 0).unwrap_or_default();
-    let (taken, suffix) = (format!("{}.gz", file.path), now.format("-%Y%m%d-%H%M%S.gz").to_string());
+    let taken = format!("{}.gz", file.path);
+    let suffix = now.format("-%Y%m%d-%H%M%S.gz").to_string();
     let naming: &[&str] = match cleanup.listing.files.iter().any(|other| other.path == taken) {
         false => &[],
         true if cleanup.host.about()?.has_gnu_tools => &["-S", &suffix],
@@ -242,7 +246,8 @@ fn gzip(cleanup: &Cleanup, actor: &Actor, file: &File, options: &[&str]) -> Resu
 }
 
 pub fn compress_rotated(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
-    let (host, mut compression) = (cleanup.host, Compression { room: cleanup.goal.room, bytes: 0 });
+    let host = cleanup.host;
+    let mut compression = Compression { room: cleanup.goal.room, bytes: 0 };
     let parts = largest(cleanup, (Stage::Rotated, MOST_COMPRESSED), amount, |&Log { file, .. }, sample| {
         let Some(frees) = compression.frees(&file, &sample) else { return Ok(Ok(None)) };
         let actor = allowed!(actor::choose(host, file.path, file.uid, Change::Replace));
@@ -255,7 +260,8 @@ pub fn compress_rotated(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>
 }
 
 pub fn compress_live(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
-    let (host, mut compression) = (cleanup.host, Compression { room: cleanup.goal.room, bytes: 0 });
+    let host = cleanup.host;
+    let mut compression = Compression { room: cleanup.goal.room, bytes: 0 };
     let parts = largest(cleanup, (Stage::Live, MOST_COMPRESSED), amount, |log, sample| {
         let file = log.file;
         let Some(frees) = compression.frees(&file, &sample) else { return Ok(Ok(None)) };
@@ -277,7 +283,8 @@ pub fn compress_live(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
 
 pub fn empty_live(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
     let parts = largest(cleanup, (Stage::Live, MOST_TRUNCATED), amount, |log, _| {
-        let (host, file) = (cleanup.host, log.file);
+        let host = cleanup.host;
+        let file = log.file;
         let actor = allowed!(actor::choose(host, file.path, file.uid, Change::Empty));
         let commands = vec![allowed!(actor.emptying(host, file.path))];
         Ok(Ok(Some(Part {
@@ -305,8 +312,11 @@ pub fn empty_deleted(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
 }
 
 fn emptying_of_deleted(cleanup: &Cleanup, deleted: &super::DeletedFile) -> Result<Allowed<Action>> {
-    let (host, descriptor, path) = (cleanup.host, &deleted.descriptor, deleted.file.path);
-    let (process, name) = (words::name(descriptor.process), words::file_name(deleted.former_path));
+    let host = cleanup.host;
+    let descriptor = &deleted.descriptor;
+    let path = deleted.file.path;
+    let process = words::name(descriptor.process);
+    let name = words::file_name(deleted.former_path);
     let not_a_log =
         || Ok(Err(format!("What {process} holds open is not plainly a log. Restarting {process} would free it.")));
     let log = LogName::of(deleted.former_path, &cleanup.log_dirs).filter(|_| words::is_showable(descriptor.link));

@@ -124,7 +124,8 @@ impl Cleanup<'_> {
 
     /// The actions of the sources up to this one: that source alone if it is enough, or else as many as it takes.
     fn actions_up_to(&self, last: usize) -> Result<Vec<Action>> {
-        let (needed, wanted) = (self.goal.needed(), self.goal.wanted());
+        let needed = self.goal.needed();
+        let wanted = self.goal.wanted();
         match self.action(SOURCES[last], wanted)? {
             None => return Ok(Vec::new()),
             Some(alone) if alone.frees >= needed => return Ok(vec![alone]),
@@ -147,7 +148,8 @@ impl Cleanup<'_> {
     }
 
     fn fix(&self, cause: &str, actions: Vec<Action>) -> Fix {
-        let (frees, goal) = (total(&actions), self.goal);
+        let frees = total(&actions);
+        let goal = self.goal;
         let titles =
             actions.iter().enumerate().map(|(position, action)| match (position, action.title.split_at_checked(1)) {
                 (1.., Some((first, rest))) => first.to_lowercase() + rest,

@@ -147,8 +147,10 @@ fn delete_oldest(
     let mut files: Vec<_> = deletions.iter().flat_map(|deletion| &deletion.files).collect();
     files.sort_by_cached_key(|file| age(file));
     let (Some(first), Some(last)) = (files.first(), files.last()) else { return Ok(None) };
-    let (count, kept) = (words::count(files.len() as u64, noun), (oldest.len() - files.len()) as u64);
-    let (from, to) = (cleanup.host.day(first.modified), cleanup.host.day(last.modified));
+    let count = words::count(files.len() as u64, noun);
+    let kept = (oldest.len() - files.len()) as u64;
+    let from = cleanup.host.day(first.modified);
+    let to = cleanup.host.day(last.modified);
     let days = if from == to { format!("of {from}") } else { format!("from {from} to {to}") };
     Ok(Some(Action {
         rule,
@@ -247,7 +249,8 @@ fn of_one<'a>(
 /// A pattern for `find -name` that fits all of these names: what they begin and end with, around a `*`.
 fn shared_pattern(names: &[&str]) -> String {
     let names: Vec<Vec<char>> = names.iter().map(|name| name.chars().collect()).collect();
-    let (first, shortest) = (&names[0], names.iter().map(Vec::len).min().unwrap_or(0));
+    let first = &names[0];
+    let shortest = names.iter().map(Vec::len).min().unwrap_or(0);
     let start = (0..shortest).take_while(|at| names.iter().all(|name| name[*at] == first[*at])).count();
     let is_shared = |back: &usize| names.iter().all(|name| name[name.len() - back] == first[first.len() - back]);
     let end = (1..=shortest - start).take_while(is_shared).count();

@@ -23,7 +23,8 @@ pub fn old_sessions(cleanup: &Cleanup, _amount: u64) -> Result<Option<Action>> {
 }
 
 fn sessions_in(cleanup: &Cleanup, folder: &str, owner: u32) -> Result<Allowed<Action>> {
-    let (host, cutoff) = (cleanup.host, cleanup.days_ago(SESSION_DAYS)?);
+    let host = cleanup.host;
+    let cutoff = cleanup.days_ago(SESSION_DAYS)?;
     let actor = allowed!(actor::choose(host, &format!("{folder}/sess_"), owner, Change::Replace));
     // PHP can spread its sessions over subfolders, which only GNU's find can enter safely.
     let depth: &[&str] = if host.about()?.has_gnu_tools { &["-xdev"] } else { &["-maxdepth", "1"] };

@@ -54,7 +54,8 @@ pub fn old_files(cleanup: &Cleanup, path: &str, amount: u64) -> Result<Option<Ac
     if !cleanup.goal.usual_places.contains(&path) {
         return Ok(None);
     }
-    let (host, measure) = (cleanup.host, cleanup.goal.measure);
+    let host = cleanup.host;
+    let measure = cleanup.goal.measure;
     let folder = Folder { cleanup, path, cutoff: cleanup.days_ago(DAYS)? };
     // Without root, it cannot be known whether another user's process has a file open.
     let Ok(find) = folder.all_but(&BTreeSet::new())?.command(host, &User::Root)? else { return Ok(None) };
@@ -111,7 +112,8 @@ impl Folder<'_> {
             Ok((data::begins_like_data(host, entry.largest_path)?, holder?))
         }));
         let signs = allowed!(data::named_like(host, 100, &format!("{DATABASE_FILES} {DATA_NAMES}"), &[path]));
-        let (in_use, looks) = (in_use?, looks?);
+        let in_use = in_use?;
+        let looks = looks?;
         if !in_use.passed() {
             return Ok(Err(format!(
                 "The old files in {path} are left alone, as it could not be seen which are in use."
@@ -138,7 +140,8 @@ impl Folder<'_> {
 
     fn clear(&self, entries: &[&Entry]) -> Result<Allowed<Action>> {
         let paths: Vec<_> = entries.iter().map(|entry| format!("{}/{}", self.path, entry.name)).collect();
-        let (host, places) = (self.cleanup.host, words::and(&paths));
+        let host = self.cleanup.host;
+        let places = words::and(&paths);
         let selection = self.selection(&paths.iter().map(String::as_str).collect::<Vec<_>>(), &[])?;
         let (selection, user) = match (host.about()?.has_gnu_tools, entries[0].largest_uid) {
             (true, _) => (selection, User::Root),
@@ -156,8 +159,8 @@ impl Folder<'_> {
 
     fn clear_all_but(&self, protected: &BTreeSet<String>) -> Result<Allowed<Action>> {
         let starts = NEVER_TOUCHED.into_iter().chain(protected.iter().map(String::as_str));
-        let (inside, others) =
-            (links_to([format!("{}/", self.path)]), links_to(starts.map(|start| format!("{}/{start}", self.path))));
+        let inside = links_to([format!("{}/", self.path)]);
+        let others = links_to(starts.map(|start| format!("{}/{start}", self.path)));
         self.action(&self.all_but(protected)?, &User::Root, self.path, &format!("grep -F{inside} | grep -qvF{others}"))
     }
 
@@ -175,7 +178,8 @@ impl Folder<'_> {
             )
         });
         let unused = format!("By their dates, nothing has used these files for {DAYS} days.");
-        let (count, day) = (words::count(pinned.count, "file"), host.day(self.cutoff.saturating_add(86_400)));
+        let count = words::count(pinned.count, "file");
+        let day = host.day(self.cutoff.saturating_add(86_400));
         Ok(Ok(Action {
             rule: "temporary-files",
             title: format!("Delete old temporary files in {}", self.path),

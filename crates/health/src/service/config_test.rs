@@ -24,7 +24,8 @@ fn test_for(service: &str) -> Option<(&'static str, Vec<String>, &'static [&'sta
         Some(("root", command.split(' ').map(str::to_owned).collect(), options))
     };
     if let Some(cluster) = pattern!(r"^postgresql@([0-9.]+)-([A-Za-z0-9_]+)$").captures(service) {
-        let (version, name) = (&cluster[1], &cluster[2]);
+        let version = &cluster[1];
+        let name = &cluster[2];
         let command = format!("/usr/lib/postgresql/{version}/bin/postgres -C port -D /etc/postgresql/{version}/{name}");
         return plain(&command, &[]).map(|(_, command, options)| ("postgres", command, options));
     }

@@ -45,7 +45,8 @@ impl Script<'_> {
 
     /// `status` exits as the Linux Standard Base says: 0 if the service runs, 1 or 2 if it has died, and 3 if it is stopped.
     pub fn state(self, host: &Host) -> Result<State> {
-        let (answer, path) = (host.answer(self.probe())?, self.path());
+        let answer = host.answer(self.probe())?;
+        let path = self.path();
         Ok(match answer.status {
             Status::Passed => State::Up,
             Status::Failed(3) if answer.has_line("openrc=failed") => {

@@ -20,7 +20,8 @@ pub struct Start {
 
 impl Start {
     pub fn of_unit(host: &Host, units: &Units, unit: &Unit, diagnosis: &Diagnosis) -> Result<Allowed<Self>> {
-        let (name, word) = (unit.name(), shell_word(unit.name()));
+        let name = unit.name();
+        let word = shell_word(unit.name());
         let reset = diagnosis.may_be_at_start_limit.then(|| systemctl(host, "reset-failed", name)).transpose();
         let start = allowed!(systemctl(host, "start", name));
         // Without the right to reset it, a start may still work once the limit's interval has passed.

@@ -40,7 +40,8 @@ pub struct Harness<'a> {
 
 impl<'a> Harness<'a> {
     pub fn among(keys: &Keys<'a>) -> Self {
-        let (provider, model) = (keys.get("provider"), keys.get("model").and_then(Field::text));
+        let provider = keys.get("provider");
+        let model = keys.get("model").and_then(Field::text);
         Self { provider, model, fallback: keys.get("fallback"), flags: keys.rest() }
     }
 
@@ -58,9 +59,11 @@ impl<'a> Harness<'a> {
 impl<'a> Translator<'a> {
     pub fn agent(&mut self, step: &Step<'a>, with: Field<'a>, scope: &Scope<'a>) -> Option<Map> {
         let keys = with.keys("the `with` of a `harness.run`", Unknown::Matters)?;
-        let (prompt, stdin) = (keys.require("prompt"), keys.get("stdin"));
+        let prompt = keys.require("prompt");
+        let stdin = keys.get("stdin");
         let harness = Harness::among(&keys).over(&self.harness);
-        let (at, written) = (prompt?, prompt?.words()?);
+        let at = prompt?;
+        let written = prompt?.words()?;
         let mut prompt = self.fill(at, scope)?;
         let paragraph = |prompt: Value, words: String| {
             let gap = if prompt.template().ends_with('\n') { "\n" } else { "\n\n" };

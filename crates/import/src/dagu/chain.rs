@@ -56,7 +56,8 @@ pub struct Ids(BTreeSet<String>);
 impl Ids {
     /// `wanted`, with a number if it is taken.
     pub fn fresh(&mut self, wanted: &str) -> String {
-        let (mut id, mut number) = (wanted.to_owned(), 1);
+        let mut id = wanted.to_owned();
+        let mut number = 1;
         while !self.0.insert(id.clone()) {
             number += 1;
             id = format!("{wanted}_{number}");

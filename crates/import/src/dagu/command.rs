@@ -160,7 +160,8 @@ impl<'s, 'a> Command<'s, 'a> {
 
 /// `text` in double quotes, where only its references expand and, if it `runs_commands`, its substitutions.
 pub fn word(text: &str, runs_commands: bool) -> String {
-    let (mut word, mut rest) = (String::from('"'), text);
+    let mut word = String::from('"');
+    let mut rest = text;
     while let Some(c) = rest.chars().next() {
         let mut length = c.len_utf8();
         if let Some((whole, command)) = substitution(rest).filter(|_| runs_commands) {
@@ -182,7 +183,9 @@ pub fn substitution(text: &str) -> Option<(usize, &str)> {
     if let Some(rest) = text.strip_prefix('`') {
         return rest.split_once('`').map(|(command, _)| (command.len() + 2, command));
     }
-    let (rest, mut depth, mut quote) = (text.strip_prefix("$(")?, 1, None);
+    let rest = text.strip_prefix("$(")?;
+    let mut depth = 1;
+    let mut quote = None;
     let end = rest.find(|c| {
         match (c, quote) {
             ('\'' | '"', None) => quote = Some(c),

@@ -24,7 +24,8 @@ pub struct Placed {
 impl<'a> Translator<'a> {
     /// `start` is what a step waits for if it waits for no other.
     pub fn place(&mut self, at: usize, root: &Scope<'a>, start: &[String]) -> Vec<Link> {
-        let (graph, mut chain) = (self.graph, Chain::default());
+        let graph = self.graph;
+        let mut chain = Chain::default();
         let step = &graph.steps[at];
         chain.needs = graph.needs[at].iter().flat_map(|need| self.placed[*need].end.clone()).collect();
         if graph.needs[at].is_empty() {
@@ -60,8 +61,10 @@ impl<'a> Translator<'a> {
 
     /// What must hold of one step that `at` waits for.
     fn guards(&self, at: usize, need: usize) -> Vec<String> {
-        let (graph, mut guards) = (self.graph, Vec::new());
-        let (needed, placed) = (&graph.steps[need], &self.placed[need]);
+        let graph = self.graph;
+        let mut guards = Vec::new();
+        let needed = &graph.steps[need];
+        let placed = &self.placed[need];
         if placed.may_be_skipped && !needed.continue_on.skipped {
             guards.push(format!("not {}.skipped", result(&needed.id)));
         }

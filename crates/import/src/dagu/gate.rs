@@ -21,7 +21,8 @@ impl<'a> Translator<'a> {
         chain: &mut Chain,
     ) -> Option<()> {
         let graph = self.graph;
-        let (step, gate) = (&graph.steps[at], graph.steps[at].gate.as_ref()?);
+        let step = &graph.steps[at];
+        let gate = graph.steps[at].gate.as_ref()?;
         let is_human = matches!(step.action, Action::Human);
         self.waiting(step, scope, chain);
         if chain.links.is_empty() && graph.rewinds.contains(&Some(at)) {

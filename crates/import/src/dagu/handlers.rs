@@ -45,7 +45,8 @@ impl<'a> Handlers<'a> {
 
 impl<'a> Translator<'a> {
     fn handler(&mut self, step: &'a Step<'a>, status: Value, outer: &mut Scope<'a>, chain: &mut Chain) {
-        let (mut scope, guards) = (outer.clone(), chain.guards.clone());
+        let mut scope = outer.clone();
+        let guards = chain.guards.clone();
         scope.variables.set("DAG_RUN_STATUS", status);
         self.prepare(step, &mut scope, chain);
         self.task(step, [&scope, &scope], None, chain);
@@ -81,7 +82,8 @@ impl<'a> Translator<'a> {
     /// The `wait` handler, before the gate of `step`.
     pub fn waiting(&mut self, step: &Step<'a>, scope: &Scope<'a>, chain: &mut Chain) {
         let Some(handler) = self.handlers.on("wait") else { return };
-        let (mut scope, guards) = (scope.clone(), chain.guards.clone());
+        let mut scope = scope.clone();
+        let guards = chain.guards.clone();
         scope.variables.set("DAG_WAITING_STEPS", Value::text(step.name()));
         scope.variables.set("DAG_RUN_STATUS", Value::text("waiting"));
         self.prepare(handler, &mut scope, chain);

@@ -120,13 +120,16 @@ pub(crate) fn translate(root: Field, source: &Source, options: &Options) -> Opti
 
 impl<'a> Translator<'a> {
     fn manifest(&mut self, root: &Keys<'a>, source: &Source) -> Map {
-        let (graph, mut scope, mut opening) = (self.graph, Scope::default(), Chain::default());
+        let graph = self.graph;
+        let mut scope = Scope::default();
+        let mut opening = Chain::default();
         root::pass_over_labels(root);
         let mut params = root.get("params").map(|field| params::read(field, source)).unwrap_or_default();
         self.set_up(root, &mut params, &mut scope, &mut opening);
         self.set_folder(root.get("working_dir"), source, &scope);
         let aborted = self.open(&Condition::list(root.get("preconditions")), &mut scope, &mut opening);
-        let (start, mut links) = (opening.end(), opening.links);
+        let start = opening.end();
+        let mut links = opening.links;
         for at in &graph.order {
             links.extend(self.place(*at, &scope, &start));
         }

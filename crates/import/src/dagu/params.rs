@@ -26,7 +26,8 @@ pub struct Param {
 
 impl Param {
     pub fn text(name: &str, default: Option<&str>) -> Self {
-        let (keys, default) = (Map::short().with("type", "string"), default.map(Yaml::from));
+        let keys = Map::short().with("type", "string");
+        let default = default.map(Yaml::from);
         Self {
             name: name.into(),
             is_text: true,
@@ -217,7 +218,9 @@ fn words(item: Field, is_in_list: bool) -> Option<Vec<String>> {
         item.warn("single quotes do not group a param's words, and are part of its value", "Use double quotes.");
     }
     // Only double quotes group, and nothing starts a comment.
-    let (mut words, mut is_quoted, mut chars) = (vec![None::<String>], false, text.chars().peekable());
+    let mut words = vec![None::<String>];
+    let mut is_quoted = false;
+    let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         if c.is_whitespace() && !is_quoted {
             words.push(None);
@@ -265,7 +268,8 @@ fn with_values(field: Field, source: &Source) -> Option<Vec<Param>> {
 }
 
 fn schema_file(named: Field, source: &Source) -> Option<Vec<Param>> {
-    let (name, help) = (named.text()?, "Put the schema beside the workflow, or write it in `params`.");
+    let name = named.text()?;
+    let help = "Put the schema beside the workflow, or write it in `params`.";
     let text =
         (source.neighbour)(name).map_err(|why| named.refuse(format!("cannot read `{name}`: {why}"), help)).ok()?;
     let notes = Notes::new(Path::new(name), &text);

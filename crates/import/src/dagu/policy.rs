@@ -105,7 +105,9 @@ impl<'a> Condition<'a> {
     }
 
     fn among(keys: &Keys<'a>) -> Option<Self> {
-        let (condition, eval, expected) = (keys.get("condition"), keys.get("eval"), keys.get("expected"));
+        let condition = keys.get("condition");
+        let eval = keys.get("eval");
+        let expected = keys.get("expected");
         let is_negated = flag(keys, "negate");
         match (condition, eval, expected) {
             (Some(_), Some(eval), _) => eval.refuse("this has both `condition` and `eval`", "Keep one."),
@@ -162,7 +164,8 @@ impl Retry {
         let keys = field.keys("`retry_policy`", Unknown::Matters)?;
         let limit = keys.require("limit").and_then(|limit| within(limit, 0, 100));
         keys.require("interval_sec");
-        let (pause, mut exit_codes) = (Pause::among(&keys), exit_codes(&keys));
+        let pause = Pause::among(&keys);
+        let mut exit_codes = exit_codes(&keys);
         keys.finish();
         // Success is never tried again, so a list of only 0 leaves nothing that is.
         let limit = limit.filter(|limit| *limit > 0 && exit_codes != [0])?;
@@ -197,7 +200,9 @@ impl<'a> Repeat<'a> {
     pub fn read(at: Field<'a>) -> Option<Self> {
         let keys = at.keys("`repeat_policy`", Unknown::Matters)?;
         let mode = keys.require("repeat").and_then(|mode| mode.one_of(&["while", "until", "true", "false"]));
-        let (condition, exit_codes, pause) = (Condition::among(&keys), exit_codes(&keys), Pause::among(&keys));
+        let condition = Condition::among(&keys);
+        let exit_codes = exit_codes(&keys);
+        let pause = Pause::among(&keys);
         let limit = keys.get("limit").and_then(|limit| within(limit, 0, 1_000_000)).filter(|limit| *limit > 0);
         // Reaching the limit is never success here, whatever this says.
         keys.get("on_limit").and_then(Field::words);

@@ -77,7 +77,8 @@ impl<'a> Translator<'a> {
     }
 
     fn set_variable(&mut self, name: &str, at: Field<'a>, scope: &mut Scope<'a>, chain: &mut Chain) -> Option<()> {
-        let (name, at) = (params::variable(name, at)?, Field { key: "env", ..at });
+        let name = params::variable(name, at)?;
+        let at = Field { key: "env", ..at };
         let value = match self.printer(at, scope)? {
             None => self.fill(at, scope)?,
             Some(keys) => {

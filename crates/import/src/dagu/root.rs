@@ -88,7 +88,8 @@ fn longest(step: &Step) -> f64 {
 impl Translator<'_> {
     /// Dagu has no budgets and no brakes, so these are set out of the way.
     pub fn limits(&self, root: &Keys<'_>) -> Map {
-        let (steps, notes) = (&self.graph.steps, root.whole.notes);
+        let steps = &self.graph.steps;
+        let notes = root.whole.notes;
         let repeats = || steps.iter().enumerate().filter_map(|(at, step)| Some((at, step.task.repeat.as_ref()?)));
         let passes = |at| 1 + 100 * self.graph.redone_by(at).count() as u64;
         let rounds: u64 = repeats().map(|(at, repeat)| repeat.rounds() * passes(at)).sum();

@@ -34,7 +34,8 @@ impl<'a> Translator<'a> {
     /// `artifact` is the one that the engine keeps. Any other is written by the shell.
     pub fn run(&mut self, step: &Step<'a>, at: Field<'a>, scope: &Scope<'a>, artifact: Option<&str>) -> Option<Map> {
         let interpreter = self.interpreter(step, &code_of(at, false)?)?;
-        let (written, mut command) = (code_of(at, interpreter.stops)?, Command::new(scope));
+        let written = code_of(at, interpreter.stops)?;
+        let mut command = Command::new(scope);
         command.enter_folder(self)?;
         if written.trim_start().starts_with("./") && self.folder.is_none() && command.setup.is_empty() {
             at.differs("With no `working_dir`, a step starts in the run's own folder, which is empty. Set one if its script is elsewhere.");
@@ -48,7 +49,8 @@ impl<'a> Translator<'a> {
 
         let stdout =
             step.task.stdout.filter(|sink| !matches!(sink, Sink::Artifact(_, path) if Some(*path) == artifact));
-        let (mut redirections, mut copies) = (String::new(), String::new());
+        let mut redirections = String::new();
+        let mut copies = String::new();
         for (stream, sink, from, back) in [("stdout", stdout, "", ""), ("stderr", step.task.stderr, "2", " >&2")] {
             let variable = format!("DAG_RUN_STEP_{}_FILE", stream.to_uppercase());
             if sink.is_none() && !self.names(step, stream) && scope.variables.get(&variable).is_none() {

@@ -175,7 +175,8 @@ impl<'a> Translator<'a> {
 
     /// Text that no shell reads, such as a prompt.
     pub fn fill(&self, at: Field, scope: &Scope) -> Option<Value> {
-        let (mut value, mut rest) = (Value::default(), at.text()?);
+        let mut value = Value::default();
+        let mut rest = at.text()?;
         while let Some(dollar) = rest.find('$') {
             let (before, from) = rest.split_at(dollar);
             let reference = Reference::starting(from).filter(|_| !before.ends_with('\\'));

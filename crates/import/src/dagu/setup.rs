@@ -83,7 +83,8 @@ impl<'a> Translator<'a> {
         scope: &mut Scope<'a>,
         chain: &mut Chain,
     ) -> Option<()> {
-        let (eval, given) = (eval?, member("params", &param.name));
+        let eval = eval?;
+        let given = member("params", &param.name);
         let keys = match self.printer(eval, scope)? {
             Some(keys) => keys,
             None => self.echo(self.fill(eval, scope)?, scope),

@@ -122,7 +122,8 @@ impl<'a> Step<'a> {
             }
             "router.route" => {
                 let with = keys.require("with")?.keys("the `with` of a router", Unknown::Matters)?;
-                let (value, routes) = (with.require("value"), with.require("routes").and_then(Field::entries));
+                let value = with.require("value");
+                let routes = with.require("routes").and_then(Field::entries);
                 with.finish();
                 let route = |route: Field<'a>| Some((Wanted::read(route.key, route)?, route.one_or_many()));
                 Some(Action::Router { value: value?, routes: routes?.into_iter().filter_map(route).collect() })
@@ -225,7 +226,8 @@ impl<'a> Gate<'a> {
         let input = |name: Field| Some(Param::text(params::variable(name.words()?, name)?, None));
         let mut form: Vec<_> = keys.get("input").into_iter().flat_map(Field::one_or_many).filter_map(input).collect();
         params::require(&mut form, keys.get("required"));
-        let (prompt, rewind_to) = (keys.get("prompt"), keys.get("rewind_to"));
+        let prompt = keys.get("prompt");
+        let rewind_to = keys.get("rewind_to");
         keys.finish();
         Some(Self { at, prompt, artifacts: Vec::new(), feedback: form.clone(), form, rewind_to })
     }

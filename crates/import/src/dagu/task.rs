@@ -111,7 +111,8 @@ impl<'a> Translator<'a> {
         artifact: Option<&str>,
         chain: &mut Chain,
     ) -> Option<()> {
-        let (mine, mut body) = (result(&step.id), Chain::default());
+        let mine = result(&step.id);
+        let mut body = Chain::default();
         if repeat.pause.seconds > 0 {
             body.add_if(&self.ids.fresh(&format!("{}_pause", step.id)), Some("round > 1".into()), pause(&repeat.pause));
         }

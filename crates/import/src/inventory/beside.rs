@@ -40,7 +40,8 @@ fn vars_in(file: &str, text: &str, notes: &Notes) -> Result<Vars, String> {
         return Ok(Vars::new());
     }
     let mut problems = Problems::new(Path::new(file), &tree::without_tags(text));
-    let (root, text) = (yaml::parse(&mut problems), problems.text());
+    let root = yaml::parse(&mut problems);
+    let text = problems.text();
     if let Some(first) = problems.in_line_order().first() {
         return Err(format!("line {}: {}", first.line.unwrap_or(1), first.message));
     }

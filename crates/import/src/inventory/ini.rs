@@ -28,12 +28,14 @@ enum Section {
 
 pub(super) fn read(notes: &Notes, inventory: &mut Inventory) {
     let source = notes.text();
-    let (mut group, mut section) = (UNGROUPED, Section::Hosts);
+    let mut group = UNGROUPED;
+    let mut section = Section::Hosts;
     let mut declared = BTreeSet::from([super::ALL, UNGROUPED]);
     inventory.group(UNGROUPED, Span::default());
     let mut next = 0;
     for whole in source.split_inclusive('\n') {
-        let (line, start) = (whole.trim(), next + whole.len() - whole.trim_start().len());
+        let line = whole.trim();
+        let start = next + whole.len() - whole.trim_start().len();
         let span = Span { start, end: start + line.len() };
         next += whole.len();
         if line.is_empty() || line.starts_with(['#', ';']) {
@@ -121,7 +123,8 @@ fn python_literal(mut rest: &str) -> Option<Value> {
 }
 
 fn unquoted(quoted: &str) -> String {
-    let (mut text, mut rest) = (String::new(), quoted[1..quoted.len() - 1].chars());
+    let mut text = String::new();
+    let mut rest = quoted[1..quoted.len() - 1].chars();
     while let Some(c) = rest.next() {
         match (c == '\\').then(|| rest.next()).flatten() {
             None => text.push(c),

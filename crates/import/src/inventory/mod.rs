@@ -70,8 +70,9 @@ pub(crate) fn translate(root: Option<Field>, source: &Source, options: &Options,
 
 /// An error shows its line, unless that may hold a secret.
 fn refuse(notes: &Notes, span: Span, message: &str, help: &str) {
-    let (number, source) = (notes.line_of(span), notes.text());
-    match source.lines().nth(number - 1).is_some_and(vars::may_hold_a_secret) {
+    let number = notes.line_of(span);
+    let source = notes.text();
+    match source.lines().nth(number - 1).is_some_and(vars::may_show_a_secret) {
         true => notes.refuse_file(format!("line {number}: {message}"), help),
         false => notes.refuse(span, message, help),
     }

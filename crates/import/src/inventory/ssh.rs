@@ -103,7 +103,8 @@ fn settings(scope: &Scope) -> Vec<(String, Option<Span>)> {
 
 /// ssh's arguments as lines of its config, if each has one.
 fn options(arguments: &str) -> Option<Vec<String>> {
-    let (mut words, mut lines) = (shlex::split(arguments)?.into_iter(), Vec::new());
+    let mut words = shlex::split(arguments)?.into_iter();
+    let mut lines = Vec::new();
     while let Some(word) = words.next() {
         let (flag, joined) = word.split_at_checked(2)?;
         let mut value = || if joined.is_empty() { words.next() } else { Some(joined.to_owned()) };

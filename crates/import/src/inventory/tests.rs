@@ -123,7 +123,8 @@ pub(crate) fn mutations(text: &str, count: usize) -> impl Iterator<Item = String
     (0..count).map(move |_| {
         let mut lines: Vec<_> = text.lines().map(str::to_owned).collect();
         for _ in 0..=below(2) {
-            let (at, other) = (below(lines.len()), below(lines.len()));
+            let at = below(lines.len());
+            let other = below(lines.len());
             let place = lines[at].floor_char_boundary(below(lines[at].len() + 1));
             match below(5) {
                 0 => lines[at].clear(),

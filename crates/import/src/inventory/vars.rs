@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use loopbot_manifest::Span;
+use loopbot_model::{may_hold_a_secret, may_name_a_secret};
 use regex::Regex;
 use serde_json::Value;
 
@@ -12,14 +13,6 @@ pub(super) const PRIORITY: &str = "ansible_group_priority";
 const LONGEST_FILLED: usize = 10_000;
 const DEEPEST: usize = 4;
 
-static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
-    let anywhere = "passw|passphrase|secret|token|credential|(api|access|private|license|encryption)_?key";
-    Regex::new(&format!(r"(?i){anywhere}|(\b|_)(pass|pwd|pw|psk)(\b|_)|_key\b|\bvault_")).expect("the pattern is valid")
-});
-static SECRET_TEXT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)PRIVATE KEY-----|://[^/\s:@]*:[^/\s]+@|(passw\w*|pwd|token|secret)=|\bsshpass\b")
-        .expect("the pattern is valid")
-});
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{\s*(\w+)\s*\}\}").expect("the pattern is valid"));
 
 pub(super) type Vars = BTreeMap<String, Var>;
@@ -50,8 +43,8 @@ pub(super) fn is_encrypted(text: &str) -> bool {
     text.trim_start().starts_with("$ANSIBLE_VAULT")
 }
 
-pub(super) fn may_hold_a_secret(line: &str) -> bool {
-    SECRET_NAME.is_match(line) || SECRET_TEXT.is_match(line)
+pub(super) fn may_show_a_secret(line: &str) -> bool {
+    may_name_a_secret(line) || may_hold_a_secret(line)
 }
 
 /// One host's vars, as they would be used.
@@ -67,11 +60,11 @@ impl Scope<'_> {
     }
 
     fn filled(&self, name: &str, value: &Value, depth: usize) -> Result<Value, Unfit> {
-        if !value.is_boolean() && SECRET_NAME.is_match(name) && !name.ends_with("_file") && !name.ends_with("_path") {
+        if !value.is_boolean() && may_name_a_secret(name) && !name.ends_with("_file") && !name.ends_with("_path") {
             return Err(Unfit::Secret);
         }
         match value {
-            Value::String(text) if is_encrypted(text) || SECRET_TEXT.is_match(text) => Err(Unfit::Secret),
+            Value::String(text) if is_encrypted(text) || may_hold_a_secret(text) => Err(Unfit::Secret),
             Value::String(text) if text.contains("{{") || text.contains("{%") => self.rendered(text, depth),
             Value::Array(items) => items.iter().map(|item| self.filled("", item, depth)).collect(),
             Value::Object(all) => all.iter().map(|(key, value)| Ok((key, self.filled(key, value, depth)?))).collect(),

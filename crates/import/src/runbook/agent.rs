@@ -47,7 +47,8 @@ fn one_list(schema: &Value) -> Option<Option<&str>> {
 
 impl Writer<'_> {
     pub fn agent(&mut self, at: At) -> Vec<Out> {
-        let (book, step) = (self.book, &self.book.steps[at]);
+        let book = self.book;
+        let step = &self.book.steps[at];
         let words = "Each agent starts afresh, with its prompt and what the bot hands it. It has no shell and no web: it \
                      can only look at the loop's `hosts`, and at files under `paths` if you add them. One that needs \
                      more is told to say so, which fails its step.";

@@ -28,7 +28,8 @@ struct Comparison<'t> {
 }
 
 fn comparisons(condition: &str) -> Option<Vec<Comparison<'_>>> {
-    let (mut rest, mut all) = (condition.trim(), Vec::new());
+    let mut rest = condition.trim();
+    let mut all = Vec::new();
     loop {
         let found = COMPARISON.captures(rest)?;
         let part = |group| found.get(group).map(|part| part.as_str());
@@ -99,7 +100,8 @@ fn schema_for(compared: &[Comparison]) -> Value {
 impl Writer<'_> {
     /// A step's `if`, and the agent that must judge it first.
     pub fn guard(&mut self, at: At) -> (Option<Out>, Option<String>) {
-        let (book, step) = (self.book, &self.book.steps[at]);
+        let book = self.book;
+        let step = &self.book.steps[at];
         let inherits = !step.needs.is_empty() && step.needs.iter().all(|need| book.may_be_skipped(*need));
         let ran = step.needs.iter().map(|need| format!("not {}", result(&book.steps[*need].id, "skipped")));
         let inherited = inherits.then(|| ran.collect::<Vec<_>>().join(" or "));
@@ -136,7 +138,8 @@ impl Writer<'_> {
 
     /// A round goes on after a plan that failed, or with none. Only a script that looks again may then run.
     fn only_if_applied(&self, at: At) -> Option<String> {
-        let (book, step) = (self.book, &self.book.steps[at]);
+        let book = self.book;
+        let step = &self.book.steps[at];
         let is_its_apply =
             |other: &At| matches!(book.steps[*other].role, Role::Apply(_)) && book.steps[*other].around == step.around;
         let apply = book.before(at).into_iter().find(is_its_apply).filter(|_| step.around.is_some())?;
@@ -146,7 +149,8 @@ impl Writer<'_> {
             earlier.is_script() && (earlier.text.trim() == step.text.trim() || earlier.outputs.iter().any(renews))
         };
         let is_the_goal = |up: At| matches!(&book.steps[up].kind, Kind::Loop { until: Some(until), .. } if super::prose::names(until, &step.id));
-        let (id, applies) = (&step.id, &book.steps[apply].id);
+        let id = &step.id;
+        let applies = &book.steps[apply].id;
         if !book.within(at).into_iter().any(|inner| book.steps[inner].is_script()) {
             None
         } else if book.before(apply).into_iter().any(is_the_same) || book.outwards(at).any(is_the_goal) {
@@ -159,7 +163,8 @@ impl Writer<'_> {
     }
 
     fn expression(&self, parent: At, condition: &str) -> Option<String> {
-        let (book, step) = (self.book, &self.book.steps[parent]);
+        let book = self.book;
+        let step = &self.book.steps[parent];
         let outputs = || step.outputs.iter().filter(|output| output.is_json);
         let output = outputs().find(|output| output.file == format!("{}.json", step.name)).or(outputs().next())?;
         let whole = result(output.holder.as_ref()?, "output");
@@ -176,7 +181,8 @@ impl Writer<'_> {
             expression += &format!("{}{field} {operator} {value}{joint}", if is_negated { "not " } else { "" });
         }
         if output.is_for_a_branch {
-            let (id, file) = (&step.id, text::one_line(&output.file, 80));
+            let id = &step.id;
+            let file = text::one_line(&output.file, 80);
             book.notes.differs(step.span, match step.is_script() {
                 true => format!("Conditions read the result of `{id}`, so it must write `{file}` or else print JSON."),
                 false => format!("Conditions read the result of `{id}`, so it must answer in JSON, with the fields that they name."),

@@ -12,7 +12,8 @@ pub(super) type Evidence = Vec<(String, String)>;
 impl Writer<'_> {
     /// What a step that is about `text` is handed, and the steps that must first read some of it from the disk.
     pub fn handed(&mut self, at: At, text: &str) -> (Vec<Out>, Evidence) {
-        let (book, step) = (self.book, &self.book.steps[at]);
+        let book = self.book;
+        let step = &self.book.steps[at];
         let before = book.before(at);
         let sees_all = !matches!(step.kind, Kind::Agent { is_inline: false, .. });
         let is_quiet = |other: &At| book.steps[*other].outputs.is_empty();
@@ -64,7 +65,8 @@ impl Writer<'_> {
             }
         }
 
-        let (mut row, mut evidence) = (Vec::new(), self.evidence_of(&whole, &wanted));
+        let mut row = Vec::new();
+        let mut evidence = self.evidence_of(&whole, &wanted);
         for wanted in wanted.iter().filter(|wanted| wanted.versions.is_empty()) {
             let (out, value) = self.fetch(at, wanted);
             row.push(out);

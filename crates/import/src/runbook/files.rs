@@ -136,7 +136,8 @@ impl<'a> Book<'a> {
     /// An expression for a file's text, with `otherwise` for when nobody wrote it.
     pub fn content(&self, versions: &[Version], otherwise: &str) -> String {
         versions.iter().rfold(otherwise.to_owned(), |otherwise, version| {
-            let (step, output) = (&self.steps[version.step], version.output);
+            let step = &self.steps[version.step];
+            let output = version.output;
             // An answer is short enough to be kept whole as stdout. What a script prints may not be.
             let is_an_answer = step.is_agent() && version.holder() == step.id;
             let value = result(version.holder(), if output.is_json && !is_an_answer { "output" } else { "stdout" });

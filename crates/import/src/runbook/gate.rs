@@ -56,7 +56,8 @@ fn may_have_no_plan(book: &Book, planner: At) -> bool {
 
 impl Writer<'_> {
     pub fn gate(&mut self, at: At, planner: Option<At>) -> Vec<Out> {
-        let (book, step) = (self.book, &self.book.steps[at]);
+        let book = self.book;
+        let step = &self.book.steps[at];
         let id = &step.id;
         let words = format!(
             "`{id}` is a gate: the loop's approvers decide, in chat or at a terminal, within 24 hours. It writes no \
@@ -190,7 +191,8 @@ impl Writer<'_> {
     /// A planner may also answer with a loopbot plan, which can have checks and a rollback. Not if a script or a
     /// condition may read its file, as they rely on the runbook's schema.
     pub fn schema_of_a_plan(&mut self, at: At) -> Option<String> {
-        let (book, step) = (self.book, &self.book.steps[at]);
+        let book = self.book;
+        let step = &self.book.steps[at];
         book.steps.iter().find(|gate| gate.role == Role::Gate(Some(at)))?;
         let plan = plan_of(step)?;
         let relies = |other: At| {
@@ -210,11 +212,9 @@ impl Writer<'_> {
             step.id
         );
         book.notes.differs(plan.span, words);
-        let (own, text, list) = (
-            &plan.schema.as_ref()?.json,
-            json!({"type": "string"}),
-            json!({"type": "array", "items": {"type": "string"}}),
-        );
+        let own = &plan.schema.as_ref()?.json;
+        let text = json!({"type": "string"});
+        let list = json!({"type": "array", "items": {"type": "string"}});
         let fields = json!({
             "title": text, "host": text, "risk": {"enum": RISKS}, "why": text, "finding": text,
             "precheck": text, "commands": list, "verify": text, "rollback": list,

@@ -33,7 +33,8 @@ pub(super) fn stages(steps: &[Step], outer: &[&str], notes: &Notes) -> Option<Ve
 
 fn needs(steps: &[Step], outer: &[&str], notes: &Notes) -> Option<Vec<BTreeSet<usize>>> {
     let find = |name: &str| steps.iter().position(|step| step.name == name);
-    let (mut all, mut is_sound) = (Vec::new(), true);
+    let mut all = Vec::new();
+    let mut is_sound = true;
     for (at, step) in steps.iter().enumerate() {
         if let Some(first) = find(step.name).filter(|first| *first != at) {
             let help = format!("The first is on line {}. Give each its own.", notes.line_of(steps[first].span));

@@ -47,10 +47,13 @@ pub(super) fn read(list: Field) -> Vec<Param> {
 
 fn param(field: Field) -> Option<Param> {
     let keys = field.keys("a param", Unknown::IsIgnored)?;
-    let (written, kind) = (keys.require("name"), keys.get("type"));
-    let (is_required, description) = (keys.get("required").map(super::parse::flag), keys.get("description"));
+    let written = keys.require("name");
+    let kind = keys.get("type");
+    let is_required = keys.get("required").map(super::parse::flag);
+    let description = keys.get("description");
     let kind = kind.map_or(Some("string"), |kind| kind.one_of(&["string", "number", "boolean"]))?;
-    let (written, description) = (written?.words()?, description.map_or(Some(""), Field::text)?.trim());
+    let written = written?.words()?;
+    let description = description.map_or(Some(""), Field::text)?.trim();
     let name = written.replace('-', "_");
     if !template::is_identifier(&name) {
         field.refuse(format!("`{written}` cannot be the name of a param"), "Use letters, digits, `_` and `-`.");
@@ -104,7 +107,8 @@ impl Book<'_> {
     /// Prose as a template.
     pub fn with_params(&self, prose: &str, span: Span) -> Template {
         self.warn_of_near_misses(prose, span);
-        let (mut template, mut done) = (Template::default(), 0);
+        let mut template = Template::default();
+        let mut done = 0;
         for (start, _) in prose.match_indices('{') {
             let Some((length, param)) = self.param_at(prose, start) else { continue };
             template.text(&prose[done..start]);
@@ -118,7 +122,8 @@ impl Book<'_> {
     /// A model might have filled these in from what it knew.
     pub fn warn_of_near_misses(&self, text: &str, span: Span) {
         for found in BRACES.captures_iter(text) {
-            let (start, name) = (found.get_match().start(), &found[1]);
+            let start = found.get_match().start();
+            let name = &found[1];
             let is_code =
                 text[..start].ends_with(['$', '{', '%', '@', '\\']) || name == "print" || name.parse::<i64>().is_ok();
             if !is_code && self.param_at(text, start).is_none() {

@@ -80,7 +80,8 @@ impl<'a> Reader<'a, '_> {
         for ((stage, step), body) in ordered {
             let is_needed = |name| step.depends_on.iter().any(|need| need.spelled() == Some(name));
             let needs = placed.iter().filter(|(name, ..)| is_needed(name)).map(|(_, at, _)| *at).collect();
-            let (at, name) = (self.parsed.steps.len(), step.name);
+            let at = self.parsed.steps.len();
+            let name = step.name;
             self.parsed.steps.push(Step { around, needs, stage, ..step });
             if let Some(body) = body {
                 let earlier = placed.iter().filter(|(.., other)| *other < stage).map(|(name, ..)| *name);
@@ -103,8 +104,8 @@ impl<'a> Reader<'a, '_> {
         let inputs = items(keys.get("input")).into_iter().filter_map(|input| self.input(input)).collect();
         let outputs = items(keys.get("output")).into_iter().filter_map(|output| self.output(output)).collect();
         let condition = keys.get("condition").filter(|condition| condition.words().is_some());
-        let (parallel, quality) =
-            (keys.get("parallel").and_then(parallel), keys.get("quality_check").and_then(quality));
+        let parallel = keys.get("parallel").and_then(parallel);
+        let quality = keys.get("quality_check").and_then(quality);
         if let Some(checkpoint) = keys.get("checkpoint").filter(|checkpoint| checkpoint.text().is_some()) {
             checkpoint.differs(
                 "No `checkpoint` file is read or written. After a crash, a run goes on from the steps and batches that \
@@ -114,7 +115,9 @@ impl<'a> Reader<'a, '_> {
         let (kind, text, text_field) = self.kind(&keys)?;
         let body = if matches!(kind, Kind::Loop { .. }) { Some(keys.require("body")?) } else { None };
         keys.finish();
-        let (name, span, text_span) = (id?.words()?, id?.span(), text_field.span());
+        let name = id?.words()?;
+        let span = id?.span();
+        let text_span = text_field.span();
         let step = Step {
             name,
             id: String::new(),
@@ -205,15 +208,16 @@ impl<'a> Reader<'a, '_> {
 
     fn input(&mut self, field: Field<'a>) -> Option<Input<'a>> {
         let keys = field.keys("an input", Unknown::IsIgnored)?;
-        let (from_step, file) = (keys.get("from_step"), keys.get("file").and_then(file));
+        let from_step = keys.get("from_step");
+        let file = keys.get("file").and_then(file);
         let schema = keys.require("schema").and_then(|schema| self.schema(schema));
         Some(Input { span: field.span(), schema, from_step, file })
     }
 
     fn output(&mut self, field: Field) -> Option<Output> {
         let keys = field.keys("an output", Unknown::IsIgnored)?;
-        let (file, schema) =
-            (keys.require("file").and_then(file), keys.require("schema").and_then(|it| self.schema(it)));
+        let file = keys.require("file").and_then(file);
+        let schema = keys.require("schema").and_then(|it| self.schema(it));
         if is_text(file.as_ref()?) {
             field.differs("This file is not JSON, so it is not checked against its schema.");
         }
@@ -234,7 +238,8 @@ fn outside_reference(schema: &Value) -> Option<String> {
 
 fn parallel(field: Field) -> Option<Parallel> {
     let keys = field.keys("`parallel`", Unknown::IsIgnored)?;
-    let (batches, key) = (keys.get("max_instances").map_or(Some(1), at_least_one), keys.get("item_key"));
+    let batches = keys.get("max_instances").map_or(Some(1), at_least_one);
+    let key = keys.get("item_key");
     keys.get("enabled").and_then(flag).filter(|is_enabled| *is_enabled)?;
     if key.and_then(Field::text).is_none_or(|key| key.trim().is_empty()) {
         key.unwrap_or(field).refuse("`parallel` needs an `item_key`", "Name the field that tells its items apart.");
@@ -249,6 +254,7 @@ fn quality(field: Field) -> Option<Quality> {
     if rules.is_empty() {
         field.refuse("`quality_check` needs `rules` or a `review_prompt`", "Say what to check.");
     }
-    let (is_blocking, report) = (keys.get("blocking").and_then(flag), keys.get("output_file").and_then(file));
+    let is_blocking = keys.get("blocking").and_then(flag);
+    let report = keys.get("output_file").and_then(file);
     Some(Quality { span: field.key_span, rules, is_blocking: is_blocking.unwrap_or(false), report })
 }

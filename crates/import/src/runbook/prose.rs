@@ -148,7 +148,9 @@ pub(super) fn is_not_english(text: &str) -> bool {
 
 /// In lower case. An item of a list has its heading before it, which may say that these are things not to do.
 fn sentences(prompt: &str) -> Vec<String> {
-    let (mut paragraphs, mut heading, mut is_open) = (Vec::<String>::new(), String::new(), false);
+    let mut paragraphs = Vec::<String>::new();
+    let mut heading = String::new();
+    let mut is_open = false;
     for line in prompt.lines().map(str::trim) {
         match paragraphs.last_mut() {
             _ if ITEM.is_match(line) => paragraphs.push(format!("{heading} {}", ITEM.replace(line, ""))),
@@ -171,7 +173,8 @@ pub(super) fn change(prompt: &str) -> Option<String> {
         return None;
     }
     sentences.iter().find_map(|sentence| {
-        let (mut start, mut is_an_order) = (0, true);
+        let mut start = 0;
+        let mut is_an_order = true;
         let ends = CLAUSE_END.find_iter(sentence).map(|end| (end.start(), end.end(), end.as_str()));
         for (end, next, joint) in ends.chain([(sentence.len(), 0, "")]) {
             let clause = without_lead_in(&sentence[start..end]);
@@ -224,7 +227,8 @@ pub(super) fn names(text: &str, name: &str) -> bool {
 pub(super) fn files(prompt: &str) -> Vec<(&str, bool)> {
     let mut all: Vec<(&str, bool)> = Vec::new();
     for found in FILE.find_iter(prompt) {
-        let (file, before) = (found.as_str().trim_start_matches("./"), &prompt[..found.start()]);
+        let file = found.as_str().trim_start_matches("./");
+        let before = &prompt[..found.start()];
         if file.starts_with(['/', '.', '-']) || file.contains("..") || file.contains("schema") {
             continue;
         }

@@ -28,7 +28,8 @@ pub(super) fn most_rounds(book: &Book, around: Option<At>) -> u64 {
 
 impl Writer<'_> {
     pub fn repeat(&mut self, at: At, cap: u64, until: Option<&str>) -> Vec<Out> {
-        let (book, step) = (self.book, &self.book.steps[at]);
+        let book = self.book;
+        let step = &self.book.steps[at];
         let id = &step.id;
         let mut stages = self.stages(Some(at));
         let (until, comment) = match until {
@@ -69,7 +70,8 @@ impl Writer<'_> {
     }
 
     fn check_until(&self, at: At, until: &str) {
-        let (book, step) = (self.book, &self.book.steps[at]);
+        let book = self.book;
+        let step = &self.book.steps[at];
         book.notes.differs(step.text_span, format!("The goal of `{}` is now `{until}`.", step.id));
         let read = Condition::parse(until).map(|until| until.references()).unwrap_or_default();
         let is_read = |inner: &At| read.touch(&format!("steps.{}", book.steps[*inner].id));
@@ -81,7 +83,8 @@ impl Writer<'_> {
     }
 
     fn goal(&mut self, at: At) -> Out {
-        let (book, step) = (self.book, &self.book.steps[at]);
+        let book = self.book;
+        let step = &self.book.steps[at];
         let id = &step.id;
         let words = format!(
             "The goal of `{id}` is prose, so an agent judges it after each round, and a run that meets it is labelled \

@@ -42,7 +42,8 @@ impl<'b> Writer<'b> {
 
     /// For a step that has no `review`.
     pub fn quality_steps(&mut self, at: At) -> Vec<Out> {
-        let (book, step) = (self.book, &self.book.steps[at]);
+        let book = self.book;
+        let step = &self.book.steps[at];
         if let Some(ignored) = step.quality.as_ref().filter(|_| step.around.is_some()) {
             let message = "agent-runbook ignores a `quality_check` in a loop's body, so it is left out";
             book.notes.warn(

@@ -98,7 +98,8 @@ fn approvals(book: &Book, applies: &[At]) {
     }
     let strongest = found.iter().map(|(_, how, _)| *how).max();
     for (at, how, words) in &found {
-        let (step, options) = (&book.steps[*at], book.options);
+        let step = &book.steps[*at];
+        let options = book.options;
         let id = &step.id;
         if options.no_gates && Some(*how) == strongest {
             let words =

@@ -25,8 +25,11 @@ static NEEDS_BASH: LazyLock<Regex> = LazyLock::new(|| {
 
 impl Writer<'_> {
     pub fn script(&mut self, at: At) -> Vec<Out> {
-        let (book, step) = (self.book, &self.book.steps[at]);
-        let (mut row, mut env, mut lines) = (Vec::new(), Map::new(), Vec::new());
+        let book = self.book;
+        let step = &self.book.steps[at];
+        let mut row = Vec::new();
+        let mut env = Map::new();
+        let mut lines = Vec::new();
         let direct: Vec<_> = step.needs.iter().copied().filter(|need| !book.steps[*need].is_loop()).collect();
         let wanted = book.wanted(at, &self.with_what_it_calls(&step.text), &direct);
         for wanted in &wanted {
@@ -35,7 +38,8 @@ impl Writer<'_> {
                 row.push(self.fetch(at, wanted).0);
             } else if let Some(absent) = wanted.versions.iter().find(|version| version.output.holder.is_none()) {
                 if is_asked_for {
-                    let (id, file) = (&book.steps[absent.step].id, wanted.file);
+                    let id = &book.steps[absent.step].id;
+                    let file = wanted.file;
                     let help =
                         format!("Take it out of this script. `steps.{id}.ok` can be passed in its `env` afterwards.");
                     book.notes.refuse(
@@ -104,7 +108,8 @@ impl Writer<'_> {
         if versions.iter().any(|version| version.is_certain) {
             return None;
         }
-        let (variable, written) = (variable("HAS"), versions.iter().map(Version::was_written).collect::<Vec<_>>());
+        let variable = variable("HAS");
+        let written = versions.iter().map(Version::was_written).collect::<Vec<_>>();
         env.set(&variable, format!("{{{{ {} }}}}", written.join(" or ")));
         Some(format!("[ \"${variable}\" = true ] || rm -f {} || exit", quote(file)))
     }
@@ -171,7 +176,8 @@ impl Writer<'_> {
 
 /// The command, with its file in the place of its stdout.
 fn printing(command: &str, output: &Output) -> String {
-    let (command, file) = (command.trim_end(), quote(&output.file));
+    let command = command.trim_end();
+    let file = quote(&output.file);
     let has_pairs = |line: &str| ['"', '\''].iter().all(|mark| line.matches(*mark).count().is_multiple_of(2));
     let may_indent = !command.contains("<<") && command.lines().all(|line| has_pairs(line) && !line.ends_with('\\'));
     let body = if may_indent { format!("  {}", command.replace('\n', "\n  ")) } else { command.into() };

@@ -50,7 +50,9 @@ impl Out {
 }
 
 pub(super) fn in_order(stages: Vec<Stage>) -> Vec<Map> {
-    let (mut maps, mut before, mut last) = (Vec::new(), Vec::new(), Vec::new());
+    let mut maps = Vec::new();
+    let mut before = Vec::new();
+    let mut last = Vec::new();
     for stage in stages {
         let ends = stage.iter().filter_map(|row| Some(row.last()?.id.clone())).collect();
         for (index, Out { id, comment, condition, keys }) in

@@ -16,7 +16,9 @@ impl Scanner<'_> {
     pub fn here_mark(&mut self) -> Result<(), String> {
         let strips_tabs = self.copy("-");
         while self.copy(" ") || self.copy("\t") {}
-        let (start, mut mark, mut quote) = (self.out.len(), String::new(), None);
+        let start = self.out.len();
+        let mut mark = String::new();
+        let mut quote = None;
         while let Some(unit) = self.rest.first() {
             let &Unit::Char(c) = unit else { return Err("has a reference in the mark of a here-document".into()) };
             match (c, quote) {
@@ -29,14 +31,16 @@ impl Scanner<'_> {
             self.out.push(c);
             self.next();
         }
-        let (is_quoted, command) = (self.out[start..] != mark, self.this_command());
+        let is_quoted = self.out[start..] != mark;
+        let command = self.this_command();
         self.pending.push(HereDocument { mark, is_quoted, strips_tabs, place: start..self.out.len(), command });
         Ok(())
     }
 
     pub fn here_documents(&mut self) -> Result<(), String> {
         for document in std::mem::take(&mut self.pending) {
-            let (mut body, mut last) = (Vec::new(), String::new());
+            let mut body = Vec::new();
+            let mut last = String::new();
             while !self.rest.is_empty() && last.is_empty() {
                 let line: Vec<_> = self.until('\n').iter().chain(self.next()).cloned().collect();
                 let text = spell(&line);

@@ -30,7 +30,8 @@ pub struct Rewritten {
 /// `find` is given the text from each place on. It answers with how many bytes a reference takes there, and its
 /// stand-in. An error completes "the command ...".
 pub fn rewrite(code: &str, mut find: impl FnMut(&str) -> Option<(usize, Found)>) -> Result<Rewritten, String> {
-    let (mut units, mut rest) = (Vec::new(), code);
+    let mut units = Vec::new();
+    let mut rest = code;
     while let Some(c) = rest.chars().next() {
         let found = find(rest).filter(|(length, _)| *length > 0 && rest.is_char_boundary(*length));
         rest = &rest[found.as_ref().map_or(c.len_utf8(), |(length, _)| *length)..];

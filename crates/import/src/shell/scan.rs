@@ -90,7 +90,8 @@ impl<'a> Scanner<'a> {
     pub fn commands(&mut self, end: Option<char>) -> Result<(), String> {
         let outer = (self.depth, self.command);
         (self.depth, self.command) = (self.deeper()?, self.out.len());
-        let (mut brackets, mut cases) = (0_usize, 0_usize);
+        let mut brackets = 0_usize;
+        let mut cases = 0_usize;
         loop {
             let starts_word = self.out.chars().next_back().is_none_or(|c| " \t\n;&|(`".contains(c));
             if starts_word && self.sees("#") {
@@ -224,7 +225,8 @@ impl<'a> Scanner<'a> {
 
     /// What the double quotes that are next hold, and what follows them, unless the shell would expand a part of it.
     fn constant_string(&self) -> Option<(Vec<Unit>, &'a [Unit])> {
-        let (mut units, mut rest) = (Vec::new(), self.rest);
+        let mut units = Vec::new();
+        let mut rest = self.rest;
         loop {
             match rest.split_off_first()? {
                 Unit::Char('"') => return Some((units, rest)),

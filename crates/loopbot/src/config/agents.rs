@@ -28,7 +28,8 @@ const SET_BY_THE_BOT: [&str; 8] =
 
 /// `folder` is the config's own.
 pub(super) fn agent(mut table: Table, folder: &Path) -> Option<Agent> {
-    let (name, kind) = (name(&table), kind(&mut table));
+    let name = name(&table);
+    let kind = kind(&mut table);
     let needs = |table: &Table, key: &str, example: &str| {
         if !table.has(key) {
             table.error(table.span, format!("this agent needs `{key}`"), format!("Add it, as in `{key} = {example}`."));
@@ -52,8 +53,11 @@ pub(super) fn agent(mut table: Table, folder: &Path) -> Option<Agent> {
     if let Some(model) = model.as_ref().filter(|_| base_url.is_none()) {
         warn_if_not_served(&table, kind, model);
     }
-    let (api, extra_body) = (api(&mut table, kind), extra_body(&mut table, kind));
-    let (own_key, command, price) = (key_variable(&mut table), command(&mut table, kind, folder), price(&mut table));
+    let api = api(&mut table, kind);
+    let extra_body = extra_body(&mut table, kind);
+    let own_key = key_variable(&mut table);
+    let command = command(&mut table, kind, folder);
+    let price = price(&mut table);
     table.finish();
     let usual_key = match kind? {
         Provider::Claude | Provider::Anthropic => Some("ANTHROPIC_API_KEY"),
@@ -164,7 +168,8 @@ fn command(table: &mut Table, kind: Option<Provider>, folder: &Path) -> Vec<Stri
             .into_iter()
             .collect();
     };
-    let (span, mut words) = (written.span(), written.into_inner());
+    let span = written.span();
+    let mut words = written.into_inner();
     match words.first_mut().filter(|program| !program.is_empty()) {
         _ if matches!(kind, Some(Provider::Anthropic | Provider::OpenAi)) => {
             table.error(span, "an API has no `command`", "Remove it, or use `kind = \"command\"`.");

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use chrono_tz::{TZ_VARIANTS, Tz};
 use loopbot_manifest::Problems;
 use loopbot_model::{
-    Account, Address, Channel, ChannelName, Defaults, Directory, GroupId, Host, Person, Platform, Reach, Via, text,
+    Account, Address, Channel, ChannelName, Config, Defaults, GroupId, Host, Person, Platform, Reach, Via, text,
 };
 use serde::Deserialize;
 use toml::Spanned;
@@ -16,26 +16,28 @@ use url::Url;
 
 use super::table::Table;
 use super::vars::{self, GroupVars};
-use super::{Calls, Fixed, agents, monitoring, roles, scale, watching};
+use super::{HttpDelivery, StartupSettings, agents, monitoring, roles, scale, watching};
 
 /// Paths are relative to `folder`. What comes back is whole only if no error was added to `problems`.
-pub(super) fn read(folder: &Path, problems: &mut Problems) -> Option<(Fixed, Directory)> {
-    let (text, found) = (problems.text(), RefCell::new(problems.clone()));
+pub(super) fn read(folder: &Path, problems: &mut Problems) -> Option<(StartupSettings, Config)> {
+    let text = problems.text();
+    let found = RefCell::new(problems.clone());
     let read = Table::parse(&text, &found).map(|mut top| {
         let fixed = fixed(&mut top, folder);
-        let directory = directory(&mut top, &fixed, folder);
+        let settings = settings(&mut top, &fixed, folder);
         top.finish();
-        (fixed, directory)
+        (fixed, settings)
     });
     *problems = found.into_inner();
     read
 }
 
-fn fixed(top: &mut Table, folder: &Path) -> Fixed {
+fn fixed(top: &mut Table, folder: &Path) -> StartupSettings {
     let mut path = |key, default: &str| {
         folder.join(top.take::<PathBuf>(key, &format!("\"{default}\"")).map_or(default.into(), Spanned::into_inner))
     };
-    let (data_dir, manifests) = (path("data_dir", "data"), path("manifests", "manifests"));
+    let data_dir = path("data_dir", "data");
+    let manifests = path("manifests", "manifests");
     let ssh_config = top.take::<PathBuf>("ssh_config", "\"ssh_config\"").map(|written| {
         let path = folder.join(written.get_ref());
         if !path.exists() {
@@ -45,7 +47,9 @@ fn fixed(top: &mut Table, folder: &Path) -> Fixed {
         }
         path
     });
-    let (mut calls, has_port, database) = (Calls::default(), top.has("http"), scale::database(top));
+    let mut calls = HttpDelivery::default();
+    let has_port = top.has("http");
+    let database = scale::database(top);
     let platforms = Platform::ALL.iter().filter_map(|each| {
         let mut table = top.table(each.as_str())?;
         if database.is_some() && table.has("webhook_url") {
@@ -55,7 +59,7 @@ fn fixed(top: &mut Table, folder: &Path) -> Fixed {
         calls.read(&mut table, *each, has_port);
         Some((*each, api_url(table, *each)?))
     });
-    Fixed {
+    StartupSettings {
         data_dir,
         manifests,
         ssh_config,
@@ -84,56 +88,56 @@ fn api_url(mut table: Table, platform: Platform) -> Option<Url> {
 }
 
 pub(super) fn warn_if_unencrypted(table: &Table, url: &Url, span: std::ops::Range<usize>) {
-    let is_loopback =
-        url.host_str().is_some_and(|host| host.starts_with("127.") || ["localhost", "[::1]"].contains(&host));
-    if url.scheme() == "http" && !is_loopback {
+    if url.scheme() == "http" && !url.host_str().is_some_and(loopbot_http::is_loopback) {
         table.warning(span, "the token would cross the network unencrypted", "Use `https://`.");
     }
 }
 
-fn directory(top: &mut Table, fixed: &Fixed, folder: &Path) -> Directory {
-    // With no current folder, `Config::setup` says so.
+fn settings(top: &mut Table, fixed: &StartupSettings, folder: &Path) -> Config {
+    // With no current folder, `ConfigFile::setup` says so.
     let data_dir = std::path::absolute(&fixed.data_dir).unwrap_or_else(|_| fixed.data_dir.clone());
-    let mut directory = Directory { timezone: timezone(top).unwrap_or_default(), data_dir, ..Directory::default() };
+    let mut settings = Config { timezone: timezone(top).unwrap_or_default(), data_dir, ..Config::default() };
     for table in top.tables("channels") {
-        directory.channels.insert(name(&table).into(), channel(table, fixed));
+        settings.channels.insert(name(&table).into(), channel(table, fixed));
     }
     for table in top.tables("people") {
-        let (name, person) = (name(&table), person(table, &directory));
-        directory.people.insert(name.into(), person);
+        let name = name(&table);
+        let person = person(table, &settings);
+        settings.people.insert(name.into(), person);
     }
-    directory.groups.of_role = roles::read(top, fixed);
-    directory.platforms = fixed.platforms.keys().copied().collect();
-    directory.slack_over_http = fixed.calls.from_slack;
+    settings.groups.of_role = roles::read(top, fixed);
+    settings.platforms = fixed.platforms.keys().copied().collect();
+    settings.slack_over_http = fixed.calls.from_slack;
     let group_vars = GroupVars::read(top);
     let mut spans = Vec::new();
     for table in top.tables("hosts") {
         spans.push((table.name.clone(), table.span));
-        directory.hosts.insert(name(&table).into(), host(table, &group_vars));
+        settings.hosts.insert(name(&table).into(), host(table, &group_vars));
     }
-    group_vars.warn_of_unused(top, &directory);
-    scale::queues(top, fixed, &mut directory);
-    scale::local_hosts(top, fixed, &mut directory, spans);
-    directory.telemetry = monitoring::services(top);
+    group_vars.warn_of_unused(top, &settings);
+    scale::queues(top, fixed, &mut settings);
+    scale::local_hosts(top, fixed, &mut settings, spans);
+    settings.telemetry = monitoring::services(top);
     if let Some(mut table) = top.table("defaults") {
-        directory.telemetry.defaults = monitoring::defaults(&mut table, &directory.telemetry);
-        directory.defaults = defaults(table, &directory);
+        settings.telemetry.defaults = monitoring::defaults(&mut table, &settings.telemetry);
+        settings.defaults = defaults(table, &settings);
     }
-    directory.digest = top.table("digest").map(|table| watching::digest(table, &directory)).unwrap_or_default();
-    directory.dead_man = top.table("pulse").and_then(watching::dead_man);
-    directory.retention = top.table("retention").map(super::retention::read).unwrap_or_default();
-    directory.max_steps = top.take::<NonZeroUsize>("max_steps", "64").map(|most| most.into_inner().get());
+    settings.digest = top.table("digest").map(|table| watching::digest(table, &settings)).unwrap_or_default();
+    settings.dead_man = top.table("pulse").and_then(watching::dead_man);
+    settings.retention = top.table("retention").map(super::retention::read).unwrap_or_default();
+    settings.max_steps = top.take::<NonZeroUsize>("max_steps", "64").map(|most| most.into_inner().get());
     let agents = top.tables("agents").into_iter().filter_map(|table| agents::agent(table, folder));
-    directory.agents = agents.map(|agent| (agent.name.clone(), agent)).collect();
-    directory.daily = top.table("budget").map(agents::daily_cap);
-    directory.sandbox = top.table("sandbox").map(|table| agents::sandbox(table, folder)).unwrap_or_default();
-    directory.evidence = top.table("autonomy").and_then(agents::evidence);
-    directory
+    settings.agents = agents.map(|agent| (agent.name.clone(), agent)).collect();
+    settings.daily = top.table("budget").map(agents::daily_cap);
+    settings.sandbox = top.table("sandbox").map(|table| agents::sandbox(table, folder)).unwrap_or_default();
+    settings.evidence = top.table("autonomy").and_then(agents::evidence);
+    settings
 }
 
 fn timezone(top: &mut Table) -> Option<Tz> {
     let written = top.take::<String>("timezone", "\"Europe/Berlin\"")?;
-    let (name, zone) = (written.get_ref(), written.get_ref().parse().ok());
+    let name = written.get_ref();
+    let zone = written.get_ref().parse().ok();
     if zone.is_none() {
         let meant = text::closest(name, TZ_VARIANTS.iter().map(|zone| zone.name()));
         let help = meant.map_or("Write one like `Europe/Berlin`.".into(), |meant| format!("Did you mean `{meant}`?"));
@@ -184,7 +188,7 @@ fn telegram_id(table: &mut Table, example: &str) -> Option<Spanned<String>> {
     id.ok().map(|id| Spanned::new(written.span(), id.to_string()))
 }
 
-fn channel(mut table: Table, fixed: &Fixed) -> Channel {
+fn channel(mut table: Table, fixed: &StartupSettings) -> Channel {
     if !table.has("slack") && !table.has("telegram") {
         table.error(
             table.span,
@@ -194,7 +198,8 @@ fn channel(mut table: Table, fixed: &Fixed) -> Channel {
     }
     let has_telegram = table.has("telegram");
     let slack = slack_id(&mut table, "C0123456789", "It is at the bottom of the channel's details.");
-    let (telegram, topic) = (telegram_id(&mut table, "-1001234567890"), table.take::<i32>("telegram_topic", "42"));
+    let telegram = telegram_id(&mut table, "-1001234567890");
+    let topic = table.take::<i32>("telegram_topic", "42");
     if let Some(topic) = topic.as_ref().filter(|_| !has_telegram) {
         table.error(topic.span(), "a topic needs its group", "Add `telegram`, with the group's id.");
     }
@@ -217,7 +222,7 @@ fn channel(mut table: Table, fixed: &Fixed) -> Channel {
     channel
 }
 
-fn person(mut table: Table, earlier: &Directory) -> Person {
+fn person(mut table: Table, earlier: &Config) -> Person {
     let ids = [
         (Via::Slack, slack_id(&mut table, "U0123456789", "The bot gives it when they type `/loop`.")),
         (Via::Telegram, telegram_id(&mut table, "123456789")),
@@ -225,7 +230,8 @@ fn person(mut table: Table, earlier: &Directory) -> Person {
     ];
     let mut accounts = Vec::new();
     for (via, id) in ids.into_iter().filter_map(|(via, id)| Some((via, id?))) {
-        let (span, account) = (id.span(), Account { via, id: id.into_inner() });
+        let span = id.span();
+        let account = Account { via, id: id.into_inner() };
         if via == Via::Telegram && account.id.starts_with('-') {
             table.error(span.clone(), "this is a group's id", "A person's id has no minus.");
         }
@@ -245,7 +251,8 @@ fn person(mut table: Table, earlier: &Directory) -> Person {
 
 fn host(mut table: Table, group_vars: &GroupVars) -> Host {
     let says_how = table.has("ssh") || table.has("local");
-    let (ssh, local) = (table.take::<String>("ssh", "\"web1\""), table.take::<bool>("local", "true"));
+    let ssh = table.take::<String>("ssh", "\"web1\"");
+    let local = table.take::<bool>("local", "true");
     let help = "Give it either `ssh = \"DESTINATION\"`, or `local = true` for the bot's own machine.";
     match (&ssh, local.map(Spanned::into_inner)) {
         (Some(ssh), Some(true)) => table.error(ssh.span(), format!("`{}` is both remote and local", table.name), help),
@@ -270,27 +277,28 @@ fn host(mut table: Table, group_vars: &GroupVars) -> Host {
 }
 
 /// A key that names a channel.
-pub(super) fn channel_at(table: &mut Table, key: &'static str, directory: &Directory) -> Option<ChannelName> {
+pub(super) fn channel_at(table: &mut Table, key: &'static str, settings: &Config) -> Option<ChannelName> {
     let name = table.take::<String>(key, "\"ops\"")?;
-    if !directory.channels.contains_key(name.get_ref().as_str()) {
+    if !settings.channels.contains_key(name.get_ref().as_str()) {
         let help = format!(
             "{} A section `[channels.NAME]` adds one.",
-            text::suggest(name.get_ref(), directory.channels.keys())
+            text::suggest(name.get_ref(), settings.channels.keys())
         );
         table.error(name.span(), format!("there is no channel `{}`", name.get_ref()), help);
     }
     Some(name.into_inner().into())
 }
 
-fn defaults(mut table: Table, directory: &Directory) -> Defaults {
-    let (channel, escalate_to) = (channel_at(&mut table, "channel", directory), watching::chain(&mut table, directory));
+fn defaults(mut table: Table, settings: &Config) -> Defaults {
+    let channel = channel_at(&mut table, "channel", settings);
+    let escalate_to = watching::chain(&mut table, settings);
     let approvers =
         table.take::<Vec<Spanned<String>>>("approvers", "[\"oncall\"]").map(Spanned::into_inner).unwrap_or_default();
-    let people = directory.people.iter();
+    let people = settings.people.iter();
     let mut known: BTreeSet<_> =
         people.flat_map(|(name, person)| person.roles.iter().map(String::as_str).chain([name.as_str()])).collect();
-    known.extend(directory.groups.of_role.keys().map(String::as_str));
-    let is_group = |name: &&str| directory.platforms.contains(&Platform::Slack) && GroupId::read(name).is_some();
+    known.extend(settings.groups.of_role.keys().map(String::as_str));
+    let is_group = |name: &&str| settings.platforms.contains(&Platform::Slack) && GroupId::read(name).is_some();
     known.extend(approvers.iter().map(|name| name.get_ref().as_str()).filter(is_group));
     // Only a warning, so that removing the last person with a role takes their rights away at once.
     for name in approvers.iter().filter(|name| !known.contains(name.get_ref().as_str())) {

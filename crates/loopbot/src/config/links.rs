@@ -8,13 +8,13 @@ use super::table::Table;
 const TELEGRAMS_PORTS: [u16; 4] = [443, 80, 88, 8443];
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
-pub struct Calls {
+pub struct HttpDelivery {
     pub from_slack: bool,
     /// The public address that Telegram is given.
     pub from_telegram: Option<Url>,
 }
 
-impl Calls {
+impl HttpDelivery {
     pub(super) fn read(&mut self, table: &mut Table, platform: Platform, has_port: bool) {
         let is_called = match platform {
             Platform::Slack => {

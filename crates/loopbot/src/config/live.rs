@@ -3,30 +3,30 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use loopbot_model::Directory;
-use loopbot_service::DirectorySource;
+use loopbot_model::Config;
+use loopbot_service::ConfigSource;
 
-use super::{Config, Error, read_text};
+use super::{ConfigFile, Error, read_text};
 
 /// Long enough for an editor to finish writing. Half a file can be valid, and name fewer people.
 const SETTLING: Duration = Duration::from_millis(25);
 
-pub(super) struct Live {
-    at_start: Config,
+pub(super) struct LiveConfig {
+    at_start: ConfigFile,
     state: Mutex<State>,
 }
 
 struct State {
     /// What the file held when it was last judged, or why it could not be read.
     seen: Result<String, String>,
-    last_good: Arc<Directory>,
+    last_good: Arc<Config>,
     mistake: Option<String>,
 }
 
-impl Live {
-    pub fn new(config: Config) -> Self {
+impl LiveConfig {
+    pub fn new(config: ConfigFile) -> Self {
         let state =
-            State { seen: Ok(config.text.clone()), last_good: Arc::new(config.directory.clone()), mistake: None };
+            State { seen: Ok(config.text.clone()), last_good: Arc::new(config.settings.clone()), mistake: None };
         Self { at_start: config, state: Mutex::new(state) }
     }
 
@@ -35,12 +35,12 @@ impl Live {
         read_text(file).map_err(|error| Error::Unreadable { file: file.clone(), error }.to_string())
     }
 
-    fn judge(&self, text: String) -> Result<Directory, String> {
+    fn judge(&self, text: String) -> Result<Config, String> {
         let file = &self.at_start.file;
         if text.trim().is_empty() {
             return Err(format!("{} is empty.", file.display()));
         }
-        let mut config = Config::parse(file, text).map_err(|error| error.to_string())?;
+        let mut config = ConfigFile::parse(file, text).map_err(|error| error.to_string())?;
         tracing::info!("the config has changed");
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         if config.fixed != self.at_start.fixed {
@@ -48,16 +48,16 @@ impl Live {
                 "a change of paths, `database`, `[slack]`, `[telegram]`, `[temporal]` or `[http]` takes a restart; the rest applies now"
             );
         }
-        for channel in config.directory.channels.values_mut() {
+        for channel in config.settings.channels.values_mut() {
             channel.retain(|platform, _| self.at_start.fixed.platforms.contains_key(platform));
         }
-        let Directory { platforms, slack_over_http, has_temporal, data_dir, .. } = self.at_start.directory.clone();
-        Ok(Directory { platforms, slack_over_http, has_temporal, data_dir, ..config.directory })
+        let Config { platforms, slack_over_http, has_temporal, data_dir, .. } = self.at_start.settings.clone();
+        Ok(Config { platforms, slack_over_http, has_temporal, data_dir, ..config.settings })
     }
 }
 
-impl DirectorySource for Live {
-    fn current(&self) -> (Arc<Directory>, Option<String>) {
+impl ConfigSource for LiveConfig {
+    fn current(&self) -> (Arc<Config>, Option<String>) {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let on_disk = self.read();
         let has_settled = || {
@@ -67,13 +67,13 @@ impl DirectorySource for Live {
         if on_disk != state.seen && has_settled() {
             state.seen = on_disk.clone();
             match on_disk.and_then(|text| self.judge(text)) {
-                Ok(directory) => (state.last_good, state.mistake) = (Arc::new(directory), None),
+                Ok(settings) => (state.last_good, state.mistake) = (Arc::new(settings), None),
                 Err(mistake) => {
                     tracing::error!(
                         mistake,
                         "the config cannot be read, so its last good version applies and nothing is approved"
                     );
-                    state.last_good = Arc::new(Directory { is_stale: true, ..Directory::clone(&state.last_good) });
+                    state.last_good = Arc::new(Config { is_stale: true, ..Config::clone(&state.last_good) });
                     state.mistake = Some(mistake);
                 }
             }

@@ -22,30 +22,30 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use loopbot_manifest::{Problem, Problems};
-use loopbot_model::{Directory, Platform, Sink, text};
+use loopbot_model::{Config, Platform, Sink, text};
 use loopbot_service::{Setup, SystemClock};
 use secrecy::SecretString;
 use url::Url;
 
-pub use links::Calls;
+pub use links::HttpDelivery;
 pub use tokens::Token;
 
 pub const DEFAULT_FILE: &str = "loopbot.toml";
 const TEMPORAL_KEY: &str = "TEMPORAL_API_KEY";
 
 #[derive(Debug, Clone)]
-pub struct Config {
+pub struct ConfigFile {
     pub file: PathBuf,
     /// As it was read, to tell when it has changed.
     text: String,
-    pub fixed: Fixed,
-    pub directory: Directory,
+    pub fixed: StartupSettings,
+    pub settings: Config,
     pub warnings: Vec<Problem>,
 }
 
 /// What only a restart can change.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Fixed {
+pub struct StartupSettings {
     pub data_dir: PathBuf,
     pub database: Option<Url>,
     pub temporal: Option<loopbot_remote::Settings>,
@@ -53,7 +53,7 @@ pub struct Fixed {
     pub ssh_config: Option<PathBuf>,
     /// Those that have a section, each with the address of its API.
     pub platforms: BTreeMap<Platform, Url>,
-    pub calls: Calls,
+    pub calls: HttpDelivery,
     pub listen: Option<String>,
 }
 
@@ -81,7 +81,7 @@ fn read_text(file: &Path) -> io::Result<String> {
     text::decode(&std::fs::read(file)?).map_err(|why| io::Error::other(format!("it {why}; save it as UTF-8")))
 }
 
-impl Config {
+impl ConfigFile {
     /// The file that is named, or else the one in the current folder.
     pub fn find(named: Option<&Path>) -> Result<Self, Error> {
         let file = named.unwrap_or(Path::new(DEFAULT_FILE));
@@ -97,7 +97,7 @@ impl Config {
         let read = keys::read(file.parent().unwrap_or(Path::new("")), &mut problems);
         let problems = problems.in_line_order();
         match read.filter(|_| !problems.iter().any(Problem::is_error)) {
-            Some((fixed, directory)) => Ok(Self { file: file.to_owned(), text, fixed, directory, warnings: problems }),
+            Some((fixed, settings)) => Ok(Self { file: file.to_owned(), text, fixed, settings, warnings: problems }),
             None => Err(Error::Mistakes(problems)),
         }
     }
@@ -116,8 +116,7 @@ impl Config {
         let absolute = |path: &PathBuf| {
             std::path::absolute(path).map_err(|error| Error::Unreadable { file: self.file.clone(), error })
         };
-        let mut keys: Vec<_> =
-            self.directory.agents.values().filter_map(|agent| agent.api_key_env.as_deref()).collect();
+        let mut keys: Vec<_> = self.settings.agents.values().filter_map(|agent| agent.api_key_env.as_deref()).collect();
         keys.extend(Sink::ALL.iter().filter_map(|sink| sink.token()));
         keys.push(TEMPORAL_KEY);
         let ssh = ssh_keys::places(self.fixed.ssh_config.as_deref());
@@ -135,9 +134,10 @@ impl Config {
             ssh_config: self.fixed.ssh_config.as_ref().map(absolute).transpose()?,
             secrets,
             listen: self.fixed.listen.clone(),
+            ids: Arc::new(loopbot_service::RandomIds),
             read_token: tokens::by_name,
             read_secret: tokens::secret,
-            directory: Arc::new(live::Live::new(self.clone())),
+            config: Arc::new(live::LiveConfig::new(self.clone())),
             clock: Arc::new(SystemClock),
         })
     }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use loopbot_model::{GroupId, Platform};
 
 use super::table::Table;
-use super::{Fixed, keys};
+use super::{StartupSettings, keys};
 
-pub(super) fn read(top: &mut Table, fixed: &Fixed) -> BTreeMap<String, GroupId> {
+pub(super) fn read(top: &mut Table, fixed: &StartupSettings) -> BTreeMap<String, GroupId> {
     top.tables("roles").into_iter().filter_map(|table| role(table, fixed)).collect()
 }
 
-fn role(mut table: Table, fixed: &Fixed) -> Option<(String, GroupId)> {
+fn role(mut table: Table, fixed: &StartupSettings) -> Option<(String, GroupId)> {
     let name = keys::name(&table);
     if !table.has("slack_group") {
         let help = "Give it `slack_group = \"S0123456789\"`. A role that people have by name needs no section.";

@@ -3,17 +3,17 @@
 use std::path::Path;
 
 use loopbot_manifest::Problems;
-use loopbot_model::{Directory, text};
+use loopbot_model::{Config, text};
 use toml::de::DeTable;
 
-use super::{Config, DEFAULT_FILE, Fixed, keys, read_text};
+use super::{ConfigFile, DEFAULT_FILE, StartupSettings, keys, read_text};
 
 /// The keys that say which store is meant.
 const OF_THE_STORE: [&str; 2] = ["data_dir", "database"];
 /// How many lines a value may take. One that has not ended by then is taken for a mistake.
 const LONGEST_VALUE: usize = 200;
 
-impl Config {
+impl ConfigFile {
     /// Without the lines that are not TOML, and the keys that are wrong. Nothing can be approved or run under it.
     ///
     /// `None` unless it is certain which store is meant, since a pause in any other would hold nothing back.
@@ -24,19 +24,21 @@ impl Config {
         let top = statements.iter().take_while(|statement| !is_a_header(statement));
         let of_the_store: String = top.filter(|statement| may_name_the_store(statement)).cloned().collect();
         Self::parse(file, of_the_store).ok()?;
-        let (fixed, directory) = keys::read(file.parent()?, &mut Problems::new(file, &readable(statements)?))?;
+        let (fixed, settings) = keys::read(file.parent()?, &mut Problems::new(file, &readable(statements)?))?;
         // The key may have ended up under a section, which would leave the default in its place.
         if fixed.database.is_none() && !fixed.data_dir.join("loopbot.db").exists() {
             return None;
         }
-        let (fixed, directory) = (Fixed { temporal: None, ..fixed }, Directory { is_stale: true, ..directory });
-        Some(Self { file: file.to_owned(), text, fixed, directory, warnings: Vec::new() })
+        let fixed = StartupSettings { temporal: None, ..fixed };
+        let settings = Config { is_stale: true, ..settings };
+        Some(Self { file: file.to_owned(), text, fixed, settings, warnings: Vec::new() })
     }
 }
 
 /// Each line by itself, but for a value that takes several.
 fn statements(text: &str) -> Vec<String> {
-    let (lines, mut statements) = (text.split_inclusive('\n').collect::<Vec<_>>(), Vec::new());
+    let lines = text.split_inclusive('\n').collect::<Vec<_>>();
+    let mut statements = Vec::new();
     let mut rest = &lines[..];
     while !rest.is_empty() {
         let is_whole = |length: &usize| DeTable::parse(&rest[..*length].concat()).is_ok();
@@ -70,7 +72,8 @@ fn readable(mut statements: Vec<String>) -> Option<String> {
     loop {
         let text = statements.concat();
         let Some(error) = DeTable::parse(&text).err() else { return Some(text) };
-        let (at, mut end) = (error.span()?.start, 0);
+        let at = error.span()?.start;
+        let mut end = 0;
         let bad = statements.iter().position(|statement| {
             end += statement.len();
             at < end
@@ -92,7 +95,8 @@ mod tests {
 
     #[test]
     fn only_the_bad_line_is_left_out() {
-        let (before, after) = ("[a]\nlist = [\n  1,\n]\n", "last = 1\n[b]\nkey = 2\n");
+        let before = "[a]\nlist = [\n  1,\n]\n";
+        let after = "last = 1\n[b]\nkey = 2\n";
         for bad in ["x = \"\n", "x = [1,\n", "<<<<<<< HEAD\n", "list = 2\n", "x = [\n  { a = 1 } { b = 2 },\n]\n"] {
             assert_eq!(
                 readable(statements(&format!("{before}{bad}{after}"))),

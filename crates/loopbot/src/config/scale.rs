@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use loopbot_manifest::Span;
-use loopbot_model::{Directory, QueueName, Reach, text, web_address};
+use loopbot_model::{Config, QueueName, Reach, text, web_address};
 use loopbot_remote::Settings;
 use toml::Spanned;
 use url::Url;
 
-use super::Fixed;
+use super::StartupSettings;
 use super::table::Table;
 
 pub(super) fn database(top: &mut Table) -> Option<Url> {
@@ -59,8 +59,8 @@ pub(super) fn temporal(mut table: Table, folder: &Path) -> Option<Settings> {
 }
 
 /// After the hosts.
-pub(super) fn queues(top: &mut Table, fixed: &Fixed, directory: &mut Directory) {
-    directory.has_temporal = fixed.temporal.is_some();
+pub(super) fn queues(top: &mut Table, fixed: &StartupSettings, settings: &mut Config) {
+    settings.has_temporal = fixed.temporal.is_some();
     for mut table in top.tables("queues") {
         let hosts =
             table.take::<Vec<Spanned<String>>>("hosts", "[\"dc2\"]").map(Spanned::into_inner).unwrap_or_default();
@@ -68,7 +68,7 @@ pub(super) fn queues(top: &mut Table, fixed: &Fixed, directory: &mut Directory) 
             table.error(table.span, format!("`{}` cannot be a queue's name", table.name), QueueName::HELP);
             continue;
         };
-        if !directory.has_temporal {
+        if !settings.has_temporal {
             table.error(
                 table.span,
                 "there is no Temporal server for this queue",
@@ -82,31 +82,31 @@ pub(super) fn queues(top: &mut Table, fixed: &Fixed, directory: &mut Directory) 
             );
         }
         for name in &hosts {
-            let named = directory.hosts_in(std::slice::from_ref(name.get_ref()));
+            let named = settings.hosts_in(std::slice::from_ref(name.get_ref()));
             if named.is_empty() {
-                let all = directory.hosts.iter();
+                let all = settings.hosts.iter();
                 let known = all.flat_map(|(name, host)| host.groups.iter().map(String::as_str).chain([name.as_str()]));
                 let message = format!("no host or group is called `{}`", name.get_ref());
                 table.error(name.span(), message, text::suggest(name.get_ref(), known));
             }
             if let Some((host, other)) =
-                named.iter().find_map(|host| Some((host, directory.queues_of_host(host).next()?)))
+                named.iter().find_map(|host| Some((host, settings.queues_of_host(host).next()?)))
             {
                 table.error(name.span(), format!("{host} already has the queue {other}"), "Give each host one queue.");
             }
         }
-        directory.queues.insert(queue, hosts.into_iter().map(Spanned::into_inner).collect());
+        settings.queues.insert(queue, hosts.into_iter().map(Spanned::into_inner).collect());
         table.finish();
     }
 }
 
 /// After the queues.
-pub(super) fn local_hosts(top: &Table, fixed: &Fixed, directory: &mut Directory, spans: Vec<(String, Span)>) {
-    directory.machine = fixed.database.is_some().then(loopbot_service::machine_name);
+pub(super) fn local_hosts(top: &Table, fixed: &StartupSettings, settings: &mut Config, spans: Vec<(String, Span)>) {
+    settings.machine = fixed.database.is_some().then(loopbot_service::machine_name);
     for (name, span) in spans.into_iter().filter(|_| fixed.database.is_some()) {
         let name = name.as_str().into();
-        if directory.hosts.get(&name).is_some_and(|host| host.reach == Reach::Local)
-            && directory.queues_of_host(&name).next().is_none()
+        if settings.hosts.get(&name).is_some_and(|host| host.reach == Reach::Local)
+            && settings.queues_of_host(&name).next().is_none()
         {
             let help = "Unless all replicas are on one machine, give it an `ssh` address. Its plans run only where they were made.";
             top.warning(span, format!("{name} is another machine to each replica"), help);

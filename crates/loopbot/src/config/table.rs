@@ -53,7 +53,8 @@ impl<'a> Table<'a> {
     pub fn take<T: DeserializeOwned>(&mut self, key: &'static str, example: &str) -> Option<Spanned<T>> {
         self.known.push(key);
         let value = self.entries.remove(key)?;
-        let (span, kind) = (value.span(), value.get_ref().type_str());
+        let span = value.span();
+        let kind = value.get_ref().type_str();
         let read = T::deserialize(value.into_deserializer());
         if read.is_err() {
             self.error(
@@ -127,7 +128,8 @@ impl<'a> Table<'a> {
     pub fn finish(self) {
         const TOP_LEVEL: [&str; 6] = ["data_dir", "database", "manifests", "timezone", "ssh_config", "max_steps"];
         for (key, value) in &self.entries {
-            let (name, is_section) = (key.get_ref().as_ref(), value.get_ref().is_table());
+            let name = key.get_ref().as_ref();
+            let is_section = value.get_ref().is_table();
             let help = match name {
                 _ if is_for_a_token(name) && text::closest(name, self.known.clone()) != Some("daily_tokens") => {
                     self.refuse_token(name, key.span().into());

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use loopbot_model::Platform;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::Config;
+use super::ConfigFile;
 
 /// Anything shorter is no token, and masking it would garble ordinary text.
 const SHORTEST: usize = 8;
@@ -30,7 +30,7 @@ impl Token {
         Self { variable: "TELEGRAM_BOT_TOKEN", platform: Platform::Telegram, what: "the token from @BotFather" };
     const ALL: [Self; 4] = [Self::SLACK_BOT, Self::SLACK_APP, Self::SLACK_SIGNING, Self::TELEGRAM];
 
-    pub fn is_needed(self, config: &Config) -> bool {
+    pub fn is_needed(self, config: &ConfigFile) -> bool {
         let of_the_other_mode = if config.fixed.calls.from_slack { Self::SLACK_APP } else { Self::SLACK_SIGNING };
         config.fixed.platforms.contains_key(&self.platform) && self != of_the_other_mode
     }
@@ -47,14 +47,14 @@ impl Token {
     }
 
     /// Names every token that is missing, not only the first.
-    pub fn all_present(config: &Config) -> Result<()> {
+    pub fn all_present(config: &ConfigFile) -> Result<()> {
         let needed = Self::ALL.into_iter().filter(|token| token.is_needed(config));
         let missing: Vec<_> = needed.filter_map(|token| token.require().err()).map(|why| format!("{why:#}")).collect();
         if missing.is_empty() { Ok(()) } else { bail!(missing.join("\n")) }
     }
 
     /// A warning for each token whose platform is off.
-    pub fn unused(config: &Config) -> impl Iterator<Item = String> {
+    pub fn unused(config: &ConfigFile) -> impl Iterator<Item = String> {
         let is_off = |token: &Self| !config.fixed.platforms.contains_key(&token.platform);
         let unused = Self::ALL.into_iter().filter(is_off).filter(|token| !matches!(token.read(), Ok(None)));
         unused.map(|Self { variable, platform, .. }| {
@@ -91,7 +91,8 @@ pub(super) fn files() -> impl Iterator<Item = PathBuf> {
 }
 
 fn text_of(name: &str) -> Result<Option<String>> {
-    let (of_file, set) = (format!("{name}_FILE"), |name: &str| env::var_os(name).filter(|value| !value.is_empty()));
+    let of_file = format!("{name}_FILE");
+    let set = |name: &str| env::var_os(name).filter(|value| !value.is_empty());
     let text = match (set(name), set(&of_file)) {
         (None, None) => return Ok(None),
         (Some(_), Some(_)) => bail!("both {name} and {of_file} are set. Unset one."),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use loopbot_manifest::Span;
-use loopbot_model::{Directory, text};
+use loopbot_model::{Config, text};
 use serde_json::Value;
 use toml::Spanned;
 
@@ -65,11 +65,11 @@ impl GroupVars {
     }
 
     /// Call this once the hosts have been read. It only warns, so that a group's last host can be removed at once.
-    pub fn warn_of_unused(&self, top: &Table, directory: &Directory) {
-        let used: BTreeSet<&str> = directory.hosts.values().flat_map(|host| &host.groups).map(String::as_str).collect();
+    pub fn warn_of_unused(&self, top: &Table, settings: &Config) {
+        let used: BTreeSet<&str> = settings.hosts.values().flat_map(|host| &host.groups).map(String::as_str).collect();
         for (name, group) in self.0.iter().filter(|(name, _)| !used.contains(name.as_str())) {
             let help = match text::closest(name, used.iter().copied()) {
-                _ if directory.hosts.contains_key(name.as_str()) => {
+                _ if settings.hosts.contains_key(name.as_str()) => {
                     format!("`{name}` is a host. Put these vars in its own `vars`.")
                 }
                 Some(meant) => format!("Did you mean `{meant}`?"),

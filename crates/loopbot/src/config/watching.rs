@@ -3,41 +3,42 @@
 use std::time::Duration;
 
 use loopbot_model::{
-    Chain, DeadMan, DigestSettings, DigestTime, Directory, Hop, Schedule, Target, text, time, web_address,
+    Chain, Config, DeadMan, DigestSettings, DigestTime, Hop, Schedule, Target, text, time, web_address,
 };
 use url::Url;
 
 use super::keys::channel_at;
 use super::table::Table;
 
-pub(super) fn chain(defaults: &mut Table, directory: &Directory) -> Option<Chain> {
+pub(super) fn chain(defaults: &mut Table, settings: &Config) -> Option<Chain> {
     let Some(hops) = defaults.list("escalate_to") else {
-        return channel_at(defaults, "escalate_to", directory).map(|channel| vec![Hop::at_once(channel)]);
+        return channel_at(defaults, "escalate_to", settings).map(|channel| vec![Hop::at_once(channel)]);
     };
-    let mut chain: Chain = hops.into_iter().filter_map(|table| hop(table, directory)).collect();
+    let mut chain: Chain = hops.into_iter().filter_map(|table| hop(table, settings)).collect();
     chain.sort_by_key(|hop| hop.after);
     Some(chain)
 }
 
-fn hop(mut table: Table, directory: &Directory) -> Option<Hop> {
+fn hop(mut table: Table, settings: &Config) -> Option<Hop> {
     if ["channel", "person", "webhook"].iter().filter(|key| table.has(key)).count() != 1 {
         table.error(table.span, "a hop needs one of `channel`, `person` and `webhook`", "Give each its own hop.");
     }
-    let channel = channel_at(&mut table, "channel", directory).map(Target::Channel);
+    let channel = channel_at(&mut table, "channel", settings).map(Target::Channel);
     let person = table.take::<String>("person", "\"ana\"").map(|name| {
         // Only a warning, so that removing someone takes their rights away at once.
-        if !directory.people.contains_key(name.get_ref().as_str()) {
-            let help = text::suggest(name.get_ref(), directory.people.keys());
+        if !settings.people.contains_key(name.get_ref().as_str()) {
+            let help = text::suggest(name.get_ref(), settings.people.keys());
             table.warning(name.span(), format!("there is no person `{}`", name.get_ref()), help);
         }
         Target::Person(name.into_inner().into())
     });
-    let (webhook, after) = (address(&mut table, "webhook").map(Target::Webhook), duration(&mut table, "after"));
+    let webhook = address(&mut table, "webhook").map(Target::Webhook);
+    let after = duration(&mut table, "after");
     table.finish();
     Some(Hop { to: channel.or(person).or(webhook)?, after: after.unwrap_or_default() })
 }
 
-pub(super) fn digest(mut table: Table, directory: &Directory) -> DigestSettings {
+pub(super) fn digest(mut table: Table, settings: &Config) -> DigestSettings {
     let when = table.take::<String>("schedule", "\"0 9 * * *\"").and_then(|written| match written.get_ref().as_str() {
         "off" => Some(DigestTime::Off),
         pattern => Schedule::parse(pattern)
@@ -45,8 +46,8 @@ pub(super) fn digest(mut table: Table, directory: &Directory) -> DigestSettings 
             .ok()
             .map(DigestTime::At),
     });
-    let channel = channel_at(&mut table, "channel", directory);
-    if channel.is_none() && directory.defaults.channel.is_none() && when != Some(DigestTime::Off) {
+    let channel = channel_at(&mut table, "channel", settings);
+    if channel.is_none() && settings.defaults.channel.is_none() && when != Some(DigestTime::Off) {
         table.warning(
             table.span,
             "the digest has no channel, so it only writes the triage files",
@@ -61,7 +62,8 @@ pub(super) fn dead_man(mut table: Table) -> Option<DeadMan> {
     if !table.has("url") {
         table.error(table.span, "`[pulse]` needs a `url`", "Give it the address to ping, or remove the section.");
     }
-    let (url, every) = (address(&mut table, "url"), duration(&mut table, "every"));
+    let url = address(&mut table, "url");
+    let every = duration(&mut table, "every");
     table.finish();
     Some(DeadMan { url: url?, every: every.unwrap_or(Duration::from_secs(60)) })
 }

@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use anyhow::{Context, Result};
 use loopbot_chat::command::Command;
 
-use crate::config::Config;
+use crate::config::ConfigFile;
 use crate::terminal::{Options, Screen, Terminal};
 
 /// Whether the host ended up healthy.
@@ -22,9 +22,9 @@ pub async fn demo() -> Result<bool> {
     screen.text(&format!("The host `scratch` is the folder {}. Nothing outside it is touched.", folder.display()))?;
     screen.text("Its log folder is over its limit, and its service is down. You are on call.\n")?;
 
-    let terminal = Terminal::open(Config::find(Some(&config))?.setup()?, Options::default()).await?;
-    let stories = terminal.run(Command::Run { name: "host-health".into(), params: Vec::new() }).await?;
-    let run = &stories.first().context("the run has vanished")?.run;
+    let terminal = Terminal::open(ConfigFile::find(Some(&config))?.setup()?, Options::default()).await?;
+    let transcripts = terminal.run(Command::Run { name: "host-health".into(), params: Vec::new() }).await?;
+    let run = &transcripts.first().context("the run has vanished")?.run;
     if !run.state.is_over() {
         screen.text("\nThe demo ends here, with its run unfinished. Nothing runs without an approval.")?;
     }

@@ -35,8 +35,9 @@ pub fn fill(folder: &Path) -> io::Result<PathBuf> {
     fs::write(run.join("demo.pid"), std::process::id().to_string())?;
 
     let quoted = |text: &str| toml::Value::from(text).to_string();
-    let (user, logs, service) =
-        (quoted(&crate::terminal::os_user()), quoted(&logs.to_string_lossy()), quoted(&service.to_string_lossy()));
+    let user = quoted(&crate::terminal::os_user());
+    let logs = quoted(&logs.to_string_lossy());
+    let service = quoted(&service.to_string_lossy());
     let config = format!(
         "[people.you]\nos_user = {user}\n\n\
          [defaults]\napprovers = [\"you\"]\n\n\

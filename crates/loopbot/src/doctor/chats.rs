@@ -10,17 +10,17 @@ use secrecy::SecretString;
 use url::Url;
 
 use super::report::{Area, Check};
-use crate::config::{Config, Token};
+use crate::config::{ConfigFile, Token};
 
 struct Channels<'a> {
-    config: &'a Config,
+    config: &'a ConfigFile,
     platform: Platform,
     area: Area,
     send_card: bool,
 }
 
 /// A platform with no section in the config is never contacted.
-pub async fn examine(config: &Config, groups: &BTreeSet<GroupId>, send_card: bool) -> Vec<Check> {
+pub async fn examine(config: &ConfigFile, groups: &BTreeSet<GroupId>, send_card: bool) -> Vec<Check> {
     let each = config.fixed.platforms.iter().map(async |(&platform, api_url)| match platform {
         Platform::Slack => {
             let proxy = slack::doctor::proxy().map(|diagnosis| Area::Slack.check("HTTPS_PROXY", diagnosis));
@@ -68,7 +68,7 @@ async fn in_slack(api_url: &Url, groups: &BTreeSet<GroupId>, channels: Channels<
         Area::Slack.check("scopes", bot.has_scopes(&slack::doctor::SCOPES)),
     ];
     own.extend(bot.takes_direct_messages().map(|diagnosis| Area::Slack.check("direct messages", diagnosis)));
-    for (name, person) in &channels.config.directory.people {
+    for (name, person) in &channels.config.settings.people {
         let ids = person.accounts.iter().filter(|account| account.via == Via::Slack);
         let doubts = ids.filter_map(|account| bot.doubts(&account.id));
         own.extend(doubts.map(|diagnosis| Area::Slack.check(format!("person {name}"), diagnosis)));
@@ -113,7 +113,7 @@ fn read(token: Token) -> Result<SecretString, Diagnosis> {
 impl Channels<'_> {
     /// `check` is given a card to post, if one is wanted.
     async fn examine(&self, check: impl AsyncFn(&Address, Option<Message>) -> Diagnosis) -> Vec<Check> {
-        let all = self.config.directory.channels.iter();
+        let all = self.config.settings.channels.iter();
         let here = all.filter_map(|(name, channel)| Some((name, channel.get(&self.platform)?)));
         let each = here.map(async |(name, at)| {
             self.area.check(format!("channel {name}"), check(at, self.send_card.then(|| test_card(name))).await)

@@ -8,7 +8,7 @@ use loopbot_runner::Runner;
 use loopbot_service::Setup;
 
 use super::report::{Area, Check};
-use crate::config::{Config, DEFAULT_FILE, Error, Token};
+use crate::config::{ConfigFile, DEFAULT_FILE, Error, Token};
 use crate::init;
 
 pub fn unusable_config(error: Error) -> Vec<Check> {
@@ -22,7 +22,7 @@ pub fn unusable_config(error: Error) -> Vec<Check> {
 }
 
 /// Also gives the loops that can run.
-pub fn examine(config: &Config, setup: &Setup, runner: &Runner) -> (Vec<Check>, Vec<Loop>) {
+pub fn examine(config: &ConfigFile, setup: &Setup, runner: &Runner) -> (Vec<Check>, Vec<Loop>) {
     let mut checks = vec![Area::Config.check(config.file.display().to_string(), summary(config))];
     checks.extend(config.warnings.iter().map(mistake));
     let unused = |why| Diagnosis::warning(why, "Or unset the variable.");
@@ -38,11 +38,11 @@ pub fn examine(config: &Config, setup: &Setup, runner: &Runner) -> (Vec<Check>, 
     };
     let mut good = Vec::new();
     for each in &found {
-        match each.load(Some(&config.directory)) {
+        match each.load(Some(&config.settings)) {
             Ok(checked) => {
                 checks.extend(checked.warnings.iter().map(mistake));
                 checks.extend(webhook(&checked.snapshot.manifest, setup));
-                checks.extend(secrets(&checked.snapshot.manifest, &config.directory, runner));
+                checks.extend(secrets(&checked.snapshot.manifest, &config.settings, runner));
                 good.push(checked.snapshot.manifest);
             }
             Err(problems) => checks.extend(problems.iter().map(mistake)),
@@ -59,14 +59,14 @@ pub fn examine(config: &Config, setup: &Setup, runner: &Runner) -> (Vec<Check>, 
     (checks, good)
 }
 
-fn summary(config: &Config) -> Diagnosis {
+fn summary(config: &ConfigFile) -> Diagnosis {
     if config.file.metadata().is_ok_and(|file| file.mode() & 0o002 != 0) {
         let fix = format!("Run `chmod o-w {}`.", config.file.display());
         return Diagnosis::failed("every user of this machine can edit it, and so approve anything", fix);
     }
-    let directory = &config.directory;
+    let settings = &config.settings;
     let counts =
-        [(directory.channels.len(), "channel"), (directory.hosts.len(), "host"), (directory.agents.len(), "agent")];
+        [(settings.channels.len(), "channel"), (settings.hosts.len(), "host"), (settings.agents.len(), "agent")];
     Diagnosis::ok(text::list(counts.map(|(count, noun)| text::count(count, noun)), 3))
 }
 
@@ -79,11 +79,11 @@ fn mistake(problem: &Problem) -> Check {
     Area::Config.check(format!("{}{line}", problem.file.display()), diagnosis)
 }
 
-fn secrets(manifest: &Loop, directory: &loopbot_model::Directory, runner: &Runner) -> Option<Check> {
+fn secrets(manifest: &Loop, settings: &loopbot_model::Config, runner: &Runner) -> Option<Check> {
     let diagnosis = match (manifest.secrets(), runner.learn_secrets_of(manifest)) {
         (names, _) if names.is_empty() => return None,
         (names, wrong) if wrong.is_empty() => Diagnosis::ok(format!("set: {}", text::list(names, 8))),
-        (_, wrong) if directory.uses_workers(manifest) => {
+        (_, wrong) if settings.uses_workers(manifest) => {
             Diagnosis::not_checked(wrong.join("; "), "Set each on the workers, or here if its step runs here.")
         }
         (_, wrong) => Diagnosis::failed(wrong.join("; "), "Set each in the service's environment."),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, anyhow};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use loopbot_model::{Agent, Diagnosis, Directory, Loop, QueueName, Reach};
+use loopbot_model::{Agent, Config, Diagnosis, Loop, QueueName, Reach};
 use loopbot_runner::{HostDiagnosis, Runner};
 use loopbot_service::Setup;
 use tokio_util::sync::CancellationToken;
@@ -16,9 +16,9 @@ use super::report::{Area, Check};
 const LOOP: &str = "{version: 1, name: doctor, objective: An agent has answered., steps: [{id: ask, run: 'true'}]}";
 
 /// As many at once as the service would try.
-pub async fn hosts(directory: &Directory, runner: &Runner, cancel: &CancellationToken) -> Vec<Check> {
-    let each = stream::iter(&directory.hosts).map(async |(name, host)| {
-        let HostDiagnosis { shell, sudo } = match directory.queues_of_host(name).next() {
+pub async fn hosts(settings: &Config, runner: &Runner, cancel: &CancellationToken) -> Vec<Check> {
+    let each = stream::iter(&settings.hosts).map(async |(name, host)| {
+        let HostDiagnosis { shell, sudo } = match settings.queues_of_host(name).next() {
             Some(queue) => {
                 let fix = "Run doctor on one of them, with this host in its config.";
                 let shell = Diagnosis::not_checked(format!("only the workers of {queue} reach it"), fix);
@@ -29,20 +29,20 @@ pub async fn hosts(directory: &Directory, runner: &Runner, cancel: &Cancellation
         let way = if host.reach == Reach::Local { "shell" } else { "ssh" };
         (name, [Area::Hosts.check(format!("{name} {way}"), shell), Area::Hosts.check(format!("{name} sudo"), sudo)])
     });
-    let mut done: Vec<_> = each.buffer_unordered(directory.most_steps()).collect().await;
+    let mut done: Vec<_> = each.buffer_unordered(settings.most_steps()).collect().await;
     done.sort_by_key(|(name, _)| *name);
     done.into_iter().flat_map(|(_, checks)| checks).collect()
 }
 
-pub async fn queues(directory: &Directory, loops: &[Loop], setup: &Setup) -> Vec<Check> {
+pub async fn queues(settings: &Config, loops: &[Loop], setup: &Setup) -> Vec<Check> {
     let Some(queues) = &setup.queues else { return Vec::new() };
-    let named: BTreeSet<_> = directory.queues.keys().chain(loops.iter().flat_map(|each| &each.queue)).collect();
+    let named: BTreeSet<_> = settings.queues.keys().chain(loops.iter().flat_map(|each| &each.queue)).collect();
     let unreachable = |why| Diagnosis::failed(format!("Temporal {why}"), "Check `[temporal]`, and TEMPORAL_API_KEY.");
     let server =
         queues.workers(&"loopbot-doctor".into()).await.map_or_else(unreachable, |_| Diagnosis::ok("it answers"));
     let has_a_local_host = |queue: &QueueName| {
-        let mut local = directory.hosts.iter().filter(|(_, host)| host.reach == Reach::Local);
-        local.any(|(name, _)| directory.queues_of_host(name).any(|own| own == queue))
+        let mut local = settings.hosts.iter().filter(|(_, host)| host.reach == Reach::Local);
+        local.any(|(name, _)| settings.queues_of_host(name).any(|own| own == queue))
     };
     let machines =
         |workers: &[String]| workers.iter().map(|each| each.split(',').next()).collect::<BTreeSet<_>>().len();
@@ -63,9 +63,9 @@ pub async fn queues(directory: &Directory, loops: &[Loop], setup: &Setup) -> Vec
     [vec![Area::Workers.check("Temporal", server.clone())], join_all(each).await].concat()
 }
 
-pub async fn agents(directory: &Directory, setup: &Setup, ask: bool, cancel: &CancellationToken) -> Vec<Check> {
+pub async fn agents(settings: &Config, setup: &Setup, ask: bool, cancel: &CancellationToken) -> Vec<Check> {
     let runner = setup.runner(&setup.data_dir);
-    let each = directory.agents.iter().map(async |(name, agent)| {
+    let each = settings.agents.iter().map(async |(name, agent)| {
         let own = runner.examine_agent(agent);
         let call = match (own.has_failed(), ask) {
             (true, _) => Diagnosis::blocked("the agent cannot start"),

@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::report::{Area, Check, Report};
-use crate::config::Config;
+use crate::config::ConfigFile;
 use crate::signals;
 use crate::terminal::Screen;
 use crate::terminal::progress::ProgressLine;
@@ -47,7 +47,7 @@ pub fn definition() -> Command {
 /// Returns only if it cannot finish. Otherwise it exits, with 1 if a check has failed.
 pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> Result<bool> {
     let options = Options { send_card: given.get_flag("send-card"), ask_agents: given.get_flag("ask-agents") };
-    let report = match Config::find(config).and_then(|config| Ok((config.setup()?, config))) {
+    let report = match ConfigFile::find(config).and_then(|config| Ok((config.setup()?, config))) {
         Ok((setup, config)) => {
             let runner = setup.runner(&setup.data_dir);
             Report::new(watch(&config, &setup, &runner, options).await?, |words| runner.secrets().redact(words))
@@ -70,8 +70,10 @@ fn without_a_config(error: crate::config::Error) -> Vec<Check> {
     checks
 }
 
-async fn watch(config: &Config, setup: &Setup, runner: &Runner, options: Options) -> Result<Vec<Check>> {
-    let (cancel, mut signals, mut progress) = (CancellationToken::new(), signals::listen()?, ProgressLine::new());
+async fn watch(config: &ConfigFile, setup: &Setup, runner: &Runner, options: Options) -> Result<Vec<Check>> {
+    let cancel = CancellationToken::new();
+    let mut signals = signals::listen()?;
+    let mut progress = ProgressLine::new();
     let mut checks = std::pin::pin!(examine(config, setup, runner, options, &cancel));
     loop {
         progress.show("Checking");
@@ -89,22 +91,22 @@ async fn watch(config: &Config, setup: &Setup, runner: &Runner, options: Options
 
 /// All at once, so that it takes as long as the slowest.
 async fn examine(
-    config: &Config,
+    config: &ConfigFile,
     setup: &Setup,
     runner: &Runner,
     options: Options,
     cancel: &CancellationToken,
 ) -> Vec<Check> {
-    let ((files, loops), directory) = (files::examine(config, setup, runner), &config.directory);
-    let mut approvers: Vec<_> = loops.iter().flat_map(|each| directory.loop_approver_names(each)).collect();
-    approvers.extend(directory.defaults.approvers.iter().chain(directory.groups.of_role.keys()).cloned());
-    let groups = directory.groups_in(&approvers);
+    let ((files, loops), settings) = (files::examine(config, setup, runner), &config.settings);
+    let mut approvers: Vec<_> = loops.iter().flat_map(|each| settings.loop_approver_names(each)).collect();
+    approvers.extend(settings.defaults.approvers.iter().chain(settings.groups.of_role.keys()).cloned());
+    let groups = settings.groups_in(&approvers);
     let (chats, hosts, agents, queues, monitoring, store) = tokio::join!(
         chats::examine(config, &groups, options.send_card),
-        jobs::hosts(directory, runner, cancel),
-        jobs::agents(directory, setup, options.ask_agents, cancel),
-        jobs::queues(directory, &loops, setup),
-        monitoring::examine(directory, &loops, setup),
+        jobs::hosts(settings, runner, cancel),
+        jobs::agents(settings, setup, options.ask_agents, cancel),
+        jobs::queues(settings, &loops, setup),
+        monitoring::examine(settings, &loops, setup),
         store::examine(setup),
     );
     [files, chats, hosts, agents, queues, monitoring, store].concat()

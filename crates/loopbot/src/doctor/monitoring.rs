@@ -1,19 +1,19 @@
 //! The services that watch the bot. A mistake in their settings shows only when they are needed.
 
-use loopbot_model::{Diagnosis, Directory, Loop, Sink};
+use loopbot_model::{Config, Diagnosis, Loop, Sink};
 use loopbot_service::Setup;
 use url::Url;
 
 use super::report::{Area, Check};
 
-pub async fn examine(directory: &Directory, loops: &[Loop], setup: &Setup) -> Vec<Check> {
+pub async fn examine(settings: &Config, loops: &[Loop], setup: &Setup) -> Vec<Check> {
     let dead_man = async {
-        let diagnosis = dead_man(&directory.dead_man.as_ref()?.url).await;
+        let diagnosis = dead_man(&settings.dead_man.as_ref()?.url).await;
         Some(Area::Monitoring.check("dead-man ping", diagnosis))
     };
     let langsmith = async {
-        let project = loops.iter().find_map(|each| directory.sends_to(Sink::LangSmith, Some(each)))?;
-        let diagnosis = match setup.try_langsmith(directory, project).await {
+        let project = loops.iter().find_map(|each| settings.sends_to(Sink::LangSmith, Some(each)))?;
+        let diagnosis = match loopbot_service::try_langsmith(setup, settings, project).await {
             Ok(()) => Diagnosis::ok("it takes the key"),
             Err(why) => Diagnosis::failed(why, "Check LANGSMITH_API_KEY, and the settings under `[langsmith]`."),
         };

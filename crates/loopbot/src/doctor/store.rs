@@ -45,8 +45,8 @@ pub async fn examine(setup: &Setup) -> Vec<Check> {
 }
 
 fn permissions(data_dir: &Path, nearest: &Path) -> Diagnosis {
-    let (shown, elsewhere) =
-        (data_dir.display(), "Run doctor as the bot's user, or set `data_dir` to a folder of theirs.");
+    let shown = data_dir.display();
+    let elsewhere = "Run doctor as the bot's user, or set `data_dir` to a folder of theirs.";
     let folder = match nearest.metadata() {
         Ok(folder) if folder.is_dir() => folder,
         Ok(_) => return Diagnosis::failed(format!("{} is not a folder", nearest.display()), "Correct `data_dir`."),
@@ -68,7 +68,8 @@ fn permissions(data_dir: &Path, nearest: &Path) -> Diagnosis {
         Ok(all) => all.iter().filter_map(|(path, _)| Some(path.file_name()?.to_string_lossy().into_owned())).collect(),
         Err(error) => return Diagnosis::failed(error.to_string(), elsewhere),
     };
-    let (close, owner) = (format!("Run `chmod o= {shown}`."), Uid::from_raw(folder.uid()));
+    let close = format!("Run `chmod o= {shown}`.");
+    let owner = Uid::from_raw(folder.uid());
     if folder.mode() & 0o002 != 0 {
         Diagnosis::failed(format!("every user of this machine can write in {shown}, and so approve anything"), close)
     } else if folder.mode() & 0o011 != 0 && !exposed.is_empty() {
@@ -99,7 +100,8 @@ fn room(folder: &Path) -> Diagnosis {
 }
 
 fn judge_room(bytes: u64) -> Diagnosis {
-    let (free, fix) = (format!("{} MiB free", bytes / MIB), "Make room on that disk, or move `data_dir`.");
+    let free = format!("{} MiB free", bytes / MIB);
+    let fix = "Make room on that disk, or move `data_dir`.";
     match bytes {
         ..NO_ROOM => Diagnosis::failed(free, fix),
         NO_ROOM..LITTLE_ROOM => Diagnosis::warning(free, fix),

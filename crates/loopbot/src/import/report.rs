@@ -8,7 +8,7 @@ use loopbot_manifest::{Problem, Problems};
 use loopbot_model::text;
 use serde_json::{Value, json};
 
-use crate::config::{Config, DEFAULT_FILE};
+use crate::config::{ConfigFile, DEFAULT_FILE};
 use crate::terminal::Screen;
 
 const WIDTH: usize = 100;
@@ -37,7 +37,7 @@ impl<'a> Report<'a> {
         options: &Options,
         warnings: Vec<Problem>,
         lacking: &[Problem],
-        config: Option<&Config>,
+        config: Option<&ConfigFile>,
     ) {
         self.name = Some(options.name.clone());
         let absent: Vec<_> = self.imported.folders.iter().filter(|(path, _)| !path.is_dir()).collect();
@@ -51,7 +51,7 @@ impl<'a> Report<'a> {
             self.to_do.push(format!("Write a {DEFAULT_FILE}, with `approvers` if the loop has a gate."));
             self.to_do.extend(hosts);
         }
-        let is_known = |name: &str| config.is_some_and(|config| config.directory.agents.contains_key(name));
+        let is_known = |name: &str| config.is_some_and(|config| config.settings.agents.contains_key(name));
         let agents: Vec<_> = self.imported.agents.iter().filter(|agent| !is_known(&agent.name)).collect();
         self.to_do.extend(agents.iter().copied().map(agent_table));
         for Problem { message, help, .. } in lacking {
@@ -111,7 +111,8 @@ impl<'a> Report<'a> {
 }
 
 fn agent_table(AgentNeed { name, kind, model }: &AgentNeed) -> String {
-    let (kind, model) = (kind.as_deref().unwrap_or("KIND"), model.as_deref().unwrap_or("MODEL"));
+    let kind = kind.as_deref().unwrap_or("KIND");
+    let model = model.as_deref().unwrap_or("MODEL");
     let last = if kind == "command" { "command = [\"PROGRAM\"]".into() } else { format!("model = {}", json!(model)) };
     format!("Add this agent to {DEFAULT_FILE}:\n[agents.{name}]\nkind = {}\n{last}", json!(kind))
 }

@@ -4,7 +4,7 @@ use loopbot_manifest::{Checked, Problem};
 use loopbot_model::{Account, AgentStep, Loop, Via};
 
 use super::library::Entry;
-use crate::config::Config;
+use crate::config::ConfigFile;
 
 pub struct Machine<'a> {
     pub user: &'a str,
@@ -14,21 +14,26 @@ pub struct Machine<'a> {
 }
 
 /// Each is a sentence or two that says what to do.
-pub fn lacks(entry: &Entry, loaded: &Result<Checked, Vec<Problem>>, config: &Config, machine: &Machine) -> Vec<String> {
+pub fn lacks(
+    entry: &Entry,
+    loaded: &Result<Checked, Vec<Problem>>,
+    config: &ConfigFile,
+    machine: &Machine,
+) -> Vec<String> {
     let (Ok(Checked { warnings: problems, .. }) | Err(problems)) = loaded;
     let mut lacks: Vec<_> = problems.iter().map(Problem::to_string).collect();
     lacks.extend(loaded.iter().flat_map(|checked| webhook(&checked.snapshot.manifest, config, machine)));
     lacks.extend(entry.needs_agent.then(|| agent(config, machine)).flatten());
     let missing = entry.programs.iter().filter(|program| !(machine.has_program)(program));
     lacks.extend(missing.map(|program| format!("Install {program}.")));
-    if config.directory.identify(&Account { via: Via::Cli, id: machine.user.to_owned() }).is_none() {
+    if config.settings.identify(&Account { via: Via::Cli, id: machine.user.to_owned() }).is_none() {
         let user = toml::Value::from(machine.user);
         lacks.push(format!("To run it at this terminal, add `os_user = {user}` to your `[people.NAME]`."));
     }
     lacks
 }
 
-fn webhook(manifest: &Loop, config: &Config, machine: &Machine) -> Vec<String> {
+fn webhook(manifest: &Loop, config: &ConfigFile, machine: &Machine) -> Vec<String> {
     let Some(webhook) = &manifest.webhook else { return Vec::new() };
     let port = "For its webhook, add `[http]` to the config, with `listen = \"127.0.0.1:8080\"`.".to_owned();
     let token =
@@ -37,8 +42,8 @@ fn webhook(manifest: &Loop, config: &Config, machine: &Machine) -> Vec<String> {
     all.into_iter().filter(|(has, _)| !has).map(|(_, lack)| lack).collect()
 }
 
-fn agent(config: &Config, machine: &Machine) -> Option<String> {
-    let agents = &config.directory.agents;
+fn agent(config: &ConfigFile, machine: &Machine) -> Option<String> {
+    let agents = &config.settings.agents;
     match agents.get(AgentStep::DEFAULT_AGENT) {
         Some(agent) => {
             let key = agent.api_key_env.as_ref().filter(|key| !(machine.has_variable)(key))?;

@@ -141,7 +141,8 @@ impl Entry {
         };
         // A running service must never see half a loop. It skips hidden folders.
         let staging = tempfile::Builder::new().prefix(".init-").tempdir_in(manifests)?;
-        let (staged, target) = (staging.path().join(self.name), manifests.join(self.name));
+        let staged = staging.path().join(self.name);
+        let target = manifests.join(self.name);
         fs::create_dir(&staged)?;
         folder.extract(staging.path())?;
         // This replaces an empty folder, and nothing else.

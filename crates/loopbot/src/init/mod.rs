@@ -16,7 +16,7 @@ use serde::Serialize;
 use self::advice::Machine;
 use self::library::Entry;
 pub use self::upgrade::warnings as upgrade_warnings;
-use crate::config::{Config, DEFAULT_FILE};
+use crate::config::{ConfigFile, DEFAULT_FILE};
 use crate::terminal::{Screen, os_user};
 
 #[derive(Serialize)]
@@ -64,20 +64,21 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
     }
     let entries = entries?;
     if given.get_flag("upgrade") {
-        return upgrade::perform(&Config::find(config)?, &names, json);
+        return upgrade::perform(&ConfigFile::find(config)?, &names, json);
     }
 
-    let (file, user) = (config.unwrap_or(Path::new(DEFAULT_FILE)), os_user());
+    let file = config.unwrap_or(Path::new(DEFAULT_FILE));
+    let user = os_user();
     let written = starter::write(file, &user).with_context(|| format!("cannot write {}", file.display()))?;
     let config =
-        Config::find(Some(file)).map_err(|why| anyhow!("{why}\nNo loop was copied. Mend the config first."))?;
+        ConfigFile::find(Some(file)).map_err(|why| anyhow!("{why}\nNo loop was copied. Mend the config first."))?;
     let loopbot = loopbot_command(file)?;
     let machine = Machine { user: &user, has_variable, has_program };
     let install = |entry: &Entry| -> Result<Installed> {
         let folder = &config.fixed.manifests;
         let placed =
             entry.copy_to(folder).with_context(|| format!("cannot copy {} to {}", entry.name, folder.display()))?;
-        let loaded = loopbot_manifest::load(&placed.path, Some(&config.directory));
+        let loaded = loopbot_manifest::load(&placed.path, Some(&config.settings));
         let mut lacks = advice::lacks(entry, &loaded, &config, &machine);
         let found = Found { name: entry.name.into(), path: placed.path.clone() };
         lacks.extend(upgrade::warnings(&config, &[found]).iter().map(ToString::to_string));

@@ -8,13 +8,13 @@ use anyhow::Result;
 use loopbot_chat::command::{Command, Usage};
 use loopbot_chat::{Questions, cards};
 use loopbot_model::{Account, Field, GateId, Receipt, Refusal, RunId, RunState};
-use loopbot_service::{Card, Error, Handled, Request, Service, Story};
+use loopbot_service::{Accepted, Card, Error, Request, RunTranscript, Service};
 use tokio::sync::mpsc;
 
-use super::narrator::Narrator;
+use super::local_runner::LocalRunner;
+use super::printer::Printer;
 use super::progress::ProgressLine;
 use super::prompt::{self, Prompt};
-use super::stand_in::StandIn;
 use super::{Screen, from_a_person, request};
 use crate::signals::Signal;
 
@@ -26,7 +26,7 @@ pub(super) struct Follower<'a> {
     pub run: RunId,
     pub screen: Screen,
     pub signals: mpsc::Receiver<Signal>,
-    pub narrator: Narrator,
+    pub printer: Printer,
     /// `None` if it takes no answers, or no more.
     pub prompt: Option<Prompt>,
 }
@@ -63,40 +63,43 @@ impl Asking {
 
 impl Follower<'_> {
     /// Until the run has ended, or waits for people who are not here. Gives the run's story, and those of its rollbacks.
-    pub async fn follow(mut self) -> Result<Vec<Story>> {
-        let mut stand_in = StandIn::default();
-        let followed = self.watch(&mut stand_in).await;
-        if stand_in.has_jobs() {
+    pub async fn follow(mut self) -> Result<Vec<RunTranscript>> {
+        let mut local_runner = LocalRunner::default();
+        let followed = self.watch(&mut local_runner).await;
+        if local_runner.has_jobs() {
             // The terminal may have gone, which is no reason to abandon a command.
             _ = Screen::Stderr.text("Waiting for a step or command that this terminal started, perhaps for another run. Ctrl-C leaves at once, with its outcome unknown.");
         }
-        stand_in.leave().await?;
+        local_runner.leave().await?;
         followed?;
-        let stories = self.service.stories(self.run).await?;
-        self.tell(&stories, None)?;
-        Ok(stories)
+        let transcripts = self.service.queries.transcripts(self.run).await?;
+        self.tell(&transcripts, None)?;
+        Ok(transcripts)
     }
 
-    async fn watch(&mut self, stand_in: &mut StandIn) -> Result<()> {
-        let (mut asking, mut progress) = (Asking::default(), ProgressLine::new());
+    async fn watch(&mut self, local_runner: &mut LocalRunner) -> Result<()> {
+        let mut asking = Asking::default();
+        let mut progress = ProgressLine::new();
         loop {
-            stand_in.tend(self.service).await?;
-            let stories = self.service.stories(self.run).await?;
-            let mut open: Vec<_> = stories.iter().flat_map(|story| &story.cards).filter(|card| card.is_open).collect();
+            local_runner.start_or_stop(self.service).await?;
+            let transcripts = self.service.queries.transcripts(self.run).await?;
+            let mut open: Vec<_> =
+                transcripts.iter().flat_map(|transcript| &transcript.cards).filter(|card| card.is_open).collect();
             let at_a_gate = !open.is_empty();
             open.retain(|card| self.prompt.is_some() && !asking.answered.contains(&card.gate));
             let card = open.iter().find(|card| asking.now.as_ref() == Some(&card.gate)).or(open.first()).copied();
-            self.narrate(&stories, card, &mut asking)?;
+            self.print_news(&transcripts, card, &mut asking)?;
 
             let stays = card.is_some() || self.prompt.as_ref().is_some_and(|prompt| prompt.is_terminal);
-            if stories.iter().all(|story| story.run.state.is_over() || (story.run.state == RunState::Waiting && !stays))
-            {
+            if transcripts.iter().all(|transcript| {
+                transcript.run.state.is_over() || (transcript.run.state == RunState::Waiting && !stays)
+            }) {
                 return Ok(());
             }
             // A question has the line to itself.
-            match stories.iter().find(|story| story.run.state == RunState::Running && card.is_none()) {
-                Some(story) if story.doing.is_empty() => progress.show(&story.run.name.to_string()),
-                Some(story) => progress.show(&format!("{} · {}", story.run.name, story.doing)),
+            match transcripts.iter().find(|transcript| transcript.run.state == RunState::Running && card.is_none()) {
+                Some(transcript) if transcript.doing.is_empty() => progress.show(&transcript.run.name.to_string()),
+                Some(transcript) => progress.show(&format!("{} · {}", transcript.run.name, transcript.doing)),
                 None => progress.rest(),
             }
             let prompt = self.prompt.as_mut().zip(card);
@@ -115,21 +118,21 @@ impl Follower<'_> {
     }
 
     /// Whether there was any news.
-    fn tell(&mut self, stories: &[Story], asking: Option<&GateId>) -> Result<bool> {
-        let news = self.narrator.news(stories, asking);
+    fn tell(&mut self, transcripts: &[RunTranscript], asking: Option<&GateId>) -> Result<bool> {
+        let news = self.printer.news(transcripts, asking);
         if !news.blocks.is_empty() {
             self.screen.show(&news)?;
         }
         Ok(!news.blocks.is_empty())
     }
 
-    fn narrate(&mut self, stories: &[Story], card: Option<&Card>, asking: &mut Asking) -> Result<()> {
+    fn print_news(&mut self, transcripts: &[RunTranscript], card: Option<&Card>, asking: &mut Asking) -> Result<()> {
         let gate = card.map(|card| card.gate.clone());
         let is_new_question = asking.now != gate;
         if is_new_question && asking.now.is_some() {
             self.screen.text("")?;
         }
-        let has_news = self.tell(stories, gate.as_ref())?;
+        let has_news = self.tell(transcripts, gate.as_ref())?;
         if let (Some(card), Some(prompt), true) = (card, &mut self.prompt, is_new_question || has_news) {
             if is_new_question && has_news {
                 prompt.forget_typing()?;
@@ -151,13 +154,16 @@ impl Follower<'_> {
             self.prompt = None;
             return Ok(self.screen.text("(no answer)")?);
         };
-        let line = self.service.mask(&line);
+        let line = self.service.base.mask(&line);
         if self.prompt.as_ref().is_some_and(|prompt| !prompt.is_terminal) {
             self.screen.text(&loopbot_model::text::one_line(&line, 200))?;
         }
         // It would otherwise be taken as the first word of the notes, for the card on the screen.
-        let named = Command::verb_of(&line).1.split_whitespace().next().unwrap_or_default();
-        if asking.field(card).is_none() && named != card.gate.as_str() && self.service.open_card(named).await.is_ok() {
+        let named = Command::split_verb(&line).1.split_whitespace().next().unwrap_or_default();
+        if asking.field(card).is_none()
+            && named != card.gate.as_str()
+            && self.service.queries.open_card(named).await.is_ok()
+        {
             return Ok(self.screen.say(format!("This question is about gate {}, and not {named}.", card.gate))?);
         }
         let request = match asking.read(&line, card) {
@@ -165,17 +171,17 @@ impl Follower<'_> {
             Err(usage) => return Ok(self.screen.say(usage.0)?),
         };
         let was_filling = asking.form.take().is_some();
-        match self.service.ask(self.me, request).await {
-            Ok(Handled { wants_answers: Some(questions), .. }) => {
+        match self.service.commands.ask(self.me, request).await {
+            Ok(Accepted { wants_answers: Some(questions), .. }) => {
                 if !was_filling {
                     self.screen.text("Ctrl-C leaves the gate waiting.")?;
                 }
                 asking.form = Some(questions);
             }
-            Ok(handled) if handled.receipt == Receipt::Decided => {}
-            Ok(handled) => {
-                self.screen.show(&handled.message)?;
-                asking.answered.extend((handled.receipt != Receipt::ConfirmFirst).then(|| card.gate.clone()));
+            Ok(accepted) if accepted.receipt == Receipt::Decided => {}
+            Ok(accepted) => {
+                self.screen.show(&accepted.message)?;
+                asking.answered.extend((accepted.receipt != Receipt::ConfirmFirst).then(|| card.gate.clone()));
             }
             Err(Error::Refused(why)) => {
                 self.screen.say(why.to_string())?;
@@ -195,8 +201,8 @@ impl Follower<'_> {
 
     async fn stop(&mut self) -> Result<()> {
         let stop = Request::Typed { command: Command::Stop { run: self.run.to_string() }, printed: None };
-        match self.service.ask(self.me, stop).await {
-            Ok(handled) => self.screen.text("").and_then(|()| self.screen.show(&handled.message))?,
+        match self.service.commands.ask(self.me, stop).await {
+            Ok(accepted) => self.screen.text("").and_then(|()| self.screen.show(&accepted.message))?,
             Err(Error::Refused(Refusal::AlreadyEnded { .. })) => {}
             Err(other) => return Err(other.into()),
         }

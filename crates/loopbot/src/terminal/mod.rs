@@ -2,23 +2,24 @@
 
 pub mod completions;
 mod follow;
-mod narrator;
+mod local_runner;
+mod printer;
 pub mod progress;
 mod prompt;
 pub mod screen;
-mod stand_in;
 
+use loopbot_engine::policy;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use loopbot_chat::command::{Command, Look};
+use loopbot_chat::command::{Command, Query};
 use loopbot_model::{Account, GateId, Receipt, Refusal, RunId, RunState, Via};
-use loopbot_service::{Depth, Request, Service, Setup, Story};
+use loopbot_service::{Depth, Request, RunTranscript, Service, Setup};
 use nix::unistd::{Uid, User};
 use serde_json::json;
 
 use self::follow::Follower;
-use self::narrator::Narrator;
+use self::printer::Printer;
 use self::prompt::Prompt;
 pub use self::screen::{Screen, harmless};
 use crate::signals;
@@ -44,12 +45,9 @@ pub fn os_user() -> String {
 }
 
 fn request(command: Command, printed: Option<GateId>) -> Request {
-    let decides = !matches!(
-        command,
-        Command::Run { .. } | Command::Stop { .. } | Command::Pause { .. } | Command::Demote { .. } | Command::Look(_)
-    );
+    let works_in_a_step = policy::rule(command.verb()).works_in_a_step;
     let request = Request::Typed { command, printed };
-    if decides { from_a_person(request) } else { request }
+    if works_in_a_step { request } else { from_a_person(request) }
 }
 
 fn from_a_person(request: Request) -> Request {
@@ -61,66 +59,72 @@ fn from_a_person(request: Request) -> Request {
 
 impl Terminal {
     pub async fn open(setup: Setup, options: Options) -> Result<Self> {
-        let (me, screen) =
-            (Account { via: Via::Cli, id: os_user() }, if options.json { Screen::Stderr } else { Screen::Stdout });
+        let me = Account { via: Via::Cli, id: os_user() };
+        let screen = if options.json { Screen::Stderr } else { Screen::Stdout };
         Ok(Self { service: Service::open(setup).await?, me, options, screen })
     }
 
     /// Whether it went well.
     pub async fn perform(&self, command: Command) -> Result<bool> {
-        if !matches!(command, Command::Look(_)) && !self.service.directory().is_stale {
+        if !matches!(command, Command::Query(_)) && !self.service.base.config().is_stale {
             self.service.catch_up().await?;
         }
         match command {
-            Command::Look(look) => self.look(&look).await.map(|()| true),
+            Command::Query(query) => self.query(&query).await.map(|()| true),
             Command::Run { .. } if self.options.detach => self.detach(command).await.map(|()| true),
             Command::Run { .. } => {
-                let stories = self.run(command).await?;
-                self.sign_off(&stories).await?;
-                let Some(story) = stories.first() else { return Ok(false) };
+                let transcripts = self.run(command).await?;
+                self.sign_off(&transcripts).await?;
+                let Some(transcript) = transcripts.first() else { return Ok(false) };
                 if self.options.json {
-                    self.look(&Look::Show { run: story.run.name.id.to_string() }).await?;
+                    self.query(&Query::Show { run: transcript.run.name.id.to_string() }).await?;
                 }
-                Ok(story.run.state.is_success())
+                Ok(transcript.run.state.is_success())
             }
             _ => self.decide(command).await,
         }
+    }
+
+    /// With no service to send them, a terminal tries the queued traces and failures once before it exits.
+    pub async fn send_exports(&self) -> loopbot_service::Result<()> {
+        if self.service.cluster.is_served().await? { Ok(()) } else { self.service.monitors.send_before_exit().await }
     }
 
     pub fn service(&self) -> &Service {
         &self.service
     }
 
-    async fn look(&self, look: &Look) -> Result<()> {
+    async fn query(&self, query: &Query) -> Result<()> {
         match self.options.json {
-            true => Screen::Stdout.json(&self.service.look(look, Depth::Json).await?.json)?,
-            false => Screen::Stdout.show(&self.service.look(look, Depth::Terminal).await?.message)?,
+            true => Screen::Stdout.json(&self.service.queries.answer(query, Depth::Json).await?.json)?,
+            false => Screen::Stdout.show(&self.service.queries.answer(query, Depth::Terminal).await?.message)?,
         }
         Ok(())
     }
 
     async fn detach(&self, command: Command) -> Result<()> {
-        let Some(id) = self.service.ask(&self.me, request(command, None)).await?.run else {
+        let Some(id) = self.service.commands.ask(&self.me, request(command, None)).await?.run else {
             bail!("no run was started")
         };
-        if !self.service.is_served().await? {
+        if !self.service.cluster.is_served().await? {
             Screen::Stderr
                 .say("`loopbot serve` is not running, so this run waits for it, or for a terminal that runs steps.")?;
         }
         match self.options.json {
-            true => self.look(&Look::Show { run: id.to_string() }).await,
+            true => self.query(&Query::Show { run: id.to_string() }).await,
             false => Ok(Screen::Stdout.text(&id.to_string())?),
         }
     }
 
     /// Starts a run and follows it, asking at its gates.
-    pub async fn run(&self, command: Command) -> Result<Vec<Story>> {
+    pub async fn run(&self, command: Command) -> Result<Vec<RunTranscript>> {
         let signals = signals::listen()?;
-        let handled = self.service.ask(&self.me, request(command, None)).await?;
-        let Some(run) = handled.run else { bail!("no run was started") };
-        self.screen.show(&handled.message)?;
-        let (narrator, prompt) = (Narrator::default(), Some(Prompt::new()));
-        Follower { service: &self.service, me: &self.me, run, screen: self.screen, signals, narrator, prompt }
+        let accepted = self.service.commands.ask(&self.me, request(command, None)).await?;
+        let Some(run) = accepted.run else { bail!("no run was started") };
+        self.screen.show(&accepted.message)?;
+        let printer = Printer::default();
+        let prompt = Some(Prompt::new());
+        Follower { service: &self.service, me: &self.me, run, screen: self.screen, signals, printer, prompt }
             .follow()
             .await
     }
@@ -129,56 +133,54 @@ impl Terminal {
         let approves = matches!(command, Command::Approve { .. });
         let mut printed = None;
         if let Command::Approve { gate, .. } = &command
-            && let Some((gate, card)) = self.service.open_card(gate).await?
+            && let Some((gate, card)) = self.service.queries.open_card(gate).await?
         {
             self.screen.show(&card).and_then(|()| self.screen.text(""))?;
             printed = Some(gate);
         }
-        let handled = self.service.ask(&self.me, request(command, printed)).await?;
-        if handled.receipt == Receipt::ConfirmFirst {
-            Screen::Stderr.show(&handled.message)?;
+        let accepted = self.service.commands.ask(&self.me, request(command, printed)).await?;
+        if accepted.receipt == Receipt::ConfirmFirst {
+            Screen::Stderr.show(&accepted.message)?;
             return Ok(false);
         }
-        self.screen.show(&handled.message)?;
-        let stories = self.carry_on(handled.run).await?;
+        self.screen.show(&accepted.message)?;
+        let transcripts = self.carry_on(accepted.run).await?;
         if self.options.json {
-            Screen::Stdout.json(&json!({"run": handled.run, "message": handled.message.to_string()}))?;
+            Screen::Stdout.json(&json!({"run": accepted.run, "message": accepted.message.to_string()}))?;
         }
-        Ok(!approves || stories.first().is_none_or(|story| !story.run.state.is_over() || story.run.state.is_success()))
+        Ok(!approves
+            || transcripts
+                .first()
+                .is_none_or(|transcript| !transcript.run.state.is_over() || transcript.run.state.is_success()))
     }
 
     /// With no service, whatever a decision has set free is done here.
-    async fn carry_on(&self, run: Option<RunId>) -> Result<Vec<Story>> {
-        if self.service.is_served().await? {
+    async fn carry_on(&self, run: Option<RunId>) -> Result<Vec<RunTranscript>> {
+        if self.service.cluster.is_served().await? {
             return Ok(Vec::new());
         }
         let Some(run) = run else { return Ok(Vec::new()) };
         // A line that has been left out of the config may be the one that says how a host is reached.
-        if self.service.directory().is_stale {
+        if self.service.base.config().is_stale {
             Screen::Stderr.say("Any steps that this run has left must wait until the config is mended.")?;
             return Ok(Vec::new());
         }
-        let (signals, narrator) = (signals::listen()?, Narrator::from_now(&self.service.stories(run).await?));
-        let follower = Follower {
-            service: &self.service,
-            me: &self.me,
-            run,
-            screen: self.screen,
-            signals,
-            narrator,
-            prompt: None,
-        };
-        let stories = follower.follow().await?;
-        self.sign_off(&stories).await.map(|()| stories)
+        let signals = signals::listen()?;
+        let printer = Printer::from_now(&self.service.queries.transcripts(run).await?);
+        let follower =
+            Follower { service: &self.service, me: &self.me, run, screen: self.screen, signals, printer, prompt: None };
+        let transcripts = follower.follow().await?;
+        self.sign_off(&transcripts).await.map(|()| transcripts)
     }
 
     /// Says where each report is, and how to go on with what has not ended.
-    async fn sign_off(&self, stories: &[Story]) -> Result<()> {
-        for Story { run, cards, applied_a_plan, .. } in stories {
+    async fn sign_off(&self, transcripts: &[RunTranscript]) -> Result<()> {
+        for RunTranscript { run, cards, applied_a_plan, .. } in transcripts {
             if run.state.is_over() && *applied_a_plan {
                 self.screen.text(&format!("Report: {}", self.service.write_report(run.name.id).await?.display()))?;
             }
-            let (name, id) = (&run.name, run.name.id.short());
+            let name = &run.name;
+            let id = run.name.id.short();
             match (run.state, cards.iter().find(|card| card.is_open)) {
                 (_, Some(card)) => self.screen.say(format!(
                     "\n{name} is waiting. Decide it with `loopbot approve {0}` or `loopbot reject {0}`.",

@@ -86,7 +86,7 @@ pub(super) fn pressed(line: &str, gate: &GateId, card: &Message) -> Option<Actio
 /// Reads an answer about `gate`, whose id may be left out.
 pub(super) fn answer(line: &str, gate: &GateId) -> Result<Command, Usage> {
     let line = line.trim_start_matches('\u{feff}').trim();
-    let (verb, rest) = Command::verb_of(line);
+    let (verb, rest) = Command::split_verb(line);
     let rest = rest.strip_prefix(gate.as_str()).filter(|rest| rest.is_empty() || rest.starts_with(' ')).unwrap_or(rest);
     let wrong = || Usage("That is not an answer. Type `approve`, `reject` or `push-back NOTES`.".into());
     match Command::from_text(&format!("{verb} {gate} {rest}")) {

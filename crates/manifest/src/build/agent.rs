@@ -51,7 +51,8 @@ pub(crate) fn fallback(keys: &values::Fallback) -> Option<Fallback> {
 
 fn tools(keys: &keys::Agent) -> Option<Tools> {
     let command = |keys: &keys::Command| {
-        let (description, run) = (keys.description.value()?.trim().to_owned(), keys.run.value()?.clone());
+        let description = keys.description.value()?.trim().to_owned();
+        let run = keys.run.value()?.clone();
         Some(FixedCommand { description, run, args: params(&keys.args)? })
     };
     let commands =

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 
 use loopbot_model::expr::Template;
 use loopbot_model::{
-    Allowed, ApplyStep, Brakes, Budget, Builtin, Cap, Code, Doer, ErrorRate, ForEach, Form, GateStep, Hop, Intake,
-    Limits, Loop, Monitoring, On, OutputKind, Param, RepeatStep, Retry, Sha256, Step, StepKind, StopRules, Target,
-    Task, Webhook, web_address,
+    Allowed, ApplyStep, Brakes, Budget, Builtin, Cap, Code, ErrorRate, ForEach, Form, GateStep, Hop, Intake, Limits,
+    Loop, Monitoring, On, OutputKind, Param, RepeatStep, Retry, Sha256, Step, StepKind, StopRules, Target, Task,
+    TaskKind, Webhook, web_address,
 };
 
 pub(crate) use self::agent::fallback;
@@ -207,8 +207,8 @@ fn task(context: &Context, step: &Placed, loaded: &Loaded) -> Option<Task> {
     });
     Some(Task {
         doer: match keys.agent.value() {
-            Some(keys) => Doer::Agent(Box::new(agent::agent(keys, loaded.texts.get(&step.index)?)?)),
-            None => Doer::Shell(code(&keys.run, &keys.script, &keys.builtin)?),
+            Some(keys) => TaskKind::Agent(Box::new(agent::agent(keys, loaded.texts.get(&step.index)?)?)),
+            None => TaskKind::Shell(code(&keys.run, &keys.script, &keys.builtin)?),
         },
         for_each: keys.for_each.value().map(|each| ForEach {
             items: each.items.0.clone(),
@@ -235,7 +235,9 @@ fn field(named: &Named<keys::Param>) -> Option<loopbot_model::Field> {
 }
 
 fn gate(context: &Context, step: &Placed) -> Option<GateStep> {
-    let (keys, outline, usual) = (step.gate()?, context.outline, GateStep::default());
+    let keys = step.gate()?;
+    let outline = context.outline;
+    let usual = GateStep::default();
     let plan = outline.planner_of(step);
     // Edits are often made in a repeat, until the tests pass. That is then what is done again.
     let redone =

@@ -68,12 +68,10 @@ fn prompt(agent: &At<Agent>, folder: &mut Folder, problems: &mut Problems) -> Op
 }
 
 fn check_name(context: &Context, span: Span, name: &str, problems: &mut Problems) {
-    let Some(directory) = context.directory.filter(|directory| !directory.agents.contains_key(name)) else { return };
+    let Some(config) = context.config.filter(|config| !config.agents.contains_key(name)) else { return };
     let help = match name.contains(['.', '/']) {
         true => format!("For a script, write `{{ script: {name} }}` in `fallback`."),
-        false => {
-            help_for(name, &directory.agents.keys().map(|name| name.as_str()).collect(), &format!("agents.{name}"))
-        }
+        false => help_for(name, &config.agents.keys().map(|name| name.as_str()).collect(), &format!("agents.{name}")),
     };
     problems.error(span, format!("the config has no agent `{name}`"), help);
 }

@@ -13,7 +13,8 @@ pub(super) fn mend_dashes(template: &str, is_name: impl Fn(&str) -> bool) -> (St
     let read = paths(template);
     let mut names = Vec::new();
     let mended = DASHED.replace_all(template, |found: &Captures| {
-        let (name, head) = (&found[1], &found[2]);
+        let name = &found[1];
+        let head = &found[2];
         if !is_name(name) || !read.iter().any(|path| path.last().is_some_and(|last| last == head)) {
             return found[0].to_owned();
         }

@@ -131,22 +131,22 @@ fn check_push_back(context: &Context, gate: &Placed, id: &At<String>, problems: 
 fn check_approvers(context: &Context, gate: &At<Gate>, problems: &mut Problems) {
     let manifest = context.manifest;
     let named = if gate.approvers.is_absent() { &manifest.approvers } else { &gate.approvers };
-    if let (Some(own), Some(directory)) = (gate.approvers.value(), context.directory) {
-        check_names(own, &people_names(directory, own), "person or role", "people", problems);
+    if let (Some(own), Some(config)) = (gate.approvers.value(), context.config) {
+        check_names(own, &people_names(config, own), "person or role", "people", problems);
     }
-    let people = match (named, context.directory) {
+    let people = match (named, context.config) {
         (Field::Given(names), _) if names.is_empty() => 0,
         // Who is in a user group changes from day to day, and is not the manifest's mistake.
-        (Field::Given(names), Some(directory)) if !directory.groups_in(&names.to_vec()).is_empty() => return,
-        (Field::Absent, Some(directory)) if !directory.groups_in(&directory.defaults.approvers).is_empty() => return,
-        (Field::Given(names), Some(directory)) if names.0.whole => {
-            let known = people_names(directory, names);
+        (Field::Given(names), Some(config)) if !config.groups_in(&names.to_vec()).is_empty() => return,
+        (Field::Absent, Some(config)) if !config.groups_in(&config.defaults.approvers).is_empty() => return,
+        (Field::Given(names), Some(config)) if names.0.whole => {
+            let known = people_names(config, names);
             if !names.0.items.iter().all(|name| known.contains(name.as_str())) {
                 return;
             }
-            directory.people_in(&names.to_vec()).len()
+            config.people_in(&names.to_vec()).len()
         }
-        (Field::Absent, Some(directory)) => directory.people_in(&directory.defaults.approvers).len(),
+        (Field::Absent, Some(config)) => config.people_in(&config.defaults.approvers).len(),
         _ => return,
     };
     let quorum = gate.quorum.get().map_or(1, |quorum| quorum.0 as usize);

@@ -18,7 +18,7 @@ mod worktree;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use loopbot_model::{Directory, GroupId, HostName, OutputKind, Platform, text};
+use loopbot_model::{Config, GroupId, HostName, OutputKind, Platform, text};
 
 pub(crate) use self::agents::Texts;
 use crate::find::Location;
@@ -39,7 +39,7 @@ pub(crate) struct Context<'a> {
     pub manifest: &'a Manifest,
     pub outline: &'a Outline<'a>,
     pub location: &'a Location,
-    pub directory: Option<&'a Directory>,
+    pub config: Option<&'a Config>,
 }
 
 pub(crate) fn everything(context: &Context, folder: &mut Folder, problems: &mut Problems) -> Loaded {
@@ -90,25 +90,26 @@ impl Context<'_> {
 
     /// The hosts that the loop may touch, if there is a config and `hosts` is free of mistakes.
     fn hosts(&self) -> Option<BTreeSet<HostName>> {
-        let (directory, names) = (self.directory?, self.manifest.hosts.value()?);
-        let known = host_names(directory);
+        let config = self.config?;
+        let names = self.manifest.hosts.value()?;
+        let known = host_names(config);
         let sound =
             names.0.whole && !names.is_empty() && names.0.items.iter().all(|name| known.contains(name.as_str()));
-        sound.then(|| directory.hosts_in(&names.to_vec()))
+        sound.then(|| config.hosts_in(&names.to_vec()))
     }
 }
 
-fn host_names(directory: &Directory) -> BTreeSet<&str> {
-    let groups = directory.hosts.values().flat_map(|host| &host.groups).map(String::as_str);
-    directory.hosts.keys().map(HostName::as_str).chain(groups).collect()
+fn host_names(config: &Config) -> BTreeSet<&str> {
+    let groups = config.hosts.values().flat_map(|host| &host.groups).map(String::as_str);
+    config.hosts.keys().map(HostName::as_str).chain(groups).collect()
 }
 
 /// With the ids of Slack user groups among `written`, which only Slack can check.
-fn people_names<'a>(directory: &'a Directory, written: &'a Names) -> BTreeSet<&'a str> {
-    let roles = directory.people.values().flat_map(|person| &person.roles).chain(directory.groups.of_role.keys());
-    let is_group = |name: &&str| directory.platforms.contains(&Platform::Slack) && GroupId::read(name).is_some();
+fn people_names<'a>(config: &'a Config, written: &'a Names) -> BTreeSet<&'a str> {
+    let roles = config.people.values().flat_map(|person| &person.roles).chain(config.groups.of_role.keys());
+    let is_group = |name: &&str| config.platforms.contains(&Platform::Slack) && GroupId::read(name).is_some();
     let groups = written.0.items.iter().map(|name| name.as_str()).filter(is_group);
-    directory.people.keys().map(|name| name.as_str()).chain(roles.map(String::as_str)).chain(groups).collect()
+    config.people.keys().map(|name| name.as_str()).chain(roles.map(String::as_str)).chain(groups).collect()
 }
 
 /// Reports each name that the config's `table` lacks.

@@ -11,8 +11,7 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
         let Some(written) = field.get() else { continue };
         if let Some((message, help)) = sink.mistake_in(&written.0) {
             problems.error(written.span, message, help);
-        } else if let Some((message, help)) = context.directory.and_then(|all| all.telemetry.unbuilt(sink, &written.0))
-        {
+        } else if let Some((message, help)) = context.config.and_then(|all| all.telemetry.unbuilt(sink, &written.0)) {
             problems.warning(written.span, message, help);
         }
     }

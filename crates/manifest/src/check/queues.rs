@@ -10,21 +10,19 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
     if let Some(queue) = manifest.queue.get() {
         if QueueName::read(queue).is_none() {
             problems.error(queue.span, format!("`{}` cannot be a queue's name", queue.value), QueueName::HELP);
-        } else if context.directory.is_some_and(|directory| !directory.has_temporal) {
+        } else if context.config.is_some_and(|config| !config.has_temporal) {
             let help = "Add `[temporal]` with its `address` to the config. See docs/operations/workers.md.";
             problems.error(queue.span, "the config has no Temporal server for this queue", help);
         }
     }
     let own = manifest.queue.value().map(String::as_str);
-    if let (Some(queue), Some(directory), Some(hosts)) =
-        (manifest.queue.get(), context.directory, manifest.hosts.value())
-    {
+    if let (Some(queue), Some(config), Some(hosts)) = (manifest.queue.get(), context.config, manifest.hosts.value()) {
         let names: Vec<_> = hosts.0.items.iter().map(|name| name.value.clone()).collect();
         let is_the_bots = |host: &HostName| {
-            directory.hosts.get(host).is_some_and(|it| it.reach == Reach::Local)
-                && directory.queues_of_host(host).next().is_none()
+            config.hosts.get(host).is_some_and(|it| it.reach == Reach::Local)
+                && config.queues_of_host(host).next().is_none()
         };
-        if let Some(host) = directory.hosts_in(&names).into_iter().find(is_the_bots) {
+        if let Some(host) = config.hosts_in(&names).into_iter().find(is_the_bots) {
             let help = format!(
                 "Give it an `ssh` address. If you mean the worker's, list it under `[queues.{}]`.",
                 queue.value
@@ -36,10 +34,10 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
             );
         }
     }
-    let elsewhere = context.directory.zip(manifest.hosts.value()).and_then(|(directory, hosts)| {
+    let elsewhere = context.config.zip(manifest.hosts.value()).and_then(|(config, hosts)| {
         let names: Vec<_> = hosts.0.items.iter().map(|name| name.value.clone()).collect();
-        directory.hosts_in(&names).into_iter().find_map(|host| {
-            let queue = directory.queues_of_host(&host).find(|queue| Some(queue.as_str()) != own)?.clone();
+        config.hosts_in(&names).into_iter().find_map(|host| {
+            let queue = config.queues_of_host(&host).find(|queue| Some(queue.as_str()) != own)?.clone();
             Some((host, queue))
         })
     });

@@ -19,7 +19,8 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
     let top = Site { context, step: None, has_host: true, has_item: false, is_until: false, has_ended: false };
     top.env(&context.manifest.env, problems);
     for step in &context.outline.steps {
-        let (keys, site) = (step.keys, Site { step: Some(step), has_host: false, ..top });
+        let keys = step.keys;
+        let site = Site { step: Some(step), has_host: false, ..top };
         if let Some(condition) = keys.condition.get() {
             site.condition(condition, problems);
         }
@@ -145,8 +146,9 @@ impl<'a> Site<'a> {
     }
 
     fn template(&self, source: &str, span: Span, problems: &mut Problems) {
-        let (outline, directory) = (self.context.outline, self.context.directory);
-        let is_host = |name: &str| directory.is_some_and(|directory| directory.hosts.contains_key(name));
+        let outline = self.context.outline;
+        let config = self.context.config;
+        let is_host = |name: &str| config.is_some_and(|config| config.hosts.contains_key(name));
         let (source, dashed) = mend_dashes(source, |name| outline.get(name, None).is_some() || is_host(name));
         for name in dashed {
             let owner = if outline.get(&name, None).is_some() { "steps" } else { "hosts" };
@@ -164,14 +166,14 @@ impl<'a> Site<'a> {
 
     /// Warns of a host that lacks a var, unless the template seems to allow for that.
     fn host_vars(&self, template: &At<Template>, problems: &mut Problems) {
-        let (Some(directory), Some(hosts)) = (self.context.directory, self.context.hosts()) else { return };
+        let (Some(config), Some(hosts)) = (self.context.config, self.context.hosts()) else { return };
         let guarded = ["default", "d(", "defined", "if "].iter().any(|guard| template.source().contains(guard));
         if guarded || !self.step.is_none_or(Placed::on_each_host) {
             return;
         }
         for path in paths(template.source()) {
             let ["host", "vars", var, ..] = path.iter().map(String::as_str).collect::<Vec<_>>()[..] else { continue };
-            let lacks = |name: &&_| directory.hosts.get(*name).is_some_and(|host| !host.vars.contains_key(var));
+            let lacks = |name: &&_| config.hosts.get(*name).is_some_and(|host| !host.vars.contains_key(var));
             let lacking = text::list(hosts.iter().filter(lacks), 5);
             if !lacking.is_empty() {
                 let help = format!("Add it to `vars` in loopbot.toml, or write `host.vars.{var} | default(...)`.");

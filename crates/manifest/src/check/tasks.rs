@@ -47,7 +47,8 @@ pub(super) fn check(context: &Context, step: &Placed, folder: &mut Folder, probl
 
 /// `builtin` is the step's own code, or one of its fallbacks.
 pub(super) fn check_builtin(builtin: &At<Builtin>, step: &Placed, problems: &mut Problems) {
-    let (name, output) = (builtin.value, builtin.output());
+    let name = builtin.value;
+    let output = builtin.output();
     if !step.may_output(output) {
         let message = format!("`{name}` gives `output: {output}`, and this step asks for something else");
         problems.error(builtin.span, message, format!("Write `output: {output}`."));
@@ -126,7 +127,8 @@ fn check_outputs(context: &Context, step: &Placed, problems: &mut Problems) {
 }
 
 fn check_hosts(context: &Context, step: &Placed, problems: &mut Problems) {
-    let (keys, hosts) = (step.keys, &context.manifest.hosts);
+    let keys = step.keys;
+    let hosts = &context.manifest.hosts;
     let each_host = keys.each_host.get().filter(|each| each.value);
     let plan = keys.output.get().filter(|output| output.value == OutputKind::Plan);
     if let Some(each_host) = each_host {

@@ -62,12 +62,12 @@ fn check_name(context: &Context, problems: &mut Problems) {
 }
 
 fn check_config(context: &Context, problems: &mut Problems) {
-    let (manifest, Some(directory)) = (context.manifest, context.directory) else { return };
+    let (manifest, Some(config)) = (context.manifest, context.config) else { return };
     if let Some(hosts) = manifest.hosts.value() {
-        check_names(hosts, &host_names(directory), "host or group", "hosts", problems);
+        check_names(hosts, &host_names(config), "host or group", "hosts", problems);
     }
     if let Some(approvers) = manifest.approvers.value() {
-        check_names(approvers, &people_names(directory, approvers), "person or role", "people", problems);
+        check_names(approvers, &people_names(config, approvers), "person or role", "people", problems);
     }
     if let Some(channel) = manifest.channel.get() {
         check_channel(context, channel.span, channel, problems);
@@ -75,8 +75,8 @@ fn check_config(context: &Context, problems: &mut Problems) {
 }
 
 pub(super) fn check_channel(context: &Context, span: Span, name: &str, problems: &mut Problems) {
-    if let Some(directory) = context.directory.filter(|directory| !directory.channels.contains_key(name)) {
-        let known = directory.channels.keys().map(|name| name.as_str()).collect();
+    if let Some(config) = context.config.filter(|config| !config.channels.contains_key(name)) {
+        let known = config.channels.keys().map(|name| name.as_str()).collect();
         problems.error(span, format!("the config has no channel `{name}`"), help_for(name, &known, "channels"));
     }
 }

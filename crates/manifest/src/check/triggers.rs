@@ -1,6 +1,6 @@
 //! A loop that runs unasked: it must be able to, and must say how it avoids redoing old work.
 
-use loopbot_model::{Directory, OutputKind, Overlap, web_address};
+use loopbot_model::{Config, OutputKind, Overlap, web_address};
 
 use super::top::check_channel;
 use super::{Context, help_for, is_identifier};
@@ -59,14 +59,10 @@ fn check_triggered(context: &Context, span: Span, problems: &mut Problems) {
         problems.error(span, "this loop runs unasked, and says nothing of its `intake`", help);
     }
     // With no chat at all, the log and `status` are where people look.
-    let has_nowhere = |directory: &&Directory| {
-        !directory.platforms.is_empty()
-            && directory.defaults.escalate_to.is_none()
-            && directory.defaults.channel.is_none()
+    let has_nowhere = |config: &&Config| {
+        !config.platforms.is_empty() && config.defaults.escalate_to.is_none() && config.defaults.channel.is_none()
     };
-    if manifest.escalate_to.is_absent()
-        && manifest.channel.is_absent()
-        && context.directory.filter(has_nowhere).is_some()
+    if manifest.escalate_to.is_absent() && manifest.channel.is_absent() && context.config.filter(has_nowhere).is_some()
     {
         let help = "Add `escalate_to: CHANNEL`, here or under `[defaults]` in loopbot.toml.";
         problems.error(span, "this loop runs unasked, and has no `escalation`: its trouble would reach nobody", help);
@@ -117,10 +113,10 @@ fn check_hop(context: &Context, hop: &At<Hop>, problems: &mut Problems) {
     if let Some(channel) = hop.channel.get() {
         check_channel(context, channel.span, channel, problems);
     }
-    if let (Some(person), Some(directory)) = (hop.person.get(), context.directory)
-        && !directory.people.contains_key(person.as_str())
+    if let (Some(person), Some(config)) = (hop.person.get(), context.config)
+        && !config.people.contains_key(person.as_str())
     {
-        let known = directory.people.keys().map(|name| name.as_str()).collect();
+        let known = config.people.keys().map(|name| name.as_str()).collect();
         problems.error(
             person.span,
             format!("the config has no person `{}`", person.value),

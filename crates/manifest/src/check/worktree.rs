@@ -44,7 +44,8 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
 }
 
 fn check_editor(context: &Context, step: &Placed, problems: &mut Problems) {
-    let (keys, outline) = (step.keys, context.outline);
+    let keys = step.keys;
+    let outline = context.outline;
     let Some((agent, access)) = keys.agent.value().and_then(|agent| Some((agent, agent.access.get()?))) else { return };
     if context.manifest.worktree.is_absent() {
         let help = "An agent may edit only a worktree. Add one at the top, as in `worktree: { repo: /srv/app }`.";

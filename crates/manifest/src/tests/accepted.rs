@@ -115,7 +115,7 @@ fn json_escapes_are_read() {
 
 #[test]
 fn the_shipped_loop_is_clean() {
-    let checked = load(&in_repository("manifests/host-health"), Some(&directory()));
+    let checked = load(&in_repository("manifests/host-health"), Some(&config()));
     assert_eq!(said(&problems(checked)), "");
 }
 

@@ -20,7 +20,7 @@ fn every_key_reaches_the_loop_and_its_contract() {
     assert_eq!((warnings, snapshot.files.len()), (Vec::new(), 3));
     let mut manifest = snapshot.manifest;
     manifest.worktree.as_mut().unwrap().repo = "/srv/app".into();
-    let contract = manifest.contract(Some(&directory())).map(|(field, answer)| format!("{field}: {answer}\n"));
+    let contract = manifest.contract(Some(&config())).map(|(field, answer)| format!("{field}: {answer}\n"));
     insta::assert_snapshot!(contract.concat() + &serde_json::to_string_pretty(&manifest).unwrap());
 }
 
@@ -41,7 +41,8 @@ fn a_change_to_any_file_is_another_version() {
 
 #[test]
 fn a_loop_that_runs_unasked_must_have_somewhere_to_escalate() {
-    let (scratch, chatty) = (Scratch::new(), Directory { platforms: [Platform::Slack].into(), ..directory() });
+    let scratch = Scratch::new();
+    let chatty = Config { platforms: [Platform::Slack].into(), ..config() };
     let text = format!("{HEAD}schedule: '0 3 * * *'\nintake: none\nsteps: [{{ id: a, run: x }}]\n");
     assert!(said(&load(&scratch.write("x.yaml", &text), Some(&chatty)).unwrap_err()).contains("has no `escalation`"));
     assert!(load(&scratch.write("x.yaml", text + "escalate_to: ops"), Some(&chatty)).is_ok());

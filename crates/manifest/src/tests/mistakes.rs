@@ -30,7 +30,7 @@ fn each_mistake_is_reported_once_on_its_line() {
 #[test]
 fn a_config_with_no_approvers_is_an_error_only_where_someone_could_approve() {
     let scratch = Scratch::new();
-    let nobody = Directory { defaults: Defaults::default(), ..directory() };
+    let nobody = Config { defaults: Defaults::default(), ..config() };
     let text = format!("{HEAD}steps: [{{ id: ask, gate: {{ prompt: Ship? }} }}]");
     let errors = load(&scratch.write("x.yaml", &text), Some(&nobody)).unwrap_err();
     assert!(said(&errors).contains("no approvers"));

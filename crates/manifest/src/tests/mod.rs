@@ -11,7 +11,7 @@ mod schema;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use loopbot_model::{Agent, Defaults, Directory, Host, Loop, Person, Provider, Reach};
+use loopbot_model::{Agent, Config, Defaults, Host, Loop, Person, Provider, Reach};
 use tempfile::TempDir;
 
 use crate::{Checked, Problem, load};
@@ -19,13 +19,14 @@ use crate::{Checked, Problem, load};
 const HEAD: &str = "version: 1\nname: x\nobjective: Done.\nautonomy: draft\nhosts: [fleet]\n";
 
 /// Ana and Bo are on call; `web1` and `web-2` are the fleet, and `db` is not.
-fn directory() -> Directory {
+fn config() -> Config {
     let person = |name: &str| (name.into(), Person { accounts: Vec::new(), roles: vec!["oncall".into()] });
     let host = |name: &str, group: &str| {
         (name.into(), Host { reach: Reach::Local, groups: vec![group.into()], vars: Default::default() })
     };
     let agent = |name: &str| {
-        let (kind, command) = (Provider::Command, vec!["cat".into()]);
+        let kind = Provider::Command;
+        let command = vec!["cat".into()];
         (
             name.into(),
             Agent {
@@ -41,13 +42,13 @@ fn directory() -> Directory {
             },
         )
     };
-    Directory {
+    Config {
         people: ["ana", "bo"].map(person).into(),
         hosts: [host("web1", "fleet"), host("web-2", "fleet"), host("db", "data")].into(),
         channels: ["ops", "alerts"].map(|name| (name.into(), Default::default())).into(),
         agents: ["default", "spare"].map(agent).into(),
         defaults: Defaults { approvers: vec!["oncall".into()], ..Defaults::default() },
-        ..Directory::default()
+        ..Config::default()
     }
 }
 
@@ -70,7 +71,7 @@ impl Scratch {
     }
 
     fn load(&self, name: &str) -> Result<Checked, Vec<Problem>> {
-        load(&self.path(name), Some(&directory()))
+        load(&self.path(name), Some(&config()))
     }
 }
 

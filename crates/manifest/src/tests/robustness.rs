@@ -39,7 +39,8 @@ fn a_damaged_manifest_is_accepted_or_explained() {
         "", "\n", "  ", "\t", ": ", "- ", "[", "}", "'", "\"", "*", "&a ", "!", "日本", "{{", "|", "? ", "~", "\u{1b}",
         ".",
     ];
-    let (scratch, mut seed) = (Scratch::new(), 1_usize);
+    let scratch = Scratch::new();
+    let mut seed = 1_usize;
     let mut below = |bound: usize| {
         seed = seed.wrapping_mul(1_103_515_245).wrapping_add(12_345);
         (seed >> 16) % bound

@@ -220,7 +220,8 @@ macro_rules! words {
             fn read(node: &Node, what: &str, problems: &mut Problems) -> Option<Self> {
                 let words: Vec<_> = Self::ALL.iter().map(|word| word.as_str()).collect();
                 let typed = spelling(node).unwrap_or_default();
-                let (wanted, help) = (format!("one of {}", words.join(", ")), text::suggest(typed, &words));
+                let wanted = format!("one of {}", words.join(", "));
+let help = text::suggest(typed, &words);
                 Self::from_word(typed).or_else(|| mismatch(node, what, &wanted, &help, problems))
             }
 

@@ -67,7 +67,8 @@ impl AuditCheck {
 
     /// Gives the row's number, if all is well so far.
     pub fn line(&mut self, line: &[u8]) -> Option<u64> {
-        let (link, last) = (Link::of(line), self.good.rows);
+        let link = Link::of(line);
+        let last = self.good.rows;
         let is_next = link.is_some_and(|link| link.seq == last + 1 && link.prev == self.good.hash);
         self.fault = Some(match (self.fault.take(), link) {
             (None, Some(link)) if is_next => {

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
-    Account, Actor, Decision, Destination, Exit, FindingId, HostName, JobId, Look, Missed, Params, Pause, Pauser,
-    PersonName, RunId, Severity, Sha256, Snooze, Snoozed, Timestamp, Trigger, Verdict, Via,
+    Account, Actor, Decision, Destination, Exit, FindingId, HostName, JobId, Missed, Params, Pause, Pauser, PersonName,
+    RunId, Severity, Sha256, Snooze, Snoozed, Timestamp, ToolCall, Trigger, Verdict, Via,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -123,8 +123,8 @@ pub(super) struct OfMissed {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Look")]
-pub(super) struct OfLook {
+#[serde(remote = "ToolCall")]
+pub(super) struct OfToolCall {
     call: String,
     #[serde(rename = "call_sha256")]
     sha256: Sha256,

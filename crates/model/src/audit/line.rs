@@ -41,7 +41,8 @@ impl AuditHead {
             entry: &'a Audit,
             prev: Sha256,
         }
-        let (seq, at) = (self.rows + 1, at.to_rfc3339_opts(SecondsFormat::Nanos, true));
+        let seq = self.rows + 1;
+        let at = at.to_rfc3339_opts(SecondsFormat::Nanos, true);
         let mut line = text::escape_controls(&serde_json::to_string(&Row { seq, at, run, entry, prev: self.hash })?);
         line.pop();
         *self = Self { rows: seq, hash: Sha256::of(&line) };
@@ -86,7 +87,8 @@ impl Link {
 
 /// Undoes [`text::escape_controls`]. What is below a space is escaped in any JSON, and stays so.
 fn without_added_escapes(line: &str) -> String {
-    let (mut plain, mut rest) = (String::new(), line);
+    let mut plain = String::new();
+    let mut rest = line;
     while let Some((before, escape)) = rest.split_once('\\') {
         let code = escape.strip_prefix('u').and_then(|hex| u32::from_str_radix(hex.get(..4)?, 16).ok());
         plain += before;

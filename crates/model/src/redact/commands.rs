@@ -13,7 +13,8 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     let value = format!("(?:{QUOTED}|{WORD})");
     // From a program's name to the start of any of its arguments.
     let any = format!(r"(?:{GAP}[^\n|;&]*?)??{GAP}{QUOTE}");
-    let (next, user) = (format!("{GAP}{QUOTE}"), r#"[^\s:%/"']*"#);
+    let next = format!("{GAP}{QUOTE}");
+    let user = r#"[^\s:%/"']*"#;
     let options = [
         // Later options are those of the program that it runs.
         format!(r"sshpass(?:{next}-v)?{next}-p"),

@@ -90,7 +90,8 @@ impl Name {
         let words = words_of(written);
         let is_upper_case = !written.contains(char::is_lowercase);
         let kind_at = |at: usize| {
-            let (word, before) = (words[at].as_str(), at.checked_sub(1).map_or("", |at| &words[at]));
+            let word = words[at].as_str();
+            let before = at.checked_sub(1).map_or("", |at| &words[at]);
             // The word that says more may be joined to it, as in `APIKEY`.
             let follows = |label: &str, others: &[&str]| {
                 word.strip_suffix(label).is_some_and(|it| others.contains(if it.is_empty() { &before } else { &it }))
@@ -114,15 +115,16 @@ impl Name {
         let (at, kind) = (0..words.len()).rev().find_map(|at| Some((at, kind_at(at)?)))?;
         let ending = &words[at + 1..];
         let is_harmless = ending.iter().any(|word| HARMLESS_ENDINGS.split(' ').any(|it| it == word));
-        let (has_an_ending, is_one_word) =
-            (ending.iter().any(|word| !NEUTRAL_ENDINGS.contains(&word.as_str())), words.len() == 1);
+        let has_an_ending = ending.iter().any(|word| !NEUTRAL_ENDINGS.contains(&word.as_str()));
+        let is_one_word = words.len() == 1;
         (!is_harmless).then_some(Self { kind, has_an_ending, is_one_word, is_upper_case })
     }
 }
 
 /// In lower case and without digits: `auth.existingSecret2` is `auth`, `existing` and `secret`.
 fn words_of(name: &str) -> Vec<String> {
-    let (mut spaced, mut before) = (String::new(), ' ');
+    let mut spaced = String::new();
+    let mut before = ' ';
     for c in name.chars() {
         spaced.extend((before.is_lowercase() && c.is_uppercase()).then_some(' '));
         spaced.push(if c.is_alphabetic() { c.to_ascii_lowercase() } else { ' ' });
@@ -133,7 +135,9 @@ fn words_of(name: &str) -> Vec<String> {
 
 /// `NAME=value`, `"name": "value"`, `name = value` and `name: value`.
 fn assigned(found: &Found) -> Certainty {
-    let (written, sign, value) = (found.group("name"), found.group("sign"), found.value);
+    let written = found.group("name");
+    let sign = found.group("sign");
+    let value = found.value;
     let Some(name) = Name::read(written) else { return Unlikely };
     let has_a_colon = sign.trim() == ":";
     // As in `/etc/passwd: denied` and a test's `PASS: TestDisk`.

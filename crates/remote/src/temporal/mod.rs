@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use loopbot_model::{JobId, Order, QueueName};
+use loopbot_model::{JobId, QueueName, RemoteJob};
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use temporalio_client::tonic::Code;
@@ -19,7 +19,7 @@ use temporalio_common::protos::temporal::api::workflowservice::v1::StartActivity
 use tokio_util::sync::CancellationToken;
 
 use self::client::{Server, in_words, payloads, span, unpack};
-use crate::{Bookmark, Ears, Hands, MOST_BYTES, Queues, Settings, Standing, Undispatched};
+use crate::{Bookmark, DispatchError, JobHandler, JobStatus, MOST_BYTES, Queues, ReportHandler, Settings};
 
 const JOB: &str = "loopbot-job";
 /// Where an id goes to be used up. No worker can listen here.
@@ -46,29 +46,29 @@ impl Temporal {
     }
 }
 
-fn ended(failure: Failure) -> Standing {
+fn ended(failure: Failure) -> JobStatus {
     match failure.failure_info {
         Some(FailureInfo::TimeoutFailureInfo(info)) if info.timeout_type() == TimeoutType::ScheduleToStart => {
-            Standing::NoWorker
+            JobStatus::NoWorker
         }
-        Some(FailureInfo::TimeoutFailureInfo(_)) => Standing::Lost("its worker stopped answering".into()),
+        Some(FailureInfo::TimeoutFailureInfo(_)) => JobStatus::Lost("its worker stopped answering".into()),
         // A worker reports a job that it has ended as it does any other.
-        Some(FailureInfo::CanceledFailureInfo(_)) => Standing::Cancelled,
-        Some(FailureInfo::TerminatedFailureInfo(_)) => Standing::Lost("someone terminated it in Temporal".into()),
-        _ => Standing::Lost(format!("its worker failed ({})", loopbot_model::text::one_line(&failure.message, 200))),
+        Some(FailureInfo::CanceledFailureInfo(_)) => JobStatus::Cancelled,
+        Some(FailureInfo::TerminatedFailureInfo(_)) => JobStatus::Lost("someone terminated it in Temporal".into()),
+        _ => JobStatus::Lost(format!("its worker failed ({})", loopbot_model::text::one_line(&failure.message, 200))),
     }
 }
 
 #[async_trait]
 impl Queues for Temporal {
-    async fn dispatch(&self, queue: &QueueName, order: &Order) -> Result<(), Undispatched> {
-        let input = payloads(&Envelope { format: FORMAT, order }).map_err(Undispatched::Surely)?;
+    async fn dispatch(&self, queue: &QueueName, order: &RemoteJob) -> Result<(), DispatchError> {
+        let input = payloads(&Envelope { format: FORMAT, order }).map_err(DispatchError::Surely)?;
         if input.payloads.iter().map(|each| each.data.len()).sum::<usize>() > MOST_BYTES {
             let why = "takes 2 MB at most, and this job with its loop's and its run's files is more";
-            return Err(Undispatched::Surely(why.into()));
+            return Err(DispatchError::Surely(why.into()));
         }
         // With this, a server that is down is told from an answer that is lost.
-        self.0.greet().await.map_err(Undispatched::Surely)?;
+        self.0.greet().await.map_err(DispatchError::Surely)?;
         let request = StartActivityExecutionRequest {
             input: Some(input),
             schedule_to_start_timeout: span(TO_BE_TAKEN),
@@ -81,9 +81,9 @@ impl Queues for Temporal {
             | Code::NotFound
             | Code::PermissionDenied
             | Code::Unauthenticated
-            | Code::Unimplemented => Undispatched::Surely(in_words(&status)),
-            Code::AlreadyExists => Undispatched::Again,
-            _ => Undispatched::Perhaps(in_words(&status)),
+            | Code::Unimplemented => DispatchError::Surely(in_words(&status)),
+            Code::AlreadyExists => DispatchError::Again,
+            _ => DispatchError::Perhaps(in_words(&status)),
         })
     }
 
@@ -98,22 +98,23 @@ impl Queues for Temporal {
         }
     }
 
-    async fn wait(&self, job: JobId, bookmark: &mut Bookmark) -> Result<Standing, String> {
+    async fn wait(&self, job: JobId, bookmark: &mut Bookmark) -> Result<JobStatus, String> {
         let found = match self.0.describe(&job.to_string(), bookmark).await {
-            Err(status) if status.code() == Code::NotFound => return Ok(Standing::Unheard),
+            Err(status) if status.code() == Code::NotFound => return Ok(JobStatus::Unheard),
             found => found.map_err(|status| in_words(&status))?,
         };
         let info = found.info.unwrap_or_default();
         Ok(match found.outcome.and_then(|outcome| outcome.value) {
-            _ if info.task_queue == CLOSED => Standing::Unheard,
+            _ if info.task_queue == CLOSED => JobStatus::Unheard,
             Some(Outcome::Result(result)) => unpack(&result).map_or_else(
-                |why| Standing::Lost(format!("its worker's answer cannot be read ({why})")),
-                Standing::Done,
+                |why| JobStatus::Lost(format!("its worker's answer cannot be read ({why})")),
+                JobStatus::Done,
             ),
             Some(Outcome::Failure(failure)) => ended(failure),
-            None => {
-                info.heartbeat_details.and_then(|said| unpack(&said).ok()).map_or(Standing::Waiting, Standing::Running)
-            }
+            None => info
+                .heartbeat_details
+                .and_then(|said| unpack(&said).ok())
+                .map_or(JobStatus::Waiting, JobStatus::Running),
         })
     }
 
@@ -132,11 +133,21 @@ impl Queues for Temporal {
         self.0.pollers(queue.as_str()).await.map_err(|status| in_words(&status))
     }
 
-    async fn listen(&self, queue: &QueueName, ears: Arc<dyn Ears>, stop: CancellationToken) -> Result<(), String> {
-        worker::listen(self.0.clone(), queue.to_string(), ears, stop).await
+    async fn listen(
+        &self,
+        queue: &QueueName,
+        handler: Arc<dyn ReportHandler>,
+        stop: CancellationToken,
+    ) -> Result<(), String> {
+        worker::listen(self.0.clone(), queue.to_string(), handler, stop).await
     }
 
-    async fn work(&self, queue: &QueueName, hands: Arc<dyn Hands>, stop: CancellationToken) -> Result<(), String> {
-        worker::work(self.0.clone(), queue.to_string(), hands, stop).await
+    async fn work(
+        &self,
+        queue: &QueueName,
+        handler: Arc<dyn JobHandler>,
+        stop: CancellationToken,
+    ) -> Result<(), String> {
+        worker::work(self.0.clone(), queue.to_string(), handler, stop).await
     }
 }

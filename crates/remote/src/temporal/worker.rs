@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use loopbot_model::{Delivery, Exit, Headway, JobId, JobResult, Order, QueueName, Report};
+use loopbot_model::{AgentReport, Exit, JobId, JobProgress, JobResult, QueueName, RemoteJob, RemoteResult};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use temporalio_client::{Client, ClientOptions};
@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::client::{Server, in_words, payloads, span, unpack};
 use super::{Envelope, FORMAT, JOB};
-use crate::{Bookmark, Ears, Hands, Line};
+use crate::{Bookmark, BotLink, JobHandler, ReportHandler};
 
 const REPORT: &str = "loopbot-report";
 /// For the bot to restart, or another replica to take over.
@@ -40,23 +40,23 @@ const SLOTS: usize = 10_000;
 struct Reported {
     job: JobId,
     nth: u64,
-    report: Report,
+    report: AgentReport,
 }
 
-struct Working(Arc<Server>, Arc<dyn Hands>);
-struct Perform;
+struct JobActivities(Arc<Server>, Arc<dyn JobHandler>);
+struct RunJob;
 
-impl ActivityDefinition for Perform {
+impl ActivityDefinition for RunJob {
     type Input = Envelope<Value>;
-    type Output = Delivery;
+    type Output = RemoteResult;
 
     fn name(&self) -> &str {
         JOB
     }
 }
 
-impl ExecutableActivity for Perform {
-    type Implementer = Working;
+impl ExecutableActivity for RunJob {
+    type Implementer = JobActivities;
     const REQUIRES_INSTANCE: bool = true;
 
     fn definition() -> Self {
@@ -64,37 +64,38 @@ impl ExecutableActivity for Perform {
     }
 
     fn execute(
-        working: Option<Arc<Working>>,
+        working: Option<Arc<JobActivities>>,
         context: ActivityContext,
         Envelope { format, order }: Envelope<Value>,
-    ) -> BoxFuture<'static, Result<Delivery, ActivityError>> {
+    ) -> BoxFuture<'static, Result<RemoteResult, ActivityError>> {
         async move {
-            let Working(server, hands) = working.as_deref().ok_or_else(|| failure("it has no hands".into()))?;
+            let JobActivities(server, handler) = working.as_deref().ok_or_else(|| failure("it has no hands".into()))?;
             if context.info().attempt > 1 {
                 return Err(failure("Temporal has handed it out a second time".into()));
             }
-            let Some(order) = serde_json::from_value::<Order>(order).ok().filter(|_| format == FORMAT) else {
+            let Some(order) = serde_json::from_value::<RemoteJob>(order).ok().filter(|_| format == FORMAT) else {
                 let why = "its worker is another version of loopbot; give the bot and its workers the same one";
-                return Ok(Delivery::of(JobResult::silent(Exit::NotStarted(why.into()))));
+                return Ok(RemoteResult::of(JobResult::silent(Exit::NotStarted(why.into()))));
             };
-            let (job, reply_to) = (order.job.id, order.reply_to.clone());
-            let line = Activity { server: server.clone(), context, job, reply_to, reports: AtomicU64::new(0) };
-            Ok(hands.perform(order, Arc::new(line)).await)
+            let job = order.job.id;
+            let reply_to = order.reply_to.clone();
+            let link = Activity { server: server.clone(), context, job, reply_to, reports: AtomicU64::new(0) };
+            Ok(handler.perform(order, Arc::new(link)).await)
         }
         .boxed()
     }
 }
 
-impl ActivityImplementer for Working {
+impl ActivityImplementer for JobActivities {
     fn register_all(self: Arc<Self>, all: &mut ActivityDefinitions) {
-        all.register_activity::<Perform>(self);
+        all.register_activity::<RunJob>(self);
     }
 }
 
-struct Listening(Arc<dyn Ears>);
-struct Hear;
+struct ReportActivities(Arc<dyn ReportHandler>);
+struct TakeReport;
 
-impl ActivityDefinition for Hear {
+impl ActivityDefinition for TakeReport {
     type Input = Reported;
     type Output = bool;
 
@@ -103,8 +104,8 @@ impl ActivityDefinition for Hear {
     }
 }
 
-impl ExecutableActivity for Hear {
-    type Implementer = Listening;
+impl ExecutableActivity for TakeReport {
+    type Implementer = ReportActivities;
     const REQUIRES_INSTANCE: bool = true;
 
     fn definition() -> Self {
@@ -112,21 +113,21 @@ impl ExecutableActivity for Hear {
     }
 
     fn execute(
-        listening: Option<Arc<Listening>>,
+        listening: Option<Arc<ReportActivities>>,
         _: ActivityContext,
         Reported { job, nth, report }: Reported,
     ) -> BoxFuture<'static, Result<bool, ActivityError>> {
         async move {
-            let Listening(ears) = listening.as_deref().ok_or_else(|| failure("it has no ears".into()))?;
-            ears.hear(job, nth, report).await.map_err(failure)
+            let ReportActivities(handler) = listening.as_deref().ok_or_else(|| failure("it has no ears".into()))?;
+            handler.hear(job, nth, report).await.map_err(failure)
         }
         .boxed()
     }
 }
 
-impl ActivityImplementer for Listening {
+impl ActivityImplementer for ReportActivities {
     fn register_all(self: Arc<Self>, all: &mut ActivityDefinitions) {
-        all.register_activity::<Hear>(self);
+        all.register_activity::<TakeReport>(self);
     }
 }
 
@@ -143,24 +144,26 @@ struct Activity {
 }
 
 #[async_trait]
-impl Line for Activity {
+impl BotLink for Activity {
     async fn confirm(&self) -> Result<bool, String> {
         self.server.heartbeat(self.context.info().task_token.clone()).await.map_err(|status| in_words(&status))
     }
 
-    async fn beat(&self, headway: Headway) {
+    async fn beat(&self, headway: JobProgress) {
         if let Err(error) = self.context.record_heartbeat(headway).await {
             tracing::error!(%error, "cannot tell Temporal that this job is alive");
         }
     }
 
-    async fn called_off(&self) {
+    async fn cancelled(&self) {
         self.context.cancelled().await;
     }
 
-    async fn report(&self, report: Report) -> Result<bool, String> {
-        let (job, nth) = (self.job, self.reports.fetch_add(1, Ordering::Relaxed));
-        let (id, mut bookmark) = (format!("{job}/report/{nth}"), Bookmark::default());
+    async fn report(&self, report: AgentReport) -> Result<bool, String> {
+        let job = self.job;
+        let nth = self.reports.fetch_add(1, Ordering::Relaxed);
+        let id = format!("{job}/report/{nth}");
+        let mut bookmark = Bookmark::default();
         let request = StartActivityExecutionRequest {
             input: Some(payloads(&Reported { job, nth, report })?),
             schedule_to_close_timeout: span(TO_BE_HEARD),
@@ -185,19 +188,19 @@ impl Line for Activity {
 pub(super) async fn work(
     server: Arc<Server>,
     queue: String,
-    hands: Arc<dyn Hands>,
+    handler: Arc<dyn JobHandler>,
     stop: CancellationToken,
 ) -> Result<(), String> {
-    take(&server, queue, Working(server.clone(), hands), stop).await
+    take(&server, queue, JobActivities(server.clone(), handler), stop).await
 }
 
 pub(super) async fn listen(
     server: Arc<Server>,
     queue: String,
-    ears: Arc<dyn Ears>,
+    handler: Arc<dyn ReportHandler>,
     stop: CancellationToken,
 ) -> Result<(), String> {
-    take(&server, queue, Listening(ears), stop).await
+    take(&server, queue, ReportActivities(handler), stop).await
 }
 
 async fn take(
@@ -208,11 +211,13 @@ async fn take(
 ) -> Result<(), String> {
     let Some(()) = stop.run_until_cancelled(server.greet()).await.transpose()? else { return Ok(()) };
     let connection = server.connection().await.map_err(|status| in_words(&status))?;
-    let (options, stop) = (ClientOptions::new(server.settings.namespace.clone()).build(), stop.child_token());
+    let options = ClientOptions::new(server.settings.namespace.clone()).build();
+    let stop = stop.child_token();
     let _if_dropped = stop.clone().drop_guard();
     let run = async move || -> Result<(), Box<dyn std::error::Error>> {
         let quiet = RuntimeOptions::builder().heartbeat_interval(None).disable_environment_info(true).build()?;
-        let (runtime, slots) = (Runtime::from_current_tokio(quiet)?, || FixedSizeSlotSupplier::new(SLOTS));
+        let runtime = Runtime::from_current_tokio(quiet)?;
+        let slots = || FixedSizeSlotSupplier::new(SLOTS);
         let tuner = TunerHolder::builder()
             .activity_task_slot_supplier(slots())
             .local_activity_task_slot_supplier(slots())

@@ -3,7 +3,7 @@
 use loopbot_model::{AgentWork, Findings, NoPlan, OutputKind, Plan, Ran};
 use schemars::JsonSchema;
 
-use crate::mask::Secrets;
+use crate::secrets::mask::Secrets;
 
 const ONLY_JSON: &str = "Your final answer must be one JSON value, with no words before or after it.";
 

@@ -5,15 +5,15 @@ mod api;
 mod cli;
 mod mcp;
 mod retry;
+mod supervisor;
 #[cfg(test)]
 mod tests;
 mod tools;
-mod watch;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use loopbot_model::{Access, Agent, AgentWork, Diff, Exit, Job, Provider, Ran, Report, Snapshot};
+use loopbot_model::{Access, Agent, AgentReport, AgentWork, Diff, Exit, Job, Provider, Ran, Snapshot};
 use secrecy::{ExposeSecret, SecretString};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -21,11 +21,11 @@ use uuid::Uuid;
 use self::answer::Answer;
 pub(crate) use self::answer::bare as bare_answer;
 pub(crate) use self::cli::remove_homes;
+use self::supervisor::Supervisor;
 use self::tools::Toolbox;
-use self::watch::Watch;
-use crate::capture::{Capture, Wanted};
-use crate::mask::Secrets;
-use crate::process::Stream;
+use crate::exec::process::Stream;
+use crate::output::capture::{Capture, StdoutUse};
+use crate::secrets::mask::Secrets;
 use crate::worktree::Tree;
 use crate::{RunFolder, Runner};
 
@@ -34,15 +34,15 @@ const SHORTEST_KEY: usize = 8;
 
 /// The engine, as one job sees it.
 #[async_trait]
-pub trait Overseer: Send + Sync {
+pub trait JobControl: Send + Sync {
     /// Returns once the report is stored, with whether the agent may go on.
-    async fn hears(&self, report: Report) -> bool;
+    async fn report(&self, report: AgentReport) -> bool;
 
     /// Told how many tokens the model's context holds, if its server says so.
     fn learns_the_context(&self, _tokens: u64) {}
 
     /// Asked at the last moment, as a process that was paused may have been replaced. An error says why not.
-    async fn lets_it_start(&self) -> Result<(), String> {
+    async fn confirm_start(&self) -> Result<(), String> {
         Ok(())
     }
 }
@@ -67,18 +67,18 @@ impl Runner {
         job: &Job,
         work: &AgentWork,
         snapshot: &Snapshot,
-        overseer: Arc<dyn Overseer>,
+        control: Arc<dyn JobControl>,
         cancel: &CancellationToken,
     ) -> Ran {
         let question = self.question(job, work);
         let secrets = question.as_ref().map_or(&self.secrets, |question| &question.secrets).clone();
-        let capture = Capture::new(&RunFolder::new(&self.data_dir, job.id.run), job, &secrets, Wanted::answer(work));
-        let mut watch = Watch::begin(overseer, capture, cancel, work.timeout);
+        let capture = Capture::new(&RunFolder::new(&self.data_dir, job.id.run), job, &secrets, StdoutUse::answer(work));
+        let mut supervisor = Supervisor::begin(control, capture, cancel, work.timeout);
         let answered = match question {
-            Ok(question) => self.ask(&question, snapshot, &mut watch).await,
+            Ok(question) => self.ask(&question, snapshot, &mut supervisor).await,
             Err(exit) => Err(exit),
         };
-        let mut capture = watch.end().await;
+        let mut capture = supervisor.end().await;
         let (answer, diff) = match answered {
             Ok(answered) => answered,
             Err(exit) => return capture.finish(exit).await,
@@ -95,7 +95,8 @@ impl Runner {
         let real_key = key.clone().filter(|key| key.expose_secret().len() >= SHORTEST_KEY);
         let secrets = self.secrets.and(real_key.as_slice()).and(std::slice::from_ref(&mcp_token));
         // A skill is a file like any other. In the prompt, all but the manifest's own words has been redacted already.
-        let (instructions, prompt) = (secrets.redact_code(&answer::instructions(work)), secrets.mask(&work.prompt));
+        let instructions = secrets.redact_code(&answer::instructions(work));
+        let prompt = secrets.mask(&work.prompt);
         Ok(Question { job, work, instructions, prompt, key, mcp_token, secrets })
     }
 
@@ -110,18 +111,18 @@ impl Runner {
         &self,
         question: &Question<'_>,
         snapshot: &Snapshot,
-        watch: &mut Watch,
+        supervisor: &mut Supervisor,
     ) -> Result<(Answer, Result<Option<Diff>, String>), Exit> {
         let Question { job, work, .. } = question;
-        let opened = watch.within(self.open_tree(job, work)).await?;
+        let opened = supervisor.within(self.open_tree(job, work)).await?;
         let tree = opened.map_err(Exit::NotStarted)?;
         let mut tools = Toolbox::new(self, question, snapshot, tree.as_ref()).map_err(Exit::NotStarted)?;
         let answer = match work.agent.kind {
-            Provider::Anthropic => api::ask::<api::Anthropic>(question, &mut tools, watch).await,
-            Provider::OpenAi => api::ask_openai(question, &mut tools, watch).await,
-            Provider::Claude => cli::ask(cli::Claude::default(), question, &mut tools, watch).await,
-            Provider::Codex => cli::ask(cli::Codex::default(), question, &mut tools, watch).await,
-            Provider::Command => cli::ask(cli::Plain::default(), question, &mut tools, watch).await,
+            Provider::Anthropic => api::ask::<api::Anthropic>(question, &mut tools, supervisor).await,
+            Provider::OpenAi => api::ask_openai(question, &mut tools, supervisor).await,
+            Provider::Claude => cli::ask(cli::Claude::default(), question, &mut tools, supervisor).await,
+            Provider::Codex => cli::ask(cli::Codex::default(), question, &mut tools, supervisor).await,
+            Provider::Command => cli::ask(cli::Plain::default(), question, &mut tools, supervisor).await,
         }?;
         // Also after an invalid answer, so that its correction starts from these edits.
         let diff = match &tree {
@@ -153,7 +154,9 @@ pub(crate) fn read_as_a_provider(said: &str, secrets: &Secrets) {
 
 async fn freeze(tree: &Tree, question: &Question<'_>, snapshot: &Snapshot) -> Result<Option<Diff>, String> {
     // None of the model's words: a gate shows the patch, not the message.
-    let (name, step, agent) = (&snapshot.manifest.name, &question.job.step, &question.work.agent.name);
+    let name = &snapshot.manifest.name;
+    let step = &question.job.step;
+    let agent = &question.work.agent.name;
     match tree.freeze(&format!("{name}: change by agent {agent} in step {step}")).await? {
         Some(diff) if question.secrets.redact_code(&diff.patch) != diff.patch => {
             Err("its diff holds a secret, so it cannot be shown; add none, and leave the lines around one alone".into())

@@ -5,8 +5,8 @@ use std::time::Duration;
 use loopbot_model::{Exit, time};
 
 use super::Question;
-use super::watch::Watch;
-use crate::jitter::jittered;
+use super::supervisor::Supervisor;
+use crate::exec::jitter::jittered;
 
 pub(super) const MOST_WAITS: u32 = 5;
 const MOST_RETRIES: u32 = 2;
@@ -30,14 +30,14 @@ impl Failure {
 }
 
 /// One call that failed.
-pub(super) struct Setback {
+pub(super) struct FailedCall {
     pub failure: Failure,
     pub said: String,
     /// As the provider asks, or as a CLI has chosen.
     pub wait: Option<Duration>,
 }
 
-impl Setback {
+impl FailedCall {
     pub fn why(&self, question: &Question) -> String {
         let said = question.quote(&self.said);
         match self.failure {
@@ -58,8 +58,8 @@ impl Setback {
 }
 
 /// Giving up at once leaves a fallback the time to answer.
-pub(super) fn afford(wait: Duration, why: &str, watch: &Watch) -> Result<(), Exit> {
-    if wait < watch.time_left() {
+pub(super) fn afford(wait: Duration, why: &str, supervisor: &Supervisor) -> Result<(), Exit> {
+    if wait < supervisor.time_left() {
         return Ok(());
     }
     let wait = time::in_words(wait.max(Duration::from_secs(1)));
@@ -77,24 +77,24 @@ impl Retries {
     /// How long to wait before the next try, if there is to be one.
     pub async fn after(
         &mut self,
-        setback: Setback,
+        failed_call: FailedCall,
         question: &Question<'_>,
-        watch: &mut Watch,
+        supervisor: &mut Supervisor,
     ) -> Result<Duration, Exit> {
-        let why = setback.why(question);
-        watch.note(&format!("the call failed: {why}")).await;
-        let (count, most, first) = match setback.failure {
+        let why = failed_call.why(question);
+        supervisor.note(&format!("the call failed: {why}")).await;
+        let (count, most, first) = match failed_call.failure {
             // A timeout, a conflict, a rate limit or an overload, each of which passes by itself.
             Failure::Status(408 | 409 | 429 | 529) => (&mut self.waits, MOST_WAITS, FIRST_WAIT),
-            Failure::Status(..500) => return Err(setback.into_exit(question)),
+            Failure::Status(..500) => return Err(failed_call.into_exit(question)),
             _ => (&mut self.retries, MOST_RETRIES, FIRST_RETRY),
         };
         if *count == most {
             return Err(Exit::NoAnswer(format!("{why} (tried {} times)", most + 1)));
         }
-        let wait = setback.wait.unwrap_or_else(|| jittered(first * 2u32.pow(*count)));
+        let wait = failed_call.wait.unwrap_or_else(|| jittered(first * 2u32.pow(*count)));
         *count += 1;
-        afford(wait, &why, watch)?;
+        afford(wait, &why, supervisor)?;
         Ok(wait)
     }
 }

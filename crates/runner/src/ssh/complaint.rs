@@ -13,14 +13,14 @@ const AFTER_A_PROXY_FAILS: [&str; 3] = [
 const DROPPED: [&str; 4] =
     ["Connection closed by ", "Connection reset by ", "kex_exchange_identification: ", "banner exchange: "];
 
-pub(super) struct Complaint {
+pub(super) struct SshError {
     /// On one line.
     pub words: String,
     /// The connection was closed, and no reason was given.
     pub is_a_drop: bool,
 }
 
-impl Complaint {
+impl SshError {
     pub fn read(said: &str) -> Option<Self> {
         let lines: Vec<_> = said.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
         let causes: Vec<_> = lines.iter().copied().filter(|line| !AFTER_A_PROXY_FAILS.contains(line)).collect();
@@ -46,7 +46,7 @@ mod tests {
             "kex_exchange_identification: Connection closed by remote host\r\nConnection closed by 10.0.0.1 port 22\r\n",
             "banner exchange: Connection to 10.0.0.1 port 22: Broken pipe\r\n",
         ] {
-            assert!(Complaint::read(&format!("{said}{PROXY_GONE}")).unwrap().is_a_drop, "{said}");
+            assert!(SshError::read(&format!("{said}{PROXY_GONE}")).unwrap().is_a_drop, "{said}");
         }
     }
 
@@ -58,10 +58,10 @@ mod tests {
             ("ops@gate: Permission denied (publickey).", ""),
             ("Host key verification failed.", ""),
         ] {
-            let complaint = Complaint::read(&format!("{reason}\r\n{then}{PROXY_GONE}")).unwrap();
+            let complaint = SshError::read(&format!("{reason}\r\n{then}{PROXY_GONE}")).unwrap();
             assert_eq!((complaint.words.as_str(), complaint.is_a_drop), (reason, false));
         }
         let late = "Connection timed out during banner exchange\r\nConnection to UNKNOWN port 65535 timed out\r\n";
-        assert!(!Complaint::read(late).unwrap().is_a_drop);
+        assert!(!SshError::read(late).unwrap().is_a_drop);
     }
 }

@@ -74,10 +74,10 @@ impl Logins {
         state.by_target.insert(target.into(), queue);
     }
 
-    pub fn crowd_at(&self, target: &str) -> Crowd {
+    pub fn other_logins_at(&self, target: &str) -> OtherLogins {
         let state = locked(&self.0);
         let last_success = state.by_target.get(target).and_then(|queue| *locked(&queue.last_success));
-        Crowd { is_there: state.under_way > 0, last_success }
+        OtherLogins { is_there: state.under_way > 0, last_success }
     }
 }
 
@@ -97,7 +97,7 @@ impl Drop for Login {
 
 /// The bot's other logins, which may be why one is dropped.
 #[derive(Clone, Copy)]
-pub(super) struct Crowd {
+pub(super) struct OtherLogins {
     is_there: bool,
     /// Of those in the same queue.
     last_success: Option<Instant>,
@@ -105,18 +105,18 @@ pub(super) struct Crowd {
 
 /// The drops of one job.
 #[derive(Default)]
-pub(super) struct Drops {
+pub(super) struct DroppedLogins {
     pub count: u32,
     first: Option<Instant>,
 }
 
-impl Drops {
+impl DroppedLogins {
     /// Counts one, and gives the pause before the next try, if there is to be one.
-    pub fn add(&mut self, now: Instant, crowd: Crowd) -> Option<Duration> {
+    pub fn add(&mut self, now: Instant, other_logins: OtherLogins) -> Option<Duration> {
         let first = *self.first.get_or_insert(now);
         self.count += 1;
-        let is_clearing = now - crowd.last_success.map_or(first, |at| at.max(first)) < PATIENCE;
-        let goes_on = self.count < FEWEST_TRIES || (crowd.is_there && is_clearing && now - first < LONGEST);
+        let is_clearing = now - other_logins.last_success.map_or(first, |at| at.max(first)) < PATIENCE;
+        let goes_on = self.count < FEWEST_TRIES || (other_logins.is_there && is_clearing && now - first < LONGEST);
         goes_on.then(|| (FIRST_PAUSE * (1 << (self.count - 1).min(4))).min(LONGEST_PAUSE))
     }
 }
@@ -126,10 +126,11 @@ mod tests {
     use super::*;
 
     /// The seconds until a job that is dropped every time gives up.
-    fn gives_up_after(crowd: impl Fn(Instant) -> Crowd) -> u64 {
-        let (began, mut drops) = (Instant::now(), Drops::default());
+    fn gives_up_after(other_logins: impl Fn(Instant) -> OtherLogins) -> u64 {
+        let began = Instant::now();
+        let mut drops = DroppedLogins::default();
         let mut now = began;
-        while let Some(pause) = drops.add(now, crowd(now)) {
+        while let Some(pause) = drops.add(now, other_logins(now)) {
             now += pause;
         }
         (now - began).as_secs()
@@ -137,9 +138,9 @@ mod tests {
 
     #[test]
     fn a_job_tries_for_as_long_as_the_bots_own_logins_may_be_the_cause() {
-        assert_eq!(gives_up_after(|_| Crowd { is_there: false, last_success: None }), 5);
-        assert_eq!(gives_up_after(|_| Crowd { is_there: true, last_success: None }), 11);
-        assert_eq!(gives_up_after(|now| Crowd { is_there: true, last_success: Some(now) }), 121);
+        assert_eq!(gives_up_after(|_| OtherLogins { is_there: false, last_success: None }), 5);
+        assert_eq!(gives_up_after(|_| OtherLogins { is_there: true, last_success: None }), 11);
+        assert_eq!(gives_up_after(|now| OtherLogins { is_there: true, last_success: Some(now) }), 121);
     }
 
     #[tokio::test]
@@ -152,6 +153,6 @@ mod tests {
         assert!(logins.begin("db1", 0).now_or_never().is_some());
         first.pop().unwrap().succeeded();
         tokio::time::timeout(Duration::from_secs(10), logins.begin("web2", 0)).await.unwrap();
-        assert!(logins.crowd_at("web2").last_success.is_some());
+        assert!(logins.other_logins_at("web2").last_success.is_some());
     }
 }

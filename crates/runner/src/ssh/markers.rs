@@ -3,7 +3,7 @@
 //! ssh's exit code cannot tell a refused login from `exit 255` or from a link lost after the work, so the host prints
 //! markers: `NONCE:start`, perhaps `NONCE:timeout`, and `NONCE:end STATUS`, each up to a line break.
 
-use crate::log::Recent;
+use crate::output::log::Recent;
 
 const LONGEST_WORD: usize = 16;
 
@@ -20,14 +20,16 @@ pub(super) struct Markers {
 
 impl Markers {
     pub fn new(nonce: &str) -> Self {
-        let (prefix, preamble) = (format!("{nonce}:").into_bytes(), Recent::new(4096));
+        let prefix = format!("{nonce}:").into_bytes();
+        let preamble = Recent::new(4096);
         Self { prefix, held: Vec::new(), preamble, started: false, timed_out: false, status: None }
     }
 
     /// The part of `bytes` that the job printed.
     pub fn pass(&mut self, bytes: &[u8]) -> Vec<u8> {
         let all = [&self.held, bytes].concat();
-        let (mut printed, mut rest) = (Vec::new(), &all[..]);
+        let mut printed = Vec::new();
+        let mut rest = &all[..];
         while !rest.is_empty() {
             let (text, marker) = rest.split_at(self.next_marker(rest));
             self.sort(text, &mut printed);
@@ -51,7 +53,8 @@ impl Markers {
 
     /// What was held back, now that no more will come.
     pub fn flush(&mut self) -> Vec<u8> {
-        let (held, mut printed) = (std::mem::take(&mut self.held), Vec::new());
+        let held = std::mem::take(&mut self.held);
+        let mut printed = Vec::new();
         if !held.starts_with(&self.prefix) {
             self.sort(&held, &mut printed);
         }

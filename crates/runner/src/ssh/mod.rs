@@ -20,8 +20,8 @@ use loopbot_model::JobId;
 
 use self::drops::Logins;
 use self::sharing::{Sharing, Socket};
-use crate::environment::{self, clean_command};
-use crate::process::Process;
+use crate::exec::environment::{self, clean_command};
+use crate::exec::process::Process;
 
 /// These win over the user's config. Host key checks are left to it.
 const OPTIONS: [&str; 12] = [

@@ -7,9 +7,9 @@ use loopbot_model::{JobId, Sha256, time};
 use nix::sys::signal::Signal;
 
 use super::Client;
-use super::complaint::Complaint;
-use crate::log::Recent;
-use crate::process::{Process, Stream};
+use super::complaint::SshError;
+use crate::exec::process::{Process, Stream};
+use crate::output::log::Recent;
 
 /// A config can make ssh look up names and run commands.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -17,8 +17,9 @@ const PATIENCE: Duration = Duration::from_secs(20);
 impl Client {
     /// `user@hostname:port`, and any proxy. Dropping the future ends ssh.
     pub async fn resolve(&self, job: JobId, target: &str) -> Result<String, String> {
-        let Asking(ssh) = &mut Asking(self.spawn(job, &["-G", "--", target], Stdio::null())?);
-        let (mut config, mut complaints) = (Recent::new(1024 * 1024), Recent::new(4096));
+        let ConfigQuery(ssh) = &mut ConfigQuery(self.spawn(job, &["-G", "--", target], Stdio::null())?);
+        let mut config = Recent::new(1024 * 1024);
+        let mut complaints = Recent::new(4096);
         let reading = async {
             while let Some((stream, bytes)) = ssh.next().await {
                 if stream == Stream::Out { config.push(&bytes) } else { complaints.push(&bytes) }
@@ -30,14 +31,14 @@ impl Client {
         }
         let passed = matches!(ssh.exit(), Some(Ok(status)) if status.success());
         let resolved = destination(&config.text()).filter(|_| passed);
-        let said = Complaint::read(&complaints.text()).map(|complaint| complaint.words);
+        let said = SshError::read(&complaints.text()).map(|complaint| complaint.words);
         resolved.ok_or_else(|| failed(said.as_deref().unwrap_or("`ssh -G` named no host")))
     }
 }
 
-struct Asking(Process);
+struct ConfigQuery(Process);
 
-impl Drop for Asking {
+impl Drop for ConfigQuery {
     fn drop(&mut self) {
         if self.0.exit().is_none() {
             self.0.group.signal(Signal::SIGKILL);

@@ -9,17 +9,17 @@ use tokio::process::ChildStdin;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use super::complaint::Complaint;
-use super::drops::Drops;
+use super::complaint::SshError;
+use super::drops::DroppedLogins;
 use super::markers::Markers;
 use super::resolve::first_sshd;
 use super::wrapper::{self, BACKSTOP};
 use super::{Client, Socket};
-use crate::capture::Capture;
-use crate::environment::Env;
-use crate::jitter::jittered;
-use crate::process::{Bounds, DRAIN, GRACE, OUTLIVED, Process, Stream};
-use crate::shell::ShellCall;
+use crate::exec::environment::Env;
+use crate::exec::jitter::jittered;
+use crate::exec::process::{Bounds, DRAIN, GRACE, OUTLIVED, Process, Stream};
+use crate::exec::shell::ShellCall;
+use crate::output::capture::Capture;
 
 /// Means the same to every login shell, csh and fish included.
 const REMOTE_COMMAND: &str = "exec sh -s";
@@ -78,10 +78,11 @@ impl Client {
     async fn send(&self, request: Request<'_>, capture: &mut Capture) -> Result<Exit, String> {
         let Request { job, target, bounds, .. } = request;
         let mut socket = if bounds.is_command() { None } else { self.sharing.socket(job.run, target) };
-        let mut drops = Drops::default();
+        let mut drops = DroppedLogins::default();
         let exit = loop {
             // Only the first try is shared. On a shared connection, ssh hides what a jump host has to say.
-            let (socket, began) = (socket.take(), Instant::now());
+            let socket = socket.take();
+            let began = Instant::now();
             let is_warm = socket.as_ref().is_some_and(|socket| socket.is_warm);
             let said = match self.attempt(request, socket.as_ref(), drops.count, capture).await? {
                 Attempt::Dropped(said) => said,
@@ -97,7 +98,7 @@ impl Client {
                 Attempt::Ended(exit) => break exit,
             };
             tracing::debug!(ssh = target, said, "a login was dropped");
-            let Some(pause) = drops.add(Instant::now(), self.logins.crowd_at(target)) else {
+            let Some(pause) = drops.add(Instant::now(), self.logins.other_logins_at(target)) else {
                 break Exit::Unreachable(format!("{said} (tried {} times)", drops.count));
             };
             let prepare = async {
@@ -141,7 +142,9 @@ impl Client {
         let nonce = format!("loopbot-{}", Uuid::new_v4().simple());
         let mut ssh = self.spawn_through(socket, job, &["--", target, REMOTE_COMMAND], Stdio::piped())?;
         capture.begin();
-        let (stdin, out, err) = (ssh.take_stdin(), Markers::new(&nonce), Markers::new(&nonce));
+        let stdin = ssh.take_stdin();
+        let out = Markers::new(&nonce);
+        let err = Markers::new(&nonce);
         let mut session = Session { ssh, stdin, unsent: wrapper::greeting(&nonce), out, err, capture };
         // The job is sent only to a host that has answered, so "unreachable" is certain to mean that nothing ran.
         let logged_in = session.log_in(Bounds { timeout: self.login_limit, ..bounds }).await;
@@ -169,7 +172,7 @@ struct Session<'a> {
 
 /// Why a wait is over.
 #[derive(PartialEq)]
-enum Woke {
+enum WakeReason {
     Ready,
     /// ssh has exited.
     Closed,
@@ -181,13 +184,15 @@ impl Session<'_> {
     async fn log_in(&mut self, bounds: Bounds<'_>) -> Result<(), Attempt> {
         let exit = match self.wait(|session| session.out.started, bounds).await {
             _ if bounds.is_cancelled() => Exit::Cancelled,
-            Woke::Ready => return bounds.may_start().await.map_err(|why| Attempt::Ended(Exit::NotStarted(why))),
-            Woke::Cancelled => Exit::Cancelled,
-            Woke::Late => Exit::Unreachable(format!("no shell started within {}", time::in_words(bounds.timeout))),
-            Woke::Closed => {
+            WakeReason::Ready => return bounds.may_start().await.map_err(|why| Attempt::Ended(Exit::NotStarted(why))),
+            WakeReason::Cancelled => Exit::Cancelled,
+            WakeReason::Late => {
+                Exit::Unreachable(format!("no shell started within {}", time::in_words(bounds.timeout)))
+            }
+            WakeReason::Closed => {
                 self.flush().await;
-                match [&self.err, &self.out].into_iter().find_map(|stream| Complaint::read(&stream.preamble.text())) {
-                    Some(Complaint { words, is_a_drop: true }) => return Err(Attempt::Dropped(words)),
+                match [&self.err, &self.out].into_iter().find_map(|stream| SshError::read(&stream.preamble.text())) {
+                    Some(SshError { words, is_a_drop: true }) => return Err(Attempt::Dropped(words)),
                     said => Exit::Unreachable(said.map_or_else(|| NO_WORD.into(), |said| said.words)),
                 }
             }
@@ -197,13 +202,14 @@ impl Session<'_> {
 
     async fn follow(&mut self, job: Vec<u8>, bounds: Bounds<'_>) -> Exit {
         self.unsent.extend(job);
-        let (began, limit) = (Instant::now(), wrapper::limit(bounds.timeout));
+        let began = Instant::now();
+        let limit = wrapper::limit(bounds.timeout);
         let over = |session: &Self| session.out.status.is_some() || session.out.timed_out;
         match self.wait(over, Bounds { timeout: limit + BACKSTOP + LAG, ..bounds }).await {
-            Woke::Cancelled => self.cancel().await,
-            Woke::Closed => Exit::Unknown("the link to the host closed before its end was seen".into()),
-            Woke::Late => Exit::Unknown("its timeout passed, and the host did not say that it had ended".into()),
-            Woke::Ready => match self.out.status {
+            WakeReason::Cancelled => self.cancel().await,
+            WakeReason::Closed => Exit::Unknown("the link to the host closed before its end was seen".into()),
+            WakeReason::Late => Exit::Unknown("its timeout passed, and the host did not say that it had ended".into()),
+            WakeReason::Ready => match self.out.status {
                 Some(KILLED) if began.elapsed() >= limit + BACKSTOP => self.time_out(bounds).await,
                 Some(status) if !self.out.timed_out => {
                     self.wait_for(|session| session.err.status.is_some(), LAG).await;
@@ -216,7 +222,7 @@ impl Session<'_> {
 
     async fn cancel(&mut self) -> Exit {
         self.stdin = None;
-        if self.wait_for(|session| session.out.status.is_some(), GRACE + LAG).await != Woke::Ready {
+        if self.wait_for(|session| session.out.status.is_some(), GRACE + LAG).await != WakeReason::Ready {
             let doubt = "\n[loopbot: the host did not confirm that the step has ended]\n";
             self.capture.write(Stream::Err, doubt.into()).await;
         }
@@ -225,7 +231,7 @@ impl Session<'_> {
 
     /// The link closes by itself once all that the job started is gone. What runs under sudo may ignore our signals.
     async fn time_out(&mut self, bounds: Bounds<'_>) -> Exit {
-        let closed = self.wait_for(|_| false, GRACE + LAG).await == Woke::Closed;
+        let closed = self.wait_for(|_| false, GRACE + LAG).await == WakeReason::Closed;
         let gone = closed && self.out.status.is_some();
         if gone || !bounds.is_command() { Exit::TimedOut } else { Exit::Unknown(OUTLIVED.into()) }
     }
@@ -233,7 +239,7 @@ impl Session<'_> {
     /// A background child on the host would keep ssh waiting for ever.
     async fn close(mut self, is_shared: bool) {
         self.stdin = None;
-        let closed = self.wait_for(|_| false, DRAIN).await == Woke::Closed;
+        let closed = self.wait_for(|_| false, DRAIN).await == WakeReason::Closed;
         self.flush().await;
         match (closed, is_shared && self.out.started) {
             (true, _) => {}
@@ -248,25 +254,25 @@ impl Session<'_> {
         self.capture.write(Stream::Err, self.err.flush()).await;
     }
 
-    async fn wait_for(&mut self, ready: impl Fn(&Self) -> bool, timeout: Duration) -> Woke {
-        self.wait(ready, Bounds { timeout, cancel: None, overseer: None }).await
+    async fn wait_for(&mut self, ready: impl Fn(&Self) -> bool, timeout: Duration) -> WakeReason {
+        self.wait(ready, Bounds { timeout, cancel: None, control: None }).await
     }
 
     /// Sends and receives meanwhile.
-    async fn wait(&mut self, ready: impl Fn(&Self) -> bool, bounds: Bounds<'_>) -> Woke {
+    async fn wait(&mut self, ready: impl Fn(&Self) -> bool, bounds: Bounds<'_>) -> WakeReason {
         let mut late = std::pin::pin!(sleep(bounds.timeout));
         while !ready(self) {
             let output = tokio::select! {
                 output = self.ssh.next() => output,
                 () = send(&mut self.stdin, &mut self.unsent) => continue,
-                () = &mut late => return Woke::Late,
-                () = bounds.cancelled() => return Woke::Cancelled,
+                () = &mut late => return WakeReason::Late,
+                () = bounds.cancelled() => return WakeReason::Cancelled,
             };
-            let Some((stream, bytes)) = output else { return Woke::Closed };
+            let Some((stream, bytes)) = output else { return WakeReason::Closed };
             let markers = if stream == Stream::Out { &mut self.out } else { &mut self.err };
             self.capture.write(stream, markers.pass(&bytes)).await;
         }
-        Woke::Ready
+        WakeReason::Ready
     }
 }
 

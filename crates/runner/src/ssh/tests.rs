@@ -4,7 +4,7 @@ use std::time::Duration;
 use loopbot_model::{CommandWork, Destination, Exit, JobResult, Reach, Sha256, StepWork, Work};
 use nix::sys::signal::Signal;
 
-use crate::process::Group;
+use crate::exec::process::Group;
 use crate::testing::{World, awaits, command, step, until};
 
 const SHORT: Duration = Duration::from_secs(1);
@@ -69,7 +69,7 @@ async fn no_process_has_the_code_or_a_value_in_its_arguments() {
     let probe = step(&format!("echo $$ >pid; sleep 60; : {word}"));
     let running = world.start(StepWork { env: [("WORD".into(), word.clone())].into(), ..on("web1", probe) });
     world.pid("pid").await;
-    for process in crate::procfs::living().unwrap() {
+    for process in crate::exec::procfs::living().unwrap() {
         let arguments = fs::read(format!("/proc/{}/cmdline", process.pid)).unwrap_or_default();
         assert!(!String::from_utf8_lossy(&arguments).contains(&word));
     }
@@ -93,7 +93,8 @@ async fn steps_share_a_connection_until_a_command_has_touched_the_host() {
         world.line("arguments").await.lines().find_map(|line| line.strip_prefix("ControlPath=")).unwrap().to_owned()
     };
     let look = |host| Work::Step(Box::new(on(host, step(":"))));
-    let (web1, web2) = (socket_of(look("web1")).await, socket_of(look("web2")).await);
+    let web1 = socket_of(look("web1")).await;
+    let web2 = socket_of(look("web2")).await;
     assert!(web1 != web2 && web1.len() + 55 < 104 && socket_of(look("web1")).await == web1);
 
     assert_eq!(socket_of(Work::Command(command_on("web1", ":"))).await, "none");

@@ -3,9 +3,9 @@
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use crate::environment::Env;
-use crate::process::{Bounds, GRACE};
-use crate::shell::{SHELL, ShellCall, quote, words};
+use crate::exec::environment::Env;
+use crate::exec::process::{Bounds, GRACE};
+use crate::exec::shell::{SHELL, ShellCall, quote, words};
 
 /// How long after the job's timeout the host's own `timeout` kills it.
 pub(super) const BACKSTOP: Duration = Duration::from_secs(5);
@@ -52,7 +52,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let call = ShellCall::new(b"echo 'a' >ran\n}\n: >ran", "sh").unwrap();
         let code =
-            job("nonce", &call, &Env::new(), Bounds { timeout: Duration::from_secs(9), cancel: None, overseer: None });
+            job("nonce", &call, &Env::new(), Bounds { timeout: Duration::from_secs(9), cancel: None, control: None });
         let ran_after = |sent: usize| {
             let mut shell = Command::new(SHELL);
             shell.arg("-s").current_dir(&dir).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());

@@ -49,9 +49,11 @@ impl Tree {
             changed.into_iter().map(|path| Ok((disk::look(&place.root.join(&path))?, path))).collect()
         });
         let looked: Vec<(Option<Metadata>, PathBuf)> = looked.await?;
-        let (mut files, mut least_bytes) = (BTreeSet::new(), 0);
+        let mut files = BTreeSet::new();
+        let mut least_bytes = 0;
         for (now, path) in looked {
-            let (before, now) = (before.get(&path), now.as_ref());
+            let before = before.get(&path);
+            let now = now.as_ref();
             let name = showable_name(&path, before, now).map_err(|what| unshowable(&path, what))?;
             least_bytes += name.len() as u64 + now.filter(|_| before.is_none()).map_or(0, Metadata::len);
             files.insert(name.to_owned());
@@ -123,13 +125,15 @@ fn unshowable(path: impl AsRef<Path>, what: &str) -> String {
 }
 
 fn too_long(files: &BTreeSet<String>) -> String {
-    let (files, most) = (text::list(files, 5), Diff::MOST_BYTES);
+    let files = text::list(files, 5);
+    let most = Diff::MOST_BYTES;
     format!("the change to {files} is longer than the {most} bytes that a card can show; make a smaller one")
 }
 
 /// Drops the lines of git's headers that say nothing which `---` and `+++` do not.
 fn shorten(patch: &str) -> String {
-    let (mut short, mut header) = (String::new(), Vec::new());
+    let mut short = String::new();
+    let mut header = Vec::new();
     // Every line of content has a prefix, so none can pass for the start of a header.
     for line in patch.split_inclusive('\n').filter(|line| !line.starts_with("index ")) {
         if line.starts_with("diff --git ") {

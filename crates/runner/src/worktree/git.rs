@@ -14,8 +14,8 @@ use loopbot_model::text;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
-use super::Place;
-use crate::environment::clean_command;
+use super::WorktreePaths;
+use crate::exec::environment::clean_command;
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 const MOST_OUTPUT: u64 = 256 * 1024 * 1024;
@@ -43,7 +43,7 @@ pub(super) struct Git {
     input: Vec<u8>,
 }
 
-pub(super) struct Said {
+pub(super) struct GitOutput {
     pub code: Option<i32>,
     pub stdout: Vec<u8>,
     pub complaint: String,
@@ -100,7 +100,7 @@ impl Git {
     }
 
     /// An error means that git itself gave no verdict.
-    pub async fn ask(mut self, arguments: &[&str]) -> Result<Said, String> {
+    pub async fn ask(mut self, arguments: &[&str]) -> Result<GitOutput, String> {
         self.command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let spawned = self.command.process_group(0).kill_on_drop(true).spawn();
         let mut child = spawned.map_err(|error| {
@@ -125,7 +125,7 @@ impl Git {
         let all = all.await.map_err(|_| format!("git took more than {} seconds", TIMEOUT.as_secs()))?;
         let ((), stdout, ended) = all.map_err(|error| format!("git failed: {error}"))?;
         let complaint = text::one_line(&String::from_utf8_lossy(&ended.stderr), 400);
-        Ok(Said { code: ended.status.code(), stdout, complaint })
+        Ok(GitOutput { code: ended.status.code(), stdout, complaint })
     }
 
     pub async fn run(self, arguments: &[&str]) -> Result<Vec<u8>, String> {
@@ -143,7 +143,7 @@ impl Git {
     }
 }
 
-impl Place {
+impl WorktreePaths {
     /// Never looks at the tree's `.git`, which may have been replaced.
     pub(super) fn git(&self) -> Git {
         Git::own(&self.git_dir).within(&self.root)

@@ -3,13 +3,13 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Place;
+use super::WorktreePaths;
 use super::git::{self, Git};
 
 /// Within a git dir.
 pub(super) const RULES: &str = "info/exclude";
 
-impl Place {
+impl WorktreePaths {
     pub(super) fn ignore_rules(&self) -> PathBuf {
         self.git_dir.join(RULES)
     }

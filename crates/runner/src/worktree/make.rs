@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use loopbot_model::Worktree;
 
 use super::git::{self, ATTRIBUTES, Git};
-use super::{Place, Tree, disk, ignore};
-use crate::folder::make_private;
+use super::{Tree, WorktreePaths, disk, ignore};
+use crate::files::folder::make_private;
 
 /// Within a git dir. It names the base commit.
 const BASE: &str = "loopbot-base";
@@ -21,7 +21,7 @@ struct Source {
     git_dir: PathBuf,
 }
 
-impl Place {
+impl WorktreePaths {
     /// The commit where the worktree began. The first call settles it, and makes the git dir.
     pub(super) async fn base(&self, worktree: &Worktree) -> Result<String, String> {
         let known = self.on_disk(|place| {
@@ -38,7 +38,8 @@ impl Place {
         Git::own(&draft).run(&["init", "--quiet", "--bare", "--template=", format]).await?;
         Git::own(&draft).run(&["config", "core.bare", "false"]).await?;
 
-        let (path, commit) = (draft.clone(), base.clone());
+        let path = draft.clone();
+        let commit = base.clone();
         let borrow = self.on_disk(move |_| {
             make_private(&path.join("info"))?;
             fs::write(path.join("info/attributes"), ATTRIBUTES)?;

@@ -24,13 +24,13 @@ use loopbot_model::{Checkout, RunId};
 use serde_json::Value;
 use tokio::sync::{Mutex, RwLock};
 
-use crate::mask::Secrets;
+use crate::secrets::mask::Secrets;
 use crate::{RunFolder, Runner, blocking};
 
 const TREES: &str = "worktrees";
 
 pub(crate) struct Tree {
-    place: Place,
+    place: WorktreePaths,
     /// The commit where it began.
     base: String,
     /// The change so far.
@@ -49,7 +49,7 @@ pub(crate) struct ToolSpec {
 
 /// Where a run's worktree is, or would be.
 #[derive(Clone)]
-struct Place {
+struct WorktreePaths {
     folder: RunFolder,
     root: PathBuf,
     git_dir: PathBuf,
@@ -68,7 +68,7 @@ struct Locks {
 impl Runner {
     /// Makes it if need be. An error says why that cannot be done.
     pub(crate) async fn worktree(&self, run: RunId, checkout: &Checkout) -> Result<Tree, String> {
-        let place = Place::new(&self.data_dir, run);
+        let place = WorktreePaths::new(&self.data_dir, run);
         let locks = place.locks.clone();
         let _making = locks.making.lock().await;
         let base = place.base(&checkout.worktree).await?;
@@ -92,7 +92,7 @@ impl Runner {
 
     /// Keeps the git dir, and so every frozen change.
     pub async fn remove_worktree(&self, run: RunId) -> io::Result<()> {
-        let place = Place::new(&self.data_dir, run);
+        let place = WorktreePaths::new(&self.data_dir, run);
         let locks = place.locks.clone();
         let _alone = (locks.making.lock().await, locks.files.write().await);
         blocking(move || place.clear()).await
@@ -105,10 +105,12 @@ impl Tree {
     }
 }
 
-impl Place {
+impl WorktreePaths {
     fn new(data_dir: &Path, run: RunId) -> Self {
-        let (folder, name) = (RunFolder::new(data_dir, run), run.to_string());
-        let (root, scratch) = (data_dir.join(TREES).join(&name), data_dir.join("scratch").join(&name));
+        let folder = RunFolder::new(data_dir, run);
+        let name = run.to_string();
+        let root = data_dir.join(TREES).join(&name);
+        let scratch = data_dir.join("scratch").join(&name);
         Self { git_dir: folder.path().join("repo.git"), locks: Locks::of(run), folder, root, scratch }
     }
 

@@ -5,19 +5,20 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::make::is_an_id;
-use super::{Place, Tree, disk};
+use super::{Tree, WorktreePaths, disk};
 
 impl Tree {
     /// Puts it back to the checkout's commit, or else to where it began. Only what git ignores is kept.
     ///
     /// `HEAD` and the index stay at the base, so that a step's `git status` shows the whole change.
     pub async fn reset(&self) -> Result<(), String> {
-        let (place, commit) = (&self.place, self.commit.as_ref().unwrap_or(&self.base));
+        let place = &self.place;
+        let commit = self.commit.as_ref().unwrap_or(&self.base);
         if !is_an_id(commit) {
             return Err(format!("`{commit}` is not the id of a commit"));
         }
         let _alone = place.locks.files.write().await;
-        place.on_disk(Place::tidy).await?;
+        place.on_disk(WorktreePaths::tidy).await?;
         place.git().run(&["read-tree", "--reset", commit]).await?;
 
         // These go first: one of them may be a link that stands in for a folder.
@@ -36,7 +37,8 @@ impl Tree {
     pub(super) async fn filled_submodules(&self) -> Result<Vec<PathBuf>, String> {
         let entries = self.place.entries(&self.base).await?;
         let filled = self.place.on_disk(move |place| {
-            let (root, mut filled) = (place.root.canonicalize()?, Vec::new());
+            let root = place.root.canonicalize()?;
+            let mut filled = Vec::new();
             for (name, _) in entries.into_iter().filter(|(_, entry)| entry.is_submodule()) {
                 let path = root.join(&name);
                 let is_a_folder = disk::look(&path)?.is_some_and(|found| found.is_dir());
@@ -50,7 +52,7 @@ impl Tree {
     }
 }
 
-impl Place {
+impl WorktreePaths {
     fn tidy(&self) -> io::Result<()> {
         disk::open_up(&self.root)?;
         let pointer = self.root.join(".git");

@@ -1,6 +1,6 @@
 //! `loopbot worker`: the jobs of one queue, with the bot's own runner. It has no store and no chat.
 
-mod premises;
+mod dir;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,17 +8,21 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use loopbot_model::{
-    Carried, Delivery, Exit, Headway, JobResult, Listing, Order, QueueName, Report, SnapshotFile, Step, Work,
+    AgentReport, Exit, FileTransfer, JobProgress, JobResult, Listing, QueueName, RemoteJob, RemoteResult, SnapshotFile,
+    Step, Work,
 };
-use loopbot_remote::{Hands, Line, MOST_BYTES};
-use loopbot_runner::{Log, Overseer, Packed, RunFolder, Runner};
+use loopbot_remote::{BotLink, JobHandler, MOST_BYTES};
+use loopbot_runner::{JobControl, Log, Packed, RunFolder, Runner};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use self::premises::Premises;
-use crate::{Error, Result, Setup, file_error, spans};
+use crate::base::setup::Setup;
+use crate::base::spans;
+use crate::error::file_error;
+use crate::worker::dir::WorkerDir;
+use crate::{Error, Result};
 
 const BETWEEN_BEATS: Duration = Duration::from_secs(1);
 const MOST_TAIL: u64 = 16 * 1024;
@@ -27,17 +31,17 @@ const MOST_LOG: usize = 512 * 1024;
 pub struct Worker {
     queue: QueueName,
     runner: Runner,
-    premises: Premises,
+    dir: WorkerDir,
     slots: Semaphore,
     stop: CancellationToken,
 }
 
 /// One job, in its place.
-struct Visit<'a> {
+struct RunningJob<'a> {
     worker: &'a Worker,
-    order: Order,
+    order: RemoteJob,
     runner: Runner,
-    line: &'a Arc<dyn Line>,
+    link: &'a Arc<dyn BotLink>,
     log: &'a Log,
 }
 
@@ -45,25 +49,28 @@ impl Worker {
     /// Until `stop`, and then until what cannot be cut off has ended.
     pub async fn work(setup: Setup, queue: QueueName, stop: CancellationToken) -> Result<()> {
         let queues = setup.queues.clone().ok_or_else(|| Error::Temporal("is not named in the config".into()))?;
-        let (premises, runner) = (Premises::take(&setup.data_dir)?, setup.runner(&setup.data_dir));
-        premises.clear_up(&runner).await.map_err(file_error(&premises.folder))?;
+        let dir = WorkerDir::take(&setup.data_dir)?;
+        let runner = setup.runner(&setup.data_dir);
+        dir.clear_up(&runner).await.map_err(file_error(&dir.folder))?;
         queues.workers(&queue).await.map_err(Error::Temporal)?;
         tracing::info!(%queue, "working");
-        let slots = Semaphore::new(setup.directory.current().0.most_steps());
-        let worker = Arc::new(Self { queue, runner, premises, slots, stop });
+        let slots = Semaphore::new(setup.config.current().0.most_steps());
+        let worker = Arc::new(Self { queue, runner, dir, slots, stop });
         let worked = queues.work(&worker.queue, worker.clone(), worker.stop.clone()).await;
         worker.runner.hang_up(None).await;
         worked.map_err(Error::Temporal)
     }
 }
 
-fn without_files(error: &std::io::Error) -> Delivery {
-    Delivery::of(JobResult::silent(Exit::NotStarted(format!("its worker cannot keep its files: {error}"))))
+fn without_files(error: &std::io::Error) -> RemoteResult {
+    RemoteResult::of(JobResult::silent(Exit::NotStarted(format!("its worker cannot keep its files: {error}"))))
 }
 
-impl Visit<'_> {
-    async fn see_through(mut self, place: usize) -> Delivery {
-        let (job, files, premises) = (self.order.job.id, std::mem::take(&mut self.order.files), &self.worker.premises);
+impl RunningJob<'_> {
+    async fn run_to_end(mut self, place: usize) -> RemoteResult {
+        let job = self.order.job.id;
+        let files = std::mem::take(&mut self.order.files);
+        let dir = &self.worker.dir;
         let arrive = async {
             self.runner.unpack(job.run, files).await?;
             self.runner.list_files(job.run).await
@@ -76,7 +83,7 @@ impl Visit<'_> {
             Ok(before) => {
                 let result = tokio::select! {
                     result = self.run(cancel.clone()) => result,
-                    never = obey(&**self.line, self.order.idempotent, &cancel) => never,
+                    never = cancel_when_asked(&**self.link, self.order.idempotent, &cancel) => never,
                 };
                 self.pack(result, before).await
             }
@@ -84,27 +91,28 @@ impl Visit<'_> {
         };
         let left = match self.is_worth_keeping(&delivery).await {
             true => {
-                tracing::warn!(folder = %premises.kept(job).path().display(), "keeping what the bot will not get");
-                premises.keep(job, place)
+                tracing::warn!(folder = %dir.kept(job).path().display(), "keeping what the bot will not get");
+                dir.keep(job, place)
             }
-            false => premises.clear(job, place),
+            false => dir.clear(job, place),
         };
         left.unwrap_or_else(|error| tracing::error!(%error, "cannot clear this job's folder away"));
         delivery
     }
 
     /// Someone who is told of an unknown outcome needs something to look at.
-    async fn is_worth_keeping(&self, delivery: &Delivery) -> bool {
+    async fn is_worth_keeping(&self, delivery: &RemoteResult) -> bool {
         let has_run = matches!(&delivery.result, JobResult::Ran(ran) if ran.exit.may_have_run());
         has_run
             && !self.order.idempotent
-            && (delivery.files.values().any(|each| *each == Carried::LeftBehind) || self.line.confirm().await.is_err())
+            && (delivery.files.values().any(|each| *each == FileTransfer::LeftBehind)
+                || self.link.confirm().await.is_err())
     }
 
     async fn run(&self, cancel: CancellationToken) -> JobResult {
-        let Order { job, snapshot, .. } = &self.order;
+        let RemoteJob { job, snapshot, .. } = &self.order;
         let _slot = match &job.work {
-            Work::Command(command) if !command.is_warranted_on(&self.worker.queue) => {
+            Work::Command(command) if !command.is_approved_for(&self.worker.queue) => {
                 tracing::error!("refused a command that is not the one that was approved");
                 return JobResult::silent(Exit::NotStarted("its worker found that it is not what was approved".into()));
             }
@@ -118,17 +126,18 @@ impl Visit<'_> {
             },
             _ => None,
         };
-        let result = self.runner.run(job, snapshot, Arc::new(Bot(self.line.clone(), cancel.clone())), cancel).await;
+        let result = self.runner.run(job, snapshot, Arc::new(Bot(self.link.clone(), cancel.clone())), cancel).await;
         if let (Work::Command(_), JobResult::Ran(ran)) = (&job.work, &result) {
             tracing::info!("the command {}", ran.exit);
         }
         result
     }
 
-    async fn pack(&self, mut result: JobResult, before: Listing) -> Delivery {
-        let (job, log) = (&self.order.job, self.log);
+    async fn pack(&self, mut result: JobResult, before: Listing) -> RemoteResult {
+        let job = &self.order.job;
+        let log = self.log;
         let packed = match job.work.uses_files() {
-            true => self.runner.pack(job.id.run, before, Order::MOST_FILE_BYTES).await,
+            true => self.runner.pack(job.id.run, before, RemoteJob::MOST_FILE_BYTES).await,
             false => Ok(Packed::default()),
         };
         let (Packed { mut files, mut notes }, mut problem) = match packed {
@@ -136,12 +145,12 @@ impl Visit<'_> {
             Err(error) => (Packed::default(), Some(format!("its worker cannot read the files that it wrote: {error}"))),
         };
         if let Some(name) =
-            artifacts_of(&self.order).find(|name| files.get(&format!("work/{name}")) == Some(&Carried::LeftBehind))
+            artifacts_of(&self.order).find(|name| files.get(&format!("work/{name}")) == Some(&FileTransfer::LeftBehind))
         {
             problem = Some(format!("the artifact `{name}` cannot leave its worker; see its log"));
         }
         if !notes.is_empty() && !self.order.idempotent {
-            let kept = self.worker.premises.kept(job.id).work();
+            let kept = self.worker.dir.kept(job.id).work();
             notes.push(format!("its worker keeps its files for a week in {}", kept.display()));
         }
         let read = log.add_notes(&notes).and_then(|()| log.read(MOST_LOG));
@@ -158,47 +167,49 @@ impl Visit<'_> {
                 (ran.output, ran.problem) = (None, problem);
             }
         }
-        Delivery { result, log, files }
+        RemoteResult { result, log, files }
     }
 }
 
 #[async_trait]
-impl Hands for Worker {
-    async fn perform(&self, mut order: Order, line: Arc<dyn Line>) -> Delivery {
+impl JobHandler for Worker {
+    async fn perform(&self, mut order: RemoteJob, link: Arc<dyn BotLink>) -> RemoteResult {
         let job = order.job.id;
-        let place = match self.premises.admit(job, order.idempotent) {
+        let place = match self.dir.admit(job, order.idempotent) {
             Ok(place) => place,
             Err(error) => return without_files(&error),
         };
-        let folder = RunFolder::new(&self.premises.place(place), job.run);
-        move_in(&mut order, &folder.work());
-        let (log, runner) = (folder.log_of(&order.job), self.runner.within(self.premises.place(place)));
+        let folder = RunFolder::new(&self.dir.place(place), job.run);
+        rewrite_run_dir(&mut order, &folder.work());
+        let log = folder.log_of(&order.job);
+        let runner = self.runner.within(self.dir.place(place));
         let span = spans::of_job(job, &log, &order.snapshot.manifest.name);
-        let visit = Visit { worker: self, order, runner, line: &line, log: &log };
+        let running = RunningJob { worker: self, order, runner, link: &link, log: &log };
         tokio::select! {
-            delivery = visit.see_through(place).instrument(span) => delivery,
-            never = keep_beating(&*line, &log) => never,
+            delivery = running.run_to_end(place).instrument(span) => delivery,
+            never = send_heartbeats(&*link, &log) => never,
         }
     }
 }
 
-async fn keep_beating(line: &dyn Line, log: &Log) -> ! {
-    let (mut headway, mut last) = (Headway::default(), None);
+async fn send_heartbeats(link: &dyn BotLink, log: &Log) -> ! {
+    let mut headway = JobProgress::default();
+    let mut last = None;
     loop {
         sleep(BETWEEN_BEATS).await;
         if let Some((length, _)) = log.progress().filter(|now| last.replace(*now) != Some(*now)) {
             let cut = if length > MOST_TAIL { "[loopbot: its start comes when the job has ended]\n" } else { "" };
             let tail = log.tail(MOST_TAIL).unwrap_or_else(|error| format!("[loopbot: cannot be read: {error}]"));
-            headway = Headway { changes: headway.changes + 1, tail: format!("{cut}{tail}") };
+            headway = JobProgress { changes: headway.changes + 1, tail: format!("{cut}{tail}") };
         }
-        line.beat(headway.clone()).await;
+        link.beat(headway.clone()).await;
     }
 }
 
 /// A step that cannot run again is ended only if the bot asks, and not because the bot has lost sight of it.
-async fn obey(line: &dyn Line, idempotent: bool, cancel: &CancellationToken) -> ! {
-    line.called_off().await;
-    while !idempotent && line.confirm().await != Ok(true) {
+async fn cancel_when_asked(link: &dyn BotLink, idempotent: bool, cancel: &CancellationToken) -> ! {
+    link.cancelled().await;
+    while !idempotent && link.confirm().await != Ok(true) {
         sleep(5 * BETWEEN_BEATS).await;
     }
     cancel.cancel();
@@ -208,17 +219,17 @@ async fn obey(line: &dyn Line, idempotent: bool, cancel: &CancellationToken) -> 
 }
 
 /// The bot, as a job on a worker sees it.
-struct Bot(Arc<dyn Line>, CancellationToken);
+struct Bot(Arc<dyn BotLink>, CancellationToken);
 
 #[async_trait]
-impl Overseer for Bot {
-    async fn hears(&self, report: Report) -> bool {
+impl JobControl for Bot {
+    async fn report(&self, report: AgentReport) -> bool {
         let heard = self.0.report(report).await;
         // No call may be made that is not on record.
         heard.inspect_err(|why| tracing::error!(why, "cannot report to the bot, so the agent stops")).unwrap_or(false)
     }
 
-    async fn lets_it_start(&self) -> std::result::Result<(), String> {
+    async fn confirm_start(&self) -> std::result::Result<(), String> {
         let is_called_off = self.0.confirm().await.map_err(|why| {
             tracing::warn!(why, "not starting a job that the bot may have given up");
             format!("its worker could not confirm that it was still wanted, as Temporal {why}")
@@ -232,7 +243,7 @@ impl Overseer for Bot {
 }
 
 /// Its own, and those that gates show.
-fn artifacts_of(order: &Order) -> impl Iterator<Item = &String> {
+fn artifacts_of(order: &RemoteJob) -> impl Iterator<Item = &String> {
     let own = match &order.job.work {
         Work::Step(step) => step.artifact.as_ref(),
         Work::Agent(agent) => agent.artifact.as_ref(),
@@ -243,7 +254,7 @@ fn artifacts_of(order: &Order) -> impl Iterator<Item = &String> {
 }
 
 /// `run.dir` is elsewhere on this machine. An approved command is never touched.
-fn move_in(Order { job, run_dir, .. }: &mut Order, here: &Path) {
+fn rewrite_run_dir(RemoteJob { job, run_dir, .. }: &mut RemoteJob, here: &Path) {
     let texts: Vec<_> = match &mut job.work {
         Work::Step(step) => step.env.values_mut().collect(),
         Work::Agent(agent) => vec![&mut agent.prompt],

@@ -59,7 +59,8 @@ fn probes(settings: &Settings) -> Vec<Probe> {
 }
 
 fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
-    let (settings, has_systemd) = (host.settings, host.about()?.has_systemd);
+    let settings = host.settings;
+    let has_systemd = host.about()?.has_systemd;
     let listed = settings.services.iter().filter(|service| service.starts_with('/') || !has_systemd);
     findings.extend(all(listed.map(|service| scripts::inspect(host, Script(service))))?.into_iter().flatten());
     if has_systemd && looks_at_units(settings) {

@@ -13,7 +13,8 @@ use crate::settings::is_service_name;
 use crate::words;
 
 fn describe(host: &Host, script: Script, has_crashed: bool, evidence: &str, diagnosis: &Diagnosis) -> Result<Trouble> {
-    let (key, name) = (key_of(script.0), script.name());
+    let key = key_of(script.0);
+    let name = script.name();
     let (title, remark, no_start) = match relapse(host, &key, None)? {
         Some(relapse) => (format!("{name} is not running, soon after it was started"), relapse, Some(SAME_START)),
         None if has_crashed => (format!("{name} is not running: it has crashed"), String::new(), None),

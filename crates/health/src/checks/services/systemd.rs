@@ -35,7 +35,8 @@ fn is_discovered(unit: &Unit) -> bool {
 }
 
 pub fn inspect(host: &Host) -> Result<Vec<Finding>> {
-    let (settings, units) = (host.settings, Units::of(host)?);
+    let settings = host.settings;
+    let units = Units::of(host)?;
     let is_listed = |id: &str| units.called(id).is_some_and(|unit| listed_name(settings, unit).is_some());
     let is_watched = |unit: &&Unit| {
         (settings.discover && is_discovered(unit)) || is_listed(unit.id()) || unit.umbrellas().any(is_listed)
@@ -56,7 +57,8 @@ pub fn inspect(host: &Host) -> Result<Vec<Finding>> {
     let mut diagnosed = 0;
     let findings = states.iter().map(|(unit, state)| {
         let name = listed_name(settings, unit).unwrap_or(unit.name());
-        let (key, subject) = (key_of(name), format!("service {name}"));
+        let key = key_of(name);
+        let subject = format!("service {name}");
         Ok(match *state {
             _ if host.ignores(&key) => None,
             State::Healthy => None,
@@ -79,7 +81,8 @@ pub fn inspect(host: &Host) -> Result<Vec<Finding>> {
 }
 
 fn describe(host: &Host, key: &str, unit: &Unit, down: Down, diagnosis: &Diagnosis) -> Result<Trouble> {
-    let (name, ended) = (words::name(unit.name()), unit.time("StateChangeTimestamp"));
+    let name = words::name(unit.name());
+    let ended = unit.time("StateChangeTimestamp");
     let when = ended.map(|time| host.when(time)).transpose()?.map(|when| format!(" {when}")).unwrap_or_default();
     let is_down = |how: &str| format!("{name} is not running: it {how}{when}");
     let restarts = words::count(unit.number("NRestarts"), "time");
@@ -147,7 +150,8 @@ pub fn plan(host: &Host, service: &str) -> Result<Proposal> {
         Some((_, State::Unknown)) => return Ok(Proposal::none([format!("systemd has no unit called {service}.")])),
         Some((_, State::Healthy)) | None => return Ok(Proposal::none([format!("{service} is not in trouble now.")])),
     };
-    let (key, diagnosis) = (key_of(service), Diagnosis::of_unit(host, &units, unit, down)?);
+    let key = key_of(service);
+    let diagnosis = Diagnosis::of_unit(host, &units, unit, down)?;
     let Trouble { finding, no_start } = describe(host, &key, unit, down, &diagnosis)?;
     let cause = finding.detail.unwrap_or_default();
     if let Some(reason) = no_start {

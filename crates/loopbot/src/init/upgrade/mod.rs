@@ -31,11 +31,11 @@ pub use self::warning::warnings;
 use self::write::Staged;
 use super::library::SCHEMA;
 use super::loopbot_command;
-use crate::config::Config;
+use crate::config::ConfigFile;
 use crate::terminal::Screen;
 
 /// Upgrades the loops in `names`, or every copied loop if there are none. Gives `false` if anything failed.
-pub fn perform(config: &Config, names: &[&str], json: bool) -> Result<bool> {
+pub fn perform(config: &ConfigFile, names: &[&str], json: bool) -> Result<bool> {
     let report = upgrade(&Library::carried()?, config, names)?;
     match json {
         true => Screen::Stdout.json(&serde_json::to_value(&report)?)?,
@@ -44,12 +44,12 @@ pub fn perform(config: &Config, names: &[&str], json: bool) -> Result<bool> {
     Ok(report.ok)
 }
 
-fn command_for(config: &Config, name: &str) -> Result<String> {
+fn command_for(config: &ConfigFile, name: &str) -> Result<String> {
     Ok(format!("{} init --upgrade --loop {name}", loopbot_command(&config.file)?))
 }
 
 /// A loop that fails does not stop the others.
-fn upgrade(library: &Library, config: &Config, names: &[&str]) -> Result<Report> {
+fn upgrade(library: &Library, config: &ConfigFile, names: &[&str]) -> Result<Report> {
     let all = loopbot_manifest::find(&config.fixed.manifests)?;
     let mut loops = Vec::new();
     let mut a_copy = None;
@@ -78,7 +78,7 @@ fn upgrade(library: &Library, config: &Config, names: &[&str]) -> Result<Report>
 }
 
 /// `None` if the loop did not come from the library.
-fn upgrade_loop(set: &FileSet, found: &Found, all: &[Found], config: &Config) -> Result<Option<LoopReport>> {
+fn upgrade_loop(set: &FileSet, found: &Found, all: &[Found], config: &ConfigFile) -> Result<Option<LoopReport>> {
     let name = found.name.as_str();
     let installed = Installed::read(found)?;
     let age = match compare::age(set, &installed.files).map_err(|bad| anyhow!("{bad}. {}", BadRevision::HELP))? {
@@ -104,7 +104,7 @@ fn upgrade_loop(set: &FileSet, found: &Found, all: &[Found], config: &Config) ->
     let to_merge: Vec<_> = to_merge.map(|(file, _)| file.as_str()).collect();
     let mut report = LoopReport::new(name, &age, changes, &to_merge, &command_for(config, name)?);
     // The new version may need something that the config lacks.
-    if let Err(problems) = found.load(Some(&config.directory)) {
+    if let Err(problems) = found.load(Some(&config.settings)) {
         report.to_do.extend(problems.iter().filter(|problem| problem.is_error()).map(ToString::to_string));
     }
     Ok(Some(report))

@@ -63,7 +63,7 @@ impl Site {
     }
 
     fn upgrade(&self) -> Report {
-        upgrade(&library(), &Config::find(Some(&self.0.path().join("loopbot.toml"))).unwrap(), &[]).unwrap()
+        upgrade(&library(), &ConfigFile::find(Some(&self.0.path().join("loopbot.toml"))).unwrap(), &[]).unwrap()
     }
 
     fn age(&self) -> Result<Age, BadRevision> {

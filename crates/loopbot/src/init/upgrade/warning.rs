@@ -9,10 +9,10 @@ use super::compare::{self, Age};
 use super::header::BadRevision;
 use super::installed::Installed;
 use super::library::Library;
-use crate::config::Config;
+use crate::config::ConfigFile;
 
 /// At most one warning for each of these loops.
-pub fn warnings(config: &Config, loops: &[Found]) -> Vec<Problem> {
+pub fn warnings(config: &ConfigFile, loops: &[Found]) -> Vec<Problem> {
     let each = |library: Library| -> Result<Vec<_>> {
         loops.iter().filter_map(|found| warning(&library, config, found).transpose()).collect()
     };
@@ -22,7 +22,7 @@ pub fn warnings(config: &Config, loops: &[Found]) -> Vec<Problem> {
     })
 }
 
-fn warning(library: &Library, config: &Config, found: &Found) -> Result<Option<Problem>> {
+fn warning(library: &Library, config: &ConfigFile, found: &Found) -> Result<Option<Problem>> {
     let name = found.name.as_str();
     let Some(set) = library.loops.get(name) else { return Ok(None) };
     // Loading the loop reads the same files, and has already reported any that cannot be read.

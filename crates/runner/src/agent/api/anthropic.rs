@@ -43,7 +43,8 @@ impl Dialect for Anthropic {
     /// A token that is written to the cache costs a quarter more, and one that is read from it a tenth.
     fn priced_input(usage: &Value) -> u64 {
         let count = |name| usage[name].as_u64().unwrap_or(0);
-        let (written, read) = (count("cache_creation_input_tokens"), count("cache_read_input_tokens"));
+        let written = count("cache_creation_input_tokens");
+        let read = count("cache_read_input_tokens");
         [count("input_tokens"), written, written.div_ceil(4), read.div_ceil(10)]
             .into_iter()
             .fold(0, u64::saturating_add)
@@ -77,7 +78,8 @@ impl Dialect for Anthropic {
     }
 
     fn read(reply: &Value) -> Result<Turn, String> {
-        let (content, stop) = (&reply["content"], reply["stop_reason"].as_str());
+        let content = &reply["content"];
+        let stop = reply["stop_reason"].as_str();
         if stop == Some("refusal") {
             return Err("the model refused".into());
         }

@@ -52,7 +52,8 @@ impl Context {
 
     /// Takes the server's count for a request and its reply. An error says that the model did not see all of it.
     pub fn check_count(&mut self, input: u64, output: u64) -> Result<(), String> {
-        let (added, last) = (std::mem::take(&mut self.added), self.last.take());
+        let added = std::mem::take(&mut self.added);
+        let last = self.last.take();
         if input == 0 {
             return Ok(());
         }

@@ -1,19 +1,18 @@
 //! One call of a model over HTTP, with its retries. Each try is metered first.
 
-use std::error::Error;
 use std::io;
-use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
+use loopbot_http::root_cause;
 use loopbot_model::{Exit, Usage};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
-use reqwest::{Client, RequestBuilder, Url, redirect};
+use reqwest::{Client, RequestBuilder, Url};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 use tokio::time::sleep;
 
-use super::{Dialect, Question, Watch};
-use crate::agent::retry::{Failure, Retries, Setback};
+use super::{Dialect, Question, Supervisor};
+use crate::agent::retry::{FailedCall, Failure, Retries};
 use crate::blocking;
 
 const MOST_MIB: usize = 4;
@@ -43,30 +42,31 @@ impl Endpoint {
         }
         let url = Url::parse(&D::url(question.base_url()));
         let url = url.map_err(|error| Exit::NotStarted(format!("its `base_url` is not valid: {error}")))?;
-        // A redirect could take the key elsewhere.
-        let mut builder = Client::builder().redirect(redirect::Policy::none()).connect_timeout(CONNECT);
-        if is_loopback(&url) {
-            builder = builder.no_proxy().tls_built_in_root_certs(url.scheme() == "https");
-        }
+        let builder = loopbot_http::client_for(&url).connect_timeout(CONNECT);
         // It reads the system's certificates.
-        let client = blocking(|| builder.user_agent("loopbot").build().map_err(io::Error::other)).await;
+        let client = blocking(|| builder.build().map_err(io::Error::other)).await;
         let client = client.map_err(|error| Exit::NotStarted(format!("no HTTP client: {}", root_cause(&error))))?;
         Ok(Self { client, url, sign: D::sign })
     }
 
     /// The body of a reply that worked, which the caller must count.
-    pub async fn post(&self, body: &str, question: &Question<'_>, watch: &mut Watch) -> Result<Vec<u8>, Exit> {
+    pub async fn post(
+        &self,
+        body: &str,
+        question: &Question<'_>,
+        supervisor: &mut Supervisor,
+    ) -> Result<Vec<u8>, Exit> {
         let unseen = Usage::guessed(body.len(), None, question.work.agent.price);
         let mut retries = Retries::default();
         loop {
-            watch.meter(unseen).await?;
-            watch.note(&format!("asking {}", question.model()?)).await;
+            supervisor.meter(unseen).await?;
+            supervisor.note(&format!("asking {}", question.model()?)).await;
             let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
-            let sent = watch.within(self.send(request.body(body.to_owned()), question)).await;
-            let setback = match sent {
+            let sent = supervisor.within(self.send(request.body(body.to_owned()), question)).await;
+            let failed_call = match sent {
                 Ok(Ok(Reply { status: 200..300, body: Some(body), .. })) => return Ok(body),
                 Ok(Ok(Reply { status: 200..300, body: None, .. })) => {
-                    watch.used = watch.used + unseen;
+                    supervisor.used = supervisor.used + unseen;
                     return Err(Exit::NoAnswer(format!("the reply is longer than {MOST_MIB} MiB")));
                 }
                 Ok(Ok(Reply { status, wait, body })) => {
@@ -75,24 +75,24 @@ impl Endpoint {
                         300..400 => "a redirect, which is not followed; set `base_url` to the final address".into(),
                         _ => complaint(&body),
                     };
-                    let setback = Setback { failure: Failure::Status(status), said, wait };
+                    let failed_call = FailedCall { failure: Failure::Status(status), said, wait };
                     if serde_json::from_slice::<Value>(&body).is_ok_and(|body| body["error"]["code"] == NO_CREDIT) {
-                        return Err(setback.into_exit(question));
+                        return Err(failed_call.into_exit(question));
                     }
-                    setback
+                    failed_call
                 }
                 Ok(Err(error)) => broken(error),
                 Err(exit) => {
-                    watch.used = watch.used + unseen;
+                    supervisor.used = supervisor.used + unseen;
                     return Err(exit);
                 }
             };
-            if setback.failure.may_have_cost() {
-                watch.used = watch.used + unseen;
+            if failed_call.failure.may_have_cost() {
+                supervisor.used = supervisor.used + unseen;
             }
-            let wait = retries.after(setback, question, watch).await?;
-            watch.note(&format!("waiting {:.1} s", wait.as_secs_f64())).await;
-            watch.within(sleep(wait)).await?;
+            let wait = retries.after(failed_call, question, supervisor).await?;
+            supervisor.note(&format!("waiting {:.1} s", wait.as_secs_f64())).await;
+            supervisor.within(sleep(wait)).await?;
         }
     }
 
@@ -104,7 +104,8 @@ impl Endpoint {
 
     async fn send(&self, request: RequestBuilder, question: &Question<'_>) -> reqwest::Result<Reply> {
         let mut response = (self.sign)(request, question.key.as_ref().map(ExposeSecret::expose_secret)).send().await?;
-        let (status, wait) = (response.status().as_u16(), retry_after(response.headers()));
+        let status = response.status().as_u16();
+        let wait = retry_after(response.headers());
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             body.extend_from_slice(&chunk);
@@ -116,22 +117,13 @@ impl Endpoint {
     }
 }
 
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-}
-
-fn broken(error: reqwest::Error) -> Setback {
+fn broken(error: reqwest::Error) -> FailedCall {
     let was_sent = !error.is_connect() && !error.is_builder();
     let cause = root_cause(&error.without_url());
     if was_sent {
-        return Setback { failure: Failure::Lost, said: format!("the connection broke: {cause}"), wait: None };
+        return FailedCall { failure: Failure::Lost, said: format!("the connection broke: {cause}"), wait: None };
     }
-    Setback { failure: Failure::NoConnection, said: cause, wait: None }
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+    FailedCall { failure: Failure::NoConnection, said: cause, wait: None }
 }
 
 /// Seconds, or a date.

@@ -17,8 +17,8 @@ use self::openai::ChatCompletions;
 use self::responses::Responses;
 use super::Question;
 use super::answer::Answer;
+use super::supervisor::Supervisor;
 use super::tools::{Shown, Toolbox};
-use super::watch::Watch;
 use crate::worktree::ToolSpec;
 
 const OLLAMA_PORT: u16 = 11434;
@@ -77,27 +77,30 @@ pub(super) struct Call {
 pub(super) async fn ask_openai(
     question: &Question<'_>,
     tools: &mut Toolbox<'_>,
-    watch: &mut Watch,
+    supervisor: &mut Supervisor,
 ) -> Result<Answer, Exit> {
     let agent = &question.work.agent;
     if agent.openai_api() == OpenAiApi::ChatCompletions {
-        let asks_for_responses = |why: &str| why.starts_with("HTTP 4") && why.contains("v1/responses");
-        match ask::<ChatCompletions>(question, tools, watch).await {
-            Err(Exit::NoAnswer(why)) if agent.api.is_none() && asks_for_responses(&why) => {
-                watch.note("asking again through the Responses API; `api = \"responses\"` would save this step").await;
+        // OpenAI has no error code for a model that works only with the newer API, but its refusal names that path.
+        match ask::<ChatCompletions>(question, tools, supervisor).await {
+            Err(Exit::NoAnswer(why)) if agent.api.is_none() && why.contains("v1/responses") => {
+                supervisor
+                    .note("asking again through the Responses API; `api = \"responses\"` would save this step")
+                    .await;
             }
             answered => return answered,
         }
     }
-    ask::<Responses>(question, tools, watch).await
+    ask::<Responses>(question, tools, supervisor).await
 }
 
 pub(super) async fn ask<D: Dialect>(
     question: &Question<'_>,
     tools: &mut Toolbox<'_>,
-    watch: &mut Watch,
+    supervisor: &mut Supervisor,
 ) -> Result<Answer, Exit> {
-    let (endpoint, agent) = (Endpoint::new::<D>(question).await?, &question.work.agent);
+    let endpoint = Endpoint::new::<D>(question).await?;
+    let agent = &question.work.agent;
     let mut request = D::open(question.model()?, question, &tools.specs());
     for (name, value) in &agent.extra_body {
         request[name] = value.clone();
@@ -109,12 +112,12 @@ pub(super) async fn ask<D: Dialect>(
     loop {
         context.check_room().map_err(Exit::NoAnswer)?;
         let body = D::body(&request);
-        let bytes = endpoint.post(&body, question, watch).await?;
+        let bytes = endpoint.post(&body, question, supervisor).await?;
         let reply = serde_json::from_slice::<Value>(&bytes).ok();
         let usage = reply.as_ref().map_or(&Value::Null, |reply| &reply["usage"]);
         let (used, (input, output)) = (used::<D>(usage, body.len(), bytes.len(), agent.price), D::tokens(usage));
-        watch.used = watch.used + used;
-        watch.note(&format!("the model replied: {used}")).await;
+        supervisor.used = supervisor.used + used;
+        supervisor.note(&format!("the model replied: {used}")).await;
 
         let Some(reply) = reply.filter(|reply| reply["error"].is_null()) else {
             let said = question.quote(&http::complaint(&bytes));
@@ -125,7 +128,7 @@ pub(super) async fn ask<D: Dialect>(
             if !context.is_ollama
                 && (reply["system_fingerprint"] == "fp_ollama" || base_url.port() == Some(OLLAMA_PORT))
             {
-                (context.is_ollama, context.limit) = (true, ollamas_limit(&endpoint, question, watch).await?);
+                (context.is_ollama, context.limit) = (true, ollamas_limit(&endpoint, question, supervisor).await?);
             }
             context.check_count(input, output).map_err(Exit::NoAnswer)?;
         }
@@ -135,7 +138,7 @@ pub(super) async fn ask<D: Dialect>(
         };
         let mut results = Vec::new();
         for Call { id, tool, arguments } in calls {
-            let shown = tools.call(&tool, arguments, watch).await?;
+            let shown = tools.call(&tool, arguments, supervisor).await?;
             context.add(&shown.text);
             results.push((id, shown));
         }
@@ -162,14 +165,21 @@ fn used<D: Dialect>(usage: &Value, sent: usize, received: usize, price: Option<P
 }
 
 /// Ollama knows it only once the model is loaded.
-async fn ollamas_limit(endpoint: &Endpoint, question: &Question<'_>, watch: &mut Watch) -> Result<Option<u64>, Exit> {
+async fn ollamas_limit(
+    endpoint: &Endpoint,
+    question: &Question<'_>,
+    supervisor: &mut Supervisor,
+) -> Result<Option<u64>, Exit> {
     let url = format!("{}/api/ps", question.base_url().unwrap_or_default().trim_end_matches("/v1"));
-    let (model, loaded) = (question.model()?, watch.within(endpoint.get(&url, question)).await?);
+    let model = question.model()?;
+    let loaded = supervisor.within(endpoint.get(&url, question)).await?;
     let limit = loaded.and_then(|loaded| context::limit_in(&loaded, model));
     match limit {
-        Some(tokens) => watch.tell_context(tokens).await,
+        Some(tokens) => supervisor.tell_context(tokens).await,
         None => {
-            watch.note("Ollama did not tell the size of its context, so only its counts can show an overflow").await
+            supervisor
+                .note("Ollama did not tell the size of its context, so only its counts can show an overflow")
+                .await
         }
     }
     Ok(limit)

@@ -49,7 +49,8 @@ impl Dialect for ChatCompletions {
 
     fn read(reply: &Value) -> Result<Turn, String> {
         let choice = &reply["choices"][0];
-        let (message, stop) = (&choice["message"], choice["finish_reason"].as_str());
+        let message = &choice["message"];
+        let stop = choice["finish_reason"].as_str();
         if let Some(refusal) = message["refusal"].as_str().filter(|refusal| !refusal.is_empty()) {
             return Err(format!("the model refused: {refusal}"));
         }

@@ -11,7 +11,7 @@ use tokio::process::Command;
 use super::{Answer, Event, Launch, Program, Question, Tally};
 use crate::agent::api::anthropic_tokens;
 use crate::agent::mcp;
-use crate::agent::retry::{Failure, MOST_WAITS, Setback};
+use crate::agent::retry::{FailedCall, Failure, MOST_WAITS};
 
 const ARGUMENTS: [&[&str]; 5] = [
     &["-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"],
@@ -91,10 +91,10 @@ impl Program for Claude {
         // An API error has the subtype "success", and after SIGINT it exits with 0.
         if result["is_error"] != false {
             let said = text.or(result["errors"][0].as_str()).or(result["subtype"].as_str()).unwrap_or("it failed");
-            let setback =
-                Setback { failure: failure(&result["api_error_status"], said), said: said.into(), wait: None };
-            tally.fail_call(setback.failure);
-            return Some(Err(setback.into_exit(question)));
+            let failed_call =
+                FailedCall { failure: failure(&result["api_error_status"], said), said: said.into(), wait: None };
+            tally.fail_call(failed_call.failure);
+            return Some(Err(failed_call.into_exit(question)));
         }
         tally.answered(text.map_or(0, str::len));
         if result["stop_reason"] == "refusal" {
@@ -151,12 +151,13 @@ impl Claude {
 
 fn retrying(said: &Value, tally: &mut Tally) -> Event {
     let error = said["error"].as_str().unwrap_or_default();
-    let (failure, wait) = (failure(&said["error_status"], error), said["retry_delay_ms"].as_u64());
+    let failure = failure(&said["error_status"], error);
+    let wait = said["retry_delay_ms"].as_u64();
     // Even if it did not announce this try.
     tally.under_way = true;
     tally.fail_call(failure);
     let said = if failure == Failure::Lost { format!("its call got no reply ({error})") } else { error.into() };
-    Event::Retrying(Setback { failure, said, wait: wait.map(Duration::from_millis) })
+    Event::Retrying(FailedCall { failure, said, wait: wait.map(Duration::from_millis) })
 }
 
 fn failure(status: &Value, said: &str) -> Failure {

@@ -13,7 +13,7 @@ use tokio::process::Command;
 use super::session::Session;
 use super::{Answer, Event, Launch, Program, Question, Tally};
 use crate::agent::mcp;
-use crate::agent::retry::{Failure, MOST_WAITS, Setback};
+use crate::agent::retry::{FailedCall, Failure, MOST_WAITS};
 
 const KEY: &str = "OPENAI_API_KEY";
 /// How its newer models reach tools: from JavaScript that has no files and no network.
@@ -32,13 +32,13 @@ pub(in crate::agent) struct Codex {
     /// Input and output, as of the last count.
     total: (u64, u64),
     /// What the model has said since then.
-    uncounted: Option<Said>,
+    uncounted: Option<CodexEvent>,
     stage: Stage,
     answer: Option<String>,
 }
 
 #[derive(PartialEq)]
-enum Said {
+enum CodexEvent {
     Call,
     Answer,
 }
@@ -80,10 +80,11 @@ impl Program for Codex {
             "item.started" if said["item"]["type"] == "mcp_tool_call" => self.answer = None,
             // Other errors are warnings, or come again as `turn.failed`.
             "error" if text(&said["message"]).starts_with("Reconnecting") => {
-                let (mut events, setback) = (self.poll(tally), setback(&text(&said["message"])));
+                let mut events = self.poll(tally);
+                let failed_call = failed_call(&text(&said["message"]));
                 tally.under_way = true;
-                tally.fail_call(setback.failure);
-                events.push(Event::Retrying(setback));
+                tally.fail_call(failed_call.failure);
+                events.push(Event::Retrying(failed_call));
                 return events;
             }
             "turn.completed" => {
@@ -100,7 +101,7 @@ impl Program for Codex {
         Vec::new()
     }
 
-    fn overhear(&mut self, said: &str) -> Option<Event> {
+    fn log_stderr(&mut self, said: &str) -> Option<Event> {
         Duration::try_from_secs_f64(WAIT.captures(said)?[1].parse().ok()?).ok().map(Event::Waiting)
     }
 
@@ -122,10 +123,10 @@ impl Program for Codex {
                 return Some(Ok(Answer { text, cut_off: false }));
             }
             Stage::Failed(why) => {
-                let setback = setback(why);
+                let failed_call = failed_call(why);
                 tally.under_way = true;
-                tally.fail_call(setback.failure);
-                return Some(Err(setback.into_exit(question)));
+                tally.fail_call(failed_call.failure);
+                return Some(Err(failed_call.into_exit(question)));
             }
         }
         None
@@ -136,8 +137,8 @@ impl Codex {
     fn recorded(&mut self, entry: &Value, tally: &mut Tally) -> Option<Event> {
         match entry["type"].as_str()? {
             "token_count" if self.stage != Stage::Completed => {
-                let (total, said) =
-                    (tokens(&entry["info"]["total_token_usage"]).max(self.total), self.uncounted.take());
+                let total = tokens(&entry["info"]["total_token_usage"]).max(self.total);
+                let said = self.uncounted.take();
                 // It repeats a count when only its rate limits have changed.
                 if total == self.total && said.is_none() {
                     return None;
@@ -145,15 +146,15 @@ impl Codex {
                 let before = std::mem::replace(&mut self.total, total);
                 tally.count_call(total.0.saturating_sub(before.0), total.1.saturating_sub(before.1));
                 // It counts a call once that call's tools have run, so the next is already on its way.
-                tally.under_way = said != Some(Said::Answer);
+                tally.under_way = said != Some(CodexEvent::Answer);
                 tally.under_way.then_some(Event::Replied)
             }
             "function_call" | "custom_tool_call" | "tool_search_call" => {
-                self.uncounted = Some(Said::Call);
+                self.uncounted = Some(CodexEvent::Call);
                 self.stray(entry)
             }
             "message" if entry["role"] == "assistant" => {
-                self.uncounted.get_or_insert(Said::Answer);
+                self.uncounted.get_or_insert(CodexEvent::Answer);
                 None
             }
             _ => None,
@@ -161,7 +162,8 @@ impl Codex {
     }
 
     fn stray(&self, call: &Value) -> Option<Event> {
-        let (tool, server) = (call["name"].as_str()?, format!("mcp__{}", mcp::NAME));
+        let tool = call["name"].as_str()?;
+        let server = format!("mcp__{}", mcp::NAME);
         let is_ours = call["namespace"] == server && self.tools.iter().any(|ours| ours == tool);
         if is_ours || GO_BETWEENS.contains(&tool) {
             return None;
@@ -205,7 +207,7 @@ fn tokens(usage: &Value) -> (u64, u64) {
 }
 
 /// It tells of a failure only in words.
-fn setback(said: &str) -> Setback {
+fn failed_call(said: &str) -> FailedCall {
     let retried = said.strip_prefix("Reconnecting").and_then(|rest| rest.split_once('(')?.1.strip_suffix(')'));
     let said = retried.unwrap_or(said);
     let failure = match STATUS.captures(said).and_then(|found| found[1].parse().ok()) {
@@ -215,5 +217,5 @@ fn setback(said: &str) -> Setback {
         None if said.starts_with("Connection failed") => Failure::NoConnection,
         None => Failure::Lost,
     };
-    Setback { failure, said: said.into(), wait: None }
+    FailedCall { failure, said: said.into(), wait: None }
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 use loopbot_model::{Exit, text};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use super::{Answer, Event, Program, Question, Tally, Toolbox, Watch};
+use super::{Answer, Event, Program, Question, Supervisor, Tally, Toolbox};
 use crate::agent::mcp::{Call, Server};
 use crate::agent::retry::{Retries, afford};
-use crate::log::Recent;
-use crate::process::{GRACE, Process, Stream};
-use crate::{blocking, leftovers};
+use crate::blocking;
+use crate::exec::leftovers;
+use crate::exec::process::{GRACE, Process, Stream};
+use crate::output::log::Recent;
 
 const POLL: Duration = Duration::from_millis(50);
 const MOST_LINE_MIB: usize = 8;
@@ -21,7 +22,7 @@ pub(super) struct Follower<'a, 'b, P> {
     tally: Tally,
     question: &'a Question<'a>,
     tools: &'a mut Toolbox<'b>,
-    watch: &'a mut Watch,
+    supervisor: &'a mut Supervisor,
     retries: Retries,
     /// Of stdout, so far.
     line: Vec<u8>,
@@ -34,10 +35,12 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
         tally: Tally,
         question: &'a Question<'a>,
         tools: &'a mut Toolbox<'b>,
-        watch: &'a mut Watch,
+        supervisor: &'a mut Supervisor,
     ) -> Self {
-        let (retries, line, stderr) = (Retries::default(), Vec::new(), Recent::new(16 * 1024));
-        Self { program, tally, question, tools, watch, retries, line, stderr }
+        let retries = Retries::default();
+        let line = Vec::new();
+        let stderr = Recent::new(16 * 1024);
+        Self { program, tally, question, tools, supervisor, retries, line, stderr }
     }
 
     /// Until it exits, or has to be ended.
@@ -48,7 +51,7 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
             let events = tokio::select! {
                 // What it printed before it called a tool is heard first.
                 biased;
-                () = self.watch.over.cancelled() => return Err(self.watch.why_over()),
+                () = self.supervisor.over.cancelled() => return Err(self.supervisor.why_over()),
                 _ = tick.tick() => self.program.poll(&mut self.tally),
                 output = process.next() => match output {
                     Some((stream, bytes)) => self.read(stream, bytes).await,
@@ -59,13 +62,13 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
                     continue;
                 }
             };
-            self.heed(events).await?;
+            self.handle_control_event(events).await?;
         }
         // It has finished, so what it used is only counted: asking for more could cost an answer that is paid for.
         let mut events = self.hear_line();
         events.extend(self.program.poll(&mut self.tally));
         events.retain(|event| !matches!(event, Event::Replied));
-        self.heed(events).await?;
+        self.handle_control_event(events).await?;
         match process.exit() {
             Some(Ok(status)) => Ok(*status),
             Some(Err(error)) => Err(Exit::NoAnswer(format!("loopbot could not wait for it: {error}"))),
@@ -76,8 +79,8 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
     async fn read(&mut self, stream: Stream, bytes: Vec<u8>) -> Vec<Event> {
         if stream == Stream::Err {
             self.stderr.push(&bytes);
-            let event = self.program.overhear(&String::from_utf8_lossy(&bytes));
-            self.watch.log(bytes).await;
+            let event = self.program.log_stderr(&String::from_utf8_lossy(&bytes));
+            self.supervisor.log(bytes).await;
             return event.into_iter().collect();
         }
         let mut events = Vec::new();
@@ -98,25 +101,25 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
         self.program.hear(&String::from_utf8_lossy(&line), &mut self.tally)
     }
 
-    async fn heed(&mut self, events: Vec<Event>) -> Result<(), Exit> {
+    async fn handle_control_event(&mut self, events: Vec<Event>) -> Result<(), Exit> {
         for event in events {
             match event {
                 Event::Replied => {
                     self.retries = Retries::default();
-                    self.watch.note(&format!("the model replied; so far {}", self.tally.used())).await;
+                    self.supervisor.note(&format!("the model replied; so far {}", self.tally.used())).await;
                     self.meter().await?;
                 }
-                Event::Retrying(setback) => {
+                Event::Retrying(failed_call) => {
                     // The program does the waiting.
-                    self.retries.after(setback, self.question, self.watch).await?;
+                    self.retries.after(failed_call, self.question, self.supervisor).await?;
                     self.meter().await?;
                     // It will not say when it tries again.
                     self.tally.under_way = true;
                 }
                 Event::Waiting(wait) => {
-                    afford(wait, "HTTP 429", self.watch).inspect_err(|_| self.tally.under_way = false)?
+                    afford(wait, "HTTP 429", self.supervisor).inspect_err(|_| self.tally.under_way = false)?
                 }
-                Event::Stray { tool, arguments } => self.tools.refuse(&tool, arguments, self.watch).await?,
+                Event::Stray { tool, arguments } => self.tools.refuse(&tool, arguments, self.supervisor).await?,
                 Event::Unfit(why) => return Err(Exit::NoAnswer(self.question.quote(&why))),
             }
         }
@@ -124,17 +127,17 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
     }
 
     async fn meter(&mut self) -> Result<(), Exit> {
-        self.watch.used = self.tally.used();
-        self.watch.meter(self.tally.next()).await
+        self.supervisor.used = self.tally.used();
+        self.supervisor.meter(self.tally.next()).await
     }
 
     async fn serve(&mut self, Call { tool, arguments, reply }: Call) -> Result<(), Exit> {
         let events = self.program.poll(&mut self.tally);
-        self.heed(events).await?;
-        let shown = self.tools.call(&tool, arguments, self.watch).await?;
+        self.handle_control_event(events).await?;
+        let shown = self.tools.call(&tool, arguments, self.supervisor).await?;
         self.tally.shown(shown.text.len());
         if reply.send(shown).is_err() {
-            self.watch.note("the program did not wait for that result").await;
+            self.supervisor.note("the program did not wait for that result").await;
         }
         Ok(())
     }
@@ -165,10 +168,10 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
         if cfg!(target_os = "linux")
             && let Err(error) = blocking(move || leftovers::end(job)).await
         {
-            self.watch.note(&format!("something that it started may still run: {error}")).await;
+            self.supervisor.note(&format!("something that it started may still run: {error}")).await;
         }
         self.program.poll(&mut self.tally);
         self.tally.lose_call();
-        self.watch.used = self.tally.used();
+        self.supervisor.used = self.tally.used();
     }
 }

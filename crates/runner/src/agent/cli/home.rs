@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::blocking;
-use crate::folder::make_private;
+use crate::files::folder::make_private;
 
 /// Also removed when dropped.
 pub(super) struct Home(TempDir);
@@ -48,7 +48,8 @@ impl Home {
 
 /// After a crash.
 pub(crate) fn remove_homes(job: JobId) {
-    let (temporary, prefix) = (std::env::temp_dir(), prefix(job));
+    let temporary = std::env::temp_dir();
+    let prefix = prefix(job);
     let remove = |entry: io::Result<fs::DirEntry>| match entry? {
         entry if entry.file_name().to_string_lossy().starts_with(&prefix) => fs::remove_dir_all(entry.path()),
         _ => Ok(()),

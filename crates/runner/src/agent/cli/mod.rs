@@ -27,12 +27,12 @@ pub(crate) use self::home::remove_homes;
 pub(super) use self::plain::Plain;
 use self::tally::Tally;
 use super::answer::Answer;
-use super::retry::Setback;
+use super::retry::FailedCall;
+use super::supervisor::Supervisor;
 use super::tools::Toolbox;
-use super::watch::Watch;
 use super::{Question, mcp};
-use crate::environment;
-use crate::process::Process;
+use crate::exec::environment;
+use crate::exec::process::Process;
 
 /// How one kind of program is started, and what its output means.
 pub(super) trait Program {
@@ -43,7 +43,7 @@ pub(super) trait Program {
     fn hear(&mut self, line: &str, tally: &mut Tally) -> Vec<Event>;
 
     /// A piece of stderr, which is logged in any case.
-    fn overhear(&mut self, _: &str) -> Option<Event> {
+    fn log_stderr(&mut self, _: &str) -> Option<Event> {
         None
     }
 
@@ -67,7 +67,7 @@ pub(super) enum Event {
     /// The model has replied, and the tally has counted it.
     Replied,
     /// A call failed, and the program means to try again.
-    Retrying(Setback),
+    Retrying(FailedCall),
     /// It will wait so long after a 429, which it has told or will tell as `Retrying`.
     Waiting(Duration),
     /// The model called a tool that is not one of the job's, so the bot was never asked.
@@ -80,7 +80,7 @@ pub(super) async fn ask(
     mut program: impl Program,
     question: &Question<'_>,
     tools: &mut Toolbox<'_>,
-    watch: &mut Watch,
+    supervisor: &mut Supervisor,
 ) -> Result<Answer, Exit> {
     let Question { job, work, .. } = question;
     let no_command = || Exit::NotStarted(format!("set `command` under `[agents.{}]`", work.agent.name));
@@ -98,13 +98,13 @@ pub(super) async fn ask(
     home.move_in(&mut command);
 
     let tally = Tally::new(question.instructions.len() + question.prompt.len(), work.agent.price);
-    watch.meter(tally.next()).await?;
-    watch.note(&format!("starting {name}")).await;
+    supervisor.meter(tally.next()).await?;
+    supervisor.note(&format!("starting {name}")).await;
     let mut process =
         Process::spawn(&mut command, Stdio::piped()).map_err(|error| not_started(name, question, &error))?;
     let _feeding = AbortOnDropHandle::new(tokio::spawn(feed(process.take_stdin(), stdin)));
 
-    let mut follower = Follower::new(program, tally, question, tools, watch);
+    let mut follower = Follower::new(program, tally, question, tools, supervisor);
     let outcome = match follower.follow(&mut process, &mut server).await {
         Ok(status) => follower.outcome(status).unwrap_or_else(|| Err(silent(name, status, &follower.last_words()))),
         Err(exit) => Err(exit),
@@ -118,7 +118,7 @@ pub(super) async fn ask(
 pub(super) fn hear_all(mut program: impl Program, said: &str) {
     let mut tally = Tally::new(0, None);
     said.lines().for_each(|line| _ = program.hear(line, &mut tally));
-    program.overhear(said);
+    program.log_stderr(said);
 }
 
 async fn feed(stdin: Option<ChildStdin>, text: String) {

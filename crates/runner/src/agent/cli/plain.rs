@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 use tokio::process::Command;
 
 use super::{Answer, Event, Launch, Program, Question, Tally};
-use crate::environment;
+use crate::exec::environment;
 
 /// Far more than an answer may hold, as thoughts may come before it.
 const MOST_BYTES: usize = 1 << 20;

@@ -3,7 +3,8 @@ use loopbot_model::{Output, OutputKind};
 use super::*;
 
 async fn as_a_plan(reply: Reply) -> (Ran, World) {
-    let (world, model) = (World::new(), Model::start([reply]).await);
+    let world = World::new();
+    let model = Model::start([reply]).await;
     let work = AgentWork { output: Some(OutputKind::Plan), artifact: Some("plan.json".into()), ..model.work() };
     (ask(&world, work).await.0, world)
 }
@@ -61,7 +62,8 @@ async fn a_plan_that_holds_the_key_is_refused_and_masked() {
 #[tokio::test]
 async fn the_model_is_told_each_schema_and_no_secret() {
     let model = Model::start([says(r#"{"no_plan": "nothing to trim"}"#)]).await;
-    let (output, schema) = (Some(OutputKind::Plan), Some(json!({"required": ["site"]})));
+    let output = Some(OutputKind::Plan);
+    let schema = Some(json!({"required": ["site"]}));
     let (ran, _) = ask(&World::new(), AgentWork { output, schema, prompt: SECRET.into(), ..model.work() }).await;
     assert!(ran.problem.unwrap().contains("`site` is missing"));
     let messages = &model.requests()[0].body["messages"];
@@ -74,7 +76,8 @@ async fn the_model_is_told_each_schema_and_no_secret() {
 #[tokio::test]
 async fn a_placeholder_for_a_key_is_not_masked() {
     let plan = plan().to_string().replace("true", "systemctl restart ollama");
-    let (mut world, model) = (World::new(), Model::start([says(&plan)]).await);
+    let mut world = World::new();
+    let model = Model::start([says(&plan)]).await;
     world.runner.read_token = |_| Ok(Some("ollama".into()));
     let prompt = "Why is ollama down?".to_owned();
     let (ran, _) = ask(&world, AgentWork { output: Some(OutputKind::Plan), prompt, ..model.work() }).await;

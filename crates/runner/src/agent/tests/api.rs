@@ -13,10 +13,12 @@ fn busy(retry_after: &str) -> Reply {
 }
 
 async fn against(replies: impl Into<Vec<Reply>>) -> (Ran, Usage, usize) {
-    let (world, model) = (World::new(), Model::start(replies).await);
+    let world = World::new();
+    let model = Model::start(replies).await;
     let (ran, engine) = ask(&world, model.work()).await;
     assert!(!format!("{ran:?}{}", world.last_log()).contains(MODEL_KEY));
-    let asked = engine.heard().iter().filter(|report| matches!(report, Report::Meter { next: Some(_), .. })).count();
+    let asked =
+        engine.heard().iter().filter(|report| matches!(report, AgentReport::Meter { next: Some(_), .. })).count();
     assert_eq!(asked, model.requests().len(), "each request is metered first");
     (ran, engine.used(), asked)
 }
@@ -152,7 +154,9 @@ async fn usage_that_is_missing_or_zero_is_guessed() {
 
 #[tokio::test]
 async fn a_call_that_is_cut_short_is_charged() {
-    let (world, model, engine) = (World::new(), Model::start([Reply::Hang]).await, Engine::lenient());
+    let world = World::new();
+    let model = Model::start([Reply::Hang]).await;
+    let engine = Engine::lenient();
     let running = engine.start(&world, model.work());
     until("the request", || !model.requests().is_empty()).await;
     assert_eq!(running.cancel().await.exit, Exit::Cancelled);
@@ -163,8 +167,10 @@ async fn a_call_that_is_cut_short_is_charged() {
 
 #[tokio::test]
 async fn the_engine_can_stop_the_first_call_the_next_or_a_run_of_tools() {
-    let looked: fn(&Report) -> bool = |report| matches!(report, Report::Looked(_));
-    for (stops, requests, looks) in [((|_| true) as fn(&Report) -> bool, 0, 0), (has_counted, 1, 2), (looked, 1, 1)] {
+    let looked: fn(&AgentReport) -> bool = |report| matches!(report, AgentReport::Looked(_));
+    for (stops, requests, looks) in
+        [((|_| true) as fn(&AgentReport) -> bool, 0, 0), (has_counted, 1, 2), (looked, 1, 1)]
+    {
         let model = Model::start([calls(&[("a", json!({})), ("b", json!({}))])]).await;
         let engine = Engine::stopping(stops);
         assert_eq!(engine.start(&World::new(), model.work()).ran().await.exit, Exit::Cancelled);

@@ -43,7 +43,8 @@ async fn claude_has_no_tools_of_its_own_and_no_secret_in_its_arguments() {
 
 #[tokio::test]
 async fn claudes_bill_counts_unless_it_is_made_up_or_the_config_has_a_price() {
-    let (world, price) = (World::new(), Some(Price { input: 1.0, output: 1.0 }));
+    let world = World::new();
+    let price = Some(Price { input: 1.0, output: 1.0 });
     for (basis, price, used) in [
         ("list", None, Usage::counted(120, 3, None).billed(0.5)),
         ("unknown", None, Usage::counted(120, 3, None)),
@@ -85,7 +86,8 @@ async fn a_cli_is_ended_at_its_first_401() {
 
 #[tokio::test]
 async fn claude_is_metered_while_it_runs_and_its_stray_calls_are_reported() {
-    let (world, engine) = (World::new(), Engine::stopping(has_counted));
+    let world = World::new();
+    let engine = Engine::stopping(has_counted);
     let streamed = |event| json!({"type": "stream_event", "event": event});
     let lines = [
         streamed(json!({"type": "message_start", "message": {"usage": {"input_tokens": 100, "output_tokens": 1}}})),
@@ -94,7 +96,7 @@ async fn claude_is_metered_while_it_runs_and_its_stray_calls_are_reported() {
     ];
     assert_eq!(engine.start(&world, claude(&world, &lines, HANG)).ran().await.exit, Exit::Cancelled);
     assert_eq!(engine.used().tokens, Figure::reported(109));
-    assert!(matches!(&engine.looks()[..], [Look { call, problem: Some(_), .. }] if call == "Bash c=id"));
+    assert!(matches!(&engine.looks()[..], [ToolCall { call, problem: Some(_), .. }] if call == "Bash c=id"));
 }
 
 fn codex(world: &World, session: &[Value], lines: &[Value], then: &str) -> AgentWork {
@@ -129,7 +131,8 @@ async fn codex_has_no_files_and_its_last_message_is_the_answer() {
 
 #[tokio::test]
 async fn codex_is_metered_from_its_session_while_it_runs_and_when_it_fails() {
-    let (world, engine) = (World::new(), Engine::stopping(has_counted));
+    let world = World::new();
+    let engine = Engine::stopping(has_counted);
     assert_eq!(engine.start(&world, codex(&world, &one_call(), &[], HANG)).ran().await.exit, Exit::Cancelled);
     assert!(engine.used().tokens.reported == 109 && engine.used().tokens.estimated > 0);
 
@@ -149,8 +152,8 @@ async fn a_retry_that_hangs_is_charged() {
 
 #[tokio::test]
 async fn codex_is_not_left_to_wait_past_the_deadline() {
-    let (world, log) =
-        (World::new(), "echo 'WARN retrying retries=1 delay=49.9s error_kind=x http_status_code=429' >&2");
+    let world = World::new();
+    let log = "echo 'WARN retrying retries=1 delay=49.9s error_kind=x http_status_code=429' >&2";
     let (ran, engine) = ask(&world, codex(&world, &[], &[], &format!("{log}; {HANG}"))).await;
     assert!(why(&ran).contains("would pass the step's timeout") && engine.used().is_nothing());
 }

@@ -11,7 +11,8 @@ async fn a_command_gets_its_prompt_its_key_and_a_home_that_is_then_removed() {
     let (ran, engine) = ask(&world, work).await;
     assert_eq!(ran.stdout.unwrap(), "You investigate.\n\nWhy is the disk full?");
     assert!(engine.used().tokens.estimated > 0 && engine.used().tokens.reported == 0);
-    let (env, home) = (world.line("env").await, world.line("home").await);
+    let env = world.line("env").await;
+    let home = world.line("home").await;
     for wanted in
         [&format!("MODEL_KEY={MODEL_KEY}"), "LOOP_NAME=trim", "LOOP_JOB_ID=", "LOOP_MCP_URL=http://127.0.0.1:"]
     {
@@ -43,7 +44,8 @@ async fn the_deadline_ends_all_that_it_started_though_it_reads_nothing() {
 
 #[tokio::test]
 async fn nothing_starts_unless_the_engine_agrees() {
-    let (world, engine) = (World::new(), Engine::stopping(|_| true));
+    let world = World::new();
+    let engine = Engine::stopping(|_| true);
     let ran = engine.start(&world, program(&world, Provider::Command, r#": >"$OUT/ran""#)).ran().await;
     assert!(ran.exit == Exit::Cancelled && engine.used().is_nothing() && !world.file("ran").exists());
 }
@@ -55,7 +57,8 @@ async fn what_a_crash_leaves_is_found() {
     let work = program(&world, Provider::Command, r#"echo "$HOME" >"$OUT/home"; echo $$ >"$OUT/pid"; sleep 60"#);
     let running = Engine::lenient().start(&world, work);
     world.pid("pid").await;
-    let (job, home) = (running.crash().await, world.line("home").await);
+    let job = running.crash().await;
+    let home = world.line("home").await;
     // A real crash runs no destructor.
     std::fs::create_dir_all(&home).unwrap();
     world.runner.end_leftovers(job).await.unwrap();
@@ -65,7 +68,8 @@ async fn what_a_crash_leaves_is_found() {
 
 #[tokio::test]
 async fn tools_are_served_over_mcp_only_with_the_jobs_token_and_only_while_it_runs() {
-    let (world, engine) = (World::new(), Engine::lenient());
+    let world = World::new();
+    let engine = Engine::lenient();
     let work = program(&world, Provider::Command, r#"echo "$LOOP_MCP_URL $LOOP_MCP_TOKEN" >"$OUT/mcp"; sleep 60"#);
     let running = engine.start(&world, with_echo(work, r#"echo "said $text""#));
     let line = world.line("mcp").await;

@@ -27,7 +27,8 @@ pub(super) fn with_echo(mut work: AgentWork, run: &str) -> AgentWork {
 async fn arguments_arrive_as_data_with_their_defaults() {
     let text = "a'; touch ran; $(touch ran)";
     for (hosts, host) in [(vec![], ""), (vec![("web1".into(), Reach::Ssh("web1".into()))], "web1")] {
-        let (world, run) = (World::new(), r#"echo "$LOOP_HOST|$text|$count|$flag|$MODEL_KEY"; : >here"#);
+        let world = World::new();
+        let run = r#"echo "$LOOP_HOST|$text|$count|$flag|$MODEL_KEY"; : >here"#;
         let work = AgentWork { hosts: hosts.into_iter().collect(), ..with_echo(work(Provider::OpenAi), run) };
         let seen = try_tools(&world, work, &[("echo", json!({"text": text, "flag": "-b"}))]).await;
         assert_eq!(seen[0].0, format!("{host}|{text}|3|-b|"));
@@ -63,7 +64,8 @@ async fn a_failure_comes_with_its_output_and_one_call_has_one_digest() {
 
 #[tokio::test]
 async fn a_tool_ends_with_its_job() {
-    let (world, model) = (World::new(), Model::start([calls(&[("echo", json!({"text": "a"}))])]).await);
+    let world = World::new();
+    let model = Model::start([calls(&[("echo", json!({"text": "a"}))])]).await;
     let running = Engine::lenient().start(&world, with_echo(model.work(), "echo $$ >tool; sleep 60"));
     world.pid("tool").await;
     assert_eq!(running.cancel().await.exit, Exit::Cancelled);

@@ -44,7 +44,8 @@ async fn the_tools_work_here_and_over_ssh() {
 async fn no_path_leads_outside_or_to_what_is_private() {
     let world = World::new();
     let (mut work, logs) = looking(&world, Reach::Local);
-    let (beside, data) = (logs.with_file_name("logs-old"), logs.with_file_name("data"));
+    let beside = logs.with_file_name("logs-old");
+    let data = logs.with_file_name("data");
     let files = [beside.join("a"), logs.join(".ssh/config"), logs.join("id_rsa"), data.join("loopbot.db")];
     for file in &files {
         fs::create_dir_all(file.parent().unwrap()).unwrap();
@@ -120,7 +121,8 @@ async fn wrong_calls_are_refused_and_reported() {
 
 #[tokio::test]
 async fn only_tools_that_can_be_used_are_offered() {
-    let (world, model) = (World::new(), Model::start([says("logs")]).await);
+    let world = World::new();
+    let model = Model::start([says("logs")]).await;
     let (mut work, _) = looking(&world, Reach::Local);
     work.tools.paths.clear();
     ask(&world, model.serves(work.clone())).await;

@@ -18,22 +18,22 @@ use axum::Router;
 use axum::body::Body;
 use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
-use loopbot_model::{Access, Agent, AgentWork, Exit, Look, Provider, Ran, Report, Tools, Usage, Work};
+use loopbot_model::{Access, Agent, AgentReport, AgentWork, Exit, Provider, Ran, ToolCall, Tools, Usage, Work};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use crate::Overseer;
+use crate::JobControl;
 use crate::testing::{MODEL_KEY, Running, SECRET, World, until};
 
 /// Remembers what it hears, and says no to whatever `stops` picks.
 struct Engine {
-    heard: Mutex<Vec<Report>>,
-    stops: fn(&Report) -> bool,
+    heard: Mutex<Vec<AgentReport>>,
+    stops: fn(&AgentReport) -> bool,
 }
 
 #[async_trait::async_trait]
-impl Overseer for Engine {
-    async fn hears(&self, report: Report) -> bool {
+impl JobControl for Engine {
+    async fn report(&self, report: AgentReport) -> bool {
         let goes_on = !(self.stops)(&report);
         self.heard.lock().unwrap().push(report);
         goes_on
@@ -41,7 +41,7 @@ impl Overseer for Engine {
 }
 
 impl Engine {
-    fn stopping(stops: fn(&Report) -> bool) -> Arc<Self> {
+    fn stopping(stops: fn(&AgentReport) -> bool) -> Arc<Self> {
         Arc::new(Self { heard: Mutex::default(), stops })
     }
 
@@ -53,26 +53,26 @@ impl Engine {
         world.start_under(self.clone(), Work::Agent(Box::new(work)))
     }
 
-    fn heard(&self) -> Vec<Report> {
+    fn heard(&self) -> Vec<AgentReport> {
         self.heard.lock().unwrap().clone()
     }
 
     /// The final count, with which every job must end.
     fn used(&self) -> Usage {
         match self.heard().last() {
-            Some(Report::Meter { used, next: None }) => *used,
+            Some(AgentReport::Meter { used, next: None }) => *used,
             other => panic!("the last report is {other:?}"),
         }
     }
 
-    fn looks(&self) -> Vec<Look> {
-        let look = |report| if let Report::Looked(look) = report { Some(look) } else { None };
+    fn looks(&self) -> Vec<ToolCall> {
+        let look = |report| if let AgentReport::Looked(look) = report { Some(look) } else { None };
         self.heard().into_iter().filter_map(look).collect()
     }
 }
 
-fn has_counted(report: &Report) -> bool {
-    matches!(report, Report::Meter { used, .. } if used.tokens.reported > 0)
+fn has_counted(report: &AgentReport) -> bool {
+    matches!(report, AgentReport::Meter { used, .. } if used.tokens.reported > 0)
 }
 
 async fn ask(world: &World, work: AgentWork) -> (Ran, Arc<Engine>) {
@@ -119,7 +119,8 @@ fn work(kind: Provider) -> AgentWork {
 /// An agent whose program is this shell code. `$OUT` is where [`World::line`] reads.
 fn program(world: &World, kind: Provider, code: &str) -> AgentWork {
     world.folder.make_work().unwrap();
-    let (mut work, code) = (work(kind), format!("OUT='{}'\n{code}", world.folder.work().display()));
+    let mut work = work(kind);
+    let code = format!("OUT='{}'\n{code}", world.folder.work().display());
     work.agent.command = ["/bin/sh", "-c", &code, "agent"].map(Into::into).into();
     work
 }
@@ -166,7 +167,8 @@ struct Model {
 
 impl Model {
     async fn start(replies: impl Into<Vec<Reply>>) -> Self {
-        let (replies, requests) = (replies.into(), Arc::new(Mutex::new(Vec::new())));
+        let replies = replies.into();
+        let requests = Arc::new(Mutex::new(Vec::new()));
         let seen = requests.clone();
         let answer = move |uri: Uri, headers: HeaderMap, body: String| {
             let mut seen = seen.lock().unwrap();
@@ -210,7 +212,7 @@ async fn respond(reply: Reply) -> Response {
 }
 
 /// What a model gets for each of these calls, and what the engine hears of them.
-async fn try_tools(world: &World, work: AgentWork, wanted: &[(&str, Value)]) -> Vec<(String, Look)> {
+async fn try_tools(world: &World, work: AgentWork, wanted: &[(&str, Value)]) -> Vec<(String, ToolCall)> {
     let model = Model::start([calls(wanted), says("done")]).await;
     let (ran, engine) = ask(world, model.serves(work)).await;
     assert!(ran.passed(), "{ran:?}");

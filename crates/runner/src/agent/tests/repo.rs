@@ -45,7 +45,8 @@ async fn edits_are_frozen_after_an_invalid_answer_and_dropped_after_none() {
 #[tokio::test]
 async fn a_diff_that_would_show_a_secret_is_refused() {
     for secret in [SECRET, MODEL_KEY] {
-        let (world, model) = (World::new(), Model::start([calls(&[write("a.txt")]), says("done")]).await);
+        let world = World::new();
+        let model = Model::start([calls(&[write("a.txt")]), says("done")]).await;
         let (ran, _) = ask(&world, model.serves(in_a_repo(&world, &format!("echo {secret}"), Access::Write))).await;
         assert!(ran.problem.as_ref().is_some_and(|why| why.contains("secret")) && ran.diff.is_none(), "{ran:?}");
     }
@@ -72,7 +73,8 @@ async fn a_private_key_in_the_repository_is_neither_read_nor_found() {
 async fn a_diff_that_would_show_lines_of_a_private_key_is_refused() {
     let beside = ("repo_edit", json!({"path": "a.txt", "old": "last", "new": "final"}));
     for change in [("repo_delete", json!({"path": "a.txt"})), beside] {
-        let (world, model) = (World::new(), Model::start([calls(&[change]), says("done")]).await);
+        let world = World::new();
+        let model = Model::start([calls(&[change]), says("done")]).await;
         let (ran, _) = ask(&world, model.serves(with_a_key(&world))).await;
         assert!(ran.problem.as_ref().is_some_and(|why| why.contains("private key")) && ran.diff.is_none(), "{ran:?}");
     }
@@ -80,7 +82,9 @@ async fn a_diff_that_would_show_lines_of_a_private_key_is_refused() {
 
 #[tokio::test]
 async fn the_record_of_a_long_edit_names_its_file() {
-    let (world, path, long) = (World::new(), "crates/service/src/delivery/outbox.rs", "a".repeat(200));
+    let world = World::new();
+    let path = "crates/service/src/delivery/outbox.rs";
+    let long = "a".repeat(200);
     let edit = ("repo_edit", json!({"path": path, "old": long, "new": long}));
     let seen = try_tools(&world, in_a_repo(&world, "echo old", Access::Write), &[edit]).await;
     assert!(seen[0].1.call.contains(path), "{seen:?}");

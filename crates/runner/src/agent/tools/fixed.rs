@@ -5,7 +5,7 @@ use std::time::Duration;
 use loopbot_model::{AgentWork, Exit, FixedCommand, Param, ParamKind, Reach};
 use serde_json::{Value, json};
 
-use super::{Found, Shell, ToolSpec, Watch, schema_of};
+use super::{Found, Shell, Supervisor, ToolSpec, schema_of};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_CHARACTERS: usize = 4096;
@@ -40,7 +40,7 @@ pub(super) async fn call(
     command: &FixedCommand,
     arguments: &Value,
     shell: &Shell<'_>,
-    watch: &Watch,
+    supervisor: &Supervisor,
 ) -> Result<Found, String> {
     let mut variables = shell.question.work.env.clone();
     for (name, param) in &command.args {
@@ -58,7 +58,7 @@ pub(super) async fn call(
     let host = shell.host(arguments);
     variables.extend(host.map(|(name, _)| ("LOOP_HOST".into(), name.to_string())));
     let reach = host.map_or(&Reach::Local, |(_, reach)| reach);
-    let ran = shell.run(&format!("set -e; {}", command.run), reach, &variables, TIMEOUT, watch).await;
+    let ran = shell.run(&format!("set -e; {}", command.run), reach, &variables, TIMEOUT, supervisor).await;
     let was_unreachable = matches!(ran.exit, Exit::Unreachable(_));
     let problem = (!ran.passed()).then(|| ran.problem.unwrap_or_else(|| format!("it {}", ran.exit)));
     Ok(Found { text: ran.stdout.unwrap_or_default(), problem, was_unreachable, ..Found::default() })

@@ -6,7 +6,7 @@ use std::time::Duration;
 use loopbot_model::{AgentWork, Exit, HostTool, Reach, as_typed};
 use serde_json::{Map, Value, json};
 
-use super::{Form, Found, Shell, ToolSpec, Watch, schema_of};
+use super::{Form, Found, Shell, Supervisor, ToolSpec, schema_of};
 
 const SCRIPT: &str = include_str!("look.sh");
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -63,7 +63,12 @@ pub(super) fn spec(tool: HostTool, work: &AgentWork) -> Option<ToolSpec> {
     Some(ToolSpec { name: tool.to_string(), description: description.into(), schema })
 }
 
-pub(super) async fn call(tool: HostTool, arguments: &Value, shell: &Shell<'_>, watch: &Watch) -> Result<Found, String> {
+pub(super) async fn call(
+    tool: HostTool,
+    arguments: &Value,
+    shell: &Shell<'_>,
+    supervisor: &Supervisor,
+) -> Result<Found, String> {
     let work = shell.question.work;
     let ((_, reach), spec) = shell.host(arguments).zip(spec(tool, work)).ok_or("this step has no hosts")?;
     if arguments["path"].as_str().is_some_and(|path| !path.starts_with('/') || path.contains(char::is_control)) {
@@ -80,7 +85,7 @@ pub(super) async fn call(tool: HostTool, arguments: &Value, shell: &Shell<'_>, w
         variables.insert(format!("LOOK_{}", name.to_uppercase()), value.unwrap_or_default());
     }
     let is_tail = tool == HostTool::Journal || variables.get("LOOK_PART").is_some_and(|part| part == "tail");
-    let ran = shell.run(SCRIPT, reach, &variables, TIMEOUT, watch).await;
+    let ran = shell.run(SCRIPT, reach, &variables, TIMEOUT, supervisor).await;
     let text = ran.stdout.unwrap_or_default();
     let was_unreachable = matches!(ran.exit, Exit::Unreachable(_));
     let problem = match ran.exit {

@@ -7,14 +7,14 @@ mod shell;
 use std::collections::BTreeMap;
 
 use loopbot_model::expr::untrusted;
-use loopbot_model::{Exit, FixedCommand, HostName, HostTool, Look, Report, Sha256, Snapshot, as_typed, text};
+use loopbot_model::{AgentReport, Exit, FixedCommand, HostName, HostTool, Sha256, Snapshot, ToolCall, as_typed, text};
 use serde_json::{Map, Value, json};
 
 use self::shell::Shell;
 use super::Question;
-use super::watch::Watch;
+use super::supervisor::Supervisor;
 use crate::Runner;
-use crate::output::Schema;
+use crate::output::json::Schema;
 use crate::worktree::{ToolSpec, Tree};
 
 const MOST_CALLS: usize = 40;
@@ -96,34 +96,34 @@ impl<'a> Toolbox<'a> {
     }
 
     /// An error ends the job. A call that is refused or fails is a result like any other.
-    pub async fn call(&mut self, name: &str, arguments: Value, watch: &mut Watch) -> Result<Shown, Exit> {
+    pub async fn call(&mut self, name: &str, arguments: Value, supervisor: &mut Supervisor) -> Result<Shown, Exit> {
         let arguments = tidy(arguments);
-        let look = self.begin(name, &arguments, watch).await?;
-        let found = self.run(name, &arguments, watch).await.unwrap_or_else(Found::refused);
-        self.end(look, found, watch).await
+        let look = self.begin(name, &arguments, supervisor).await?;
+        let found = self.run(name, &arguments, supervisor).await.unwrap_or_else(Found::refused);
+        self.end(look, found, supervisor).await
     }
 
     /// Records a call that a CLI has turned down by itself.
-    pub async fn refuse(&mut self, name: &str, arguments: Value, watch: &mut Watch) -> Result<(), Exit> {
-        let look = self.begin(name, &tidy(arguments), watch).await?;
-        self.end(look, Found::refused("it is not one of this step's tools".into()), watch).await.map(drop)
+    pub async fn refuse(&mut self, name: &str, arguments: Value, supervisor: &mut Supervisor) -> Result<(), Exit> {
+        let look = self.begin(name, &tidy(arguments), supervisor).await?;
+        self.end(look, Found::refused("it is not one of this step's tools".into()), supervisor).await.map(drop)
     }
 
-    async fn begin(&mut self, name: &str, arguments: &Value, watch: &mut Watch) -> Result<Look, Exit> {
-        watch.check()?;
+    async fn begin(&mut self, name: &str, arguments: &Value, supervisor: &mut Supervisor) -> Result<ToolCall, Exit> {
+        supervisor.check()?;
         if self.calls == MOST_CALLS {
             return Err(Exit::NoAnswer(format!("it called tools more than {MOST_CALLS} times")));
         }
         self.calls += 1;
         let call = self.in_words(name, arguments);
-        watch.note(&format!("tool call {}: {call}", self.calls)).await;
+        supervisor.note(&format!("tool call {}: {call}", self.calls)).await;
         let is_on_a_host = self.tools.get(name).is_some_and(|tool| !matches!(tool.kind, Kind::Repo(_)));
         let host = self.shell.host(arguments).filter(|_| is_on_a_host).map(|(host, _)| host.clone());
         let sha256 = Sha256::of(json!([name, arguments]).to_string());
-        Ok(Look { call, sha256, problem: None, host, was_unreachable: false })
+        Ok(ToolCall { call, sha256, problem: None, host, was_unreachable: false })
     }
 
-    async fn run(&self, name: &str, arguments: &Value, watch: &Watch) -> Result<Found, String> {
+    async fn run(&self, name: &str, arguments: &Value, supervisor: &Supervisor) -> Result<Found, String> {
         let unknown = || format!("there is no such tool. {}", text::suggest(name, self.tools.keys()));
         let tool = self.tools.get(name).ok_or_else(unknown)?;
         // A mistake quotes the start of a value, and the start of a secret could not be masked afterwards.
@@ -132,16 +132,17 @@ impl<'a> Toolbox<'a> {
         }
         tool.schema.check(arguments).map_err(|mistakes| format!("its arguments are wrong: {mistakes}"))?;
         match tool.kind {
-            Kind::Host(tool) => host::call(tool, arguments, &self.shell, watch).await,
-            Kind::Fixed(command) => fixed::call(command, arguments, &self.shell, watch).await,
+            Kind::Host(tool) => host::call(tool, arguments, &self.shell, supervisor).await,
+            Kind::Fixed(command) => fixed::call(command, arguments, &self.shell, supervisor).await,
             Kind::Repo(tree) => {
-                let text = watch.within(tree.call(name, arguments)).await.map_err(|exit| format!("it {exit}"))??;
+                let text =
+                    supervisor.within(tree.call(name, arguments)).await.map_err(|exit| format!("it {exit}"))??;
                 Ok(Found { text, form: Form::Code, ..Found::default() })
             }
         }
     }
 
-    async fn end(&self, look: Look, found: Found, watch: &mut Watch) -> Result<Shown, Exit> {
+    async fn end(&self, look: ToolCall, found: Found, supervisor: &mut Supervisor) -> Result<Shown, Exit> {
         let secrets = &self.question.secrets;
         // Redacted before it is cut, as half a secret would not be found.
         let redacted = match found.form {
@@ -156,10 +157,11 @@ impl<'a> Toolbox<'a> {
             None if text.is_empty() => text = "[loopbot: no output]".into(),
             None => {}
         }
-        watch.log(format!("{text}\n").into_bytes()).await;
+        supervisor.log(format!("{text}\n").into_bytes()).await;
         let shown = Shown { text: untrusted(&text), failed: problem.is_some() };
-        let (problem, was_unreachable) = (problem.map(|why| text::clip(&why, 200)), found.was_unreachable);
-        watch.report(Report::Looked(Look { problem, was_unreachable, ..look })).await?;
+        let problem = problem.map(|why| text::clip(&why, 200));
+        let was_unreachable = found.was_unreachable;
+        supervisor.report(AgentReport::Looked(ToolCall { problem, was_unreachable, ..look })).await?;
         Ok(shown)
     }
 

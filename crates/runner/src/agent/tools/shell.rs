@@ -6,11 +6,13 @@ use std::time::Duration;
 use loopbot_model::{Exit, HostName, Ran, Reach, Snapshot};
 use serde_json::Value;
 
-use super::{Question, Watch};
-use crate::capture::Capture;
-use crate::process::Bounds;
-use crate::shell::ShellCall;
-use crate::{RunFolder, Runner, blocking, environment, local};
+use super::{Question, Supervisor};
+use crate::exec::environment;
+use crate::exec::local;
+use crate::exec::process::Bounds;
+use crate::exec::shell::ShellCall;
+use crate::output::capture::Capture;
+use crate::{RunFolder, Runner, blocking};
 
 pub(super) struct Shell<'a> {
     pub runner: &'a Runner,
@@ -32,19 +34,20 @@ impl Shell<'_> {
         reach: &Reach,
         variables: &BTreeMap<String, String>,
         timeout: Duration,
-        watch: &Watch,
+        supervisor: &Supervisor,
     ) -> Ran {
         let job = self.question.job.id;
         let folder = RunFolder::new(&self.runner.data_dir, job.run);
         let mut capture = Capture::unlogged(&folder, &self.question.secrets);
-        let bounds = Bounds { timeout, cancel: Some(&watch.over), overseer: None };
+        let bounds = Bounds { timeout, cancel: Some(&supervisor.over), control: None };
         let attempt = async {
             let mut env = environment::of_job(job, variables)?;
             let call = ShellCall::new(format!("exec 2>&1; {code}").as_bytes(), "sh")?;
             if let Reach::Ssh(target) = reach {
                 return self.runner.ssh.run(job, target, &call, &env, bounds, &mut capture).await;
             }
-            let (copy, files) = (folder.clone(), self.snapshot.files.clone());
+            let copy = folder.clone();
+            let files = self.snapshot.files.clone();
             let made = blocking(move || copy.make_work().and_then(|()| copy.write_snapshot(&files))).await;
             made.map_err(|error| folder.trouble(&error))?;
             env.insert("LOOP_RUN_DIR".into(), folder.work().into());

@@ -4,24 +4,24 @@ use std::io;
 
 use tokio::process::Command;
 
-use super::Cell;
-use crate::process::Process;
+use super::SandboxPolicy;
+use crate::exec::process::Process;
 
 pub(super) enum Kernel {}
 
-pub(super) enum Warden {}
+pub(super) enum Reaper {}
 
 impl Kernel {
     pub fn adequate() -> Result<Self, String> {
         Err("loopbot has one only on Linux".into())
     }
 
-    pub async fn spawn(self, _: &Command, _: Cell) -> io::Result<(Process, Option<Warden>)> {
+    pub async fn spawn(self, _: &Command, _: SandboxPolicy) -> io::Result<(Process, Option<Reaper>)> {
         match self {}
     }
 }
 
-impl Warden {
+impl Reaper {
     pub async fn end_all(self) -> io::Result<()> {
         match self {}
     }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use landlock::{ABI, Access, AccessFs, BitFlags, PathBeneath, RulesetCreated, RulesetCreatedAttr};
 use nix::fcntl::OFlag;
 
-use super::Cell;
+use super::SandboxPolicy;
 use crate::worktree::git;
 use crate::worktree::make::ALTERNATES;
 
@@ -60,12 +60,13 @@ const SECRETS: [&str; 14] = [
 /// As far as git follows one repository that borrows from another.
 const MOST_LENDERS: usize = 6;
 
-pub(super) fn add(rules: RulesetCreated, abi: ABI, cell: &Cell) -> io::Result<RulesetCreated> {
-    let (place, read) = (&cell.place, AccessFs::from_read(abi));
-    let mut readable: Vec<_> = SYSTEM.iter().map(PathBuf::from).chain(cell.sandbox.read.iter().cloned()).collect();
-    lenders(&place.git_dir.join("objects"), MOST_LENDERS, &mut readable)?;
+pub(super) fn add(rules: RulesetCreated, abi: ABI, policy: &SandboxPolicy) -> io::Result<RulesetCreated> {
+    let place = &policy.place;
+    let read = AccessFs::from_read(abi);
+    let mut readable: Vec<_> = SYSTEM.iter().map(PathBuf::from).chain(policy.sandbox.read.iter().cloned()).collect();
+    alternate_object_dirs(&place.git_dir.join("objects"), MOST_LENDERS, &mut readable)?;
     let keys = readable.iter().map(|folder| folder.join(".ssh")).filter(|keys| keys.symlink_metadata().is_ok());
-    let private = cell.private.iter().cloned().chain(SECRETS.map(PathBuf::from)).chain(keys);
+    let private = policy.private.iter().cloned().chain(SECRETS.map(PathBuf::from)).chain(keys);
 
     let hidden = private.flat_map(|path| real_places(&path)).collect::<Vec<_>>();
     let mut grants = Grants { rules, abi };
@@ -132,12 +133,12 @@ fn real_places(path: &Path) -> Vec<PathBuf> {
 }
 
 /// The folders that git reads objects from, besides this one.
-fn lenders(objects: &Path, depth: usize, found: &mut Vec<PathBuf>) -> io::Result<()> {
+fn alternate_object_dirs(objects: &Path, depth: usize, found: &mut Vec<PathBuf>) -> io::Result<()> {
     let Some(depth) = depth.checked_sub(1) else { return Ok(()) };
     let listed = if_there(fs::read(objects.join(ALTERNATES)))?.unwrap_or_default();
     for line in listed.split(|byte| *byte == b'\n').filter(|line| !line.is_empty() && !line.starts_with(b"#")) {
         let lender = objects.join(git::path(line));
-        lenders(&lender, depth, found)?;
+        alternate_object_dirs(&lender, depth, found)?;
         found.push(lender);
     }
     Ok(())

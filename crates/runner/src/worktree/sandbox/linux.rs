@@ -16,11 +16,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::runtime::Handle;
 
-use super::warden::Warden;
-use super::{Cell, grants, sockets};
+use super::reaper::Reaper;
+use super::{SandboxPolicy, grants, sockets};
 use crate::blocking;
-use crate::process::{GRACE, POLL, Process};
-use crate::shell::SHELL;
+use crate::exec::process::{GRACE, POLL, Process};
+use crate::exec::shell::SHELL;
 
 const HOLD_BACK: &str = r#"read -r _ && exec "$@" </dev/null"#;
 
@@ -47,17 +47,18 @@ impl Kernel {
         Ok(Self { abi, disarm: disarm()? })
     }
 
-    pub async fn spawn(self, command: &Command, cell: Cell) -> io::Result<(Process, Option<Warden>)> {
-        let (inner, runtime) = (command.as_std(), Handle::current());
+    pub async fn spawn(self, command: &Command, policy: SandboxPolicy) -> io::Result<(Process, Option<Reaper>)> {
+        let inner = command.as_std();
+        let runtime = Handle::current();
         let mut held = Command::new(SHELL);
         held.args(["-c", HOLD_BACK, "loopbot"]).args(&self.disarm).arg(inner.get_program()).args(inner.get_args());
         held.env_clear().envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        held.current_dir(&cell.place.root);
+        held.current_dir(&policy.place.root);
 
         let abi = self.abi;
         let start = move || {
-            let rules = grants::add(rules(abi).map_err(io::Error::other)?, abi, &cell)?;
-            let filter = sockets::filter(cell.sandbox.network, abi >= ABI::V9).map_err(io::Error::other)?;
+            let rules = grants::add(rules(abi).map_err(io::Error::other)?, abi, &policy)?;
+            let filter = sockets::filter(policy.sandbox.network, abi >= ABI::V9).map_err(io::Error::other)?;
             from_a_passing_thread(move || {
                 rules.restrict_self().map_err(io::Error::other)?;
                 seccompiler::apply_filter(&filter).map_err(io::Error::other)?;
@@ -65,13 +66,13 @@ impl Kernel {
                 Process::spawn(&mut held, Stdio::piped())
             })
         };
-        let (mut process, warden) = if abi >= ABI::V6 {
-            Warden::over(start).await.map(|(process, warden)| (process, Some(warden)))?
+        let (mut process, reaper) = if abi >= ABI::V6 {
+            Reaper::over(start).await.map(|(process, reaper)| (process, Some(reaper)))?
         } else {
             (blocking(start).await?, None)
         };
         process.take_stdin().ok_or(io::ErrorKind::BrokenPipe)?.write_all(b"\n").await?;
-        Ok((process, warden))
+        Ok((process, reaper))
     }
 }
 

@@ -5,11 +5,11 @@ mod grants;
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
 mod linux;
 #[cfg(target_os = "linux")]
+mod reaper;
+#[cfg(target_os = "linux")]
 mod sockets;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
-#[cfg(target_os = "linux")]
-mod warden;
 
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -19,17 +19,17 @@ use nix::sys::signal::Signal;
 use tokio::process::Command;
 
 use self::linux::Kernel;
-use super::{Place, Tree};
-use crate::capture::Capture;
-use crate::environment::Env;
-use crate::folder::make_private;
-use crate::local;
-use crate::process::{Bounds, Process, Stream};
+use super::{Tree, WorktreePaths};
+use crate::exec::environment::Env;
+use crate::exec::local;
+use crate::exec::process::{Bounds, Process, Stream};
+use crate::files::folder::make_private;
+use crate::output::capture::Capture;
 
 /// All that decides what one step may reach.
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-struct Cell {
-    place: Place,
+struct SandboxPolicy {
+    place: WorktreePaths,
     sandbox: Sandbox,
     private: Vec<PathBuf>,
 }
@@ -54,10 +54,11 @@ impl Tree {
         place.on_disk(|place| make_private(&place.scratch)).await?;
         command.envs(env).env("HOME", &place.scratch).env("TMPDIR", &place.scratch).current_dir(&place.root);
 
-        let (mut process, warden) = match Kernel::adequate() {
+        let (mut process, reaper) = match Kernel::adequate() {
             Ok(kernel) => {
-                let cell = Cell { place: place.clone(), sandbox: sandbox.clone(), private: private.to_vec() };
-                let started = kernel.spawn(&command, cell).await;
+                let policy =
+                    SandboxPolicy { place: place.clone(), sandbox: sandbox.clone(), private: private.to_vec() };
+                let started = kernel.spawn(&command, policy).await;
                 started.map_err(|error| format!("the sandbox failed: {}", local::refusal(&command, &error)))?
             }
             Err(why) if sandbox.required => {
@@ -76,8 +77,8 @@ impl Tree {
         capture.begin();
         let exit = local::follow(&mut process, bounds, capture).await;
         process.group.signal(Signal::SIGKILL);
-        if let Some(warden) = warden
-            && let Err(error) = warden.end_all().await
+        if let Some(reaper) = reaper
+            && let Err(error) = reaper.end_all().await
         {
             return Ok(Exit::Unknown(format!("what it started may still run: {error}")));
         }

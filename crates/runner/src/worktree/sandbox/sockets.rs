@@ -21,7 +21,8 @@ pub(super) fn filter(network: bool, unix: bool) -> Result<BpfProgram, BackendErr
             value.unsigned_abs().into(),
         )?])
     };
-    let (mut socket, mut pair) = (Vec::new(), Vec::new());
+    let mut socket = Vec::new();
+    let mut pair = Vec::new();
     if !network {
         socket.push(when(0, SeccompCmpOp::Ne, libc::AF_UNIX)?);
     }

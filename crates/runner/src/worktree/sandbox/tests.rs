@@ -51,7 +51,8 @@ async fn ordinary_work_goes_on_inside() {
 async fn only_the_tree_and_its_home_can_be_written() {
     let project = Project::new();
     sh(&project.outside(""), "echo hush >file");
-    let (file, repo) = (project.outside("file"), project.repo.display());
+    let file = project.outside("file");
+    let repo = project.repo.display();
     let file = file.display();
     for code in [
         &format!("cat {file}"),
@@ -92,7 +93,9 @@ async fn what_is_private_stays_so_inside_a_readable_folder() {
 
 #[tokio::test]
 async fn the_bots_process_is_out_of_reach() {
-    let (project, sandbox, bot) = (Project::new(), Sandbox::default(), std::process::id());
+    let project = Project::new();
+    let sandbox = Sandbox::default();
+    let bot = std::process::id();
     project.denies(&sandbox, &format!("true </proc/{bot}/environ")).await;
     let every_thread = format!(
         "for file in /proc/{bot}/task/*/mem /proc/{bot}/task/*/environ; do
@@ -108,8 +111,10 @@ async fn the_bots_process_is_out_of_reach() {
 #[tokio::test]
 async fn sockets_outside_are_closed_on_any_kernel() {
     let project = Project::new();
-    let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
-    let (path, name) = (project.outside("agent"), project.world.run.to_string());
+    let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+    let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let path = project.outside("agent");
+    let name = project.world.run.to_string();
     let _named = UnixListener::bind(&path).unwrap();
     let _nameless = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
     let open = Sandbox { network: true, ..Sandbox::default() };

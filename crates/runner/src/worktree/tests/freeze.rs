@@ -13,7 +13,8 @@ async fn each_freeze_is_one_commit_on_the_base_that_can_be_fetched_later() {
     sh(&first.git_dir, "git --git-dir . gc -q --prune=now");
 
     for (diff, branch) in [(first, "first"), (second, "second")] {
-        let (repo, git_dir) = (project.repo.display(), diff.git_dir.display());
+        let repo = project.repo.display();
+        let git_dir = diff.git_dir.display();
         sh(&project.outside(""), &format!("git -C '{repo}' fetch {git_dir} {}:refs/heads/{branch}", diff.commit));
         assert_eq!(sh(&project.repo, &format!("git log --format='%an: %s' {branch}")), "loopbot: Fix it\nAna: first");
         assert_eq!(sh(&project.repo, &format!("git diff --name-only main {branch}")), diff.files.join("\n"));

@@ -96,7 +96,8 @@ async fn what_a_crash_left_half_made_is_made_again() {
 #[tokio::test]
 async fn a_removed_tree_comes_back_with_its_change() {
     let mut project = Project::new();
-    let (runner, run) = (project.world.runner.clone(), project.world.run);
+    let runner = project.world.runner.clone();
+    let run = project.world.run;
     runner.remove_worktree(run).await.unwrap();
     let diff = project.freeze("echo two >a.txt; echo new >new").await.unwrap().unwrap();
     let place = project.tree().await.place;
@@ -114,7 +115,8 @@ async fn a_removed_tree_comes_back_with_its_change() {
 async fn a_reset_keeps_only_the_commit_and_what_the_base_ignores() {
     let mut project = Project::with("git update-index --add --cacheinfo 160000,$(printf %040d 1),sub; mkdir sub");
     project.checkout.commit = Some(project.freeze("echo new >new").await.unwrap().unwrap().commit);
-    let (tree, outside) = (project.tree().await, project.outside("outside"));
+    let tree = project.tree().await;
+    let outside = project.outside("outside");
     let mess = "echo two >a.txt; rm new .git; git init -q; git init -q nested; mkdir build hid; touch build/kept sub/x
         echo '*' >hid/.gitignore; touch hid/x; chmod 0 hid; mkfifo .gitattributes";
     sh(tree.path(), &format!("{mess}; mv src {0}; ln -s {0} src", outside.display()));

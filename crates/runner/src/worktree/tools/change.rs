@@ -7,7 +7,7 @@ use std::path::Path;
 
 use nix::fcntl::OFlag;
 
-use super::path::{Inside, MOST_FILE_BYTES};
+use super::path::{MOST_FILE_BYTES, TreePath};
 use crate::worktree::Tree;
 
 const MOST_NEW_BYTES: usize = 256 * 1024;
@@ -15,7 +15,7 @@ const MOST_NEW_BYTES: usize = 256 * 1024;
 impl Tree {
     pub(super) async fn write(
         &self,
-        file: Inside,
+        file: TreePath,
         content: String,
         executable: Option<bool>,
     ) -> Result<String, String> {
@@ -23,7 +23,7 @@ impl Tree {
         self.change(file, move |root, file| put(root, file, &content, executable).map(|()| "Wrote")).await
     }
 
-    pub(super) async fn edit(&self, file: Inside, old: String, new: String) -> Result<String, String> {
+    pub(super) async fn edit(&self, file: TreePath, old: String, new: String) -> Result<String, String> {
         fits(&new)?;
         let edit = self.change(file, move |root, file| {
             let text = file.read(root)?;
@@ -42,17 +42,18 @@ impl Tree {
         edit.await
     }
 
-    pub(super) async fn delete(&self, file: Inside) -> Result<String, String> {
+    pub(super) async fn delete(&self, file: TreePath) -> Result<String, String> {
         self.change(file, |root, file| file.delete(root).map(|()| "Deleted")).await
     }
 
     /// Refuses what would be in no diff, and so could make tests pass unseen.
     async fn change(
         &self,
-        file: Inside,
-        work: impl FnOnce(&Path, &Inside) -> Result<&'static str, String> + Send + 'static,
+        file: TreePath,
+        work: impl FnOnce(&Path, &TreePath) -> Result<&'static str, String> + Send + 'static,
     ) -> Result<String, String> {
-        let (path, entries) = (file.as_path(), self.place.entries(&self.base).await?);
+        let path = file.as_path();
+        let entries = self.place.entries(&self.base).await?;
         if path.ancestors().any(|path| entries.get(path).is_some_and(|entry| entry.is_submodule())) {
             return Err(format!("`{file}` belongs to a submodule, which cannot be changed."));
         }
@@ -72,7 +73,7 @@ fn fits(text: &str) -> Result<(), String> {
     Ok(())
 }
 
-fn put(root: &Path, file: &Inside, text: &str, executable: Option<bool>) -> Result<(), String> {
+fn put(root: &Path, file: &TreePath, text: &str, executable: Option<bool>) -> Result<(), String> {
     let mut opened = file.open(root, OFlag::O_WRONLY | OFlag::O_CREAT)?;
     let mode = executable.map(|executable| Permissions::from_mode(if executable { 0o755 } else { 0o644 }));
     let written = opened.set_len(0).and_then(|()| opened.write_all(text.as_bytes()));

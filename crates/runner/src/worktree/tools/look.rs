@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use loopbot_model::text;
 
-use super::path::Inside;
+use super::path::TreePath;
 use crate::worktree::{Tree, disk};
 
 /// Leaves room under the cap on a tool's result.
@@ -15,7 +15,7 @@ const MOST_IN_A_MATCH: usize = 300;
 const MOST_SEARCHED_BYTES: usize = 256 * 1024 * 1024;
 
 impl Tree {
-    pub(super) async fn list(&self, under: Inside, from: usize) -> Result<String, String> {
+    pub(super) async fn list(&self, under: TreePath, from: usize) -> Result<String, String> {
         let files = self.files(under).await?;
         Ok(page(
             files.iter().map(|file| text::clip(&text::showable(&file.to_string_lossy()), MOST_IN_A_LINE)),
@@ -24,24 +24,26 @@ impl Tree {
         ))
     }
 
-    pub(super) async fn read(&self, file: Inside, from: usize, lines: usize) -> Result<String, String> {
+    pub(super) async fn read(&self, file: TreePath, from: usize, lines: usize) -> Result<String, String> {
         // Masked first: of a secret that a page or a long line cuts in two, the caller would know neither half.
         let text = self.secrets.redact_code(&self.in_root(move |root| file.read(root)).await?);
         let numbered = text.split_terminator('\n').zip(1_usize..);
         Ok(page(numbered.map(|(line, n)| format!("{n}\t{}", text::clip(line, MOST_IN_A_LINE))), from, lines))
     }
 
-    pub(super) async fn search(&self, under: Inside, wanted: String, from: usize) -> Result<String, String> {
+    pub(super) async fn search(&self, under: TreePath, wanted: String, from: usize) -> Result<String, String> {
         if wanted.is_empty() || wanted.contains('\n') {
             return Err("`text` must be part of one line.".into());
         }
-        let (files, secrets) = (self.files(under).await?, self.secrets.clone());
+        let files = self.files(under).await?;
+        let secrets = self.secrets.clone();
         let search = self.in_root(move |root| {
             let exact = wanted.contains(char::is_uppercase);
             let holds = |text: &str| if exact { text.contains(&wanted) } else { text.to_lowercase().contains(&wanted) };
-            let (mut searched, mut skipped) = (0, 0);
+            let mut searched = 0;
+            let mut skipped = 0;
             let texts = files.iter().map_while(|file| {
-                let read = Inside::new(&file.to_string_lossy()).and_then(|file| Ok((file.read(root)?, file))).ok();
+                let read = TreePath::new(&file.to_string_lossy()).and_then(|file| Ok((file.read(root)?, file))).ok();
                 searched += read.as_ref().map_or(0, |(text, _)| text.len());
                 skipped += usize::from(read.is_none());
                 (searched <= MOST_SEARCHED_BYTES).then_some(read)
@@ -63,7 +65,7 @@ impl Tree {
         search.await
     }
 
-    async fn files(&self, under: Inside) -> Result<BTreeSet<PathBuf>, String> {
+    async fn files(&self, under: TreePath) -> Result<BTreeSet<PathBuf>, String> {
         let listed = self.place.ls_files(self.place.git()).paths(&["--cached", "--others"]).await?;
         let present = self.in_root(move |root| {
             let mut files = BTreeSet::new();

@@ -11,7 +11,7 @@ use std::path::Path;
 use loopbot_model::Access;
 use serde_json::{Value, json};
 
-use self::path::Inside;
+use self::path::TreePath;
 use super::{ToolSpec, Tree};
 
 impl Tree {
@@ -82,7 +82,7 @@ impl Tree {
         let text = |name: &str| arguments[name].as_str().map(str::to_owned).ok_or(format!("Give `{name}`."));
         // To JSON Schema, 2.0 is an integer too.
         let number = |name: &str| arguments[name].as_f64().map(|number| (number as usize).max(1));
-        let path = Inside::new(arguments["path"].as_str().unwrap_or_default())?;
+        let path = TreePath::new(arguments["path"].as_str().unwrap_or_default())?;
         let from = number("from").unwrap_or(1);
         match tool {
             "repo_list" => self.list(path, from).await,

@@ -17,9 +17,9 @@ pub(super) const MOST_FILE_BYTES: usize = 4 * 1024 * 1024;
 const MOST_PATH_BYTES: usize = 1000;
 
 /// Relative, with no `..` and no `.git`. Empty for the top folder.
-pub(super) struct Inside(String);
+pub(super) struct TreePath(String);
 
-impl Inside {
+impl TreePath {
     pub fn new(path: &str) -> Result<Self, String> {
         if path.len() > MOST_PATH_BYTES || path.contains(char::is_control) || text::first_hidden(path).is_some() {
             return Err("The path is too long, or has a hidden character.".into());
@@ -98,7 +98,7 @@ impl Inside {
     }
 }
 
-impl std::fmt::Display for Inside {
+impl std::fmt::Display for TreePath {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0)
     }

@@ -45,7 +45,8 @@ async fn an_agent_looks_and_edits() {
 #[tokio::test]
 async fn no_tool_leaves_the_tree_or_opens_what_is_not_a_file() {
     let project = Project::new();
-    let (tree, outside) = (project.tree().await, project.outside("outside"));
+    let tree = project.tree().await;
+    let outside = project.outside("outside");
     let links = format!("ln -s {0} folder; ln -s {0}/key file; mkfifo pipe", outside.display());
     sh(tree.path(), &format!("mkdir {0}; echo hush >{0}/key; {links}", outside.display()));
     for (path, why) in [

@@ -1,0 +1,278 @@
+//! What the machines of an inspection have said. `resolution` applies that to the loop's findings.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use loopbot_model::expr::{References, Template};
+use loopbot_model::{
+    Attempt, AttemptState, Builtin, Code, Exit, Finding, FindingId, Findings, HostName, Inspection, NoPlan, On, Output,
+    OutputKind, Progress, Ran, Reach, Reason, Severity, Sha256, Step, StepResult, Task, TaskKind, Timestamp, text,
+    time,
+};
+use serde_json::{Value, json};
+
+use crate::findings::resolution::Absence;
+use crate::run::machine::RunMachine;
+use crate::steps::task::trouble;
+
+/// If no host has answered for this long, what the others have found is posted without waiting for the rest.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// What one inspection has said, over all of its machines.
+pub(crate) struct InspectionResult {
+    pub source: String,
+    pub seen: BTreeMap<FindingId, Reported>,
+    /// The machines that answered. `None` is the bot's own.
+    pub answered: BTreeMap<Option<HostName>, HostAnswer>,
+}
+
+pub(crate) struct Reported {
+    pub position: u32,
+    pub finding: Finding,
+    pub by: Inspection,
+}
+
+pub(crate) struct HostAnswer {
+    pub by: Inspection,
+    pub is_complete: bool,
+    pub skipped: Vec<String>,
+    pub resolved: Vec<String>,
+}
+
+impl InspectionResult {
+    pub fn new(source: &str) -> Self {
+        Self { source: source.to_owned(), seen: BTreeMap::new(), answered: BTreeMap::new() }
+    }
+
+    /// Of two findings with one id, the worse is kept.
+    pub fn add(&mut self, position: u32, finding: Finding, by: Inspection) {
+        let id = FindingId { source: self.source.clone(), host: finding.host.clone(), key: finding.key.clone() };
+        if self.seen.get(&id).is_none_or(|earlier| earlier.finding.severity < finding.severity) {
+            self.seen.insert(id, Reported { position, finding, by });
+        }
+    }
+
+    /// The answer that speaks for a host: its own, or else that of a step on the bot's machine.
+    pub fn answer_for(&self, host: &Option<HostName>) -> Option<&HostAnswer> {
+        self.answered.get(host).or(self.answered.get(&None))
+    }
+}
+
+pub(crate) fn failed_check(key: &str, title: &str, host: Option<&HostName>, why: &str) -> Finding {
+    Finding { detail: Some(why.to_owned()), host: host.cloned(), rank: -1, ..Finding::new(key, Severity::High, title) }
+}
+
+/// When the answers that wait for a slow host are due to be recorded.
+pub(crate) fn answers_due(attempts: &[Attempt]) -> Option<Timestamp> {
+    attempts.iter().filter_map(|attempt| attempt.answered_at).max().map(|latest| time::after(latest, PATIENCE))
+}
+
+/// Why so many findings are not taken.
+pub(crate) fn too_many(ended: &[(&Attempt, &Ran)]) -> Option<String> {
+    let count = |ran: &Ran| if let Some(Output::Findings(found)) = &ran.output { found.findings.len() } else { 0 };
+    (ended.iter().map(|(_, ran)| count(ran)).sum::<usize>() > Findings::MOST_IN_ALL)
+        .then(|| format!("its hosts report more than {} findings in all; report groups of them", Findings::MOST_IN_ALL))
+}
+
+impl RunMachine<'_> {
+    /// A host speaks for itself alone, and a model for none but the loop's.
+    pub fn check_findings(&self, step: &Step, found: &mut Findings, ran_on: Option<&HostName>) -> Result<(), String> {
+        if found.findings.len() > Findings::MOST {
+            let count = found.findings.len();
+            let most = Findings::MOST;
+            return Err(format!("it reports {count} findings, and the limit is {most}; report groups of them"));
+        }
+        for finding in &mut found.findings {
+            match (ran_on, &finding.host) {
+                (Some(here), None) => finding.host = Some(here.clone()),
+                (Some(here), Some(host)) if host != here => {
+                    return Err(format!(
+                        "it ran on {here}, so it may not report on `{}`",
+                        text::one_line(host.as_str(), 80)
+                    ));
+                }
+                (None, Some(host)) if step.as_agent().is_some() => _ = self.reach(host)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn did_not_answer(&self, host: Option<&HostName>, ran: &Ran) -> bool {
+        let is_remote = host.is_some_and(|host| matches!(self.reach(host), Ok(Reach::Ssh(_))));
+        // An agent that timed out says nothing of its host, and its step gives that as its problem.
+        is_remote
+            && ran.problem.is_none()
+            && matches!(ran.exit, Exit::Unreachable(_) | Exit::Unknown(_) | Exit::TimedOut)
+    }
+
+    /// An inspection of this machine that starts now. It shares the number of its step's `latest` one, unless
+    /// something else has taken a number since, so that a large fleet does not change the loop's state for each host.
+    pub fn begin_inspection(&mut self, host: Option<&HostName>, latest: Option<u64>) -> Inspection {
+        let count = &mut self.shared.state.inspections;
+        *count += u64::from(latest != Some(*count));
+        let params = self.manifest.inspected_params(&self.run.params);
+        let mut settings = vec![json!(params), json!(self.inspected_vars(host))];
+        settings.extend(self.inspected_body().into_iter().cloned());
+        Inspection { number: self.shared.state.inspections, settings: Sha256::of(json!(settings).to_string()) }
+    }
+
+    /// Whether typed params or a webhook's body may have changed what this run's inspections look at.
+    pub fn inspects_unusually(&self) -> bool {
+        self.manifest.inspects_unusually(&self.run.params) || !self.inspected_body().is_empty()
+    }
+
+    /// The parts of a webhook's body that reach an inspection, directly or through the steps that it reads.
+    fn inspected_body(&self) -> Vec<&Value> {
+        let Some(body) = self.run.body.as_deref() else { return Vec::new() };
+        let (mut readers, mut others): (Vec<_>, Vec<_>) =
+            self.manifest.all_steps().into_iter().partition(|step| step.inspects());
+        let mut paths = BTreeSet::new();
+        while let Some(reader) = readers.pop() {
+            let reads: References =
+                self.manifest.env.values().map(Template::references).chain([reader.reads()]).collect();
+            readers.extend(others.extract_if(.., |other| reads.touch(&format!("steps.{}", other.id))));
+            paths.extend(reads.0);
+        }
+        let part = |path: &String| match path.split('.').collect::<Vec<_>>()[..] {
+            ["trigger"] => Some(body),
+            ["trigger", "body", ref fields @ ..] => {
+                Some(fields.iter().fold(body, |value, field| value.get(field).unwrap_or(value)))
+            }
+            _ => None,
+        };
+        paths.iter().filter_map(part).collect()
+    }
+
+    /// Those of a host's vars that an inspection reads.
+    fn inspected_vars(&self, host: Option<&HostName>) -> BTreeMap<&String, &Value> {
+        let host = host.and_then(|host| self.context.config.hosts.get(host)).filter(|host| !host.vars.is_empty());
+        let Some(host) = host else { return BTreeMap::new() };
+        let of_steps = self.manifest.all_steps().into_iter().filter(|step| step.inspects()).map(Step::reads);
+        let reads: References = of_steps.chain(self.manifest.env.values().map(Template::references)).collect();
+        let is_built_in = self.inspections().any(|task| matches!(task.doer, TaskKind::Shell(Code::Builtin(_))));
+        let is_read = |name: &str| {
+            reads.touch(&format!("host.vars.{name}")) || (is_built_in && Builtin::SETTINGS.contains(&name))
+        };
+        host.vars.iter().filter(|(name, _)| is_read(name)).collect()
+    }
+
+    /// Whether the manifest names every host on which this source is inspected, and this is none of them.
+    pub fn is_out_of_reach(&self, source: &str, host: Option<&HostName>) -> bool {
+        let is_elsewhere = |task: &Task| match &task.on {
+            On::Host(name) => {
+                !name.source().contains('{') && host.is_none_or(|host| host.as_str() != name.source().trim())
+            }
+            _ => false,
+        };
+        self.inspections().filter(|task| task.source == source).all(is_elsewhere)
+    }
+
+    /// One hung host must not hide what the others have found.
+    pub fn record_answers_if_due(&mut self, step: &Step, task: &Task, attempts: &mut [Attempt]) {
+        if answers_due(attempts).is_none_or(|due| due > self.context.now) {
+            return;
+        }
+        let waiting = attempts.iter().filter(|attempt| attempt.answered_at.is_some());
+        let ended: Vec<_> = waiting
+            .filter_map(|each| if let AttemptState::Ended(ran) = &each.state { Some((each, &**ran)) } else { None })
+            .collect();
+        if too_many(&ended).is_none() {
+            self.inspected(step, task, &ended);
+        }
+        attempts.iter_mut().for_each(|attempt| attempt.answered_at = None);
+    }
+
+    pub fn inspected(&mut self, step: &Step, task: &Task, ended: &[(&Attempt, &Ran)]) {
+        let mut report = InspectionResult::new(&task.source);
+        let mut failed = BTreeSet::new();
+        let is_out_of_time = self.run.ending.as_ref().is_some_and(|ending| ending.reason == Reason::WallClock);
+        for (attempt, ran) in ended.iter().filter(|(_, ran)| is_out_of_time || ran.exit != Exit::Cancelled) {
+            let host = attempt.host.as_ref();
+            let by = attempt.inspection.unwrap_or_else(|| self.begin_inspection(host, None));
+            self.forget_checks(host);
+            if let Some(Output::Findings(found)) = ran.output.as_ref().filter(|_| ran.passed()) {
+                (0..).zip(&found.findings).for_each(|(at, each)| report.add(at, each.clone(), by));
+                let answer = HostAnswer { by, is_complete: true, skipped: Vec::new(), resolved: Vec::new() };
+                let answer = report.answered.entry(host.cloned()).or_insert(answer);
+                answer.is_complete &= !found.partial;
+                answer.skipped.extend(found.skipped.iter().cloned());
+                answer.resolved.extend(found.resolved.iter().cloned());
+            } else {
+                failed.insert(host.cloned());
+                self.failed_check_for(step, host, ran).into_iter().for_each(|finding| report.add(0, finding, by));
+            }
+        }
+        // The items of a `for_each` may share a machine, and then all of them make its set.
+        report.answered.iter_mut().for_each(|(host, answer)| answer.is_complete &= !failed.contains(host));
+        self.record_report(step, task, report);
+    }
+
+    /// For an inspection that failed before it could start.
+    pub fn could_not_inspect(&mut self, step: &Step, task: &Task, why: &str) {
+        if step.inspects() {
+            let mut report = InspectionResult::new(&task.source);
+            let by = self.begin_inspection(None, None);
+            self.forget_checks(None);
+            let ran = Ran::silent(Exit::NotStarted(why.to_owned()));
+            self.failed_check_for(step, None, &ran).into_iter().for_each(|finding| report.add(0, finding, by));
+            self.record_report(step, task, report);
+        }
+    }
+
+    fn record_report(&mut self, step: &Step, task: &Task, report: InspectionResult) {
+        if !(report.seen.is_empty() && report.answered.is_empty()) {
+            let is_per_host = task.on == On::EachHost;
+            self.record(Some(&step.id), report, |machine, open, report| machine.absence_of(open, report, is_per_host));
+        }
+    }
+
+    /// An earlier answer no longer vouches for this machine. `record` puts back those that answer in full.
+    fn forget_checks(&mut self, host: Option<&HostName>) {
+        for checked in [&mut self.run.checked, &mut self.shared.state.checked] {
+            match host {
+                Some(host) => _ = checked.remove(host),
+                None => checked.clear(),
+            }
+        }
+    }
+
+    /// The finding for a machine that gave no answer, unless that fails the step.
+    fn failed_check_for(&self, step: &Step, host: Option<&HostName>, ran: &Ran) -> Option<Finding> {
+        if self.did_not_answer(host, ran) {
+            let why = if let Exit::Unreachable(why) = &ran.exit { why.clone() } else { trouble(ran) };
+            return Some(failed_check(Finding::UNREACHABLE, "Does not answer", host, &why));
+        }
+        let why = if ran.exit == Exit::Cancelled {
+            host.map(|_| "it had not answered when the run's wall-clock budget ran out".to_owned())?
+        } else if self.may_fail(step) == Ok(true) || self.shared.state.is_in_maintenance(host, self.context.now) {
+            // The run goes on, and must not take silence for health.
+            let said = ran.tail.lines().last().filter(|_| ran.problem.is_none());
+            trouble(ran) + &said.map(|said| format!(": {}", text::one_line(said, 200))).unwrap_or_default()
+        } else {
+            return None;
+        };
+        Some(failed_check(Finding::UNCHECKED, "Could not check", host, &why))
+    }
+
+    /// A host may stop answering while an earlier card waits. That is a finding too, and the other hosts still matter.
+    pub fn lost_host_while_planning(&mut self, step: &Step, task: &Task, host: &HostName, ran: &Ran) -> bool {
+        let (Exit::Unreachable(why) | Exit::Unknown(why)) = &ran.exit else { return false };
+        let plans = task.output == Some(OutputKind::Plan) && matches!(self.reach(host), Ok(Reach::Ssh(_)));
+        let Some(source) = self.claimed(&step.id).filter(|_| plans).map(|id| id.source.clone()) else { return false };
+        let mut report = InspectionResult::new(&source);
+        let by = self.begin_inspection(Some(host), None);
+        report.add(0, failed_check(Finding::UNREACHABLE, "Does not answer", Some(host), why), by);
+        self.forget_checks(Some(host));
+        self.record(Some(&step.id), report, |_, _, _| Absence::Unchanged);
+        let no_plan = format!("{host} does not answer: {why}");
+        self.no_plan(&step.id, &no_plan, None);
+        let result = StepResult { output: Some(Output::NoPlan(NoPlan { no_plan })), ..StepResult::default() };
+        self.conclude(&step.id, Progress::Done, result);
+        true
+    }
+
+    pub fn inspections(&self) -> impl Iterator<Item = &Task> {
+        self.manifest.all_steps().into_iter().filter(|step| step.inspects()).filter_map(Step::as_task)
+    }
+}

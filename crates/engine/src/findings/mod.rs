@@ -1,0 +1,7 @@
+//! How inspections and alerts open and close findings, and which finding a run works on next.
+
+pub(crate) mod alerts;
+pub(crate) mod claims;
+pub(crate) mod inspection;
+pub(crate) mod resolution;
+pub(crate) mod triage;

@@ -1,0 +1,255 @@
+//! What a report does to a loop's findings. Only a newer inspection that really looked for a finding resolves it.
+//!
+//! | A finding is missing from a report, and | Then it is |
+//! |---|---|
+//! | the inspection began before the finding was last seen or fixed | unchanged |
+//! | the report lists it under `resolved` | resolved |
+//! | its machine gave no answer, or a partial one | unchanged |
+//! | either the finding or the report comes from other typed params, or another webhook body | open for the loop, and left out of this run |
+//! | its host or its step has left the loop, its settings have changed, or it was skipped | no longer checked |
+//! | none of these | resolved |
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use loopbot_model::{
+    After, Basis, Change, Dropped, Effect, Event, Finding, FindingId, HostName, Inspection, Notice, OpenFinding,
+    RunFinding, StepId, Webhook,
+};
+
+use crate::findings::inspection::{InspectionResult, Reported};
+use crate::run::machine::RunMachine;
+
+/// Of the typed params that have found one finding.
+const MOST_SETTINGS: usize = 8;
+
+/// What a report says of a finding that it does not list.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Absence {
+    Unchanged,
+    NotLookedFor,
+    /// By the inspection with this number.
+    Resolved(u64),
+    Dropped(Dropped),
+}
+
+impl RunMachine<'_> {
+    pub fn record(
+        &mut self,
+        step: Option<&StepId>,
+        mut report: InspectionResult,
+        absence_of: impl Fn(&Self, &OpenFinding, &InspectionResult) -> Absence,
+    ) {
+        let before: Vec<_> = self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).collect();
+        let outdated = self.take_outdated(&mut report);
+        let seen: BTreeSet<_> = report.seen.keys().cloned().collect();
+        self.count_absences(|machine, gone| matches!(absence_of(machine, gone, &report), Absence::Resolved(_)));
+
+        let sources = self.sources();
+        let is_typed = self.inspects_unusually();
+        let mut dropped = BTreeMap::new();
+        for mut open in std::mem::take(&mut self.shared.findings) {
+            let id = open.id();
+            if let Some(Reported { position, mut finding, by }) = report.seen.remove(&id) {
+                // A partial answer has not seen any member go.
+                if report.answer_for(&finding.host).is_some_and(|answer| !answer.is_complete) {
+                    finding.members.extend(open.finding.members.iter().cloned());
+                }
+                self.see_again(&mut open, position, finding);
+                self.note_basis(&mut open, by, is_typed);
+                self.run.cleared.remove(&id);
+            } else if !outdated.contains(&id) {
+                let absence = match sources.contains(&open.source) {
+                    true => absence_of(self, &open, &report),
+                    false => self.dropped(&open, Dropped::InspectionRemoved),
+                };
+                match absence {
+                    Absence::Unchanged => {}
+                    Absence::NotLookedFor => _ = self.run.cleared.insert(id),
+                    Absence::Dropped(why) => _ = dropped.insert(id, why),
+                    Absence::Resolved(by) => {
+                        open.basis.inspection = by;
+                        self.run.cleared.remove(&id);
+                        let event = Event::FindingCleared(id);
+                        self.effects.extend(open.claimed_by.map(|run| Effect::Signal { run, event }));
+                        self.mark_resolved(open);
+                        continue;
+                    }
+                }
+            }
+            self.shared.findings.push(open);
+        }
+        for (id, Reported { position, finding, by }) in std::mem::take(&mut report.seen) {
+            self.run.cleared.remove(&id);
+            let mut open = self.new_open_finding(id, position, finding);
+            open.basis = Basis { is_typed, ..Basis::default() };
+            self.note_basis(&mut open, by, is_typed);
+            self.shared.findings.push(open);
+        }
+        let dropped = self.with_loop(|machine| machine.drop_findings(|open| dropped.get(&open.id()).copied()));
+
+        self.note_checked(&report);
+        let is_same = self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).eq(before);
+        step.filter(|_| !is_same).into_iter().for_each(|step| self.note_change(step));
+        self.update_run_findings();
+        self.note_what_plans_did(&report);
+        self.withdraw_rollbacks_after(&report);
+        if !is_typed {
+            self.with_loop(|machine| machine.judge_applied_plans(&seen));
+        }
+        self.with_loop(|machine| machine.schedule_expiry());
+        self.tell_changes();
+        if !dropped.is_empty() {
+            let changes = dropped.into_iter().map(|each| (Change::Dropped, each)).collect();
+            self.tell(Notice::Changes { changes, can_plan: false });
+        }
+    }
+
+    /// What an inspection says of a finding that it does not list.
+    pub fn absence_of(&self, open: &OpenFinding, report: &InspectionResult, is_per_host: bool) -> Absence {
+        if open.source != report.source {
+            return Absence::Unchanged;
+        }
+        let OpenFinding { finding, basis, .. } = open;
+        let has_left = finding.host.as_ref().is_none_or(|host| !self.run.hosts.contains(host));
+        if has_left && (is_per_host || basis.is_of_own_host) {
+            // With no host, it says that the step could not start, and now it has.
+            let started =
+                report.answered.values().next().filter(|_| finding.host.is_none() && finding.is_failed_check());
+            return started.map_or(self.dropped(open, Dropped::HostLeft), |answer| Absence::Resolved(answer.by.number));
+        }
+        if report.answer_for(&finding.host).is_none()
+            && !is_per_host
+            && self.is_out_of_reach(&open.source, finding.host.as_ref())
+        {
+            return self.dropped(open, Dropped::InspectionRemoved);
+        }
+        let Some(answer) = report.answer_for(&finding.host).filter(|answer| answer.by.number >= basis.inspection)
+        else {
+            return Absence::Unchanged;
+        };
+        let is_typed = self.inspects_unusually();
+        let is_same = basis.settings.contains(&answer.by.settings) || (basis.settings.is_empty() && !is_typed);
+        // Any answer shows that a host answers, and one with the defaults that the inspection works.
+        let ends_failed_check = finding.key == Finding::UNREACHABLE || (finding.is_failed_check() && !is_typed);
+        let is_own_answer = report.answered.contains_key(&finding.host);
+        match () {
+            () if is_own_answer && (ends_failed_check || (finding.is_failed_check() && is_same)) => {
+                Absence::Resolved(answer.by.number)
+            }
+            () if answer.resolved.iter().any(|pattern| covers(pattern, &finding.key)) => {
+                Absence::Resolved(answer.by.number)
+            }
+            () if !is_same && (is_typed || basis.is_typed) => Absence::NotLookedFor,
+            () if answer.skipped.iter().any(|pattern| covers(pattern, &finding.key)) => {
+                self.dropped(open, Dropped::Skipped)
+            }
+            () if !answer.is_complete => Absence::Unchanged,
+            () if !is_same => self.dropped(open, Dropped::SettingsChanged),
+            () => Absence::Resolved(answer.by.number),
+        }
+    }
+
+    /// A run knows the manifest and the hosts as they were when it began, so it cannot drop what a later run has seen.
+    fn dropped(&self, open: &OpenFinding, why: Dropped) -> Absence {
+        match open.basis.run <= self.run.number {
+            true => Absence::Dropped(why),
+            false => Absence::NotLookedFor,
+        }
+    }
+
+    fn sources(&self) -> BTreeSet<String> {
+        let alerts = self.manifest.takes_alerts().then(|| Webhook::SOURCE.to_owned());
+        self.inspections().map(|task| task.source.clone()).chain(alerts).collect()
+    }
+
+    /// Takes out of a report each finding on which a newer inspection, or a fix, has had the last word.
+    fn take_outdated(&self, report: &mut InspectionResult) -> BTreeSet<FindingId> {
+        let known = self.shared.findings.iter().chain(&self.shared.resolved);
+        let is_outdated = |(id, known): &(FindingId, &OpenFinding)| {
+            report.seen.get(id).is_some_and(|seen| seen.by.number < known.basis.inspection)
+        };
+        let outdated: BTreeSet<_> =
+            known.map(|known| (known.id(), known)).filter(is_outdated).map(|(id, _)| id).collect();
+        report.seen.retain(|id, _| !outdated.contains(id));
+        outdated
+    }
+
+    /// Of the findings that have gone, those whose end people have yet to hear of must stay away for some runs.
+    fn count_absences(&mut self, is_absent: impl Fn(&Self, &OpenFinding) -> bool) {
+        let mut resolved = std::mem::take(&mut self.shared.resolved);
+        let run = self.run.id;
+        let untold = resolved.iter_mut().filter(|gone| gone.life.told.is_some() && gone.last_run != run);
+        for gone in untold.filter(|gone| is_absent(self, gone)) {
+            (gone.life.absences, gone.last_run) = (gone.life.absences + 1, run);
+        }
+        self.shared.resolved = resolved;
+    }
+
+    /// Once the default params have found it, only they can resolve it. A higher limit that was typed must not.
+    fn note_basis(&self, OpenFinding { basis, finding, .. }: &mut OpenFinding, by: Inspection, is_typed: bool) {
+        (basis.inspection, basis.run) = (by.number, basis.run.max(self.run.number));
+        basis.is_of_own_host = finding.host.as_ref().is_some_and(|host| self.run.hosts.contains(host));
+        if !is_typed {
+            (basis.settings, basis.is_typed) = (vec![by.settings], false);
+        } else if basis.is_typed && !basis.settings.contains(&by.settings) {
+            basis.settings.insert(0, by.settings);
+            basis.settings.truncate(MOST_SETTINGS);
+        }
+    }
+
+    fn note_checked(&mut self, report: &InspectionResult) {
+        let now = self.context.now;
+        self.run.inspected_at = Some(now);
+        let is_complete =
+            |host: &&HostName| report.answer_for(&Some((*host).clone())).is_some_and(|answer| answer.is_complete);
+        let checked: Vec<_> = self.run.hosts.iter().filter(is_complete).map(|host| (host.clone(), now)).collect();
+        self.shared.state.checked.extend(checked.iter().cloned());
+        self.run.checked.extend(checked);
+        for (host, answer) in &report.answered {
+            let machine = (report.source.clone(), host.clone());
+            _ = if answer.is_complete { self.run.partial.remove(&machine) } else { self.run.partial.insert(machine) };
+        }
+    }
+
+    pub fn update_run_findings(&mut self) {
+        let mut earlier: BTreeMap<_, _> = self.run.findings.drain(..).map(|each| (each.id.clone(), each)).collect();
+        let sight = |open: &OpenFinding| {
+            let (tried, is_news) = earlier.remove(&open.id()).map(|old| (old.tried, old.is_news)).unwrap_or_default();
+            RunFinding {
+                id: open.id(),
+                finding: open.finding.clone(),
+                open: true,
+                snoozed: self.is_snoozed(open),
+                is_news,
+                tried,
+            }
+        };
+        let open: Vec<_> = self.open_findings().into_iter().map(sight).collect();
+        // What is left is shown as gone, which nobody knows of a finding that is no longer checked.
+        for dropped in self.shared.resolved.iter().filter(|gone| gone.life.dropped.is_some()) {
+            earlier.remove(&dropped.id());
+        }
+        self.run.findings =
+            open.into_iter().chain(earlier.into_values().map(|gone| RunFinding { open: false, ..gone })).collect();
+    }
+
+    /// The first look at a finding after its plan is the "after" of that plan.
+    fn note_what_plans_did(&mut self, report: &InspectionResult) {
+        let looked = |id: &FindingId| {
+            let is_dropped = self.shared.resolved.iter().any(|gone| gone.is(id) && gone.life.dropped.is_some());
+            id.source == report.source && report.answer_for(&id.host).is_some() && !is_dropped
+        };
+        let waiting = self.run.gates.iter().filter(|gate| gate.result().is_some() && gate.after.is_none());
+        let waiting = waiting.filter_map(|gate| Some((gate.id.clone(), gate.evidence.as_ref()?.id.clone())));
+        for (gate, id) in waiting.filter(|(_, id)| looked(id)).collect::<Vec<_>>() {
+            let still = self.open_finding(&id).map(|open| After::StillOpen(open.finding.clone()));
+            self.shared.state.fixes.retain(|fix| fix.gate != gate || still.is_none());
+            self.change_gate(&gate, |gate| gate.after = Some(still.unwrap_or(After::Resolved)));
+        }
+    }
+}
+
+/// A `*` at the end of a pattern stands for the rest of a key.
+fn covers(pattern: &str, key: &str) -> bool {
+    pattern == key || pattern.strip_suffix('*').is_some_and(|start| key.starts_with(start))
+}

@@ -1,0 +1,288 @@
+//! The life of a finding across runs, and which of its turns people hear of.
+//!
+//! | It | People hear |
+//! |---|---|
+//! | opens | "new", and then nothing while it stays as it is |
+//! | gets a higher severity than they have heard of | "worse" |
+//! | gains a member, or begins anew | that, even while it is flapping |
+//! | goes | "resolved" |
+//! | returns | "back again". If that was soon, its next going counts only after three runs |
+//! | returns soon once more | "flapping", and then nothing until it has stayed away for two days |
+//! | flaps, and then stays three times as long as ever | "back again" |
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use loopbot_model::{
+    Autonomy, Basis, Change, Deferral, Effect, Finding, FindingHistory, FindingId, Gate, GateState, HostName, Notice,
+    OpenFinding, Ran, Reason, Renewal, Sha256, Snoozed, StepId, Timestamp, Trigger, Webhook, time,
+};
+
+use crate::run::machine::RunMachine;
+
+/// Longer than a day, so that what comes every night is flapping too.
+const SOON: Duration = Duration::from_secs(48 * 3600);
+const STEADY_RUNS: u32 = 3;
+const LEFT_ALONE: Duration = Duration::from_secs(24 * 3600);
+/// More changes than this share one message.
+const MOST_OWN_MESSAGES: usize = 3;
+/// Of the members that a finding gains at once, an escalation names only the first few.
+const MOST_GAINED: usize = 100;
+/// A message lists only the worst few.
+const MOST_WITHOUT_A_FILE: usize = 25;
+
+impl RunMachine<'_> {
+    /// A finding that was not open. It may have been before.
+    pub fn new_open_finding(&mut self, id: FindingId, position: u32, finding: Finding) -> OpenFinding {
+        let now = self.context.now;
+        let earlier = self.shared.resolved.extract_if(.., |gone| gone.is(&id)).last();
+        let life = earlier.map(|gone| returned(gone, &finding, now)).unwrap_or_default();
+        self.with_loop(|machine| machine.finding_returned(&id));
+        let source = id.source;
+        let last_run = self.run.id;
+        OpenFinding {
+            source,
+            finding,
+            position,
+            first_seen: now,
+            last_seen: now,
+            seen: 1,
+            last_run,
+            claimed_by: None,
+            life,
+            basis: Basis::default(),
+        }
+    }
+
+    /// A finding that was open, and still is.
+    pub fn see_again(&mut self, open: &mut OpenFinding, position: u32, mut finding: Finding) {
+        let old = &open.finding;
+        let has_changed =
+            (old.unchecked != finding.unchecked && !open.life.has_changed_kind).then_some(Renewal::Changed);
+        open.life.has_changed_kind |= has_changed.is_some();
+        if let Some(renewal) =
+            spread(old, &finding).or(has_changed).or(has_begun_again(old, &finding).then_some(Renewal::Again))
+        {
+            // A snooze of this finding was for the members that it had then.
+            if matches!(renewal, Renewal::Spread(_)) {
+                self.shared
+                    .state
+                    .snoozes
+                    .retain(|snooze| !matches!(&snooze.of, Snoozed::Finding(id, _) if open.is(id)));
+            }
+            (open.life.renewal, open.life.aside) = (Some(renewal), None);
+        }
+        finding.since = finding.since.max(open.finding.since);
+        open.seen += u32::from(open.last_run != self.run.id);
+        (open.position, open.finding) = (position, finding);
+        (open.last_seen, open.last_run) = (self.context.now, self.run.id);
+    }
+
+    pub fn mark_resolved(&mut self, mut gone: OpenFinding) {
+        let fixed_it = |gate: &Gate| {
+            gate.commands_run().next().is_some() && gate.evidence.as_ref().is_some_and(|evidence| gone.is(&evidence.id))
+        };
+        let was_fixed = self.run.gates.iter().any(fixed_it);
+        let resolved_at = Some(self.context.now);
+        // Its card says so, or the status of a run that had listed it.
+        let is_said = was_fixed
+            || (!self.run.is_triggered() && self.run.findings.iter().any(|run_finding| gone.is(&run_finding.id)));
+        gone.life = FindingHistory {
+            told: gone.life.told.filter(|_| !is_said),
+            was_fixed,
+            longest_stay: gone.life.longest_stay.max(gone.seen),
+            resolved_at,
+            absences: 1,
+            unanswered: 0,
+            renewal: None,
+            gained: Vec::new(),
+            has_changed_kind: false,
+            ..gone.life
+        };
+        self.shared.resolved.push(OpenFinding { last_run: self.run.id, claimed_by: None, ..gone });
+    }
+
+    /// After an inspection. A run that a person started shows all that is open in its status instead.
+    pub fn tell_changes(&mut self) {
+        let now = self.context.now;
+        let run = self.run.id;
+        let is_triggered = self.run.is_triggered();
+        let state = &self.shared.state;
+        let mut changes = Vec::new();
+        for open in self.shared.findings.iter_mut().filter(|open| open.last_run == run) {
+            let has_stayed =
+                time::between(open.first_seen, now) >= SOON || open.seen >= STEADY_RUNS * open.life.longest_stay.max(1);
+            if has_stayed && open.life.is_flapping() {
+                open.life =
+                    FindingHistory { flaps: 0, longest_stay: 0, told_flapping: false, told: None, ..open.life.clone() };
+            }
+            if state.snooze_of(open, now).is_some() {
+                open.life.was_snoozed = true;
+            } else if let Some(change) = change_in(open) {
+                let told = open.life.told.max(Some(open.finding.severity));
+                (open.life.told, open.life.told_flapping, open.life.was_snoozed) =
+                    (told, open.life.is_flapping(), false);
+                changes.push((change, open.clone()));
+                if matches!(change, Change::Worse { .. } | Change::Renewed) {
+                    open.life.episode += 1;
+                    open.life.gained.clear();
+                }
+                if let Some(Renewal::Spread(members)) = open.life.renewal.take() {
+                    open.life.gained = members.into_iter().take(MOST_GAINED).collect();
+                }
+            }
+        }
+        if self.run.findings.len() > MOST_WITHOUT_A_FILE && (!is_triggered || changes.len() > MOST_WITHOUT_A_FILE) {
+            self.effects.push(Effect::SendFindings);
+        }
+        if !is_triggered {
+            return;
+        }
+        changes.sort_by(|(_, a), (_, b)| a.order().cmp(&b.order()));
+        let mut resolved = Vec::new();
+        for gone in self.shared.resolved.iter_mut().filter(|gone| gone.life.told.is_some() && has_settled(gone, now)) {
+            gone.life.told = None;
+            resolved.extend(state.snooze_of(gone, now).is_none().then(|| (Change::Resolved, gone.clone())));
+        }
+        resolved.sort_by(|(_, a), (_, b)| a.order().cmp(&b.order()));
+        let changed: BTreeSet<_> = changes.iter().map(|(_, open)| open.id()).collect();
+        for run_finding in &mut self.run.findings {
+            run_finding.is_news |= changed.contains(&run_finding.id);
+        }
+        let size = if changes.len() <= MOST_OWN_MESSAGES { 1 } else { changes.len() };
+        for changes in changes.chunks(size).chain([&resolved[..]]).filter(|changes| !changes.is_empty()) {
+            self.tell(Notice::Changes { changes: changes.to_vec(), can_plan: self.manifest.can_plan() });
+        }
+    }
+
+    pub fn tell(&mut self, notice: Notice) {
+        self.run.has_spoken = true;
+        self.effects.push(Effect::Tell(notice));
+    }
+
+    /// A triggered run does not say again what the last few have had to say.
+    pub fn is_old_news(&mut self, about: &[&str]) -> bool {
+        let number = self.run.number;
+        let said = &mut self.shared.state.said;
+        said.retain(|_, last| number.saturating_sub(*last) <= STEADY_RUNS);
+        said.insert(Sha256::of_parts(about), number).is_some() && self.run.is_triggered()
+    }
+
+    /// The same output as the run before's is no news, unless a person or an event has asked for it.
+    pub fn tell_output(&mut self, step: &StepId, host: Option<&HostName>, ran: &Ran) {
+        let text = ran.stdout.clone().unwrap_or_else(|| ran.tail.clone());
+        let whole = ran.stdout.is_some();
+        if text.trim().is_empty() {
+            return;
+        }
+        let number = self.run.number;
+        let about = ["output", step.as_str(), host.map_or("", HostName::as_str), &text];
+        let is_a_repeat = self.shared.state.said.get(&Sha256::of_parts(about)) == Some(&(number - 1));
+        self.is_old_news(&about);
+        if !(is_a_repeat && matches!(self.run.trigger, Trigger::Schedule { .. }) && self.run.taken.is_none()) {
+            self.tell(Notice::Output {
+                step: step.clone(),
+                host: host.cloned(),
+                text,
+                whole,
+                credit: ran.credit.clone(),
+            });
+        }
+    }
+
+    pub fn tell_trouble(&mut self, detail: String, tail: &str) {
+        if !self.is_old_news(&["trouble", &detail]) {
+            self.tell(Notice::Trouble { detail, tail: tail.to_owned() });
+        }
+    }
+
+    /// Notes how a card has closed, so that triggered runs do not ask the same at once.
+    pub fn remember_answer(&mut self, gate: &Gate, state: &GateState) {
+        let now = self.context.now;
+        let items = self.rejection_key(&gate.step).filter(|_| *state == GateState::Rejected);
+        self.remember_veto(gate, state);
+        let tomorrow = Some(time::after(now, LEFT_ALONE));
+        self.shared.state.rejected.retain(|_, until| *until > now);
+        self.shared.state.rejected.extend(items.zip(tomorrow));
+        let Some(evidence) = &gate.evidence else { return };
+        for OpenFinding { life, .. } in self.shared.findings.iter_mut().filter(|open| open.is(&evidence.id)) {
+            life.unanswered = if *state == GateState::Expired { life.unanswered + 1 } else { 0 };
+            // The answer was to what the card said, and the finding may have got worse since.
+            let aside = |reason, until| Some(Deferral { reason, severity: evidence.finding.severity, until });
+            life.aside = match state {
+                GateState::Rejected => aside(Reason::Rejected, tomorrow),
+                GateState::Suggested => aside(Reason::SuggestOnly, None),
+                GateState::Expired if life.unanswered > 1 => aside(Reason::AlreadyAsked, tomorrow),
+                _ => None,
+            };
+        }
+    }
+
+    /// Why a run that nobody asked for leaves this finding alone.
+    pub fn reason_to_leave(&self, open: &OpenFinding) -> Option<Reason> {
+        let holds = |aside: &Deferral| {
+            let is_outgrown = aside.reason == Reason::SuggestOnly && self.manifest.autonomy != Autonomy::Suggest;
+            open.finding.severity <= aside.severity
+                && aside.until.is_none_or(|until| until > self.context.now)
+                && !is_outgrown
+        };
+        let is_unsteady = open.life.is_flapping() && open.seen < STEADY_RUNS && open.source != Webhook::SOURCE;
+        let reason =
+            open.life.aside.filter(holds).map(|aside| aside.reason).or(is_unsteady.then_some(Reason::AlreadyAsked));
+        reason.filter(|_| self.run.is_triggered())
+    }
+}
+
+fn has_begun_again(old: &Finding, new: &Finding) -> bool {
+    old.since.is_some() && new.since > old.since
+}
+
+fn spread(old: &Finding, new: &Finding) -> Option<Renewal> {
+    let gained: Vec<_> = new.members.difference(&old.members).cloned().collect();
+    (!gained.is_empty() && !old.members.is_empty()).then_some(Renewal::Spread(gained))
+}
+
+fn returned(OpenFinding { mut life, finding: old, .. }: OpenFinding, new: &Finding, now: Timestamp) -> FindingHistory {
+    // Nobody saw it go, so it has not come back.
+    if life.dropped.is_some() {
+        return FindingHistory { last_fix_at: life.last_fix_at, ..FindingHistory::default() };
+    }
+    // What its source dates later, or finds in another place, is new trouble however often the like has come and gone.
+    let is_new = has_begun_again(&old, new) || spread(&old, new).is_some();
+    life.told.take_if(|_| is_new);
+    let is_flap = !is_new && !life.was_fixed && life.resolved_at.is_some_and(|at| time::between(at, now) < SOON);
+    life.returns.retain(|at| time::between(*at, now) < FindingHistory::MEMORY);
+    life.returns.push(now);
+    life.returns.drain(..life.returns.len().saturating_sub(99));
+    let steady = if is_flap {
+        FindingHistory { flaps: life.flaps + 1, ..life }
+    } else {
+        FindingHistory {
+            returns: life.returns,
+            told: life.told,
+            last_fix_at: life.last_fix_at,
+            ..FindingHistory::default()
+        }
+    };
+    FindingHistory { resolved_at: None, absences: 0, was_snoozed: false, ..steady }
+}
+
+fn change_in(OpenFinding { life, finding, .. }: &OpenFinding) -> Option<Change> {
+    match life.told {
+        Some(was) if finding.severity > was => Some(Change::Worse { was }),
+        Some(_) if life.renewal.is_some() => Some(Change::Renewed),
+        _ if life.is_flapping() && !life.told_flapping => Some(Change::Flapping),
+        _ if life.was_snoozed => Some(Change::StillOpen),
+        Some(_) => None,
+        None if life.returns.is_empty() => Some(Change::New),
+        None => Some(Change::BackAgain),
+    }
+}
+
+/// Whether a finding has been gone for long enough to say so.
+fn has_settled(OpenFinding { life, source, .. }: &OpenFinding, now: Timestamp) -> bool {
+    let is_long_gone = life.resolved_at.is_some_and(|at| time::between(at, now) >= SOON);
+    // An alert's sender says only once that it has gone.
+    let is_steady = life.absences >= STEADY_RUNS || source == Webhook::SOURCE;
+    is_long_gone || life.flaps == 0 || (!life.is_flapping() && is_steady)
+}

@@ -1,0 +1,133 @@
+//! A promoted loop's gates. Whatever is in any doubt gets an ordinary card.
+//!
+//! | Level | On | Then |
+//! |---|---|---|
+//! | `autonomous` | the gate opens | approved |
+//! | `apply` | the gate opens | `Veto::Announced` |
+//! | `apply` | every chat has the card | `Veto::Delivered`, and the window starts |
+//! | `apply` | the window ends | approved |
+//! | `apply` | a gap in a chat link, a broken config, or a demotion | `Veto::Off`: an ordinary card |
+
+use std::time::Duration;
+
+use loopbot_model::{
+    Actor, Autonomy, Decision, Gate, GateId, GateState, GateStep, Grant, Loop, Risk, Step, StepId, Timestamp, Verdict,
+    Veto, Via, text, time,
+};
+
+use crate::policy;
+use crate::run::machine::RunMachine;
+
+/// A link that dies without a word is noticed within this, so a veto in the window's last second is not lost unseen.
+const TO_NOTICE_A_DEAD_LINK: Duration = Duration::from_secs(30);
+
+/// The edit that broke it may have been meant to end the promotion.
+const CONFIG_IS_BROKEN: &str = "the config could not be read";
+
+pub(crate) fn runs_unasked_at(gate: &Gate, manifest: &Loop) -> Option<Timestamp> {
+    let Some(Veto::Delivered(at)) = gate.veto.as_ref().filter(|_| gate.is_open()) else { return None };
+    Some(time::after(*at, manifest.step(&gate.step)?.as_gate()?.veto_window + TO_NOTICE_A_DEAD_LINK))
+}
+
+fn topic(gate: &Gate) -> String {
+    gate.evidence.as_ref().map_or_else(|| format!("step {}", gate.step), |evidence| evidence.id.tag().to_string())
+}
+
+impl RunMachine<'_> {
+    /// A "no" stands until a person says yes, whoever starts the next run and however much later.
+    pub fn remember_veto(&mut self, gate: &Gate, state: &GateState) {
+        match state {
+            GateState::Rejected if gate.plan().is_some() => _ = self.shared.state.trust.vetoed.insert(topic(gate)),
+            GateState::Approved { .. } => _ = self.shared.state.trust.vetoed.remove(&topic(gate)),
+            _ => {}
+        }
+    }
+
+    pub fn grant(&self) -> Option<&Grant> {
+        policy::grant(&self.shared.state.trust, self.manifest, self.context.config)
+    }
+
+    /// For a gate that has just opened.
+    pub fn consider_autonomy(&mut self, step: &StepId, settings: &GateStep) {
+        let Some(gate) = self.run.gate_of(step).filter(|gate| gate.is_open()).cloned() else { return };
+        let Some(offer) = gate.subject.offer.as_ref().filter(|_| self.run.parent.is_none()) else { return };
+        if let Some(address) = offer.destination.resolved() {
+            self.with_loop(|machine| machine.see_address(&offer.plan.host, address));
+        }
+        let Some(grant) = self.grant().cloned() else { return };
+        match self.needs_a_person(&gate, settings, &grant) {
+            Some(why) => self.change_gate(&gate.id, |gate| gate.veto = Some(Veto::Off(why))),
+            None if grant.level == Autonomy::Autonomous => self.approve_unasked(&gate, &grant),
+            None if self.context.config.slack_over_http => {
+                let why = "Slack calls the bot over HTTP, where a lost veto would go unnoticed";
+                self.change_gate(&gate.id, |gate| gate.veto = Some(Veto::Off(why.into())));
+            }
+            None => self.change_gate(&gate.id, |gate| gate.veto = Some(Veto::Announced)),
+        }
+    }
+
+    fn needs_a_person(&self, gate: &Gate, settings: &GateStep, grant: &Grant) -> Option<String> {
+        let plan = gate.plan()?;
+        let is_allowed = |command: &&str| self.manifest.allow.iter().any(|entry| policy::is_allowed(entry, command));
+        let unlisted = plan.sequence().map(|(_, command)| command).find(|command| !is_allowed(command));
+        let is_own_run = self.run.trigger.person().is_some_and(|starter| starter.name == grant.by);
+        let reasons = [
+            self.context.config.is_stale.then(|| CONFIG_IS_BROKEN.to_owned()),
+            gate.subject.diff.is_some().then(|| "it changes a repository".to_owned()),
+            (plan.risk != Risk::Low).then(|| format!("its risk is {}", plan.risk)),
+            unlisted.map(|command| format!("“{}” is not on the allow list", text::one_line(command, 80))),
+            self.shared
+                .state
+                .trust
+                .vetoed
+                .contains(&topic(gate))
+                .then(|| "the last plan for this was rejected".to_owned()),
+            gate.replaces.is_some().then(|| "it has been asked before".to_owned()),
+            (settings.quorum > 1 || (is_own_run && !settings.self_approval))
+                .then(|| "it needs a second person".to_owned()),
+            gate.credit
+                .as_ref()
+                .filter(|credit| credit.is_in_doubt())
+                .map(|_| "it has not passed its review".to_owned()),
+            // Anyone who may run the loop could otherwise steer what it does unasked.
+            (!self.manifest.unusual_params(&self.run.params).is_empty())
+                .then(|| "this run has other params than usual".to_owned()),
+        ];
+        reasons.into_iter().flatten().next()
+    }
+
+    pub fn delivered(&mut self, id: &GateId) {
+        let now = self.context.now;
+        if self.run.gate(id).is_some_and(|gate| gate.is_open() && gate.veto == Some(Veto::Announced)) {
+            self.change_gate(id, |gate| gate.veto = Some(Veto::Delivered(now)));
+        }
+    }
+
+    /// Whether the gate has been approved.
+    pub fn wait_for_a_veto(&mut self, step: &Step) -> bool {
+        let Some(gate) = self.run.gate_of(&step.id).filter(|gate| gate.awaits_a_veto()).cloned() else { return false };
+        let why = match self.grant().cloned() {
+            None => "the loop is no longer promoted",
+            Some(_) if self.context.config.is_stale => CONFIG_IS_BROKEN,
+            // Only the process that runs steps knows how the links have been.
+            Some(_) if !self.context.may_start => return false,
+            Some(_) if self.context.listening_since.is_none_or(|since| since > gate.opened_at) => {
+                "a chat link had a gap, so a veto may have been lost"
+            }
+            Some(grant) => {
+                let is_due = runs_unasked_at(&gate, self.manifest).is_some_and(|at| at <= self.context.now);
+                return is_due.then(|| self.approve_unasked(&gate, &grant)).is_some();
+            }
+        };
+        self.change_gate(&gate.id, |gate| gate.veto = Some(Veto::Off(why.into())));
+        false
+    }
+
+    fn approve_unasked(&mut self, gate: &Gate, grant: &Grant) {
+        let by = Actor { name: grant.by.clone(), via: Via::Autonomy };
+        let answers = Default::default();
+        let at = self.context.now;
+        self.record_decision(gate, Decision { verdict: Verdict::Approve, by, note: None, answers, at });
+        self.approve(gate);
+    }
+}

@@ -1,0 +1,319 @@
+//! Opening a gate. Its whole life:
+//!
+//! | From | On | To | In |
+//! |---|---|---|---|
+//! | | the step is reached | `Open`, or `Suggested` at autonomy `suggest` | here |
+//! | `Open` | nobody answers | `Open`, with a reminder | `remind` |
+//! | `Open` | its finding is snoozed | `Withdrawn` | here |
+//! | `Open` | its time runs out | `Expired` | here |
+//! | `Open` | a quorum of approvals | `Approved` | `vote` |
+//! | `Open` | its loop is promoted, and nobody vetoes | `Approved` | `autonomy` |
+//! | `Open` | one Reject | `Rejected` | `vote` |
+//! | `Open` | one Push back | `PushedBack`, and a new version follows | `vote`, `rewind` |
+//! | `Approved` | its apply gets the host | `Approved`, with an application | `apply` |
+//! | `Approved`, unused | `start_within` passes | `Lapsed`, and a new version opens | here |
+//! | `Open`, or `Approved` and held up | a backup is restored | `InDoubt`, and a new version opens | `restore` |
+//! | `Open`, or `Approved` and unused | its run or round ends, or is rewound | `Withdrawn` | here |
+//! | any but `Open`, or past its time | a vote | no change: the voter is told why | `vote` |
+
+use loopbot_model::{
+    Autonomy, Blocker, Destination, Effect, Ending, Evidence, FindingId, Gate, GateId, GateState, GateStep, Hold,
+    Offer, OpenFinding, Output, Overlap, Plan, Progress, Reach, Reason, Step, StepId, StepResult, Subject, Tried, Work,
+    text, time,
+};
+
+use crate::run::machine::RunMachine;
+use crate::steps::apply::lapses_at;
+
+const MOST_PROMPT_BYTES: usize = 100_000;
+
+impl RunMachine<'_> {
+    pub fn enter_gate(&mut self, step: &Step, gate: &GateStep) {
+        self.claim_if_read(step, &step.inputs());
+        match gate.artifacts[..] {
+            [] => self.prepare_question(step, gate),
+            _ => self.set(&step.id, Progress::Freezing(None)),
+        }
+    }
+
+    pub fn prepare_question(&mut self, step: &Step, gate: &GateStep) {
+        let Some(planner) = &gate.plan else { return self.ask(step, gate, None) };
+        match self.output_of(planner) {
+            _ if gate.shows_diff => self.offer_diff(step, gate),
+            Some(Output::Plan(_)) => self.set(&step.id, Progress::Resolving(None)),
+            Some(Output::NoPlan(_)) if gate.is_optional => self.skip(step, Progress::Skipped),
+            Some(Output::NoPlan(_)) => self.skip(step, Progress::Held(Hold::NoPlan)),
+            _ => self.skip(step, Progress::Held(Hold::Skipped)),
+        }
+    }
+
+    /// Only from this round: a result left from an earlier one is never offered.
+    fn output_of(&self, step: &StepId) -> Option<&Output> {
+        self.run.results.get(step).filter(|_| self.run.steps.get(step) == Some(&Progress::Done))?.output.as_ref()
+    }
+
+    fn plan_of(&self, gate: &GateStep) -> Option<Plan> {
+        if let Output::Plan(plan) = self.output_of(gate.plan.as_ref()?)? { Some((**plan).clone()) } else { None }
+    }
+
+    /// An approval covers where the commands really go, so that is looked up before anyone is asked.
+    pub fn resolve(&mut self, step: &Step, gate: &GateStep) -> bool {
+        let Some(plan) = self.plan_of(gate).filter(|_| self.run.ending.is_none()) else { return false };
+        match self.reach(&plan.host) {
+            Err(why) => self.fail(step, why, ""),
+            Ok(Reach::Local) => self.ask(step, gate, Some(self.offer(plan, Destination::Local))),
+            Ok(Reach::Ssh(_)) if !self.may_start() => return false,
+            Ok(Reach::Ssh(target)) => {
+                let job = self.start(&step.id, Some(plan.host), Work::Resolve { target }, true);
+                self.set(&step.id, Progress::Resolving(Some(job)));
+            }
+        }
+        true
+    }
+
+    fn offer(&self, plan: Plan, destination: Destination) -> Offer {
+        let queue = self.queue_of(Some(&plan.host));
+        let machine =
+            self.context.config.machine.clone().filter(|_| queue.is_none() && destination == Destination::Local);
+        Offer { plan, destination, queue, machine }
+    }
+
+    pub fn resolved(&mut self, step: &Step, gate: &GateStep, found: &Result<Destination, String>) {
+        self.set(&step.id, Progress::Resolving(None));
+        match (self.plan_of(gate).filter(|_| self.run.ending.is_none()), found) {
+            (Some(plan), Ok(destination)) => self.ask(step, gate, Some(self.offer(plan, destination.clone()))),
+            // At a shutdown the lookup may have been cancelled, so it is left for the next start.
+            (Some(plan), Err(why)) if self.context.may_start => {
+                self.fail(step, format!("ssh cannot say where {} is: {why}", plan.host), "");
+            }
+            _ => {}
+        }
+    }
+
+    pub fn ask(&mut self, step: &Step, gate: &GateStep, offer: Option<Offer>) {
+        let evidence = match self.evidence(&step.id, offer.as_ref().map(|offer| &offer.plan)) {
+            Ok(evidence) => evidence,
+            Err(hold) => return self.skip(step, Progress::Held(hold)),
+        };
+        let prompt =
+            gate.prompt.as_ref().map(|prompt| prompt.render_to_show(&self.scope(&step.id, &prompt.references(), None)));
+        match prompt.transpose() {
+            Err(why) => self.fail(step, format!("its prompt cannot be filled in: {why}"), ""),
+            Ok(Some(prompt)) if prompt.len() > MOST_PROMPT_BYTES => {
+                self.fail(step, format!("its prompt is over {MOST_PROMPT_BYTES} bytes"), "");
+            }
+            Ok(prompt) => {
+                let pushed_back = self.run.push_backs(&step.id) > 0;
+                let replaces = self.run.gate_of(&step.id).filter(|_| pushed_back).map(|earlier| earlier.id.clone());
+                let diff = self.run.diff.clone().filter(|_| gate.shows_diff);
+                let artifacts = self.run.frozen.remove(&step.id).unwrap_or_default();
+                let form = gate.form.clone();
+                let subject = Subject { prompt: prompt.as_deref().map(text::showable), offer, diff, artifacts, form };
+                self.open(&step.id, gate, subject, evidence, replaces);
+            }
+        }
+    }
+
+    /// The finding that a gate is about: the round's own, or else the one that its plan names.
+    fn evidence(&mut self, step: &StepId, plan: Option<&Plan>) -> Result<Option<Evidence>, Hold> {
+        let is_named = |open: &&OpenFinding| {
+            plan.is_some_and(|plan| {
+                plan.finding.as_ref() == Some(&open.finding.key)
+                    && open.finding.host.as_ref().is_none_or(|host| *host == plan.host)
+            })
+        };
+        if self.claimed(step).is_none()
+            && let Some(named) = self.open_findings().into_iter().find(is_named)
+        {
+            match self.obstacle(named) {
+                None => self.claim(step, named.id()),
+                Some(Reason::Rejected) => return Err(Hold::Rejected),
+                Some(Reason::SuggestOnly) => return Err(Hold::SuggestOnly),
+                Some(Reason::AlreadyAsked) => return Err(Hold::AlreadyAsked),
+                Some(Reason::Snoozed) => return Err(Hold::Snoozed),
+                Some(_) => return Err(Hold::NoPlan),
+            }
+        }
+        let Some(id) = self.claimed(step) else {
+            let rejected = self.rejection_key(step).and_then(|items| self.shared.state.rejected.get(&items));
+            if self.run.is_triggered() && rejected.is_some_and(|until| *until > self.context.now) {
+                return Err(Hold::Rejected);
+            }
+            // Later runs go on while a card waits, and must not each ask the same.
+            let is_asked = self.shared.state.asking.iter().any(|(run, other)| other == step && *run != self.run.id);
+            return if is_asked && self.run.is_triggered() && self.manifest.overlap == Overlap::Skip {
+                Err(Hold::AlreadyAsked)
+            } else {
+                Ok(None)
+            };
+        };
+        match self.open_finding(id) {
+            Some(open) if self.is_snoozed(open) => Err(Hold::Snoozed),
+            Some(open) => {
+                Ok(Some(Evidence { id: id.clone(), finding: open.finding.clone(), checked_at: open.last_seen }))
+            }
+            // It cleared while the plan was being made.
+            None if plan.is_some() && !self.has_applied_for(id) => Err(Hold::Skipped),
+            None => Ok(None),
+        }
+    }
+
+    fn has_applied_for(&self, finding: &FindingId) -> bool {
+        let applied = self.run.gates.iter().filter(|gate| gate.application.is_some());
+        applied.filter_map(|gate| gate.evidence.as_ref()).any(|evidence| evidence.id == *finding)
+    }
+
+    pub fn open(
+        &mut self,
+        step: &StepId,
+        settings: &GateStep,
+        subject: Subject,
+        evidence: Option<Evidence>,
+        replaces: Option<GateId>,
+    ) {
+        let suggests = self.manifest.autonomy == Autonomy::Suggest;
+        let is_old_news =
+            suggests && evidence.is_none() && self.is_old_news(&["suggestion", &subject.sha256().to_string()]);
+        let gate = Gate {
+            id: self.new_id().into(),
+            step: step.clone(),
+            round: self.round_of(step),
+            sha256: subject.sha256(),
+            subject,
+            evidence,
+            credit: self.credit_at(step, settings),
+            veto: None,
+            replaces,
+            opened_at: self.context.now,
+            expires_at: time::after(self.context.now, settings.expires),
+            reminders: 0,
+            is_old_news,
+            decisions: Vec::new(),
+            confirming: Vec::new(),
+            drafts: Vec::new(),
+            state: if suggests { GateState::Suggested } else { GateState::Open },
+            blocked_by: None,
+            application: None,
+            after: None,
+        };
+        self.effects.push(Effect::ShowCard(gate.id.clone()));
+        if self.run.parent.is_some() {
+            self.offer_on_host(&gate);
+        }
+        if suggests {
+            self.remember_answer(&gate, &GateState::Suggested);
+        }
+        self.run.gates.push(gate);
+        if suggests {
+            self.mark_tried(step, Tried::Suggested);
+            self.conclude(step, Progress::Held(Hold::SuggestOnly), StepResult::default());
+        } else {
+            self.set(step, Progress::Asking);
+            self.consider_autonomy(step, settings);
+            self.escalate_what_is_stuck();
+        }
+    }
+
+    /// A gate with no plan approves the steps that need it, so the first of them is held to `start_within`.
+    /// `Some` if the step may not start, with whether anything has moved.
+    pub fn waits_for_a_fresh_approval(&mut self, step: &Step) -> Option<bool> {
+        let manifest = self.manifest;
+        let is_used = |gate: &StepId| {
+            let started =
+                |other: &Step| self.run.steps.get(&other.id).is_some_and(|progress| *progress != Progress::Skipped);
+            manifest.siblings(gate).iter().any(|other| other.needs.contains(gate) && started(other))
+        };
+        let was_asked = |need: &&StepId| self.run.steps.get(*need) == Some(&Progress::Done);
+        let gates =
+            step.needs.iter().filter(was_asked).filter(|need| !is_used(need)).filter_map(|need| self.run.gate_of(need));
+        let unused: Vec<_> = gates.filter(|gate| gate.plan().is_none()).cloned().collect();
+        if unused.iter().any(|gate| self.lapse_if_old(gate)) {
+            return Some(true);
+        }
+        for gate in &unused {
+            self.block(gate, self.is_paused().then_some(Blocker::Pause));
+        }
+        (!unused.is_empty() && (self.is_paused() || !self.may_start())).then_some(false)
+    }
+
+    pub fn block(&mut self, gate: &Gate, blocker: Option<Blocker>) {
+        if gate.blocked_by != blocker {
+            self.change_gate(&gate.id, |gate| gate.blocked_by = blocker);
+        }
+    }
+
+    /// Asks again, if this gate's approval has grown too old to use, or rested on a promotion that has ended.
+    pub fn lapse_if_old(&mut self, gate: &Gate) -> bool {
+        let settings = self.manifest.step(&gate.step).and_then(Step::as_gate);
+        let is_old = lapses_at(gate, self.manifest).is_some_and(|at| at <= self.context.now);
+        let is_revoked = gate.is_unasked() && self.grant().is_none();
+        let Some(settings) = settings.filter(|_| is_old || is_revoked) else { return false };
+        self.leave_host(&gate.id);
+        self.change_gate(&gate.id, |gate| (gate.state, gate.blocked_by) = (GateState::Lapsed, None));
+        // Its answers were part of that approval.
+        self.run.results.remove(&gate.step);
+        self.open(&gate.step, settings, gate.subject.clone(), gate.evidence.clone(), Some(gate.id.clone()));
+        true
+    }
+
+    /// Whether the gate has closed without an answer.
+    pub fn wait_for_people(&mut self, step: &Step) -> bool {
+        let is_closed = self.withdraw_if_snoozed(step) || self.expire(step) || self.wait_for_a_veto(step);
+        self.remind(step);
+        is_closed
+    }
+
+    fn withdraw_if_snoozed(&mut self, step: &Step) -> bool {
+        let open = self.run.gate_of(&step.id).and_then(|gate| self.open_finding(&gate.evidence.as_ref()?.id));
+        let snooze = open
+            .filter(|open| self.is_snoozed(open))
+            .and_then(|open| self.shared.state.snooze_of(open, self.context.now));
+        let Some(why) = snooze.map(|snooze| format!("Its finding was snoozed by {}.", snooze.by.name)) else {
+            return false;
+        };
+        self.withdraw(&why, |id| *id == step.id);
+        self.conclude(&step.id, Progress::Held(Hold::Snoozed), StepResult::default());
+        self.update_run_findings();
+        true
+    }
+
+    /// Lets later runs know which of this one's gates are open.
+    pub fn note_questions(&mut self) {
+        let asking = &mut self.shared.state.asking;
+        let run = self.run.id;
+        asking.retain(|(other, _)| *other != run);
+        // With `overlap: allow` nothing reads them, and there may be thousands.
+        let open =
+            self.run.open_gates().filter(|gate| gate.evidence.is_none() && self.manifest.overlap == Overlap::Skip);
+        asking.extend(open.map(|gate| (run, gate.step.clone())));
+    }
+
+    fn expire(&mut self, step: &Step) -> bool {
+        let is_due = |gate: &&Gate| gate.is_open() && gate.expires_at <= self.context.now;
+        let Some(gate) = self.run.gate_of(&step.id).filter(is_due).cloned() else { return false };
+        self.remember_answer(&gate, &GateState::Expired);
+        let id = gate.id.clone();
+        let waited = time::in_words(time::between(gate.opened_at, gate.expires_at));
+        let detail = format!("Gate {id} expired undecided after {waited}: {}", text::one_line(gate.title(), 200));
+        self.change_gate(&id, |gate| gate.state = GateState::Expired);
+        self.set(&step.id, Progress::Failed);
+        self.close(Ending::new(Reason::GateExpired, detail).with_tail(&self.run.last_lines));
+        true
+    }
+
+    /// Takes back the open cards and unused approvals of the steps that `chosen` picks.
+    pub fn withdraw(&mut self, why: &str, chosen: impl Fn(&StepId) -> bool) {
+        let has_apply = |gate: &Gate| self.manifest.apply_of(&gate.step).is_some();
+        let is_pending = |gate: &&Gate| match gate.state {
+            GateState::Approved { .. } => gate.application.is_none() && (has_apply(gate) || gate.blocked_by.is_some()),
+            _ => gate.is_open(),
+        };
+        let pending = self.run.gates.iter().filter(|gate| chosen(&gate.step)).filter(is_pending);
+        for id in pending.map(|gate| gate.id.clone()).collect::<Vec<_>>() {
+            self.leave_host(&id);
+            self.change_gate(&id, |gate| {
+                (gate.state, gate.blocked_by) = (GateState::Withdrawn { why: why.into() }, None)
+            });
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! A paused loop starts no run by itself, and no approved command.
+
+use loopbot_model::{Actor, Announcement, Audit, Effect, Event, Pause, Pauser, Refusal, StopFile, Tally, Verb};
+
+use super::LoopMachine;
+
+impl LoopMachine<'_> {
+    /// Returns whether the loop was running.
+    pub fn pause(&mut self, by: Pauser, why: Option<String>) -> bool {
+        // A person's pause must outlast the removal of a STOP file.
+        let outranks = |old: &Pause| old.by == Pauser::StopFile && by != Pauser::StopFile;
+        if self.shared.state.pause.as_ref().is_some_and(|old| !outranks(old)) {
+            return false;
+        }
+        let pause = Pause { by, why, since: self.context.now };
+        self.effects.push(Effect::Audit(Audit::Paused { loop_name: self.loop_name(), pause: pause.clone() }));
+        self.effects.push(Effect::Announce(Announcement::Paused(pause.clone())));
+        self.shared.state.pause = Some(pause);
+        true
+    }
+
+    pub(super) fn pause_for(&mut self, by: &Actor, why: &Option<String>) -> Result<bool, Refusal> {
+        self.authorize(Verb::Pause, by)?;
+        Ok(self.pause(Pauser::Person(by.clone()), why.clone()))
+    }
+
+    pub(super) fn pause_with_all(&mut self, by: &Actor, why: &Option<String>) -> Result<(), Refusal> {
+        if self.name.is_some() {
+            return self.pause_for(by, why).map(|_| self.drop_announcements());
+        }
+        let pause = Pause { by: Pauser::Person(by.clone()), why: why.clone(), since: self.context.now };
+        self.effects
+            .extend([Effect::PauseNewLoops(Some(pause.clone())), Effect::Announce(Announcement::Paused(pause))]);
+        Ok(())
+    }
+
+    /// Returns whether the loop was paused. To bring back a retired loop takes the right to retire it.
+    pub(super) fn resume(&mut self, by: &Actor) -> Result<bool, Refusal> {
+        self.authorize(if self.shared.state.is_retired() { Verb::Retire } else { Verb::Resume }, by)?;
+        if self.context.stop_file.is_some_and(|found| *found != StopFile::Absent) {
+            return Err(Refusal::HasStopFile(self.loop_name()));
+        }
+        Ok(self.lift_pause(Some(by)))
+    }
+
+    /// `resume all` leaves a retired loop as it is.
+    pub(super) fn resume_with_all(&mut self, by: &Actor) -> Result<bool, Refusal> {
+        if self.shared.state.pause.is_none() || self.shared.state.is_retired() {
+            return Ok(false);
+        }
+        self.resume(by).inspect(|_| self.drop_announcements())
+    }
+
+    /// New loops go on starting out paused, unless this person may resume any loop.
+    pub(super) fn all_resumed(&mut self, by: &Actor, count: usize) -> Result<(), Refusal> {
+        match self.authorize(Verb::Resume, by) {
+            Ok(()) => self.effects.push(Effect::PauseNewLoops(None)),
+            Err(refusal) if count == 0 => return Err(refusal),
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    /// When all loops change at once, one message speaks for them.
+    fn drop_announcements(&mut self) {
+        self.effects.retain(|effect| !matches!(effect, Effect::Announce(_)));
+    }
+
+    /// The file pauses the loop for as long as it is there.
+    pub fn see_stop_file(&mut self) {
+        let has_paused_it = self.shared.state.pause.as_ref().is_some_and(|pause| pause.by == Pauser::StopFile);
+        match self.context.stop_file {
+            Some(StopFile::Present) => _ = self.pause(Pauser::StopFile, None),
+            Some(StopFile::Unreadable(why)) => _ = self.pause(Pauser::StopFile, Some(why.clone())),
+            Some(StopFile::Absent) if has_paused_it => _ = self.lift_pause(None),
+            Some(StopFile::Absent) | None => {}
+        }
+    }
+
+    fn lift_pause(&mut self, by: Option<&Actor>) -> bool {
+        let state = &mut self.shared.state;
+        let Some(pause) = state.pause.take() else { return false };
+        // Times that passed while the bot was down passed during the pause too.
+        let passed = state.timetable.as_mut().and_then(|timetable| timetable.advance(self.context.now));
+        state.skipped += passed.map_or(0, |due| u64::from(due.count));
+        if pause.by == Pauser::Rule {
+            state.tally = Tally { failures_in_a_row: state.tally.failures_in_a_row, ..Tally::default() };
+        }
+        self.effects.push(Effect::Audit(Audit::Resumed { loop_name: self.loop_name(), by: by.cloned() }));
+        self.effects.extend([Effect::Announce(Announcement::Resumed(by.cloned())), Effect::Broadcast(Event::Wake)]);
+        true
+    }
+}

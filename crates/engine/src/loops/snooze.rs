@@ -1,0 +1,37 @@
+//! A snoozed finding is still inspected. It is not posted, planned for or escalated.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use loopbot_model::{Actor, Audit, Cause, Closure, Effect, Event, Reason, Refusal, Snooze, Snoozed, Verb, time};
+
+use super::LoopMachine;
+
+impl LoopMachine<'_> {
+    /// A `wait` of zero ends a snooze.
+    pub fn snooze(&mut self, of: &Snoozed, wait: Duration, by: &Actor, why: Option<String>) -> Result<(), Refusal> {
+        self.authorize(Verb::Snooze, by)?;
+        let now = self.context.now;
+        let state = &mut self.shared.state;
+        let snooze = Snooze { of: of.clone(), until: time::after(now, wait), by: by.clone(), why };
+        state.snoozes.push(snooze.clone());
+        state.snoozes.retain(|other| other.until > now && (*other == snooze || !other.of.is_same(of)));
+
+        let tags = |snoozed: bool| -> BTreeSet<_> {
+            let chosen = self.shared.findings.iter().filter(|open| state.snooze_of(open, now).is_some() == snoozed);
+            chosen.map(|open| open.id().tag()).collect()
+        };
+        let snoozed = tags(true);
+        let loud = tags(false);
+        self.close(Closure::Moot, |trouble| {
+            let has_any =
+                |tags: &BTreeSet<_>| trouble.about.iter().flat_map(|each| &each.finding).any(|tag| tags.contains(tag));
+            matches!(trouble.cause, Cause::Ended(Reason::NothingLeftToTry | Reason::GateExpired))
+                && has_any(&snoozed)
+                && !has_any(&loud)
+        });
+        self.effects.push(Effect::Audit(Audit::Snoozed { loop_name: self.loop_name(), snooze }));
+        self.effects.push(Effect::Broadcast(Event::Wake));
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! Where an escalation goes and when, and what people can do about it.
+
+use loopbot_model::{Cause, Chain, Config, Escalation, EscalationStatus, Hop, Refusal, Target, Timestamp, Verb, time};
+
+/// The hops that an escalation climbs. With no `escalate_to` anywhere, it goes to the loop's own channel.
+pub fn chain(escalation: &Escalation, config: &Config) -> Chain {
+    // The trouble may be that one of the manifest's channels has left the config.
+    let exists = |hop: &Hop| !matches!(&hop.to, Target::Channel(name) if !config.channels.contains_key(name));
+    let channels = [&escalation.own_channel, &config.defaults.channel];
+    let home = channels.into_iter().flatten().cloned().map(Hop::at_once).find(exists);
+    let own = escalation.own_chain.clone().filter(|own| own.iter().all(exists));
+    let mut chain = own.or(config.defaults.escalate_to.clone()).unwrap_or_else(|| home.iter().cloned().collect());
+    match &escalation.trouble.cause {
+        // Nobody would hear that a channel refuses the bot if it were said only there.
+        Cause::ChannelRefuses { channel, .. } if chain.first() == Some(&Hop::at_once(channel.clone())) => {
+            let home = home.filter(|home| !chain.contains(home));
+            chain.splice(..0, home);
+        }
+        // The loops have caught up, so nobody needs to be woken.
+        Cause::Missed if escalation.loop_name.is_none() => chain.truncate(1),
+        Cause::PagerFails => chain.retain(|hop| !matches!(hop.to, Target::Webhook(_))),
+        _ => {}
+    }
+    chain
+}
+
+/// When its next hop comes, its probation ends, or it has been back for long enough to ring again.
+pub fn escalation_timer(escalation: &Escalation, config: &Config) -> Option<Timestamp> {
+    if escalation.over.is_some() {
+        return None;
+    }
+    let next_hop =
+        || Some(time::after(escalation.raised_at, chain(escalation, config).get(escalation.reached.len())?.after));
+    let next_stage = match (escalation.quiet_since, escalation.status()) {
+        (Some(since), _) => Some(time::after(since, Escalation::PROBATION)),
+        (None, EscalationStatus::Firing) => next_hop(),
+        (None, _) => None,
+    };
+    escalation.comeback.map(|comeback| comeback.rings_at).into_iter().chain(next_stage).min()
+}
+
+/// Whether an escalation has a button for this verb. `Run` is its Run again.
+pub fn offers(escalation: &Escalation, verb: Verb) -> bool {
+    let cause = &escalation.trouble.cause;
+    let applies = match verb {
+        Verb::Ack => escalation.status() == EscalationStatus::Firing,
+        Verb::Extend => cause.is_budget(),
+        // Two people, or two taps, start one run.
+        Verb::Run => {
+            matches!(cause, Cause::Ended(_) | Cause::Missed)
+                && escalation.loop_name.is_some()
+                && !escalation.was_run_again
+        }
+        Verb::Pause => matches!(cause, Cause::Ended(_) | Cause::PlanFailed | Cause::Stalled),
+        _ => false,
+    };
+    applies && escalation.takes_action()
+}
+
+/// Refuses the press of a button that the escalation no longer has.
+pub fn may_press(escalation: &Escalation, verb: Verb) -> Result<(), Refusal> {
+    match verb {
+        _ if offers(escalation, verb) => Ok(()),
+        _ if !escalation.takes_action() => Err(Refusal::AlreadySettled(escalation.how_it_ended())),
+        Verb::Run => Err(Refusal::AlreadySettled("For another run, type `run` and the loop's name.".into())),
+        _ => Err(Refusal::UnknownButton),
+    }
+}
+
+/// Trouble that someone has taken on may happen in every run for weeks. Its messages then show only every 25th count.
+pub fn is_worth_an_edit(escalation: &Escalation, now: Timestamp) -> bool {
+    let only_counts = escalation.last_at == now
+        && escalation.status() == EscalationStatus::Acknowledged
+        && !escalation.is_relapse
+        && escalation.acknowledged.as_ref().is_some_and(|acknowledged| acknowledged.at < now);
+    !only_counts || escalation.count <= 10 || escalation.count.is_multiple_of(25)
+}

@@ -1,0 +1,91 @@
+//! Whether a person may do what they ask for. Every press and every command is authorised here, by today's config.
+
+use loopbot_model::{
+    Account, Actor, Config, Escalation, Gate, Loop, PersonName, Refusal, Run, Step, Verb, VotingRight,
+};
+
+use super::verbs::{BrokenConfig, Who, rule};
+use crate::gates::vote::eligible;
+
+/// The person in `[people]` who has this account.
+pub fn identify(account: &Account, config: &Config) -> Result<Actor, Refusal> {
+    config.identify(account).ok_or_else(|| {
+        match config.groups.members.keys().find(|group| config.groups.has(group, account)) {
+            Some(group) => Refusal::OnlyInGroup { account: account.clone(), group: group.clone() },
+            None => Refusal::Stranger(account.clone()),
+        }
+    })
+}
+
+/// Applies the verb's row. `approvers` are the people, roles and user groups that the gate or the loop names.
+pub fn authorize(verb: Verb, person: &PersonName, approvers: &[String], config: &Config) -> Result<(), Refusal> {
+    // A user group that is empty or unknown still counts as named, or an outage of Slack would hand out rights.
+    let names_nobody = || config.people_in(approvers).is_empty() && config.groups_in(approvers).is_empty();
+    match rule(verb).who {
+        Who::Anyone => {}
+        Who::ApproverIfAny if names_nobody() => {}
+        Who::Approver | Who::ApproverIfAny => require_approver(person, approvers, config)?,
+        Who::Admin if config.admins().contains(person) => {}
+        Who::Admin => return Err(Refusal::NotAnAdmin(config.admins().into_iter().collect())),
+    }
+    if config.is_stale && rule(verb).broken_config == BrokenConfig::Nowhere {
+        return Err(Refusal::ConfigBroken);
+    }
+    Ok(())
+}
+
+/// As [`authorize`], for a whole loop. With no manifest, the config's default approvers count.
+pub fn authorize_for_loop(
+    verb: Verb,
+    person: &PersonName,
+    manifest: Option<&Loop>,
+    config: &Config,
+) -> Result<(), Refusal> {
+    let approvers = manifest.map(|manifest| config.loop_approver_names(manifest));
+    authorize(verb, person, approvers.as_ref().unwrap_or(&config.defaults.approvers), config)
+}
+
+fn require_approver(person: &PersonName, names: &[String], config: &Config) -> Result<(), Refusal> {
+    let approvers = config.people_in(names);
+    if approvers.contains(person) {
+        return Ok(());
+    }
+    let others = approvers.into_iter().collect();
+    Err(match config.groups_in(names).into_iter().find(|group| !config.groups.members.contains_key(group)) {
+        Some(group) => Refusal::GroupUnknown { group, others },
+        None => Refusal::NotAnApprover(others),
+    })
+}
+
+/// An acknowledgement that unlocks a host lets plans run there, so it takes the rights of an approval.
+pub fn may_acknowledge(
+    escalation: &Escalation,
+    manifest: Option<&Loop>,
+    person: &PersonName,
+    config: &Config,
+) -> Result<(), Refusal> {
+    match manifest {
+        _ if escalation.trouble.locked.is_empty() => authorize_for_loop(Verb::Ack, person, manifest, config),
+        Some(_) => authorize_for_loop(Verb::Approve, person, manifest, config),
+        None => Err(Refusal::NotAnApprover(Vec::new())),
+    }
+}
+
+/// What a person can do at an open gate. It is `None` for someone who is not one of its approvers.
+pub fn voting_right(
+    run: &Run,
+    manifest: &Loop,
+    gate: &Gate,
+    person: &PersonName,
+    config: &Config,
+) -> Option<VotingRight> {
+    let settings = manifest.step(&gate.step).and_then(Step::as_gate)?;
+    authorize(Verb::Reject, person, config.approvers(manifest, settings), config).ok()?;
+    Some(if !eligible(run, manifest, settings, config).contains(person) {
+        VotingRight::OwnRun
+    } else if gate.approvals().any(|approval| approval.by.name == *person) {
+        VotingRight::HasApproved
+    } else {
+        VotingRight::Decides
+    })
+}

@@ -1,0 +1,90 @@
+//! Whether a run may start, and its first state.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use loopbot_model::expr::{Condition, Template, vars_before};
+use loopbot_model::{
+    Actor, Builtin, Code, Config, FindingId, HostName, Loop, Params, Refusal, Run, RunName, RunState, TaskKind,
+    Trigger, Verb, as_typed, text,
+};
+
+use crate::{Context, policy};
+
+#[derive(Debug, Clone)]
+pub struct RunRequest {
+    pub trigger: Trigger,
+    /// As typed.
+    pub params: Vec<(String, String)>,
+    /// Set if the params are those of an earlier run.
+    pub typed_by: Option<Actor>,
+    pub body: Option<Arc<serde_json::Value>>,
+    pub focus: Vec<FindingId>,
+}
+
+impl RunRequest {
+    pub fn new(trigger: Trigger) -> Self {
+        Self { trigger, params: Vec::new(), typed_by: None, body: None, focus: Vec::new() }
+    }
+}
+
+/// A run whose params are the defaults is a usual one, in which a host's var wins. So a typed default would be ignored there.
+fn refuse_if_ignored(
+    manifest: &Loop,
+    typed: &[(String, String)],
+    params: &Params,
+    config: &Config,
+) -> Result<(), Refusal> {
+    let steps = manifest.all_steps();
+    let unusual = manifest.typed_params(params);
+    let tasks = || steps.iter().filter_map(|step| step.as_task());
+    let templates = manifest.env.values().chain(tasks().flat_map(|task| task.env.values())).map(Template::source);
+    let conditions = steps.iter().filter_map(|step| step.condition.as_ref()).map(Condition::source);
+    let sources: Vec<_> = templates.chain(conditions).collect();
+    for (name, value) in params {
+        let is_typed = typed.iter().any(|(typed, _)| typed.eq_ignore_ascii_case(name));
+        if !is_typed || unusual.iter().any(|(unusual, _)| unusual == name) {
+            continue;
+        }
+        let is_a_setting = Builtin::SETTINGS.contains(&name.as_str())
+            && tasks().any(|task| matches!(task.doer, TaskKind::Shell(Code::Builtin(_))));
+        let vars = sources.iter().flat_map(|source| vars_before(source, name));
+        let vars: BTreeSet<_> = vars.chain(is_a_setting.then(|| name.clone())).collect();
+        let differs = |host: &HostName| {
+            let mut own = vars.iter().filter_map(|var| config.hosts.get(host)?.vars.get(var));
+            own.any(|var| as_typed(var) != as_typed(value))
+        };
+        let hosts = text::list(config.hosts_in(&manifest.hosts).into_iter().filter(differs), 5);
+        if !hosts.is_empty() {
+            return Err(Refusal::BadInput(format!(
+                "That value of `{name}` is its default, which gives way to the var `{}` of {hosts}. \
+                 Type another value, or leave it out to use the var.",
+                text::list(&vars, 3)
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// A run that has done nothing yet. Its first event is a `Wake`.
+pub fn begin(
+    manifest: &Loop,
+    name: RunName,
+    RunRequest { trigger, params, typed_by, body, focus }: RunRequest,
+    active: &[(RunName, RunState)],
+    context: Context<'_>,
+) -> Result<Run, Refusal> {
+    if let Some(by) = trigger.person() {
+        policy::authorize_for_loop(Verb::Run, &by.name, Some(manifest), context.config)?;
+    }
+    let typed = &params;
+    let params = manifest.read_params(typed).map_err(Refusal::BadInput)?;
+    refuse_if_ignored(manifest, typed, &params, context.config)?;
+    policy::may_overlap(manifest, active)?;
+    Ok(Run {
+        typed_by,
+        body,
+        focus,
+        ..Run::new(name, trigger, params, context.config.hosts_in(&manifest.hosts), context.now)
+    })
+}

@@ -1,0 +1,56 @@
+//! After a restore from a backup. The run may have gone on since the copy was made, and nothing here can know how far.
+
+use loopbot_model::{Ending, Gate, GateState, Progress, Reason, Step, StepKind, Timestamp};
+
+use crate::run::machine::RunMachine;
+
+impl RunMachine<'_> {
+    /// A run that only waited for people asks them again. Any other ends, rather than do something twice.
+    pub fn restored(&mut self, backup_at: Timestamp) {
+        let manifest = self.manifest;
+        let is_held = |gate: &Gate| gate.blocked_by.is_some() && gate.application.is_none();
+        let waiting: Vec<_> = self.run.gates.iter().filter(|gate| gate.is_open() || is_held(gate)).cloned().collect();
+        let is_under_way = |step: &Step| match (self.run.steps.get(&step.id), &step.action) {
+            (Some(Progress::Working(_)), StepKind::Task(task)) => !task.idempotent,
+            (Some(Progress::Restoring(_)), _) => true,
+            (None | Some(Progress::Applying), StepKind::Apply(apply)) => {
+                let is_approved = |gate: &Gate| matches!(gate.state, GateState::Approved { .. });
+                self.run
+                    .gate_of(&apply.gate)
+                    .is_some_and(|gate| is_approved(gate) && !is_held(gate) && gate.result().is_none())
+            }
+            _ => false,
+        };
+        let goes_on = !waiting.is_empty() && !self.run.due && !manifest.all_steps().into_iter().any(is_under_way);
+
+        self.run.clock.running_since = None;
+        for gate in &waiting {
+            self.leave_host(&gate.id);
+            self.change_gate(&gate.id, |gate| (gate.state, gate.blocked_by) = (GateState::InDoubt { backup_at }, None));
+        }
+        if !goes_on {
+            let when = backup_at.with_timezone(&self.context.config.timezone).format("%Y-%m-%d %H:%M %Z");
+            let detail = format!(
+                "The store was restored from a backup of {when}, when this run was at work. It may have gone on after that, and run more than is shown here."
+            );
+            self.run
+                .interrupt
+                .get_or_insert_with(|| "the store was restored, and more may have run since the backup".into());
+            self.close(Ending::new(Reason::OutcomeUnknown, detail));
+        }
+        // What Temporal says of a job could be about one that was started since, under the same number.
+        self.run.dispatched.clear();
+        self.recover();
+        for gate in &waiting {
+            let settings = manifest.step(&gate.step).and_then(Step::as_gate);
+            let Some(settings) = settings.filter(|_| self.run.ending.is_none()) else { continue };
+            for step in manifest.siblings(&gate.step) {
+                if matches!(&step.action, StepKind::Apply(apply) if apply.gate == gate.step) {
+                    self.run.steps.remove(&step.id);
+                }
+            }
+            self.run.results.remove(&gate.step);
+            self.open(&gate.step, settings, gate.subject.clone(), gate.evidence.clone(), Some(gate.id.clone()));
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! Who and what the config names: people, hosts and channels. Rights are always checked against today's.
+
+mod groups;
+mod retention;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+pub use self::groups::*;
+pub use self::retention::*;
+use crate::{
+    Agent, AgentName, Cap, Chain, ChannelName, GateStep, HostName, Loop, PersonName, QueueName, RunId, Sandbox,
+    Schedule, Sha256, Telemetry, Timestamp, words,
+};
+
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct Config {
+    pub timezone: Tz,
+    /// Absolute.
+    pub data_dir: PathBuf,
+    pub people: BTreeMap<PersonName, Person>,
+    pub groups: Groups,
+    pub hosts: BTreeMap<HostName, Host>,
+    pub channels: BTreeMap<ChannelName, Channel>,
+    pub defaults: Defaults,
+    /// Those that are switched on.
+    pub platforms: BTreeSet<Platform>,
+    /// Slack calls the bot, so a press that never arrives leaves no trace.
+    pub slack_over_http: bool,
+    pub digest: DigestSettings,
+    pub dead_man: Option<DeadMan>,
+    /// For each queue, the hosts and groups that its workers reach.
+    pub queues: BTreeMap<QueueName, Vec<String>>,
+    pub has_temporal: bool,
+    /// This one's name, if there may be replicas on others.
+    pub machine: Option<String>,
+    pub retention: Retention,
+    /// How many steps may run at once, if the config says.
+    pub max_steps: Option<usize>,
+    pub agents: BTreeMap<AgentName, Agent>,
+    /// For all loops together, if the config says.
+    pub daily: Option<Cap>,
+    pub sandbox: Sandbox,
+    pub telemetry: Telemetry,
+    /// How many proofs a promotion takes, if the config says.
+    pub evidence: Option<usize>,
+    /// The file has changed since, and cannot be read. That edit may have taken anyone's rights away.
+    pub is_stale: bool,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct DigestSettings {
+    pub when: DigestTime,
+    pub channel: Option<ChannelName>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub enum DigestTime {
+    /// Each morning, once there is a loop that runs unasked.
+    #[default]
+    Usual,
+    At(Schedule),
+    Off,
+}
+
+/// An address that raises the alarm when the bot stops calling it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DeadMan {
+    pub url: Url,
+    pub every: Duration,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Person {
+    /// One person is one vote, however many of these they have.
+    pub accounts: Vec<Account>,
+    pub roles: Vec<String>,
+}
+
+/// Someone as one chat, or the operating system, knows them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    pub via: Via,
+    pub id: String,
+}
+
+words! {
+    Via {
+        Slack = "slack",
+        Telegram = "telegram",
+        Cli = "cli",
+        /// Beforehand, by promoting the loop.
+        Autonomy = "autonomy",
+    }
+}
+
+words! {
+    Platform {
+        Slack = "slack",
+        Telegram = "telegram",
+    }
+}
+
+impl Via {
+    /// "approved by ana *in Slack*".
+    pub fn place(self) -> &'static str {
+        match self {
+            Self::Slack => "in Slack",
+            Self::Telegram => "in Telegram",
+            Self::Cli => "at a terminal",
+            Self::Autonomy => "by a promotion",
+        }
+    }
+}
+
+impl Platform {
+    pub fn via(self) -> Via {
+        match self {
+            Self::Slack => Via::Slack,
+            Self::Telegram => Via::Telegram,
+        }
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Slack => "Slack",
+            Self::Telegram => "Telegram",
+        }
+    }
+}
+
+/// A known person, and where they spoke from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Actor {
+    pub name: PersonName,
+    pub via: Via,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Host {
+    pub reach: Reach,
+    pub groups: Vec<String>,
+    pub vars: BTreeMap<String, serde_json::Value>,
+}
+
+/// How the config says to reach a host.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reach {
+    Local,
+    /// Any OpenSSH destination.
+    Ssh(String),
+}
+
+pub type Channel = BTreeMap<Platform, Address>;
+
+/// A place on one platform.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Address {
+    pub chat: String,
+    /// A Telegram forum's topic.
+    pub topic: Option<i32>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Defaults {
+    pub channel: Option<ChannelName>,
+    pub escalate_to: Option<Chain>,
+    pub approvers: Vec<String>,
+}
+
+impl Config {
+    pub fn most_steps(&self) -> usize {
+        self.max_steps.unwrap_or(64)
+    }
+
+    /// What steps know as `LOOP_RUN_DIR`.
+    pub fn run_dir(&self, run: RunId) -> PathBuf {
+        self.data_dir.join(format!("runs/{run}/work"))
+    }
+
+    pub fn daily_cap(&self) -> Cap {
+        self.daily.unwrap_or(Cap::DAILY_FOR_THE_BOT)
+    }
+
+    pub fn proofs_needed(&self) -> usize {
+        self.evidence.unwrap_or(5)
+    }
+
+    /// Of a loop's files, and of all that the config says of its hosts.
+    pub fn version_of(&self, manifest: &Loop) -> Sha256 {
+        let names = self.hosts_in(&manifest.hosts);
+        let hosts = self.hosts.iter().filter(|(name, _)| names.contains(*name));
+        let hosts = hosts.map(|(name, host)| serde_json::json!([name, host.reach, host.vars]).to_string());
+        let queues = names.iter().filter_map(|name| Some(format!("{name} {}", self.queues_of_host(name).next()?)));
+        Sha256::of_parts([manifest.sha256.to_string()].into_iter().chain(hosts).chain(queues))
+    }
+
+    /// When the day that daily caps count began.
+    pub fn start_of_day(&self, now: Timestamp) -> Timestamp {
+        let day = now.with_timezone(&self.timezone).date_naive();
+        // Where clocks change at midnight, a day may begin at one.
+        let first = (0..3).find_map(|hour| day.and_hms_opt(hour, 0, 0)?.and_local_timezone(self.timezone).earliest());
+        first.map_or(now, |first| first.to_utc())
+    }
+
+    pub fn identify(&self, account: &Account) -> Option<Actor> {
+        let (name, _) = self.people.iter().find(|(_, person)| person.accounts.contains(account))?;
+        Some(Actor { name: name.clone(), via: account.via })
+    }
+
+    /// Everyone whom a list of people, roles and user groups names.
+    pub fn people_in(&self, names: &[String]) -> BTreeSet<PersonName> {
+        let groups = self.groups_in(names);
+        let people = self
+            .people
+            .iter()
+            .filter(|(name, person)| is_named(name.as_str(), &person.roles, names) || self.is_in_any(&groups, person));
+        people.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Every host that a list of hosts and groups names.
+    pub fn hosts_in(&self, names: &[String]) -> BTreeSet<HostName> {
+        let hosts = self.hosts.iter().filter(|(name, host)| is_named(name.as_str(), &host.groups, names));
+        hosts.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The people and roles that may decide a gate: its own, else its loop's, else the config's.
+    pub fn approvers<'a>(&'a self, manifest: &'a Loop, gate: &'a GateStep) -> &'a [String] {
+        gate.approvers.as_ref().or(manifest.approvers.as_ref()).unwrap_or(&self.defaults.approvers)
+    }
+
+    /// Everyone who may decide for a loop as a whole, or at any of its gates.
+    pub fn loop_approvers(&self, manifest: &Loop) -> BTreeSet<PersonName> {
+        self.people_in(&self.loop_approver_names(manifest))
+    }
+
+    pub fn channel_of<'a>(&'a self, manifest: &'a Loop) -> Option<&'a ChannelName> {
+        manifest.channel.as_ref().or(self.defaults.channel.as_ref())
+    }
+
+    pub fn admins(&self) -> BTreeSet<PersonName> {
+        let admins = self.people.iter().filter(|(_, person)| person.roles.iter().any(|role| role == "admin"));
+        admins.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Where to reach a person directly.
+    pub fn direct_channel(&self, name: &PersonName) -> Channel {
+        let accounts = self.people.get(name).into_iter().flat_map(|person| &person.accounts);
+        let address = |account: &Account| {
+            let platform = self.platforms.iter().find(|platform| platform.via() == account.via)?;
+            Some((*platform, Address { chat: account.id.clone(), topic: None }))
+        };
+        accounts.filter_map(address).collect()
+    }
+
+    pub fn timezone_of(&self, manifest: &Loop) -> Tz {
+        manifest.timezone.unwrap_or(self.timezone)
+    }
+}
+
+pub(crate) fn is_named(own: &str, groups: &[String], names: &[String]) -> bool {
+    names.iter().any(|name| name == own || groups.contains(name))
+}

@@ -1,0 +1,238 @@
+//! What an inspection found.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Basis, Dropped, FindingTag, HostName, Reason, Renewal, RunId, Sha256, Timestamp, redacted_line, short_id, text,
+    words,
+};
+
+/// What a step with `output: findings` prints.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Findings {
+    pub findings: Vec<Finding>,
+    /// The set is not complete, so what is missing from it is not resolved.
+    #[serde(default)]
+    pub partial: bool,
+    /// The keys that were not looked for, on purpose. A `*` at the end of one stands for the rest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<String>,
+    /// The keys that are known to be over, even if the set is partial or another webhook body found them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resolved: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    #[schemars(length(min = 1))]
+    pub key: String,
+    pub severity: Severity,
+    #[schemars(length(min = 1))]
+    pub title: String,
+    #[serde(default)]
+    pub detail: Option<String>,
+    /// Filled in for a step that ran on a host.
+    #[serde(default)]
+    pub host: Option<HostName>,
+    /// Orders findings of one severity, lowest first.
+    #[serde(default)]
+    pub rank: i32,
+    /// It says that a check could not run, rather than what is wrong.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unchecked: bool,
+    /// What a finding for a whole group covers, such as hosts. A new member is news.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub members: BTreeSet<String>,
+    /// When the trouble began, in RFC 3339. A later time is news.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", regex(pattern = r"^\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d"))]
+    pub since: Option<Timestamp>,
+    /// Of an alert.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(skip)]
+    pub labels: BTreeMap<String, String>,
+}
+
+words! {
+    #[derive(JsonSchema)]
+    Severity {
+        Low = "low",
+        Medium = "medium",
+        High = "high",
+    }
+}
+
+impl Findings {
+    /// From one host, or one step on the bot's machine.
+    pub const MOST: usize = 10_000;
+    /// From all hosts together.
+    pub const MOST_IN_ALL: usize = 50_000;
+}
+
+impl Severity {
+    /// As monitoring tools spell it, in any case.
+    pub fn from_any(word: &str) -> Option<Self> {
+        Some(match word.trim().to_lowercase().as_str() {
+            "high" | "critical" | "crit" | "page" | "error" | "fatal" | "emergency" => Self::High,
+            "medium" | "warning" | "warn" => Self::Medium,
+            "low" | "info" => Self::Low,
+            _ => return None,
+        })
+    }
+
+    pub fn loud(self) -> String {
+        self.as_str().to_uppercase()
+    }
+}
+
+/// Identifies a finding within its loop. Its text never does.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FindingId {
+    pub source: String,
+    pub host: Option<HostName>,
+    pub key: String,
+}
+
+/// A finding that an inspection has opened. All runs of a loop share these, and remember one for a while after it goes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpenFinding {
+    pub source: String,
+    pub finding: Finding,
+    /// Where its inspection printed it.
+    pub position: u32,
+    pub first_seen: Timestamp,
+    pub last_seen: Timestamp,
+    /// In how many runs, since it last opened.
+    pub seen: u32,
+    pub last_run: RunId,
+    /// The run that is planning for it, or asking about it.
+    pub claimed_by: Option<RunId>,
+    pub life: FindingHistory,
+    #[serde(default)]
+    pub basis: Basis,
+}
+
+/// What outlasts a finding's going and coming back.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FindingHistory {
+    /// The worst that people have heard of it. `None` if, as far as they know, it is not open.
+    pub told: Option<Severity>,
+    pub told_flapping: bool,
+    /// It has not been mentioned since a snooze covered it.
+    pub was_snoozed: bool,
+    /// New trouble under its key, of which people have yet to hear.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<Renewal>,
+    /// How often people have heard that it was renewed or got worse, and the members that it gained the last time.
+    #[serde(default)]
+    pub episode: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gained: Vec<String>,
+    /// It has been both a fault and a check that could not run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_changed_kind: bool,
+    /// When it was resolved or dropped.
+    pub resolved_at: Option<Timestamp>,
+    /// Set if it was closed without being resolved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped: Option<Dropped>,
+    /// A plan resolved it, the last time.
+    pub was_fixed: bool,
+    /// When a plan for it last ran, whether or not that passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_fix_at: Option<Timestamp>,
+    /// Runs in a row that have not found it.
+    pub absences: u32,
+    /// When it came back, lately.
+    pub returns: Vec<Timestamp>,
+    /// Returns in a row that came soon after it had cleared by itself.
+    pub flaps: u32,
+    /// The most runs that have seen it between two of those.
+    pub longest_stay: u32,
+    /// Cards for it that have expired, in a row.
+    pub unanswered: u32,
+    pub aside: Option<Deferral>,
+}
+
+/// Why triggered runs leave a finding alone, unless it gets worse.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deferral {
+    pub reason: Reason,
+    pub severity: Severity,
+    pub until: Option<Timestamp>,
+}
+
+impl FindingHistory {
+    /// How long a resolved finding, and each of its returns, is remembered.
+    pub const MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
+
+    pub fn is_flapping(&self) -> bool {
+        self.flaps >= 2
+    }
+}
+
+impl FindingId {
+    /// To type, and for buttons.
+    pub fn tag(&self) -> FindingTag {
+        short_id(&Sha256::of_parts([self.source.as_str(), self.host.as_ref().map_or("", HostName::as_str), &self.key]))
+            .into()
+    }
+}
+
+impl Finding {
+    /// The key of the bot's own finding for a host that does not answer.
+    pub const UNREACHABLE: &str = "unreachable";
+    /// The key of the bot's own finding for an inspection that failed, but was allowed to.
+    pub const UNCHECKED: &str = "unchecked";
+
+    pub fn new(key: impl Into<String>, severity: Severity, title: impl Into<String>) -> Self {
+        Self {
+            key: key.into(),
+            severity,
+            title: title.into(),
+            detail: None,
+            host: None,
+            rank: 0,
+            unchecked: false,
+            members: BTreeSet::new(),
+            since: None,
+            labels: BTreeMap::new(),
+        }
+    }
+
+    /// `HIGH · web1 · /var/log is 93% full`
+    pub fn headline(&self) -> String {
+        let host = self.host.as_ref().map(|host| format!("{} · ", text::one_line(host.as_str(), 60)));
+        format!("{} · {}{}", self.severity.loud(), host.unwrap_or_default(), redacted_line(&self.title, 330))
+    }
+
+    /// Whether it says "could not check", of one thing or of a whole machine.
+    pub fn is_unchecked(&self) -> bool {
+        self.unchecked || self.is_failed_check()
+    }
+
+    /// Whether it says that nothing at all is known of its machine.
+    pub fn is_failed_check(&self) -> bool {
+        self.key == Self::UNREACHABLE || self.key == Self::UNCHECKED
+    }
+}
+
+impl OpenFinding {
+    pub fn id(&self) -> FindingId {
+        FindingId { source: self.source.clone(), host: self.finding.host.clone(), key: self.finding.key.clone() }
+    }
+
+    pub fn is(&self, id: &FindingId) -> bool {
+        self.finding.key == id.key && self.finding.host == id.host && self.source == id.source
+    }
+
+    /// Sorts the worst first.
+    pub fn order(&self) -> impl Ord + use<'_> {
+        (Reverse(self.finding.severity), self.finding.rank, self.position, &self.finding.host, &self.finding.key)
+    }
+}

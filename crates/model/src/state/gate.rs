@@ -1,0 +1,338 @@
+//! One version of a gate: what was shown, who answered, and what came of it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Actor, Artifact, Attribution, Blocker, Destination, Diff, Draft, Exit, Finding, FindingId, Form, GateId, JobId,
+    Params, PersonName, Plan, QueueName, Reviewed, Risk, Role, Sha256, StepId, Timestamp, Veto, Via, words,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Gate {
+    pub id: GateId,
+    pub step: StepId,
+    /// Zero outside a repeat.
+    pub round: u32,
+    pub subject: Subject,
+    /// Of the subject. An approval names this and nothing else.
+    pub sha256: Sha256,
+    pub evidence: Option<Evidence>,
+    /// Who made its plan, if an agent step did.
+    pub credit: Option<Attribution>,
+    /// Set at autonomy `apply`, on a plan that may run unasked.
+    pub veto: Option<Veto>,
+    /// The version that this one follows, after a push-back or an approval that grew too old.
+    pub replaces: Option<GateId>,
+    pub opened_at: Timestamp,
+    pub expires_at: Timestamp,
+    pub reminders: u32,
+    /// A suggestion that an earlier run has made, and that is not posted again.
+    pub is_old_news: bool,
+    pub decisions: Vec<Decision>,
+    /// Who has pressed Approve on a high-risk plan, and has yet to confirm.
+    pub confirming: Vec<PersonName>,
+    /// Its form, as far as each person has answered it.
+    pub drafts: Vec<Draft>,
+    pub state: GateState,
+    /// Set while what it approved is held up.
+    pub blocked_by: Option<Blocker>,
+    /// Present once the approval has been used, which happens once.
+    pub application: Option<Application>,
+    /// What the next inspection said of the finding.
+    pub after: Option<After>,
+}
+
+/// What people are asked about. It is frozen when the gate opens.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Subject {
+    pub prompt: Option<String>,
+    pub offer: Option<Offer>,
+    /// The change that the offer delivers.
+    pub diff: Option<Diff>,
+    pub artifacts: Vec<Artifact>,
+    pub form: Form,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    pub plan: Plan,
+    pub destination: Destination,
+    /// The same address can be another machine in another queue's network.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueName>,
+    /// Among replicas, which one's a `local` host is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
+}
+
+impl Subject {
+    /// Over labelled fields rather than JSON, so that it stays the same when a later release adds a field.
+    pub fn sha256(&self) -> Sha256 {
+        let mut fields: Vec<(&str, &str)> = self.prompt.iter().map(|prompt| ("prompt", prompt.as_str())).collect();
+        if let Some(Offer { plan, destination, queue, machine }) = &self.offer {
+            fields.extend([("title", plan.title.as_str()), ("host", plan.host.as_str()), ("risk", plan.risk.as_str())]);
+            let optional = [
+                ("why", &plan.why),
+                ("finding", &plan.finding),
+                ("rule", &plan.rule),
+                ("precheck_in_words", &plan.precheck_in_words),
+                ("verify_in_words", &plan.verify_in_words),
+            ];
+            fields.extend(optional.into_iter().filter_map(|(label, text)| Some((label, text.as_deref()?))));
+            fields.extend(plan.sequence().map(|(role, text)| (role.as_str(), text)));
+            fields.extend(plan.rollback.iter().map(|text| ("rollback", text.as_str())));
+            fields.extend(plan.loses.iter().map(|_| ("loses", "")));
+            fields.extend(plan.losses().iter().map(|text| ("loss", text.as_str())));
+            if let Destination::Ssh { target, resolved } = destination {
+                fields.extend([("ssh", target.as_str()), ("resolved", resolved.as_str())]);
+            }
+            fields.extend(queue.iter().map(|queue| ("queue", queue.as_str())));
+            fields.extend(machine.iter().map(|machine| ("machine", machine.as_str())));
+        }
+        fields.extend(self.diff.iter().map(|diff| ("diff", diff.patch.as_str())));
+        for Artifact { name, text } in &self.artifacts {
+            fields.push(("artifact", name));
+            fields.extend(text.iter().map(|text| ("text", text.as_str())));
+        }
+        fields.extend(self.form.0.iter().map(|field| ("field", field.name.as_str())));
+        Sha256::of_parts(fields.into_iter().flat_map(|(label, text)| [label, text]))
+    }
+}
+
+/// The finding that a plan is for, as it was when the gate opened.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub id: FindingId,
+    pub finding: Finding,
+    pub checked_at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum After {
+    Resolved,
+    StillOpen(Finding),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GateState {
+    Open,
+    /// Shown at autonomy `suggest`, with nothing to press.
+    Suggested,
+    Approved {
+        at: Timestamp,
+    },
+    Rejected,
+    PushedBack,
+    Expired,
+    /// Approved, but not started within `start_within`, so it was asked again.
+    Lapsed,
+    /// It waited in a backup that has been restored, so it may have been decided and used since.
+    InDoubt {
+        backup_at: Timestamp,
+    },
+    /// Taken back before it was decided, or before its approval was used.
+    Withdrawn {
+        why: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    pub verdict: Verdict,
+    pub by: Actor,
+    pub note: Option<String>,
+    /// For an approval, each field of the gate's form.
+    pub answers: Params,
+    pub at: Timestamp,
+}
+
+words! {
+    Verdict {
+        Approve = "approve",
+        Reject = "reject",
+        PushBack = "push_back",
+    }
+}
+
+/// How far an approver has got with the second step that a high-risk plan takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Confirmation {
+    None,
+    /// The second button, which counts only after the same person has pressed the first.
+    SecondPress,
+    /// A dialog, or the word `confirm`.
+    Given,
+}
+
+/// The start of a gate's SHA-256. A button carries it, and so fits only what its own card showed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PlanDigest(String);
+
+impl From<&str> for PlanDigest {
+    fn from(hex: &str) -> Self {
+        Self(hex.to_owned())
+    }
+}
+
+impl fmt::Display for PlanDigest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The running of an approved plan.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Application {
+    /// In the order of [`Plan::sequence`]. Each is stored before it starts.
+    pub commands: Vec<Execution>,
+    pub result: Option<Applied>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Execution {
+    pub job: JobId,
+    pub role: Role,
+    pub text: String,
+    pub started_at: Timestamp,
+    pub ended: Option<Ended>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ended {
+    pub at: Timestamp,
+    pub exit: Exit,
+    pub tail: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Applied {
+    /// Every command passed, and so did `verify`.
+    Verified,
+    /// Every command passed; the plan has no `verify`.
+    Unverified,
+    /// None of its commands ran, because things are no longer as they were shown.
+    Stale(String),
+    Failed(String),
+    /// Ended between two commands.
+    Stopped(String),
+    Unknown(String),
+}
+
+impl Gate {
+    pub fn seal(&self) -> PlanDigest {
+        PlanDigest(self.sha256.to_string().chars().take(16).collect())
+    }
+
+    pub fn plan(&self) -> Option<&Plan> {
+        self.subject.offer.as_ref().map(|offer| &offer.plan)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state == GateState::Open
+    }
+
+    pub fn is_high_risk(&self) -> bool {
+        self.plan().is_some_and(|plan| plan.risk == Risk::High)
+    }
+
+    pub fn approvals(&self) -> impl Iterator<Item = &Decision> {
+        self.decisions.iter().filter(|decision| decision.verdict == Verdict::Approve)
+    }
+
+    /// What it was approved with, if it has a form.
+    pub fn answers(&self) -> Option<&Params> {
+        self.approvals().last().map(|approval| &approval.answers).filter(|answers| !answers.is_empty())
+    }
+
+    pub fn draft_of(&self, by: &Actor) -> Params {
+        self.drafts.iter().find(|draft| draft.by == *by).map(|draft| draft.answers.clone()).unwrap_or_default()
+    }
+
+    /// Whether it was approved by its loop's promotion, with nobody pressing anything.
+    pub fn is_unasked(&self) -> bool {
+        self.approvals().any(|approval| approval.by.via == Via::Autonomy)
+    }
+
+    /// Whether its card is posted, where it has not been yet. What runs unasked is told even after the fact.
+    pub fn is_news(&self) -> bool {
+        self.is_unasked() || (matches!(self.state, GateState::Open | GateState::Suggested) && !self.is_old_news)
+    }
+
+    /// Who really made its plan, if that is known.
+    pub fn planned_by(&self) -> Option<String> {
+        let rule = self.plan()?.rule.as_ref().map(|rule| format!("rule {rule}"));
+        match (rule, &self.credit) {
+            (Some(rule), Some(Attribution { review: Some(Reviewed::Passed { by }), .. })) => {
+                Some(format!("{rule}, reviewed by {by}"))
+            }
+            (rule, credit) => rule.or(credit.as_ref().map(Attribution::to_string)),
+        }
+    }
+
+    pub fn result(&self) -> Option<&Applied> {
+        self.application.as_ref()?.result.as_ref()
+    }
+
+    pub fn executions(&self) -> &[Execution] {
+        self.application.as_ref().map_or(&[], |application| &application.commands)
+    }
+
+    /// The plan's own commands that did run, or may have.
+    pub fn commands_run(&self) -> impl Iterator<Item = &Execution> {
+        let ran = |each: &&Execution| each.ended.as_ref().is_none_or(|ended| ended.exit.may_have_run());
+        self.executions().iter().filter(|each| each.role == Role::Command).filter(ran)
+    }
+
+    /// The plan's title, or else the prompt.
+    pub fn title(&self) -> &str {
+        self.plan().map(|plan| plan.title.as_str()).or(self.subject.prompt.as_deref()).unwrap_or_default()
+    }
+}
+
+impl Applied {
+    pub fn passed(&self) -> bool {
+        matches!(self, Self::Verified | Self::Unverified)
+    }
+}
+
+impl fmt::Display for Applied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Verified => write!(f, "Done, and its check passed."),
+            Self::Unverified => write!(f, "Done. The plan has no check."),
+            Self::Stale(why) => write!(f, "Stale, so nothing was changed: {why}."),
+            Self::Failed(why) => write!(f, "Failed: {why}."),
+            Self::Stopped(why) => write!(f, "Cut short: {why}."),
+            Self::Unknown(why) => write!(f, "Outcome unknown: {why}."),
+        }
+    }
+}
+
+/// "Approved by ana in Slack".
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = match self.verdict {
+            _ if self.by.via == Via::Autonomy => return write!(f, "Approved under {}'s promotion", self.by.name),
+            Verdict::Approve => "Approved",
+            Verdict::Reject => "Rejected",
+            Verdict::PushBack => "Pushed back",
+        };
+        write!(f, "{verb} by {} {}", self.by.name, self.by.via.place())
+    }
+}
+
+/// What is left for one of its approvers to do at an open gate. Each of them may still reject it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum VotingRight {
+    Decides,
+    HasApproved,
+    /// They started the run, and the gate bars that person's approval.
+    OwnRun,
+}

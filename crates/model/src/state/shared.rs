@@ -1,0 +1,86 @@
+//! What a run shares with others. It is read and written in the same transaction as the run.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Cost, Escalation, FindingId, GateId, HostName, LoopState, OpenFinding, RunName, RunState, Severity, Timestamp,
+    words,
+};
+
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct SharedState {
+    /// Of the run's own loop.
+    pub findings: Vec<OpenFinding>,
+    /// Those of its findings that have gone lately.
+    pub resolved: Vec<OpenFinding>,
+    pub state: LoopState,
+    /// Those of the loop that are not over, or have only just ended.
+    pub escalations: Vec<Escalation>,
+    /// Of every loop, oldest first.
+    pub hosts: Vec<HostClaim>,
+    /// Read only for an agent's report: what every other job of every loop has used today.
+    pub costs: Vec<Cost>,
+    /// The loop's runs that have not ended, apart from rollbacks. They are read only when a run is to be extended.
+    pub active: Vec<(RunName, RunState)>,
+}
+
+impl SharedState {
+    /// Whether a host has trouble that began at this time or later, and that a plan may thus have caused.
+    pub fn has_trouble_since(&self, host: &HostName, at: Timestamp) -> bool {
+        let mut here = self.findings.iter().filter(|open| open.finding.host.as_ref() == Some(host));
+        here.any(|open| open.first_seen >= at && open.finding.severity > Severity::Low)
+    }
+}
+
+/// One plan's interest in one host.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostClaim {
+    pub gate: GateId,
+    pub run: RunName,
+    pub host: HostName,
+    /// The resolved destination, so that two names for one machine share a lock.
+    pub address: Option<String>,
+    pub kind: ClaimKind,
+    /// Of a rollback: the finding that the failed plan was for, and when that plan ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finding: Option<FindingId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_at: Option<Timestamp>,
+    /// The number of the loop's newest inspection when the claim was made.
+    #[serde(default)]
+    pub after_inspection: u64,
+}
+
+words! {
+    ClaimKind {
+        /// The plan is running.
+        Lock = "lock",
+        /// The plan may still be running. Only a person lifts this.
+        Unknown = "unknown",
+        /// The plan is approved, and waits for the lock.
+        Queued = "queued",
+        /// The plan is a rollback on offer, which any other plan there makes unsafe.
+        Rollback = "rollback",
+    }
+}
+
+impl HostClaim {
+    pub fn same_host(&self, other: &Self) -> bool {
+        self.host == other.host || (self.address.is_some() && self.address == other.address)
+    }
+
+    pub fn is_lock(&self) -> bool {
+        matches!(self.kind, ClaimKind::Lock | ClaimKind::Unknown)
+    }
+}
+
+/// Why something that is approved has not started.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Blocker {
+    /// This run's plan is running on the host.
+    Plan(RunName),
+    /// This run's plan has an unknown outcome there.
+    Unknown(RunName),
+    Pause,
+}

@@ -1,0 +1,100 @@
+//! What people ask of a loop as a whole: pause, resume, retire, promote and demote.
+
+use loopbot_chat::cards;
+use loopbot_chat::cards::replies;
+use loopbot_engine::{LoopEvent, LoopReceipt};
+use loopbot_model::{LoopName, text};
+
+use crate::commands::{Accepted, Handler};
+use crate::transaction::Transaction;
+use crate::{Error, Result};
+
+pub(super) const ALL_LOOPS: &str = "all";
+
+impl Handler<'_, '_> {
+    /// Refuses a name that is neither in the manifests folder nor in the store.
+    pub(super) async fn require_loop(&mut self, name: &LoopName) -> Result<()> {
+        let Transaction { tx, now, .. } = self.transaction;
+        if self.known.is_served && tx.last_good(name).await?.is_some() {
+            return Ok(());
+        }
+        // No service has read it, so the store does not know yet who its approvers are.
+        match self.known.files.loaded.get(name) {
+            Some(Ok(snapshot)) => Ok(tx.set_last_good(snapshot, *now).await?),
+            Some(Err(_)) => Ok(()),
+            None if self.known.files.listing.is_ok() && tx.loop_names().await?.contains(name) => Ok(()),
+            None => Err(self.known.files.missing(name).into()),
+        }
+    }
+
+    async fn steer(&mut self, name: &LoopName, event: LoopEvent) -> Result<LoopReceipt> {
+        self.require_loop(name).await?;
+        self.transaction.loop_event(Some(name), event).await
+    }
+
+    pub(super) async fn pause(&mut self, name: &LoopName, why: Option<String>) -> Result<Accepted> {
+        let by = self.by.clone();
+        let why = why.map(|why| text::one_line(&why, 300));
+        if name.as_str() != ALL_LOOPS {
+            let receipt = self.steer(name, LoopEvent::Pause { by, why }).await?;
+            return Ok(Accepted::new(replies::paused(name, receipt == LoopReceipt::Done), None));
+        }
+        let event = LoopEvent::PauseAll { by, why };
+        for name in self.transaction.tx.loop_names().await?.iter().map(Some).chain([None]) {
+            self.transaction.loop_event(name, event.clone()).await?;
+        }
+        Ok(Accepted::new(replies::paused_all(), None))
+    }
+
+    pub(super) async fn resume(&mut self, name: &LoopName) -> Result<Accepted> {
+        if name.as_str() == ALL_LOOPS {
+            return self.resume_all().await;
+        }
+        let receipt = self.steer(name, LoopEvent::Resume { by: self.by.clone() }).await?;
+        Ok(Accepted::new(replies::resumed(name, receipt == LoopReceipt::Done), self.transaction.first_woken()))
+    }
+
+    async fn resume_all(&mut self) -> Result<Accepted> {
+        let mut count = 0;
+        let mut left = Vec::new();
+        for name in self.transaction.tx.loop_names().await? {
+            match self.transaction.loop_event(Some(&name), LoopEvent::ResumeAll { by: self.by.clone() }).await {
+                Ok(receipt) => count += usize::from(receipt == LoopReceipt::Done),
+                Err(Error::Refused(why)) => left.push((name, why)),
+                Err(other) => return Err(other),
+            }
+        }
+        self.transaction.loop_event(None, LoopEvent::AllResumed { by: self.by.clone(), count }).await?;
+        let (answer, announcement) = replies::resumed_all(&self.by, count, &left);
+        if count > 0 {
+            self.transaction.post_announcement(None, announcement).await?;
+        }
+        Ok(Accepted::new(answer, self.transaction.first_woken()))
+    }
+
+    pub(super) async fn retire(&mut self, name: &LoopName) -> Result<Accepted> {
+        let waiting = self.transaction.tx.count_hooks_of(name).await?;
+        let receipt = self.steer(name, LoopEvent::Retire { by: self.by.clone() }).await?;
+        let dropped = waiting - self.transaction.tx.count_hooks_of(name).await?;
+        Ok(Accepted::new(replies::retired(name, receipt == LoopReceipt::Retired { can_resume: true }, dropped), None))
+    }
+
+    /// It promotes the loop as it is on disk now, which the last reload may not have seen.
+    pub(super) async fn promote(&mut self, name: &LoopName) -> Result<Accepted> {
+        let (snapshot, _) = self.version_of(name).await?;
+        self.take_version(&snapshot).await?;
+        let version = self.transaction.config.version_of(&snapshot.manifest);
+        let message = match self.transaction.loop_event(Some(name), LoopEvent::Promote { by: self.by.clone() }).await? {
+            LoopReceipt::Promoted { to, evidence } => {
+                cards::promoted(name, to, (&evidence, version), self.transaction.audience(10))
+            }
+            other => unreachable!("a promotion that is not refused has its own receipt, and not {other:?}"),
+        };
+        Ok(Accepted::new(message, None))
+    }
+
+    pub(super) async fn demote(&mut self, name: &LoopName) -> Result<Accepted> {
+        let receipt = self.steer(name, LoopEvent::Demote { by: self.by.clone() }).await?;
+        Ok(Accepted::new(replies::demoted(name, receipt == LoopReceipt::Done), None))
+    }
+}

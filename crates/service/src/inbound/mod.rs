@@ -1,0 +1,8 @@
+//! Everything that comes in from outside: chats, webhooks, edits of manifests, and changes of Slack's user groups.
+
+pub(crate) mod chat;
+pub(crate) mod http;
+pub(crate) mod rate;
+pub(crate) mod reload;
+pub(crate) mod user_groups;
+pub(crate) mod webhooks;

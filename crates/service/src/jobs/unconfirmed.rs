@@ -1,0 +1,62 @@
+//! A commit whose answer was lost may have happened. Then its jobs are on record, and nobody has started them.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use loopbot_model::{Event, JobId};
+
+use crate::Result;
+use crate::base::locked;
+use crate::jobs::executor::ProcessExecutor;
+use crate::transaction::Transaction;
+use crate::transaction::executor::AfterCommit;
+
+/// What was to follow each such commit. A serial is given out again only if the earlier commit did not happen.
+#[derive(Default)]
+pub(super) struct UnconfirmedCommits(Mutex<HashMap<Key, AfterCommit>>);
+
+/// A job, and whether the commit starts it (true) or cancels it (false).
+type Key = (JobId, bool);
+
+fn key_of(act: &AfterCommit) -> Option<Key> {
+    match act {
+        AfterCommit::Start(task, _) => Some((task.id(), true)),
+        AfterCommit::Cancel(job) => Some((*job, false)),
+        _ => None,
+    }
+}
+
+impl UnconfirmedCommits {
+    pub fn add(&self, work: &[AfterCommit]) {
+        locked(&self.0).extend(work.iter().filter_map(|act| Some((key_of(act)?, act.clone()))));
+    }
+
+    pub fn confirm(&self, work: &[AfterCommit]) {
+        work.iter().filter_map(key_of).for_each(|key| _ = locked(&self.0).remove(&key));
+    }
+}
+
+impl ProcessExecutor {
+    /// This transaction has the write lock, so that commit is over, one way or the other.
+    pub async fn settle_unconfirmed(&self, transaction: &mut Transaction<'_>) -> Result<()> {
+        let unconfirmed = locked(&self.unconfirmed.0).clone();
+        for (key @ (job, is_a_start), act) in unconfirmed {
+            let stored =
+                if transaction.tx.has_run(job.run).await? { Some(transaction.tx.run(job.run).await?) } else { None };
+            let is_open = stored.is_some_and(|stored| {
+                stored.owner == Some(self.epoch) && stored.run.open_jobs().any(|open| open == job)
+            });
+            if is_open && is_a_start && !locked(&self.jobs).contains_key(&job) {
+                tracing::warn!(%job, "a commit that the database did not confirm has happened; carrying on from it");
+                transaction.after_commit.insert(0, act);
+            } else {
+                locked(&self.unconfirmed.0).remove(&key);
+            }
+            if is_open {
+                // The engine says again what is to be ended, if anything is.
+                transaction.run_event(job.run, Event::Wake).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! The bot's calls to addresses outside any chat: a chain's webhooks, and the dead-man ping.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use loopbot_chat::cards;
+use loopbot_engine::{LoopEvent, policy};
+use loopbot_model::{Cause, Escalation, EscalationStatus, Target, time};
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use crate::Result;
+use crate::base::timing::{AFTER_A_STORE_ERROR, is_due, until_next};
+use crate::outbox::Outbox;
+
+const LONGEST_CALL: Duration = Duration::from_secs(10);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(400);
+
+/// No error holds the address, which is often a secret.
+async fn call(method: Method, url: &Url, body: Option<Value>) -> std::result::Result<(), String> {
+    let sent = async {
+        let request = loopbot_http::client_for(url).timeout(LONGEST_CALL).build()?.request(method, url.clone());
+        let mut reply = body.iter().fold(request, |request, body| request.json(body)).send().await?;
+        // The status stands even if the body breaks off.
+        Ok((reply.status(), reply.chunk().await.ok().flatten().unwrap_or_default()))
+    };
+    match sent.await.map_err(reqwest::Error::without_url) {
+        // healthchecks.io answers these with a 200, and has ignored the call.
+        Ok((_, said)) if said.starts_with(b"OK (not found)") => {
+            Err("it answers “not found”, so it has no such check".into())
+        }
+        Ok((_, said)) if said.starts_with(b"OK (rate limited)") => Err("it answers “rate limited”".into()),
+        Ok((status, _)) if status.is_success() => Ok(()),
+        Ok((status, _)) => Err(format!("it answers {status}")),
+        Err(error) => Err(loopbot_http::root_cause(&error)),
+    }
+}
+
+/// Calls a dead-man address once. An error says why the call did not count.
+pub async fn ping(url: &Url) -> std::result::Result<(), String> {
+    call(Method::GET, url, None).await
+}
+
+impl Outbox {
+    pub(crate) async fn keep_paging(self: Arc<Self>, stop: CancellationToken) {
+        while stop.run_until_cancelled(tokio::time::sleep(until_next(BETWEEN_LOOKS))).await.is_some() {
+            if self.base.may_have(|due, now| is_due(due.page, now)).await
+                && let Some(Err(error)) = stop.run_until_cancelled(self.page()).await
+            {
+                tracing::error!(%error, "cannot work through the escalations' webhooks; will try again");
+            }
+        }
+    }
+
+    /// Side by side, so that one that hangs does not delay another.
+    async fn page(&self) -> Result<()> {
+        let now = self.base.now();
+        let due = self.base.store.read().await?.due_pages(self.base.now()).await?;
+        let owed = due.iter().flat_map(|each| {
+            each.pending_pages()
+                .filter(|(_, page)| page.not_before <= now)
+                .map(move |(hop, page)| (each, hop, page.failures))
+        });
+        let calls: Vec<_> = owed.map(|(escalation, hop, failures)| self.page_one(escalation, hop, failures)).collect();
+        futures::future::join_all(calls).await.into_iter().collect()
+    }
+
+    async fn page_one(&self, escalation: &Escalation, hop: usize, failures: u32) -> Result<()> {
+        let config = self.base.config();
+        let status = escalation.status();
+        let message = cards::escalation(escalation, config.timezone);
+        let body = json!({
+            "id": escalation.id, "status": status, "loop": escalation.loop_name, "cause": escalation.trouble.cause.key(),
+            "run": escalation.trouble.run.as_ref().map(|run| run.id), "count": escalation.count, "raised_at": escalation.raised_at,
+            "summary": self.base.redact(&escalation.summary()), "text": message.to_string(),
+        });
+        let outcome = match policy::chain(escalation, &config).into_iter().nth(hop).map(|hop| hop.to) {
+            Some(Target::Webhook(url)) => call(Method::POST, &url, Some(body)).await,
+            _ => {
+                tracing::warn!(escalation = %escalation.id, hop, "the chain no longer has this webhook, so it is told no more");
+                Ok(())
+            }
+        };
+        // Until the store knows that the call was taken, it would have it made again at every look.
+        loop {
+            match self.record_page(escalation, (hop, failures), status, &outcome).await {
+                Err(error) if outcome.is_ok() => {
+                    tracing::error!(%error, "cannot record a webhook's call; will try again")
+                }
+                recorded => return recorded,
+            }
+            tokio::time::sleep(AFTER_A_STORE_ERROR).await;
+        }
+    }
+
+    async fn record_page(
+        &self,
+        escalation: &Escalation,
+        (hop, failures): (usize, u32),
+        status: EscalationStatus,
+        outcome: &std::result::Result<(), String>,
+    ) -> Result<()> {
+        let mut transaction = self.transactions.begin().await?;
+        let paged =
+            LoopEvent::Paged { escalation: escalation.id.clone(), hop, told: outcome.is_ok().then_some(status) };
+        transaction.loop_event(escalation.loop_name.as_ref(), paged).await?;
+        let problem = outcome.as_ref().err().map(|why| {
+            tracing::warn!(escalation = %escalation.id, why, "its webhook did not take the call; will try again");
+            format!("Hop {} of an `escalate_to` does not take its call: {why}.", hop + 1)
+        });
+        transaction.loop_event(None, call_result(Cause::PagerFails, failures + 1, problem)).await?;
+        transaction.commit().await
+    }
+
+    /// Silence is the alarm, so nothing is sent while anything is wrong.
+    pub(crate) async fn keep_pinging(self: Arc<Self>, stop: CancellationToken) {
+        // Whether the store may hold an escalation about the ping, as it can after a restart.
+        let mut last = None;
+        let mut failures = 0;
+        let mut may_be_escalated = true;
+        while stop.run_until_cancelled(tokio::time::sleep(until_next(BETWEEN_LOOKS))).await.is_some() {
+            let (now, Some(dead_man)) = (self.base.now(), self.base.config().dead_man.clone()) else {
+                self.base.health.task_failed("The dead-man ping fails", None);
+                // Taking the address out of the config ends its trouble too.
+                if may_be_escalated {
+                    may_be_escalated = !self.record_ping(0, None).await;
+                }
+                continue;
+            };
+            if last.is_some_and(|last| last <= now && time::between(last, now) < dead_man.every)
+                || !self.base.health.problems().is_empty()
+            {
+                continue;
+            }
+            last = Some(now);
+            let Some(error) = stop.run_until_cancelled(ping(&dead_man.url)).await.map(|outcome| outcome.err()) else {
+                break;
+            };
+            self.base.health.task_failed("The dead-man ping fails", error.clone());
+            failures = if error.is_some() { failures + 1 } else { 0 };
+            if failures > 0 || may_be_escalated {
+                may_be_escalated = !self.record_ping(failures, error).await || failures > 0;
+            }
+        }
+    }
+
+    /// A ping that does not count means that no alarm would come. Gives whether the store has taken this.
+    async fn record_ping(&self, failures: u32, error: Option<String>) -> bool {
+        let problem = error.map(|why| format!("The address under `[pulse]` does not take the ping: {why}."));
+        let recorded = self.transactions.deliver_to_loop(None, call_result(Cause::PingFails, failures, problem)).await;
+        recorded.inspect_err(|error| tracing::error!(%error, "cannot record the dead-man ping's result")).is_ok()
+    }
+}
+
+/// `times` counts the failures in a row, with this one.
+fn call_result(cause: Cause, times: u32, problem: Option<String>) -> LoopEvent {
+    match problem {
+        Some(problem) => LoopEvent::CallFailed { cause, times, problem },
+        None => LoopEvent::Checked { cause, problem: None },
+    }
+}

@@ -1,0 +1,219 @@
+//! One transaction: read the state, let the engine decide, write it all, commit, and only then act.
+//!
+//! While a [`Transaction`] lives, every press waits. So it reads no file and never sleeps: the config and STOP files are
+//! read before the lock is taken.
+
+mod effects;
+pub(crate) mod executor;
+mod exports;
+pub(crate) mod loops;
+pub(crate) mod messages;
+pub(crate) mod recipients;
+mod runs;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use loopbot_chat::cards::Audience;
+use loopbot_engine::{Context, LoopEvent};
+use loopbot_model::{Config, Event, LoopName, Receipt, RunId, Sha256, Timestamp};
+use loopbot_store::{Moved, Tx};
+use tokio::sync::MutexGuard;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::base::{Base, locked};
+use crate::catalog::{Catalog, StopFiles};
+use crate::cluster::Cluster;
+use crate::transaction::executor::{AfterCommit, Executor, remove_worktree};
+use crate::{Error, Result};
+
+/// Begins transactions, one at a time.
+pub struct Transactions {
+    base: Arc<Base>,
+    cluster: Arc<dyn Cluster>,
+    catalog: Arc<Catalog>,
+    /// It is held from the start of a transaction until its jobs are under way, so that they keep its order.
+    order: tokio::sync::Mutex<()>,
+    /// It is set while this process is the one that runs steps.
+    executor: Mutex<Option<Arc<dyn Executor>>>,
+}
+
+pub(crate) struct Transaction<'a> {
+    pub tx: Tx,
+    pub now: Timestamp,
+    pub config: Arc<Config>,
+    /// Whether the steps that wait for their turn may now have it.
+    pub fills_slots: bool,
+    pub after_commit: Vec<AfterCommit>,
+    base: &'a Base,
+    cluster: &'a dyn Cluster,
+    stop_files: StopFiles,
+    /// The token keeps a shutdown waiting until this transaction's jobs are under way.
+    executor: Option<(Arc<dyn Executor>, TaskTrackerToken)>,
+    may_start: bool,
+    /// Events for other runs, which belong to the same transaction.
+    signals: VecDeque<(RunId, Event)>,
+    /// The loops that may now be free to take a webhook's next event.
+    freed: Vec<LoopName>,
+    /// A run has work that this transaction could not start, so its timer is due at once.
+    has_put_work_off: bool,
+    _order: MutexGuard<'a, ()>,
+}
+
+impl Transactions {
+    pub(crate) fn new(base: Arc<Base>, cluster: Arc<dyn Cluster>, catalog: Arc<Catalog>) -> Self {
+        Self { base, cluster, catalog, order: tokio::sync::Mutex::default(), executor: Mutex::default() }
+    }
+
+    pub fn set_executor(&self, executor: Option<Arc<dyn Executor>>) {
+        *locked(&self.executor) = executor;
+    }
+
+    /// No transaction begins until the guard is dropped.
+    pub(crate) async fn hold(&self) -> MutexGuard<'_, ()> {
+        self.order.lock().await
+    }
+
+    /// It starts no approved command, because it has looked for no STOP file. A timer starts any just afterwards.
+    pub(crate) async fn begin(&self) -> Result<Transaction<'_>> {
+        self.begin_with(StopFiles::new()).await
+    }
+
+    /// It may start these loops' commands and triggered runs.
+    pub(crate) async fn begin_for(&self, loops: &[LoopName]) -> Result<Transaction<'_>> {
+        self.begin_with(self.catalog.stop_files(loops)).await
+    }
+
+    pub(crate) async fn begin_with(&self, stop_files: StopFiles) -> Result<Transaction<'_>> {
+        let base = &*self.base;
+        let config = base.setup.config.current().0;
+        let order = self.hold().await;
+        let mut tx = base.store.write().await?;
+        // A terminal that waits at a gate holds no lock, so the store may have been copied since it began.
+        if !base.serves() && tx.stored::<Moved>().await?.is_some() {
+            return Err(Error::Moved(base.setup.store_file()));
+        }
+        base.groups.load(&mut tx).await?;
+        let now = base.now();
+        let executor = locked(&self.executor).clone().map(|executor| (executor.clone(), executor.delay_shutdown()));
+        Ok(Transaction {
+            tx,
+            now,
+            config: base.groups.fill_in(config, now),
+            fills_slots: false,
+            after_commit: Vec::new(),
+            base,
+            cluster: &*self.cluster,
+            stop_files,
+            may_start: executor.as_ref().is_some_and(|(executor, _)| executor.may_start()),
+            executor,
+            signals: VecDeque::new(),
+            freed: Vec::new(),
+            has_put_work_off: false,
+            _order: order,
+        })
+    }
+
+    /// Applies one event to a run, in a transaction of its own.
+    pub async fn deliver(&self, run: RunId, event: Event) -> Result<Receipt> {
+        let mut transaction = self.begin().await?;
+        let receipt = transaction.run_event(run, event).await?;
+        transaction.commit().await.map(|()| receipt)
+    }
+
+    /// As [`Self::deliver`], for an event that may start a command of this loop.
+    pub async fn deliver_for(&self, name: &LoopName, run: RunId, event: Event) -> Result<()> {
+        let mut transaction = self.begin_for(std::slice::from_ref(name)).await?;
+        transaction.run_event(run, event).await?;
+        transaction.commit().await
+    }
+
+    /// Applies one event to a loop, or with no name to the bot itself, in a transaction of its own.
+    pub(crate) async fn deliver_to_loop(&self, name: Option<&LoopName>, event: LoopEvent) -> Result<()> {
+        let mut transaction = self.begin().await?;
+        transaction.loop_event(name, event).await?;
+        transaction.commit().await
+    }
+}
+
+impl Transaction<'_> {
+    /// All that the engine may know besides the state, for a decision about this loop.
+    pub fn context(&self, name: Option<&LoopName>) -> Context<'_> {
+        Context {
+            now: self.now,
+            config: &self.config,
+            entropy: Sha256::of(self.base.setup.ids.draw()),
+            may_start: self.may_start,
+            free_slots: self.free_slots(),
+            listening_since: self.cluster.listening_since(),
+            stop_file: name.and_then(|name| self.stop_files.get(name)),
+        }
+    }
+
+    pub fn audience(&self, most: usize) -> Audience {
+        Audience { now: self.now, zone: self.config.timezone, most }
+    }
+
+    pub fn may_start(&self) -> bool {
+        self.may_start
+    }
+
+    /// A replica that has lost its lease takes a new one, and with it a new epoch.
+    pub fn epoch(&self) -> Option<i64> {
+        self.executor.as_ref().map(|(executor, _)| executor.epoch())
+    }
+
+    /// The first run that this transaction has set free, for a terminal to follow.
+    pub fn first_woken(&self) -> Option<RunId> {
+        self.signals.front().map(|(run, _)| *run)
+    }
+
+    fn free_slots(&self) -> usize {
+        let starting =
+            self.after_commit.iter().filter(|each| matches!(each, AfterCommit::Start(job, _) if job.is_a_step()));
+        let running = self.executor.as_ref().map_or(0, |(executor, _)| executor.running_steps());
+        self.config.most_steps().saturating_sub(running + starting.count())
+    }
+
+    /// Applies all that follows from what has happened so far.
+    async fn follow_through(&mut self) -> Result<()> {
+        loop {
+            if let Some((run, event)) = self.signals.pop_front() {
+                self.run_event(run, event).await?;
+            } else if let Some(name) = self.freed.pop() {
+                self.start_webhook_run(&name).await?;
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn commit(mut self) -> Result<()> {
+        self.follow_through().await?;
+        if self.fills_slots && self.may_start && self.free_slots() > 0 {
+            let next = self.tx.queued_runs(self.free_slots(), self.epoch()).await?;
+            self.signals.extend(next.into_iter().map(|run| (run, Event::Wake)));
+            self.follow_through().await?;
+        }
+        let is_news = self.tx.is_news();
+        self.executor.iter().for_each(|(executor, _)| executor.before_commit(&self.after_commit));
+        self.tx.commit().await?;
+        match &self.executor {
+            Some((executor, _)) => executor.clone().after_commit(self.after_commit),
+            None => {
+                drop(self._order);
+                // A terminal can end a run too, as with `reject`.
+                for each in self.after_commit {
+                    if let AfterCommit::RemoveWorktree(run) = each {
+                        remove_worktree(self.base, run).await;
+                    }
+                }
+            }
+        }
+        self.base.wakeups.after_commit(is_news);
+        if self.has_put_work_off {
+            self.base.wakeups.timers.notify_one();
+        }
+        Ok(())
+    }
+}
