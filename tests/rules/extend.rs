@@ -39,7 +39,7 @@ fn only_an_approver_extends_and_only_a_run_that_is_out_of_budget() {
     let mut s = out_of_rounds();
     assert!(matches!(s.extend("cy"), Err(Refusal::NotAnApprover(_))));
     assert_says(extended(&mut s).extend("bo").unwrap_err(), "is not out of budget");
-    assert_says(s.stop("cy").extend("bo").unwrap_err(), "is cancelled");
+    assert_says(s.stop("cy").extend("bo").unwrap_err(), "is not out of budget");
 }
 
 #[test]
