@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Checks that every link between the project's Markdown files leads to a file, and to a heading if it names one."""
+"""Checks that every link between the project's Markdown files leads to a file, and to a heading if it names one.
+
+It also checks that each path into the source that a page names, such as `engine/src/lib.rs`, exists.
+"""
 
 import re
 import sys
@@ -27,6 +30,9 @@ def broken_links(page: Path) -> Iterator[str]:
             yield f"{link}: there is no such file"
         elif anchor and anchor not in anchors(target):
             yield f"{link}: that page has no such heading"
+    for path in re.findall(r"`(?:crates/)?([a-z]+/src/[\w/.]*)`", prose(page)):
+        if not (ROOT / "crates" / path).exists():
+            yield f"{path}: there is no such file under crates/"
 
 
 def main() -> int:
