@@ -1,4 +1,4 @@
-//! What a check is.
+//! The `Check` type, and helpers that checks use to build their findings.
 
 use loopbot_model::{Finding, Severity};
 
@@ -8,19 +8,20 @@ use crate::host::{Host, Result};
 use crate::settings::Settings;
 
 pub struct Check {
-    /// The name of its file, and of its folder of fixtures.
+    /// The name of the check's source file, and of its folder of fixtures.
     pub name: &'static str,
     /// Completes "Could not check ...".
     pub subject: &'static str,
-    /// The key of its finding when it cannot run.
+    /// The key of the finding that is reported when the check cannot run.
     pub unchecked_key: &'static str,
-    /// Its findings' keys, or what stands before the colon in them.
+    /// The keys of the check's findings. For a key such as `disk:/var`, this is the part before the colon.
     pub kinds: &'static [&'static str],
-    /// All that it asks of a healthy host, so that one session serves every check. With none, the check is off.
+    /// Returns every probe that the check needs on a healthy host, so that one script can serve all checks. If there
+    /// are no probes, the check is off.
     pub probes: fn(&Settings) -> Vec<Probe>,
-    /// Adds its findings. If it fails, those that it has added are kept.
+    /// Adds the check's findings to the list. If it fails, the findings that it has already added are kept.
     pub inspect: fn(&Host, &mut Vec<Finding>) -> Result<()>,
-    /// With none, only a person can fix what it finds.
+    /// Proposes a fix for a finding. If this is `None`, only a person can fix what the check finds.
     pub plan: Option<fn(&Host, &Finding) -> Result<Proposal>>,
 }
 
@@ -40,12 +41,13 @@ pub fn when_discovering(settings: &Settings, functions: &[&str]) -> Vec<Probe> {
     functions.iter().filter(|_| settings.discover).map(|function| Probe::new(function, &[])).collect()
 }
 
-/// The title gives the symptom, and the detail begins with the cause.
+/// Builds a finding. The title should give the symptom, and the detail should begin with the cause.
 pub fn finding(key: impl Into<String>, severity: Severity, title: String, detail: String) -> Finding {
     Finding { detail: Some(detail), ..Finding::new(key, severity, title) }
 }
 
-/// It takes the key of the finding that might be there, so that an open one is not mistaken for resolved.
+/// Builds a finding that says that something could not be checked. Give it the key that the real finding would have, so
+/// that an open finding is not mistaken for resolved.
 pub fn unchecked(key: impl Into<String>, subject: &str, why: &str) -> Finding {
     let detail = format!("It is not known to be healthy, because {why}.");
     Finding { unchecked: true, ..finding(key, Severity::Medium, format!("Could not check {subject}"), detail) }

@@ -32,7 +32,7 @@ pub enum Next {
 }
 
 impl Evaluation {
-    /// An error names the setting that is wrong.
+    /// Returns an error that names the setting, if a setting is invalid.
     pub fn new(builtin: Builtin, input: BuiltinInput) -> std::result::Result<Self, String> {
         Ok(Self { builtin, settings: Settings::read(&input)?, input, checks: CHECKS, facts: Facts::default() })
     }
@@ -73,7 +73,7 @@ impl Evaluation {
         host.ask("about_host", &[]).is_ok() && missing == 0
     }
 
-    /// `None` while facts are missing.
+    /// Runs every check that is on. Returns `None` while the first facts are missing.
     fn inspect(&self, host: &Host) -> Option<Value> {
         if !self.has_first_facts(host, self.checks) {
             return None;
@@ -84,7 +84,7 @@ impl Evaluation {
             let mut found = Vec::new();
             if let Err(Unknown::Failed(why)) = (check.inspect)(host, &mut found) {
                 found.push(unchecked(check.unchecked_key, check.subject, &why));
-                // A check that could not run has not seen its earlier findings go.
+                // A check that could not run has not seen its earlier findings clear, so they stay open.
                 found.extend(host.open_findings().filter(|open| check.owns(&open.key)).cloned());
             }
             let rank = |own: i32| position * RANKS_PER_CHECK + own % RANKS_PER_CHECK;
@@ -97,7 +97,7 @@ impl Evaluation {
         Some(json!(Findings { findings, skipped, ..Findings::default() }))
     }
 
-    /// `None` while facts are missing.
+    /// Plans a fix for the finding. Returns `None` while facts are missing.
     fn plan(&self, host: &Host, finding: &Finding) -> Option<Value> {
         let detail = finding.detail.as_deref().unwrap_or(&finding.title);
         let check = self.checks.iter().find(|check| check.owns(&finding.key) || check.unchecked_key == finding.key);

@@ -90,12 +90,13 @@ impl Answer {
         self.field(name)?.trim().parse().ok()
     }
 
-    /// How a command ended whose output was streamed, which says so on a line of its own.
+    /// Returns how a command with streamed output ended. It reports that on an `exit:` line, and without such a line it
+    /// is taken to have timed out.
     pub fn stream_status(&self) -> Status {
         self.after("exit:").last().map_or(Status::TimedOut, Status::of)
     }
 
-    /// Why the probe did not pass, to follow a colon.
+    /// Says why the probe did not pass, as a clause that can follow a colon or "because".
     pub fn trouble(&self) -> String {
         let said = self.text.lines().rfind(|line| !line.trim().is_empty());
         match (self.status, said) {
@@ -114,13 +115,13 @@ impl Answer {
 pub struct Script(pub(crate) BTreeSet<Probe>);
 
 impl Script {
-    /// For POSIX `sh`.
+    /// Returns the script's source, which any POSIX `sh` can run.
     pub fn text(&self) -> String {
         let calls = self.0.iter().map(|Probe(call)| format!("probe {} {call}\n", words::shell_word(call)));
         COLLECTORS.into_iter().map(str::to_owned).chain(calls).collect()
     }
 
-    /// Each probe as its output names it.
+    /// Returns each probe's call, as it is written in the script's output.
     pub fn calls(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|Probe(call)| call.as_str())
     }
@@ -134,7 +135,8 @@ impl Facts {
         self.0.get(probe)
     }
 
-    /// Each of the script's probes gets an answer, so that none is asked twice.
+    /// Stores the answers in a script's output. A probe with no answer is stored as `Missing`, so that none is asked
+    /// twice.
     pub fn learn(&mut self, script: &Script, printed: &str) {
         for probe in &script.0 {
             self.0.insert(probe.clone(), Answer { status: Status::Missing, text: String::new() });
@@ -159,7 +161,8 @@ pub fn columns<const N: usize>(line: &str) -> Option<[&str; N]> {
     line.splitn(N, ' ').collect::<Vec<_>>().try_into().ok()
 }
 
-/// A count, or a size in kB. It is capped far above any real one, so that sums of what a host prints cannot overflow.
+/// Parses a count, or a size in kB. The value is capped far above any real one, so that sums of what a host prints
+/// cannot overflow.
 pub fn amount(text: &str) -> Option<u64> {
     text.parse().ok().map(|amount: u64| amount.min(MOST_AMOUNT))
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::words;
 
-/// A test on the host, for people and for the shell.
+/// A test to run on the host, written both in words and as shell.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Condition {
     /// Completes "Only if: ..." or "Passes if: ...".
@@ -31,19 +31,19 @@ impl Condition {
 pub struct Fix {
     pub rule: String,
     pub title: String,
-    /// It begins with the cause.
+    /// The explanation for people, which begins with the cause.
     pub why: String,
     pub risk: Risk,
     /// Each completes "Lost: ...".
     pub loses: Vec<String>,
-    /// A card may wait for hours, so these pin what it showed.
+    /// A card may wait for hours, so these conditions check that what it showed is still true.
     pub only_if: Vec<Condition>,
     pub commands: Vec<String>,
     pub passes_if: Condition,
 }
 
 pub enum Proposal {
-    /// The least harmful comes first, and each push-back moves on by one.
+    /// The least harmful fix comes first, and each push-back moves on to the next.
     Fixes(Vec<Fix>),
     /// The cause, and why no rule can fix it.
     NoFix(String),

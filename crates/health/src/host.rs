@@ -10,7 +10,7 @@ use loopbot_model::{BuiltinInput, Finding, PastFinding};
 use crate::facts::{Answer, Facts, Probe};
 use crate::settings::Settings;
 
-/// An open finding closes only once its value is this far below the limit, so a value at the limit does not flap.
+/// An open finding closes only once its value falls to this share of the limit, so a value at the limit does not flap.
 const CLEARS_AT: f64 = 0.97;
 /// Trouble that is back within this time of its fix was not cured by that fix.
 const RELAPSE: Duration = Duration::from_secs(3600);
@@ -20,9 +20,9 @@ const LENGTH_OF_A_PLAN: Duration = Duration::from_secs(15);
 /// Why a rule has no answer.
 #[derive(Debug)]
 pub enum Unknown {
-    /// It has asked for a fact that is yet to be collected.
+    /// The rule has asked for a fact that is yet to be collected.
     Pending,
-    /// A fact that it needs could not be collected. The reason follows a colon.
+    /// A fact that the rule needs could not be collected. The reason is a clause that can follow "because".
     Failed(String),
 }
 
@@ -104,14 +104,14 @@ impl<'a> Host<'a> {
         })
     }
 
-    /// "at 03:12 UTC", or "on 29 Dec at 03:12 UTC" if that was not today.
+    /// Formats a time as "at 03:12 UTC", or as "on 29 Dec at 03:12 UTC" if it was not today.
     pub fn when(&self, time: i64) -> Result<String> {
         let local = |time| DateTime::from_timestamp(time, 0).unwrap_or_default().with_timezone(&self.input.timezone);
         let is_today = local(time).date_naive() == local(self.about()?.time).date_naive();
         Ok(local(time).format(if is_today { "at %H:%M %Z" } else { "on %-d %b at %H:%M %Z" }).to_string())
     }
 
-    /// "29 Dec 2026".
+    /// Formats a time as a date, such as "29 Dec 2026".
     pub fn day(&self, time: i64) -> String {
         let time = DateTime::from_timestamp(time, 0).unwrap_or_default();
         time.with_timezone(&self.input.timezone).format("%-d %b %Y").to_string()
@@ -133,13 +133,14 @@ impl<'a> Host<'a> {
         self.input.history.iter().filter(|past| past.open_for.is_some()).map(|past| &past.finding)
     }
 
-    /// The finding as the last inspection gave it. A check that cannot tell whether it is over gives this again.
+    /// Returns the open finding with this key, as the last inspection reported it. A check that cannot tell whether the
+    /// trouble is over reports it again.
     pub fn still_open(&self, key: &str) -> Option<Finding> {
         self.open_findings().find(|finding| finding.key == key).cloned()
     }
 
-    /// Passes over each open finding of this kind whose target, which follows the colon in its key, was not looked at.
-    /// It is then closed as no longer checked, and is not called resolved.
+    /// Marks as skipped each open finding of this kind whose target (the part of its key after the colon) was not
+    /// inspected. Such a finding is closed as no longer checked, and is not called resolved.
     pub fn skip_unless(&self, kind: &str, was_looked_at: impl Fn(&str) -> bool) {
         let is_skipped = |key: &&String| {
             let (own_kind, target) = key.split_once(':').unwrap_or((key, ""));
@@ -153,7 +154,8 @@ impl<'a> Host<'a> {
         self.skipped.take()
     }
 
-    /// Whether a value is a finding. A fix need only bring it within the limit itself.
+    /// Whether a value is high enough to report. While its finding is open, the value must fall a little below the
+    /// limit to clear. After a fix, it need only be within the limit.
     pub fn is_over(&self, key: &str, value: f64, limit: f64) -> bool {
         let is_open_and_unfixed = |past: &PastFinding| {
             past.open_for.is_some_and(|open_for| past.since_fix.is_none_or(|since_fix| since_fix > open_for))
@@ -161,8 +163,8 @@ impl<'a> Host<'a> {
         value > if self.past(key).is_some_and(is_open_and_unfixed) { clear_level(limit) } else { limit }
     }
 
-    /// When this trouble was last fixed, by the host's clock, if it came back soon after or never went.
-    /// `began` is when it came back, where the host has recorded that.
+    /// Returns when this trouble was last fixed, by the host's clock, if it came back soon after that fix or never went
+    /// away. `began` is when it came back, if the host has recorded that.
     pub fn failed_fix(&self, key: &str, began: Option<i64>) -> Result<Option<i64>> {
         let Some((past, since_fix)) = self.past(key).and_then(|past| Some((past, past.since_fix?))) else {
             return Ok(None);
@@ -181,7 +183,8 @@ pub fn clear_level(limit: f64) -> f64 {
     limit * CLEARS_AT
 }
 
-/// The sentence that gives a limit in percent, and explains a finding that is open although it is within that.
+/// Returns a sentence that states a limit in percent. If the value is within the limit, the sentence explains why the
+/// finding is still open.
 pub fn limit_in_words(percent: u64, limit: u64) -> String {
     match percent > limit {
         true => format!("The limit is {limit}%."),

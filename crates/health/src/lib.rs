@@ -1,7 +1,7 @@
 //! The rules of host-health: what is wrong with a host, why, and what would safely fix it.
 //!
-//! This crate never reaches a host, reads a clock or stores anything. A rule asks for facts, which are the output of the
-//! read-only shell functions in `collectors/`. While a fact is missing, [`Evaluation::next`] gives a script that
+//! This crate never reaches a host, reads a clock or stores anything. A rule asks for facts, which are the output of
+//! the read-only shell functions in `collectors/`. While a fact is missing, [`Evaluation::next`] gives a script that
 //! collects it. The caller runs that on the host, hands its output to [`Evaluation::learn`], and asks again. A healthy
 //! host takes one script; looking into trouble takes a few more.
 //!

@@ -4,7 +4,7 @@ use crate::words;
 
 const MOST_QUOTED: usize = 2;
 
-/// How well a line names a cause. Zero is not at all.
+/// Scores how well a line names a cause, from 0 (not at all) to 3.
 fn weight(line: &str) -> u8 {
     // A frame of a stack trace says where a program was, and not what happened to it.
     let is_frame = pattern!(r#"^\s*(at |File "|from |Traceback |\.\.\. )|^\s{4}"#).is_match(line);
@@ -25,12 +25,14 @@ fn weight(line: &str) -> u8 {
     }
 }
 
-/// The one or two lines that name the cause best, in their own order. Of equally good ones, the last are taken.
+/// Returns the one or two lines that name the cause best, in their original order. Among equally good lines, the last
+/// are taken.
 pub fn error_lines<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let weighed: Vec<_> = lines.into_iter().map(|line| (weight(line), line.trim())).collect();
     let best = weighed.iter().map(|(weight, _)| *weight).max().filter(|best| *best > 0);
     let mut chosen: Vec<&str> = Vec::new();
-    // A line that is repeated differs only in its times and process ids, or in an address of IPv6 for one of IPv4.
+    // Lines are compared by their letters alone, because a repeated line differs only in its times and process ids, or
+    // in having an IPv6 address instead of an IPv4 one.
     let letters = |line: &str| line.chars().filter(|c| c.is_alphabetic()).collect::<String>();
     for (_, line) in weighed.into_iter().rev().filter(|(weight, _)| Some(*weight) == best) {
         let repeats = |other: &&str| letters(other).contains(&letters(line)) || letters(line).contains(&letters(other));
@@ -41,7 +43,7 @@ pub fn error_lines<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<&'a str>
     chosen
 }
 
-/// "Its log says “...”.", or nothing if there are no lines.
+/// Quotes the lines in a sentence such as "Its log says “...”.", or returns an empty string if there are none.
 pub fn says(source: &str, lines: &[&str]) -> String {
     match lines {
         [] => String::new(),

@@ -7,7 +7,7 @@ use crate::words::{self, is_within};
 #[derive(Debug, Clone)]
 pub struct Mount {
     pub point: String,
-    /// The same for every mount of one filesystem.
+    /// The device number, which is the same for every mount of one filesystem.
     pub device: String,
     /// The folder of the filesystem that is mounted here. It is `/` unless this is a bind mount or a subvolume.
     pub root: String,
@@ -21,7 +21,7 @@ pub struct Mount {
 }
 
 impl Mount {
-    /// A systemd sandbox has put an empty folder over it.
+    /// Whether a systemd sandbox has put an empty folder over this mount point.
     pub fn is_hidden(&self) -> bool {
         self.root.starts_with("/systemd/inaccessible")
     }
@@ -84,7 +84,7 @@ impl MountTable {
         self.mounts.iter().find(|mount| mount.point == without_last_slash(point))
     }
 
-    /// As [`Self::at`], for a path that may lead through a symbolic link.
+    /// Works like [`Self::at`], but the path may lead through a symbolic link.
     pub fn at_resolved(&self, host: &Host, point: &str) -> Result<Option<&Mount>> {
         if let Some(mount) = self.at(point) {
             return Ok(Some(mount));
@@ -117,7 +117,7 @@ impl MountTable {
         }
     }
 
-    /// Nothing can be written to such a filesystem, so it does no harm by being full.
+    /// Whether a filesystem is meant to be read-only. Nothing can be written to it, so it does no harm by being full.
     pub fn is_read_only_by_design(&self, mount: &Mount) -> bool {
         (mount.is_read_only || mount.is_mounted_read_only == Some(true)) && !self.has_gone_read_only(mount)
     }
@@ -161,7 +161,7 @@ pub struct Level {
     pub used: u64,
     /// What an ordinary user can still take.
     pub available: u64,
-    /// What `used` will be a share of, once something is available again.
+    /// The total that `used` will be measured against once a cleanup has made something available again.
     pub capacity: u64,
 }
 
@@ -177,7 +177,7 @@ impl Level {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Usage {
-    /// In kB.
+    /// Space is counted in kB.
     pub space: Level,
     pub inodes: Level,
 }
@@ -188,7 +188,7 @@ impl Usage {
         let [block, all, free, available, inodes, free_inodes] = numbers.try_into().ok()?;
         let kb = |blocks: u64| (blocks.saturating_mul(block) / 1024).min(MOST_AMOUNT);
         let mut space = Level::new(kb(all.saturating_sub(free)), kb(available));
-        // With nothing available, root may have eaten into its reserve, which users do not get back.
+        // With nothing available, root may have used part of its reserve, which users do not get back.
         if available == 0 {
             space.capacity = space.capacity.min(kb(all) / 100 * 95);
         }
@@ -210,7 +210,8 @@ pub fn usage_of(host: &Host, path: &str) -> Result<Measured> {
     Ok(measured(host.ask("usage", &[path])?))
 }
 
-/// Each local filesystem once. A bind mount stands for one only if that has no other name.
+/// Returns each local filesystem once, with its usage. A bind mount is chosen only if the filesystem is not mounted in
+/// any other way.
 pub fn local_filesystems<'t>(host: &Host, table: &'t MountTable) -> Result<Vec<(&'t Mount, Measured)>> {
     let read = |line| {
         let [point, status, rest] = columns(line)?;

@@ -15,7 +15,8 @@ pub enum Resource {
     Threads,
 }
 
-/// "The most memory is used by java (4.0 GB in 2 processes) and nginx (12 MB).", or nothing if none was seen.
+/// Returns a sentence such as "The most memory is used by java (4.0 GB in 2 processes) and nginx (12 MB).", or an empty
+/// string if no process was seen.
 pub fn largest(host: &Host, resource: Resource) -> Result<String> {
     let read = |line| {
         let [count, threads, memory, swap, name] = columns(line)?;
@@ -36,7 +37,8 @@ pub fn largest(host: &Host, resource: Resource) -> Result<String> {
     Ok(top(opening, host.ask("process_sizes", &[])?.text.lines().filter_map(read).collect()))
 }
 
-/// Waiting for a disk counts as load, and so as being busy.
+/// Returns a sentence that names the busiest processes. Waiting for a disk adds to the load, so it counts as being
+/// busy.
 pub fn busiest(host: &Host) -> Result<String> {
     let read = |line| {
         let [ticks, waiting, name] = columns(line)?;

@@ -4,7 +4,7 @@ use crate::facts::columns;
 use crate::host::{Host, Result};
 use crate::words::{self, shell_word, shell_words};
 
-/// A command, or the sentence that says why it cannot be offered.
+/// A value such as a command, or the sentence that says why it cannot be offered.
 pub type Allowed<T> = std::result::Result<T, String>;
 
 /// Programs that live in /usr/sbin, which the PATH of an approved command may lack.
@@ -98,7 +98,7 @@ impl Ownership {
         self.mode.as_bytes().get(position).is_some_and(|letter| letters.contains(letter))
     }
 
-    /// In such a folder, as in /tmp, each user can replace only their own files.
+    /// In a sticky folder, such as /tmp, each user can replace only their own files.
     fn is_sticky(&self) -> bool {
         self.has(9, b"tT")
     }
@@ -108,9 +108,10 @@ impl Ownership {
     }
 }
 
-/// The users and groups who may have a hand in a path that a command follows.
+/// The users and groups who are trusted with write access along a path that a command follows.
 ///
-/// Anyone else who can write to a folder on the way could put a symbolic link there, and aim the command at another file.
+/// Anyone else who can write to a folder on the way could put a symbolic link there, and aim the command at another
+/// file.
 #[derive(Clone)]
 pub struct Trusted {
     uids: Vec<u32>,
@@ -130,7 +131,7 @@ impl Trusted {
         Self { uids: [&self.uids[..], &[uid]].concat(), gids: self.gids.iter().copied().chain(gid).collect() }
     }
 
-    /// Whether only they can change what is in this file or folder.
+    /// Whether only trusted users can change what is in this file or folder.
     pub fn alone_write(&self, entry: &Ownership) -> bool {
         // With an access list, the group's bits stand for everyone on that list.
         let is_group_trusted = self.gids.contains(&entry.gid) && !entry.mode.ends_with('+');
@@ -140,7 +141,7 @@ impl Trusted {
             && (is_group_trusted || !entry.has(5, b"w"))
     }
 
-    /// Whether only they can replace an entry that `owner` has in the last of these folders.
+    /// Whether only trusted users can replace an entry that `owner` has in the last of these folders.
     pub fn alone_replace(&self, folders: &[Ownership], owner: u32) -> bool {
         let owners = folders.iter().skip(1).map(|inner| inner.uid).chain([owner]);
         folders.iter().zip(owners).all(|(folder, inner)| match folder.is_sticky() {
@@ -155,7 +156,7 @@ pub struct Access {
     pub writes_file: bool,
     pub reads_folder: bool,
     pub writes_folder: bool,
-    /// From `/` down to the file's own folder. It is empty if some of them could not be read.
+    /// The folders from `/` down to the file's own. The list is empty if some of them could not be read.
     pub folders: Vec<Ownership>,
 }
 

@@ -15,10 +15,10 @@ pub struct Settings {
     pub mounts: Mounts,
     /// The mounts that a plan may clean. They come from the manifest and the config, whatever was typed.
     pub cleanable: Mounts,
-    /// Names, and the absolute paths of control scripts.
+    /// Each entry is the name of a service, or the absolute path of a control script.
     pub services: Vec<String>,
     pub log_dirs: Vec<String>,
-    /// By the name of the service that should answer.
+    /// The addresses to request, keyed by the name of the service that should answer.
     pub urls: BTreeMap<String, String>,
     pub disk_percent: u64,
     pub log_dir_mb: u64,
@@ -29,7 +29,7 @@ pub struct Settings {
 
 #[derive(Debug, Clone)]
 pub struct Mounts {
-    /// Every local filesystem, besides those that are listed.
+    /// Whether every local filesystem is covered, besides those that are listed.
     pub auto: bool,
     pub listed: Vec<String>,
 }
@@ -81,7 +81,8 @@ impl Settings {
     }
 }
 
-/// The shipped manifest refuses these as they are typed. This keeps the rule for a manifest that does not.
+/// Refuses typed values that could name a path or an address, or hide a finding. The shipped manifest already refuses
+/// them, and this enforces the rule for a manifest that does not.
 fn refuse_typed_paths(typed: &loopbot_model::Params) -> Result<(), String> {
     let is_barred = |name: &str, value: &Value| match name {
         "log_dirs" | "urls" | "ignore" => true,
@@ -151,7 +152,7 @@ fn urls(value: Option<&Value>) -> Result<BTreeMap<String, String>, String> {
         match parsed.filter(|(_, url)| matches!(url.scheme(), "http" | "https")) {
             _ if !is_service_name(name) => Err(format!("`{shown}` in `urls` is not the name of a service, {example}")),
             None => Err(format!("`urls.{shown}` is not an http:// or https:// address, {example}")),
-            // The address is shown on cards, so it is not repeated here.
+            // The address holds a secret, so the error does not repeat it.
             Some((written, url)) if !url.username().is_empty() || redact(written) != written => Err(format!(
                 "`urls.{shown}` holds a password or a token, which chat would show; use an address that needs none, \
                  as an answer of 401 or 403 counts as healthy"

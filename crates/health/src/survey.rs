@@ -29,7 +29,7 @@ impl Measure {
 struct Entry<'a> {
     path: &'a str,
     kb: u64,
-    /// Of the files that were written in the last day.
+    /// The kB in files that were written in the last day.
     recent_kb: u64,
     files: u64,
 }
@@ -41,8 +41,8 @@ fn entries<'a>(answer: &'a Answer, kind: &'a str) -> impl Iterator<Item = Entry<
     })
 }
 
-/// The deepest folders that each hold a tenth of the whole or more, largest first.
-/// One that holds less than a third of the largest is left out, and so is one that is large only by what is named in it.
+/// Returns the deepest folders that each hold at least a tenth of the whole, largest first. A folder's share excludes
+/// the chosen folders inside it. A folder with less than a third of the largest share is left out.
 fn heaviest<'a>(answer: &'a Answer, whole: u64, amount: fn(&Entry) -> u64) -> Vec<Entry<'a>> {
     let mut folders: Vec<_> = entries(answer, "folder ").collect();
     folders.sort_by_key(|folder| Reverse(folder.path.len()));
@@ -56,7 +56,7 @@ fn heaviest<'a>(answer: &'a Answer, whole: u64, amount: fn(&Entry) -> u64) -> Ve
     }
     chosen.sort_by_key(|(_, own)| Reverse(*own));
     let least = chosen.first().map_or(0, |(_, most)| most / 3);
-    // One file that is nearly all of its folder is the better name for it.
+    // If one file makes up nearly all of its folder, the file is named instead of the folder.
     let or_its_file = |(folder, own): (Entry<'a>, u64)| {
         let mut files = entries(answer, "file ").filter(|file| words::folder_of(file.path) == folder.path);
         files.find(|file| amount(file) > 1 && amount(file) >= own / 10 * 8).unwrap_or(folder)
@@ -84,7 +84,7 @@ pub fn explain(host: &Host, folders: &[&str], measure: Measure, used_kb: Option<
     }
 
     let whole = used_kb.unwrap_or_default().max(all.kb);
-    // What the filesystem counts and no folder holds.
+    // This is space that the filesystem counts as used, but that was found in no folder.
     let unseen = Some(whole - all.kb).filter(|unseen| *unseen > whole / 5);
     let mut largest = heaviest(answer, whole, |entry| entry.kb);
     largest.retain(|entry| entry.kb >= unseen.unwrap_or(0) / 3);

@@ -2,7 +2,7 @@
 
 use loopbot_model::{MASK, redact, text};
 
-/// As `df -h` counts: "840 kB", "9.6 MB" or "212 MB".
+/// Formats a size as `df -h` counts it: "840 kB", "9.6 MB" or "212 MB".
 pub fn size(kb: u64) -> String {
     let mut amount = kb as f64;
     let mut units = ["kB", "MB", "GB", "TB", "PB"].as_slice();
@@ -13,7 +13,7 @@ pub fn size(kb: u64) -> String {
     format!("{amount:.decimals$} {}", units[0])
 }
 
-/// "13,500".
+/// Formats a number with commas, such as "13,500".
 pub fn number(count: u64) -> String {
     match count {
         0..1000 => count.to_string(),
@@ -21,17 +21,17 @@ pub fn number(count: u64) -> String {
     }
 }
 
-/// "1 file" or "13,500 files".
+/// Formats a count with its noun, such as "1 file" or "13,500 files".
 pub fn count(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
-/// Rounded up, as `df` does.
+/// Returns the percentage, rounded up as `df` does.
 pub fn percent(part: u64, whole: u64) -> u64 {
     (u128::from(part) * 100).div_ceil(u128::from(whole.max(1))).try_into().unwrap_or(u64::MAX)
 }
 
-/// "a", "a and b", or "a, b and c".
+/// Joins items as "a", "a and b", or "a, b and c".
 pub fn and<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.as_ref().to_owned()).collect();
     match items.split_last() {
@@ -40,18 +40,19 @@ pub fn and<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
     }
 }
 
-/// Whole sentences, joined. Empty ones are left out.
+/// Joins whole sentences with spaces, and leaves out empty ones.
 pub fn sentences<S: AsRef<str>>(all: impl IntoIterator<Item = S>) -> String {
     let all: Vec<_> = all.into_iter().map(|each| each.as_ref().to_owned()).filter(|each| !each.is_empty()).collect();
     all.join(" ")
 }
 
-/// A line that a host printed, in quotes and without its secrets. It is cut short last, so that no secret is cut in two.
+/// A line that a host printed, in quotes and without its secrets. It is cut short last, so that no secret is cut in
+/// two.
 pub fn quoted(line: &str) -> String {
     format!("“{}”", text::one_line(&redact(&text::showable(line)), 300))
 }
 
-/// A path or a name from a host. Characters that a chat would hide are written as escapes.
+/// Makes a path or a name from a host safe to show. Characters that a chat would hide are written as escapes.
 pub fn name(name: &str) -> String {
     let shown = |c: char| match c == '\n' || text::first_hidden(c.encode_utf8(&mut [0; 4])).is_some() {
         true => c.escape_unicode().to_string(),
@@ -73,7 +74,7 @@ pub fn folder_of(path: &str) -> &str {
     path.rsplit_once('/').map(|(folder, _)| folder).filter(|folder| !folder.is_empty()).unwrap_or("/")
 }
 
-/// A path, its folder, that one's folder, and so on, without `/` itself.
+/// Yields a path and then each folder above it, except `/` itself.
 pub fn with_folders_above(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| Some(folder_of(path)).filter(|above| *above != "/"))
 }

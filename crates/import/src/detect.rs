@@ -35,7 +35,7 @@ impl Format {
     }
 }
 
-/// Whether it starts as an INI inventory does: with `[group]`, or with a host and its `key=value` pairs.
+/// Whether the text starts as an INI inventory does: with `[group]`, or with a host and its `key=value` pairs.
 pub(crate) fn is_ini(text: &str) -> bool {
     static LINE: LazyLock<Regex> = LazyLock::new(|| {
         let host = r"[\w\[][\w.:\[\]-]*[\w\]]|\w";
@@ -45,7 +45,7 @@ pub(crate) fn is_ini(text: &str) -> bool {
     lines.next().is_some_and(|line| LINE.is_match(line))
 }
 
-/// Refuses what is none of them.
+/// Detects the format of a YAML file, and refuses a file that is in none of the known formats.
 pub(crate) fn format(root: Field) -> Option<Format> {
     let node = root.node;
     let notes = root.notes;
@@ -62,7 +62,7 @@ pub(crate) fn format(root: Field) -> Option<Format> {
             || has("error_handling")
             || any(&["depends_on", "prompt", "prompt_file", "goal"])
             || steps.iter().any(is_typed);
-        // A runbook's key in a Dagu file is a slip, which Dagu's reader names.
+        // A file with `run` or `action` is Dagu's. A runbook's key in it is a mistake, which the Dagu reader reports.
         return Some(if is_runbook && !any(&["run", "action"]) { Format::Runbook } else { Format::Dagu });
     }
     let is_group = |group: &Node| ["hosts", "children", "vars"].iter().any(|key| under(group, key).is_some());

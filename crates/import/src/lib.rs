@@ -1,7 +1,7 @@
 //! Turns other tools' files into manifests.
 //!
-//! It never touches a disk: text comes in, and files or refusals go out. Each format has a `translate`, which reads with
-//! `read`, reports to `notes`, and writes with `write`, `template` and `shell`.
+//! It never touches a disk: text comes in, and files or refusals go out. Each format has a `translate`, which reads
+//! with `read`, reports to `notes`, and writes with `write`, `template` and `shell`.
 
 mod dagu;
 mod detect;
@@ -32,9 +32,9 @@ pub const HOSTS: &str = "hosts.toml";
 pub type Files = BTreeMap<String, String>;
 
 pub struct Source<'a> {
-    /// As it was typed, for messages.
+    /// The file's path as it was typed, which messages show.
     pub path: &'a Path,
-    /// The absolute path of the folder that holds it.
+    /// The absolute path of the folder that holds the file.
     pub folder: &'a Path,
     pub text: &'a str,
     /// The text of a file whose path is relative to `folder`, or why it cannot be read.
@@ -61,12 +61,12 @@ pub struct Options {
     pub surroundings: Surroundings,
 }
 
-/// What the command has found out, since this crate does not look.
+/// What the `import` command has found out for this crate, which reads neither the disk nor the config itself.
 #[derive(Debug, Default, Clone)]
 pub struct Surroundings {
-    /// The config's.
+    /// The names of the hosts in the config.
     pub hosts: Vec<String>,
-    /// What the source's folder holds, in order. For `group_vars` and `host_vars`, the files in them.
+    /// The sorted entries of the source's folder. For `group_vars` and `host_vars`, it lists the files inside them.
     pub files: Vec<String>,
 }
 
@@ -111,7 +111,7 @@ fn translate(source: &Source, options: &Options, notes: &Notes) -> Option<(Forma
     Some((format, files?))
 }
 
-/// An option that would do nothing was given for a reason, so it is not passed over.
+/// Refuses options that do nothing for this format. The user gave them for a reason, so they are not silently ignored.
 fn refuse_idle_options(format: Format, options: &Options, notes: &Notes) {
     let is_runbook = format == Format::Runbook;
     let is_loop = format != Format::Inventory;

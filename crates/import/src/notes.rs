@@ -1,4 +1,4 @@
-//! What a translation has to say: refusals, warnings, and what now behaves differently.
+//! Collects what a translation reports: refusals, warnings, and the ways in which the loop differs from its source.
 
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
@@ -11,12 +11,12 @@ use loopbot_model::text;
 use crate::read::Field;
 use crate::{Files, Format, Imported};
 
-/// Something that the loop does otherwise than its source did.
+/// One way in which the loop behaves differently from its source.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Difference {
-    /// Of the source, in order. Empty if it is about the whole.
+    /// The lines of the source that this is about, in order. It is empty if this is about the whole file.
     pub lines: Vec<usize>,
-    /// Whole sentences.
+    /// The explanation, in whole sentences.
     pub text: String,
 }
 
@@ -28,7 +28,7 @@ pub struct AgentNeed {
     pub model: Option<String>,
 }
 
-/// Shared by every reader of one file, so its methods take `&self`.
+/// Collects the reports about one file. Every reader of the file shares it, so its methods take `&self`.
 pub struct Notes {
     problems: RefCell<Problems>,
     has_refused: Cell<bool>,
@@ -37,7 +37,7 @@ pub struct Notes {
     folders: RefCell<Vec<(PathBuf, Problem)>>,
     /// The templates whose values are given to a program that may read them as code.
     evaluated: RefCell<Vec<String>>,
-    /// The file, with no problem in it.
+    /// A `Problems` for the same file that stays empty. It is cloned to build a warning that is reported separately.
     blank: Problems,
 }
 
@@ -88,7 +88,7 @@ impl Notes {
         self.warn(Span::default(), message, help);
     }
 
-    /// The same words for several places make one entry. `None` is for the whole file.
+    /// Records a difference. The same words for several places make one entry. A span of `None` means the whole file.
     pub fn differs(&self, span: impl Into<Option<Span>>, sentences: impl AsRef<str>) {
         let line = span.into().map(|span| self.line_of(span));
         let text = text::one_line(sentences.as_ref(), 1000);
@@ -107,7 +107,8 @@ impl Notes {
         self.evaluated.borrow_mut().push(template);
     }
 
-    /// The `typed` of a param that may be read as code: one word, with nothing in it that a shell acts on.
+    /// If the param may be read as code, returns a pattern for its `typed` key. The pattern allows one word, with
+    /// nothing in it that a shell acts on.
     pub fn typed(&self, param: &str) -> Option<&'static str> {
         let reads =
             |template: &String| paths(template).iter().any(|path| path.starts_with(&["params".into(), param.into()]));
@@ -121,7 +122,7 @@ impl Notes {
         }
     }
 
-    /// A folder that steps run in. Only the command can tell whether it is there.
+    /// Records a folder that steps run in. Only the `import` command can check whether it exists.
     pub fn needs_folder(&self, span: Span, path: &str) {
         let mut warning = self.blank.clone();
         warning.warning(
@@ -132,7 +133,7 @@ impl Notes {
         self.folders.borrow_mut().extend(warning.in_line_order().into_iter().map(|warning| (path.into(), warning)));
     }
 
-    /// Reports what was found in the file `name` at the place that names it.
+    /// Passes on the reports about the file `name` to the field in the main file that names it.
     pub fn hand_over(self, name: &str, to: Field) {
         for problem in self.problems.into_inner().in_line_order() {
             let message = format!("in `{name}`, line {}: {}", problem.line.unwrap_or(1), problem.message);

@@ -24,9 +24,9 @@ pub struct Field<'a> {
 /// What the source tool does with a key that it does not know.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unknown {
-    /// It may mean something there, so it is refused.
+    /// The key may mean something to that tool, so it is refused.
     Matters,
-    /// The tool ignores it, so it only warns.
+    /// The tool ignores the key, so it only causes a warning.
     IsIgnored,
 }
 
@@ -55,7 +55,7 @@ impl<'a> Field<'a> {
         self.notes.differs(self.key_span, sentences);
     }
 
-    /// Refuses it for not being `wanted`, such as "a list".
+    /// Refuses the value for not being `wanted`, such as "a list".
     pub fn must_be<T>(self, wanted: &str) -> Option<T> {
         let found = match &self.node.value {
             Value::Broken => return None,
@@ -80,7 +80,7 @@ impl<'a> Field<'a> {
         matches!(self.node.value, Value::Map(_))
     }
 
-    /// Any scalar, as it was spelled. Null is empty.
+    /// Returns any scalar as it was spelled. Null gives empty text.
     pub fn text(self) -> Option<&'a str> {
         match &self.node.value {
             Value::Scalar(written, _) => Some(if self.is_null() { "" } else { self.part.unwrap_or(written) }),
@@ -111,7 +111,7 @@ impl<'a> Field<'a> {
         self.json()?.as_bool().or_else(|| self.must_be("`true` or `false`"))
     }
 
-    /// A whole number from 0, in quotes or not.
+    /// Reads a whole number of 0 or more, in quotes or not.
     pub fn count(self) -> Option<u64> {
         self.spelled().and_then(|text| text.parse().ok()).or_else(|| self.must_be("a whole number"))
     }
@@ -121,7 +121,7 @@ impl<'a> Field<'a> {
         number.filter(|number| number.is_finite()).or_else(|| self.must_be("a number"))
     }
 
-    /// A scalar's text, with no refusal if it is none.
+    /// Returns a scalar's text. Any other value gives `None`, and is not refused.
     pub fn spelled(self) -> Option<&'a str> {
         if let Value::Scalar(written, _) = &self.node.value { Some(written) } else { None }
     }
@@ -173,7 +173,7 @@ impl<'a> Keys<'a> {
         self.peek(key)
     }
 
-    /// As `get`, but the key does not count as read.
+    /// Works like `get`, but the key does not count as read.
     pub fn peek(&self, key: &str) -> Option<Field<'a>> {
         self.entries.iter().copied().find(|field| field.key == key && !field.is_null())
     }
@@ -186,7 +186,7 @@ impl<'a> Keys<'a> {
         field
     }
 
-    /// The keys that have not been asked for, which now count as read.
+    /// Returns the keys that have not been asked for, and counts them as read.
     pub fn rest(&self) -> Vec<Field<'a>> {
         let mut asked = self.asked.borrow_mut();
         let rest: Vec<_> =
@@ -219,7 +219,8 @@ impl<'a> Keys<'a> {
 }
 
 impl Drop for Keys<'_> {
-    /// After a refusal, a reader may have left early, and what it did not get to is not unknown.
+    /// Reports the unread keys, unless something was refused. After a refusal a reader may have returned early, so the
+    /// keys that it did not reach are not necessarily unknown.
     fn drop(&mut self) {
         if !self.is_finished.get() && !self.whole.notes.has_refused() {
             self.finish();

@@ -4,7 +4,7 @@
 #[derive(Debug, Default, Clone)]
 pub struct Template {
     written: String,
-    /// Escaped only once it is whole, since a `{{` can arrive in halves.
+    /// Pending text. It is escaped only once it is complete, because a `{{` can arrive in two halves.
     text: String,
 }
 
@@ -51,7 +51,7 @@ pub fn string(text: &str) -> String {
     format!("'{}'", text.chars().map(escape).collect::<String>())
 }
 
-/// `owner.name`, or `owner['a-b']`.
+/// Builds `owner.name`, or `owner['a-b']` if the name is not an identifier.
 pub fn member(owner: &str, name: &str) -> String {
     if is_identifier(name) { format!("{owner}.{name}") } else { format!("{owner}[{}]", string(name)) }
 }

@@ -1,4 +1,5 @@
-//! YAML as a person would write it. No serializer keeps comments, or chooses a style for each value.
+//! Writes YAML as a person would. It is written here because no serializer keeps comments, or chooses a style for each
+//! value.
 
 use loopbot_manifest::yaml::{Node, Value};
 use loopbot_model::text;
@@ -14,7 +15,7 @@ pub enum Yaml {
     Map(Map),
 }
 
-/// Keeps its order.
+/// A mapping that keeps its keys in the order in which they were added.
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Map {
     entries: Vec<(String, Yaml)>,
@@ -27,12 +28,12 @@ impl Map {
         Self::default()
     }
 
-    /// One that is written as `{ a: 1 }` if it fits on its line.
+    /// Creates a mapping that is written as `{ a: 1 }` if it fits on its line.
     pub fn short() -> Self {
         Self { is_short: true, ..Self::default() }
     }
 
-    /// Replaces the key's value, in its place, if it has one.
+    /// Sets a key. A key that is already there keeps its position.
     pub fn set(&mut self, key: impl Into<String>, value: impl Into<Yaml>) {
         let key = key.into();
         let value = value.into();
@@ -63,7 +64,7 @@ impl Map {
         }
     }
 
-    /// Written above the mapping. It may have several lines, and adds to an earlier one.
+    /// Adds a comment, which is written above the mapping. It may have several lines, and follows any earlier comment.
     pub fn comment(mut self, comment: impl AsRef<str>) -> Self {
         if comment.as_ref().trim().is_empty() {
             return self;
@@ -92,7 +93,7 @@ impl Map {
         self.entries.is_empty()
     }
 
-    /// The text of a file.
+    /// Renders the mapping as the text of a whole file.
     pub fn document(&self) -> String {
         let mut out = String::new();
         self.write_comment(&mut out, 0);
@@ -121,7 +122,8 @@ impl Map {
 }
 
 impl Yaml {
-    /// A part of the source, such as a schema, in its own order. `None` if it is broken.
+    /// Converts a part of the source, such as a schema, and keeps the order of its keys. Returns `None` if it is
+    /// broken.
     pub fn of(node: &Node) -> Option<Self> {
         Some(match &node.value {
             Value::Scalar(_, meaning) => meaning.into(),
@@ -134,7 +136,7 @@ impl Yaml {
         })
     }
 
-    /// `None` if it should not be on one line.
+    /// Returns the value in YAML's one-line flow style, or `None` if it should not be on one line.
     fn flow(&self) -> Option<String> {
         let inner = |value: &Self| if matches!(value, Self::Map(map) if !map.is_empty()) { None } else { value.flow() };
         match self {
@@ -150,7 +152,7 @@ impl Yaml {
         }
     }
 
-    /// What follows `key:` or `-`, which ends at `column`.
+    /// Writes the value after a `key:` or `-` that ends at `column`.
     fn write(&self, out: &mut String, indent: usize, column: usize, is_spaced: bool) {
         let inner = indent + 2;
         match (self, self.flow().filter(|flow| column + flow.len() <= WIDTH || flow.len() == 2)) {
@@ -195,7 +197,7 @@ fn needs_escape(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 
-/// Text of several lines, if a block keeps it exactly.
+/// Writes text of several lines as a block scalar. Returns `None` if a block would not preserve the text exactly.
 fn block(text: &str, indent: usize) -> Option<String> {
     let is_odd = text.chars().any(|c| needs_escape(c) && !matches!(c, '\n' | '\t'));
     let last = text.strip_suffix('\n').unwrap_or(text).rsplit('\n').next().unwrap_or_default();

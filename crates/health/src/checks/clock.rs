@@ -24,7 +24,7 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
         host.skip_unless("clock", |_| false);
         return Ok(());
     }
-    // As timedatectl and chronyc put it.
+    // The pattern matches the wording of both timedatectl and chronyc.
     let verdict = pattern!(r"(?m)(?:synchronized: |^Leap status *: )(.*)").captures(said);
     let verdict = verdict.ok_or_else(|| Unknown::Failed("the time daemon did not say whether it is in sync".into()))?;
     if !matches!(verdict[1].trim(), "no" | "Not synchronised") {

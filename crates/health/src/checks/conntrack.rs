@@ -1,4 +1,4 @@
-//! A table of tracked connections that is nearly full. Once it is, the kernel drops new connections.
+//! Checks whether the table of tracked connections is nearly full. Once it is full, the kernel drops new connections.
 
 use loopbot_model::{Finding, Severity};
 

@@ -23,9 +23,9 @@ pub const CHECK: Check = Check {
 };
 
 const ENGINES: [&str; 2] = ["docker", "podman"];
-/// A container with no restart policy is a job, and its failure is news for this long.
+/// A container with no restart policy is treated as a job, and its failure is reported for this long.
 const JOB_NEWS_SECONDS: i64 = 24 * 3600;
-/// What `docker stop` and Ctrl-C leave: the signals INT, KILL and TERM.
+/// The exit codes that `docker stop` and Ctrl-C cause, through the signals INT, KILL and TERM.
 const STOPPED_CODES: [u8; 3] = [130, 137, 143];
 /// After this many restarts by its policy, a container that has only just come up is taken to be between two crashes.
 const MANY_RESTARTS: u64 = 5;
@@ -67,12 +67,13 @@ fn in_trouble<'a>(host: &Host<'a>, engine: &'static str) -> Result<Vec<Container
             .find_map(|line| line.trim_start_matches('/').strip_prefix(name)?.strip_prefix('|'));
         let [policy, code, oom, restarts, ended, error] =
             inspected.and_then(|line| line.splitn(6, '|').collect::<Vec<_>>().try_into().ok()).unwrap_or([""; 6]);
-        // One that has never run is said to have ended in the year 1.
+        // The engine reports a container that has never run as having ended in the year 1.
         let ended = DateTime::parse_from_rfc3339(ended.trim_matches('"'))
             .ok()
             .map(|time| time.timestamp())
             .filter(|time| *time > 0);
-        // It may have started again between the two questions, so the code in its status comes first.
+        // The container may have started again between being listed and being inspected, so the exit code in its listed
+        // status is preferred.
         let code = pattern!(r"^\w+ \((\d+)\)")
             .captures(status)
             .and_then(|found| found.get(1))
@@ -113,7 +114,7 @@ impl Container<'_> {
         self.trouble == Trouble::Down && !has_failed && (self.exit_code == 0 || STOPPED_CODES.contains(&self.exit_code))
     }
 
-    /// What its log says has gone wrong, as a sentence.
+    /// Returns a sentence that quotes the errors in the container's log, or an empty string.
     fn logged_errors(&self, host: &Host) -> Result<String> {
         if self.was_stopped() || !self.start_error.is_empty() {
             return Ok(String::new());
@@ -137,7 +138,7 @@ impl Container<'_> {
         };
         let ending = match self.trouble {
             Trouble::Unhealthy => "It runs, but fails its own health check.".into(),
-            // The engine forgets how it ended once it runs again.
+            // The engine forgets how a container ended once that container runs again.
             _ if self.state == "Up" => "It came up again less than a minute ago.".into(),
             _ if has_not_started => format!("{} says {}.", self.engine, words::quoted(&self.start_error)),
             _ if self.ran_out_of_memory => "The kernel killed it for want of memory.".into(),
@@ -157,7 +158,8 @@ impl Container<'_> {
 fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let engines = ENGINES.map(|engine| in_trouble(host, engine));
     let judge = |container: &Container| {
-        // Some containers do their work, exit, and are restarted by design. While one runs, only its log tells them apart.
+        // Some containers do their work, exit, and are restarted by design. While a container is up, only its log can
+        // tell that apart from a crash loop.
         let is_in_doubt = container.trouble == Trouble::CrashLoop
             && container.state == "Up"
             && container.logged_errors(host)?.is_empty();
@@ -165,7 +167,7 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     };
     findings.extend(all(engines.iter().flatten().flatten().map(judge))?.into_iter().flatten());
     all(engines)?;
-    // One that was removed, or whose engine has stopped, has not been seen to recover.
+    // A container that was removed, or whose engine has stopped, has not been seen to recover.
     let listed = all(ENGINES.map(|engine| host.ask("containers", &[engine])))?;
     let names =
         || listed.iter().flat_map(|answer| answer.after("listed|")).filter_map(|line| line.split(['|', ',']).next());

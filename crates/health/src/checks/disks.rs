@@ -36,7 +36,7 @@ struct Filesystem<'t> {
     path: String,
     mount: &'t Mount,
     usage: Measured,
-    /// Set if `usage` is that of the pool.
+    /// The name of the ZFS pool, if `usage` describes the whole pool.
     pool: Option<&'t str>,
 }
 
@@ -71,8 +71,8 @@ fn filesystems<'t>(host: &Host, table: &'t MountTable) -> Result<(Vec<Filesystem
     Ok((by_pool(host, found, host.ask("zfs_pools", &[])?), unmounted))
 }
 
-/// The datasets of a ZFS pool share its free space, so the first stands for them all.
-/// Another is kept only if a quota of its own leaves it less room, and the pool itself has enough.
+/// Merges the datasets of each ZFS pool. They share the pool's free space, so the first one represents them all. A
+/// dataset stays separate only if its own quota leaves it less room while the pool is not full.
 fn by_pool<'t>(host: &Host, mut all: Vec<Filesystem<'t>>, pools: &Answer) -> Vec<Filesystem<'t>> {
     let mut names: Vec<_> = all.iter().filter_map(|each| each.mount.zfs_pool()).collect();
     names.sort_unstable();
@@ -109,7 +109,8 @@ fn by_pool<'t>(host: &Host, mut all: Vec<Filesystem<'t>>, pools: &Answer) -> Vec
 }
 
 impl Filesystem<'_> {
-    /// Where its files are: each dataset of a pool, and each subvolume of btrfs, is mounted by itself.
+    /// Returns the mount points that hold this filesystem's files. There can be several, because each ZFS dataset and
+    /// each btrfs subvolume is mounted separately.
     fn folders<'t>(&self, table: &'t MountTable) -> Vec<&'t str> {
         let is_part = |other: &&Mount| match self.pool {
             _ if other.point == self.mount.point => true,
@@ -182,7 +183,7 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let (filesystems, unmounted) = filesystems(host, &table)?;
     let in_fstab =
         |path: &str| table.fstab.iter().any(|entry| entry.point == path.trim_end_matches('/') && !entry.has("noauto"));
-    // The check of missing mounts reports those that fstab names.
+    // A path that fstab names is reported by the `missing_mounts` check instead.
     for path in unmounted.iter().filter(|path| !(host.settings.discover && in_fstab(path))) {
         let above =
             table.holding(path).map(|mount| format!("; it would be a folder on {}", mount.point)).unwrap_or_default();

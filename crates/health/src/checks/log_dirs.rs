@@ -23,7 +23,7 @@ pub const CHECK: Check = Check {
 /// What the collector returns if there is no such folder.
 const NO_FOLDER: u8 = 66;
 
-/// The kB that were counted, and why that may not be all.
+/// Returns the folder's size in kB and, if the count may be incomplete, the reason.
 fn size_of(host: &Host, folder: &str) -> Result<(u64, Option<&'static str>)> {
     let answer = host.ask("folder_size", &[folder])?;
     let kb = answer.text.lines().rev().find_map(|line| line.split('\t').next()?.parse().ok());
@@ -40,7 +40,7 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let limit_mb = host.settings.log_dir_mb;
     let each = host.settings.log_dirs.iter().map(|folder| {
         let (key, (kb, trouble)) = (format!("logs:{folder}"), size_of(host, folder)?);
-        // A partial count that is over the limit is still proof.
+        // Even an incomplete count proves that the folder is too large, if it is over the limit.
         if !host.is_over(&key, kb as f64, (limit_mb * 1024) as f64) {
             return Ok(trouble.map(|why| unchecked(key, &format!("log folder {folder}"), why)));
         }

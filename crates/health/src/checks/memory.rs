@@ -30,7 +30,8 @@ pub(super) fn of_the_machine(memory: &Answer) -> Result<(u64, u64)> {
     Ok((total, available.saturating_add(zfs_cache / 1024).min(total)))
 }
 
-/// The same for a container, if it has a limit of its own that is below its machine's memory.
+/// Returns a container's memory limit in kB and how much of it is available, if the container has a limit that is below
+/// its machine's memory.
 fn of_the_container(memory: &Answer, machine_kb: u64) -> Option<(u64, u64)> {
     let limit = memory.number::<u64>("limit").filter(|limit| (1..machine_kb).contains(&(limit / 1024)))?;
     let cache = ["active_file", "inactive_file"]

@@ -43,7 +43,7 @@ fn missing<'t>(host: &Host, table: &'t MountTable) -> Result<Vec<&'t FstabEntry>
     Ok(all(each)?.into_iter().flatten().collect())
 }
 
-/// What fstab says, and what would make `mount` fail or do harm.
+/// Returns a description of what fstab asks for, and the reason why `mount` would fail or do harm, if there is one.
 fn examine(host: &Host, table: &MountTable, entry: &FstabEntry) -> Result<(String, Option<String>)> {
     let point = words::name(&entry.point);
     let source = words::name(&loopbot_model::redact(&entry.source));
@@ -79,11 +79,11 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let table = MountTable::of(host)?;
     let each = missing(host, &table)?.into_iter().map(|entry| {
         let (cause, obstacle) = examine(host, &table, entry)?;
-        // `nofail` says that the host can boot without it.
+        // `nofail` says that the host can boot without this mount.
         let severity = if entry.has("nofail") { Severity::Medium } else { Severity::High };
         let title = format!("{} is not mounted", words::name(&entry.point));
         let detail = words::sentences([obstacle.unwrap_or_default(), cause]);
-        // A mount must be there before one that lies inside it.
+        // An outer mount must be fixed before a mount inside it, so deeper paths rank later.
         let rank = i32::try_from(entry.point.matches('/').count().min(9)).unwrap_or_default();
         Ok(Finding { rank, ..finding(format!("mount:{}", entry.point), severity, title, detail) })
     });

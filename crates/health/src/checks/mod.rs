@@ -22,7 +22,8 @@ mod urls;
 
 use crate::check::Check;
 
-/// Findings of one severity are fixed in this order. A service may be down for want of a mount or of space.
+/// Findings of equal severity are fixed in this order. Mounts and disks come first, because a service may be down for
+/// lack of a mount or of space.
 pub const CHECKS: &[Check] = &[
     missing_mounts::CHECK,
     read_only::CHECK,

@@ -82,7 +82,8 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let closes = format!("This finding closes {NEWS_HOURS} hours after the last kill.");
     let detail = words::sentences([format!("{process} was killed{size}, because {reason}."), others, closes]);
     let title = format!("The kernel killed {process} for want of memory {when}");
-    // So a kill of another program is news, while one that is killed again and again is one trouble.
+    // With the programs' names as members, a kill of a different program counts as new, while repeated kills of the
+    // same program do not.
     let members = kills.iter().map(|kill| words::name(kill.process)).collect();
     findings.push(Finding { members, ..finding("oom", Severity::Medium, title, detail) });
     Ok(())

@@ -34,7 +34,7 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
         _ => return Err(Unknown::Failed(answer.trouble())),
     }
     let mut processes: Vec<_> = answer.text.lines().filter_map(columns::<5>).collect();
-    // Of a service's processes, the one with the most files speaks for it.
+    // A service is judged by whichever of its processes has the most open files.
     processes.sort_by_key(|[_, _, count, ..]| Reverse(count.parse::<u64>().ok()));
     for [pid, limit, count, cgroup, process] in processes {
         let unit =

@@ -19,7 +19,8 @@ pub const CHECK: Check = Check {
 };
 
 fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
-    // The disks are its machine's, and a container that has the programs may have no right to ask about them.
+    // A container's disks belong to its machine. Even if the container has the RAID programs, it may lack the right to
+    // query the disks.
     if host.about()?.is_container {
         return Ok(());
     }
@@ -27,7 +28,7 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let arrays = pattern!(r"(?m)^(md\S*) : (.*)((?:\n +\S.*)*)").captures_iter(&host.read("raid_arrays", &[])?.text);
     findings.extend(arrays.filter_map(|array| array_finding(&array[1], &array[2], &array[3])));
     all([inspect_btrfs(host, findings), inspect_zfs(host, findings)])?;
-    // An array that was stopped, or a pool that was exported, has not been seen to be whole.
+    // An array that was stopped, or a pool that was exported, has not been seen to recover.
     let listed = [host.read("raid_arrays", &[])?, host.read("zfs_pools", &[])?];
     let table = MountTable::of(host)?;
     let is_listed = |name: &str| {
@@ -41,7 +42,8 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
 fn inspect_btrfs(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let table = MountTable::of(host)?;
     let filesystems: Vec<_> = host.read("raid_arrays", &[])?.after("btrfs ").filter_map(columns).collect();
-    // The option only allows a disk to be missing, and some set it as a precaution. It is all that an old kernel shows.
+    // An old kernel shows only the mount option `degraded`. That option merely allows a disk to be missing, and some
+    // people set it as a precaution, so the finding says "may be".
     if filesystems.is_empty() {
         let mut devices = std::collections::BTreeSet::new();
         for mount in table.mounts.iter().filter(|mount| mount.is_degraded && devices.insert(&mount.device)) {
@@ -112,7 +114,7 @@ fn inspect_zfs(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     Ok(())
 }
 
-/// How many of an array's disks it can do without. That of a RAID 10 depends on which they are, so this gives the most.
+/// Returns how many disks an array can lose. For RAID 10 that depends on which disks fail, so this is an upper bound.
 fn redundancy(members: &str, disks: u64) -> u64 {
     match pattern!(r"\braid(\d+)\b").captures(members).as_ref().map(|level| &level[1]) {
         Some("4" | "5") => 1,
@@ -124,7 +126,8 @@ fn redundancy(members: &str, disks: u64) -> u64 {
 fn array_finding(name: &str, members: &str, details: &str) -> Option<Finding> {
     let key = format!("raid:{name}");
     let shown = words::name(name);
-    // The container of a firmware RAID set is always inactive. Its arrays name it by a path.
+    // The container of a firmware RAID set is always inactive, so it is not reported. The arrays inside it have a path
+    // after `external:`, and so do not match the pattern.
     if members.starts_with("inactive") && !pattern!(r"external:[a-z]").is_match(details) {
         let detail =
             "It could not be assembled, so its data cannot be reached. `mdadm --detail` says which disks are missing.";

@@ -27,7 +27,7 @@ const NO_FIX: &str =
 
 /// The errors that an ext4 filesystem has met since its last fsck.
 struct Errors<'a> {
-    /// As the kernel's log names it.
+    /// The device's name as it appears in the kernel's log.
     device: &'a str,
     count: u64,
     last_time: i64,
@@ -55,12 +55,14 @@ fn mount_finding(host: &Host, table: &MountTable, mount: &Mount) -> Result<Optio
         return Ok(None);
     }
     let log = kernel_lines(host, mount, errors.as_ref())?;
-    // The filesystem's own errors are much alike, and one from the disk says more about the cause than a second would.
+    // The filesystem's own errors are much alike, so only one is quoted. An I/O error from the disk says more about the
+    // cause than a second one would.
     let (of_the_disk, others): (Vec<_>, Vec<_>) = log.iter().partition(|line| line.contains("I/O error"));
     let quoted: Vec<_> =
         [logs::error_lines(others).last(), of_the_disk.last()].into_iter().flatten().copied().collect();
     let said = logs::says("The kernel", &quoted);
-    // Some kernels, such as Debian 12's, stop all writes to a damaged ext4 and still list it as `rw`. Only the log tells.
+    // Some kernels, such as Debian 12's, stop all writes to a damaged ext4 and still list it as `rw`. Only the log
+    // tells.
     let is_stopped = log.iter().any(|line| line.contains("Remounting filesystem read-only"));
     if let Some(errors) = errors.filter(|_| !is_flagged && !is_stopped) {
         let count = words::count(errors.count, "error");

@@ -27,7 +27,8 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     }
     let used = total.saturating_sub(memory.number("SwapFree").unwrap_or(total));
     let (percent, (_, available)) = (words::percent(used, total), super::memory::of_the_machine(memory)?);
-    // Pages that nothing needs stay in swap long after the shortage that put them there, and do no harm.
+    // Unused pages stay in swap long after the shortage that put them there, and do no harm. So full swap is reported
+    // only if it holds more than the memory that is available.
     if host.is_over("swap", percent as f64, LIMIT_PERCENT as f64) && host.is_over("swap", used as f64, available as f64)
     {
         let amounts =

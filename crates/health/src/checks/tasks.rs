@@ -24,7 +24,7 @@ pub const CHECK: Check = Check {
 };
 
 const LIMIT_PERCENT: u64 = 90;
-/// A service that is allowed fewer than this is meant to use them all.
+/// A limit below this is ignored, because a service with so low a limit is meant to use all of it.
 const LEAST_LIMIT: u64 = 16;
 
 fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {

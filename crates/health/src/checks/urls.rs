@@ -30,7 +30,7 @@ fn probes(settings: &Settings) -> Vec<Probe> {
     asks.chain((!settings.urls.is_empty()).then(|| Units::probe(settings))).collect()
 }
 
-/// How the second of two tries has failed.
+/// How a request failed on the second of its two tries.
 #[derive(Clone, Copy)]
 enum Failure<'a> {
     /// The server took too long, refused the connection or dropped it.
@@ -45,7 +45,8 @@ struct Reply<'a> {
     failure: Option<Failure<'a>>,
 }
 
-/// A server that asks for a password is up, so 401 and 403 are answers like any other.
+/// Requests the address from the host. The codes 401 and 403 count as healthy, because a server that asks for a
+/// password is up.
 fn ask<'a>(host: &Host<'a>, url: &str) -> Result<Allowed<Reply<'a>>> {
     let answer = host.ask("ask_url", &[url])?;
     let Some([client, exit, code]) = answer.text.lines().rev().find_map(columns).filter(|_| answer.passed()) else {
@@ -72,7 +73,7 @@ fn ask<'a>(host: &Host<'a>, url: &str) -> Result<Allowed<Reply<'a>>> {
 enum Service<'a> {
     Unit(&'a Unit<'a>),
     Script(Script<'a>),
-    /// It completes "the service is ...".
+    /// The text completes "The service is ...".
     Down(String),
     NotFound,
 }
@@ -121,7 +122,8 @@ fn describe(host: &Host, name: &str, url: &str, failure: Failure, service: &Serv
         Failure::Status("502" | "503" | "504") => "That usually means that a server behind it is down.",
         _ => "",
     };
-    // A frozen service goes first, as a proxy in front of it is silent only because it is.
+    // A service with a known cause, such as a frozen process, is fixed first, because a proxy in front of it may be
+    // silent only for that reason.
     let rank = i32::from(cause.is_empty());
     let detail = words::sentences([&cause, &format!("{url} {symptom}, twice in a row."), behind]);
     Ok(Finding { rank, ..finding(format!("url:{name}"), Severity::High, title, detail) })
@@ -137,7 +139,7 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
             Err(why) => return Ok(Some(unchecked(key, url, &why))),
         };
         let service = service(host, &units, name)?;
-        // The check of services has a finding for a unit that is down, and one is enough.
+        // If the `services` check already reports the unit as down, a second finding is not opened.
         let state = units
             .called(name)
             .filter(|_| host.settings.discover)

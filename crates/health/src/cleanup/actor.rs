@@ -17,7 +17,7 @@ pub enum Change {
 #[derive(PartialEq, Eq)]
 pub struct Actor {
     pub user: User,
-    /// Who can list the file's folder, for a precheck.
+    /// The user who can list the file's folder. The precheck runs as this user.
     pub reader: User,
     /// The file itself could be swapped for a link, so the command must refuse to follow one.
     pub must_not_follow: bool,

@@ -1,4 +1,4 @@
-//! What has a tool of its own to clear it: the package cache and the journal.
+//! Clears the package cache and the journal, each with its own tool.
 
 use super::files::File;
 use super::selection::Selection;
@@ -9,7 +9,7 @@ use crate::rights::{self, Access, Allowed, User};
 use crate::survey::Measure;
 use crate::words::{self, is_within};
 
-/// Less than this is not worth waking anyone for.
+/// A cache that is smaller than this is not worth asking anyone to approve clearing.
 const LEAST_KB: u64 = 10 * 1024;
 
 const PACKAGE_CACHES: [(&str, &[&str]); 5] = [
@@ -67,7 +67,7 @@ pub fn journal(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
 }
 
 fn vacuum(cleanup: &Cleanup, folder: &str, files: &[File], kb: u64, amount: u64) -> Result<Allowed<Action>> {
-    // A size of 0 would mean no limit.
+    // `--vacuum-size=0` would mean no limit, so at least 1 MB is kept.
     let host = cleanup.host;
     let keep_mb = (kb.saturating_sub(amount) / 1024).max(1);
     let command = allowed!(rights::command(

@@ -1,10 +1,12 @@
-//! What tells data from a log or a leftover: its path, its neighbours and its first bytes. Data is never offered.
+//! Tells data apart from logs and leftovers by a file's path, its neighbours and its first bytes. A cleanup never
+//! offers to remove data.
 
 use crate::host::{Host, Result};
 use crate::rights::Allowed;
 use crate::words;
 
-/// Files that only a database or a queue keeps. Whatever lies beside one is that program's, whatever it is called.
+/// Names of files that only a database or a queue keeps. Any file beside one of them is taken to belong to that
+/// program, whatever it is called.
 pub const DATABASE_FILES: &str = "PG_VERSION ibdata1 ib_logfile0 aria_log_control *.ibd WiredTiger MANIFEST-[0-9]* \
     meta.properties [0-9]*.index *.timeindex *.sst *.ldb *.rdb *.aof data.mdb segments_[0-9a-z]* *.dbf";
 
@@ -36,7 +38,7 @@ const DATA_SIGNATURES: [&[u8]; 13] = [
 pub fn has_a_path_of_data(path: &str, log_folder: Option<&str>) -> bool {
     let path = path.to_lowercase();
     let log_folder = log_folder.map(str::to_lowercase);
-    // Databases and queues call their data "logs", and audit trails are not the bot's to drop.
+    // Databases and queues call their data "logs", and the bot must not delete audit trails.
     let is_data_anywhere = pattern!(
         r"/(journal|auditd?|sudo-io|pg_wal|pg_xlog|pg_xact|wal|binlogs?|commitlogs?|translog|redo|#innodb_redo|oradata|kafka-logs|\.git)/"
     );
@@ -47,10 +49,11 @@ pub fn has_a_path_of_data(path: &str, log_folder: Option<&str>) -> bool {
     let above = log_folder.as_deref().unwrap_or(words::folder_of(&path));
     let holds_data =
         pattern!(r"upload|backup|snapshot|(^|[^a-z])(bak|archives?|v?mail|maildir|spool|attachments|media)([^a-z]|$)");
-    // Another /var/log is a copy of a host's, unless it is a container's own.
+    // A /var/log below some other folder is a copy of a host's logs, unless it belongs to a container.
     let is_a_copy = path.rfind("/var/log/").is_some_and(|at| at > 0)
         && !pattern!("^/var/lib/(docker|containers|containerd|lxc|machines)/").is_match(&path);
-    // Queues number their segments. Kubernetes numbers a pod's logs, and some programs name a log by its day.
+    // Queues name their segments by number. Two kinds of real logs are exempt: Kubernetes numbers a pod's logs, and
+    // some programs name a log by its date.
     let name = words::file_name(&path);
     let is_a_segment = pattern!(r"^[0-9]+\.log").is_match(name)
         && !path.starts_with("/var/log/pods/")
@@ -76,7 +79,8 @@ pub fn named_like<'a>(host: &Host<'a>, depth: u32, patterns: &str, folders: &[&s
     })
 }
 
-/// Fails if the folder is a database's. For a folder of logs, such as PostgreSQL's `log`, those above it do not count.
+/// Returns an obstacle if the folder, or one of the three above it, seems to belong to a database. For a folder of
+/// logs, such as PostgreSQL's `log`, the folders above it are not searched.
 pub fn is_no_database(host: &Host, folder: &str, is_log_folder: bool) -> Result<Allowed<()>> {
     let folders: Vec<_> = words::with_folders_above(folder).take(if is_log_folder { 1 } else { 4 }).collect();
     let companions = (!is_log_folder).then(|| named_like(host, 1, COMPANIONS, &[folder])).transpose();
@@ -88,8 +92,8 @@ pub fn is_no_database(host: &Host, folder: &str, is_log_folder: bool) -> Result<
     })
 }
 
-/// Whether a file, or what it unpacks to, begins as a database, a dump or a mailbox does, or cannot be read to tell.
-/// Unlike a [`Sample`], this does not count as a use of the file.
+/// Whether a file, or what it unpacks to, begins like a database, a dump or a mailbox. A file that cannot be read
+/// counts as data too. Unlike taking a [`Sample`], this does not count as a use of the file.
 pub fn begins_like_data(host: &Host, path: &str) -> Result<bool> {
     let answer = host.ask("first_bytes", &[path])?;
     Ok(!answer.passed() || answer.text.lines().any(|hex| from_hex(hex).is_none_or(|start| is_data(&start))))
@@ -109,7 +113,7 @@ pub struct Sample {
     control: u64,
     nul: u64,
     start: Vec<u8>,
-    /// What they take once compressed, if the host has a gzip that will do.
+    /// The sample's size once compressed, if the host has a suitable gzip.
     packed: Option<u64>,
 }
 
@@ -130,7 +134,8 @@ impl Sample {
         }))
     }
 
-    /// Truncating an open log leaves a run of NULs, so those are allowed where a file is known to be a log.
+    /// Whether the sample is text. Truncating an open log leaves a run of NULs, so callers allow those where a file is
+    /// known to be a log.
     pub fn is_text(&self, allows_nul: bool) -> bool {
         self.control.saturating_add(if allows_nul { 0 } else { self.nul }) <= self.bytes / 1000
     }
@@ -139,12 +144,13 @@ impl Sample {
         is_data(&self.start)
     }
 
-    /// An ELF file whose type, in either byte order, is 4.
+    /// Whether this is an ELF file of type 4 (a core dump), in either byte order.
     pub fn is_core_dump(&self) -> bool {
         self.start.starts_with(b"\x7fELF") && matches!(self.start.get(16..18), Some([4, 0] | [0, 4]))
     }
 
-    /// The kB that the whole file will take once compressed. It adds half, as the middle may pack worse than the ends.
+    /// Estimates the kB that the whole file will take once compressed. The estimate is raised by half, because the
+    /// middle of the file may compress worse than its ends.
     pub fn packed_kb(&self, file_bytes: u64) -> Option<u64> {
         Some(self.packed?.saturating_mul(file_bytes / 1024).saturating_mul(3) / 2 / self.bytes + 4)
     }

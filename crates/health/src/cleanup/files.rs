@@ -10,21 +10,21 @@ use crate::facts::{MOST_AMOUNT, Status, amount, columns};
 use crate::host::{Host, Result, all};
 use crate::words;
 
-/// A file that has rested this long is taken to be closed, where not every process can be seen.
+/// If not every process can be seen, a file that has not been written for this long is taken to be closed.
 const RESTED_SECONDS: i64 = 600;
 
 #[derive(Debug, Clone, Copy)]
 pub struct File<'a> {
     pub path: &'a str,
     pub is_folder: bool,
-    /// What it takes on the disk.
+    /// The space that the file takes on the disk.
     pub kb: u64,
     pub bytes: u64,
-    /// `DEVICE:INODE`.
+    /// This has the form `DEVICE:INODE`.
     pub id: &'a str,
     pub links: u32,
     pub uid: u32,
-    /// In seconds since 1970.
+    /// When the file was last written, in seconds since 1970.
     pub modified: i64,
 }
 
@@ -48,7 +48,7 @@ impl<'a> File<'a> {
         words::file_name(self.path)
     }
 
-    /// For a title. Docker names a container's log by the container's whole id.
+    /// Returns a name that is short enough for a title. Docker names a container's log by the container's whole id.
     pub fn short_name(&self) -> String {
         match pattern!("^([0-9a-f]{12})[0-9a-f]{52}-json.log$").captures(self.name()) {
             Some(id) => format!("the log of container {}", &id[1]),
@@ -68,7 +68,7 @@ impl<'a> File<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Search {
     AsOwnUser,
-    /// If sudo allows it.
+    /// Searches as root, if sudo allows it.
     AsRoot,
 }
 
@@ -81,7 +81,7 @@ impl Search {
 /// The files that are named like something that a rule may remove. Largest first.
 pub struct Listing<'a> {
     pub files: Vec<File<'a>>,
-    /// Says so if the search did not see everything.
+    /// A sentence for people, if the search did not see everything.
     pub caveat: Option<&'static str>,
 }
 
@@ -117,7 +117,7 @@ pub struct OpenFiles<'a> {
 
 /// A file that has been deleted, and keeps its space because a process still has it open.
 pub struct DeletedFile<'a> {
-    /// Its path is the descriptor.
+    /// The path of this file is its descriptor, `/proc/PID/fd/N`.
     pub file: File<'a>,
     pub descriptor: Descriptor<'a>,
     pub former_path: &'a str,
@@ -134,14 +134,14 @@ impl DeletedFile<'_> {
 pub struct Descriptor<'a> {
     pub process: &'a str,
     pub uid: u32,
-    /// As `readlink` prints it.
+    /// The descriptor's target, as `readlink` prints it.
     pub link: &'a str,
-    /// Whether the ssh user can read that without sudo.
+    /// Whether the ssh user can read the link without sudo.
     pub is_readable: bool,
 }
 
 impl<'a> Descriptor<'a> {
-    /// `None` if it has been closed since.
+    /// Returns `None` if the descriptor has been closed since it was listed.
     fn of(host: &Host<'a>, path: &str) -> Result<Option<Self>> {
         let answer = host.ask("descriptor", &[path])?;
         let read = || {
@@ -164,7 +164,8 @@ impl<'a> OpenFiles<'a> {
         self.by_id.contains_key(id)
     }
 
-    /// Removing a file that is still being written frees nothing, and loses all that follows.
+    /// Whether a process may still be writing to the file. Removing such a file frees nothing, and loses all that is
+    /// written afterwards.
     pub fn may_be_in_use(&self, file: &File) -> bool {
         let is_fresh = self.now.saturating_sub(file.modified) < RESTED_SECONDS;
         // Small files are not listed even when they are open.

@@ -5,30 +5,31 @@ use crate::host::clear_level;
 use crate::survey::Measure;
 use crate::words::{self, shell_word};
 
-/// A plan aims this far below the limit, so that the finding is not back within hours.
+/// A plan aims for this share of the limit, so that the finding is not back within hours.
 const AIMS_AT: f64 = 0.89;
 
 /// How the amount in use is measured on the host.
 pub enum Gauge {
-    /// With `df`, as a share of this capacity.
+    /// Measured with `df`, as a share of this capacity.
     Filesystem { capacity: u64 },
-    /// With `df`, by what is still available of this capacity. A dataset's own share says nothing of its pool.
+    /// Measured with `df`, by how much of this capacity is still available. A dataset's own percentage says nothing
+    /// about its pool.
     Pool { capacity: u64 },
-    /// With `du`.
+    /// Measured with `du`.
     Folder,
 }
 
 pub struct Goal {
     /// The mount point, or the log folder.
     pub path: String,
-    /// Where to look. All are on one filesystem or pool.
+    /// The folders to search. All are on one filesystem or pool.
     pub folders: Vec<String>,
-    /// Those of the usual places of logs, dumps and temporary files that are there too.
+    /// The entries of `USUAL_PLACES` that lie on this filesystem. They usually hold logs, dumps and temporary files.
     pub usual_places: Vec<&'static str>,
     pub measure: Measure,
     pub gauge: Gauge,
     pub used: u64,
-    /// In percent of a filesystem or a pool, and in kB for a folder.
+    /// The limit is a percentage for a filesystem or a pool, and is in kB for a folder.
     pub limit: u64,
     /// The kB that are available for a compressed copy.
     pub room: u64,
@@ -50,7 +51,7 @@ impl Goal {
         !matches!(self.gauge, Gauge::Folder)
     }
 
-    /// A level in the limit's own unit, as an amount.
+    /// Converts a level in the unit of `limit` to an amount of kB or inodes.
     fn amount(&self, level: f64) -> u64 {
         match self.gauge {
             Gauge::Filesystem { capacity } | Gauge::Pool { capacity } => {
@@ -64,12 +65,12 @@ impl Goal {
         self.used.saturating_sub(self.amount(self.limit as f64))
     }
 
-    /// What must be freed to get clear of the limit.
+    /// The amount that must be freed for the finding to close.
     pub fn needed(&self) -> u64 {
         self.used.saturating_sub(self.amount(clear_level(self.limit as f64)))
     }
 
-    /// What a plan frees if it can.
+    /// The amount that a plan tries to free, which leaves a margin below the limit.
     pub fn wanted(&self) -> u64 {
         self.used.saturating_sub(self.amount(self.limit as f64 * AIMS_AT))
     }
@@ -89,7 +90,7 @@ impl Goal {
         format!("$(df -P{unit} {} | awk 'NR==2 {{print {column}}}')", shell_word(&self.path))
     }
 
-    /// A test that the amount in use is above this, or that it is not.
+    /// Builds a shell test that the amount in use is above `amount` or, if `is_above` is false, that it is not.
     fn test_amount(&self, is_above: bool, amount: u64) -> String {
         let (operator, reversed) = if is_above { ("-gt", "-lt") } else { ("-le", "-ge") };
         match self.gauge {
@@ -115,7 +116,8 @@ impl Goal {
         Condition::new(self.level_in_words("more than", level), self.test_level(true, level))
     }
 
-    /// What a plan that frees this much must show. One that falls short need only free half of what it promised.
+    /// The condition that verifies a plan which promises to free this much. If that is too little to close the finding,
+    /// the plan passes once it has freed half of what it promised.
     pub fn is_met_by(&self, frees: u64) -> Condition {
         // ZFS frees space in the background.
         let wait = if matches!(self.gauge, Gauge::Pool { .. }) { "sleep 15 && " } else { "" };

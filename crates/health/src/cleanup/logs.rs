@@ -11,11 +11,11 @@ use crate::rights::{self, Allowed, User};
 use crate::survey::Measure;
 use crate::words::{self, is_within, shell_word};
 
-/// As many as can be reviewed on a phone.
+/// One action compresses at most this many logs, so that it can be reviewed on a phone.
 const MOST_COMPRESSED: usize = 6;
-/// Truncating is the last resort, so it takes more rather than fall short.
+/// Truncating is the last resort, so one action may cover more logs rather than free too little.
 const MOST_TRUNCATED: usize = 30;
-/// What gzip gets through within the ten minutes that a command has.
+/// gzip gets through this many bytes within the ten minutes that a command may take.
 const MOST_GZIP_BYTES: u64 = 5 << 30;
 const DAY_SECONDS: i64 = 86_400;
 
@@ -51,7 +51,7 @@ fn log_folder(path: &str) -> Option<&str> {
 impl LogName {
     /// `None` if the path is not plainly that of a log.
     fn of(path: &str, log_dirs: &[&str]) -> Option<Self> {
-        // The config's word on a folder outranks what its name, or that of one above it, suggests.
+        // If the config lists a folder as a log folder, its name and the names above it cannot mark it as data.
         let configured = log_dirs.iter().find(|folder| is_within(path, folder));
         let is_data = match configured {
             Some(folder) => data::has_a_path_of_data(&path[folder.trim_end_matches('/').len()..], Some("")),
@@ -125,8 +125,8 @@ pub fn among<'a>(cleanup: &Cleanup<'a>) -> Result<Vec<Log<'a>>> {
 }
 
 impl Log<'_> {
-    /// Looks at the file and its neighbours, and fails if they say that it is no log after all.
-    /// It gives the sample, except of a compressed log, which is judged by its name and place.
+    /// Inspects the file and its neighbours, and returns an obstacle if they show that it is not a log after all.
+    /// Otherwise it returns the file's sample. A compressed or empty log has none, and is judged by its name and place.
     pub fn confirm(&self, cleanup: &Cleanup) -> Result<Allowed<Option<Sample>>> {
         let host = cleanup.host;
         let path = self.file.path;
@@ -161,7 +161,8 @@ struct Part<'a> {
     only_if: Condition,
 }
 
-/// Takes the largest logs of a stage until they free this much. `part` gives `Ok(None)` for one that is not worth it.
+/// Takes the largest logs of a stage until they free `amount`. `part` returns `Ok(None)` for a log that is not worth
+/// including.
 fn largest<'a>(
     cleanup: &Cleanup<'a>,
     (stage, most): (Stage, usize),
@@ -185,7 +186,7 @@ fn largest<'a>(
     Ok(parts)
 }
 
-/// `loses` is given the logs' names.
+/// Combines the parts into one action. `loses` is called with the logs' names, and says what the action destroys.
 fn action(
     cleanup: &Cleanup,
     rule: &'static str,

@@ -37,7 +37,7 @@ const MOST_OBSTACLES: usize = 3;
 struct Action {
     rule: &'static str,
     title: String,
-    /// A sentence on what it touches.
+    /// A sentence that describes what the action touches.
     evidence: String,
     frees: u64,
     loses: Option<String>,
@@ -45,7 +45,7 @@ struct Action {
     commands: Vec<String>,
 }
 
-/// What an action works on. A plan has one action at most for each.
+/// What an action works on. A plan has at most one action for each subject.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Subject {
     PackageCache,
@@ -62,7 +62,7 @@ enum Subject {
 /// Proposes an action that frees up to this much, if it has one.
 type Source = fn(&Cleanup, u64) -> Result<Option<Action>>;
 
-/// From the least harmful to the most.
+/// The sources, ordered from the least harmful to the most.
 const SOURCES: [(Subject, Source); 11] = [
     (Subject::PackageCache, caches::package_cache),
     (Subject::RotatedLogs, logs::compress_rotated),
@@ -86,7 +86,7 @@ struct Cleanup<'a> {
     /// The configured log folders, with symbolic links resolved.
     log_dirs: Vec<&'a str>,
     logs: Vec<Log<'a>>,
-    /// Why something was not offered. People are told if there is no plan.
+    /// The reasons why actions were not offered. People are shown them if there is no plan.
     obstacles: RefCell<Vec<String>>,
 }
 
@@ -98,12 +98,13 @@ impl Cleanup<'_> {
         }
     }
 
-    /// The value, or `None` with the obstacle noted.
+    /// Returns the value if it is allowed. Otherwise it records the obstacle and returns `None`.
     fn unless_barred<T>(&self, allowed: Allowed<T>) -> Option<T> {
         allowed.map_err(|obstacle| self.note(obstacle)).ok()
     }
 
-    /// In seconds since 1970. It is rounded down to the hour, so that a card shows a plain time.
+    /// Returns the time that many days ago, in seconds since 1970. It is rounded down to the hour, so that a card shows
+    /// a plain time.
     fn days_ago(&self, days: i64) -> Result<i64> {
         Ok(self.host.about()?.time.saturating_sub(days * 86_400) / 3600 * 3600)
     }
@@ -122,7 +123,8 @@ impl Cleanup<'_> {
         Ok(source(self, amount)?.filter(|action| action.frees > 0 && action.frees >= self.goal.needed() / 20))
     }
 
-    /// The actions of the sources up to this one: that source alone if it is enough, or else as many as it takes.
+    /// Returns the action of the source at `last` alone, if that frees enough. Otherwise it combines as many of the
+    /// sources up to `last` as it takes.
     fn actions_up_to(&self, last: usize) -> Result<Vec<Action>> {
         let needed = self.goal.needed();
         let wanted = self.goal.wanted();
@@ -142,7 +144,8 @@ impl Cleanup<'_> {
         Ok(actions)
     }
 
-    /// Every source up to the last has been asked before this is, so its facts are there.
+    /// Whether the source has an action. Every source up to the last has been asked before this is called, so no fact
+    /// can still be missing.
     fn offers(&self, source: (Subject, Source)) -> bool {
         matches!(self.action(source, self.goal.wanted()), Ok(Some(_)))
     }
@@ -175,12 +178,12 @@ fn total(actions: &[Action]) -> u64 {
     actions.iter().fold(0, |sum, action| sum.saturating_add(action.frees))
 }
 
-/// `cause` says what takes the space, and opens whatever is proposed.
+/// Proposes fixes that meet the goal. `cause` says what takes the space, and each proposal's text begins with it.
 pub fn plan(host: &Host, goal: &Goal, cause: &str) -> Result<Proposal> {
     let log_dirs = crate::host::all(host.settings.log_dirs.iter().map(|folder| host.ask("resolve_path", &[folder])));
     let listing = Listing::of(host, goal)?;
     let log_dirs: Vec<_> = log_dirs?.into_iter().filter(|path| path.passed()).map(|path| path.text.as_str()).collect();
-    // sudo is not asked about a user's own files.
+    // If every file belongs to the ssh user, sudo is not used to see which of them are open.
     let own_uid = host.about()?.uid;
     let is_all_own = !goal.is_whole_filesystem() && listing.files.iter().all(|file| file.uid == own_uid);
     let open = OpenFiles::of(host, if is_all_own { Search::AsOwnUser } else { Search::AsRoot })?;

@@ -18,11 +18,12 @@ use crate::words;
 const MOST_SERIES: usize = 100;
 /// Where one command cannot serve several series, this many get a command each.
 const MOST_COMMANDS: usize = 8;
-/// With more files than this, those of one second go together, so that a time can select them.
+/// If more files than this are to be deleted, files with the same modification time are deleted together, so that
+/// `find` can select them by time.
 const MOST_OF_ONE_SECOND: usize = 20;
 /// Up to this many files are named one by one. More are selected by a pattern and a time, where that is exact.
 const FEW: usize = 5;
-/// A command names no more than this.
+/// One command names at most this many files.
 const MOST_NAMED: usize = 100;
 const DUMP_FOLDERS: [&str; 3] = ["/var/lib/systemd/coredump", "/var/lib/apport/coredump", "/var/crash"];
 
@@ -32,7 +33,8 @@ struct Series<'a> {
     actor: Actor,
 }
 
-/// The groups that hold enough to matter beside the largest, largest first.
+/// Groups the members by key, and returns the largest groups first. A group that holds no more than a twentieth of the
+/// largest is dropped.
 fn largest_groups<'a, K: Ord, T>(
     cleanup: &Cleanup,
     members: impl Iterator<Item = (K, T)>,
@@ -62,7 +64,7 @@ pub fn rotated_logs(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
     }
     let groups = largest_groups(cleanup, rotated.map(|log| ((log.file.folder(), &log.name.stem), log)), |log| log.file);
     let chosen = groups.iter().map(|logs| {
-        // The largest that is not compressed speaks for them all.
+        // One log is inspected on behalf of the whole series: the largest that is not compressed.
         allowed!(logs.iter().find(|log| log.name.stage == Stage::Rotated).unwrap_or(&logs[0]).confirm(cleanup));
         series(cleanup.host, logs.iter().map(|log| log.file).collect())
     });
@@ -92,7 +94,8 @@ pub fn core_dumps(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
     delete_oldest(cleanup, all(chosen)?, amount, "core-dumps", "core dump")
 }
 
-/// Outside the system's own folders for them, only its header shows that a file called `core` is a dump.
+/// Keeps the files that really are core dumps. Outside the system's dump folders, only its header shows that a file
+/// called `core` is a dump.
 fn confirmed_dumps<'a>(host: &Host, mut files: Vec<File<'a>>) -> Result<Vec<File<'a>>> {
     if !DUMP_FOLDERS.contains(&files[0].folder()) {
         files.truncate(4 * FEW);
@@ -129,7 +132,8 @@ fn delete_oldest(
         })
         .unwrap_or(last);
     let newest = age(oldest[last]);
-    // Where all are of one time, only their numbers tell the oldest, and going by the time would take the newest too.
+    // If all the files have the same time, only their rotation numbers show which are oldest, and selecting by time
+    // would delete the newest too.
     let goes_by_time =
         last >= MOST_OF_ONE_SECOND && (last >= MOST_NAMED || oldest.iter().any(|file| file.modified > newest.0));
     let is_chosen = |file: &File| if goes_by_time { file.modified <= newest.0 } else { age(file) <= newest };
@@ -176,14 +180,14 @@ struct Deletion<'a> {
     command: String,
 }
 
-/// The files whose names are like these, and that are no newer than the newest of them.
+/// Selects the files whose names are like those of `files`, and that are no newer than the newest of them.
 fn like(host: &Host, folder: &str, depth: &[&str], files: &[File]) -> Result<Selection> {
     let pattern = shared_pattern(&files.iter().map(File::name).collect::<Vec<_>>());
     let newest = files.iter().map(|file| file.modified).max().unwrap_or_default();
     Selection::new(&[folder], &[depth, &["-name", &pattern]].concat()).written_before(host, newest.saturating_add(1))
 }
 
-/// The deletion of a selection, if that is exactly these files.
+/// Returns the deletion of a selection, if the selection holds exactly these files.
 fn if_exact<'a>(
     host: &Host,
     selection: &Selection,
@@ -232,7 +236,8 @@ fn of_one<'a>(
         if let Some(deletion) = if_exact(host, &selection, actor, &chosen, words)? {
             return Ok(Ok(deletion));
         }
-        // The pattern takes in more than is to go. It can still pin the files, and spare the card a second list.
+        // The pattern matches more files than are to be deleted. It can still serve the precheck, which saves the card
+        // from listing the files twice.
         let as_old: Vec<_> = files.iter().filter(|file| file.modified <= last.modified).copied().collect();
         only_if = selection.pin_exactly(host, &actor.reader, words, &as_old)?.ok().map(|pinned| pinned.condition);
     }

@@ -1,7 +1,7 @@
 //! A set of files as a `find` command, which both a precheck and a deletion can use.
 //!
-//! The precheck compares a hash of the files' inodes, times, sizes and names with the one from when the plan was made. So a log
-//! that is rotated while the card waits is never deleted in place of the one that the card showed.
+//! The precheck compares a hash of the files' inodes, times, sizes and names with the one from when the plan was made.
+//! So a log that is rotated while the card waits is never deleted in place of the one that the card showed.
 
 use chrono::DateTime;
 use loopbot_model::Sha256;
@@ -22,7 +22,8 @@ pub struct Selection {
 pub struct Pinned {
     pub count: u64,
     pub kb: u64,
-    /// When any of the files was last renamed or changed in any other way. Unlike its other times, this cannot be set.
+    /// The last time that any of the files was renamed or changed in any way. Unlike a file's other times, this one
+    /// cannot be set by hand.
     pub last_change: Option<i64>,
     pub condition: Condition,
     hash: String,
@@ -43,8 +44,9 @@ impl Selection {
         })
     }
 
-    /// What nothing has written or read since this time, at and under these paths, apart from the `excluded` patterns.
-    /// busybox cannot tell when a file was read. Looking into a folder reads it, so only its last change counts.
+    /// Selects what has not been written or read since `time`, at and under these paths, apart from the `excluded`
+    /// patterns. busybox cannot tell when a file was read. A folder is judged only by its last change, because listing
+    /// it counts as reading it.
     pub fn unused(
         host: &Host,
         paths: &[&str],
@@ -81,14 +83,15 @@ impl Selection {
         Ok(prefix.map(|prefix| format!("{leave_home}{prefix}find {}", self.arguments)))
     }
 
-    /// GNU's `-delete` cannot be led astray by a folder that is swapped for a link meanwhile. With busybox, the caller
-    /// must choose a user and a selection for which that does no harm.
+    /// Builds the command that deletes the selection. GNU's `-delete` is safe even if a folder is swapped for a link
+    /// while it runs. With busybox, the caller must choose a user and a selection for which such a swap does no harm.
     pub fn deletion(&self, host: &Host, user: &User) -> Result<Allowed<String>> {
         let action = if host.about()?.has_gnu_tools { "-delete" } else { "-exec rm -f {} +" };
         Ok(self.command(host, user)?.map(|find| format!("{find} {action}")))
     }
 
-    /// As [`Self::pin`], but it fails unless the selection is these very files, as they were when they were judged.
+    /// Works like [`Self::pin`], but returns an obstacle unless the selection holds exactly these files, unchanged
+    /// since they were listed.
     pub fn pin_exactly(&self, host: &Host, reader: &User, words: &str, files: &[File]) -> Result<Allowed<Pinned>> {
         let mut files = files.to_vec();
         files.sort_by_key(|file| file.inode().parse::<u64>().unwrap_or(0));
@@ -99,7 +102,7 @@ impl Selection {
         Ok(expected.starts_with(&pinned.hash).then_some(pinned).ok_or_else(changed))
     }
 
-    /// `words` completes "Only if: ...".
+    /// Records what the selection holds, with a precheck that it is unchanged. `words` completes "Only if: ...".
     pub fn pin(&self, host: &Host, reader: &User, words: &str) -> Result<Allowed<Pinned>> {
         let find = allowed!(self.command(host, reader));
         let answer = host.ask("selection", &[&find])?;
@@ -120,7 +123,7 @@ impl Selection {
     }
 }
 
-/// Text that a pattern of `find` matches as it is.
+/// Escapes text so that a pattern of `find` matches it literally.
 pub fn literal(text: &str) -> String {
     pattern!(r"[*?\[\\]").replace_all(text, r"\$0").into_owned()
 }

@@ -18,9 +18,10 @@ use crate::words::{self, shell_word};
 
 /// The age at which systemd itself clears /tmp.
 const DAYS: i64 = 10;
-/// As many as can be reviewed on a phone, whether a plan names them or leaves them out.
+/// A plan names, or explicitly leaves out, at most this many entries, so that it can be reviewed on a phone.
 const MOST_ENTRIES: usize = 6;
-/// Sockets such as X11's are in hidden folders. In the others, services have their own /tmp, under other paths.
+/// Entries whose names begin like this are never touched. Hidden folders hold sockets such as X11's. The other two hold
+/// the private /tmp of services, which see those files under other paths.
 const NEVER_TOUCHED: [&str; 3] = [".", "systemd-private-", "snap-private-tmp"];
 const OPEN_IN_ANY_PROCESS: &str = "ls -l /proc/[0-9]*/fd /proc/[0-9]*/cwd /proc/[0-9]*/map_files 2>/dev/null";
 
@@ -103,7 +104,8 @@ impl Folder<'_> {
         )
     }
 
-    /// The names of the entries that are in use or look like data. People are told of those among the largest.
+    /// Returns the names of the entries that are in use or look like data. For those among `largest`, it also records
+    /// the reason for people to read.
     fn protected(&self, largest: &[Entry]) -> Result<Allowed<BTreeSet<String>>> {
         let (Cleanup { host, open, .. }, path) = (self.cleanup, self.path);
         let in_use = host.ask("in_use", &[path]);
@@ -164,7 +166,8 @@ impl Folder<'_> {
         self.action(&self.all_but(protected)?, &User::Root, self.path, &format!("grep -F{inside} | grep -qvF{others}"))
     }
 
-    /// `finds_a_use` reads the list of all open files, and passes if one of them may be among those to delete.
+    /// `finds_a_use` is a shell filter that reads the list of all open files, and passes if one of them may be among
+    /// those to delete.
     fn action(&self, selection: &Selection, user: &User, places: &str, finds_a_use: &str) -> Result<Allowed<Action>> {
         let host = self.cleanup.host;
         let pinned = allowed!(selection.pin(host, &User::Root, "the old files are the same as when this was planned"));

@@ -9,16 +9,17 @@ use crate::{logs, words};
 pub enum ConfigTest {
     /// The program has no such test.
     None,
-    /// The ssh user may not run it.
+    /// The ssh user may not run the test, or it gave no answer.
     NotAllowed,
-    /// It passed, and a precheck can repeat it.
+    /// The test passed, and a precheck can repeat it.
     Passed(Condition),
-    /// The sentence that quotes its complaint.
+    /// The test failed, and this sentence quotes its complaint.
     Failed(String),
 }
 
-/// The test of a service with this name: its user, its command, and the options of the service that it needs too.
-/// The program is always one of these, and never one that a unit names, as that could be any user's file.
+/// Returns the config test for a service: the user to run it as, its command, and which of the service's own start
+/// options it needs too. The program always comes from this fixed list and never from a unit, because a unit could name
+/// any user's file.
 fn test_for(service: &str) -> Option<(&'static str, Vec<String>, &'static [&'static str])> {
     let plain = |command: &str, options: &'static [&'static str]| {
         Some(("root", command.split(' ').map(str::to_owned).collect(), options))

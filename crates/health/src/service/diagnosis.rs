@@ -12,9 +12,9 @@ use crate::{logs, words};
 
 #[derive(Default)]
 pub struct Diagnosis {
-    /// Sentences, with the most telling one first.
+    /// Sentences that give the causes, with the most telling one first.
     causes: Vec<String>,
-    /// Sentences on what could not be looked at.
+    /// Sentences that say what could not be inspected.
     caveats: Vec<String>,
     /// Whether a start is bound to fail as things stand.
     pub blocks_a_start: bool,
@@ -35,7 +35,7 @@ impl Diagnosis {
         self.blocks_a_start = true;
     }
 
-    /// Of a service with no journal, only the config can be looked at.
+    /// Diagnoses a service by its config test alone, which is all that can be done if it has no journal.
     pub fn of_config(host: &Host, service: &str, unit: Option<&Unit>) -> Result<Self> {
         let mut diagnosis = Self::default();
         match config_test::run(host, service, unit)? {
@@ -94,7 +94,8 @@ impl Diagnosis {
             Some(last) => logs::says("The last line of its journal", &[last.text]),
             None => logs::says("Its journal", &errors),
         });
-        // An error that ended a long run may have been a passing one. One that stops a start will stop the next too.
+        // An error that ended a long run may have been temporary, but an error that stopped one start will stop the
+        // next too.
         if matches!(down, Down::FailedToStart | Down::CrashLoop | Down::Restarting)
             && let Some(at) = errors.last().and_then(|error| lines.iter().rposition(|line| line.text.trim() == *error))
         {

@@ -1,10 +1,10 @@
 //! The part of a unit's journal that tells of its last run.
 
-/// What a process logged earlier than this before a signal killed it has nothing to do with its end.
+/// If a signal killed a process, lines that it logged more than this long before are taken to be unrelated.
 const LAST_WORDS_SECONDS: f64 = 60.0;
 
 pub struct Line<'a> {
-    /// In seconds since 1970.
+    /// When the line was logged, in seconds since 1970.
     pub time: f64,
     is_from_systemd: bool,
     pub text: &'a str,

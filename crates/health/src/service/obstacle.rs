@@ -1,4 +1,4 @@
-//! What has become of the thing that a service's error names: a port, a file or a full disk.
+//! Checks whether the port, file or full disk that a service's error names would still stop it from starting.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -10,14 +10,15 @@ use crate::host::{Host, Result};
 use crate::mounts::{self, MountTable};
 use crate::words;
 
-/// Each holds the sentence that says so.
+/// Whether the cause of an error is still there. Each variant holds a sentence that explains it.
 pub enum Obstacle {
     /// A start would fail in the same way.
     Stands(String),
     MayBeGone(String),
 }
 
-/// A path counts only if its error was the last that the service logged.
+/// Checks whether the cause of a logged error is still there. An error about a path counts only if it was the last
+/// error that the service logged (`is_last`).
 pub fn of(host: &Host, units: &Units, unit: &Unit, error: &Line, is_last: bool) -> Result<Option<Obstacle>> {
     let says = |pattern: &regex::Regex| pattern.is_match(error.text);
     let is_missing = says(pattern!("(?i)no such file|ENOENT"));
@@ -36,7 +37,7 @@ pub fn of(host: &Host, units: &Units, unit: &Unit, error: &Line, is_last: bool) 
 struct Listener<'a> {
     port: &'a str,
     pid: &'a str,
-    /// In ticks since the boot.
+    /// When the process started, in ticks since the boot.
     started: u64,
     cgroup: &'a str,
     name: &'a str,
@@ -59,7 +60,8 @@ fn port_holder(host: &Host, units: &Units, error: &str) -> Result<Option<Obstacl
         });
     }
 
-    // Some programs do not say which port. The likeliest holder started last, and is none of the host's own services.
+    // Some programs do not say which port. The likeliest holder is then the listener that started last, unless it is
+    // one of the host's own services.
     listeners.sort_by_key(|listener| Reverse(listener.started));
     listeners.dedup_by_key(|listener| listener.port);
     let Some(newest) = listeners.first() else { return Ok(None) };
@@ -89,10 +91,11 @@ fn paths_in<'a>(unit: &Unit<'a>, error: &'a str) -> Vec<&'a str> {
     found.map(|path| path.as_str().trim_end_matches(['.', '/'])).filter(|path| path.len() > 1).take(3).collect()
 }
 
-/// The obstacle stands if nothing that decides about the path has changed since the error.
+/// Checks the paths that an error names. The obstacle stands if the paths, their folders, the unit's files and
+/// /etc/group are all unchanged since the error.
 fn path_as_it_is_now(host: &Host, unit: &Unit, error: &Line, is_missing: bool) -> Result<Option<Obstacle>> {
     let paths = paths_in(unit, error.text);
-    // What is under these is made anew at each start.
+    // Files under these folders are made anew at each start, so their present state proves nothing.
     let is_lasting =
         |path: &&str| !pattern!("^/(run|var/run|tmp|proc|sys|dev)/").is_match(path) && words::is_showable(path);
     let Some(last) = paths.last().filter(|_| paths.iter().all(is_lasting)) else { return Ok(None) };

@@ -7,7 +7,7 @@ use crate::words::{self, shell_word};
 
 /// What OpenRC's `status` exits with for a service whose process has died. Such a service takes `restart`.
 const OPENRC_CRASHED: u8 = 32;
-/// What it exits with once the service's supervisor has died.
+/// What OpenRC's `status` exits with once the service's supervisor has died.
 const OPENRC_UNSUPERVISED: u8 = 64;
 /// What the collector returns for an init script that has no `status`.
 const HAS_NO_STATUS: u8 = 78;
@@ -43,7 +43,8 @@ impl Script<'_> {
         Probe::new(if self.is_init_script() { "init_status" } else { "script_status" }, &[self.0])
     }
 
-    /// `status` exits as the Linux Standard Base says: 0 if the service runs, 1 or 2 if it has died, and 3 if it is stopped.
+    /// `status` exits as the Linux Standard Base says: 0 if the service runs, 1 or 2 if it has died, and 3 if it is
+    /// stopped.
     pub fn state(self, host: &Host) -> Result<State> {
         let answer = host.answer(self.probe())?;
         let path = self.path();

@@ -15,22 +15,23 @@ const DUMPED: u64 = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
-    /// It runs, or is at rest as it should be.
+    /// The unit runs, or is inactive as it should be.
     Healthy,
-    /// It is starting or stopping, or is a job that is running now.
+    /// The unit is starting or stopping, or is a job that is running now.
     Changing,
-    /// It is listed, and systemd has no such unit.
+    /// The host's settings list the unit, but systemd has no such unit.
     Unknown,
     Down(Down),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Down {
-    /// It is listed, and someone has masked it.
+    /// The host's settings list the unit, but someone has masked it.
     Masked,
-    /// It is listed, and systemd has no record of a run. It forgets a disabled unit as soon as that stops.
+    /// The host's settings list the unit, but systemd has no record of a run. systemd forgets a disabled unit as soon
+    /// as it stops.
     NeverStarted,
-    /// It was to start, and a unit that it needs failed.
+    /// The unit was due to start, but a unit that it needs failed.
     LackedADependency,
     Stopped,
     /// A daemon has ended with no error, and systemd did not ask it to.
@@ -145,7 +146,8 @@ fn how_it_ended(unit: &Unit) -> Down {
     ]
     .map(|property| unit.number(property));
     let was_active = became_active >= started && became_active > 0;
-    // When systemd stops a unit, the unit leaves the active state first. When its process ends, that comes first.
+    // When systemd stops a unit, the unit leaves the active state before its process ends. When the process ends by
+    // itself, the order is reversed.
     let was_asked = left_active < process_ended || process_ended < started || !unit.get("RemainAfterExit").is_empty();
     let is_clean = unit.get("Result") == "success" && unit.number("ExecMainStatus") == 0;
     let is_early = process_ended.saturating_sub(started) < STARTUP_MICROSECONDS;

@@ -25,17 +25,17 @@ impl<'a> Unit<'a> {
         self.get(property).parse().unwrap_or(0)
     }
 
-    /// In seconds since 1970. The collector asks for UTC.
+    /// Reads a timestamp property as seconds since 1970. The collector asks for times in UTC.
     pub fn time(&self, property: &str) -> Option<i64> {
         Some(NaiveDateTime::parse_from_str(self.get(property), "%a %Y-%m-%d %H:%M:%S UTC").ok()?.and_utc().timestamp())
     }
 
-    /// `nginx.service`.
+    /// Returns the full name, such as `nginx.service`.
     pub fn id(&self) -> &'a str {
         self.get("Id")
     }
 
-    /// `nginx`, or `backup.timer`.
+    /// Returns the name without `.service`, such as `nginx` or `backup.timer`.
     pub fn name(&self) -> &'a str {
         self.id().strip_suffix(".service").unwrap_or(self.id())
     }
@@ -63,7 +63,7 @@ impl<'a> Units<'a> {
         Probe::new("units", &named.into_iter().collect::<Vec<_>>())
     }
 
-    /// There are none on a host without systemd.
+    /// Reads the host's units. A host without systemd has none.
     pub fn of(host: &Host<'a>) -> Result<Self> {
         let answer = host.answer(Self::probe(host.settings))?;
         let read = |block: &'a str| Unit(block.lines().filter_map(|line| line.split_once('=')).collect());
@@ -80,7 +80,8 @@ impl<'a> Units<'a> {
         self.all.iter().find(|unit| unit.is_called(name))
     }
 
-    /// Of a unit that `all` leaves out because it is at rest. The facts do not list the mounts that are.
+    /// Whether a unit that `all` leaves out is active. The facts do not list active mounts and swaps, so those are
+    /// assumed to be.
     pub fn is_at_rest(&self, id: &str) -> bool {
         self.active.contains(id)
             || self.active.contains(format!("{id}.service").as_str())

@@ -1,4 +1,4 @@
-//! `harness.run`: who is asked, and what they may look at.
+//! Translates `harness.run`: which agent is asked, and what it may read.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -29,7 +29,7 @@ static ARTIFACT: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// The root's `harness`, a step's `with`, or one of a `fallback`.
+/// The agent settings in the root's `harness`, in a step's `with`, or in one entry of a `fallback`.
 #[derive(Default, Clone)]
 pub struct Harness<'a> {
     provider: Option<Field<'a>>,
@@ -100,12 +100,12 @@ impl<'a> Translator<'a> {
         let first = agents.remove(0);
         let mut agent = Map::new().maybe("use", Some(first).filter(|first| first != "default"));
         agent = agent.unless_empty("fallback", agents).with("prompt", prompt.template());
-        // Dagu asks once for each attempt, and `retry` already makes those.
+        // Dagu asks once for each attempt, and `retry` already makes those attempts, so the agent gets one try.
         agent = agent.maybe("tries", self.prints_json(step).then_some(1));
         Some(Map::new().with("agent", agent.and(self.tools(folder, written, with))))
     }
 
-    /// The agent's name in the config.
+    /// Returns the name that this harness's agent has in the config.
     fn who(&mut self, harness: &Harness<'a>, at: Field<'a>, scope: &Scope<'a>) -> Option<String> {
         let flags: BTreeSet<_> = harness.flags.iter().map(|flag| format!("`{}`", flag.key)).collect();
         if let Some(first) = harness.flags.first() {
@@ -159,7 +159,7 @@ impl<'a> Translator<'a> {
                 Some(super::root::absolute(base.as_ref(), own))
             }),
         };
-        // With `hosts`, an agent's `paths` would be on those.
+        // If the loop has `hosts`, an agent's `paths` would refer to those hosts.
         let folder = folder.filter(|folder| self.options.hosts.is_empty() && !folder.contains(['*', '?']));
         if folder.is_none() {
             named.differs(

@@ -7,7 +7,7 @@ use crate::write::Map;
 
 pub struct Link {
     pub id: String,
-    /// `None` is the step before.
+    /// The steps that this one waits for. `None` means the step before it.
     needs: Option<Vec<String>>,
     condition: Option<String>,
     pub keys: Map,
@@ -16,9 +16,9 @@ pub struct Link {
 #[derive(Default)]
 pub struct Chain {
     pub links: Vec<Link>,
-    /// What its first step waits for.
+    /// The steps that the chain's first step waits for.
     pub needs: Vec<String>,
-    /// All of these must hold for the steps that are added from now on.
+    /// Conditions that must all hold for each step that is added after they are set.
     pub guards: Vec<String>,
 }
 
@@ -33,13 +33,13 @@ impl Chain {
         self.links.push(Link { id: id.into(), needs, condition: all(&guards), keys });
     }
 
-    /// What comes after it waits for these.
+    /// Returns the ids that a step must wait for in order to run after this chain.
     pub fn end(&self) -> Vec<String> {
         self.links.last().map_or_else(|| self.needs.clone(), |last| vec![last.id.clone()])
     }
 }
 
-/// Leaves out each `needs` that names only the step before.
+/// Writes the links as steps of the manifest, and leaves out each `needs` that names only the step before.
 pub fn write(links: Vec<Link>, is_final: bool) -> Vec<Map> {
     let mut before = Vec::new();
     let write = |Link { id, needs, condition, keys }| {
@@ -54,7 +54,7 @@ pub fn write(links: Vec<Link>, is_final: bool) -> Vec<Map> {
 pub struct Ids(BTreeSet<String>);
 
 impl Ids {
-    /// `wanted`, with a number if it is taken.
+    /// Reserves and returns the id `wanted`, with a number added if that id is taken.
     pub fn fresh(&mut self, wanted: &str) -> String {
         let mut id = wanted.to_owned();
         let mut number = 1;

@@ -14,11 +14,11 @@ use crate::write::Map;
 const AS_DATA: &str = "A value reaches a command as data, in a variable, whatever quotes surround its reference. It is \
     one word, and this shell does not read it as code.";
 
-/// A command in the making.
+/// A shell command that is being built.
 pub struct Command<'s, 'a> {
     scope: &'s Scope<'a>,
     variables: Variables,
-    /// What comes before the code, a line each.
+    /// Lines of shell that run before the command's own code.
     pub setup: Vec<String>,
 }
 
@@ -26,7 +26,7 @@ fn pattern(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
 }
 
-/// Whether it starts nothing that could read a variable which it does not name.
+/// Whether the code starts no program that could read a variable which the code does not name.
 pub fn is_self_contained(code: &str) -> bool {
     static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
@@ -75,7 +75,7 @@ impl<'s, 'a> Command<'s, 'a> {
         name
     }
 
-    /// `code` is the text of `at`, or was made from it.
+    /// Turns the references in `code` into variables. `code` is the text of `at`, or was made from it.
     pub fn rewrite(&mut self, translator: &Translator<'a>, code: &str, at: Field) -> Option<String> {
         let rewritten = shell::rewrite(code, |rest| self.find(translator, rest, code, at));
         let rewritten =
@@ -97,7 +97,8 @@ impl<'s, 'a> Command<'s, 'a> {
             return Some((2, Found::Text(r"\\".into())));
         }
         if let Some(escaped) = rest.strip_prefix('\\').filter(|escaped| escaped.starts_with('$')) {
-            // Whether the shell would drop the backslash depends on the quotes around it. A variable does not.
+            // Whether the shell would drop the backslash depends on the quotes around it. A variable gives the same
+            // text in any quotes.
             return Some(match Reference::starting(escaped).filter(Reference::is_dotted) {
                 Some(Reference { written, .. }) => {
                     (1 + written.len(), Found::Variable(self.variable("literal", Value::text(written), code)))
@@ -105,7 +106,8 @@ impl<'s, 'a> Command<'s, 'a> {
                 None => (2, Found::Text(r"\$".into())),
             });
         }
-        // `$1` may be awk's, and what the workflow itself spells out may be meant to fall into words.
+        // An unbraced reference is replaced only if its value comes from outside the workflow. `$1` may belong to awk,
+        // and a value that the workflow spells out itself may be meant to split into words.
         let is_from_outside = |name: &str| {
             let value = self.scope.variables.get(name).filter(|_| !name.starts_with(|c: char| c.is_ascii_digit()));
             value.is_some_and(|value| value.reads("params") || value.reads("steps") || value.reads("feedback"))
@@ -131,7 +133,7 @@ impl<'s, 'a> Command<'s, 'a> {
         if text.contains('$') { self.rewrite(translator, &word(&text, false), at) } else { Some(shell::quote(&text)) }
     }
 
-    /// Goes to the step's folder, or to the workflow's if the manifest cannot name it.
+    /// Adds a `cd` to the workflow's folder if the manifest cannot name it, and then one to the step's folder.
     pub fn enter_folder(&mut self, translator: &Translator<'a>) -> Option<()> {
         for folder in
             translator.unnamed_folder.into_iter().chain(self.scope.step.and_then(|step| step.task.working_dir))
@@ -142,7 +144,7 @@ impl<'s, 'a> Command<'s, 'a> {
         Some(())
     }
 
-    /// `run`, and what its `env` must add to the loop's.
+    /// Returns the step's `run`, and an `env` with the variables that it needs beyond the loop's own.
     pub fn finish(self, translator: &Translator<'a>, code: &str) -> Map {
         translator.has_commands.set(true);
         let is_one_line = self.setup.is_empty() && !code.trim().contains('\n');
@@ -158,7 +160,8 @@ impl<'s, 'a> Command<'s, 'a> {
     }
 }
 
-/// `text` in double quotes, where only its references expand and, if it `runs_commands`, its substitutions.
+/// Puts `text` in double quotes, so that only its references expand. If `runs_commands` is set, its command
+/// substitutions expand too.
 pub fn word(text: &str, runs_commands: bool) -> String {
     let mut word = String::from('"');
     let mut rest = text;

@@ -12,7 +12,7 @@ use super::step::{Action, Sink, Step};
 use super::value::{Value, result};
 use crate::template::member;
 
-/// What later steps need to know of one that has been translated.
+/// What later steps need to know about a step that has been translated.
 #[derive(Default, Clone)]
 pub struct Placed {
     pub first: Option<String>,
@@ -22,7 +22,7 @@ pub struct Placed {
 }
 
 impl<'a> Translator<'a> {
-    /// `start` is what a step waits for if it waits for no other.
+    /// Translates the step at `at`. It waits for `start` if it depends on no other step.
     pub fn place(&mut self, at: usize, root: &Scope<'a>, start: &[String]) -> Vec<Link> {
         let graph = self.graph;
         let mut chain = Chain::default();
@@ -35,7 +35,8 @@ impl<'a> Translator<'a> {
             chain.guards.extend(self.guards(at, *need));
         }
         let mut scope = self.scope_after(graph.ancestors[at].clone(), root, false);
-        // Only through a step that lets the run go on can a missing result be met.
+        // A step can find an earlier result missing only if a step in between has a `continue_on` that lets the run go
+        // on.
         let goes_on =
             |each: &usize| graph.steps[*each].continue_on.skipped || graph.steps[*each].continue_on.tolerates_failure();
         let is_unsure = |each: &usize| scope.visible.iter().any(|other| goes_on(other) && graph.follows(*other, *each));
@@ -59,7 +60,7 @@ impl<'a> Translator<'a> {
         chain.links
     }
 
-    /// What must hold of one step that `at` waits for.
+    /// Returns the conditions that the step `need` must meet for the step `at`, which waits for it, to run.
     fn guards(&self, at: usize, need: usize) -> Vec<String> {
         let graph = self.graph;
         let mut guards = Vec::new();
@@ -91,7 +92,7 @@ impl<'a> Translator<'a> {
         guards
     }
 
-    /// The root's scope, and what these steps export.
+    /// Returns the root's scope, plus the variables that the `visible` steps export.
     pub fn scope_after(&self, visible: BTreeSet<usize>, root: &Scope<'a>, is_final: bool) -> Scope<'a> {
         let mut scope = Scope { visible, is_final, ..root.clone() };
         for at in self.graph.order.iter().copied().filter(|at| scope.visible.contains(at)).collect::<Vec<_>>() {
@@ -104,7 +105,7 @@ impl<'a> Translator<'a> {
         let step = &self.graph.steps[at];
         if let Some(name) = step.task.output {
             let mut value = scope.reading(Value::of(format!("{}.stdout | trim", result(&step.id))));
-            // Of two branches that set one variable, the one that ran counts.
+            // If two branches set the same variable, the value comes from the branch that ran.
             let before = scope.variables.get(name).and_then(Value::expression);
             if let Some(before) = before.filter(|before| self.placed[at].may_be_skipped && before.len() < 2000) {
                 let mine = result(&step.id);
@@ -181,12 +182,13 @@ impl<'a> Translator<'a> {
         self.placed[at].gate = Some(id.clone());
         chain.guards =
             (!chain.guards.is_empty()).then(|| format!("not {}.skipped", result(&step.id))).into_iter().collect();
-        // A card takes only so much, and a command may print any amount.
+        // Only an agent's answer is attached. A card's size is limited, and a command may print any amount.
         let shown = artifact.filter(|_| matches!(step.action, Action::Harness(_)));
         self.gate(at, &id, &own, shown, chain)
     }
 
-    /// Whether a push-back does it again before asking again, and it could ask what it printed the last time.
+    /// Whether a push-back reruns this step before the gate asks again, and the step might read what it printed the
+    /// last time.
     fn is_reviewed(&self, at: usize) -> bool {
         let could_ask = match self.graph.steps[at].action {
             Action::Run(code) => {
@@ -198,7 +200,8 @@ impl<'a> Translator<'a> {
         could_ask && self.graph.redone_by(at).any(|gate| self.graph.follows(gate, at))
     }
 
-    /// The file that the engine keeps its stdout in. That happens only if it passes, and for one step a name.
+    /// Returns the file in which the engine keeps the step's stdout, if any. The engine keeps it only if the step
+    /// passes, and no two steps can use the same name.
     fn artifact_of(&mut self, at: usize) -> Option<String> {
         let step = &self.graph.steps[at];
         let is_agent = matches!(step.action, Action::Harness(_));

@@ -1,4 +1,5 @@
-//! `human.task` and `approval` as gates, and what a push-back tells the steps that it does again.
+//! Translates `human.task` and `approval` into gates, and sets the variables that a push-back gives to the steps that
+//! it reruns.
 
 use serde_json::json;
 
@@ -11,7 +12,8 @@ use super::value::{Value, Variables, result};
 use crate::write::{Map, Yaml};
 
 impl<'a> Translator<'a> {
-    /// Adds the `wait` handler and the gate. `earlier` are the files of the step that it approves.
+    /// Adds the `wait` handler and the gate. `earlier` is the artifact of the step that the gate approves, if it has
+    /// one.
     pub fn gate(
         &mut self,
         at: usize,
@@ -33,7 +35,8 @@ impl<'a> Translator<'a> {
             Some(prompt) => self.fill(prompt, scope)?.template(),
             None => Value::text(format!("Approve what {} has done?", step.name())).template(),
         };
-        // The step ran first so that its result could be judged. An agent's is in `earlier`.
+        // The step ran first so that its result could be judged, so the prompt shows a command's output. An agent's
+        // answer is attached through `earlier` instead.
         let prompt = match step.action {
             Action::Run(_) => {
                 let printed = format!("{}.stdout | default('(too much to show here; see `logs`)')", result(&step.id));
@@ -88,12 +91,13 @@ fn tell(gate: &Gate, is_human: bool, has_push_back: bool) {
     }
 }
 
-/// The others keep their defaults.
+/// Whether this field receives a push-back's notes. The first text field does, and so does any field with no default.
+/// The other fields keep their defaults.
 fn takes_notes(field: &Param, all: &[Param]) -> bool {
     field.default.is_none() || all.iter().find(|other| other.is_text).is_some_and(|first| first.name == field.name)
 }
 
-/// Sets what is empty, or as it was, until a push-back.
+/// Sets the variables that a push-back fills in. Until there is a push-back, each is empty or keeps its earlier value.
 pub fn set_push_back(fields: &[Param], variables: &mut Variables) {
     let mut inputs = Vec::new();
     for field in fields {

@@ -9,7 +9,7 @@ use crate::read::Field;
 
 const MOST_STEPS: usize = 500;
 
-/// Steps are known by their place in the file.
+/// A workflow's steps and their dependencies. A step is identified by its position in the file.
 #[derive(Default)]
 pub struct Graph<'a> {
     pub steps: Vec<Step<'a>>,
@@ -116,7 +116,7 @@ impl<'a> Graph<'a> {
         step == from || self.ancestors[step].contains(&from)
     }
 
-    /// The steps whose push-back does this one again.
+    /// Returns the steps whose push-back reruns this step.
     pub fn redone_by(&self, step: usize) -> impl Iterator<Item = usize> {
         (0..self.steps.len()).filter(move |gate| self.rewinds[*gate].is_some_and(|target| self.follows(step, target)))
     }

@@ -56,7 +56,8 @@ impl<'a> Translator<'a> {
         }
     }
 
-    /// The run's preconditions and its `init`. Gives the expression that says that they have aborted it.
+    /// Adds the run's preconditions and its `init` handler. If there are preconditions, it returns an expression that
+    /// is true when they have aborted the run.
     pub fn open(
         &mut self,
         preconditions: &[Condition<'a>],
@@ -79,7 +80,7 @@ impl<'a> Translator<'a> {
         aborted
     }
 
-    /// The `wait` handler, before the gate of `step`.
+    /// Adds the `wait` handler before the gate of `step`.
     pub fn waiting(&mut self, step: &Step<'a>, scope: &Scope<'a>, chain: &mut Chain) {
         let Some(handler) = self.handlers.on("wait") else { return };
         let mut scope = scope.clone();
@@ -87,7 +88,7 @@ impl<'a> Translator<'a> {
         scope.variables.set("DAG_WAITING_STEPS", Value::text(step.name()));
         scope.variables.set("DAG_RUN_STATUS", Value::text("waiting"));
         self.prepare(handler, &mut scope, chain);
-        // There is one before each gate, so it cannot go by its own id.
+        // The handler is copied before each gate, so each copy needs an id of its own.
         let mut alone = Chain::default();
         self.task(handler, [&scope, &scope], None, &mut alone);
         if let Some(link) = alone.links.pop() {
@@ -97,10 +98,10 @@ impl<'a> Translator<'a> {
         handler.at.differs("The `wait` handler runs just before each gate opens.");
     }
 
-    /// The handlers of the run's ending.
+    /// Builds the steps for the handlers that run when the run ends.
     pub fn close(&mut self, root: &Scope<'a>, aborted: Option<String>) -> Chain {
         let mut root = root.clone();
-        // The steps that work these out may not have been reached.
+        // The steps that compute these variables may not have been reached.
         for (name, value) in root.variables.clone().iter().filter(|(_, value)| value.reads("steps")) {
             root.variables.set(name, value.if_its_steps_ran());
         }

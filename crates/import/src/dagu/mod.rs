@@ -1,7 +1,7 @@
-//! Dagu workflows.
+//! Translates Dagu workflows.
 //!
-//! `step`, `policy` and `params` read the file, and `graph` orders it. `flow` then turns each step into a `chain` of
-//! loopbot's, within a `scope` that says what its references mean.
+//! `step`, `policy` and `params` read the file, and `graph` orders its steps. `flow` then turns each Dagu step into a
+//! `chain` of loopbot steps, within a `scope` that says what its references mean.
 
 mod agent;
 mod chain;
@@ -46,14 +46,14 @@ struct Translator<'a> {
     graph: &'a Graph<'a>,
     handlers: &'a Handlers<'a>,
     dag_name: String,
-    /// By name, and those that are positional by number too.
+    /// The params by name. A positional param is also stored under its number.
     params: Variables,
     consts: Variables,
     /// The positional params, as words for a shell with a space before each.
     arguments: String,
     /// The manifest's `env`.
     shared: Variables,
-    /// Whether the variables of a push-back are the same for every gate, and so among those.
+    /// Whether the variables of a push-back are the same for every gate, so that they can go in `shared`.
     shares_push_back: bool,
     /// The manifest's `working_dir`.
     folder: Option<String>,
@@ -78,7 +78,7 @@ pub(crate) fn translate(root: Field, source: &Source, options: &Options) -> Opti
     let keys = root.keys("the workflow", Unknown::Matters)?;
     let is_chain = keys.get("type").and_then(|kind| kind.one_of(&["graph", "chain"])) == Some("chain");
     let mut ids = Ids::default();
-    // With no sound steps there is still the rest to read, so that one pass names every refusal.
+    // If the steps are refused, the rest of the file is still read, so that one pass reports every refusal.
     let mut graph = keys.require("steps").and_then(|steps| Graph::read(steps, is_chain)).unwrap_or_default();
     graph.steps.iter_mut().for_each(|step| step.id = ids.fresh(&step.id));
     let handlers = keys.get("handler_on").and_then(|field| Handlers::read(field, &mut ids)).unwrap_or_default();

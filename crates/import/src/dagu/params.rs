@@ -1,4 +1,5 @@
-//! Params in each of their shapes, and forms, which are JSON Schemas as some params are.
+//! Reads params in each way that Dagu lets them be written. It reads forms too, because they are JSON Schemas, as some
+//! params are.
 
 use std::path::Path;
 
@@ -19,7 +20,7 @@ pub struct Param {
     pub is_positional: bool,
     pub is_required: bool,
     pub default: Option<Yaml>,
-    /// Its type and its limits.
+    /// The manifest keys that give the param's type and limits.
     keys: Map,
     description: Option<String>,
 }
@@ -53,7 +54,7 @@ impl Param {
         })
     }
 
-    /// From the keys that a typed param and a schema's property share.
+    /// Reads a param from the keys that a typed param and a schema's property have in common.
     fn typed(name: &str, keys: &Keys<'_>) -> Option<Self> {
         let kinds = ["string", "integer", "number", "boolean"];
         let kind = keys.get("type").map_or(Some("string"), |kind| kind.one_of(&kinds)).unwrap_or("string");
@@ -112,7 +113,7 @@ fn of_kind(kind: &str, value: Field) -> Option<Yaml> {
     }
 }
 
-/// Refuses a name that cannot be a variable's.
+/// Returns the name if it is valid for a variable, and refuses it otherwise.
 pub fn variable<'n>(name: &'n str, at: Field) -> Option<&'n str> {
     if !is_identifier(name) || name.starts_with("LOOP_") {
         let help = "Rename it: use letters, digits and `_`, with neither a digit nor `LOOP_` first.";
@@ -122,7 +123,7 @@ pub fn variable<'n>(name: &'n str, at: Field) -> Option<&'n str> {
     Some(name)
 }
 
-/// A flat object schema.
+/// Reads a flat object schema as a list of fields.
 pub fn form(field: Field) -> Option<Vec<Param>> {
     let keys = field.keys(format!("`{}`", field.key), Unknown::Matters)?;
     keys.get("type").and_then(|kind| kind.one_of(&["object"]));
@@ -158,7 +159,7 @@ pub fn require(fields: &mut [Param], names: Option<Field>) {
     }
 }
 
-/// Each with its `eval`, if it has one.
+/// The params, each with its `eval` if it has one.
 pub type Params<'a> = Vec<(Param, Option<Field<'a>>)>;
 
 pub fn read<'a>(field: Field<'a>, source: &Source) -> Params<'a> {
@@ -208,7 +209,7 @@ fn is_file(name: &str) -> bool {
     name.contains('/') || [".json", ".yaml", ".yml"].iter().any(|ending| name.ends_with(ending))
 }
 
-/// An item of a list is one param, spaces and all, unless it has quotes or a second `=`.
+/// Splits the text into params. An item of a list stays whole, even with spaces, unless it has quotes or a second `=`.
 fn words(item: Field, is_in_list: bool) -> Option<Vec<String>> {
     let text = item.text()?;
     if is_in_list && !text.contains('"') && text.matches('=').count() < 2 {
@@ -249,7 +250,7 @@ fn definition(item: Field<'_>) -> Option<(Param, Option<Field<'_>>)> {
     Some((param, eval))
 }
 
-/// `{ schema, values }`.
+/// Reads params that are written as `{ schema, values }`.
 fn with_values(field: Field, source: &Source) -> Option<Vec<Param>> {
     let keys = field.keys("`params`", Unknown::Matters)?;
     let schema = keys.require("schema")?;

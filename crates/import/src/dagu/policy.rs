@@ -15,7 +15,7 @@ pub fn within(field: Field, least: u64, most: u64) -> Option<u64> {
     if (least..=most).contains(&count) { Some(count) } else { field.must_be(&format!("from {least} to {most}")) }
 }
 
-/// `None` for zero too, which Dagu takes for no limit.
+/// Reads a number of seconds. Zero gives `None`, because Dagu takes it to mean no limit.
 pub fn seconds(keys: &Keys<'_>, key: &str) -> Option<u64> {
     keys.get(key).and_then(|field| within(field, 0, YEAR)).filter(|seconds| *seconds > 0)
 }
@@ -29,7 +29,7 @@ fn exit_codes(keys: &Keys<'_>) -> Vec<u64> {
     codes.into_iter().filter_map(|code| within(code, 0, 255)).collect()
 }
 
-/// Text to compare with, or after `re:` a pattern.
+/// An expected value: either plain text, or a pattern if it is written with the prefix `re:`.
 pub enum Wanted<'a> {
     Text(&'a str),
     Pattern(&'a str),
@@ -146,7 +146,7 @@ impl Pause {
         }
     }
 
-    /// The first `count` of them together, in seconds.
+    /// Returns the total length of the first `count` pauses, in seconds.
     pub fn total(&self, count: u64) -> f64 {
         let nth = |n: i32| self.seconds as f64 * self.backoff.unwrap_or(1.0).powi(n);
         (0..).take(count.min(10_000) as usize).map(|n| nth(n).min(self.longest.unwrap_or(YEAR) as f64)).sum()
@@ -167,7 +167,7 @@ impl Retry {
         let pause = Pause::among(&keys);
         let mut exit_codes = exit_codes(&keys);
         keys.finish();
-        // Success is never tried again, so a list of only 0 leaves nothing that is.
+        // A success is never retried, so a list that holds only 0 means no retries at all.
         let limit = limit.filter(|limit| *limit > 0 && exit_codes != [0])?;
         exit_codes.retain(|code| *code != 0);
         Some(Self { limit, pause, exit_codes })
@@ -194,7 +194,7 @@ pub struct Repeat<'a> {
 }
 
 impl<'a> Repeat<'a> {
-    /// How many rounds one with no `limit` gets.
+    /// The number of rounds that a repeat gets if it has no `limit`.
     pub const MOST_ROUNDS: u64 = 10_000;
 
     pub fn read(at: Field<'a>) -> Option<Self> {
@@ -204,7 +204,7 @@ impl<'a> Repeat<'a> {
         let exit_codes = exit_codes(&keys);
         let pause = Pause::among(&keys);
         let limit = keys.get("limit").and_then(|limit| within(limit, 0, 1_000_000)).filter(|limit| *limit > 0);
-        // Reaching the limit is never success here, whatever this says.
+        // In loopbot, reaching the limit is never a success, whatever `on_limit` says.
         keys.get("on_limit").and_then(Field::words);
         if let Some(codes) = keys.peek("exit_code").filter(|_| condition.is_some()) {
             codes.warn("`exit_code` is left out: Dagu ignores it beside a `condition`", "Keep one.");
@@ -253,7 +253,8 @@ impl<'a> ContinueOn<'a> {
         Some(read)
     }
 
-    /// When the run goes on after a failure of the step with this result. Any one is enough.
+    /// Returns the conditions under which the run goes on after the step fails. Any one of them is enough. `result` is
+    /// the expression for the step's result.
     pub fn conditions(&self, result: &str) -> Vec<String> {
         if self.failure {
             return vec!["true".into()];

@@ -1,4 +1,4 @@
-//! Conditions and variables. Those that only a shell can work out get a step of their own.
+//! Translates conditions and variables. Any that only a shell can evaluate gets a step of its own.
 
 use super::Translator;
 use super::chain::Chain;
@@ -12,7 +12,8 @@ use crate::shell;
 use crate::write::Map;
 
 impl<'a> Translator<'a> {
-    /// A step that prints what `at` comes to. `None` inside if no shell is needed for that.
+    /// Returns the keys of a step that prints the value of `at`. The inner `Option` is `None` if the value needs no
+    /// shell.
     pub fn printer(&self, at: Field<'a>, scope: &Scope<'a>) -> Option<Option<Map>> {
         let text = at.text()?;
         let is_bare = at.key == "eval" || at.key == "condition" || text.starts_with('`');
@@ -41,7 +42,8 @@ impl<'a> Translator<'a> {
 
     fn command(&self, code: &str, at: Field<'a>, scope: &Scope<'a>) -> Option<Map> {
         let mut command = Command::new(scope);
-        // The workflow's folder may itself be waiting for the variable that this works out.
+        // The workflow's folder may depend on the variable that this command computes, so it is entered only once all
+        // variables are set.
         if self.is_set_up {
             command.enter_folder(self)?;
         }
@@ -57,7 +59,7 @@ impl<'a> Translator<'a> {
         command.finish(self, &format!("printf '%s\\n' \"${name}\""))
     }
 
-    /// Sets the variables of an `env`, in any of its shapes.
+    /// Sets the variables of an `env`, whether it is written as a mapping or as a list.
     pub fn set_env(&mut self, env: Option<Field<'a>>, scope: &mut Scope<'a>, chain: &mut Chain) {
         for item in env.map(Field::one_or_many).unwrap_or_default() {
             if !item.is_map() {
@@ -70,7 +72,7 @@ impl<'a> Translator<'a> {
         }
     }
 
-    /// `NAME=value`, which the file's tree does not hold apart.
+    /// Sets a variable that is written as `NAME=value`, which YAML reads as a single string.
     fn set_pair(&mut self, item: Field<'a>, scope: &mut Scope<'a>, chain: &mut Chain) -> Option<()> {
         let (name, value) = item.text()?.split_once('=').or_else(|| item.must_be("`NAME: value` or `NAME=value`"))?;
         self.set_variable(name, Field { part: Some(value), ..item }, scope, chain)

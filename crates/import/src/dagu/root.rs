@@ -12,11 +12,11 @@ use crate::read::{Field, Keys, Unknown};
 use crate::write::Map;
 
 const DAY: u64 = 86_400;
-/// What a manifest allows unless it says otherwise.
+/// A manifest's default budget of rounds and, below it, its default `stall_after` in seconds.
 const USUAL_ROUNDS: u64 = 50;
 const USUAL_SILENCE: u64 = 600;
 
-/// `path` from `base`, with no `.` and no `..`.
+/// Resolves `path` against `base`, and removes each `.` and `..`.
 pub fn absolute(base: &Path, path: &str) -> String {
     let mut whole = PathBuf::new();
     for part in base.join(path).components() {
@@ -25,7 +25,7 @@ pub fn absolute(base: &Path, path: &str) -> String {
     whole.to_string_lossy().into_owned()
 }
 
-/// Keys that only sort, show or store runs.
+/// Accepts and leaves out the keys that affect only how runs are sorted, shown or stored.
 pub fn pass_over_labels(root: &Keys<'_>) {
     for key in ["group", "tags", "labels", "log_dir", "log_output", "hist_retention_days", "hist_retention_runs"] {
         if let Some(field) = root.get(key) {
@@ -60,7 +60,8 @@ pub fn schedule(field: Field) -> Option<Map> {
     Some(Map::new().with("schedule", &cron).maybe("timezone", zoned.map(|(zone, _)| zone)))
 }
 
-/// In Dagu, the day and the weekday must both match only if one has a plain `*`. Here, a leading `*/2` does that too.
+/// Rewrites a cron expression so that it selects the same days as in Dagu. Dagu requires both the day and the weekday
+/// to match only if one of them has a plain `*`. loopbot also requires that if one begins with a step such as `*/2`.
 fn with_dagus_days(cron: &str) -> String {
     let [minute, hour, day, month, weekday] = cron.split_whitespace().collect::<Vec<_>>()[..] else {
         return cron.into();
@@ -86,7 +87,7 @@ fn longest(step: &Step) -> f64 {
 }
 
 impl Translator<'_> {
-    /// Dagu has no budgets and no brakes, so these are set out of the way.
+    /// Writes the loop's limits. Dagu has no budgets and no brakes, so these are set loosely enough not to interfere.
     pub fn limits(&self, root: &Keys<'_>) -> Map {
         let steps = &self.graph.steps;
         let notes = root.whole.notes;
@@ -114,7 +115,7 @@ impl Translator<'_> {
             };
             notes.differs(None, format!("A run's agents may use 1,000,000 tokens and 5 USD (`budget`){each}."));
         }
-        // A pause between rounds prints nothing, and is no stall.
+        // A pause between rounds prints nothing, and must not be taken for a stall.
         let pause =
             repeats().map(|(_, it)| it.pause.total(it.rounds() - 1) - it.pause.total(it.rounds().saturating_sub(2)));
         let pause = pause.fold(0.0, f64::max) as u64;

@@ -15,11 +15,12 @@ const SHELLS: &[&str] = &["sh", "bash", "dash", "zsh", "ksh", "ash"];
 /// The program that Dagu gives a step's code to.
 struct Interpreter {
     words: Vec<String>,
-    /// Whether Dagu adds `-e`. It does for a shell that neither the step nor a `#!` line has named.
+    /// Whether Dagu adds `-e`. It does so for a shell that was named neither by the step nor by a `#!` line.
     stops: bool,
 }
 
-/// The text of a `run`. A list is its commands in turn. `stops` says that its shell has `-e`, which `||` would undo.
+/// Returns the code of a `run`. A list becomes its commands in order. `stops` says that the shell has `-e`, in which
+/// case no `|| exit` is added, because `||` would switch `-e` off.
 pub fn code_of(field: Field, stops: bool) -> Option<String> {
     let after = if stops { "" } else { " || exit" };
     let commands = field.one_or_many().into_iter().map(Field::words).collect::<Option<Vec<_>>>()?;
@@ -31,7 +32,8 @@ pub fn code_of(field: Field, stops: bool) -> Option<String> {
 }
 
 impl<'a> Translator<'a> {
-    /// `artifact` is the one that the engine keeps. Any other is written by the shell.
+    /// Translates a `run` step. `artifact` is the file that the engine keeps for it, and the shell writes any other
+    /// artifact.
     pub fn run(&mut self, step: &Step<'a>, at: Field<'a>, scope: &Scope<'a>, artifact: Option<&str>) -> Option<Map> {
         let interpreter = self.interpreter(step, &code_of(at, false)?)?;
         let written = code_of(at, interpreter.stops)?;
@@ -94,7 +96,8 @@ impl<'a> Translator<'a> {
         Some(Interpreter { stops: is_a_shell && step.task.shell.is_none() && shebang.is_none(), words })
     }
 
-    /// The code itself if `sh` can run it, or else a call of the file that it is moved to.
+    /// Returns the code itself if `sh` can run it. Otherwise it moves the code to a file, and returns the command that
+    /// runs that file.
     fn in_its_shell(
         &mut self,
         step: &Step<'a>,
@@ -136,7 +139,7 @@ fn file_name(path: &str) -> String {
     Path::new(path).file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// The program and its flags. Its code comes in a file, so `-c` goes.
+/// Splits a `shell` setting into the program and its flags. `-c` is dropped, because the code is passed in a file.
 fn words_of(named: Field) -> Option<Vec<String>> {
     let words =
         named.one_or_many().into_iter().map(|each| shlex::split(each.words()?).or_else(|| each.must_be("a command")));

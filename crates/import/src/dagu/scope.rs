@@ -11,7 +11,8 @@ use super::value::{Value, Variables, result};
 use crate::read::Field;
 use crate::template::member;
 
-/// Each variable can repeat the one before, so a small file could grow without end.
+/// Values are capped, because each variable can double the one before it, so a small file could otherwise fill the
+/// memory.
 const LARGEST_VALUE: usize = 128 * 1024;
 
 /// The variables that every job has, from the bot's own environment or from its shell.
@@ -20,22 +21,23 @@ pub const AMBIENT: &[&str] = &["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_AL
 #[derive(Clone, Default)]
 pub struct Scope<'a> {
     pub variables: Variables,
-    /// The steps that it may read.
+    /// The steps whose results may be read here.
     pub visible: BTreeSet<usize>,
-    /// Those of them that may have been skipped, or have failed, by the time that it runs.
+    /// The visible steps that may have been skipped, or may have failed, by this point.
     pub unsure: BTreeSet<usize>,
     pub step: Option<&'a Step<'a>>,
     pub is_final: bool,
 }
 
 impl Scope<'_> {
-    /// A handler runs whether or not the steps that it reads have.
+    /// In a final handler, guards the value against steps that were never reached, because such a handler runs either
+    /// way.
     pub fn reading(&self, value: Value) -> Value {
         if self.is_final { value.if_its_steps_ran() } else { value }
     }
 }
 
-/// `${name}` or `$name`, as it starts a text.
+/// A `${name}` or `$name` at the start of a text.
 pub struct Reference<'t> {
     pub written: &'t str,
     pub name: &'t str,
@@ -55,19 +57,20 @@ impl<'t> Reference<'t> {
         self.written.ends_with('}')
     }
 
-    /// Whether a shell could make nothing of it.
+    /// Whether the name has a `.` or a `[`, so that it cannot be a shell variable.
     pub fn is_dotted(&self) -> bool {
         self.name.contains(['.', '['])
     }
 }
 
-/// `a[0].b` as `a`, `0`, `b`.
+/// Splits `a[0].b` into `a`, `0` and `b`.
 fn path(name: &str) -> Vec<&str> {
     name.split(['.', '[', ']']).filter(|part| !part.is_empty()).collect()
 }
 
 impl<'a> Translator<'a> {
-    /// `None` if Dagu would leave it as it is, or if it has been refused.
+    /// Returns the value of a reference, or `None` if Dagu would leave the reference as it is or if it has been
+    /// refused.
     pub fn resolve(&self, reference: &Reference, scope: &Scope, at: Field) -> Option<Value> {
         let span = at.notes.narrow(at.span(), reference.written);
         let found = match path(reference.name)[..] {
@@ -116,7 +119,7 @@ impl<'a> Translator<'a> {
         })
     }
 
-    /// `${NAME.field}`, where `NAME` holds the JSON that a step printed.
+    /// Resolves `${NAME.field}`, where `NAME` holds the JSON that a step printed.
     fn of_variable(&self, name: &str, rest: &[&str], scope: &Scope) -> Option<Value> {
         let holds = |at: &&usize| scope.visible.contains(at) && self.graph.steps[**at].task.output == Some(name);
         self.field_of(*self.graph.order.iter().rfind(holds)?, rest, scope)
@@ -146,7 +149,7 @@ impl<'a> Translator<'a> {
         }
         let mut code = format!("{}.output", result(&step.id));
         for (depth, part) in path.iter().enumerate() {
-            // What is missing has no fields either.
+            // A missing value defaults to `none`, so that reading a field of it is not an error.
             code = if depth > 0 { format!("({code} | default(none))") } else { code };
             code = if part.parse::<u32>().is_ok() { format!("{code}[{part}]") } else { member(&code, part) };
         }
@@ -158,7 +161,7 @@ impl<'a> Translator<'a> {
         Some(scope.reading(Value::of(code)))
     }
 
-    /// Whether it has a schema, or something reads a field of its stdout.
+    /// Whether the step must print JSON, because it has a schema or something reads a field of its stdout.
     pub fn prints_json(&self, step: &Step) -> bool {
         let is_task = matches!(step.action, Action::Run(_) | Action::Harness(_)) && step.task.outputs.is_empty();
         let by_variable = |name| [".", "["].iter().any(|next| self.text.contains(&format!("${{{name}{next}")));
@@ -173,7 +176,7 @@ impl<'a> Translator<'a> {
         spellings.into_iter().any(|spelling| self.text.contains(&spelling))
     }
 
-    /// Text that no shell reads, such as a prompt.
+    /// Resolves the references in text that no shell reads, such as a prompt.
     pub fn fill(&self, at: Field, scope: &Scope) -> Option<Value> {
         let mut value = Value::default();
         let mut rest = at.text()?;

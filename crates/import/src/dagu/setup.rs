@@ -36,7 +36,8 @@ impl<'a> Translator<'a> {
         for (param, _) in params.iter() {
             self.set_param(&param.name, Value::of(member("params", &param.name)), scope);
         }
-        // An `eval` may read `env`, and `env` a param. So one that `env` names is worked out first.
+        // An `eval` may read `env`, and `env` may read a param. So the params that `env` names are evaluated before it,
+        // and the rest after it.
         let env = root.get("env");
         let written = env.and_then(Field::json).map(|env| env.to_string()).unwrap_or_default();
         let (early, late): (Vec<_>, Vec<_>) = params.iter_mut().partition(|(param, _)| written.contains(&param.name));
@@ -75,7 +76,8 @@ impl<'a> Translator<'a> {
         scope.variables.set(name, value);
     }
 
-    /// A param with `eval` is what was given, else what that comes to, else its default.
+    /// Adds the step that runs a param's `eval`. The param takes the value that was given, or else the result of
+    /// `eval`, or else its default.
     fn evaluate(
         &mut self,
         param: &mut Param,

@@ -1,4 +1,4 @@
-//! Reads a step. What only one kind of action has is left to its own file.
+//! Reads a step. Keys that only one kind of action has are read by that action's own module.
 
 use super::params::{self, Param};
 use super::policy::{Condition, ContinueOn, Repeat, Retry, Wanted, seconds};
@@ -6,9 +6,9 @@ use crate::read::{Field, Keys, Unknown};
 
 pub struct Step<'a> {
     pub at: Field<'a>,
-    /// In the manifest.
+    /// The step's id in the manifest.
     pub id: String,
-    /// Its `name` and its `id`, those that it has.
+    /// The step's `name` and `id` in Dagu, whichever of them it has.
     pub names: Vec<&'a str>,
     pub description: Option<&'a str>,
     pub depends: Vec<Field<'a>>,
@@ -61,7 +61,7 @@ pub struct Gate<'a> {
 }
 
 impl<'a> Step<'a> {
-    /// `unnamed` is its id if it has neither an `id` nor a `name`.
+    /// Reads a step. `unnamed` becomes its id if it has neither an `id` nor a `name`.
     pub fn read(at: Field<'a>, unnamed: &str) -> Option<Self> {
         let mut step = Self {
             at,
@@ -89,7 +89,7 @@ impl<'a> Step<'a> {
         step.preconditions = Condition::list(keys.get("preconditions"));
         step.continue_on = keys.get("continue_on").and_then(ContinueOn::read).unwrap_or_default();
         let action = step.action(&keys);
-        // The keys of an action that is refused say nothing more.
+        // If the action was refused, its other keys are not reported as well.
         if action.is_some() || kind.is_none() {
             keys.finish();
         }
@@ -150,7 +150,7 @@ impl<'a> Step<'a> {
         };
     }
 
-    /// What Dagu calls it.
+    /// Returns the name that Dagu uses for the step.
     pub fn name(&self) -> &str {
         self.names.first().copied().unwrap_or(&self.id)
     }

@@ -42,7 +42,7 @@ impl<'a> Translator<'a> {
         }
     }
 
-    /// `tolerated` are the failures that a repeat goes on after.
+    /// Adds the step that does the work. `tolerated` holds the conditions under which a repeat goes on after a failure.
     fn work(
         &mut self,
         step: &Step<'a>,

@@ -40,7 +40,7 @@ impl Value {
         self
     }
 
-    /// Its text, if no run can change it.
+    /// Returns the value's text, if it is the same in every run.
     pub fn constant(&self) -> Option<&str> {
         match &self.0[..] {
             [] => Some(""),
@@ -53,12 +53,12 @@ impl Value {
         self.0.iter().map(|(Part::Text(text) | Part::Expression(text) | Part::Jinja(text))| text.len()).sum()
     }
 
-    /// Whether an expression in it has this text, such as `steps.`.
+    /// Whether any expression in the value contains this text, such as `steps.`.
     pub fn reads(&self, name: &str) -> bool {
         self.0.iter().any(|part| matches!(part, Part::Expression(code) | Part::Jinja(code) if code.contains(name)))
     }
 
-    /// Empty, rather than an error, where it reads a step that has not been reached.
+    /// Guards each expression, so that it is empty rather than an error if it reads a step that has not been reached.
     pub fn if_its_steps_ran(&self) -> Self {
         let guard = |part: &Part| {
             let Part::Expression(code) = part else { return part.clone() };
@@ -87,7 +87,8 @@ impl Value {
         template.finish()
     }
 
-    /// One operand. `None` if only a template can spell it: `~` writes null and booleans otherwise.
+    /// Returns the value as one operand of an expression, or `None` if only a template can spell it. Parts are not
+    /// joined with `~`, because that writes null and booleans differently from a template.
     pub fn expression(&self) -> Option<String> {
         match &self.0[..] {
             [Part::Expression(code)] if code.contains(' ') => Some(format!("({code})")),
@@ -123,7 +124,7 @@ pub fn result(id: &str) -> String {
     template::member("steps", id)
 }
 
-/// `a and b`, with brackets where they are needed. `None` if there is nothing to ask.
+/// Joins conditions with `and`, adding brackets where they are needed. Returns `None` if there are no conditions.
 pub fn all(conditions: &[String]) -> Option<String> {
     let operand = |each: &String| match conditions.len() > 1 && each.contains(" or ") {
         true => format!("({each})"),
@@ -140,7 +141,7 @@ pub fn not(condition: &str) -> String {
     }
 }
 
-/// `90s`, `20m`, `2h` or `30d`.
+/// Formats seconds as a manifest's duration, such as `90s`, `20m`, `2h` or `30d`.
 pub fn duration(seconds: u64) -> String {
     let units = [(86_400, "d"), (3600, "h"), (60, "m")];
     let (size, unit) =

@@ -1,4 +1,5 @@
-//! `group_vars` and `host_vars` in the inventory's folder. They often say how to connect, so they cannot be passed over.
+//! `group_vars` and `host_vars` in the inventory's folder. They often say how to connect, so they cannot be passed
+//! over.
 
 use std::path::Path;
 

@@ -22,7 +22,7 @@ enum Section {
     Hosts,
     Children,
     Vars,
-    /// Already refused.
+    /// A section of an unknown kind. Its header has already been refused, so its lines are skipped.
     Unknown,
 }
 

@@ -1,6 +1,7 @@
 //! An Ansible inventory, INI or YAML, as `[hosts]` tables.
 //!
-//! `ini` and `tree` read it into an [`Inventory`], `beside` adds `group_vars` and `host_vars`, and `table` writes each host.
+//! `ini` and `tree` read it into an [`Inventory`], `beside` adds `group_vars` and `host_vars`, and `table` writes each
+//! host.
 
 mod beside;
 mod ini;
@@ -39,11 +40,11 @@ struct Member {
     span: Span,
     parents: BTreeSet<String>,
     vars: Vars,
-    /// From `group_vars` or `host_vars`.
+    /// The vars that come from files in `group_vars` or `host_vars`.
     filed: Vars,
 }
 
-/// An INI file has no `root`.
+/// Translates an inventory. `root` is its YAML tree, or `None` for an INI file.
 pub(crate) fn translate(root: Option<Field>, source: &Source, options: &Options, notes: &Notes) -> Option<Files> {
     let mut inventory = Inventory::default();
     inventory.group(ALL, Span::default());
@@ -68,7 +69,7 @@ pub(crate) fn translate(root: Option<Field>, source: &Source, options: &Options,
     Some(Files::from([(HOSTS.to_owned(), tables.finish(&source.file_name()))]))
 }
 
-/// An error shows its line, unless that may hold a secret.
+/// Refuses the file at this span. The error quotes the line, unless the line may hold a secret.
 fn refuse(notes: &Notes, span: Span, message: &str, help: &str) {
     let number = notes.line_of(span);
     let source = notes.text();
@@ -98,7 +99,7 @@ impl Inventory {
         }
     }
 
-    /// How far below `all` each group is, by the longest way. A cycle has no answer.
+    /// Returns how far below `all` each group is, by the longest path. If the groups form a cycle, it refuses the file.
     fn depths(&self, notes: &Notes) -> Option<BTreeMap<&str, usize>> {
         let mut depths = BTreeMap::new();
         let mut left: Vec<_> = self.groups.iter().collect();
@@ -119,7 +120,7 @@ impl Inventory {
         Some(depths)
     }
 
-    /// However indirectly, in the order in which their vars apply.
+    /// Returns every group that the host belongs to, directly or not, in the order in which their vars apply.
     fn groups_of<'a>(&'a self, host: &'a Member, depths: &BTreeMap<&str, usize>) -> Vec<&'a str> {
         let mut found = BTreeSet::from([ALL]);
         let mut next: Vec<_> = host.parents.iter().filter(|group| *group != UNGROUPED).collect();

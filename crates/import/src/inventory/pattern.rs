@@ -1,4 +1,4 @@
-//! A host as it is written: `web[01:20].example.com:2222`.
+//! Expands a host pattern, such as `web[01:20].example.com:2222`.
 
 use std::net::Ipv6Addr;
 
@@ -6,7 +6,7 @@ pub(super) const HELP: &str = "Write a name such as `web1`, `web1:2222`, `web[01
 const LETTERS: &str = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 const LONGEST: usize = 255;
 
-/// Up to `most` names, and their port. An error completes "this host ...".
+/// Expands a pattern into at most `most` names, and their port. An error completes "this host ...".
 pub(super) fn expand(written: &str, most: usize) -> Result<(Vec<String>, Option<u16>), String> {
     let is_ipv6 = |text: &str| text.parse::<Ipv6Addr>().is_ok();
     if is_ipv6(written) {
@@ -35,7 +35,8 @@ pub(super) fn expand(written: &str, most: usize) -> Result<(Vec<String>, Option<
     Ok((names.into_iter().map(|name| name + rest).collect(), port))
 }
 
-/// It stops just past `most`.
+/// Expands one range, such as `01:20` or `a:f`. A range of numbers stops after `most + 1` items, which is enough to
+/// show that it is too long.
 fn range(bounds: &str, most: usize) -> Option<Vec<String>> {
     let (first, last, step) = match bounds.split(':').collect::<Vec<_>>()[..] {
         [first, last] => (first, last, 1),

@@ -5,7 +5,7 @@ use loopbot_model::{Reach, text};
 
 use super::vars::{self, Scope, Unfit};
 
-// Of two spellings, the first wins, as it does in Ansible.
+// If a setting is given under two names, the name that is listed first wins, as it does in Ansible.
 const ADDRESS: &[&str] = &["ansible_ssh_host", "ansible_host"];
 const USER: &[&str] = &["ansible_ssh_user", "ansible_user"];
 const PORT: &[&str] = &["ansible_ssh_port", "ansible_port"];
@@ -21,7 +21,7 @@ pub(super) struct Way {
     pub reach: Reach,
     /// What a `Host` line of `ssh_config` must match.
     pub address: String,
-    /// Lines for `ssh_config`, each with where it was said.
+    /// Lines for `ssh_config`, each with the place in the inventory that it comes from.
     pub settings: Vec<(String, Option<Span>)>,
 }
 
@@ -64,7 +64,8 @@ pub(super) fn way(scope: &Scope) -> Result<Way, Mistake> {
     Ok(Way { reach: Reach::Ssh(destination), address, settings })
 }
 
-/// `user` ends with its `@`, and may hold another.
+/// Escapes a user name for an `ssh://` URL. `user` ends with the `@` that separates it from the host, and any other `@`
+/// is escaped.
 fn in_a_url(user: &str) -> String {
     user.replace('%', "%25").replace(':', "%3A").replacen('@', "%40", user.matches('@').count().saturating_sub(1))
 }
@@ -101,7 +102,7 @@ fn settings(scope: &Scope) -> Vec<(String, Option<Span>)> {
     all
 }
 
-/// ssh's arguments as lines of its config, if each has one.
+/// Converts ssh's arguments to lines of `ssh_config`. Returns `None` if any argument cannot be converted.
 fn options(arguments: &str) -> Option<Vec<String>> {
     let mut words = shlex::split(arguments)?.into_iter();
     let mut lines = Vec::new();

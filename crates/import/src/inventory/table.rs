@@ -21,7 +21,7 @@ enum LeftOut {
 
 pub(super) struct Tables<'a> {
     notes: &'a Notes,
-    /// By the name that each has in the config.
+    /// The names that the hosts so far have in the config.
     names: BTreeSet<String>,
     tables: Vec<String>,
     /// Lines for `ssh_config`, and the addresses that need them.
@@ -132,7 +132,7 @@ impl LeftOut {
 }
 
 fn string(text: &str) -> String {
-    // JSON's strings are TOML's too, but for this one character.
+    // A JSON string is also a valid TOML string, except that TOML requires DEL to be escaped.
     Value::from(text).to_string().replace('\u{7f}', "\\u007f")
 }
 
@@ -141,7 +141,7 @@ fn key(name: &str) -> String {
     if is_bare { name.into() } else { string(name) }
 }
 
-/// `None` if it holds a null.
+/// Writes a value as inline TOML. Returns `None` if it holds a null, which TOML lacks.
 fn inline(value: &Value) -> Option<String> {
     Some(match value {
         Value::Null => return None,

@@ -112,7 +112,8 @@ fn each_mistake_is_named() {
     }
 }
 
-/// The text, each time with a few lines or characters moved, dropped or put in. They are the same on every run.
+/// Yields `count` copies of the text, each with a few lines or characters moved, dropped or inserted. The copies are
+/// the same on every run.
 pub(crate) fn mutations(text: &str, count: usize) -> impl Iterator<Item = String> {
     let pieces = ["{", "}", "[", "]", ":", "'", "\"", "é", "\\", "$(", "{{", "#", "..", "/", " ", "=", "0", "-", "\n"];
     let mut state = 0x9e37_79b9_7f4a_7c15_u64;

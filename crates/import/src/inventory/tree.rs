@@ -10,7 +10,8 @@ use super::Inventory;
 use super::vars::{self, Vars};
 use crate::read::{Field, Unknown};
 
-/// Spells Ansible's own tags as one that the YAML reader takes, and moves nothing. A vault value is known by its text.
+/// Replaces Ansible's own tags with `!!str`, which the YAML reader accepts, padded so that no position changes. A vault
+/// value can still be recognised by its text.
 pub(crate) fn without_tags(text: &str) -> Cow<'_, str> {
     static TAG: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"([:-] +)(!vault|!unsafe)(\s)").expect("the pattern is valid"));

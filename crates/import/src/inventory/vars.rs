@@ -20,7 +20,7 @@ pub(super) type Vars = BTreeMap<String, Var>;
 #[derive(Clone)]
 pub(super) struct Var {
     pub value: Value,
-    /// `None` if it is from another file.
+    /// Where the var is set, or `None` if it comes from another file.
     pub span: Option<Span>,
 }
 

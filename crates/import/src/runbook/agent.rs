@@ -10,7 +10,8 @@ use crate::shell;
 use crate::template::{self, Template, member};
 use crate::write::Map;
 
-/// A `parallel` that can be split. A key is that of the list in its file, unless the file is the list.
+/// A `parallel` step that can be split into batches. `from` and `into` are the keys of the list in its input and output
+/// files. Each is `None` if the whole file is the list.
 pub(super) struct Batches<'b> {
     count: u64,
     file: &'b str,
@@ -110,7 +111,7 @@ impl Writer<'_> {
         self.book.notes.differs(step.outputs[0].span, words);
     }
 
-    /// The `for_each`, whose item takes the place of the file.
+    /// Builds the step's `for_each`, and hands each batch its own items in place of the whole input file.
     fn split(&self, at: At, batches: &Batches, evidence: &mut Evidence) -> Map {
         let versions = self.book.versions(at, batches.file);
         let whole = result(versions.first().and_then(|it| it.output.holder.as_deref()).unwrap_or_default(), "output");
@@ -132,7 +133,8 @@ impl Writer<'_> {
         checked(out, Some(output)).with("artifact", self.artifact(&id, &output.file)).with("idempotent", true)
     }
 
-    /// No model is asked, as one could only claim to have done it.
+    /// Builds a failing step for a prompt that asks for a change. No model is asked, because it could only claim to
+    /// have made the change.
     pub fn rewrite(&mut self, at: At, words: &str) -> Out {
         let step = &self.book.steps[at];
         let id = &step.id;
@@ -152,7 +154,7 @@ impl Writer<'_> {
     }
 }
 
-/// A template for the batches' answers as one.
+/// Builds a template that joins the batches' answers into one.
 fn joined(step: &Step, Batches { into, .. }: &Batches) -> String {
     let (part, whole) = match into {
         Some(key) => (member("answer", key), format!("{{{}: all.found}}", template::string(key))),
@@ -165,7 +167,7 @@ fn joined(step: &Step, Batches { into, .. }: &Batches) -> String {
     )
 }
 
-/// One object, with a key for each file.
+/// Builds the schema of one object that has a key for each output file.
 fn schema_of_all(outputs: &[Output]) -> Value {
     let part = |output: &Output| {
         let place = format!("#/properties/{}", output.file.replace('~', "~0").replace('/', "~1").replace(' ', "%20"));
@@ -182,7 +184,7 @@ fn schema_of_all(outputs: &[Output]) -> Value {
     all
 }
 
-/// A schema as a part of another, with its references following it to `place`.
+/// Prepares a schema to be nested in another at `place`, by pointing its references there.
 pub(super) fn moved(schema: &Value, place: &str) -> Value {
     let entry = |(key, value): (&String, &Value)| match (key.as_str(), value.as_str()) {
         ("$schema" | "$id", Some(_)) => None,

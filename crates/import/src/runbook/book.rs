@@ -29,9 +29,9 @@ pub(super) struct Book<'a> {
 }
 
 pub(super) struct Step<'a> {
-    /// As the runbook spells it.
+    /// The step's id as the runbook spells it.
     pub name: &'a str,
-    /// As the manifest does.
+    /// The step's id in the manifest.
     pub id: String,
     pub span: Span,
     pub description: &'a str,
@@ -47,12 +47,12 @@ pub(super) struct Step<'a> {
     pub quality: Option<Quality>,
 
     pub around: Option<At>,
-    /// Those of `depends_on` that are in its own list.
+    /// The steps of `depends_on` that are in the same list as this step.
     pub needs: Vec<At>,
     /// Steps of one list and one stage run together.
     pub stage: usize,
     pub role: Role,
-    /// The parent whose result its condition is about, if that counts.
+    /// The parent whose result this step's condition tests, or `None` if it has no condition that takes effect.
     pub branches_from: Option<At>,
 }
 
@@ -72,11 +72,11 @@ pub(super) enum Kind<'a> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Role {
     AsWritten,
-    /// With the step that plans, if it has a plan to show.
+    /// A gate, with the step that makes its plan if it has a plan to show.
     Gate(Option<At>),
-    /// Of this gate.
+    /// An apply of the gate at this position.
     Apply(At),
-    /// Its prompt asks for a change, in these words.
+    /// The step needs a rewrite, because these words of its prompt ask for a change.
     Rewrite(String),
 }
 
@@ -92,15 +92,16 @@ pub(super) struct Output {
     pub file: String,
     pub schema: Option<Schema>,
     pub is_json: bool,
-    /// Only a condition asks for it.
+    /// Whether this output was added only because a condition reads the step's result.
     pub is_for_a_branch: bool,
-    /// The step of the manifest whose result it is. A gate and an apply write no files.
+    /// The step of the manifest whose result holds this file's content. It is `None` for a gate and an apply, which
+    /// write no files.
     pub holder: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Schema {
-    /// In the loop's folder. `None` if it was made here.
+    /// The schema's path in the loop's folder, or `None` if the importer generated the schema.
     pub path: Option<String>,
     pub json: Value,
 }
@@ -136,7 +137,7 @@ pub(super) fn is_text(file: &str) -> bool {
     file.rsplit_once('.').is_some_and(|(_, ending)| endings.contains(&ending))
 }
 
-/// `steps.ID.field`.
+/// Builds the expression `steps.ID.field`.
 pub(super) fn result(id: &str, field: &str) -> String {
     format!("{}.{field}", template::member("steps", id))
 }
@@ -207,14 +208,16 @@ impl<'a> Book<'a> {
         self.outwards(at).flat_map(|level| self.beside(level, |other, own| other < own)).collect()
     }
 
-    /// Those of its own list whose stage is as `wanted` says, with their bodies, latest first.
+    /// Returns the steps in the same list as `at`, with their bodies, latest first. A step is included if `wanted(its
+    /// stage, the stage of at)` is true.
     pub fn beside(&self, at: At, wanted: fn(usize, usize) -> bool) -> Vec<At> {
         let Step { around, stage, .. } = self.steps[at];
         let list = self.list(around).into_iter().filter(|other| wanted(self.steps[*other].stage, stage));
         list.flat_map(|other| self.within(other)).rev().collect()
     }
 
-    /// Whether a condition can keep it from running: its own, or those of all that it depends on.
+    /// Whether a condition can keep the step from running. That is so if it has a condition of its own, or if every
+    /// step that it depends on may be skipped.
     pub fn may_be_skipped(&self, at: At) -> bool {
         let mut skippable = Vec::new();
         for step in &self.steps[..=at] {

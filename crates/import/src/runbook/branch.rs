@@ -1,4 +1,4 @@
-//! `condition`. A plain comparison becomes an expression; any other is put to an agent.
+//! Translates `condition`. A plain comparison becomes an expression, and an agent judges any other condition.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -34,7 +34,7 @@ fn comparisons(condition: &str) -> Option<Vec<Comparison<'_>>> {
         let found = COMPARISON.captures(rest)?;
         let part = |group| found.get(group).map(|part| part.as_str());
         let path = part(3)?;
-        // A lone word is prose, and a length or a file's name is no field.
+        // A lone word is prose. A `.length` or a file name such as `a.json` is not a field either.
         let is_a_field = part(2).is_some() || (part(4).is_some() && !path.contains('.') && path != "result");
         if !is_a_field || path.split('.').any(|key| ["", "length", "json"].contains(&key)) {
             return None;
@@ -53,7 +53,7 @@ fn comparisons(condition: &str) -> Option<Vec<Comparison<'_>>> {
     }
 }
 
-/// Finds the conditions that count, and gives their parents a result to compare.
+/// Finds the conditions that agent-runbook acts on, and gives their parent steps a JSON result to compare.
 pub(super) fn prepare(book: &mut Book) {
     for parent in book.all() {
         let children: Vec<_> = book.all().filter(|at| book.steps[*at].needs.contains(&parent)).collect();
@@ -98,7 +98,7 @@ fn schema_for(compared: &[Comparison]) -> Value {
 }
 
 impl Writer<'_> {
-    /// A step's `if`, and the agent that must judge it first.
+    /// Returns the agent step that must judge this step's condition first, if one is needed, and the step's `if`.
     pub fn guard(&mut self, at: At) -> (Option<Out>, Option<String>) {
         let book = self.book;
         let step = &self.book.steps[at];
@@ -136,7 +136,8 @@ impl Writer<'_> {
         (judge, all_of(inherited.iter().chain([&own]).map(String::as_str).collect()))
     }
 
-    /// A round goes on after a plan that failed, or with none. Only a script that looks again may then run.
+    /// Returns the condition that the round's apply has passed, if this step needs it. A round goes on even after a
+    /// plan that failed, or with no plan, and then a script may run only if it merely inspects again.
     fn only_if_applied(&self, at: At) -> Option<String> {
         let book = self.book;
         let step = &self.book.steps[at];

@@ -10,7 +10,8 @@ use crate::template::Template;
 pub(super) type Evidence = Vec<(String, String)>;
 
 impl Writer<'_> {
-    /// What a step that is about `text` is handed, and the steps that must first read some of it from the disk.
+    /// Returns the evidence for a step whose prompt is `text`, and the steps that must first read some of it from the
+    /// disk.
     pub fn handed(&mut self, at: At, text: &str) -> (Vec<Out>, Evidence) {
         let book = self.book;
         let step = &self.book.steps[at];
@@ -75,7 +76,7 @@ impl Writer<'_> {
         (row, evidence)
     }
 
-    /// These files, and what those of these steps came to that write none.
+    /// Builds evidence from these files, and from the results of those `steps` that write no file.
     pub fn evidence_of(&self, steps: &[At], files: &[Wanted]) -> Evidence {
         let book = self.book;
         let outcome = |at: At| (format!("The result of step {}", book.steps[at].id), book.outcome(at));

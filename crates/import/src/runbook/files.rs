@@ -1,27 +1,29 @@
-//! Which version of a file a step sees. It is read from the result of the step that wrote it, never from whatever is on
-//! the disk, so a file that an earlier round or run left behind cannot pass for this one's.
+//! Works out which version of a file a step sees. The content is read from the result of the step that wrote it, never
+//! from the disk, so a file that an earlier round or run left behind cannot be mistaken for a current one.
 
 use super::book::{At, Book, Input, Kind, Output, Role, result};
 use super::{prose, repeat};
 use crate::template::member;
 
-/// One step's writing of a file.
+/// A version of a file, as one step writes it.
 #[derive(Clone, Copy)]
 pub(super) struct Version<'b> {
     pub step: At,
     pub output: &'b Output,
-    /// It is written later in the loop, so only the round before can have done it.
+    /// Whether the writer comes later in the loop than the reader, so that only the previous round can have written
+    /// this.
     pub is_from_last_round: bool,
-    /// The reader's loop starts over within another, so a result may be older than its last round.
+    /// Whether the reader's loop is nested in another and so starts over. A result may then be left from an earlier
+    /// pass, and not from the previous round.
     starts_over: bool,
-    /// It is there whenever the reader runs.
+    /// Whether this version exists whenever the reader runs.
     pub is_certain: bool,
 }
 
 /// A file that a step reads.
 pub(super) struct Wanted<'b> {
     pub file: &'b str,
-    /// The first that was written counts.
+    /// The file's versions, latest first. The reader sees the first of them that was actually written.
     pub versions: Vec<Version<'b>>,
     pub input: Option<&'b Input<'b>>,
 }
@@ -47,7 +49,8 @@ impl<'a> Book<'a> {
         self.before(reader).into_iter().find(|at| self.steps[*at].name == name)
     }
 
-    /// Latest first, up to one that is certain.
+    /// Returns the versions of a file that the reader may see, latest first. The list ends at the first version that is
+    /// certain to exist.
     pub fn versions(&self, reader: At, file: &str) -> Vec<Version<'_>> {
         let mut all = Vec::new();
         for level in self.outwards(reader) {
@@ -55,7 +58,7 @@ impl<'a> Book<'a> {
             let around = self.steps[level].around;
             let is_other = |at: &At| around.is_some() && self.outwards(*at).all(|up| up != level);
             let later = self.beside(level, |other, own| other >= own).into_iter().filter(is_other);
-            // `round` counts the innermost repeat, which around an apply is not the loop's own.
+            // `round` counts the rounds of the innermost repeat. Around an apply, that repeat is not the loop's own.
             let has_apply = self.list(around).iter().any(|at| matches!(self.steps[*at].role, Role::Apply(_)));
             let starts_over = level == reader && self.outwards(reader).count() > 2 && !has_apply;
             for (step, is_from_last_round) in earlier.chain(later.map(|at| (at, true))) {
@@ -78,7 +81,8 @@ impl<'a> Book<'a> {
         !own.any(may_not_run) && !repeat::may_fail(self, writer)
     }
 
-    /// Its inputs, the files of other steps that `text` names, and all those of the steps in `whole`.
+    /// Returns the files that the reader needs: its inputs, other steps' files that `text` names, and all files of the
+    /// steps in `whole`.
     pub fn wanted(&'a self, reader: At, text: &str, whole: &[At]) -> Vec<Wanted<'a>> {
         let step = &self.steps[reader];
         let files_of =
@@ -119,7 +123,7 @@ impl<'a> Book<'a> {
         all
     }
 
-    /// An input may name only a step, or only a schema.
+    /// Returns the files that an input refers to. An input may name no file, but only a step or a schema.
     pub fn files_of(&'a self, reader: At, input: &'a Input) -> Vec<&'a str> {
         if let Some(file) = &input.file {
             return vec![file];
@@ -156,7 +160,7 @@ impl<'a> Book<'a> {
         })
     }
 
-    /// An expression for what a step came to, other than its files.
+    /// Returns an expression for a step's outcome, apart from its files.
     pub fn outcome(&self, at: At) -> String {
         let of = |field| result(&self.steps[at].id, field);
         match self.steps[at].role {

@@ -16,7 +16,7 @@ const TITLE: &[&str] = &["title", "issue", "summary", "action", "description"];
 const WHY: &[&str] = &["why", "reason", "rationale", "root_cause"];
 const RISKS: [&str; 3] = ["low", "medium", "high"];
 
-/// The shapes that a schema allows, however it spells the choice.
+/// Returns the schema and each of its alternatives, whether it lists them in `oneOf`, `anyOf` or `allOf`.
 fn shapes(schema: &Value) -> Vec<&Value> {
     let choices = ["oneOf", "anyOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
     let all = [schema].into_iter().chain(choices);
@@ -39,7 +39,8 @@ fn plan_of<'s>(step: &'s Step) -> Option<&'s Output> {
     step.outputs.iter().find(|output| field(output, COMMANDS).is_some())
 }
 
-/// Of the steps before a gate that write commands, the one whose file it names, or else the latest.
+/// Finds the step that plans for a gate. Among the earlier steps that write commands, that is the one whose file the
+/// gate names, or else the latest.
 pub(super) fn planner(book: &Book, gate: At) -> Option<At> {
     let is_beside =
         |at: &At| book.steps[*at].around == book.steps[gate].around && book.steps[*at].role == Role::AsWritten;
@@ -48,7 +49,7 @@ pub(super) fn planner(book: &Book, gate: At) -> Option<At> {
     plans().find(|(_, plan)| prose::names(&book.steps[gate].text, &plan.file)).or(plans().next()).map(|(at, _)| at)
 }
 
-/// Whether its schema allows an answer with no commands at all.
+/// Whether the planner's schema allows an answer with no commands at all.
 fn may_have_no_plan(book: &Book, planner: At) -> bool {
     let required = plan_of(&book.steps[planner]).and_then(|plan| plan.schema.as_ref()?.json["required"].as_array());
     !required.into_iter().flatten().any(|name| COMMANDS.iter().any(|commands| name == commands))
@@ -64,8 +65,9 @@ impl Writer<'_> {
              files. Reject ends the run, and nothing after the gate runs."
         );
         book.notes.differs(step.span, words);
-        // A round with no plan must still look again, or a healthy fleet could never meet the goal.
-        // And steps of another branch come after it in the list, though they do not depend on it.
+        // The gate is optional in two cases. A round with no plan must still inspect again, or a healthy fleet could
+        // never meet the goal. And if a condition skips the gate, the steps of another branch must still run, because
+        // they follow it in the list without depending on it.
         let may_not_ask =
             book.may_be_skipped(at) || planner.is_some_and(|at| step.around.is_some() && may_have_no_plan(book, at));
         let optional = may_not_ask.then_some(true);
@@ -103,7 +105,8 @@ impl Writer<'_> {
         Out::new(&step.id).with("apply", &*self.book.steps[gate].id)
     }
 
-    /// A template for a plan. It reads a loopbot plan's own fields too, and never takes `rule`, which is not a model's to say.
+    /// Builds a template that turns the planner's answer into a loopbot plan. It also reads a loopbot plan's own
+    /// fields, except `rule`, which a model must not set.
     fn as_a_plan(&self, planner: &Step, plan: &Output) -> String {
         let read = |names, own: &str, otherwise: &str| match field(plan, names).filter(|(name, _)| *name != own) {
             Some((name, _)) => format!("it.{name} | default(it.{own}){otherwise}"),
@@ -163,7 +166,7 @@ impl Writer<'_> {
         )
     }
 
-    /// A filter, for a plan whose schema names no host.
+    /// Returns a Jinja filter that supplies the host, if the plan's schema names none.
     fn host_by_default(&self, plan: &Output) -> String {
         let book = self.book;
         let param =
@@ -188,8 +191,9 @@ impl Writer<'_> {
         }
     }
 
-    /// A planner may also answer with a loopbot plan, which can have checks and a rollback. Not if a script or a
-    /// condition may read its file, as they rely on the runbook's schema.
+    /// Writes a schema that also lets a planner answer with a loopbot plan, which can have checks and a rollback. It
+    /// returns `None` if a script or a condition may read the planner's file, because they rely on the runbook's
+    /// schema.
     pub fn schema_of_a_plan(&mut self, at: At) -> Option<String> {
         let book = self.book;
         let step = &self.book.steps[at];

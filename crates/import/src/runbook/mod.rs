@@ -1,7 +1,8 @@
-//! An agent-runbook as a loop. Its own tool compiles it to a prompt, so much of what it means is prose.
+//! Translates an agent-runbook into a loop. The agent-runbook tool compiles a runbook to a prompt, so much of its
+//! meaning is in prose.
 //!
-//! `parse` and `order` read it into a `Book`; `roles` and `prepare` settle what each step becomes; and `steps` writes them,
-//! with a module for each kind.
+//! `parse` and `order` read it into a `Book`, and `roles` and `prepare` settle what each step becomes. `steps` then
+//! writes the steps, with a module for each kind.
 
 mod agent;
 mod book;
@@ -73,7 +74,7 @@ pub(crate) fn translate(root: Field, source: &Source, options: &Options) -> Opti
     Some(writer.files)
 }
 
-/// Its lines, for a comment.
+/// Returns the entries of `error_handling` as lines for a comment in the manifest.
 fn error_handling(keys: &Keys) -> Vec<String> {
     let Some(field) = keys.get("error_handling") else { return Vec::new() };
     let case = |case: Field| {

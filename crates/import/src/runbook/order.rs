@@ -7,7 +7,7 @@ use loopbot_model::text;
 use super::book::Step;
 use crate::notes::Notes;
 
-/// Each step's stage. `outer` names steps of other lists that have started by then.
+/// Returns each step's stage. `outer` names the steps of other lists that have started before this list does.
 pub(super) fn stages(steps: &[Step], outer: &[&str], notes: &Notes) -> Option<Vec<usize>> {
     let needs = needs(steps, outer, notes)?;
     let mut stages = vec![None; steps.len()];
@@ -20,7 +20,7 @@ pub(super) fn stages(steps: &[Step], outer: &[&str], notes: &Notes) -> Option<Ve
     }
     if let Some(stuck) = stages.iter().position(Option::is_none) {
         let waits_for = |at: &usize| needs[*at].iter().copied().find(|need| stages[*need].is_none());
-        // After as many moves as there are steps, the way is inside the cycle.
+        // After following as many dependencies as there are steps, the walk must be inside the cycle.
         let way: Vec<_> = std::iter::successors(Some(stuck), waits_for).skip(steps.len()).take(steps.len()).collect();
         let cycle = BTreeSet::from_iter(way);
         let names = text::list(cycle.iter().map(|at| format!("`{}`", steps[*at].name)), 8);

@@ -23,7 +23,8 @@ pub(super) struct Param {
 }
 
 impl Param {
-    /// With a prefix, as a param may well be called `path` or `user`.
+    /// Returns the name of the param's shell variable. It has a prefix, because a param may well be called `path` or
+    /// `user`.
     pub fn variable(&self) -> String {
         format!("PARAM_{}", self.name.to_uppercase())
     }
@@ -93,7 +94,8 @@ pub(super) fn write(book: &Book) -> Map {
 }
 
 impl Book<'_> {
-    /// The param whose reference is at `start`, and how long that is. `${name}` and `{{name}}` are other tools' own.
+    /// If a param's reference begins at `start`, returns its length and the param. `${name}` and `{{name}}` are other
+    /// tools' syntax, and do not count.
     pub fn param_at(&self, text: &str, start: usize) -> Option<(usize, &Param)> {
         let (before, rest) = text.split_at_checked(start)?;
         let inside = rest.strip_prefix('{')?;
@@ -104,7 +106,7 @@ impl Book<'_> {
         (!before.ends_with('$') && !is_doubled).then_some((length, param))
     }
 
-    /// Prose as a template.
+    /// Turns prose into a template, with each `{name}` replaced by its param.
     pub fn with_params(&self, prose: &str, span: Span) -> Template {
         self.warn_of_near_misses(prose, span);
         let mut template = Template::default();
@@ -119,7 +121,8 @@ impl Book<'_> {
         template
     }
 
-    /// A model might have filled these in from what it knew.
+    /// Warns about each `{name}` that is not a param. Under agent-runbook, a model might have filled it in from what it
+    /// knew.
     pub fn warn_of_near_misses(&self, text: &str, span: Span) {
         for found in BRACES.captures_iter(text) {
             let start = found.get_match().start();

@@ -22,7 +22,7 @@ pub(super) struct Parsed<'a> {
 struct Reader<'a, 's> {
     parsed: Parsed<'a>,
     source: &'s Source<'s>,
-    /// By the runbook's paths.
+    /// The schemas that have been read, keyed by their paths as the runbook writes them.
     schemas: BTreeMap<String, Schema>,
 }
 
@@ -61,7 +61,7 @@ fn file(field: Field) -> Option<String> {
 }
 
 impl<'a> Reader<'a, '_> {
-    /// `outer` names the steps around the list that it waits for anyway.
+    /// Reads a list of steps. `outer` names the steps outside the list that have started before it anyway.
     fn list(&mut self, list: Field<'a>, around: Option<At>, outer: &[&'a str]) -> Option<()> {
         let items = list.list()?;
         if items.is_empty() || items.len() + self.parsed.steps.len() > MOST_STEPS {
@@ -92,7 +92,7 @@ impl<'a> Reader<'a, '_> {
         Some(())
     }
 
-    /// With its body, if it is a loop.
+    /// Reads a step, and also returns its body if it is a loop.
     fn step(&mut self, field: Field<'a>) -> Option<(Step<'a>, Option<Field<'a>>)> {
         let keys = field.keys("a step", Unknown::IsIgnored)?;
         let id = keys.require("id");

@@ -16,7 +16,7 @@ pub(super) fn outputs(book: &mut Book) {
     branch::prepare(book);
 }
 
-/// An input that names a file and a step says that the step writes it.
+/// If an input names both a file and a step, adds the file to that step's outputs.
 fn expected(book: &mut Book, reader: At, index: usize) {
     let input = &book.steps[reader].inputs[index];
     let (Some(from), Some(file)) = (book.source_of(reader, input), &input.file) else { return };
@@ -35,7 +35,8 @@ fn named_in_a_prompt(book: &mut Book, at: At) {
     }
 }
 
-/// The files in which a step would have recorded a person's answer. A script that waits for one must not be left to.
+/// Adds as outputs the files in which a gate's step would have recorded a person's answer. A gate writes no files, so
+/// this lets a script that waits for one be refused.
 fn named_in_a_gate(book: &mut Book, at: At) {
     let step = &book.steps[at];
     let is_known = |file: &str| book.steps.iter().flat_map(|step| &step.outputs).any(|output| output.file == file);

@@ -64,7 +64,8 @@ patterns! {
         r"|attempt|proceed) to|(ssh|log ?in|connect|use) .{1,40}? to|on (the )?\S+) )",
     );
 
-    // Verbs that change something, unless it is only words. Those of `MAY_CHANGE` need a part of a host to act on.
+    // Verbs that change something, unless their object is only text. The verbs of `MAY_CHANGE` count only if their
+    // object is part of a host.
     CHANGES = concat!(
         r"^(re-?start|reboot|reload|bounce|(re|un)?install|(re)?deploy|upgrade|downgrade|kill|terminate|truncate",
         r"|purge|delete|wipe|destroy|flush|prune|provision|decommission|remediate|roll ?back|roll out|shut ?down",
@@ -130,7 +131,7 @@ pub(super) enum Approval {
     IsAskedFor,
 }
 
-/// With the words that say so.
+/// Returns how much a step reads like an approval, and the words that suggest it.
 pub(super) fn approval(id: &str, text: &str) -> Option<(Approval, String)> {
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
     let found = |how, pattern: &Regex, text| pattern.find(text).map(|words| (how, words.as_str().to_owned()));
@@ -140,13 +141,14 @@ pub(super) fn approval(id: &str, text: &str) -> Option<(Approval, String)> {
         .or_else(|| found(Approval::IsMentioned, &MENTIONS, &text))
 }
 
-/// Whether it is in a language in which [`approval`] would find nothing.
+/// Whether the text seems not to be English, in which case [`approval`] may find nothing in it.
 pub(super) fn is_not_english(text: &str) -> bool {
     let has_other_letters = text.chars().any(|c| c.is_alphabetic() && !c.is_ascii());
     (has_other_letters || text.split_whitespace().count() >= 8) && !ENGLISH.is_match(text)
 }
 
-/// In lower case. An item of a list has its heading before it, which may say that these are things not to do.
+/// Splits a prompt into lower-case sentences. Each item of a list is prefixed with the list's heading, which may say
+/// that these are things not to do.
 fn sentences(prompt: &str) -> Vec<String> {
     let mut paragraphs = Vec::<String>::new();
     let mut heading = String::new();
@@ -201,7 +203,7 @@ fn is_a_change(clause: &str) -> bool {
         let object = verbs.captures(clause)?.iter().last()??.as_str();
         (!NOT_AN_OBJECT.is_match(object)).then_some(object)
     };
-    // Whichever comes first is what the verb is about: "fix the typos in the config guide".
+    // Whichever kind of noun comes first is the verb's object, as in "fix the typos in the config guide".
     let first = |nouns: &Regex, object: &str| nouns.find(object).map_or(usize::MAX, |noun| noun.start());
     let is_of_words = |object: &str| first(&WORDS_ONLY, object) < first(&OF_A_HOST, object);
     let command = COMMAND.find(clause);
@@ -223,7 +225,7 @@ pub(super) fn names(text: &str, name: &str) -> bool {
     })
 }
 
-/// The relative files that a prompt names, other than schemas, each with whether it asks for it to be written.
+/// Returns the relative files that a prompt names, other than schemas, each with whether the prompt asks to write it.
 pub(super) fn files(prompt: &str) -> Vec<(&str, bool)> {
     let mut all: Vec<(&str, bool)> = Vec::new();
     for found in FILE.find_iter(prompt) {

@@ -6,7 +6,7 @@ use super::book::{At, Book, Kind, result};
 use super::steps::{Out, Writer, in_order, wrapped};
 use crate::write::Map;
 
-/// Whether an `--until` asks if this step passed, which it can only if the run outlives a failure.
+/// Whether an `--until` asks if this script passed. If so, the run must go on when the script fails.
 pub(super) fn may_fail(book: &Book, at: At) -> bool {
     let reads = |until: &String| {
         let read = Condition::parse(until).map(|until| until.references()).unwrap_or_default();

@@ -25,7 +25,7 @@ impl<'b> Writer<'b> {
         step.quality.as_ref().filter(|_| step.around.is_none())
     }
 
-    /// An agent's own `review`.
+    /// Returns the `review` that an agent step's `quality_check` becomes.
     pub fn review(&self, at: At) -> Option<Map> {
         let Quality { span, rules, is_blocking, .. } = self.quality(at)?;
         let words = "A `quality_check` of an agent is a `review`, which passes or fails, and writes no file. If it \
@@ -40,7 +40,7 @@ impl<'b> Writer<'b> {
         Some(Map::new().with("rules", rules.clone()).with("blocking", *is_blocking).maybe("use", self.who()))
     }
 
-    /// For a step that has no `review`.
+    /// Returns the steps that carry out a `quality_check`, for a step that is not an agent and so can have no `review`.
     pub fn quality_steps(&mut self, at: At) -> Vec<Out> {
         let book = self.book;
         let step = &self.book.steps[at];

@@ -82,12 +82,13 @@ fn goal(book: &mut Book, name: &str, expression: &str) {
     }
 }
 
-/// Nothing that reads like an approval becomes a model's word, unless a person has said so.
+/// Refuses a step that reads like an approval, so that a model never answers in a person's place unless the user allows
+/// it with `--no-gates`.
 fn approvals(book: &Book, applies: &[At]) {
     let reads = |at: At| {
         let step = &book.steps[at];
         let (how, words) = prose::approval(step.name, &format!("{}. {}", step.description, step.text))?;
-        // A loop's description tells of its body.
+        // A loop's description is about its body, so it counts only as a mention.
         Some((at, if step.is_loop() { Approval::IsMentioned } else { how }, text::one_line(&words, 60)))
     };
     let is_open =
@@ -117,7 +118,8 @@ fn approvals(book: &Book, applies: &[At]) {
     }
 }
 
-/// Only an inline step can talk to a person. If its words cannot be judged, no command may follow it unasked.
+/// Refuses an inline step that is not in English if a script follows it. Only an inline step can talk to a person, so
+/// it may be an approval that was not recognised.
 fn unreadable_approval(book: &Book) {
     let scripts = book.all().filter(|at| book.steps[*at].is_script());
     let earlier = scripts.flat_map(|at| book.before(at));

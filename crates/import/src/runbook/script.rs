@@ -95,7 +95,7 @@ impl Writer<'_> {
             let names = (1..).map(|n| if n == 1 { format!("{prefix}_{name}") } else { format!("{prefix}_{name}_{n}") });
             names.into_iter().find(|name| env.get(name).is_none()).unwrap_or_default()
         };
-        // If its writer is skipped in one round, what is on the disk is from another.
+        // If the file's writer is skipped in one round, the copy on the disk is from another round.
         let may_be_old = versions.iter().any(|version| version.is_certain)
             && versions.iter().any(|version| !version.is_from_last_round && self.book.may_be_skipped(version.step));
         if may_be_old || versions.iter().any(|version| self.book.steps[version.step].is_agent()) {
@@ -128,7 +128,7 @@ impl Writer<'_> {
         (self.print(&output), value)
     }
 
-    /// The step that holds a file from the disk.
+    /// Builds the step that prints a file from the disk, so that its result holds the file's content.
     pub fn print(&mut self, output: &Output) -> Out {
         let out = Out::new(output.holder.clone().unwrap_or_default());
         checked(self.shell(out, &format!("cat {}", quote(&output.file)), Map::new(), output.span), Some(output))
@@ -174,14 +174,14 @@ impl Writer<'_> {
     }
 }
 
-/// The command, with its file in the place of its stdout.
+/// Wraps a command so that it prints its output file in place of its own stdout.
 fn printing(command: &str, output: &Output) -> String {
     let command = command.trim_end();
     let file = quote(&output.file);
     let has_pairs = |line: &str| ['"', '\''].iter().all(|mark| line.matches(*mark).count().is_multiple_of(2));
     let may_indent = !command.contains("<<") && command.lines().all(|line| has_pairs(line) && !line.ends_with('\\'));
     let body = if may_indent { format!("  {}", command.replace('\n', "\n  ")) } else { command.into() };
-    // Not `( ... ) || exit`, which would switch a `set -e` inside it off.
+    // The status is tested separately, because `( ... ) || exit` would switch off a `set -e` inside the brackets.
     let passed = "status=$?; [ $status = 0 ] || exit $status";
     match output.is_for_a_branch {
         true => format!(
@@ -191,7 +191,7 @@ fn printing(command: &str, output: &Output) -> String {
     }
 }
 
-/// Has a step's stdout read as this output.
+/// Sets the step's `schema` or `output`, so that its stdout is read and checked as this output.
 pub(super) fn checked(out: Out, output: Option<&Output>) -> Out {
     match output.map(|output| (output.is_json, &output.schema)) {
         Some((_, Some(Schema { path: Some(path), .. }))) => out.with("schema", &**path),

@@ -119,7 +119,8 @@ impl<'b> Writer<'b> {
         name
     }
 
-    /// Two steps cannot share an artifact, so the second gets a folder.
+    /// Returns the artifact path for a step's file. Two steps cannot share an artifact, so a later step's goes in a
+    /// folder that is named after the step.
     pub fn artifact(&mut self, id: &str, file: &str) -> String {
         if self.artifacts.insert(file.into()) { file.into() } else { format!("{id}/{file}") }
     }
@@ -140,7 +141,7 @@ pub(super) fn all_of(conditions: Vec<&str>) -> Option<String> {
     (!conditions.is_empty()).then(|| conditions.iter().map(part).collect::<Vec<String>>().join(" and "))
 }
 
-/// Prose as the lines of a comment.
+/// Wraps prose into the lines of a comment.
 pub(super) fn wrapped(prose: &str) -> String {
     let mut lines: Vec<String> = Vec::new();
     for word in prose.split_whitespace() {
@@ -152,7 +153,7 @@ pub(super) fn wrapped(prose: &str) -> String {
     lines.join("\n")
 }
 
-/// Prose that is kept for a reader, in a comment.
+/// Indents prose, to quote it in a comment.
 pub(super) fn quoted(prose: &str) -> String {
     prose.trim().lines().map(|line| format!("\n  {line}")).collect()
 }

@@ -7,7 +7,7 @@ pub struct HereDocument {
     mark: String,
     is_quoted: bool,
     strips_tabs: bool,
-    /// Where its mark is in the output.
+    /// The position of the document's delimiter in the output.
     place: std::ops::Range<usize>,
     command: String,
 }
@@ -58,7 +58,8 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    /// A quoted here-document expands nothing. So it loses its quotes, and all else in it is escaped.
+    /// Writes a here-document that contains a variable. A quoted here-document expands nothing, so its delimiter is
+    /// unquoted and everything else in it is escaped.
     fn here_text(&mut self, document: &HereDocument, body: &[Unit]) -> Result<(), String> {
         if !document.is_quoted {
             let mut inner = Scanner::new(body, self.depth);
@@ -70,7 +71,7 @@ impl Scanner<'_> {
         if quote(mark) != *mark {
             return Err(format!("has a reference in a here-document whose mark, `{mark}`, is not a plain word"));
         }
-        // Padded, so that the places of the line's other marks hold.
+        // The delimiter is padded to its old length, so that the positions of the line's other delimiters stay valid.
         self.out.replace_range(place.clone(), &format!("{mark:0$}", place.len()));
         for unit in body {
             if matches!(unit, Unit::Char('\\' | '$' | '`')) {

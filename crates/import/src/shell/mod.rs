@@ -23,12 +23,12 @@ pub enum Found {
 pub struct Rewritten {
     pub code: String,
     /// A program that is given a value and reads its arguments as code, such as `eval` or `ssh`. No quoting here can
-    /// keep the value from that.
+    /// stop it from running the value.
     pub evaluator: Option<String>,
 }
 
-/// `find` is given the text from each place on. It answers with how many bytes a reference takes there, and its
-/// stand-in. An error completes "the command ...".
+/// Rewrites the references in `code`. `find` is called with the remaining text at each position. If a reference starts
+/// there, it returns the reference's length in bytes and its replacement. An error completes "the command ...".
 pub fn rewrite(code: &str, mut find: impl FnMut(&str) -> Option<(usize, Found)>) -> Result<Rewritten, String> {
     let mut units = Vec::new();
     let mut rest = code;
@@ -50,12 +50,12 @@ pub fn rewrite(code: &str, mut find: impl FnMut(&str) -> Option<(usize, Found)>)
     Ok(Rewritten { code: scanner.out, evaluator: scanner.evaluator.or(piped) })
 }
 
-/// `code` for a `run`, from a tool whose shell goes on after a command that fails.
+/// Adapts code from a tool whose shell goes on after a failed command, by putting `set +e` before several commands.
 pub fn going_on(code: String) -> String {
     if code.trim().contains(['\n', ';']) { format!("set +e\n{code}") } else { code }
 }
 
-/// `text` as one word.
+/// Quotes `text` as one shell word, if it needs quotes.
 pub fn quote(text: &str) -> String {
     let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@%+,".contains(c));
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }

@@ -11,14 +11,14 @@ fn pattern(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
 }
 
-/// A command, up to the place where a second shell's code begins.
+/// Matches a command up to the place where a second shell's code begins.
 static INNER_SHELL: LazyLock<Regex> = LazyLock::new(|| {
     // Each of these starts the next word with the same environment.
     let before = r"((then|do|else|if|exec|!|env|nice|nohup|timeout(\s+-\S+)*\s+[\d.]+[smhd]?)\s+)*";
     let shell = r"(\S*/)?(ba|da|z|k)?sh(\s+-\w*o\s+\w+|\s+--?\w+)*\s+-\w*c";
     pattern(&format!(r"^\s*{before}({shell}|eval|trap|flock(\s+\S+)+\s+-c)\s+$"))
 });
-/// Whatever is printed before it becomes code.
+/// Matches a pipe into a shell, which runs as code whatever is printed before it.
 pub static INTO_A_SHELL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?m)\|\s*(?:sudo\s+(?:-\S+\s+)*)?(?:\S*/)?((?:ba|da|z|k)?sh)(?:\s+-[a-bd-z]+)*\s*(?:$|[;&|)>])")
 });
@@ -33,7 +33,7 @@ pub struct Scanner<'a> {
     pub out: String,
     /// Where the current command starts in the output.
     command: usize,
-    /// Those whose text starts after this line.
+    /// The here-documents whose text starts after the current line.
     pub pending: Vec<HereDocument>,
     pub evaluator: Option<String>,
     pub depth: usize,
@@ -86,7 +86,7 @@ impl<'a> Scanner<'a> {
         if self.depth < 40 { Ok(self.depth + 1) } else { Err("is nested too deeply".into()) }
     }
 
-    /// Unquoted text, up to `end`.
+    /// Copies unquoted text, up to `end`.
     pub fn commands(&mut self, end: Option<char>) -> Result<(), String> {
         let outer = (self.depth, self.command);
         (self.depth, self.command) = (self.deeper()?, self.out.len());
@@ -124,7 +124,7 @@ impl<'a> Scanner<'a> {
                     match c {
                         '(' => brackets += 1,
                         ')' if brackets > 0 => brackets -= 1,
-                        // Within a `case`, it ends a pattern.
+                        // Within a `case`, a `)` ends a pattern and not the substitution.
                         ')' if cases == 0 && end == Some(')') => break,
                         '\n' => self.here_documents()?,
                         _ => {}
@@ -159,7 +159,7 @@ impl<'a> Scanner<'a> {
         Ok(true)
     }
 
-    /// Some shells run what a variable in a sum holds, so only a number gets in.
+    /// Copies a `$((...))`. Some shells run what a variable in it holds, so each value is first forced to be a number.
     fn arithmetic(&mut self) -> Result<(), String> {
         let outer = self.depth;
         self.depth = self.deeper()?;
@@ -210,7 +210,7 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    /// bash's `$'...'`.
+    /// Copies the rest of a bash `$'...'` string.
     fn escaped_string(&mut self) -> Result<(), String> {
         while !self.copy("'") {
             if !self.copy("\\\\") && !self.copy("\\'") {
@@ -223,7 +223,8 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    /// What the double quotes that are next hold, and what follows them, unless the shell would expand a part of it.
+    /// Returns the content of the double-quoted string that has just been opened, and what follows it. Returns `None`
+    /// if the shell would expand any part of the string.
     fn constant_string(&self) -> Option<(Vec<Unit>, &'a [Unit])> {
         let mut units = Vec::new();
         let mut rest = self.rest;
@@ -256,7 +257,7 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    /// Copies one part of a text in which variables expand and are not split. False at the end.
+    /// Copies one part of a text in which variables expand and are not split. Returns false at the end of the input.
     pub fn expanding(&mut self) -> Result<bool, String> {
         if !self.expansion()? {
             match self.next() {

@@ -29,7 +29,7 @@ const SAME_START: &str = "The same start is not offered again. Once the cause is
 /// A service that is down.
 struct Trouble {
     finding: Finding,
-    /// Why no start is offered, if none is. It may be empty where the finding says it all.
+    /// The reason why no start is offered, or `None` if one is. It may be empty if the finding already explains that.
     no_start: Option<&'static str>,
 }
 
@@ -50,7 +50,8 @@ fn looks_at_units(settings: &Settings) -> bool {
     settings.discover || settings.service_names().next().is_some()
 }
 
-/// The first session does not know which init system the host has, so each collector passes over the others'.
+/// The first script runs before the host's init system is known, so it probes for all of them. Each collector does
+/// nothing on a host with another init system.
 fn probes(settings: &Settings) -> Vec<Probe> {
     let mut probes: Vec<_> = settings.services.iter().map(|service| Script(service).probe()).collect();
     probes.extend(looks_at_units(settings).then(|| Units::probe(settings)));

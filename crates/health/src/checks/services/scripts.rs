@@ -37,7 +37,7 @@ pub fn inspect(host: &Host, script: Script) -> Result<Option<Finding>> {
 }
 
 pub fn plan(host: &Host, script: Script) -> Result<Proposal> {
-    // A finding may be older than today's config, and a script runs only if that still names it.
+    // A finding may be older than the current config, and a script is run only if the config still names it.
     if !is_service_name(script.0) && !host.settings.services.iter().any(|service| service == script.0) {
         return Ok(Proposal::none([format!("{} is not in this host's `services`.", words::name(script.0))]));
     }

@@ -13,7 +13,8 @@ use crate::service::units::{Unit, Units};
 use crate::settings::Settings;
 use crate::words;
 
-/// The causes of further units are looked up only when a plan is made, so that an inspection ends in time.
+/// An inspection diagnoses at most this many units, so that it ends in time. The rest are diagnosed only when a plan is
+/// made.
 const MOST_DIAGNOSED: usize = 20;
 
 /// The name under which the host's `services` lists this unit.
@@ -27,7 +28,8 @@ fn state_of(host: &Host, units: &Units, unit: &Unit) -> Result<State> {
     state::of(host, units, unit, has_a_url || listed_name(host.settings, unit).is_some())
 }
 
-/// Other checks speak for logrotate and for the mounts of fstab. The kernel's own mounts often fail in containers.
+/// Whether discovery covers this unit. It leaves out logrotate and the mounts of fstab, which other checks report, and
+/// the kernel's own mounts, which often fail in containers.
 fn is_discovered(unit: &Unit) -> bool {
     let is_from_fstab = unit.get("FragmentPath").starts_with("/run/systemd/generator");
     let is_other_mount = is_from_fstab || pattern!("^(sys|proc|dev|run)-").is_match(unit.id());

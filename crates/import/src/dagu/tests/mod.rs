@@ -15,7 +15,7 @@ fn import(text: &str) -> Result<Imported, Vec<Problem>> {
     crate::import(&source, &Options { name: "bake".into(), ..Options::default() })
 }
 
-/// The errors that `loopbot check` finds in it.
+/// Returns the errors that `loopbot check` finds in the imported manifest.
 fn mistakes(imported: &Imported) -> Vec<Problem> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(MANIFEST), &imported.files[MANIFEST]).unwrap();
