@@ -80,7 +80,7 @@ fn definition() -> clap::Command {
 }
 
 impl Arguments {
-    /// Exits with 2 on wrong usage.
+    /// Parses the command line, and exits with status 2 on wrong usage.
     pub fn read() -> Self {
         let mut definition = definition();
         let all = definition.get_matches_mut();
@@ -113,7 +113,7 @@ fn many<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> V
     matches.get_many(name).into_iter().flatten().cloned().collect()
 }
 
-/// False too for a command that has no such flag.
+/// Whether the flag was given. It is also false for a command that has no such flag.
 fn is_set(matches: &ArgMatches, name: &str) -> bool {
     matches!(matches.try_get_one(name), Ok(Some(true)))
 }

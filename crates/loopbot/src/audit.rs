@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::backup::existing_store;
 use crate::terminal::Screen;
 
-/// Far above any row, so that a file with no line ends cannot fill memory.
+/// This limit is far above the size of any row. It keeps a file with no line ends from filling memory.
 const LONGEST_LINE: u64 = 64 << 20;
 
 pub fn definition() -> Command {
@@ -91,7 +91,7 @@ fn verify(mut export: impl BufRead, outside: Option<Sha256>) -> io::Result<Resul
         match AuditHead::of_closing_line(line) {
             Some(head) if is_last => return Ok(check.finish(Some(head))),
             Some(head) => return Ok(check.finish(Some(head)).and(Err(AuditFault::Added { after: head.rows }))),
-            // Half a line is where the file was cut, and no edit.
+            // An unfinished last line means that the file was cut off, not that a row was edited.
             None if is_last && line.len() == read.len() => {}
             None => _ = check.line(line),
         }

@@ -21,7 +21,8 @@ pub fn definition() -> Command {
         .arg(file.help("A file that does not exist yet"))
 }
 
-/// With its folder. A mistaken `data_dir` must not pass for an empty store, and an older store is not upgraded.
+/// Opens the existing store, and returns it with `data_dir`. It never creates a store, since a mistaken `data_dir`
+/// would then look like an empty store, and it never upgrades an older one.
 pub async fn existing_store(config: Option<&Path>) -> Result<(Store, PathBuf)> {
     let config = ConfigFile::find(config)?;
     let database = config.database()?;
@@ -72,7 +73,7 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
 /// The copy is private from its first byte, and gets its name only once it is whole, checked and on the disk.
 async fn write(store: &Store, file: &Path) -> Result<AuditHead> {
     let folder = file.parent().unwrap_or(file);
-    // A folder, as SQLite leaves a journal beside a copy that fails.
+    // The draft gets a folder of its own, because SQLite leaves a journal beside a copy that fails.
     let scratch = tempfile::Builder::new().prefix(".loopbot-backup-").tempdir_in(folder)?;
     let draft = tempfile::NamedTempFile::new_in(&scratch)?;
     let head = store.copy_to(draft.path(), chrono::Utc::now()).await.map_err(|error| anyhow!("{error}"))?;

@@ -15,7 +15,7 @@ use crate::terminal::Screen;
 
 #[derive(Default)]
 struct Verdict {
-    /// In the order found. What is said of the config comes first.
+    /// The problems in the order in which they were found, starting with those of the config.
     problems: Vec<Problem>,
     /// The loops that can run, each with its file.
     good: Vec<Good>,
@@ -51,7 +51,7 @@ impl Good {
     }
 }
 
-/// Whether there is no error.
+/// Checks the config and the manifests, prints the result, and returns true if there is no error.
 pub fn check(config: Option<&Path>, files: &[PathBuf], json: bool) -> Result<bool> {
     let mut verdict = Verdict::default();
     let has_config =

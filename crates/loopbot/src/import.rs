@@ -42,7 +42,7 @@ pub fn definition() -> Command {
         .arg(many("until", "STEP=EXPR", "An expression to replace the goal of a runbook's loop").value_parser(until))
 }
 
-/// Whether it went well.
+/// Imports the file, and returns true on success.
 pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> Result<bool> {
     let config = match ConfigFile::find(config) {
         Ok(config) => Some(config),
@@ -134,10 +134,10 @@ fn read(path: &Path) -> Result<String, String> {
     text::decode(&bytes).map_err(|why| format!("the file {why}"))
 }
 
-/// The loop's warnings, and its errors against the config; or else its own errors.
+/// `Ok` holds the loop's warnings, and the errors that arise only with this config. `Err` holds the loop's own errors.
 type Checked = Result<(Vec<Problem>, Vec<Problem>), Vec<Problem>>;
 
-/// Checks a copy in a scratch folder.
+/// Checks a copy of the imported loop in a scratch folder.
 fn check(imported: &Imported, name: &str, out: &Path, config: Option<&ConfigFile>) -> Result<Checked> {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '_';
     ensure!(
@@ -145,7 +145,7 @@ fn check(imported: &Imported, name: &str, out: &Path, config: Option<&ConfigFile
         "`{name}` cannot be the name of a loop. Give `--name` up to 64 lower-case letters, digits, `-` and `_`."
     );
     let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
-    // Under the name of the real folder, so that one that differs from the loop's is noticed.
+    // The copy is named like the real folder, so that a folder name that differs from the loop's name is noticed.
     let copy = scratch.path().join(std::path::absolute(out)?.file_name().unwrap_or(name.as_ref()));
     write(&copy, &imported.files)?;
     let load = |settings| {
@@ -159,7 +159,7 @@ fn check(imported: &Imported, name: &str, out: &Path, config: Option<&ConfigFile
     Ok(load(None).map(|warnings| (warnings, lacking.into_iter().filter(Problem::is_error).collect())))
 }
 
-/// A second manifest for a name would stop the first from running.
+/// Fails if a manifest of this name exists in another layout, since a second one would stop the first from running.
 fn refuse_twin(out: &Path) -> Result<()> {
     let folder: PathBuf = out.components().collect();
     let twins = [folder.with_added_extension("yaml"), folder.with_added_extension("yml"), folder.join("loop.yml")];

@@ -32,7 +32,7 @@ use crate::arguments::{Arguments, Task};
 use crate::config::ConfigFile;
 use crate::terminal::{Options, Screen, Terminal};
 
-/// Wrong usage exits with 2 before any of this.
+/// Runs the command line. Wrong usage exits with status 2 before the runtime starts.
 pub fn main() -> ExitCode {
     let arguments = Arguments::read();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
@@ -41,7 +41,7 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
-        // To write anything more would be to wait for ever.
+        // Nobody is reading stderr, so writing the error would block for ever.
         Err(_) if !is_read => ExitCode::FAILURE,
         Err(error) => {
             Screen::complain(&error);
@@ -50,7 +50,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Whether it went well.
+/// Performs the task, and returns true on success.
 async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
     match task {
         Task::Audit(given) => audit::perform(config.as_deref(), json, &given).await,
@@ -86,7 +86,7 @@ async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
     }
 }
 
-/// A mistake in the config must not keep anyone from holding things back.
+/// Reads the config for a command. A mistake in it must not keep anyone from rejecting, stopping or pausing.
 fn config_for(command: &Command, named: Option<&Path>) -> Result<ConfigFile> {
     let holds_back = policy::rule(command.verb()).broken_config == BrokenConfig::Everywhere;
     ConfigFile::find(named).or_else(|mistake| {

@@ -1,4 +1,4 @@
-//! Lines on their way to a reader that may stall, such as a full pipe. Whoever logs never waits for it.
+//! A queue of log lines for a reader that may stall, such as a full pipe. Code that logs never waits for the reader.
 
 use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -6,9 +6,9 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 enum Entry {
-    /// With how many were dropped just before it.
+    /// A line, and how many lines were dropped just before it.
     Line(String, usize),
-    /// Answered once all before it is written.
+    /// The sender gets an answer once every earlier entry has been written.
     End(mpsc::Sender<()>),
 }
 
@@ -26,7 +26,7 @@ struct Counts {
 }
 
 impl LogQueue {
-    /// `gap` makes the line that says how many others were dropped.
+    /// Starts the writer thread. `gap` builds the line that says how many lines were dropped.
     pub fn start(
         mut out: impl Write + Send + 'static,
         most_bytes: usize,
@@ -42,7 +42,8 @@ impl LogQueue {
                 match entry {
                     Entry::Line(line, dropped) => {
                         write(&(gap(dropped) + &line));
-                        // The bot may have nothing more to say for a long time.
+                        // Once the queue is empty, report dropped lines at once, as the next line may not come for a
+                        // long time.
                         if shared.waiting_bytes.fetch_sub(line.len(), Relaxed) == line.len() {
                             write(&gap(shared.dropped_lines.swap(0, Relaxed)));
                         }
@@ -65,11 +66,11 @@ impl LogQueue {
             return;
         }
         waiting_bytes.fetch_add(line.len(), Relaxed);
-        // Its thread ends only with the process.
+        // The writer thread ends only with the process, so sending cannot fail.
         _ = self.entries.send(Entry::Line(line, dropped_lines.swap(0, Relaxed)));
     }
 
-    /// Whether all that waits has been written in time.
+    /// Waits up to `patience` for the queued lines to be written, and returns whether they were.
     pub fn drain(&self, patience: Duration) -> bool {
         let (done, written) = mpsc::channel();
         self.entries.send(Entry::End(done)).is_ok() && written.recv_timeout(patience).is_ok()
@@ -86,7 +87,7 @@ mod tests {
     fn lines_that_a_stalled_reader_misses_are_counted() {
         let (reader, writer) = std::io::pipe().unwrap();
         let queue = LogQueue::start(writer, 4096, |dropped| format!("dropped {dropped}\n"));
-        // Far more than a pipe holds.
+        // This is far more than a pipe holds.
         let sent = 5000;
         (0..sent).for_each(|_| queue.push("x".repeat(999) + "\n"));
 

@@ -16,7 +16,8 @@ use tracing_subscriber::prelude::*;
 use crate::log_queue::LogQueue;
 use crate::terminal::{Screen, harmless};
 
-/// These log whole payloads and socket URLs, which hold short-lived secrets that cannot be masked.
+/// These crates are never logged. They print whole payloads and socket URLs, which hold short-lived secrets that cannot
+/// be masked.
 const NEVER: [&str; 3] = ["slack_morphism", "tungstenite", "tokio_tungstenite"];
 
 const FORMAT: &str = "LOOPBOT_LOG_FORMAT";
@@ -24,7 +25,7 @@ const FORMAT: &str = "LOOPBOT_LOG_FORMAT";
 const MOST_WAITING_BYTES: usize = 1024 * 1024;
 const TO_WRITE_THE_REST: Duration = Duration::from_secs(2);
 
-/// Set in a process that must keep going, whoever reads its log.
+/// This is set in a process that must keep going even if nobody reads its log.
 static QUEUE: OnceLock<LogQueue> = OnceLock::new();
 
 struct Redacted {
@@ -33,7 +34,7 @@ struct Redacted {
 }
 
 impl Write for Redacted {
-    /// Gets one whole event at a time.
+    /// Each call gets one whole event.
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         let line = harmless(&self.secrets.redact(&String::from_utf8_lossy(event)), self.has_colour);
         match QUEUE.get() {
@@ -48,7 +49,7 @@ impl Write for Redacted {
     }
 }
 
-/// For `serve` and `worker`. If their log is not read, lines are dropped and counted.
+/// Starts the log for `serve` and `worker`. If nobody reads it, lines are dropped and counted.
 pub fn start_without_waiting(secrets: &[SecretString]) {
     let is_json = std::env::var_os(FORMAT).is_some_and(|format| format == "json");
     let gap = move |dropped| {
@@ -63,7 +64,7 @@ pub fn start_without_waiting(secrets: &[SecretString]) {
     start(Level::INFO, secrets);
 }
 
-/// Before the process ends. Whether the log's reader has taken all of it.
+/// Flushes the log before the process ends, and returns whether its reader has taken all of it.
 pub fn finish() -> bool {
     QUEUE.get().is_none_or(|queue| queue.drain(TO_WRITE_THE_REST))
 }
@@ -71,7 +72,7 @@ pub fn finish() -> bool {
 pub fn start(level: Level, secrets: &[SecretString]) {
     let wanted = std::env::var("RUST_LOG").ok().filter(|wanted| !wanted.is_empty());
     let wanted = wanted.unwrap_or_else(|| format!("error,loopbot={level}"));
-    // The ids of runs and steps, even if only another module's lines are wanted.
+    // The spans with run and step ids stay enabled, even if `RUST_LOG` asks only for another module's lines.
     let filter = EnvFilter::new(format!("{wanted},loopbot_service::base::spans=error"));
     let format = std::env::var_os(FORMAT).unwrap_or_default();
     let has_colour = format != "json" && io::stderr().is_terminal();

@@ -36,7 +36,7 @@ pub fn listen() -> io::Result<mpsc::Receiver<Signal>> {
     Ok(receiver)
 }
 
-/// Cancelled at the first signal.
+/// Returns a token that is cancelled at the first signal.
 pub fn stop() -> io::Result<CancellationToken> {
     let stop = CancellationToken::new();
     let mut signals = listen()?;
@@ -48,7 +48,7 @@ pub fn stop() -> io::Result<CancellationToken> {
     Ok(stop)
 }
 
-/// As under `nohup`, which a handler would undo.
+/// Whether SIGHUP is ignored, as it is under `nohup`. Installing a handler would undo that.
 fn hangups_are_ignored() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());

@@ -32,10 +32,10 @@ pub fn find(folder: &Path) -> Result<Vec<Found>, Problem> {
     entries.sort_by_cached_key(fs::DirEntry::file_name);
     let mut found = BTreeMap::new();
     for entry in entries {
-        // The listing already tells a plain file, and this is asked each second.
+        // This runs every second, so it uses the file type from the listing instead of a `stat` for each plain file.
         let path = entry.path();
         let is_file = entry.file_type().is_ok_and(|kind| kind.is_file());
-        // One that cannot be looked at may be a loop's folder, and `load` says what is wrong with it.
+        // An entry that cannot be examined may be a loop's folder, so it is kept, and `load` reports the problem.
         let may_be_a_folder =
             |why: std::io::Error| why.kind() != std::io::ErrorKind::NotFound && path.extension().is_none();
         let (name, file) = if !is_file && path.metadata().map_or_else(may_be_a_folder, |found| found.is_dir()) {
@@ -43,7 +43,7 @@ pub fn find(folder: &Path) -> Result<Vec<Found>, Problem> {
         } else {
             (lossy(path.file_stem()), EXTENSIONS.contains(&&*lossy(path.extension())).then_some(path))
         };
-        // Hidden files, and what editors leave behind.
+        // Skip hidden files, and those that editors leave behind.
         if let Some(file) = file.filter(|_| !name.starts_with(['.', '#', '~']) && !name.ends_with('~')) {
             found.entry(name).or_insert(file);
         }
@@ -51,7 +51,8 @@ pub fn find(folder: &Path) -> Result<Vec<Found>, Problem> {
     Ok(found.into_iter().map(|(name, path)| Found { name: name.into(), path }).collect())
 }
 
-/// A broken link, or a file in a folder that cannot be read, counts: `load` says why, where the loop would just vanish.
+/// Finds the manifest in a loop's folder. A broken link or an unreadable folder counts as one, so that `load` reports
+/// the problem and the loop does not silently vanish.
 fn manifest_in(folder: &Path) -> Option<PathBuf> {
     let absent = |file: &PathBuf| file.symlink_metadata().is_err_and(|why| why.kind() == std::io::ErrorKind::NotFound);
     let is_system = folder.ends_with("lost+found");
@@ -81,7 +82,8 @@ pub(crate) fn locate(path: &Path) -> Result<Location, Problem> {
         .map_err(|error| Problem::in_file(path, format!("cannot find the manifest: {error}"), "Check the path."))?;
     let mut folder = absolute.parent().unwrap_or(&absolute).to_owned();
     if folder.file_name().is_none() {
-        // It ends in `..`. Otherwise links stay unresolved: a link's own name is the loop's.
+        // The path ends in `..`, so it has no name until it is resolved. Other paths stay unresolved, because a loop
+        // behind a link takes the link's name.
         folder = folder.canonicalize().unwrap_or(folder);
     }
     let owns_folder = IN_FOLDER.contains(&&*lossy(file.file_name()));
@@ -94,7 +96,7 @@ impl Location {
         lossy(self.file.file_name())
     }
 
-    /// Two files for one loop would leave it to chance which of them runs.
+    /// Reports a second manifest for the same loop, since it would be left to chance which of them runs.
     pub fn report_twins(&self, problems: &mut Problems) {
         let Self { name, folder, .. } = self;
         if !EXTENSIONS.contains(&&*lossy(self.file.extension())) {

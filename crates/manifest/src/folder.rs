@@ -14,7 +14,7 @@ use crate::problem::{Problem, Problems};
 use crate::read::At;
 
 const LARGEST_MANIFEST: usize = 256 * 1024;
-/// Every run stores a copy of the files.
+/// The total size is limited because every run stores a copy of the files.
 const MOST_BYTES: usize = 8 * 1024 * 1024;
 const MOST_FILES: usize = 1000;
 
@@ -40,13 +40,13 @@ impl<'a> Folder<'a> {
         Ok((Self { location, files: BTreeMap::from([(location.file_name(), file)]) }, text))
     }
 
-    /// Takes all of a folder that is the loop's own, since its scripts may read any of it.
+    /// If the loop has its own folder, reads every file in it, since the loop's scripts may use any of them.
     pub fn take_the_rest(&mut self, problems: &mut Problems) {
         if self.location.owns_folder
             && let Err(message) = self.walk()
         {
             problems.file_error(message, "Each run keeps a copy of the loop's folder. Move out what it does not need.");
-            // What steps name is still checked, with all the room there is.
+            // Clearing frees the size allowance, so that the files that steps name can still be checked.
             self.files.clear();
         }
     }
@@ -63,7 +63,7 @@ impl<'a> Folder<'a> {
             let entry = match entry {
                 Ok(entry) if entry.file_type().is_file() => entry,
                 Ok(_) => continue,
-                // A link to nothing, such as an editor's lock.
+                // This is a link to nothing, such as an editor's lock.
                 Err(error) if error.io_error().is_some_and(|why| why.kind() == io::ErrorKind::NotFound) => continue,
                 Err(error) => return Err(format!("cannot read the loop's folder: {error}")),
             };
@@ -122,7 +122,7 @@ impl<'a> Folder<'a> {
     }
 }
 
-/// A relative path without `.` and `..`. `None` if it leaves its folder, or is that folder.
+/// Removes `.` and `..` from a relative path. Returns `None` if the path leaves its folder, or is that folder.
 pub(crate) fn within(path: &str) -> Option<String> {
     if path.starts_with(['/', '~']) {
         return None;
@@ -158,7 +158,8 @@ fn cannot_take(key: &str, error: &io::Error) -> String {
     }
 }
 
-/// A shell would take a byte-order mark for a command, and a carriage return for part of each line.
+/// Converts a script to plain UTF-8 with LF line ends. A shell would read a byte-order mark as a command, and a
+/// carriage return as part of each line.
 fn tidy(script: &mut SnapshotFile) {
     if let Ok(text) = text::decode(&script.bytes) {
         script.bytes = text.into_bytes();

@@ -370,7 +370,7 @@ mapping! {
     }
 }
 
-/// Where to look for a key that is only in the wrong place.
+/// The mappings to search when a key is valid but is written in the wrong place.
 pub(crate) const SHAPES: &[Shape] = &[
     Step::SHAPE,
     Gate::SHAPE,
@@ -386,7 +386,7 @@ pub(crate) const SHAPES: &[Shape] = &[
     Worktree::SHAPE,
 ];
 
-/// What other tools call our keys. No measure of spelling would find these.
+/// The names that other tools use for our keys. A spelling check would never suggest these.
 pub(crate) const OTHER_TOOLS: &[(&[&str], &str)] = &[
     (&["name"], "id"),
     (&["command", "cmd", "shell"], "run"),

@@ -40,14 +40,14 @@ pub struct Checked {
 
 /// Reads and checks a manifest: a file, or a folder that holds `loop.yaml`.
 ///
-/// With no `directory`, the names of hosts, people and channels are taken on trust. `Err` holds every error and every
+/// Without a `config`, the names of hosts, people and channels are not checked. `Err` holds every error and every
 /// warning, in line order.
 pub fn load(path: &Path, config: Option<&Config>) -> Result<Checked, Vec<Problem>> {
     load_from(find::locate(path).map_err(|problem| vec![problem])?, config)
 }
 
 impl Found {
-    /// As [`load`], but the loop must have the name that it is filed under, or runs and commands would disagree.
+    /// Works like [`load`], but the loop's name must match its file or folder, or runs and commands would disagree.
     pub fn load(&self, config: Option<&Config>) -> Result<Checked, Vec<Problem>> {
         let location = find::locate(&self.path).map_err(|problem| vec![problem])?;
         load_from(find::Location { is_installed: true, ..location }, config)

@@ -36,22 +36,22 @@ pub(crate) const KINDS: [(&str, Kind); 7] = [
 pub(crate) struct Placed<'a> {
     pub index: Index,
     pub keys: &'a Step,
-    /// Empty if it has none.
+    /// This is empty if the step has no id.
     pub id: &'a str,
     pub span: Span,
-    /// `None` if the step does not say, or says two things.
+    /// This is `None` if the step's keys name no kind, or two different kinds.
     pub kind: Option<Kind>,
-    /// The repeat that holds it.
+    /// The repeat that holds this step.
     pub parent: Option<Index>,
     pub needs: Vec<Index>,
-    /// Whether `needs` is all that its author meant.
+    /// This is false if a mistake in the step's `needs` may have left the list incomplete.
     sure: bool,
 }
 
 pub(crate) struct Outline<'a> {
     /// Each step, followed by whatever is inside it.
     pub steps: Vec<Placed<'a>>,
-    /// Whether every step's id could be read. If not, an unknown id may be one of those.
+    /// Whether every step's id could be read. If not, an id that seems unknown may belong to an unreadable step.
     whole: bool,
 }
 
@@ -160,7 +160,8 @@ impl<'a> Outline<'a> {
         Some(cycle)
     }
 
-    /// The step with this id. If two have it, which is reported elsewhere, the one in the list `parent`.
+    /// Returns the step with this id. If two steps have it, which is reported elsewhere, it prefers the one in
+    /// `parent`.
     pub fn get(&self, id: &str, parent: Option<Index>) -> Option<&Placed<'a>> {
         self.children(parent).chain(&self.steps).find(|step| step.id == id)
     }
@@ -240,13 +241,13 @@ impl<'a> Placed<'a> {
         self.keys.gate.get().filter(|_| self.kind == Some(Kind::Gate))
     }
 
-    /// A `schema` alone implies JSON.
+    /// Returns the kind of output that the step has. A `schema` alone implies JSON.
     pub fn output(&self) -> Option<OutputKind> {
         let implied = (self.keys.output.is_absent() && !self.keys.schema.is_absent()).then_some(OutputKind::Json);
         self.keys.output.value().copied().or(self.keys.builtin.value().map(|builtin| builtin.output())).or(implied)
     }
 
-    /// Whether it has this output, or would but for a mistake.
+    /// Whether the step has this kind of output, or might once its mistakes are corrected.
     pub fn may_output(&self, kind: OutputKind) -> bool {
         self.keys.output.is_broken() || self.keys.builtin.is_broken() || self.output() == Some(kind)
     }
@@ -267,7 +268,7 @@ impl<'a> Placed<'a> {
 fn kind_of(step: &Step) -> Option<Kind> {
     let written: Vec<_> =
         KINDS.iter().filter(|(key, _)| step.written.span(key).is_some()).map(|(_, kind)| *kind).collect();
-    // A misspelt key counts only if no other says what the step is.
+    // A misspelt key counts only if no correctly spelt key says what kind of step this is.
     let guessed = [&step.run, &step.script].map(|code| (code.get().is_some(), Kind::Task)).into_iter().chain([
         (step.builtin.get().is_some(), Kind::Task),
         (step.agent.get().is_some(), Kind::Task),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use loopbot_model::text;
 
-/// Bytes of a file's text.
+/// A range of bytes in a file's text.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Span {
     pub start: usize,
@@ -24,9 +24,9 @@ impl From<Range<usize>> for Span {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {
     pub file: PathBuf,
-    /// From 1. `None` if the problem is with the file as a whole.
+    /// The line, counted from 1. It is `None` if the problem is with the file as a whole.
     pub line: Option<usize>,
-    /// From 1, in characters.
+    /// The column, counted in characters from 1.
     pub column: Option<usize>,
     /// What is wrong, with no full stop.
     pub message: String,
@@ -44,7 +44,7 @@ struct Excerpt {
 
 impl Problem {
     pub(crate) fn in_file(file: &Path, message: impl AsRef<str>, help: impl AsRef<str>) -> Self {
-        // Both quote the manifest, and may end up in a terminal or a chat.
+        // Both texts may quote the manifest and end up in a terminal or a chat, so each is cut to one line.
         let [message, help] = [message.as_ref(), help.as_ref()].map(|words| text::one_line(words, 400));
         Self { file: file.to_owned(), line: None, column: None, message, help, is_error: true, excerpt: None }
     }
@@ -54,12 +54,12 @@ impl Problem {
         Self { is_error: false, ..Self::in_file(file, message, help) }
     }
 
-    /// `false` for a warning, which does not keep a loop from running.
+    /// Returns `false` for a warning, which does not keep a loop from running.
     pub fn is_error(&self) -> bool {
         self.is_error
     }
 
-    /// Several lines for a terminal, with the mistake underlined. There is no final newline.
+    /// Renders the problem for a terminal, on several lines with the mistake underlined. There is no final newline.
     pub fn render(&self, colour: bool) -> String {
         let level = if self.is_error { Level::ERROR } else { Level::WARNING };
         let path = self.file.display().to_string();
@@ -147,7 +147,7 @@ impl Problems {
 
     pub fn in_line_order(mut self) -> Vec<Problem> {
         self.found.sort_by(|a, b| (a.line, a.column, &a.message).cmp(&(b.line, b.column, &b.message)));
-        // A mistake under an anchor is met once for each alias.
+        // A mistake under a YAML anchor is found once for each alias.
         self.found.dedup();
         self.found
     }

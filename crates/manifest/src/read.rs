@@ -1,4 +1,4 @@
-//! From the tree to typed keys. Unlike serde, it goes on after a mistake, and remembers what it could not read.
+//! Reads the YAML tree into typed keys. Unlike serde, it goes on after a mistake, and remembers what it could not read.
 
 use std::ops::Deref;
 
@@ -88,7 +88,7 @@ pub(crate) fn mismatch<T>(node: &Node, what: &str, wanted: &str, help: &str, pro
 
 /// A kind of mapping with fixed keys. `mapping!` declares one.
 pub(crate) struct Shape {
-    /// Such as "a gate".
+    /// What messages call this mapping, such as "a gate".
     pub noun: &'static str,
     pub about: &'static str,
     pub keys: &'static [Key],
@@ -116,7 +116,7 @@ impl Written {
     }
 }
 
-/// A mapping whose keys have been judged, and whose values are still to be read.
+/// A mapping whose keys have been checked, and whose values are still to be read.
 pub(crate) struct Entries<'a> {
     entries: &'a [Entry],
     /// Unknown keys, by what they were probably meant to be.

@@ -15,7 +15,7 @@ const MOST_ALIASED: usize = 200_000;
 
 #[derive(Debug, Clone)]
 pub struct Node {
-    /// Where to point. For a list, a mapping or a missing value, that is its key.
+    /// Where a message about this node should point. For a list, a mapping or a missing value, that is its key.
     pub span: Span,
     pub value: Value,
 }
@@ -26,7 +26,7 @@ pub enum Value {
     Scalar(String, serde_json::Value),
     List(Vec<Node>),
     Map(Vec<Entry>),
-    /// Already reported.
+    /// The value has a mistake, which has already been reported.
     Broken,
 }
 
@@ -38,7 +38,7 @@ pub struct Entry {
 }
 
 impl Node {
-    /// `None` if any part is broken.
+    /// Converts the node to JSON. Returns `None` if any part of it is broken.
     pub fn to_json(&self) -> Option<serde_json::Value> {
         match &self.value {
             Value::Scalar(_, meaning) => Some(meaning.clone()),
@@ -48,7 +48,7 @@ impl Node {
         }
     }
 
-    /// Its size and its depth.
+    /// Returns the node's size and its depth.
     fn measure(&self) -> (usize, usize) {
         let add = |(size, depth): (usize, usize), (more, inner): (usize, usize)| (size + more, depth.max(inner + 1));
         match &self.value {
@@ -63,7 +63,7 @@ impl Node {
     }
 }
 
-/// The file's one document. `None` if there is no telling what it says.
+/// Parses the file's one document. Returns `None`, after reporting an error, if the file is empty or cannot be parsed.
 pub fn parse(problems: &mut Problems) -> Option<Node> {
     let text = problems.text();
     let events = Parser::new_from_str(&text);
@@ -250,7 +250,7 @@ impl<'a> Tree<'a> {
         Some(if broken { Value::Broken } else { Value::Map(entries) })
     }
 
-    /// The entries that `<<` brings in, those that win first.
+    /// Returns the entries that `<<` brings in. If two have the same key, the earlier one wins.
     fn merge(&mut self, node: Node) -> Vec<Entry> {
         match node.value {
             Value::Map(entries) => entries,
@@ -264,7 +264,7 @@ impl<'a> Tree<'a> {
     }
 }
 
-/// What unquoted text means. Booleans are YAML 1.2's, so `no` is a word; numbers are JSON's, so `0755` is one too.
+/// Interprets unquoted text. Booleans follow YAML 1.2 and numbers follow JSON, so `no` and `0755` are both strings.
 pub(crate) fn meaning(text: &str) -> serde_json::Value {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => serde_json::Value::Null,

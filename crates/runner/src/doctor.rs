@@ -21,11 +21,11 @@ use crate::exec::shell::ShellCall;
 use crate::output::capture::Capture;
 use crate::{JobControl, RunFolder, Runner};
 
-/// A little over ssh's `ConnectTimeout`, so that ssh gets to say what is wrong.
+/// This is a little over ssh's `ConnectTimeout`, so that ssh gets to say what is wrong.
 const FOR_A_HOST: Duration = Duration::from_secs(15);
 const FOR_AN_AGENT: Duration = Duration::from_secs(60);
 const MOST_TOOL_CALLS: usize = 2;
-/// In tokens. One result of a tool can take half of this.
+/// The smallest context that is useful, in tokens. One tool result can take half of it.
 const USEFUL_CONTEXT: u64 = 16_384;
 
 /// Prints the user, and then what sudo says. It lists rights rather than trying one, as a refusal is mailed to root.
@@ -42,7 +42,7 @@ pub struct HostDiagnosis {
 }
 
 impl Runner {
-    /// Changes nothing, on the host or here.
+    /// Checks a host's shell and its sudo rights. It changes nothing, on the host or on the bot's machine.
     pub async fn examine_host(&self, reach: &Reach, cancel: &CancellationToken) -> HostDiagnosis {
         let ran = self.probe(reach, cancel).await;
         let late = time::in_words(FOR_A_HOST);
@@ -100,7 +100,7 @@ impl Runner {
         format!("ssh {}", shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_else(|_| words.join(" ")))
     }
 
-    /// Whether its key and its program are there. Costs nothing.
+    /// Checks that the agent's key and program are there. It calls no model, so it costs nothing.
     pub fn examine_agent(&self, agent: &Agent) -> Diagnosis {
         let mut found = Vec::new();
         if let Some(program) = agent.command.first() {
@@ -125,8 +125,8 @@ impl Runner {
         Diagnosis::ok(found.join(", and "))
     }
 
-    /// Asks for one call of a tool, as a model may take a prompt and refuse tools. This costs money, and leaves a log in
-    /// `data_dir`.
+    /// Asks for one call of a tool, as a model may take a prompt and refuse tools. This costs money, and leaves a log
+    /// in `data_dir`.
     pub async fn try_agent(&self, agent: &Agent, snapshot: &Snapshot, cancel: &CancellationToken) -> Diagnosis {
         let ping =
             FixedCommand { description: "Gives one word.".into(), run: "echo ready".into(), args: BTreeMap::new() };
@@ -188,7 +188,7 @@ struct Meter(Mutex<Recorded>);
 struct Recorded {
     used: Usage,
     tool_calls: usize,
-    /// In tokens.
+    /// The size of the model's context, in tokens.
     context: Option<u64>,
 }
 
@@ -213,7 +213,7 @@ fn job_id() -> JobId {
     JobId { run: RunId(Uuid::new_v4()), serial: 1 }
 }
 
-/// `said` is OpenSSH's last words, and `ssh` the command that logs in.
+/// Diagnoses a failed login. `said` is OpenSSH's last output, and `ssh` is the command that logs in.
 fn unreachable(said: &str, ssh: &str) -> Diagnosis {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
     let (what, fix) = if says(&["has changed", "HAS CHANGED", "Offending"]) {
@@ -264,7 +264,8 @@ fn unreachable(said: &str, ssh: &str) -> Diagnosis {
     Diagnosis::failed(format!("{what} ({})", said.trim().trim_end_matches('.')), fix)
 }
 
-/// Only ever a warning: inspections need no sudo, and a team may have chosen to give none.
+/// Diagnoses a host's sudo rights. A lack of them is only a warning: inspections need none, and a team may have chosen
+/// to give none.
 fn sudo(user: &str, verdict: &str, said: &[&str]) -> Diagnosis {
     let lacks = |what: &str, fix: &str| Diagnosis::warning(format!("{what}, so no plan there can use root"), fix);
     let grant =

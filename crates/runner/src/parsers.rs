@@ -1,4 +1,4 @@
-//! Every parser of what models, programs and hosts say, with no process behind it, for the fuzzer.
+//! The fuzzer's entry point. It runs every parser of what models, programs and hosts say, without starting a process.
 
 use loopbot_model::{OutputKind, text};
 

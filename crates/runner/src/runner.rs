@@ -21,17 +21,18 @@ use crate::{JobControl, RunFolder, agent, blocking};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
-    /// Absolute.
+    /// This path is absolute.
     pub data_dir: PathBuf,
-    /// Instead of the user's own.
+    /// An ssh config to use instead of the user's own.
     pub ssh_config: Option<PathBuf>,
-    /// Masked in everything that a job prints.
+    /// These values are masked in everything that a job prints.
     pub secrets: Vec<SecretString>,
-    /// Absolute. Besides `data_dir`, what no agent and no sandboxed step may read: the config, token files and `~/.ssh`.
+    /// The absolute paths, besides `data_dir`, that no agent or sandboxed step may read: the config, token files and
+    /// `~/.ssh`.
     pub private: Vec<PathBuf>,
     /// Reads an agent's key by the name of its variable.
     pub read_token: fn(&str) -> Result<Option<SecretString>, String>,
-    /// The same for a step's secret, which may be any text.
+    /// Reads a step's secret by the name of its variable. Unlike a key, a secret may be any text.
     pub read_secret: fn(&str) -> Result<Option<SecretString>, String>,
 }
 
@@ -39,7 +40,7 @@ pub struct Settings {
 pub struct Runner {
     pub(crate) data_dir: PathBuf,
     pub(crate) secrets: Secrets,
-    /// With `data_dir` and `ssh_config`.
+    /// The private paths from the settings, plus `data_dir` and `ssh_config`.
     pub(crate) private: Vec<PathBuf>,
     pub(crate) read_token: fn(&str) -> Result<Option<SecretString>, String>,
     pub(crate) read_secret: fn(&str) -> Result<Option<SecretString>, String>,
@@ -59,15 +60,15 @@ impl Runner {
         }
     }
 
-    /// The same, with its runs' folders in a folder within its own.
+    /// Returns a copy of this runner that keeps its runs in `data_dir`, which should lie inside this runner's own.
     pub fn within(&self, data_dir: PathBuf) -> Self {
         Self { data_dir, ..self.clone() }
     }
 
-    /// Never fails: all trouble is in the result.
+    /// Runs one job. It never fails, since any failure is described in the result.
     ///
     /// `cancel` ends a step or a resolve, which then gives a `Ran` with `Exit::Cancelled`; a command ignores it.
-    /// Dropping the future is like a crash: what runs on this machine is left for [`Self::end_leftovers`].
+    /// Dropping the future is like a crash: local processes are left for [`Self::end_leftovers`].
     pub async fn run(
         &self,
         job: &Job,
@@ -75,7 +76,7 @@ impl Runner {
         control: Arc<dyn JobControl>,
         cancel: CancellationToken,
     ) -> JobResult {
-        // A job that lacks one of its own says so. Those of the other steps need only be masked.
+        // Errors are ignored here, as a job reports its own missing secrets. Other steps' secrets need only be masked.
         self.learn_secrets_of(&snapshot.manifest);
         let ran = match &job.work {
             Work::Step(step) => self.step(job, step, snapshot, &*control, &cancel).await,
@@ -134,7 +135,8 @@ impl Runner {
             let call = ShellCall::new(command.text.as_bytes(), "sh")?.stopping_at_a_failure();
             match &command.destination {
                 Destination::Local => {
-                    // Someone is waiting, and one `mkdir` is quicker than a trip to another thread.
+                    // This blocks on purpose: someone is waiting, and one `mkdir` is quicker than a trip to another
+                    // thread.
                     folder.make_work().map_err(|error| folder.trouble(&error))?;
                     local::run(call.into_command(), &folder.work(), &env, bounds, &mut capture).await
                 }

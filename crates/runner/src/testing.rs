@@ -24,8 +24,8 @@ pub const MODEL_KEY: &str = "made-up-model-key";
 /// What the secret `PASSWORD` holds.
 pub const PASSWORD: &str = "it's \"open\" $esame";
 
-/// Runs the remote command in `work/`, where local jobs run too. The target's name says how the host behaves. Like
-/// sshd it starts a new session, and its pipes break when the client goes.
+/// A stand-in for ssh. It runs the remote command in `work/`, where local jobs run too, and the target's name says how
+/// the host behaves. Like sshd it starts a new session, and its pipes break when the client goes.
 const SSH: &str = r#"
 mkdir -p "$1" && cd "$1" || exit
 printf '%s\n' "$@" >arguments

@@ -1,4 +1,4 @@
-//! The keys for models: who they are, what they may use in a day, and how their code is confined.
+//! The config keys for agents: which models there are, what they may spend in a day, and how their code is sandboxed.
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU64, NonZeroUsize};
@@ -10,7 +10,7 @@ use toml::Spanned;
 use super::keys::{name, warn_if_unencrypted};
 use super::table::Table;
 
-/// How the names of models start that Anthropic's API no longer has.
+/// The name prefixes of the models that Anthropic's API has retired.
 const RETIRED: [&str; 8] = [
     "claude-2",
     "claude-3",
@@ -22,11 +22,11 @@ const RETIRED: [&str; 8] = [
     "claude-sonnet-4-5",
 ];
 
-/// The parameters that the conversation is made of, and those that would change the form of a reply.
+/// `extra_body` may not set these parameters, because they carry the conversation or change the form of a reply.
 const SET_BY_THE_BOT: [&str; 8] =
     ["model", "messages", "input", "system", "instructions", "tools", "stream", "background"];
 
-/// `folder` is the config's own.
+/// Reads one `[agents.NAME]` section. `folder` is the folder that holds the config.
 pub(super) fn agent(mut table: Table, folder: &Path) -> Option<Agent> {
     let name = name(&table);
     let kind = kind(&mut table);
@@ -37,7 +37,7 @@ pub(super) fn agent(mut table: Table, folder: &Path) -> Option<Agent> {
     };
     match kind {
         Some(Provider::Command) => needs(&table, "command", "[\"prog\", \"arg\"]"),
-        // With none, Claude Code switches models when one fails, and a card could not say who answered.
+        // Without a `model`, Claude Code switches models when one fails, so a card could not say which one answered.
         Some(_) => needs(&table, "model", example_model(kind)),
         None => {}
     }
@@ -61,7 +61,7 @@ pub(super) fn agent(mut table: Table, folder: &Path) -> Option<Agent> {
     table.finish();
     let usual_key = match kind? {
         Provider::Claude | Provider::Anthropic => Some("ANTHROPIC_API_KEY"),
-        // OpenAI's key must not go to another server unasked, and a local one needs none.
+        // OpenAI's key is not sent to another server unless the config asks for it, and a local server needs no key.
         Provider::Codex | Provider::OpenAi => base_url.is_none().then_some("OPENAI_API_KEY"),
         Provider::Command => None,
     };
@@ -175,7 +175,7 @@ fn command(table: &mut Table, kind: Option<Provider>, folder: &Path) -> Vec<Stri
             table.error(span, "an API has no `command`", "Remove it, or use `kind = \"command\"`.");
         }
         None => table.error(span, "`command` names no program", "Write it like `command = [\"prog\", \"arg\"]`."),
-        // It runs in an empty folder of its own.
+        // The program runs in an empty folder of its own, so a relative path would not find it.
         Some(program) if program.contains('/') => {
             *program = absolute(folder, Path::new(program)).to_string_lossy().into()
         }

@@ -18,7 +18,8 @@ use super::table::Table;
 use super::vars::{self, GroupVars};
 use super::{HttpDelivery, StartupSettings, agents, monitoring, roles, scale, watching};
 
-/// Paths are relative to `folder`. What comes back is whole only if no error was added to `problems`.
+/// Reads the whole config, with paths relative to `folder`. The result is complete only if no error was added to
+/// `problems`.
 pub(super) fn read(folder: &Path, problems: &mut Problems) -> Option<(StartupSettings, Config)> {
     let text = problems.text();
     let found = RefCell::new(problems.clone());
@@ -94,7 +95,7 @@ pub(super) fn warn_if_unencrypted(table: &Table, url: &Url, span: std::ops::Rang
 }
 
 fn settings(top: &mut Table, fixed: &StartupSettings, folder: &Path) -> Config {
-    // With no current folder, `ConfigFile::setup` says so.
+    // If the current folder cannot be found, `ConfigFile::setup` reports that.
     let data_dir = std::path::absolute(&fixed.data_dir).unwrap_or_else(|_| fixed.data_dir.clone());
     let mut settings = Config { timezone: timezone(top).unwrap_or_default(), data_dir, ..Config::default() };
     for table in top.tables("channels") {
@@ -146,7 +147,7 @@ fn timezone(top: &mut Table) -> Option<Tz> {
     zone
 }
 
-/// Names end up in file names, and in what people type.
+/// Returns the section's name, and reports it unless it is simple enough to type and to use in a file name.
 pub(super) fn name(table: &Table) -> String {
     let name = &table.name;
     if !name.starts_with(char::is_alphanumeric) || !name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) {
@@ -276,7 +277,7 @@ fn host(mut table: Table, group_vars: &GroupVars) -> Host {
     Host { reach: ssh.map_or(Reach::Local, |ssh| Reach::Ssh(ssh.into_inner())), groups, vars }
 }
 
-/// A key that names a channel.
+/// Reads a key that names a channel, and reports a channel that does not exist.
 pub(super) fn channel_at(table: &mut Table, key: &'static str, settings: &Config) -> Option<ChannelName> {
     let name = table.take::<String>(key, "\"ops\"")?;
     if !settings.channels.contains_key(name.get_ref().as_str()) {
@@ -300,7 +301,8 @@ fn defaults(mut table: Table, settings: &Config) -> Defaults {
     known.extend(settings.groups.of_role.keys().map(String::as_str));
     let is_group = |name: &&str| settings.platforms.contains(&Platform::Slack) && GroupId::read(name).is_some();
     known.extend(approvers.iter().map(|name| name.get_ref().as_str()).filter(is_group));
-    // Only a warning, so that removing the last person with a role takes their rights away at once.
+    // This is only a warning, so that removing the last person with a role leaves the config valid and takes their
+    // rights away at once.
     for name in approvers.iter().filter(|name| !known.contains(name.get_ref().as_str())) {
         let message = format!("no person or role is called `{}`", name.get_ref());
         table.warning(name.span(), message, text::suggest(name.get_ref(), &known));

@@ -46,7 +46,7 @@ fn webhook_url(table: &mut Table) -> Option<Url> {
     let url = web_address(written.get_ref());
     let is_callable =
         |url: &Url| url.scheme() == "https" && url.port().is_none_or(|port| TELEGRAMS_PORTS.contains(&port));
-    // A Bot API server of one's own calls any address.
+    // A self-hosted Bot API server can call any address.
     if !url.as_ref().is_some_and(|url| is_callable(url) || table.has("api_url")) {
         let help = "Write one like `https://bot.example.com/chat/telegram`, on port 443, 80, 88 or 8443.";
         table.error(written.span(), "Telegram cannot call this address", help);

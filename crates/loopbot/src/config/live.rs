@@ -1,4 +1,4 @@
-//! Today's config. It is read again for every input, so a right that is taken away is gone at once.
+//! The current config. The file is read again for every input, so a right that is taken away is gone at once.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -8,7 +8,8 @@ use loopbot_service::ConfigSource;
 
 use super::{ConfigFile, Error, read_text};
 
-/// Long enough for an editor to finish writing. Half a file can be valid, and name fewer people.
+/// A changed file must stay the same for this long, so that an editor can finish writing. Half a file can be valid and
+/// yet name fewer people.
 const SETTLING: Duration = Duration::from_millis(25);
 
 pub(super) struct LiveConfig {
@@ -17,7 +18,7 @@ pub(super) struct LiveConfig {
 }
 
 struct State {
-    /// What the file held when it was last judged, or why it could not be read.
+    /// What the file held when it was last checked, or why it could not be read.
     seen: Result<String, String>,
     last_good: Arc<Config>,
     mistake: Option<String>,

@@ -36,14 +36,14 @@ const TEMPORAL_KEY: &str = "TEMPORAL_API_KEY";
 #[derive(Debug, Clone)]
 pub struct ConfigFile {
     pub file: PathBuf,
-    /// As it was read, to tell when it has changed.
+    /// The file's text as it was read, which is kept to detect changes.
     text: String,
     pub fixed: StartupSettings,
     pub settings: Config,
     pub warnings: Vec<Problem>,
 }
 
-/// What only a restart can change.
+/// The settings that only a restart can change.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StartupSettings {
     pub data_dir: PathBuf,
@@ -51,7 +51,7 @@ pub struct StartupSettings {
     pub temporal: Option<loopbot_remote::Settings>,
     pub manifests: PathBuf,
     pub ssh_config: Option<PathBuf>,
-    /// Those that have a section, each with the address of its API.
+    /// The platforms that have a section in the config, each with the address of its API.
     pub platforms: BTreeMap<Platform, Url>,
     pub calls: HttpDelivery,
     pub listen: Option<String>,
@@ -68,7 +68,7 @@ pub enum Error {
     Unreadable { file: PathBuf, error: io::Error },
     #[error("{0}")]
     Unusable(String),
-    /// Shown without their lines, one of which may hold a token.
+    /// These are shown without quoting the config's lines, because a line may hold a token.
     #[error("{}", errors_among(.0))]
     Mistakes(Vec<Problem>),
 }
@@ -82,7 +82,7 @@ fn read_text(file: &Path) -> io::Result<String> {
 }
 
 impl ConfigFile {
-    /// The file that is named, or else the one in the current folder.
+    /// Reads the named config, or else the one in the current folder.
     pub fn find(named: Option<&Path>) -> Result<Self, Error> {
         let file = named.unwrap_or(Path::new(DEFAULT_FILE));
         match read_text(file) {
@@ -102,7 +102,7 @@ impl ConfigFile {
         }
     }
 
-    /// With its password, wherever that is kept.
+    /// Returns the database's address, including a password that is kept in the environment.
     pub fn database(&self) -> Result<Option<SecretString>, Error> {
         Ok(self.database_url()?.map(|url| url.as_str().into()))
     }
@@ -111,7 +111,7 @@ impl ConfigFile {
         self.fixed.database.as_ref().map(password::added_to).transpose().map_err(Error::Unusable)
     }
 
-    /// Paths become absolute here, since steps run in other folders.
+    /// Builds the service's setup. Paths become absolute here, since steps run in other folders.
     pub fn setup(&self) -> Result<Setup, Error> {
         let absolute = |path: &PathBuf| {
             std::path::absolute(path).map_err(|error| Error::Unreadable { file: self.file.clone(), error })

@@ -7,7 +7,7 @@ use url::Url;
 use super::keys::warn_if_unencrypted;
 use super::table::Table;
 
-/// All but what is under `[defaults]`.
+/// Reads all the monitoring keys except those under `[defaults]`.
 pub(super) fn services(top: &mut Table) -> Telemetry {
     let mut telemetry = Telemetry { built: loopbot_service::BUILT.iter().copied().collect(), ..Telemetry::default() };
     if let Some(mut table) = top.table("sentry") {

@@ -6,10 +6,10 @@ use url::Url;
 
 use super::tokens;
 
-/// A shorter one may be a word, such as the user's name, and masking it would garble plans.
+/// A shorter password may be an ordinary word, such as the user's name, and masking it would garble plans.
 const SHORTEST_MASKED: usize = 12;
 
-/// The address, with the environment's password if it holds none of its own.
+/// Returns the address, with the environment's password added if the address has none.
 pub(super) fn added_to(url: &Url) -> Result<Url, String> {
     let mut url = url.clone();
     if spellings(&url).is_empty()

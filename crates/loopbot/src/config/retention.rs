@@ -14,7 +14,7 @@ pub(super) fn read(mut table: Table) -> Retention {
     Retention { runs, history }
 }
 
-/// The inner `None` is for ever.
+/// Reads how long to keep something. `Some(None)` means for ever.
 fn age(table: &mut Table, key: &'static str, shortest: Duration) -> Option<Option<Duration>> {
     let written = table.take::<String>(key, "\"90d\"")?;
     if written.get_ref() == "forever" {

@@ -17,7 +17,7 @@ fn role(mut table: Table, fixed: &StartupSettings) -> Option<(String, GroupId)> 
         let help = "Give it `slack_group = \"S0123456789\"`. A role that people have by name needs no section.";
         table.error(table.span, format!("the role `{name}` names no user group"), help);
     }
-    // A promotion lasts only while its giver is an admin, so each outage of Slack's would demote every loop.
+    // A promotion lasts only while the person who gave it is an admin, so each Slack outage would demote every loop.
     if name == "admin" {
         table.error(table.span, "`admin` cannot come from a user group", "Give it by name, under `[people]`.");
     }

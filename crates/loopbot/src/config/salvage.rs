@@ -10,13 +10,13 @@ use super::{ConfigFile, DEFAULT_FILE, StartupSettings, keys, read_text};
 
 /// The keys that say which store is meant.
 const OF_THE_STORE: [&str; 2] = ["data_dir", "database"];
-/// How many lines a value may take. One that has not ended by then is taken for a mistake.
+/// The most lines that one value may span. A value that has not ended by then is treated as a mistake.
 const LONGEST_VALUE: usize = 200;
 
 impl ConfigFile {
-    /// Without the lines that are not TOML, and the keys that are wrong. Nothing can be approved or run under it.
+    /// Reads the config without its invalid lines and wrong keys. Nothing can be approved or run under the result.
     ///
-    /// `None` unless it is certain which store is meant, since a pause in any other would hold nothing back.
+    /// Returns `None` unless it is certain which store is meant, since a pause in the wrong store would have no effect.
     pub fn salvage(named: Option<&Path>) -> Option<Self> {
         let file = named.unwrap_or(Path::new(DEFAULT_FILE));
         let text = read_text(file).ok()?;
@@ -25,7 +25,7 @@ impl ConfigFile {
         let of_the_store: String = top.filter(|statement| may_name_the_store(statement)).cloned().collect();
         Self::parse(file, of_the_store).ok()?;
         let (fixed, settings) = keys::read(file.parent()?, &mut Problems::new(file, &readable(statements)?))?;
-        // The key may have ended up under a section, which would leave the default in its place.
+        // A key that names the store may have ended up under a section, in which case the default was used by mistake.
         if fixed.database.is_none() && !fixed.data_dir.join("loopbot.db").exists() {
             return None;
         }
@@ -35,7 +35,7 @@ impl ConfigFile {
     }
 }
 
-/// Each line by itself, but for a value that takes several.
+/// Splits the text into lines, but keeps the lines of a multi-line value together.
 fn statements(text: &str) -> Vec<String> {
     let lines = text.split_inclusive('\n').collect::<Vec<_>>();
     let mut statements = Vec::new();
@@ -49,23 +49,23 @@ fn statements(text: &str) -> Vec<String> {
     statements
 }
 
-/// Also one that has lost either of its brackets.
+/// Whether the statement is a section header, even one that has lost either of its brackets.
 fn is_a_header(statement: &str) -> bool {
     let line = statement.split('#').next().unwrap_or_default().trim();
     line.starts_with('[')
         || (line.starts_with(char::is_alphabetic) && line.ends_with(']') && !line.contains(['=', '[']))
 }
 
-/// Also with a slip in its spelling.
+/// Whether the statement sets one of the keys that name the store, even if the key is misspelt.
 fn may_name_the_store(statement: &str) -> bool {
     let mut words = statement.split(|c: char| !c.is_alphanumeric() && !"_-#".contains(c));
     let key = words.find(|word| !word.is_empty()).filter(|key| !key.starts_with('#'));
     key.is_some_and(|key| text::closest(key, OF_THE_STORE).is_some())
 }
 
-/// Leaves out what the parser complains of, until it no longer does.
+/// Drops the statements that the TOML parser rejects, until the rest parses.
 fn readable(mut statements: Vec<String>) -> Option<String> {
-    // First what is wrong by itself, as the parser may blame a later line for a bracket that is left open.
+    // Statements that are invalid by themselves go first, as the parser may blame a later line for an unclosed bracket.
     while let Some(bad) = statements.iter().position(|statement| DeTable::parse(statement).is_err()) {
         leave_out(&mut statements, bad);
     }
@@ -82,7 +82,8 @@ fn readable(mut statements: Vec<String>) -> Option<String> {
     }
 }
 
-/// A header takes its keys along. They would otherwise join the section before, and could give someone a role.
+/// Removes a statement. The keys under a header are removed with it, since they would otherwise join the previous
+/// section and could give someone a role.
 fn leave_out(statements: &mut Vec<String>, bad: usize) {
     let keys = statements[bad + 1..].iter().take_while(|next| is_a_header(&statements[bad]) && !is_a_header(next));
     let last = bad + keys.count();

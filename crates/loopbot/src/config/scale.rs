@@ -58,7 +58,7 @@ pub(super) fn temporal(mut table: Table, folder: &Path) -> Option<Settings> {
     Some(Settings { address: address?, namespace, ca_file, identity: cert_file.zip(key_file) })
 }
 
-/// After the hosts.
+/// Reads the `[queues.NAME]` sections. Call this after the hosts have been read.
 pub(super) fn queues(top: &mut Table, fixed: &StartupSettings, settings: &mut Config) {
     settings.has_temporal = fixed.temporal.is_some();
     for mut table in top.tables("queues") {
@@ -100,7 +100,7 @@ pub(super) fn queues(top: &mut Table, fixed: &StartupSettings, settings: &mut Co
     }
 }
 
-/// After the queues.
+/// Warns of `local` hosts, which are a different machine to each replica. Call this after the queues have been read.
 pub(super) fn local_hosts(top: &Table, fixed: &StartupSettings, settings: &mut Config, spans: Vec<(String, Span)>) {
     settings.machine = fixed.database.is_some().then(loopbot_service::machine_name);
     for (name, span) in spans.into_iter().filter(|_| fixed.database.is_some()) {

@@ -9,7 +9,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 pub(super) struct Table<'a> {
-    /// Its last name, such as `ana` in `[people.ana]`.
+    /// The last part of the table's name, such as `ana` in `[people.ana]`.
     pub name: String,
     pub span: Span,
     /// The keys that have not been taken.
@@ -49,7 +49,7 @@ impl<'a> Table<'a> {
         self.entries.contains_key(key)
     }
 
-    /// A value of the wrong type is reported with `example`, and then counts as absent.
+    /// Removes and reads a key. A value of the wrong type is reported with `example`, and then counts as absent.
     pub fn take<T: DeserializeOwned>(&mut self, key: &'static str, example: &str) -> Option<Spanned<T>> {
         self.known.push(key);
         let value = self.entries.remove(key)?;
@@ -72,7 +72,7 @@ impl<'a> Table<'a> {
         self.inner(name.get_ref(), name.span().into(), value, key)
     }
 
-    /// Each `[key.NAME]`.
+    /// Takes every `[key.NAME]` section.
     pub fn tables(&mut self, key: &'static str) -> Vec<Self> {
         let entries = self.table(key).into_iter().flat_map(|outer| outer.entries);
         let header = format!("{key}.NAME");
@@ -113,7 +113,7 @@ impl<'a> Table<'a> {
         self.refuse_value(key, span, "Remove it. Tokens come from the environment: see docs/reference/config.md.");
     }
 
-    /// With no snippet, which could show a token.
+    /// Reports a value without quoting its line, which could show a token.
     pub fn refuse_value(&self, key: &str, span: Span, help: &str) {
         self.unquoted_error(key, span, "does not belong here", help);
     }

@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::ConfigFile;
 
-/// Anything shorter is no token, and masking it would garble ordinary text.
+/// A shorter value cannot be a token, and masking it would garble ordinary text.
 const SHORTEST: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,7 +62,8 @@ impl Token {
         })
     }
 
-    /// To mask, with the agents' `keys`. Whatever needs one says what is wrong with it, if it cannot be read.
+    /// Returns the values to mask: the chat tokens, and the variables named in `keys`. A token that cannot be read is
+    /// skipped here, and reported by the code that needs it.
     pub(super) fn all_values(keys: &[&str]) -> Vec<SecretString> {
         let names = Self::ALL.into_iter().map(|token| token.variable).chain(keys.iter().copied());
         let mut values: Vec<_> = names.filter_map(|name| read(name, "a token", SHORTEST).ok().flatten()).collect();
@@ -71,18 +72,18 @@ impl Token {
     }
 }
 
-/// A webhook's token, or an agent's key.
+/// Reads a token, such as a webhook's token or an agent's key.
 pub(super) fn by_name(variable: &str) -> Result<Option<SecretString>, String> {
     read(variable, "the token alone", 1).map_err(|why| format!("{why:#}"))
 }
 
-/// A step's secret. Only the line break at the end of a file is taken off.
+/// Reads a step's secret. Unlike a token, it keeps its whitespace, apart from line breaks at the end.
 pub(super) fn secret(variable: &str) -> Result<Option<SecretString>, String> {
     let text = text_of(variable).map_err(|why| format!("{why:#}"))?;
     Ok(text.map(|text| text.trim_end_matches(['\r', '\n']).into()))
 }
 
-/// Every file that may hold a token. Manifests name variables too, so their names cannot all be known.
+/// Returns every file that may hold a token. It goes by the `_FILE` suffix, because manifests can name any variable.
 pub(super) fn files() -> impl Iterator<Item = PathBuf> {
     let holds_one = |name: &str| name.ends_with("_FILE") && !name.contains("CERT");
     env::vars_os()

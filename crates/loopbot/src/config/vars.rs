@@ -80,7 +80,7 @@ impl GroupVars {
     }
 }
 
-/// The key `vars` of a host or a group.
+/// Takes the `vars` key of a host or a group.
 pub(super) fn take(table: &mut Table) -> Vars {
     let vars = table.take::<toml::Table>("vars", "{ services = [\"nginx\"] }").map(Spanned::into_inner);
     vars.into_iter().flatten().map(|(name, value)| (name, as_json(value))).collect()

@@ -1,4 +1,4 @@
-//! The keys for a bot that runs unasked: its chain of escalation, its digest, its pulse and its port.
+//! The keys for a bot that runs unattended: its escalation chain, its digest, its dead-man ping and its HTTP port.
 
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ fn hop(mut table: Table, settings: &Config) -> Option<Hop> {
     }
     let channel = channel_at(&mut table, "channel", settings).map(Target::Channel);
     let person = table.take::<String>("person", "\"ana\"").map(|name| {
-        // Only a warning, so that removing someone takes their rights away at once.
+        // This is only a warning, so that removing someone leaves the config valid and takes their rights away at once.
         if !settings.people.contains_key(name.get_ref().as_str()) {
             let help = text::suggest(name.get_ref(), settings.people.keys());
             table.warning(name.span(), format!("there is no person `{}`", name.get_ref()), help);

@@ -11,10 +11,10 @@ use loopbot_chat::command::Command;
 use crate::config::ConfigFile;
 use crate::terminal::{Options, Screen, Terminal};
 
-/// Whether the host ended up healthy.
+/// Runs the demo, and returns true if the host ended up healthy.
 pub async fn demo() -> Result<bool> {
     let folder = tempfile::Builder::new().prefix("loopbot-demo-").permissions(Permissions::from_mode(0o700)).tempdir();
-    // Kept, so that the report can be read afterwards.
+    // The folder is kept, so that the report can be read afterwards.
     let folder =
         folder.context("cannot make a scratch folder; set TMPDIR to one that you can write")?.keep().canonicalize()?;
     let config = scratch::fill(&folder).with_context(|| format!("cannot fill {}", folder.display()))?;

@@ -13,7 +13,7 @@ static HOST_HEALTH: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../manifests/host
 
 const LOG_LINES: u32 = 36_000;
 
-/// Fills an empty folder, and gives the path of its config. The service lives as long as this process.
+/// Fills an empty folder, and returns the path of its config. The demo's web service lives as long as this process.
 pub fn fill(folder: &Path) -> io::Result<PathBuf> {
     let [logs, bin, run, manifest] = ["logs", "bin", "run", "manifests/host-health"].map(|name| folder.join(name));
     [&logs, &bin, &run, &manifest].into_iter().try_for_each(fs::create_dir_all)?;

@@ -1,4 +1,4 @@
-//! Each platform's tokens, and the bot's place in each channel.
+//! Checks each platform's tokens, and the bot's access to each channel.
 
 use std::collections::BTreeSet;
 
@@ -111,7 +111,7 @@ fn read(token: Token) -> Result<SecretString, Diagnosis> {
 }
 
 impl Channels<'_> {
-    /// `check` is given a card to post, if one is wanted.
+    /// Runs `check` on each channel of this platform, and passes it a test card to post if `--send-card` was given.
     async fn examine(&self, check: impl AsyncFn(&Address, Option<Message>) -> Diagnosis) -> Vec<Check> {
         let all = self.config.settings.channels.iter();
         let here = all.filter_map(|(name, channel)| Some((name, channel.get(&self.platform)?)));

@@ -1,4 +1,4 @@
-//! The config and the manifests, as `check` judges them, and what they need of the environment.
+//! Checks the config and the manifests as `loopbot check` does, and also what they need from the environment.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -21,7 +21,7 @@ pub fn unusable_config(error: Error) -> Vec<Check> {
     vec![Area::Config.check(DEFAULT_FILE, Diagnosis::failed(why, fix))]
 }
 
-/// Also gives the loops that can run.
+/// Returns the results of the checks, and the loops that can run.
 pub fn examine(config: &ConfigFile, setup: &Setup, runner: &Runner) -> (Vec<Check>, Vec<Loop>) {
     let mut checks = vec![Area::Config.check(config.file.display().to_string(), summary(config))];
     checks.extend(config.warnings.iter().map(mistake));
@@ -91,7 +91,7 @@ fn secrets(manifest: &Loop, settings: &loopbot_model::Config, runner: &Runner) -
     Some(Area::Config.check(format!("{} secrets", manifest.name), diagnosis))
 }
 
-/// Only ever a warning, as the loop still runs when a person or a schedule starts it.
+/// Checks a loop's webhook. A problem is only a warning, as the loop still runs when a person or a schedule starts it.
 fn webhook(manifest: &Loop, setup: &Setup) -> Option<Check> {
     let Webhook { token_env, .. } = manifest.webhook.as_ref()?;
     let fix = format!("Put a long random token in {token_env}, or in a file that {token_env}_FILE names.");

@@ -1,4 +1,4 @@
-//! Hosts and agents, through the runner that steps use.
+//! Checks hosts and agents, through the same runner that steps use.
 
 use std::collections::BTreeSet;
 
@@ -12,10 +12,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::report::{Area, Check};
 
-/// An agent's job belongs to a loop. This one's step is never run.
+/// A placeholder loop, since an agent's job must belong to a loop. Its step is never run.
 const LOOP: &str = "{version: 1, name: doctor, objective: An agent has answered., steps: [{id: ask, run: 'true'}]}";
 
-/// As many at once as the service would try.
+/// Checks every host, with as many at once as the service would use.
 pub async fn hosts(settings: &Config, runner: &Runner, cancel: &CancellationToken) -> Vec<Check> {
     let each = stream::iter(&settings.hosts).map(async |(name, host)| {
         let HostDiagnosis { shell, sudo } = match settings.queues_of_host(name).next() {
@@ -79,7 +79,7 @@ pub async fn agents(settings: &Config, setup: &Setup, ask: bool, cancel: &Cancel
     join_all(each).await.concat()
 }
 
-/// In a scratch folder, so that `data_dir` gains no run.
+/// Makes one call to the agent. It runs in a scratch folder, so that no run folder appears in `data_dir`.
 async fn call(agent: &Agent, setup: &Setup, cancel: &CancellationToken) -> Result<Diagnosis> {
     let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
     let file = scratch.path().join("doctor.yaml");

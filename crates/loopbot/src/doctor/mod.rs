@@ -27,7 +27,7 @@ use crate::terminal::Screen;
 use crate::terminal::progress::ProgressLine;
 
 const BETWEEN_DRAWS: Duration = Duration::from_millis(100);
-/// For the processes that it has started to end.
+/// How long an interrupted doctor waits for the processes that it started to end.
 const WIND_DOWN: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
             let runner = setup.runner(&setup.data_dir);
             Report::new(watch(&config, &setup, &runner, options).await?, |words| runner.secrets().redact(words))
         }
-        // Its mistakes come without their lines, one of which may hold a token.
+        // The config's mistakes need no masking, because they do not quote its lines, which may hold a token.
         Err(error) => Report::new(without_a_config(error), str::to_owned),
     };
     match json {
@@ -84,12 +84,12 @@ async fn watch(config: &ConfigFile, setup: &Setup, runner: &Runner, options: Opt
         }
     }
     cancel.cancel();
-    // Its results no longer matter.
+    // The checks get time to end, but their results are not needed.
     _ = timeout(WIND_DOWN, checks).await;
     bail!("interrupted before every check had ended")
 }
 
-/// All at once, so that it takes as long as the slowest.
+/// Runs all the checks at once, so that doctor takes only as long as the slowest.
 async fn examine(
     config: &ConfigFile,
     setup: &Setup,

@@ -1,4 +1,5 @@
-//! The services that watch the bot. A mistake in their settings shows only when they are needed.
+//! Checks the services that monitor the bot. Otherwise a mistake in their settings would show only when they are
+//! needed.
 
 use loopbot_model::{Config, Diagnosis, Loop, Sink};
 use loopbot_service::Setup;
@@ -35,7 +36,8 @@ async fn dead_man(url: &Url) -> Diagnosis {
     }
 }
 
-/// Where a check at Healthchecks, hosted or not, takes a note that counts as no ping.
+/// If `url` is a Healthchecks check (hosted or self-hosted), returns its `/log` address, where a call does not count as
+/// a ping.
 fn log_address(url: &Url) -> Option<Url> {
     let is_a_uuid = |word: &str| word.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
     let path = url.path().trim_matches('/');

@@ -38,7 +38,7 @@ impl Area {
 pub struct Report(Vec<Check>);
 
 impl Report {
-    /// Hosts and servers wrote parts of these, so none is shown as it came.
+    /// Masks each check's text and cuts it to one line, because hosts and servers wrote parts of it.
     pub fn new(mut checks: Vec<Check>, mask: impl Fn(&str) -> String) -> Self {
         for Check { subject, diagnosis: Diagnosis { detail, fix, .. }, .. } in &mut checks {
             for words in [subject, detail].into_iter().chain(fix) {

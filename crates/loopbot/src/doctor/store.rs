@@ -1,4 +1,4 @@
-//! `data_dir`, the database in it, and whether a service is using them. Nothing is made or migrated.
+//! Checks `data_dir`, the database, and whether a service is using them. Nothing is created or migrated.
 
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -15,7 +15,7 @@ use secrecy::ExposeSecret;
 use super::report::{Area, Check};
 
 const MIB: u64 = 1024 * 1024;
-/// One step's log may take more.
+/// Less free space than this is a failure, since a single step's log may need more.
 const NO_ROOM: u64 = 16 * MIB;
 const LITTLE_ROOM: u64 = 256 * MIB;
 const FOR_INTEGRITY: Duration = Duration::from_secs(30);
@@ -34,7 +34,7 @@ pub async fn examine(setup: &Setup) -> Vec<Check> {
         }
         _ => database,
     };
-    // A folder that has yet to be made depends on the one that it will be made in.
+    // If `data_dir` does not exist yet, its nearest existing parent is checked.
     let nearest = data_dir.ancestors().find(|folder| folder.try_exists().unwrap_or(true)).unwrap_or(data_dir);
     vec![
         Area::Store.check("data_dir", permissions(data_dir, nearest)),
@@ -136,7 +136,7 @@ async fn database(file: &Path) -> Diagnosis {
     }
 }
 
-/// PostgreSQL, and the replicas on it.
+/// Checks the PostgreSQL database, and the replicas that use it.
 async fn server(url: &str) -> (Diagnosis, Diagnosis) {
     let look = async {
         let store = Store::open_server_as_it_is(url).await?;

@@ -17,7 +17,7 @@ pub struct Report<'a> {
     source: &'a Path,
     imported: &'a Imported,
     pub written: Vec<PathBuf>,
-    /// An inventory's tables.
+    /// The config tables that were made from an inventory.
     pub hosts: Option<String>,
     name: Option<String>,
     warnings: Vec<Problem>,
@@ -41,7 +41,8 @@ impl<'a> Report<'a> {
     ) {
         self.name = Some(options.name.clone());
         let absent: Vec<_> = self.imported.folders.iter().filter(|(path, _)| !path.is_dir()).collect();
-        // The source's own line says it better than the manifest's.
+        // A missing folder is reported at its line in the source file, which is more useful than its line in the
+        // manifest.
         let is_told =
             |it: &Problem| absent.iter().any(|(path, _)| it.message.contains(&format!("`{}`", path.display())));
         self.warnings.extend(warnings.into_iter().filter(|warning| !is_told(warning)));
@@ -72,7 +73,7 @@ impl<'a> Report<'a> {
             Screen::Stderr.text(&(warning.render(Screen::Stderr.has_colour()) + "\n"))?;
         }
         match &self.hosts {
-            // Only the tables, so that they can be appended to a config.
+            // Only the tables go to stdout, so that they can be appended to a config.
             Some(hosts) if self.written.is_empty() => {
                 Screen::Stdout.text(hosts.trim_end())?;
                 Screen::Stderr.text(&self.in_words())
@@ -148,7 +149,8 @@ fn problem(problem: &Problem) -> Value {
     })
 }
 
-/// Says whose mistakes these are, since they point into a file that was never written.
+/// Adds a first error which says that the others are in the translation, since they point into a file that was never
+/// written.
 pub fn in_translation(source: &Path, problems: Vec<Problem>) -> Vec<Problem> {
     let mut first = Problems::new(source, "");
     first.file_error("its translation would not pass `loopbot check`", "Change what the errors below come from.");

@@ -8,12 +8,12 @@ use crate::config::ConfigFile;
 
 pub struct Machine<'a> {
     pub user: &'a str,
-    /// That one, or the same with `_FILE`.
+    /// Whether the environment has this variable, or the same name followed by `_FILE`.
     pub has_variable: fn(&str) -> bool,
     pub has_program: fn(&str) -> bool,
 }
 
-/// Each is a sentence or two that says what to do.
+/// Lists what the loop still needs. Each item is a sentence or two that says what to do.
 pub fn lacks(
     entry: &Entry,
     loaded: &Result<Checked, Vec<Problem>>,

@@ -12,19 +12,19 @@ use super::starter::write_new;
 
 pub static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../manifests");
 
-/// Each manifest's first line points an editor at it.
+/// The editor schema, which the first line of each manifest points to.
 pub const SCHEMA: &str = "loop.schema.json";
-/// It changes nothing outside its run's folder.
+/// The loop that `init` copies by default. It changes nothing outside its run's folder.
 pub const FIRST: &str = "hello";
 
 pub struct Entry {
     pub name: &'static str,
     about: &'static str,
-    /// What its scripts run on the bot's machine, besides the usual tools.
+    /// The programs that the loop's scripts run on the bot's machine, besides the usual tools.
     pub programs: &'static [&'static str],
-    /// Whether it has no rules to fall back on.
+    /// Whether the loop needs an agent, because it has no rules to fall back on.
     pub needs_agent: bool,
-    /// For its first run.
+    /// The params to suggest for the loop's first run.
     pub params: &'static str,
     pub hint: &'static str,
 }
@@ -109,7 +109,7 @@ pub fn listing() -> String {
     format!("The library:{}", lines.collect::<String>())
 }
 
-/// Each once, in the order given.
+/// Returns the named entries in the order given, without duplicates.
 pub fn choose(names: &[&str]) -> Result<Vec<&'static Entry>> {
     let mut chosen: Vec<&Entry> = Vec::new();
     for name in names {
@@ -126,7 +126,7 @@ pub fn choose(names: &[&str]) -> Result<Vec<&'static Entry>> {
 }
 
 impl Entry {
-    /// A loop of this name that is there already stays, whichever layout it has.
+    /// Copies the loop into `manifests`. An existing loop of this name is kept, whether it is a file or a folder.
     pub fn copy_to(&self, manifests: &Path) -> Result<Placed> {
         fs::create_dir_all(manifests)?;
         let found = loopbot_manifest::find(manifests).map_err(|problem| anyhow::anyhow!("{problem}"))?;
@@ -139,13 +139,13 @@ impl Entry {
             let path = manifests.join(&file);
             return Ok(Placed { written: write_new(&path, carried(&file)?)?, path });
         };
-        // A running service must never see half a loop. It skips hidden folders.
+        // The loop is staged in a hidden folder, which a running service skips, so that it never sees half a loop.
         let staging = tempfile::Builder::new().prefix(".init-").tempdir_in(manifests)?;
         let staged = staging.path().join(self.name);
         let target = manifests.join(self.name);
         fs::create_dir(&staged)?;
         folder.extract(staging.path())?;
-        // This replaces an empty folder, and nothing else.
+        // The rename replaces an empty folder, but nothing else.
         match fs::rename(staged, &target) {
             Err(_) if target.symlink_metadata().is_ok() => {
                 bail!("{} is in the way, and has no loop.yaml. Move it aside.", target.display())

@@ -30,7 +30,7 @@ struct Done {
 #[derive(Serialize)]
 struct Placed {
     path: PathBuf,
-    /// If not, it was there already, and has been left as it is.
+    /// This is false if the file was there already, and has been left as it is.
     written: bool,
 }
 
@@ -39,7 +39,7 @@ struct Installed {
     name: &'static str,
     #[serde(flatten)]
     placed: Placed,
-    /// What the config or this machine must gain.
+    /// What the loop needs that the config or the machine does not have.
     lacks: Vec<String>,
     run: String,
     hint: &'static str,
@@ -55,7 +55,8 @@ pub fn definition() -> Command {
         .after_help(library::listing())
 }
 
-/// Whether it went well. A config that lacks something is no failure: the loop is there, and the gap is named.
+/// Returns true on success. It is not a failure if the config lacks something: the loop is still copied, and the output
+/// says what is missing.
 pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> Result<bool> {
     let names: Vec<&str> = given.get_many::<String>("loop").into_iter().flatten().map(String::as_str).collect();
     let entries = library::choose(if names.is_empty() { &[library::FIRST] } else { &names });

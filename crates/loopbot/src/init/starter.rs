@@ -1,4 +1,4 @@
-//! The first config, and the way from there into Slack.
+//! The starter config, and the link that creates a Slack app.
 
 use std::fs;
 use std::io::{self, Write};
@@ -8,13 +8,13 @@ use std::path::Path;
 const CONFIG: &str = include_str!("starter.toml");
 const SLACK_APP: &str = include_str!("../../../../deploy/slack-app-manifest.yaml");
 
-/// Whether there was none.
+/// Writes the starter config, and returns false if a config was there already.
 pub fn write(file: &Path, user: &str) -> io::Result<bool> {
     write_new(file, config_for(user).as_bytes())
 }
 
 fn config_for(user: &str) -> String {
-    // A login such as `CORP\ana` cannot name a person.
+    // A login such as `CORP\ana` is not a valid name for a person in the config.
     let is_a_name = user.starts_with(|c: char| c.is_ascii_alphanumeric())
         && user.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     let config = CONFIG.replace("[people.you]", &format!("[people.{}]", if is_a_name { user } else { "you" }));
@@ -23,7 +23,7 @@ fn config_for(user: &str) -> String {
 
 /// Writes all of a file or none of it, and gives `false` if one is there already.
 pub fn write_new(file: &Path, content: &[u8]) -> io::Result<bool> {
-    // Asked first, as the folder of a config that exists may be read-only.
+    // This is checked first, because an existing config may be in a read-only folder.
     if file.symlink_metadata().is_ok() {
         return Ok(false);
     }
@@ -38,12 +38,12 @@ pub fn write_new(file: &Path, content: &[u8]) -> io::Result<bool> {
     }
 }
 
-/// Opens Slack's Create New App with the manifest filled in.
+/// Returns a link that opens Slack's Create New App page with the manifest filled in.
 pub fn slack_app_url() -> String {
     let lines = SLACK_APP.lines().filter(|line| !line.trim_start().starts_with('#'));
     let yaml: Vec<_> = lines.map(|line| line.split_once(" # ").map_or(line, |(kept, _)| kept)).collect();
     let encoded: String = url::form_urlencoded::byte_serialize(yaml.join("\n").as_bytes()).collect();
-    // Only a form reads `+` as a space, and anything reads `%20`.
+    // Only a form decoder reads `+` as a space, whereas every decoder understands `%20`.
     format!("https://api.slack.com/apps?new_app=1&manifest_yaml={}", encoded.replace('+', "%20"))
 }
 

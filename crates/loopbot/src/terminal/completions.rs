@@ -8,7 +8,7 @@ pub fn definition() -> Command {
     Command::new("completions").about("Print a shell's completion script").arg(shell)
 }
 
-/// In memory, since clap_complete panics if its reader goes away.
+/// Builds the script in memory, since clap_complete panics if its reader goes away.
 pub fn script(given: &ArgMatches, mut loopbot: Command) -> Vec<u8> {
     let mut script = Vec::new();
     if let Some(shell) = given.get_one::<Shell>("shell") {

@@ -27,7 +27,7 @@ pub(super) struct Follower<'a> {
     pub screen: Screen,
     pub signals: mpsc::Receiver<Signal>,
     pub printer: Printer,
-    /// `None` if it takes no answers, or no more.
+    /// This is `None` if the terminal takes no answers, or its input has ended.
     pub prompt: Option<Prompt>,
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Follower<'a> {
 struct Asking {
     /// The gate whose question is last on the screen.
     now: Option<GateId>,
-    /// Gates that stay open, though this person has had their say.
+    /// The gates that are still open, but that this person has answered or may not answer.
     answered: HashSet<GateId>,
     /// The form that is being filled in.
     form: Option<Box<Questions>>,
@@ -62,7 +62,8 @@ impl Asking {
 }
 
 impl Follower<'_> {
-    /// Until the run has ended, or waits for people who are not here. Gives the run's story, and those of its rollbacks.
+    /// Follows the run until it ends, or waits for people who are not at this terminal. Returns the transcripts of the
+    /// run and of its rollbacks.
     pub async fn follow(mut self) -> Result<Vec<RunTranscript>> {
         let mut local_runner = LocalRunner::default();
         let followed = self.watch(&mut local_runner).await;
@@ -96,7 +97,7 @@ impl Follower<'_> {
             }) {
                 return Ok(());
             }
-            // A question has the line to itself.
+            // No progress is shown while a question is on the screen, since both use the last line.
             match transcripts.iter().find(|transcript| transcript.run.state == RunState::Running && card.is_none()) {
                 Some(transcript) if transcript.doing.is_empty() => progress.show(&transcript.run.name.to_string()),
                 Some(transcript) => progress.show(&format!("{} · {}", transcript.run.name, transcript.doing)),
@@ -117,7 +118,7 @@ impl Follower<'_> {
         }
     }
 
-    /// Whether there was any news.
+    /// Prints what is new, and returns whether there was anything.
     fn tell(&mut self, transcripts: &[RunTranscript], asking: Option<&GateId>) -> Result<bool> {
         let news = self.printer.news(transcripts, asking);
         if !news.blocks.is_empty() {
@@ -158,7 +159,7 @@ impl Follower<'_> {
         if self.prompt.as_ref().is_some_and(|prompt| !prompt.is_terminal) {
             self.screen.text(&loopbot_model::text::one_line(&line, 200))?;
         }
-        // It would otherwise be taken as the first word of the notes, for the card on the screen.
+        // The id of another gate is refused, as it would otherwise become the first word of the notes for this card.
         let named = Command::split_verb(&line).1.split_whitespace().next().unwrap_or_default();
         if asking.field(card).is_none()
             && named != card.gate.as_str()

@@ -1,4 +1,4 @@
-//! With no `loopbot serve`, the terminal runs the steps itself: while there is work, and until a service starts.
+//! If `loopbot serve` is not running, the terminal runs steps itself, until the work is done or a service starts.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ impl LocalRunner {
         matches!(self, Self::On(guard) if guard.jobs() > 0)
     }
 
-    /// Waits for what cannot be cut off.
+    /// Stops running steps, and waits for the jobs that cannot be interrupted.
     pub async fn leave(self) -> Result<()> {
         match self {
             Self::Off => {}

@@ -1,4 +1,4 @@
-//! The verbs that a chat also has, at a terminal.
+//! Runs the chat's commands at a terminal.
 
 pub mod completions;
 mod follow;
@@ -34,11 +34,11 @@ pub struct Terminal {
     service: Arc<Service>,
     me: Account,
     options: Options,
-    /// For words, which make way for JSON.
+    /// Where messages for people go. With `--json` this is stderr, so that stdout holds only JSON.
     screen: Screen,
 }
 
-/// From the process's real user id, since anyone can set `USER`.
+/// Returns the user's name. It comes from the process's real user id, since anyone can set `USER`.
 pub fn os_user() -> String {
     let uid = Uid::current();
     User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
@@ -64,7 +64,7 @@ impl Terminal {
         Ok(Self { service: Service::open(setup).await?, me, options, screen })
     }
 
-    /// Whether it went well.
+    /// Performs the command, and returns true on success.
     pub async fn perform(&self, command: Command) -> Result<bool> {
         if !matches!(command, Command::Query(_)) && !self.service.base.config().is_stale {
             self.service.catch_up().await?;
@@ -154,7 +154,7 @@ impl Terminal {
                 .is_none_or(|transcript| !transcript.run.state.is_over() || transcript.run.state.is_success()))
     }
 
-    /// With no service, whatever a decision has set free is done here.
+    /// If no service is running, this terminal runs the steps that a decision has unblocked.
     async fn carry_on(&self, run: Option<RunId>) -> Result<Vec<RunTranscript>> {
         if self.service.cluster.is_served().await? {
             return Ok(Vec::new());

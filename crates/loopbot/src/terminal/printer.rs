@@ -38,7 +38,8 @@ impl Printer {
         Self { last_card: None, ..printer }
     }
 
-    /// While `asking` about one card, other open ones are held back, so that no answer is given to the wrong one.
+    /// Returns what has not been printed yet. While `asking` about one card, it holds back other open cards, so that
+    /// nobody answers the wrong one.
     pub fn news(&mut self, transcripts: &[RunTranscript], asking: Option<&GateId>) -> Message {
         let mut news = Message::default();
         for transcript in transcripts {

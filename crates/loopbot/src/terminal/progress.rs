@@ -11,7 +11,7 @@ use super::screen::{FAINT, Screen};
 
 const SPINNER: [char; 4] = ['|', '/', '-', '\\'];
 const A_TURN: Duration = Duration::from_millis(200);
-/// What is over sooner would only flicker.
+/// The line appears only after this long, since it would just flicker for quicker work.
 const WORTH_SHOWING: Duration = Duration::from_millis(300);
 const ERASE: &str = "\r\x1b[K";
 /// A line that has wrapped cannot be erased, so the terminal is told to cut it off instead.
@@ -19,10 +19,10 @@ const NO_WRAP: (&str, &str) = ("\x1b[?7l", "\x1b[?7h");
 
 static IS_SHOWN: Mutex<bool> = Mutex::new(false);
 
-/// Erased when dropped.
+/// The progress line, which is erased when this value is dropped.
 pub struct ProgressLine {
     is_wanted: bool,
-    /// Of the work that it now shows.
+    /// When the work that the line shows began.
     began: Option<Instant>,
 }
 
@@ -32,7 +32,7 @@ impl ProgressLine {
         Self { is_wanted: is_capable && io::stderr().is_terminal(), began: None }
     }
 
-    /// To be called several times a second.
+    /// Draws the line. Call this several times a second.
     pub fn show(&mut self, words: &str) {
         let elapsed = self.began.get_or_insert_with(Instant::now).elapsed();
         if !self.is_wanted || elapsed < WORTH_SHOWING || is_in_the_background() {
@@ -44,7 +44,7 @@ impl ProgressLine {
         replace_with(Some(&format!("{}{line}{}", NO_WRAP.0, NO_WRAP.1)));
     }
 
-    /// Nothing is under way.
+    /// Erases the line and resets its timer, for when nothing is under way.
     pub fn rest(&mut self) {
         self.began = None;
         erase();
@@ -64,13 +64,13 @@ pub fn erase() {
 fn replace_with(line: Option<&str>) {
     let mut is_shown = IS_SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
     if *is_shown || line.is_some() {
-        // A terminal that has gone is noticed by what has something to say.
+        // If the terminal has gone, the next real output notices that.
         _ = io::stderr().write_all(format!("{ERASE}{}", line.unwrap_or_default()).as_bytes());
     }
     *is_shown = line.is_some();
 }
 
-/// There, the line belongs to the shell's prompt.
+/// Whether this process is a background job, in which case the line belongs to the shell's prompt.
 fn is_in_the_background() -> bool {
     tcgetpgrp(io::stderr()).is_ok_and(|foreground| foreground != getpgrp())
 }

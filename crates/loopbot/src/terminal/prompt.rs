@@ -9,7 +9,7 @@ use loopbot_model::message::{Action, Message};
 use nix::sys::termios::{FlushArg, tcflush};
 use tokio::sync::oneshot;
 
-/// In place of the button that opens a form.
+/// The word to type in place of the button that opens a form.
 const CHANGE: &str = "change";
 
 type Line = io::Result<Option<String>>;
@@ -24,7 +24,7 @@ pub(super) struct Prompt {
 impl Prompt {
     pub fn new() -> Self {
         let (wanted, wishes) = mpsc::channel::<oneshot::Sender<Line>>();
-        // A thread of its own, since a read cannot be cancelled and must not keep the program from ending.
+        // Reading has its own thread, since a read cannot be cancelled and must not keep the program from ending.
         std::thread::spawn(move || {
             for reply in wishes {
                 let mut bytes = Vec::new();
@@ -35,7 +35,7 @@ impl Prompt {
         Self { wanted, coming: None, is_terminal: io::stdin().is_terminal() }
     }
 
-    /// What was typed before a card appeared is no answer to it.
+    /// Discards whatever was typed before a card appeared, since that cannot be an answer to the card.
     pub fn forget_typing(&mut self) -> io::Result<()> {
         if self.is_terminal {
             tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
@@ -44,7 +44,7 @@ impl Prompt {
         Ok(())
     }
 
-    /// `None` at the end of the input. No line is lost if this is cancelled.
+    /// Reads a line, or `None` at the end of the input. No line is lost if this is cancelled.
     pub async fn line(&mut self) -> Line {
         let coming = self.coming.get_or_insert_with(|| {
             let (reply, coming) = oneshot::channel();

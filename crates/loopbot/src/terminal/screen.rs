@@ -35,7 +35,7 @@ impl Screen {
         }
     }
 
-    /// Whatever its source, nothing in it can move the cursor or reorder a line. Tabs and colours stay.
+    /// Prints a line, escaping anything that could move the cursor or reorder text. Tabs and colours stay.
     pub fn text(self, text: &str) -> io::Result<()> {
         self.write(&format!("{}\n", harmless(text, self.has_colour())))
     }
@@ -48,7 +48,7 @@ impl Screen {
         self.text(&message.blocks.iter().map(|block| self.block(block)).collect::<Vec<_>>().join("\n"))
     }
 
-    /// The bot's own words, in which backticks mark what to type.
+    /// Prints the bot's own words, in which backticks mark what to type.
     pub fn say(self, words: impl AsRef<str>) -> io::Result<()> {
         self.show(&Message::saying(words))
     }

@@ -75,7 +75,7 @@ pub(super) fn worktree(context: &Context, keys: &keys::Worktree) -> Option<Workt
     })
 }
 
-/// Cards show it, and name the repository by its last part.
+/// Resolves a path that contains `..`, because cards show the path and name the repository by its last part.
 fn without_dots(path: std::path::PathBuf) -> std::path::PathBuf {
     let has_dots = path.components().any(|part| part == std::path::Component::ParentDir);
     path.canonicalize().ok().filter(|_| has_dots).unwrap_or(path)

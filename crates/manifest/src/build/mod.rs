@@ -1,4 +1,5 @@
-//! From keys to the model's `Loop`, with the defaults filled in. The result means something only if nothing was wrong.
+//! Builds the model's `Loop` from the keys, and fills in the defaults. The result is valid only if no error was
+//! reported.
 
 mod agent;
 
@@ -170,7 +171,7 @@ fn step(context: &Context, loaded: &Loaded, step: &Placed) -> Option<Step> {
             })
         }
     };
-    // What runs in any case is behind no gate, and no push-back does it again.
+    // A `finally` step gets no `needs`: it runs in any case, so no gate blocks it and no push-back repeats it.
     let needs = step.needs.iter().filter(|_| !step.is_final());
     Some(Step {
         id: step.id.into(),
@@ -239,7 +240,7 @@ fn gate(context: &Context, step: &Placed) -> Option<GateStep> {
     let outline = context.outline;
     let usual = GateStep::default();
     let plan = outline.planner_of(step);
-    // Edits are often made in a repeat, until the tests pass. That is then what is done again.
+    // Edits are often made in a repeat, until the tests pass. A push-back then redoes the whole repeat.
     let redone =
         plan.filter(|plan| plan.edits()).and_then(|plan| outline.around(plan).find(|each| each.parent == step.parent));
     let rewindable =

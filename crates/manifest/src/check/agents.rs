@@ -15,7 +15,7 @@ use crate::problem::{Problems, Span};
 use crate::read::At;
 use crate::values::{Fallback, Named, parse_template};
 
-/// A variable that changes how a shell or a program behaves must not be a model's to set.
+/// A model must not set these variables, because they change how a shell or a program behaves.
 const OWN_VARIABLES: &[&str] = &["PATH", "HOME", "IFS", "ENV", "BASH_ENV", "SHELL", "CDPATH", "TMPDIR", "PS4"];
 
 /// What the step reads from the loop's files.
@@ -98,7 +98,7 @@ fn check_line(context: &Context, step: &Placed, agent: &At<Agent>, folder: &mut 
     let params = context.manifest.params.entries().iter();
     let defaults: serde_json::Map<_, _> =
         params.filter_map(|param| Some((param.name.clone(), param.field.value()?.default.value()?.clone()))).collect();
-    // With other params it may name another, which only that run can tell.
+    // Only the default params are checked. Other params may name another agent, which is known only in that run.
     if let Ok(name) = first.render(&Scope::new(&json!({"params": defaults})))
         && !names.contains(name.trim())
     {

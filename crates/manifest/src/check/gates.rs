@@ -1,4 +1,4 @@
-//! Gates and applies: someone can decide, and what runs is what they approved, once.
+//! Checks gates and `apply` steps: someone must be able to decide, and what they approve must run only once.
 
 use loopbot_model::{Autonomy, GateStep, OutputKind, text, time};
 
@@ -9,7 +9,7 @@ use crate::outline::{Kind, Placed};
 use crate::problem::Problems;
 use crate::read::{At, Field};
 
-/// Telegram asks for each in turn.
+/// A form's size is limited because Telegram asks for the fields one by one.
 const MOST_FIELDS: usize = 30;
 
 pub(super) fn check_gate(context: &Context, step: &Placed, problems: &mut Problems) {
@@ -136,7 +136,7 @@ fn check_approvers(context: &Context, gate: &At<Gate>, problems: &mut Problems) 
     }
     let people = match (named, context.config) {
         (Field::Given(names), _) if names.is_empty() => 0,
-        // Who is in a user group changes from day to day, and is not the manifest's mistake.
+        // The members of a user group change from day to day, so their number cannot be a mistake in the manifest.
         (Field::Given(names), Some(config)) if !config.groups_in(&names.to_vec()).is_empty() => return,
         (Field::Absent, Some(config)) if !config.groups_in(&config.defaults.approvers).is_empty() => return,
         (Field::Given(names), Some(config)) if names.0.whole => {

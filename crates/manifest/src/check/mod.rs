@@ -28,7 +28,7 @@ use crate::outline::{Index, Kind, Outline};
 use crate::problem::Problems;
 use crate::values::Names;
 
-/// What steps have inline, or in files that the checks have read.
+/// The schemas, prompts and skills that the checks have read for each step, from the manifest or from its files.
 #[derive(Default)]
 pub(crate) struct Loaded {
     pub schemas: BTreeMap<Index, serde_json::Value>,
@@ -71,12 +71,12 @@ impl Context<'_> {
         self.manifest.working_dir.value().map(|path| self.beside(path))
     }
 
-    /// A path that is relative to the manifest.
+    /// Resolves a path that is relative to the manifest.
     pub fn beside(&self, path: &str) -> PathBuf {
         self.location.folder.join(path).components().collect()
     }
 
-    /// Whether it has findings, or might once its own mistakes are corrected.
+    /// Whether the loop has findings, or might once its mistakes are corrected.
     fn may_have_findings(&self) -> bool {
         let inspects = self.outline.steps.iter().any(|step| step.may_output(OutputKind::Findings));
         inspects || self.may_take_alerts() || !self.outline.is_whole()
@@ -104,7 +104,7 @@ fn host_names(config: &Config) -> BTreeSet<&str> {
     config.hosts.keys().map(HostName::as_str).chain(groups).collect()
 }
 
-/// With the ids of Slack user groups among `written`, which only Slack can check.
+/// Returns the config's people and roles, plus any Slack user group ids in `written`, which only Slack can check.
 fn people_names<'a>(config: &'a Config, written: &'a Names) -> BTreeSet<&'a str> {
     let roles = config.people.values().flat_map(|person| &person.roles).chain(config.groups.of_role.keys());
     let is_group = |name: &&str| config.platforms.contains(&Platform::Slack) && GroupId::read(name).is_some();

@@ -1,4 +1,4 @@
-//! A loop's `queue`, and what cannot follow its steps to a worker.
+//! Checks a loop's `queue`, and reports whatever cannot work when its steps run on a worker.
 
 use loopbot_model::{HostName, QueueName, Reach};
 

@@ -1,4 +1,4 @@
-//! Expressions read only what exists, and only once it is there.
+//! Checks that expressions read only values that exist, and that are available by the time they are read.
 
 use loopbot_model::expr::{Condition, Scope, Template, paths};
 use loopbot_model::{ParamKind, text};
@@ -58,24 +58,24 @@ pub(super) fn check_prompt(context: &Context, step: &Placed, prompt: &Template, 
 #[derive(Clone, Copy)]
 struct Site<'a> {
     context: &'a Context<'a>,
-    /// `None` in the top-level `env`.
+    /// This is `None` in the top-level `env`.
     step: Option<&'a Placed<'a>>,
     has_host: bool,
     has_item: bool,
     is_until: bool,
-    /// Whether the step's own result is there.
+    /// Whether the step has ended, so that the expression can read its result.
     has_ended: bool,
 }
 
 /// What is wrong with a path.
 struct Wrong {
-    /// How many of its parts lead up to the mistake.
+    /// How many parts of the path lead up to the mistake.
     depth: usize,
     message: String,
     help: String,
 }
 
-/// What a sound path leads to.
+/// The type of value that a valid path leads to.
 #[derive(PartialEq)]
 enum Leads {
     /// A boolean, or something that only a run can tell.
@@ -87,7 +87,7 @@ fn wrong<T>(depth: usize, message: impl Into<String>, help: impl Into<String>) -
     Err(Wrong { depth, message: message.into(), help: help.into() })
 }
 
-/// `path[at]`, if it goes that far, which must be one of `known`.
+/// Returns `path[at]` if the path is that long. It is an error if that part is not one of `known`.
 fn part<'p>(path: &[&'p str], at: usize, known: &[&str]) -> Result<Option<&'p str>, Wrong> {
     match path.get(at) {
         Some(part) if !known.contains(part) => {
@@ -105,7 +105,7 @@ fn leaf(path: &[&str], length: usize, leads: Leads) -> Result<Leads, Wrong> {
 }
 
 impl<'a> Site<'a> {
-    /// For what is filled in for each of a step's hosts or items.
+    /// Builds the site of a template that is filled in once for each of a step's hosts or items.
     fn within(context: &'a Context<'a>, step: &'a Placed<'a>) -> Self {
         let has_host = step.on_each_host() || step.keys.each_host.is_broken() || !step.keys.host.is_absent();
         Self {
@@ -279,7 +279,8 @@ impl<'a> Site<'a> {
             let unknown = || wrong(2, format!("there is no step `{id}`"), text::suggest(id, ids));
             return if outline.is_whole() { unknown() } else { Ok(Leads::Maybe) };
         };
-        // Inside a repeat, the whole body is there: what has not run in this round is read from the last.
+        // Inside a repeat, any step of the body can be read. One that has not run in this round gives its previous
+        // result.
         let mut repeats = outline.around(reader).skip(usize::from(!self.is_until));
         let in_body = repeats.any(|repeat| repeat.index != step.index && outline.is_within(step, repeat));
         let is_own = self.has_ended && outline.is_within(step, reader);
@@ -311,7 +312,7 @@ impl<'a> Site<'a> {
     }
 }
 
-/// The rest of a path, from the part that names one field of a step's result.
+/// Checks the rest of a path, starting at the part that names a field of a step's result.
 fn result(step: &Placed, path: &[&str], at: usize) -> Result<Leads, Wrong> {
     let of_form = step.gate().into_iter().flat_map(|gate| gate.form.entries()).map(|field| field.name.as_str());
     let written = step.keys.outputs.value().into_iter().flat_map(|names| &names.0.items).map(|name| name.as_str());

@@ -79,7 +79,7 @@ fn check_secrets(context: &Context, step: &Placed, problems: &mut Problems) {
     let env = || step.keys.env.entries().iter().chain(context.manifest.env.entries());
     for name in &secrets.0.items {
         if !is_identifier(name) || name.starts_with("LOOP_") || name.len() > 64 {
-            // It may be the value itself, so it is not repeated.
+            // The name may be the secret's value, written by mistake, so the message does not repeat it.
             let help = "Name a variable, as in `secrets: [DB_PASSWORD]`. Its value belongs in the bot's environment.";
             problems.error(name.span, "this cannot be the name of a secret", help);
         } else if env().any(|other| other.name == name.value) {

@@ -16,7 +16,8 @@ use crate::read::At;
 use crate::values::{Names, SchemaSource};
 use crate::{build, yaml};
 
-/// Only templates over our own names: `docker ps --format '{{.Names}}'` is a fine command.
+/// This matches only templates that use loopbot's own names, since `docker ps --format '{{.Names}}'` is a valid
+/// command.
 static OUR_TEMPLATE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"\{\{-?\s*(?:(?:params|steps|findings|host|trigger|item|run|feedback)[.\[][^{}\n]*|(?:round|item|memory)\s*)\}\}";
     Regex::new(pattern).expect("the pattern is valid")
@@ -68,7 +69,7 @@ pub(super) fn check_builtin(builtin: &At<Builtin>, step: &Placed, problems: &mut
     }
 }
 
-/// Some keys take the one result of a step, and so do not fit one that has many.
+/// Reports keys that need a single result, on a step that has one for each host or item.
 fn check_many(step: &Placed, problems: &mut Problems) {
     let keys = step.keys;
     if let Some(memory) = keys.memory.get().filter(|it| it.value && (step.on_each_host() || !keys.for_each.is_absent()))

@@ -1,4 +1,5 @@
-//! A loop that runs unasked: it must be able to, and must say how it avoids redoing old work.
+//! Checks a loop that a schedule or a webhook starts. It must be able to run unattended, and must say how it avoids
+//! redoing old work.
 
 use loopbot_model::{Config, OutputKind, Overlap, web_address};
 
@@ -32,7 +33,7 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
             "Keep the token itself in the environment.",
         );
     }
-    // A repeat that comes within five minutes is taken for a retry, and keeps no alert open.
+    // An alert that is sent again within five minutes counts as a retry, and does not keep the alert open.
     let expiry = manifest.webhook.value().and_then(|keys| keys.expire_after.get());
     if let Some(expiry) = expiry.filter(|expiry| expiry.value.0 < std::time::Duration::from_secs(600)) {
         let help = "Make it at least 10m, and longer than the sender's `repeat_interval`.";
@@ -58,7 +59,7 @@ fn check_triggered(context: &Context, span: Span, problems: &mut Problems) {
         let help = "Add `intake: { keys: STEP }` or `intake: { watermark: STEP }`, or `intake: none` if no run can redo another's work.";
         problems.error(span, "this loop runs unasked, and says nothing of its `intake`", help);
     }
-    // With no chat at all, the log and `status` are where people look.
+    // A bot with no chat needs no channel, since people then look at the log and `status`.
     let has_nowhere = |config: &&Config| {
         !config.platforms.is_empty() && config.defaults.escalate_to.is_none() && config.defaults.channel.is_none()
     };

@@ -1,4 +1,4 @@
-//! A worktree, and the steps that edit it: one at a time, and with nothing else at work in it.
+//! Checks a worktree and the steps that edit it. While a step edits, no other step may work in the worktree.
 
 use loopbot_model::{OutputKind, Worktree};
 
@@ -76,7 +76,7 @@ fn check_editor(context: &Context, step: &Placed, problems: &mut Problems) {
             "Only an agent's edits become the change.",
         );
     }
-    // One that started before the first edit would run that edit outside the sandbox.
+    // A parallel step that started before the first edit would run the edited code outside the sandbox.
     let is_in_the_tree =
         |other: &Placed| !other.keys.agent.is_absent() || (other.keys.host.is_absent() && !other.on_each_host());
     let is_beside = |other: &&Placed| {

@@ -81,7 +81,7 @@ fn check(text: impl AsRef<[u8]>) -> Result<Checked, Vec<Problem>> {
     scratch.load("x.yaml")
 }
 
-/// Errors and warnings.
+/// Returns the errors and the warnings.
 fn problems(result: Result<Checked, Vec<Problem>>) -> Vec<Problem> {
     match result {
         Ok(checked) => checked.warnings,
@@ -92,7 +92,7 @@ fn problems(result: Result<Checked, Vec<Problem>>) -> Vec<Problem> {
     }
 }
 
-/// The loop of a manifest that has not even a warning.
+/// Loads a manifest, and asserts that it has no errors or warnings.
 fn clean(text: &str) -> Loop {
     let checked = check(text).unwrap_or_else(|problems| panic!("{}", said(&problems)));
     assert_eq!(said(&checked.warnings), "");

@@ -10,7 +10,7 @@ use crate::problem::Problems;
 use crate::read::{At, Read, mismatch};
 use crate::yaml::{Node, Value};
 
-/// Where trouble goes.
+/// The value of `escalate_to`: one channel, or a list of hops.
 pub(crate) enum Chain {
     Channel(String),
     Hops(List<Hop>),
@@ -129,7 +129,7 @@ impl Read for Items {
     }
 }
 
-/// `for_each`.
+/// The value of `for_each`.
 pub(crate) struct Each {
     pub items: At<Items>,
     pub at_once: Option<u32>,

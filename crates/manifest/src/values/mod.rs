@@ -64,7 +64,7 @@ value!(String, { "type": "string", "minLength": 1 }, |node, what, problems| matc
     _ => mismatch(node, what, "text", "Write one value, in quotes if it holds `: ` or brackets.", problems),
 });
 
-/// Text, of which the empty one opts out.
+/// Text that may be empty, which means opting out.
 pub(crate) struct OrOptOut(pub String);
 
 value!(OrOptOut, { "type": "string" }, |node, what, problems| match meaning(node) {
@@ -213,7 +213,7 @@ value!(Tz, { "type": "string" }, |node, what, problems| {
     })
 });
 
-/// Implements `Read` for the model's words.
+/// Implements `Read` for the model's enums, whose variants are written as single words.
 macro_rules! words {
     ($($type:ty),+) => {$(
         impl Read for $type {
@@ -234,7 +234,7 @@ let help = text::suggest(typed, &words);
 
 words!(Access, Autonomy, Builtin, Overlap, OutputKind, ParamKind);
 
-/// An entry of `allow`. `true` is a command, whatever YAML makes of it.
+/// An entry of `allow`. Here `true` is a command, although YAML reads it as a boolean.
 pub(crate) struct Pattern(pub String);
 
 value!(Pattern, { "type": ["string", "boolean"] }, |node, what, problems| match meaning(node) {
@@ -256,7 +256,7 @@ value!(SchemaSource, { "type": ["object", "string"] }, |node, what, problems| ma
 /// The items that could be read.
 pub(crate) struct List<T> {
     pub items: Vec<At<T>>,
-    /// Whether that is all of them.
+    /// Whether every item could be read.
     pub whole: bool,
 }
 

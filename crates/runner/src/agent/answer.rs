@@ -1,4 +1,4 @@
-//! The form that an answer must take, and what may be taken off one before it is checked.
+//! The format that an answer must have, and what is stripped from it before it is checked.
 
 use loopbot_model::{AgentWork, Findings, NoPlan, OutputKind, Plan, Ran};
 use schemars::JsonSchema;
@@ -13,7 +13,8 @@ pub(super) struct Answer {
     pub cut_off: bool,
 }
 
-/// The schema is told, not enforced by the provider: each one's own mode refuses some schemas or ignores them.
+/// Returns the agent's instructions, with the format of its answer. The schema is only described to the model, because
+/// each provider's structured-output mode refuses or ignores some schemas.
 pub(super) fn instructions(work: &AgentWork) -> String {
     let Some(kind) = work.output else { return work.instructions.clone() };
     let mut parts = vec![work.instructions.clone(), ONLY_JSON.into()];
@@ -39,7 +40,7 @@ fn schema<T: JsonSchema>() -> String {
 }
 
 impl Answer {
-    /// The text to check and to keep, and what is wrong with it whatever it says.
+    /// Returns the text to check and keep, and a problem if the answer is too long, cut off or empty.
     pub fn into_stdout(self, work: &AgentWork, secrets: &Secrets) -> (String, Option<String>) {
         let text = if work.output.is_some() { bare(&self.text) } else { without_thoughts(self.text.trim()) };
         let masked = secrets.mask(text);
@@ -52,25 +53,26 @@ impl Answer {
             "" => Some("its answer is empty; end with the answer itself, as text"),
             _ => None,
         };
-        // Not `masked`: the check must see that a plan held a secret.
+        // The unmasked text is returned, because the check must see that a plan held a secret.
         let text = if text.is_empty() || masked.len() == Ran::MOST_STDOUT { text.into() } else { format!("{text}\n") };
         (text, problem.map(Into::into))
     }
 }
 
-/// As it is read where JSON is expected.
+/// Strips the model's thoughts and a code fence from an answer that should be JSON.
 pub(crate) fn bare(text: &str) -> &str {
     let text = without_thoughts(text.trim());
     inside_a_fence(text).unwrap_or(text)
 }
 
-/// Local reasoning models start with these. Thoughts that never end leave no answer.
+/// Strips the `<think>` block that local reasoning models start with. If the block never ends, no answer is left.
 fn without_thoughts(text: &str) -> &str {
     let Some(thoughts) = text.strip_prefix("<think>") else { return text };
     thoughts.split_once("</think>").map_or("", |(_, answer)| answer.trim_start())
 }
 
-/// Only if the fence is all there is. JSON amid prose may be an example, or a quote from a host.
+/// Returns the content of a code fence, but only if the fence is the whole text. JSON amid prose may be an example, or
+/// a quote from a host.
 fn inside_a_fence(text: &str) -> Option<&str> {
     let (language, inside) = text.strip_prefix("```")?.strip_suffix("```")?.split_once('\n')?;
     let is_one = !inside.lines().any(|line| line.trim_start().starts_with("```"));

@@ -36,7 +36,7 @@ pub(super) const URL_VARIABLE: &str = "LOOP_MCP_URL";
 pub(super) const TOKEN_VARIABLE: &str = "LOOP_MCP_TOKEN";
 const MOST_REQUEST_BYTES: usize = 1 << 20;
 
-/// It stops when dropped.
+/// The server stops when this value is dropped.
 pub(super) struct Server {
     pub url: String,
     pub calls: mpsc::Receiver<Call>,
@@ -78,7 +78,8 @@ impl Server {
     }
 }
 
-/// Any user of the machine can reach the port. Comparing digests gives nothing away by its timing.
+/// Checks the job's token, since any user of the machine can reach the port. It compares digests, so its timing reveals
+/// nothing.
 async fn admit(State(expected): State<Sha256>, request: Request, next: Next) -> Response {
     match request.headers().get(AUTHORIZATION) {
         Some(given) if Sha256::of(given.as_bytes()) == expected => next.run(request).await,

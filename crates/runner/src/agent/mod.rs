@@ -1,4 +1,4 @@
-//! One answer from one agent. Fallbacks, corrections, reviews and budgets are the engine's.
+//! Gets one answer from one agent. The engine handles fallbacks, corrections, reviews and budgets.
 
 mod answer;
 mod api;
@@ -29,19 +29,20 @@ use crate::secrets::mask::Secrets;
 use crate::worktree::Tree;
 use crate::{RunFolder, Runner};
 
-/// A shorter one is a placeholder for a local server, such as `ollama`, and masking it would garble prompts and plans.
+/// A shorter key is a placeholder for a local server, such as `ollama`, and masking it would garble prompts and plans.
 const SHORTEST_KEY: usize = 8;
 
 /// The engine, as one job sees it.
 #[async_trait]
 pub trait JobControl: Send + Sync {
-    /// Returns once the report is stored, with whether the agent may go on.
+    /// Stores the report, and then returns whether the agent may go on.
     async fn report(&self, report: AgentReport) -> bool;
 
-    /// Told how many tokens the model's context holds, if its server says so.
+    /// Receives the size of the model's context in tokens, if its server reports that.
     fn learns_the_context(&self, _tokens: u64) {}
 
-    /// Asked at the last moment, as a process that was paused may have been replaced. An error says why not.
+    /// Confirms at the last moment that the job may start, since a bot process that was paused may have been replaced.
+    /// An error says why it may not.
     async fn confirm_start(&self) -> Result<(), String> {
         Ok(())
     }
@@ -51,13 +52,13 @@ pub trait JobControl: Send + Sync {
 struct Question<'a> {
     job: &'a Job,
     work: &'a AgentWork,
-    /// With the form of the answer.
+    /// The instructions, including the format that the answer must have.
     instructions: String,
     prompt: String,
     key: Option<SecretString>,
     /// Lets a program call this job's tools.
     mcp_token: SecretString,
-    /// With both of those.
+    /// The runner's secrets, plus `key` and `mcp_token`.
     secrets: Secrets,
 }
 
@@ -94,7 +95,8 @@ impl Runner {
         let mcp_token = SecretString::from(Uuid::new_v4().simple().to_string());
         let real_key = key.clone().filter(|key| key.expose_secret().len() >= SHORTEST_KEY);
         let secrets = self.secrets.and(real_key.as_slice()).and(std::slice::from_ref(&mcp_token));
-        // A skill is a file like any other. In the prompt, all but the manifest's own words has been redacted already.
+        // The instructions are redacted because skills are ordinary files, which may hold secrets. The prompt is only
+        // masked, as the values in it have been redacted already.
         let instructions = secrets.redact_code(&answer::instructions(work));
         let prompt = secrets.mask(&work.prompt);
         Ok(Question { job, work, instructions, prompt, key, mcp_token, secrets })
@@ -106,7 +108,7 @@ impl Runner {
         (self.read_token)(name)?.map(Some).ok_or_else(missing)
     }
 
-    /// The answer, and the change that comes with it or why that is refused.
+    /// Returns the answer, together with the agent's diff or the reason why that diff is refused.
     async fn ask(
         &self,
         question: &Question<'_>,
@@ -124,7 +126,7 @@ impl Runner {
             Provider::Codex => cli::ask(cli::Codex::default(), question, &mut tools, supervisor).await,
             Provider::Command => cli::ask(cli::Plain::default(), question, &mut tools, supervisor).await,
         }?;
-        // Also after an invalid answer, so that its correction starts from these edits.
+        // The edits are frozen even after an invalid answer, so that its correction starts from them.
         let diff = match &tree {
             Some(tree) if work.access == Access::Write => freeze(tree, question, snapshot).await,
             _ => Ok(None),
@@ -142,7 +144,7 @@ impl Runner {
     }
 }
 
-/// See [`crate::parsers`].
+/// Parses text as the output of every provider, for the fuzzer. See [`crate::parsers`].
 pub(crate) fn read_as_a_provider(said: &str, secrets: &Secrets) {
     if let Ok(reply) = serde_json::from_str::<serde_json::Value>(said) {
         api::read_in_every_dialect(&reply);
@@ -153,7 +155,7 @@ pub(crate) fn read_as_a_provider(said: &str, secrets: &Secrets) {
 }
 
 async fn freeze(tree: &Tree, question: &Question<'_>, snapshot: &Snapshot) -> Result<Option<Diff>, String> {
-    // None of the model's words: a gate shows the patch, not the message.
+    // The commit message holds none of the model's words, because a gate shows only the patch.
     let name = &snapshot.manifest.name;
     let step = &question.job.step;
     let agent = &question.work.agent.name;
@@ -172,17 +174,18 @@ impl Question<'_> {
         agent.model.as_deref().ok_or_else(missing)
     }
 
-    /// With no slash at its end.
+    /// Returns the agent's `base_url` without a trailing slash.
     fn base_url(&self) -> Option<&str> {
         self.work.agent.base_url.as_ref().map(|url| url.as_str().trim_end_matches('/'))
     }
 
-    /// A provider's or a program's own words, fit for a card. Redacted first, as half a key would not be found.
+    /// Shortens a provider's or a program's message for a card. It is redacted first, as half a key would not be
+    /// recognised.
     fn quote(&self, said: &str) -> String {
         loopbot_model::text::one_line(&self.secrets.redact(said), 300)
     }
 
-    /// What a 401 or a 403 means.
+    /// Explains an HTTP 401 or 403.
     fn denied(&self, status: u16) -> Exit {
         let Agent { name, api_key_env, .. } = &self.work.agent;
         Exit::Denied(match api_key_env {

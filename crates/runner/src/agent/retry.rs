@@ -1,4 +1,4 @@
-//! Which failed calls are tried again, and which may have cost something. The same for an API and a CLI.
+//! Decides which failed calls are tried again, and which may have cost something. APIs and CLIs share these rules.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub(super) enum Failure {
 }
 
 impl Failure {
-    /// A gateway that gives up says nothing of what the model behind it did.
+    /// Whether the call may have been charged. If a gateway gives up, the model behind it may still have done the work.
     pub fn may_have_cost(self) -> bool {
         !matches!(self, Self::NoConnection | Self::Status(..=501 | 503 | 529))
     }
@@ -33,7 +33,7 @@ impl Failure {
 pub(super) struct FailedCall {
     pub failure: Failure,
     pub said: String,
-    /// As the provider asks, or as a CLI has chosen.
+    /// The wait before the next try, if the provider has asked for one or a CLI has chosen one.
     pub wait: Option<Duration>,
 }
 
@@ -57,7 +57,7 @@ impl FailedCall {
     }
 }
 
-/// Giving up at once leaves a fallback the time to answer.
+/// Fails if the wait would pass the step's timeout. Giving up at once leaves a fallback the time to answer.
 pub(super) fn afford(wait: Duration, why: &str, supervisor: &Supervisor) -> Result<(), Exit> {
     if wait < supervisor.time_left() {
         return Ok(());

@@ -1,4 +1,4 @@
-//! What every provider works under: the deadline, the engine's say, the meter and the log.
+//! What every provider's job shares: the deadline, the engine's permission to go on, the usage count and the log.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ pub(super) struct Supervisor {
     control: Arc<dyn JobControl>,
     capture: Capture,
     cancel: CancellationToken,
-    /// Cancelled with `cancel`, and at the deadline.
+    /// This is cancelled when `cancel` is, and also at the deadline.
     pub over: CancellationToken,
     began: Instant,
     timeout: Duration,
@@ -61,7 +61,7 @@ impl Supervisor {
         if self.cancel.is_cancelled() { Exit::Cancelled } else { Exit::TimedOut }
     }
 
-    /// Asks whether a call that may use `next` can be afforded.
+    /// Asks the engine whether the budget allows a call that may use `next`.
     pub async fn meter(&self, next: Usage) -> Result<(), Exit> {
         self.check()?;
         self.report(AgentReport::Meter { used: self.used, next: Some(next) }).await
@@ -71,7 +71,7 @@ impl Supervisor {
         if self.control.report(report).await { self.check() } else { Err(Exit::Cancelled) }
     }
 
-    /// A line of the bot's own. The log's growth is also what shows that the job has not stalled.
+    /// Adds a line of the bot's own to the log. A growing log also shows that the job has not stalled.
     pub async fn note(&mut self, note: &str) {
         self.log(format!("[loopbot: {note}]\n").into_bytes()).await;
     }
@@ -85,7 +85,7 @@ impl Supervisor {
         self.capture.write(Stream::Err, bytes).await;
     }
 
-    /// Gives the final count. An answer that has been paid for stands, whatever the engine says to that.
+    /// Reports the final usage. The engine's reply is ignored, since an answer that has been paid for is kept.
     pub async fn end(self) -> Capture {
         self.control.report(AgentReport::Meter { used: self.used, next: None }).await;
         self.capture

@@ -18,7 +18,7 @@ pub(crate) struct CollectorSite<'a> {
     pub job: JobId,
     pub reach: &'a Reach,
     pub env: &'a Env,
-    /// The timeout is for all of the step's sessions together.
+    /// The timeout covers all of the step's sessions together.
     pub bounds: Bounds<'a>,
     pub folder: &'a RunFolder,
 }
@@ -49,7 +49,8 @@ impl Runner {
             }
             let ran = self.collect(&script.text(), &host, Bounds { timeout, ..host.bounds }).await?;
             if !ran.passed() {
-                // Facts are indented or marked, and may quote a log. What is left is the shell's own complaint.
+                // Keep only the shell's own errors. Facts are indented or start with `$` or `=`, and may quote a host's
+                // log.
                 let complaints = ran.tail.lines().skip(usize::from(ran.tail.starts_with('…')));
                 let complaints: String = complaints
                     .filter(|line| !line.starts_with([' ', '$', '=']))

@@ -11,14 +11,14 @@ use crate::exec::procfs;
 pub(crate) const JOB_ID: &str = "LOOP_JOB_ID";
 const MARKS: [&str; 2] = [JOB_ID, "LOOP_RUN_ID"];
 
-/// All that a job gets of the bot's own environment, which holds the chat tokens.
+/// A job inherits only these variables, because the bot's environment holds the chat tokens.
 const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 
-/// What the ssh client needs besides, to find its keys and tickets and to run a `ProxyCommand`.
+/// The ssh client also gets these, to find its keys and tickets and to run a `ProxyCommand`.
 const FOR_SSH: [&str; 7] =
     ["SSH_AUTH_SOCK", "SSH_AGENT_PID", "SSH_SK_PROVIDER", "KRB5CCNAME", "KRB5_CONFIG", "XDG_RUNTIME_DIR", "SHELL"];
 
-/// All that an agent's program gets of it: enough to start, and to reach its provider from behind a proxy.
+/// An agent's program inherits only these, which are enough to start and to reach its provider through a proxy.
 const FOR_AGENTS: [&str; 14] = [
     "PATH",
     "LANG",
@@ -36,7 +36,7 @@ const FOR_AGENTS: [&str; 14] = [
     "REQUESTS_CA_BUNDLE",
 ];
 
-/// Every name is safe to write into shell code.
+/// A job's variables. Every name in it is safe to write into shell code.
 pub(crate) type Env = BTreeMap<String, OsString>;
 
 pub(crate) fn of_job(job: JobId, given: &BTreeMap<String, String>) -> Result<Env, String> {
@@ -66,7 +66,7 @@ pub(crate) fn for_ssh(job: JobId) -> impl Iterator<Item = (&'static str, OsStrin
     from_the_bot(&FOR_SSH).chain([(JOB_ID, job.to_string().into())])
 }
 
-/// Its tools are served on loopback, and their token must not go to a proxy.
+/// Returns the variables for an agent's program. Loopback bypasses any proxy, since the tools' token must not go there.
 pub(crate) fn for_an_agent() -> impl Iterator<Item = (&'static str, OsString)> {
     let mut direct = OsString::from("127.0.0.1,localhost");
     if let Some((_, more)) = from_the_bot(&["no_proxy", "NO_PROXY"]).next() {
@@ -84,7 +84,8 @@ pub fn inside_a_step() -> bool {
     MARKS.iter().any(|name| std::env::var_os(name).is_some()) || descends_from_a_job(nix::unistd::getpid().as_raw())
 }
 
-/// `env -i` clears only a process's own variables, and an orphan loses its ancestors but stays in its group.
+/// Checks the process, its ancestors and their group leaders. `env -i` clears only a process's own variables, and an
+/// orphan loses its ancestors but stays in its group.
 fn descends_from_a_job(pid: i32) -> bool {
     let marked = |pid| MARKS.iter().any(|name| procfs::variable(pid, name).is_some());
     std::iter::successors(procfs::process(pid), |process| procfs::process(process.parent))

@@ -45,14 +45,15 @@ pub(crate) fn end(job: JobId) -> io::Result<()> {
     }
 }
 
-/// A known group counts for as long as anything in it lives, as not all its members need carry the id.
+/// Finds the job's process groups. A known group counts while anything in it lives, as some of its members may not
+/// carry the id.
 fn groups_of(job: JobId, known: &BTreeSet<i32>) -> io::Result<BTreeSet<i32>> {
     let id = job.to_string().into_bytes();
     let own = getpgrp().as_raw();
     let carries_id = |pid| procfs::variable(pid, JOB_ID).as_ref() == Some(&id);
     Ok(procfs::living()?
         .into_iter()
-        // To `kill`, the groups 0 and 1 mean our own and every process.
+        // Groups 0 and 1 are skipped, because `kill` takes them to mean our own group and every process.
         .filter(|process| process.group > 1 && process.group != own)
         .filter(|process| known.contains(&process.group) || carries_id(process.pid))
         .map(|process| process.group)

@@ -29,12 +29,12 @@ impl PipeHolder {
         command.stdout(share(&process.stdout.open)?).stderr(share(&process.stderr.open)?).spawn().map(Self)
     }
 
-    /// Hands the pipes over if anything still holds them.
+    /// Leaves the pipes to the holder if some process can still write to them, and otherwise ends the holder.
     pub fn release(mut self, process: Process) -> io::Result<()> {
         if !process.pipes_are_held() {
             return self.0.start_kill();
         }
-        // This makes them blocking again.
+        // Converting the pipes makes them blocking again.
         process.stdout.open.map(ChildStdout::into_owned_fd).transpose()?;
         process.stderr.open.map(ChildStderr::into_owned_fd).transpose()?;
         Ok(())

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::JobControl;
 
-/// Between TERM and KILL.
+/// The time between SIGTERM and SIGKILL.
 pub(crate) const GRACE: Duration = Duration::from_secs(2);
 pub(crate) const POLL: Duration = Duration::from_millis(20);
 /// How long output is awaited after the exit. A background child may hold the pipes for ever.
@@ -31,7 +31,7 @@ pub(crate) const OUTLIVED: &str = "it timed out, and something that it started c
 #[derive(Clone, Copy)]
 pub(crate) struct Bounds<'a> {
     pub timeout: Duration,
-    /// `None` for an approved command.
+    /// This is `None` for an approved command, which cannot be cancelled.
     pub cancel: Option<&'a CancellationToken>,
     pub control: Option<&'a dyn JobControl>,
 }
@@ -81,11 +81,11 @@ impl Group {
 
     pub fn ask_to_end(self) {
         self.signal(Signal::SIGTERM);
-        // A process that tried to use the terminal has been stopped, and would not hear.
+        // A process that tried to use the terminal has been stopped, and cannot act on SIGTERM until it continues.
         self.signal(Signal::SIGCONT);
     }
 
-    /// TERM, and KILL for whatever is left after the grace.
+    /// Sends SIGTERM, and then SIGKILL to whatever is left after `GRACE`.
     pub async fn end(self) {
         self.ask_to_end();
         let deadline = Instant::now() + GRACE;
@@ -103,7 +103,7 @@ pub(crate) struct Process {
     pub group: Group,
     pub stdout: Pipe<ChildStdout>,
     pub stderr: Pipe<ChildStderr>,
-    /// How it exited, and until when its output is awaited.
+    /// How the child exited, and the deadline for the rest of its output.
     exit: Option<(io::Result<ExitStatus>, Instant)>,
 }
 
@@ -129,7 +129,8 @@ impl Process {
         self.stdout.open.is_some() || self.stderr.open.is_some()
     }
 
-    /// The next piece of output; `None` once it has exited and all that it printed has been read. Cancel safe.
+    /// Returns the next piece of output, or `None` once the child has exited and all of its output has been read. This
+    /// is cancel safe.
     pub async fn next(&mut self) -> Option<(Stream, Vec<u8>)> {
         loop {
             let until = self.exit.as_ref().map(|(_, until)| *until);
@@ -160,7 +161,7 @@ impl Process {
         }
     }
 
-    /// Leaves the rest of its group alone.
+    /// Kills the child, and leaves the rest of its group alone.
     pub async fn kill(mut self) {
         if let Err(error) = self.child.kill().await {
             tracing::warn!(%error, "could not end a process");
@@ -170,7 +171,7 @@ impl Process {
     /// Ends the whole group, and ignores what it still prints.
     pub async fn end(mut self) {
         let group = self.group;
-        // Reading also reaps the child, without which its group would never be empty.
+        // Reading also reaps the child. Until it is reaped, its process group is never empty.
         let reading = async {
             while self.next().await.is_some() {}
             std::future::pending().await
@@ -183,9 +184,9 @@ impl Process {
 }
 
 pub(crate) struct Pipe<R> {
-    /// `None` after its end.
+    /// This is `None` once the pipe has reached its end.
     pub open: Option<R>,
-    /// What has been read without waiting.
+    /// How many bytes `waiting` has read.
     swept: usize,
 }
 
@@ -194,7 +195,7 @@ impl<R: AsyncRead + AsFd + Unpin> Pipe<R> {
         Self { open, swept: 0 }
     }
 
-    /// Empty at the end, and never ready after that.
+    /// Reads the next chunk. The chunk is empty at the end of the pipe, and later calls never complete.
     async fn read(&mut self) -> Vec<u8> {
         let Some(pipe) = &mut self.open else { return std::future::pending().await };
         let mut bytes = Vec::with_capacity(CHUNK);
@@ -203,7 +204,7 @@ impl<R: AsyncRead + AsFd + Unpin> Pipe<R> {
         bytes
     }
 
-    /// What is in the pipe now. Bounded, as a background child may keep it full.
+    /// Reads what is in the pipe without waiting. The total is limited, as a background child may keep the pipe full.
     fn waiting(&mut self) -> Option<Vec<u8>> {
         let pipe = self.open.as_ref().filter(|_| self.swept < PIPE)?;
         let mut bytes = vec![0; CHUNK];

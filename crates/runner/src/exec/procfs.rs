@@ -1,4 +1,4 @@
-//! What Linux tells of other processes. One that has gone, or that hides from us, gives `None`.
+//! Reads what `/proc` says about other processes. A process that has gone, or that we may not read, gives `None`.
 
 use std::{fs, io};
 
@@ -13,7 +13,7 @@ pub(crate) struct ProcessInfo {
 pub(crate) fn process(pid: i32) -> Option<ProcessInfo> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
-    // The program's name comes before these, and may hold spaces and brackets.
+    // The program's name comes before these fields, and may hold spaces and brackets.
     let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
     let alive = !matches!(fields.next()?, "Z" | "X");
     Some(ProcessInfo { pid, alive, parent: fields.next()?.parse().ok()?, group: fields.next()?.parse().ok()? })
@@ -28,7 +28,7 @@ pub(crate) fn living() -> io::Result<Vec<ProcessInfo>> {
     Ok(found)
 }
 
-/// As it was when the process started its program.
+/// Reads a process's variable, as it was when the process started its program.
 pub(crate) fn variable(pid: i32, name: &str) -> Option<Vec<u8>> {
     let all = fs::read(format!("/proc/{pid}/environ")).ok()?;
     let value = |entry: &[u8]| Some(entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?.to_vec());

@@ -14,7 +14,8 @@ pub(crate) const SHELL: &str = "/bin/sh";
 /// Linux takes at most 128 KiB in one variable.
 const MOST_IN_A_VARIABLE: usize = 100_000;
 
-/// A call of `/bin/sh` that takes its code from variables. In an argument, `pkill -f` would find the code itself.
+/// A call of `/bin/sh` that takes its code from variables. If the code were an argument, a `pkill -f` in it would match
+/// its own shell.
 pub(crate) struct ShellCall {
     pub variables: Vec<(String, OsString)>,
     pub arguments: [OsString; 3],
@@ -28,13 +29,13 @@ impl ShellCall {
         }
         let variable = |(n, part): (usize, &[u8])| (format!("LOOP_CODE_{n}"), OsString::from_vec(part.to_vec()));
         let variables: Vec<_> = code.chunks(MOST_IN_A_VARIABLE).enumerate().map(variable).collect();
-        // On one line with the code, so that the line numbers in the shell's complaints stay true.
+        // The `unset` commands share a line with the code, so that line numbers in the shell's errors stay correct.
         let forget: String = variables.iter().map(|(name, _)| format!("unset {name}; ")).collect();
         let parts: String = variables.iter().map(|(name, _)| format!("${name}")).collect();
         Ok(Self { variables, arguments: ["-c".into(), format!("eval \"{forget}{parts}\"").into(), name.into()] })
     }
 
-    /// The same, but the shell stops at the first command that fails.
+    /// Makes the shell stop at the first command that fails.
     pub fn stopping_at_a_failure(mut self) -> Self {
         self.arguments[0] = "-ec".into();
         self
@@ -65,7 +66,7 @@ impl<'a> Script<'a> {
         }
     }
 
-    /// `loop_dir` holds the snapshot's files.
+    /// Builds the command that runs the script on the bot's machine. `loop_dir` holds the snapshot's files.
     pub fn here(&self, loop_dir: &Path) -> Result<Command, String> {
         let Some(path) = self.file.map(|name| loop_dir.join(name)) else {
             return Ok(self.on_a_host()?.into_command());
@@ -77,24 +78,25 @@ impl<'a> Script<'a> {
         Ok(command)
     }
 
-    /// It needs no file, so `run` text takes this way on the bot's machine too.
+    /// Builds a call that needs no script file, as on a host. Inline `run` text uses it on the bot's machine too.
     pub fn on_a_host(&self) -> Result<ShellCall, String> {
         let name = self.file.unwrap_or("sh");
         let Some((program, argument)) = self.interpreter() else { return self.in_sh(name) };
-        // A pipe, as nothing may be written on the host.
+        // The script reaches its interpreter through a pipe, as nothing may be written on the host.
         let mut code = [b"printf %s ", &quote(self.text)[..], b" |"].concat();
         code.extend(words([program].into_iter().chain(argument)));
         code.extend(b" /dev/fd/3 3<&0 </dev/null");
         ShellCall::new(&code, name)
     }
 
-    /// Code with a `#!` line has chosen its own options.
+    /// Runs the code in `sh -e`. Code with a `#!` line gets no `-e`, since it has chosen its own options.
     fn in_sh(&self, name: impl Into<OsString>) -> Result<ShellCall, String> {
         let call = ShellCall::new(self.text, name)?;
         Ok(if self.text.starts_with(b"#!") { call } else { call.stopping_at_a_failure() })
     }
 
-    /// What its `#!` line names, unless that is the plain shell. As in Linux, all the rest is one argument.
+    /// Returns the program that the `#!` line names, unless that is the plain shell. As in Linux, the rest of the line
+    /// is one argument.
     fn interpreter(&self) -> Option<(&'a OsStr, Option<&'a OsStr>)> {
         let line = self.text.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?.trim_ascii();
         if line.is_empty() || line == SHELL.as_bytes() {
@@ -105,13 +107,13 @@ impl<'a> Script<'a> {
     }
 }
 
-/// One word that any POSIX shell reads back as exactly these bytes.
+/// Quotes bytes as one word, which any POSIX shell reads back exactly.
 pub(crate) fn quote(bytes: &[u8]) -> Vec<u8> {
     let pieces: Vec<_> = bytes.split(|byte| *byte == b'\'').collect();
     [b"'", &pieces.join(&br"'\''"[..])[..], b"'"].concat()
 }
 
-/// Each quoted, with a space before it.
+/// Quotes each word, and puts a space before it.
 pub(crate) fn words<W: AsRef<OsStr>>(words: impl IntoIterator<Item = W>) -> Vec<u8> {
     words.into_iter().flat_map(|word| [b" ", &quote(word.as_ref().as_bytes())[..]].concat()).collect()
 }
@@ -163,7 +165,7 @@ mod tests {
         assert_eq!(here_and_on_a_host(&world, step(text)).await, (Exit::Code(0), text.into()));
     }
 
-    /// Half of its bytes mean something to a shell.
+    /// Makes a pseudo-random value in which half of the bytes are special to a shell.
     fn awkward(seed: u32) -> Vec<u8> {
         const SIGNS: &[u8] = b"'\"'\\'\\'$`!*?~#&;|<>(){}[] \t\n\r-=%\x01\x7f\x81\x88\xff";
         let random = Sha256::of(seed.to_be_bytes());

@@ -77,7 +77,7 @@ impl Runner {
             };
             let tree = tree.ok_or("a step can be sandboxed only in a worktree")?;
             let exit = tree.run_sandboxed(command, sandbox, &self.private, &env, bounds, &mut capture).await?;
-            // On an older kernel, only this finds what has left the step's process group.
+            // On an older kernel there is no reaper, so only this finds processes that have left the step's group.
             if cfg!(target_os = "linux")
                 && let Err(error) = self.end_leftovers(job.id).await
             {

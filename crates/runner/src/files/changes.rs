@@ -28,7 +28,7 @@ impl FolderWatcher {
         Self { before: watch.look().await, ..watch }
     }
 
-    /// In doubt, yes: a run must not be stopped as idle on a guess.
+    /// Whether any file has changed. If in doubt it says yes, since a run must not be stopped as idle on a guess.
     pub async fn changed(self) -> bool {
         self.before.is_none() || self.look().await != self.before
     }
@@ -53,7 +53,7 @@ fn fingerprint(root: &Path, data_dir: &Path, most_entries: usize) -> io::Result<
             return Err(io::Error::other(format!("it holds more than {most_entries} files")));
         }
         let described = entry.map_err(io::Error::from).and_then(|entry| describe(&entry, &mut may_read));
-        // What cannot be read counts as the same for as long as it stays so.
+        // An unreadable entry counts as unchanged for as long as it gives the same error.
         parts.push(described.unwrap_or_else(|error| Sha256::of(error.to_string())));
     }
     Ok(Sha256::of_parts(parts.iter().map(Sha256::bytes)))

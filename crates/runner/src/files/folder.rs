@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::Log;
 
-/// `data_dir/runs/RUN_ID`. Nothing is made until a job needs it.
+/// The folder `data_dir/runs/RUN_ID`. It is not created until a job needs it.
 #[derive(Debug, Clone)]
 pub struct RunFolder {
     path: PathBuf,
@@ -31,12 +31,12 @@ impl RunFolder {
         self.path.join("work")
     }
 
-    /// With all that is in it, even what a step has made read-only. It follows no link.
+    /// Removes the folder and all that is in it, even what a step has made read-only. It follows no links.
     pub fn remove(&self) -> io::Result<()> {
         crate::worktree::disk::remove(&self.path)
     }
 
-    /// In job order. A run with no folder yet has none.
+    /// Lists the run's logs in job order. A run with no folder yet has none.
     pub fn logs(&self) -> io::Result<Vec<Log>> {
         let entries = match fs::read_dir(self.path.join("logs")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -118,7 +118,7 @@ impl Drop for Draft {
     }
 }
 
-/// What hosts print is for the bot's own user to read.
+/// Creates a folder that only the bot's user can enter, since it may hold what hosts have printed.
 pub(crate) fn make_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }

@@ -10,7 +10,7 @@ use crate::RunFolder;
 use crate::files::folder::within;
 use crate::secrets::mask::Secrets;
 
-/// An error completes "Step x failed: ".
+/// Reads a gate's artifacts for its card. An error is worded to follow "Step x failed: ".
 pub(crate) fn freeze(
     folder: &RunFolder,
     names: &[String],
@@ -21,7 +21,8 @@ pub(crate) fn freeze(
     for name in names {
         let found = within(&folder.work(), name).map_err(cannot_read).and_then(|path| read(&path));
         let text = found.map_err(|why| format!("its artifact `{name}` {why}"))?;
-        // Its card would say that there is none, and the next step would use it unseen.
+        // A file that is in `working_dir` instead is refused. The card would say that it is absent, and the next step
+        // would use it unseen.
         let astray = working_dir.filter(|_| text.is_none()).map(|dir| dir.join(name).try_exists()).transpose();
         if astray.map_err(|error| format!("its `working_dir` {}", cannot_read(error)))? == Some(true) {
             return Err(format!(
@@ -39,7 +40,7 @@ pub(crate) fn freeze(
     }
 }
 
-/// The number of the first.
+/// Returns the number of the first line that holds a secret.
 fn line_with_a_secret(text: &str, secrets: &Secrets) -> Option<usize> {
     let shown = secrets.redact_code(text);
     text.split_inclusive('\n').zip(shown.split_inclusive('\n')).position(|(line, shown)| line != shown).map(|at| at + 1)
@@ -61,7 +62,7 @@ pub(crate) fn restore(folder: &RunFolder, artifacts: &[Artifact]) -> Result<(), 
     Ok(())
 }
 
-/// An error completes "the file ...".
+/// Reads a text file, or returns `None` if it is absent. An error is worded to follow the file's name.
 fn read(path: &Path) -> Result<Option<String>, String> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),

@@ -15,14 +15,14 @@ use crate::secrets::mask::Secrets;
 use crate::worktree::disk;
 use crate::{RunFolder, Runner, blocking};
 
-/// The rest of a run's folder is its logs, and what can be made again.
+/// Only these folders are transferred. The rest of a run's folder holds its logs, and files that can be made again.
 const FOLDERS: [&str; 2] = ["work/", "repo.git/"];
 const MOST_FILES: usize = 2000;
 
 #[derive(Debug, Default)]
 pub struct Packed {
     pub files: Files,
-    /// On what was left behind, for the job's log.
+    /// Notes about the files that were left behind, for the job's log.
     pub notes: Vec<String>,
 }
 
@@ -32,26 +32,26 @@ impl Runner {
         blocking(move || list(folder.path())).await
     }
 
-    /// All that differs from `before`. The smallest go first, until `most` bytes are packed.
+    /// Packs the files that differ from `before`. The smallest go first, until `most` bytes are packed.
     pub async fn pack(&self, run: RunId, before: Listing, most: u64) -> io::Result<Packed> {
         let folder = RunFolder::new(&self.data_dir, run);
         let secrets = self.secrets.clone();
         blocking(move || pack(folder.path(), &before, most, &secrets)).await
     }
 
-    /// What was left behind stays as it is here.
+    /// Writes the packed files into the run's folder. A file that the sender left behind is not touched.
     pub async fn unpack(&self, run: RunId, files: Files) -> io::Result<()> {
         let folder = RunFolder::new(&self.data_dir, run);
         let is_carried = |each: &FileTransfer| *each != FileTransfer::LeftBehind;
-        // It would be from before the change that has arrived. The next job makes it again.
+        // The worktree is older than the change that has arrived, so it is removed. The next job makes it again.
         if files.iter().any(|(name, each)| name.starts_with("repo.git/") && is_carried(each)) {
             self.remove_worktree(run).await?;
         }
         blocking(move || unpack(&folder, &files)).await
     }
 
-    /// The same for the changes of a job that began with `before`. It leaves out, and gives, those that another job has
-    /// changed in another way since.
+    /// Unpacks the changes of a job that began with `before`. It skips the files that another job has since changed in
+    /// a different way, and returns their names.
     pub async fn merge(&self, run: RunId, mut files: Files, before: Listing) -> io::Result<Vec<String>> {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let folder = RunFolder::new(&self.data_dir, run);
@@ -69,7 +69,7 @@ impl Runner {
     }
 }
 
-/// A parallel step may remove a file at any moment.
+/// Turns "not found" into `None`, since a parallel step may remove a file at any moment.
 fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -161,7 +161,7 @@ fn unpack(folder: &RunFolder, files: &Files) -> io::Result<()> {
     let place = |name: &str| place_of(name, folder.path());
     for (name, _) in files.iter().filter(|(_, each)| **each == FileTransfer::Removed) {
         let path = place(name)?;
-        // Whatever has come to be in a folder stays.
+        // A folder is kept if it has gained files in the meantime.
         match if name.ends_with('/') { fs::remove_dir(&path) } else { disk::remove(&path) } {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty) => {}
             removed => removed?,

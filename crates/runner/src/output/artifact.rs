@@ -31,7 +31,7 @@ impl Artifact {
         }
     }
 
-    /// Only now does it replace an earlier file of its name.
+    /// Puts the file in its place. An earlier file of the same name is not replaced until then.
     pub fn keep(self) -> Result<(), String> {
         let kept = self.draft.and_then(|(draft, place)| draft.file.sync_all().and_then(|()| draft.put(&place)));
         kept.map_err(|error| format!("its artifact `{}` could not be kept: {error}", self.name))

@@ -30,9 +30,9 @@ pub(crate) struct StdoutUse {
     schema: Option<Value>,
     artifact: Option<String>,
     writer: Writer,
-    /// Whether the start of too long a stdout is better than none.
+    /// Whether to keep the start of a stdout that is too long, instead of dropping all of it.
     clipped: bool,
-    /// Whether stdout is a built-in step's facts, which are longer than any other that is kept.
+    /// Whether stdout holds a built-in step's facts, which have a higher size limit.
     is_facts: bool,
 }
 
@@ -69,26 +69,28 @@ pub(crate) struct Capture {
 }
 
 struct Thread {
-    /// Bounded, so a job that prints faster than the disk takes it has to wait.
+    /// The channel is bounded, so a job that prints faster than the disk can write has to wait.
     printed: mpsc::Sender<(Stream, Vec<u8>)>,
     recorder: JoinHandle<Recorder>,
 }
 
 impl Capture {
-    /// Touches nothing yet, so that a job can start first.
+    /// Creates no file or thread yet, so that the job can start first.
     pub fn new(folder: &RunFolder, job: &Job, secrets: &Secrets, wanted: StdoutUse) -> Self {
         let setup =
             Setup { folder: folder.clone(), log: Some(folder.log_of(job).path), secrets: secrets.clone(), wanted };
         Self { setup, thread: None }
     }
 
-    /// For an agent's tool: it keeps the start of stdout, and logs nothing, as that has yet to be redacted.
+    /// Builds the capture for an agent's tool. It keeps the start of stdout and logs nothing, as that output has yet to
+    /// be redacted.
     pub fn unlogged(folder: &RunFolder, secrets: &Secrets) -> Self {
         let wanted = StdoutUse { stdout: true, clipped: true, ..StdoutUse::default() };
         Self { setup: Setup { folder: folder.clone(), log: None, secrets: secrets.clone(), wanted }, thread: None }
     }
 
-    /// For a built-in step's collectors. It logs nothing either, as the facts hold lines of hosts' own logs.
+    /// Builds the capture for a built-in step's collectors. It logs nothing, as the facts hold lines from the hosts'
+    /// own logs.
     pub fn facts(folder: &RunFolder, secrets: &Secrets) -> Self {
         let wanted = StdoutUse { stdout: true, is_facts: true, ..StdoutUse::default() };
         Self { setup: Setup { folder: folder.clone(), log: None, secrets: secrets.clone(), wanted }, thread: None }
@@ -157,16 +159,16 @@ fn masked(mut exit: Exit, secrets: &Secrets) -> Exit {
     exit
 }
 
-/// Only its maskers ever hold a known secret.
+/// Records a job's output. It all passes through the maskers first, so no other field ever holds a known secret.
 struct Recorder {
     setup: Setup,
     out: (Masker, Unfinished),
     err: (Masker, Unfinished),
-    /// A job goes on without its log: it may be the very command that frees the disk.
+    /// If the log cannot be written, the job goes on without it, since the job may be the command that frees the disk.
     log: io::Result<Option<LogWriter>>,
     recent: Recent,
     hash: sha2::Sha256,
-    /// `None` if nobody wants it, or once it is too long.
+    /// This is `None` if stdout is not needed, or once it is too long.
     stdout: Option<Vec<u8>>,
     artifact: Option<Artifact>,
 }
@@ -235,13 +237,14 @@ impl Recorder {
         ran.stdout_sha256 = <[u8; 32]>::from(self.hash.finalize()).into();
         let stdout =
             self.stdout.filter(|stdout| self.setup.wanted.stdout && stdout.len() <= self.setup.wanted.most_stdout());
-        // A secret in UTF-16 shows only now. The engine lets no step read what has been masked.
+        // Stdout is masked again, because a secret in UTF-16 shows only after decoding. The engine lets no step read
+        // what has been masked.
         let stdout = stdout.map(|stdout| self.setup.secrets.mask(&text::decode_lossy(&stdout)));
         ran.stdout = stdout.map(|stdout| stdout.trim_end_matches('\n').to_owned());
         ran
     }
 
-    /// The output and the artifact of a step that exited with 0: both, or neither.
+    /// Delivers the output and the artifact of a step that exited with 0. Either both are delivered, or neither is.
     fn deliver(&mut self, ran: &mut Ran) -> Result<(), String> {
         let Setup { wanted, secrets, .. } = &self.setup;
         let read = |kind| {

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::secrets::mask::Secrets;
 
 const MOST_MISTAKES: usize = 5;
-/// The store reads JSON to a depth of 127, and keeps an output inside a run.
+/// An output's depth is limited because the store reads JSON only to a depth of 127, and nests the output inside a run.
 const DEEPEST: usize = 64;
 
 static FINDINGS: LazyLock<Result<Schema, String>> = LazyLock::new(Schema::of::<Findings>);
@@ -45,7 +45,7 @@ pub(crate) fn read(
     writer: Writer,
 ) -> Result<Output, String> {
     let stdout = text::decode_lossy(stdout);
-    // A complaint quotes part of a line, and part of a secret could not be found afterwards.
+    // The error comes from the redacted text, because it quotes part of a line, and half a secret cannot be masked.
     let mut value =
         parse(&stdout, writer).map_err(|why| parse(&secrets.redact(&stdout), writer).err().unwrap_or(why))?;
     if depth(&value) > DEEPEST {
@@ -132,7 +132,8 @@ fn too_deep() -> String {
     )
 }
 
-/// `HIGH` and `critical` are `high`. Any other word is left for the schema to name.
+/// Normalises severities and risks, so that `HIGH` and `critical` become `high`. Any other word is left for the schema
+/// to report.
 fn in_our_words(mut output: Value) -> Value {
     let findings = output.get_mut("findings").and_then(Value::as_array_mut).into_iter().flatten();
     for severity in findings.filter_map(|finding| finding.get_mut("severity")) {
@@ -170,7 +171,7 @@ fn parse(stdout: &str, writer: Writer) -> Result<Value, String> {
     }
 }
 
-/// Whether the rest is JSON from some early `{` or `[` on.
+/// Whether the text is valid JSON from one of its first `{` or `[` characters to its end.
 fn has_json_later(stdout: &str) -> bool {
     stdout.match_indices(['{', '[']).take(20).any(|(at, _)| serde_json::from_str::<Value>(&stdout[at..]).is_ok())
 }
@@ -179,7 +180,7 @@ fn broken(stdout: &str, error: &serde_json::Error) -> String {
     if error.is_eof() {
         return "its output ends in the middle of the JSON".into();
     }
-    // Column 0 means the line break before.
+    // Column 0 means that the error is at the previous line's line break.
     let index = error.line().saturating_sub(if error.column() == 0 { 2 } else { 1 });
     let line = stdout.lines().nth(index).unwrap_or_default();
     let column = if error.column() == 0 { line.len() } else { error.column() };
@@ -248,7 +249,7 @@ impl Schema {
         }
     }
 
-    /// The names that the object would have taken.
+    /// Returns the field names that the schema allows in the object with this error.
     fn fields_beside(&self, error: &ValidationError) -> Vec<&str> {
         let object = error.schema_path().as_str().rsplit_once('/').map_or("", |(object, _)| object);
         let fields = self.source.pointer(&format!("{object}/properties")).and_then(Value::as_object);
@@ -256,7 +257,7 @@ impl Schema {
     }
 }
 
-/// `/findings/0/key` as `findings[0].key`.
+/// Converts a JSON pointer such as `/findings/0/key` to `findings[0].key`.
 fn dotted(pointer: &str) -> String {
     let part = |part: &str| match part.parse::<usize>() {
         Ok(index) => format!("[{index}]"),

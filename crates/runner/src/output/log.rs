@@ -10,7 +10,7 @@ use loopbot_model::{HostName, JobId, StepId};
 
 use crate::files::folder::make_private;
 
-/// Within a run's folder.
+/// This path is relative to a run's folder.
 const FOLDER: &str = "logs/";
 /// A log that would pass `MOST` bytes is cut back to its first `HEAD` and its last `END`.
 const MOST: usize = 2 * 1024 * 1024;
@@ -26,7 +26,7 @@ pub struct Log {
 }
 
 impl Log {
-    /// The last `bytes` of it, also while the job runs.
+    /// Reads the last `bytes` of the log. This also works while the job runs.
     pub fn tail(&self, bytes: u64) -> io::Result<String> {
         let mut file = File::open(&self.path)?;
         file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
@@ -35,28 +35,28 @@ impl Log {
         Ok(from_a_cut(&end))
     }
 
-    /// As `tail`, of one that has been read.
+    /// Works like `tail`, for a log that is already in memory.
     pub fn end_of(whole: &[u8], bytes: u64) -> String {
         from_a_cut(&whole[whole.len().saturating_sub(bytes.try_into().unwrap_or(usize::MAX))..])
     }
 
-    /// Changes whenever its job prints something.
+    /// Returns a value that changes whenever the job prints something.
     pub fn progress(&self) -> Option<(u64, SystemTime)> {
         let log = self.path.metadata().ok().filter(|log| log.len() > 0)?;
         Some((log.len(), log.modified().ok()?))
     }
 
-    /// Empty if its job has printed nothing.
+    /// Returns the log's last lines, which are empty if the job has printed nothing.
     pub fn last_output(&self) -> String {
         loopbot_model::text::last_lines(&self.tail(2000).unwrap_or_default(), 12, 1200)
     }
 
-    /// Within its run's folder.
+    /// Returns the log's path relative to its run's folder.
     pub fn name(&self) -> String {
         format!("{FOLDER}{}", self.path.file_name().unwrap_or_default().to_string_lossy())
     }
 
-    /// Its start and its end, if it is longer than `most`. `None` if it was never begun.
+    /// Reads the log, and leaves out its middle if it is longer than `most`. Returns `None` if the log does not exist.
     pub fn read(&self, most: usize) -> io::Result<Option<Vec<u8>>> {
         let mut bytes = match std::fs::read(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -68,12 +68,12 @@ impl Log {
         Ok(Some(bytes))
     }
 
-    /// For a job that runs elsewhere.
+    /// Overwrites the log with the output of a job that runs on another machine.
     pub fn replace(&self, bytes: &[u8]) -> io::Result<()> {
         open(&self.path, File::options().write(true).truncate(true))?.write_all(bytes)
     }
 
-    /// Adds lines of the bot's own, once its job has ended.
+    /// Adds lines of the bot's own to the log, once the job has ended.
     pub fn add_notes(&self, notes: &[String]) -> io::Result<()> {
         for note in notes {
             writeln!(open(&self.path, File::options().append(true))?, "[loopbot: {note}]")?;
@@ -81,13 +81,13 @@ impl Log {
         Ok(())
     }
 
-    /// `0007-inspect@web1.log`
+    /// Builds a name such as `0007-inspect@web1.log`.
     pub(crate) fn file_name(job: JobId, step: &StepId, host: Option<&HostName>) -> String {
         let host = host.map(|host| format!("@{}", escape(host.as_str()))).unwrap_or_default();
         format!("{:04}-{}{host}.log", job.serial, escape(step.as_str()))
     }
 
-    /// `None` for a file that is no job's log.
+    /// Parses a log's file name. Returns `None` for a file that is not a job's log.
     pub fn at(path: PathBuf) -> Option<Self> {
         let (serial, names) = path.file_name()?.to_str()?.strip_suffix(".log")?.split_once('-')?;
         let (step, host) = match names.split_once('@') {
@@ -98,7 +98,7 @@ impl Log {
     }
 }
 
-/// Makes it and its folder if need be, for the bot's own user to read.
+/// Opens a log, and creates it and its folder if need be. Only the bot's user can read them.
 fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     path.parent().map(make_private).transpose()?;
     options.create(true).mode(0o600).open(path)
@@ -120,7 +120,7 @@ fn unescape(name: &str) -> Option<String> {
     String::from_utf8(bytes).ok()
 }
 
-/// Text that may start in the middle of a character.
+/// Decodes text that may start in the middle of a character.
 fn from_a_cut(bytes: &[u8]) -> String {
     let cut = bytes.iter().take(3).take_while(|byte| **byte & 0xC0 == 0x80).count();
     String::from_utf8_lossy(&bytes[cut..]).into_owned()
@@ -158,10 +158,10 @@ impl Recent {
 pub(crate) struct Unfinished(Vec<u8>);
 
 impl Unfinished {
-    /// Longer than any key.
+    /// This is longer than any private key.
     const MOST: usize = 16 * 1024;
 
-    /// Takes more of the stream, and gives what is now finished.
+    /// Takes more of the stream, and returns the part that is finished.
     pub fn finish(&mut self, more: &[u8], last: bool) -> Vec<u8> {
         self.0.extend_from_slice(more);
         let earliest = self.0.len().saturating_sub(Self::MOST);
@@ -211,19 +211,20 @@ impl LogWriter {
         Ok(())
     }
 
-    /// After a write, shows a line that has not ended. The next write replaces it.
+    /// Appends an unfinished line, after a `write`. The next `write` replaces it.
     pub fn preview(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.has_a_preview = !bytes.is_empty();
         self.file.write_all(bytes)
     }
 
-    /// A line of the bot's own.
+    /// Writes a line of the bot's own.
     pub fn note(&mut self, note: &str) -> io::Result<()> {
         let fresh_line = if self.recent.bytes().last().is_none_or(|byte| *byte == b'\n') { "" } else { "\n" };
         self.write(format!("{fresh_line}[loopbot: {note}]\n").as_bytes())
     }
 
-    /// Done as the job runs, so that the file always ends with the latest output, even after a crash.
+    /// Drops the middle of the log. This happens while the job runs, so that the file always ends with the latest
+    /// output, even after a crash.
     fn cut_back(&mut self) -> io::Result<()> {
         let gap = format!("\n[loopbot: {} bytes left out]\n", self.printed - (HEAD + END) as u64);
         self.file.seek(SeekFrom::Start(HEAD as u64))?;

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::secrets::mask::Secrets;
 
-/// An error completes "Step x failed: ".
+/// Reads the values that a step has written. An error is worded to follow "Step x failed: ".
 pub(crate) fn read(file: &Path, names: &[String], secrets: &Secrets) -> Result<Output, String> {
     let mut bytes = Vec::new();
     let length = File::open(file).and_then(|file| file.take(Ran::MOST_STDOUT as u64 + 1).read_to_end(&mut bytes));
@@ -17,7 +17,7 @@ pub(crate) fn read(file: &Path, names: &[String], secrets: &Secrets) -> Result<O
         return Err(format!("it wrote more than {} KiB to LOOP_OUTPUT; use an `artifact`", Ran::MOST_STDOUT / 1024));
     }
     let written = secrets.mask(&text::decode_lossy(&bytes));
-    // A complaint quotes part of a line, and part of a secret could not be found afterwards.
+    // The error comes from the redacted text, because it quotes part of a line, and half a secret cannot be masked.
     let values = parse(&written, names).map_err(|why| parse(&secrets.redact(&written), names).err().unwrap_or(why))?;
     Ok(Output::Json(values.into()))
 }

@@ -16,7 +16,8 @@ impl Default for Spellings {
     }
 }
 
-/// What one copy learns, all know. Deliberately not `Debug`.
+/// The known secrets. Clones share them, so a secret that one clone learns is masked by all. It is deliberately not
+/// `Debug`.
 #[derive(Clone, Default)]
 pub struct Secrets(Arc<RwLock<Arc<Spellings>>>);
 
@@ -40,24 +41,24 @@ impl Secrets {
         }
     }
 
-    /// With more, for one job.
+    /// Returns an independent copy that also knows `more`, for use by one job.
     pub(crate) fn and(&self, more: &[SecretString]) -> Self {
         let own = Self(Arc::new(self.spellings().into()));
         own.learn(more);
         own
     }
 
-    /// For data that is stored: known values, and what [`mask_tokens`] finds.
+    /// Masks data that is stored. It hides known values, and what [`mask_tokens`] finds.
     pub fn mask(&self, text: &str) -> String {
         self.mask_then(text, mask_tokens)
     }
 
-    /// For commands and source code: known values, and what [`redact_code`] finds.
+    /// Masks commands and source code. It hides known values, and what [`redact_code`] finds.
     pub fn redact_code(&self, code: &str) -> String {
         self.mask_then(code, redact_code)
     }
 
-    /// For anything else that is shown: known values, and what [`redact`] finds.
+    /// Masks any other text that is shown. It hides known values, and what [`redact`] finds.
     pub fn redact(&self, text: &str) -> String {
         also_in_utf_16(text, |text| self.mask_then(text, redact))
     }
@@ -73,7 +74,7 @@ impl Secrets {
         Some(once(&plain)).filter(|masked| *masked != plain).unwrap_or_else(|| patterns(&known))
     }
 
-    /// JSON can spell a secret in many ways, so it is masked again once parsed. Says whether anything was.
+    /// Masks parsed JSON, since JSON text can spell a secret in many ways. Returns whether anything was masked.
     pub fn mask_json(&self, value: &mut Value) -> bool {
         let mask = |text: &mut String| {
             let masked = self.mask(text);
@@ -172,7 +173,7 @@ mod tests {
         {
             assert_eq!(secrets.mask(&format!("q={spelling}&")), "q=[secret]&");
         }
-        // The value alone, and after `a:`, `bo:` and `bot:`.
+        // These encode the value alone, and the value after `a:`, `bo:` and `bot:`.
         for (encoded, shown) in [
             ("bWFkZSB1cC9Qdz80NDEw", "[secret]"),
             ("YTptYWRlIHVwL1B3PzQ0MTA=", "YTp[secret]A="),

@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use crate::exec::environment::Env;
 use crate::{Runner, Secrets};
 
-/// Masking a shorter one would garble ordinary text, and give it away by the gaps.
+/// Masking a shorter secret would garble ordinary text, and the gaps would give the secret away.
 const SHORTEST: usize = 4;
 
 impl Runner {
@@ -20,7 +20,8 @@ impl Runner {
         self.secrets.mask(text)
     }
 
-    /// From now on, this loop's secrets are masked in everything. Gives what is wrong with any.
+    /// Learns this loop's secrets, so that they are masked in all later output. Returns an error message for each that
+    /// cannot be used.
     pub fn learn_secrets_of(&self, manifest: &Loop) -> Vec<String> {
         // A webhook's token that cannot be read is reported where it is needed.
         let token = manifest.webhook.as_ref().and_then(|hook| (self.read_token)(&hook.token_env).ok()?);
@@ -38,7 +39,8 @@ impl Runner {
         Ok(value)
     }
 
-    /// Read afresh for each job, so a file can be rotated. Call it before the job's output is captured.
+    /// Reads the secrets afresh for each job, so that a file can be rotated. Call this before the job's output is
+    /// captured.
     pub(crate) fn secret_env(&self, names: &[String]) -> Result<Env, String> {
         names.iter().map(|name| Ok((name.clone(), self.secret(name)?.expose_secret().into()))).collect()
     }

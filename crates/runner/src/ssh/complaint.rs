@@ -2,19 +2,20 @@
 
 use loopbot_model::text;
 
-/// ssh says these whenever its jump host or proxy exits, after whatever that has said of the cause.
+/// ssh prints these whenever its jump host or proxy exits. The real cause, if any, comes before them.
 const AFTER_A_PROXY_FAILS: [&str; 3] = [
     "stdio forwarding failed",
     "kex_exchange_identification: Connection closed by remote host",
     "Connection closed by UNKNOWN port 65535",
 ];
 
-/// How ssh's versions start to say that the other side closed the connection during the login.
+/// In various versions of ssh, a message that starts like this means that the other side closed the connection during
+/// the login.
 const DROPPED: [&str; 4] =
     ["Connection closed by ", "Connection reset by ", "kex_exchange_identification: ", "banner exchange: "];
 
 pub(super) struct SshError {
-    /// On one line.
+    /// ssh's message, on one line.
     pub words: String,
     /// The connection was closed, and no reason was given.
     pub is_a_drop: bool,

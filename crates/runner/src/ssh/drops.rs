@@ -1,7 +1,8 @@
-//! Logins that an sshd drops because too many are under way.
+//! Handles logins that an sshd drops because too many are under way.
 //!
-//! With OpenSSH's default `MaxStartups`, that begins at ten, and each login through a jump host is also one to that
-//! host. A target that has been dropped waits from then on in a queue for its first sshd. All others log in at once.
+//! With OpenSSH's default `MaxStartups`, drops begin at ten logins, and a login through a jump host counts at that host
+//! too. Once a target has been dropped, its logins wait in a queue for the first sshd on their way. All other targets
+//! log in at once.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,14 +12,14 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-/// Under sshd's ten, which leaves room for people.
+/// This stays under sshd's limit of ten, to leave room for people.
 const AT_ONCE: usize = 8;
 /// A login gives up its place after this long, so that hosts that are down do not hold up the rest.
 const FIRST_HOLD: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const FEWEST_TRIES: u32 = 6;
-/// As long as the logins that crowded the sshd can take, by their `ConnectTimeout`.
+/// The logins that crowded the sshd can take this long, given their `ConnectTimeout`.
 const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST: Duration = Duration::from_secs(120);
 
@@ -99,7 +100,7 @@ impl Drop for Login {
 #[derive(Clone, Copy)]
 pub(super) struct OtherLogins {
     is_there: bool,
-    /// Of those in the same queue.
+    /// When a login from the same queue last succeeded.
     last_success: Option<Instant>,
 }
 
@@ -111,7 +112,7 @@ pub(super) struct DroppedLogins {
 }
 
 impl DroppedLogins {
-    /// Counts one, and gives the pause before the next try, if there is to be one.
+    /// Counts one drop, and returns the pause before the next try, or `None` to give up.
     pub fn add(&mut self, now: Instant, other_logins: OtherLogins) -> Option<Duration> {
         let first = *self.first.get_or_insert(now);
         self.count += 1;

@@ -51,7 +51,7 @@ impl Markers {
         printed
     }
 
-    /// What was held back, now that no more will come.
+    /// Returns the output that was held back. Call this when the stream has ended.
     pub fn flush(&mut self) -> Vec<u8> {
         let held = std::mem::take(&mut self.held);
         let mut printed = Vec::new();
@@ -61,7 +61,7 @@ impl Markers {
         printed
     }
 
-    /// Where a marker starts, or might; else the end.
+    /// Returns the position where the next marker starts or might start, or else the length of `bytes`.
     fn next_marker(&self, bytes: &[u8]) -> usize {
         let fits = |at: &usize| bytes[*at..].iter().zip(&self.prefix).all(|(found, wanted)| found == wanted);
         (0..bytes.len()).filter(|at| bytes[*at] == self.prefix[0]).find(fits).unwrap_or(bytes.len())

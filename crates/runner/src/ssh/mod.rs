@@ -23,7 +23,7 @@ use self::sharing::{Sharing, Socket};
 use crate::exec::environment::{self, clean_command};
 use crate::exec::process::Process;
 
-/// These win over the user's config. Host key checks are left to it.
+/// These options override the user's ssh config. Host key checks are left to that config.
 const OPTIONS: [&str; 12] = [
     "BatchMode=yes",
     "LogLevel=INFO",
@@ -41,9 +41,9 @@ const OPTIONS: [&str; 12] = [
 
 #[derive(Clone)]
 pub(crate) struct Client {
-    /// `ssh`, but for tests.
+    /// This is `ssh`, except in tests.
     pub program: OsString,
-    /// Before all other arguments.
+    /// These arguments come before all others.
     pub leading: Vec<OsString>,
     /// How long one login may take. `ConnectTimeout` does not cover one that hangs.
     pub login_limit: Duration,
@@ -70,7 +70,7 @@ impl Client {
         arguments: &[&str],
         stdin: Stdio,
     ) -> Result<Process, String> {
-        // Never one of the user's: that could lead elsewhere than the config says now.
+        // The user's own shared connections are never used, as they could lead elsewhere than the config says today.
         let sharing = match socket {
             Some(Socket { pattern, .. }) => {
                 vec![

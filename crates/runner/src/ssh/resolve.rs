@@ -11,11 +11,11 @@ use super::complaint::SshError;
 use crate::exec::process::{Process, Stream};
 use crate::output::log::Recent;
 
-/// A config can make ssh look up names and run commands.
+/// `ssh -G` needs a timeout, because a config can make it look up names and run commands.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 impl Client {
-    /// `user@hostname:port`, and any proxy. Dropping the future ends ssh.
+    /// Resolves a target to `user@hostname:port`, followed by any proxy. Dropping the future ends ssh.
     pub async fn resolve(&self, job: JobId, target: &str) -> Result<String, String> {
         let ConfigQuery(ssh) = &mut ConfigQuery(self.spawn(job, &["-G", "--", target], Stdio::null())?);
         let mut config = Recent::new(1024 * 1024);
@@ -51,7 +51,7 @@ fn destination(config: &str) -> Option<String> {
     let proxy = |name| setting(name).filter(|proxy| *proxy != "none");
     let via = match (proxy("proxyjump"), proxy("proxycommand")) {
         (Some(jump), _) => format!(" via {jump}"),
-        // The command may hold a secret, and this is shown on a card.
+        // Only a hash is used, because the command may hold a secret and this text is shown on a card.
         (None, Some(command)) => format!(" via ProxyCommand {:.12}", Sha256::of(command).to_string()),
         (None, None) => String::new(),
     };

@@ -21,9 +21,9 @@ use crate::exec::process::{Bounds, DRAIN, GRACE, OUTLIVED, Process, Stream};
 use crate::exec::shell::ShellCall;
 use crate::output::capture::Capture;
 
-/// Means the same to every login shell, csh and fish included.
+/// This command means the same to every login shell, including csh and fish.
 const REMOTE_COMMAND: &str = "exec sh -s";
-/// For news from the host to arrive.
+/// How long to allow for output from the host to arrive.
 const LAG: Duration = Duration::from_secs(3);
 const NO_WORD: &str = "ssh ended without a word";
 const KILLED: i32 = 128 + 9;
@@ -43,12 +43,12 @@ struct Request<'a> {
 /// How one connection ended.
 enum Attempt {
     Ended(Exit),
-    /// It was closed during the login, with no reason but these words. Nothing has run.
+    /// The connection was closed during the login, with this message and no real reason. Nothing has run.
     Dropped(String),
 }
 
 impl Client {
-    /// An error says why ssh itself did not start.
+    /// Runs a call on a host. An error says why ssh itself did not start.
     pub async fn run(
         &self,
         job: JobId,
@@ -61,7 +61,7 @@ impl Client {
         self.send(Request { job, target, approved: None, call, env, bounds }, capture).await
     }
 
-    /// The same, but only while `target` leads to `resolved`.
+    /// Works like `run`, but runs nothing unless `target` still resolves to `resolved`.
     pub async fn run_approved(
         &self,
         job: JobId,
@@ -74,7 +74,7 @@ impl Client {
         self.send(Request { job, target, approved: Some(resolved), call, env, bounds }, capture).await
     }
 
-    /// Connects again only if the host has not answered, and so has not been sent the job.
+    /// Sends the job. It connects again only if the host has not answered, and so has not been sent the job.
     async fn send(&self, request: Request<'_>, capture: &mut Capture) -> Result<Exit, String> {
         let Request { job, target, bounds, .. } = request;
         let mut socket = if bounds.is_command() { None } else { self.sharing.socket(job.run, target) };
@@ -162,7 +162,7 @@ impl Client {
 
 struct Session<'a> {
     ssh: Process,
-    /// Held open to the end: a step ends when this closes.
+    /// This stays open until the job is over, because the host ends a step when it closes.
     stdin: Option<ChildStdin>,
     unsent: Vec<u8>,
     out: Markers,
@@ -229,21 +229,23 @@ impl Session<'_> {
         Exit::Cancelled
     }
 
-    /// The link closes by itself once all that the job started is gone. What runs under sudo may ignore our signals.
+    /// Works out the exit after a timeout. The link closes by itself once all that the job started is gone, but a
+    /// process under sudo may survive our signals.
     async fn time_out(&mut self, bounds: Bounds<'_>) -> Exit {
         let closed = self.wait_for(|_| false, GRACE + LAG).await == WakeReason::Closed;
         let gone = closed && self.out.status.is_some();
         if gone || !bounds.is_command() { Exit::TimedOut } else { Exit::Unknown(OUTLIVED.into()) }
     }
 
-    /// A background child on the host would keep ssh waiting for ever.
+    /// Closes the session, and ends ssh if need be, since a background child on the host would keep it waiting for
+    /// ever.
     async fn close(mut self, is_shared: bool) {
         self.stdin = None;
         let closed = self.wait_for(|_| false, DRAIN).await == WakeReason::Closed;
         self.flush().await;
         match (closed, is_shared && self.out.started) {
             (true, _) => {}
-            // Its group may hold the link to a jump host, which other steps are using.
+            // Only ssh is killed, as its group may hold the link to a jump host, which other steps are using.
             (false, true) => self.ssh.kill().await,
             (false, false) => self.ssh.end().await,
         }
@@ -258,7 +260,7 @@ impl Session<'_> {
         self.wait(ready, Bounds { timeout, cancel: None, control: None }).await
     }
 
-    /// Sends and receives meanwhile.
+    /// Waits until `ready` holds, and meanwhile sends input and captures output.
     async fn wait(&mut self, ready: impl Fn(&Self) -> bool, bounds: Bounds<'_>) -> WakeReason {
         let mut late = std::pin::pin!(sleep(bounds.timeout));
         while !ready(self) {
@@ -276,7 +278,7 @@ impl Session<'_> {
     }
 }
 
-/// Sends some of `unsent`, and is never ready if there is nothing to do. Cancel safe.
+/// Sends some of `unsent`. It never completes if there is nothing to send, and is cancel safe.
 async fn send(stdin: &mut Option<ChildStdin>, unsent: &mut Vec<u8>) {
     let Some(pipe) = stdin.as_mut().filter(|_| !unsent.is_empty()) else { return std::future::pending().await };
     match pipe.write(unsent).await {

@@ -30,7 +30,7 @@ struct Sockets {
 }
 
 pub(super) struct Socket {
-    /// For `ControlPath`.
+    /// The value for ssh's `ControlPath`.
     pub pattern: String,
     /// Whether a connection is there already. It may have died unnoticed.
     pub is_warm: bool,
@@ -57,7 +57,8 @@ impl Sharing {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `None` if there is no room for one. The step then has a connection of its own.
+    /// Returns the socket that the run shares for this target. It is `None` if the socket's folder cannot be made, and
+    /// the step then has a connection of its own.
     pub fn socket(&self, run: RunId, target: &str) -> Option<Socket> {
         let mut all = self.all();
         if !all.contains_key(&run) {
@@ -75,7 +76,7 @@ impl Sharing {
         Some(Socket { pattern: format!("{start}%C"), is_warm })
     }
 
-    /// In every run. What is under way on the old connection goes on.
+    /// Makes every run connect to this target afresh. Work that is under way on the old connection goes on.
     pub fn renew(&self, target: &str) {
         self.all().values_mut().filter_map(|own| own.renewals.get_mut(target)).for_each(|times| *times += 1);
     }
@@ -92,12 +93,13 @@ impl Client {
     }
 }
 
-/// What `ssh -O exit` says, by OpenSSH's PROTOCOL.mux. A process for each of a hundred hosts took most of a second.
+/// Sends the request that `ssh -O exit` would, following OpenSSH's PROTOCOL.mux. Starting that command for each of a
+/// hundred hosts takes most of a second.
 async fn ask_to_exit(socket: &Path) -> std::io::Result<()> {
     const HELLO: [u32; 3] = [8, 1, 4];
     const TERMINATE: [u32; 3] = [8, 0x1000_0005, 0];
     let mut link = UnixStream::connect(socket).await?;
     link.write_all(&HELLO.into_iter().chain(TERMINATE).flat_map(u32::to_be_bytes).collect::<Vec<_>>()).await?;
-    // Its own hello, and the start of its answer. It drops a request whose sender has already gone.
+    // Wait for ssh's hello and the start of its answer, because ssh drops a request whose sender has already gone.
     link.read_exact(&mut [0; 16]).await.map(drop)
 }

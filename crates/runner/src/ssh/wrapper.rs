@@ -10,7 +10,7 @@ use crate::exec::shell::{SHELL, ShellCall, quote, words};
 /// How long after the job's timeout the host's own `timeout` kills it.
 pub(super) const BACKSTOP: Duration = Duration::from_secs(5);
 
-/// Runs nothing of the job: only asks for the start marker, on both streams.
+/// Builds the first part, which runs nothing of the job and only prints the start marker on both streams.
 ///
 /// A login script that ends in `exec zsh` leaves that shell reading the link. So this line means the same to any shell,
 /// and hands the link to `sh`.
@@ -19,12 +19,12 @@ pub(super) fn greeting(nonce: &str) -> Vec<u8> {
     format!("exec sh -c '{mark} >&2; {mark}; exec sh -s'\n").into_bytes()
 }
 
-/// A shell's `sleep` may take only whole seconds.
+/// Rounds a timeout up to whole seconds, since a shell's `sleep` may not take fractions.
 pub(super) fn limit(timeout: Duration) -> Duration {
     Duration::from_secs(timeout.as_millis().div_ceil(1000).clamp(1, 1_000_000_000) as u64)
 }
 
-/// One compound command, which a shell runs only once it has read all of it.
+/// Builds the second part as one compound command, which a shell runs only once it has read all of it.
 pub(super) fn job(nonce: &str, call: &ShellCall, env: &Env, bounds: Bounds) -> Vec<u8> {
     let limit = limit(bounds.timeout);
     let [limit, grace, backstop] = [limit, GRACE, limit + BACKSTOP].map(|time| time.as_secs());

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-/// Of a link, its own. `None` if nothing is there.
+/// Returns a path's metadata without following a link, or `None` if nothing is there.
 pub(super) fn look(path: &Path) -> io::Result<Option<Metadata>> {
     match fs::symlink_metadata(path) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
@@ -13,7 +13,7 @@ pub(super) fn look(path: &Path) -> io::Result<Option<Metadata>> {
     }
 }
 
-/// Whatever is there, if anything.
+/// Removes whatever is at the path, if anything.
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
     match look(path)? {
         None => Ok(()),

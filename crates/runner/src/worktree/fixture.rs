@@ -39,7 +39,7 @@ impl Project {
         self.try_tree().await.unwrap()
     }
 
-    /// Of what `code` does to a tree that has been reset.
+    /// Resets the tree, runs `code` in it, and freezes the change.
     pub async fn freeze(&self, code: &str) -> Result<Option<Diff>, String> {
         let tree = self.tree().await;
         tree.reset().await.unwrap();
@@ -61,7 +61,7 @@ impl Project {
     }
 }
 
-/// What it prints. It must pass.
+/// Runs shell code, asserts that it passes, and returns its stdout.
 pub fn sh(folder: &Path, code: &str) -> String {
     let mut command = Command::new("/bin/sh");
     command.args(["-ec", code]).current_dir(folder).env_clear().env("PATH", std::env::var_os("PATH").unwrap());

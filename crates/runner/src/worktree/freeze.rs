@@ -13,11 +13,12 @@ use super::{Tree, disk};
 const MOST_FILE_BYTES: u64 = 16 * 1024 * 1024;
 
 impl Tree {
-    /// An error completes "the answer was refused: ", as for a binary file.
+    /// Commits the tree's changes and returns their diff, or `None` if there are none. An error, such as that for a
+    /// binary file, is worded to follow "the answer was refused: ".
     pub async fn freeze(&self, message: &str) -> Result<Option<Diff>, String> {
         let place = &self.place;
         let _alone = place.locks.files.write().await;
-        // A fresh index, so that every file is compared by its content and none by its size and time.
+        // A fresh index makes git compare every file by its content, and none by its size and time.
         let index = place.git_dir.join("freeze");
         let stale = [index.clone(), index.with_extension("lock")];
         place.on_disk(move |place| disk::open_up(&place.root)).await?;
@@ -39,7 +40,7 @@ impl Tree {
         Ok(Some(Diff { commit, git_dir: place.git_dir.clone(), files: files.into_iter().collect(), patch }))
     }
 
-    /// Refuses what can be refused before anything is stored.
+    /// Makes the checks that are possible before anything is stored, and returns the names of the changed files.
     async fn vet(&self, changed: Vec<PathBuf>) -> Result<BTreeSet<String>, String> {
         if let Some(submodule) = self.filled_submodules().await?.first() {
             return Err(unshowable(submodule, "is a submodule"));
@@ -102,7 +103,7 @@ impl Tree {
     }
 }
 
-/// An error completes "the file ...".
+/// Returns the file's name, if a card can show a change to that file. An error is worded to follow the name.
 fn showable_name<'a>(path: &'a Path, before: Option<&Entry>, now: Option<&Metadata>) -> Result<&'a str, &'static str> {
     let name = path.to_str().ok_or("has a name that is not UTF-8")?;
     if name.contains(char::is_control) || text::first_hidden(name).is_some() {

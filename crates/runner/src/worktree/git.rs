@@ -1,6 +1,6 @@
-//! The bot's own calls of git, which nothing in the tree can steer.
+//! The bot's own calls of git, which nothing in the tree can influence.
 //!
-//! Only plumbing is used. `git add` and `git status` would run git inside a submodule, under that one's config.
+//! Only plumbing is used. `git add` and `git status` would run git inside a submodule, under that submodule's config.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -35,7 +35,8 @@ const VARIABLES: [(&str, &str); 9] = [
 const SETTINGS: [&str; 4] =
     ["core.hooksPath=/dev/null", "core.fsmonitor=", "core.quotePath=false", "submodule.recurse=false"];
 
-/// For `info/attributes`, which outranks every `.gitattributes`: files are stored and shown byte for byte.
+/// The content of `info/attributes`, which outranks every `.gitattributes`. It makes git store and show files byte for
+/// byte.
 pub(super) const ATTRIBUTES: &str = "* -text -crlf !eol -ident !filter !working-tree-encoding !diff\n";
 
 pub(super) struct Git {
@@ -66,7 +67,7 @@ impl Entry {
 }
 
 impl Git {
-    /// In the user's repository and under their config, which says whose repositories they trust.
+    /// Runs git in the user's repository and under their config, which says whose repositories they trust.
     pub fn of_the_user(repo: &Path) -> Self {
         let mut command = clean_command("git");
         command.current_dir("/").env("LC_ALL", "C").arg("-C").arg(repo);
@@ -99,7 +100,7 @@ impl Git {
         self
     }
 
-    /// An error means that git itself gave no verdict.
+    /// Runs git and returns its output, whatever its exit code. An error means that git did not run to its end.
     pub async fn ask(mut self, arguments: &[&str]) -> Result<GitOutput, String> {
         self.command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let spawned = self.command.process_group(0).kill_on_drop(true).spawn();
@@ -111,7 +112,7 @@ impl Git {
         };
         let feed = async move {
             match stdin.write_all(&self.input).await {
-                // It has given up, and its exit says why.
+                // Git has stopped reading, and its exit status will say why.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
                 fed => fed,
             }
@@ -137,19 +138,19 @@ impl Git {
         Ok(String::from_utf8_lossy(&self.run(arguments).await?).trim_end().to_owned())
     }
 
-    /// `arguments` include `-z`.
+    /// Runs git and returns the paths that it lists. The command must have `-z`.
     pub async fn paths(self, arguments: &[&str]) -> Result<Vec<PathBuf>, String> {
         Ok(records(&self.run(arguments).await?).map(path).collect())
     }
 }
 
 impl WorktreePaths {
-    /// Never looks at the tree's `.git`, which may have been replaced.
+    /// Returns a git command for this tree. It never reads the tree's `.git`, which may have been replaced.
     pub(super) fn git(&self) -> Git {
         Git::own(&self.git_dir).within(&self.root)
     }
 
-    /// `ls-files`, with the ignore rules of the base and none from the tree.
+    /// Starts an `ls-files` command that uses the base commit's ignore rules, and none from the tree.
     pub(super) fn ls_files(&self, git: Git) -> Git {
         let mut rules = OsString::from("--exclude-from=");
         rules.push(self.ignore_rules());

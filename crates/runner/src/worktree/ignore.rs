@@ -1,4 +1,5 @@
-//! What is ignored: only what the base commit's `.gitignore` files say, as a model can edit those in the tree.
+//! Decides which files are ignored. Only the base commit's `.gitignore` files count, as a model can edit those in the
+//! tree.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -6,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::WorktreePaths;
 use super::git::{self, Git};
 
-/// Within a git dir.
+/// This path is relative to a git dir.
 pub(super) const RULES: &str = "info/exclude";
 
 impl WorktreePaths {
@@ -14,9 +15,9 @@ impl WorktreePaths {
         self.git_dir.join(RULES)
     }
 
-    /// Whether a new file there would be ignored.
+    /// Whether a new file at this path would be ignored.
     pub(super) async fn ignores(&self, file: &Path) -> Result<bool, String> {
-        // Asked in a folder with no `.gitignore`. The `./` keeps a leading colon from being read as magic.
+        // Git runs in a folder with no `.gitignore`. The `./` keeps a leading colon from being read as pathspec magic.
         let git = Git::own(&self.git_dir).within(&self.git_dir.join("info"));
         let git = git.input([b"./", file.as_os_str().as_bytes(), b"\0"].concat());
         let said = git.ask(&["check-ignore", "--no-index", "-z", "--stdin"]).await?;
@@ -28,11 +29,11 @@ impl WorktreePaths {
     }
 }
 
-/// All the `.gitignore` files of a commit, as one for the top folder.
+/// Merges all the `.gitignore` files of a commit into one set of rules for the top folder.
 pub(super) async fn rules_of(git_dir: &Path, commit: &str) -> Result<Vec<u8>, String> {
     let entries = git::entries(git_dir, commit).await?;
     let mut files: Vec<_> = entries.iter().filter(|(path, _)| path.ends_with(".gitignore")).collect();
-    // The last match wins, and so must the deepest file.
+    // The last matching rule wins, so the deepest files go last.
     files.sort_by_key(|(path, _)| path.components().count());
     let mut rules = Vec::new();
     for (path, entry) in files.into_iter().filter(|(_, entry)| !entry.is_link() && !entry.is_submodule()) {

@@ -1,4 +1,4 @@
-//! Makes a run's git dir and its tree, so that a crash leaves nothing that passes for whole.
+//! Makes a run's git dir and its tree in such a way that a crash cannot leave a half-made one that looks complete.
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -10,19 +10,19 @@ use super::git::{self, ATTRIBUTES, Git};
 use super::{Tree, WorktreePaths, disk, ignore};
 use crate::files::folder::make_private;
 
-/// Within a git dir. It names the base commit.
+/// The file in a git dir that names the base commit.
 const BASE: &str = "loopbot-base";
 pub(super) const ALTERNATES: &str = "info/alternates";
 
 /// What the user's repository says of itself.
 struct Source {
     base: String,
-    /// `.git`, or the like.
+    /// The repository's own git dir, which is usually `.git`.
     git_dir: PathBuf,
 }
 
 impl WorktreePaths {
-    /// The commit where the worktree began. The first call settles it, and makes the git dir.
+    /// Returns the commit where the worktree began. The first call chooses it, and makes the git dir.
     pub(super) async fn base(&self, worktree: &Worktree) -> Result<String, String> {
         let known = self.on_disk(|place| {
             disk::look(&place.git_dir)?.map(|_| fs::read_to_string(place.git_dir.join(BASE))).transpose()
@@ -60,7 +60,7 @@ impl WorktreePaths {
 }
 
 impl Tree {
-    /// Leaves a whole tree as it is.
+    /// Checks the tree out, unless it is already complete.
     pub(super) async fn check_out(&self) -> Result<(), String> {
         let whole = self.place.on_disk(|place| Ok(place.ready().try_exists()? && place.root.try_exists()?));
         if whole.await? {

@@ -31,9 +31,9 @@ const TREES: &str = "worktrees";
 
 pub(crate) struct Tree {
     place: WorktreePaths,
-    /// The commit where it began.
+    /// The commit where the worktree began.
     base: String,
-    /// The change so far.
+    /// The commit that holds the change so far.
     commit: Option<String>,
     secrets: Secrets,
 }
@@ -61,12 +61,13 @@ struct WorktreePaths {
 #[derive(Default)]
 struct Locks {
     making: Mutex<()>,
-    /// Sandboxed steps share it. Git gets it alone, or their code could swap a folder for a link under git's hands.
+    /// Sandboxed steps share this lock. Git takes it exclusively, or their code could swap a folder for a link while
+    /// git is at work.
     files: RwLock<()>,
 }
 
 impl Runner {
-    /// Makes it if need be. An error says why that cannot be done.
+    /// Returns the run's worktree, and makes it if need be.
     pub(crate) async fn worktree(&self, run: RunId, checkout: &Checkout) -> Result<Tree, String> {
         let place = WorktreePaths::new(&self.data_dir, run);
         let locks = place.locks.clone();
@@ -90,7 +91,7 @@ impl Runner {
         Ok(runs.into_iter().collect())
     }
 
-    /// Keeps the git dir, and so every frozen change.
+    /// Removes the run's tree. The git dir is kept, and with it every frozen change.
     pub async fn remove_worktree(&self, run: RunId) -> io::Result<()> {
         let place = WorktreePaths::new(&self.data_dir, run);
         let locks = place.locks.clone();
@@ -119,7 +120,8 @@ impl WorktreePaths {
         self.git_dir.join("loopbot-ready")
     }
 
-    /// The tree goes last, so that a removal that is cut short is still listed.
+    /// Removes the tree and its scratch folder. The tree goes last, so that `worktrees` still lists a run whose removal
+    /// was cut short.
     fn clear(&self) -> io::Result<()> {
         [&self.ready(), &self.scratch, &self.root].into_iter().try_for_each(|path| disk::remove(path))
     }

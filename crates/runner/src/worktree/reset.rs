@@ -8,7 +8,7 @@ use super::make::is_an_id;
 use super::{Tree, WorktreePaths, disk};
 
 impl Tree {
-    /// Puts it back to the checkout's commit, or else to where it began. Only what git ignores is kept.
+    /// Resets the tree to the checkout's commit, or else to the base commit. Only files that git ignores are kept.
     ///
     /// `HEAD` and the index stay at the base, so that a step's `git status` shows the whole change.
     pub async fn reset(&self) -> Result<(), String> {
@@ -21,7 +21,7 @@ impl Tree {
         place.on_disk(WorktreePaths::tidy).await?;
         place.git().run(&["read-tree", "--reset", commit]).await?;
 
-        // These go first: one of them may be a link that stands in for a folder.
+        // Untracked files are removed first, because one of them may be a link in the place of a folder.
         let strays = place.ls_files(place.git()).paths(&["--others"]).await?;
         place.on_disk(move |place| strays.iter().try_for_each(|stray| remove_stray(&place.root, stray))).await?;
         for submodule in self.filled_submodules().await? {
@@ -33,7 +33,8 @@ impl Tree {
         place.git().run(&["update-ref", "--no-deref", "HEAD", &self.base]).await.map(drop)
     }
 
-    /// Submodules are not checked out, and git would not see what is put in their folders.
+    /// Returns the submodule folders that are not empty. Submodules are not checked out, and git would not see what is
+    /// put in their folders.
     pub(super) async fn filled_submodules(&self) -> Result<Vec<PathBuf>, String> {
         let entries = self.place.entries(&self.base).await?;
         let filled = self.place.on_disk(move |place| {
@@ -56,7 +57,7 @@ impl WorktreePaths {
     fn tidy(&self) -> io::Result<()> {
         disk::open_up(&self.root)?;
         let pointer = self.root.join(".git");
-        // The locks are those of a git that was cut short.
+        // The lock files may be left over from a git process that was cut short.
         for path in [&pointer, &self.scratch, &self.git_dir.join("index.lock"), &self.git_dir.join("HEAD.lock")] {
             disk::remove(path)?;
         }
@@ -64,7 +65,7 @@ impl WorktreePaths {
     }
 }
 
-/// Also the folders that this leaves empty.
+/// Removes an untracked file, and the folders that this leaves empty.
 fn remove_stray(root: &Path, stray: &Path) -> io::Result<()> {
     disk::remove(&root.join(stray))?;
     for folder in stray.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()) {

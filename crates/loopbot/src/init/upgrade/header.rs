@@ -32,7 +32,7 @@ pub fn revision(manifest: &str) -> Result<u32, BadRevision> {
     Ok(stated_revision(manifest)?.unwrap_or(1))
 }
 
-/// `None` if it has no objective, or is not YAML. Loading the loop reports either mistake.
+/// Returns the manifest's objective, or `None` if it has none or is not YAML. Loading the loop reports either mistake.
 pub fn objective(manifest: &str) -> Option<String> {
     let yaml::Value::Map(entries) = yaml::parse(&mut Problems::new(Path::new(""), manifest))?.value else {
         return None;

@@ -45,8 +45,8 @@ impl Installed {
         }
     }
 
-    /// For each of `files` that a symbolic link in any loop points to, or that another loop names, the path of that
-    /// link or of the file that names it.
+    /// Finds those of `files` that a symbolic link in any loop points to, or that another loop names. It maps each to
+    /// the path of that link, or of the file that names it.
     pub fn needed_elsewhere(&self, name: &str, files: &[&str], all: &[Found]) -> Result<BTreeMap<String, String>> {
         let mut needed = BTreeMap::new();
         for found in all.iter().filter(|_| !files.is_empty()) {
@@ -89,7 +89,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// The same files that a run copies.
+/// Lists the same files that a run copies from the folder.
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let is_skipped = |name: &str| name == ".git" || name.starts_with("..");
     let walk = WalkDir::new(folder).min_depth(1).follow_links(true).into_iter();

@@ -9,7 +9,7 @@ use loopbot_model::{Sha256, text};
 use super::header;
 use crate::init::library::{FILES, SCHEMA};
 
-/// A loop's files are keyed by their paths in its folder. Its manifest always has this key, whatever its file is called.
+/// A loop's files are keyed by their paths in its folder. The manifest has this key, whatever its file is called.
 pub const MANIFEST: &str = "loop.yaml";
 
 const HASHES: &str = include_str!("library-hashes.txt");
@@ -22,7 +22,7 @@ pub type Files = BTreeMap<String, String>;
 #[derive(Default)]
 pub struct Library {
     pub loops: BTreeMap<String, FileSet>,
-    /// It has one file, the JSON Schema.
+    /// This set has one file, the JSON Schema.
     pub schema: FileSet,
 }
 
@@ -36,7 +36,7 @@ pub struct FileSet {
 }
 
 impl Library {
-    /// The one that this binary carries.
+    /// Returns the library that is built into this binary.
     pub fn carried() -> Result<Self> {
         Self::new(carried_files(), HASHES).context("this build's list of library hashes is broken")
     }
@@ -96,7 +96,7 @@ impl FileSet {
     }
 }
 
-/// `None` for the schema, which belongs to no loop.
+/// Splits a path into a loop's name and its file. Returns `None` for the schema, which belongs to no loop.
 fn loop_and_file(path: &str) -> Option<(&str, &str)> {
     (path != SCHEMA).then(|| path.split_once('/').unwrap_or((path.trim_end_matches(".yaml"), MANIFEST)))
 }

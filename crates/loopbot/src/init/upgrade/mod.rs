@@ -77,7 +77,7 @@ fn upgrade(library: &Library, config: &ConfigFile, names: &[&str]) -> Result<Rep
     Ok(Report { ok: schema.error.is_none() && loops.iter().all(|each| each.state != State::Failed), loops, schema })
 }
 
-/// `None` if the loop did not come from the library.
+/// Upgrades one loop. Returns `None` if the loop did not come from the library.
 fn upgrade_loop(set: &FileSet, found: &Found, all: &[Found], config: &ConfigFile) -> Result<Option<LoopReport>> {
     let name = found.name.as_str();
     let installed = Installed::read(found)?;

@@ -80,7 +80,7 @@ impl<'a> Upgraded<'a> {
         Self { set, files }
     }
 
-    /// Each file that `roots` name, directly or through other files, with a file that names it.
+    /// Maps each file that `roots` refer to, directly or through other files, to one file that refers to it.
     fn needed_by(&self, roots: impl IntoIterator<Item = &'a str>) -> BTreeMap<&'a str, &'a str> {
         let mut to_visit: BTreeSet<&str> = roots.into_iter().collect();
         let mut needed = BTreeMap::new();

@@ -50,7 +50,7 @@ pub struct FileReport {
     pub action: Outcome,
     /// Why a file was kept, and what to do about it.
     pub note: Option<String>,
-    /// From the edited file to the library's.
+    /// The diff from the edited file to the library's version.
     pub diff: Option<String>,
 }
 

@@ -11,7 +11,7 @@ use super::installed::Installed;
 use super::library::Library;
 use crate::config::ConfigFile;
 
-/// At most one warning for each of these loops.
+/// Returns at most one warning for each of these loops.
 pub fn warnings(config: &ConfigFile, loops: &[Found]) -> Vec<Problem> {
     let each = |library: Library| -> Result<Vec<_>> {
         loops.iter().filter_map(|found| warning(&library, config, found).transpose()).collect()

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 
 use super::{Answer, Call, Dialect, Question, Shown, ToolSpec, Turn, string, text_of};
 
-/// The API needs a limit. This is about as much as an answer may hold.
+/// The API requires a limit on output tokens. This is about as much as an answer may hold.
 const MAX_TOKENS: u32 = 16_384;
 
 pub(in crate::agent) struct Anthropic;
 
-/// `input_tokens` leaves out what was cached.
+/// Returns the input and output tokens. Cached tokens are added to the input, as `input_tokens` leaves them out.
 pub(in crate::agent) fn tokens(usage: &Value) -> (u64, u64) {
     let count = |name| usage[name].as_u64().unwrap_or(0);
     let input = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"].map(count);
@@ -40,7 +40,7 @@ impl Dialect for Anthropic {
         tokens(usage)
     }
 
-    /// A token that is written to the cache costs a quarter more, and one that is read from it a tenth.
+    /// Writing a token to the cache costs 125% of the usual price, and reading one costs 10%.
     fn priced_input(usage: &Value) -> u64 {
         let count = |name| usage[name].as_u64().unwrap_or(0);
         let written = count("cache_creation_input_tokens");
@@ -50,7 +50,8 @@ impl Dialect for Anthropic {
             .fold(0, u64::saturating_add)
     }
 
-    /// With tools, the next request repeats this one. Only its last block is marked, as four marks are the most.
+    /// With tools, the next request repeats this one, so it is marked for caching. Only its last block is marked, as
+    /// the API allows at most four cache markers.
     fn body(request: &Value) -> String {
         let mut request = request.clone();
         if request.get("tools").is_some()
@@ -66,7 +67,7 @@ impl Dialect for Anthropic {
         let mut request = json!({
             "model": model,
             "max_tokens": MAX_TOKENS,
-            // The same for each try and each host, with the tools before it.
+            // This block and the tools before it are cached, as they are the same for each try and each host.
             "system": [{"type": "text", "text": question.instructions, "cache_control": cached()}],
             "messages": [{"role": "user", "content": [{"type": "text", "text": question.prompt}]}],
         });
@@ -95,7 +96,7 @@ impl Dialect for Anthropic {
         if cut_off || calls.is_empty() {
             return Ok(Turn::Answer(Answer { text: text_of(content), cut_off }));
         }
-        // All of it: thinking blocks must go back as they came.
+        // The whole content is sent back, because thinking blocks must be returned unchanged.
         Ok(Turn::Calls { messages: vec![json!({"role": "assistant", "content": content})], calls })
     }
 

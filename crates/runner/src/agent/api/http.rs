@@ -17,7 +17,7 @@ use crate::blocking;
 
 const MOST_MIB: usize = 4;
 const CONNECT: Duration = Duration::from_secs(10);
-/// OpenAI's 429 for an empty account, which no wait will fill.
+/// OpenAI's error code for a 429 that means the account has no credit, so waiting will not help.
 const NO_CREDIT: &str = "insufficient_quota";
 
 pub(super) struct Endpoint {
@@ -29,7 +29,7 @@ pub(super) struct Endpoint {
 struct Reply {
     status: u16,
     wait: Option<Duration>,
-    /// `None` if it is too long.
+    /// This is `None` if the body is too long.
     body: Option<Vec<u8>>,
 }
 
@@ -43,13 +43,14 @@ impl Endpoint {
         let url = Url::parse(&D::url(question.base_url()));
         let url = url.map_err(|error| Exit::NotStarted(format!("its `base_url` is not valid: {error}")))?;
         let builder = loopbot_http::client_for(&url).connect_timeout(CONNECT);
-        // It reads the system's certificates.
+        // Building the client reads the system's certificates, which blocks.
         let client = blocking(|| builder.build().map_err(io::Error::other)).await;
         let client = client.map_err(|error| Exit::NotStarted(format!("no HTTP client: {}", root_cause(&error))))?;
         Ok(Self { client, url, sign: D::sign })
     }
 
-    /// The body of a reply that worked, which the caller must count.
+    /// Posts a request, with retries, and returns the body of the successful reply. The caller must count that reply's
+    /// usage.
     pub async fn post(
         &self,
         body: &str,
@@ -96,7 +97,7 @@ impl Endpoint {
         }
     }
 
-    /// One try at something that the same server knows. `None` if it does not answer with JSON.
+    /// Makes one GET request to the same server. Returns `None` if it does not answer with JSON.
     pub async fn get(&self, url: &str, question: &Question<'_>) -> Option<Value> {
         let reply = self.send(self.client.get(url).timeout(CONNECT), question).await.ok()?;
         serde_json::from_slice(&reply.body?).ok()
@@ -126,7 +127,7 @@ fn broken(error: reqwest::Error) -> FailedCall {
     FailedCall { failure: Failure::NoConnection, said: cause, wait: None }
 }
 
-/// Seconds, or a date.
+/// Reads the `Retry-After` header, which holds either seconds or a date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let told = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     match told.parse::<f64>() {

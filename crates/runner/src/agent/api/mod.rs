@@ -23,19 +23,19 @@ use crate::worktree::ToolSpec;
 
 const OLLAMA_PORT: u16 = 11434;
 
-/// One vendor's way to say things.
+/// The request and reply format of one vendor's API.
 pub(super) trait Dialect {
     fn url(base: Option<&str>) -> String;
 
     fn sign(request: RequestBuilder, key: Option<&str>) -> RequestBuilder;
 
-    /// Its name in a request.
+    /// The request's field that holds the conversation.
     const CONVERSATION: &str = "messages";
 
-    /// Its name in `usage`.
+    /// The field of `usage` that counts output tokens.
     const OUTPUT_TOKENS: &str;
 
-    /// Input, cached tokens included, and output.
+    /// Returns the input tokens, including cached ones, and the output tokens.
     fn tokens(usage: &Value) -> (u64, u64);
 
     /// How many tokens at the full price would cost as much as the input.
@@ -43,24 +43,24 @@ pub(super) trait Dialect {
         Self::tokens(usage).0
     }
 
-    /// The first request.
+    /// Builds the first request.
     fn open(model: &str, question: &Question, tools: &[ToolSpec]) -> Value;
 
-    /// A request as it is sent.
+    /// Serializes a request for sending.
     fn body(request: &Value) -> String {
         request.to_string()
     }
 
-    /// An error says why it is neither an answer nor a call.
+    /// Reads a reply. An error says why it is neither an answer nor a tool call.
     fn read(reply: &Value) -> Result<Turn, String>;
 
-    /// The messages that give the model its results.
+    /// Builds the messages that give the model its tools' results.
     fn results(results: Vec<(String, Shown)>) -> Vec<Value>;
 }
 
 pub(super) enum Turn {
     Answer(Answer),
-    /// `messages` are the model's own, to be sent back.
+    /// The model called tools. `messages` are its own messages, which the next request must repeat.
     Calls {
         messages: Vec<Value>,
         calls: Vec<Call>,
@@ -108,7 +108,7 @@ pub(super) async fn ask<D: Dialect>(
     let mut context = Context::default();
     context.add(&question.instructions);
     context.add(&question.prompt);
-    // Each round calls a tool, and the toolbox counts those.
+    // This loop is bounded, because each round calls a tool and the toolbox limits the number of calls.
     loop {
         context.check_room().map_err(Exit::NoAnswer)?;
         let body = D::body(&request);
@@ -123,7 +123,7 @@ pub(super) async fn ask<D: Dialect>(
             let said = question.quote(&http::complaint(&bytes));
             return Err(Exit::NoAnswer(format!("the reply is not a model's: {said}; check its `base_url`")));
         };
-        // The vendors refuse what is too long.
+        // Only a server with a `base_url` is checked, as the vendors' own APIs refuse a request that is too long.
         if let Some(base_url) = &agent.base_url {
             if !context.is_ollama
                 && (reply["system_fingerprint"] == "fp_ollama" || base_url.port() == Some(OLLAMA_PORT))
@@ -149,7 +149,7 @@ pub(super) async fn ask<D: Dialect>(
     }
 }
 
-/// What one call has used. The sizes, in bytes, stand in for what the server has not counted.
+/// Works out what one call used. Whatever the server did not count is estimated from the sizes, in bytes.
 fn used<D: Dialect>(usage: &Value, sent: usize, received: usize, price: Option<Price>) -> Usage {
     let counted = |input, output| Usage {
         spend: Usage::counted(D::priced_input(usage), output, price).spend,
@@ -157,14 +157,14 @@ fn used<D: Dialect>(usage: &Value, sent: usize, received: usize, price: Option<P
     };
     match D::tokens(usage) {
         (0, 0) => Usage::guessed(sent, Some(received), price),
-        // No question is free, and an answer only if the server says so.
+        // An input count of zero is never believed. An output count of zero is believed only if the server states it.
         (0, output) => counted(0, output) + Usage::guessed(sent, Some(0), price),
         (input, 0) if !usage[D::OUTPUT_TOKENS].is_u64() => counted(input, 0) + Usage::guessed(0, Some(received), price),
         (input, output) => counted(input, output),
     }
 }
 
-/// Ollama knows it only once the model is loaded.
+/// Asks Ollama for the size of the model's context, which it knows only once the model is loaded.
 async fn ollamas_limit(
     endpoint: &Endpoint,
     question: &Question<'_>,
@@ -185,7 +185,7 @@ async fn ollamas_limit(
     Ok(limit)
 }
 
-/// See [`crate::parsers`].
+/// Parses a reply in every dialect, for the fuzzer. See [`crate::parsers`].
 pub(super) fn read_in_every_dialect(reply: &Value) {
     fn read<D: Dialect>(reply: &Value) {
         _ = (D::read(reply), used::<D>(&reply["usage"], 0, 0, None));

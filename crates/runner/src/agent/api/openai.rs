@@ -31,7 +31,7 @@ impl Dialect for ChatCompletions {
         (input, count(Self::OUTPUT_TOKENS).max(count("total_tokens").saturating_sub(input)))
     }
 
-    /// With no limit on tokens: servers disagree on its name, and refuse the other one.
+    /// The request sets no token limit, because servers disagree on that parameter's name and refuse the other name.
     fn open(model: &str, question: &Question, tools: &[ToolSpec]) -> Value {
         let mut request = json!({"model": model, "messages": [
             {"role": "system", "content": question.instructions},
@@ -60,7 +60,7 @@ impl Dialect for ChatCompletions {
         if !message.is_object() {
             return Err("the reply has no `choices`; check its `kind` and `base_url`".into());
         }
-        // Not by `finish_reason`, which some servers leave at "stop".
+        // Tool calls are not detected by `finish_reason`, because some servers leave that at "stop".
         let calls: Vec<_> = message["tool_calls"].as_array().into_iter().flatten().map(call).collect();
         let cut_off = stop == Some("length");
         if cut_off || calls.is_empty() {
@@ -75,7 +75,8 @@ impl Dialect for ChatCompletions {
     }
 }
 
-/// Some servers parse the earlier calls of each request, and refuse all of it for one whose arguments are no object.
+/// Replaces arguments that are not a JSON object with `{}`. Some servers parse the earlier calls in each request, and
+/// would refuse the whole request over them.
 fn to_send_back(message: &Value, calls: &[Call]) -> Value {
     let mut message = message.clone();
     for (n, _) in calls.iter().enumerate().filter(|(_, call)| !call.arguments.is_object()) {

@@ -1,4 +1,4 @@
-//! OpenAI's Responses API. Its current models take tools only here.
+//! OpenAI's Responses API, which is the only one through which OpenAI's current models accept tools.
 
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
@@ -28,7 +28,7 @@ impl Dialect for Responses {
     fn open(model: &str, question: &Question, tools: &[ToolSpec]) -> Value {
         let mut request = json!({
             "model": model,
-            // Or OpenAI keeps what the hosts have shown, for anyone in the account to read.
+            // Otherwise OpenAI keeps the hosts' output, and anyone in the account can read it.
             "store": false,
             "instructions": question.instructions,
             "input": [{"role": "user", "content": question.prompt}],
@@ -80,7 +80,8 @@ impl Dialect for Responses {
     }
 }
 
-/// Nothing is stored, so an item that the server would have to look up by its id is refused.
+/// Prepares an output item for the next request. The server stores nothing, so it would refuse an item that it had to
+/// look up by id.
 fn to_send_back(item: &Value) -> Option<Value> {
     let mut fields = item.as_object()?.clone();
     if item["type"] == "reasoning" {

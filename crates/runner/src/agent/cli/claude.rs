@@ -15,9 +15,9 @@ use crate::agent::retry::{FailedCall, Failure, MOST_WAITS};
 
 const ARGUMENTS: [&[&str]; 5] = [
     &["-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"],
-    // No hooks, CLAUDE.md or logins; no rules that allow a tool; no MCP server but ours.
+    // These switch off hooks, CLAUDE.md, logins, rules that allow tools, and every MCP server but ours.
     &["--bare", "--restricted", "--strict-mcp-config"],
-    // `--allowedTools` alone would take none away.
+    // This removes the built-in tools, which `--allowedTools` alone would not do.
     &["--tools", ""],
     &["--permission-mode", "dontAsk"],
     &["--disable-slash-commands", "--no-session-persistence"],
@@ -25,19 +25,19 @@ const ARGUMENTS: [&[&str]; 5] = [
 
 const VARIABLES: [(&str, &str); 4] = [
     ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
-    // Or `@/path` in a prompt would bring that file in.
+    // Otherwise `@/path` in a prompt would attach that file.
     ("CLAUDE_CODE_DISABLE_ATTACHMENTS", "1"),
-    // Such a second request would not be seen in the stream.
+    // The fallback is a second request, which would not appear in the stream.
     ("CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK", "1"),
     ("ENABLE_TOOL_SEARCH", "false"),
 ];
 
 #[derive(Default)]
 pub(in crate::agent) struct Claude {
-    /// As it names them.
+    /// The job's tools, under the names that Claude Code gives them.
     tools: Vec<String>,
     started: bool,
-    /// Of the reply that is coming in.
+    /// The input tokens of the reply that is being streamed.
     input: u64,
     cut_off: bool,
     result: Option<Value>,
@@ -47,7 +47,7 @@ impl Program for Claude {
     fn prepare(&mut self, command: &mut Command, launch: &Launch) -> Result<String, Exit> {
         let Launch { question, home, mcp_url, tools } = launch;
         self.tools = tools.iter().map(|tool| format!("mcp__{}__{tool}", mcp::NAME)).collect();
-        // It fills the variable in itself.
+        // Claude Code expands the variable itself, so the token is not written to the file.
         let headers = json!({"Authorization": format!("Bearer ${{{}}}", mcp::TOKEN_VARIABLE)});
         let servers = json!({"mcpServers": {mcp::NAME: {"type": "http", "url": mcp_url, "headers": headers}}});
         command.args(ARGUMENTS.concat()).arg("--model").arg(question.model()?);
@@ -55,10 +55,10 @@ impl Program for Claude {
         command.arg("--allowedTools").arg(format!("mcp__{}", mcp::NAME));
         command.arg("--system-prompt-file").arg(home.write("instructions.txt", &question.instructions)?);
         command.envs(VARIABLES).env("CLAUDE_CODE_MAX_RETRIES", MOST_WAITS.to_string());
-        // It does not start without a key, even for a server that wants none.
+        // Claude Code does not start without a key, even for a server that needs none.
         command.env("ANTHROPIC_API_KEY", question.key.as_ref().map_or("none", ExposeSecret::expose_secret));
         command.envs(question.base_url().map(|url| ("ANTHROPIC_BASE_URL", url.trim_end_matches("/v1"))));
-        // Whatever the arguments say, it takes a prompt that starts with `/` for a command.
+        // The prefix is needed because Claude Code always treats a prompt that starts with `/` as a command.
         Ok(format!("Your task:\n\n{}", question.prompt))
     }
 
@@ -88,7 +88,7 @@ impl Program for Claude {
             return None;
         };
         let text = result["result"].as_str();
-        // An API error has the subtype "success", and after SIGINT it exits with 0.
+        // Only `is_error` is reliable: an API error has the subtype "success", and the exit code after SIGINT is 0.
         if result["is_error"] != false {
             let said = text.or(result["errors"][0].as_str()).or(result["subtype"].as_str()).unwrap_or("it failed");
             let failed_call =
@@ -105,7 +105,8 @@ impl Program for Claude {
 }
 
 impl Claude {
-    /// It would go on without the job's tools, and a later version may not heed `--tools`.
+    /// Says why Claude Code must be stopped, if its tools are wrong. It would carry on without the job's tools, and a
+    /// later version may ignore `--tools`.
     fn unfit(&self, init: &Value) -> Option<String> {
         let list = |name| init[name].as_array().into_iter().flatten();
         if let Some(own) = list("tools").find(|tool| !self.is_ours(tool)) {
@@ -130,9 +131,10 @@ impl Claude {
                 let (input, output) = anthropic_tokens(&event["usage"]);
                 tally.count_call(input.max(std::mem::take(&mut self.input)), output);
                 let stop = event["delta"]["stop_reason"].as_str();
-                // It asks the model to go on, and then gives only the last piece as its result.
+                // After `max_tokens`, Claude Code asks the model to continue, and then gives only the last piece as its
+                // result.
                 self.cut_off = stop == Some("max_tokens") || (self.cut_off && stop != Some("tool_use"));
-                // No call follows the answer, so none has to be afforded.
+                // No call follows the final answer, so there is no need to check the budget again.
                 (stop != Some("end_turn")).then_some(Event::Replied)
             }
             _ => None,
@@ -153,7 +155,7 @@ fn retrying(said: &Value, tally: &mut Tally) -> Event {
     let error = said["error"].as_str().unwrap_or_default();
     let failure = failure(&said["error_status"], error);
     let wait = said["retry_delay_ms"].as_u64();
-    // Even if it did not announce this try.
+    // A call was made, even if Claude Code did not announce it.
     tally.under_way = true;
     tally.fail_call(failure);
     let said = if failure == Failure::Lost { format!("its call got no reply ({error})") } else { error.into() };
@@ -168,13 +170,13 @@ fn failure(status: &Value, said: &str) -> Failure {
     }
 }
 
-/// From `modelUsage`, as `usage` misses the last call of a run that fails.
+/// Takes the totals from `modelUsage`, because `usage` misses the last call of a run that fails.
 fn count_all(result: &Value, tally: &mut Tally) {
     let models = || result["modelUsage"].as_object().into_iter().flat_map(|models| models.values());
     let sum = |names: &[&str]| {
         models().flat_map(|model| names.iter().filter_map(|name| model[name].as_u64())).fold(0, u64::saturating_add)
     };
-    // For a model that it does not know, it makes a price up.
+    // Claude Code makes up a price for a model that it does not know, so that bill is ignored.
     let bill = result["total_cost_usd"].as_f64().filter(|_| models().all(|model| model["costBasis"] != "unknown"));
     let input = sum(&["inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"]);
     tally.count_all(input, sum(&["outputTokens"]), bill);

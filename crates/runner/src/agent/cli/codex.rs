@@ -16,7 +16,7 @@ use crate::agent::mcp;
 use crate::agent::retry::{FailedCall, Failure, MOST_WAITS};
 
 const KEY: &str = "OPENAI_API_KEY";
-/// How its newer models reach tools: from JavaScript that has no files and no network.
+/// Codex's newer models call tools through these two, which run JavaScript with no files and no network.
 const GO_BETWEENS: [&str; 2] = ["exec", "wait"];
 
 static STATUS: LazyLock<Regex> =
@@ -29,9 +29,9 @@ static WAIT: LazyLock<Regex> =
 pub(in crate::agent) struct Codex {
     tools: Vec<String>,
     session: Session,
-    /// Input and output, as of the last count.
+    /// The total input and output tokens at the last count.
     total: (u64, u64),
-    /// What the model has said since then.
+    /// What the model has produced since the last count.
     uncounted: Option<CodexEvent>,
     stage: Stage,
     answer: Option<String>,
@@ -57,12 +57,12 @@ impl Program for Codex {
         let Launch { question, home, tools, .. } = launch;
         (self.tools, self.session.folder) = (tools.clone(), home.path().join("sessions"));
         home.write("config.toml", &config(launch)?)?;
-        // A setting that a later version does not know must stop it, not leave a tool switched on.
+        // With `--strict-config`, a version that does not know a setting stops, instead of leaving a tool switched on.
         command.args(["exec", "--json", "--strict-config", "--skip-git-repo-check", "-"]);
-        // No setting removes `apply_patch`, whose errors tell whether any file holds a given line, even in the
-        // read-only sandbox. This leaves it no file system to look at.
+        // No setting removes `apply_patch`, whose errors reveal whether any file holds a given line, even in the
+        // read-only sandbox. This variable leaves it no file system to read.
         command.env("CODEX_EXEC_SERVER_URL", "none").env("CODEX_HOME", home.path());
-        // Only its log says how long it will wait.
+        // Only Codex's log says how long it will wait before a retry.
         command.env("RUST_LOG", "error,codex_core::responses_retry=warn");
         command.envs(question.key.as_ref().map(|key| (KEY, key.expose_secret())));
         Ok(question.prompt.clone())
@@ -76,7 +76,7 @@ impl Program for Codex {
             "item.completed" if said["item"]["type"] == "agent_message" => {
                 self.answer = Some(text(&said["item"]["text"]))
             }
-            // What it said before a call of a tool was no answer.
+            // A message that comes before a tool call is not the answer.
             "item.started" if said["item"]["type"] == "mcp_tool_call" => self.answer = None,
             // Other errors are warnings, or come again as `turn.failed`.
             "error" if text(&said["message"]).starts_with("Reconnecting") => {
@@ -89,7 +89,7 @@ impl Program for Codex {
             }
             "turn.completed" => {
                 let (mut events, (input, output)) = (self.poll(tally), tokens(&said["usage"]));
-                // No call is left to afford.
+                // The turn is over, so there is no next call to check the budget for.
                 events.retain(|event| !matches!(event, Event::Replied));
                 tally.count_all(input, output, None);
                 (self.stage, tally.under_way) = (Stage::Completed, false);
@@ -105,7 +105,8 @@ impl Program for Codex {
         Duration::try_from_secs_f64(WAIT.captures(said)?[1].parse().ok()?).ok().map(Event::Waiting)
     }
 
-    /// Its stdout has no usage until the end, and none after a failure. Its session file has each call's.
+    /// Reads each call's usage from the session file. Codex's stdout has no usage until the end, and none after a
+    /// failure.
     fn poll(&mut self, tally: &mut Tally) -> Vec<Event> {
         match self.session.news() {
             Ok(news) => news.iter().filter_map(|entry| self.recorded(&entry["payload"], tally)).collect(),
@@ -139,13 +140,13 @@ impl Codex {
             "token_count" if self.stage != Stage::Completed => {
                 let total = tokens(&entry["info"]["total_token_usage"]).max(self.total);
                 let said = self.uncounted.take();
-                // It repeats a count when only its rate limits have changed.
+                // Codex repeats a count when only its rate limits have changed.
                 if total == self.total && said.is_none() {
                     return None;
                 }
                 let before = std::mem::replace(&mut self.total, total);
                 tally.count_call(total.0.saturating_sub(before.0), total.1.saturating_sub(before.1));
-                // It counts a call once that call's tools have run, so the next is already on its way.
+                // Codex counts a call after that call's tools have run, so the next call is already under way.
                 tally.under_way = said != Some(CodexEvent::Answer);
                 tally.under_way.then_some(Event::Replied)
             }
@@ -174,7 +175,7 @@ impl Codex {
 }
 
 fn config(Launch { question, mcp_url, .. }: &Launch) -> Result<String, Exit> {
-    // Only the outer of its two retry loops says what it does.
+    // Codex has two retry loops. The inner one is switched off, as only the outer one reports what it does.
     let mut provider = json!({
         "name": "loopbot",
         "base_url": question.base_url().unwrap_or("https://api.openai.com/v1"),
@@ -187,7 +188,7 @@ fn config(Launch { question, mcp_url, .. }: &Launch) -> Result<String, Exit> {
     let server = json!({
         "url": mcp_url,
         "bearer_token_env_var": mcp::TOKEN_VARIABLE,
-        // Or it would go on without them.
+        // Otherwise Codex would carry on without the job's tools.
         "required": true,
         "default_tools_approval_mode": "approve",
         "tool_timeout_sec": question.work.timeout.as_secs().clamp(60, 86_400),
@@ -206,7 +207,7 @@ fn tokens(usage: &Value) -> (u64, u64) {
     (usage["input_tokens"].as_u64().unwrap_or(0), usage["output_tokens"].as_u64().unwrap_or(0))
 }
 
-/// It tells of a failure only in words.
+/// Classifies a failure by its message, since Codex reports failures only as text.
 fn failed_call(said: &str) -> FailedCall {
     let retried = said.strip_prefix("Reconnecting").and_then(|rest| rest.split_once('(')?.1.strip_suffix(')'));
     let said = retried.unwrap_or(said);

@@ -24,7 +24,7 @@ pub(super) struct Follower<'a, 'b, P> {
     tools: &'a mut Toolbox<'b>,
     supervisor: &'a mut Supervisor,
     retries: Retries,
-    /// Of stdout, so far.
+    /// The unfinished last line of stdout.
     line: Vec<u8>,
     stderr: Recent,
 }
@@ -43,13 +43,13 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
         Self { program, tally, question, tools, supervisor, retries, line, stderr }
     }
 
-    /// Until it exits, or has to be ended.
+    /// Follows the program until it exits, or has to be ended.
     pub async fn follow(&mut self, process: &mut Process, server: &mut Server) -> Result<ExitStatus, Exit> {
         let mut tick = interval(POLL);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let events = tokio::select! {
-                // What it printed before it called a tool is heard first.
+                // Output that the program printed before a tool call is handled before that call.
                 biased;
                 () = self.supervisor.over.cancelled() => return Err(self.supervisor.why_over()),
                 _ = tick.tick() => self.program.poll(&mut self.tally),
@@ -64,7 +64,8 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
             };
             self.handle_control_event(events).await?;
         }
-        // It has finished, so what it used is only counted: asking for more could cost an answer that is paid for.
+        // The program has finished, so its usage is only counted. A budget check now could discard an answer that has
+        // already been paid for.
         let mut events = self.hear_line();
         events.extend(self.program.poll(&mut self.tally));
         events.retain(|event| !matches!(event, Event::Replied));
@@ -113,7 +114,7 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
                     // The program does the waiting.
                     self.retries.after(failed_call, self.question, self.supervisor).await?;
                     self.meter().await?;
-                    // It will not say when it tries again.
+                    // The program will not announce its next try, so that call counts as under way already.
                     self.tally.under_way = true;
                 }
                 Event::Waiting(wait) => {
@@ -151,10 +152,10 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
         text::last_lines(&said, 3, 300).replace('\n', " ")
     }
 
-    /// Ends all that it started, and counts what it used up to then.
+    /// Ends the program and everything that it started, and counts what it used up to then.
     pub async fn end(mut self, mut process: Process) {
         let group = process.group;
-        // Reading also reaps it, without which its group would never be empty.
+        // Reading also reaps the program. Until it is reaped, its process group is never empty.
         let reading = async {
             while let Some((stream, bytes)) = process.next().await {
                 self.read(stream, bytes).await;

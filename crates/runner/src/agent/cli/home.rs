@@ -12,7 +12,7 @@ use tokio::process::Command;
 use crate::blocking;
 use crate::files::folder::make_private;
 
-/// Also removed when dropped.
+/// The folder is also removed when this value is dropped.
 pub(super) struct Home(TempDir);
 
 impl Home {
@@ -46,7 +46,7 @@ impl Home {
     }
 }
 
-/// After a crash.
+/// Removes the homes that a job left behind in a crash.
 pub(crate) fn remove_homes(job: JobId) {
     let temporary = std::env::temp_dir();
     let prefix = prefix(job);
@@ -57,7 +57,7 @@ pub(crate) fn remove_homes(job: JobId) {
     warn(&temporary, fs::read_dir(&temporary).and_then(|mut entries| entries.try_for_each(remove)));
 }
 
-/// `look.sh` knows how this starts, and keeps agents out.
+/// The start of a home's name. `look.sh` recognises it, and keeps agents out of these folders.
 fn prefix(job: JobId) -> String {
     format!("loopbot-agent-{}-{}-", job.run, job.serial)
 }

@@ -36,23 +36,23 @@ use crate::exec::process::Process;
 
 /// How one kind of program is started, and what its output means.
 pub(super) trait Program {
-    /// Adds its arguments and variables, and gives its stdin.
+    /// Adds the program's arguments and variables to `command`, and returns the text for its stdin.
     fn prepare(&mut self, command: &mut Command, launch: &Launch) -> Result<String, Exit>;
 
-    /// A line of stdout.
+    /// Handles a line of stdout.
     fn hear(&mut self, line: &str, tally: &mut Tally) -> Vec<Event>;
 
-    /// A piece of stderr, which is logged in any case.
+    /// Handles a piece of stderr. The caller logs it in any case.
     fn log_stderr(&mut self, _: &str) -> Option<Event> {
         None
     }
 
-    /// What it tells other than by printing. Asked often.
+    /// Collects what the program reports in other ways than by printing. This is called often.
     fn poll(&mut self, _: &mut Tally) -> Vec<Event> {
         Vec::new()
     }
 
-    /// It has exited by itself. `None` if it said neither an answer nor why it has none.
+    /// Returns the result once the program has exited by itself, or `None` if it gave neither an answer nor a reason.
     fn outcome(&mut self, status: ExitStatus, tally: &mut Tally, question: &Question) -> Option<Result<Answer, Exit>>;
 }
 
@@ -68,11 +68,11 @@ pub(super) enum Event {
     Replied,
     /// A call failed, and the program means to try again.
     Retrying(FailedCall),
-    /// It will wait so long after a 429, which it has told or will tell as `Retrying`.
+    /// The program will wait this long after a 429. The 429 itself is reported as `Retrying`, earlier or later.
     Waiting(Duration),
     /// The model called a tool that is not one of the job's, so the bot was never asked.
     Stray { tool: String, arguments: Value },
-    /// It must not go on.
+    /// The program must be stopped, for this reason.
     Unfit(String),
 }
 
@@ -114,7 +114,7 @@ pub(super) async fn ask(
     outcome
 }
 
-/// As if it had printed this, on both streams.
+/// Feeds text to the program's parsers as both stdout and stderr, for the fuzzer.
 pub(super) fn hear_all(mut program: impl Program, said: &str) {
     let mut tally = Tally::new(0, None);
     said.lines().for_each(|line| _ = program.hear(line, &mut tally));

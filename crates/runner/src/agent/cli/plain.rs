@@ -9,7 +9,7 @@ use tokio::process::Command;
 use super::{Answer, Event, Launch, Program, Question, Tally};
 use crate::exec::environment;
 
-/// Far more than an answer may hold, as thoughts may come before it.
+/// This is far more than an answer may hold, because the model's thoughts may come before the answer.
 const MOST_BYTES: usize = 1 << 20;
 
 #[derive(Default)]

@@ -15,10 +15,10 @@ pub(super) struct Session {
 }
 
 impl Session {
-    /// The entries that have been finished since the last time.
+    /// Returns the entries that have been completed since the last call.
     pub fn news(&mut self) -> io::Result<Vec<Value>> {
         if self.file.is_none() {
-            // Until it starts, there is no folder to walk.
+            // Errors are ignored, because the folder does not exist until Codex has started.
             let mut paths = WalkDir::new(&self.folder).into_iter().flatten().map(walkdir::DirEntry::into_path);
             let path = paths.find(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
             self.file = path.map(File::open).transpose()?.map(BufReader::new);

@@ -8,12 +8,12 @@ pub(in crate::agent) struct Tally {
     price: Option<Price>,
     input: u64,
     output: u64,
-    /// The program's own figure for those, in dollars.
+    /// What the program says that these tokens cost, in dollars.
     bill: Option<f64>,
     guessed: Usage,
     /// About how many bytes the next call sends.
     context: usize,
-    /// Whether a call may have been made that has not been counted. So it is, until the program shows otherwise.
+    /// Whether a call may have been made that has not been counted. This is assumed until the program shows otherwise.
     pub under_way: bool,
 }
 
@@ -31,12 +31,12 @@ impl Tally {
         Usage::guessed(self.context, None, self.price)
     }
 
-    /// A tool's result, which the next call sends too.
+    /// Records the size of a tool's result, which the next call will send too.
     pub fn shown(&mut self, bytes: usize) {
         self.context = self.context.saturating_add(bytes);
     }
 
-    /// One call. With no tokens, nobody counted them.
+    /// Counts one call. Zero tokens mean that nobody counted them, so they are estimated.
     pub fn count_call(&mut self, input: u64, output: u64) {
         self.under_way = false;
         if (input, output) == (0, 0) {
@@ -47,7 +47,7 @@ impl Tally {
         self.context = tokens.saturating_mul(Usage::BYTES_A_TOKEN);
     }
 
-    /// The program's last word on all of its calls. A price in the config wins over its bill.
+    /// Takes the program's final totals for all of its calls. A price in the config overrides its bill.
     pub fn count_all(&mut self, input: u64, output: u64, bill: Option<f64>) {
         let total = input.saturating_add(output);
         if total > 0 && total >= self.input.saturating_add(self.output) {
@@ -56,7 +56,8 @@ impl Tally {
         }
     }
 
-    /// An answer of so many bytes has come, so it cannot have been free.
+    /// Records an answer of this size. If nothing has been counted, its usage is estimated, as it cannot have been
+    /// free.
     pub fn answered(&mut self, bytes: usize) {
         self.under_way = false;
         if self.used().is_nothing() {

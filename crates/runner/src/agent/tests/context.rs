@@ -1,7 +1,7 @@
 use super::fixed::with_echo;
 use super::*;
 
-/// About 14 KiB.
+/// This command prints about 14 KiB.
 const LONG_LOG: &str = "yes 'GET /index.html 200 in 12 ms' | head -n 480";
 
 fn counted(reply: Reply, prompt_tokens: u64, server: &str) -> Reply {

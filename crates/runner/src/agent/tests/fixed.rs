@@ -2,7 +2,7 @@ use loopbot_model::{FixedCommand, Param, ParamKind, Reach};
 
 use super::*;
 
-/// With the tool `echo`, which takes `text`, and may take `count` and `flag`.
+/// Adds the tool `echo`, which takes `text`, and may take `count` and `flag`.
 pub(super) fn with_echo(mut work: AgentWork, run: &str) -> AgentWork {
     let param = |kind, default, choices| Param {
         kind,

@@ -6,7 +6,7 @@ use loopbot_model::{HostTool, Reach};
 
 use super::*;
 
-/// With every built-in tool, and a folder that they may read.
+/// Returns work that has every built-in tool, and a folder that those tools may read.
 fn looking(world: &World, reach: Reach) -> (AgentWork, PathBuf) {
     let logs = world.dir.path().canonicalize().unwrap().join("logs");
     fs::create_dir_all(&logs).unwrap();

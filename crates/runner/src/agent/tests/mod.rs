@@ -25,7 +25,7 @@ use tokio::net::TcpListener;
 use crate::JobControl;
 use crate::testing::{MODEL_KEY, Running, SECRET, World, until};
 
-/// Remembers what it hears, and says no to whatever `stops` picks.
+/// A stand-in engine that records each report, and refuses those for which `stops` is true.
 struct Engine {
     heard: Mutex<Vec<AgentReport>>,
     stops: fn(&AgentReport) -> bool,
@@ -159,7 +159,7 @@ struct Request {
     body: Value,
 }
 
-/// Gives its replies in order, and then the last one again.
+/// A scripted model, which gives its replies in order and then repeats the last one.
 struct Model {
     url: String,
     requests: Arc<Mutex<Vec<Request>>>,

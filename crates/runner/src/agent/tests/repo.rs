@@ -4,7 +4,7 @@ use loopbot_model::{Checkout, OutputKind, Worktree};
 
 use super::*;
 
-/// With a repository of one file, `a.txt`, that the shell code `text` prints.
+/// Returns work in a repository with one file, `a.txt`, which holds the output of the shell code `text`.
 fn in_a_repo(world: &World, text: &str, access: Access) -> AgentWork {
     let code = format!(
         "git init -qb main repo; cd repo; {text} >a.txt; git add -A

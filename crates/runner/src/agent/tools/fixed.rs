@@ -45,11 +45,11 @@ pub(super) async fn call(
     let mut variables = shell.question.work.env.clone();
     for (name, param) in &command.args {
         let given = arguments.get(name);
-        // Choices, like defaults, are the manifest's own words.
+        // A value from `choices` needs no check, because the manifest wrote it, as it did the default.
         if let Some(value) = given.filter(|_| param.choices.is_empty()) {
             check(name, value)?;
         }
-        // As a template would give it to a step: a list is JSON.
+        // A value is formatted as a template would format it for a step, so a list becomes JSON.
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
         variables.extend(given.or(param.default.as_ref()).map(|value| (name.clone(), text(value))));
     }
@@ -67,7 +67,7 @@ pub(super) async fn call(
 fn check(name: &str, value: &Value) -> Result<(), String> {
     match value {
         Value::Array(items) => items.iter().try_for_each(|item| check(name, item)),
-        // Unquoted, a value falls into words, and any of them could be taken for an option.
+        // If the command does not quote a value, the shell splits it into words, and any word could become an option.
         Value::String(text) if text.split_whitespace().any(|word| word.starts_with('-')) => {
             Err(format!("no word of `{name}` may start with `-`"))
         }

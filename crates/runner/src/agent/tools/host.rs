@@ -1,4 +1,4 @@
-//! The built-in ways to look at a host: what a model is told of them. `look.sh` does the looking.
+//! The built-in tools that inspect a host. This file describes them to a model, and `look.sh` implements them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,10 +10,10 @@ use super::{Form, Found, Shell, Supervisor, ToolSpec, schema_of};
 
 const SCRIPT: &str = include_str!("look.sh");
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// The script's exit when all that it printed is why it did not look.
+/// The script exits with this code when it refuses a call. Its output is then only the reason.
 const REFUSED: i32 = 77;
 
-/// `None` if the job leaves it nothing to look at.
+/// Describes a tool to the model. Returns `None` if the job lacks the hosts or the paths that the tool needs.
 pub(super) fn spec(tool: HostTool, work: &AgentWork) -> Option<ToolSpec> {
     let has_paths = !work.tools.paths.is_empty();
     if work.hosts.is_empty() || (!has_paths && matches!(tool, HostTool::ListFolder | HostTool::ReadFile)) {

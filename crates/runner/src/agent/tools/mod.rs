@@ -1,4 +1,5 @@
-//! An agent's tools, the same over MCP and in an API's calls. Each call is checked, capped, redacted, logged and reported.
+//! An agent's tools, which are the same over MCP and through an API. Each call is checked, capped, redacted, logged and
+//! reported.
 
 mod fixed;
 mod host;
@@ -61,7 +62,7 @@ enum Form {
     Output,
     /// Output of which the end matters most.
     Tail,
-    /// From the worktree. It must stay as it is, to be edited.
+    /// Text from the worktree. It must stay unchanged, so that the model can edit it.
     Code,
 }
 
@@ -95,7 +96,7 @@ impl<'a> Toolbox<'a> {
         self.tools.values().map(|tool| tool.spec.clone()).collect()
     }
 
-    /// An error ends the job. A call that is refused or fails is a result like any other.
+    /// Runs one tool call. An error ends the job, whereas a call that is refused or fails gives an ordinary result.
     pub async fn call(&mut self, name: &str, arguments: Value, supervisor: &mut Supervisor) -> Result<Shown, Exit> {
         let arguments = tidy(arguments);
         let look = self.begin(name, &arguments, supervisor).await?;
@@ -126,7 +127,8 @@ impl<'a> Toolbox<'a> {
     async fn run(&self, name: &str, arguments: &Value, supervisor: &Supervisor) -> Result<Found, String> {
         let unknown = || format!("there is no such tool. {}", text::suggest(name, self.tools.keys()));
         let tool = self.tools.get(name).ok_or_else(unknown)?;
-        // A mistake quotes the start of a value, and the start of a secret could not be masked afterwards.
+        // This is checked first, because a schema error quotes the start of a value, and half a secret cannot be
+        // masked.
         if self.question.secrets.mask_json(&mut arguments.clone()) {
             return Err("its arguments hold a secret".into());
         }
@@ -144,7 +146,7 @@ impl<'a> Toolbox<'a> {
 
     async fn end(&self, look: ToolCall, found: Found, supervisor: &mut Supervisor) -> Result<Shown, Exit> {
         let secrets = &self.question.secrets;
-        // Redacted before it is cut, as half a secret would not be found.
+        // The text is redacted before it is cut, as half a secret would not be recognised.
         let redacted = match found.form {
             Form::Code => secrets.redact_code(&found.text),
             Form::Output | Form::Tail => secrets.redact(&text::showable(&found.text)),
@@ -165,7 +167,7 @@ impl<'a> Toolbox<'a> {
         Ok(shown)
     }
 
-    /// `read_file host=web1 path=/var/log/app.log`
+    /// Describes a call in one line, such as `read_file host=web1 path=/var/log/app.log`.
     fn in_words(&self, name: &str, arguments: &Value) -> String {
         let brief = |said: &str, most| text::one_line(&self.question.secrets.redact(said), most);
         let pair = |(name, value): (&String, &Value)| brief(&format!("{name}={}", as_typed(value)), 100);
@@ -173,7 +175,7 @@ impl<'a> Toolbox<'a> {
         match arguments {
             Value::Object(arguments) => {
                 let mut arguments: Vec<_> = arguments.iter().collect();
-                // The end may be cut off, so an edit's text comes after its file.
+                // The line may be cut off, so an edit's `old` and `new` texts go last, after its path.
                 arguments.sort_by_key(|(name, _)| matches!(name.as_str(), "old" | "new"));
                 words.extend(arguments.into_iter().map(pair));
             }
@@ -183,7 +185,7 @@ impl<'a> Toolbox<'a> {
     }
 }
 
-/// One spelling for one call. Models give null for what they leave out, and `5.0` for 5.
+/// Normalises arguments, so that equal calls look the same. Models give null for what they leave out, and `5.0` for 5.
 fn tidy(mut arguments: Value) -> Value {
     if arguments.is_null() {
         return json!({});

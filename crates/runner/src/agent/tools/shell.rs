@@ -1,4 +1,4 @@
-//! Runs a tool's shell code, by the same ways as a step. Arguments reach it only as variables.
+//! Runs a tool's shell code in the same way as a step's. Arguments reach the code only as variables.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,13 +21,13 @@ pub(super) struct Shell<'a> {
 }
 
 impl Shell<'_> {
-    /// The one that the arguments name, or else the only one. `None` if the job has no hosts.
+    /// Returns the host that the arguments name, or else the job's only host. Returns `None` if the job has no hosts.
     pub fn host(&self, arguments: &Value) -> Option<(&HostName, &Reach)> {
         let named = arguments["host"].as_str();
         self.question.work.hosts.iter().find(|(name, _)| named.is_none_or(|named| named == name.as_str()))
     }
 
-    /// Its stderr comes with its stdout.
+    /// Runs the code, with its stderr merged into its stdout.
     pub async fn run(
         &self,
         code: &str,

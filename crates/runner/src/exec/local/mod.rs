@@ -17,7 +17,7 @@ use crate::exec::pipe_holder::PipeHolder;
 use crate::exec::process::{Bounds, GRACE, OUTLIVED, Process};
 use crate::output::capture::Capture;
 
-/// An error says why nothing ran.
+/// Runs the command to its end. An error means that nothing ran, and says why.
 pub(crate) async fn run(
     mut command: Command,
     working_dir: &Path,
@@ -59,7 +59,7 @@ pub(crate) async fn follow(process: &mut Process, bounds: Bounds<'_>, capture: &
     match interrupted {
         Some(exit) if process.exit().is_none() => {
             end(process, capture).await;
-            // What runs under sudo may ignore our signals, but gives itself away by holding the pipes.
+            // A process under sudo may survive our signals, which shows in that it still holds the pipes.
             let outlived = process.exit().is_none() || process.pipes_are_held();
             if outlived && bounds.is_command() { Exit::Unknown(OUTLIVED.into()) } else { exit }
         }

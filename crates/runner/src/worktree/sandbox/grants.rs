@@ -1,7 +1,7 @@
 //! Which files a sandboxed step may read and write.
 //!
-//! Landlock can only allow, and allows a folder with all that is in it. So a folder that holds something private is
-//! allowed entry by entry, around that, and cannot itself be listed.
+//! Landlock rules can only allow access, and a rule for a folder covers all that is in it. So if a folder holds
+//! something private, each of its other entries is allowed separately, and the folder itself cannot be listed.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -15,7 +15,8 @@ use super::SandboxPolicy;
 use crate::worktree::git;
 use crate::worktree::make::ALTERNATES;
 
-/// In `/proc`, Landlock itself keeps a step from the memory, variables and open files of any process outside.
+/// The system paths that a step may read. In `/proc`, Landlock itself hides the memory, variables and open files of
+/// processes outside the sandbox.
 const SYSTEM: [&str; 18] = [
     "/usr",
     "/bin",
@@ -26,7 +27,7 @@ const SYSTEM: [&str; 18] = [
     "/libx32",
     "/opt",
     "/etc",
-    // Often a link into `/run`.
+    // This is listed separately because it is often a link into `/run`.
     "/etc/resolv.conf",
     "/nix/store",
     "/proc",
@@ -57,7 +58,7 @@ const SECRETS: [&str; 14] = [
     "/etc/wireguard",
 ];
 
-/// As far as git follows one repository that borrows from another.
+/// Git follows a chain of repositories that borrow objects from each other only this far.
 const MOST_LENDERS: usize = 6;
 
 pub(super) fn add(rules: RulesetCreated, abi: ABI, policy: &SandboxPolicy) -> io::Result<RulesetCreated> {
@@ -107,7 +108,7 @@ impl Grants {
         Ok(())
     }
 
-    /// A link gains nothing: what it leads to is judged by where that is.
+    /// Allows access to a path. A link gets no rule, since Landlock judges its target by where that really is.
     fn allow(&mut self, path: &Path, mut access: BitFlags<AccessFs>) -> io::Result<()> {
         let opened = File::options().read(true).custom_flags((OFlag::O_PATH | OFlag::O_NOFOLLOW).bits()).open(path);
         let Some(file) = if_there(opened)? else { return Ok(()) };
@@ -122,12 +123,13 @@ impl Grants {
     }
 }
 
-/// Where it really is, and where the links directly in it lead, as keys in `~/.ssh` often do.
+/// Returns the path's real location, and the targets of any links directly inside it, as keys in `~/.ssh` are often
+/// links.
 fn real_places(path: &Path) -> Vec<PathBuf> {
-    // What the bot cannot list, it cannot learn more of.
+    // Errors are ignored, since the bot cannot find the links in a folder that it cannot list.
     let links = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
     let targets = links.filter(|entry| entry.is_symlink()).filter_map(|link| link.canonicalize().ok());
-    // One that is not there yet must not be readable once it is.
+    // A path that does not exist yet is included, so that it is not readable once it does.
     let own = path.ancestors().find_map(|part| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?)));
     own.into_iter().chain(targets).collect()
 }
@@ -144,7 +146,7 @@ fn alternate_object_dirs(objects: &Path, depth: usize, found: &mut Vec<PathBuf>)
     Ok(())
 }
 
-/// What the bot itself cannot reach needs no rule.
+/// Returns `None` for a path that the bot itself cannot reach, since such a path needs no rule.
 fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     let absent = [ErrorKind::NotFound, ErrorKind::NotADirectory, ErrorKind::PermissionDenied];
     match result {

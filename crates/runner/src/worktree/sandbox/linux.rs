@@ -1,7 +1,7 @@
 //! Starts a process under Landlock.
 //!
-//! Landlock binds the thread that asks for it and all that it starts, so a thread is made for the purpose. Until that
-//! has gone, the child could reach the bot's memory through it; so the child waits for a line on its stdin.
+//! Landlock restricts the thread that asks for it and all that it starts, so a thread is made for the purpose. Until
+//! that thread has gone, the child could reach the bot's memory through it, so the child waits for a line on its stdin.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -26,7 +26,7 @@ const HOLD_BACK: &str = r#"read -r _ && exec "$@" </dev/null"#;
 
 #[cfg(test)]
 thread_local! {
-    /// Lets a test have an older kernel.
+    /// Lets a test simulate an older kernel.
     pub(super) static NEWEST: std::cell::Cell<ABI> = const { std::cell::Cell::new(ABI::V9) };
 }
 
@@ -37,10 +37,10 @@ pub(super) struct Kernel {
 }
 
 impl Kernel {
-    /// An error says why no sandbox can be had.
+    /// Checks that this system can provide a sandbox. An error says why it cannot.
     pub fn adequate() -> Result<Self, String> {
         let abi = abi();
-        // Before 3, any file can be truncated.
+        // Before ABI version 3, Landlock cannot stop a file from being truncated.
         if abi < ABI::V3 {
             return Err("this system does not offer the Landlock of Linux 6.2 or later".into());
         }
@@ -76,12 +76,13 @@ impl Kernel {
     }
 }
 
-/// Whatever is asked of it is enforced in full, or else is an error.
+/// Starts a ruleset that fails if the kernel cannot enforce all of it.
 pub(super) fn strict() -> Ruleset {
     Ruleset::default().set_compatibility(CompatLevel::HardRequirement)
 }
 
-/// Everything that this version can deny, but for the network, which [`sockets`] closes on any.
+/// Builds a ruleset that denies everything that this version can, except the network, which [`sockets`] closes on every
+/// version.
 fn rules(abi: ABI) -> Result<RulesetCreated, RulesetError> {
     let mut rules = strict().handle_access(AccessFs::from_all(abi))?;
     if abi >= ABI::V6 {
@@ -90,7 +91,7 @@ fn rules(abi: ABI) -> Result<RulesetCreated, RulesetError> {
     rules.create()
 }
 
-/// The newest of the versions that added something to deny.
+/// Returns the newest Landlock version that the kernel offers, among those that added something to deny.
 pub(super) fn abi() -> ABI {
     let offered = |abi: &ABI| rules(*abi).is_ok();
     let abi = [ABI::V9, ABI::V6, ABI::V5, ABI::V3].into_iter().find(offered);
@@ -99,7 +100,8 @@ pub(super) fn abi() -> ABI {
     abi.unwrap_or(ABI::Unsupported)
 }
 
-/// Landlock leaves root its capabilities, with which it could load a kernel module or read any process's variables.
+/// Returns the command prefix that drops capabilities. Landlock leaves root its capabilities, with which it could load
+/// a kernel module or read any process's variables.
 fn disarm() -> Result<Vec<&'static str>, String> {
     let status = fs::read_to_string("/proc/self/status").map_err(|error| format!("/proc cannot be read: {error}"))?;
     let permitted = status.lines().find_map(|line| line.strip_prefix("CapPrm:"));
@@ -112,7 +114,8 @@ fn disarm() -> Result<Vec<&'static str>, String> {
     Ok([setpriv, "--inh-caps=-all"].into_iter().chain(for_good).chain(["--"]).collect())
 }
 
-/// Returns once the kernel has forgotten the thread, which is a little after it can be joined.
+/// Runs `work` on a new thread, and returns once the kernel has removed that thread, which is a little after it can be
+/// joined.
 fn from_a_passing_thread(work: impl FnOnce() -> io::Result<Process> + Send + 'static) -> io::Result<Process> {
     let thread = thread::Builder::new().spawn(|| (gettid(), work()))?;
     let (id, process) = thread.join().map_err(|_| io::Error::other("its thread panicked"))?;

@@ -1,7 +1,8 @@
-//! Ends all that a step started, also what has left its process group and cleared its variables.
+//! Ends all that a step started, even processes that have left its group and cleared their variables.
 //!
 //! The reaper is a thread that Landlock lets signal only its own descendants, and the step is started from it. So the
-//! kernel says which processes are the step's. The step's own rules are a layer within, and keep it from the reaper.
+//! kernel decides which processes are the step's. The step's own rules are a second layer, which keeps it from
+//! signalling the reaper.
 
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
@@ -17,7 +18,7 @@ use crate::exec::procfs;
 
 const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
 
-/// Dropping it ends the processes too.
+/// Dropping this value also ends the processes.
 pub(super) struct Reaper {
     wait: oneshot::Sender<()>,
     ended: oneshot::Receiver<io::Result<()>>,
@@ -37,7 +38,7 @@ impl Reaper {
                 Err(error) => (None, Err(io::Error::other(error))),
             };
             if tell_start.send(process).is_ok() {
-                // Nothing is ever sent: the sender's end is the sign.
+                // Nothing is ever sent. This returns when the sender is dropped.
                 waited.blocking_recv().unwrap_or_default();
             }
             if let Some(scoped) = scoped
@@ -57,7 +58,7 @@ impl Reaper {
 
 impl Scoped {
     fn enter() -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
-        // Every layer forbids moving files between folders, unless it says otherwise.
+        // Every Landlock layer forbids moving files between folders by default, so this one allows it explicitly.
         let rules = strict().scope(Scope::Signal)?.handle_access(AccessFs::Refer)?.create()?;
         let status = rules.add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?.restrict_self()?;
         if status.ruleset == RulesetStatus::FullyEnforced { Ok(Self) } else { Err("signals are not confined".into()) }
@@ -85,7 +86,7 @@ impl Scoped {
     }
 }
 
-/// Every process under Landlock has this mark, so the others need not be tried.
+/// Whether the process has `NoNewPrivs` set. Every process under Landlock has, so the others need not be signalled.
 fn is_confined(pid: Pid) -> bool {
     let status = fs::read(format!("/proc/{pid}/status"));
     status.is_ok_and(|status| status.split(|byte| *byte == b'\n').any(|line| line == b"NoNewPrivs:\t1"))

@@ -1,4 +1,5 @@
-//! Closes the sockets that Landlock leaves open. An ssh-agent's or Docker's would undo the whole sandbox.
+//! Blocks the sockets that Landlock leaves open. Access to an ssh-agent's or Docker's socket would undo the whole
+//! sandbox.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +29,8 @@ pub(super) fn filter(network: bool, unix: bool) -> Result<BpfProgram, BackendErr
     }
     if !unix {
         socket.push(when(0, SeccompCmpOp::Eq, libc::AF_UNIX)?);
-        // Unlike a stream's, a datagram's end can send to any address. To a Unix socket, `SOCK_RAW` means the same.
+        // Unlike a stream pair, a datagram pair can send to any address. For Unix sockets, `SOCK_RAW` also means
+        // datagrams.
         pair.extend([libc::SOCK_DGRAM, libc::SOCK_RAW].map(|kind| when(1, SeccompCmpOp::MaskedEq(0xf), kind)));
     }
     let some = [(libc::SYS_socket, socket), (libc::SYS_socketpair, pair.into_iter().collect::<Result<_, _>>()?)];

@@ -17,7 +17,7 @@ impl Project {
         self.world.run(StepWork { sandbox: Some(sandbox.clone()), ..self.step(code) }).await
     }
 
-    /// It fails in the sandbox, and only there.
+    /// Asserts that the code is denied in the sandbox, and passes outside it.
     async fn denies(&self, sandbox: &Sandbox, code: &str) {
         let ran = self.confined(sandbox, code).await;
         let denied = ["Permission denied", "not permitted", "cross-device"].iter().any(|why| ran.tail.contains(why));

@@ -46,7 +46,7 @@ impl Tree {
         self.change(file, |root, file| file.delete(root).map(|()| "Deleted")).await
     }
 
-    /// Refuses what would be in no diff, and so could make tests pass unseen.
+    /// Makes a change to a file. It refuses one that no diff would show, since that could make tests pass unseen.
     async fn change(
         &self,
         file: TreePath,
@@ -60,7 +60,7 @@ impl Tree {
         if path.file_name().is_some() && !entries.contains_key(path) && self.place.ignores(path).await? {
             return Err(format!("Git ignores `{file}`, so nobody would see the change. Use another path."));
         }
-        // Alone, as a model may send two edits of one file at once.
+        // The lock is exclusive, as a model may send two edits of one file at once.
         let _alone = self.place.locks.files.write().await;
         self.in_root(move |root| Ok(format!("{} `{file}`.", work(root, &file)?))).await
     }

@@ -8,7 +8,7 @@ use loopbot_model::text;
 use super::path::TreePath;
 use crate::worktree::{Tree, disk};
 
-/// Leaves room under the cap on a tool's result.
+/// This leaves room under the size limit on a tool's result.
 const PAGE_BYTES: usize = 12_000;
 const MOST_IN_A_LINE: usize = 2000;
 const MOST_IN_A_MATCH: usize = 300;
@@ -25,7 +25,8 @@ impl Tree {
     }
 
     pub(super) async fn read(&self, file: TreePath, from: usize, lines: usize) -> Result<String, String> {
-        // Masked first: of a secret that a page or a long line cuts in two, the caller would know neither half.
+        // The whole file is masked first, because a page or a clipped line could cut a secret in two, and neither half
+        // would be recognised.
         let text = self.secrets.redact_code(&self.in_root(move |root| file.read(root)).await?);
         let numbered = text.split_terminator('\n').zip(1_usize..);
         Ok(page(numbered.map(|(line, n)| format!("{n}\t{}", text::clip(line, MOST_IN_A_LINE))), from, lines))
@@ -83,7 +84,7 @@ impl Tree {
     }
 }
 
-/// As many lines as fit, and how to get the next. `from` counts from 1.
+/// Returns as many lines as fit, with a note on how to get the rest. `from` counts from 1.
 fn page(lines: impl Iterator<Item = String>, from: usize, most: usize) -> String {
     let mut page = String::new();
     for (shown, line) in lines.skip(from - 1).enumerate() {

@@ -1,6 +1,6 @@
-//! Opens a model's path inside the tree, and nowhere else.
+//! Opens a path that a model gives, inside the tree and nowhere else.
 //!
-//! Each folder is opened from the one before and no link is followed, so one swapped in meanwhile leads nowhere.
+//! Each folder is opened from its parent and no link is followed, so swapping a folder for a link cannot lead outside.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -16,7 +16,7 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 pub(super) const MOST_FILE_BYTES: usize = 4 * 1024 * 1024;
 const MOST_PATH_BYTES: usize = 1000;
 
-/// Relative, with no `..` and no `.git`. Empty for the top folder.
+/// A relative path with no `..` and no `.git`. It is empty for the top folder.
 pub(super) struct TreePath(String);
 
 impl TreePath {
@@ -48,7 +48,7 @@ impl TreePath {
         String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or(format!("`{self}` is not UTF-8 text."))
     }
 
-    /// With `O_CREAT`, also makes its folders.
+    /// Opens the file. With `O_CREAT`, it also makes the file's folders.
     pub fn open(&self, root: &Path, flags: OFlag) -> Result<File, String> {
         let (folder, name) = self.folder(root, flags.contains(OFlag::O_CREAT))?;
         // Opening a pipe would wait for its other end.
@@ -69,7 +69,7 @@ impl TreePath {
         format!("`{self}` cannot be used: {error}.")
     }
 
-    /// The folder that holds it, and its name there.
+    /// Opens the folder that holds the file, and returns it with the file's name.
     fn folder(&self, root: &Path, make: bool) -> Result<(OwnedFd, PathBuf), String> {
         let mut parts = self.as_path().iter();
         let name = parts.next_back().ok_or("Give the path of a file.")?;
