@@ -35,11 +35,11 @@ pub struct Context<'a> {
     pub entropy: Sha256,
     /// Whether this process may start jobs. If not, the run is marked as due for one that may.
     pub may_start: bool,
-    /// How many more steps may run at once. An approved command never waits for a turn.
+    /// How many more steps may run at once. An approved command never waits for a slot.
     pub free_slots: usize,
     /// Since when this process has had every chat link up, without a gap.
     pub listening_since: Option<Timestamp>,
-    /// It is `None` if nobody has just looked for the loop's STOP file. No approved command starts then.
+    /// This is `None` if the loop's STOP file has not just been checked. No approved command starts then.
     pub stop_file: Option<&'a StopFile>,
 }
 

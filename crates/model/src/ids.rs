@@ -79,7 +79,7 @@ names! {
     FindingTag,
 }
 
-/// Five characters to type on a phone: a letter first, no vowels, and none that look alike.
+/// Returns five characters that are easy to type on a phone: a letter first, no vowels, and none that look alike.
 pub fn short_id(seed: &Sha256) -> String {
     const LETTERS: &[u8] = b"bcdfghjkmnpqrstvwxz";
     const ANY: &[u8] = b"bcdfghjkmnpqrstvwxz23456789";

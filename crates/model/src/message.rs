@@ -1,7 +1,7 @@
 //! A message that belongs to no platform. All of its text is literal: nothing in it is ever markup or a ping.
 //!
-//! Text is redacted as it is added, so that no message can forget to. Only [`Message::verbatim`] and [`Span::code`] keep
-//! it as it is, for what people approve.
+//! Text is redacted as it is added, so that no message can forget to. Only [`Message::verbatim`] and [`Span::code`]
+//! keep it as it is, for what people approve.
 
 use std::fmt;
 
@@ -11,14 +11,14 @@ use crate::{Confirmation, EscalationId, FindingTag, GateId, PlanDigest, RunId, r
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
-    /// The first must serve on a lock screen.
+    /// The first block must make sense by itself, as a lock screen shows it.
     pub blocks: Vec<Block>,
     pub buttons: Vec<Button>,
-    /// Sent without a sound, where the platform can.
+    /// Whether the message is sent without a sound, where the platform allows that.
     pub silent: bool,
 }
 
-/// Each starts on a new line.
+/// A part of a message. Each block starts on a new line.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Block {
@@ -39,8 +39,8 @@ pub enum Span {
     Bold(String),
     Italic(String),
     Code(String),
-    /// Words that lead to a gate's card. The `url` is filled in for each chat that has the card and can link to it.
-    /// With no gate, they lead to another of the bot's messages, and the `url` is given.
+    /// A link to a gate's card. The `url` is filled in for each chat that has the card and can link to it. With no
+    /// gate, this links to another of the bot's messages, and the `url` is given.
     Link {
         text: String,
         gate: Option<GateId>,
@@ -52,11 +52,11 @@ pub enum Span {
 pub struct Button {
     pub label: String,
     pub action: Action,
-    /// Only on Approve, for a high-risk plan.
+    /// Only the Approve button of a high-risk plan asks for confirmation.
     pub confirm: Option<Confirm>,
 }
 
-/// A second step: a dialog where the platform has one, and a second button where it has not.
+/// A request for confirmation. It is a dialog where the platform has dialogs, and a second button elsewhere.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Confirm {
     pub question: String,
@@ -83,7 +83,7 @@ pub enum Action {
         gate: GateId,
         seal: PlanDigest,
     },
-    /// Opens a form that Approve would pass over, as none of its fields is required.
+    /// Opens a form that Approve would skip, because none of its fields is required.
     FillIn {
         gate: GateId,
         seal: PlanDigest,
@@ -102,11 +102,11 @@ pub enum Action {
     },
     Snooze(Reported),
     FixNow(Reported),
-    /// On a test card. It is answered, and changes nothing.
+    /// The button of a test card. A press is answered, and changes nothing.
     Test,
 }
 
-/// One finding that a run has reported, or else all that it has.
+/// One finding that a run has reported or, if `finding` is `None`, all of them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reported {
     pub run: RunId,
@@ -132,7 +132,7 @@ impl Button {
 }
 
 impl Action {
-    /// At most 64 bytes. Posted buttons outlive releases, so this spelling never changes.
+    /// Encodes the action in at most 64 bytes. Posted buttons outlive releases, so this encoding never changes.
     pub fn encode(&self) -> String {
         match self {
             Self::Approve { gate, seal, confirmation: Confirmation::None } => format!("approve:{gate}:{seal}"),
@@ -225,7 +225,7 @@ impl Block {
         }
     }
 
-    /// Its words, without any styling.
+    /// Returns the block's text without any styling.
     pub fn text(&self) -> String {
         match self {
             Self::Line(spans) | Self::Quote(spans) => spans.iter().map(Span::text).collect(),
@@ -251,12 +251,12 @@ impl Message {
         self.spans([Span::bold(text)])
     }
 
-    /// Text from anyone, shown as written.
+    /// Adds a line of text from any source, which is shown as written.
     pub fn line(&mut self, text: impl AsRef<str>) -> &mut Self {
         self.spans([Span::plain(text)])
     }
 
-    /// The bot's own words, in which backticks mark what to type.
+    /// Adds a line of the bot's own words, in which backticks mark what to type.
     pub fn prose(&mut self, words: impl AsRef<str>) -> &mut Self {
         let span = |(index, piece): (usize, &str)| {
             if index % 2 == 1 { Span::Code(redacted(piece)) } else { Span::plain(piece) }
@@ -268,7 +268,8 @@ impl Message {
         self.push(Block::Code(redacted(text.as_ref())))
     }
 
-    /// A command, a diff or a file, which people must see exactly. One that holds a secret has been refused earlier.
+    /// Adds a command, a diff or a file without redacting it, because people must see it exactly. Any that holds a
+    /// secret has been refused earlier.
     pub fn verbatim(&mut self, text: impl AsRef<str>) -> &mut Self {
         self.push(Block::Code(text::showable(text.as_ref())))
     }
@@ -284,7 +285,7 @@ impl Message {
         self
     }
 
-    /// Both platforms refuse empty pieces, so none is kept.
+    /// Adds a block unless it is empty, because both platforms refuse empty blocks.
     fn push(&mut self, block: Block) -> &mut Self {
         if !block.text().trim().is_empty() {
             self.blocks.push(block);
@@ -292,7 +293,7 @@ impl Message {
         self
     }
 
-    /// For a message out of the store, which an earlier release may have made. It spares nothing.
+    /// Redacts every block, even a verbatim one. This is for a stored message, which an earlier release may have made.
     pub fn redact(&mut self) {
         self.blocks.iter_mut().for_each(Block::redact);
     }
@@ -301,7 +302,7 @@ impl Message {
         Self { silent: true, ..Self::default() }
     }
 
-    /// Each link, as its gate and its place for an address.
+    /// Returns each link to a card, as its gate and the `url` to fill in.
     pub fn links(&mut self) -> impl Iterator<Item = (&GateId, &mut Option<String>)> {
         let lines =
             self.blocks.iter_mut().filter_map(|block| if let Block::Line(spans) = block { Some(spans) } else { None });
@@ -315,7 +316,7 @@ impl Message {
     }
 }
 
-/// As plain text, with code indented and without its buttons.
+/// Formats the message as plain text, with code indented and without its buttons.
 impl fmt::Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line = |block: &Block| match block {

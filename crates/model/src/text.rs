@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// Whatever has no glyph or looks like a space, and three combining marks that Telegram drops.
+/// Matches any character that has no glyph or looks like a space, and three combining marks that Telegram drops.
 static HIDDEN: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u{2800}\u{30A}\u{333}\u{33F}]--[ \n]]";
     Regex::new(pattern).expect("the pattern is valid")
@@ -13,8 +13,8 @@ static HIDDEN: LazyLock<Regex> = LazyLock::new(|| {
 static TERMINAL_ESCAPE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[ -/]*[@-~]").expect("the pattern is valid"));
 
-/// A file's text, however it was saved: UTF-8 or, with its byte-order mark, UTF-16; and with LF line ends.
-/// An error completes "the file ...".
+/// Decodes a file as UTF-8 or, if it has a byte-order mark, as UTF-16, and converts its line ends to LF. An error
+/// completes the sentence "the file ...".
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     let line_of = |odd: char| text.find(odd).map(|at| text[..at].matches('\n').count() + 1);
@@ -25,7 +25,8 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     }
 }
 
-/// As [`decode`], for what a program printed: a file name in another encoding must not cost the rest.
+/// As [`decode`], but for a program's output. It never fails, so that one file name in another encoding does not lose
+/// the rest.
 pub fn decode_lossy(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n")
 }
@@ -38,7 +39,7 @@ pub fn first_hidden(text: &str) -> Option<char> {
     HIDDEN.find(text).and_then(|found| found.as_str().chars().next())
 }
 
-/// Without colour codes and the like.
+/// Removes terminal escape sequences, such as colour codes.
 pub fn without_escapes(text: &str) -> std::borrow::Cow<'_, str> {
     if text.contains('\x1b') { TERMINAL_ESCAPE.replace_all(text, "") } else { text.into() }
 }
@@ -56,14 +57,14 @@ pub fn showable(text: &str) -> String {
     text.replace("\r\n", "\n").chars().map(shown).collect()
 }
 
-/// Whether a terminal may act on it, or reorder the text around it. A line feed is not counted.
+/// Whether a terminal may act on this character, or reorder the text around it. A line feed does not count.
 pub fn is_unsafe_to_print(c: char) -> bool {
     let sets_direction =
         matches!(c, '\u{61C}' | '\u{200E}' | '\u{200F}' | '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
     (c.is_control() && c != '\n') || sets_direction || matches!(c, '\u{2028}' | '\u{2029}')
 }
 
-/// Writes each such character as JSON escapes it, so JSON means what it did before.
+/// Escapes each character that is unsafe to print as JSON would, so JSON text keeps its meaning.
 pub fn escape_controls(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
@@ -112,7 +113,7 @@ pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
     candidates.into_iter().filter_map(near).min().map(|(_, candidate)| candidate)
 }
 
-/// "Did you mean `x`?", or else what there is to choose from.
+/// Returns "Did you mean `x`?", or else a list of the candidates.
 pub fn suggest<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = S>) -> String {
     let candidates: Vec<S> = candidates.into_iter().collect();
     match closest(typed, candidates.iter().map(AsRef::as_ref)) {
@@ -122,7 +123,7 @@ pub fn suggest<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = 
     }
 }
 
-/// `a, b, c`, or `a, b and 5 more`.
+/// Formats a list as `a, b, c`, or as `a, b and 5 more`.
 pub fn list<S: AsRef<str>>(items: impl IntoIterator<Item = S>, most: usize) -> String {
     let items: Vec<S> = items.into_iter().collect();
     let shown = items.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
@@ -132,7 +133,7 @@ pub fn list<S: AsRef<str>>(items: impl IntoIterator<Item = S>, most: usize) -> S
     }
 }
 
-/// `1 host`, `2 hosts`.
+/// Formats a count as `1 host` or `2 hosts`.
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }

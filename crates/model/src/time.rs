@@ -6,7 +6,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 
 pub type Timestamp = DateTime<Utc>;
 
-/// `from + wait`, or the end of time.
+/// Returns `from + wait`, or the latest possible time if that overflows.
 pub fn after(from: Timestamp, wait: Duration) -> Timestamp {
     TimeDelta::from_std(wait).ok().and_then(|wait| from.checked_add_signed(wait)).unwrap_or(Timestamp::MAX_UTC)
 }

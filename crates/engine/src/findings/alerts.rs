@@ -1,4 +1,4 @@
-//! Alertmanager's and Grafana's webhook bodies, as findings.
+//! Turns Alertmanager's and Grafana's webhook bodies into findings.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,7 +17,7 @@ const PLACES: [&str; 4] = ["host", "hostname", "instance", "node"];
 const MOST_LABELS: usize = 50;
 /// The start of the key of a finding that counts the alerts which a sender has left out.
 const TRUNCATED: &str = "truncated:";
-/// A label of that finding.
+/// The label of that finding which holds the most alerts that were left out at once.
 const MOST_LEFT_OUT: &str = "most_left_out";
 /// Grafana fires these in place of a rule that it cannot evaluate.
 const NO_DATA: &str = "DatasourceNoData";
@@ -31,14 +31,14 @@ pub struct Alert {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Status {
     Firing,
-    /// At this time, if its sender gives one.
+    /// The alert was resolved, at this time if its sender gives one.
     Resolved(Option<Timestamp>),
-    /// Its rule was paused, edited or deleted, or its data has gone.
+    /// The alert's rule was paused, edited or deleted, or its data has gone.
     NotEvaluated,
 }
 
 impl RunMachine<'_> {
-    /// A webhook's alerts are a partial inspection that also says what has gone.
+    /// Records a webhook's alerts. They count as a partial inspection that also names the findings that have ended.
     pub fn take_alerts(&mut self) {
         let is_first =
             self.run.trigger == Trigger::Webhook && self.run.inspected_at.is_none() && self.manifest.takes_alerts();
@@ -52,7 +52,8 @@ impl RunMachine<'_> {
         };
         let own = || self.shared.findings.iter().filter(|open| open.source == Webhook::SOURCE);
         tell_apart(&mut alerts, own().map(|open| &open.finding));
-        // Nobody can tell which alerts were left out, so more of them than ever before is news.
+        // Nobody can tell which alerts were left out, so the finding is news only when more are left out than ever
+        // before.
         for Alert { finding, .. } in alerts.iter_mut().filter(|alert| alert.finding.key.starts_with(TRUNCATED)) {
             let most =
                 |finding: &Finding| finding.labels.get(MOST_LEFT_OUT).and_then(|count| count.parse::<u64>().ok());
@@ -77,7 +78,8 @@ impl RunMachine<'_> {
         }
         let end_of = |open: &OpenFinding| ended.get(&open.finding.key).filter(|_| open.source == Webhook::SOURCE);
         for open in &mut self.shared.findings {
-            // What tells it from another alert may be known only now.
+            // The labels that tell this alert from another may have become known only with this body, so take the
+            // longer title.
             let fuller = end_of(open).map(|end| &end.finding.title).filter(|new| new.starts_with(&open.finding.title));
             fuller.into_iter().for_each(|title| open.finding.title.clone_from(title));
         }
@@ -97,7 +99,8 @@ impl RunMachine<'_> {
     }
 }
 
-/// An alert has a host only if it names one of `hosts`, since plans may follow.
+/// Parses the alerts in a webhook's body. An alert gets a host only if it names one of `hosts`, because plans may
+/// follow.
 pub fn read_alerts(body: &Value, hosts: &BTreeSet<HostName>) -> Result<Vec<Alert>, String> {
     if body["alerts"].is_null() && body["ruleName"].is_string() {
         return Ok(vec![legacy_grafana(body, hosts)]);
@@ -140,7 +143,7 @@ fn read_alert(alert: &Value, body: &Value, hosts: &BTreeSet<HostName>) -> Result
     Ok(Alert { finding, status })
 }
 
-/// Before Grafana 9, a body was one rule.
+/// Reads the format of Grafana before version 9, in which a body described one rule.
 fn legacy_grafana(body: &Value, hosts: &BTreeSet<HostName>) -> Alert {
     let name = words(body, &["ruleName"]).unwrap_or("alert");
     let key = format!("{}:{}", text::one_line(name, 80), body["ruleId"].as_u64().unwrap_or_default());
@@ -167,12 +170,12 @@ fn unevaluated_rule(finding: &Finding) -> Option<String> {
     finding.labels.get("rulename").filter(|_| finding.unchecked).cloned()
 }
 
-/// One finding for each group stands for the alerts that its sender has left out of a body.
+/// Builds the finding that stands for the alerts which the sender left out of a body. Each group has one such finding.
 fn left_out(body: &Value, listed: &[Alert]) -> Option<Alert> {
     let count = body["truncatedAlerts"].as_u64().unwrap_or_default();
     let group = words(body, &["groupKey"]);
     let key = format!("{TRUNCATED}{}", &Sha256::of(group.unwrap_or_default()).to_string()[..12]);
-    // Those that were left out may be as bad as the worst that was not.
+    // The alerts that were left out may be as bad as the worst one that is listed.
     let severity = listed.iter().map(|alert| alert.finding.severity).fold(Severity::Medium, Severity::max);
     let labels = labels_of(&body["groupLabels"]);
     let group_name = Some(in_words(&labels)).filter(|name| !name.is_empty()).map(|name| format!(" ({name})"));
@@ -188,7 +191,7 @@ fn left_out(body: &Value, listed: &[Alert]) -> Option<Alert> {
     };
     match count > 0 && body["status"] != "resolved" {
         true => Some(Alert { finding, status: Status::Firing }),
-        // With no group key, this body may be of another group.
+        // With no group key, this body may belong to another group, so it resolves nothing.
         false => group.map(|_| Alert { finding, status: Status::Resolved(None) }),
     }
 }
@@ -240,7 +243,7 @@ fn tell_apart<'a>(alerts: &mut [Alert], open: impl Iterator<Item = &'a Finding>)
     }
 }
 
-/// Without Grafana's private ones.
+/// Returns an alert's labels, redacted and without Grafana's private ones.
 fn labels_of(given: &Value) -> BTreeMap<String, String> {
     let public = given.as_object().into_iter().flatten().filter(|(name, _)| !name.starts_with("__"));
     let shown = |(name, value): (&String, &Value)| {
@@ -258,7 +261,7 @@ fn mentions(text: &str, value: &str) -> bool {
     text == value || text.split_whitespace().any(|word| word.trim_matches(|c| "()[]\"'“”,;:.".contains(c)) == value)
 }
 
-/// Senders write a time in the year 1 for none.
+/// Parses a time. Senders write a time in the year 1 when they mean none.
 fn time(value: &Value) -> Option<Timestamp> {
     value.as_str()?.parse().ok().filter(|at| *at > Timestamp::UNIX_EPOCH)
 }

@@ -10,7 +10,7 @@ use crate::run::machine::RunMachine;
 use crate::run::scope::names_next;
 
 impl RunMachine<'_> {
-    /// `findings.open`, worst first.
+    /// Returns `findings.open`, worst first.
     pub fn open_findings(&self) -> Vec<&OpenFinding> {
         let is_open = |open: &&OpenFinding| self.run.cleared.is_empty() || !self.run.cleared.contains(&open.id());
         let mut open: Vec<_> = self.shared.findings.iter().filter(is_open).collect();
@@ -22,7 +22,7 @@ impl RunMachine<'_> {
         self.shared.findings.iter().find(|open| open.is(id) && !self.run.cleared.contains(id))
     }
 
-    /// Why this run cannot take a finding on, as the reason that the run would end with.
+    /// Returns why this run cannot work on a finding, as the reason that the run would end with.
     pub fn obstacle(&self, open: &OpenFinding) -> Option<Reason> {
         let id = open.id();
         let is_unevaluated = |other: &OpenFinding| {
@@ -44,12 +44,12 @@ impl RunMachine<'_> {
         }
     }
 
-    /// Fix now outranks an earlier snooze.
+    /// Whether the finding is snoozed for this run. The Fix now button overrides an earlier snooze.
     pub fn is_snoozed(&self, open: &OpenFinding) -> bool {
         self.shared.state.snooze_of(open, self.context.now).is_some() && !self.run.focus.iter().any(|id| open.is(id))
     }
 
-    /// What this step's round has claimed.
+    /// Returns the finding that this step's round has claimed.
     pub fn claimed(&self, step: &StepId) -> Option<&FindingId> {
         let around = self.repeats_around(step);
         let is_mine =
@@ -57,7 +57,7 @@ impl RunMachine<'_> {
         self.run.claims.iter().rfind(is_mine).map(|claim| &claim.finding)
     }
 
-    /// `findings.next`: what the round has claimed, or else what it would claim.
+    /// Returns `findings.next`: the finding that the round has claimed, or else the one that it would claim.
     pub fn next_finding(&self, step: &StepId) -> Option<&OpenFinding> {
         match self.claimed(step) {
             Some(id) => self.open_finding(id),
@@ -70,7 +70,7 @@ impl RunMachine<'_> {
     }
 
     pub fn claim_if_read(&mut self, step: &Step, references: &References) {
-        // A repeat's own `if` only looks: each of its rounds claims for itself.
+        // A repeat's own `if` claims no finding, because each of its rounds claims one for itself.
         if names_next(references) && step.body().is_empty() {
             self.claim_next(&step.id);
         }
@@ -83,7 +83,7 @@ impl RunMachine<'_> {
     }
 
     pub fn claim(&mut self, step: &StepId, finding: FindingId) {
-        // Another run's inspection may have found it since this run last looked.
+        // Another run's inspection may have found it since this run last updated its list.
         if !self.run.findings.iter().any(|run_finding| run_finding.id == finding) {
             self.update_run_findings();
         }
@@ -94,7 +94,7 @@ impl RunMachine<'_> {
         self.run.claims.push(FindingClaim { repeat, finding });
     }
 
-    /// Notes how the finding of this step's round was left. The first word on it stands.
+    /// Records how the try at this round's finding ended. Only the first outcome is kept.
     pub fn mark_tried(&mut self, step: &StepId, how: Tried) {
         let Some(id) = self.claimed(step).cloned() else { return };
         for run_finding in self.run.findings.iter_mut().filter(|run_finding| run_finding.id == id) {
@@ -130,17 +130,17 @@ impl RunMachine<'_> {
         let open = self.claimed(step).and_then(|id| self.open_finding(id));
         let episode = open.map_or(0, |open| open.life.episode).to_string();
         let (tag, finding) = open.map(|open| (open.id().tag(), open.finding.clone())).unzip();
-        // A finding's own words change from run to run, and are no news.
+        // A finding is identified by its tag here, because its text changes from run to run and that is not news.
         if !self.is_old_news(&["no plan", tag.as_ref().map_or(why, |tag| tag.as_str()), &episode]) {
             self.tell(Notice::NoPlan { finding, why: text::clip(why, 3000), credit });
         }
         self.mark_tried(step, Tried::NoPlan(text::clip(why, 3000)));
     }
 
-    /// A plan for a problem that has gone must not run.
+    /// Ends the run if it has a pending plan for this finding, because a plan for a problem that has gone must not run.
     pub fn finding_cleared(&mut self, id: &FindingId) {
         if let Some(title) = self.pending_title(id) {
-            // Its findings are now those of that inspection, so the time shown with them must be too.
+            // The run shows that inspection's findings from here on, so the time shown with them must be updated too.
             self.run.inspected_at = Some(self.context.now);
             self.update_run_findings();
             self.close(Ending::new(
@@ -150,7 +150,8 @@ impl RunMachine<'_> {
         }
     }
 
-    /// Nor must a plan for a problem that nobody looks at any more.
+    /// Ends the run if it has a pending plan for this finding, because a plan for a problem that is no longer checked
+    /// must not run.
     pub fn finding_dropped(&mut self, id: &FindingId) {
         let why = self.shared.resolved.iter().find(|gone| gone.is(id)).and_then(|gone| gone.life.dropped);
         if let Some((title, why)) = self.pending_title(id).zip(why) {
@@ -159,7 +160,7 @@ impl RunMachine<'_> {
         }
     }
 
-    /// The finding's title, if a plan for it waits for a decision or for its turn.
+    /// Returns the finding's title, if a plan for it is waiting for a decision or waiting to start.
     fn pending_title(&self, id: &FindingId) -> Option<String> {
         let unused = self.run.gates.iter().filter(|gate| gate.application.is_none());
         let mut pending = unused.filter(|gate| matches!(gate.state, GateState::Open | GateState::Approved { .. }));

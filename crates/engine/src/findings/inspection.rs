@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) struct InspectionResult {
     pub source: String,
     pub seen: BTreeMap<FindingId, Reported>,
-    /// The machines that answered. `None` is the bot's own.
+    /// The machines that answered. The key `None` is the bot's own machine.
     pub answered: BTreeMap<Option<HostName>, HostAnswer>,
 }
 
@@ -44,7 +44,7 @@ impl InspectionResult {
         Self { source: source.to_owned(), seen: BTreeMap::new(), answered: BTreeMap::new() }
     }
 
-    /// Of two findings with one id, the worse is kept.
+    /// Adds a finding. If two findings have the same id, the worse one is kept.
     pub fn add(&mut self, position: u32, finding: Finding, by: Inspection) {
         let id = FindingId { source: self.source.clone(), host: finding.host.clone(), key: finding.key.clone() };
         if self.seen.get(&id).is_none_or(|earlier| earlier.finding.severity < finding.severity) {
@@ -52,7 +52,7 @@ impl InspectionResult {
         }
     }
 
-    /// The answer that speaks for a host: its own, or else that of a step on the bot's machine.
+    /// Returns the answer that covers a host: its own, or else that of a step on the bot's machine.
     pub fn answer_for(&self, host: &Option<HostName>) -> Option<&HostAnswer> {
         self.answered.get(host).or(self.answered.get(&None))
     }
@@ -67,7 +67,7 @@ pub(crate) fn answers_due(attempts: &[Attempt]) -> Option<Timestamp> {
     attempts.iter().filter_map(|attempt| attempt.answered_at).max().map(|latest| time::after(latest, PATIENCE))
 }
 
-/// Why so many findings are not taken.
+/// Returns the reason for a refusal, if the hosts together report too many findings.
 pub(crate) fn too_many(ended: &[(&Attempt, &Ran)]) -> Option<String> {
     let count = |ran: &Ran| if let Some(Output::Findings(found)) = &ran.output { found.findings.len() } else { 0 };
     (ended.iter().map(|(_, ran)| count(ran)).sum::<usize>() > Findings::MOST_IN_ALL)
@@ -75,7 +75,7 @@ pub(crate) fn too_many(ended: &[(&Attempt, &Ran)]) -> Option<String> {
 }
 
 impl RunMachine<'_> {
-    /// A host speaks for itself alone, and a model for none but the loop's.
+    /// Checks a step's findings. A host may report only on itself, and a model only on the loop's hosts.
     pub fn check_findings(&self, step: &Step, found: &mut Findings, ran_on: Option<&HostName>) -> Result<(), String> {
         if found.findings.len() > Findings::MOST {
             let count = found.findings.len();
@@ -100,14 +100,15 @@ impl RunMachine<'_> {
 
     pub fn did_not_answer(&self, host: Option<&HostName>, ran: &Ran) -> bool {
         let is_remote = host.is_some_and(|host| matches!(self.reach(host), Ok(Reach::Ssh(_))));
-        // An agent that timed out says nothing of its host, and its step gives that as its problem.
+        // An agent's timeout says nothing about its host. Such a result has a `problem`, and so does not count here.
         is_remote
             && ran.problem.is_none()
             && matches!(ran.exit, Exit::Unreachable(_) | Exit::Unknown(_) | Exit::TimedOut)
     }
 
-    /// An inspection of this machine that starts now. It shares the number of its step's `latest` one, unless
-    /// something else has taken a number since, so that a large fleet does not change the loop's state for each host.
+    /// Starts an inspection of this machine. It reuses `latest`, the number of its step's last inspection, unless
+    /// something else has taken a number since. That way a large fleet does not change the loop's state once for each
+    /// host.
     pub fn begin_inspection(&mut self, host: Option<&HostName>, latest: Option<u64>) -> Inspection {
         let count = &mut self.shared.state.inspections;
         *count += u64::from(latest != Some(*count));
@@ -144,7 +145,7 @@ impl RunMachine<'_> {
         paths.iter().filter_map(part).collect()
     }
 
-    /// Those of a host's vars that an inspection reads.
+    /// Returns those of a host's vars that an inspection reads.
     fn inspected_vars(&self, host: Option<&HostName>) -> BTreeMap<&String, &Value> {
         let host = host.and_then(|host| self.context.config.hosts.get(host)).filter(|host| !host.vars.is_empty());
         let Some(host) = host else { return BTreeMap::new() };
@@ -168,7 +169,8 @@ impl RunMachine<'_> {
         self.inspections().filter(|task| task.source == source).all(is_elsewhere)
     }
 
-    /// One hung host must not hide what the others have found.
+    /// Records the answers that have waited long enough, so that one hung host does not hide what the others have
+    /// found.
     pub fn record_answers_if_due(&mut self, step: &Step, task: &Task, attempts: &mut [Attempt]) {
         if answers_due(attempts).is_none_or(|due| due > self.context.now) {
             return;
@@ -203,12 +205,12 @@ impl RunMachine<'_> {
                 self.failed_check_for(step, host, ran).into_iter().for_each(|finding| report.add(0, finding, by));
             }
         }
-        // The items of a `for_each` may share a machine, and then all of them make its set.
+        // Several items of a `for_each` may share a machine. Its answer is complete only if none of them failed.
         report.answered.iter_mut().for_each(|(host, answer)| answer.is_complete &= !failed.contains(host));
         self.record_report(step, task, report);
     }
 
-    /// For an inspection that failed before it could start.
+    /// Records an inspection that failed before it could start.
     pub fn could_not_inspect(&mut self, step: &Step, task: &Task, why: &str) {
         if step.inspects() {
             let mut report = InspectionResult::new(&task.source);
@@ -227,7 +229,7 @@ impl RunMachine<'_> {
         }
     }
 
-    /// An earlier answer no longer vouches for this machine. `record` puts back those that answer in full.
+    /// Forgets that this machine was checked. `record` marks it as checked again if it answers in full.
     fn forget_checks(&mut self, host: Option<&HostName>) {
         for checked in [&mut self.run.checked, &mut self.shared.state.checked] {
             match host {
@@ -237,7 +239,7 @@ impl RunMachine<'_> {
         }
     }
 
-    /// The finding for a machine that gave no answer, unless that fails the step.
+    /// Returns the finding for a machine that gave no answer, or `None` if that fails the step instead.
     fn failed_check_for(&self, step: &Step, host: Option<&HostName>, ran: &Ran) -> Option<Finding> {
         if self.did_not_answer(host, ran) {
             let why = if let Exit::Unreachable(why) = &ran.exit { why.clone() } else { trouble(ran) };
@@ -246,7 +248,7 @@ impl RunMachine<'_> {
         let why = if ran.exit == Exit::Cancelled {
             host.map(|_| "it had not answered when the run's wall-clock budget ran out".to_owned())?
         } else if self.may_fail(step) == Ok(true) || self.shared.state.is_in_maintenance(host, self.context.now) {
-            // The run goes on, and must not take silence for health.
+            // The run goes on, so a finding must show that this machine was not checked.
             let said = ran.tail.lines().last().filter(|_| ran.problem.is_none());
             trouble(ran) + &said.map(|said| format!(": {}", text::one_line(said, 200))).unwrap_or_default()
         } else {
@@ -255,7 +257,8 @@ impl RunMachine<'_> {
         Some(failed_check(Finding::UNCHECKED, "Could not check", host, &why))
     }
 
-    /// A host may stop answering while an earlier card waits. That is a finding too, and the other hosts still matter.
+    /// Handles a host that does not answer the planning step, as can happen while an earlier card waits. That becomes a
+    /// finding rather than a failure, because the other hosts still matter. Returns whether this was the case.
     pub fn lost_host_while_planning(&mut self, step: &Step, task: &Task, host: &HostName, ran: &Ran) -> bool {
         let (Exit::Unreachable(why) | Exit::Unknown(why)) = &ran.exit else { return false };
         let plans = task.output == Some(OutputKind::Plan) && matches!(self.reach(host), Ok(Reach::Ssh(_)));

@@ -19,7 +19,7 @@ use loopbot_model::{
 use crate::findings::inspection::{InspectionResult, Reported};
 use crate::run::machine::RunMachine;
 
-/// Of the typed params that have found one finding.
+/// A finding remembers at most this many sets of typed params that have found it.
 const MOST_SETTINGS: usize = 8;
 
 /// What a report says of a finding that it does not list.
@@ -27,7 +27,7 @@ const MOST_SETTINGS: usize = 8;
 pub(crate) enum Absence {
     Unchanged,
     NotLookedFor,
-    /// By the inspection with this number.
+    /// The inspection with this number has resolved the finding.
     Resolved(u64),
     Dropped(Dropped),
 }
@@ -50,7 +50,7 @@ impl RunMachine<'_> {
         for mut open in std::mem::take(&mut self.shared.findings) {
             let id = open.id();
             if let Some(Reported { position, mut finding, by }) = report.seen.remove(&id) {
-                // A partial answer has not seen any member go.
+                // A partial answer does not show that any member has gone, so the old members are kept.
                 if report.answer_for(&finding.host).is_some_and(|answer| !answer.is_complete) {
                     finding.members.extend(open.finding.members.iter().cloned());
                 }
@@ -112,7 +112,8 @@ impl RunMachine<'_> {
         let OpenFinding { finding, basis, .. } = open;
         let has_left = finding.host.as_ref().is_none_or(|host| !self.run.hosts.contains(host));
         if has_left && (is_per_host || basis.is_of_own_host) {
-            // With no host, it says that the step could not start, and now it has.
+            // A failed check with no host means that the step could not start. Any answer shows that it has started
+            // since.
             let started =
                 report.answered.values().next().filter(|_| finding.host.is_none() && finding.is_failed_check());
             return started.map_or(self.dropped(open, Dropped::HostLeft), |answer| Absence::Resolved(answer.by.number));
@@ -129,7 +130,8 @@ impl RunMachine<'_> {
         };
         let is_typed = self.inspects_unusually();
         let is_same = basis.settings.contains(&answer.by.settings) || (basis.settings.is_empty() && !is_typed);
-        // Any answer shows that a host answers, and one with the defaults that the inspection works.
+        // Any answer shows that the host is reachable. An answer under the default params also shows that the
+        // inspection works.
         let ends_failed_check = finding.key == Finding::UNREACHABLE || (finding.is_failed_check() && !is_typed);
         let is_own_answer = report.answered.contains_key(&finding.host);
         match () {
@@ -162,7 +164,7 @@ impl RunMachine<'_> {
         self.inspections().map(|task| task.source.clone()).chain(alerts).collect()
     }
 
-    /// Takes out of a report each finding on which a newer inspection, or a fix, has had the last word.
+    /// Removes from a report each finding that a newer inspection, or a fix, has dealt with since. Returns their ids.
     fn take_outdated(&self, report: &mut InspectionResult) -> BTreeSet<FindingId> {
         let known = self.shared.findings.iter().chain(&self.shared.resolved);
         let is_outdated = |(id, known): &(FindingId, &OpenFinding)| {
@@ -174,7 +176,8 @@ impl RunMachine<'_> {
         outdated
     }
 
-    /// Of the findings that have gone, those whose end people have yet to hear of must stay away for some runs.
+    /// Counts one more absence for each closed finding whose end has not been announced. Such a finding must stay away
+    /// for some runs first.
     fn count_absences(&mut self, is_absent: impl Fn(&Self, &OpenFinding) -> bool) {
         let mut resolved = std::mem::take(&mut self.shared.resolved);
         let run = self.run.id;
@@ -185,7 +188,8 @@ impl RunMachine<'_> {
         self.shared.resolved = resolved;
     }
 
-    /// Once the default params have found it, only they can resolve it. A higher limit that was typed must not.
+    /// Records how a finding was found. Once the default params have found it, only they can resolve it, so that typing
+    /// a higher limit does not.
     fn note_basis(&self, OpenFinding { basis, finding, .. }: &mut OpenFinding, by: Inspection, is_typed: bool) {
         (basis.inspection, basis.run) = (by.number, basis.run.max(self.run.number));
         basis.is_of_own_host = finding.host.as_ref().is_some_and(|host| self.run.hosts.contains(host));
@@ -225,7 +229,8 @@ impl RunMachine<'_> {
             }
         };
         let open: Vec<_> = self.open_findings().into_iter().map(sight).collect();
-        // What is left is shown as gone, which nobody knows of a finding that is no longer checked.
+        // What remains in `earlier` is shown as gone. A finding that is no longer checked may not be gone, so it is
+        // left out.
         for dropped in self.shared.resolved.iter().filter(|gone| gone.life.dropped.is_some()) {
             earlier.remove(&dropped.id());
         }
@@ -233,7 +238,7 @@ impl RunMachine<'_> {
             open.into_iter().chain(earlier.into_values().map(|gone| RunFinding { open: false, ..gone })).collect();
     }
 
-    /// The first look at a finding after its plan is the "after" of that plan.
+    /// Stores on each gate what the first inspection after its plan said of its finding.
     fn note_what_plans_did(&mut self, report: &InspectionResult) {
         let looked = |id: &FindingId| {
             let is_dropped = self.shared.resolved.iter().any(|gone| gone.is(id) && gone.life.dropped.is_some());

@@ -1,4 +1,4 @@
-//! The life of a finding across runs, and which of its turns people hear of.
+//! The life of a finding across runs, and which of its changes people hear of.
 //!
 //! | It | People hear |
 //! |---|---|
@@ -20,19 +20,20 @@ use loopbot_model::{
 
 use crate::run::machine::RunMachine;
 
-/// Longer than a day, so that what comes every night is flapping too.
+/// A finding that returns within this time has come back soon. It is longer than a day, so that trouble which comes
+/// every night counts as flapping too.
 const SOON: Duration = Duration::from_secs(48 * 3600);
 const STEADY_RUNS: u32 = 3;
 const LEFT_ALONE: Duration = Duration::from_secs(24 * 3600);
-/// More changes than this share one message.
+/// If there are more changes than this, they share one message.
 const MOST_OWN_MESSAGES: usize = 3;
 /// Of the members that a finding gains at once, an escalation names only the first few.
 const MOST_GAINED: usize = 100;
-/// A message lists only the worst few.
+/// A message lists only the worst few findings, so more than this many are also sent as a file.
 const MOST_WITHOUT_A_FILE: usize = 25;
 
 impl RunMachine<'_> {
-    /// A finding that was not open. It may have been before.
+    /// Opens a finding that was not open. If it was open in the past, its history carries over.
     pub fn new_open_finding(&mut self, id: FindingId, position: u32, finding: Finding) -> OpenFinding {
         let now = self.context.now;
         let earlier = self.shared.resolved.extract_if(.., |gone| gone.is(&id)).last();
@@ -54,7 +55,7 @@ impl RunMachine<'_> {
         }
     }
 
-    /// A finding that was open, and still is.
+    /// Updates an open finding that an inspection has found again.
     pub fn see_again(&mut self, open: &mut OpenFinding, position: u32, mut finding: Finding) {
         let old = &open.finding;
         let has_changed =
@@ -84,7 +85,7 @@ impl RunMachine<'_> {
         };
         let was_fixed = self.run.gates.iter().any(fixed_it);
         let resolved_at = Some(self.context.now);
-        // Its card says so, or the status of a run that had listed it.
+        // People already know that it is resolved: its card says so, or the status message of a run that had listed it.
         let is_said = was_fixed
             || (!self.run.is_triggered() && self.run.findings.iter().any(|run_finding| gone.is(&run_finding.id)));
         gone.life = FindingHistory {
@@ -102,7 +103,8 @@ impl RunMachine<'_> {
         self.shared.resolved.push(OpenFinding { last_run: self.run.id, claimed_by: None, ..gone });
     }
 
-    /// After an inspection. A run that a person started shows all that is open in its status instead.
+    /// Posts what an inspection has changed. A run that a person started shows all open findings in its status message
+    /// instead.
     pub fn tell_changes(&mut self) {
         let now = self.context.now;
         let run = self.run.id;
@@ -160,7 +162,8 @@ impl RunMachine<'_> {
         self.effects.push(Effect::Tell(notice));
     }
 
-    /// A triggered run does not say again what the last few have had to say.
+    /// Records that this run has something to say. Returns whether it is a triggered run and one of the last few runs
+    /// said the same, in which case it is not repeated.
     pub fn is_old_news(&mut self, about: &[&str]) -> bool {
         let number = self.run.number;
         let said = &mut self.shared.state.said;
@@ -168,7 +171,7 @@ impl RunMachine<'_> {
         said.insert(Sha256::of_parts(about), number).is_some() && self.run.is_triggered()
     }
 
-    /// The same output as the run before's is no news, unless a person or an event has asked for it.
+    /// Posts a step's output. A scheduled run with no intake does not post the same output as the run before it.
     pub fn tell_output(&mut self, step: &StepId, host: Option<&HostName>, ran: &Ran) {
         let text = ran.stdout.clone().unwrap_or_else(|| ran.tail.clone());
         let whole = ran.stdout.is_some();
@@ -196,7 +199,7 @@ impl RunMachine<'_> {
         }
     }
 
-    /// Notes how a card has closed, so that triggered runs do not ask the same at once.
+    /// Records how a card closed, so that triggered runs do not ask the same question again at once.
     pub fn remember_answer(&mut self, gate: &Gate, state: &GateState) {
         let now = self.context.now;
         let items = self.rejection_key(&gate.step).filter(|_| *state == GateState::Rejected);
@@ -207,7 +210,7 @@ impl RunMachine<'_> {
         let Some(evidence) = &gate.evidence else { return };
         for OpenFinding { life, .. } in self.shared.findings.iter_mut().filter(|open| open.is(&evidence.id)) {
             life.unanswered = if *state == GateState::Expired { life.unanswered + 1 } else { 0 };
-            // The answer was to what the card said, and the finding may have got worse since.
+            // The answer applies to the severity that the card showed, as the finding may have got worse since.
             let aside = |reason, until| Some(Deferral { reason, severity: evidence.finding.severity, until });
             life.aside = match state {
                 GateState::Rejected => aside(Reason::Rejected, tomorrow),
@@ -218,7 +221,7 @@ impl RunMachine<'_> {
         }
     }
 
-    /// Why a run that nobody asked for leaves this finding alone.
+    /// Returns why a triggered run leaves this finding alone, if it does.
     pub fn reason_to_leave(&self, open: &OpenFinding) -> Option<Reason> {
         let holds = |aside: &Deferral| {
             let is_outgrown = aside.reason == Reason::SuggestOnly && self.manifest.autonomy != Autonomy::Suggest;
@@ -243,11 +246,11 @@ fn spread(old: &Finding, new: &Finding) -> Option<Renewal> {
 }
 
 fn returned(OpenFinding { mut life, finding: old, .. }: OpenFinding, new: &Finding, now: Timestamp) -> FindingHistory {
-    // Nobody saw it go, so it has not come back.
+    // A dropped finding was never seen to go, so this does not count as a return.
     if life.dropped.is_some() {
         return FindingHistory { last_fix_at: life.last_fix_at, ..FindingHistory::default() };
     }
-    // What its source dates later, or finds in another place, is new trouble however often the like has come and gone.
+    // A finding with a later `since` or a new member is new trouble, however often it has come and gone before.
     let is_new = has_begun_again(&old, new) || spread(&old, new).is_some();
     life.told.take_if(|_| is_new);
     let is_flap = !is_new && !life.was_fixed && life.resolved_at.is_some_and(|at| time::between(at, now) < SOON);

@@ -1,4 +1,5 @@
-//! A gate's artifacts: read before it opens, and put back once it is approved, so what follows gets what was shown.
+//! A gate's artifacts are read before it opens and put back once it is approved, so that later steps get what was
+//! shown.
 
 use loopbot_model::{Artifact, GateStep, JobId, Progress, Step, StepId, Work};
 
@@ -15,7 +16,8 @@ impl RunMachine<'_> {
         self.start_on_files(step, Work::Restore { artifacts }, Progress::Restoring)
     }
 
-    /// A step that has also waited for others may start long after the approval, and they may have changed the files.
+    /// Puts approved artifacts back once more if this step also waited for other steps, which may have changed the
+    /// files. Returns whether the step must wait for that.
     pub fn restores_first(&mut self, step: &Step) -> bool {
         let has_files = |need: &&StepId| {
             self.run.steps.get(*need) == Some(&Progress::Done)

@@ -18,10 +18,11 @@ use loopbot_model::{
 use crate::policy;
 use crate::run::machine::RunMachine;
 
-/// A link that dies without a word is noticed within this, so a veto in the window's last second is not lost unseen.
+/// A chat link that dies silently is noticed within this time. The bot waits this much longer, so that a veto in the
+/// window's last second is not lost unnoticed.
 const TO_NOTICE_A_DEAD_LINK: Duration = Duration::from_secs(30);
 
-/// The edit that broke it may have been meant to end the promotion.
+/// A broken config needs a person's approval, because the edit that broke it may have been meant to end the promotion.
 const CONFIG_IS_BROKEN: &str = "the config could not be read";
 
 pub(crate) fn runs_unasked_at(gate: &Gate, manifest: &Loop) -> Option<Timestamp> {
@@ -34,7 +35,7 @@ fn topic(gate: &Gate) -> String {
 }
 
 impl RunMachine<'_> {
-    /// A "no" stands until a person says yes, whoever starts the next run and however much later.
+    /// Remembers a rejection until a person approves, whoever starts the next run and however much later.
     pub fn remember_veto(&mut self, gate: &Gate, state: &GateState) {
         match state {
             GateState::Rejected if gate.plan().is_some() => _ = self.shared.state.trust.vetoed.insert(topic(gate)),
@@ -47,7 +48,7 @@ impl RunMachine<'_> {
         policy::grant(&self.shared.state.trust, self.manifest, self.context.config)
     }
 
-    /// For a gate that has just opened.
+    /// Decides whether a gate that has just opened may be approved unasked.
     pub fn consider_autonomy(&mut self, step: &StepId, settings: &GateStep) {
         let Some(gate) = self.run.gate_of(step).filter(|gate| gate.is_open()).cloned() else { return };
         let Some(offer) = gate.subject.offer.as_ref().filter(|_| self.run.parent.is_none()) else { return };
@@ -103,13 +104,13 @@ impl RunMachine<'_> {
         }
     }
 
-    /// Whether the gate has been approved.
+    /// Approves the gate if its veto window has passed. Returns whether it did.
     pub fn wait_for_a_veto(&mut self, step: &Step) -> bool {
         let Some(gate) = self.run.gate_of(&step.id).filter(|gate| gate.awaits_a_veto()).cloned() else { return false };
         let why = match self.grant().cloned() {
             None => "the loop is no longer promoted",
             Some(_) if self.context.config.is_stale => CONFIG_IS_BROKEN,
-            // Only the process that runs steps knows how the links have been.
+            // Only the process that runs steps knows whether the chat links have stayed up.
             Some(_) if !self.context.may_start => return false,
             Some(_) if self.context.listening_since.is_none_or(|since| since > gate.opened_at) => {
                 "a chat link had a gap, so a veto may have been lost"

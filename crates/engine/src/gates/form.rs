@@ -6,7 +6,7 @@ use crate::gates::vote::may_approve;
 use crate::run::machine::RunMachine;
 
 impl RunMachine<'_> {
-    /// This person's answers so far, with the new one. It may replace an earlier one.
+    /// Checks a reply, and returns this person's answers so far with the new one, which may replace an earlier one.
     pub fn check_reply(&self, answer: &FieldAnswer) -> Result<Params, Refusal> {
         let gate = may_approve(self.run, self.manifest, (&answer.gate, None), &answer.by, self.context)?;
         let value = gate.subject.form.read_reply(&answer.field, &answer.text);

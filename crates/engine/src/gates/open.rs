@@ -47,7 +47,7 @@ impl RunMachine<'_> {
         }
     }
 
-    /// Only from this round: a result left from an earlier one is never offered.
+    /// Returns a step's output from this round. A result left from an earlier round is never offered.
     fn output_of(&self, step: &StepId) -> Option<&Output> {
         self.run.results.get(step).filter(|_| self.run.steps.get(step) == Some(&Progress::Done))?.output.as_ref()
     }
@@ -56,7 +56,7 @@ impl RunMachine<'_> {
         if let Output::Plan(plan) = self.output_of(gate.plan.as_ref()?)? { Some((**plan).clone()) } else { None }
     }
 
-    /// An approval covers where the commands really go, so that is looked up before anyone is asked.
+    /// Looks up where the plan's commands really go. An approval covers that, so it is done before anyone is asked.
     pub fn resolve(&mut self, step: &Step, gate: &GateStep) -> bool {
         let Some(plan) = self.plan_of(gate).filter(|_| self.run.ending.is_none()) else { return false };
         match self.reach(&plan.host) {
@@ -139,7 +139,7 @@ impl RunMachine<'_> {
             if self.run.is_triggered() && rejected.is_some_and(|until| *until > self.context.now) {
                 return Err(Hold::Rejected);
             }
-            // Later runs go on while a card waits, and must not each ask the same.
+            // Later runs go on while a card waits, and must not each ask the same question.
             let is_asked = self.shared.state.asking.iter().any(|(run, other)| other == step && *run != self.run.id);
             return if is_asked && self.run.is_triggered() && self.manifest.overlap == Overlap::Skip {
                 Err(Hold::AlreadyAsked)
@@ -152,7 +152,7 @@ impl RunMachine<'_> {
             Some(open) => {
                 Ok(Some(Evidence { id: id.clone(), finding: open.finding.clone(), checked_at: open.last_seen }))
             }
-            // It cleared while the plan was being made.
+            // The finding cleared while the plan was being made.
             None if plan.is_some() && !self.has_applied_for(id) => Err(Hold::Skipped),
             None => Ok(None),
         }
@@ -214,8 +214,8 @@ impl RunMachine<'_> {
         }
     }
 
-    /// A gate with no plan approves the steps that need it, so the first of them is held to `start_within`.
-    /// `Some` if the step may not start, with whether anything has moved.
+    /// A gate with no plan approves the steps that need it, so the first of them must start within `start_within`.
+    /// Returns `Some` if the step may not start yet. The value inside says whether anything has changed.
     pub fn waits_for_a_fresh_approval(&mut self, step: &Step) -> Option<bool> {
         let manifest = self.manifest;
         let is_used = |gate: &StepId| {
@@ -250,13 +250,14 @@ impl RunMachine<'_> {
         let Some(settings) = settings.filter(|_| is_old || is_revoked) else { return false };
         self.leave_host(&gate.id);
         self.change_gate(&gate.id, |gate| (gate.state, gate.blocked_by) = (GateState::Lapsed, None));
-        // Its answers were part of that approval.
+        // The form's answers were part of the lapsed approval, so they go too.
         self.run.results.remove(&gate.step);
         self.open(&gate.step, settings, gate.subject.clone(), gate.evidence.clone(), Some(gate.id.clone()));
         true
     }
 
-    /// Whether the gate has closed without an answer.
+    /// Handles a snooze, the expiry, the veto window and reminders of an open gate. Returns whether the gate has
+    /// closed.
     pub fn wait_for_people(&mut self, step: &Step) -> bool {
         let is_closed = self.withdraw_if_snoozed(step) || self.expire(step) || self.wait_for_a_veto(step);
         self.remind(step);
@@ -277,12 +278,12 @@ impl RunMachine<'_> {
         true
     }
 
-    /// Lets later runs know which of this one's gates are open.
+    /// Lets later runs know which of this run's gates are open.
     pub fn note_questions(&mut self) {
         let asking = &mut self.shared.state.asking;
         let run = self.run.id;
         asking.retain(|(other, _)| *other != run);
-        // With `overlap: allow` nothing reads them, and there may be thousands.
+        // With `overlap: allow` nothing reads this list, and there may be thousands of open gates.
         let open =
             self.run.open_gates().filter(|gate| gate.evidence.is_none() && self.manifest.overlap == Overlap::Skip);
         asking.extend(open.map(|gate| (run, gate.step.clone())));

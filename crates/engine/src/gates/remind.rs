@@ -17,7 +17,7 @@ pub(crate) fn next_reminder(gate: &Gate, manifest: &Loop) -> Option<Timestamp> {
 }
 
 impl RunMachine<'_> {
-    /// Those that came due while the bot was down make one.
+    /// Sends a reminder if one is due. Several that came due while the bot was down are sent as one.
     pub fn remind(&mut self, step: &Step) {
         let now = self.context.now;
         let manifest = self.manifest;

@@ -14,7 +14,7 @@ use crate::{Context, policy};
 
 const MOST_NOTE_CHARS: usize = 4000;
 
-/// Whose approval counts at a gate today.
+/// Returns the people whose approval counts at a gate under the current config.
 pub(crate) fn eligible(run: &Run, manifest: &Loop, settings: &GateStep, config: &Config) -> BTreeSet<PersonName> {
     let mut people = config.people_in(config.approvers(manifest, settings));
     if let Some(starter) = run.trigger.person().filter(|_| !settings.self_approval) {
@@ -23,7 +23,7 @@ pub(crate) fn eligible(run: &Run, manifest: &Loop, settings: &GateStep, config: 
     people
 }
 
-/// Whether a push-back would be taken, so that nobody types notes in vain.
+/// Checks that a push-back would be accepted, so that nobody types notes in vain.
 pub fn may_push_back<'r>(
     run: &'r Run,
     manifest: &Loop,
@@ -35,7 +35,7 @@ pub fn may_push_back<'r>(
     rewind::check(run, manifest, gate, settings).map(|()| gate)
 }
 
-/// Whether this person's approval would count, so that nobody fills a form in vain.
+/// Checks that this person's approval would count, so that nobody fills in a form in vain.
 pub fn may_approve<'r>(
     run: &'r Run,
     manifest: &Loop,
@@ -48,7 +48,7 @@ pub fn may_approve<'r>(
     if eligible.contains(&by.name) { Ok(gate) } else { Err(Refusal::OwnRun(eligible.into_iter().collect())) }
 }
 
-/// Only an approval has any.
+/// Parses a vote's answers to the gate's form. Only an approval has answers.
 fn answers_of(vote: &Vote, gate: &Gate) -> Result<Params, Refusal> {
     match vote.verdict {
         Verdict::Approve => {
@@ -97,7 +97,7 @@ fn why_closed(run: &Run, gate: &Gate, context: Context<'_>) -> Option<String> {
 }
 
 impl RunMachine<'_> {
-    /// Every reason to refuse a vote, checked before anything changes.
+    /// Checks every reason to refuse a vote, before anything changes.
     pub fn check_vote(&self, vote: &Vote) -> Result<(), Refusal> {
         let seal = if let CardSeen::Button(seal) = &vote.saw { Some(seal) } else { None };
         let (gate, settings) =
@@ -124,7 +124,8 @@ impl RunMachine<'_> {
         }
     }
 
-    /// An earlier approval counts only while its giver is still an approver.
+    /// Returns how many more approvals are needed. An earlier approval counts only while its giver is still an
+    /// approver.
     fn missing(&self, gate: &Gate, settings: &GateStep) -> u32 {
         let eligible = eligible(self.run, self.manifest, settings, self.context.config);
         let counted = eligible.iter().filter(|name| gate.approvals().any(|approval| approval.by.name == **name));
@@ -196,7 +197,8 @@ impl RunMachine<'_> {
         let mut result = StepResult { ok: true, ..result_of(gate) };
         if let Some(answers) = self.run.gate(&gate.id).and_then(Gate::answers) {
             let answers: serde_json::Value = answers.clone().into_iter().collect();
-            // A round with other answers is no repetition.
+            // The answers are part of the fingerprint, so that a round with other answers does not count as a
+            // repetition.
             result.fingerprint = Some(Sha256::of_parts([gate.sha256.to_string(), answers.to_string()]));
             result.output = Some(Output::Json(answers));
         }

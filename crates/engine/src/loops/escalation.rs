@@ -23,27 +23,28 @@ use super::LoopMachine;
 use crate::policy;
 use crate::steps::locks;
 
-/// A relapse that is back has stayed once it has happened this often in a row, or has lasted this long.
+/// A relapse that has come back alerts people again once it has happened this often in a row, or has lasted for one of
+/// the times below.
 const TIMES_THAT_STAY: u32 = 3;
 const PATIENCE_WITH_RUNS: Duration = Duration::from_secs(2 * 3600);
 const PATIENCE_WITH_A_STATE: Duration = Duration::from_secs(10 * 60);
 
-/// Whether new trouble of the same cause is only a higher count.
+/// Whether this escalation already covers new trouble of the same cause, which then only raises its count.
 fn stands_for(Escalation { trouble: old, quiet_since, .. }: &Escalation, new: &Trouble) -> bool {
     // A finding is the same trouble whichever run meets it.
     let is_about_findings = !new.about.is_empty() && new.about.iter().all(|concern| concern.finding.is_some());
     match new.cause {
         _ if old.params != new.params && !is_about_findings => false,
-        // Another plan, such as its rollback, has left a host in another state.
+        // If other commands have run, such as a rollback's, the host is in another state and the trouble is new.
         Cause::PlanFailed | Cause::Ended(Reason::ApplyFailed) => old.already_ran == new.already_ran,
-        // Each run that is stalled now recovers by itself.
+        // Each run that is stalled at the same time has its own escalation, because each recovers by itself.
         Cause::Stalled => old.run.is_none() || old.run == new.run || quiet_since.is_some(),
-        // Each lock is lifted by an acknowledgement of its own.
+        // Trouble that locks a host is never merged, because each lock needs an acknowledgement of its own.
         _ => old.locked.is_empty() && new.locked.is_empty(),
     }
 }
 
-/// A relapse that recovers only goes quiet, until its probation is over.
+/// Ends an escalation. A relapse that recovers only goes quiet, until its probation is over.
 pub(super) fn end(escalation: &mut Escalation, how: Closure, at: Timestamp) {
     if how == Closure::Recovered && escalation.is_relapse {
         escalation.quiet_since.get_or_insert(at);
@@ -53,14 +54,15 @@ pub(super) fn end(escalation: &mut Escalation, how: Closure, at: Timestamp) {
     }
 }
 
-/// Keeps the first of those that are the same trouble.
+/// Removes duplicate concerns, and keeps the first of each.
 fn distinct(concerns: Vec<Concern>) -> Vec<Concern> {
     let mut keys = BTreeSet::new();
     concerns.iter().filter(|concern| keys.insert(concern.key())).cloned().collect()
 }
 
 impl LoopMachine<'_> {
-    /// Something has gone wrong. What is known only counts once more, and all that is new rings as one escalation.
+    /// Reports trouble. Concerns that an escalation already covers only raise its count, and all new ones open one new
+    /// escalation.
     pub fn raise(&mut self, mut trouble: Trouble) {
         let is_alike =
             |old: &&Escalation| old.over.is_none() && old.trouble.cause == trouble.cause && stands_for(old, &trouble);
@@ -92,7 +94,7 @@ impl LoopMachine<'_> {
             return self.replace_escalation(&id, trouble);
         }
         self.change(&id, |old| {
-            // A run says so when its first card opens, and again at its end.
+            // A run reports this when its first card opens and again at its end, which counts as one occurrence.
             let is_same_time =
                 trouble.cause == Cause::Ended(Reason::NothingLeftToTry) && old.trouble.run == trouble.run;
             old.count -= u32::from(is_same_time);
@@ -103,7 +105,7 @@ impl LoopMachine<'_> {
         });
     }
 
-    /// Something is wrong, and may already be known to be.
+    /// Raises this trouble, or only updates the detail if its cause already has an escalation.
     pub fn ensure(&mut self, trouble: Trouble) {
         match self.live(&trouble.cause).filter(|old| old.quiet_since.is_none()).map(|old| old.id.clone()) {
             Some(id) => self.change(&id, |old| old.trouble.detail = trouble.detail),
@@ -115,7 +117,7 @@ impl LoopMachine<'_> {
         self.close(Closure::Recovered, |trouble| trouble.cause == *cause);
     }
 
-    /// Ends those that `chosen` picks, except for any that keeps a host locked.
+    /// Ends the escalations that `chosen` picks, except for any that keeps a host locked.
     pub fn close(&mut self, how: Closure, chosen: impl Fn(&Trouble) -> bool) {
         let at = self.context.now;
         let live = self.shared.escalations.iter().filter(|each| each.over.is_none());
@@ -125,7 +127,7 @@ impl LoopMachine<'_> {
         }
     }
 
-    /// Its timer has come.
+    /// Handles an escalation's timer.
     pub fn wake(&mut self, id: &EscalationId) {
         let now = self.context.now;
         let has_stayed = |each: &&Escalation| {
@@ -141,7 +143,8 @@ impl LoopMachine<'_> {
         });
     }
 
-    /// A person takes it on. That stops its chain, and frees any host that its unknown outcome kept locked.
+    /// Records that a person has taken an escalation on. That stops its chain, and unlocks any host that its unknown
+    /// outcome kept locked.
     pub fn acknowledge(&mut self, escalation: &Escalation, by: &Actor) -> Result<(), Refusal> {
         match (&escalation.acknowledged, escalation.status()) {
             (Some(Acknowledgement { by, .. }), _) => {
@@ -165,15 +168,18 @@ impl LoopMachine<'_> {
         Ok(())
     }
 
-    /// Whoever acts on an escalation has seen it, so its chain stops. A lock stays, for a press of its own.
+    /// Whoever acts on an escalation has seen it, so this acknowledges it too, unless it locks a host. Only the
+    /// Acknowledge button unlocks a host.
     pub fn act_on(&mut self, escalation: &Escalation, by: &Actor) {
         if escalation.trouble.locked.is_empty() {
-            // Someone who may act but not acknowledge leaves it firing, and it may be acknowledged already.
+            // A refusal is ignored: the person may have the right to act but not to acknowledge, or someone may have
+            // acknowledged already.
             _ = self.acknowledge(escalation, by);
         }
     }
 
-    /// A stalled step has ended badly, and the next run may hang on it too. So its escalation is now the loop's.
+    /// Moves a stall's escalation from the run to the loop. The stalled step has ended badly, and the next run may hang
+    /// on it too.
     pub(crate) fn stall_outlasts(&mut self, run: &RunName, detail: &str) {
         let is_own = |each: &&Escalation| {
             each.over.is_none() && each.trouble.cause == Cause::Stalled && each.trouble.run.as_ref() == Some(run)
@@ -183,7 +189,8 @@ impl LoopMachine<'_> {
         }
     }
 
-    /// If the run uses up this budget too, that is news.
+    /// Closes the escalations of a run that has been extended, so that people hear again if it uses up the new budget
+    /// too.
     pub(crate) fn extended(&mut self, by: &Actor, chosen: impl Fn(&Trouble) -> bool) {
         let at = self.context.now;
         let own = self.shared.escalations.iter().filter(|each| chosen(&each.trouble));
@@ -200,7 +207,7 @@ impl LoopMachine<'_> {
         self.act_on(escalation, by);
     }
 
-    /// A webhook of its chain has been called. `told` is `None` if that failed.
+    /// Records a call to a webhook of the escalation's chain. `told` is `None` if the call failed.
     pub fn paged(&mut self, id: &EscalationId, hop: usize, told: Option<EscalationStatus>) {
         let now = self.context.now;
         self.change(id, |each| {
@@ -216,7 +223,8 @@ impl LoopMachine<'_> {
         self.shared.escalations.iter().rfind(|each| each.over.is_none() && each.trouble.cause == *cause)
     }
 
-    /// A pager hears that the old one is over, so the new one reaches it at once if the old one was still firing there.
+    /// Closes an escalation and opens a new one. Pagers hear that the old one is over, so if it was still firing, the
+    /// new one goes at once to every hop that the old one had reached.
     fn replace_escalation(&mut self, old: &EscalationId, trouble: Trouble) {
         let at = self.context.now;
         let mut hops = 0;
@@ -227,7 +235,7 @@ impl LoopMachine<'_> {
         self.open(trouble, hops);
     }
 
-    /// It reaches the first `hops` of its chain at once.
+    /// Opens an escalation, and sends it to the first `hops` of its chain at once.
     fn open(&mut self, trouble: Trouble, hops: usize) {
         let now = self.context.now;
         let known = &self.shared.escalations;
@@ -240,7 +248,7 @@ impl LoopMachine<'_> {
             let just_ended = each.over.filter(|over| time::between(over.at, now) < Escalation::PROBATION);
             just_ended.is_some_and(|over| over.how == Closure::Recovered || each.comeback.is_some())
         };
-        // Whoever has just broken a file wants to hear of it each time, and of each repair.
+        // An edit is never a relapse. Whoever has just broken a file wants to hear of each mistake, and of each repair.
         let is_an_edit =
             matches!(trouble.cause, Cause::ManifestBroken | Cause::ConfigBroken | Cause::Vanished | Cause::Unscheduled);
         let keys: BTreeSet<_> = trouble.about.iter().map(Concern::key).collect();
@@ -259,7 +267,7 @@ impl LoopMachine<'_> {
         self.effects.push(Effect::Escalate(Box::new(escalation)));
     }
 
-    /// Changes an escalation, and has its messages follow.
+    /// Changes an escalation, and has its messages updated.
     pub(super) fn change(&mut self, id: &EscalationId, change: impl FnOnce(&mut Escalation)) {
         let Some(at) = self.shared.escalations.iter().position(|each| each.id == *id) else { return };
         let mut changed = self.shared.escalations[at].clone();

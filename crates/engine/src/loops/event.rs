@@ -27,7 +27,7 @@ pub enum LoopEvent {
     ResumeAll {
         by: Actor,
     },
-    /// For the bot itself: `resume all` has resumed this many loops.
+    /// This event goes to the bot itself: `resume all` has resumed this many loops.
     AllResumed {
         by: Actor,
         count: usize,
@@ -63,7 +63,7 @@ pub enum LoopEvent {
         by: Actor,
     },
 
-    /// The loop's STOP file has been looked for. This also says what was found of its manifest, if that is known.
+    /// The bot has checked for the loop's STOP file. The value is what it found of the manifest, if that is known.
     FilesSeen(Option<Seen>),
     /// A person's request has made a newer version the last good one.
     VersionTaken,
@@ -76,11 +76,11 @@ pub enum LoopEvent {
         why: String,
     },
 
-    /// The loop's timer has come. These are its runs that have not ended, apart from rollbacks.
+    /// The loop's timer is due. `active` holds the loop's runs that have not ended, apart from rollbacks.
     Due {
         active: Vec<(RunName, RunState)>,
     },
-    /// For the bot itself: this became of the loops that were due together.
+    /// This event goes to the bot itself, and says what became of the loops that were due together.
     SchedulesFired(Vec<(LoopName, Fired)>),
     /// The clock has gone far back, so the loop's next time would be that much too late.
     ClockWentBack,
@@ -101,7 +101,7 @@ pub enum LoopEvent {
         hop: usize,
         told: Option<EscalationStatus>,
     },
-    /// For the bot itself: a call to a pager or to the dead-man address has failed this often in a row.
+    /// This event goes to the bot itself: a call to a pager or to the dead-man address has failed this often in a row.
     CallFailed {
         cause: Cause,
         times: u32,

@@ -1,4 +1,4 @@
-//! Findings that nothing looks at any more are closed, and are never called resolved.
+//! Closes the findings that nothing checks any more. They are never called resolved.
 
 use std::time::Duration;
 
@@ -6,15 +6,15 @@ use loopbot_model::{Announcement, Dropped, Effect, Event, FindingHistory, OpenFi
 
 use super::LoopMachine;
 
-/// How long a finding stays open that only typed params have found.
+/// How long a finding stays open if only runs with typed params have found it.
 const TYPED_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
-/// A timer that is later than this has waited for a bot that was away.
+/// If a timer fires later than this, the bot was down when it came due.
 const LATE: Duration = Duration::from_secs(60);
 /// By default, Alertmanager and Grafana repeat an alert within this time.
 const ANOTHER_CHANCE: Duration = Duration::from_secs(5 * 3600);
 
 impl LoopMachine<'_> {
-    /// Closes each open finding for which `why` gives a reason, and gives those, worst first.
+    /// Closes each open finding for which `why` gives a reason, and returns those findings, worst first.
     pub(crate) fn drop_findings(&mut self, why: impl Fn(&OpenFinding) -> Option<Dropped>) -> Vec<OpenFinding> {
         let mut dropped: Vec<_> = self.shared.findings.extract_if(.., |open| why(open).is_some()).collect();
         for open in &mut dropped {

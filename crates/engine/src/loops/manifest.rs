@@ -11,7 +11,7 @@ use super::schedule::A_MOMENT;
 /// What the manifests folder holds for a loop.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Seen {
-    /// It is now the last good version. `hook_trouble` says why its webhook cannot work.
+    /// The manifest is valid, and becomes the last good version. `hook_trouble` says why its webhook cannot work.
     Good {
         hook_trouble: Option<String>,
     },
@@ -63,7 +63,8 @@ impl LoopMachine<'_> {
         }
     }
 
-    /// Its senders get an error from now on, and may tell nobody.
+    /// Escalates if the manifest has lost its webhook, because its senders get an error from then on and may tell
+    /// nobody.
     fn see_webhook(&mut self) {
         let Some(manifest) = self.manifest else { return };
         if manifest.webhook.is_some() {
@@ -127,7 +128,7 @@ impl LoopMachine<'_> {
         state.pause.take_if(|pause| matches!(pause.by, Pauser::Retirement(_)));
         if state.presence == Presence::Missing {
             state.has_webhook = false;
-            // No inspection is left to resolve them.
+            // No inspection is left to resolve the findings.
             self.shared.findings.clear();
         } else {
             state.presence = Presence::Present;

@@ -26,7 +26,7 @@ const FAILED_CALLS_BEFORE_ESCALATING: u32 = 3;
 
 /// One loop, or the bot itself, during one decision. A method that refuses has changed nothing.
 pub(crate) struct LoopMachine<'a> {
-    /// It is `None` for the bot itself, which has only escalations.
+    /// The name is `None` for the bot itself, which has only escalations.
     name: Option<&'a LoopName>,
     manifest: Option<&'a Loop>,
     shared: &'a mut SharedState,
@@ -72,7 +72,8 @@ impl<'a> LoopMachine<'a> {
                 return Ok(LoopReceipt::changed_if(self.note_webhook_call(*body, *has_key)));
             }
             LoopEvent::WebhookRefused { why } => {
-                // No later event makes up for this one, so an acknowledgement ends it, and the next refusal rings again.
+                // No later event makes up for this one. So an acknowledgement ends the escalation, and the next refusal
+                // opens a new one.
                 let detail = format!("{why} What it held was not taken.");
                 self.raise(Trouble { lasts: false, ..Trouble::new(Cause::HookRefused, detail) });
             }

@@ -34,7 +34,7 @@ impl LoopMachine<'_> {
         Ok(())
     }
 
-    /// Returns whether the loop was paused. To bring back a retired loop takes the right to retire it.
+    /// Returns whether the loop was paused. Bringing back a retired loop needs the right to retire it.
     pub(super) fn resume(&mut self, by: &Actor) -> Result<bool, Refusal> {
         self.authorize(if self.shared.state.is_retired() { Verb::Retire } else { Verb::Resume }, by)?;
         if self.context.stop_file.is_some_and(|found| *found != StopFile::Absent) {
@@ -51,7 +51,7 @@ impl LoopMachine<'_> {
         self.resume(by).inspect(|_| self.drop_announcements())
     }
 
-    /// New loops go on starting out paused, unless this person may resume any loop.
+    /// Stops new loops from starting out paused, but only if this person may resume any loop.
     pub(super) fn all_resumed(&mut self, by: &Actor, count: usize) -> Result<(), Refusal> {
         match self.authorize(Verb::Resume, by) {
             Ok(()) => self.effects.push(Effect::PauseNewLoops(None)),
@@ -61,12 +61,12 @@ impl LoopMachine<'_> {
         Ok(())
     }
 
-    /// When all loops change at once, one message speaks for them.
+    /// Drops this loop's own announcement, because one message covers all loops when they change at once.
     fn drop_announcements(&mut self) {
         self.effects.retain(|effect| !matches!(effect, Effect::Announce(_)));
     }
 
-    /// The file pauses the loop for as long as it is there.
+    /// A STOP file pauses the loop for as long as the file is there.
     pub fn see_stop_file(&mut self) {
         let has_paused_it = self.shared.state.pause.as_ref().is_some_and(|pause| pause.by == Pauser::StopFile);
         match self.context.stop_file {
@@ -80,7 +80,7 @@ impl LoopMachine<'_> {
     fn lift_pause(&mut self, by: Option<&Actor>) -> bool {
         let state = &mut self.shared.state;
         let Some(pause) = state.pause.take() else { return false };
-        // Times that passed while the bot was down passed during the pause too.
+        // Due times that passed while the bot was down also fell within the pause, so they count as skipped.
         let passed = state.timetable.as_mut().and_then(|timetable| timetable.advance(self.context.now));
         state.skipped += passed.map_or(0, |due| u64::from(due.count));
         if pause.by == Pauser::Rule {

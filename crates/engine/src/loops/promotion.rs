@@ -10,11 +10,12 @@ use loopbot_model::{
 
 use super::{LoopMachine, Seen};
 
-/// A fix whose finding is back within this time has not held. A log that fills a disk each day is not meant.
+/// A fix has not held if its finding is back within this time. It is short enough that a log which fills a disk each
+/// day does not count against the fix.
 const MUST_HOLD: Duration = Duration::from_secs(6 * 3600);
 
 impl LoopMachine<'_> {
-    /// One level up. Gives that level and the evidence, which is then used up.
+    /// Raises the loop by one level. Returns that level and the evidence, which is then used up.
     pub fn promote(&mut self, by: &Actor) -> Result<(Autonomy, Vec<Proof>), Refusal> {
         self.authorize(Verb::Promote, by)?;
         let config = self.context.config;
@@ -68,7 +69,7 @@ impl LoopMachine<'_> {
         if lacks.is_empty() { Ok(to) } else { Err(lacks.join(" ")) }
     }
 
-    /// Back to `draft`. Whether it was promoted.
+    /// Puts the loop back to `draft`. Returns whether it had been promoted.
     pub fn demote(&mut self, why: String) -> bool {
         let Some(Grant { level: from, .. }) = self.shared.state.trust.grant.take() else { return false };
         self.forget_evidence();
@@ -82,7 +83,7 @@ impl LoopMachine<'_> {
         self.shared.state.trust.unproven.clear();
     }
 
-    /// A promotion is of one version of a loop, by someone who is still an admin.
+    /// Demotes the loop if it differs from the version that was promoted, or if its promoter is no longer an admin.
     pub fn see_version(&mut self, seen: &Seen) {
         let (Some(grant), config) = (&self.shared.state.trust.grant, self.context.config) else { return };
         let is_same = self.manifest.is_some_and(|manifest| config.version_of(manifest) == grant.version);
@@ -93,7 +94,8 @@ impl LoopMachine<'_> {
         }
     }
 
-    /// ssh's own config can move a host, with no change to the bot's.
+    /// Demotes the loop if a host's address has changed. ssh's own config can move a host without any change to the
+    /// bot's config.
     pub(crate) fn see_address(&mut self, host: &HostName, address: &str) {
         let earlier = self.shared.state.trust.addresses.insert(host.clone(), address.to_owned());
         if let Some(earlier) = earlier.filter(|earlier| earlier != address) {
@@ -106,7 +108,8 @@ impl LoopMachine<'_> {
         self.demote(why);
     }
 
-    /// Its own `verify` proves nothing, as a planner can write `true`.
+    /// Keeps a plan that passed for the next inspection to judge. The plan's own `verify` proves nothing, as a planner
+    /// can write `true`.
     pub(crate) fn plan_passed(&mut self, claim: Proof) {
         let unproven = &mut self.shared.state.trust.unproven;
         unproven.retain(|earlier| earlier.finding != claim.finding);
@@ -120,14 +123,14 @@ impl LoopMachine<'_> {
         self.shared.state.trust.proofs.retain(has_held);
     }
 
-    /// After an inspection that reported `seen`.
+    /// Judges the unproven plans after an inspection that reported the findings in `seen`.
     pub(crate) fn judge_applied_plans(&mut self, seen: &BTreeSet<FindingId>) {
         let open = &self.shared.findings;
         let trust = &mut self.shared.state.trust;
         let in_vain = trust.unproven.iter().filter(|each| seen.contains(&each.finding));
         if let Some(plan) = in_vain.min_by_key(|each| each.approved_by.len()).cloned() {
             self.forget_evidence();
-            // One that a person approved may have been meant as a first step.
+            // A plan that a person approved may have been meant as a first step, so it does not demote the loop.
             if plan.approved_by.is_empty() {
                 self.demote(format!("“{}” ran unasked on {}, and its finding is still there.", plan.title, plan.host));
             }

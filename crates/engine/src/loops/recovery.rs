@@ -1,4 +1,5 @@
-//! When a run shows that an escalation is over. Each of its concerns must have been looked at, and found to be well.
+//! Decides when a run shows that an escalation is over. Each of its concerns must have been checked, and found to be
+//! well.
 
 use std::collections::BTreeMap;
 
@@ -55,11 +56,11 @@ fn settle(escalation: &mut Escalation, statuses: &[Status], now: loopbot_model::
     if escalation.quiet_since.is_some() {
         return;
     }
-    // What has ended is no longer covered, so it is news if it comes back.
+    // Concerns that are over leave the escalation, so they are news if they come back.
     let is_watched = has(Status::Open) || has(Status::Untried);
     let mut kept = statuses.iter().map(|status| *status != Status::Over);
     escalation.trouble.about.retain(|_| kept.next().unwrap_or(true));
-    // Nothing will ever show that it has recovered, so it ends on a person's word.
+    // If nothing can ever show that the trouble has recovered, an acknowledgement ends the escalation.
     escalation.trouble.lasts &= is_watched;
     let is_old = time::between(escalation.last_at, now) > Escalation::PROBATION;
     if escalation.acknowledged.is_some() && !has(Status::Open) && (is_old || !is_watched) {
@@ -68,11 +69,11 @@ fn settle(escalation: &mut Escalation, statuses: &[Status], now: loopbot_model::
 }
 
 impl RunEvidence<'_> {
-    /// One for each concern, or just one if it has none.
+    /// Returns a status for each concern, or a single status if the escalation has no concerns.
     fn statuses(&self, escalation: &Escalation) -> Vec<Status> {
         match &escalation.trouble.about[..] {
             [] => {
-                // An escalation of a plan that release 0.1.0 stored has its host only among its commands.
+                // In release 0.1.0, an escalation about a plan stored its host only among its commands.
                 let host = escalation.trouble.already_ran.last().map(|ran| &ran.host);
                 vec![self.status(
                     escalation,
@@ -88,16 +89,16 @@ impl RunEvidence<'_> {
         let host = concern.host.as_ref();
         let is_about_a_step = matches!(cause, Cause::Ended(Reason::StepFailed) | Cause::Stalled);
         match cause {
-            // Only a person can know.
+            // Only a person can find out how an unknown outcome ended.
             Cause::Ended(Reason::OutcomeUnknown) => return Status::Open,
-            // That job is still running.
+            // The stalled job is still running.
             Cause::Stalled if escalation.trouble.run.is_some() => return Status::Open,
             Cause::Ended(Reason::GateExpired) if self.has_decided(concern) => return Status::Over,
             Cause::Ended(_) | Cause::PlanFailed | Cause::Stalled => {}
             _ => return Status::Open,
         }
         if let Some(tag) = concern.finding.as_ref().filter(|_| !is_about_a_step) {
-            // Of a finding that the loop no longer remembers, nobody can say how it ended.
+            // If the loop no longer remembers a finding, nobody can say how it ended.
             let status = self.findings.get(tag).copied().unwrap_or(Status::NoLongerChecked);
             let may_have_done_harm = matches!(cause, Cause::PlanFailed | Cause::Ended(Reason::ApplyFailed))
                 && host.is_some_and(|host| self.shared.has_trouble_since(host, escalation.last_at));
@@ -131,28 +132,30 @@ impl RunEvidence<'_> {
     fn is_comparable(&self, escalation: &Escalation) -> bool {
         let run = self.run;
         let manifest = self.manifest;
-        // Each of a webhook's events is work of its own, so another's success does not make up for it.
+        // Each webhook event is separate work, so one event's success does not make up for another's failure.
         let is_separate = run.body.is_some() && manifest.intake.is_none() && !manifest.has_findings();
-        // A run that waited at a card meanwhile did its steps before the trouble began.
+        // An older run may have been waiting at a card, and so did its steps before the trouble began.
         escalation.trouble.run.as_ref().is_none_or(|other| other.number <= run.number)
             && !(is_separate && escalation.acknowledged.is_none() && !escalation.was_run_again)
             // A run with other params, such as a higher limit, has not done the same work.
             && manifest.unusual_params(&run.params) == escalation.trouble.params
     }
 
-    /// A run whose intake was empty has not tried what failed.
+    /// Whether the run succeeded and really did its work. A run whose intake was empty has not tried what failed.
     fn has_done_its_work(&self) -> bool {
         self.reason.state().is_success() && !(self.reason == Reason::NothingToDo && self.run.taken.is_some())
     }
 
-    /// The run did not do again what had failed, but may have shown that there is no more need to.
+    /// Judges a concern when the run did not retry what had failed. The run may still have shown that there is no more
+    /// need to.
     fn without_a_try(&self, escalation: &Escalation, host: Option<&HostName>) -> Status {
         let is_well = match host {
             Some(host) if self.manifest.inspects() => {
                 self.run.checked.get(host).is_some_and(|at| *at >= escalation.last_at)
                     && !self.shared.findings.iter().any(|open| open.finding.host.as_ref().is_none_or(|own| own == host))
             }
-            // A goal that took a plan to reach may have been reached on another host.
+            // Only a run with nothing to do counts, because a goal that needed a plan may have been reached on another
+            // host.
             Some(_) => self.has_done_its_work() && self.reason == Reason::NothingToDo,
             None => self.has_done_its_work() && self.reason.state() != RunState::Completed,
         };

@@ -32,7 +32,7 @@ impl LoopMachine<'_> {
 
     fn count_toward(&mut self, rules: StopRules, is_error: bool, is_quiet: bool) {
         let tally = &mut self.shared.state.tally;
-        // Only under a rule, or one that is added later would be met at once.
+        // Runs are counted only while a rule is set. Otherwise a rule that is added later would be met at once.
         tally.runs = rules.runs.map_or(0, |_| tally.runs + 1);
         tally.quiet_in_a_row = rules.quiet_runs.filter(|_| is_quiet).map_or(0, |_| tally.quiet_in_a_row + 1);
         tally.errors.push_front(is_error);

@@ -9,9 +9,9 @@ use loopbot_model::{
 use super::LoopMachine;
 use crate::policy::may_overlap;
 
-/// A time that is reached within this is on time, whatever the `grace`.
+/// A run that is at most this late is on time, whatever the `grace`.
 pub(super) const A_MOMENT: Duration = Duration::from_secs(3);
-/// Nobody is woken for a shorter gap.
+/// Only a gap that is longer than this is escalated as an outage.
 const AN_OUTAGE: Duration = Duration::from_secs(60);
 const MOST_REMEMBERED: usize = 50;
 
@@ -21,12 +21,12 @@ pub struct Fired {
     /// The time to start a run for.
     pub run: Option<Timestamp>,
     pub missed: u32,
-    /// It missed times in an outage, and is still in time for the last.
+    /// Whether the loop missed due times in an outage, but is still in time for the last one.
     pub is_catching_up: bool,
 }
 
 impl LoopMachine<'_> {
-    /// `active` is the loop's runs that have not ended, apart from rollbacks.
+    /// Handles the loop's timer. `active` holds the loop's runs that have not ended, apart from rollbacks.
     pub fn come_due(&mut self, active: &[(RunName, RunState)]) -> Fired {
         self.expire_findings();
         let now = self.context.now;
@@ -46,7 +46,7 @@ impl LoopMachine<'_> {
         let missed = due.count - u32::from(is_in_time);
         self.note_missed(Due { count: missed, ..due });
 
-        // One that catches up is alive, and the bot answers for what it missed.
+        // A loop that catches up is alive, so what it missed goes into the bot's own escalation instead.
         if !is_in_time {
             let at_least = if due.count as usize == Due::MOST_COUNTED { "at least " } else { "" };
             let runs = text::count(missed as usize, "run");

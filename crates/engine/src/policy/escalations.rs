@@ -24,7 +24,8 @@ pub fn chain(escalation: &Escalation, config: &Config) -> Chain {
     chain
 }
 
-/// When its next hop comes, its probation ends, or it has been back for long enough to ring again.
+/// Returns when the escalation's next hop is due, its probation ends, or its trouble has been back for long enough to
+/// alert people again.
 pub fn escalation_timer(escalation: &Escalation, config: &Config) -> Option<Timestamp> {
     if escalation.over.is_some() {
         return None;
@@ -39,13 +40,13 @@ pub fn escalation_timer(escalation: &Escalation, config: &Config) -> Option<Time
     escalation.comeback.map(|comeback| comeback.rings_at).into_iter().chain(next_stage).min()
 }
 
-/// Whether an escalation has a button for this verb. `Run` is its Run again.
+/// Whether an escalation has a button for this verb. `Run` stands for the Run again button.
 pub fn offers(escalation: &Escalation, verb: Verb) -> bool {
     let cause = &escalation.trouble.cause;
     let applies = match verb {
         Verb::Ack => escalation.status() == EscalationStatus::Firing,
         Verb::Extend => cause.is_budget(),
-        // Two people, or two taps, start one run.
+        // The button works once, so that two people, or two taps, start only one run.
         Verb::Run => {
             matches!(cause, Cause::Ended(_) | Cause::Missed)
                 && escalation.loop_name.is_some()
@@ -67,7 +68,8 @@ pub fn may_press(escalation: &Escalation, verb: Verb) -> Result<(), Refusal> {
     }
 }
 
-/// Trouble that someone has taken on may happen in every run for weeks. Its messages then show only every 25th count.
+/// Whether an escalation's messages should be edited. Acknowledged trouble may recur in every run for weeks, so after
+/// the tenth count they show only every 25th.
 pub fn is_worth_an_edit(escalation: &Escalation, now: Timestamp) -> bool {
     let only_counts = escalation.last_at == now
         && escalation.status() == EscalationStatus::Acknowledged

@@ -6,7 +6,7 @@ use loopbot_model::{
     Config, FindingTag, HostName, Loop, LoopState, OpenFinding, Run, RunFinding, Snooze, Timestamp, time,
 };
 
-/// A snooze that ends this much sooner than the button's would is as good as it.
+/// An existing snooze is as good as the button's if it ends at most this much sooner.
 const NEARLY: Duration = Duration::from_secs(3600);
 
 /// Whether a run's message showed this finding. A message about one finding names it with `tag`.

@@ -1,6 +1,7 @@
 //! The rules that are questions rather than events: who may do what, where trouble goes, and what is worth a message.
 //!
-//! The service and the cards ask the same functions as the engine does, so a button is offered only if its press would count.
+//! The service and the cards ask the same functions as the engine does, so a button is offered only if its press would
+//! count.
 
 mod escalations;
 mod findings;

@@ -19,7 +19,7 @@ pub fn grant<'t>(trust: &'t Trust, manifest: &Loop, config: &Config) -> Option<&
 pub(crate) fn is_allowed(entry: &Allowed, command: &str) -> bool {
     let literals = entry.literals();
     let pattern = literals.iter().map(|literal| regex::escape(literal)).collect::<Vec<_>>();
-    // Nothing that a shell would split, expand or redirect.
+    // A wildcard matches nothing that a shell would split, expand or redirect.
     let pattern = format!(r"\A{}\z", pattern.join("([A-Za-z0-9_./:@%+,-]+)"));
     let Some(found) = regex::Regex::new(&pattern).ok().and_then(|pattern| pattern.captures(command)) else {
         return false;

@@ -1,4 +1,4 @@
-//! Whether a person may do what they ask for. Every press and every command is authorised here, by today's config.
+//! Whether a person may do what they ask for. Every press and every command is authorised here, by the current config.
 
 use loopbot_model::{
     Account, Actor, Config, Escalation, Gate, Loop, PersonName, Refusal, Run, Step, Verb, VotingRight,
@@ -17,7 +17,8 @@ pub fn identify(account: &Account, config: &Config) -> Result<Actor, Refusal> {
     })
 }
 
-/// Applies the verb's row. `approvers` are the people, roles and user groups that the gate or the loop names.
+/// Applies the verb's row of the table in `verbs`. `approvers` are the people, roles and user groups that the gate or
+/// the loop names.
 pub fn authorize(verb: Verb, person: &PersonName, approvers: &[String], config: &Config) -> Result<(), Refusal> {
     // A user group that is empty or unknown still counts as named, or an outage of Slack would hand out rights.
     let names_nobody = || config.people_in(approvers).is_empty() && config.groups_in(approvers).is_empty();
@@ -57,7 +58,7 @@ fn require_approver(person: &PersonName, names: &[String], config: &Config) -> R
     })
 }
 
-/// An acknowledgement that unlocks a host lets plans run there, so it takes the rights of an approval.
+/// An acknowledgement that unlocks a host lets plans run there, so it needs the same rights as an approval.
 pub fn may_acknowledge(
     escalation: &Escalation,
     manifest: Option<&Loop>,

@@ -6,7 +6,8 @@ use loopbot_model::{
 
 use crate::Context;
 
-/// `active` is the loop's runs that have not ended, apart from rollbacks.
+/// Refuses a new run if an active one blocks it. `active` holds the loop's runs that have not ended, apart from
+/// rollbacks.
 pub fn may_overlap(manifest: &Loop, active: &[(RunName, RunState)]) -> Result<(), Refusal> {
     // One unanswered card must not keep a loop from inspecting. But two runs must not take the same items.
     let goes_on_inspecting = manifest.has_findings() && manifest.intake.is_none();
@@ -29,7 +30,8 @@ pub fn may_start_webhook_run(state: &LoopState, context: Context<'_>) -> bool {
         && state.presence != Presence::Missing
 }
 
-/// A rollback's card says all there is to say. A triggered run posts only changes, unless a person has extended it.
+/// Whether a run has a status message. A rollback has none, because its card says everything. A triggered run posts
+/// only changes, unless a person has extended it.
 pub fn has_status_message(run: &Run) -> bool {
     run.parent.is_none() && (!run.is_triggered() || !run.extensions.is_empty())
 }

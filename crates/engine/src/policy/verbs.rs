@@ -21,22 +21,22 @@ pub enum Who {
 /// Where a verb works while the config file has a mistake.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum BrokenConfig {
-    /// The broken edit may have been meant to take this right away.
+    /// The verb is refused, because the broken edit may have been meant to take this right away.
     Nowhere,
-    /// A running service goes by the last good version, which a terminal does not have.
+    /// The verb works only in chat. A running service uses the last good config, which a terminal does not have.
     InChat,
-    /// A terminal goes by those lines of the file that it can still read.
+    /// The verb also works at a terminal, which uses those lines of the file that it can still read.
     Everywhere,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct VerbRule {
     pub who: Who,
-    /// It is acted on however long the platform has held it.
+    /// Whether the verb is acted on however long the platform has held it.
     pub works_late: bool,
-    /// It is taken from someone who has typed more commands in a minute than the limit allows.
+    /// Whether the verb is accepted from someone who has typed more commands in a minute than the limit allows.
     pub works_in_a_flood: bool,
-    /// A step may ask for it through the command line.
+    /// Whether a step may use the verb through the command line.
     pub works_in_a_step: bool,
     pub broken_config: BrokenConfig,
 }

@@ -14,9 +14,9 @@ use crate::{Context, policy};
 #[derive(Debug, Clone)]
 pub struct RunRequest {
     pub trigger: Trigger,
-    /// As typed.
+    /// The params as they were typed.
     pub params: Vec<(String, String)>,
-    /// Set if the params are those of an earlier run.
+    /// Who typed the params, if they are those of an earlier run.
     pub typed_by: Option<Actor>,
     pub body: Option<Arc<serde_json::Value>>,
     pub focus: Vec<FindingId>,
@@ -28,7 +28,8 @@ impl RunRequest {
     }
 }
 
-/// A run whose params are the defaults is a usual one, in which a host's var wins. So a typed default would be ignored there.
+/// Refuses a typed value that equals its default, if a host's var would override it. A run with default params counts
+/// as a usual run, in which the var wins, so the typed value would be ignored.
 fn refuse_if_ignored(
     manifest: &Loop,
     typed: &[(String, String)],
@@ -66,7 +67,7 @@ fn refuse_if_ignored(
     Ok(())
 }
 
-/// A run that has done nothing yet. Its first event is a `Wake`.
+/// Builds a run that has done nothing yet. Its first event is a `Wake`.
 pub fn begin(
     manifest: &Loop,
     name: RunName,

@@ -17,7 +17,7 @@ impl RunMachine<'_> {
         Concern { host: host.cloned().or(concern.host), ..concern }
     }
 
-    /// A card may wait for hours, and high trouble that has no plan must not wait for the run's end behind it.
+    /// Escalates high findings that have no plan. A card may wait for hours, and they must not wait until the run ends.
     pub fn escalate_what_is_stuck(&mut self) {
         let is_stuck = |open: &&OpenFinding| {
             open.finding.severity == Severity::High && self.obstacle(open) == Some(Reason::NothingLeftToTry)
@@ -29,7 +29,7 @@ impl RunMachine<'_> {
         }
     }
 
-    /// Of an ending that did not say so itself.
+    /// Works out what an ending is about, if the ending does not name that itself.
     pub fn concerns(&self, reason: Reason) -> Vec<Concern> {
         let findings = |chosen: &dyn Fn(&OpenFinding) -> bool| {
             let open = self.open_findings().into_iter().filter(|open| chosen(open));

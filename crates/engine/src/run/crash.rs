@@ -18,7 +18,7 @@ pub fn leftovers(run: &Run, manifest: &Loop) -> Vec<JobId> {
     run.step_jobs().into_iter().filter(|(step, _)| can_run_again(step)).map(|(_, job)| job).collect()
 }
 
-/// Ends a run whose record cannot be read, and of which `run` is what is left. Nothing more of it starts.
+/// Ends a run whose record cannot be read. `run` holds what could be recovered of it. No more of its work starts.
 pub fn end_unreadable(
     run: &mut Run,
     manifest: &Loop,
@@ -48,7 +48,7 @@ impl RunMachine<'_> {
             let result = Some(Applied::Unknown(format!("it was started, and {why}")));
             self.change_gate(&gate, |gate| gate.application.iter_mut().for_each(|it| it.result = result.clone()));
         }
-        // It may not know what it has claimed, so these go by the claims' own word.
+        // The run may not know what it has claimed, so its claims are found by the run id that they hold.
         self.shared.hosts.retain(|claim| claim.run.id != id || claim.is_lock());
         self.shared
             .hosts
@@ -66,7 +66,7 @@ impl RunMachine<'_> {
         self.lose(&own, "loopbot went down before it ended");
     }
 
-    /// Nobody will say how these jobs ended.
+    /// Gives up on jobs whose results will never arrive.
     pub fn lose(&mut self, jobs: &[JobId], why: &str) {
         for job in jobs {
             self.end_stall(*job, Some(&Exit::Cancelled));

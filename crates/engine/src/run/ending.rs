@@ -13,19 +13,20 @@ use crate::run::machine::{RunMachine, strongest_hold};
 impl RunMachine<'_> {
     /// A step has not done its job. That ends the run, unless the step is allowed to fail.
     pub fn give_up(&mut self, step: &Step, mut ending: Ending) {
-        // It may quote a value that the step was given.
+        // The detail may quote a value that the step was given.
         ending.detail = loopbot_model::redact(&ending.detail);
         let may_fail = self.may_fail(step).inspect_err(|why| ending.detail += why);
         if may_fail == Ok(true) {
             self.set(&step.id, Progress::Done);
             self.keep_intake_after(step);
-            // A check that fails as a matter of course is no news. The others would otherwise go unseen.
+            // A plain check that is allowed to fail is not news. The failure of any other step would go unseen, so it
+            // is posted.
             if step.as_task().is_none_or(|task| task.output.is_some() || task.post || task.agent().is_some()) {
                 self.tell_trouble(ending.detail, &ending.tail);
             }
         } else {
             self.set(&step.id, Progress::Failed);
-            // The first trouble names the ending, and this must be seen as well.
+            // The first failure decides the ending, so the failure of a `finally` step is added to its detail.
             if let Some(first) = self.run.ending.as_mut().filter(|first| step.is_final && first.reason.is_escalated()) {
                 first.detail += &format!(" {}", ending.detail);
             }
@@ -39,7 +40,8 @@ impl RunMachine<'_> {
         holds.map_err(|why| format!(" Its `allow_failure` cannot be decided: {why}."))
     }
 
-    /// No further step starts. Plans, and steps that cannot safely be cut off, get to finish.
+    /// Decides the run's ending, so that no further step starts. Plans, and steps that cannot safely be cut off, get to
+    /// finish.
     pub fn close(&mut self, ending: Ending) {
         let weight = |ending: &Ending| (ending.reason == Reason::OutcomeUnknown, ending.reason.is_escalated());
         let why = match ending.reason.is_escalated() {
@@ -57,7 +59,7 @@ impl RunMachine<'_> {
     pub fn stop(&mut self, by: &Actor) {
         self.effects.push(Effect::Audit(Audit::StopAsked { by: by.clone() }));
         self.run.wind_up = self.run.wind_up.map(|_| FinalSteps::Stopped);
-        // It has not succeeded until it has tidied up.
+        // A run that is stopped during its `finally` steps has not succeeded.
         self.run.ending.take_if(|ending| ending.reason.state().is_success());
         self.run.interrupt.get_or_insert_with(|| format!("{} stopped the run", by.name));
         self.close(Ending::new(Reason::Stopped, format!("Stopped by {} {}.", by.name, by.via.place())));
@@ -128,7 +130,7 @@ impl RunMachine<'_> {
         self.with_loop(|machine| machine.run_ended(&run, reason));
     }
 
-    /// How a run ends that reached its last step.
+    /// Returns the ending of a run that has reached its last step.
     fn verdict(&self) -> Ending {
         let steps = || self.manifest.steps.iter().filter_map(|step| Some((step, self.run.steps.get(&step.id)?)));
         if let Some(hold) = strongest_hold(steps().map(|(_, progress)| progress)).filter(|hold| *hold < Hold::NoPlan) {
@@ -146,7 +148,7 @@ impl RunMachine<'_> {
             })
             .collect();
         let plans: Vec<_> = self.run.gates.iter().filter_map(Gate::result).collect();
-        // These include any that a run with other params has found, and that this one did not look for.
+        // This count includes findings that a run with other params has found, and that this run did not look for.
         let open = self.shared.findings.len();
         let looked_for_all = open == self.open_findings().len();
         let is_judged = self.manifest.verification().level == Level::Judgement;
@@ -165,7 +167,7 @@ impl RunMachine<'_> {
         }
     }
 
-    /// A run whose inspection could not look at everything has not succeeded.
+    /// Describes what the inspection could not check, if anything. Such a run has not succeeded.
     fn what_was_not_checked(&self) -> Option<String> {
         let open = self.open_findings().into_iter().filter(|_| self.run.inspected_at.is_some());
         let unchecked = open.filter(|open| open.finding.is_unchecked() && open.source != Webhook::SOURCE);
@@ -207,7 +209,8 @@ impl RunMachine<'_> {
         let locked =
             self.shared.hosts.iter().filter(|claim| claim.run.id == self.run.id && claim.kind == ClaimKind::Unknown);
         let unlocks = cause == Cause::Ended(Reason::OutcomeUnknown);
-        // These follow a person's approval, or need a person's eyes, each time.
+        // These causes follow a person's approval or need a person's attention each time, so they are not lasting
+        // trouble.
         let is_one_off = matches!(
             cause,
             Cause::PlanFailed | Cause::Ended(Reason::OutcomeUnknown | Reason::ApplyFailed | Reason::StalePlan)

@@ -1,4 +1,5 @@
-//! Extend: a run that is out of budget gets the same again. It looks afresh, and does again only what was cut short.
+//! Extend gives a run that is out of budget the same budget again. The run inspects afresh, and redoes only what was
+//! cut short.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +25,7 @@ impl RunMachine<'_> {
             let name = &self.run.loop_name;
             return Err(Refusal::AlreadySettled(format!("{name} #{later} has taken over its work.")));
         }
-        // A command is let finish, and its overrun must not use up the extension.
+        // A command is allowed to finish past the budget, and that overrun must not use up the extension.
         self.run.clock.spent = self.run.clock.spent.min(self.run.wall_clock_budget(self.manifest));
         self.run.extensions.push(Extension { by: by.clone(), at: self.context.now });
         self.effects.push(Effect::Audit(Audit::Extended { by: by.clone() }));
@@ -50,7 +51,8 @@ impl RunMachine<'_> {
         Ok(())
     }
 
-    /// An approval is used once, so what was cut short is planned and asked for afresh.
+    /// Returns the steps to run again. An approval is used only once, so work that was cut short is planned and
+    /// approved afresh.
     fn steps_to_redo(&self) -> BTreeSet<StepId> {
         let manifest = self.manifest;
         let is_cut = |step: &&Step| self.run.steps.get(&step.id).is_none_or(|progress| *progress == Progress::Failed);

@@ -6,11 +6,11 @@ use loopbot_model::{FinalSteps, Progress, Step};
 
 use crate::run::machine::RunMachine;
 
-/// They run even when the wall-clock budget is spent, so each needs a limit of its own.
+/// Steps with `finally` run even when the wall-clock budget is spent, so each needs a timeout of its own.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
 impl RunMachine<'_> {
-    /// Whether they are all done.
+    /// Advances the steps with `finally`. Returns whether they are all done.
     pub fn wind_up(&mut self) -> bool {
         let manifest = self.manifest;
         for step in manifest.final_steps() {

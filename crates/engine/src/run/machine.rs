@@ -1,4 +1,4 @@
-//! The order of things: take the event, fire what is due, move each step, and see whether the run is over.
+//! Handles one event for a run: applies it, fires what is due, advances each step, and checks whether the run is over.
 
 use loopbot_model::{
     Attempt, AttemptState, Concern, Effect, Ending, Event, Gate, GateId, GateStep, Hold, HostName, Job, JobId,
@@ -54,7 +54,7 @@ impl<'a> RunMachine<'a> {
         (self.run.due, self.run.queued) = (false, false);
         self.charge_elapsed_time(*event == Event::Crashed);
         let mut receipt = Receipt::Noted;
-        // A STOP file must hold back the very next command, so it cannot wait for the next look at the manifests.
+        // A STOP file must hold back the very next command, so this cannot wait for the next scan of the manifests.
         if self.context.stop_file.is_some_and(|found| *found != StopFile::Absent) {
             self.with_loop(|machine| machine.see_stop_file());
         }
@@ -103,7 +103,7 @@ impl<'a> RunMachine<'a> {
         }
     }
 
-    /// It is `None` for a job whose end has already been recorded.
+    /// Returns what waits for this job, or `None` if the job's end has already been recorded.
     pub fn owner_of(&self, job: JobId) -> Option<JobOwner<'a>> {
         let is_running_it = |gate: &&Gate| gate.executions().iter().any(|each| each.job == job && each.ended.is_none());
         if let Some(gate) = self.run.gates.iter().find(is_running_it) {
@@ -130,7 +130,7 @@ impl<'a> RunMachine<'a> {
         self.run.clock.running_since = self.is_working().then_some(self.context.now);
     }
 
-    /// Whether anything moved.
+    /// Advances each of these steps. Returns whether any of them moved.
     pub fn advance_all(&mut self, steps: &'a [Step]) -> bool {
         let mut moved = false;
         for step in steps {
@@ -240,13 +240,13 @@ impl<'a> RunMachine<'a> {
         self.context.may_start
     }
 
-    /// As [`Self::may_start`], for an approved command. That also waits until the loop's STOP file has been looked for.
+    /// As [`Self::may_start`], for an approved command, which also waits until the loop's STOP file has been checked.
     pub fn may_start_command(&mut self) -> bool {
         self.run.due |= self.context.stop_file.is_none();
         self.may_start() && self.context.stop_file.is_some()
     }
 
-    /// Whether one more step may start. If not, the run waits for its turn.
+    /// Takes a slot for one more step. If none is free, this returns false and the run is queued.
     pub fn take_slot(&mut self) -> bool {
         if !self.may_start() {
             return false;
@@ -278,12 +278,12 @@ impl<'a> RunMachine<'a> {
         id
     }
 
-    /// Differs for each call in one decision, as each is followed by an effect.
+    /// Returns a new short id. Each call in one decision gives a different id, because an effect is added after each.
     pub fn new_id(&self) -> String {
         short_id(&Sha256::of_parts([self.context.entropy.bytes().as_slice(), &self.effects.len().to_be_bytes()]))
     }
 
-    /// Changes a gate, and has its card follow.
+    /// Changes a gate, and has its card updated.
     pub fn change_gate(&mut self, id: &GateId, change: impl FnOnce(&mut Gate)) {
         if let Some(gate) = self.run.gates.iter_mut().find(|gate| gate.id == *id) {
             change(gate);
@@ -314,7 +314,7 @@ pub(crate) fn strongest_hold<'p>(steps: impl IntoIterator<Item = &'p Progress>) 
     steps.into_iter().filter_map(|progress| if let Progress::Held(hold) = progress { Some(*hold) } else { None }).min()
 }
 
-/// Those of each step that is working.
+/// Returns the attempts of each step that is working.
 fn attempts(run: &Run) -> impl Iterator<Item = &[Attempt]> {
     run.steps.values().filter_map(|step| if let Progress::Working(all) = step { Some(&all[..]) } else { None })
 }

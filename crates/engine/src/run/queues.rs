@@ -9,7 +9,8 @@ impl RunMachine<'_> {
         self.context.config.queue_of(self.manifest, host)
     }
 
-    /// A gate's files are the bot's to read. A command goes where its approval says.
+    /// Picks the queue for a job. The bot handles a gate's files itself, and a command goes to the queue that was
+    /// approved.
     pub fn queue_for(&self, host: Option<&HostName>, work: &Work) -> Option<QueueName> {
         match work {
             Work::Freeze { .. } | Work::Restore { .. } => None,
@@ -26,7 +27,7 @@ impl RunMachine<'_> {
         self.run.dispatched.extend(queue.clone().map(dispatch));
     }
 
-    /// A job has ended, however it did.
+    /// Records that a job on a queue has ended, and raises or ends the escalation for a queue with no worker.
     pub fn note_return(&mut self, job: JobId, result: &JobResult) {
         let Some(Dispatch { step, host, queue, .. }) = self.run.dispatch_of(job).cloned() else { return };
         self.run.dispatched.retain(|each| each.job != job);
@@ -38,7 +39,7 @@ impl RunMachine<'_> {
             _ if had_no_worker && !self.has_escalated(&cause) => {
                 self.escalate(cause, format!("Step {step} did not start, as no worker took it from {queue}."), "", []);
             }
-            // None of these shows that a worker is there.
+            // None of these results shows that a worker is there.
             JobResult::Ran(ran) if matches!(ran.exit, Exit::NoWorker(_) | Exit::NotStarted(_) | Exit::Cancelled) => {}
             JobResult::Lost(_) => {}
             _ => self.with_loop(|machine| machine.recover(&cause)),

@@ -5,7 +5,7 @@ use loopbot_model::{Ending, Gate, GateState, Progress, Reason, Step, StepKind, T
 use crate::run::machine::RunMachine;
 
 impl RunMachine<'_> {
-    /// A run that only waited for people asks them again. Any other ends, rather than do something twice.
+    /// A run that only waited for people asks them again. Any other run ends, so that nothing is done twice.
     pub fn restored(&mut self, backup_at: Timestamp) {
         let manifest = self.manifest;
         let is_held = |gate: &Gate| gate.blocked_by.is_some() && gate.application.is_none();
@@ -38,7 +38,8 @@ impl RunMachine<'_> {
                 .get_or_insert_with(|| "the store was restored, and more may have run since the backup".into());
             self.close(Ending::new(Reason::OutcomeUnknown, detail));
         }
-        // What Temporal says of a job could be about one that was started since, under the same number.
+        // Temporal's answer about a job could concern another job that was started after the backup with the same
+        // serial.
         self.run.dispatched.clear();
         self.recover();
         for gate in &waiting {

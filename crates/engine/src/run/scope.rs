@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use crate::run::machine::RunMachine;
 
 impl RunMachine<'_> {
-    /// The values around `step`. The large ones are built only if `references` read them.
+    /// Builds the values that the expressions of `step` can read. The large ones are built only if `references` read
+    /// them.
     pub fn scope(&self, step: &StepId, references: &References, attempt: Option<&Attempt>) -> Scope {
         let read = |id: &StepId| references.touch(&format!("steps.{id}"));
         let results = self.run.results.iter().filter(|(id, _)| read(id));
@@ -78,7 +79,7 @@ impl RunMachine<'_> {
         value
     }
 
-    /// Those of this round, oldest first.
+    /// Returns a gate's push-backs in this round, oldest first.
     pub fn push_backs_of(&self, feedback: &Feedback) -> Vec<&Decision> {
         let gates =
             self.run.gates.iter().filter(|gate| gate.step == feedback.gate && gate.state == GateState::PushedBack);
@@ -86,7 +87,7 @@ impl RunMachine<'_> {
         all.split_off(all.len().saturating_sub(feedback.count as usize))
     }
 
-    /// The round that a step is in, or that a repeat has reached. Zero outside any.
+    /// Returns the round that a step is in, or that a repeat has reached. It is zero outside any repeat.
     pub fn round_of(&self, step: &StepId) -> u32 {
         let around = self.manifest.repeat_around(step).map(|repeat| &repeat.id);
         let round = |id| if let Some(Progress::Repeating(round)) = self.run.steps.get(id) { Some(round) } else { None };
@@ -99,7 +100,7 @@ impl RunMachine<'_> {
         of_steps.chain(self.manifest.env.values().map(|each| each.references())).any(|read| read.touch(path))
     }
 
-    /// The names that every job gets.
+    /// Returns the `LOOP_*` variables that every job gets.
     pub fn own_env(&self, host: Option<&HostName>) -> BTreeMap<String, String> {
         let host = host.map(|name| ("LOOP_HOST", name.to_string()));
         let all = [("LOOP_NAME", self.run.loop_name.to_string()), ("LOOP_RUN_ID", self.run.id.to_string())];
@@ -140,7 +141,8 @@ impl RunMachine<'_> {
         self.run.feedback.iter().rfind(|feedback| redone(&feedback.gate))
     }
 
-    /// An inspection comes before there is a next finding, so it never takes one from the loop's `env`.
+    /// Whether this step reads `findings.next` through the loop's `env`. An inspection never does, because it runs
+    /// before there is a next finding.
     pub fn takes_next_from_loop_env(&self, step: &Step) -> bool {
         let named = || self.manifest.env.values().any(|template| names_next(&template.references()));
         !step.inspects() && self.manifest.repeat_around(&step.id).is_some() && named()
@@ -161,13 +163,13 @@ impl RunMachine<'_> {
         }
     }
 
-    /// Innermost first.
+    /// Returns the repeats that hold a step, innermost first.
     pub fn repeats_around(&self, step: &StepId) -> Vec<&StepId> {
         let outer = |step: &StepId| self.manifest.repeat_around(step).map(|repeat| &repeat.id);
         std::iter::successors(outer(step), |repeat| outer(repeat)).collect()
     }
 
-    /// How to reach a host, if both this run and today's config count it among the loop's hosts.
+    /// Returns how to reach a host, if both this run and the current config count it among the loop's hosts.
     pub fn reach(&self, host: &HostName) -> Result<Reach, String> {
         let config = self.context.config;
         let allowed = self.run.hosts.contains(host) && config.hosts_in(&self.manifest.hosts).contains(host);
@@ -178,7 +180,8 @@ impl RunMachine<'_> {
     }
 }
 
-/// Stricter than `touch`: showing all of `findings` claims nothing.
+/// Whether an expression names `findings.next`. This is stricter than `touch`, so that showing all of `findings` claims
+/// nothing.
 pub(crate) fn names_next(references: &References) -> bool {
     references.0.iter().any(|name| name == "findings.next" || name.starts_with("findings.next."))
 }

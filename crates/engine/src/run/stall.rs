@@ -26,7 +26,7 @@ impl RunMachine<'_> {
         self.escalate(Cause::Stalled, detail, tail, [Concern::step(&step, host.as_ref(), &format!("step {step}"))]);
     }
 
-    /// A job has printed something, or has ended like this.
+    /// Ends a job's stall. `exit` is how the job ended, or `None` if it has printed something.
     pub fn end_stall(&mut self, job: JobId, exit: Option<&Exit>) {
         if !(self.run.stalled.remove(&job) && self.run.stalled.is_empty()) {
             return;

@@ -10,7 +10,7 @@ use crate::run::machine::RunMachine;
 
 const MOST_REMEMBERED_FIXES: usize = 50;
 
-/// When an approval becomes too old to use, or a plan that has begun too old to go on with.
+/// Returns when an approval becomes too old to use, or when a plan that has begun becomes too old to go on with.
 pub(crate) fn lapses_at(gate: &Gate, manifest: &Loop) -> Option<Timestamp> {
     let GateState::Approved { at } = gate.state else { return None };
     let since = gate.executions().last().and_then(|last| last.ended.as_ref()).map_or(at, |ended| ended.at);
@@ -32,7 +32,7 @@ impl RunMachine<'_> {
         }
         match self.next_command(&gate, offer, settings) {
             Err(result) => self.finish_plan(step, &gate, &offer.plan, result),
-            // A check changes nothing, and finishes what has already run.
+            // A pause does not hold back `verify`, which changes nothing and finishes what has already run.
             Ok((role, _)) if self.is_paused() && role != Role::Verify => {
                 self.block(&gate, Some(Blocker::Pause));
                 return false;
@@ -155,7 +155,7 @@ impl RunMachine<'_> {
     }
 
     pub fn command_ended(&mut self, id: GateId, job: JobId, ran: &Ran) {
-        // Only one that has not begun can be cancelled.
+        // A command can be cancelled only before it has begun.
         let exit =
             if ran.exit == Exit::Cancelled { Exit::NotStarted("its run is ending".into()) } else { ran.exit.clone() };
         let ended = Ended { at: self.context.now, exit: exit.clone(), tail: ran.tail.clone() };
@@ -220,7 +220,7 @@ impl RunMachine<'_> {
         }
     }
 
-    /// For the digest, for the next plan, and as evidence for or against a promotion.
+    /// Records a plan's result for the digest, for the next plan, and as evidence for or against a promotion.
     fn note_for_the_loop(&mut self, gate: &Gate, plan: &Plan, result: &Applied) {
         let title = text::one_line(&plan.title, 120);
         let host = plan.host.clone();
@@ -242,7 +242,8 @@ impl RunMachine<'_> {
         let people = gate.approvals().filter(|_| !gate.is_unasked());
         let (id, approved_by): (_, Vec<_>) =
             (gate.id.clone(), people.map(|approval| approval.by.name.clone()).collect());
-        // A finding that only other params or a model bring out may be gone next time, whatever the plan did.
+        // A finding that came from typed params or from a model may be gone next time whatever the plan did, so it
+        // proves nothing.
         let is_judged = |source: &str| self.inspections().any(|task| task.source == source && task.agent().is_some());
         let can_prove = gate.subject.diff.is_none() && !self.manifest.inspects_unusually(&self.run.params);
         if let Some(evidence) = gate.evidence.as_ref().filter(|evidence| can_prove && !is_judged(&evidence.id.source)) {
@@ -263,7 +264,7 @@ impl RunMachine<'_> {
     }
 }
 
-/// Before a command with this role.
+/// Builds the result of a plan that was stopped before a command with this role.
 fn stopped(gate: &Gate, plan: &Plan, role: Role, why: &str) -> Applied {
     Applied::Stopped(match role {
         Role::Verify => format!("{why}. Every command ran, but its check did not"),

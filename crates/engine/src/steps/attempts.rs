@@ -1,4 +1,4 @@
-//! How many attempts a task has, and how their results make one.
+//! Splits a task into attempts, and combines their results into one.
 
 use loopbot_model::{
     AgentProgress, Attempt, AttemptState, Exit, ForEach, HostName, Item, Items, On, Output, Ran, Sha256, Step,
@@ -8,7 +8,7 @@ use loopbot_model::{
 use crate::run::machine::RunMachine;
 
 impl RunMachine<'_> {
-    /// One for each host or item, or else just one.
+    /// Builds one attempt for each host or item, or else a single attempt.
     pub fn attempts(&self, step: &Step, task: &Task) -> Result<Vec<Attempt>, String> {
         let attempt = |host, item| Attempt {
             host,
@@ -75,7 +75,7 @@ pub(crate) fn result_of_all(task: &Task, ended: &[(&Attempt, &Ran)]) -> StepResu
 
 fn result_of(ran: &Ran) -> StepResult {
     let patch = ran.diff.iter().map(|diff| diff.patch.clone());
-    // `outputs` do not pass through stdout.
+    // `outputs` do not pass through stdout, so they are added to the fingerprint separately.
     let written = ran
         .output
         .iter()

@@ -48,7 +48,7 @@ impl RunMachine<'_> {
     }
 }
 
-/// The values that built-in steps read. Of two with one name, the later wins.
+/// Keeps the values that built-in steps read. If two have the same name, the later one wins.
 fn settings<'a>(values: impl Iterator<Item = (&'a String, &'a serde_json::Value)>) -> Params {
     let known = values.filter(|(name, _)| Builtin::SETTINGS.contains(&name.as_str()));
     known.map(|(name, value)| (name.clone(), value.clone())).collect()

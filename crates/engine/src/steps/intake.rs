@@ -43,7 +43,8 @@ impl RunMachine<'_> {
         self.manifest.intake.as_ref().filter(|intake| *intake.step() == step.id)
     }
 
-    /// A failure that is allowed, and that no expression looks at, is work that was not done.
+    /// Leaves the run's items unhandled after an allowed failure that no expression reads, because that work was not
+    /// done.
     pub fn keep_intake_after(&mut self, failed: &Step) {
         let has_items = self.run.taken.as_ref().is_some_and(|taken| *taken != Handled::default());
         if has_items && !self.is_read(&format!("steps.{}", failed.id)) {
@@ -55,7 +56,8 @@ impl RunMachine<'_> {
         }
     }
 
-    /// Items whose gate was rejected come up in every run, and are asked about once a day.
+    /// Returns the key under which a rejection of this run's items is remembered. Such items come up in every run, and
+    /// are asked about only once a day.
     pub fn rejection_key(&self, step: &StepId) -> Option<Sha256> {
         let Handled { watermark, keys } = self.run.taken.as_ref()?;
         Some(Sha256::of_parts([step.as_str()].into_iter().chain(watermark.iter().chain(keys).map(String::as_str))))

@@ -38,9 +38,9 @@ impl RunMachine<'_> {
         }
     }
 
-    /// Who holds the host of this gate's plan. If anyone does, the plan joins the queue.
+    /// If the host of this gate's plan is locked, queues the plan and returns who holds the lock.
     pub fn queue_if_locked(&mut self, gate: &Gate) -> Option<Blocker> {
-        // A rollback in the queue is still one that the plan ahead of it supersedes.
+        // A queued rollback keeps its kind, so that the plan ahead of it can still supersede it.
         let kind = if self.run.parent.is_some() { ClaimKind::Rollback } else { ClaimKind::Queued };
         let claim = self.claim_for(gate, kind)?;
         let lock = self.shared.hosts.iter().find(|other| other.is_lock() && other.same_host(&claim))?;
@@ -55,13 +55,14 @@ impl RunMachine<'_> {
 
     pub fn lock(&mut self, gate: &Gate, kind: ClaimKind) {
         if let Some(claim) = self.claim_for(gate, kind) {
-            // Those in the queue say on their cards what they wait for.
+            // Wake the queued plans, because their cards say what they wait for.
             self.effects.extend(wake_waiting(self.shared, &claim));
             self.put(claim);
         }
     }
 
-    /// A rollback was written for the host as its own plan left it.
+    /// Withdraws the rollbacks on offer for this plan's host. Each was written for the state that its own failed plan
+    /// left.
     pub fn supersede_rollbacks(&mut self, gate: &Gate) {
         let Some(mine) = self.claim_for(gate, ClaimKind::Lock) else { return };
         let offers =
@@ -71,14 +72,14 @@ impl RunMachine<'_> {
         self.effects.extend(offers.map(signal));
     }
 
-    /// Drops whatever claim a gate has, unless only a person may.
+    /// Drops a gate's claim on its host, unless the outcome is unknown. Only a person can lift that lock.
     pub fn leave_host(&mut self, gate: &GateId) {
         let effects = release(self.shared, |claim| claim.gate == *gate && claim.kind != ClaimKind::Unknown);
         self.effects.extend(effects);
     }
 }
 
-/// Drops the claims that `chosen` picks, and wakes those that waited behind them, first come first.
+/// Drops the claims that `chosen` picks, and wakes the plans that waited behind them, oldest first.
 pub(crate) fn release(shared: &mut SharedState, chosen: impl Fn(&HostClaim) -> bool) -> Vec<Effect> {
     let released: Vec<_> = shared.hosts.extract_if(.., |claim| chosen(claim)).collect();
     released.iter().filter(|claim| claim.is_lock()).flat_map(|lock| wake_waiting(shared, lock)).collect()

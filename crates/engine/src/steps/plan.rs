@@ -4,7 +4,7 @@ use loopbot_model::{HostName, Plan, Risk, text};
 
 use crate::run::machine::RunMachine;
 
-/// Far more than anyone will read, and less than a shell takes as one argument.
+/// This is far more than anyone will read, and less than a shell takes as one argument.
 const MOST_BYTES: usize = 100_000;
 
 impl RunMachine<'_> {
@@ -16,7 +16,7 @@ impl RunMachine<'_> {
         }
         plan.precheck_in_words.take_if(|words| words.trim().is_empty() || plan.precheck.is_none());
         plan.verify_in_words.take_if(|words| words.trim().is_empty() || plan.verify.is_none());
-        // Low risk is what may run unasked, so a plan that loses something is never that.
+        // Only low-risk plans may run unasked, so a plan that loses something is never rated low.
         if !plan.losses().is_empty() {
             plan.risk = plan.risk.max(Risk::Medium);
         }

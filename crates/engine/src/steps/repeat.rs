@@ -46,7 +46,8 @@ impl RunMachine<'_> {
         }
     }
 
-    /// The first of these ends the repeat: the goal; no finding to take on; a budget; a brake.
+    /// Ends the round once its steps have settled. The repeat then ends for the first of these reasons that applies:
+    /// the goal holds, no finding is left to work on, a budget is spent, or a brake trips.
     pub fn end_round(&mut self, step: &Step, repeat: &RepeatStep) -> bool {
         let body: Option<Vec<_>> = repeat.steps.iter().map(|inner| self.run.steps.get(&inner.id)).collect();
         let body = body.filter(|body| self.run.ending.is_none() && body.iter().all(|inner| inner.is_settled()));

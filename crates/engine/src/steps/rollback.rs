@@ -35,7 +35,8 @@ impl RunMachine<'_> {
         let result = StepResult { ok: true, output: Some(Output::Plan(Box::new(plan))), ..StepResult::default() };
         child.steps.insert(planner.clone(), Progress::Done);
         child.results.insert(planner.clone(), result);
-        // Nor does it look its host up. It must go where the plan went, and be on offer before a queued plan starts.
+        // The child does not look its host up either. It must go where the plan went, and be on offer before a queued
+        // plan starts.
         let lookup = JobId { run: child.id, serial: child.jobs };
         child.steps.insert("rollback".into(), Progress::Resolving(Some(lookup)));
 
@@ -81,7 +82,7 @@ impl RunMachine<'_> {
         });
     }
 
-    /// A loop with no findings shows that all is well by a later run whose goal holds with no plan.
+    /// In a loop with no findings, withdraws earlier rollbacks once a later run's goal holds without any plan.
     pub fn withdraw_rollbacks_if_idle(&mut self, reason: Reason) {
         let is_idle = reason == Reason::NothingToDo && self.run.taken.is_none() && !self.manifest.has_findings();
         if is_idle && self.manifest.unusual_params(&self.run.params).is_empty() {

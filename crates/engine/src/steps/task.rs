@@ -192,7 +192,7 @@ impl RunMachine<'_> {
         AttemptState::RetryAt(time::after(self.context.now, delay))
     }
 
-    /// Holds an output to the rules that its schema cannot express.
+    /// Checks an output against the rules that its schema cannot express.
     pub fn with_checked_output(&self, step: &Step, mut ran: Ran, host: Option<&HostName>) -> Ran {
         let verdict = match &mut ran.output {
             Some(Output::Plan(plan)) => self.check_plan(plan, host),
@@ -212,7 +212,7 @@ impl RunMachine<'_> {
 
     fn finish_task(&mut self, step: &Step, task: &Task, ended: &[(&Attempt, &Ran)]) {
         let result = result_of_all(task, ended);
-        // The runner watches only a shell's folder, and an agent's artifact is a file in it too.
+        // The runner detects changed files only for shell steps, but an agent's new artifact is a changed file too.
         let is_new = self.run.results.get(&step.id).is_none_or(|last| last.fingerprint != result.fingerprint);
         if is_new && task.agent().is_some() && task.artifact.is_some() {
             self.note_change(&step.id);
@@ -293,7 +293,7 @@ fn check_notes(notes: Option<&str>) -> Result<(), String> {
     }
 }
 
-/// Each host and each item has a folder of its own.
+/// Returns the path of an attempt's artifact. Each host and each item has a folder of its own.
 pub(crate) fn artifact(task: &Task, attempt: &Attempt) -> Option<String> {
     let file = task.artifact.as_ref()?;
     Some(match (&attempt.item, &attempt.host) {
@@ -311,7 +311,7 @@ pub(crate) fn on(host: Option<&HostName>) -> String {
     host.map(|host| format!(" on {host}")).unwrap_or_default()
 }
 
-/// Follows a step's id.
+/// Returns the words that follow a step's id to name an attempt, such as " for item 2 on web1".
 pub(crate) fn which(attempt: &Attempt) -> String {
     let item = attempt.item.as_ref().map(|item| format!(" for item {}", item.number)).unwrap_or_default();
     item + &on(attempt.host.as_ref())

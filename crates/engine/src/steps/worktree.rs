@@ -1,4 +1,4 @@
-//! A run's worktree: which changes may stand, what runs in a sandbox, and the one way out, through a gate.
+//! A run's worktree: which changes are allowed, what runs in a sandbox, and how a gate delivers a change.
 
 use loopbot_model::{
     Checkout, Destination, Diff, GateStep, Hold, Offer, Plan, Progress, Reach, Risk, Step, StepWork, Worktree, text,
@@ -52,7 +52,8 @@ impl RunMachine<'_> {
         }
     }
 
-    /// Its command names the commit, so what arrives is what the card showed, whatever has become of the worktree.
+    /// Builds the plan that delivers a change. Its commands name the commit, so what arrives is what the card showed,
+    /// whatever has become of the worktree.
     fn delivery(&self, worktree: &Worktree, diff: &Diff) -> Result<Plan, shlex::QuoteError> {
         let short: String = diff.commit.chars().take(7).collect();
         let branch = format!("loopbot/{}-{}-{short}", self.run.loop_name, self.run.number);

@@ -1,4 +1,4 @@
-//! Checking a chain one line at a time, in constant memory.
+//! Checks the audit log's hash chain one line at a time, in constant memory.
 
 use super::line::{AuditHead, Link};
 use crate::{GateId, Sha256};
@@ -40,19 +40,19 @@ impl AuditFault {
     }
 }
 
-/// A log that holds together.
+/// A log whose hash chain is intact.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Verified {
     pub head: AuditHead,
-    /// The row that has the hash of the outside copy.
+    /// The number of the row whose hash matches the one that was kept outside the log.
     pub vouched_for: Option<u64>,
 }
 
 #[derive(Debug, Default)]
 pub struct AuditCheck {
-    /// Of the rows before the first fault.
+    /// The head of the chain up to the first fault.
     good: AuditHead,
-    /// What the last of those follows.
+    /// The hash that the last good row names as its predecessor.
     before: Option<Sha256>,
     fault: Option<AuditFault>,
     outside: Option<Sha256>,
@@ -60,12 +60,12 @@ pub struct AuditCheck {
 }
 
 impl AuditCheck {
-    /// `outside` is a head that was kept elsewhere, and must be in the chain.
+    /// `outside` is a row's hash that was kept elsewhere. The check fails unless the chain contains it.
     pub fn new(outside: Option<Sha256>) -> Self {
         Self { outside, ..Self::default() }
     }
 
-    /// Gives the row's number, if all is well so far.
+    /// Checks the next line. Returns its row number if no fault has been found so far.
     pub fn line(&mut self, line: &[u8]) -> Option<u64> {
         let link = Link::of(line);
         let last = self.good.rows;
@@ -79,12 +79,12 @@ impl AuditCheck {
             (None, None) => AuditFault::Edited(last + 1),
             (None, Some(link)) if link.seq > last + 1 => AuditFault::Missing { row: last + 1, next: link.seq },
             (None, Some(link)) if link.seq == last + 1 => AuditFault::Rewritten(last.max(1)),
-            // A forged row has taken the place of this one.
+            // The row before this one was forged, and took this row's place.
             (None, Some(link)) if link.seq == last && Some(link.prev) == self.before && link.hash != self.good.hash => {
                 AuditFault::Added { after: last.saturating_sub(1) }
             }
             (None, Some(_)) => AuditFault::Added { after: last },
-            // The row that was wanted has turned up after all.
+            // The expected row has turned up after all.
             (Some(AuditFault::Missing { row, next }), _) if is_next => AuditFault::Reordered { row, early: next },
             (Some(AuditFault::Edited(_)), _) if is_next => AuditFault::Added { after: last },
             (Some(first), _) => first,
@@ -92,7 +92,7 @@ impl AuditCheck {
         None
     }
 
-    /// `claimed` is the head that the store or the export gives for itself.
+    /// Ends the check. `claimed` is the head that the store or the export says it has.
     pub fn finish(self, claimed: Option<AuditHead>) -> Result<Verified, AuditFault> {
         let Self { good: head, fault, outside, vouched_for, .. } = self;
         let last = head.rows;
@@ -105,7 +105,7 @@ impl AuditCheck {
             (_, Some(AuditHead { rows, .. }), _) if rows > last => Err(AuditFault::CutOff { last, rows }),
             (_, Some(AuditHead { rows, .. }), _) if rows < last => Err(AuditFault::Added { after: rows }),
             (_, Some(claimed), _) if claimed != head => Err(AuditFault::Rewritten(last)),
-            // Every chain starts from the head of an empty one.
+            // Every chain starts from the head of the empty chain, so that hash is always part of it.
             (_, _, Some(hash)) if hash == AuditHead::default().hash => Ok(Verified { head, vouched_for: Some(0) }),
             (_, _, Some(hash)) if vouched_for.is_none() => Err(AuditFault::NotInTheChain(hash)),
             _ => Ok(Verified { head, vouched_for }),

@@ -34,7 +34,7 @@ pub(super) enum OfTrigger {
     Webhook,
 }
 
-// Below, a field that is not written is one that every line has anyway.
+// The types below skip the fields that every line has anyway: the run and the time.
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Decision")]

@@ -30,7 +30,7 @@ impl Default for AuditHead {
 }
 
 impl AuditHead {
-    /// Moves on by one row, and gives its line.
+    /// Advances the head by one row, and returns that row's line.
     pub fn append(&mut self, run: Option<RunId>, entry: &Audit, at: Timestamp) -> serde_json::Result<String> {
         #[derive(Serialize)]
         struct Row<'a> {
@@ -68,9 +68,10 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// `None` unless the line has the hash that it claims.
+    /// Reads a line's place in the chain. Returns `None` unless the line has the hash that it claims.
     ///
-    /// Version 0.1 stored and hashed some characters that an export escapes, so such a line counts in that spelling too.
+    /// Version 0.1 stored and hashed some characters unescaped that an export escapes, so a line also passes if its
+    /// hash matches once those escapes are undone.
     pub fn of(line: &[u8]) -> Option<Self> {
         let line = str::from_utf8(line).ok()?;
         Self::of_exactly(line).or_else(|| Self::of_exactly(&without_added_escapes(line)))
@@ -85,7 +86,7 @@ impl Link {
     }
 }
 
-/// Undoes [`text::escape_controls`]. What is below a space is escaped in any JSON, and stays so.
+/// Undoes [`text::escape_controls`]. Characters below the space stay escaped, as all JSON escapes them.
 fn without_added_escapes(line: &str) -> String {
     let mut plain = String::new();
     let mut rest = line;

@@ -1,4 +1,4 @@
-//! Approvers who come from a Slack user group. A group only chooses among `[people]`: it makes nobody a person.
+//! Approvers who come from a Slack user group. A group's members get rights only if they are also in `[people]`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -7,14 +7,14 @@ use crate::{Account, Config, GateStep, GroupId, Loop, Person, Via};
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Groups {
-    /// The roles under `[roles]`.
+    /// The user group of each role under `[roles]`.
     pub of_role: BTreeMap<String, GroupId>,
     /// The Slack ids in each group whose members are known today. Any other group gives no rights.
     pub members: BTreeMap<GroupId, BTreeSet<String>>,
 }
 
 impl Groups {
-    /// What Slack said longer ago than this counts for nothing.
+    /// A list of members from Slack is ignored once it is older than this.
     pub const GREATEST_AGE: Duration = Duration::from_secs(5 * 60);
 
     pub fn has(&self, group: &GroupId, account: &Account) -> bool {
@@ -23,7 +23,7 @@ impl Groups {
 }
 
 impl GroupId {
-    /// It takes a digit, so that a role such as `SECURITY` is never mistaken for one.
+    /// Parses a group id. An id must contain a digit, so that a role such as `SECURITY` is never mistaken for one.
     pub fn read(name: &str) -> Option<Self> {
         let is_id = name.len() >= 5
             && name.starts_with('S')
@@ -34,7 +34,8 @@ impl GroupId {
 }
 
 impl Config {
-    /// The group that a name in `approvers` stands for. The config's own names come before an id.
+    /// Returns the group that a name in `approvers` stands for. The name is read as a group id only if no person or
+    /// role has it.
     pub fn group_named(&self, name: &str) -> Option<GroupId> {
         let is_taken = || self.people.iter().any(|(own, person)| own.as_str() == name || person.has_role(name));
         self.groups.of_role.get(name).cloned().or_else(|| GroupId::read(name).filter(|_| !is_taken()))

@@ -1,4 +1,4 @@
-//! Who and what the config names: people, hosts and channels. Rights are always checked against today's.
+//! The people, hosts and channels that the config names. Rights are always checked against the current config.
 
 mod groups;
 mod retention;
@@ -21,35 +21,36 @@ use crate::{
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Config {
     pub timezone: Tz,
-    /// Absolute.
+    /// This path is absolute.
     pub data_dir: PathBuf,
     pub people: BTreeMap<PersonName, Person>,
     pub groups: Groups,
     pub hosts: BTreeMap<HostName, Host>,
     pub channels: BTreeMap<ChannelName, Channel>,
     pub defaults: Defaults,
-    /// Those that are switched on.
+    /// The chat platforms that are switched on.
     pub platforms: BTreeSet<Platform>,
-    /// Slack calls the bot, so a press that never arrives leaves no trace.
+    /// Whether Slack calls the bot over HTTP. In that mode, a press that never arrives leaves no trace.
     pub slack_over_http: bool,
     pub digest: DigestSettings,
     pub dead_man: Option<DeadMan>,
     /// For each queue, the hosts and groups that its workers reach.
     pub queues: BTreeMap<QueueName, Vec<String>>,
     pub has_temporal: bool,
-    /// This one's name, if there may be replicas on others.
+    /// The name of this machine, if replicas may run on other machines.
     pub machine: Option<String>,
     pub retention: Retention,
     /// How many steps may run at once, if the config says.
     pub max_steps: Option<usize>,
     pub agents: BTreeMap<AgentName, Agent>,
-    /// For all loops together, if the config says.
+    /// The daily cap for all loops together, if the config sets one.
     pub daily: Option<Cap>,
     pub sandbox: Sandbox,
     pub telemetry: Telemetry,
-    /// How many proofs a promotion takes, if the config says.
+    /// How many proofs a promotion needs, if the config says.
     pub evidence: Option<usize>,
-    /// The file has changed since, and cannot be read. That edit may have taken anyone's rights away.
+    /// Whether the file has changed since this config was loaded, and cannot be read. That edit may have taken anyone's
+    /// rights away.
     pub is_stale: bool,
 }
 
@@ -61,7 +62,7 @@ pub struct DigestSettings {
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub enum DigestTime {
-    /// Each morning, once there is a loop that runs unasked.
+    /// The digest is sent each morning, provided that some loop runs unasked.
     #[default]
     Usual,
     At(Schedule),
@@ -77,12 +78,12 @@ pub struct DeadMan {
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Person {
-    /// One person is one vote, however many of these they have.
+    /// A person has one vote, however many accounts they have.
     pub accounts: Vec<Account>,
     pub roles: Vec<String>,
 }
 
-/// Someone as one chat, or the operating system, knows them.
+/// A person's account in one chat platform, or in the operating system.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
     pub via: Via,
@@ -94,7 +95,7 @@ words! {
         Slack = "slack",
         Telegram = "telegram",
         Cli = "cli",
-        /// Beforehand, by promoting the loop.
+        /// The person approved in advance, by promoting the loop.
         Autonomy = "autonomy",
     }
 }
@@ -107,7 +108,7 @@ words! {
 }
 
 impl Via {
-    /// "approved by ana *in Slack*".
+    /// Returns the words that end a phrase such as "approved by ana *in Slack*".
     pub fn place(self) -> &'static str {
         match self {
             Self::Slack => "in Slack",
@@ -134,7 +135,7 @@ impl Platform {
     }
 }
 
-/// A known person, and where they spoke from.
+/// A known person, and the chat or terminal that they acted from.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Actor {
     pub name: PersonName,
@@ -179,7 +180,7 @@ impl Config {
         self.max_steps.unwrap_or(64)
     }
 
-    /// What steps know as `LOOP_RUN_DIR`.
+    /// Returns the folder that steps know as `LOOP_RUN_DIR`.
     pub fn run_dir(&self, run: RunId) -> PathBuf {
         self.data_dir.join(format!("runs/{run}/work"))
     }
@@ -192,7 +193,7 @@ impl Config {
         self.evidence.unwrap_or(5)
     }
 
-    /// Of a loop's files, and of all that the config says of its hosts.
+    /// Returns a digest of the loop's files, and of its hosts' addresses, vars and queues.
     pub fn version_of(&self, manifest: &Loop) -> Sha256 {
         let names = self.hosts_in(&manifest.hosts);
         let hosts = self.hosts.iter().filter(|(name, _)| names.contains(*name));
@@ -201,10 +202,10 @@ impl Config {
         Sha256::of_parts([manifest.sha256.to_string()].into_iter().chain(hosts).chain(queues))
     }
 
-    /// When the day that daily caps count began.
+    /// Returns the start of the current day, from which daily caps count.
     pub fn start_of_day(&self, now: Timestamp) -> Timestamp {
         let day = now.with_timezone(&self.timezone).date_naive();
-        // Where clocks change at midnight, a day may begin at one.
+        // Where clocks change at midnight, a day may begin at 01:00.
         let first = (0..3).find_map(|hour| day.and_hms_opt(hour, 0, 0)?.and_local_timezone(self.timezone).earliest());
         first.map_or(now, |first| first.to_utc())
     }

@@ -16,16 +16,17 @@ use crate::{AgentName, Code, Param, Price, words};
 pub struct Agent {
     pub name: AgentName,
     pub kind: Provider,
-    /// Only a `command` may have none.
+    /// Only a `command` agent may have no model.
     pub model: Option<String>,
-    /// Instead of the vendor's own.
+    /// The address to call instead of the vendor's own.
     pub base_url: Option<Url>,
-    /// The variable that holds its key, with the default filled in. `None` sends no key, as to a local server.
+    /// The variable that holds the agent's key, with the default filled in. With `None` no key is sent, as for a local
+    /// server.
     pub api_key_env: Option<String>,
     /// The program and its first arguments, with the default filled in. Empty for an API.
     pub command: Vec<String>,
     pub price: Option<Price>,
-    /// Of an `openai` agent, if the config has chosen one.
+    /// Which API an `openai` agent uses, if the config has chosen one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api: Option<OpenAiApi>,
     /// More parameters for each request to an API.
@@ -34,7 +35,8 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// OpenAI's current models take tools only through Responses, and many other servers have only Chat Completions.
+    /// Picks the API to call. OpenAI's current models take tools only through Responses, and many other servers have
+    /// only Chat Completions.
     pub fn openai_api(&self) -> OpenAiApi {
         let is_openai = |host: &str| host == "api.openai.com" || host.ends_with(".api.openai.com");
         let is_elsewhere = self.base_url.as_ref().is_some_and(|url| !url.host_str().is_some_and(is_openai));
@@ -69,7 +71,7 @@ pub struct AgentStep {
     pub fallback: Vec<Fallback>,
     /// How often each agent may answer.
     pub tries: u32,
-    /// Shell that must pass, with the answer on its stdin.
+    /// A shell command that must pass, with the answer on its stdin.
     pub check: Option<String>,
     pub review: Option<Review>,
     pub access: Access,
@@ -79,10 +81,12 @@ pub struct AgentStep {
 impl AgentStep {
     pub const DEFAULT_AGENT: &str = "default";
     pub const DEFAULT_TRIES: u32 = 3;
-    /// For one answer. Well within the default wall clock, so that a fallback has time too.
+    /// The time allowed for one answer. It is well within the default wall-clock budget, so that a fallback has time
+    /// too.
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
-    /// Who is asked, in order, if `use` comes to `first`. One that is in `fallback` skips those before it.
+    /// Returns who is asked, in order, when `use` evaluates to `first`. If `first` is itself in `fallback`, the entries
+    /// before it are skipped.
     pub fn line(&self, first: &str) -> Vec<Fallback> {
         match self.fallback.iter().position(|each| each.name() == first) {
             Some(at) => self.fallback[at..].to_vec(),
@@ -102,7 +106,7 @@ pub struct Skill {
 #[serde(rename_all = "snake_case")]
 pub enum Fallback {
     Agent(AgentName),
-    /// It runs where its step says, with the step's `env`.
+    /// A script that runs where its step says, with the step's `env`.
     Script {
         name: String,
         code: Code,
@@ -153,20 +157,21 @@ words! {
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Tools {
     pub built_in: BTreeSet<HostTool>,
-    /// Absolute. The only files and folders that the built-in tools may list or read.
+    /// The only files and folders that the built-in tools may list or read. These paths are absolute.
     pub paths: Vec<String>,
     pub commands: BTreeMap<String, FixedCommand>,
 }
 
 impl HostTool {
-    /// Only these are offered on the bot's own machine, unless it is one of the loop's hosts.
+    /// Whether the tool only looks at files. No other tools are offered on the bot's own machine, unless it is one of
+    /// the loop's hosts.
     pub fn reads_files(self) -> bool {
         matches!(self, Self::DiskUsage | Self::ListFolder | Self::ReadFile)
     }
 }
 
 impl Tools {
-    /// Names that a fixed command cannot have, besides those of [`HostTool`], start like this.
+    /// A fixed command's name must not start with this prefix, and must not be the name of a [`HostTool`].
     pub const WORKTREE_PREFIX: &str = "repo_";
 }
 
@@ -174,9 +179,9 @@ impl Tools {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FixedCommand {
     pub description: String,
-    /// Shell, never a template.
+    /// A shell command. It is never a template.
     pub run: String,
-    /// Each arrives as a variable of its name.
+    /// Each argument reaches the command as a variable of the same name.
     pub args: BTreeMap<String, Param>,
 }
 
@@ -207,7 +212,7 @@ impl From<&Agent> for Author {
     }
 }
 
-/// "agent default (sonnet)".
+/// Formats as "agent default (sonnet)".
 impl fmt::Display for Author {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -52,17 +52,17 @@ impl Builtin {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct BuiltinInput {
     pub host: HostName,
-    /// The zone in which it writes times.
+    /// The time zone in which the step writes times.
     pub timezone: Tz,
-    /// The settings from the manifest and the config: the params' defaults, and over them the host's vars.
+    /// The params' defaults from the manifest, overridden by the host's vars from the config.
     pub configured: Params,
     /// The settings that a person typed for this run.
     pub typed: Params,
-    /// The host's open findings, and those that have been resolved lately.
+    /// The host's open findings, and those recently resolved ones for which a plan has run.
     pub history: Vec<PastFinding>,
     /// The finding to plan for.
     pub target: Option<Finding>,
-    /// How many plans for it have been pushed back.
+    /// How many plans for that finding have been pushed back.
     pub push_backs: u32,
 }
 

@@ -13,7 +13,7 @@ pub type Chain = Vec<Hop>;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hop {
     pub to: Target,
-    /// From when the trouble was raised.
+    /// The delay, counted from when the trouble was raised.
     pub after: Duration,
 }
 
@@ -21,9 +21,9 @@ pub struct Hop {
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     Channel(ChannelName),
-    /// Directly, in each chat where they have an account.
+    /// A direct message, in each chat where the person has an account.
     Person(PersonName),
-    /// Such as a pager.
+    /// An outgoing webhook, such as a pager's.
     Webhook(Url),
 }
 
@@ -33,7 +33,7 @@ impl Hop {
     }
 }
 
-/// An address that the bot can call.
+/// Parses an `http` or `https` address.
 pub fn web_address(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }

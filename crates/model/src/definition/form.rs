@@ -9,12 +9,12 @@ use crate::{Actor, Param, Params, as_typed, text};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Artifact {
     pub name: String,
-    /// As it is, so it may hold what no chat can show. `None` if there was no such file.
+    /// The file's exact text, which may hold characters that no chat can show. `None` if there was no such file.
     pub text: Option<String>,
 }
 
 impl Artifact {
-    /// For all of one gate's. Every byte goes on its card.
+    /// The limit for all of one gate's artifacts together. Every byte goes on the gate's card.
     pub const MOST_BYTES: usize = 100_000;
 
     pub fn is_markdown(&self) -> bool {
@@ -22,7 +22,7 @@ impl Artifact {
     }
 }
 
-/// In the order that they are asked.
+/// The fields of a gate's form, in the order that they are asked.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Form(pub Vec<Field>);
@@ -57,16 +57,17 @@ impl Field {
         self.param.description.as_deref().filter(|label| !label.trim().is_empty()).unwrap_or(&self.name)
     }
 
-    /// An empty answer is none.
+    /// Parses what was typed for this field. An empty answer counts as no answer.
     fn read(&self, typed: &str) -> Result<Value, FieldError> {
         let name = &self.name;
         let param = &self.param;
         let typed = text::showable(typed);
         let typed = typed.trim();
-        // What was offered is taken as it was, even if typing cannot spell it: a list's item may hold a comma.
+        // A choice or the default is taken exactly as it was offered, because parsing cannot produce every value: a
+        // list's item may hold a comma.
         let offered = || param.choices.iter().chain(&param.default);
         let exact = offered().find(|value| as_typed(value).trim() == typed);
-        // Phones capitalise words.
+        // Case is ignored, because phones capitalise words.
         let alike: Vec<_> =
             param.choices.iter().filter(|each| as_typed(each).to_lowercase() == typed.to_lowercase()).collect();
         let read = match (exact, &alike[..]) {
@@ -87,7 +88,7 @@ impl Field {
 }
 
 impl Form {
-    /// Whether an approval must say anything.
+    /// Whether the form has a required field.
     pub fn needs_answers(&self) -> bool {
         self.0.iter().any(|field| field.param.unless_given().is_none())
     }
@@ -97,7 +98,7 @@ impl Form {
         self.0.iter().find(|field| !so_far.contains_key(&field.name))
     }
 
-    /// A reply to one field's question. A sticker has no text, and must not pass for the default.
+    /// Parses a reply to one field's question. A reply with no text, such as a sticker, must not select the default.
     pub fn read_reply(&self, name: &str, reply: &str) -> Result<Value, FieldError> {
         let field = self.0.iter().find(|field| field.name == name).ok_or_else(|| self.unknown(name))?;
         match reply.trim() {
@@ -117,7 +118,7 @@ impl Form {
 
     /// Every field's value, or everything that is wrong.
     pub fn read(&self, given: &[(String, String)]) -> Result<Params, Vec<FieldError>> {
-        // Phones capitalise words.
+        // Case is ignored, because phones capitalise words.
         let answers_to =
             |name: &str| -> Vec<_> { given.iter().filter(|(key, _)| key.eq_ignore_ascii_case(name)).collect() };
         let is_known = |key: &str| self.0.iter().any(|field| field.name.eq_ignore_ascii_case(key));

@@ -14,14 +14,15 @@ use crate::{
     Param, QueueName, Schedule, Sha256, StepId, StopRules, Webhook, Worktree, words,
 };
 
-/// What a manifest leaves out (`channel`, `escalate_to`, `approvers`) stays `None`, and follows today's config.
+/// A checked manifest. If it leaves out `channel`, `escalate_to` or `approvers`, that field stays `None` and the
+/// current config applies.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Loop {
     pub name: LoopName,
     pub objective: String,
-    /// The most that it may be. Beyond `draft` it takes a promotion too.
+    /// The highest level that the loop may reach. A level above `draft` also needs a promotion.
     pub autonomy: Autonomy,
-    /// The commands that may run unasked, once it is promoted.
+    /// The commands that may run unasked, once the loop is promoted.
     pub allow: Vec<Allowed>,
     pub schedule: Option<Schedule>,
     /// How late a scheduled run may still start.
@@ -32,7 +33,7 @@ pub struct Loop {
     pub stall_after: Duration,
     pub timezone: Option<Tz>,
     pub overlap: Overlap,
-    /// Hosts or groups: the only ones that its steps and plans may touch.
+    /// The only hosts, or groups of hosts, that the loop's steps and plans may touch.
     pub hosts: Vec<String>,
     pub params: BTreeMap<String, Param>,
     pub env: BTreeMap<String, Template>,
@@ -40,18 +41,18 @@ pub struct Loop {
     pub brakes: Brakes,
     pub channel: Option<ChannelName>,
     pub escalate_to: Option<Chain>,
-    /// People or roles.
+    /// Each entry names a person, a role or a user group.
     pub approvers: Option<Vec<String>>,
     #[serde(default)]
     pub monitoring: Monitoring,
-    /// Where its steps run, but for those on hosts with a queue of their own.
+    /// The queue on which the loop's steps run, except for steps on hosts that have a queue of their own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub queue: Option<QueueName>,
-    /// Absolute.
+    /// This path is absolute.
     pub working_dir: Option<PathBuf>,
     pub worktree: Option<Worktree>,
     pub steps: Vec<Step>,
-    /// Of the manifest and all of its files, byte for byte.
+    /// The digest of the manifest and all of its files, byte for byte.
     pub sha256: Sha256,
 }
 
@@ -94,13 +95,13 @@ words! {
 pub struct Budget {
     pub rounds: u32,
     pub models: Cap,
-    /// For all of the loop's runs in one day.
+    /// The cap for all of the loop's runs in one day.
     pub daily: Cap,
     pub wall_clock: Duration,
 }
 
 impl Budget {
-    /// Unless the manifest says otherwise, a day may use this many runs' worth.
+    /// Unless the manifest says otherwise, the daily cap is this many times the budget of one run.
     pub const RUNS_A_DAY: u32 = 4;
 }
 
@@ -127,12 +128,12 @@ impl Default for Brakes {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     pub id: StepId,
-    /// Steps of the same list, with the default (the step before) filled in.
+    /// The steps of the same list that this step waits for. The default, which is the step before, is filled in.
     pub needs: Vec<StepId>,
     pub condition: Option<Condition>,
-    /// When the run goes on after its failure. `None` is never.
+    /// The condition under which the run goes on after this step fails. With `None`, it never does.
     pub allow_failure: Option<Condition>,
-    /// It runs once the run's ending is decided, whatever that is.
+    /// Whether the step has `finally`, and so runs once the run's ending is decided, whatever that ending is.
     pub is_final: bool,
     pub action: StepKind,
 }
@@ -150,7 +151,7 @@ pub enum StepKind {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub doer: TaskKind,
-    /// For an agent, the only host that it may look at and speak for.
+    /// Where the step runs. An agent may inspect and report on only the host named here.
     pub on: On,
     pub for_each: Option<ForEach>,
     pub env: BTreeMap<String, Template>,
@@ -160,7 +161,7 @@ pub struct Task {
     pub retry: Retry,
     pub idempotent: bool,
     pub output: Option<OutputKind>,
-    /// The names that it must write to `LOOP_OUTPUT`. They are then its output.
+    /// The names that the step must write to `LOOP_OUTPUT`. Their values become its output.
     pub outputs: Vec<String>,
     /// A JSON Schema for the output, read from its file if it had one.
     pub schema: Option<serde_json::Value>,
@@ -169,7 +170,7 @@ pub struct Task {
     /// A relative path inside the run's folder.
     pub artifact: Option<String>,
     pub post: bool,
-    /// Its stdout replaces the loop's notes.
+    /// Whether the step's stdout replaces the loop's notes.
     pub memory: bool,
 }
 
@@ -188,7 +189,7 @@ pub struct ForEach {
 
 impl ForEach {
     pub const DEFAULT_AT_ONCE: u32 = 4;
-    /// Each has a place in its run's row.
+    /// The number of items is limited because each is stored in its run's row.
     pub const MOST_ITEMS: usize = 500;
 }
 
@@ -203,9 +204,9 @@ pub enum Items {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
-    /// `run`.
+    /// The shell text of a `run` step.
     Text(String),
-    /// `script`: a key of the snapshot's files.
+    /// The file of a `script` step, as a key of the snapshot's files.
     File(String),
     Builtin(Builtin),
 }
@@ -220,18 +221,19 @@ pub enum On {
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Retry {
-    /// Tries after the first.
+    /// How many more tries may follow the first.
     pub limit: u32,
     pub delay: Duration,
     /// Each delay is this many times the one before.
     pub backoff: Option<f64>,
     pub max_delay: Option<Duration>,
-    /// The only failures that are tried again. Empty is all.
+    /// The only exit codes that are tried again. If the list is empty, every failure is.
     pub exit_codes: Vec<i32>,
 }
 
 impl Retry {
-    /// The pause after a failure, if it is to be tried again. `retries` have been made so far.
+    /// Returns the pause before the next try, or `None` if the failure is not tried again. `retries` is the number of
+    /// retries so far.
     pub fn after(&self, retries: u32, exit: &Exit) -> Option<Duration> {
         let is_listed = matches!(exit, Exit::Code(code) if self.exit_codes.contains(code));
         let seconds = self.delay.as_secs_f64() * self.backoff.unwrap_or(1.0).powf(retries.into());
@@ -245,13 +247,13 @@ impl Retry {
 pub struct GateStep {
     /// The step whose plan is decided. A gate has a plan, a prompt, or both.
     pub plan: Option<StepId>,
-    /// That step edits the worktree, and the plan is to deliver the change.
+    /// Whether the `plan` step edits the worktree, in which case the plan is to deliver that change.
     pub shows_diff: bool,
     pub prompt: Option<Template>,
     /// Relative paths inside the run's folder.
     pub artifacts: Vec<String>,
     pub form: Form,
-    /// With nothing to ask, it holds back only its own `apply`.
+    /// If this is set and the gate has nothing to ask, only its own `apply` is held back.
     pub is_optional: bool,
     pub approvers: Option<Vec<String>>,
     pub quorum: u32,
@@ -293,7 +295,7 @@ impl Default for GateStep {
 pub struct ApplyStep {
     /// A gate with a plan, in the same list of steps.
     pub gate: StepId,
-    /// For each command.
+    /// The timeout for each command.
     pub timeout: Duration,
     pub secrets: Vec<String>,
 }
@@ -313,7 +315,7 @@ impl Loop {
     pub const DEFAULT_GRACE: Duration = Duration::from_secs(3600);
     pub const DEFAULT_STALL_AFTER: Duration = Duration::from_secs(10 * 60);
 
-    /// Every step, those inside a repeat too.
+    /// Returns every step, including those inside a repeat.
     pub fn all_steps(&self) -> Vec<&Step> {
         all_steps(&self.steps)
     }
@@ -322,7 +324,7 @@ impl Loop {
         self.all_steps().into_iter().find(|step| step.id == *id)
     }
 
-    /// Its own list of steps, without those that have `finally`.
+    /// Returns the top-level steps, without those that have `finally`.
     pub fn main_steps(&self) -> &[Step] {
         &self.steps[..self.steps.partition_point(|step| !step.is_final)]
     }
@@ -414,14 +416,14 @@ impl Step {
         self.as_task().is_some_and(|task| task.output == Some(OutputKind::Findings))
     }
 
-    /// What any of its expressions read.
+    /// Returns the names that any of the step's expressions read.
     pub fn reads(&self) -> References {
         let until = if let StepKind::Repeat(repeat) = &self.action { Some(&repeat.until) } else { None };
         let conditions = self.condition.iter().chain(until).chain(&self.allow_failure);
         conditions.map(Condition::references).chain([self.inputs()]).collect()
     }
 
-    /// What its `env`, `host`, `for_each`, `use`, `prompt` or `builtin` read.
+    /// Returns the names that the step's `env`, `host`, `for_each`, `use`, `prompt` or `builtin` read.
     pub fn inputs(&self) -> References {
         match &self.action {
             StepKind::Task(task) => {
@@ -441,14 +443,14 @@ impl Step {
 }
 
 impl Items {
-    /// Those that stand in the manifest itself.
+    /// Returns the items that are written out in the manifest itself.
     pub fn written(&self) -> &[serde_json::Value] {
         if let Self::Written(values) = self { values } else { &[] }
     }
 }
 
 impl Task {
-    /// Its own built-in code, or that of its agent's fallbacks.
+    /// Returns the built-ins that the task runs, itself or as its agent's fallbacks.
     fn builtins(&self) -> impl Iterator<Item = Builtin> {
         let own = if let TaskKind::Shell(code) = &self.doer { Some(code) } else { None };
         let fallbacks = self.agent().into_iter().flat_map(|agent| &agent.fallback).filter_map(|each| match each {
@@ -471,7 +473,7 @@ pub fn all_steps(steps: &[Step]) -> Vec<&Step> {
     steps.iter().flat_map(|step| [step].into_iter().chain(all_steps(step.body()))).collect()
 }
 
-/// `from`, and each of its siblings that needs it, however indirectly.
+/// Returns `from`, and each of its siblings that needs it, directly or indirectly.
 pub fn downstream(siblings: &[Step], from: &StepId) -> BTreeSet<StepId> {
     let mut found = BTreeSet::from([from.clone()]);
     while let Some(next) =

@@ -12,12 +12,13 @@ words! {
     Sink {
         Sentry = "sentry",
         LangSmith = "langsmith",
-        /// Any that takes OTLP. It gets every loop's traces.
+        /// Any collector that takes OTLP. It gets every loop's traces.
         Collector = "otlp",
     }
 }
 
-/// The keys of a manifest, or of `[defaults]`. `None` is not said, and empty is an opt-out.
+/// The monitoring keys of a manifest, or of `[defaults]`. `None` means that a key is not set, and an empty value opts
+/// out.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Monitoring {
     pub sentry_dsn: Option<String>,
@@ -26,13 +27,13 @@ pub struct Monitoring {
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Telemetry {
-    /// Those that this build can send to.
+    /// The sinks that this build can send to.
     pub built: BTreeSet<Sink>,
     pub defaults: Monitoring,
     pub sentry_api: Option<Url>,
     pub sentry_organization: Option<String>,
     pub langsmith_api: Option<Url>,
-    /// A key for a whole organization needs one.
+    /// An API key that covers a whole organization needs a workspace id.
     pub langsmith_workspace: Option<uuid::Uuid>,
     pub collector: Option<Url>,
 }
@@ -42,21 +43,21 @@ pub struct Telemetry {
 #[serde(rename_all = "snake_case")]
 pub enum Export {
     Trace(TraceSegment),
-    /// As it stood when it happened.
+    /// An escalation, as it was when the failure happened.
     Failure(Box<Escalation>),
 }
 
-/// A run up to an ending. One that is extended ends again, and each leg is a trace of its own.
+/// The part of a run up to one ending. A run that is extended ends again, and each part is a trace of its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TraceSegment {
     pub run: RunId,
-    /// How many came before it.
+    /// How many extensions came before this part.
     pub extensions: usize,
     pub ended_at: Timestamp,
     pub reason: Reason,
 }
 
-/// When a step's job began. Its end is an event.
+/// The start of a step's job. The job's end is recorded as an event.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobStart {
     pub serial: u32,
@@ -78,15 +79,15 @@ pub enum MonitorStatus {
     OptedOut,
     /// Neither the manifest nor the config names this service.
     NotSet,
-    /// Why.
+    /// The service was not checked, for this reason.
     NotChecked(String),
-    /// The unresolved ones. With `has_more`, `count` is only the first page.
+    /// The unresolved issues. If `has_more` is set, `count` covers only the first page.
     Issues {
         count: usize,
         has_more: bool,
         latest: Option<String>,
     },
-    /// Of the last day.
+    /// The traces of the last day.
     Traces {
         count: u64,
         failed: Option<u64>,
@@ -110,7 +111,7 @@ impl Dsn {
 }
 
 impl Sink {
-    /// Those that a loop chooses for itself.
+    /// The sinks that each loop chooses for itself.
     pub const CHOSEN: [Self; 2] = [Self::Sentry, Self::LangSmith];
 
     pub fn title(self) -> &'static str {
@@ -121,7 +122,7 @@ impl Sink {
         }
     }
 
-    /// The key that switches it on.
+    /// Returns the key that switches this sink on.
     pub fn key(self) -> &'static str {
         match self {
             Self::Sentry => "sentry_dsn",
@@ -130,12 +131,12 @@ impl Sink {
         }
     }
 
-    /// The cargo feature that it takes.
+    /// Returns the cargo feature that this sink needs.
     pub fn feature(self) -> &'static str {
         if self == Self::Sentry { "sentry" } else { "otlp" }
     }
 
-    /// The variable that holds its API's token.
+    /// Returns the name of the variable that holds this sink's API token.
     pub fn token(self) -> Option<&'static str> {
         match self {
             Self::Sentry => Some("SENTRY_AUTH_TOKEN"),
@@ -144,7 +145,7 @@ impl Sink {
         }
     }
 
-    /// What is wrong with a value of its key, and the fix.
+    /// Checks a value of this sink's key. Returns what is wrong with it, and the fix.
     pub fn mistake_in(self, value: &str) -> Option<(&'static str, &'static str)> {
         let fits_a_header =
             value.len() <= 200 && value.trim() == value && value.chars().all(|c| matches!(c, ' '..='~'));
@@ -165,7 +166,7 @@ impl Sink {
 impl Exit {
     pub const WORDS: [&str; 6] = ["passed", "failed", "timed_out", "cancelled", "not_started", "unknown"];
 
-    /// One of [`Self::WORDS`], which hold no text from outside.
+    /// Returns one of [`Self::WORDS`], so the result never holds text from outside.
     pub fn word(&self) -> &'static str {
         match self {
             Self::Code(0) => "passed",
@@ -202,7 +203,7 @@ impl Telemetry {
 }
 
 impl Config {
-    /// The loop's own value, or else the config's. With no manifest, it is for the bot's own trouble.
+    /// Returns the loop's own value for this sink, or else the config's. The bot's own trouble has no manifest.
     pub fn setting<'a>(&'a self, sink: Sink, manifest: Option<&'a Loop>) -> Option<&'a str> {
         match sink {
             Sink::Collector => self.telemetry.collector.as_ref().map(Url::as_str),
@@ -210,7 +211,7 @@ impl Config {
         }
     }
 
-    /// That value, if anything is sent there.
+    /// As [`Self::setting`], but returns the value only if something is really sent to that sink.
     pub fn sends_to<'a>(&'a self, sink: Sink, manifest: Option<&'a Loop>) -> Option<&'a str> {
         self.setting(sink, manifest).filter(|value| !value.is_empty() && self.telemetry.built.contains(&sink))
     }

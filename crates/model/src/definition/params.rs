@@ -14,7 +14,7 @@ pub type Params = BTreeMap<String, Value>;
 pub struct Param {
     pub kind: ParamKind,
     pub default: Option<Value>,
-    /// With no default, it may be left out, and is then null.
+    /// Whether a param with no default may be left out. Its value is then null.
     pub is_optional: bool,
     pub description: Option<String>,
     /// The manifest's `enum`. Empty allows any value.
@@ -56,15 +56,15 @@ impl Typed {
 pub struct Limits {
     pub minimum: Option<f64>,
     pub maximum: Option<f64>,
-    /// In characters.
+    /// Lengths are counted in characters.
     pub min_length: Option<u32>,
     pub max_length: Option<u32>,
-    /// A regular expression that must be found in it.
+    /// A regular expression that must match somewhere in the value.
     pub pattern: Option<String>,
 }
 
 impl Limits {
-    /// Each in words, with whether this value keeps to it.
+    /// Returns each limit in words, and whether the value keeps to it.
     fn each(&self, value: &Value) -> impl Iterator<Item = (String, bool)> {
         let number = value.as_f64();
         let text = value.as_str();
@@ -139,18 +139,18 @@ impl ParamKind {
 }
 
 impl Param {
-    /// Its value if nobody gives one. `None` if somebody must.
+    /// Returns the param's value if nobody gives one, or `None` if the param is required.
     pub fn unless_given(&self) -> Option<Value> {
         self.default.clone().or(self.is_optional.then_some(Value::Null))
     }
 
-    /// "a whole number, at least 1, at most 50".
+    /// Describes a valid value, such as "a whole number, at least 1, at most 50".
     pub fn wanted(&self) -> String {
         if !self.choices.is_empty() {
             return format!("one of {}", text::list(self.choices.iter().map(as_typed), 30));
         }
         let limits: Vec<_> = self.limits.each(&Value::Null).map(|(words, _)| words).collect();
-        // The example may be outside the limits.
+        // The example is left out, because it may be outside the limits.
         match self.kind.example().split(',').next().filter(|_| !limits.is_empty()) {
             Some(kind) => format!("{kind}, {}", limits.join(", ")),
             None => self.kind.example().to_owned(),
@@ -173,7 +173,7 @@ impl Loop {
     pub fn read_params(&self, given: &[(String, String)]) -> Result<Params, String> {
         let mut values = Params::new();
         for (typed_name, typed) in given {
-            // Phones capitalise words.
+            // Case is ignored, because phones capitalise words.
             let loosely = || self.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(typed_name));
             let Some((name, param)) = self.params.get_key_value(typed_name).or_else(loosely) else {
                 let hint = text::suggest(typed_name, self.params.keys());
@@ -199,7 +199,7 @@ impl Loop {
         self.typed_params(values).into_iter().map(|(name, value)| format!("{name}={value}")).collect()
     }
 
-    /// Whether its inspections may have seen other than the defaults.
+    /// Whether a value other than its default may reach one of the loop's inspections.
     pub fn inspects_unusually(&self, values: &Params) -> bool {
         !self.typed_params(values).iter().all(|(name, _)| self.only_plans_read(name))
     }
@@ -217,7 +217,7 @@ impl Loop {
         !is_for_all && !readers.is_empty() && readers.iter().all(plans)
     }
 
-    /// What to type for a run with these values.
+    /// Returns the values that differ from the defaults, as someone would type them.
     pub fn typed_params(&self, values: &Params) -> Vec<(String, String)> {
         let usual = |name: &str, value| {
             self.params.get(name).and_then(Param::unless_given).is_some_and(|default| same(&default, value))
@@ -227,7 +227,7 @@ impl Loop {
     }
 }
 
-/// `2` and `2.0` are one number.
+/// Compares two values, and treats `2` and `2.0` as equal.
 fn same(a: &Value, b: &Value) -> bool {
     a == b || (a.is_number() && a.as_f64() == b.as_f64())
 }

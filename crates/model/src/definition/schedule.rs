@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
 
-/// Five fields, or six with seconds first. It is known to fire.
+/// A cron pattern of five fields, or six with seconds first. Parsing has checked that it fires.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Schedule(String);
@@ -46,7 +46,7 @@ impl Schedule {
         parser.fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(&self.0)
     }
 
-    /// Its times, from the first that is later than `at`.
+    /// Returns the schedule's times that are later than `at`, in order.
     pub fn after(&self, at: Timestamp, zone: Tz) -> impl Iterator<Item = Timestamp> + use<> {
         let cron = self.cron().ok();
         let next = move |at: &Timestamp| {
@@ -59,7 +59,7 @@ impl Schedule {
         Some(self.cron().ok()?.find_previous_occurrence(&at.trunc_subsecs(0).with_timezone(&zone), true).ok()?.to_utc())
     }
 
-    /// Such as "At 09:00, on Monday".
+    /// Describes the schedule, such as "At 09:00, on Monday".
     pub fn in_words(&self) -> String {
         self.cron()
             .map_or_else(|_| self.0.clone(), |cron| cron.describe().trim_end_matches('.').replace("At every", "Every"))
@@ -72,7 +72,7 @@ impl fmt::Display for Schedule {
     }
 }
 
-/// A schedule with its place kept. It moves in the transaction that acts on it, so each time is used once.
+/// A schedule and its next due time. That time advances in the transaction that acts on it, so each time is used once.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timetable {
     pub schedule: Schedule,
@@ -80,17 +80,17 @@ pub struct Timetable {
     pub next: Timestamp,
 }
 
-/// The times that have come since a timetable last moved.
+/// The times that have come due since a timetable last advanced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Due {
     pub first: Timestamp,
     pub last: Timestamp,
-    /// It stops at [`Due::MOST_COUNTED`].
+    /// The count stops at [`Due::MOST_COUNTED`].
     pub count: u32,
 }
 
 impl Due {
-    /// Counting a month of seconds would keep everything else waiting.
+    /// The count is capped, because counting every second of a month would keep everything else waiting.
     pub const MOST_COUNTED: usize = 10_000;
 }
 
@@ -103,7 +103,7 @@ impl Timetable {
         self.schedule == *schedule && self.zone == zone
     }
 
-    /// Moves past `now`.
+    /// Advances the timetable past `now`, and returns the times that came due.
     pub fn advance(&mut self, now: Timestamp) -> Option<Due> {
         let first = Some(self.next).filter(|next| *next <= now)?;
         let later = self.schedule.after(first, self.zone).take_while(|at| *at <= now).take(Due::MOST_COUNTED - 1);

@@ -9,7 +9,7 @@ use crate::Loop;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub manifest: Loop,
-    /// By path within the loop's folder, with `/` between parts and no `.` or `..`.
+    /// Each key is a path within the loop's folder, with `/` between parts and no `.` or `..`.
     pub files: BTreeMap<String, SnapshotFile>,
 }
 

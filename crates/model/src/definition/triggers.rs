@@ -1,4 +1,4 @@
-//! What starts a run, and what a loop that runs unasked says about its work and its end.
+//! What starts a run, how a loop avoids redoing old work, and the rules that pause a loop.
 
 use std::fmt;
 use std::time::Duration;
@@ -43,7 +43,7 @@ impl fmt::Display for Trigger {
 pub struct Webhook {
     /// The variable that holds its bearer token.
     pub token_env: String,
-    /// Its bodies are alerts, which become findings.
+    /// Whether the webhook's bodies are alerts, which become findings.
     pub findings: bool,
     /// How long an alert stays open after its sender last repeated it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -51,9 +51,9 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    /// The `source` of those findings.
+    /// The `source` of the findings that come from alerts.
     pub const SOURCE: &str = "webhook";
-    /// Longer than a day, so that a sender which repeats its alerts daily keeps them open.
+    /// The default is longer than a day, so that a sender which repeats its alerts daily keeps them open.
     pub const DEFAULT_EXPIRY: Duration = Duration::from_secs(26 * 3600);
 }
 
@@ -74,7 +74,7 @@ impl Intake {
     }
 }
 
-/// Each pauses the loop. They count triggered runs, since it was last resumed.
+/// Rules that pause the loop. They count the triggered runs since the loop was last resumed.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct StopRules {
     pub runs: Option<u32>,
@@ -84,8 +84,8 @@ pub struct StopRules {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ErrorRate {
-    /// This share, or more.
+    /// The loop pauses if at least this percentage of its runs ended in trouble.
     pub percent: u32,
-    /// Of this many of the latest runs.
+    /// How many of the latest runs are counted.
     pub over: u32,
 }

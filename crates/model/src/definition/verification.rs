@@ -27,7 +27,7 @@ impl Loop {
             StepKind::Repeat(repeat) => Some(self.of_goal(repeat)),
             _ => None,
         });
-        // The last has the final word, but it cannot vouch for what a model judged in another.
+        // The last goal sets the level, unless a model judges any goal: a later goal cannot vouch for that judgement.
         goals.max_by_key(|goal| goal.level == Level::Judgement).unwrap_or_else(|| self.without_a_goal())
     }
 
@@ -68,7 +68,7 @@ impl Loop {
         Verification { level, by }
     }
 
-    /// What it is worth that this step passes, or says what `read` reads of it.
+    /// Returns how strong a check this step is. `read` holds the names that the goal reads.
     fn level_of(&self, step: &Step, read: &References) -> Level {
         let task = match &step.action {
             StepKind::Task(task) => task,
@@ -77,7 +77,7 @@ impl Loop {
                 let delivers = self.step(&apply.gate).and_then(Step::as_gate).is_some_and(|gate| gate.shows_diff);
                 return if delivers { Level::Person } else { Level::Probe };
             }
-            // A repeat may name itself, so its own `until` is not followed.
+            // A repeat's `until` may name the repeat itself, so it is not followed here.
             StepKind::Repeat(repeat)
                 if crate::all_steps(&repeat.steps).iter().any(|inner| inner.as_agent().is_some()) =>
             {
@@ -99,7 +99,7 @@ impl Loop {
     }
 }
 
-/// "3, a field probe".
+/// Formats as "level 3, a field probe".
 impl fmt::Display for Level {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let words = match self {

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Worktree {
-    /// Absolute.
+    /// This path is absolute.
     pub repo: PathBuf,
-    /// `ref`.
+    /// The manifest's `ref`, at which the worktree starts.
     pub start: String,
-    /// Globs for the files that a change may touch. Empty allows all.
+    /// Globs for the files that a change may touch. An empty list allows all files.
     pub paths: Vec<String>,
     pub max_files: u32,
     /// A remote of the repository, to which an approved branch is pushed.
@@ -44,28 +44,28 @@ pub struct Checkout {
     pub commit: Option<String>,
 }
 
-/// All that differs from where the worktree began, frozen as one commit on top of that.
+/// Everything that has changed in the worktree, frozen as one commit on top of the worktree's starting point.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Diff {
     pub commit: String,
-    /// The run's own repository, from which the commit can be fetched. Nothing else has it.
+    /// The run's own repository, which is the only place from which the commit can be fetched.
     pub git_dir: PathBuf,
-    /// Relative. A file that has moved is here under both names.
+    /// The relative paths of the changed files. A file that has moved is listed under both names.
     pub files: Vec<String>,
     pub patch: String,
 }
 
 impl Diff {
-    /// All of it goes on a card, which someone must read.
+    /// A patch is limited in size because all of it goes on a card, which someone must read.
     pub const MOST_BYTES: usize = 40_000;
 }
 
 /// The config's `[sandbox]`: how code that a model has edited is confined.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sandbox {
-    /// If not, such code runs unconfined where no sandbox can be had.
+    /// If this is false, such code runs unconfined where no sandbox is available.
     pub required: bool,
-    /// Absolute. What it may read besides the system's own folders, such as a toolchain.
+    /// The absolute paths that such code may read besides the system's own folders, such as a toolchain.
     pub read: Vec<PathBuf>,
     pub network: bool,
 }

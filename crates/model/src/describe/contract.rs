@@ -1,4 +1,4 @@
-//! A loop's contract: twelve questions, each answered from its manifest and today's config.
+//! A loop's contract: twelve questions, each answered from its manifest and the current config.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use crate::{
 };
 
 impl Loop {
-    /// Each field's name and answer. With no config, what would come from there is said to.
+    /// Returns each field's name and answer. With no config, answers that depend on it are given in general terms.
     pub fn contract(&self, config: Option<&Config>) -> [(&'static str, String); 12] {
         let verification = self.verification();
         [
@@ -148,7 +148,7 @@ impl Loop {
         format!("{}; early on {early}{pauses}", if repeats { "when its goal holds" } else { "after its last step" })
     }
 
-    /// A group goes by its id, as its members change and `check` does not know them.
+    /// A user group is shown by its id, because its members change and `check` does not know them.
     fn approvers_in_words(&self, config: &Config) -> String {
         let names = config.loop_approver_names(self);
         let groups = config.groups_in(&names).into_iter().map(|group| format!("the user group {group}"));

@@ -1,4 +1,4 @@
-//! What one check of the bot's set-up came to.
+//! The result of one check of the bot's set-up.
 
 use serde::Serialize;
 
@@ -14,7 +14,7 @@ words! {
     }
 }
 
-/// Only what is ok comes without a fix.
+/// The result of one check. Every result that is not ok comes with a fix.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Diagnosis {
     pub status: Status,
@@ -41,7 +41,7 @@ impl Diagnosis {
         Self { status: Status::NotChecked, detail: detail.into(), fix: Some(fix.into()) }
     }
 
-    /// For a check that depends on one that has failed.
+    /// Builds the result of a check that could not run, because a check that it depends on has failed.
     pub fn blocked(detail: impl Into<String>) -> Self {
         Self::not_checked(detail, "Mend the failure above first.")
     }

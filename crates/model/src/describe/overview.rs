@@ -1,4 +1,4 @@
-//! How everything stands, for the digest, the triage files and `health`.
+//! The status of all loops, for the digest, the triage files and `health`.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,12 +11,12 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct Overview {
     pub now: Timestamp,
-    /// The start of the period that it covers.
+    /// The start of the period that the overview covers.
     pub since: Timestamp,
     pub loops: Vec<LoopHealth>,
-    /// The open ones, oldest first.
+    /// The open gates, oldest first.
     pub gates: Vec<(RunName, Gate)>,
-    /// Those that are not over, newest first.
+    /// The escalations that are not over, newest first.
     pub escalations: Vec<Escalation>,
     /// The bot's own troubles, each a sentence.
     pub troubles: Vec<String>,
@@ -29,14 +29,14 @@ pub struct Overview {
 pub struct LoopHealth {
     pub name: LoopName,
     pub state: LoopState,
-    /// Those that it inspects.
+    /// The hosts that the loop inspects.
     pub hosts: BTreeSet<HostName>,
-    /// The latest few, newest first.
+    /// The latest few runs, newest first.
     pub runs: Vec<RunSummary>,
     /// How each run of the period ended.
     pub endings: Vec<Reason>,
     pub open: Vec<OpenFinding>,
-    /// Those that have gone lately.
+    /// The findings that were recently closed.
     pub resolved: Vec<OpenFinding>,
 }
 
@@ -44,7 +44,7 @@ pub struct LoopHealth {
 pub type LoopFinding<'a> = (&'a LoopHealth, &'a OpenFinding);
 
 impl LoopHealth {
-    /// Only a bot that is down lets a time stand this long.
+    /// Whether a scheduled run is more than a minute late. That happens only while the bot is down.
     pub fn is_overdue(&self, now: Timestamp) -> bool {
         self.state.next_fire().is_some_and(|next| time::between(next, now) > Duration::from_secs(60))
     }
@@ -55,7 +55,7 @@ impl LoopHealth {
         self.open.iter().chain(&self.resolved).any(|each| each.finding.severity == Severity::High && was_open(each))
     }
 
-    /// Whether its manifest, or the schedule in it, has gone without anyone retiring it.
+    /// Whether the loop's manifest, or the schedule in it, has gone although nobody retired the loop.
     pub fn has_stopped(&self) -> bool {
         self.state.is_watched() && self.state.presence != Presence::Present
     }
@@ -70,7 +70,7 @@ impl Overview {
         chosen
     }
 
-    /// Worst first, without those that are snoozed.
+    /// Returns the open findings that are not snoozed, worst first.
     pub fn open(&self) -> Vec<LoopFinding<'_>> {
         self.findings(false)
     }
@@ -84,14 +84,14 @@ impl Overview {
         self.gates.iter().find(|(run, gate)| run.loop_name == each.name && is_for_it(gate)).map(|(_, gate)| gate)
     }
 
-    /// The gates that no open finding stands for.
+    /// Returns the gates that do not belong to one of the open findings.
     pub fn other_gates(&self) -> Vec<&(RunName, Gate)> {
         let covered: BTreeSet<_> =
             self.open().into_iter().filter_map(|item| self.gate_for(item)).map(|gate| &gate.id).collect();
         self.gates.iter().filter(|(_, gate)| !covered.contains(&gate.id)).collect()
     }
 
-    /// Without those that only say that findings are open.
+    /// Returns the unresolved escalations, except for those that only say that findings are open.
     pub fn other_escalations(&self) -> Vec<&Escalation> {
         let has_findings = |name: &LoopName| self.loops.iter().any(|each| each.name == *name && !each.open.is_empty());
         let only_repeats = |each: &Escalation| {
@@ -104,7 +104,7 @@ impl Overview {
             .collect()
     }
 
-    /// Each counts once. Trouble that someone has acknowledged still needs them.
+    /// Counts the things that need a person, each once. Trouble that someone has acknowledged still counts.
     pub fn things_that_need_a_person(&self) -> usize {
         let stopped =
             self.loops.iter().filter(|each| each.state.pause.as_ref().is_some_and(|pause| pause.by == Pauser::Rule));
@@ -120,19 +120,19 @@ impl Overview {
         of_loops + self.other_escalations().len() + usize::from(!self.troubles.is_empty() && !is_escalated)
     }
 
-    /// Those that were checked in the period, and those that were not.
+    /// Returns the hosts that were checked in the period, and then those that were not.
     pub fn hosts(&self) -> (Vec<&HostName>, Vec<&HostName>) {
         let all: BTreeSet<_> = self.loops.iter().flat_map(|each| &each.hosts).collect();
         all.into_iter().partition(|host| {
             let loops = || self.loops.iter().filter(|each| each.hosts.contains(*host));
-            // One loop's good look does not make up for another's that failed.
+            // If one loop failed to inspect a host, another loop's successful inspection does not make up for it.
             let failed = |each: &LoopHealth| !each.runs.is_empty() && !each.state.checked.contains_key(*host);
             loops().any(|each| each.state.checked.get(*host).is_some_and(|at| *at >= self.since))
                 && !loops().any(failed)
         })
     }
 
-    /// In the period, newest first.
+    /// Returns the fixes made in the period, newest first.
     pub fn fixes(&self) -> Vec<&Fix> {
         let mut fixes: Vec<_> =
             self.loops.iter().flat_map(|each| &each.state.fixes).filter(|fix| fix.at >= self.since).collect();
@@ -140,7 +140,8 @@ impl Overview {
         fixes
     }
 
-    /// The findings that have come back more than once, and are open or were in the period. The most often first.
+    /// Returns the findings that have come back more than once, and were open at some time in the period. The most
+    /// frequent comes first.
     pub fn repeat_offenders(&self) -> Vec<&OpenFinding> {
         let all = self.loops.iter().flat_map(|each| each.open.iter().chain(&each.resolved));
         let is_current = |each: &OpenFinding| each.life.resolved_at.is_none_or(|at| at >= self.since);

@@ -25,24 +25,24 @@ pub enum Effect {
         run: Box<Run>,
         snapshot: Box<Snapshot>,
     },
-    /// Post this gate's card, or bring its copies up to date.
+    /// Post this gate's card, or update the cards that are already posted.
     ShowCard(GateId),
     /// Say that this gate is still waiting.
     Remind(GateId),
     Tell(Notice),
     Announce(Announcement),
-    /// Store this escalation, and post it or bring its copies up to date.
+    /// Store this escalation, and post it or update the messages that are already posted.
     Escalate(Box<Escalation>),
     SendReport,
-    /// There are too many to list in a message.
+    /// Send the findings as a file, because there are too many to list in a message.
     SendFindings,
     /// Count this job's usage toward its day, in place of any earlier figure.
     Charge(Box<AgentJob>),
-    /// The run has ended, and needs its worktree no longer.
+    /// Remove the worktree of a run that has ended.
     RemoveWorktree,
-    /// A loop that appears from now on starts with this pause. `None` ends that.
+    /// Any loop that appears from now on starts with this pause. `None` lets new loops start unpaused again.
     PauseNewLoops(Option<Pause>),
-    /// The webhook events that wait for this loop will never run.
+    /// Discard the webhook events that wait for this loop.
     DropWebhookEvents,
     Audit(Audit),
 }
@@ -50,7 +50,7 @@ pub enum Effect {
 /// Something for the loop's channel that needs no answer.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Notice {
-    /// `post: true`. `whole` is false if `text` is only the end of it.
+    /// The output of a step with `post: true`. `whole` is false if `text` is only the end of that output.
     Output {
         step: StepId,
         host: Option<HostName>,
@@ -75,7 +75,7 @@ pub enum Notice {
     },
 }
 
-/// A turn in the life of a finding.
+/// A change in a finding that people are told about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
     New,
@@ -83,14 +83,14 @@ pub enum Change {
         was: Severity,
     },
     BackAgain,
-    /// It was open, and its `renewal` says what is new.
+    /// The finding was already open, and its `renewal` says what is new.
     Renewed,
-    /// It comes and goes, so no more is said until it has settled.
+    /// The finding comes and goes, so no more is said until it has settled.
     Flapping,
-    /// Its snooze is over.
+    /// The finding's snooze is over.
     StillOpen,
     Resolved,
-    /// It is closed, and nobody has seen that it is over. This never shares a notice with another change.
+    /// The finding is closed, although nobody has seen that it is over. This never shares a notice with another change.
     Dropped,
 }
 

@@ -9,7 +9,7 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
-    /// Look again: the run is new, a time has come, or a host is free.
+    /// Re-evaluate the run, because it is new, a timer is due, or a host is free.
     Wake,
     Finished {
         job: JobId,
@@ -22,12 +22,12 @@ pub enum Event {
     },
     Vote(Vote),
     Answer(FieldAnswer),
-    /// All of this gate's card is in each of the loop's chats.
+    /// This gate's whole card has been posted in each of the loop's chats.
     Delivered(GateId),
     Stop {
         by: Actor,
     },
-    /// Give a run that is out of budget the same again.
+    /// Give a run that is out of budget the same budget again.
     Extend {
         by: Actor,
     },
@@ -40,21 +40,21 @@ pub enum Event {
     Stirred {
         job: JobId,
     },
-    /// The process that ran its jobs has died. Those that workers have go on.
+    /// The process that ran the run's jobs has died. Jobs on workers go on.
     Crashed,
     /// The store has been put back to how it was at this time.
     Restored {
         backup_at: Timestamp,
     },
-    /// An inspection has resolved the finding that it claimed.
+    /// An inspection has resolved the finding that this run claimed.
     FindingCleared(FindingId),
-    /// The finding that it claimed is no longer checked.
+    /// The finding that this run claimed is no longer checked.
     FindingDropped(FindingId),
-    /// It is a rollback, and this run has seen that its host is healthy.
+    /// This event goes to a rollback. The run `by` has seen that the rollback's host is healthy.
     SeenHealthy {
         by: RunName,
     },
-    /// It is a rollback, and this run's plan has touched the host since.
+    /// This event goes to a rollback. A plan of the run `by` has touched the rollback's host since it was offered.
     Superseded {
         by: RunName,
     },
@@ -66,13 +66,13 @@ pub struct Vote {
     pub by: Actor,
     pub verdict: Verdict,
     pub note: Option<String>,
-    /// To the gate's form, as typed.
+    /// The answers to the gate's form, as they were typed.
     pub answers: Vec<(String, String)>,
     pub confirmation: Confirmation,
     pub saw: CardSeen,
 }
 
-/// A reply to one question of a gate's form. The one that completes the form approves.
+/// A reply to one question of a gate's form. The reply that completes the form counts as an approval.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FieldAnswer {
     pub gate: GateId,
@@ -87,7 +87,7 @@ pub struct FieldAnswer {
 pub enum CardSeen {
     /// They pressed a button, which comes only after the last part of a card.
     Button(PlanDigest),
-    /// They filled in its form, which only such a button opens.
+    /// They filled in the gate's form, which only such a button opens.
     Form,
     /// They typed the id, and a whole card has been delivered or printed.
     Card,

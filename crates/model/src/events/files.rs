@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Sha256, SnapshotFile};
 
-/// By path within the run's folder. A path that ends in `/` is an empty folder.
+/// Files, keyed by their path within the run's folder. A path that ends in `/` is an empty folder.
 pub type Files = BTreeMap<String, FileTransfer>;
 
-/// What tells one version of each file from another.
+/// A digest for each file, which tells one version of it from another.
 pub type Listing = BTreeMap<String, Sha256>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,12 +17,12 @@ pub type Listing = BTreeMap<String, Sha256>;
 pub enum FileTransfer {
     File(SnapshotFile),
     Removed,
-    /// It exists, and stays on the machine where it was made.
+    /// The file exists, but stays on the machine where it was made.
     LeftBehind,
 }
 
 impl FileTransfer {
-    /// As a name that is left behind, it stands for more files than can be listed.
+    /// When too many files are left behind to list them, this name stands for the rest.
     pub const THE_REST: &str = "work/(the rest)";
 }
 

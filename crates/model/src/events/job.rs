@@ -17,7 +17,7 @@ pub struct Job {
     pub id: JobId,
     pub step: StepId,
     pub host: Option<HostName>,
-    /// `None` if it runs where the bot does.
+    /// The queue that takes the job, or `None` if the job runs on the bot's machine.
     pub queue: Option<QueueName>,
     pub work: Work,
 }
@@ -27,15 +27,15 @@ pub struct Job {
 pub enum Work {
     /// Ask OpenSSH where a destination leads, without connecting.
     Resolve { target: String },
-    /// Read these files of the run's folder, for a gate to show. One that is in `working_dir` instead is a mistake.
+    /// Read these files of the run's folder, for a gate to show. It is an error if a file is in `working_dir` instead.
     Freeze { names: Vec<String>, working_dir: Option<PathBuf> },
-    /// Put back whichever of these is no longer as it was approved.
+    /// Put back any of these artifacts that has changed since it was approved.
     Restore { artifacts: Vec<Artifact> },
     /// A `run`, `script` or `builtin` step, on one machine.
     Step(Box<StepWork>),
     /// One answer from one agent, after however many calls of its tools.
     Agent(Box<AgentWork>),
-    /// One command of an approved plan. It is never cancelled.
+    /// One command of an approved plan. Once it has begun, it is never cancelled.
     Command(CommandWork),
 }
 
@@ -46,15 +46,15 @@ pub struct StepWork {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub builtin_input: Option<BuiltinInput>,
     pub reach: Reach,
-    /// All but `LOOP_RUN_DIR` and `LOOP_DIR`, which only the runner knows.
+    /// Every variable except `LOOP_RUN_DIR` and `LOOP_DIR`, which only the runner knows.
     pub env: BTreeMap<String, String>,
-    /// More variables, by name. Only the runner knows their values.
+    /// The names of more variables. Only the runner knows their values.
     pub secrets: Vec<String>,
     pub timeout: Duration,
-    /// On the bot's machine, instead of the run's own folder.
+    /// The folder to work in on the bot's machine, instead of the run's own folder.
     pub working_dir: Option<PathBuf>,
     pub output: Option<OutputKind>,
-    /// The names that it must write to `LOOP_OUTPUT`.
+    /// The names that the step must write to `LOOP_OUTPUT`.
     pub outputs: Vec<String>,
     pub schema: Option<serde_json::Value>,
     /// Where to keep stdout, within the run's folder.
@@ -63,9 +63,9 @@ pub struct StepWork {
     pub keep_stdout: bool,
     /// Whether something reads `Ran::changed_files`.
     pub watch_files: bool,
-    /// On the bot's machine, the step works in this instead.
+    /// If this is set, a step on the bot's machine works in this checkout.
     pub checkout: Option<Checkout>,
-    /// Set once a model may have edited that.
+    /// This is set once a model may have edited the checkout.
     pub sandbox: Option<Sandbox>,
 }
 
@@ -75,18 +75,18 @@ pub struct AgentWork {
     /// The bot's own words: what the agent is for, and what form its answer takes.
     pub instructions: String,
     pub prompt: String,
-    /// For all of it, waits and tools included.
+    /// The timeout for the whole answer, including waits and tool calls.
     pub timeout: Duration,
     pub output: Option<OutputKind>,
     pub schema: Option<serde_json::Value>,
     /// Where to keep the answer, within the run's folder.
     pub artifact: Option<String>,
-    /// The only ones that its tools may reach.
+    /// The only hosts that the agent's tools may reach.
     pub hosts: BTreeMap<HostName, Reach>,
     pub tools: Tools,
     /// The bot's own `LOOP_*` names, for fixed commands and for a `command` agent.
     pub env: BTreeMap<String, String>,
-    /// For fixed commands alone.
+    /// Only fixed commands get these secrets.
     pub secrets: Vec<String>,
     pub checkout: Option<Checkout>,
     /// With `Write`, the worktree is first put back to the checkout's commit, and the result has a `diff`.
@@ -94,12 +94,12 @@ pub struct AgentWork {
 }
 
 impl Work {
-    /// Whether it counts toward the limit on steps that run at once.
+    /// Whether this work counts toward the limit on steps that run at once.
     pub fn is_a_step(&self) -> bool {
         matches!(self, Self::Step(_) | Self::Agent(_))
     }
 
-    /// Whether it can read or change what is in its run's folder.
+    /// Whether this work can read or change the files in its run's folder.
     pub fn uses_files(&self) -> bool {
         match self {
             Self::Resolve { .. } => false,
@@ -116,10 +116,10 @@ pub struct CommandWork {
     pub destination: Destination,
     /// Only the bot's own `LOOP_*` names: nothing from the manifest.
     pub env: BTreeMap<String, String>,
-    /// Those that its card named.
+    /// The secrets that the plan's card named.
     pub secrets: Vec<String>,
     pub timeout: Duration,
-    /// Set if it goes to a worker.
+    /// The proof of approval, which is set if the command goes to a worker.
     pub warrant: Option<Box<ApprovalProof>>,
 }
 
@@ -127,15 +127,15 @@ pub struct CommandWork {
 #[serde(rename_all = "snake_case")]
 pub enum JobResult {
     Resolved(Result<Destination, String>),
-    /// Of a `Freeze`, or with no files of a `Restore`.
+    /// The result of a `Freeze`, or of a `Restore`, which returns no files.
     Files(Result<Vec<Artifact>, String>),
     Ran(Box<Ran>),
-    /// Whoever had it has gone, and this is why. It may have started.
+    /// The process that had the job has gone, for this reason. The job may have started.
     Lost(String),
 }
 
 impl JobResult {
-    /// Of a job that printed nothing.
+    /// Builds the result of a job that printed nothing.
     pub fn silent(exit: Exit) -> Self {
         Self::Ran(Box::new(Ran::silent(exit)))
     }
@@ -146,25 +146,26 @@ pub struct Ran {
     pub exit: Exit,
     /// The last lines of stdout and stderr together.
     pub tail: String,
-    /// If it was asked for, and no longer than [`Ran::MOST_STDOUT`]. Of an agent, its answer, whether or not that is valid.
+    /// The stdout, if it was asked for and is no longer than [`Ran::MOST_STDOUT`]. For an agent this is its answer,
+    /// whether or not that is valid.
     pub stdout: Option<String>,
     pub stdout_sha256: Sha256,
     /// The checked `output` of a step that exited with 0.
     pub output: Option<Output>,
-    /// Why a step that exited with 0 has failed all the same: its output or its artifact.
+    /// What is wrong with the output or the artifact of a step that exited with 0. Such a step has failed.
     pub problem: Option<String>,
     /// Whether any file in the working folder differs from before.
     pub changed_files: bool,
-    /// Of an agent that may write: the worktree's whole change, unless that is none.
+    /// For an agent that may write, the worktree's whole change. It is `None` if nothing has changed.
     pub diff: Option<Diff>,
-    /// Of an agent step. The engine fills it in.
+    /// Who answered an agent step. The engine fills this in.
     pub credit: Option<Attribution>,
 }
 
 impl Ran {
     pub const MOST_STDOUT: usize = 64 * 1024;
 
-    /// A job that printed nothing.
+    /// Builds the result of a job that printed nothing.
     pub fn silent(exit: Exit) -> Self {
         let tail = String::new();
         let stdout_sha256 = Sha256::of("");
@@ -191,23 +192,23 @@ impl Ran {
 pub enum Exit {
     Code(i32),
     Signal(i32),
-    /// It was ended at its timeout.
+    /// The job was ended at its timeout.
     TimedOut,
-    /// The bot ended it.
+    /// The bot ended the job.
     Cancelled,
     /// Nothing ran, because of trouble on the bot's side.
     NotStarted(String),
     /// Nothing ran, because the host did not answer.
     Unreachable(String),
-    /// Nothing ran, because nobody took it from this queue.
+    /// Nothing ran, because no worker took the job from this queue.
     NoWorker(QueueName),
-    /// Nothing ran, because the approved destination now resolves to this.
+    /// Nothing ran, because the approved destination resolves to this other address.
     Moved(String),
     /// An agent's provider or program failed.
     NoAnswer(String),
     /// An agent's key is missing, or its provider refused it.
     Denied(String),
-    /// It started, and nobody saw it end.
+    /// The job started, and nobody saw it end.
     Unknown(String),
 }
 

@@ -21,14 +21,14 @@ pub struct Dispatch {
     pub uses_files: bool,
 }
 
-/// All that a worker is told. Temporal keeps it, so it names secrets and holds none.
+/// Everything that a worker is told about a job. Temporal stores this, so it holds the names of secrets but no values.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RemoteJob {
     pub job: Job,
     pub idempotent: bool,
     pub snapshot: Snapshot,
     pub files: Files,
-    /// What `run.dir` has stood for in its `env` and prompt.
+    /// The path that `run.dir` was rendered as in the job's `env` and prompt.
     pub run_dir: PathBuf,
     /// Where an agent reports to the bot.
     pub reply_to: QueueName,
@@ -45,7 +45,7 @@ pub struct RemoteResult {
 /// What a worker says of a job that is still running.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobProgress {
-    /// It grows whenever the job prints.
+    /// A counter that grows whenever the job prints.
     pub changes: u64,
     pub tail: String,
 }
@@ -55,12 +55,12 @@ pub struct JobProgress {
 pub struct ApprovalProof {
     pub sha256: Sha256,
     pub subject: Subject,
-    /// In [`Plan::sequence`](crate::Plan::sequence), from 0.
+    /// The command's index in [`Plan::sequence`](crate::Plan::sequence), from 0.
     pub position: usize,
 }
 
 impl RemoteJob {
-    /// With base64, a little over this fits in Temporal's 2 MiB, beside a log or a loop's own files.
+    /// In base64, a little more than this fits in Temporal's 2 MiB, together with a log or a loop's own files.
     pub const MOST_FILE_BYTES: u64 = 768 * 1024;
 }
 
@@ -71,7 +71,8 @@ impl RemoteResult {
 }
 
 impl CommandWork {
-    /// Whether it is, byte for byte, the next command of the plan with the approved digest, and for this queue.
+    /// Whether this command is, byte for byte, the one at its position in the approved plan, and was approved for this
+    /// queue.
     pub fn is_approved_for(&self, queue: &QueueName) -> bool {
         let Some(ApprovalProof { sha256, subject, position }) = self.warrant.as_deref() else { return false };
         subject.sha256() == *sha256
@@ -86,7 +87,7 @@ impl CommandWork {
 impl QueueName {
     pub const HELP: &str = "Use up to 64 letters, digits, `.`, `_` and `-`, and do not start with `loopbot-`.";
 
-    /// The bot's own queues start with `loopbot-`.
+    /// Parses a queue's name. Names that start with `loopbot-` are reserved for the bot's own queues.
     pub fn read(name: &str) -> Option<Self> {
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
         (is_plain && (1..=64).contains(&name.len()) && !name.starts_with("loopbot-")).then(|| name.into())
@@ -104,7 +105,7 @@ impl Config {
         manifest.queue.is_some() || self.hosts_in(&manifest.hosts).iter().any(has_a_queue)
     }
 
-    /// Where work for a host, or for no host, is done. `None` is the bot's own machine.
+    /// Returns the queue for work on this host, or on no host. `None` means the bot's own machine.
     pub fn queue_of(&self, manifest: &Loop, host: Option<&HostName>) -> Option<QueueName> {
         host.and_then(|host| self.queues_of_host(host).next()).or(manifest.queue.as_ref()).cloned()
     }

@@ -34,12 +34,12 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja
 });
 
-/// A value that is only counted, or that the manifest takes as it is stored.
+/// Matches a value that is only counted, or that the manifest accepts in its stored form with `| masked`.
 static NOT_ACTED_ON: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"(?<before>[{(,=<>~+-]\s*|\b(?:and|or|not|if|else)\s+)\w(?:[\w.]|\[['"]?[\w.-]+['"]?\])*\s*\|\s*(?:masked|length|count)\b"#).expect("the pattern is valid")
 });
 
-/// Scripts expect JSON's spelling, not Python's.
+/// Spells a value as JSON does, because scripts expect that rather than Python's spelling.
 fn for_a_shell(value: &Value) -> Result<Value, Error> {
     match value.kind() {
         ValueKind::None => Ok(Value::from("")),
@@ -50,7 +50,7 @@ fn for_a_shell(value: &Value) -> Result<Value, Error> {
     }
 }
 
-/// One item a line. Unlike `join`, it does not take a lone string apart.
+/// Puts each item on a line of its own. Unlike `join`, this does not take a lone string apart.
 fn lines(value: Value) -> Result<String, Error> {
     match value.kind() {
         ValueKind::Undefined => Err(Error::from(ErrorKind::UndefinedError)),
@@ -131,12 +131,13 @@ impl Scope {
         Self { typed, ..self }
     }
 
-    /// What to evaluate in the place of this source.
+    /// Rewrites the source of an expression so that typed params win over the hosts' vars.
     fn source<'s>(&self, source: &'s str) -> Cow<'s, str> {
         typed::prefer_typed(source, &self.typed)
     }
 
-    /// Notes the values in `data`, which has this name in the scope, that were altered. Nothing may act on those.
+    /// Records which values in `data` were altered, so that no expression acts on them. `name` is the name of `data` in
+    /// the scope.
     pub fn note_alterations(&mut self, name: &str, data: &serde_json::Value) {
         use serde_json::Value::{Array, Number, Object, String};
         let named = |how| (name.to_owned(), how);
@@ -159,7 +160,7 @@ impl Scope {
         }
     }
 
-    /// Refuses a template that would read an altered value, of those that `matters` picks.
+    /// Refuses a template that reads an altered value. Only the values for which `matters` is true count.
     fn refuse_altered(&self, template: &str, matters: impl Fn(&str) -> bool) -> Result<(), String> {
         if self.altered.is_empty() {
             return Ok(());
@@ -182,7 +183,8 @@ pub struct Condition(String);
 #[serde(transparent)]
 pub struct Template(String);
 
-/// Jinja looks filters, tests and methods up only when it reaches them, which could be hours into a run.
+/// Refuses unknown filters, tests and methods. Jinja looks them up only when it reaches them, which could be hours into
+/// a run.
 fn check(template: &str) -> Result<(), String> {
     let parsed = JINJA.template_from_str(template).map_err(explain)?;
     let instructions = &get_compiled_template(&parsed).instructions;
@@ -254,7 +256,8 @@ impl Condition {
         JINJA.compile_expression_owned(source).and_then(|parsed| parsed.eval(scope.values.clone())).map_err(explain)
     }
 
-    /// An expression that picks from a list by one field is not misled by a mask in another, which it never names.
+    /// Refuses a condition that reads an altered value. A field that the condition never names does not count, so it
+    /// can pick from a list by one field while another is masked.
     fn refuse_altered(&self, scope: &Scope) -> Result<(), String> {
         let is_named = |field: &str| {
             field.parse::<usize>().is_ok() || Alteration::of_text(field).is_some() || self.0.contains(field)
@@ -285,7 +288,7 @@ impl Template {
         JINJA.render_str(&scope.source(&self.0), scope.values.clone()).map_err(explain)
     }
 
-    /// For people to read, so secrets are masked in it.
+    /// Renders the template for people to read, with secrets masked.
     pub fn render_to_show(&self, scope: &Scope) -> Result<String, String> {
         let rendered = JINJA.render_str(&scope.source(&self.0), scope.redacted()?).map_err(explain)?;
         Ok(redact(&text::without_escapes(&rendered)))

@@ -35,7 +35,7 @@ impl FromIterator<References> for References {
     }
 }
 
-/// Each name as a path, such as `steps`, `plan`, `ok`.
+/// Returns each name that a template reads as a path, such as `steps`, `plan`, `ok`.
 ///
 /// Jinja reports only chains of dots. It stops at `steps['a-b']` and overlooks what is sliced, so both are rewritten
 /// into forms that it does report.
@@ -43,7 +43,7 @@ pub fn paths(template: &str) -> BTreeSet<Vec<String>> {
     let mut keys = Vec::new();
     let dotted = SUBSCRIPT.replace_all(template, |found: &Captures| {
         let before = &template[..found.get_match().start()];
-        // After anything else, the brackets are a list.
+        // Brackets that do not follow a name or another subscript are a list.
         if !before.ends_with(|c: char| c.is_alphanumeric() || c == '_' || c == ']') {
             return found[0].to_owned();
         }

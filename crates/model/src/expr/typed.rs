@@ -8,7 +8,8 @@ use regex::{Captures, Regex};
 const VAR: &str = r#"host\.vars(?:\.\w+|\[['"][\w-]+['"]\])"#;
 const PARAM: &str = r#"(?<whole>params(?:\.|\[['"])(?<param>[\w-]+)(?:['"]\])?)"#;
 
-/// `or` and `if` bind loosely, so those two forms count only where they fill a pair of brackets.
+/// The ways to fall back from a var to a param. `or` and `if` bind loosely, so those two forms count only where they
+/// fill a pair of brackets.
 static FALLBACKS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     let default = r"\s*\|\s*(?:default|d)\(\s*";
     let choice = format!(r#"or|if\s+(?:{VAR}(?:\s+is\s+defined)?|['"][\w-]+['"]\s+in\s+host\.vars)\s+else"#);
@@ -22,7 +23,7 @@ static FALLBACKS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
 static VAR_NAME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"host\.vars(?:\.|\[['"])([\w-]+)"#).expect("the pattern is valid"));
 
-/// The source, in which each such choice is replaced by its param if that is one of `typed`.
+/// Replaces each fallback from a var to a param with the param alone, if that param is one of `typed`.
 pub(super) fn prefer_typed<'s>(source: &'s str, typed: &[String]) -> Cow<'s, str> {
     if typed.is_empty() {
         return source.into();

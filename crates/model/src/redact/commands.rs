@@ -11,12 +11,12 @@ pub(super) const SIGNS: &str =
 
 pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     let value = format!("(?:{QUOTED}|{WORD})");
-    // From a program's name to the start of any of its arguments.
+    // This matches from the end of a program's name to the start of any of its arguments.
     let any = format!(r"(?:{GAP}[^\n|;&]*?)??{GAP}{QUOTE}");
     let next = format!("{GAP}{QUOTE}");
     let user = r#"[^\s:%/"']*"#;
     let options = [
-        // Later options are those of the program that it runs.
+        // Only the first options belong to `sshpass`. Later ones belong to the program that it runs.
         format!(r"sshpass(?:{next}-v)?{next}-p"),
         format!(r"(?:docker|podman|registry){next}login{any}-p"),
         format!(r"redis-cli{any}-a"),
@@ -33,7 +33,7 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
         rule(&format!(r"\b(?:{}){WORD}", with_a_user.join("|")), |_| Sure),
         rule(&format!(r#"\bcurl{any}(?:-x|--proxy){next}{user}:(?<value>[^\s/"']+)@"#), |_| Sure),
         rule(&format!(r#"\bsqlplus(?:{next}-\w+)*{next}\w+/(?:{QUOTED}|(?<value>[^\s@"']+))"#), |_| Sure),
-        // With no user before it, it may be another program's option, as in `find /var/lib/mysql -print`.
+        // With no user option before it, `-p` may be another program's option, as in `find /var/lib/mysql -print`.
         rule(
             &format!(r"(?:^|[^/]|bin/)(?:mysql|mariadb)[\w-]*{any}(?<user>--?u[^\n|;&]*?{next})?-p{value}"),
             |found| if found.group("user").is_empty() { by_its_look(found.value) } else { Sure },
@@ -44,7 +44,7 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     ]
 });
 
-/// Given no password, a program asks for one.
+/// If an option follows where the password would be, no password was given and the program asks for one.
 fn unless_an_option(found: &Found, certainty: Certainty) -> Certainty {
     if found.value.starts_with('-') { Unlikely } else { certainty }
 }

@@ -30,7 +30,8 @@ use crate::text;
 /// What stands in for a secret.
 pub const MASK: &str = "[secret]";
 
-/// Every token below holds one of these. Most text does not, and need not wait for the patterns to be compiled.
+/// Every token below contains one of these strings. Most text has none, and need not wait for the full patterns to be
+/// compiled.
 static SIGNS_OF_A_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     compile(r"xox|xapp-|hooks\.slack|:AA|gh[pousr]_|github_pat_|glpat-|npm_|\bsk-|k_live_|AKIA|ASIA|AIza|eyJ")
 });
@@ -74,7 +75,8 @@ pub fn mask_tokens(text: &str) -> String {
     masked(text, tokens_in(text), |_| MASK.into())
 }
 
-/// Also masks what is surely a password, and leaves `token=$TOKEN` or `password = read()` alone. Lines keep their numbers.
+/// Masks tokens and what is surely a password, and leaves `token=$TOKEN` or `password = read()` alone. Lines keep their
+/// numbers.
 pub fn redact_code(code: &str) -> String {
     let places = [tokens_in(code), rule::find(code, Certainty::Sure)].concat();
     masked(code, places, |secret| MASK.to_owned() + &"\n".repeat(secret.matches('\n').count()))
@@ -87,7 +89,8 @@ pub fn redact(text: &str) -> String {
     })
 }
 
-/// In UTF-16, each letter comes with a NUL that a reader does not see, or reads past. Text that hides a secret so loses them.
+/// Applies `mask`, and also finds secrets in UTF-16 text, where each letter comes with a NUL that a reader skips. If
+/// the NULs hide a secret, they are removed so that it can be masked.
 pub fn also_in_utf_16(text: &str, mask: impl Fn(&str) -> String) -> String {
     let shown = mask(text);
     let unseen = ['\0', char::REPLACEMENT_CHARACTER];
@@ -130,7 +133,8 @@ pub fn redact_json(name: &str, value: &mut Value) {
     }
 }
 
-/// For an import, which can leave a value out at little cost, and so doubts more names than [`redact`] does.
+/// Whether a name suggests a secret. This suspects more names than [`redact`] does, because it serves imports, which
+/// can leave a value out at little cost.
 pub fn may_name_a_secret(name: &str) -> bool {
     static NAMES: LazyLock<Regex> = LazyLock::new(|| {
         let anywhere = "passw|passphrase|secret|token|credential|(api|access|private|license|encryption)_?key";
@@ -149,7 +153,8 @@ pub fn redacted(words: &str) -> String {
     redact(&text::showable(words))
 }
 
-/// As [`redacted`], on one line of at most `most` characters. It is cut last, as half a URL would not be found.
+/// As [`redacted`], on one line of at most `most` characters. The text is cut last, because a password in half a URL
+/// would not be found.
 pub fn redacted_line(words: &str, most: usize) -> String {
     text::one_line(&redacted(words), most)
 }
@@ -160,7 +165,7 @@ fn tokens_in(text: &str) -> Vec<Range<usize>> {
     present.flat_map(|(_, pattern)| pattern.find_iter(text.as_bytes())).map(|found| found.range()).collect()
 }
 
-/// Places that overlap get one mask.
+/// Replaces each range with a mask. Ranges that overlap share one mask.
 fn masked(text: &str, mut places: Vec<Range<usize>>, mask_for: impl Fn(&str) -> String) -> String {
     places.sort_by_key(|place| (place.start, std::cmp::Reverse(place.end)));
     let mut shown = String::with_capacity(text.len());
@@ -177,7 +182,7 @@ fn masked(text: &str, mut places: Vec<Range<usize>>, mask_for: impl Fn(&str) -> 
     shown + &text[done..]
 }
 
-/// Without Unicode's classes, which are slow to compile and which no pattern here needs.
+/// Compiles a pattern without Unicode's classes, which are slow to compile and which no pattern here needs.
 fn compile(pattern: &str) -> Regex {
     RegexBuilder::new(pattern).unicode(false).build().expect("the pattern is valid")
 }

@@ -14,25 +14,25 @@ pub(super) const SIGNS: &str = concat!(
     r#"|(?:pass|pw|key|auth)[\w-]*[\\"' \t]*[:=]|(?:--|name\W+)[\w-]*(?:pass|pw|key|auth)"#,
 );
 
-/// What may be the name of a secret. [`Name::read`] decides.
+/// Matches a name that may be a secret's. [`Name::read`] decides whether it is.
 const NAME: &str = r"[\w./-]*(?:pass|pw|secret|token|key|auth|credential)[\w-]*";
 
-/// After a word such as `PASSWORD`, these say that the value is something about the secret.
+/// After a word such as `PASSWORD`, these endings mean that the value only describes the secret.
 const HARMLESS_ENDINGS: &str = "file path dir name ref url uri endpoint sock stdin env command type method policy \
     encryption length count ttl expiry expires";
-/// These only say which of several it is. After any other ending, the value may be a setting.
+/// These endings only tell several secrets apart. After any other ending, the value may be a setting.
 const NEUTRAL_ENDINGS: [&str; 6] = ["base", "prod", "dev", "old", "new", "value"];
-/// Before `KEY`, these say that it is not the key of a table or a cache.
+/// Before `KEY`, these words show that it is a secret, and not the key of a table or a cache.
 const KINDS_OF_KEY: [&str; 7] = ["api", "access", "secret", "private", "account", "master", "encryption"];
 
 pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-    // Within quotes, it may be the first of a list, or Python's bytes.
+    // A quoted value may be the first item of a list, or one of Python's byte strings.
     let value = format!(r"(?:\[?b?(?:{QUOTED})|{WORD})");
     let sign = r"(?<sign>[ \t]*(?:=>|:=|[:=])[ \t]*)";
     let scheme = "(?<scheme>(?:basic|bearer|token|digest) +)?";
     vec![
         rule(&format!(r"(?i)(?<name>{NAME}){QUOTE}{sign}{value}"), assigned),
-        // As Kubernetes lists a container's variables.
+        // This is how Kubernetes lists a container's variables.
         rule(
             &format!(r"(?i)name{QUOTE}: *{QUOTE}(?<name>{NAME}){QUOTE},?\s*{QUOTE}value{QUOTE}{sign}{value}"),
             assigned,
@@ -40,7 +40,7 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
         rule(&format!(r"(?im)(?<name>{NAME})(?<sign>:)[ |>-]*\r?\n[ \t]+(?<value>\S*[^\s:])\r?$"), |found| {
             assigned(found).min(Likely)
         }),
-        // A variable in a list of them, whose value is several words.
+        // This matches a line of a list of variables whose value is several words.
         rule(r"(?m)^(?<name>[A-Z_]*PASS(?:WORD|PHRASE))=(?<value>[A-Za-z]+(?: [A-Za-z0-9]+){2,})\r?$", |_| Likely),
         rule(&format!(r"(?i)--(?<name>{NAME}){GAP}{value}"), after_an_option),
         rule(
@@ -92,7 +92,7 @@ impl Name {
         let kind_at = |at: usize| {
             let word = words[at].as_str();
             let before = at.checked_sub(1).map_or("", |at| &words[at]);
-            // The word that says more may be joined to it, as in `APIKEY`.
+            // The qualifying word may be joined to this one, as in `APIKEY`.
             let follows = |label: &str, others: &[&str]| {
                 word.strip_suffix(label).is_some_and(|it| others.contains(if it.is_empty() { &before } else { &it }))
             };
@@ -121,7 +121,7 @@ impl Name {
     }
 }
 
-/// In lower case and without digits: `auth.existingSecret2` is `auth`, `existing` and `secret`.
+/// Splits a name into lower-case words without digits: `auth.existingSecret2` gives `auth`, `existing` and `secret`.
 fn words_of(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut before = ' ';
@@ -133,7 +133,7 @@ fn words_of(name: &str) -> Vec<String> {
     spaced.split_whitespace().map(String::from).collect()
 }
 
-/// `NAME=value`, `"name": "value"`, `name = value` and `name: value`.
+/// Judges `NAME=value`, `"name": "value"`, `name = value` and `name: value`.
 fn assigned(found: &Found) -> Certainty {
     let written = found.group("name");
     let sign = found.group("sign");
@@ -173,19 +173,20 @@ fn assigned(found: &Found) -> Certainty {
             look
         }
         Kind::Password => look.max(Likely),
-        // With no space after its colon, it is more often an id, as in `api_key:billing`.
+        // With no space after the colon, the text is more often an id, as in `api_key:billing`.
         Kind::Token if !name.is_one_word && sign != ":" => look.max(Likely),
         Kind::Token | Kind::Secret => look,
     }
 }
 
-/// As in `cannot read password: Permission denied` and `cannot get token: x509: expired`.
+/// Whether the value starts a sentence, as in `cannot read password: Permission denied` and `cannot get token: x509:
+/// expired`.
 fn starts_a_sentence(found: &Found) -> bool {
     let next = found.after.strip_prefix(' ').and_then(|rest| rest.split(' ').next()).unwrap_or_default();
     found.value.ends_with(':') || next.starts_with(char::is_alphanumeric) && !next.contains('=') && !next.ends_with(':')
 }
 
-/// `--name value`. After `--secret`, the value is as often the name of a secret, so only a random one counts.
+/// Judges `--name value`. After `--secret`, the value is as often the name of a secret, so only a random one counts.
 fn after_an_option(found: &Found) -> Certainty {
     let look = by_its_look(found.value);
     match Name::read(found.group("name")).filter(|_| !found.value.starts_with('-')) {

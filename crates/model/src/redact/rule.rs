@@ -19,10 +19,10 @@ const VALUE_GROUPS: [&str; 4] = ["escaped", "double", "single", "value"];
 pub(super) const QUOTED: &str = r#"\\"(?<escaped>[^"\\\n]*)\\"|"(?<double>(?:[^"\\\n]|\\.)*)"|'(?<single>[^'\n]*)'"#;
 pub(super) const WORD: &str = r#"(?<value>(?:[^\s\x00"'\\]|["'][A-Za-z0-9]|\\[^\s"'])+)"#;
 pub(super) const QUOTE: &str = r#"(?:\\?["'])?"#;
-/// Between two arguments, on a command line or in a list such as `['mysql', '-u', 'root']`.
+/// Matches the gap between two arguments, on a command line or in a list such as `['mysql', '-u', 'root']`.
 pub(super) const GAP: &str = r#"(?:\\?["'], ?| +)"#;
 
-/// A judge needs no more of what follows a value, and one line can be megabytes long.
+/// A rule sees at most this many bytes after a value. None needs more, and one line can be megabytes long.
 const MOST_LOOKED_AHEAD: usize = 200;
 
 /// A value that a pattern has found.
@@ -34,7 +34,7 @@ pub(super) struct Found<'t> {
 }
 
 impl Found<'_> {
-    /// Empty if that part of the pattern found nothing.
+    /// Returns the text of a named group, which is empty if that group did not match.
     pub fn group(&self, name: &str) -> &str {
         self.groups.name(name).and_then(|group| str::from_utf8(group.as_bytes()).ok()).unwrap_or_default()
     }
@@ -53,10 +53,11 @@ pub(super) fn rule(pattern: &str, judge: fn(&Found) -> Certainty) -> Rule {
     Rule { pattern: compile(pattern), judge }
 }
 
-/// The signs of some rules, and those rules.
+/// A quick pattern that shows whether some rules can match at all, and those rules.
 type Family = (Regex, &'static LazyLock<Vec<Rule>>);
 
-/// Each rule of a family needs one of its signs. Most text has none, and need not wait for the rules to be compiled.
+/// A family's rules can match only if its quick pattern does. Most text matches none, and need not wait for the rules
+/// to be compiled.
 static FAMILIES: LazyLock<[Family; 3]> = LazyLock::new(|| {
     [
         (compile(urls::SIGNS), &urls::RULES),
@@ -65,7 +66,7 @@ static FAMILIES: LazyLock<[Family; 3]> = LazyLock::new(|| {
     ]
 });
 
-/// The places of the secrets that are at least this certain.
+/// Returns the byte ranges of the secrets that are at least this certain.
 pub(super) fn find(text: &str, least: Certainty) -> Vec<Range<usize>> {
     let mut places = Vec::new();
     let families = FAMILIES.iter().filter(|(signs, _)| signs.is_match(text.as_bytes()));
@@ -82,7 +83,7 @@ pub(super) fn find(text: &str, least: Certainty) -> Vec<Range<usize>> {
             found.after = ahead.and_then(|ahead| ahead.lines().next()).unwrap_or_default();
             let is_secret = judge(&found) >= least && values::at_most(&found) >= least;
             places.extend(is_secret.then(|| place.start()..end));
-            // A value that is harmless may hold another name.
+            // A harmless value may itself contain a secret's name, so the search goes on from its start.
             from = if is_secret { place.end() } else { place.start() };
         }
     }

@@ -1,4 +1,4 @@
-//! What a value says of itself, wherever it stands.
+//! Judges whether a value looks like a secret, regardless of its name.
 
 use super::MASK;
 use super::rule::Certainty::{self, Likely, Sure, Unlikely};
@@ -10,7 +10,8 @@ const ORDINARY_WORDS: &str = "true false yes no on off none null nil ok enabled 
     option flag argument and or is to for";
 const KINDS_OF_FILE: [&str; 9] = ["pem", "key", "crt", "p12", "json", "yaml", "yml", "txt", "env"];
 
-/// How certain a rule may be of this value. A variable, a file, a pattern, a placeholder or a setting is no secret.
+/// Returns the highest certainty that any rule may give this value. A variable, a file, a pattern, a placeholder or a
+/// setting is no secret.
 pub(super) fn at_most(found: &Found) -> Certainty {
     const OPENINGS: [&str; 11] = [MASK, " ", "${", "$(", "`", "%s", "%(", ".*", "::", "file:", "env:"];
     // Quotes within quotes are a shell's, as in `'s/x/PASSWORD='"$NEW"'/'`. `\n` may end the value, as in JSON.
@@ -21,7 +22,7 @@ pub(super) fn at_most(found: &Found) -> Certainty {
     if !has(value, char::is_alphanumeric) || OPENINGS.iter().any(|opening| value.starts_with(opening)) {
         return Unlikely;
     }
-    // In code it is a variable. In output, `$ecret123` is more likely a password than `$dbPass` is.
+    // In code, `$name` is a variable. In output, `$ecret123` is more likely a password than `$dbPass` is.
     if let Some(rest) = value.strip_prefix('$') {
         let name = rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default();
         return if has(name, char::is_lowercase) && has(name, char::is_numeric) { Likely } else { Unlikely };
@@ -48,7 +49,8 @@ pub(super) fn at_most(found: &Found) -> Certainty {
     }
 }
 
-/// For a place where ordinary words stand too, as in "invalid token: expired" or `--secret tls-2026`.
+/// Judges a value by how random it looks. This is for places where ordinary words appear too, as in "invalid token:
+/// expired" or `--secret tls-2026`.
 pub(super) fn by_its_look(value: &str) -> Certainty {
     let is_odd = |run: &str| run.len() > 15 || run.len() > 5 && run.chars().all(char::is_numeric);
     if !value.contains(' ') && looks_random(value) {
@@ -67,7 +69,7 @@ fn runs(value: &str) -> impl Iterator<Item = &str> {
     value.split(|c: char| !c.is_alphanumeric())
 }
 
-/// `hunter2`, `s3cr3t` and `Summer-2026` do. `oauth2-proxy`, `HTTP503` and `AssertionError` do not.
+/// `hunter2`, `s3cr3t` and `Summer-2026` look random. `oauth2-proxy`, `HTTP503` and `AssertionError` do not.
 fn looks_random(value: &str) -> bool {
     let is_mixed = |run: &str| {
         let stem = run.trim_end_matches(char::is_numeric);

@@ -25,12 +25,12 @@ pub enum AgentReport {
 pub struct ToolCall {
     /// The tool and its arguments, on one short line with no secret: `read_file host=web1 path=/var/log/app.log`.
     pub call: String,
-    /// Of the tool and all of its arguments, whatever their order.
+    /// The digest of the tool and all of its arguments, whatever their order.
     pub sha256: Sha256,
-    /// Why it was refused, or failed.
+    /// Why the call was refused or failed.
     pub problem: Option<String>,
     pub host: Option<HostName>,
-    /// That host did not answer.
+    /// Whether the host did not answer.
     pub was_unreachable: bool,
 }
 
@@ -44,23 +44,23 @@ pub struct AgentJob {
     pub at: Timestamp,
     pub usage: Usage,
     pub looks: Vec<ToolCall>,
-    /// Its provider refused its key, so this run does not ask it again.
+    /// This is set if the provider refused the agent's key. The run then does not ask that agent again.
     pub denied: Option<String>,
 }
 
 /// How far one attempt at an agent step has got.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AgentProgress {
-    /// As many as have been passed over, so many places down the line is the one being asked.
+    /// The agents and scripts that have been given up on. Their number is the index of the one that is being asked.
     pub passed_over: Vec<PassedOver>,
     pub author: Option<Author>,
-    /// How many of this one's answers have been sent back.
+    /// How many of the current author's answers have been sent back.
     pub corrections: u32,
     pub correction: Option<Correction>,
     pub stage: Stage,
-    /// The hosts that this one has looked at, in any of its tries.
+    /// The hosts that the current author has inspected, in any of its tries.
     pub seen: BTreeSet<HostName>,
-    /// Where the next answer's edits start, if not at the run's own change.
+    /// The change that the next answer's edits start from. With `None`, they start from the run's own change.
     pub draft: Option<Diff>,
 }
 
@@ -72,14 +72,14 @@ pub enum Stage {
     Checking(Box<Ran>),
     Reviewing {
         answer: Box<Ran>,
-        /// Of the reviewer's own answers that were no verdict.
+        /// The reviewer's own answers that were sent back because they held no verdict.
         corrections: Vec<Correction>,
     },
-    /// The step has failed like this, and the artifact of its refused answer is being removed.
+    /// The step has failed with this result, and the artifact of its refused answer is being removed.
     Discarding(Box<Ran>),
 }
 
-/// An answer that goes back, and why.
+/// An answer that is sent back to its author, and why.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Correction {
     pub answer: String,
@@ -89,7 +89,7 @@ pub struct Correction {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PassedOver {
     pub name: String,
-    /// Follows the name: "gave no answer: HTTP 401".
+    /// The reason, worded to follow the name: "gave no answer: HTTP 401".
     pub why: String,
     pub cause: AgentFailure,
 }
@@ -97,9 +97,9 @@ pub struct PassedOver {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AgentFailure {
-    /// Its key was refused, which no retry will change.
+    /// The agent's key was refused, which no retry will change.
     Denied,
-    /// The review failed its last answer.
+    /// The agent's last answer failed its review.
     Blocked,
     Other,
 }
@@ -108,7 +108,7 @@ pub enum AgentFailure {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attribution {
     pub author: Author,
-    /// Any makes the author a fallback.
+    /// Those who were asked first and given up on. If there are any, the author is a fallback.
     pub passed_over: Vec<PassedOver>,
     pub review: Option<Reviewed>,
 }
@@ -121,7 +121,7 @@ pub enum Reviewed {
     NotDone { why: String },
 }
 
-/// An answer that a step went on with.
+/// An answer that a step accepted.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Answered {
     pub step: StepId,
@@ -130,7 +130,7 @@ pub struct Answered {
 }
 
 impl Attribution {
-    /// What people must not miss, each a sentence.
+    /// Returns a sentence for each thing that people must not miss: a fallback, or a failed or missing review.
     pub fn warnings(&self) -> Vec<String> {
         let fallback = (!self.passed_over.is_empty())
             .then(|| format!("Fallback: {} answered, because {}.", self.author, PassedOver::all(&self.passed_over)));
@@ -147,7 +147,7 @@ impl Attribution {
     }
 }
 
-/// "agent default (sonnet), reviewed by agent judge (opus)".
+/// Formats as "agent default (sonnet), reviewed by agent judge (opus)".
 impl fmt::Display for Attribution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.review {

@@ -1,4 +1,5 @@
-//! What an escalation is about. Trouble about anything else is new, and only a look at these can end it.
+//! What an escalation is about. Trouble about anything else is new, and the escalation recovers only once its concerns
+//! have been checked again.
 
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -8,7 +9,7 @@ use crate::{FindingId, FindingTag, HostName, OpenFinding, StepId, redacted_line,
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Concern {
     pub finding: Option<FindingTag>,
-    /// How often that finding had been renewed or got worse. Each time, it is new trouble.
+    /// How often that finding had been renewed or got worse. Each such episode counts as new trouble.
     pub episode: u32,
     pub step: Option<StepId>,
     pub host: Option<HostName>,
@@ -29,7 +30,7 @@ impl Concern {
         Self { finding: Some(id.tag()), ..Self::host(id.host.as_ref(), symptom) }
     }
 
-    /// A finding as it stands now.
+    /// Builds the concern for an open finding in its current state.
     pub fn open_finding(open: &OpenFinding) -> Self {
         let gained = Some(text::list(&open.life.gained, 3)).filter(|list| !list.is_empty());
         let gained = gained.map(|list| format!(" (now also {list})")).unwrap_or_default();
@@ -50,7 +51,8 @@ impl Concern {
     }
 }
 
-/// Release 0.1.0 stored bare names, and the cause says whether one is a step's or a finding's.
+/// Also reads the bare names that release 0.1.0 stored. The escalation's cause says whether such a name is a step's or
+/// a finding's.
 pub(crate) fn read_concerns<'de, D: Deserializer<'de>>(stored: D) -> Result<Vec<Concern>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged)]

@@ -7,7 +7,7 @@ use crate::{Concern, RunId, Timestamp, words};
 words! {
     RunState {
         Running = "running",
-        /// For people, and nothing else.
+        /// The run waits for people, and for nothing else.
         Waiting = "waiting",
         VerifiedComplete = "verified-complete",
         Completed = "completed",
@@ -55,11 +55,11 @@ pub struct Ending {
     pub reason: Reason,
     /// What happened, as a sentence.
     pub detail: String,
-    /// The last lines of output that bear on it.
+    /// The last lines of the output that is relevant to the ending.
     pub tail: String,
     /// Only a model says that the goal holds.
     pub is_judged: bool,
-    /// What failed, for its escalation.
+    /// What failed. The run's escalation is about these concerns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub about: Vec<Concern>,
 }
@@ -68,11 +68,11 @@ pub struct Ending {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finish {
     pub run: RunId,
-    /// From 1, in the order that the loop's runs first ended, with no gaps.
+    /// This counts the loop's runs from 1, in the order that they first ended, with no gaps.
     pub iteration: u32,
     pub at: Timestamp,
     pub reason: Reason,
-    /// One line.
+    /// The summary is a single line.
     pub summary: String,
 }
 
@@ -81,7 +81,8 @@ impl Ending {
         Self { reason, detail: detail.into(), tail: String::new(), is_judged: false, about: Vec::new() }
     }
 
-    /// With no state or reason beside it. The detail of a goal that holds is only that goal.
+    /// Describes the ending where no state or reason is shown beside it. If the goal holds, the detail is only the goal
+    /// itself, so the reason is added.
     pub fn in_words(&self) -> String {
         match self.reason {
             Reason::GoalMet | Reason::NothingToDo => {
@@ -153,7 +154,7 @@ impl Reason {
         format!("{}{}", self.in_words(), if is_judged { ", by a model's judgement only" } else { "" })
     }
 
-    /// For a first line, after the run's name.
+    /// Returns the words that follow the run's name in the first line of a message.
     pub fn in_words(self) -> &'static str {
         match self {
             Self::GoalMet => "goal met",

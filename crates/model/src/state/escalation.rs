@@ -12,41 +12,41 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Escalation {
     pub id: EscalationId,
-    /// `None` for the bot's own trouble.
+    /// This is `None` for the bot's own trouble.
     pub loop_name: Option<LoopName>,
-    /// As of the last time that it happened.
+    /// The trouble as it was the last time that it happened.
     pub trouble: Trouble,
     pub raised_at: Timestamp,
     pub last_at: Timestamp,
     pub count: u32,
-    /// It came back soon after a recovery, so its next recovery must last before it is announced.
+    /// Whether the trouble came back soon after a recovery. Its next recovery must then last before it is announced.
     pub is_relapse: bool,
-    /// Someone has pressed Run again since it last happened.
+    /// Whether someone has pressed Run again since the trouble last happened.
     pub was_run_again: bool,
 
-    /// The manifest's `escalate_to` and `channel`. What it leaves out follows today's config.
+    /// The manifest's `escalate_to` and `channel`. If the manifest leaves one out, the current config applies.
     pub own_chain: Option<Chain>,
     pub own_channel: Option<ChannelName>,
-    /// One for each hop of its chain that has come.
+    /// An entry for each hop of the chain that has come due.
     pub reached: Vec<Reached>,
 
     pub acknowledged: Option<Acknowledgement>,
-    /// Since when a relapse has been well again.
+    /// If the trouble of a relapse has gone again, the time when it went.
     pub quiet_since: Option<Timestamp>,
-    /// Set while a relapse that had gone quiet is back.
+    /// This is set while the trouble is back after a relapse had gone quiet.
     pub comeback: Option<Comeback>,
     pub over: Option<Over>,
 }
 
-/// Trouble that comes and goes does not ring each time. If it stays, it does.
+/// The return of trouble that comes and goes. It alerts people again only if it stays.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Comeback {
     pub rings_at: Timestamp,
-    /// In a row.
+    /// How many times in a row the trouble has happened since it returned.
     pub times: u32,
 }
 
-/// What has gone wrong, once.
+/// One occurrence of something going wrong.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trouble {
     pub cause: Cause,
@@ -54,15 +54,17 @@ pub struct Trouble {
     pub detail: String,
     pub tail: String,
     pub already_ran: Vec<AlreadyRan>,
-    /// Acknowledging unlocks these.
+    /// The hosts that an acknowledgement unlocks.
     pub locked: Vec<HostName>,
-    /// Worst first. The escalation stands for these, and for no others.
+    /// The only concerns that the escalation covers, worst first.
     #[serde(deserialize_with = "crate::state::concern::read_concerns")]
     pub about: Vec<Concern>,
-    /// The typed params of its run, as `key=value`. Unless it is about findings, only a run with these can end it.
+    /// The typed params of the run, as `key=value`. Unless the trouble is about findings, only a run with the same
+    /// params can end it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub params: Vec<String>,
-    /// It will happen again with nobody asking, so an acknowledgement quiets it and only a recovery ends it.
+    /// Whether the trouble will happen again by itself. If so, an acknowledgement only quiets the escalation, and a
+    /// recovery ends it.
     pub lasts: bool,
 }
 
@@ -74,7 +76,7 @@ pub enum Cause {
     PlanFailed,
     /// A job has printed nothing for `stall_after`.
     Stalled,
-    /// Nobody has taken a job from a queue.
+    /// No worker has taken a job from a queue.
     NoWorker {
         queue: QueueName,
     },
@@ -112,7 +114,7 @@ pub enum Cause {
     PingFails,
     /// An edit of the config cannot be read.
     ConfigBroken,
-    /// The manifests folder cannot be listed, or a STOP file cannot be looked for.
+    /// The manifests folder cannot be listed, or the bot cannot check for a STOP file.
     FilesUnreadable,
     /// A loop has lost its webhook.
     HookRemoved,
@@ -132,7 +134,7 @@ pub struct AlreadyRan {
 pub enum Reached {
     Channel(ChannelName),
     Person(PersonName),
-    /// Without its address, which may hold a secret.
+    /// The webhook's address is not stored, because it may hold a secret.
     Webhook(Page),
 }
 
@@ -140,7 +142,7 @@ pub enum Reached {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Page {
     pub told: Option<EscalationStatus>,
-    /// In a row.
+    /// How many calls in a row have failed.
     pub failures: u32,
     pub not_before: Timestamp,
 }
@@ -168,18 +170,18 @@ pub struct Over {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Closure {
-    /// This one is announced.
+    /// The trouble is over, and people are told so.
     Recovered,
     /// A person has dealt with something that will not recur by itself.
     Handled,
-    /// Its run has been given its budget again.
+    /// The escalation's run has been given its budget again.
     Extended,
-    /// What it was about has ended, been retired, or is now in a newer escalation.
+    /// What the escalation was about has ended, has been retired, or has moved to a newer escalation.
     Moot,
 }
 
 impl Trouble {
-    /// One that lasts until it recovers.
+    /// Builds a trouble that lasts until it recovers, unless it is an undelivered message or an unreadable row.
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
         let detail = detail.into();
         let tail = String::new();
@@ -212,7 +214,7 @@ impl Trouble {
 }
 
 impl Escalation {
-    /// Trouble that returns within this is a relapse, and a relapse must stay away this long.
+    /// Trouble that returns within this time is a relapse. A relapse has recovered once it has stayed away this long.
     pub const PROBATION: Duration = Duration::from_secs(24 * 3600);
 
     pub fn new(id: EscalationId, loop_name: Option<LoopName>, trouble: Trouble, now: Timestamp) -> Self {
@@ -248,12 +250,13 @@ impl Escalation {
         }
     }
 
-    /// Whether Run again and the like still make sense. They do for whoever has just acknowledged it.
+    /// Whether buttons such as Run again still make sense. They still do after an acknowledgement has closed the
+    /// escalation.
     pub fn takes_action(&self) -> bool {
         self.status() != EscalationStatus::Resolved || self.over.is_some_and(|over| over.how == Closure::Handled)
     }
 
-    /// For whoever presses too late.
+    /// Returns the reply for someone who presses a button after the escalation has ended.
     pub fn how_it_ended(&self) -> String {
         match self.over.map(|over| over.how) {
             Some(Closure::Extended) => "Its run has been extended.".into(),
@@ -262,17 +265,17 @@ impl Escalation {
         }
     }
 
-    /// `host-health #12`, `host-health` or `loopbot`.
+    /// Names whose trouble it is: `host-health #12`, `host-health` or `loopbot`.
     pub fn who(&self) -> String {
         let name = || self.loop_name.as_ref().map_or("loopbot".into(), LoopName::to_string);
         self.trouble.run.as_ref().map_or_else(name, RunName::to_string)
     }
 
-    /// The webhooks that have not heard how it stands now, each with the place of its hop.
+    /// Returns the webhooks that have not been told the current status, each with the index of its hop.
     pub fn pending_pages(&self) -> impl Iterator<Item = (usize, &Page)> {
         let status = self.status();
         self.reached.iter().enumerate().filter_map(move |(hop, reached)| match reached {
-            // One that never heard of it need not hear of its end.
+            // A webhook that never heard of the escalation need not hear of its end.
             Reached::Webhook(page) if page.told.map_or(status == EscalationStatus::Firing, |told| told != status) => {
                 Some((hop, page))
             }
@@ -282,7 +285,7 @@ impl Escalation {
 }
 
 impl Cause {
-    /// The same for all escalations of one lasting trouble.
+    /// Returns a key that is the same for all escalations with this cause.
     pub fn key(&self) -> String {
         match self {
             Self::Ended(reason) => reason.to_string(),
@@ -313,7 +316,7 @@ impl Cause {
         matches!(self, Self::Ended(reason) if reason.state() == RunState::BudgetExhausted)
     }
 
-    /// For a first line, after whose trouble it is.
+    /// Returns the words that follow [`Escalation::who`] in the first line of a message.
     pub fn in_words(&self) -> String {
         match self {
             Self::Ended(reason) => reason.in_words().into(),

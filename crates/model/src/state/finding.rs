@@ -52,7 +52,7 @@ pub struct Finding {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", regex(pattern = r"^\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d"))]
     pub since: Option<Timestamp>,
-    /// Of an alert.
+    /// The labels of the alert that this finding came from.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(skip)]
     pub labels: BTreeMap<String, String>,
@@ -68,14 +68,14 @@ words! {
 }
 
 impl Findings {
-    /// From one host, or one step on the bot's machine.
+    /// The most findings that one host, or one step on the bot's machine, may report.
     pub const MOST: usize = 10_000;
-    /// From all hosts together.
+    /// The most findings that all hosts together may report.
     pub const MOST_IN_ALL: usize = 50_000;
 }
 
 impl Severity {
-    /// As monitoring tools spell it, in any case.
+    /// Parses a severity as monitoring tools spell it, in upper or lower case.
     pub fn from_any(word: &str) -> Option<Self> {
         Some(match word.trim().to_lowercase().as_str() {
             "high" | "critical" | "crit" | "page" | "error" | "fatal" | "emergency" => Self::High,
@@ -90,7 +90,7 @@ impl Severity {
     }
 }
 
-/// Identifies a finding within its loop. Its text never does.
+/// Identifies a finding within its loop. A finding's title and detail are never part of its identity.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FindingId {
     pub source: String,
@@ -98,16 +98,17 @@ pub struct FindingId {
     pub key: String,
 }
 
-/// A finding that an inspection has opened. All runs of a loop share these, and remember one for a while after it goes.
+/// A finding that an inspection has opened. All runs of a loop share these, and the loop remembers each for a while
+/// after it closes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OpenFinding {
     pub source: String,
     pub finding: Finding,
-    /// Where its inspection printed it.
+    /// The finding's position in its inspection's output.
     pub position: u32,
     pub first_seen: Timestamp,
     pub last_seen: Timestamp,
-    /// In how many runs, since it last opened.
+    /// How many runs have seen the finding since it last opened.
     pub seen: u32,
     pub last_run: RunId,
     /// The run that is planning for it, or asking about it.
@@ -117,44 +118,46 @@ pub struct OpenFinding {
     pub basis: Basis,
 }
 
-/// What outlasts a finding's going and coming back.
+/// What is remembered of a finding even when it goes and comes back.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FindingHistory {
-    /// The worst that people have heard of it. `None` if, as far as they know, it is not open.
+    /// The highest severity that people have been told of. It is `None` if, as far as they know, the finding is not
+    /// open.
     pub told: Option<Severity>,
     pub told_flapping: bool,
-    /// It has not been mentioned since a snooze covered it.
+    /// Whether the finding has gone unmentioned since a snooze covered it.
     pub was_snoozed: bool,
-    /// New trouble under its key, of which people have yet to hear.
+    /// New trouble under the finding's key, which people have not been told of yet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renewal: Option<Renewal>,
-    /// How often people have heard that it was renewed or got worse, and the members that it gained the last time.
+    /// How often people have heard that the finding was renewed or got worse. `gained` holds the members that it gained
+    /// the last time.
     #[serde(default)]
     pub episode: u32,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gained: Vec<String>,
-    /// It has been both a fault and a check that could not run.
+    /// Whether the finding has been both a fault and a check that could not run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_changed_kind: bool,
-    /// When it was resolved or dropped.
+    /// When the finding was resolved or dropped.
     pub resolved_at: Option<Timestamp>,
-    /// Set if it was closed without being resolved.
+    /// This is set if the finding was closed without being resolved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dropped: Option<Dropped>,
-    /// A plan resolved it, the last time.
+    /// Whether it was a plan that last resolved the finding.
     pub was_fixed: bool,
-    /// When a plan for it last ran, whether or not that passed.
+    /// When a plan for the finding last ran, whether or not it passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_fix_at: Option<Timestamp>,
-    /// Runs in a row that have not found it.
+    /// How many runs in a row have not found it.
     pub absences: u32,
-    /// When it came back, lately.
+    /// The recent times at which the finding came back.
     pub returns: Vec<Timestamp>,
-    /// Returns in a row that came soon after it had cleared by itself.
+    /// How many times in a row the finding came back soon after it had cleared by itself.
     pub flaps: u32,
-    /// The most runs that have seen it between two of those.
+    /// The most runs that have seen the finding between two flaps.
     pub longest_stay: u32,
-    /// Cards for it that have expired, in a row.
+    /// How many cards for the finding have expired in a row.
     pub unanswered: u32,
     pub aside: Option<Deferral>,
 }
@@ -177,7 +180,7 @@ impl FindingHistory {
 }
 
 impl FindingId {
-    /// To type, and for buttons.
+    /// Returns the short id that people type and that buttons carry.
     pub fn tag(&self) -> FindingTag {
         short_id(&Sha256::of_parts([self.source.as_str(), self.host.as_ref().map_or("", HostName::as_str), &self.key]))
             .into()
@@ -205,18 +208,18 @@ impl Finding {
         }
     }
 
-    /// `HIGH · web1 · /var/log is 93% full`
+    /// Returns a line such as `HIGH · web1 · /var/log is 93% full`.
     pub fn headline(&self) -> String {
         let host = self.host.as_ref().map(|host| format!("{} · ", text::one_line(host.as_str(), 60)));
         format!("{} · {}{}", self.severity.loud(), host.unwrap_or_default(), redacted_line(&self.title, 330))
     }
 
-    /// Whether it says "could not check", of one thing or of a whole machine.
+    /// Whether the finding says "could not check", about one thing or about a whole machine.
     pub fn is_unchecked(&self) -> bool {
         self.unchecked || self.is_failed_check()
     }
 
-    /// Whether it says that nothing at all is known of its machine.
+    /// Whether the finding says that nothing at all is known of its machine.
     pub fn is_failed_check(&self) -> bool {
         self.key == Self::UNREACHABLE || self.key == Self::UNCHECKED
     }

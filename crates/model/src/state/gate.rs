@@ -13,32 +13,32 @@ use crate::{
 pub struct Gate {
     pub id: GateId,
     pub step: StepId,
-    /// Zero outside a repeat.
+    /// The round in which the gate opened. It is zero outside a repeat.
     pub round: u32,
     pub subject: Subject,
-    /// Of the subject. An approval names this and nothing else.
+    /// The digest of the subject. An approval covers this and nothing else.
     pub sha256: Sha256,
     pub evidence: Option<Evidence>,
-    /// Who made its plan, if an agent step did.
+    /// Who made the gate's plan, if an agent step did.
     pub credit: Option<Attribution>,
-    /// Set at autonomy `apply`, on a plan that may run unasked.
+    /// How far the gate is toward being approved unasked, if its loop is promoted.
     pub veto: Option<Veto>,
     /// The version that this one follows, after a push-back or an approval that grew too old.
     pub replaces: Option<GateId>,
     pub opened_at: Timestamp,
     pub expires_at: Timestamp,
     pub reminders: u32,
-    /// A suggestion that an earlier run has made, and that is not posted again.
+    /// Whether this is a suggestion that an earlier run has already made. It is not posted again.
     pub is_old_news: bool,
     pub decisions: Vec<Decision>,
     /// Who has pressed Approve on a high-risk plan, and has yet to confirm.
     pub confirming: Vec<PersonName>,
-    /// Its form, as far as each person has answered it.
+    /// The answers that each person has given to the form so far.
     pub drafts: Vec<Draft>,
     pub state: GateState,
-    /// Set while what it approved is held up.
+    /// This is set while the approved work is held up.
     pub blocked_by: Option<Blocker>,
-    /// Present once the approval has been used, which happens once.
+    /// This is set once the approval has been used. An approval is used only once.
     pub application: Option<Application>,
     /// What the next inspection said of the finding.
     pub after: Option<After>,
@@ -59,16 +59,16 @@ pub struct Subject {
 pub struct Offer {
     pub plan: Plan,
     pub destination: Destination,
-    /// The same address can be another machine in another queue's network.
+    /// The queue is part of the offer, because the same address can be another machine in another queue's network.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub queue: Option<QueueName>,
-    /// Among replicas, which one's a `local` host is.
+    /// If there are replicas, the machine that a `local` host refers to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine: Option<String>,
 }
 
 impl Subject {
-    /// Over labelled fields rather than JSON, so that it stays the same when a later release adds a field.
+    /// Hashes labelled fields rather than JSON, so that the digest stays the same when a later release adds a field.
     pub fn sha256(&self) -> Sha256 {
         let mut fields: Vec<(&str, &str)> = self.prompt.iter().map(|prompt| ("prompt", prompt.as_str())).collect();
         if let Some(Offer { plan, destination, queue, machine }) = &self.offer {
@@ -120,7 +120,7 @@ pub enum After {
 #[serde(rename_all = "snake_case")]
 pub enum GateState {
     Open,
-    /// Shown at autonomy `suggest`, with nothing to press.
+    /// The card was shown at autonomy `suggest`, with nothing to press.
     Suggested,
     Approved {
         at: Timestamp,
@@ -128,13 +128,13 @@ pub enum GateState {
     Rejected,
     PushedBack,
     Expired,
-    /// Approved, but not started within `start_within`, so it was asked again.
+    /// The approval was not used within `start_within`, so the question was asked again.
     Lapsed,
-    /// It waited in a backup that has been restored, so it may have been decided and used since.
+    /// The gate was waiting in a backup that has been restored, so it may have been decided and used since.
     InDoubt {
         backup_at: Timestamp,
     },
-    /// Taken back before it was decided, or before its approval was used.
+    /// The gate was taken back before it was decided, or before its approval was used.
     Withdrawn {
         why: String,
     },
@@ -145,7 +145,7 @@ pub struct Decision {
     pub verdict: Verdict,
     pub by: Actor,
     pub note: Option<String>,
-    /// For an approval, each field of the gate's form.
+    /// For an approval, the value of each field of the gate's form.
     pub answers: Params,
     pub at: Timestamp,
 }
@@ -158,18 +158,18 @@ words! {
     }
 }
 
-/// How far an approver has got with the second step that a high-risk plan takes.
+/// How far an approver has got with the confirmation that a high-risk plan needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Confirmation {
     None,
     /// The second button, which counts only after the same person has pressed the first.
     SecondPress,
-    /// A dialog, or the word `confirm`.
+    /// The approver confirmed in a dialog, or typed the word `confirm`.
     Given,
 }
 
-/// The start of a gate's SHA-256. A button carries it, and so fits only what its own card showed.
+/// The start of a gate's SHA-256. Each button carries it, so that a press applies only to what its own card showed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct PlanDigest(String);
@@ -189,7 +189,7 @@ impl fmt::Display for PlanDigest {
 /// The running of an approved plan.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Application {
-    /// In the order of [`Plan::sequence`]. Each is stored before it starts.
+    /// The commands, in the order of [`Plan::sequence`]. Each is stored before it starts.
     pub commands: Vec<Execution>,
     pub result: Option<Applied>,
 }
@@ -217,10 +217,10 @@ pub enum Applied {
     Verified,
     /// Every command passed; the plan has no `verify`.
     Unverified,
-    /// None of its commands ran, because things are no longer as they were shown.
+    /// None of the plan's commands ran, because things are no longer as they were shown.
     Stale(String),
     Failed(String),
-    /// Ended between two commands.
+    /// The plan was stopped between two commands.
     Stopped(String),
     Unknown(String),
 }
@@ -246,7 +246,7 @@ impl Gate {
         self.decisions.iter().filter(|decision| decision.verdict == Verdict::Approve)
     }
 
-    /// What it was approved with, if it has a form.
+    /// Returns the answers that the gate was approved with, if it has a form.
     pub fn answers(&self) -> Option<&Params> {
         self.approvals().last().map(|approval| &approval.answers).filter(|answers| !answers.is_empty())
     }
@@ -255,17 +255,18 @@ impl Gate {
         self.drafts.iter().find(|draft| draft.by == *by).map(|draft| draft.answers.clone()).unwrap_or_default()
     }
 
-    /// Whether it was approved by its loop's promotion, with nobody pressing anything.
+    /// Whether the gate was approved under its loop's promotion, with nobody pressing anything.
     pub fn is_unasked(&self) -> bool {
         self.approvals().any(|approval| approval.by.via == Via::Autonomy)
     }
 
-    /// Whether its card is posted, where it has not been yet. What runs unasked is told even after the fact.
+    /// Whether the card should be posted in chats that do not have it yet. A plan that runs unasked is posted even
+    /// after the fact.
     pub fn is_news(&self) -> bool {
         self.is_unasked() || (matches!(self.state, GateState::Open | GateState::Suggested) && !self.is_old_news)
     }
 
-    /// Who really made its plan, if that is known.
+    /// Returns who really made the gate's plan, if that is known.
     pub fn planned_by(&self) -> Option<String> {
         let rule = self.plan()?.rule.as_ref().map(|rule| format!("rule {rule}"));
         match (rule, &self.credit) {
@@ -315,7 +316,7 @@ impl fmt::Display for Applied {
     }
 }
 
-/// "Approved by ana in Slack".
+/// Formats as "Approved by ana in Slack".
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = match self.verdict {

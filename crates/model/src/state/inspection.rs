@@ -16,15 +16,16 @@ pub struct Inspection {
 /// How a finding was found.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Basis {
-    /// An inspection with a lower number began before the latest word on this finding, and so cannot change it.
+    /// The number of the latest inspection or fix that concerned this finding. An inspection with a lower number began
+    /// earlier, and so cannot change the finding.
     pub inspection: u64,
-    /// The number of the newest run that has seen it.
+    /// The number of the newest run that has seen the finding.
     pub run: u32,
-    /// The settings under which it was seen. It is empty if they are not known.
+    /// The settings under which the finding was seen. The list is empty if they are not known.
     pub settings: Vec<Sha256>,
-    /// Only runs with typed params, or whose inspections read a webhook's body, have seen it.
+    /// Whether the finding has been seen only by runs with typed params, or whose inspections read a webhook's body.
     pub is_typed: bool,
-    /// Its host was one of the loop's `hosts`.
+    /// Whether the finding's host was one of the loop's `hosts`.
     pub is_of_own_host: bool,
 }
 
@@ -35,13 +36,13 @@ pub enum Dropped {
     HostLeft,
     InspectionRemoved,
     SettingsChanged,
-    /// Its inspection lists it under `skipped`.
+    /// The inspection lists the finding under `skipped`.
     Skipped,
-    /// It was found with typed params, and nobody has typed them again.
+    /// The finding was found with typed params, and nobody has typed them again.
     NotRunAgain,
-    /// It is an alert, and its sender has stopped repeating it.
+    /// The finding is an alert, and its sender has stopped repeating it.
     NotHeardOf,
-    /// It is an alert, and its sender ended it for another reason than a recovery.
+    /// The finding is an alert, and its sender ended it for a reason other than a recovery.
     NotEvaluated,
 }
 
@@ -49,9 +50,9 @@ pub enum Dropped {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Renewal {
-    /// It has gained these members.
+    /// The finding has gained these members.
     Spread(Vec<String>),
-    /// Its `since` is later.
+    /// The finding's `since` has moved to a later time.
     Again,
     /// A check that could not run now finds a fault, or the other way round.
     Changed,
@@ -62,7 +63,7 @@ impl Dropped {
         if self == Self::NotHeardOf { "No longer heard of" } else { "No longer checked" }
     }
 
-    /// A whole sentence.
+    /// Returns the reason as a whole sentence.
     pub fn in_words(self) -> &'static str {
         match self {
             Self::HostLeft => "The host is no longer one of the loop's hosts.",

@@ -12,53 +12,53 @@ use crate::{
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LoopState {
     pub presence: Presence,
-    /// Kept when its manifest or schedule goes, until someone retires the loop.
+    /// The timetable is kept when the manifest or its schedule goes, until someone retires the loop.
     pub timetable: Option<Timetable>,
     pub has_webhook: bool,
-    /// Oldest first, and only the latest few.
+    /// The latest few occasions on which runs were missed, oldest first.
     pub missed: Vec<Missed>,
     pub missed_in_all: u64,
-    /// Due times that were let pass on purpose, for overlap or a pause.
+    /// How many due times were skipped on purpose, because of an overlap or a pause.
     pub skipped: u64,
     pub pause: Option<Pause>,
     pub snoozes: Vec<Snooze>,
     pub intake: Handled,
-    /// The number of the run that last moved its intake on.
+    /// The number of the run that last advanced the loop's intake.
     pub intake_run: u32,
     /// Until when each set of items that a gate rejected is left alone.
     pub rejected: BTreeMap<Sha256, Timestamp>,
     pub tally: Tally,
-    /// When each host gave its complete set of findings, if it did so the last time that it was asked.
+    /// When each host last gave its complete set of findings. A host is left out if its latest answer was not complete.
     pub checked: BTreeMap<HostName, Timestamp>,
-    /// Oldest first, and only the latest few.
+    /// The latest few fixes, oldest first.
     pub fixes: Vec<Fix>,
-    /// What triggered runs have had to say lately, with the number of the last run that had.
+    /// The digests of what runs have recently had to say, each with the number of the last run that had it to say.
     pub said: BTreeMap<Sha256, u32>,
     /// The open gates that are about no finding.
     pub asking: BTreeSet<(RunId, StepId)>,
-    /// Its notes for its next run.
+    /// The loop's notes for its next run.
     pub memory: String,
-    /// The answers that a fallback gave. Oldest first, and only the latest few.
+    /// The latest few answers that a fallback gave, oldest first.
     pub fallbacks: Vec<Answered>,
     pub trust: Trust,
-    /// The number of its newest [`crate::Inspection`].
+    /// The number of the loop's newest [`crate::Inspection`].
     #[serde(default)]
     pub inspections: u64,
     /// When to look for findings that have expired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_expiry: Option<Timestamp>,
-    /// The digest of the body that its webhook last took, and when. Only an equal body can be a retry.
+    /// The digest of the last body that the webhook accepted, and when it came. Only an equal body can be a retry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_event: Option<(Sha256, Timestamp)>,
 }
 
-/// How its manifest was last found.
+/// What was last found of a loop's manifest.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Presence {
     #[default]
     Present,
-    /// Without the schedule that it once had.
+    /// The manifest is there, but has lost the schedule that it once had.
     Unscheduled,
     Missing,
 }
@@ -84,9 +84,9 @@ pub enum Pauser {
     /// One of the manifest's `stop` rules.
     Rule,
     StopFile,
-    /// It was retired while its manifest still had a trigger.
+    /// The loop was retired while its manifest still had a trigger.
     Retirement(Actor),
-    /// Its stored state could not be read, and may have held a pause.
+    /// The loop's stored state could not be read, and may have held a pause.
     LostState,
 }
 
@@ -96,7 +96,7 @@ pub enum StopFile {
     #[default]
     Absent,
     Present,
-    /// Nobody can tell whether it is there, for this reason. The loop then stops as if it were.
+    /// The bot cannot tell whether the file is there, for this reason. The loop then stops as if it were.
     Unreadable(String),
 }
 
@@ -113,7 +113,7 @@ pub struct Snooze {
 pub enum Snoozed {
     Loop,
     Host(HostName),
-    /// As long as it gets no worse than this.
+    /// The finding is snoozed as long as it gets no worse than this severity.
     Finding(FindingId, Severity),
 }
 
@@ -121,18 +121,18 @@ pub enum Snoozed {
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Handled {
     pub watermark: Option<String>,
-    /// Oldest first.
+    /// The keys of the items that have been handled, oldest first.
     pub keys: Vec<String>,
 }
 
-/// Of triggered runs since the loop was last resumed, for its stop rules.
+/// The counts for a loop's stop rules. They cover the triggered runs since the loop was last resumed.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub runs: u32,
     pub quiet_in_a_row: u32,
-    /// Whether each of the latest ended in trouble, newest first.
+    /// Whether each of the latest runs ended in trouble, newest first.
     pub errors: VecDeque<bool>,
-    /// Of runs of any kind, and not reset by `resume`.
+    /// This counts runs of any kind, and `resume` does not reset it.
     pub failures_in_a_row: u32,
 }
 
@@ -142,9 +142,9 @@ pub struct Fix {
     pub gate: GateId,
     pub title: String,
     pub host: HostName,
-    /// Empty if it was applied unasked.
+    /// The list is empty if the plan was applied unasked.
     pub approved_by: Vec<PersonName>,
-    /// The agent that made it, if one did.
+    /// The agent that made the plan, if one did.
     pub planned_by: Option<String>,
     pub at: Timestamp,
 }
@@ -153,7 +153,7 @@ pub struct Fix {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Announcement {
     Paused(Pause),
-    /// By nobody, if its STOP file has gone.
+    /// The actor is `None` if the loop resumed because its STOP file has gone.
     Resumed(Option<Actor>),
     Retired(Actor),
     /// These findings have expired.
@@ -162,7 +162,7 @@ pub enum Announcement {
         to: Autonomy,
         by: Actor,
     },
-    /// To `draft`.
+    /// The loop has been demoted to `draft`.
     Demoted {
         from: Autonomy,
         why: String,
@@ -192,17 +192,17 @@ impl LoopState {
     pub const MOST_MEMORY_LINES: usize = 50;
     pub const MOST_MEMORY_BYTES: usize = 8000;
 
-    /// When its schedule is next due, if it has one that is in force.
+    /// Returns when the loop's schedule is next due, if it has one that is in force.
     pub fn next_fire(&self) -> Option<Timestamp> {
         self.timetable.as_ref().filter(|_| self.presence == Presence::Present).map(|timetable| timetable.next)
     }
 
-    /// When its schedule is next due, or a finding may expire.
+    /// Returns when the schedule is next due or a finding may expire, whichever is sooner.
     pub fn wake_at(&self) -> Option<Timestamp> {
         self.next_fire().into_iter().chain(self.next_expiry).min()
     }
 
-    /// Whether runs are expected with nobody asking.
+    /// Whether the loop is expected to run unasked, by a schedule or a webhook.
     pub fn is_watched(&self) -> bool {
         self.timetable.is_some() || self.has_webhook
     }
@@ -211,7 +211,7 @@ impl LoopState {
         matches!(self.pause, Some(Pause { by: Pauser::Retirement(_), .. }))
     }
 
-    /// The one that lasts longest.
+    /// Returns the snooze that covers this finding for the longest time, if any covers it.
     pub fn snooze_of(&self, open: &OpenFinding, now: Timestamp) -> Option<&Snooze> {
         self.snoozes
             .iter()
@@ -219,7 +219,7 @@ impl LoopState {
             .max_by_key(|snooze| snooze.until)
     }
 
-    /// Whether all that could be found on this machine is snoozed. `None` is the bot's own.
+    /// Whether every possible finding on this machine is snoozed. A `host` of `None` is the bot's own machine.
     pub fn is_in_maintenance(&self, host: Option<&HostName>, now: Timestamp) -> bool {
         let covers = |of: &Snoozed| *of == Snoozed::Loop || matches!(of, Snoozed::Host(own) if Some(own) == host);
         self.snoozes.iter().any(|snooze| snooze.until > now && covers(&snooze.of))
@@ -230,7 +230,7 @@ impl LoopState {
     }
 }
 
-/// "paused by ana: disk swap".
+/// Formats as "paused by ana: disk swap".
 impl std::fmt::Display for Pause {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.by {

@@ -104,9 +104,9 @@ impl Plan {
 pub enum Destination {
     Local,
     Ssh {
-        /// As the config spells it.
+        /// The destination as the config spells it.
         target: String,
-        /// As OpenSSH resolves that: `user@hostname:port`, and any proxy.
+        /// The target as OpenSSH resolves it: `user@hostname:port`, and any proxy.
         resolved: String,
     },
 }

@@ -9,11 +9,12 @@ use crate::{Autonomy, FindingId, Gate, GateId, HostName, PersonName, Sha256, Tim
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trust {
     pub grant: Option<Grant>,
-    /// Since the last failure or change of level. Oldest first, and only the latest few.
+    /// The latest few proofs since the last failure or change of level, oldest first.
     pub proofs: Vec<Proof>,
     /// Plans that have passed, and wait for the next inspection.
     pub unproven: Vec<Proof>,
-    /// The findings, or else the gates, whose last plan was rejected. Each waits for a person's approval.
+    /// The findings, or else the gates, whose last plan was rejected. Their plans do not run unasked until a person
+    /// approves one.
     pub vetoed: BTreeSet<String>,
     /// Where the last plan for each host went.
     pub addresses: BTreeMap<HostName, String>,
@@ -24,7 +25,7 @@ pub struct Grant {
     pub level: Autonomy,
     pub by: PersonName,
     pub at: Timestamp,
-    /// Of the loop's files and hosts. The grant covers no other.
+    /// The digest of the loop's files and hosts. The grant covers no other version.
     pub version: Sha256,
 }
 
@@ -35,7 +36,7 @@ pub struct Proof {
     pub title: String,
     pub host: HostName,
     pub finding: FindingId,
-    /// Empty if it was applied unasked.
+    /// The list is empty if the plan was applied unasked.
     pub approved_by: Vec<PersonName>,
     pub at: Timestamp,
     pub version: Sha256,
@@ -45,11 +46,11 @@ pub struct Proof {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Veto {
-    /// Its card is on its way.
+    /// The gate's card has not reached every chat yet.
     Announced,
-    /// Every chat has had its card since then.
+    /// Every chat has had the gate's card since this time.
     Delivered(Timestamp),
-    /// It is an ordinary card after all, for this reason.
+    /// The gate needs a person's approval after all, for this reason.
     Off(String),
 }
 
@@ -69,7 +70,7 @@ impl Trust {
 }
 
 impl Allowed {
-    /// The text around its wildcards.
+    /// Returns the pieces of text around the wildcards.
     pub fn literals(&self) -> Vec<String> {
         let pieces = self.0.replace(r"\*", "\0");
         pieces.split('*').map(|piece| piece.replace('\0', "*")).collect()

@@ -8,17 +8,17 @@ use crate::{LoopName, Timestamp};
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Replica {
-    /// Its machine and process.
+    /// The name identifies the replica's machine and process.
     pub name: String,
-    /// If not, it is a terminal that runs steps while nothing serves.
+    /// If this is false, the replica is a terminal that runs steps while no process serves.
     pub serves: bool,
-    /// The newest to have a loop's manifest says which version runs.
+    /// Of the replicas that have a loop's manifest, the one that started last decides which version runs.
     pub started_at: Timestamp,
-    /// For each of its chat links, since when it has been up.
+    /// For each of the replica's chat links, the time since which it has been up.
     pub links: Vec<Option<Timestamp>>,
-    /// Each a sentence.
+    /// Each trouble is a sentence.
     pub troubles: Vec<String>,
-    /// Why it goes by an older version of its config.
+    /// The mistake that makes the replica use an older version of its config.
     pub config_mistake: Option<String>,
     pub stop_files: BTreeSet<LoopName>,
 }

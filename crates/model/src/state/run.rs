@@ -1,4 +1,4 @@
-//! The whole state of one run. A waiting run is this, in a row, and nothing in memory.
+//! The whole state of one run. A waiting run is only a row in the store, and holds nothing in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -17,17 +17,18 @@ use crate::{
 pub struct Run {
     pub id: RunId,
     pub loop_name: LoopName,
-    /// Within its loop, from 1.
+    /// The run's number within its loop, from 1.
     pub number: u32,
     pub trigger: Trigger,
     /// What a webhook sent.
     pub body: Option<Arc<serde_json::Value>>,
-    /// The findings to take on first, snoozed or not. A rollback has the one that its failed plan was for.
+    /// The findings to work on first, even if they are snoozed. For a rollback, this is the finding that the failed
+    /// plan was for.
     pub focus: Vec<FindingId>,
-    /// Set on a rollback: the run whose plan failed.
+    /// For a rollback, the run whose plan failed.
     pub parent: Option<RunName>,
     pub params: Params,
-    /// Who typed its params, if they were taken over from an earlier run. See [`Run::typist`].
+    /// Who typed the params, if they were taken over from an earlier run. See [`Run::typist`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub typed_by: Option<Actor>,
     /// The loop's `hosts`, as they were when the run started.
@@ -36,9 +37,9 @@ pub struct Run {
 
     /// A step that is not here has not been reached, in this round.
     pub steps: BTreeMap<StepId, Progress>,
-    /// What expressions read. A step's result stays until the step is reached again.
+    /// The results that expressions read. A step's result stays until the step is reached again.
     pub results: BTreeMap<StepId, StepResult>,
-    /// Of each `for_each` that was cut short, so that Extend does not pay for them twice.
+    /// The finished items of each `for_each` that was cut short, so that Extend does not run them twice.
     pub finished_items: BTreeMap<StepId, Vec<Attempt>>,
     /// Every version of every gate, oldest first.
     pub gates: Vec<Gate>,
@@ -47,14 +48,14 @@ pub struct Run {
     /// The steps that are about to start, and for which their gates' artifacts have been put back.
     pub restored_for: BTreeSet<StepId>,
     pub feedback: Vec<Feedback>,
-    /// Started so far, in all of its repeats.
+    /// How many rounds have started so far, in all of the run's repeats.
     pub rounds: u32,
     /// The round that each repeat last started.
     pub last_round: BTreeMap<StepId, u32>,
     pub extensions: Vec<Extension>,
-    /// The serial of its newest job.
+    /// The serial of the run's newest job.
     pub jobs: u32,
-    /// Those of its jobs that workers have.
+    /// The run's jobs that have been sent to workers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dispatched: Vec<Dispatch>,
     /// The steps, each with its host, whose last job no worker took.
@@ -62,42 +63,43 @@ pub struct Run {
     pub unserved: BTreeSet<(StepId, Option<HostName>)>,
     pub clock: WallClock,
     pub stalled: BTreeSet<JobId>,
-    /// What its intake will count as handled, if it succeeds.
+    /// What the loop's intake will count as handled, if this run succeeds.
     pub taken: Option<Handled>,
-    /// It has had something to tell people.
+    /// Whether the run has had something to tell people.
     pub has_spoken: bool,
-    /// Of the newest job whose output was meant for people.
+    /// The last lines of the newest job whose output was meant for people.
     pub last_lines: String,
 
-    /// Oldest first.
+    /// The jobs of the run's agents, oldest first.
     pub consultations: Vec<AgentJob>,
     pub answers: Vec<Answered>,
-    /// An agent has been let write in its worktree, so whatever runs there is sandboxed.
+    /// Whether an agent has been allowed to write in the worktree. From then on, whatever runs there is sandboxed.
     pub is_edited: bool,
     /// The worktree's change so far.
     pub diff: Option<Diff>,
 
     pub inspected_at: Option<Timestamp>,
-    /// When each host gave its complete set of findings, if it did so the last time that it was asked.
+    /// When each host last gave its complete set of findings. A host is left out if its latest answer was not complete.
     pub checked: BTreeMap<HostName, Timestamp>,
-    /// Every finding that it has seen, worst first.
+    /// Every finding that the run has seen, worst first.
     pub findings: Vec<RunFinding>,
-    /// Missing from an inspection that had other params than found them: gone for this run, and open for the loop.
+    /// The findings that were missing from an inspection whose params differ from those that found them. They are gone
+    /// for this run, but stay open for the loop.
     pub cleared: BTreeSet<FindingId>,
     /// The sources and machines whose latest answer was partial.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub partial: BTreeSet<(String, Option<HostName>)>,
     pub claims: Vec<FindingClaim>,
 
-    /// It has work that the deciding process was not allowed to start.
+    /// Whether the run has work that the deciding process was not allowed to start.
     pub due: bool,
-    /// It has a step that waits for its turn, as too many are running.
+    /// Whether a step waits for a free slot, because too many steps are running.
     pub queued: bool,
     /// Once set, no step starts, and the run ends when what is in progress has finished.
     pub ending: Option<Ending>,
-    /// What is in progress is cut short too, and why.
+    /// If this is set, work in progress is cut short too. It holds the reason.
     pub interrupt: Option<String>,
-    /// Set once all else is over, and the steps with `finally` have their turn.
+    /// This is set once all other steps are over, and those with `finally` may run.
     pub wind_up: Option<FinalSteps>,
     pub ended_at: Option<Timestamp>,
 }
@@ -146,23 +148,23 @@ pub struct Extension {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
-    /// A task, with one attempt for each machine or item.
+    /// A task is running, with one attempt for each machine or item.
     Working(Vec<Attempt>),
-    /// A gate, reading its artifacts.
+    /// A gate is reading its artifacts.
     Freezing(Option<JobId>),
-    /// A gate, finding out where its plan would run.
+    /// A gate is finding out where its plan would run.
     Resolving(Option<JobId>),
     Asking,
-    /// An approved gate, seeing to it that its artifacts are as they were shown.
+    /// An approved gate is putting its artifacts back as they were shown.
     Restoring(Option<JobId>),
     Applying,
     Repeating(Round),
     Done,
     /// A repeat whose `until` held, after this many rounds.
     GoalMet(u32),
-    /// By its own `if`. What needs it still runs.
+    /// The step was skipped by its own `if`. The steps that need it still run.
     Skipped,
-    /// A gate that did not approve, or a step behind one. What needs it is held too.
+    /// The step is a gate that did not approve, or comes after one. The steps that need it are held too.
     Held(Hold),
     Failed,
 }
@@ -173,7 +175,7 @@ impl Progress {
     }
 }
 
-/// Ordered by which to report when several apply.
+/// Why a step is held. If several reasons apply, the first in this order is reported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Hold {
@@ -188,17 +190,17 @@ pub enum Hold {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub host: Option<HostName>,
-    /// Of a `for_each`.
+    /// The item of a `for_each` that this attempt works on.
     pub item: Option<Item>,
-    /// Used by an agent step alone.
+    /// Only an agent step uses this.
     pub inquiry: AgentProgress,
     pub retries: u32,
-    /// How often a crash has cut it off.
+    /// How often a crash has cut this attempt off.
     pub crashes: u32,
     /// Set once an inspection has started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inspection: Option<Inspection>,
-    /// Set while its findings wait for those of the other hosts.
+    /// When the host answered. This is set only while its findings wait for those of the other hosts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answered_at: Option<Timestamp>,
     pub state: AttemptState,
@@ -206,7 +208,7 @@ pub struct Attempt {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Item {
-    /// From 1.
+    /// Items are numbered from 1.
     pub number: usize,
     pub value: serde_json::Value,
 }
@@ -236,17 +238,17 @@ pub struct StepResult {
     pub ok: bool,
     pub skipped: bool,
     pub exit_code: Option<i32>,
-    /// `None` if nothing reads it, or it was too long to keep.
+    /// This is `None` if nothing reads the stdout, or it was too long to keep.
     pub stdout: Option<String>,
     pub output: Option<Output>,
-    /// Of everything that it printed or showed, for the repetition brake.
+    /// A digest of everything that the step printed or showed, for the repetition brake.
     pub fingerprint: Option<Sha256>,
-    /// Where it ran, if its step has a `host`.
+    /// Where the step ran, if it has a `host`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<HostName>,
-    /// For `each_host`.
+    /// The result on each host, for a step with `each_host`.
     pub hosts: BTreeMap<HostName, StepResult>,
-    /// For `for_each`, in the order of its items.
+    /// The result of each item in order, for a step with `for_each`.
     pub items: Option<Vec<StepResult>>,
     pub credit: Option<Attribution>,
 }
@@ -255,7 +257,7 @@ pub struct StepResult {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Feedback {
     pub gate: StepId,
-    /// The newest.
+    /// The notes of the newest push-back.
     pub notes: String,
     pub count: u32,
 }
@@ -274,9 +276,9 @@ pub struct RunFinding {
     pub finding: Finding,
     pub open: bool,
     pub snoozed: bool,
-    /// This run has posted it as a change.
+    /// Whether this run has posted the finding as a change.
     pub is_news: bool,
-    /// A run tries each finding once.
+    /// How this run's try at the finding ended. A run tries each finding once.
     pub tried: Option<Tried>,
 }
 
@@ -286,20 +288,20 @@ pub enum Tried {
     Rejected,
     Suggested,
     NoPlan(String),
-    /// Its round ran to the end, with or without a plan that passed.
+    /// The finding's round ran to the end, with or without a plan that passed.
     Attempted,
 }
 
 /// What `findings.next` stands for, until the round ends.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FindingClaim {
-    /// `None` outside any repeat.
+    /// The repeat whose round made the claim, or `None` outside any repeat.
     pub repeat: Option<StepId>,
     pub finding: FindingId,
 }
 
 impl Run {
-    /// Who typed its params. After Run again, that need not be who started it.
+    /// Returns who typed the run's params. After Run again, that need not be who started it.
     pub fn typist(&self) -> Option<&Actor> {
         self.typed_by.as_ref().or(self.trigger.person())
     }
@@ -371,12 +373,12 @@ impl Run {
         self.consultations.iter().map(|each| each.usage).sum()
     }
 
-    /// Whether it started with nobody asking. Such a run posts only what has changed.
+    /// Whether a schedule or a webhook started the run, rather than a person. Such a run posts only what has changed.
     pub fn is_triggered(&self) -> bool {
         self.trigger.person().is_none()
     }
 
-    /// How many times over it may use its budget.
+    /// Returns how many times over the run may use its budget: once, and once more for each extension.
     pub fn allowance(&self) -> u32 {
         self.extensions.iter().fold(1, |times, _| times + 1)
     }
@@ -385,7 +387,7 @@ impl Run {
         manifest.budget.wall_clock.saturating_mul(self.allowance())
     }
 
-    /// How it ended, once it has.
+    /// Returns how the run ended, or `None` if it has not ended yet.
     pub fn ended(&self) -> Option<&Ending> {
         self.ended_at.and(self.ending.as_ref())
     }

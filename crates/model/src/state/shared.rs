@@ -9,16 +9,16 @@ use crate::{
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct SharedState {
-    /// Of the run's own loop.
+    /// The open findings of the run's own loop.
     pub findings: Vec<OpenFinding>,
-    /// Those of its findings that have gone lately.
+    /// The loop's findings that were recently closed.
     pub resolved: Vec<OpenFinding>,
     pub state: LoopState,
-    /// Those of the loop that are not over, or have only just ended.
+    /// The loop's escalations that are not over, or have only just ended.
     pub escalations: Vec<Escalation>,
-    /// Of every loop, oldest first.
+    /// The host claims of every loop, oldest first.
     pub hosts: Vec<HostClaim>,
-    /// Read only for an agent's report: what every other job of every loop has used today.
+    /// What every other job of every loop has used today. This is read only for an agent's report.
     pub costs: Vec<Cost>,
     /// The loop's runs that have not ended, apart from rollbacks. They are read only when a run is to be extended.
     pub active: Vec<(RunName, RunState)>,
@@ -32,7 +32,7 @@ impl SharedState {
     }
 }
 
-/// One plan's interest in one host.
+/// A plan's claim on its host.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostClaim {
     pub gate: GateId,
@@ -41,7 +41,7 @@ pub struct HostClaim {
     /// The resolved destination, so that two names for one machine share a lock.
     pub address: Option<String>,
     pub kind: ClaimKind,
-    /// Of a rollback: the finding that the failed plan was for, and when that plan ended.
+    /// For a rollback, the finding that the failed plan was for. `failed_at` is when that plan ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finding: Option<FindingId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -55,7 +55,7 @@ words! {
     ClaimKind {
         /// The plan is running.
         Lock = "lock",
-        /// The plan may still be running. Only a person lifts this.
+        /// The plan may still be running. Only a person can lift this lock.
         Unknown = "unknown",
         /// The plan is approved, and waits for the lock.
         Queued = "queued",

@@ -10,7 +10,7 @@ use crate::{AgentName, LoopName};
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub tokens: Figure,
-    /// In millionths of a US dollar.
+    /// The spend is counted in millionths of a US dollar.
     pub spend: Figure,
     /// How many of the tokens the model wrote.
     #[serde(default)]
@@ -47,7 +47,8 @@ pub struct Cost {
 }
 
 impl Price {
-    /// For an agent with no `price`: that of a large model, as too high a guess is the safer mistake.
+    /// The price of a large model. It is assumed for an agent with no `price`, because too high a guess is the safer
+    /// mistake.
     pub const ASSUMED: Self = Self { input: 5.0, output: 25.0 };
 
     fn of(price: Option<Self>, input: u64, output: u64) -> Figure {
@@ -77,7 +78,7 @@ impl Figure {
         self.reported.saturating_add(self.estimated)
     }
 
-    /// A total with any estimate in it is an estimate.
+    /// Says whether the total was reported or estimated. A total with any estimate in it counts as an estimate.
     pub fn basis(self) -> &'static str {
         if self.estimated == 0 && self.reported > 0 { "reported by the provider" } else { "estimate, not measured" }
     }
@@ -85,10 +86,11 @@ impl Figure {
 
 impl Usage {
     pub const BYTES_A_TOKEN: usize = 4;
-    /// What an answer that nobody has seen is taken to hold.
+    /// The assumed size of an answer that the bot has not seen.
     pub const UNSEEN_ANSWER_TOKENS: u64 = 1000;
 
-    /// Tokens that a provider has counted, cached ones included. A price table gives an estimate, not a bill.
+    /// Builds the usage from a provider's count of tokens, including cached ones. The spend comes from a price table,
+    /// so it is an estimate.
     pub fn counted(input: u64, output: u64, price: Option<Price>) -> Self {
         Self {
             tokens: Figure::reported(input.saturating_add(output)),
@@ -97,7 +99,8 @@ impl Usage {
         }
     }
 
-    /// For a call that nobody has counted, from its size in bytes. `received` is `None` if no answer has been seen.
+    /// Estimates the usage of an uncounted call from its size in bytes. `received` is `None` if no answer has been
+    /// seen.
     pub fn guessed(sent: usize, received: Option<usize>, price: Option<Price>) -> Self {
         let tokens = |bytes: usize| bytes.div_ceil(Self::BYTES_A_TOKEN) as u64;
         let input = tokens(sent).max(1);
@@ -109,7 +112,7 @@ impl Usage {
         }
     }
 
-    /// With the provider's own figure for the spend.
+    /// Replaces the spend with the provider's own figure.
     pub fn billed(self, usd: f64) -> Self {
         Self { spend: Figure::reported((usd * 1e6).round() as u64), ..self }
     }
@@ -123,7 +126,7 @@ impl Usage {
     }
 }
 
-/// "1,250 tokens (reported by the provider), $0.01 (estimate, not measured)".
+/// Formats as "1,250 tokens (reported by the provider), $0.01 (estimate, not measured)".
 impl std::fmt::Display for Usage {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let tokens = tokens_in_words(self.tokens.total());
@@ -135,14 +138,14 @@ impl std::fmt::Display for Usage {
     }
 }
 
-/// "1,250 tokens".
+/// Formats a count as "1,250 tokens".
 pub fn tokens_in_words(tokens: u64) -> String {
     let digits = tokens.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     format!("{} tokens", groups.join(","))
 }
 
-/// What is not nothing is never shown as nothing.
+/// Formats an amount of dollars. An amount above zero is never shown as $0.00.
 pub fn dollars(usd: f64) -> String {
     if usd > 0.0 && usd < 0.01 { "under $0.01".into() } else { format!("${usd:.2}") }
 }

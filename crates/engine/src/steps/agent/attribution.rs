@@ -1,11 +1,12 @@
-//! Whose word a gate asks people to trust.
+//! Works out which agent's answer a gate asks people to trust.
 
 use loopbot_model::{Attribution, GateStep, Step, StepId};
 
 use crate::run::machine::RunMachine;
 
 impl RunMachine<'_> {
-    /// The planner's own, or else that of an answer that the plan or the card is made from. One with a warning comes first.
+    /// Returns the planner's own attribution, or else that of an answer from which the plan or the card is made. An
+    /// answer with a warning is preferred.
     pub fn credit_at(&self, gate: &StepId, settings: &GateStep) -> Option<Attribution> {
         let own = |step: &StepId| self.run.results.get(step)?.credit.clone();
         if let Some(credit) = settings.plan.as_ref().and_then(own) {

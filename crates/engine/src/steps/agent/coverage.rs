@@ -7,7 +7,7 @@ use crate::findings::inspection::failed_check;
 use crate::run::machine::RunMachine;
 
 impl RunMachine<'_> {
-    /// A job's result, in the light of what it has reported.
+    /// Adjusts a job's result according to the tool calls that the job has reported.
     pub fn with_its_record(&mut self, job: JobId, asked: Asked<'_>, attempt: &mut Attempt, mut ran: Ran) -> Ran {
         let Some(own) = self.run.consultations.iter_mut().rfind(|each| each.job == job) else { return ran };
         if let Exit::Denied(why) = &ran.exit {
@@ -27,7 +27,7 @@ impl RunMachine<'_> {
             Some(failed_check(Finding::UNREACHABLE, "Does not answer", Some(host), look.problem.as_deref()?))
         };
         let unreachable: Vec<_> = unseen.iter().filter_map(no_answer).collect();
-        // One that judges what an earlier step has gathered need not look for itself.
+        // An agent that judges data from an earlier step or a webhook need not inspect the hosts itself.
         let read = asked.agent.prompt.references();
         let is_told = read.touch("steps") || read.touch("trigger.body");
         found.partial |= !unreachable.is_empty() || (!unseen.is_empty() && !is_told);

@@ -28,7 +28,8 @@ impl RunMachine<'_> {
         self.effects.push(Effect::Charge(Box::new(self.run.consultations[at].clone())));
     }
 
-    /// The day's costs leave out the job that reports, whose own total is `used`.
+    /// Returns the ending, if the next call would pass a budget or a daily cap. The day's costs leave out the job that
+    /// reports, whose own total is `used`.
     fn over_budget(&self, used: Usage, next: Usage) -> Option<Ending> {
         let today = |counts: &dyn Fn(&&Cost) -> bool| {
             self.shared.costs.iter().filter(counts).map(|cost| cost.usage).sum::<Usage>() + used
@@ -62,7 +63,7 @@ impl RunMachine<'_> {
     }
 }
 
-/// The limit that this much would pass, in words.
+/// Returns the limit that this usage would pass, as a reason and in words.
 fn passed(usage: Usage, cap: Cap) -> Option<(Reason, String)> {
     if usage.tokens.total() > cap.tokens {
         return Some((Reason::Tokens, tokens_in_words(cap.tokens)));

@@ -27,13 +27,13 @@ use crate::run::machine::RunMachine;
 use crate::steps::task::trouble;
 
 const MOST_REMEMBERED_FALLBACKS: usize = 50;
-/// What tools call the bot's machine, in a loop with no hosts.
+/// The host name by which tools refer to the bot's machine, in a loop with no hosts.
 const OWN_MACHINE: &str = "local";
 /// The check reads the answer from a pipe, or from the variable.
 const WITH_THE_ANSWER: &str = "printf '%s\\n' \"$LOOP_ANSWER\" | {";
 const DISCARD: &str = "rm -f -- \"$LOOP_RUN_DIR/$LOOP_ARTIFACT\"";
 
-/// One agent step, in all of its aspects.
+/// An agent step, together with its task and its agent settings.
 #[derive(Clone, Copy)]
 pub(crate) struct Asked<'s> {
     pub step: &'s Step,
@@ -48,7 +48,8 @@ impl<'s> Asked<'s> {
 }
 
 impl RunMachine<'_> {
-    /// A mistake in the manifest is no reason for a fallback, so it is looked for before anyone is asked.
+    /// Checks that `use` and the prompt can be filled in. This happens before anyone is asked, because a mistake in the
+    /// manifest is no reason for a fallback.
     pub fn can_ask(&self, asked: Asked<'_>, attempt: &Attempt) -> Result<(), String> {
         self.line(asked).and_then(|_| self.question(asked, attempt)).map(drop)
     }
@@ -59,7 +60,7 @@ impl RunMachine<'_> {
         Ok(agent.line(first.map_err(|why| format!("its `use` cannot be filled in: {why}"))?.trim()))
     }
 
-    /// The job that takes this attempt further. An error stands for what that job would have come to.
+    /// Returns the next job of this attempt. If that job cannot start, the error stands in for its exit.
     pub fn agent_work(&self, asked: Asked<'_>, attempt: &mut Attempt) -> Result<Work, Exit> {
         let Asked { step, task, agent } = asked;
         match (&attempt.inquiry.stage, &agent.check, &agent.review) {
@@ -122,7 +123,7 @@ impl RunMachine<'_> {
     fn work_of(&self, asked: Asked<'_>, who: &Agent, attempt: &Attempt) -> Result<AgentWork, Exit> {
         let Asked { task, agent, .. } = asked;
         let hosts = self.run.hosts.iter().filter(|host| attempt.host.as_ref().is_none_or(|own| own == *host));
-        // `check` warns of a loop whose agent would be kept from a host by this.
+        // An agent reaches only the hosts on its own queue. `check` warns about a loop where that leaves a host out.
         let hosts = hosts.filter(|host| self.queue_of(Some(host)) == self.queue_of(attempt.host.as_ref()));
         let mut hosts = hosts.filter_map(|host| Some((host.clone(), self.reach(host).ok()?))).collect();
         let instructions = self.instructions(asked, &hosts);
@@ -162,7 +163,7 @@ impl RunMachine<'_> {
         });
     }
 
-    /// Takes what a job has come to. Gives the attempt's result, or `None` if there is more to do.
+    /// Takes a job's result. Returns the attempt's result, or `None` if there is more to do.
     pub fn agent_job_ended(&mut self, asked: Asked<'_>, attempt: &mut Attempt, ran: Ran) -> Option<Ran> {
         let result = match std::mem::take(&mut attempt.inquiry.stage) {
             Stage::Discarding(failure) if ran.passed() => return Some(*failure),
@@ -192,7 +193,7 @@ impl RunMachine<'_> {
     fn take_agent_answer(&mut self, asked: Asked<'_>, attempt: &mut Attempt, ran: Ran) -> Option<Ran> {
         let mut ran = self.with_checked_output(asked.step, ran, attempt.host.as_ref());
         let inquiry = &mut attempt.inquiry;
-        // A card's "planned by rule" and "nothing is lost" must not be a model's to say.
+        // A model must not be able to make a card say "planned by rule" or "nothing is lost".
         if let Some(Output::Plan(plan)) = ran.output.as_mut().filter(|_| is_a_model(inquiry)) {
             plan.rule = None;
             plan.loses.take_if(|losses| losses.is_empty());
@@ -273,7 +274,8 @@ impl RunMachine<'_> {
         }
     }
 
-    /// A script cannot be reasoned with, so it has one try.
+    /// Sends an answer back for correction, or moves on to the next fallback. A script cannot take a correction, so it
+    /// has one try.
     fn send_back(
         &self,
         asked: Asked<'_>,
@@ -310,7 +312,8 @@ impl RunMachine<'_> {
         }
         let all = PassedOver::all(&inquiry.passed_over);
         let is_blocked = inquiry.passed_over.iter().any(|each| each.cause == AgentFailure::Blocked);
-        // One finding whose plans are all blocked must not cost the others their fixes.
+        // If review blocks every plan for one finding, the step does not fail, so that other findings still get their
+        // fixes.
         if is_blocked && asked.task.output == Some(OutputKind::Plan) && self.claimed(&asked.step.id).is_some() {
             let output = Some(Output::NoPlan(NoPlan { no_plan: format!("No plan got past its review: {all}.") }));
             return Some(Ran { output, stdout: Some(String::new()), ..Ran::silent(Exit::Code(0)) });
@@ -318,7 +321,7 @@ impl RunMachine<'_> {
         Some(failed(all, last))
     }
 
-    /// Records an answer that its step goes on with.
+    /// Records an answer that its step has accepted.
     pub fn take_answer(&mut self, step: &Step, ran: &Ran) {
         let Some(credit) = ran.credit.clone() else { return };
         let patch = |diff: &Option<loopbot_model::Diff>| diff.as_ref().map(|diff| diff.patch.clone());
@@ -347,7 +350,7 @@ fn accepted(inquiry: &mut AgentProgress, answer: Ran, review: Option<Reviewed>) 
     Ran { credit: author.map(|author| Attribution { author, passed_over, review }), ..answer }
 }
 
-/// Nothing of an answer that was not accepted reaches a later step.
+/// Builds a failed result with no output, so that nothing of a refused answer reaches a later step.
 fn failed(why: String, last: Ran) -> Ran {
     Ran { problem: Some(why), tail: last.tail, stdout: Some(String::new()), ..Ran::silent(last.exit) }
 }

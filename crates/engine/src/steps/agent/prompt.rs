@@ -1,4 +1,5 @@
-//! What an agent is told. Only the bot's words, the manifest's and its skills' stand outside a block of data.
+//! What an agent is told. Only text from the bot, the manifest and its skills appears outside a block of untrusted
+//! data.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +16,7 @@ use crate::run::machine::RunMachine;
 const ROLE: &str = "You are one step of an operations loop that a bot runs. You can look, with the tools that you are \
     given, and you can answer. You have no shell and cannot change a host. Never claim to have done what you have not.";
 
-/// Starts an answer that says that the task is beyond any agent.
+/// An agent starts its answer with this to say that the task is beyond any agent.
 pub(super) const CANNOT: &str = "CANNOT:";
 
 const ABOUT_LIMITS: &str = "If the task needs you to run or change something that your tools cannot, then whatever form \
@@ -100,7 +101,8 @@ impl RunMachine<'_> {
         question.map_err(|why| self.explain("prompt", read, why))
     }
 
-    /// What the config or the manifest spells out is no data from outside, whichever way it arrives.
+    /// Returns the values that need no block of untrusted data. A value that the config or the manifest spells out is
+    /// trusted, however it reaches the prompt.
     fn trusted_words(&self, step: &loopbot_model::Step) -> BTreeSet<String> {
         let of_params = self.manifest.params.values().flat_map(|param| param.default.iter().chain(&param.choices));
         let written =
@@ -131,7 +133,7 @@ impl RunMachine<'_> {
         Ok(paragraphs(all.into_iter().flatten()))
     }
 
-    /// Every note of this round, as a second push-back does not take back the first.
+    /// Returns every push-back note of this round, because a second push-back does not take back the first.
     fn notes_for(&self, step: &loopbot_model::Step) -> Option<String> {
         let push_backs = self.push_backs_of(self.feedback_for(step)?);
         Some(push_backs.iter().filter_map(|each| each.note.as_deref()).map(untrusted).collect::<Vec<_>>().join("\n"))
