@@ -17,7 +17,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// Empty if it is missing.
+    /// Returns a header's value, or an empty string if it is missing.
     pub(crate) fn header(&self, name: &str) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
@@ -47,7 +47,7 @@ impl Response {
     }
 }
 
-/// Leads to a `T` for as long as the platform's `listen` runs.
+/// Passes requests to a handler of type `T` for as long as the platform's `listen` runs.
 pub(crate) struct HttpEndpoint<T> {
     inside: Mutex<Option<(Arc<T>, TaskTracker)>>,
     complained: Mutex<Option<Instant>>,
@@ -58,7 +58,7 @@ impl<T> HttpEndpoint<T> {
         Self { inside: Mutex::default(), complained: Mutex::default() }
     }
 
-    /// Lets requests in until `meanwhile` ends, and then waits for those in hand.
+    /// Accepts requests until `meanwhile` ends, and then waits for those in progress.
     pub async fn open_during(&self, inside: Arc<T>, meanwhile: impl Future) {
         let in_hand = TaskTracker::new();
         *self.inside.lock().unwrap_or_else(PoisonError::into_inner) = Some((inside, in_hand.clone()));
@@ -68,7 +68,7 @@ impl<T> HttpEndpoint<T> {
         in_hand.wait().await;
     }
 
-    /// In a task of its own, so that a caller who hangs up cannot leave an input stored but unanswered.
+    /// Handles a request in its own task, so that a caller who hangs up cannot leave an input stored but unanswered.
     pub async fn enter<F>(&self, handle: impl FnOnce(Arc<T>) -> F) -> Response
     where
         F: Future<Output = Response> + Send + 'static,
@@ -83,7 +83,8 @@ impl<T> HttpEndpoint<T> {
         })
     }
 
-    /// For a request that does not prove whose it is. That says nothing about the link, as anyone can send one.
+    /// Refuses a request that does not prove its sender. The link's state is unaffected, as anyone can send such a
+    /// request.
     pub fn refuse_unsigned(&self, why: &str) -> Response {
         let mut complained = self.complained.lock().unwrap_or_else(PoisonError::into_inner);
         if complained.is_none_or(|at| at.elapsed() >= BETWEEN_COMPLAINTS) {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Request, Response};
 
-/// A command that has just been approved gets the processor first. The words about it wait this long.
+/// How long the reply to an approval waits, so that the approved command gets the processor first.
 pub const HEAD_START: Duration = Duration::from_millis(8);
 
 /// A part that is still too long at a sixteenth of its size has something else wrong with it.
@@ -20,7 +20,7 @@ pub const MOST_HALVINGS: u32 = 4;
 /// One thing that a person did in a chat.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Input {
-    /// The same each time that the platform delivers this input, and different for every other.
+    /// This is the same each time that the platform delivers this input, and different for every other input.
     pub key: String,
     pub from: Account,
     pub kind: InputKind,
@@ -31,7 +31,7 @@ pub enum InputKind {
     /// What followed `/loop`, with the platform's own encoding undone.
     Command {
         text: String,
-        /// How long the platform held it.
+        /// How long the platform held the command before delivering it.
         age: Duration,
         /// Set if the platform cannot answer privately. The answer then goes there, through the outbox.
         reply_to: Option<ReplyTo>,
@@ -46,9 +46,10 @@ pub enum InputKind {
     Press { action: Option<Action>, on: Option<Posted> },
     /// The answer to [`Answer::AskNotes`].
     Notes { gate: GateId, asked: PersonName, text: String, age: Duration, reply_to: Option<ReplyTo> },
-    /// The answer to [`Answer::AskForm`], from a platform that asks for all fields at once. Each is as it would be typed.
+    /// The answer to [`Answer::AskForm`] from a platform that asks for all fields at once, with each value as typed
+    /// text.
     Form { gate: GateId, asked: PersonName, answers: Vec<(String, String)> },
-    /// The same, from one that asks for a field at a time. The last one's answer approves.
+    /// The answer to [`Answer::AskForm`] from a platform that asks for one field at a time. The last answer approves.
     Field { gate: GateId, asked: PersonName, field: String, text: String, age: Duration, reply_to: Option<ReplyTo> },
 }
 
@@ -68,7 +69,7 @@ pub struct Posted {
 /// What to tell the person, once their input is stored.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Answer {
-    /// Nothing: the input was seen before, or its answer is in the outbox.
+    /// Say nothing, because the input was seen before or its answer is in the outbox.
     Silent,
     Done(Message),
     Refused(Message),
@@ -80,7 +81,7 @@ pub enum Answer {
     },
     /// Ask this person to fill a gate's form in.
     AskForm(Box<Questions>),
-    /// For a [`InputKind::Form`]. Nothing was approved.
+    /// These fields of an [`InputKind::Form`] were wrong, and nothing was approved.
     Misfilled(Vec<FieldError>),
 }
 
@@ -106,7 +107,7 @@ pub trait Inbox: Send + Sync {
     /// Returns `Ok` only after the commit.
     async fn receive(&self, input: Input) -> Result<Answer, NotStored>;
 
-    /// What this person's own page shows now. It has no buttons.
+    /// Returns the current content of this person's own page. It has no buttons.
     async fn home(&self, of: &Account) -> Message;
 
     /// The digest of the last webhook address that this bot registered, so that it never removes another's.
@@ -124,7 +125,7 @@ pub trait Inbox: Send + Sync {
 /// Why one attempt did not work. No text here ever holds a token.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
-    /// The network, or the platform's own trouble. The message may have been posted.
+    /// The network or the platform has failed. The message may have been posted anyway.
     #[error("{0}")]
     Unavailable(String),
     #[error("told to wait {0:?}")]
@@ -135,7 +136,7 @@ pub enum Failure {
     /// The platform will never take this message, with its own error code.
     #[error("{0}")]
     Invalid(String),
-    /// It may take the same in smaller parts.
+    /// The message is too long. The platform may take it in smaller parts.
     #[error("{0}")]
     TooLong(String),
     /// The message to edit is deleted, or too old to edit.
@@ -169,7 +170,7 @@ pub enum Method {
 pub trait Chat: Send + Sync {
     fn platform(&self) -> Platform;
 
-    /// A platform that cannot be reached has refused nothing: that is logged, and `listen` keeps trying.
+    /// Fails only if the platform refuses a token. If it cannot be reached, that is logged, and `listen` keeps trying.
     async fn check_tokens(&self) -> Result<(), BadToken>;
 
     /// Hands every input to `inbox`, and reconnects for ever, until `stop`.
@@ -185,7 +186,7 @@ pub trait Chat: Send + Sync {
         Err(Failure::Refused(format!("{} has no user groups", self.platform().title())))
     }
 
-    /// The limits that all hold for posts and edits in one chat.
+    /// Returns the rate limits for posts and edits in one chat. All of them apply at once.
     fn pace(&self, chat: &str) -> Vec<Pace>;
 
     /// Names the rate limit that such a call counts toward. [`Failure::Throttled`] holds up only calls with that name.
@@ -195,13 +196,13 @@ pub trait Chat: Send + Sync {
     /// Each of `halvings` halves the size of a part, for a message that has proved [`Failure::TooLong`].
     fn split(&self, message: &Message, halvings: u32) -> Vec<Message>;
 
-    /// An address that opens a message, if its chat has such.
+    /// Returns an address that opens a message, if messages in its chat have addresses.
     fn link_to(&self, posted: &Posted) -> Option<String>;
 
     /// Posts one part, perhaps under the message with id `under`.
     async fn post(&self, to: &Address, part: &Message, under: Option<&str>) -> Result<Posted, Failure>;
 
-    /// An edit that changes nothing succeeds.
+    /// Edits a posted part. An edit that changes nothing succeeds.
     async fn edit(&self, posted: &Posted, part: &Message) -> Result<(), Failure>;
 
     async fn upload(&self, to: &Address, file: &Upload, under: Option<&str>) -> Result<(), Failure>;

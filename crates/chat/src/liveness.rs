@@ -36,7 +36,7 @@ impl LinkState {
     }
 }
 
-/// No wait the first time, then 250 ms, doubling up to 4 s.
+/// Waits between attempts: not at all the first time, then 250 ms, doubling up to 4 s.
 #[derive(Default)]
 pub(crate) struct Backoff(Duration);
 
@@ -47,14 +47,14 @@ impl Backoff {
     }
 }
 
-/// In a task of its own, so that a panic costs one input and not the link.
+/// Hands an input to the inbox in its own task, so that a panic loses one input and not the link.
 pub(crate) async fn submit(inbox: &Arc<dyn Inbox>, input: Input) -> Result<Answer, NotStored> {
     let inbox = inbox.clone();
     let task = tokio::spawn(async move { inbox.receive(input).await });
     task.await.unwrap_or_else(|panic| Err(NotStored(panic.to_string())))
 }
 
-/// Gives answers that are on their way a moment. Their inputs are stored, so they are not worth a slow shutdown.
+/// Waits briefly for answers that are being sent. Their inputs are stored, so they are not worth a slow shutdown.
 pub(crate) async fn finish(answers: &TaskTracker) {
     answers.close();
     if tokio::time::timeout(Duration::from_secs(2), answers.wait()).await.is_err() {

@@ -11,9 +11,9 @@ use loopbot_model::text;
 const CUT_AT_LINE_END: &str = "The block above continues in the next message, on a new line.";
 const CUT_IN_LINE: &str = "The block above continues in the next message, on the same line.";
 
-/// A shorter start of a block is not worth a cut: the block begins in the next part instead.
+/// If less than this much of a block would fit, the block is not cut there, and begins in the next part instead.
 const SHORTEST_START: usize = 200;
-/// Each try renders a whole part, and a file may have thousands of lines.
+/// Blocks are tried in batches, because each try renders a whole part and a file may have thousands of lines.
 const TRIED_AT_ONCE: usize = 32;
 
 /// What one message may hold.
@@ -47,7 +47,7 @@ pub(crate) fn split(message: &Message, limits: Limits) -> Vec<Message> {
         }
     }
     let last = Message { blocks: parts.take_open(), buttons: message.buttons.clone(), silent: message.silent };
-    // A phone need only ring for the start and for the buttons.
+    // Only the first part and the part with the buttons need to notify people.
     let earlier = |(index, blocks)| Message { blocks, buttons: Vec::new(), silent: message.silent || index > 0 };
     parts.full.into_iter().enumerate().map(earlier).chain([last]).collect()
 }
@@ -104,7 +104,7 @@ impl Parts {
             let piece = [slice(block, from..*to), Block::Note(CUT_IN_LINE.into())];
             self.limits.hold(&[&self.open[..], &piece].concat())
         };
-        // At least one character, so that there is always progress.
+        // Take at least one character, so that there is always progress.
         let latest = ends.get(ends.partition_point(fits).saturating_sub(1)).copied().unwrap_or(text.len());
         let after = |blank: char| text[from..latest].rfind(blank).map(|at| from + at + 1);
         let is_near = |to: &usize| to - from > (latest - from) / 2 && fits(to);
@@ -128,7 +128,7 @@ impl Parts {
     }
 }
 
-/// These bytes of the block's text, in their own styles.
+/// Returns this byte range of the block's text, with its styles kept.
 fn slice(block: &Block, range: Range<usize>) -> Block {
     match block {
         Block::Code(text) => Block::Code(text[range].into()),
@@ -173,7 +173,7 @@ mod tests {
         parts.iter().map(Message::to_string).collect::<Vec<_>>().join("\n-----\n").replace("    \n", "\n")
     }
 
-    /// Everything but the notes that splitting adds.
+    /// Returns all the text but the notes that splitting adds.
     fn content(parts: &[Message]) -> String {
         let blocks = parts.iter().flat_map(|part| &part.blocks);
         blocks.filter(|block| !matches!(block, Block::Note(_))).map(Block::text).collect()

@@ -24,13 +24,13 @@ pub struct Settings {
     /// With `https`, the link is encrypted.
     pub address: Url,
     pub namespace: String,
-    /// Instead of the system's authorities.
+    /// The certificate authorities to trust instead of the system's.
     pub ca_file: Option<PathBuf>,
     /// A certificate and its key, to show the server.
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
-/// Makes no call.
+/// Sets up the client for Temporal, without calling it yet.
 pub fn queues(settings: Settings, api_key: Option<SecretString>) -> Result<Arc<dyn Queues>, String> {
     #[cfg(feature = "temporal")]
     return Ok(Arc::new(temporal::Temporal::new(settings, api_key)));
@@ -43,11 +43,11 @@ pub fn queues(settings: Settings, api_key: Option<SecretString>) -> Result<Arc<d
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum DispatchError {
-    /// No worker will ever get it.
+    /// The dispatch surely failed, so no worker will ever get the job.
     Surely(String),
-    /// The answer was lost.
+    /// Temporal's answer was lost, so the job may or may not have been dispatched.
     Perhaps(String),
-    /// Its id has been used, as it may have been before a restore.
+    /// The job's id has already been used, which can happen after a restore.
     Again,
 }
 
@@ -57,13 +57,13 @@ pub enum JobStatus {
     Waiting,
     Running(JobProgress),
     Done(Box<RemoteResult>),
-    /// It waited too long, and will not start.
+    /// No worker took the job in time, and it will not start.
     NoWorker,
-    /// Before it started.
+    /// The job was cancelled before it started.
     Cancelled,
-    /// It may have started, and no more will be heard of it.
+    /// The job may have started, and no more will be heard of it.
     Lost(String),
-    /// It was never dispatched, or Temporal has forgotten it.
+    /// The job was never dispatched, or Temporal has forgotten it.
     Unheard,
 }
 
@@ -74,10 +74,10 @@ pub struct Bookmark {
     pub token: Vec<u8>,
 }
 
-/// Each error is words, to follow "Temporal".
+/// The bot's and the workers' calls to Temporal. Each error is a phrase that reads as a sentence after "Temporal".
 #[async_trait]
 pub trait Queues: Send + Sync {
-    /// Under its job's id, which Temporal takes only once, and with no retries.
+    /// Sends a job to a queue, with no retries. It goes under the job's id, which Temporal accepts only once.
     async fn dispatch(&self, queue: &QueueName, order: &RemoteJob) -> Result<(), DispatchError>;
 
     /// Uses the job's id up, unless it has been dispatched. From then on, nothing can dispatch it late.
@@ -88,7 +88,7 @@ pub trait Queues: Send + Sync {
 
     async fn cancel(&self, job: JobId) -> Result<(), String>;
 
-    /// Those that have asked this queue for work in the last few minutes.
+    /// Lists the workers that have asked this queue for work in the last few minutes.
     async fn workers(&self, queue: &QueueName) -> Result<Vec<String>, String>;
 
     /// For the bot: takes what agents report from any worker, until `stop`.
@@ -110,7 +110,7 @@ pub trait Queues: Send + Sync {
 
 #[async_trait]
 pub trait ReportHandler: Send + Sync {
-    /// Whether the agent may go on. The `nth` report of a job may come twice.
+    /// Takes a report, and returns whether the agent may go on. The `nth` report of a job may come twice.
     async fn hear(&self, job: JobId, nth: u64, report: AgentReport) -> Result<bool, String>;
 }
 
@@ -119,18 +119,18 @@ pub trait JobHandler: Send + Sync {
     async fn perform(&self, order: RemoteJob, link: Arc<dyn BotLink>) -> RemoteResult;
 }
 
-/// From a job on a worker, back to the bot.
+/// The link from a job on a worker back to the bot.
 #[async_trait]
 pub trait BotLink: Send + Sync {
-    /// Asks Temporal, now, whether the job is still this worker's. Gives whether the bot wants it ended.
+    /// Checks with Temporal at once that the job is still this worker's. Returns whether the bot wants the job ended.
     async fn confirm(&self) -> Result<bool, String>;
 
-    /// A job that goes without this for long is taken for lost.
+    /// Sends a heartbeat. A job that sends none for long is taken for lost.
     async fn beat(&self, headway: JobProgress);
 
-    /// The bot wants it ended, or has given it up.
+    /// Waits until the bot wants the job ended, or has given it up.
     async fn cancelled(&self);
 
-    /// Whether the agent may go on.
+    /// Sends an agent's report to the bot, and returns whether the agent may go on.
     async fn report(&self, report: AgentReport) -> Result<bool, String>;
 }

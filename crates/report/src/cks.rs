@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::triage::literal;
 
-/// So that `STATE.md` stays under 50 lines.
+/// This limit keeps `STATE.md` under 50 lines.
 pub const MOST_IN_A_LIST: usize = 8;
 
 /// A loop, as it stands.
@@ -18,7 +18,7 @@ pub struct LoopStatus<'a> {
     /// The level in force.
     pub autonomy: Autonomy,
     pub open: &'a [OpenFinding],
-    /// Newest first.
+    /// The loop's latest finished runs, newest first.
     pub latest: &'a [Finish],
 }
 
@@ -51,7 +51,7 @@ pub fn health_line(name: &LoopName, finish: &Finish) -> String {
     format!("{line}\n")
 }
 
-/// `output/RUN.md`.
+/// Renders `output/RUN.md`.
 pub fn output(run: &Run, finish: &Finish) -> String {
     let gate = |gate: &Gate| {
         let decided = gate.decisions.last().map_or("Not decided".into(), ToString::to_string);
@@ -84,7 +84,7 @@ pub fn output(run: &Run, finish: &Finish) -> String {
 }
 
 impl LoopStatus<'_> {
-    /// `STATE.md`.
+    /// Renders `STATE.md`.
     pub fn state(&self) -> String {
         let mut open: Vec<_> = self.open.iter().collect();
         open.sort_by(|a, b| a.order().cmp(&b.order()));
@@ -111,7 +111,7 @@ impl LoopStatus<'_> {
         )
     }
 
-    /// `state.json`.
+    /// Renders `state.json`.
     pub fn state_json(&self) -> String {
         let level = match self.autonomy {
             Autonomy::Suggest => 1,
@@ -128,7 +128,7 @@ impl LoopStatus<'_> {
         format!("{state:#}\n")
     }
 
-    /// `LOOP-DESIGN.md`: the contract.
+    /// Renders `LOOP-DESIGN.md`, which holds the loop's contract.
     pub fn design(&self) -> String {
         let section = |(field, answer): (&str, String)| {
             let (initial, rest) = field.split_at(1);

@@ -1,6 +1,7 @@
-//! The HTML report of a run: one file, with no script and nothing to fetch. Code makes it, and all text is escaped.
+//! The HTML report of a run: one file, with no script and nothing to fetch. No model writes it, and all text is
+//! escaped.
 //!
-//! Also the CKS files. It never knows where the file goes, or anything that is not in the run itself.
+//! This crate also renders the CKS files. It never knows where a file goes, and a report shows only what is in its run.
 
 pub mod cks;
 mod timeline;
@@ -19,7 +20,7 @@ pub use self::triage::triage;
 
 const STYLE: &str = include_str!("style.css");
 
-/// A line for each, worst first, after the id that `snooze` takes.
+/// Lists a run's findings, one to a line and worst first. Each line starts with the id that `snooze` takes.
 pub fn findings(run: &Run) -> String {
     let line = |RunFinding { id, finding, open, .. }: &RunFinding| {
         let detail = finding.detail.as_deref().map(|detail| format!(" — {}", redacted_line(detail, 300)));
@@ -112,7 +113,7 @@ fn hosts(run: &Run) -> Markup {
     }
 }
 
-/// A host is called healthy only on the word of an inspection that came after its last plan.
+/// A host is called healthy only if an inspection found it so after its last plan.
 fn host_state(run: &Run, host: Option<&HostName>, findings: &[&RunFinding]) -> (&'static str, String) {
     let open: Vec<_> = findings.iter().filter(|seen| seen.open).collect();
     let here = run.gates.iter().filter(|gate| gate.plan().map(|plan| &plan.host) == host);

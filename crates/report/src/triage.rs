@@ -91,7 +91,7 @@ fn item(overview: &Overview, each: &LoopHealth, open: &OpenFinding) -> String {
     item
 }
 
-/// Text from outside, redacted, as one line in which Markdown finds no markup.
+/// Redacts text from outside, and escapes it into one line in which Markdown finds no markup.
 pub(crate) fn literal(words: &str) -> String {
     let escaped = |c: char| r"\`*_[]<>&~|".contains(c).then_some('\\').into_iter().chain([c]);
     redacted_line(words, 500).chars().flat_map(escaped).collect()

@@ -46,7 +46,8 @@ pub enum Error {
 impl From<loopbot_store::Error> for Error {
     fn from(error: loopbot_store::Error) -> Self {
         match error {
-            // Cards, gates' ids and escalations outlast their runs, so anyone can come across one.
+            // Cards, gate ids and escalations outlast their runs, so anyone can come across a run that has been
+            // removed.
             loopbot_store::Error::RunGone(_) => Refusal::RunGone.into(),
             other => Self::Store(other),
         }
@@ -54,7 +55,7 @@ impl From<loopbot_store::Error> for Error {
 }
 
 impl Error {
-    /// One row cannot be read, which need not stop work on the others.
+    /// Whether the error is only that one row cannot be read, which need not stop work on the others.
     pub(crate) fn is_in_one_row(&self) -> bool {
         matches!(self, Self::Store(loopbot_store::Error::Damaged(_) | loopbot_store::Error::Newer))
     }

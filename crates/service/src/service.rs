@@ -38,7 +38,7 @@ pub struct Service {
     pub monitors: Arc<Monitors>,
     /// Where the service listens for HTTP, once it does. With port 0 in the config, only this knows.
     pub address: OnceLock<SocketAddr>,
-    /// It is `cluster` again, if this process is one of several replicas.
+    /// The same object as `cluster`, if this process is one of several replicas.
     pub(crate) replicas: Option<Arc<Replicas>>,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) webhooks: Arc<Webhooks>,

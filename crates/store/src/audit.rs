@@ -27,7 +27,8 @@ impl Tx {
         Ok(())
     }
 
-    /// It takes one statement beyond the rows' own: the head is guessed, and moved only if the guess was right.
+    /// Appends this transaction's rows to the log. To save a query, it tries the cached head first, and reads the real
+    /// head only if that was stale.
     pub(crate) async fn chain_audit(&mut self) -> Result<()> {
         let rows = std::mem::take(&mut self.unchained);
         if rows.is_empty() {
@@ -41,7 +42,7 @@ impl Tx {
         self.append(head, &rows).await?.then_some(()).ok_or_else(|| damaged("the head of the audit log"))
     }
 
-    /// Whether `old` was the head. If not, nothing is written.
+    /// Appends the rows if `old` is the head, and returns whether it was. If it was not, nothing is written.
     async fn append(&mut self, old: AuditHead, rows: &[Unchained]) -> Result<bool> {
         let mut head = old;
         let lines = rows.iter().map(|row| head.append(row.run, &row.entry, row.at));
@@ -71,7 +72,7 @@ impl Tx {
         Ok(AuditHead { rows: rows.try_into().map_err(damaged)?, hash: sha256(hash)? })
     }
 
-    /// That of the head, unless the log has been tampered with.
+    /// Returns the number of the last row. This equals the head's number, unless the log has been tampered with.
     pub async fn last_audit_row(&mut self) -> Result<i64> {
         Ok(query_scalar("SELECT COALESCE(MAX(seq), 0) FROM audit").fetch_one(self.db()).await?)
     }
@@ -82,7 +83,7 @@ impl Tx {
         Ok(select.bind(after).fetch_all(self.db()).await?)
     }
 
-    /// All of it at once, oldest first.
+    /// Reads the whole log at once, oldest first.
     pub async fn audit_log(&mut self) -> Result<Vec<Audit>> {
         let lines: Vec<String> = query_scalar("SELECT line FROM audit ORDER BY seq").fetch_all(self.db()).await?;
         lines.iter().map(|line| serde_json::from_str(line).map_err(damaged)).collect()
@@ -110,7 +111,7 @@ impl Tx {
         self.audit(None, &entry, now).await
     }
 
-    /// Those that, by the log, have not been removed.
+    /// Lists the loops that the audit log does not record as removed.
     pub async fn loops_with_a_version(&mut self) -> Result<Vec<LoopName>> {
         let names: Vec<String> = query_scalar("SELECT loop_name FROM versions").fetch_all(self.db()).await?;
         Ok(names.into_iter().map(Into::into).collect())

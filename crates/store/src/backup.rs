@@ -1,4 +1,4 @@
-//! A copy of the whole store, which knows that it is one. It is a SQLite file, whatever it is a copy of.
+//! Backs up the whole store. A backup is labelled as one, and is a SQLite file even if the store is on PostgreSQL.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use sqlx::{query, query_scalar};
 use crate::codec::damaged;
 use crate::{Result, Store, StoredValue, pool, url};
 
-/// Only a copy has this, so a store in use that has it has just been restored.
+/// Only a backup holds this value, so a store in use that holds it has just been restored.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Backup {
     pub at: Timestamp,
@@ -23,7 +23,7 @@ impl Store {
     /// Copies the store as of one moment into an empty file, and checks the copy. No writer waits for it.
     pub async fn copy_to(&self, file: &Path, now: Timestamp) -> Result<AuditHead> {
         if !self.is_shared() {
-            // As a URI, since a path need not be UTF-8.
+            // The target is given as a URI, since a path need not be UTF-8.
             let target = format!("file:{}", crate::escaped(file));
             query("VACUUM INTO $1").bind(target).execute(&self.readers).await?;
         }
@@ -50,7 +50,7 @@ impl Store {
 
     async fn seal(&self, now: Timestamp) -> Result<AuditHead> {
         let mut tx = self.write().await?;
-        // A copy of a copy knows no more than the first did.
+        // A backup of a backup keeps the original's time, because it holds nothing newer.
         let backup = tx.stored().await?.unwrap_or(Backup { at: now });
         tx.set_stored(Some(&backup)).await?;
         let head = tx.audit_head().await?;

@@ -1,4 +1,4 @@
-//! What each agent's job has used, apart from its run, so that a day's total is one query.
+//! What each agent's job has used. This is stored separately from the run, so that a day's total takes one query.
 
 use loopbot_model::{AgentJob, Cost, Figure, JobId, LoopName, Timestamp, Usage};
 use sqlx::{query, query_as};
@@ -31,7 +31,7 @@ impl Tx {
         Ok(())
     }
 
-    /// By loop and agent, of the jobs that have begun since then and used anything.
+    /// Totals the usage by loop and agent, for the jobs that began at or after `since` and used anything.
     pub async fn costs(&mut self, since: Timestamp, except: Option<JobId>) -> Result<Vec<Cost>> {
         let select = query_as(
             "SELECT loop_name, agent, CAST(SUM(tokens_reported) AS BIGINT), CAST(SUM(tokens_estimated) AS BIGINT),

@@ -55,7 +55,7 @@ pub fn decode_all<T: DeserializeOwned>(bodies: Vec<String>) -> Result<Vec<T>> {
     bodies.iter().map(|body| decode(body)).collect()
 }
 
-/// Rounded up, so that a timer never fires before its time.
+/// Converts a time to milliseconds, rounding up so that a timer never fires early.
 pub fn millis(at: Timestamp) -> i64 {
     at.timestamp_millis() + i64::from(!at.timestamp_subsec_nanos().is_multiple_of(1_000_000))
 }

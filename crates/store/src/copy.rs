@@ -10,10 +10,10 @@ use crate::codec::damaged;
 use crate::{Error, Result, StoredValue, Tx};
 
 const ROWS_AT_ONCE: usize = 100;
-/// Any row of these may be large.
+/// The tables in which a single row may be large.
 const BULKY: [&str; 3] = ["snapshots", "logs", "contents"];
 
-/// On a SQLite store that has been copied to PostgreSQL. To go on with both could use an approval twice.
+/// Marks a SQLite store that has been copied to PostgreSQL. Going on with both could use an approval twice.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Moved {
     pub at: Timestamp,
@@ -25,12 +25,12 @@ impl StoredValue for Moved {
 
 struct Table {
     name: String,
-    /// Each with whether it holds text.
+    /// Each column's name, and whether it holds text.
     columns: Vec<(String, bool)>,
 }
 
 impl Tx {
-    /// One of the two must be SQLite, and this one must never have been used. Gives the number of rows.
+    /// Copies `source` into this unused store, and returns the number of rows. One of the two stores must be SQLite.
     pub async fn copy_from(&mut self, source: &mut Tx) -> Result<u64> {
         if self.is_a_server {
             self.take_its_time().await?;
@@ -61,7 +61,8 @@ impl Tx {
         Ok(copied)
     }
 
-    /// In the order that they were made, so each comes after those that it refers to. Leases are of one database.
+    /// Lists the tables in the order of their creation, so that each comes after those that it refers to. Leases are
+    /// left out, because they apply to one database only.
     async fn tables(&mut self) -> Result<Vec<Table>> {
         let select = query_scalar(
             "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'

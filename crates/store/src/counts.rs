@@ -1,4 +1,4 @@
-//! Figures for a scrape. None of these reads more as finished runs pile up.
+//! Figures for a scrape of the metrics. None of these queries gets slower as finished runs pile up.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,8 @@ impl Tx {
         Ok(query_scalar("SELECT COALESCE(MAX(seq), 0) FROM audit").fetch_one(self.db()).await?)
     }
 
-    /// The rows after `after`, up to and with `last`. That of a run's end comes with its loop.
+    /// Returns the rows after `after`, up to and including `last`. A row for a run's end comes with the name of its
+    /// loop.
     pub async fn audit_between(&mut self, after: i64, last: i64) -> Result<Vec<(Option<LoopName>, Audit)>> {
         #[derive(serde::Deserialize)]
         struct Line {
@@ -35,7 +36,7 @@ impl Tx {
         Ok(rows)
     }
 
-    /// How many there are, and when the oldest opened.
+    /// Returns how many gates are open, and when the oldest opened.
     pub async fn count_open_gates(&mut self) -> Result<(u64, Option<Timestamp>)> {
         let select = query_as("SELECT COUNT(*), MIN(opened_at) FROM gates WHERE is_open = 1");
         let (count, oldest): (i64, Option<i64>) = select.fetch_one(self.db()).await?;

@@ -1,4 +1,4 @@
-//! What there is to do, at one glance. An idle bot asks nothing else.
+//! One query that says what work is due. An idle bot makes no other query.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -32,12 +32,12 @@ pub(crate) fn wal_of(file: &Path) -> PathBuf {
 }
 
 impl Store {
-    /// When any process last wrote to it, if that can be told without a query.
+    /// Returns when any process last wrote to the store, if that can be told without a query.
     pub fn last_write(&self) -> Option<SystemTime> {
         self.wal.as_ref()?.metadata().and_then(|wal| wal.modified()).ok()
     }
 
-    /// Each part is the first entry of an index.
+    /// Asks what is due. This is cheap, because each subquery reads only the first entry of an index.
     pub async fn due_work(&self) -> Result<DueWork> {
         type At = Option<i64>;
         let select = query_as(

@@ -6,7 +6,7 @@ use sqlx::{query, query_scalar};
 use crate::codec::{encode, millis, prefix_range};
 use crate::{Result, Table, Tx};
 
-/// The bot's own have an empty name, which no loop can.
+/// Returns the `loop_name` column's value. The bot's own escalations have an empty name, which no loop can have.
 pub(crate) fn owner(name: Option<&LoopName>) -> &str {
     name.map_or("", LoopName::as_str)
 }
@@ -38,21 +38,22 @@ impl Tx {
         self.readable(Table::Escalations, &bodies)
     }
 
-    /// Those whose latest trouble was this run's, oldest first.
+    /// Lists the escalations whose latest trouble was in this run, oldest first.
     pub async fn escalations_of(&mut self, run: RunId) -> Result<Vec<Escalation>> {
         let select = query_scalar("SELECT body FROM escalations WHERE run_id = $1 ORDER BY seq");
         let bodies = select.bind(run.to_string()).fetch_all(self.db()).await?;
         self.readable(Table::Escalations, &bodies)
     }
 
-    /// Those that are not over, newest first.
+    /// Lists the escalations that are not over, newest first.
     pub async fn live_escalations(&mut self) -> Result<Vec<Escalation>> {
         let select = query_scalar("SELECT body FROM escalations WHERE over_at IS NULL ORDER BY seq DESC");
         let bodies = select.fetch_all(self.db()).await?;
         self.readable(Table::Escalations, &bodies)
     }
 
-    /// Of a loop or of the bot: those that were not over at `since`, or still owe a webhook a call. Oldest first.
+    /// Lists a loop's or the bot's escalations that were not over at `since`, or still owe a webhook a call, oldest
+    /// first.
     pub async fn escalations_since(&mut self, of: Option<&LoopName>, since: Timestamp) -> Result<Vec<Escalation>> {
         let select = query_scalar(
             "SELECT body FROM escalations
@@ -68,7 +69,7 @@ impl Tx {
         self.readable(Table::Escalations, &bodies)
     }
 
-    /// Those that owe a webhook a call by `now`.
+    /// Lists the escalations that owe a webhook a call by `now`.
     pub async fn due_pages(&mut self, now: Timestamp) -> Result<Vec<Escalation>> {
         let select = query_scalar("SELECT body FROM escalations WHERE page_at <= $1 ORDER BY page_at LIMIT 20");
         let bodies = select.bind(millis(now)).fetch_all(self.db()).await?;

@@ -1,4 +1,4 @@
-//! Looks a database over without changing it: one that an older service is using must not be migrated.
+//! Checks a database without changing it, because a database that an older service is using must not be migrated.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use crate::{Error, Result, newest_schema, url};
 pub struct Examined {
     /// The first few things that SQLite finds wrong.
     pub damage: Vec<String>,
-    /// The next open will migrate it.
+    /// Whether the database will be migrated when it is next opened.
     pub is_behind: bool,
 }
 

@@ -10,15 +10,15 @@ use crate::{Result, Table, Tx};
 pub struct QueuedExport {
     pub key: String,
     pub sink: Sink,
-    /// Those for one destination share it, and wait together.
+    /// Exports to the same destination share a lane, and wait together after a failure.
     pub lane: String,
     pub loop_name: Option<LoopName>,
-    /// Of its lane, in a row.
+    /// How many times in a row its lane has failed.
     pub failures: u32,
     pub export: Export,
 }
 
-/// Those for one sink that have failed.
+/// A summary of the exports to one sink that have failed.
 #[derive(Debug, Clone)]
 pub struct Unsent {
     pub sink: Sink,
@@ -38,20 +38,20 @@ impl Tx {
         Ok(())
     }
 
-    /// Oldest first.
+    /// Lists when a run's jobs started, oldest first.
     pub async fn job_starts(&mut self, run: RunId) -> Result<Vec<JobStart>> {
         let select = query_scalar("SELECT body FROM job_starts WHERE run_id = $1 ORDER BY serial");
         decode_all(select.bind(run.to_string()).fetch_all(self.db()).await?)
     }
 
-    /// Oldest first.
+    /// Lists a run's events with their times, oldest first.
     pub async fn timed_events(&mut self, run: RunId) -> Result<Vec<(Timestamp, Event)>> {
         let select = query_as("SELECT at, body FROM events WHERE run_id = $1 ORDER BY revision");
         let rows: Vec<(i64, String)> = select.bind(run.to_string()).fetch_all(self.db()).await?;
         rows.into_iter().map(|(at, body)| Ok((timestamp(at)?, decode(&body)?))).collect()
     }
 
-    /// It waits as long as its lane does. A second with the same key does nothing.
+    /// Queues an export, which waits as long as the rest of its lane. Queueing the same key again does nothing.
     pub async fn queue_export(
         &mut self,
         (sink, setting): (Sink, &str),
@@ -73,7 +73,7 @@ impl Tx {
         Ok(())
     }
 
-    /// Oldest first.
+    /// Lists the exports that are due, oldest first.
     pub async fn due_exports(&mut self, now: Timestamp, most: u32) -> Result<Vec<QueuedExport>> {
         let select = query_as(
             "SELECT export_key, sink, lane, loop_name, failures, body FROM exports WHERE not_before <= $1
@@ -108,7 +108,7 @@ impl Tx {
         Ok(())
     }
 
-    /// Has a whole lane wait, and gives up on what was queued before `oldest`.
+    /// Makes a whole lane wait, and gives up on the exports in it that were queued before `oldest`.
     pub async fn postpone_exports(
         &mut self,
         lane: &str,
@@ -132,7 +132,7 @@ impl Tx {
         Ok(())
     }
 
-    /// Of those that were given up on before then.
+    /// Deletes the exports that were given up on before this time.
     pub async fn forget_exports(&mut self, before: Timestamp) -> Result<()> {
         query("DELETE FROM exports WHERE not_before IS NULL AND at < $1")
             .bind(millis(before))
@@ -141,7 +141,7 @@ impl Tx {
         Ok(())
     }
 
-    /// Those that wait after a failure, and those given up on since then.
+    /// Summarises the exports that wait after a failure, and those that were given up on at or after `since`.
     pub async fn unsent_exports(&mut self, since: Timestamp) -> Result<Vec<Unsent>> {
         let select = query_as(
             "SELECT sink, CAST(CASE WHEN not_before IS NULL THEN 1 ELSE 0 END AS BIGINT), COUNT(*), MAX(error) FROM exports

@@ -1,4 +1,5 @@
-//! SQLite's file. SQLite goes on writing to one that has been removed, and reports success, so each write looks first.
+//! Detects the loss of SQLite's file. SQLite goes on writing to a removed file and reports success, so each write
+//! checks.
 
 use std::fs::File;
 use std::io;
@@ -13,10 +14,10 @@ use crate::{Error, Result};
 pub(crate) struct Opened {
     path: PathBuf,
     device_and_inode: (u64, u64),
-    /// Kept open, since closing any handle of a file drops the locks that SQLite holds on it.
+    /// This stays open, since closing any handle of a file drops the locks that SQLite holds on it.
     file: File,
     wal: Option<PathBuf>,
-    /// Once set, it stays: a commit may have been made that its caller took for a failure.
+    /// How the file was lost. This is never cleared, because a commit that was reported as failed may have happened.
     loss: OnceLock<String>,
 }
 
@@ -40,12 +41,12 @@ impl Opened {
         Ok(Self { path: path.into(), file, device_and_inode: (found.dev(), found.ino()), wal, loss: OnceLock::new() })
     }
 
-    /// Fails if a look has ever found that the file is lost.
+    /// Fails if an earlier check found that the file is lost.
     pub fn last_look(&self) -> Result<()> {
         self.loss.get().map_or(Ok(()), |how| Err(Error::Lost { path: self.path.clone(), how: how.clone() }))
     }
 
-    /// Call it while a connection is open.
+    /// Checks that the file is not lost. Call it while a connection is open.
     pub fn look(&self) -> Result<()> {
         let has_lost_its_log = || self.wal.as_ref().is_some_and(|wal| wal.metadata().is_err());
         let how = match self.path.metadata() {
@@ -61,7 +62,8 @@ impl Opened {
         self.last_look()
     }
 
-    /// By its header. A backup is not, so this shows one that `cp` has written into the same file.
+    /// Reads the journal mode from the header. A backup is not in WAL mode, so this detects a `cp` of one over the
+    /// file.
     fn is_in_wal_mode(&self) -> bool {
         const WRITE_VERSION_AT: u64 = 18;
         let mut version = [0];

@@ -8,18 +8,18 @@ use sqlx::{query, query_as, query_scalar};
 use crate::codec::{damaged, decode, encode};
 use crate::{Result, Store, Tx};
 
-/// What one machine should have under a name.
+/// What a machine should have on disk under one of a run's file names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Wanted {
     Version(Sha256),
-    /// It was left behind here, so the store has no copy.
+    /// The file was left behind on this machine, so the store has no copy.
     ItsOwn,
-    /// It was removed, or left behind elsewhere.
+    /// The file was removed, or left behind on another machine.
     Nothing,
 }
 
 impl Store {
-    /// Outside the write lock, as they may be large. Nothing sees them until [`Tx::save_files`].
+    /// Stores contents outside the write lock, as they may be large. Nothing sees them until [`Tx::save_files`].
     pub async fn add_contents(&self, run: RunId, files: &Files) -> Result<()> {
         let mut tx = self.begin(&self.readers, "BEGIN").await?;
         tx.add_contents(run, files).await?;
@@ -90,7 +90,7 @@ impl Tx {
         Ok(())
     }
 
-    /// Each with whether its job has printed anything.
+    /// Lists the names of a run's logs, and whether each job has printed anything.
     pub async fn logs(&mut self, run: RunId) -> Result<Vec<(String, bool)>> {
         let select = query_as("SELECT name, size FROM logs WHERE run_id = $1").bind(run.to_string());
         let rows: Vec<(String, i64)> = select.fetch_all(self.db()).await?;

@@ -38,20 +38,20 @@ impl Tx {
         select.fetch_optional(self.db()).await?.map(|run: String| run_id(&run)).transpose()
     }
 
-    /// Closed gates too: a prefix of an old card's id must never fall on a new one.
+    /// This includes closed gates, so that a prefix of an old card's id is never taken to mean a new gate.
     pub async fn gates_starting_with(&mut self, prefix: &str) -> Result<Vec<(GateId, RunId)>> {
         let (from, to) = prefix_range(prefix);
         let select = query_as("SELECT id, run_id FROM gates WHERE id >= $1 AND id <= $2 ORDER BY id LIMIT 5");
         located(select.bind(from).bind(to).fetch_all(self.db()).await?)
     }
 
-    /// Oldest first.
+    /// Lists the open gates, oldest first.
     pub async fn open_gates(&mut self) -> Result<Vec<(GateId, RunId)>> {
         let select = query_as("SELECT id, run_id FROM gates WHERE is_open = 1 ORDER BY opened_at, id");
         located(select.fetch_all(self.db()).await?)
     }
 
-    /// Those that opened before this time, and will be approved unless someone says no.
+    /// Lists the gates that opened before this time, and that will be approved unless someone says no.
     pub async fn gates_awaiting_a_veto(&mut self, before: Timestamp) -> Result<Vec<(GateId, RunId)>> {
         let select = query_as("SELECT id, run_id FROM gates WHERE awaits_veto = 1 AND opened_at < $1");
         located(select.bind(millis(before)).fetch_all(self.db()).await?)

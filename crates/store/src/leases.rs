@@ -1,4 +1,5 @@
-//! Who shares a PostgreSQL database. Each commit renews its process's lease, and fails once another has ended that.
+//! The leases of the processes that share a PostgreSQL database. Each commit renews its process's lease, and fails once
+//! another process has ended that lease.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{MutexGuard, PoisonError};
@@ -19,9 +20,9 @@ macro_rules! with_the_time {
 #[derive(Debug, Clone)]
 pub struct Lease {
     pub epoch: i64,
-    /// Only ever compared with itself, so no two clocks need agree.
+    /// The time of the last renewal. It is only compared with its own earlier values, so no two clocks need agree.
     pub beat: i64,
-    /// Since its last commit, by the database's clock.
+    /// The time since this process last committed, by the database's clock.
     pub age: Duration,
     pub is_over: bool,
     pub leads: bool,
@@ -29,9 +30,9 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// For how long after a commit began its process may still start things.
+    /// How long a process may still start things after its last commit began.
     pub const TERM: Duration = Duration::from_secs(5);
-    /// For how long another must see no commit of it before ending it.
+    /// How long a peer must see no commit from a process before it ends that process's lease.
     pub const EXPIRY: Duration = Duration::from_secs(7);
 
     pub fn is_serving(&self) -> bool {
@@ -39,7 +40,7 @@ impl Lease {
     }
 }
 
-/// This process's own.
+/// The lease that this process holds.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Held {
     epoch: i64,
@@ -51,7 +52,7 @@ impl Cache {
         self.lease.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Unless it has been given up meanwhile.
+    /// Records a renewal, unless the lease has been given up meanwhile.
     pub(crate) fn note_renewal(&self, renewed: Held) {
         self.lease().iter_mut().filter(|held| held.epoch == renewed.epoch).for_each(|held| *held = renewed);
     }
@@ -73,7 +74,7 @@ impl Store {
         Ok(epoch)
     }
 
-    /// So that the others need not wait to take over.
+    /// Gives up this process's lease, so that the others need not wait to take over.
     pub async fn leave(&self) -> Result<()> {
         let Some(Held { epoch, .. }) = self.cache.lease().take() else { return Ok(()) };
         let mut tx = self.write_unfenced().await?;
@@ -81,14 +82,14 @@ impl Store {
         tx.commit().await
     }
 
-    /// Whether nobody can have taken this process's place. It is true of one that needs no lease.
+    /// Whether no other process can have taken this one's place. This is always true for a process that holds no lease.
     pub fn is_sure_of_its_lease(&self) -> bool {
         self.cache.lease().is_none_or(|held| held.renewed.elapsed() < Lease::TERM)
     }
 }
 
 impl Tx {
-    /// Under the write lock, without which nobody can end it.
+    /// Renews the lease. This runs under the write lock, so no other process can end the lease meanwhile.
     pub(crate) async fn renew(&mut self) -> Result<()> {
         let Some(Held { epoch, .. }) = *self.cache.lease() else { return Ok(()) };
         let renewed = Instant::now();
@@ -100,7 +101,7 @@ impl Tx {
         Ok(())
     }
 
-    /// Oldest first, with those that have lately ended. SQLite has none.
+    /// Lists the leases, oldest first, including those that have lately ended. SQLite has none.
     pub async fn leases(&mut self) -> Result<Vec<Lease>> {
         if !self.is_a_server {
             return Ok(Vec::new());
@@ -144,7 +145,7 @@ impl Tx {
         Ok(update.bind(epoch).bind(encode(names)?).execute(self.db()).await.map(drop)?)
     }
 
-    /// By epoch, of those that have looked.
+    /// Returns the loops of each replica that has listed its own, by epoch.
     pub async fn listed_loops(&mut self) -> Result<BTreeMap<i64, BTreeSet<LoopName>>> {
         let select = query_as("SELECT epoch, loops FROM leases WHERE loops IS NOT NULL");
         let rows: Vec<(i64, String)> = select.fetch_all(self.db()).await?;

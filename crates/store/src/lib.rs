@@ -109,16 +109,17 @@ pub enum Moment {
 #[derive(Debug, Clone, Copy)]
 pub struct Commit {
     pub moment: Moment,
-    /// Those of the heartbeat and the outbox come whenever they like, and mostly do not.
+    /// Whether the commit changes a run. Those of the heartbeat and the outbox come at any time, and mostly change
+    /// none.
     pub moves_a_run: bool,
 }
 
-/// Awaited around every commit. One that never returns is a crash at that point.
+/// A hook that is awaited before and after every commit. A hook that never returns simulates a crash at that point.
 pub type CommitHook = Arc<dyn Fn(Commit) -> Pin<Box<dyn Future<Output = ()> + Send>> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Store {
-    /// One connection: SQLite has one writer, and a queue here is fairer than its busy handler.
+    /// This has one connection, because SQLite has one writer and a queue here is fairer than SQLite's busy handler.
     writer: AnyPool,
     readers: AnyPool,
     /// The address of PostgreSQL, which may hold a password.
@@ -132,19 +133,19 @@ pub struct Store {
 /// What need not be read again.
 #[derive(Default)]
 struct Cache {
-    /// They never change.
+    /// Snapshots never change, so they are safe to cache.
     snapshots: Mutex<HashMap<String, Arc<Snapshot>>>,
-    /// As this process last left it. Another may have moved it since.
+    /// The head as this process last left it. Another process may have moved it since.
     audit_head: Mutex<AuditHead>,
     lease: Mutex<Option<leases::Held>>,
     unreadable: Mutex<BTreeSet<RunId>>,
-    /// Each by its text, which finds the row for as long as nothing has written over it.
+    /// Unreadable rows are identified by their text, which finds a row for as long as nothing has written over it.
     unreadable_rows: Mutex<BTreeSet<(Table, String)>>,
     /// Not set on PostgreSQL.
     file: OnceLock<file::Opened>,
 }
 
-/// A transaction that takes the write lock later fails under contention.
+/// Takes the write lock at the start, because a transaction that takes it later fails under contention.
 const BEGIN_WRITING: &str = "BEGIN IMMEDIATE";
 
 static MIGRATOR: Migrator = sqlx::migrate!("../../migrations");
@@ -171,7 +172,7 @@ impl Store {
         Ok(Self { wal: Some(due_work::wal_of(file).into()), ..store })
     }
 
-    /// Neither creates nor migrates it, so that it can be copied before an upgrade.
+    /// Opens the file without creating or migrating it, so that it can be copied before an upgrade.
     pub async fn open_as_it_is(file: &Path) -> Result<Self> {
         let store = Self::connect(&url(file, "rw"))?;
         if store.schema().await? > newest_schema() { Err(Error::Newer) } else { store.remember(file).map(|()| store) }
@@ -188,12 +189,12 @@ impl Store {
         self.cache.file.get().map_or(Ok(()), file::Opened::last_look)
     }
 
-    /// `open` would migrate it.
+    /// Whether `open` would migrate the store.
     pub async fn is_behind(&self) -> Result<bool> {
         Ok(self.schema().await? < newest_schema())
     }
 
-    /// It has none of loopbot's tables.
+    /// Whether the database has none of loopbot's tables.
     pub async fn is_new(&self) -> Result<bool> {
         Ok(self.schema().await?.is_none())
     }
@@ -214,7 +215,7 @@ impl Store {
         Ok(Self::of(pool(url, 1, PRAGMAS)?, pool(url, 2, PRAGMAS)?))
     }
 
-    /// The last migration that it has had.
+    /// Returns the version of the last migration that was applied.
     async fn schema(&self) -> Result<Option<i64>> {
         const NO_SUCH_TABLE: &str = "42P01";
         match sqlx::query_scalar("SELECT MAX(version) FROM _sqlx_migrations").fetch_one(&self.writer).await {
@@ -235,9 +236,9 @@ impl Store {
         self.migrate_to(None).await
     }
 
-    /// `None` is the newest.
+    /// Migrates to this version, or to the newest if `schema` is `None`.
     async fn migrate_to(&self, schema: Option<i64>) -> Result<()> {
-        // Inside the write lock, since two processes may open a new database at once.
+        // Migrate inside the write lock, since two processes may open a new database at once.
         let mut tx =
             self.begin(&self.writer, if self.is_shared() { postgres::BEGIN_MIGRATING } else { BEGIN_WRITING }).await?;
         MIGRATOR.run_direct(schema, &mut *tx.inner, false).await.map_err(|error| match error {
@@ -333,7 +334,7 @@ impl Tx {
         Ok(())
     }
 
-    /// Whether it may give a timer or a courier something to do.
+    /// Whether this transaction may give a timer or an outbox sender something to do.
     pub fn is_news(&self) -> bool {
         self.moves_a_run || self.has_messages
     }

@@ -1,4 +1,4 @@
-//! Loops between their runs, the events that wait for them, and the bot's own few marks.
+//! The state of loops between their runs, the webhook events that wait for them, and the bot's own stored values.
 
 use std::sync::Arc;
 
@@ -49,7 +49,7 @@ impl Tx {
         Ok(names(select.fetch_all(self.db()).await?))
     }
 
-    /// Those whose schedule is due, or that have a finding which may have expired. The longest overdue first.
+    /// Lists the loops whose schedule is due, or that have a finding which may have expired, longest overdue first.
     pub async fn due_loops(&mut self, now: Timestamp, most: u32) -> Result<Vec<LoopName>> {
         let select = query_scalar("SELECT name FROM loops WHERE next_fire <= $1 ORDER BY next_fire LIMIT $2");
         Ok(names(select.bind(now.timestamp_millis()).bind(i64::from(most)).fetch_all(self.db()).await?))

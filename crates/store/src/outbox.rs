@@ -8,32 +8,32 @@ use sqlx::{query, query_as, query_scalar};
 use crate::codec::{damaged, encode, millis, timestamp};
 use crate::{Result, Table, Tx};
 
-/// No letter is put off for this long. If one seems to be, the clock has gone back, and it is due.
+/// No message is put off for this long. If one seems to be, the clock has gone back, and the message is due.
 const LONGEST_DELAY_MS: i64 = 90_000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutboxMessage {
-    /// A later letter with the same key edits this one.
+    /// A later message with the same key edits this one.
     pub key: String,
     pub to: Recipient,
     pub content: Content,
     pub priority: Priority,
-    /// The key of the letter that this one goes under.
+    /// The key of the message that this one is threaded under.
     pub under: Option<String>,
     pub run: Option<RunId>,
-    /// It only corrects what was posted. If nothing was, nothing is.
+    /// If this is set, the message only edits what was posted before. If nothing was posted, nothing is sent.
     pub edit_only: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Recipient {
-    /// Looked up when it is sent, so that correcting the config also corrects what waits.
+    /// The channel is looked up at sending time, so that correcting the config also corrects the queued messages.
     Channel(ChannelName),
     Person(PersonName),
     Reply {
         address: Address,
-        /// What it answers, if that is in the same chat.
+        /// The message that this replies to, if that is in the same chat.
         message: Option<String>,
     },
 }
@@ -43,24 +43,24 @@ pub enum Recipient {
 pub enum Content {
     Message(Message),
     Report(RunId),
-    /// All of a run's, as a file.
+    /// All of a run's findings, as a file.
     Findings(RunId),
 }
 
-/// The first goes first.
+/// The order in which messages are sent. The lowest number goes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Priority {
     /// A card or an escalation that waits for a person.
     Card = 0,
-    /// One that has been answered, and must lose its buttons.
+    /// A card or an escalation that has been answered, and must lose its buttons.
     Closing = 1,
     Reply = 2,
     Routine = 3,
     Spare = 4,
 }
 
-/// A letter on one platform.
+/// An outbox message on one platform, with the state of its delivery.
 #[derive(Debug, Clone)]
 pub struct OutboxRow {
     pub outgoing: OutboxMessage,
@@ -68,7 +68,7 @@ pub struct OutboxRow {
     pub seq: i64,
     pub revision: i64,
     pub not_before: Timestamp,
-    /// Of its last attempt.
+    /// The error from the last attempt.
     pub error: Option<String>,
     pub posted: Postings,
 }
@@ -86,7 +86,7 @@ pub struct Postings {
     /// How often the platform has found a part too long.
     #[serde(default)]
     pub halvings: u32,
-    /// Since when the config has had no address for it.
+    /// The time since which the config has had no address for this message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unaddressed_since: Option<Timestamp>,
 }
@@ -95,7 +95,7 @@ pub struct Postings {
 pub struct PostedPart {
     pub chat: String,
     pub id: String,
-    /// Of what it says now, if that is known.
+    /// The digest of this part's current content, if that is known.
     pub says: Option<Sha256>,
 }
 
@@ -110,7 +110,8 @@ pub struct Backlog {
 type OutboxColumns = (String, i64, i64, i64, Option<String>, String);
 
 impl OutboxMessage {
-    /// What it is kept as long as. An escalation, whose key is `escalation:ID:HOP`, may outlast many runs.
+    /// Returns the id of the run or escalation that this message is kept with. An escalation, whose key is
+    /// `escalation:ID:HOP`, may outlast many runs.
     fn owner(&self) -> Option<String> {
         let escalation = self.key.strip_prefix("escalation:").and_then(|rest| rest.split(':').next());
         escalation.map(str::to_owned).or(self.run.map(|run| run.to_string()))
@@ -128,7 +129,7 @@ impl Recipient {
 }
 
 impl Tx {
-    /// `None` also for a row that cannot be read.
+    /// Decodes a row. Returns `None` if there is no row, or if it cannot be read.
     fn read_outbox_row(&self, platform: Platform, row: Option<OutboxColumns>) -> Result<Option<OutboxRow>> {
         let Some((body, seq, revision, not_before, error, posted)) = row else { return Ok(None) };
         let Some(outgoing) = self.decode_or_skip(Table::Outbox, &body)? else { return Ok(None) };
@@ -136,7 +137,7 @@ impl Tx {
         Ok(Some(OutboxRow { outgoing, platform, seq, revision, not_before: timestamp(not_before)?, error, posted }))
     }
 
-    /// Queues a letter, unless it says just what the last one with its key said.
+    /// Queues a message, unless it is identical to the last one with its key.
     pub async fn send(&mut self, platform: Platform, outgoing: &OutboxMessage) -> Result<()> {
         self.has_messages = true;
         let write = query(
@@ -158,7 +159,7 @@ impl Tx {
         Ok(())
     }
 
-    /// As [`Self::send`], but only if this platform already has a letter with its key.
+    /// Like [`Self::send`], but only if this platform already has a message with this key.
     pub async fn revise(&mut self, platform: Platform, outgoing: &OutboxMessage) -> Result<()> {
         let write = query(
             "UPDATE outbox SET lane = $3, priority = $4, body = $5, revision = revision + 1, pending = 1, idle_since = NULL
@@ -169,9 +170,9 @@ impl Tx {
         Ok(())
     }
 
-    /// The first letter that is due in each channel, and whether anything at all is waiting.
+    /// Returns the first message that is due for each recipient, and whether anything at all is waiting.
     pub async fn next_outbox_rows(&mut self, platform: Platform, now: Timestamp) -> Result<(Vec<OutboxRow>, bool)> {
-        // From lane to lane in the index. DISTINCT would read every letter that waits, several times a second.
+        // Skip from lane to lane in the index. DISTINCT would read every waiting message, several times a second.
         let lanes = query_scalar(
             "WITH RECURSIVE lanes (lane) AS (
                  SELECT MIN(lane) FROM outbox WHERE platform = $1 AND pending = 1
@@ -237,20 +238,20 @@ impl Tx {
         Ok(())
     }
 
-    /// What has been posted of it stays as it is, and is never edited again.
+    /// Removes a message from the outbox. What has been posted of it stays as it is, and is never edited again.
     pub async fn remove_outbox_message(&mut self, key: &str) -> Result<()> {
         query("DELETE FROM outbox WHERE letter_key = $1").bind(key).execute(self.db()).await?;
         Ok(())
     }
 
-    /// The same, on one platform.
+    /// Like [`Self::remove_outbox_message`], but on one platform only.
     pub async fn remove_outbox_row(&mut self, row: &OutboxRow) -> Result<()> {
         let delete = query("DELETE FROM outbox WHERE letter_key = $1 AND platform = $2");
         delete.bind(&row.outgoing.key).bind(row.platform.as_str()).execute(self.db()).await?;
         Ok(())
     }
 
-    /// Makes sure that this copy of a letter is edited along with the others.
+    /// Makes sure that this copy of a message is edited along with the others.
     pub async fn adopt(&mut self, platform: Platform, key: &str, chat: &str, id: &str) -> Result<()> {
         let Some(OutboxRow { mut posted, .. }) = self.outbox_row(platform, key).await? else { return Ok(()) };
         if posted.parts.iter().chain(&posted.strays).any(|part| part.chat == chat && part.id == id) {
@@ -269,13 +270,13 @@ impl Tx {
         Ok(())
     }
 
-    /// Whether all of a letter has been posted, on any platform.
+    /// Whether a message has been posted in full on any platform.
     pub async fn was_shown(&mut self, key: &str) -> Result<bool> {
         let select = query_scalar("SELECT COUNT(*) FROM outbox WHERE letter_key = $1 AND shown = 1").bind(key);
         Ok(select.fetch_one(self.db()).await.map(|count: i64| count > 0)?)
     }
 
-    /// On each platform that it was sent to.
+    /// Whether a message has been posted in full on every platform that it was queued for.
     pub async fn was_shown_everywhere(&mut self, key: &str) -> Result<bool> {
         let select = query_scalar("SELECT COALESCE(MIN(shown), 0) FROM outbox WHERE letter_key = $1").bind(key);
         Ok(select.fetch_one(self.db()).await.map(|shown: i64| shown == 1)?)
@@ -302,7 +303,8 @@ impl Tx {
         count.try_into().map_err(damaged)
     }
 
-    /// `limit` names one of the platform's rate limits. A row's key is `PLATFORM:LIMIT`.
+    /// Records that the platform has throttled the bot. `limit` names the rate limit, and the row's key is
+    /// `PLATFORM:LIMIT`.
     pub async fn throttle(&mut self, platform: Platform, limit: &str, now: Timestamp, until: Timestamp) -> Result<()> {
         query("DELETE FROM throttles WHERE ends_at < $1").bind(millis(now)).execute(self.db()).await?;
         let upsert = query(
@@ -314,7 +316,8 @@ impl Tx {
         Ok(())
     }
 
-    /// One from the future does not count: the clock has gone back, and the wait would be that much longer.
+    /// Returns when a throttle ends. One that was recorded in the future is ignored, because the clock has gone back
+    /// and the wait would be that much longer.
     pub async fn throttled_until(
         &mut self,
         platform: Platform,
@@ -326,14 +329,14 @@ impl Tx {
         until.map(timestamp).transpose()
     }
 
-    /// Says whether this is news.
+    /// Records a chat's new id, and returns whether the move was unknown until now.
     pub async fn move_chat(&mut self, platform: Platform, from: &str, to: &str) -> Result<bool> {
         let insert =
             query("INSERT INTO chat_moves (platform, old_chat, new_chat) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
         Ok(insert.bind(platform.as_str()).bind(from).bind(to).execute(self.db()).await?.rows_affected() == 1)
     }
 
-    /// Has what still waits for a person in this chat posted afresh.
+    /// Queues the messages in this chat that still wait for a person, to be posted afresh.
     pub async fn post_cards_again(&mut self, platform: Platform, chat: &str) -> Result<()> {
         let select = query_as("SELECT letter_key, posted FROM outbox WHERE platform = $1 AND priority = $2");
         let cards: Vec<(String, String)> =
@@ -347,14 +350,14 @@ impl Tx {
         Ok(())
     }
 
-    /// Has the courier see whether what waits for a person is still where it should be.
+    /// Has the outbox sender check that each message that waits for a person is still in the right chat.
     pub async fn look_at_cards_again(&mut self, platform: Platform) -> Result<()> {
         let update = query("UPDATE outbox SET pending = 1 WHERE platform = $1 AND priority = $2 AND error IS NULL");
         update.bind(platform.as_str()).bind(Priority::Card as i64).execute(self.db()).await?;
         Ok(())
     }
 
-    /// The id that a chat has today.
+    /// Returns a chat's current id, which differs if the chat has moved.
     pub async fn current_chat(&mut self, platform: Platform, chat: &str) -> Result<String> {
         let select = query_scalar("SELECT new_chat FROM chat_moves WHERE platform = $1 AND old_chat = $2");
         let moved = select.bind(platform.as_str()).bind(chat).fetch_optional(self.db()).await?;

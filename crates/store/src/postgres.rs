@@ -9,30 +9,32 @@ use sqlx::{AnyConnection, AnyPool, AssertSqlSafe, Connection, query_as, query_sc
 use crate::statement::in_time;
 use crate::{Error, MIGRATOR, Result, Store, Tx, newest_schema};
 
-/// One writer at a time, as on SQLite. The audit log is one chain, so more could not commit any faster.
+/// Allows one writer at a time, as on SQLite. The audit log is one chain, so more writers could not commit any faster.
 pub(crate) const BEGIN_WRITING: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT id FROM write_lock FOR UPDATE";
 pub(crate) const BEGIN_READING: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
-/// Before there is a row to lock. The number spells "loopbot".
+/// Takes an advisory lock, because there may be no row to lock yet. The number spells "loopbot".
 pub(crate) const BEGIN_MIGRATING: &str = "BEGIN; SELECT pg_advisory_xact_lock(30521821131075444)";
 pub(crate) const ANNOUNCE: &str = "NOTIFY loopbot";
 
-/// A replica that is paused with the write lock loses it. An acknowledged press must outlive a power cut.
+/// The timeouts take the write lock from a replica that is paused. Commits are synchronous, because an acknowledged
+/// press must outlive a power cut.
 const FOR_WRITERS: &str = "SET idle_in_transaction_session_timeout = '3s'; SET tcp_user_timeout = '5s';
     SET lock_timeout = '15s'; SET client_min_messages = error;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 const FOR_READERS: &str = "SET idle_in_transaction_session_timeout = '10min'";
 const TO_CONNECT: Duration = Duration::from_secs(5);
 
-/// Ids are looked up by range and names are read in order, so text must sort by its bytes, as it does in SQLite.
+/// Finds the text columns that do not yet sort by their bytes, as they do in SQLite. They must, because ids are looked
+/// up by range and names are read in order.
 const UNSORTED: &str = "SELECT CAST(table_name AS TEXT), CAST(column_name AS TEXT) FROM information_schema.columns
     WHERE table_schema = current_schema() AND data_type = 'text' AND collation_name IS DISTINCT FROM 'C'
         AND column_name <> 'body'";
 
 impl Store {
-    /// Neither makes its tables nor migrates them.
+    /// Connects to PostgreSQL without creating or migrating the tables.
     pub async fn open_server_as_it_is(url: &str) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        // A pool would only say that it had waited too long.
+        // Connect once directly for a useful error. A pool would only say that it had waited too long.
         let mut first = in_time(true, AnyConnection::connect(url)).await.map_err(Error::NoConnection)?;
         let encoding: String = query_scalar("SHOW server_encoding").fetch_one(&mut first).await?;
         first.close().await?;
@@ -45,7 +47,7 @@ impl Store {
         if store.schema().await? > newest_schema() { Err(Error::Newer) } else { Ok(store) }
     }
 
-    /// Migrates it, unless replicas of an older version are using it.
+    /// Connects to PostgreSQL and migrates the database. It fails if replicas of an older version are using it.
     pub async fn open_server(url: &str) -> Result<Self> {
         let store = Self::open_server_as_it_is(url).await?;
         if store.is_behind().await? && !store.is_new().await? && store.read().await?.is_served().await? {
@@ -71,7 +73,7 @@ impl Store {
 }
 
 impl Tx {
-    /// No migration can say so, as SQLite has no collation of that name.
+    /// Gives the text columns the "C" collation. No migration can do that, as SQLite has no collation of that name.
     pub(crate) async fn sort_by_bytes(&mut self) -> Result<()> {
         let columns: Vec<(String, String)> = query_as(UNSORTED).fetch_all(self.db()).await?;
         let is_own =
@@ -83,7 +85,7 @@ impl Tx {
         Ok(())
     }
 
-    /// For a long piece of work on a store that nothing else uses.
+    /// Lifts this transaction's idle timeout, for a long piece of work on a store that nothing else uses.
     pub(crate) async fn take_its_time(&mut self) -> Result<()> {
         Ok(raw_sql("SET LOCAL idle_in_transaction_session_timeout = 0").execute(self.db()).await.map(drop)?)
     }
@@ -95,7 +97,7 @@ fn pool(url: &str, connections: u32, settings: &'static str) -> Result<AnyPool> 
         .acquire_timeout(TO_CONNECT)
         .after_connect(move |db, _| Box::pin(async move { raw_sql(settings).execute(db).await.map(drop) }))
         .after_release(|db, _| {
-            // The pool would wait for ever on one that has hung.
+            // The pool would wait for ever on a connection that has hung.
             Box::pin(async move {
                 tokio::time::timeout(TO_CONNECT, db.ping())
                     .await

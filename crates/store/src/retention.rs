@@ -1,4 +1,4 @@
-//! Removing what is old. The search takes no write lock, and each removal asks again whether it may.
+//! Removes old data. The search takes no write lock, so each removal checks again that the data may go.
 
 use loopbot_model::{LoopName, RunId, Timestamp};
 use sqlx::{AssertSqlSafe, query, query_as, query_scalar};
@@ -6,7 +6,8 @@ use sqlx::{AssertSqlSafe, query, query_as, query_scalar};
 use crate::codec::{millis, run_id, timestamp};
 use crate::{Result, Tx};
 
-/// A run that ended before `$1`, and that nothing needs. A loop's newest stays, as the next takes its number from it.
+/// Matches a run that ended before `$1` and that nothing needs. A loop's newest run stays, because the next run's
+/// number follows from it.
 macro_rules! may_go {
     () => {
         "ended_at < $1
@@ -18,25 +19,26 @@ macro_rules! may_go {
     };
 }
 
-/// One chore over rows that belong to no run.
+/// One clean-up operation on rows that belong to no run.
 #[derive(Debug, Clone, Copy)]
 pub struct Sweep {
     table: &'static str,
     key: &'static str,
-    /// `$1` is the time that is given.
+    /// The SQL condition that selects the rows. `$1` is the time that the caller gives.
     which: &'static str,
     /// What to set, if the rows are to stay.
     set: Option<&'static str>,
 }
 
 impl Sweep {
-    /// Given now, it notes that these letters have been sent. Their age counts from then.
+    /// Stamps sent messages with the given time, which should be the current time. Their age counts from that stamp.
     pub const DATE_LETTERS: Self = Self {
         set: Some("idle_since = $1"),
         ..Self::of("outbox", "seq", "owner IS NULL AND idle_since IS NULL AND pending = 0")
     };
 
-    /// What is older than the time given, in an order that frees the later ones.
+    /// Removes what is older than the given time. The order matters, as the earlier sweeps free rows for the later
+    /// ones.
     pub const HISTORY: [Self; 7] = [
         Self::of("inputs", "input_key", "at < $1"),
         Self::of("charges", "job_id", "at < $1"),
@@ -57,7 +59,7 @@ impl Sweep {
         ),
     ];
 
-    /// Whatever the time.
+    /// Removes the snapshots that nothing uses, whatever the given time.
     pub const UNUSED_SNAPSHOTS: Self = Self::of(
         "snapshots",
         "sha256",
@@ -75,13 +77,13 @@ impl Sweep {
 }
 
 impl Tx {
-    /// How many rows it would take, up to `most`.
+    /// Counts the rows that a sweep would affect, up to `most`.
     pub async fn due_for(&mut self, sweep: Sweep, time: Timestamp, most: i64) -> Result<i64> {
         let count = query_scalar(AssertSqlSafe(format!("SELECT COUNT(*) FROM ({}) due", sweep.select())));
         Ok(count.bind(millis(time)).bind(most).fetch_one(self.db()).await?)
     }
 
-    /// Given just as many as are due, it stops at the last of them and reads no further.
+    /// Applies a sweep to at most `most` rows. If that is exactly how many are due, the scan stops at the last of them.
     pub async fn sweep(&mut self, sweep: Sweep, time: Timestamp, most: i64) -> Result<()> {
         let Sweep { table, key, set, .. } = sweep;
         let change = set.map_or(format!("DELETE FROM {table}"), |set| format!("UPDATE {table} SET {set}"));
@@ -90,7 +92,7 @@ impl Tx {
         Ok(())
     }
 
-    /// The next few that ended within this span and may go, each with its end. Oldest first.
+    /// Lists the next few runs that ended within this span and may be removed, each with its end time, oldest first.
     pub async fn old_runs(&mut self, span: std::ops::Range<Timestamp>) -> Result<Vec<(RunId, Timestamp)>> {
         let select = query_as(concat!(
             "SELECT id, ended_at FROM runs WHERE ended_at >= $2 AND ",
@@ -102,7 +104,7 @@ impl Tx {
         rows.into_iter().map(|(id, at)| Ok((run_id(&id)?, timestamp(at)?))).collect()
     }
 
-    /// Unless it has been needed again meanwhile. Its gates, decisions and finish stay.
+    /// Removes a run, unless it has become needed again meanwhile. Its gates, decisions and finish stay.
     pub async fn remove_run(&mut self, id: RunId, ended_before: Timestamp) -> Result<()> {
         let insert = query(concat!(
             "INSERT INTO remains (run_id, loop_name) SELECT id, loop_name FROM runs WHERE id = $2 AND ",

@@ -1,4 +1,4 @@
-//! Runs, with their snapshots, events, timers and owners.
+//! Runs, with their snapshots, events, timers and executors.
 
 use std::sync::{Arc, PoisonError};
 
@@ -22,7 +22,8 @@ pub struct StoredRun {
     pub revision: i64,
     /// The epoch of the process that has its jobs, while it has any.
     pub owner: Option<i64>,
-    /// Why its row cannot be read. `run` then holds only what could be, and `snapshot` may be its loop's latest.
+    /// Why the run's row cannot be read. `run` then holds only what was salvaged, and `snapshot` may be the loop's
+    /// latest.
     pub damage: Option<String>,
 }
 
@@ -63,7 +64,7 @@ impl Tx {
         (newest + 1).try_into().map_err(damaged)
     }
 
-    /// Gives its key.
+    /// Stores a snapshot, and returns its key.
     pub(crate) async fn add_snapshot(&mut self, snapshot: &Snapshot) -> Result<String> {
         let frozen = encode(snapshot)?;
         let sha256 = Sha256::of(&frozen).to_string();
@@ -113,7 +114,7 @@ impl Tx {
             (Err(other), _) | (_, Err(other)) => return Err(other),
         };
         let row = summaries!("WHERE id = $1").bind(id.to_string()).fetch_all(self.db()).await?;
-        // The complaint may quote any of it.
+        // The error may quote any part of the row, so it is redacted.
         let why = text::one_line(&redact(&why), 200);
         let run = salvage(summaries(row)?.pop().ok_or(Error::RunGone(id))?, &body, &why);
         let snapshot = match own {
@@ -161,7 +162,7 @@ impl Tx {
             let snapshot = self.add_snapshot(&stored.snapshot).await?;
             self.set_aside(run.id, &snapshot).await?;
         }
-        // Its key also refuses a second decision that started from the same state.
+        // The primary key of `events` also rejects a second decision that started from the same state.
         let insert = query("INSERT INTO events (run_id, revision, at, body) VALUES ($1, $2, $3, $4)");
         insert.bind(run.id.to_string()).bind(revision).bind(millis(at)).bind(encode(event)?).execute(self.db()).await?;
         let write = query(
@@ -186,7 +187,7 @@ impl Tx {
         Ok(())
     }
 
-    /// Newest first.
+    /// Lists runs, newest first.
     pub async fn runs(&mut self, of: Option<&LoopName>, most: u32) -> Result<Vec<RunSummary>> {
         let select = match of {
             Some(name) => summaries!("WHERE loop_name = $2 ORDER BY number DESC LIMIT $1")
@@ -197,7 +198,7 @@ impl Tx {
         summaries(select.fetch_all(self.db()).await?)
     }
 
-    /// Oldest first.
+    /// Lists a loop's runs that have not ended, oldest first.
     pub async fn active_runs(&mut self, of: &LoopName) -> Result<Vec<RunSummary>> {
         let select = summaries!("WHERE loop_name = $1 AND ended_at IS NULL ORDER BY number").bind(of.as_str());
         summaries(select.fetch_all(self.db()).await?)
@@ -219,7 +220,8 @@ impl Tx {
         run_ids(select.fetch_all(self.db()).await?)
     }
 
-    /// The runs whose timers have come, the longest overdue first. One that has jobs is for their owner alone.
+    /// Lists the runs whose timers are due, longest overdue first. A run that has jobs is listed only for their
+    /// executor.
     pub async fn due_runs(&mut self, now: Timestamp, epoch: Option<i64>) -> Result<Vec<(RunId, LoopName)>> {
         let select = query_as(
             "SELECT id, loop_name FROM runs WHERE wake_at <= $1 AND (owner_epoch IS NULL OR owner_epoch = $2)
@@ -237,7 +239,7 @@ impl Tx {
         Ok(select.fetch_optional(self.db()).await?.is_some_and(|_: i64| true))
     }
 
-    /// The runs with a step that waits for its turn, the longest waiting first.
+    /// Lists the runs with a step that waits for a free slot, longest waiting first.
     pub async fn queued_runs(&mut self, most: usize, epoch: Option<i64>) -> Result<Vec<RunId>> {
         let select = query_scalar(
             "SELECT id FROM runs WHERE queued_at IS NOT NULL AND (owner_epoch IS NULL OR owner_epoch = $2)
@@ -246,13 +248,13 @@ impl Tx {
         run_ids(select.bind(i64::try_from(most).unwrap_or(i64::MAX)).bind(epoch).fetch_all(self.db()).await?)
     }
 
-    /// Since when the first of those has waited.
+    /// Returns when the longest-waiting step was queued.
     pub async fn queued_since(&mut self) -> Result<Option<Timestamp>> {
         let select = query_scalar("SELECT queued_at FROM runs WHERE queued_at IS NOT NULL ORDER BY queued_at LIMIT 1");
         select.fetch_optional(self.db()).await?.map(timestamp).transpose()
     }
 
-    /// Why each run of a loop has ended, since then.
+    /// Returns the reason of each of a loop's runs that ended at or after `since`, apart from rollbacks.
     pub async fn endings_since(&mut self, of: &LoopName, since: Timestamp) -> Result<Vec<Reason>> {
         let select =
             query_scalar("SELECT reason FROM runs WHERE loop_name = $1 AND ended_at >= $2 AND parent_id IS NULL");
@@ -276,7 +278,7 @@ impl Tx {
         Ok(insert.bind(name).bind(millis(now)).fetch_one(self.db()).await?)
     }
 
-    /// The runs with a job whose owner is not this one, and has no lease.
+    /// Lists the runs whose jobs belong to another epoch that has no live lease.
     pub async fn orphaned_runs(&mut self, epoch: i64) -> Result<Vec<RunId>> {
         let select = query_scalar(
             "SELECT id FROM runs WHERE owner_epoch IS NOT NULL AND owner_epoch <> $1
@@ -285,7 +287,7 @@ impl Tx {
         run_ids(select.bind(epoch).fetch_all(self.db()).await?)
     }
 
-    /// Gives the notice's number within its run.
+    /// Stores a notice, and returns its number within its run.
     pub async fn add_notice(&mut self, run: RunId, message: &Message) -> Result<i64> {
         let insert = query_scalar(
             "INSERT INTO notices (run_id, seq, body)

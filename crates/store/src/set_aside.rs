@@ -1,4 +1,4 @@
-//! Rows other than runs that cannot be read. Whoever meets one notes it, and the service then moves it to `marks`.
+//! Unreadable rows, other than runs. The query that meets such a row notes it, and the service moves it to `marks`.
 
 use std::sync::PoisonError;
 
@@ -9,7 +9,7 @@ use sqlx::{AssertSqlSafe, query, query_as};
 use crate::codec::{decode, millis};
 use crate::{Error, Result, Store, Tx};
 
-/// The tables that the bot can go on without a row of. It cannot without a host's lock, or `pause all`.
+/// The tables whose rows the bot can go on without. It cannot go on without a host's lock, or without `pause all`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Table {
     Loops,
@@ -30,7 +30,7 @@ pub struct SetAside {
 }
 
 impl Table {
-    /// Its name, and the SQL for a row's key, loop, run and contents.
+    /// Returns the table's name, and the SQL for a row's key, loop, run and contents.
     fn columns(self) -> (&'static str, &'static str) {
         match self {
             Self::Loops => ("loops", "name, name, '', body"),
@@ -62,7 +62,8 @@ impl Store {
 }
 
 impl Tx {
-    /// For a row that no decision may be made without. It fails until the row has been set aside.
+    /// Decodes a row that a decision cannot do without. An unreadable row is noted, and fails until it has been set
+    /// aside.
     pub(crate) fn decode_or_note<T: DeserializeOwned>(&self, table: Table, body: &str) -> Result<T> {
         let read = decode(body);
         if let Err(Error::Damaged(_)) = read {
@@ -71,7 +72,7 @@ impl Tx {
         read
     }
 
-    /// `None` if it cannot be read.
+    /// Decodes a row. If the row cannot be read, this notes it and returns `None`.
     pub(crate) fn decode_or_skip<T: DeserializeOwned>(&self, table: Table, body: &str) -> Result<Option<T>> {
         match self.decode_or_note(table, body) {
             Err(Error::Damaged(_)) => Ok(None),
@@ -83,7 +84,7 @@ impl Tx {
         bodies.iter().filter_map(|body| self.decode_or_skip(table, body).transpose()).collect()
     }
 
-    /// Moves the rows that have been noted to `marks`, for good. If this is undone, their next reader notes them again.
+    /// Moves the noted rows to the `marks` table for good. If this is rolled back, their next reader notes them again.
     pub async fn set_rows_aside(&mut self, now: Timestamp) -> Result<Vec<SetAside>> {
         let noted = std::mem::take(&mut *self.cache.unreadable_rows.lock().unwrap_or_else(PoisonError::into_inner));
         let mut all = Vec::new();

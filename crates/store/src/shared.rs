@@ -16,8 +16,8 @@ fn column(id: &FindingId) -> Result<String> {
 }
 
 impl Tx {
-    /// All that a decision reads beside its run, in one statement, as each is a wait for whoever has pressed a button.
-    /// `of` is `None` for the bot itself. The flag says whether the loop has a state yet.
+    /// Reads all that a decision needs besides its run. It uses one statement, because each statement delays a press.
+    /// `of` is `None` for the bot itself. The returned flag says whether the loop has a state yet.
     pub async fn shared(
         &mut self,
         of: Option<&LoopName>,
@@ -68,7 +68,7 @@ impl Tx {
         Ok(all)
     }
 
-    /// The latest thousand that have gone since then, oldest first.
+    /// Returns the latest thousand findings that were resolved at or after `since`, oldest first.
     pub async fn resolved_findings(&mut self, of: &LoopName, since: Timestamp) -> Result<Vec<OpenFinding>> {
         let select = query_scalar(
             "SELECT body FROM findings WHERE loop_name = $1 AND resolved_at >= $2 ORDER BY resolved_at DESC, finding_id LIMIT 1000",
@@ -79,7 +79,7 @@ impl Tx {
         Ok(resolved)
     }
 
-    /// Writes only what differs, of both the open and the resolved.
+    /// Writes only the findings that have changed, whether they are open or resolved.
     pub async fn save_findings(&mut self, of: &LoopName, before: &SharedState, after: &SharedState) -> Result<()> {
         let mut before: BTreeMap<_, _> =
             before.findings.iter().chain(&before.resolved).map(|each| (each.id(), each)).collect();
@@ -100,7 +100,7 @@ impl Tx {
         Ok(())
     }
 
-    /// Oldest first.
+    /// Lists the claims on hosts, oldest first.
     pub async fn host_claims(&mut self) -> Result<Vec<HostClaim>> {
         decode_all(query_scalar("SELECT body FROM host_claims ORDER BY seq").fetch_all(self.db()).await?)
     }

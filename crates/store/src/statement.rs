@@ -42,7 +42,8 @@ pub(crate) async fn in_time<T>(is_a_server: bool, call: impl Future<Output = Res
     }
 }
 
-/// PostgreSQL refuses a NUL. Stored JSON escapes it, but an id that someone has typed or forged may hold one.
+/// Replaces the NULs in a query's text arguments, because PostgreSQL refuses them. Stored JSON escapes a NUL, but an id
+/// that someone has typed or forged may hold one.
 fn fit<'q>(mut query: impl Execute<'q, Any>, is_a_server: bool) -> Fitted {
     let mut arguments = query.take_arguments().map_err(Error::Encode)?;
     for value in arguments.iter_mut().filter(|_| is_a_server).flat_map(|arguments| &mut arguments.values.0) {

@@ -1,4 +1,4 @@
-//! A run whose row cannot be read. What can be is given in its place, so that no other work has to stop.
+//! Salvages what it can of a run whose row cannot be read, so that no other work has to stop.
 
 use std::collections::BTreeSet;
 use std::sync::PoisonError;
@@ -10,7 +10,7 @@ use sqlx::{query, query_scalar};
 use crate::codec::{decode, run_ids};
 use crate::{Result, Store, Tx};
 
-/// The fields that say who started a run and what it has asked. JSON of any depth is passed over in the others.
+/// The fields that say who started a run and what it has asked. The other fields are skipped, however deep their JSON.
 #[derive(Deserialize)]
 struct Essentials {
     trigger: Trigger,
@@ -21,7 +21,7 @@ struct Essentials {
     jobs: u32,
 }
 
-/// From the row's other columns, and as much of its `body` as there is.
+/// Rebuilds a run from its row's other columns, and from as much of its `body` as can be read.
 pub(crate) fn salvage(summary: RunSummary, body: &str, why: &str) -> Run {
     let RunSummary { name, reason, started_at, ended_at, .. } = summary;
     let mut run = Run::new(name, Trigger::Schedule { due: started_at }, Params::new(), BTreeSet::new(), started_at);
@@ -42,7 +42,7 @@ impl Store {
         Ok(())
     }
 
-    /// Those that this process could not read, the last time that it tried.
+    /// Returns the runs that this process could not read the last time that it tried.
     pub fn unreadable_runs(&self) -> BTreeSet<RunId> {
         self.cache.unreadable.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -54,7 +54,8 @@ impl Tx {
         _ = if is_unreadable { unreadable.insert(id) } else { unreadable.remove(&id) };
     }
 
-    /// Before its row is written over. The copies stay in `marks` for good. Its gates close, as it may not know them all.
+    /// Copies an unreadable run and its snapshot to the `marks` table for good, before its row is written over. This
+    /// also closes its gates, because the salvaged run may not know them all.
     pub(crate) async fn set_aside(&mut self, id: RunId, snapshot: &str) -> Result<()> {
         for statement in [
             "INSERT INTO marks (name, body) SELECT 'unreadable-run:' || id || ':' || revision, body FROM runs WHERE id = $1",

@@ -9,7 +9,7 @@ use sqlx::query_as;
 use crate::codec::{damaged, millis};
 use crate::{Result, Tx};
 
-/// A line, as far as the table repeats it.
+/// The part of an audit line that the `decisions` table repeats.
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 enum Line {
@@ -30,12 +30,12 @@ struct Decided {
 }
 
 impl Tx {
-    /// `outside` is a head that was kept elsewhere. The inner error is the first fault.
+    /// Verifies the audit log. `outside` is a head that was kept elsewhere. The inner error is the first fault.
     pub async fn verify_audit(&mut self, outside: Option<Sha256>) -> Result<std::result::Result<Verified, AuditFault>> {
         let mut check = AuditCheck::new(outside);
         let mut after = i64::MIN;
         let mut differs = None;
-        // Eight bytes for each decision are all that grows with the log.
+        // The only memory that grows with the log is eight bytes for each decision.
         let mut recorded = Vec::new();
         let hasher = RandomState::new();
         while let page @ [.., (last, _)] = &self.audit_lines(after).await?[..] {

@@ -1,4 +1,4 @@
-//! Each loop's history of finished runs, and how far the files that show it have got.
+//! Each loop's history of finished runs, and how up to date the CKS files that show it are.
 
 use loopbot_model::{Finish, LoopName, Run, RunId, redacted_line};
 use sqlx::{query, query_as, query_scalar};
@@ -16,7 +16,7 @@ pub struct CksRevision {
 }
 
 impl Tx {
-    /// Gives the new revision.
+    /// Marks a loop's files as out of date, and returns the new revision.
     pub(crate) async fn outdate_view(&mut self, name: &LoopName) -> Result<i64> {
         let upsert = query_scalar(
             "INSERT INTO views (loop_name, revision, written) VALUES ($1, 1, 0)
@@ -25,13 +25,13 @@ impl Tx {
         Ok(upsert.bind(name.as_str()).fetch_one(self.db()).await?)
     }
 
-    /// For a change that shows in every loop's files.
+    /// Marks every loop's files as out of date.
     pub async fn outdate_views(&mut self) -> Result<()> {
         query("UPDATE views SET revision = revision + 1").execute(self.db()).await?;
         Ok(())
     }
 
-    /// A run that was extended ends a second time, and keeps its place.
+    /// Adds a run's end to its loop's history. A run that was extended ends a second time, and keeps its place.
     pub async fn add_finish(&mut self, run: &Run) -> Result<()> {
         let Some((ending, at)) = run.ended().zip(run.ended_at) else { return Ok(()) };
         let name = run.loop_name.as_str();
@@ -64,13 +64,13 @@ impl Tx {
         Ok(())
     }
 
-    /// Also of a run that is no longer kept.
+    /// Whether a run has finished. This also works for a run that is no longer kept.
     pub async fn has_finished(&mut self, run: RunId) -> Result<bool> {
         let select = query_scalar("SELECT iteration FROM finishes WHERE run_id = $1").bind(run.to_string());
         Ok(select.fetch_optional(self.db()).await?.is_some_and(|_: i64| true))
     }
 
-    /// Those that have changed since that revision of the loop's views, in order.
+    /// Lists a loop's finishes that have changed since this revision, in order.
     pub async fn finishes_since(&mut self, name: &LoopName, revision: i64) -> Result<Vec<Finish>> {
         let select = query_scalar("SELECT body FROM finishes WHERE loop_name = $1 AND revision > $2");
         let mut all: Vec<Finish> = decode_all(select.bind(name.as_str()).bind(revision).fetch_all(self.db()).await?)?;
@@ -78,13 +78,13 @@ impl Tx {
         Ok(all)
     }
 
-    /// Newest first.
+    /// Lists a loop's latest finishes, newest first.
     pub async fn last_finishes(&mut self, name: &LoopName, most: u32) -> Result<Vec<Finish>> {
         let select = query_scalar("SELECT body FROM finishes WHERE loop_name = $1 ORDER BY iteration DESC LIMIT $2");
         decode_all(select.bind(name.as_str()).bind(i64::from(most)).fetch_all(self.db()).await?)
     }
 
-    /// Those whose names come after this one.
+    /// Lists the loops whose files are out of date, and whose names sort after `after`.
     pub async fn views_behind(&mut self, after: &str, most: u32) -> Result<Vec<CksRevision>> {
         let select = query_as(
             "SELECT loop_name, revision, written FROM views WHERE written < revision AND loop_name > $1

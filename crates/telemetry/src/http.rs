@@ -1,4 +1,4 @@
-//! One request to a monitoring service, and whether its failure is worth another.
+//! Makes one request to a monitoring service, and decides whether a failure is worth a retry.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
@@ -16,13 +16,13 @@ use crate::Call;
 const LANGSMITH: &str = "https://api.smith.langchain.com";
 const MOST_BYTES: usize = 4 * 1024 * 1024;
 
-/// Clients are made when first needed, by whether they bypass a proxy and whether they speak TLS.
+/// Makes HTTP clients when first needed, and caches them by whether they bypass a proxy and whether they use TLS.
 #[derive(Default)]
 pub struct Client(Mutex<HashMap<(bool, bool), reqwest::Client>>);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Failure {
-    /// Masked, and without the address.
+    /// The reason, with secrets masked and without the address.
     pub why: String,
     /// The least time to wait. `None` if the same request can never work.
     pub retry_after: Option<Duration>,
@@ -74,7 +74,7 @@ impl Call<'_> {
         Ok(value)
     }
 
-    /// Text from outside, made fit to show.
+    /// Masks and shortens text from outside, so that it can be shown.
     pub(crate) fn quote(&self, said: &str) -> String {
         text::one_line(&(self.mask)(said), 160)
     }
@@ -94,7 +94,7 @@ impl Call<'_> {
         }
         let status = response.status();
         let headers = std::mem::take(response.headers_mut());
-        // As a sign-in page does, which has taken nothing.
+        // A sign-in page answers with success and HTML, although it has accepted nothing.
         if status.is_success()
             && headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
         {
@@ -110,7 +110,7 @@ impl Call<'_> {
             said => self.quote(&said),
         };
         let why = format!("it answers {status}{}{said}", if said.is_empty() { "" } else { ": " });
-        // A wrong key or address can be put right, but not a body that it will not take.
+        // A wrong key or address can be corrected, so that is retried. A body that the service rejects is not.
         let retry_after = match status.as_u16() {
             400 | 409 | 413 | 415 | 422 => None,
             _ => Some(self.asked_wait(status, &headers)),
@@ -126,7 +126,7 @@ impl Call<'_> {
     }
 }
 
-/// Keeps any path that `base` has, as a self-hosted service's does.
+/// Appends `path` to `base`, keeping any path that `base` has, as a self-hosted service's address does.
 pub(crate) fn below(base: &str, path: &[&str]) -> Result<Url, Failure> {
     let bad = || Failure::for_now("its address is not a web address");
     let mut url = Url::parse(base).map_err(|_| bad())?;

@@ -34,12 +34,12 @@ pub struct Call<'a> {
     pub sink: Sink,
     /// The DSN, the project or the collector's address.
     pub setting: &'a str,
-    /// Of the sink's API, or why there is none.
+    /// The token for the sink's API, or why there is none.
     pub token: Result<SecretString, String>,
     pub config: &'a Config,
     pub now: Timestamp,
     pub patience: Duration,
-    /// Applied to all text that is sent, and to all that comes back.
+    /// This is applied to all text that is sent, and to all that comes back.
     pub mask: &'a (dyn Fn(&str) -> String + Sync),
 }
 
@@ -54,7 +54,7 @@ pub struct Record<'a> {
     pub run: &'a Run,
     pub manifest: &'a Loop,
     pub starts: &'a [JobStart],
-    /// Oldest first.
+    /// The run's events, oldest first.
     pub events: &'a [(Timestamp, Event)],
 }
 

@@ -36,7 +36,7 @@ pub struct Levels {
     pub findings: Vec<(LoopName, OpenFinding)>,
     pub escalations: Vec<Escalation>,
     pub outbox: BTreeMap<Platform, u64>,
-    /// Whether each is up.
+    /// Whether the link to each platform is up.
     pub links: BTreeMap<Platform, bool>,
     pub since_last_beat: Duration,
     pub costs_today: Vec<Cost>,
@@ -49,7 +49,7 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
 }
 
 impl Counters {
-    /// `of` is the loop of the row's run.
+    /// Counts one row of the audit log. `of` is the loop of the row's run.
     pub fn count(&self, of: Option<&LoopName>, row: &Audit) {
         _ = match row {
             Audit::RunEnded { reason } => self.run(of.map_or("", LoopName::as_str), reason.state()).inc(),
@@ -72,7 +72,7 @@ impl Counters {
         self.commands.get_or_create_owned(&labels([("result", result)]))
     }
 
-    /// Prometheus sees no increase in a series that first appears at 1.
+    /// Creates every series at zero, because Prometheus sees no increase in a series that first appears at 1.
     fn start_at_zero(&self, loops: &[LoopName]) {
         for state in RunState::ALL.iter().filter(|state| state.is_over()) {
             loops.iter().for_each(|name| _ = self.run(name.as_str(), *state));

@@ -33,7 +33,7 @@ impl Client {
         };
         let request = request.header(CONTENT_TYPE, PROTOBUF).body(encode(call, record.leg, &root));
         let reply = match call.perform(request).await {
-            // It has these ids from an earlier try, whose answer was lost.
+            // LangSmith already has these ids, from an earlier try whose answer was lost.
             Err(Failure { status: Some(409), .. }) if call.sink == Sink::LangSmith => return Ok(()),
             reply => reply?,
         };
@@ -53,7 +53,8 @@ impl Client {
     }
 }
 
-/// What began before the horizon is shown as beginning there, and says so. What ended before it keeps its length.
+/// Moves a span that began before `horizon` to begin there, and records its real start. A span that also ended before
+/// `horizon` keeps its length.
 fn bring_forward(span: &mut Span, horizon: Timestamp) {
     if span.start < horizon {
         span.attributes.push(("loopbot.really_began_at", json!(span.start)));
@@ -93,7 +94,7 @@ struct Encoder<'a> {
 
 impl Encoder<'_> {
     fn add(&mut self, span: &Span, parent: &[u8]) {
-        // The same at each try, so that a second copy can be told from a new span.
+        // The id is the same at each try, so that a second copy can be told from a new span.
         let id = Sha256::of_parts([&self.trace_id[..], &self.spans.len().to_be_bytes()]).bytes()[..8].to_vec();
         let (kind, langsmith_kind) = match span.kind {
             Kind::Group => (SpanKind::Internal, "chain"),
@@ -135,7 +136,7 @@ impl Encoder<'_> {
                 Value::Bool(flag) => any_value::Value::BoolValue(*flag),
                 other => any_value::Value::IntValue(other.as_i64()?),
             };
-            // Under this prefix, LangSmith can filter by it.
+            // LangSmith can filter by an attribute that has this prefix.
             let key = match key.strip_prefix("loopbot.") {
                 Some(own) if self.call.sink == Sink::LangSmith => format!("langsmith.metadata.{own}"),
                 _ => (*key).to_owned(),

@@ -41,7 +41,7 @@ async fn fetch<T: DeserializeOwned>(call: &Call<'_>, request: RequestBuilder) ->
     parse(&call.perform(request).await?.body)
 }
 
-/// The API's address and the organization, which a DSN at sentry.io gives away.
+/// Derives the API's address and the organization from a DSN's host, if that is at sentry.io.
 fn hosted(host: &str) -> Option<(String, &str)> {
     let (organization, rest) = host.strip_prefix('o')?.split_once(".ingest.")?;
     let is_hosted = rest == "sentry.io" || rest.ends_with(".sentry.io");
@@ -70,7 +70,7 @@ impl Client {
     async fn issues(&self, call: &Call<'_>, name: &LoopName) -> Result<MonitorStatus, Failure> {
         let dsn = Dsn::parse(call.setting).ok_or_else(|| Failure::for_now("its DSN is wrong"))?;
         let (config, (usual_api, usual_organization)) = (&call.config.telemetry, hosted(&dsn.host).unzip());
-        // No guess, or the token of a self-hosted Sentry would go to sentry.io.
+        // The address is never guessed, or the token of a self-hosted Sentry would go to sentry.io.
         let api = config.sentry_api.as_ref().map(Url::to_string).or(usual_api);
         let Some((api, organization)) = api.zip(config.sentry_organization.as_deref().or(usual_organization)) else {
             return Err(Failure::for_now("this DSN needs `api_url` and `organization` under `[sentry]`"));

@@ -26,7 +26,7 @@ fn event(Call { mask, .. }: &Call, escalation: &Escalation) -> Event<'static> {
     let name = loop_name.as_ref().map(LoopName::as_str);
     let cause = trouble.cause.key();
     let who = name.unwrap_or("loopbot");
-    // The same at each try, so that Sentry drops a second copy.
+    // The event's id is the same at each try, so that Sentry drops a second copy.
     let seed = Sha256::of(format!("{id} {count} {last_at}"));
     let tags = [
         ("loop", name.map(str::to_owned)),
@@ -39,7 +39,7 @@ fn event(Call { mask, .. }: &Call, escalation: &Escalation) -> Event<'static> {
         event_id: Uuid::from_bytes(std::array::from_fn(|at| seed.bytes()[at])),
         level: Level::Error,
         message: Some(mask(&format!("{who}: {}", trouble.cause.in_words()))),
-        // One issue for each cause on each loop, as there is one escalation.
+        // Sentry gets one issue for each cause on each loop, just as the bot has one escalation.
         fingerprint: vec![mask(who).into(), mask(&cause).into()].into(),
         logger: Some("loopbot".into()),
         release: Some(concat!("loopbot@", env!("CARGO_PKG_VERSION")).into()),

@@ -22,7 +22,7 @@ pub(crate) struct Span {
     pub kind: Kind,
     pub start: Timestamp,
     pub end: Timestamp,
-    /// Those that are null are not sent.
+    /// Attributes whose value is null are not sent.
     pub attributes: Vec<(&'static str, Value)>,
     pub error: Option<&'static str>,
     pub children: Vec<Span>,
@@ -45,7 +45,7 @@ impl Span {
         self
     }
 
-    /// With no `exit`, the bot went down before it ended.
+    /// Records how a process ended. `exit` is `None` if the bot went down before that.
     fn exiting(self, exit: Option<&Exit>) -> Self {
         let result = exit.map_or("unknown", Exit::word);
         let code = exit.and_then(Exit::code);
@@ -53,7 +53,8 @@ impl Span {
         Self { error: (code != Some(0)).then_some(result), ..span }
     }
 
-    /// A clock can go back, and a child outside its parent is refused.
+    /// Clamps a span and its children to this range, because a clock can go back and a child outside its parent is
+    /// refused.
     fn keep_within(&mut self, from: Timestamp, to: Timestamp) {
         self.start = self.start.min(to).max(from);
         self.end = self.end.min(to).max(self.start);
@@ -158,7 +159,8 @@ impl Record<'_> {
     }
 }
 
-/// An agent reports its total before each call, so a call has used the difference to the next such report.
+/// Builds a span for each call to a model. An agent reports its total usage before each call, so a call's usage is the
+/// difference between that report and the next.
 fn calls(asked: &AgentJob, life: &JobTimes, end: Timestamp, config: &Config) -> Vec<Span> {
     let ends = life.reports.iter().skip(1).map(|(at, _)| *at).chain([end]);
     let before_a_call = life.reports.iter().zip(ends).filter_map(|((at, report), end)| match report {
@@ -181,12 +183,12 @@ fn calls(asked: &AgentJob, life: &JobTimes, end: Timestamp, config: &Config) -> 
     let call = |(&(start, end, before), after): (&(Timestamp, Timestamp, Usage), Usage)| {
         let total = after.tokens.total().saturating_sub(before.tokens.total());
         let output = after.output_tokens.saturating_sub(before.output_tokens).min(total);
-        // One that the budget or the provider refused has used nothing.
+        // A call that the budget or the provider refused has used nothing, and gets no span.
         (total > 0).then(|| {
             Span::new(format!("chat {}", model.unwrap_or(asked.agent.name())), Kind::Model, start, end)
                 .with("gen_ai.operation.name", json!("chat"))
                 .with("gen_ai.provider.name", json!(provider))
-                // The older name, which is the one that LangSmith documents.
+                // This is the attribute's older name, which is the one that LangSmith documents.
                 .with("gen_ai.system", json!(provider))
                 .with("gen_ai.request.model", json!(model))
                 .with("gen_ai.usage.input_tokens", json!(total - output))

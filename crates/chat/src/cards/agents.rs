@@ -13,7 +13,7 @@ pub(super) fn warnings(message: &mut Message, credit: Option<&Attribution>) {
     credit.into_iter().flat_map(Attribution::warnings).for_each(|warning| _ = message.line(format!("⚠️ {warning}")));
 }
 
-/// For a notice that holds an answer.
+/// Adds who answered, and any warnings, to a notice that holds an agent's answer.
 pub(super) fn signature(message: &mut Message, credit: Option<&Attribution>) {
     warnings(message, credit);
     credit
@@ -22,7 +22,7 @@ pub(super) fn signature(message: &mut Message, credit: Option<&Attribution>) {
         .for_each(|credit| _ = message.note(format!("Answered by {credit}")));
 }
 
-/// For a run at a glance.
+/// Adds who answered, and any warnings, to a run's summary.
 pub(super) fn who_answered(message: &mut Message, run: &Run) {
     let authors: BTreeSet<_> = run.answers.iter().map(|answered| answered.credit.to_string()).collect();
     let warnings: BTreeSet<_> = run.answers.iter().flat_map(|answered| answered.credit.warnings()).collect();
@@ -35,7 +35,7 @@ pub(super) fn who_answered(message: &mut Message, run: &Run) {
     });
 }
 
-/// For `show`. `most` is how many lines there is room for.
+/// Adds the models' usage and the agents' tool calls, for `show`. `most` is how many calls there is room for.
 pub(super) fn looked_at(message: &mut Message, run: &Run, most: usize) {
     if run.consultations.is_empty() {
         return;

@@ -1,4 +1,4 @@
-//! A gate's frozen files, whole.
+//! Shows a gate's frozen files in full.
 
 use loopbot_model::message::Message;
 use loopbot_model::{Artifact, text};
@@ -13,7 +13,7 @@ pub(super) fn show(card: &mut Message, artifact: &Artifact) {
         Some(text) if text.trim().is_empty() => _ = card.title(format!("📄 {name} is empty.")),
         Some(text) if artifact.is_markdown() => {
             card.title(format!("📄 {name}")).gap().blocks.extend(markdown::render(text));
-            // Its lines look like the bot's own.
+            // Mark the end, because rendered Markdown looks like the bot's own lines.
             card.note(format!("End of {name}"));
         }
         Some(text) => _ = card.title(format!("📄 {name}")).verbatim(markdown::literal(text).trim_end_matches('\n')),

@@ -79,7 +79,8 @@ fn question(card: &mut Message, view: RunView<'_>, gate: &Gate) {
     }
 }
 
-/// Each is whole and on one line, as code, so that no value can pass for another or for the bot's words.
+/// Shows the typed params. Each is whole and on one line, as code, so that no value can pass for another or for the
+/// bot's words.
 fn typed_params(card: &mut Message, view: RunView<'_>) {
     let (typed, Some(by)) = (view.manifest.typed_params(&view.run.params), view.run.typist()) else { return };
     if !typed.is_empty() {

@@ -54,7 +54,7 @@ pub(super) fn changes(view: RunView<'_>, changes: &[(Change, OpenFinding)], can_
     let checked = run.inspected_at.unwrap_or(run.started_at);
     message.note(format!("{} · checked {}{finding}", run.name(), view.time(checked, checked)));
 
-    // If a card is coming, that is what rings.
+    // If a card will follow, the card notifies people and this message stays silent.
     let card_follows = |open: &OpenFinding| {
         can_plan
             && view.manifest.autonomy == Autonomy::Draft
@@ -80,7 +80,7 @@ pub(super) fn finding_buttons(run: RunId, finding: Option<FindingTag>, can_fix: 
     fix.into_iter().chain([Button::new("Snooze 24 h", Action::Snooze(reported))]).collect()
 }
 
-/// Findings that are closed although nobody has seen that they are over.
+/// Reports findings that were closed although no inspection showed that they are over.
 fn dropped(of: &str, findings: Vec<&OpenFinding>) -> Message {
     let mut message = Message::default();
     let reasons: Vec<_> = findings.iter().filter_map(|each| each.life.dropped).collect();
@@ -152,7 +152,7 @@ pub fn reminder(view: RunView<'_>, gate: &Gate) -> Message {
     message
 }
 
-/// `name` is `None` for every loop at once.
+/// Builds an announcement. `name` is `None` if it is about every loop at once.
 pub fn news(name: Option<&LoopName>, news: &Announcement) -> Message {
     let mut message = Message::silently();
     let who = name.map_or("Every loop", LoopName::as_str);

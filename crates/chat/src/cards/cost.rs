@@ -1,4 +1,4 @@
-//! What models have used. No figure stands without saying whether it was measured.
+//! What models have used. Every figure says whether it was measured or estimated.
 
 use loopbot_model::message::Message;
 use loopbot_model::{Cap, Cost, Price, Usage, dollars, tokens_in_words};
@@ -10,7 +10,7 @@ use super::{Audience, some_of};
 pub struct Costs {
     pub today: Vec<Cost>,
     pub month: Vec<Cost>,
-    /// The bot's, or that of the one loop that was asked about.
+    /// The bot's daily cap, or the loop's if one loop was asked about.
     pub daily_cap: Option<Cap>,
 }
 

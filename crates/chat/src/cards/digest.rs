@@ -16,7 +16,7 @@ use super::{Audience, some_of};
 
 const LINES_ON_A_PHONE: usize = 17;
 
-/// With `reader.most` at its largest, nothing is left out.
+/// Builds the digest. If `audience.most` is `usize::MAX`, nothing is left out.
 pub fn digest(overview: &Overview, audience: Audience) -> Message {
     let mut message = Message::silently();
     let mut open = overview.open();
@@ -27,7 +27,7 @@ pub fn digest(overview: &Overview, audience: Audience) -> Message {
         let blind = if overview.hosts().1.is_empty() { "" } else { ", but not every host was checked" };
         message.line(format!("No findings{snoozed}{blind}."));
     }
-    // Within a severity, what one press would fix must not be what is left out.
+    // Within a severity, findings that have an open card come first, so that they are not the ones left out.
     open.sort_by_key(|item| (Reverse(item.1.finding.severity), overview.gate_for(*item).is_none()));
     let (shown, rest) = open.split_at(open.len().min(room(6)));
     shown.iter().for_each(|item| finding(&mut message, overview, *item));
@@ -69,7 +69,7 @@ pub fn digest(overview: &Overview, audience: Audience) -> Message {
     loops.sort_by_key(|each| (worry(each, overview).is_none(), !each.state.is_watched()));
     let AuditHead { rows, hash } = overview.audit;
     let audit = (rows > 0).then(|| format!("Audit log: {}, head {hash}", text::count(rows as usize, "row")));
-    // On a good day there is room for more of them.
+    // The loops get the remaining lines, so more of them are shown on a good day.
     let most = room(LINES_ON_A_PHONE.saturating_sub(message.blocks.len() + usize::from(audit.is_some())).max(4));
     first_of(message.gap(), &loops, most, "health", |message, each| _ = message.line(loop_line(each, overview)));
     message.note(own_health(overview));
@@ -77,7 +77,7 @@ pub fn digest(overview: &Overview, audience: Audience) -> Message {
     message
 }
 
-/// What they used, and where one did not answer.
+/// Adds what the models used, and which loops had to use a fallback.
 fn models(message: &mut Message, overview: &Overview, most: usize) {
     if !overview.costs.is_empty() {
         let agents: BTreeSet<_> = overview.costs.iter().map(|cost| &cost.agent).collect();
@@ -101,7 +101,7 @@ fn first_of<T>(message: &mut Message, items: &[T], most: usize, verb: &str, mut 
     }
 }
 
-/// Of the findings that do not fit: how bad they are, and whether cards wait.
+/// Summarises the findings that do not fit: how severe they are, and how many have a card.
 fn left_out(overview: &Overview, rest: &[LoopFinding<'_>]) -> String {
     let of = |severity: Severity| {
         (rest.iter().filter(|(_, open)| open.finding.severity == severity).count(), severity.loud())
@@ -144,14 +144,14 @@ fn finding(message: &mut Message, overview: &Overview, item: LoopFinding<'_>) {
     message.spans([severity, words].into_iter().chain(card.into_iter().flatten()));
 }
 
-/// In its largest unit alone.
+/// Formats an age in its largest unit only.
 fn age(since: loopbot_model::Timestamp, overview: &Overview) -> String {
     let seconds = time::between(since, overview.now).as_secs();
     let unit = [86_400, 3600, 60].into_iter().find(|unit| seconds >= *unit).unwrap_or(1);
     time::in_words(Duration::from_secs(seconds - seconds % unit))
 }
 
-/// Oldest first.
+/// Draws one symbol for each recent run, oldest first.
 fn trend(each: &LoopHealth) -> String {
     let mark = |run: &RunSummary| match run.reason {
         Some(reason) if reason.is_failure() => '✗',
@@ -164,7 +164,7 @@ fn trend(each: &LoopHealth) -> String {
     each.runs.iter().rev().map(mark).collect()
 }
 
-/// What keeps a loop from doing its job.
+/// Says what keeps a loop from doing its job, if anything does.
 fn worry(each: &LoopHealth, overview: &Overview) -> Option<String> {
     let state = &each.state;
     match (&state.pause, state.presence) {
@@ -271,7 +271,8 @@ pub fn replica_lost(name: &str, successor: &str) -> Message {
     message
 }
 
-/// After a restart. `missed` is each loop that was due meanwhile, with how many times it missed and whether it caught up.
+/// Builds the message that follows a restart. `missed` lists each loop that was due meanwhile, with how many times it
+/// missed and whether it caught up.
 pub fn back(away: Duration, was_stopped: bool, missed: &[(LoopName, u32, bool)]) -> Message {
     let mut message = Message::silently();
     message.title(format!("loopbot is back. It was away for {}", time::in_words(Duration::from_secs(away.as_secs()))));

@@ -64,14 +64,14 @@ pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
     message
 }
 
-/// An edit of the escalation would go unseen.
+/// Builds a new message to say that the trouble is over, because an edit of the escalation would go unseen.
 pub fn recovery(escalation: &Escalation, over: Over, zone: Tz) -> Message {
     let mut message = Message::silently();
     let cause = escalation.trouble.in_words();
     let who = escalation.loop_name.as_ref().map_or("loopbot", |name| name.as_str());
     let lasted = time::in_words(time::between(escalation.raised_at, over.at));
     let times = if escalation.count > 1 { format!("It happened {} times. ", escalation.count) } else { String::new() };
-    // The loop may have other trouble still.
+    // The title names the cause, because the loop may still have other trouble.
     message.title(format!("✅ {who} has recovered · was: {cause}"));
     message.line(format!("{times}That lasted {lasted}, until {}.", super::time(over.at, escalation.raised_at, zone)));
     message.note(format!("escalation {}", escalation.id));

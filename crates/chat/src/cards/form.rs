@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::Questions;
 
-/// Of the answers so far, in a question.
+/// How many of the earlier answers a question repeats.
 const MOST_RECALLED: usize = 10;
 
 pub(super) fn fields(card: &mut Message, form: &Form) {
@@ -34,7 +34,7 @@ pub(super) fn fields(card: &mut Message, form: &Form) {
     }
 }
 
-/// In the form's own order, each within `most` characters.
+/// Adds the answers in the form's own order, each clipped to `most` characters.
 pub(super) fn answers(message: &mut Message, form: &Form, answers: &Params, most: usize) {
     for (name, value) in form.0.iter().filter_map(|field| answers.get_key_value(&field.name)) {
         message.spans([
@@ -50,7 +50,7 @@ fn shown(value: &Value) -> String {
     Some(as_typed(value)).filter(|typed| !value.is_null() && !typed.is_empty()).unwrap_or_else(|| "(none)".into())
 }
 
-/// "Give a whole number. Press Enter for 3.", where `to_skip` is "Press Enter".
+/// Builds a hint such as "Give a whole number. Press Enter for 3.", where `to_skip` is "Press Enter".
 pub(crate) fn hint(Field { param, .. }: &Field, to_skip: &str) -> String {
     let commas = if param.kind == ParamKind::List { ", with commas between them" } else { "" };
     let wanted = format!("Give {}{commas}.", text::one_line(&param.wanted(), 800));
@@ -61,7 +61,7 @@ pub(crate) fn hint(Field { param, .. }: &Field, to_skip: &str) -> String {
     }
 }
 
-/// The next field's, short enough for one message. `to_skip` says how to leave it as it is.
+/// Builds the question for the next field, short enough for one message. `to_skip` says how to skip the field.
 pub fn question(questions: &Questions, to_skip: &str) -> Message {
     let (mut message, Questions { form, so_far, problem, .. }) = (Message::default(), questions);
     let Some(field) = form.next(so_far) else { return message };

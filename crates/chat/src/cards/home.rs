@@ -9,7 +9,7 @@ const MOST_TROUBLES: usize = 5;
 
 #[derive(Debug, Clone)]
 pub struct Home {
-    /// The bot's own, each a sentence.
+    /// What is wrong with the bot itself, as sentences.
     pub troubles: Vec<String>,
     pub gates: Top<HomeGate>,
     pub escalations: Top<HomeEscalation>,
@@ -46,7 +46,7 @@ impl<T> Top<T> {
     }
 }
 
-/// Only what a line shows, as thousands may be open.
+/// A gate on the page. It holds only what its line shows, because thousands of gates may be open.
 #[derive(Debug, Clone)]
 pub struct HomeGate {
     id: GateId,
@@ -63,7 +63,7 @@ impl HomeGate {
         Self { id: gate.id.clone(), about, say, runs_unless_vetoed: gate.awaits_a_veto(), expires_at: gate.expires_at }
     }
 
-    /// The most pressing first.
+    /// Returns a sort key that puts the most pressing gate first.
     pub fn order(&self) -> (bool, VotingRight, Timestamp) {
         (!self.runs_unless_vetoed, self.say, self.expires_at)
     }
@@ -72,7 +72,7 @@ impl HomeGate {
 #[derive(Debug, Clone)]
 pub struct HomeEscalation {
     pub escalation: Escalation,
-    /// Of a copy that this person can open.
+    /// The address of a copy of the escalation that this person can open.
     pub url: Option<String>,
 }
 
@@ -83,14 +83,14 @@ pub struct HomeLoop {
     pub mistake: Option<String>,
     pub is_escalated: bool,
     pub is_paused: bool,
-    /// The newest that is active, or else the newest.
+    /// The newest active run, or else the newest run.
     pub run: Option<RunSummary>,
     pub open_findings: usize,
     pub next_run: Option<Timestamp>,
 }
 
 impl HomeLoop {
-    /// Trouble first, then whatever is not simply done.
+    /// Returns a sort key that puts loops in trouble first, then those that are not simply done.
     pub fn order(&self) -> (bool, bool) {
         let is_done = self.run.as_ref().is_none_or(|run| run.state.is_success() || run.state == RunState::Cancelled);
         (!self.is_escalated && self.mistake.is_none(), is_done && !self.is_paused && self.open_findings == 0)

@@ -29,13 +29,13 @@ impl Audience {
 #[derive(Debug, Clone)]
 pub struct Listed {
     pub name: LoopName,
-    /// Or the first mistake in it.
+    /// The loop's manifest, or the first mistake in it.
     pub manifest: Result<Loop, String>,
     pub active: Vec<RunSummary>,
     pub last_ended: Option<RunSummary>,
     pub open_findings: usize,
     pub pause: Option<Pause>,
-    /// Its manifest has a mistake, and its triggers run the last good version.
+    /// Whether the loop's triggers go on running its last good version if its manifest has a mistake.
     pub goes_on: bool,
     pub trust: Trust,
     pub memory: String,
@@ -48,7 +48,7 @@ pub struct Listed {
 pub struct Troubles {
     pub escalations: Vec<Escalation>,
     pub locked: Vec<HostClaim>,
-    /// Of the bot itself, each a sentence.
+    /// What is wrong with the bot itself, as sentences.
     pub own: Vec<String>,
 }
 
@@ -73,7 +73,7 @@ pub fn loops(loops: &[Listed], audience: Audience) -> Message {
     message
 }
 
-/// With `detailed`, each loop's contract, notes and params too.
+/// Builds the answer to `status`. With `detailed`, it also shows each loop's contract, notes and params.
 pub fn overview(loops: &[Listed], troubles: &Troubles, detailed: Option<&Config>, audience: Audience) -> Message {
     let mut message = Message::default();
     for trouble in &troubles.own {
@@ -177,7 +177,7 @@ pub fn pending(gates: &[(RunName, Gate)], audience: Audience) -> Message {
     message
 }
 
-/// `findings` are in order, worst first.
+/// Builds the answer to `findings`. The caller sorts `findings`, worst first.
 pub fn findings(findings: &[(LoopName, OpenFinding, Option<Snooze>)], audience: Audience) -> Message {
     if findings.is_empty() {
         return Message::saying("No findings are open. `health` says when each loop last looked.");

@@ -1,4 +1,4 @@
-//! Everything that the bot says, written for someone half awake with a phone. The first line of each must do on its own.
+//! Everything that the bot says, written for someone half awake with a phone. Each first line must make sense alone.
 
 mod agents;
 mod artifacts;
@@ -50,7 +50,8 @@ impl RunView<'_> {
     }
 }
 
-/// A time of day, since a message may be read long after it was written. The day is given if it is not that of `seen_at`.
+/// Formats a time of day rather than an age, since a message may be read long after it was written. The day is added if
+/// it differs from that of `seen_at`.
 fn time(at: Timestamp, seen_at: Timestamp, zone: Tz) -> String {
     let at = at.with_timezone(&zone);
     let seen_at = seen_at.with_timezone(&zone);
@@ -64,7 +65,7 @@ fn time(at: Timestamp, seen_at: Timestamp, zone: Tz) -> String {
 
 fn icon(state: RunState, reason: Option<Reason>) -> &'static str {
     match state {
-        // At a glance, a tick would say that the hosts are well.
+        // A tick would suggest that the hosts are healthy.
         _ if reason == Some(Reason::FindingsOpen) => "⚠️",
         RunState::Running => "🔄",
         RunState::Waiting => "⏳",

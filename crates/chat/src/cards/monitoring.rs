@@ -3,7 +3,7 @@
 use loopbot_model::message::Message;
 use loopbot_model::{LoopName, MonitorCheck, MonitorStatus, Sink, text, tokens_in_words};
 
-/// Loops of which a service says the same share a line.
+/// Adds what the monitoring services report. Loops with the same report from a service share a line.
 pub fn add_monitoring(message: &mut Message, all: &[MonitorCheck]) {
     let mut lines: Vec<(Sink, String, Vec<&LoopName>)> = Vec::new();
     for MonitorCheck { loop_name, sink, word } in all {

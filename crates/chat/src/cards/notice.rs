@@ -6,7 +6,7 @@ use loopbot_model::{Notice, RunName, text};
 use super::RunView;
 use super::agents::signature;
 
-/// A few screens. More belongs in an artifact.
+/// This is a few screens of text. Longer output belongs in an artifact.
 const MOST_POSTED_CHARS: usize = 12_000;
 
 pub fn notice(view: RunView<'_>, notice: &Notice) -> Message {
@@ -30,7 +30,7 @@ pub fn notice(view: RunView<'_>, notice: &Notice) -> Message {
             signature(&mut message, credit.as_ref());
         }
         Notice::NoPlan { finding: Some(finding), why, credit } => {
-            // This never rings, because the escalation that follows a high finding does.
+            // This stays silent, because the escalation that follows a high finding notifies people.
             signature(message.title(format!("No plan for {}", finding.headline())).line(why), credit.as_ref());
         }
         Notice::NoPlan { finding: None, why, credit } => {
@@ -43,7 +43,7 @@ pub fn notice(view: RunView<'_>, notice: &Notice) -> Message {
     message
 }
 
-/// `logs` holds a heading and the end of the output for the newest jobs, of `total`.
+/// Builds the answer to `logs`. `logs` has a heading and the end of the output for the newest of `total` jobs.
 pub fn logs(run: &RunName, logs: &[(String, String)], total: usize) -> Message {
     let mut message = Message::default();
     message.title(format!("{run} · logs"));

@@ -50,9 +50,9 @@ pub struct Started<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Version {
     OnDisk,
-    /// A newer replica has another version than this one.
+    /// A newer replica has a different version, and the run uses that.
     Newer,
-    /// The manifest on disk has a mistake.
+    /// The manifest on disk has a mistake, so the run uses the last good version.
     LastGood,
 }
 

@@ -1,11 +1,11 @@
-//! The word that the store was restored from a backup.
+//! The announcement that the store was restored from a backup.
 
 use loopbot_model::message::Message;
 use loopbot_model::{LoopName, Timestamp, text};
 
 use super::Audience;
 
-/// `runs` were active in the backup, and `hooks` is how many webhook events waited in it.
+/// `runs` is how many runs were active in the backup, and `hooks` is how many webhook events waited in it.
 pub fn restored(
     backup_at: Timestamp,
     (runs, hooks): (usize, usize),

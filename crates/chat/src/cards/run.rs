@@ -1,4 +1,4 @@
-//! A run at a glance, and in full.
+//! A run's status message, and its full description for `show`.
 
 use loopbot_model::message::Message;
 use loopbot_model::{
@@ -63,7 +63,7 @@ fn summary(message: &mut Message, view: RunView<'_>) {
         (None, None) => "waiting for a locked host".to_owned(),
     };
     message.title(format!("{} {} · {doing}", icon(run.state(), run.reason()), run.name()));
-    // For these, the list of findings says it all.
+    // For these reasons, the list of findings already explains the ending.
     let is_listed =
         |reason| matches!(reason, Reason::NothingLeftToTry | Reason::FindingsOpen) && run.inspected_at.is_some();
     if let Some(ending) =

@@ -14,7 +14,7 @@ pub(super) fn what_it_means(level: Autonomy) -> &'static str {
     }
 }
 
-/// The answer to `promote`. `version` is the loop's now.
+/// Builds the answer to `promote`. `version` is the loop's current version.
 pub fn promoted(name: &LoopName, to: Autonomy, (evidence, version): (&[Proof], Sha256), audience: Audience) -> Message {
     let mut message = Message::default();
     message.title(format!("{name} is promoted to {to}")).line(what_it_means(to));
@@ -37,7 +37,7 @@ pub(super) fn approved_by(people: &[loopbot_model::PersonName]) -> String {
     if people.is_empty() { "applied unasked".into() } else { format!("approved by {}", text::list(people, 3)) }
 }
 
-/// For a card's first line, where it must be seen that silence means yes.
+/// Returns a prefix for a card's first line, so that even a notification shows that the plan runs without approval.
 pub(super) fn on_a_lock_screen(gate: &Gate) -> &'static str {
     match gate.veto {
         Some(Veto::Announced | Veto::Delivered(_)) if gate.is_open() => "Will fix unless vetoed: ",

@@ -14,7 +14,7 @@ use loopbot_model::{Verb, text};
 pub use self::help::{details, help, summary, usage};
 pub use self::phone::as_meant;
 
-/// Ids and values are as typed.
+/// A parsed command. Its ids and values have not been looked up or checked.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Command {
     Run {
@@ -27,7 +27,7 @@ pub enum Command {
     Approve {
         gate: String,
         confirmed: bool,
-        /// To its form.
+        /// The answers to the gate's form.
         answers: Vec<(String, String)>,
     },
     Reject {
@@ -158,7 +158,7 @@ impl Command {
         }
     }
 
-    /// The verb as typed, and all that follows it.
+    /// Splits a command into the verb as typed, and all that follows it.
     pub fn split_verb(typed: &str) -> (&str, &str) {
         let (verb, rest) = words::first(typed);
         match words::first(rest) {
@@ -176,7 +176,7 @@ impl Command {
             return Ok(Self::Query(Query::Help(None)));
         }
         let arguments = match find_verb(verb)? {
-            // Notes are prose, in which an apostrophe opens nothing.
+            // Notes are prose, so an apostrophe in them does not open a quote.
             Verb::Reject | Verb::PushBack | Verb::Pause => {
                 let (gate, notes) = words::first(rest);
                 [gate, words::unquoted(notes)].into_iter().filter(|word| !word.is_empty()).map(str::to_owned).collect()
@@ -235,7 +235,7 @@ impl Command {
     }
 }
 
-/// As it could have been typed, for the audit log.
+/// Writes the command as it could have been typed, for the audit log.
 impl std::fmt::Display for Command {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let spaced = |why: &Option<String>| why.as_ref().map(|why| format!(" {why}")).unwrap_or_default();
@@ -267,7 +267,7 @@ impl std::fmt::Display for Command {
     }
 }
 
-/// An id, or a run's name as messages show it: `host-health #12`.
+/// Whether the words are an id, or a run's name as messages show it: `host-health #12`.
 fn is_run(words: &[String]) -> bool {
     matches!(words, [_]) || matches!(words, [_, number] if number.starts_with('#'))
 }

@@ -3,18 +3,18 @@
 use loopbot_model::{Param, Via, as_typed, text};
 
 const LONG_DASH: char = '—';
-/// Each stands for exactly one.
+/// Each of these stands for exactly one hyphen.
 const HYPHENS: [char; 2] = ['\u{2010}', '\u{2011}'];
-/// Each may stand for one hyphen or for two, and a command tells those apart.
+/// Each of these may stand for one hyphen or for two, and that makes a difference in a command.
 const OTHER_DASHES: [char; 4] = ['‒', '–', '―', '−'];
 
-/// The value that the person meant, or why that cannot be known. One that `param` offers is taken as it is.
+/// Returns the value that the person meant, or why that cannot be known. A choice or default of `param` is not changed.
 pub fn as_meant(name: &str, typed: &str, param: Option<&Param>, via: Via) -> Result<String, String> {
     let mut offered = param.into_iter().flat_map(|param| param.choices.iter().chain(&param.default));
     if typed.is_ascii() || offered.any(|value| as_typed(value).to_lowercase() == typed.trim().to_lowercase()) {
         return Ok(typed.to_owned());
     }
-    // Text in another script may use these signs for what they are, and a shell has changed nothing.
+    // Text in another script may use these signs on purpose, and at a terminal no keyboard has replaced anything.
     let is_retyped = via != Via::Cli && typed.chars().all(|c| c.is_ascii() || is_from_a_keyboard(c));
     let is_one_word = !typed.trim().contains(char::is_whitespace);
     let mut meant = String::new();
@@ -54,7 +54,7 @@ fn is_a_typeset_dash(c: char) -> bool {
     c == LONG_DASH || HYPHENS.contains(&c) || OTHER_DASHES.contains(&c)
 }
 
-/// What was pressed to get this sign.
+/// Returns the ASCII text that a keyboard replaces with this sign.
 fn plain(c: char) -> Option<&'static str> {
     match c {
         '‘' | '’' | '‚' => Some("'"),

@@ -6,7 +6,7 @@ use loopbot_model::{Snooze, text, time};
 
 use super::{Command, Usage, words};
 
-/// WHAT is one word, or a host and a finding's key.
+/// Parses the arguments of `snooze`. WHAT is one word, or a host and a finding's key.
 pub(super) fn read(arguments: &[String]) -> Result<Command, Usage> {
     // An address, or a key such as `5xx-rate`, starts with a digit too.
     let is_name = |word: &str| word.contains(['-', '_', ':', '/']) || word.matches('.').count() > 1;

@@ -3,7 +3,7 @@
 use super::Usage;
 use super::phone::is_invisible;
 
-/// The quotes that may close one that has opened, in the languages that keyboards offer.
+/// Returns the quotes that may close `opener`, in the languages that keyboards offer.
 fn closers(opener: char) -> Option<&'static [char]> {
     match opener {
         '"' | '“' | '”' | '„' => Some(&['"', '“', '”']),
@@ -25,7 +25,7 @@ pub fn id(word: &str) -> String {
     word.trim_matches(is_added).to_lowercase()
 }
 
-/// Without the one pair of quotes that is around all of it, if there is one.
+/// Strips one pair of quotes if it encloses the whole text.
 pub fn unquoted(text: &str) -> &str {
     let mut chars = text.chars();
     let Some(closers) = chars.next().and_then(closers) else { return text };
@@ -33,7 +33,7 @@ pub fn unquoted(text: &str) -> &str {
     if is_closed && !chars.as_str().contains(closers) { chars.as_str() } else { text }
 }
 
-/// A quote opens at the start of a word or after its `=`, and closes at the end of a word.
+/// Splits text into words. A quote opens at the start of a word or after its `=`, and closes at the end of a word.
 pub fn split(text: &str) -> Result<Vec<String>, Usage> {
     let mut words = Vec::new();
     let mut word = String::new();

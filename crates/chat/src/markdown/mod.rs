@@ -1,7 +1,7 @@
-//! Markdown as typed blocks, for someone who is to approve it.
+//! Renders Markdown as typed blocks, for someone who is to approve it.
 //!
-//! A browser hides HTML, comments, link targets and more. Here only markup goes, and whatever else the parser passes
-//! over is shown as written. No link is made.
+//! A browser hides HTML, comments, link targets and more. Here only markup is removed, and whatever else the parser
+//! skips is shown as written. No link is made.
 
 mod page;
 #[cfg(test)]
@@ -28,7 +28,7 @@ pub(crate) fn render(source: &str) -> Vec<Block> {
     reader.page.finish()
 }
 
-/// Text in which all that is there can be seen.
+/// Makes every character of the text visible.
 pub(crate) fn literal(text: &str) -> String {
     // A tab would be shown as one space, and hide how a line is indented.
     reveal(text).replace('\t', "    ")
@@ -187,7 +187,7 @@ impl Reader<'_> {
         }
     }
 
-    /// What follows a link's words, as written: `(address "title")` or `[name]`.
+    /// Shows what follows a link's text, as written: `(address "title")` or `[name]`.
     fn target(&mut self, end: usize) {
         let written = self.source.get(self.read_to..end).unwrap_or_default().trim_start_matches(is_markup);
         let target = written.strip_prefix(']').unwrap_or(written);
@@ -202,7 +202,8 @@ impl Reader<'_> {
         }
     }
 
-    /// An item keeps its own number, unless it repeats the first to leave the counting to the reader.
+    /// Opens a list item. It keeps its own number, unless it repeats the first item's, in which case the items are
+    /// counted.
     fn item(&mut self, written: &str, at: usize) {
         let depth = self.lists.len();
         let marker = match self.lists.last_mut() {
@@ -225,7 +226,7 @@ impl Reader<'_> {
         self.page.open_item(&marker);
     }
 
-    /// As in `/srv/*/logs/*/` or `__init__.py`, where the signs are not meant as emphasis.
+    /// Whether emphasis signs are inside a word, as in `/srv/*/logs/*/` or `__init__.py`, where they are not markup.
     fn is_in_a_word(&self, range: &Range<usize>) -> bool {
         let is_part = |c: char| c.is_ascii_alphanumeric() || c == '/';
         let mut before = self.source[..range.start].chars().rev().take(2);

@@ -4,7 +4,7 @@ use std::mem;
 
 use loopbot_model::message::{Block, Span};
 
-/// A phone has no room for more.
+/// A phone has no room for deeper indents.
 const MOST_INDENTS: usize = 4;
 
 #[derive(Default)]
@@ -41,13 +41,13 @@ impl Page {
         self.is_under_heading = true;
     }
 
-    /// Lists stay tight, and a heading stays with what follows it.
+    /// Asks for a gap before the next block, except inside a list or directly under a heading.
     pub fn gap(&mut self) {
         self.end_line();
         self.wants_gap |= self.items == 0 && !self.is_under_heading;
     }
 
-    /// Both platforms refuse an empty one.
+    /// Adds a block unless it is empty, because both platforms refuse an empty block.
     pub fn block(&mut self, block: Block) {
         if !block.text().trim().is_empty() {
             self.end_item_line();
@@ -81,7 +81,7 @@ impl Page {
         self.blocks
     }
 
-    /// A bullet is shown even with no words after it.
+    /// Ends the line, and shows a pending bullet even if no words follow it.
     fn end_item_line(&mut self) {
         self.end_line();
         if !self.bullets.is_empty() {

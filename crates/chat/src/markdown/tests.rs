@@ -6,7 +6,7 @@ use loopbot_model::message::Message;
 use super::*;
 use crate::split::split;
 
-/// With each style spelled out.
+/// Renders Markdown with each style spelled out.
 fn styled(source: &str) -> String {
     let span = |span: &Span| match span {
         Span::Plain(text) => text.clone(),
@@ -199,7 +199,7 @@ const PIECES: &[&str] = &[
     "\u{333}",
 ];
 
-/// The same for the same seed. Gives the document and how many words it has.
+/// Generates a document from a seed, and returns it with the number of its words.
 fn document(seed: u32, pieces: u32) -> (String, usize) {
     let piece = |n: u32| {
         let draw = Sha256::of(format!("{seed} {n}"));

@@ -1,4 +1,4 @@
-//! One envelope, from a socket or over HTTP: commit its input, then acknowledge it and answer the person.
+//! Handles one envelope, from a socket or over HTTP: commits its input, then acknowledges it and answers the person.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -25,12 +25,12 @@ pub(super) struct Responder {
     pub api: Arc<Api>,
     pub home: Home,
     pub inbox: Arc<dyn Inbox>,
-    /// Whatever needs a call to Slack goes here, and so cannot hold up the socket.
+    /// Answers that need a call to Slack run as tasks here, so that they cannot hold up the socket.
     pub answers: TaskTracker,
     tabs: Arc<HomeTabs>,
 }
 
-/// Slack then shows the person an error, and they know to try again.
+/// Why an envelope is not acknowledged. Slack then shows the person an error, so they know to try again.
 pub(super) enum Unacknowledged {
     NotUnderstood,
     NotStored,
@@ -97,7 +97,7 @@ impl Responder {
                 None
             }
             (_, Answer::Misfilled(wrong)) => Some(form::errors(&wrong)),
-            // A modal has no place for an error but under a field.
+            // A modal can show an error only under a field.
             (InputKind::Form { answers, .. }, Answer::Refused(why)) => {
                 Some(form::errors(&[FieldError { field: answers.first()?.0.clone(), why: why.to_string() }]))
             }
@@ -172,7 +172,7 @@ async fn tell(api: &Api, sender: &Sender, parts: Vec<Message>) {
     }
 }
 
-/// `instead` is the command that does the same.
+/// Opens a modal. If that fails, the person is told to type the command `instead`.
 async fn open(api: &Api, sender: &Sender, view: Value, instead: &str) {
     let opened = match &sender.trigger {
         Some(trigger) => api.call("views.open", &json!({ "trigger_id": trigger, "view": view })).await,

@@ -22,7 +22,7 @@ use crate::Failure;
 
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
-/// For a refusal to go faster that names no delay.
+/// How long to wait if Slack throttles the bot without naming a delay.
 const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(5);
 
 pub(super) const BOT_TOKEN_FIX: &str = "Copy the Bot User OAuth Token (xoxb-...) from OAuth & Permissions, in the app's \
@@ -33,7 +33,7 @@ pub(super) const APP_TOKEN_FIX: &str = "Make an app-level token (xapp-...) with 
 pub(super) struct Api {
     client: SlackClient<SlackClientHyperConnector<Connector>>,
     pub connector: Connector,
-    /// `None` over HTTP, which opens no socket.
+    /// This is `None` over HTTP, which opens no socket.
     app_token: Option<SlackApiToken>,
     bot_token: SlackApiToken,
 }
@@ -66,14 +66,14 @@ impl Api {
         if reply["ok"] == true { Ok(reply) } else { Err(Failure::Unavailable("the reply is not Slack's".into())) }
     }
 
-    /// Also finds out whose bot this is.
+    /// Checks the bot token, and returns the workspace that the bot belongs to.
     pub async fn check_bot_token(&self) -> Result<Home, Failure> {
         let bad = |why: &str| Failure::Refused(format!("Slack refused SLACK_BOT_TOKEN ({why}). {BOT_TOKEN_FIX}"));
         let me = match self.call("auth.test", &json!({})).await {
             Err(Failure::Refused(code)) => return Err(bad(&code)),
             other => other?,
         };
-        // auth.test takes a person's token and an app-level one too.
+        // auth.test also accepts a person's token and an app-level token.
         if !me["bot_id"].is_string() {
             return Err(bad("it is not a bot's token"));
         }
@@ -86,7 +86,7 @@ impl Api {
         if self.app_token.is_some() { self.socket_url().await.map(drop) } else { Ok(()) }
     }
 
-    /// It holds a ticket, and so must stay out of the log.
+    /// Asks for a socket's address. The address holds a ticket, so it must stay out of the log.
     pub async fn socket_url(&self) -> Result<String, Failure> {
         let bad = |why: &str| Failure::Refused(format!("Slack refused SLACK_APP_TOKEN ({why}). {APP_TOKEN_FIX}"));
         let app_token = self.app_token.as_ref().ok_or_else(|| bad("there is none"))?;
@@ -121,7 +121,7 @@ impl Api {
         within::<Value>(CALL_TIMEOUT, call).await.map(drop)
     }
 
-    /// Returns the file's id. Nobody sees the file until it is shared.
+    /// Uploads a file, and returns its id. Nobody sees the file until it is shared.
     pub async fn store_file(&self, name: &str, bytes: &[u8]) -> Result<String, Failure> {
         let request = SlackApiFilesGetUploadUrlExternalRequest::new(name.into(), bytes.len());
         let session = self.client.open_session(&self.bot_token);
@@ -159,7 +159,7 @@ async fn within<T>(limit: Duration, call: impl Future<Output = ClientResult<T>>)
     }
 }
 
-/// Never quotes a body: a proxy's error page can echo the request, token and all.
+/// Classifies an error. It never quotes a body, because a proxy's error page can echo the request with its token.
 fn failure(error: SlackClientError) -> Failure {
     let network = |cause: Option<Box<dyn std::error::Error + Send + Sync>>| {
         Failure::Unavailable(cause.map_or_else(|| "the connection failed".into(), |cause| root_cause(&*cause)))
@@ -196,7 +196,7 @@ pub(super) fn classify(code: String) -> Failure {
         | "view_too_large"
         | "cannot_reply_to_message"
         | "file_upload_size_restricted" => Failure::Invalid(code),
-        // The channel, the token, or a code that is new: each needs a person.
+        // The rest are about the channel or the token, or are unknown codes. Each needs a person.
         _ => Failure::Refused(code),
     }
 }

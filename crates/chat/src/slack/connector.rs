@@ -25,7 +25,7 @@ pub(super) type Connector = HttpsConnector<Route>;
 type FirstHop = MaybeHttpsStream<TokioIo<TcpStream>>;
 pub(super) type Stream = TokioIo<MaybeHttpsStream<FirstHop>>;
 
-/// It speaks HTTP/1, with which a call that times out takes its connection with it, and the next gets a fresh one.
+/// Builds a connector for HTTP/1, with which a call that times out drops its connection, so the next gets a fresh one.
 pub(super) fn new(api_url: &Url) -> Result<Connector, String> {
     #[allow(deprecated, reason = "it uses the default crypto provider, as every other client here does")]
     let tls = match (api_url.scheme(), ClientConfig::builder().with_native_roots()) {
@@ -46,7 +46,7 @@ pub(super) fn new(api_url: &Url) -> Result<Connector, String> {
     Ok((route, tls).into())
 }
 
-/// Connects to a socket's host, and says nothing to it yet. The error names the host, and never the socket's ticket.
+/// Connects to a socket's host without starting the WebSocket. The error names the host, and never the socket's ticket.
 pub(super) async fn reach(connector: &Connector, socket: &str) -> Result<Stream, String> {
     let over_http = socket.strip_prefix("ws").and_then(|rest| format!("http{rest}").parse::<Uri>().ok());
     let uri = over_http.ok_or("Slack's reply names no socket")?;
@@ -62,7 +62,7 @@ fn proxy_for(proxies: &Matcher, to: &Uri) -> Option<Intercept> {
     proxies.intercept(to).filter(|_| !to.host().is_some_and(loopbot_http::is_loopback))
 }
 
-/// Whether this is a value for `HTTPS_PROXY` that leads anywhere.
+/// Whether this value of `HTTPS_PROXY` names a usable proxy.
 pub(super) fn is_a_proxy(value: &str) -> bool {
     let proxy = Matcher::builder().https(value).build().intercept(&Uri::from_static("https://slack.com"));
     proxy.is_some_and(|proxy| matches!(proxy.uri().scheme_str(), Some("http" | "https")))
@@ -95,7 +95,7 @@ impl Service<Uri> for Route {
         }
         let tunnelling = tunnel.call(to);
         Box::pin(async move {
-            // A password with a bare `@` in it leaves its end before the host.
+            // Name only the host, because a password with a bare `@` in it leaves its end just before the host.
             let host = proxy.uri().host().unwrap_or_default();
             tunnelling.await.map_err(|error| format!("the proxy at {host} failed: {}", root_cause(&error)).into())
         })

@@ -17,10 +17,10 @@ use super::connector::{self, Connector};
 use super::render;
 use crate::Failure;
 
-/// Those of the shipped manifest that every set-up needs.
+/// The scopes in the shipped app manifest that every set-up needs.
 pub const SCOPES: [&str; 3] = ["chat:write", "commands", "files:write"];
 
-/// For what a person writes to the bot, and for files to a person.
+/// The scopes for reading what a person writes to the bot, and for sending files to a person.
 const FOR_DIRECT_MESSAGES: [&str; 2] = ["im:history", "im:write"];
 
 const PASTE_THE_MANIFEST: &str =
@@ -35,7 +35,7 @@ pub struct Doctor {
 
 /// A bot token that Slack has taken.
 pub struct Bot {
-    /// Whose it is.
+    /// The names of the bot and its workspace.
     pub name: String,
     scopes: Option<Vec<String>>,
     is_on_grid: bool,
@@ -63,7 +63,8 @@ impl Doctor {
         Ok(Bot { name: format!("@{user} in {team}"), scopes, is_on_grid: me["enterprise_id"].is_string() })
     }
 
-    /// Asks for a socket's address, and connects to its host. A socket itself would take presses from the service.
+    /// Checks the app token, and connects to a socket's host. It opens no socket, which would take presses from the
+    /// service.
     pub async fn app_token(&self, token: &SecretString) -> Result<Diagnosis, Diagnosis> {
         is_of_kind(token, "xapp-", APP_TOKEN_FIX)?;
         let reply = send(self.request("apps.connections.open", token)).await;
@@ -101,7 +102,7 @@ impl Doctor {
         }
     }
 
-    /// Whether its members can be read. Until they can, it gives nobody a right.
+    /// Checks that a user group's members can be read. Until they can, the group gives nobody a right.
     pub async fn group(&self, token: &SecretString, group: &GroupId) -> Diagnosis {
         match send(self.request("usergroups.users.list", token).form(&[("usergroup", group.as_str())])).await {
             Ok((reply, _)) => match reply["users"].as_array().map_or(0, Vec::len) {
@@ -131,7 +132,7 @@ impl Doctor {
     }
 }
 
-/// `None` unless `HTTPS_PROXY` is set to something that cannot be used. It never shows the value, which may hold a password.
+/// Warns if `HTTPS_PROXY` is set to something unusable. It never shows the value, which may hold a password.
 pub fn proxy() -> Option<Diagnosis> {
     let value = std::env::var("HTTPS_PROXY").or_else(|_| std::env::var("https_proxy")).ok()?;
     let fix = "Write it as http://HOST:PORT. Any user and password go before the host, percent-encoded.";
@@ -139,7 +140,8 @@ pub fn proxy() -> Option<Diagnosis> {
 }
 
 impl Bot {
-    /// A bot's token cannot read the app's settings, but the manifest that opens the Messages tab has these scopes too.
+    /// Warns if the Messages tab may be closed. A bot token cannot read the app's settings, so this checks for the
+    /// scopes that the same app manifest grants.
     pub fn takes_direct_messages(&self) -> Option<Diagnosis> {
         let granted = self.scopes.as_ref()?;
         let missing: Vec<_> =
@@ -151,7 +153,7 @@ impl Bot {
         (!missing.is_empty()).then(|| Diagnosis::warning(detail, PASTE_THE_MANIFEST))
     }
 
-    /// `None` unless this id from `[people]` is one that the bot will not see.
+    /// Warns if this id from `[people]` is in a form that the bot will never see.
     pub fn doubts(&self, account: &str) -> Option<Diagnosis> {
         let (_, user) = account.split_once('/').filter(|_| self.is_on_grid)?;
         let detail = format!("on Enterprise Grid, people press as {user}, and not as {account}");
@@ -174,7 +176,7 @@ impl Bot {
     }
 }
 
-/// A reply, and the token's scopes. Never quotes a body: a proxy's error page can echo the token.
+/// Returns the reply and the token's scopes. An error never quotes a body, as a proxy's error page can echo the token.
 async fn send(request: RequestBuilder) -> Result<(Value, Option<Vec<String>>), Failure> {
     let lost = |error: reqwest::Error| match error.is_timeout() {
         true => Failure::Unavailable(format!("no answer in {} s", CALL_TIMEOUT.as_secs())),
@@ -199,7 +201,7 @@ async fn send(request: RequestBuilder) -> Result<(Value, Option<Vec<String>>), F
     }
 }
 
-/// A start that is not known here is left for Slack to judge.
+/// Fails if the token's prefix shows that it is the wrong kind. An unknown prefix is left for Slack to judge.
 fn is_of_kind(token: &SecretString, wanted: &str, fix: &str) -> Result<(), Diagnosis> {
     let kinds = [("xoxb-", "a bot token"), ("xapp-", "an app-level token"), ("xoxp-", "a person's token")];
     match kinds.iter().find(|(start, _)| *start != wanted && token.expose_secret().starts_with(start)) {

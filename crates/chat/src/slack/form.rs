@@ -45,7 +45,7 @@ fn input(field: &Field) -> Value {
     block
 }
 
-/// `None` if there is nothing to choose from, or more than Slack can show in full.
+/// Builds a menu for a param. Returns `None` if it has no choices, or if Slack cannot show them all in full.
 fn menu(param: &Param) -> Option<Value> {
     let (kind, choices) = match param.kind {
         _ if !param.choices.is_empty() => ("static_select", &param.choices[..]),
@@ -76,7 +76,7 @@ fn text_box(param: &Param) -> Value {
     element
 }
 
-/// Of every field, in order. One that was left alone is empty.
+/// Reads every field's answer, in order. A field that was left blank gives an empty string.
 pub(super) fn answers(view: &Value) -> Vec<(String, String)> {
     let inputs = view["blocks"].as_array().into_iter().flatten().filter(|block| block["type"] == "input");
     let answer = |name: &str| {
@@ -95,6 +95,6 @@ pub(super) fn errors(wrong: &[FieldError]) -> Value {
         };
         json!({ "response_action": "errors", "errors": wrong.iter().map(error).collect::<Map<_, _>>() })
     };
-    // The shorter fits even if all 30 fields are wrong, in four bytes a character.
+    // The shorter form fits even if all 30 fields are wrong and each character takes four bytes.
     Some(within(500)).filter(fits_an_acknowledgement).unwrap_or_else(|| within(120))
 }

@@ -10,14 +10,15 @@ use super::inbound::Visit;
 use super::render;
 use crate::Inbox;
 
-/// Slack sends an event again for up to 5 minutes. One that has been forgotten only costs a second look.
+/// Slack may resend an event for up to 5 minutes. If the event has been forgotten, the page is only written twice.
 const EVENTS_REMEMBERED: usize = 500;
 
 pub(super) struct HomeTabs {
     api: Arc<Api>,
     inbox: Arc<dyn Inbox>,
     visits: Mutex<Visits>,
-    /// A page reads every open gate, so one is written at a time. That also keeps an old one from replacing a newer.
+    /// Pages are written one at a time, as each reads every open gate. That also keeps an old page from replacing a
+    /// newer.
     desk: tokio::sync::Mutex<()>,
 }
 

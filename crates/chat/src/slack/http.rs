@@ -1,4 +1,4 @@
-//! Slack's requests over HTTP. Each is checked, put in an envelope, and taken as a socket's would be.
+//! Slack's requests over HTTP. Each is verified, put in an envelope, and handled as if it had come over a socket.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,7 +59,8 @@ impl Endpoint {
         if is_json && payload["type"] == "url_verification" {
             return Response::ok(Some(json!({ "challenge": payload["challenge"] })));
         }
-        // An input is known by its trigger. If it has none, its signature at least stops a replay.
+        // An input's key is its trigger id. If it has none, the signature serves as the key, which at least stops a
+        // replay.
         let id = request.header(Verifier::SLACK_SIGNED_HASH_HEADER);
         let envelope = json!({ "envelope_id": id, "type": kind, "payload": payload });
         let answer = |responder: Arc<Responder>| async move {

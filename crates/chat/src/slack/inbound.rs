@@ -14,7 +14,7 @@ use crate::{Input, InputKind, Posted};
 /// The id of both the modal's input block and its field.
 pub(super) const NOTES: &str = "notes";
 
-/// Whose bot this is.
+/// The workspace that the bot belongs to.
 #[derive(Debug, Clone)]
 pub(super) struct Home {
     pub team: String,
@@ -26,7 +26,8 @@ impl Home {
     /// Someone from outside, in a shared channel, gets an id that matches no member's.
     fn account(&self, user: &str, team: Option<&str>, org: Option<&str>) -> Account {
         let is_outside = match &self.org {
-            // There a press may name any workspace of the person's, so that tells nothing. Their id is a global one.
+            // On Enterprise Grid, a press may name any of the person's workspaces, so only the org counts. User ids are
+            // global there.
             Some(own) => org.is_some_and(|org| org != own),
             None => team.is_some_and(|team| team != self.team),
         };
@@ -45,7 +46,7 @@ impl Home {
     }
 }
 
-/// Travels with the modal, so that it can be submitted after a restart.
+/// This travels with the modal, so that the modal can be submitted after a restart.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Asked {
     pub gate: GateId,
@@ -64,7 +65,7 @@ pub(super) struct Sender {
 
 /// Someone has opened the app's Home tab.
 pub(super) struct Visit {
-    /// The same each time that Slack sends this event.
+    /// The event's id, which is the same each time that Slack sends it.
     pub event: Option<String>,
     pub user: String,
     pub by: Account,
@@ -89,7 +90,8 @@ pub(super) fn direct_message(payload: &Value, home: &Home) -> Option<(Input, Sen
     Some((Input { key, from: home.author_of(payload, user), kind }, sender))
 }
 
-/// The error says what is missing, and quotes no value: a payload holds credentials.
+/// Reads a command, a press or a form. The error says what is missing and quotes no value, as a payload holds
+/// credentials.
 pub(super) fn read(envelope: &Value, home: &Home) -> Result<(Input, Sender), &'static str> {
     let payload = &envelope["payload"];
     let field = |pointer: &str| payload.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());

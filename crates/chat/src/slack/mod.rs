@@ -50,12 +50,12 @@ pub struct Slack {
 }
 
 impl Slack {
-    /// Makes no call.
+    /// Sets up Slack in Socket Mode, without calling it yet.
     pub fn new(settings: Settings) -> Result<Self, String> {
         Ok(Self { api: Arc::new(Api::new(&settings)?), endpoint: None })
     }
 
-    /// Makes no call.
+    /// Sets up Slack over HTTP, without calling it yet.
     pub fn over_http(settings: HttpSettings) -> Result<Self, String> {
         let api = Arc::new(Api::without_sockets(&settings.api_url, &settings.bot_token)?);
         Ok(Self { api, endpoint: Some(http::Endpoint::new(&settings.signing_secret)) })

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use crate::split::Limits;
 
-/// Slack documents no total. Its users report refusals from about 11,000 characters on.
+/// Slack documents no limit on the total. Its users report refusals from about 11,000 characters on.
 const MOST_CHARACTERS: usize = 9000;
-/// Of Slack's 50, one is kept for the buttons.
+/// Slack allows 50 blocks, and one is kept for the buttons.
 const MOST_BLOCKS: usize = 49;
 const MOST_IN_CONTEXT: usize = 3000;
 
@@ -65,7 +65,7 @@ fn block(group: &[Block]) -> Value {
     }
 }
 
-/// The lines' spans with line breaks between, in as few spans as keep their styles.
+/// Joins the lines' spans with line breaks, merging adjacent plain spans.
 fn joined(lines: &[Block]) -> Vec<Span> {
     let mut joined: Vec<Span> = Vec::new();
     let line_break = Span::Plain("\n".into());
@@ -125,7 +125,8 @@ pub(super) fn plain(words: &str, most: usize) -> Value {
     json!({ "type": "plain_text", "text": fitting.unwrap_or_default(), "emoji": false })
 }
 
-/// A file's comment is always markup, which has no escape for these signs. Inside code they mean nothing.
+/// Formats a file's comment. Slack always reads that as markup and has no escape, so text with such signs is shown as
+/// code.
 pub(super) fn comment(caption: &str) -> String {
     let line = escape(&text::one_line(caption, 1000));
     let is_markup = line.contains(['*', '_', '~', '`']) || line.contains("://");

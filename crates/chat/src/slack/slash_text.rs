@@ -14,7 +14,7 @@ pub(super) fn decode(mut encoded: &str) -> String {
     typed.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 }
 
-/// What the person typed, or `None` if the brackets are their own.
+/// Returns what the person typed, or `None` if they typed the brackets themselves.
 fn unwrap_link(inside: &str) -> Option<String> {
     let (target, label) = inside.split_once('|').unwrap_or((inside, ""));
     if target.contains(['<', ' ', '\n']) {

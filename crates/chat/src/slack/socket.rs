@@ -1,7 +1,7 @@
 //! Keeps a Socket Mode link open.
 //!
-//! slack-morphism's own socket knows no proxy, acknowledges what it cannot parse, and closes before it opens the next. So
-//! the socket is opened and read here.
+//! slack-morphism's own socket knows no proxy, acknowledges what it cannot parse, and closes before it opens the next.
+//! So the socket is opened and read here.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,7 @@ use crate::liveness::{self, Backoff, LinkState};
 use crate::{Failure, Inbox};
 
 const BETWEEN_PINGS: Duration = Duration::from_secs(5);
-/// So a dead link is noticed after 20 s at most.
+/// With this limit, a dead link is noticed after 20 s at most.
 const MOST_UNANSWERED_PINGS: u32 = 3;
 /// After a socket that lasted this long, the back-off starts afresh.
 const STEADY: Duration = Duration::from_secs(10);
@@ -123,7 +123,7 @@ impl Connection<'_> {
         self.sockets.spawn(async move {
             let why = frames.read(&mut wire).await;
             frames.advance(Phase::Closed, &why);
-            // It is over either way.
+            // The socket is finished whether or not this succeeds.
             _ = timeout(GOODBYE, wire.close(None)).await;
         });
         Socket { state: watcher, _ending: ending.drop_guard() }
@@ -145,7 +145,7 @@ struct State {
     why: String,
 }
 
-/// Dropping it closes the socket, once the input in hand is acknowledged.
+/// A handle to an open socket. Dropping it closes the socket, once the current input has been acknowledged.
 struct Socket {
     state: watch::Receiver<State>,
     _ending: DropGuard,
@@ -177,7 +177,7 @@ impl Frames {
         });
     }
 
-    /// Until the socket ends, and says why it did. An input that is in hand is acknowledged first.
+    /// Reads frames until the socket ends, and returns why it ended. The current input is acknowledged first.
     async fn read(&self, wire: &mut WebSocketStream<Stream>) -> String {
         let mut pings = tokio::time::interval_at(Instant::now() + BETWEEN_PINGS, BETWEEN_PINGS);
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -211,7 +211,7 @@ impl Frames {
         }
     }
 
-    /// Gives the acknowledgement, if one is due.
+    /// Handles a frame, and returns the acknowledgement if one is due.
     async fn take(&self, frame: &str) -> Option<String> {
         let frame: Value = serde_json::from_str(frame)
             .inspect_err(|error| tracing::warn!(%error, "Slack sent a frame that is not JSON"))

@@ -55,7 +55,7 @@ async fn tell(api: &Api, sender: &Sender, message: Option<Message>, is_alert: bo
             ..AnswerCallbackQuery::new(CallbackQueryId(press.clone()))
         };
         let shown = api.call(payload, CALL_TIMEOUT).await;
-        // What was cut off is often the fix.
+        // Send the whole message privately, because the part that was cut off often says how to fix the problem.
         if let Some(message) = message.filter(|_| is_clipped) {
             send(api, &Address { chat: sender.user.id.to_string(), topic: None }, None, &message).await?;
         }
@@ -73,13 +73,14 @@ async fn send(api: &Api, to: &Address, under: Option<&str>, message: &Message) -
     Ok(())
 }
 
-/// Gives what is left to tell, and whether as an alert: nothing, or `instead` if the prompt was not posted.
+/// Posts a prompt. Returns what is left to tell the person, and whether as an alert: nothing, or `instead` on a
+/// failure.
 async fn ask(api: &Api, sender: &Sender, prompt: Styled, in_the_box: &str, instead: String) -> (Option<Message>, bool) {
     let posted = async {
         let place = sender.place.as_ref().ok_or_else(|| Failure::Invalid("the press names no chat".into()))?;
         let placeholder = render::clip_units(&text::one_line(in_the_box, MOST_IN_BOX), MOST_IN_BOX);
         let mut reply_box = ForceReply::new().input_field_placeholder(placeholder);
-        // A private chat has nobody to leave out.
+        // Only in a group must the reply box be limited to one person.
         reply_box.selective = place.address.chat.starts_with('-');
         api.send(&place.address, Some(&place.message), prompt, Some(reply_box.into()), false).await
     };

@@ -40,7 +40,7 @@ tokio::task_local! {
     static SERVER_ERROR: mpsc::UnboundedSender<StatusCode>;
 }
 
-/// Has no `Debug`, because `Bot`'s prints the token.
+/// This has no `Debug`, because that of `Bot` prints the token.
 #[derive(Clone)]
 pub(super) struct Api {
     bot: Bot,
@@ -119,7 +119,7 @@ impl Api {
     ) -> Result<(), Failure> {
         let document = InputFile::memory(file.bytes.clone()).file_name(file.name.clone());
         let mut request = self.bot.send_document(chat_id(&to.chat)?, document);
-        // A report only records what people have just decided.
+        // The upload is silent, because a report only records what people have just decided.
         request.disable_notification = Some(true);
         request.caption = Some(caption.text);
         request.caption_entities = Some(caption.entities);
@@ -148,7 +148,7 @@ impl Api {
         }
     }
 
-    /// The token is part of every URL, so this quotes neither a URL nor a page, which may echo one.
+    /// Classifies an error. The token is part of every URL, so this quotes neither a URL nor a page that may echo one.
     fn failure(&self, error: RequestError) -> Failure {
         let secret = self.bot.token().rsplit(':').find(|piece| !piece.is_empty()).unwrap_or(self.bot.token());
         let clean = |text: String| text.replace(secret, "[token]");
@@ -169,7 +169,7 @@ impl Api {
 
 /// teloxide's own client gives up after 17 s, too soon for a long poll. This one leaves timeouts to each call.
 fn client(url: &Url) -> reqwest::Result<reqwest::Client> {
-    // It never retries: this is just where reqwest shows a status before teloxide sees it.
+    // This policy never retries. It is only the place where reqwest shows a status before teloxide sees it.
     let watch_status =
         reqwest::retry::for_host(url.host_str().unwrap_or_default().to_owned()).classify_fn(|exchange| {
             if let Some(status) = exchange.status().filter(StatusCode::is_server_error)
@@ -194,7 +194,7 @@ impl<P: Payload> Payload for Untyped<P> {
     const NAME: &'static str = P::NAME;
 }
 
-/// By description, because teloxide drops the error's number and misspells some of those that it knows.
+/// Classifies an error by its description, because teloxide drops the number and misspells some errors that it knows.
 fn classify(description: String) -> Failure {
     const GONE: &[&str] = &["message to edit not found", "message can't be edited", "message_id_invalid"];
     const REFUSED: &[&str] = &[

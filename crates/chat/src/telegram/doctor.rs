@@ -14,7 +14,7 @@ use crate::{Chat, Failure};
 const ADD: &str = "Add the bot to that chat.";
 const ALLOW: &str = "In the chat's permissions, let the bot send messages and files.";
 
-/// Has a token that Telegram has taken.
+/// Runs the checks, with a token that Telegram has accepted.
 pub struct Doctor {
     telegram: Telegram,
     id: UserId,
@@ -74,7 +74,7 @@ async fn following(at: &Address, check: impl AsyncFn(&Address) -> Result<Diagnos
     }
 }
 
-/// Shows no webhook's address, which may hold a secret.
+/// Judges whether updates can be delivered. It never shows a webhook's address, which may hold a secret.
 fn delivery(info: &Value, wanted: Option<&Url>) -> Diagnosis {
     let set = info["url"].as_str().filter(|url| !url.is_empty());
     let stuck = info["last_error_message"].as_str().filter(|_| info["pending_update_count"] != 0);

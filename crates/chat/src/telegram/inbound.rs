@@ -47,7 +47,7 @@ pub(super) enum Update {
     NotForUs,
 }
 
-/// `now` is in Unix seconds. The error says what is missing.
+/// Reads an update. `now` is in Unix seconds. The error says what is missing.
 pub(super) fn read(update: &Value, me: &Me, now: i64) -> Result<Update, &'static str> {
     if let Some(press) = update.get("callback_query") {
         read_press(press)

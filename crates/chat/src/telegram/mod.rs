@@ -32,12 +32,12 @@ pub struct Settings {
 
 pub struct Telegram {
     api: Api,
-    /// `None` if it polls.
+    /// This is `None` if the bot polls.
     webhook: Option<webhook::Webhook>,
 }
 
 impl Telegram {
-    /// Makes no call.
+    /// Sets up Telegram for polling, without calling it yet.
     pub fn new(settings: Settings) -> Result<Self, String> {
         Ok(Self { api: Api::new(&settings)?, webhook: None })
     }
@@ -79,7 +79,7 @@ impl Chat for Telegram {
 
     fn pace(&self, chat: &str) -> Vec<Pace> {
         let any_chat = Pace { burst: 3, every: Duration::from_secs(1) };
-        // Groups have negative ids, and take 20 messages in any minute: 8, and 12 more.
+        // Groups have negative ids. They allow 20 messages in any minute, which is a burst of 8 and then 12 more.
         let group = chat.starts_with('-').then_some(Pace { burst: 8, every: Duration::from_secs(5) });
         [any_chat].into_iter().chain(group).collect()
     }

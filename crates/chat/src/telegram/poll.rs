@@ -76,7 +76,7 @@ impl Poller<'_> {
     async fn recover(&mut self, failure: Failure) {
         let why = failure.to_string();
         let has_rival = why.contains("terminated by other getUpdates");
-        // Beside a rival, a short poll succeeds and proves nothing.
+        // If another program is polling too, a short poll succeeds and proves nothing.
         self.probe = !has_rival;
         self.link.set(Err(if has_rival {
             "409 Conflict: another program is polling with TELEGRAM_BOT_TOKEN. Stop it, or give each its own bot."
@@ -84,7 +84,7 @@ impl Poller<'_> {
         } else if why.to_lowercase().contains("webhook") {
             match webhook::remove_if_own(self.api, &*self.inbox).await {
                 Ok(true) => return,
-                // It is somebody's, so it is not ours to delete.
+                // Another program set this webhook, so the bot must not delete it.
                 Ok(false) => "409 Conflict: this bot has a webhook, so it cannot poll. If nothing needs the webhook, \
                               remove it: curl https://api.telegram.org/bot$TELEGRAM_BOT_TOKEN/deleteWebhook"
                     .into(),
@@ -99,7 +99,7 @@ impl Poller<'_> {
         }
     }
 
-    /// Returns false if the same updates will come again.
+    /// Handles a batch of updates. Returns false if the same updates will come again.
     async fn take_all(&mut self, updates: &[Value], handler: &UpdateHandler, stop: &CancellationToken) -> bool {
         for update in updates.iter().take_while(|_| !stop.is_cancelled()) {
             if let Err(error) = handler.take(update).await {

@@ -18,7 +18,7 @@ const BEFORE_FIELD: &str = ": ";
 pub(super) struct Asked {
     pub gate: GateId,
     pub person: PersonName,
-    /// `None` for notes.
+    /// This is `None` if the prompt asks for push-back notes.
     pub field: Option<String>,
 }
 

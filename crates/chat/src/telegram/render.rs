@@ -9,9 +9,9 @@ use crate::split::Limits;
 
 const MOST_UNITS: usize = 4096;
 const MOST_CAPTION_UNITS: usize = 1024;
-/// Telegram ignores the rest, and a name that should have been code would then ping.
+/// Telegram ignores entities beyond this many, and a name that should have been code would then ping.
 const MOST_ENTITIES: usize = 100;
-/// A line that keeps what is next to it away from an end of the message.
+/// A line that is added at the start or end of a message, so that the text beside it is not at the edge.
 const GUARD: &str = "·";
 
 pub(crate) const LIMITS: Limits = Limits { characters: MOST_UNITS, fits };
@@ -78,7 +78,8 @@ impl Styled {
         self.push_prose(spans.iter().flat_map(|span| span.text().chars().map(|c| (c, style(span)))).collect());
     }
 
-    /// Telegram finds names, links and commands in any text but code. Code cannot be bold too, so it takes over.
+    /// Adds prose, and turns into code each word that Telegram would take for a name, link or command. Code cannot also
+    /// be bold, so such a word loses its style.
     fn push_prose(&mut self, mut prose: Vec<(char, Style)>) {
         for word in prose.split_mut(|(c, _)| c.is_whitespace()) {
             let start = word.iter().position(|(c, _)| !"([<\"'“‘".contains(*c)).unwrap_or(word.len());
@@ -101,7 +102,7 @@ impl Styled {
     }
 }
 
-/// Errs towards yes: a file name in a fixed-width font does no harm, and `inspect.sh` is a domain.
+/// Whether Telegram would link this word. It errs towards yes, as code style does no harm and `inspect.sh` is a domain.
 fn would_be_linked(word: &[char]) -> bool {
     let is = |at: usize, test: fn(char) -> bool| word.get(at).copied().is_some_and(test);
     let is_name = |c: char| c.is_alphanumeric() || c == '_';
@@ -150,7 +151,7 @@ pub(super) fn caption(words: &str) -> Styled {
     if plain.entities.len() <= MOST_ENTITIES { plain } else { line(Span::Code(words)) }
 }
 
-/// At most `most` UTF-16 units, with an ellipsis if any were cut.
+/// Clips text to at most `most` UTF-16 units, with an ellipsis if any were cut.
 pub(super) fn clip_units(words: &str, most: usize) -> String {
     let mut units = 0;
     let fitting = words.chars().take_while(|c| {

@@ -1,4 +1,4 @@
-//! One update, polled for or sent to the webhook: commit its input, and then answer the person.
+//! Handles one update, from a poll or the webhook: commits its input, and then answers the person.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -24,14 +24,14 @@ pub(super) const WANTED: [AllowedUpdate; 3] =
 /// For this long after a question, that person's next words in its chat are likely to be their answer.
 const ANSWER_IS_AWAITED: Duration = Duration::from_secs(15 * 60);
 
-/// By chat and user: the gate that they were last asked about, and when.
+/// For each chat and user, the gate that they were last asked about, and when.
 type Awaited = HashMap<(String, u64), (GateId, Instant)>;
 
 pub(super) struct UpdateHandler {
     api: Api,
     inbox: Arc<dyn Inbox>,
     me: Me,
-    /// Answers go here, and so cannot hold up the next update.
+    /// Answers run as tasks here, so that they cannot hold up the next update.
     answers: TaskTracker,
     awaited: Mutex<Awaited>,
 }
@@ -73,7 +73,7 @@ impl UpdateHandler {
         let is_a_group = person.0.starts_with('-');
         if let InputKind::Words { gate, .. } = &mut input.kind {
             *gate = self.awaited().get(&person).map(|(gate, _)| gate.clone());
-            // People talk among themselves there.
+            // People talk among themselves in a group, so plain words are ignored unless an answer is awaited.
             if is_a_group && gate.is_none() {
                 return Ok(());
             }
@@ -88,7 +88,7 @@ impl UpdateHandler {
         Ok(())
     }
 
-    /// They would otherwise go on with a form in the belief that its answer had changed.
+    /// Tells the person that an edit has no effect. Otherwise they would go on believing that their answer had changed.
     fn refuse_an_edit(&self, sender: Sender) {
         if self.awaited().contains_key(&person(&sender)) {
             let words = "An edit changes no answer. To change one, send a new reply to its question.";

@@ -21,13 +21,13 @@ use crate::liveness::{self, Backoff, LinkState};
 use crate::{Failure, Inbox, NotStored, Request, Response};
 
 const SECRET_HEADER: &str = "x-telegram-bot-api-secret-token";
-/// An update that is stuck shows by the second look: with their timeouts, within 21 s.
+/// A stuck update shows by the second check, which is within 21 s even with the checks' timeouts.
 const BETWEEN_LOOKS: Duration = Duration::from_secs(3);
 const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Webhook {
     url: Url,
-    /// Drawn at each start, and not made from the token: whoever has that must still be unable to forge a press.
+    /// This is random at each start, and not derived from the token, so that the token is not enough to forge a press.
     secret: SecretString,
     endpoint: HttpEndpoint<UpdateHandler>,
 }
@@ -35,7 +35,7 @@ pub(super) struct Webhook {
 /// What Telegram says of a bot's webhook.
 #[derive(Debug, Deserialize)]
 struct Info {
-    /// Empty if there is none. Another program's may hold its secret, so it is never shown.
+    /// This is empty if no webhook is set. It is never shown, because another program's address may hold a secret.
     url: String,
     pending_update_count: u64,
     last_error_date: Option<i64>,
@@ -107,7 +107,7 @@ impl Webhook {
         }
     }
 
-    /// Returns, with the reason, if the webhook must be set again.
+    /// Monitors the webhook, and returns the reason once it must be set again.
     async fn watch(&self, api: &Api, link: &LinkState) -> &'static str {
         let mut before = None;
         let is_turned_away = |before: Option<&Info>, now: &Info| {
@@ -132,7 +132,7 @@ impl Webhook {
     }
 }
 
-/// `None` if it is too soon to say: an update that waits may be on its way.
+/// Judges the link's state. Returns `None` if it is too soon to say, as a pending update may be on its way.
 fn judge(own: &Url, before: Option<&Info>, now: &Info) -> Option<Result<(), String>> {
     if digest(&now.url) != digest(own.as_str()) {
         let fix = "Stop it, or give each its own bot, and restart this one.";
@@ -147,7 +147,8 @@ fn judge(own: &Url, before: Option<&Info>, now: &Info) -> Option<Result<(), Stri
     (now.pending_update_count == 0).then_some(Ok(()))
 }
 
-/// For a bot that has gone back to polling. Updates that wait are kept. Gives whether the webhook was its own.
+/// Removes the webhook if this bot set it, and returns whether it did. This lets the bot poll again, and keeps pending
+/// updates.
 pub(super) async fn remove_if_own(api: &Api, inbox: &dyn Inbox) -> Result<bool, Failure> {
     let Some(own) = inbox.own_webhook().await.map_err(no_store)? else { return Ok(false) };
     if digest(&info(api).await?.url) != own {
@@ -163,7 +164,7 @@ async fn info(api: &Api) -> Result<Info, Failure> {
     serde_json::from_value(reply).map_err(|_| Failure::Unavailable("getWebhookInfo's reply is odd".into()))
 }
 
-/// The same for two spellings of one address.
+/// Hashes an address, so that two spellings of the same address give the same digest.
 fn digest(url: &str) -> Sha256 {
     Sha256::of(Url::parse(url).as_ref().map_or(url, Url::as_str))
 }

@@ -25,14 +25,14 @@ use uuid::Uuid;
 
 use crate::{Bookmark, Settings};
 
-/// Longer than the SDK goes on trying.
+/// This is longer than the SDK goes on retrying.
 const PATIENCE: Duration = Duration::from_secs(15);
 const LONG_POLL: Duration = Duration::from_secs(5);
 
 pub(super) struct Server {
     pub settings: Settings,
     api_key: Option<SecretString>,
-    /// Once made, it reconnects by itself.
+    /// Once the connection is made, it reconnects by itself.
     connection: OnceCell<Connection>,
 }
 
@@ -96,23 +96,23 @@ impl Server {
                 Status::unavailable(format!("{}: {}", self.settings.address, causes.last().unwrap_or(&error)))
             })
         };
-        // All who wait for it share one time limit.
+        // All callers that wait for the connection share one time limit.
         let shared = async { self.connection.get_or_try_init(|| answer(connect())).await.cloned().map(Response::new) };
         answer(shared).await
     }
 
-    /// Whether it answers, and has the namespace.
+    /// Checks that the server answers and has the namespace.
     pub async fn greet(&self) -> Result<(), String> {
         let request = DescribeNamespaceRequest { namespace: self.settings.namespace.clone(), ..Default::default() };
         let described = async { answer(self.connection().await?.describe_namespace(request.into_request())).await };
         described.await.map(drop).map_err(|status| in_words(&status))
     }
 
-    /// An activity that gets one attempt, under an id that is never taken again.
+    /// Builds the request for an activity that gets one attempt, under an id that can never be used again.
     pub fn once(&self, id: &str, kind: &str, queue: &str) -> StartActivityExecutionRequest {
         StartActivityExecutionRequest {
             namespace: self.settings.namespace.clone(),
-            // With this, the SDK's second try of a call is the same start.
+            // With a request id, Temporal treats the SDK's retry of this call as the same start.
             request_id: Uuid::new_v4().to_string(),
             activity_id: id.to_owned(),
             activity_type: Some(ActivityType { name: kind.to_owned() }),
@@ -128,7 +128,7 @@ impl Server {
         answer(self.connection().await?.start_activity_execution(request.into_request())).await.map(drop)
     }
 
-    /// Once something has changed since `bookmark`, or a few seconds have passed.
+    /// Describes an activity, once something has changed since `bookmark` or a few seconds have passed.
     pub async fn describe(
         &self,
         id: &str,
@@ -168,7 +168,8 @@ impl Server {
         answer(self.connection().await?.request_cancel_activity_execution(request.into_request())).await.map(drop)
     }
 
-    /// The SDK's own is sent later, and says nothing back. Gives whether the activity is to be cancelled.
+    /// Sends a heartbeat at once, and returns whether the activity is to be cancelled. The SDK's own heartbeat is
+    /// delayed and returns nothing.
     pub async fn heartbeat(&self, task_token: Vec<u8>) -> Result<bool, Status> {
         let namespace = self.settings.namespace.clone();
         let request = RecordActivityTaskHeartbeatRequest { namespace, task_token, ..Default::default() };

@@ -22,9 +22,9 @@ use self::client::{Server, in_words, payloads, span, unpack};
 use crate::{Bookmark, DispatchError, JobHandler, JobStatus, MOST_BYTES, Queues, ReportHandler, Settings};
 
 const JOB: &str = "loopbot-job";
-/// Where an id goes to be used up. No worker can listen here.
+/// A job's id is used up by sending it to this queue, on which no worker can listen.
 const CLOSED: &str = "loopbot-closed";
-/// Of [`Envelope`].
+/// The version of the [`Envelope`] format.
 const FORMAT: u32 = 1;
 /// A worker always takes a job at once, however busy, so this only has to cover its restart.
 const TO_BE_TAKEN: Duration = Duration::from_secs(30);
@@ -52,7 +52,7 @@ fn ended(failure: Failure) -> JobStatus {
             JobStatus::NoWorker
         }
         Some(FailureInfo::TimeoutFailureInfo(_)) => JobStatus::Lost("its worker stopped answering".into()),
-        // A worker reports a job that it has ended as it does any other.
+        // The job had not started, because a worker reports a job that it has cancelled as an ordinary result.
         Some(FailureInfo::CanceledFailureInfo(_)) => JobStatus::Cancelled,
         Some(FailureInfo::TerminatedFailureInfo(_)) => JobStatus::Lost("someone terminated it in Temporal".into()),
         _ => JobStatus::Lost(format!("its worker failed ({})", loopbot_model::text::one_line(&failure.message, 200))),
@@ -67,7 +67,7 @@ impl Queues for Temporal {
             let why = "takes 2 MB at most, and this job with its loop's and its run's files is more";
             return Err(DispatchError::Surely(why.into()));
         }
-        // With this, a server that is down is told from an answer that is lost.
+        // Checking the server first tells a server that is down from an answer that is lost.
         self.0.greet().await.map_err(DispatchError::Surely)?;
         let request = StartActivityExecutionRequest {
             input: Some(input),
@@ -120,7 +120,7 @@ impl Queues for Temporal {
 
     async fn cancel(&self, job: JobId) -> Result<(), String> {
         match self.0.cancel(&job.to_string()).await {
-            // It has ended, or has been told already.
+            // These two codes mean that the job has ended, or has been cancelled already.
             Err(status) if !matches!(status.code(), Code::NotFound | Code::FailedPrecondition) => {
                 Err(in_words(&status))
             }

@@ -30,10 +30,10 @@ use super::{Envelope, FORMAT, JOB};
 use crate::{Bookmark, BotLink, JobHandler, ReportHandler};
 
 const REPORT: &str = "loopbot-report";
-/// For the bot to restart, or another replica to take over.
+/// How long a report may wait. It is long enough for the bot to restart, or for another replica to take over.
 const TO_BE_HEARD: Duration = Duration::from_secs(120);
 const FOR_ONE_REPLICA: Duration = Duration::from_secs(10);
-/// More than a bot has jobs. A worker that stopped asking when busy would look like none at all.
+/// This is more jobs than a bot ever has, because a worker that stopped polling when busy would look like no worker.
 const SLOTS: usize = 10_000;
 
 #[derive(Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! What Slack last said of each user group, and today's directory with the members that are recent enough to count.
+//! Caches the members of Slack's user groups, and adds them to the config while they are recent enough to count.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::base::locked;
 
-/// One for each group that the config or a loop names. They are stored, for terminals and for the next start.
+/// Each user group that the config or a loop names. This is stored, so that terminals and the next start can use it.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct KnownGroups(pub BTreeMap<GroupId, GroupMembers>);
 
@@ -21,19 +21,20 @@ impl StoredValue for KnownGroups {
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GroupMembers {
     pub members: BTreeSet<String>,
-    /// When Slack was asked for them. `None` if it has never said, or has since refused.
+    /// When Slack was asked for the members. This is `None` if Slack has never answered, or has since refused.
     pub as_of: Option<Timestamp>,
-    /// Why the last try failed, and when the first in a row did.
+    /// Why the last attempt failed, and when this series of failures began.
     pub failing: Option<(String, Timestamp)>,
 }
 
 impl GroupMembers {
-    /// A list from the future is of unknown age: the clock has gone back.
+    /// Whether the list is recent enough to give rights. A list dated in the future is not, because the clock has gone
+    /// back and its age is unknown.
     pub fn counts(&self, now: Timestamp) -> bool {
         self.as_of.is_some_and(|at| at <= now && time::between(at, now) <= Groups::GREATEST_AGE)
     }
 
-    /// A sentence, unless all is well.
+    /// Describes what is wrong with the group, if anything is.
     pub fn trouble(&self, group: &GroupId, now: Timestamp) -> Option<String> {
         let age = time::in_words(Groups::GREATEST_AGE);
         Some(match (&self.failing, self.counts(now)) {
@@ -60,7 +61,7 @@ struct State {
     groups: KnownGroups,
     /// This process asks Slack itself, so the store knows nothing newer.
     asks_slack: bool,
-    /// The config that was last filled in, and what came of it.
+    /// The config that was last passed to `fill_in`, and the result.
     filled: Option<(Arc<Config>, Arc<Config>)>,
 }
 
@@ -89,12 +90,12 @@ impl GroupCache {
         (state.groups, state.asks_slack) = (groups, true);
     }
 
-    /// For a replica that no longer leads.
+    /// Goes back to reading the groups from the store. A replica calls this when it stops being the leader.
     pub fn follow_the_store(&self) {
         locked(&self.0).asks_slack = false;
     }
 
-    /// Takes what the service last stored, unless this is the service.
+    /// Loads the groups that the service last stored, unless this process asks Slack itself.
     pub async fn load(&self, tx: &mut Tx) -> Result<()> {
         if locked(&self.0).asks_slack {
             return Ok(());
@@ -107,7 +108,7 @@ impl GroupCache {
         Ok(())
     }
 
-    /// A sentence for each group that gives no rights, or soon will not.
+    /// Returns a sentence for each group that gives no rights, or will soon stop giving them.
     pub async fn troubles(&self, tx: &mut Tx, now: Timestamp) -> Result<Vec<String>> {
         self.load(tx).await?;
         let state = locked(&self.0);

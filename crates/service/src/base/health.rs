@@ -1,4 +1,4 @@
-//! Whether the scheduler, the store and the chat links really work. `/healthz`, `health` and the dead-man ping all ask here.
+//! Tracks whether the scheduler, the store and the chat links work, for `/healthz`, `health` and the dead-man ping.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -14,7 +14,7 @@ use crate::base::locked;
 pub(crate) const BETWEEN_MARKS: Duration = Duration::from_secs(5);
 pub(crate) const SILENT_SCHEDULER: Duration = Duration::from_secs(15);
 const LASTING_OUTAGE: Duration = Duration::from_secs(30);
-/// A link that is up for less, as beside a rival that polls, has not come back.
+/// A link must stay up this long to count as restored. It can flap, as when another process polls with the same token.
 const STEADY_LINK: Duration = Duration::from_secs(5);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Direction {
@@ -32,10 +32,10 @@ struct State {
     is_stopping: bool,
     store_error: Option<String>,
     lease_error: Option<String>,
-    /// What goes wrong beside the runs, by what that means.
+    /// The error of each background task that is failing, keyed by a description of the consequence.
     failing_tasks: BTreeMap<&'static str, String>,
     links: BTreeMap<Platform, Link>,
-    /// Why the manifests folder, or a STOP file, cannot be looked at. `None` before the first look.
+    /// Why the manifests folder or a STOP file cannot be read. This is `None` before the first reload.
     unreadable: Option<Vec<String>>,
 }
 
@@ -48,11 +48,11 @@ struct Link {
     up_since: Option<Timestamp>,
     /// When the service began to connect, until the platform has answered either way.
     connecting_since: Option<Instant>,
-    /// What the store has been told: why it is down, or that it is up.
+    /// The state last recorded in the store: `Some(Some(why))` if the link was down, and `Some(None)` if it was up.
     told: Option<Option<String>>,
 }
 
-/// The service's last word on itself, for the next one and for terminals.
+/// The service's latest report on its own health. Terminals read it, and so does the next service to start.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Alive {
     pub at: Timestamp,
@@ -81,7 +81,7 @@ impl Health {
         locked(&self.0).unreadable.clone()
     }
 
-    /// The store now knows what [`Self::changed_links`] gave.
+    /// Notes that the changes from [`Self::changed_links`] have been stored.
     pub fn links_are_recorded(&self, links: Vec<(Platform, Option<String>)>) {
         let state = &mut *locked(&self.0);
         links.into_iter().for_each(|(platform, why)| state.links.entry(platform).or_default().told = Some(why));
@@ -107,7 +107,7 @@ impl Health {
         locked(&self.0).unreadable = Some(whys);
     }
 
-    /// A replica has tried to renew its lease. For one that does not lead, that is all the beat there is.
+    /// Records an attempt to renew this replica's lease. On a replica that does not lead, this counts as the heartbeat.
     pub fn lease(&self, error: Option<String>, leads: bool) {
         let mut state = locked(&self.0);
         match (&state.lease_error, &error) {
@@ -121,7 +121,7 @@ impl Health {
         state.last_beat = state.last_beat.map(|last| if leads { last } else { Instant::now() });
     }
 
-    /// Forgets all that was a leader's to know, with the links that only a leader has.
+    /// Forgets the state that only a leader tracks, including the links to `platforms`, which only a leader has.
     pub fn step_down(&self, platforms: impl Iterator<Item = Platform>) {
         let mut state = locked(&self.0);
         platforms.for_each(|platform| _ = state.links.remove(&platform));
@@ -169,7 +169,7 @@ impl Health {
         }
     }
 
-    /// Since when every link has been up. `None` if one is down, or there is none.
+    /// Returns the time since which every link has been up, or `None` if a link is down or there are no links.
     pub fn listening_since(&self) -> Option<Timestamp> {
         self.links_since().into_iter().collect::<Option<Vec<_>>>()?.into_iter().max()
     }
@@ -182,7 +182,7 @@ impl Health {
         locked(&self.0).last_beat.map(|last| last.elapsed()).unwrap_or_default()
     }
 
-    /// Each a sentence. With none, the bot can be relied on.
+    /// Returns a sentence for each problem. If there are none, the bot can be relied on.
     pub fn problems(&self) -> Vec<String> {
         self.problems_of(|_| true)
     }
@@ -203,7 +203,7 @@ impl Health {
         own.into_iter().flatten().chain(links).collect()
     }
 
-    /// For people, to whom a link that has only just begun to connect is no news.
+    /// Lists the problems and failing tasks to show to people. A link that has only just begun to connect is left out.
     pub fn troubles(&self) -> Vec<String> {
         let failing_tasks: Vec<_> =
             locked(&self.0).failing_tasks.iter().map(|(failure, error)| format!("{failure}: {error}")).collect();
@@ -211,7 +211,8 @@ impl Health {
         self.problems_of(has_had_time).into_iter().chain(failing_tasks).collect()
     }
 
-    /// The links that have gone down for good, with why, or have come back for good.
+    /// Returns the links whose state has changed and has lasted long enough to record, with the reason if they are
+    /// down.
     pub fn changed_links(&self, now: Timestamp) -> Vec<(Platform, Option<String>)> {
         let has_lasted = |since: Option<Timestamp>, span| since.is_some_and(|since| time::between(since, now) >= span);
         let changed = |(platform, link): (&Platform, &Link)| {

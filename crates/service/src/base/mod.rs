@@ -52,12 +52,12 @@ impl Base {
         self.serves.load(Ordering::Relaxed)
     }
 
-    /// Today's config, with the members of its user groups filled in.
+    /// Returns the current config, with the members of its user groups filled in.
     pub fn config(&self) -> Arc<Config> {
         self.groups.fill_in(self.setup.config.current().0, self.now())
     }
 
-    /// For a message that shows at most `most` items of each list.
+    /// Builds the audience for a message that shows at most `most` items of each list.
     pub(crate) fn audience(&self, most: usize) -> Audience {
         Audience { now: self.now(), zone: self.config().timezone, most }
     }
@@ -78,7 +78,7 @@ impl Base {
     }
 }
 
-/// No code in this crate leaves a value half-changed, so a panic elsewhere does not spoil it.
+/// Locks a mutex even if it is poisoned. That is safe because no code in this crate leaves a value half-changed.
 pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! All that the service is given from outside: where its files are, and its sources of config, time and chance.
+//! What the service is given from outside: the paths of its files, and its sources of config, time and random ids.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -34,29 +34,29 @@ impl IdSource for RandomIds {
     }
 }
 
-/// Gives today's config. It may read a file, so nothing asks it while the write lock is held.
+/// Supplies the current config. That may read a file, so it is never called while the write lock is held.
 pub trait ConfigSource: Send + Sync {
-    /// The last version that could be read, and what is wrong with any newer one.
+    /// Returns the last version that could be read, and what is wrong with the newer version if there is one.
     fn current(&self) -> (Arc<Config>, Option<String>);
 }
 
 pub struct Setup {
-    /// Absolute.
+    /// This path is absolute.
     pub data_dir: PathBuf,
     /// PostgreSQL's address, with any password. Without one, the store is a file in `data_dir`.
     pub database: Option<SecretString>,
     pub queues: Option<Arc<dyn Queues>>,
     pub manifests: PathBuf,
     pub ssh_config: Option<PathBuf>,
-    /// Masked wherever they turn up.
+    /// These values are masked wherever they appear.
     pub secrets: Vec<SecretString>,
-    /// Absolute. What no agent, and no code that one has edited, may read.
+    /// Absolute paths that no agent may read. Nor may any code that an agent has edited.
     pub private: Vec<PathBuf>,
-    /// For HTTP.
+    /// The address to listen on for HTTP.
     pub listen: Option<String>,
     /// Reads a webhook's token, or an agent's key, by the name of its variable.
     pub read_token: fn(&str) -> std::result::Result<Option<SecretString>, String>,
-    /// The same for a step's secret, which may be any text.
+    /// Reads a step's secret by the name of its variable. Unlike a token, a secret may be any text.
     pub read_secret: fn(&str) -> std::result::Result<Option<SecretString>, String>,
     pub config: Arc<dyn ConfigSource>,
     pub clock: Arc<dyn Clock>,
@@ -64,7 +64,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// One that keeps its runs' folders here.
+    /// Builds a runner that keeps its runs' folders in `data_dir`.
     pub fn runner(&self, data_dir: &Path) -> Runner {
         Runner::new(loopbot_runner::Settings {
             data_dir: data_dir.to_owned(),

@@ -1,7 +1,7 @@
-//! The ids on what is logged about a run or a job.
+//! Tracing spans that add the ids of a run or a job to each log line.
 //!
-//! Spans are at the highest level, so that no filter shows a line without its ids. They have no parent, as one run's
-//! job may move another run on.
+//! The spans are at the error level, so that no filter shows a line without its ids. They have no parent, because one
+//! run's job may advance another run.
 
 use loopbot_model::{Event, JobId, LoopName, Run, RunId};
 use loopbot_runner::Log;

@@ -1,4 +1,4 @@
-//! How long tasks rest, and small sums with times.
+//! How long tasks sleep, and helpers for arithmetic on times.
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -9,7 +9,8 @@ use loopbot_model::Timestamp;
 /// The longest that anything sleeps before it reads the clock again, so a clock that jumps is noticed.
 pub(crate) const TICK: Duration = Duration::from_millis(200);
 
-/// How long until the next whole `period`. Tasks that rest by this wake together, and waking is most of what idling costs.
+/// Returns the time until the next multiple of `period`. Tasks that sleep for this long wake together, which matters
+/// because waking is most of an idle bot's cost.
 pub(crate) fn until_next(period: Duration) -> Duration {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     period - Duration::from_nanos_u128(START.elapsed().as_nanos() % period.as_nanos())

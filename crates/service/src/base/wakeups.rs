@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use crate::base::locked;
 use crate::base::timing::TICK;
 
-/// A file's time can hide a write, so no look is kept for longer.
+/// A file's modification time can hide a write, so a query's result is never cached for longer than this.
 const LONGEST_KEPT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -31,7 +31,8 @@ struct Reading {
     at: Instant,
     due: DueWork,
     last_write: Option<SystemTime>,
-    /// A write shows in the file before its commit can be read. A second look catches all but a slow commit.
+    /// Whether two queries in a row saw the same `last_write`. A write shows in the file before its commit can be read,
+    /// so one query may miss it. The second catches all but a slow commit.
     is_confirmed: bool,
 }
 
@@ -58,7 +59,8 @@ impl Wakeups {
         self.outboxes.iter().filter(|_| may_have_messages).for_each(Notify::notify_one);
     }
 
-    /// The answer is from this tick, unless nothing has been written since. It is `None` if the store fails.
+    /// Returns what is due, or `None` if the store fails. An answer from an earlier tick is reused only if nothing has
+    /// been written since.
     pub async fn due_work(&self, store: &Store) -> Option<DueWork> {
         // Behind a store that hangs, each task would otherwise wait for all the others to fail first.
         let _reading = timeout(TICK, self.reading.lock()).await;
@@ -78,7 +80,7 @@ impl Wakeups {
 mod tests {
     use super::*;
 
-    /// The second of two looks, a tick apart.
+    /// Returns the second of two readings that are a tick apart.
     fn second_look(writes: [Option<SystemTime>; 2]) -> Reading {
         let first = Reading::new(Instant::now(), DueWork::default(), writes[0], None);
         Reading::new(first.at + TICK, DueWork::default(), writes[1], Some(first))

@@ -6,7 +6,7 @@ use std::path::Path;
 use loopbot_manifest::{Found, Problem};
 use loopbot_model::{Config, LoopName, Refusal, Snapshot, text};
 
-/// The snapshot, or the first mistake in one line.
+/// Loads a manifest's snapshot. The error is its first mistake, in one line.
 pub(crate) fn load(found: &Found, config: &Config) -> std::result::Result<Snapshot, String> {
     match found.load(Some(config)) {
         Ok(checked) => Ok(checked.snapshot),
@@ -25,7 +25,7 @@ pub(crate) fn find(folder: &Path) -> std::result::Result<Vec<Found>, Refusal> {
     loopbot_manifest::find(folder).map_err(|problem| Refusal::BadInput(problem.to_string()))
 }
 
-/// As [`find`], but a folder that is surely not there holds no loops.
+/// Like [`find`], but returns an empty list if the folder is known not to exist.
 pub(crate) fn list(folder: &Path) -> std::result::Result<Vec<Found>, Refusal> {
     if folder.try_exists().is_ok_and(|exists| !exists) { Ok(Vec::new()) } else { find(folder) }
 }
@@ -39,7 +39,7 @@ pub(crate) fn no_such_loop(name: &str, all: &[Found]) -> Refusal {
 #[derive(Debug)]
 pub(crate) struct LoopFiles {
     pub listing: std::result::Result<Vec<Found>, Refusal>,
-    /// Each loop that was wanted and is there, with its snapshot or its first mistake.
+    /// Each requested loop that exists, with its snapshot or its first mistake.
     pub loaded: BTreeMap<LoopName, std::result::Result<Snapshot, String>>,
 }
 
@@ -57,7 +57,7 @@ impl LoopFiles {
         }
     }
 
-    /// Why this loop was not found.
+    /// Builds the refusal that says why this loop was not found.
     pub fn missing(&self, name: &LoopName) -> Refusal {
         self.listing.as_ref().map_or_else(Refusal::clone, |all| no_such_loop(name.as_str(), all))
     }

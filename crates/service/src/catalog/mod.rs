@@ -17,7 +17,7 @@ use crate::catalog::manifests::LoopFiles;
 use crate::cluster::Cluster;
 use crate::data_dir::loop_folder;
 
-/// The STOP files that have just been looked for.
+/// The state of each loop's STOP file, as it was just read.
 pub(crate) type StopFiles = BTreeMap<LoopName, StopFile>;
 
 pub(crate) struct Catalog {
@@ -48,7 +48,7 @@ impl Catalog {
         LoopFiles { listing, loaded }
     }
 
-    /// This comes before any step runs, because a step may print the secret of another loop.
+    /// Learns the secrets of all loops. Call this before any step runs, because a step may print another loop's secret.
     pub fn learn_every_secret(&self) {
         self.read(|found| {
             let text = std::fs::read(&found.path).map(|bytes| text::decode_lossy(&bytes));
@@ -56,7 +56,8 @@ impl Catalog {
         });
     }
 
-    /// The loops in the folder, and those that have gone but still matter. With `only`, it is just that loop.
+    /// Lists the loops in the folder, and removed loops that still matter. If `only` is given, it returns just that
+    /// loop.
     pub async fn loop_names(&self, tx: &mut Tx, only: Option<&str>) -> Result<Vec<LoopName>> {
         // A folder that has gone must not hide the loops that were in it.
         let found = manifests::find(&self.base.setup.manifests);

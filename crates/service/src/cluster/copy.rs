@@ -1,4 +1,4 @@
-//! Moving from SQLite to PostgreSQL: all of it, or nothing.
+//! Moves a store from SQLite to PostgreSQL, either completely or not at all.
 
 use loopbot_model::{AuditHead, Listing, RunId};
 use loopbot_runner::{RunFolder, Runner};
@@ -16,22 +16,22 @@ pub struct Copied {
     pub waiting_gates: u64,
     pub folders: usize,
     pub audit: AuditHead,
-    /// On files that stay on this machine.
+    /// Notes about the files that stay on this machine.
     pub notes: Vec<String>,
 }
 
-/// The store in `data_dir` is refused from then on, so that no approval can be used in both.
+/// Copies the store in `data_dir` to `target`. The source is refused afterwards, so no approval can be used in both.
 pub async fn copy_store(setup: &Setup, target: &Store) -> Result<Copied> {
     let take =
         |name| lock::try_take(&setup.data_dir, name)?.ok_or_else(|| Error::AlreadyServing(setup.data_dir.clone()));
     let _locks = (take(lock::SERVE)?, take(lock::STEPS)?);
     let source = Store::open(&setup.store_file()).await?;
-    // With its write lock, so that no terminal decides a gate meanwhile.
+    // Hold the source's write lock, so that no terminal decides a gate during the copy.
     let mut from = source.write().await?;
     let mut to = target.write().await?;
     let rows = to.copy_from(&mut from).await?;
     let is_a_backup = from.stored::<Backup>().await?.is_some();
-    // The first copy has gone on since, so this one is as old as a backup.
+    // The source was copied before, and that copy has been in use since. So this copy is as stale as a backup.
     if let Some(Moved { at }) = from.stored().await?.filter(|_| !is_a_backup) {
         to.set_stored(Some(&Backup { at })).await?;
     }
@@ -41,7 +41,7 @@ pub async fn copy_store(setup: &Setup, target: &Store) -> Result<Copied> {
     let runner = setup.runner(&setup.data_dir);
     for folder in paths_in(&setup.data_dir.join("runs"))? {
         let Some(run) = folder.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
-        // A backup of replicas has its own files, and those here are one replica's copies.
+        // A backup taken from replicas contains the runs' files. Those on this disk are only one replica's copies.
         let has_its_own = is_a_backup && !to.logs(run).await?.is_empty();
         if to.has_run(run).await? && !has_its_own {
             let notes = copy_folder(&runner, setup, run, &mut to).await?;
@@ -49,7 +49,7 @@ pub async fn copy_store(setup: &Setup, target: &Store) -> Result<Copied> {
             copied.folders += 1;
         }
     }
-    // This first. If the other commit then fails, the command can be given again.
+    // Commit the source first. If the target's commit then fails, the command can be run again.
     from.set_stored(Some(&Moved { at: setup.clock.now() })).await?;
     from.commit().await?;
     to.commit().await?;
@@ -64,7 +64,7 @@ async fn copy_folder(runner: &Runner, setup: &Setup, run: RunId, to: &mut Tx) ->
             .await?;
     }
     let StoredRun { run: state, snapshot, .. } = to.run(run).await?;
-    // Without its secrets, nothing can tell which files hold one. A worker has held those back already.
+    // Without the run's secrets, nothing can tell which files contain one. A worker has already withheld such files.
     let unread = runner.learn_secrets_of(&snapshot.manifest).into_iter().next();
     match unread.filter(|_| !setup.config.current().0.uses_workers(&snapshot.manifest)) {
         Some(why) if state.ended_at.is_none() => return Err(Error::SecretUnknown(why)),

@@ -1,4 +1,4 @@
-//! What one replica can tell of the others, by its own clock alone.
+//! Detects which other replicas have gone silent, using only this replica's clock.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -8,14 +8,14 @@ use loopbot_store::Lease;
 
 use crate::cluster::replicas::GRACE;
 
-/// A replica that is silent for this long may be sitting on a press.
+/// A replica that is silent for this long may have received a press and not stored it.
 pub(crate) const LATE: Duration = Duration::from_secs(3);
-/// After so long without a look, it is this replica or the database that was away, and nobody is judged by that.
+/// If the leases go unread for this long, this replica or the database was away, so no peer is blamed for the silence.
 const LONGEST_GAP: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct FailureDetector {
-    /// By epoch: its beat, and since when that has been so.
+    /// For each epoch, its latest beat and when that beat was first seen.
     beats: HashMap<i64, (i64, Instant)>,
     last_look: Option<Instant>,
     last_gap: Option<Timestamp>,
@@ -36,7 +36,8 @@ impl FailureDetector {
         self.beats.get(&other.epoch).map_or(Duration::ZERO, |(_, since)| at - *since)
     }
 
-    /// Since when there has been a leader, every replica has answered, and all their links have been up.
+    /// Returns the time since which there has been a leader, every replica has answered, and all their links have been
+    /// up.
     pub fn listening_since(
         &mut self,
         (me, leads): (&Replica, bool),
@@ -44,7 +45,7 @@ impl FailureDetector {
         at: Instant,
         now: Timestamp,
     ) -> Option<Timestamp> {
-        // Slack may not know yet that it has gone.
+        // Slack may not know yet that a replica has gone.
         let has_lately_gone = others.iter().any(|other| other.is_over && other.replica.serves && other.age <= GRACE);
         let others: Vec<_> = others.iter().filter(|other| !other.is_over && other.replica.serves).collect();
         let is_whole = !has_lately_gone
@@ -84,7 +85,8 @@ mod tests {
         Lease { epoch: 1, beat, age: Duration::ZERO, is_over: false, leads: true, replica }
     }
 
-    /// Looks at each second, and gives the silence and the second since which all have listened.
+    /// Feeds each (second, beat) to a detector. Returns the final silence, and the second since which all have
+    /// listened.
     fn after(looks: &[(u32, i64)]) -> (u64, Option<i64>) {
         let mut detector = FailureDetector::default();
         let start = Instant::now();

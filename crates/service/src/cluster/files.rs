@@ -17,11 +17,11 @@ use crate::cluster::replicas::{Replicas, machine_name};
 use crate::error::file_error;
 use crate::{Error, Result};
 
-/// Of what one job has changed. It leaves room beside the largest artifact.
+/// The limit on the files that one job has changed. It leaves room to spare beyond the largest artifact.
 pub(super) const MOST_JOB_BYTES: u64 = 96 << 20;
 const BETWEEN_LOG_UPDATES: Duration = Duration::from_secs(2);
 
-/// Whether it is known to be up to date. That holds only while a job here keeps its run from going elsewhere.
+/// Whether a run's local folder is known to be up to date. That lasts only while a job keeps the run on this replica.
 type Folder = tokio::sync::Mutex<bool>;
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ pub struct JobFiles<'a> {
     place: String,
     files: Files,
     log: Option<(String, Vec<u8>)>,
-    /// So that parallel jobs store the versions of a file in order.
+    /// This lock makes parallel jobs store the versions of a file in order.
     _alone: Option<MutexGuard<'a, bool>>,
 }
 
@@ -48,7 +48,7 @@ pub(super) fn whereabouts(setup: &Setup) -> String {
 }
 
 impl Folders {
-    /// After a gap in this replica's lease, any run may have been elsewhere.
+    /// Marks every folder as stale. After a gap in this replica's lease, any run may have been on another replica.
     pub fn forget_all(&self) {
         locked(&self.0).clear();
     }
@@ -89,7 +89,8 @@ impl Replicas {
         Ok(Checkout { folder, before })
     }
 
-    /// Unless it `replaces`, it only adds what is missing, and so cannot disturb a job.
+    /// Fetches a run's files from the store. Unless `replaces` is set, it only adds missing files, so it disturbs no
+    /// job.
     pub(super) async fn fetch_files(&self, run: RunId, replaces: bool) -> Result<()> {
         let here = self.base.runner.list_files(run).await.map_err(file_error(&self.base.setup.data_dir))?;
         let mut tx = self.base.store.read().await?;
@@ -109,7 +110,7 @@ impl Replicas {
         self.base.runner.unpack(run, files).await.map_err(file_error(&self.base.setup.data_dir))
     }
 
-    /// Only the store's trouble is an error. A job's result must not wait for a disk that fails.
+    /// Collects a job's files and log. Only a store failure is an error, as a result must not wait for a failing disk.
     pub(super) async fn collect_files<'a>(
         &self,
         run: RunId,
@@ -145,7 +146,7 @@ impl Replicas {
     }
 }
 
-/// A running job's log, as the other replicas have it.
+/// Tracks how much of a running job's log has been stored for the other replicas.
 #[derive(Default)]
 pub struct LiveLog {
     stored: Option<(u64, SystemTime)>,
@@ -159,7 +160,8 @@ impl LiveLog {
         }
         let Some(progress) = log.progress().filter(|now| self.stored != Some(*now)) else { return };
         let store = async {
-            // It is written under the lock that presses wait for, so all of a long one comes only with the result.
+            // Presses wait for the write lock, so only part of a long log is stored here. The whole is stored with the
+            // result.
             let bytes = log.read(128 * 1024).map_err(file_error(&log.path))?.unwrap_or_default();
             let mut tx = base.store.write().await?;
             tx.save_log(run, &log.name(), &bytes).await?;

@@ -1,6 +1,7 @@
 //! The one seam between a single node on SQLite and several replicas on PostgreSQL.
 //!
-//! Other modules ask [`Cluster`], and never test which of the two they are in. Only `lifecycle` starts them differently.
+//! Other modules ask [`Cluster`], and never test which of the two they are in. Only `lifecycle` starts them
+//! differently.
 
 pub(crate) mod copy;
 pub(crate) mod failure_detector;
@@ -22,21 +23,22 @@ use crate::Result;
 use crate::cluster::files::{Checkout, JobFiles, LiveLog};
 use crate::cluster::peers::PeerManifests;
 
-/// A method that has a body does there what is right for a node with no peers.
+/// The default methods do what is right for a node with no peers.
 #[async_trait]
 pub trait Cluster: Send + Sync {
     /// Whether a `loopbot serve` is alive on this store.
     async fn is_served(&self) -> Result<bool>;
 
-    /// Since when no press can have been missed, by this process or by any other.
+    /// Returns the time since which no press can have been missed, by this process or by any other.
     fn listening_since(&self) -> Option<Timestamp>;
 
-    /// If so, a loop that is not in this machine's manifests folder has gone.
+    /// Whether this machine has all the manifests. If it does, a loop that is not in its folder has been removed.
     fn sees_every_manifest(&self) -> bool {
         true
     }
 
-    /// Tells the peers which loops are here. Returns whether this process has had a gap in which they spoke for it.
+    /// Tells the peers which loops this machine has. Returns whether this process has had a gap in its lease, during
+    /// which the peers reported on those loops instead.
     async fn list_loops(&self, _here: &BTreeSet<LoopName>, _with_stop_files: BTreeSet<LoopName>) -> Result<bool> {
         Ok(false)
     }
@@ -58,12 +60,12 @@ pub trait Cluster: Send + Sync {
         Ok(false)
     }
 
-    /// A sentence for each thing that is wrong with a peer.
+    /// Returns a sentence for each thing that is wrong with a peer.
     async fn troubles(&self, _tx: &mut Tx) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 
-    /// Whether a job that was decided under this epoch may start at this instant. An error says why not.
+    /// Checks that a job that was decided under this epoch may start right now. An error says why it may not.
     async fn confirm_start(&self, _epoch: i64, _decided: Instant) -> std::result::Result<(), String> {
         Ok(())
     }
@@ -86,7 +88,7 @@ pub trait Cluster: Send + Sync {
         Ok(false)
     }
 
-    /// A run's logs in the order of their jobs, each with whether its job has printed anything.
+    /// Lists a run's logs in the order of their jobs, and whether each job has printed anything.
     async fn logs(&self, tx: &mut Tx, run: RunId) -> Result<Vec<(Log, bool)>>;
 
     async fn log_tail(&self, tx: &mut Tx, run: RunId, log: &Log, bytes: u64) -> Result<String>;

@@ -1,4 +1,5 @@
-//! Replicas may have different manifests, as in a rolling deploy. Of those that have a loop, the newest speaks for it.
+//! Replicas may have different manifests, as in a rolling deploy. The newest replica that has a loop decides its
+//! version.
 
 use std::collections::BTreeSet;
 
@@ -8,12 +9,12 @@ use loopbot_store::{Lease, Tx};
 use crate::Result;
 use crate::cluster::replicas::GRACE;
 
-/// What the other replicas have.
+/// The loops that the other replicas have.
 #[derive(Debug, Default, Clone)]
 pub struct PeerManifests {
     pub elsewhere: BTreeSet<LoopName>,
     on_a_newer_one: BTreeSet<LoopName>,
-    /// One has joined, and has yet to say.
+    /// A replica has joined, and has not yet listed its loops.
     is_incomplete: bool,
 }
 
@@ -36,7 +37,8 @@ impl PeerManifests {
         Ok(peers)
     }
 
-    /// Whether what this replica sees of a loop is not for it to tell. A loop has vanished only if none has it.
+    /// Whether this replica must leave it to a peer to report on this loop. A loop is missing only if no replica has
+    /// it.
     pub fn defers_to_a_peer(&self, name: &LoopName, is_here: bool) -> bool {
         if is_here { self.on_a_newer_one.contains(name) } else { self.is_incomplete || self.elsewhere.contains(name) }
     }

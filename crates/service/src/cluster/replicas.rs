@@ -21,7 +21,8 @@ use crate::cluster::peers::PeerManifests;
 
 /// For this long after its last commit, a replica's loops still count, because it may only be restarting.
 pub(crate) const GRACE: Duration = Duration::from_secs(60);
-/// An approval is meant for now, so its command must start within this time. That allows for a slow ssh login.
+/// An approval is meant to take effect at once, so its command must start within this time. That allows for a slow ssh
+/// login.
 const LATEST_START: Duration = Duration::from_secs(120);
 const LONGEST_DEPLOY: Duration = Duration::from_secs(30 * 60);
 
@@ -56,7 +57,7 @@ impl Replicas {
         Self { started_at: base.now(), base, folders: Folders::default(), name, state: Mutex::default() }
     }
 
-    /// Enough to tell this replica from the others. Unlike [`Self::describe`], it reads no file.
+    /// Returns just enough to tell this replica from the others. Unlike [`Self::describe`], it reads no file.
     fn identity(&self) -> Replica {
         Replica {
             name: self.name.clone(),
@@ -66,7 +67,7 @@ impl Replicas {
         }
     }
 
-    /// All that this replica tells the others.
+    /// Returns everything that this replica tells the others.
     pub fn describe(&self) -> Replica {
         Replica {
             links: self.base.health.links_since(),
@@ -152,7 +153,7 @@ impl Cluster for Replicas {
             .any(|other| other.is_serving() && is_new(&other.replica)))
     }
 
-    /// A terminal tells the leader's troubles as the bot's own, so it leaves them out here.
+    /// A terminal already reports the leader's troubles as the bot's own, so it leaves them out here.
     async fn troubles(&self, tx: &mut Tx) -> Result<Vec<String>> {
         let own = locked(&self.state).epoch;
         let mut troubles = Vec::new();
@@ -168,7 +169,7 @@ impl Cluster for Replicas {
 
     async fn confirm_start(&self, epoch: i64, decided: Instant) -> std::result::Result<(), String> {
         loop {
-            // The lease is looked at first, so that one which has been taken afresh cannot pass for this epoch's.
+            // Check the lease before the epoch, so that a newly taken lease cannot be mistaken for this epoch's.
             let is_sure = self.base.store.is_sure_of_its_lease();
             if locked(&self.state).epoch != Some(epoch) {
                 return Err("its replica had been replaced".into());

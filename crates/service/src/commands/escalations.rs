@@ -45,7 +45,7 @@ impl Handler<'_, '_> {
         Ok(Accepted::new(replies::acknowledged(&escalation.trouble.locked), self.transaction.first_woken()))
     }
 
-    /// A request for a run with the same typed params and the same webhook body as an earlier one.
+    /// Builds a request for a run with the same typed params and the same webhook body as an earlier run.
     async fn same_request(&mut self, earlier: Option<&RunName>) -> Result<RunRequest> {
         let Some(earlier) = earlier else { return Ok(self.run_request()) };
         let StoredRun { run, snapshot, .. } = self.transaction.tx.run(earlier.id).await?;
@@ -53,7 +53,7 @@ impl Handler<'_, '_> {
         Ok(RunRequest { params, typed_by: run.typist().cloned(), body: run.body, ..self.run_request() })
     }
 
-    /// The approvers who count for an escalation are those of its run's version, if it has a run.
+    /// Applies an event to an escalation's loop. If the escalation has a run, that run's version names the approvers.
     async fn apply_to(&mut self, escalation: &Escalation, event: LoopEvent) -> Result<()> {
         let name = escalation.loop_name.as_ref();
         let Some(run) = &escalation.trouble.run else {

@@ -12,7 +12,7 @@ use crate::commands::{Accepted, Handler};
 use crate::{Error, Result};
 
 impl Handler<'_, '_> {
-    /// `problem` is what was wrong with their last reply.
+    /// Asks the person for a gate's answers. `problem` is what was wrong with their last reply.
     pub(super) async fn ask_for_answers(
         &mut self,
         id: &GateId,
@@ -42,7 +42,7 @@ impl Handler<'_, '_> {
         Ok(Accepted { wants_answers: Some(Box::new(questions)), ..Accepted::new(Message::default(), Some(run)) })
     }
 
-    /// Without what a phone's keyboard has done to them.
+    /// Undoes the substitutions that a phone's keyboard has made in the answers.
     pub(super) async fn answers_as_meant(
         &mut self,
         run: RunId,
@@ -71,7 +71,8 @@ impl Handler<'_, '_> {
         self.vote(run, Vote { answers, ..self.plain_vote(gate, Verdict::Approve, CardSeen::Form) }).await
     }
 
-    /// Unless the answer completes the form and so approves the gate, another question follows.
+    /// Takes the answer to one field. If that completes the form it approves the gate, and otherwise a question
+    /// follows.
     pub(super) async fn take_field(&mut self, gate: GateId, field: String, text: String) -> Result<Accepted> {
         let run = self.run_of_card()?;
         let taken = async {

@@ -18,7 +18,7 @@ impl Handler<'_, '_> {
         if self.known.is_served && tx.last_good(name).await?.is_some() {
             return Ok(());
         }
-        // No service has read it, so the store does not know yet who its approvers are.
+        // No service has read this loop, so the store does not know yet who its approvers are.
         match self.known.files.loaded.get(name) {
             Some(Ok(snapshot)) => Ok(tx.set_last_good(snapshot, *now).await?),
             Some(Err(_)) => Ok(()),
@@ -79,7 +79,7 @@ impl Handler<'_, '_> {
         Ok(Accepted::new(replies::retired(name, receipt == LoopReceipt::Retired { can_resume: true }, dropped), None))
     }
 
-    /// It promotes the loop as it is on disk now, which the last reload may not have seen.
+    /// Promotes the version of the loop that is on disk, which the last reload may not have seen.
     pub(super) async fn promote(&mut self, name: &LoopName) -> Result<Accepted> {
         let (snapshot, _) = self.version_of(name).await?;
         self.take_version(&snapshot).await?;

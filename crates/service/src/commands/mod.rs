@@ -35,18 +35,18 @@ pub enum Request {
         printed: Option<GateId>,
     },
     Press(Action),
-    /// A whole form, from whoever it was opened for.
+    /// The answers to a whole form, from the person it was opened for.
     Form {
         gate: GateId,
         answers: Vec<(String, String)>,
     },
-    /// The same, for one of its fields.
+    /// The answer to one field of a form.
     Field {
         gate: GateId,
         field: String,
         text: String,
     },
-    /// One that is already known to be refused. It is still audited.
+    /// A request that is already known to be refused. It is still audited.
     Refused {
         attempt: String,
         why: Refusal,
@@ -54,7 +54,7 @@ pub enum Request {
 }
 
 impl Request {
-    /// As the audit log names it.
+    /// Describes the request for the audit log.
     pub fn attempt(&self) -> String {
         match self {
             Self::Typed { command, .. } => command.to_string(),
@@ -74,9 +74,9 @@ pub struct Accepted {
     pub message: Message,
     pub run: Option<RunId>,
     pub receipt: Receipt,
-    /// Push back was pressed and would be taken: ask for notes on this gate, with this title.
+    /// Set if this person pressed Push back and may do so. The caller asks for notes on this gate, under this title.
     pub wants_notes: Option<(GateId, String)>,
-    /// An approval would be taken, once these are answered.
+    /// Set if the approval lacks only the answers to these questions.
     pub wants_answers: Option<Box<Questions>>,
 }
 
@@ -111,7 +111,7 @@ impl Commands {
         Ok(answer?)
     }
 
-    /// The inner error is a refusal, which the transaction has audited and must still commit.
+    /// Handles a request. The inner error is a refusal, which has been audited, so the caller must still commit.
     pub(crate) async fn handle(
         &self,
         transaction: &mut Transaction<'_>,

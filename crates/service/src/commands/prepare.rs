@@ -1,4 +1,4 @@
-//! All that is done for a request before the write lock is taken: masking its secrets, and reading the files it needs.
+//! Prepares a request before the write lock is taken: masks its secrets, and reads the files that it needs.
 
 use loopbot_chat::command::Command;
 use loopbot_model::message::Action;
@@ -24,7 +24,7 @@ impl Commands {
     pub(crate) async fn prepare(&self, from: &Account, request: Request) -> Result<(Request, Prepared)> {
         let is_known = self.base.config().identify(from).is_some();
         let prepared = if is_known { self.read_for(&request).await? } else { Prepared::default() };
-        // Only now are the loop's secrets known.
+        // Mask after reading, because the loop's secrets are known only once its manifest has been read.
         let request = match request {
             Request::Typed { command, printed } => self.refuse_secrets(self.masked(command), printed),
             Request::Press(_) => request,
@@ -100,7 +100,7 @@ impl Commands {
         Ok(Prepared { stop_files, files, is_served: self.cluster.is_served().await?, run: None })
     }
 
-    /// A step would get words that nobody typed if a masked param or note were let through.
+    /// Refuses a param or note in which a secret was masked. Otherwise a step would get text that nobody typed.
     fn refuse_secrets(&self, command: Command, printed: Option<GateId>) -> Request {
         let why = match &command {
             Command::Run { params, .. } if params.iter().any(|(_, value)| value.contains(MASK)) => {
@@ -114,7 +114,8 @@ impl Commands {
         Request::Refused { attempt: command.to_string(), why: Refusal::BadInput(why.into()) }
     }
 
-    /// A param or an answer is shown as a step gets it, so one that this changes is refused. Its name counts too.
+    /// Masks a param or an answer, also if only its name marks it as a secret. A value is shown exactly as a step gets
+    /// it, so a masked value is refused later.
     fn mask_value(&self, name: &str, value: &str) -> String {
         let secrets = self.base.runner.secrets();
         let masked = secrets.redact_code(value);

@@ -20,7 +20,8 @@ impl Handler<'_, '_> {
         self.start(&snapshot, version, RunRequest { params, ..self.run_request() }).await
     }
 
-    /// Whoever presses a button cannot mend a manifest, so they get its last good version, and are told so.
+    /// Starts a run from a button. The person who presses cannot fix a broken manifest, so they get the last good
+    /// version and are told so.
     pub(super) async fn start_by_button(&mut self, name: &LoopName, request: RunRequest) -> Result<Accepted> {
         let refusal = match self.version_of(name).await {
             Ok((snapshot, version)) => return self.start(&snapshot, version, request).await,
@@ -35,7 +36,7 @@ impl Handler<'_, '_> {
         RunRequest::new(Trigger::Person(self.by.clone()))
     }
 
-    /// The version on disk, unless it is for another replica to say which version runs.
+    /// Returns the loop's version on disk, unless another replica decides which version runs.
     pub(super) async fn version_of(&mut self, name: &LoopName) -> Result<(Arc<Snapshot>, Version)> {
         let own = self.known.files.snapshot(name);
         let peers = self.cluster.peer_manifests(&mut self.transaction.tx).await?;
@@ -54,7 +55,7 @@ impl Handler<'_, '_> {
         Ok(tx.last_good(name).await?.filter(|_| !is_missing))
     }
 
-    /// Makes this the loop's last good version. If it is another one than before, a promotion ends.
+    /// Makes this the loop's last good version. If it differs from the previous one, any promotion ends.
     pub(super) async fn take_version(&mut self, snapshot: &Snapshot) -> Result<()> {
         self.transaction.tx.set_last_good(snapshot, self.transaction.now).await?;
         self.transaction.loop_event(Some(&snapshot.manifest.name), LoopEvent::VersionTaken).await.map(drop)

@@ -1,4 +1,4 @@
-//! Snooze and Fix now: from what was typed or pressed to the findings that are meant.
+//! Snooze and Fix now. Works out which findings a command or a press refers to.
 
 use std::time::Duration;
 
@@ -80,7 +80,7 @@ impl Handler<'_, '_> {
         }
     }
 
-    /// It never guesses between two things of one name.
+    /// Works out which loop, host or finding was typed. An ambiguous name is refused.
     async fn meant_by(&mut self, what: &[String]) -> Result<SnoozeTargets> {
         let (kind, typed) = match what {
             [only] => (None, only),
@@ -139,7 +139,7 @@ impl Handler<'_, '_> {
         Err(Refusal::BadInput(why).into())
     }
 
-    /// In every loop that has findings, since any of them may report on the host.
+    /// Targets a host in every loop that may report findings on it.
     async fn host_meant(&mut self, host: &HostName) -> Result<SnoozeTargets> {
         if !self.known.is_served {
             for name in self.known.files.loaded.keys().cloned().collect::<Vec<_>>() {

@@ -14,17 +14,17 @@ pub(crate) const STEPS: &str = "steps.lock";
 /// Held while the CKS files are written.
 pub(crate) const CKS: &str = "cks.lock";
 
-/// `None` if another process holds it.
+/// Takes a lock, or returns `None` if another process holds it.
 pub(crate) fn try_take(data_dir: &Path, name: &str) -> Result<Option<File>> {
     attempt(&data_dir.join(name), File::try_lock)
 }
 
-/// Looks with a shared lock, so that two who look do not take each other for the holder.
+/// Tests with a shared lock, so that two processes that are both testing do not mistake each other for the holder.
 pub(crate) fn is_held(data_dir: &Path, name: &str) -> Result<bool> {
     Ok(attempt(&data_dir.join(name), File::try_lock_shared)?.is_none())
 }
 
-/// Whether a `serve` is using this folder. Makes no file there, which might belong to the wrong user.
+/// Whether a `serve` is using this folder. It creates no file there, because that file might belong to the wrong user.
 pub fn is_serving(data_dir: &Path) -> Result<bool> {
     let path = data_dir.join(SERVE);
     Ok(path.try_exists().map_err(file_error(&path))? && is_held(data_dir, SERVE)?)

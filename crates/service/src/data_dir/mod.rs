@@ -19,7 +19,7 @@ pub(crate) fn loop_folder(data_dir: &Path, name: &LoopName) -> PathBuf {
     data_dir.join(".loops").join(name.as_str())
 }
 
-/// No reader sees half of it, though a terminal and the service may both be writing it.
+/// Writes a file atomically. No reader sees half of it, even if a terminal and the service both write it.
 pub(crate) async fn put_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let draft = path.with_extension(uuid::Uuid::new_v4().to_string());
     let written = async {

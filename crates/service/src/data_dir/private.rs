@@ -1,4 +1,5 @@
-//! Keeps what loopbot has in `data_dir` from other users. The folder itself may be anyone's, such as a volume's top.
+//! Keeps loopbot's files in `data_dir` from other users. The folder itself may belong to anyone, as a volume's root
+//! does.
 
 use std::fs::{DirBuilder, Permissions};
 use std::io::ErrorKind;
@@ -9,7 +10,7 @@ use crate::data_dir::lock;
 use crate::error::file_error;
 use crate::{Error, Result};
 
-/// All else is within these.
+/// The top-level entries that loopbot makes. All its other files are inside these.
 const OWN: [&str; 11] = [
     "loopbot.db",
     "loopbot.db-wal",
@@ -27,12 +28,12 @@ const OWN: [&str; 11] = [
 const OF_THE_GROUP: u32 = 0o070;
 const OF_OTHERS: u32 = 0o007;
 
-/// Whoever can write the database can approve anything.
+/// Creates a folder that only its owner can enter, because whoever can write the database can approve anything.
 pub(crate) fn make_private(folder: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(file_error(folder))
 }
 
-/// What other users can reach of loopbot's files and folders, each with the mode that it should have.
+/// Lists loopbot's files and folders that other users can reach, each with the mode that it should have.
 pub fn exposed_in(data_dir: &Path) -> Result<Vec<(PathBuf, u32)>> {
     let mut modes = Vec::new();
     for path in OWN.map(|name| data_dir.join(name)) {
@@ -48,7 +49,7 @@ pub fn exposed_in(data_dir: &Path) -> Result<Vec<(PathBuf, u32)>> {
     Ok(modes.into_iter().filter(|(_, mode)| mode & closed != 0).map(|(path, mode)| (path, mode & !closed)).collect())
 }
 
-/// For what an earlier version has made, or someone has copied in.
+/// Tightens the modes of files that an earlier version has made, or that someone has copied in.
 pub(crate) fn close_to_others(data_dir: &Path) -> Result<()> {
     for (path, mode) in exposed_in(data_dir)? {
         match std::fs::set_permissions(&path, Permissions::from_mode(mode)) {

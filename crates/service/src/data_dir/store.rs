@@ -12,12 +12,12 @@ use crate::data_dir::private::{close_to_others, make_private};
 use crate::error::file_error;
 use crate::{Error, Result};
 
-/// Each is made only once a store has been opened. A worker makes none of them, and nor does a STOP file.
+/// Files that show that a store has been opened here. Neither a worker nor a STOP file creates any of them.
 const TRACES: [&str; 5] = ["runs", lock::SERVE, lock::STEPS, lock::CKS, "loopbot.db-wal"];
 /// A person makes this file to allow one new store.
 const START_AFRESH: &str = "START-AFRESH";
 
-/// Makes the store and `data_dir` if need be.
+/// Opens the store, and creates it and `data_dir` if need be.
 pub(crate) async fn open_store(setup: &Setup) -> Result<Store> {
     make_private(&setup.data_dir)?;
     close_to_others(&setup.data_dir)?;
@@ -43,7 +43,7 @@ pub(crate) async fn open_store(setup: &Setup) -> Result<Store> {
 
 /// Fails if `data_dir` has been used with a store, and opening one now would make a new one.
 pub async fn ensure_store_is_not_lost(setup: &Setup) -> Result<()> {
-    // In this order, since another process may be making the first store just now.
+    // Look for traces before the store's file, since another process may be creating the first store right now.
     let Some(trace) = TRACES.iter().map(|name| setup.data_dir.join(name)).find(|path| path.exists()) else {
         return Ok(());
     };
@@ -53,7 +53,7 @@ pub async fn ensure_store_is_not_lost(setup: &Setup) -> Result<()> {
         return Ok(());
     }
     let what = match (file.metadata(), &setup.database) {
-        // With `database`, this one has yet to be copied, or has been and may be copied again.
+        // If `database` is set, this file has yet to be copied there, or has been copied and may be copied again.
         (Ok(found), _) if found.len() > 0 => return Ok(()),
         (Err(error), _) if error.kind() != ErrorKind::NotFound => return Err(file_error(&file)(error)),
         (Ok(_), None) => format!("{} is empty", file.display()),
@@ -71,7 +71,7 @@ pub async fn ensure_store_is_not_lost(setup: &Setup) -> Result<()> {
     Err(Error::StoreGone { what, trace, consent })
 }
 
-/// Once a store is open. If the file stayed, it would hide the next loss.
+/// Removes the `START-AFRESH` file once a store is open. If the file stayed, it would hide the next loss.
 fn forget_fresh_start(data_dir: &Path) -> Result<()> {
     let consent = data_dir.join(START_AFRESH);
     match std::fs::remove_file(&consent) {

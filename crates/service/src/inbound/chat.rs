@@ -1,4 +1,4 @@
-//! Inputs from a chat. Each is stored before its platform hears that it arrived, and counts once.
+//! Handles inputs from a chat. Each is stored before it is acknowledged to the platform, and takes effect only once.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,7 @@ use crate::transaction::messages::{card_key, escalation_key};
 use crate::transaction::{Transaction, Transactions};
 use crate::{Error, Result};
 
-/// Well within the three seconds that Slack waits.
+/// This is well within the three seconds that Slack waits.
 const LONGEST_WAIT_FOR_A_POST: Duration = Duration::from_secs(1);
 
 /// Takes the inputs of every chat.
@@ -198,7 +198,8 @@ impl ChatInbox {
         }
     }
 
-    /// Whether all who read this chat may know what the bot knows: it is the person's own, or the config names it.
+    /// Whether the bot may reveal what it knows in this chat. It may if the chat is the person's own, or is in the
+    /// config.
     async fn is_trusted(&self, transaction: &mut Transaction<'_>, from: &Account, to: &ReplyTo) -> Result<bool> {
         let platform = self.chat.platform();
         let here = &to.address.chat;
@@ -258,7 +259,8 @@ impl ChatInbox {
         }
     }
 
-    /// A post whose reply was lost leaves a copy that only a press can reveal. It must lose its buttons too.
+    /// Records the message that was pressed as a copy of its card or escalation, so that it loses its buttons too. If
+    /// the response to a post was lost, a press is the only way to learn of that copy.
     async fn adopt(
         &self,
         transaction: &mut Transaction<'_>,
@@ -274,7 +276,7 @@ impl ChatInbox {
             | Action::Reject { gate, .. }
             | Action::PushBack { gate, .. }
             | Action::FillIn { gate, .. } => card_key(gate),
-            // Any hop's copy says the same as the first's.
+            // The copies for all hops have the same text, so the first hop's key will do.
             Action::Acknowledge { escalation }
             | Action::RunAgain { escalation }
             | Action::Pause { escalation }
@@ -294,7 +296,7 @@ impl ChatInbox {
                 Answer::Misfilled(wrong)
             }
             (Ok(Accepted { receipt: Receipt::ConfirmFirst, message, .. }), _) => Answer::Refused(message),
-            // The card says so, and a group has few messages to spare.
+            // The card already shows the push back, and a group's rate limit leaves few messages to spare.
             (Ok(_), _) if matches!(kind, InputKind::Notes { reply_to: Some(_), .. }) => Answer::Silent,
             (Ok(accepted), _) => Answer::Done(accepted.message),
             (Err(refusal), _) => {

@@ -20,9 +20,9 @@ use crate::base::Base;
 use crate::inbound::webhooks::{Declined, Webhooks};
 use crate::observe::metrics::Metrics;
 
-/// Of a request from a chat platform.
+/// The size limit for a request from a chat platform.
 const MOST_BYTES: usize = 1024 * 1024;
-/// Of a webhook's event. That holds a storm of about 20,000 alerts.
+/// The size limit for a webhook's event. It is enough for a storm of about 20,000 alerts.
 const MOST_EVENT_MIB: usize = 16;
 /// A sender that is cut off in mid-body sees a broken pipe instead of the answer, so this much is read and dropped.
 const MOST_DROPPED: usize = 128 << 20;
@@ -60,7 +60,7 @@ async fn scrape(State(metrics): State<Arc<Metrics>>) -> Response {
     }
 }
 
-/// For a platform that calls the bot. Each platform checks its own callers.
+/// Handles a call from a chat platform. Each platform's code authenticates its own callers.
 async fn chat_call(
     State(chats): State<Vec<Arc<dyn Chat>>>,
     Path(platform): Path<String>,
@@ -126,7 +126,7 @@ async fn hook(
     }
 }
 
-/// `None` if it is longer than `most`.
+/// Reads a body, or returns `None` if it is longer than `most`.
 async fn read(body: Body, most: usize) -> std::result::Result<Option<Vec<u8>>, axum::Error> {
     let mut chunks = body.into_data_stream();
     let mut bytes = Vec::new();

@@ -23,12 +23,13 @@ struct Recent {
 
 pub(crate) struct Flood {
     pub why: Refusal,
-    /// The first refusal in a minute is stored and audited. The rest cost nothing.
+    /// Whether this is the first refusal in a minute. Only that one is stored and audited, so the rest cost nothing.
     pub is_news: bool,
 }
 
 impl RateLimiter {
-    /// `verb` is `None` for words that are no command.
+    /// Counts a command, and returns a refusal if it is over the limit. `verb` is `None` for text that is not a
+    /// command.
     pub fn flood(&self, from: &Account, person: Option<&Actor>, verb: Option<Verb>, now: Timestamp) -> Option<Flood> {
         if person.is_some() && verb.is_some_and(|verb| policy::rule(verb).works_in_a_flood) {
             return None;

@@ -21,14 +21,14 @@ use crate::inbound::webhooks::Webhooks;
 use crate::scheduler::BATCH;
 use crate::transaction::Transactions;
 
-/// Two looks confirm a mistake, and both must fit in five seconds.
+/// It takes two scans to confirm a mistake, and both must fit in five seconds.
 const BETWEEN_RELOADS: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(2);
-/// A look costs more with each loop, so many loops are looked at less often.
+/// A scan costs more with each loop, so a folder with many loops is scanned less often.
 const PAUSE_PER_LOOP: Duration = Duration::from_millis(20);
 /// A file that changed more lately than this may still be changing.
 const SETTLING: Duration = Duration::from_millis(300);
 
-/// What the last look found. Only differences from it reach the store.
+/// What the last scan found. Only differences from it reach the store.
 #[derive(Default)]
 pub(crate) struct Registry {
     config: Option<Arc<Config>>,
@@ -44,9 +44,10 @@ struct Entry {
     /// What the store has been told.
     seen: Option<Seen>,
     stop_file: StopFile,
-    /// It looked broken or missing the last time, which a deploy in progress does too.
+    /// The loop seemed broken or missing at the last scan. That needs confirming, as a deploy in progress looks the
+    /// same.
     is_in_doubt: bool,
-    /// Another replica speaks for it, so the store has not been told after all.
+    /// Another replica reports on this loop, so `seen` has not reached the store.
     is_silent: bool,
 }
 
@@ -59,7 +60,8 @@ fn stamp(path: &Path) -> Option<Stamp> {
     Some((file.ino(), SystemTime::UNIX_EPOCH + changed))
 }
 
-/// With each folder of a loop that has its own, since a new file changes only that.
+/// Stamps a loop's files. If the loop has its own folder, its folders are stamped too, as a new file changes only
+/// those.
 fn files_of(found: &Found, snapshot: &Snapshot) -> Vec<(PathBuf, Option<Stamp>)> {
     let folder = found.path.parent().unwrap_or(Path::new(""));
     let owns_folder = found.path.file_stem().is_some_and(|stem| stem == "loop");
@@ -75,7 +77,7 @@ struct Change {
     name: LoopName,
     is_here: bool,
     entry: Entry,
-    /// Set if it has been read afresh.
+    /// This is set if the loop has just been read again.
     snapshot: Option<Snapshot>,
 }
 
@@ -123,7 +125,7 @@ impl Reloader {
         Ok(peers)
     }
 
-    /// Looks at the manifests folder once, and gives how many loops it holds.
+    /// Scans the manifests folder once, and returns how many loops it holds.
     pub async fn reload(self: &Arc<Self>) -> Result<usize> {
         let mut registry = self.registry.lock().await;
         let config = self.base.setup.config.current().0;
@@ -163,7 +165,7 @@ impl Reloader {
         for batch in changes.chunks_mut(BATCH as usize) {
             let stop_files = batch.iter().map(|change| (change.name.clone(), change.entry.stop_file.clone())).collect();
             let mut transaction = self.transactions.begin_with(stop_files).await?;
-            // Again, under the write lock: a newer replica may have spoken since.
+            // Check again under the write lock, because a newer replica may have listed its loops since.
             let peers = self.cluster.peer_manifests(&mut transaction.tx).await?;
             for Change { name, is_here, entry, snapshot } in batch.iter_mut() {
                 entry.is_silent |= peers.defers_to_a_peer(name, *is_here);
@@ -189,7 +191,7 @@ impl Reloader {
         Ok(registry.loops.values().filter(|entry| entry.seen != Some(Seen::Missing)).count())
     }
 
-    /// For when no service is there to notice. A folder that cannot be read says nothing either way.
+    /// Records the loops that were removed while no service was running. It does nothing if the folder cannot be read.
     pub(crate) async fn note_removed_loops(&self) -> Result<()> {
         let Ok(on_disk) = manifests::find(&self.base.setup.manifests) else { return Ok(()) };
         let mut gone = self.base.store.read().await?.loops_with_a_version().await?;
@@ -204,7 +206,8 @@ impl Reloader {
         Ok(tx.commit().await?)
     }
 
-    /// What has changed, and why the folder cannot be listed. In that case, every loop stays as it was last seen.
+    /// Returns what has changed, and any error from listing the folder. After such an error, every loop stays as last
+    /// seen.
     fn scan(
         &self,
         known: &BTreeMap<LoopName, Entry>,
@@ -228,7 +231,7 @@ impl Reloader {
             }
             let found = on_disk.get(name).copied();
             let is_silent = peers.defers_to_a_peer(name, found.is_some());
-            // Once it may speak, it reads the loop afresh.
+            // When this replica stops deferring to a peer, it reads the loop afresh.
             let afresh = (old.is_silent && !is_silent).then(|| Entry { files: Vec::new(), ..old.clone() });
             let (mut entry, snapshot) = self.look_at(found, afresh.as_ref().unwrap_or(old), config, is_first);
             (entry.stop_file, entry.is_silent) = (self.catalog.stop_file(name), is_silent);
@@ -262,7 +265,7 @@ impl Reloader {
                     files.clear();
                 }
                 let unset = self.base.runner.learn_secrets_of(&snapshot.manifest);
-                // Workers have their own.
+                // Workers have their own secrets.
                 for why in unset.iter().filter(|_| !config.uses_workers(&snapshot.manifest)) {
                     tracing::warn!(name = %found.name, "{why}");
                 }

@@ -21,7 +21,7 @@ use crate::transaction::Transactions;
 /// Slack allows 20 such calls a minute.
 const BETWEEN_READS: Duration = Duration::from_secs(60);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(15);
-/// A group that gives no rights is escalated once it has failed for this long, which a hiccup at the start does not.
+/// A group that gives no rights is escalated once it has failed for this long, so a brief failure at startup is not.
 const LASTING_FAILURE: Duration = Duration::from_secs(30);
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
 
@@ -30,25 +30,25 @@ pub(crate) struct GroupReader {
     catalog: Arc<Catalog>,
     transactions: Arc<Transactions>,
     slack: Arc<dyn Chat>,
-    /// `None` until they have been read from the store.
+    /// The groups as the store has them. This is `None` until they have been read from it.
     stored: Option<KnownGroups>,
     groups: KnownGroups,
-    /// What the store has been told of lasting trouble.
+    /// The lasting trouble that was last reported to the store.
     escalated: Option<String>,
     asked: BTreeMap<GroupId, Timestamp>,
     /// When Slack last said to wait, and for how long.
     throttled: Option<(Timestamp, Duration)>,
     surveyed: Option<(Timestamp, Arc<Config>)>,
-    /// What each version of a loop names as approvers, so that it is read only once.
+    /// The approvers that each version of a loop names, cached so that a version is read only once.
     names: BTreeMap<String, Vec<String>>,
 }
 
-/// Also if the clock has gone back.
+/// Whether `span` has passed. It also returns true if the clock has gone back.
 fn has_passed(span: Duration, since: Timestamp, now: Timestamp) -> bool {
     now < since || time::between(since, now) >= span
 }
 
-/// A bot that no longer has Slack has no reader to end its groups' rights and escalations, so this does.
+/// Ends the groups' rights and escalations once Slack has been removed from the config, as no reader runs to do that.
 pub(crate) async fn forget_groups(base: &Base, transactions: &Transactions) -> Result<()> {
     if base.store.read().await?.stored::<KnownGroups>().await?.is_none() {
         return Ok(());
@@ -88,7 +88,7 @@ impl GroupReader {
         if self.stored.is_none() {
             self.groups = self.base.store.read().await?.stored().await?.unwrap_or_default();
             self.stored = Some(self.groups.clone());
-            // Any escalation of the last run's must be closed, or renewed.
+            // An escalation from before this start must be closed or renewed.
             self.escalated = (!self.groups.0.is_empty()).then(String::new);
         }
         self.survey().await?;
@@ -160,7 +160,7 @@ impl GroupReader {
                     tracing::warn!(%group, why, "cannot read a user group");
                 }
                 match failure {
-                    // That is an answer, and not an outage: the group may be gone.
+                    // A refusal is an answer and not an outage: the group may have been deleted.
                     Failure::Refused(_) => *known = GroupMembers::default(),
                     Failure::Throttled(delay) => self.throttled = Some((self.base.now(), delay)),
                     _ => {}
@@ -171,7 +171,7 @@ impl GroupReader {
         self.asked.insert(group, asked);
     }
 
-    /// Rights change first, so that a store which fails cannot keep someone in a group.
+    /// Updates the rights in memory before storing them, so that a failing store cannot keep someone in a group.
     async fn save(&mut self) -> Result<()> {
         self.base.groups.set(self.groups.clone());
         let now = self.base.now();

@@ -84,7 +84,7 @@ impl Webhooks {
         }
     }
 
-    /// Whether the event is new. `key` is its `Idempotency-Key`.
+    /// Checks and stores an event, and returns whether it is new. `key` is its `Idempotency-Key`.
     pub(crate) async fn accept(
         &self,
         caller: Caller,
@@ -109,7 +109,7 @@ impl Webhooks {
         }
     }
 
-    /// `None` if there is no room.
+    /// Queues an event, and returns whether it is new. Returns `None` if the queue is full.
     async fn store_event(
         &self,
         name: &LoopName,
@@ -137,7 +137,7 @@ impl Webhooks {
         transaction.commit().await.map(|()| Some(is_new))
     }
 
-    /// Its sender may tell nobody, and an alert that is lost in silence is the worst kind.
+    /// Escalates a refused event. Its sender may tell nobody, and an alert must not be lost in silence.
     pub(crate) async fn refused_event(&self, name: &LoopName, why: &str) -> Result<()> {
         self.transactions.deliver_to_loop(Some(name), LoopEvent::WebhookRefused { why: why.to_owned() }).await
     }

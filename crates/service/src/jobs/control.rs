@@ -29,7 +29,7 @@ impl JobControl for EngineControl {
                 match executor.pool.transactions.deliver(job.run, Event::Reported { job, report: report.clone() }).await
                 {
                     Ok(receipt) => return receipt == Receipt::GoOn,
-                    // The agent may make no call that is not on record.
+                    // An agent may not make a call until that call has been recorded.
                     Err(error) => tracing::error!(%error, "cannot record what an agent reports; will try again"),
                 }
                 sleep(AFTER_A_STORE_ERROR).await;

@@ -21,7 +21,7 @@ use crate::transaction::executor::{AfterCommit, Executor, PendingJob, remove_wor
 pub(crate) struct ProcessExecutor {
     pub(super) pool: Arc<JobPool>,
     pub(super) epoch: i64,
-    /// Other replicas have taken its jobs over.
+    /// This is cancelled once other replicas have taken over this executor's jobs.
     pub(super) lost: CancellationToken,
     /// It is cancelled with `lost`, or when the pool drains.
     pub(super) letting_go: CancellationToken,

@@ -42,7 +42,7 @@ impl RunningJob {
         };
         pool.steps.fetch_sub(usize::from(job.is_a_step()), Ordering::Relaxed);
         if let Some(mut result) = result {
-            // Nobody else knows how it ended, so this is kept until the store takes it.
+            // Nothing else knows how the job ended, so keep trying until the store takes the result.
             while let Err(error) = self.record(&result, files.as_ref()).await {
                 match (&error, &mut result) {
                     (Error::Store(StoreError::Lost { .. }), result) => {
@@ -63,7 +63,7 @@ impl RunningJob {
         locked(&executor.jobs).remove(&job.id());
     }
 
-    /// `None` if it is left on its worker, for the next executor.
+    /// Waits for the job's result. Returns `None` if the job is left on its worker for the next executor.
     async fn follow(self: Arc<Self>) -> Option<JobResult> {
         let mut running = tokio::spawn(self.clone().perform().in_current_span());
         let pool = &self.executor.pool;

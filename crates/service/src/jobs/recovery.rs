@@ -1,4 +1,5 @@
-//! Runs whose executor has gone. What it ran itself is lost, and what it gave to workers is still there to collect.
+//! Takes over runs whose executor has gone. Its local jobs are lost, but those that it gave to workers can be
+//! collected.
 
 use crate::transaction::executor::Executor;
 use std::sync::Arc;
@@ -76,7 +77,7 @@ impl JobPool {
 /// Ends the processes of the jobs that will run again, as far as they are on this machine.
 async fn end_leftovers(base: &Base, id: RunId, epoch: i64) -> Result<()> {
     let mut tx = base.store.read().await?;
-    // If it has been adopted meanwhile, its jobs are new ones.
+    // If the run has been adopted meanwhile, its jobs are new and must not be ended.
     if !tx.orphaned_runs(epoch).await?.contains(&id) {
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! The bot's side of a job on a worker: sending it once, following it, and saying only what is known of its end.
+//! The bot's side of a job on a worker: sends the job once, follows it, and reports only what is known of how it ended.
 
 use std::io;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use crate::jobs::control::EngineControl;
 use crate::jobs::job::RunningJob;
 use crate::transaction::Transactions;
 
-/// If Temporal itself is down, it has given the job up by then too.
+/// How long Temporal may go without answering. If Temporal itself is down, it will also have given the job up by then.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 const NO_TEMPORAL: &str = "the config has no `[temporal]`";
 const UNHEARD: &str = "Workers cannot be reached";
@@ -41,7 +41,7 @@ fn not_started(why: String) -> Option<JobResult> {
 }
 
 impl RunningJob {
-    /// It returns `None` if the job is left to the next executor.
+    /// Sends a job to a worker and waits for the result. Returns `None` if the job is left to the next executor.
     pub async fn dispatch(
         &self,
         control: &EngineControl,
@@ -83,7 +83,8 @@ impl RunningJob {
         result
     }
 
-    /// For a job that an earlier executor has dispatched, or was about to. It is never dispatched again.
+    /// Waits for a job that an earlier executor dispatched, or was about to dispatch. The job is never dispatched
+    /// again.
     pub async fn collect(&self, queue: &QueueName) -> Option<JobResult> {
         let Self { executor, log, cancel, .. } = self;
         let base = &executor.pool.base;
@@ -106,7 +107,8 @@ async fn files_for(base: &Base, job: &Job) -> io::Result<(Listing, Packed)> {
     Ok((before, base.runner.pack(job.id.run, Listing::new(), RemoteJob::MOST_FILE_BYTES).await?))
 }
 
-/// A pager's address, or Sentry's, is as good as a key. Both are in the manifest's own file too.
+/// Strips a snapshot of secrets before it goes to a worker. A pager's or Sentry's address is as good as a key, and the
+/// manifest's file holds both, so that file is left out too.
 fn without_secrets(base: &Base, job: &Job, snapshot: &Snapshot, notes: &mut Vec<String>) -> Snapshot {
     let manifest = Loop { escalate_to: None, monitoring: Monitoring::default(), ..snapshot.manifest.clone() };
     let is_the_manifest = |name: &str| {
@@ -124,7 +126,7 @@ fn without_secrets(base: &Base, job: &Job, snapshot: &Snapshot, notes: &mut Vec<
     Snapshot { manifest, files }
 }
 
-/// The store keeps its name, so all replicas have the same, and no other bot in the namespace does.
+/// Returns the queue for agents' reports. Its name is stored, so all replicas share it and no other bot uses it.
 pub(super) async fn reply_queue(base: &Base) -> Result<Option<QueueName>> {
     if base.setup.queues.is_none() {
         return Ok(None);
@@ -144,7 +146,7 @@ impl JobPool {
         while !stop.is_cancelled() {
             let handler = Arc::new(Listener(self.transactions.clone()));
             let (listening, over) = (queues.listen(queue, handler, stop.clone()), async {
-                // It has been up for long enough to count as well again.
+                // A listener that has stayed up for this long counts as healthy again.
                 sleep(Duration::from_secs(20)).await;
                 base.health.task_failed(UNHEARD, None);
                 std::future::pending().await
@@ -167,12 +169,13 @@ struct Follower<'a> {
     queue: &'a QueueName,
     log: &'a Log,
     cancel: &'a CancellationToken,
-    /// The run's files when it was dispatched, if that was here.
+    /// The run's files when the job was dispatched, if this executor dispatched it.
     before: Option<Listing>,
 }
 
 impl Follower<'_> {
-    /// Unless it is sure to have been dispatched, its id is used up first, so that what Temporal then says is final.
+    /// Waits for the job's result. If the job may not have been dispatched, its id is used up first, so that it cannot
+    /// start later and Temporal's answer is final.
     async fn follow(&self, is_dispatched: bool) -> JobResult {
         let mut is_settled = is_dispatched;
         let mut is_told = false;
@@ -220,7 +223,7 @@ impl Follower<'_> {
 
     async fn take(&self, RemoteResult { mut result, log, mut files }: RemoteResult) -> JobResult {
         log.into_iter().for_each(|log| complain(self.log.replace(&log.bytes)));
-        // The copy here would be an older one.
+        // The local copy of a file that stayed on the worker is out of date, so remove it.
         files
             .values_mut()
             .filter(|each| **each == FileTransfer::LeftBehind)
@@ -249,7 +252,7 @@ impl Follower<'_> {
     }
 }
 
-/// Any replica takes any report, as the engine's answer is the same from each.
+/// Receives agents' reports. Any replica may take any report, as the engine gives the same answer on each.
 struct Listener(Arc<Transactions>);
 
 #[async_trait]
@@ -262,7 +265,7 @@ impl ReportHandler for Listener {
 
 async fn record_report(transactions: Arc<Transactions>, job: JobId, nth: u64, report: AgentReport) -> Result<bool> {
     let mut transaction = transactions.begin().await?;
-    // A meter's reading replaces the last. A call of a tool would be counted twice.
+    // A repeated usage report just replaces the last one, but a repeated tool call would be counted twice.
     if matches!(report, AgentReport::Looked(_))
         && !transaction.tx.is_new_input(&format!("report:{job}:{nth}"), transaction.now).await?
     {

@@ -14,7 +14,7 @@ pub(crate) struct StallDetector<'a> {
     stall_after: Duration,
     progress: Option<(u64, SystemTime)>,
     since: Timestamp,
-    /// As far as the store knows.
+    /// Whether the store has the job recorded as stalled.
     is_stalled: bool,
 }
 

@@ -51,7 +51,8 @@ impl JobPool {
     }
 }
 
-/// A job's end fills the slot that it frees. This fills any other, as at a start.
+/// Starts queued steps in any free slots, as at startup. A slot that a job frees is filled when that job's end is
+/// stored.
 pub async fn start_queued_steps(base: &Base, transactions: &Transactions, executor: &dyn Executor) -> Result<()> {
     if executor.running_steps() < base.config().most_steps()
         && !base.store.read().await?.queued_runs(1, Some(executor.epoch())).await?.is_empty()
@@ -63,7 +64,7 @@ pub async fn start_queued_steps(base: &Base, transactions: &Transactions, execut
     Ok(())
 }
 
-/// Returns whether all went well. One run's trouble does not hold up the others.
+/// Wakes the runs that are due, and returns whether all went well. One run's failure does not hold up the others.
 pub async fn fire_timers(base: &Base, transactions: &Transactions, executor: &dyn Executor) -> bool {
     let due = async { base.store.read().await?.due_runs(base.now(), Some(executor.epoch())).await };
     let Ok(due) = due.await.inspect_err(|error| tracing::error!(%error, "cannot read the timers")) else {
@@ -73,7 +74,7 @@ pub async fn fire_timers(base: &Base, transactions: &Transactions, executor: &dy
     for (run, name) in due.into_iter().take_while(|_| executor.may_start()) {
         let wake = async {
             let mut transaction = transactions.begin_for(&[name]).await?;
-            // Every replica hears of it, and the first to get here takes it.
+            // Every replica sees that the run is due, and the first to get here takes it.
             if transaction.tx.is_due(run, transaction.now, executor.epoch()).await? {
                 transaction.run_event(run, Event::Wake).await?;
             }

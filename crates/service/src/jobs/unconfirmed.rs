@@ -11,7 +11,7 @@ use crate::jobs::executor::ProcessExecutor;
 use crate::transaction::Transaction;
 use crate::transaction::executor::AfterCommit;
 
-/// What was to follow each such commit. A serial is given out again only if the earlier commit did not happen.
+/// The work that was to follow each unconfirmed commit. A job's serial is reused only if the earlier commit failed.
 #[derive(Default)]
 pub(super) struct UnconfirmedCommits(Mutex<HashMap<Key, AfterCommit>>);
 
@@ -37,7 +37,8 @@ impl UnconfirmedCommits {
 }
 
 impl ProcessExecutor {
-    /// This transaction has the write lock, so that commit is over, one way or the other.
+    /// Starts the jobs of any unconfirmed commit that did happen. `transaction` holds the write lock, so each such
+    /// commit has either succeeded or failed by now.
     pub async fn settle_unconfirmed(&self, transaction: &mut Transaction<'_>) -> Result<()> {
         let unconfirmed = locked(&self.unconfirmed.0).clone();
         for (key @ (job, is_a_start), act) in unconfirmed {
@@ -53,7 +54,7 @@ impl ProcessExecutor {
                 locked(&self.unconfirmed.0).remove(&key);
             }
             if is_open {
-                // The engine says again what is to be ended, if anything is.
+                // Waking the run makes the engine repeat any cancellations.
                 transaction.run_event(job.run, Event::Wake).await?;
             }
         }

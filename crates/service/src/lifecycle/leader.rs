@@ -15,7 +15,7 @@ use crate::outbox::sender::OutboxSender;
 use crate::scheduler::heartbeat::Heartbeat;
 use crate::service::Service;
 
-/// What has not been posted by then stays in the outbox.
+/// How long posting may go on at shutdown. What has not been posted by then stays in the outbox.
 const LAST_POSTS: Duration = Duration::from_secs(3);
 
 pub(super) struct Leader {
@@ -27,7 +27,7 @@ pub(super) struct Leader {
     tasks: TaskTracker,
     last_post: CancellationToken,
     senders: TaskTracker,
-    /// Another replica may be leading by now, so not one more call goes out.
+    /// This is cancelled when another replica may have become the leader. No further call goes out after that.
     pub deposed: CancellationToken,
 }
 
@@ -94,7 +94,8 @@ impl Leader {
             scheduler.come_back(self.is_a_takeover).await
         };
         let caught_up = catch_up.await;
-        // It runs even after a failure, because only its end shuts the cron crate down.
+        // The heartbeat runs even after a failure, because the cron scheduler is shut down only when the heartbeat
+        // ends.
         tasks.spawn(heartbeat.run(scheduler.clone(), stop.clone()));
         caught_up?;
         tasks.spawn(outbox.clone().keep_paging(stop.clone()));

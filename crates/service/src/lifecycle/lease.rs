@@ -91,7 +91,8 @@ impl LeaseKeeper {
         }
     }
 
-    /// This is only for speed. Whatever it misses is found by the next look at the store.
+    /// Wakes tasks when any replica commits. This is only for speed: the next query of the store finds whatever it
+    /// misses.
     async fn hear_of_commits(&self) {
         let wake = || {
             self.base.wakeups.after_commit(true);

@@ -109,7 +109,7 @@ impl Service {
     pub async fn catch_up(&self) -> Result<()> {
         match &self.replicas {
             _ if self.cluster.is_served().await? => Ok(()),
-            // One look from one machine cannot tell whether a replica has gone, or a loop.
+            // One check from one machine cannot tell whether a replica or a loop has gone.
             Some(_) => self.wake_due_runs().await,
             None => self.catch_up_alone().await,
         }
@@ -197,7 +197,7 @@ impl Serving {
 }
 
 impl ExecutorGuard {
-    /// How many processes it has running.
+    /// Returns how many jobs this process is running.
     pub fn jobs(&self) -> usize {
         self.pool.executor().map_or(0, |executor| executor.running_jobs())
     }

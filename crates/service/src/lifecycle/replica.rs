@@ -32,7 +32,7 @@ impl Serving {
             Ok(())
         };
         let started = self.until_stopped(&executor, port, stand_for_leader).await;
-        // The lead is handed over under the lease, which ends with the executor.
+        // Leadership is handed over while the lease is still held, and the lease ends with the executor.
         executor.pool.draining.cancel();
         tasks.wait().await;
         executor.end().await;
@@ -40,7 +40,8 @@ impl Serving {
     }
 }
 
-/// Slack would go on handing presses to a replica that cannot store them, rather than to one that can.
+/// Listens only while this replica is sure of its lease. Otherwise Slack would go on handing presses to a replica that
+/// cannot store them.
 async fn listen_while_leased(service: Arc<Service>, chat: Arc<dyn Chat>, stop: CancellationToken) {
     let base = &service.base;
     let until = async |is_sure| {

@@ -10,7 +10,7 @@ use crate::service::Service;
 use crate::transaction::messages::card_key;
 
 impl Service {
-    /// In one transaction, so that no press can meet a store that is half taken over.
+    /// Takes over a restored store in one transaction, so that no press can find the work half done.
     pub async fn notice_a_restore(&self) -> Result<()> {
         if self.base.store.read().await?.stored::<Backup>().await?.is_none() {
             return Ok(());
@@ -29,7 +29,7 @@ impl Service {
             }
         }
         for id in &runs {
-            // A card in chat may say what happened after the backup, and be the only thing that does.
+            // Leave the old cards unedited. They may be the only record of what happened after the backup.
             for gate in transaction.tx.run(*id).await?.run.gates.iter().filter(|gate| gate.result().is_none()) {
                 transaction.tx.remove_outbox_message(&card_key(&gate.id)).await?;
             }

@@ -18,7 +18,7 @@ use crate::{Error, Result};
 impl Service {
     pub(super) async fn lock_for_serving(&self) -> Result<File> {
         let data_dir = &self.base.setup.data_dir;
-        // A terminal that only looks whether there is a service holds the lock for an instant.
+        // Retry, because a terminal that checks whether there is a service holds the lock for an instant.
         for _ in 0..10 {
             match lock::try_take(data_dir, lock::SERVE)? {
                 Some(lock) => return Ok(lock),

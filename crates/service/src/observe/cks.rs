@@ -43,7 +43,7 @@ pub struct CksFiles {
 
 impl CksFiles {
     pub(crate) async fn keep_current(self: Arc<Self>, is_a_takeover: bool, stop: CancellationToken) {
-        // Another replica may have been writing them, to its own disk.
+        // Another replica may have been writing the files, to its own disk.
         if is_a_takeover && let Some(Err(error)) = stop.run_until_cancelled(self.export(None)).await {
             tracing::error!(%error, "the CKS files may lack what has happened on other replicas");
         }
@@ -98,7 +98,7 @@ impl CksFiles {
         Ok(())
     }
 
-    /// Writes all of them afresh, for one loop or for all. Gives each loop's folder.
+    /// Rewrites all the files, for one loop or for every loop. Returns each loop's folder.
     pub async fn export(&self, only: Option<&str>) -> Result<Vec<(LoopName, PathBuf)>> {
         let _lock = self.lock().await?;
         let mut tx = self.base.store.read().await?;
@@ -116,7 +116,7 @@ impl CksFiles {
         Ok(folders)
     }
 
-    /// A terminal and the service must not both append a line.
+    /// Takes the lock on the CKS files, so that a terminal and the service do not both append the same line.
     pub(crate) async fn lock(&self) -> Result<std::fs::File> {
         loop {
             match lock::try_take(&self.base.setup.data_dir, lock::CKS)? {
@@ -156,7 +156,7 @@ impl CksFiles {
                 }
             }
         }
-        // Last, so that whoever sees a run's line finds its other files.
+        // This file is written last, so that whoever sees a run's line also finds the run's other files.
         let path = folder.join("health.jsonl");
         let lines = |all: &[Finish]| all.iter().map(|each| cks::health_line(name, each)).collect::<String>();
         let in_the_file = last_iteration(&path).await.filter(|_| *written > 0);
@@ -172,7 +172,8 @@ impl CksFiles {
         }
     }
 
-    /// With no service, nothing tells the store of an edit.
+    /// Finds the loop's newest version. If no service is running, the store knows of no edits, so the disk is read
+    /// first.
     async fn newest_version(&self, tx: &mut Tx, name: &LoopName) -> Result<Option<Arc<Snapshot>>> {
         let on_disk = || self.catalog.read(|found| found.name == *name).snapshot(name).ok().map(Arc::new);
         let known = match tx.last_good(name).await? {
@@ -186,7 +187,7 @@ impl CksFiles {
     }
 }
 
-/// `None` unless the file is empty or ends in a whole line.
+/// Reads the iteration in the file's last line, or 0 if the file is empty. Returns `None` if that line is not whole.
 async fn last_iteration(path: &Path) -> Option<u32> {
     let mut file = tokio::fs::File::open(path).await.ok()?;
     let mut end = Vec::new();

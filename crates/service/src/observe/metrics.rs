@@ -1,4 +1,5 @@
-//! `GET /metrics`. Counters follow the audit log from behind, so no run ever waits for one, and terminals count too.
+//! `GET /metrics`. Counters are derived from the audit log afterwards, so no run waits for them and they include what
+//! terminals do.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use crate::Result;
 use crate::base::Base;
 
 const ROWS_AT_ONCE: i64 = 1000;
-/// So that the first scrape in a month has no month to catch up on.
+/// Rows are counted even without a scrape, so that the first scrape after a long gap has little to catch up on.
 const BETWEEN_COUNTS: Duration = Duration::from_secs(60);
 
 pub(crate) struct Metrics {
@@ -41,7 +42,8 @@ impl Metrics {
             .map_err(|why| self.base.redact(&why))
     }
 
-    /// Before recovery, whose unknown outcomes must count.
+    /// Sets where counting starts. Call this before crash recovery, so that the unknown outcomes it records are
+    /// counted.
     pub(crate) async fn start_counting(&self) -> Result<()> {
         self.tally.lock().await.counted = self.base.store.read().await?.audit_length().await?;
         Ok(())

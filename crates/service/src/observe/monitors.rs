@@ -21,12 +21,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE_OF_A_TERMINAL: Duration = Duration::from_secs(3);
 const FIRST_WAIT: Duration = Duration::from_secs(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(5 * 60);
-/// How long one is tried, and then how long its loss is shown.
+/// How long an export is retried, and then how long its loss is shown.
 const A_DAY: Duration = Duration::from_secs(24 * 3600);
 
 type Outcome = std::result::Result<(), Failure>;
 
-/// Whether LangSmith takes the key. An error says why not.
+/// Checks that LangSmith accepts the key. An error says why it does not.
 pub async fn try_langsmith(setup: &Setup, config: &Config, project: &str) -> std::result::Result<(), String> {
     let sink = Sink::LangSmith;
     let runner = setup.runner(&setup.data_dir);
@@ -67,12 +67,13 @@ impl Monitors {
         }
     }
 
-    /// A terminal does this as it exits. What does not go stays in the store, and shows in `health`.
+    /// Sends what is due before a terminal exits. What cannot be sent stays in the store, and shows in `health`.
     pub async fn send_before_exit(&self) -> Result<()> {
         self.send_exports(PATIENCE_OF_A_TERMINAL).await.map(drop)
     }
 
-    /// Gives how many it tried. Destinations go side by side, so that one that hangs costs the others little.
+    /// Sends the due exports, and returns how many it tried. Destinations run concurrently, so one that hangs delays
+    /// the others little.
     async fn send_exports(&self, patience: Duration) -> Result<usize> {
         let due = self.base.store.read().await?.due_exports(self.base.now(), AT_ONCE).await?;
         let mut lanes = BTreeMap::new();
@@ -118,7 +119,7 @@ impl Monitors {
         tried
     }
 
-    /// By today's settings, so that a corrected one, or an opt-out, also holds for what waits.
+    /// Sends one export with the current settings, so that a correction or an opt-out also applies to queued exports.
     async fn send_export(&self, each: &QueuedExport, config: &Config, patience: Duration) -> Result<Outcome> {
         let sink = each.sink;
         let mut tx = self.base.store.read().await?;
@@ -156,7 +157,7 @@ impl Monitors {
         })
     }
 
-    /// Each a sentence.
+    /// Describes the exports that have not been sent, in sentences.
     pub(crate) async fn troubles(&self, tx: &mut Tx) -> Result<Vec<String>> {
         let unsent = tx.unsent_exports(before(self.base.now(), A_DAY)).await?.into_iter().map(|unsent| {
             let what = text::count(unsent.count, if unsent.sink == Sink::Sentry { "failure" } else { "trace" });

@@ -18,7 +18,7 @@ use crate::outbox::Outbox;
 const LONGEST_CALL: Duration = Duration::from_secs(10);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(400);
 
-/// No error holds the address, which is often a secret.
+/// Makes one HTTP call. Its error never includes the address, which is often a secret.
 async fn call(method: Method, url: &Url, body: Option<Value>) -> std::result::Result<(), String> {
     let sent = async {
         let request = loopbot_http::client_for(url).timeout(LONGEST_CALL).build()?.request(method, url.clone());
@@ -54,7 +54,7 @@ impl Outbox {
         }
     }
 
-    /// Side by side, so that one that hangs does not delay another.
+    /// Calls the webhooks that are due concurrently, so that one that hangs does not delay another.
     async fn page(&self) -> Result<()> {
         let now = self.base.now();
         let due = self.base.store.read().await?.due_pages(self.base.now()).await?;
@@ -83,7 +83,7 @@ impl Outbox {
                 Ok(())
             }
         };
-        // Until the store knows that the call was taken, it would have it made again at every look.
+        // Keep trying to record a successful call. Until it is recorded, every poll would make the call again.
         loop {
             match self.record_page(escalation, (hop, failures), status, &outcome).await {
                 Err(error) if outcome.is_ok() => {
@@ -114,9 +114,9 @@ impl Outbox {
         transaction.commit().await
     }
 
-    /// Silence is the alarm, so nothing is sent while anything is wrong.
+    /// Sends the dead-man ping. A missing ping is what raises the alarm, so none is sent while anything is wrong.
     pub(crate) async fn keep_pinging(self: Arc<Self>, stop: CancellationToken) {
-        // Whether the store may hold an escalation about the ping, as it can after a restart.
+        // `may_be_escalated` is whether the store may hold an escalation about the ping, as it can after a restart.
         let mut last = None;
         let mut failures = 0;
         let mut may_be_escalated = true;
@@ -146,7 +146,7 @@ impl Outbox {
         }
     }
 
-    /// A ping that does not count means that no alarm would come. Gives whether the store has taken this.
+    /// Records a ping's result, because no alarm would come if pings are not accepted. Returns whether it was stored.
     async fn record_ping(&self, failures: u32, error: Option<String>) -> bool {
         let problem = error.map(|why| format!("The address under `[pulse]` does not take the ping: {why}."));
         let recorded = self.transactions.deliver_to_loop(None, call_result(Cause::PingFails, failures, problem)).await;
@@ -154,7 +154,7 @@ impl Outbox {
     }
 }
 
-/// `times` counts the failures in a row, with this one.
+/// Builds the event for a call's result. `times` counts the failures in a row, including this one.
 fn call_result(cause: Cause, times: u32, problem: Option<String>) -> LoopEvent {
     match problem {
         Some(problem) => LoopEvent::CallFailed { cause, times, problem },

@@ -11,7 +11,7 @@ use crate::transaction::Transaction;
 use crate::transaction::messages::escalation_of;
 
 impl Transaction<'_> {
-    /// It is the bot's own trouble, and goes where that of the message's run would.
+    /// Escalates a delivery failure as the bot's own trouble. It is routed like an escalation of the message's run.
     async fn cannot_deliver(&mut self, cause: Cause, run: Option<RunId>, detail: String) -> Result<()> {
         let (run, snapshot) = match run {
             Some(id) if self.tx.has_run(id).await? => {
@@ -54,7 +54,8 @@ impl Outbox {
         transaction.commit().await
     }
 
-    /// Any message proves it: the one that was refused may never be tried again, as when its gate has been decided.
+    /// Resolves any escalation about this channel. Any delivered message is proof enough, because the refused one may
+    /// never be retried, as when its gate has been decided.
     pub(crate) async fn channel_works(&self, row: &OutboxRow) -> Result<()> {
         let Some(cause) = refusal_of(row) else { return Ok(()) };
         let own = self.base.store.read().await?.escalations_since(None, self.base.now()).await?;
@@ -64,7 +65,8 @@ impl Outbox {
         self.transactions.deliver_to_loop(None, LoopEvent::Checked { cause, problem: None }).await
     }
 
-    /// A reply is only logged: whoever typed the command sees that none came, and a stranger must not wake anyone.
+    /// Gives up on a message and escalates that. A failed reply is only logged: whoever typed the command sees that
+    /// none came, and a stranger must not be able to wake anyone.
     pub(crate) async fn give_up_on(&self, mut row: OutboxRow, why: &str) -> Result<()> {
         tracing::error!(platform = %row.platform, message = row.outgoing.key, why, "this message will not be delivered");
         (row.error, row.not_before) = (Some(why.to_owned()), self.base.now());
@@ -81,7 +83,7 @@ impl Outbox {
             Recipient::Person(person) => Some(person.as_str()),
             Recipient::Reply { .. } => None,
         };
-        // That this very escalation was not delivered must not take the place of what it is about.
+        // If the message is itself an escalation about delivery, escalating again would replace the original failure.
         let about = match escalation_of(&row.outgoing.key) {
             Some(id) => transaction.tx.escalations_starting_with(id).await?.pop(),
             None => None,

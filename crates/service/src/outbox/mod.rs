@@ -43,7 +43,7 @@ impl Outbox {
         Ok(())
     }
 
-    /// After a letter has been posted in full on one platform.
+    /// Tells the run once an announced gate's card is on every platform. Call this when a row has been posted in full.
     pub(crate) async fn note_delivery(&self, row: &OutboxRow) -> Result<()> {
         let Some(id) = row.outgoing.run.filter(|_| row.outgoing.priority == Priority::Card) else { return Ok(()) };
         let mut tx = self.base.store.read().await?;
@@ -61,8 +61,8 @@ impl Outbox {
         Ok(())
     }
 
-    /// Every other message waits in the store, so this one is posted directly. It ends once that has been done.
-    /// The heartbeat's writes are what finds the loss.
+    /// Waits until the store is lost, posts a message that says so, and returns. The heartbeat's writes detect the
+    /// loss. This message is posted directly, because the outbox is in the store.
     pub(crate) async fn tell_of_a_lost_store(self: Arc<Self>, chat: Arc<dyn Chat>) {
         let loss = loop {
             match self.base.store.ensure_not_lost() {
@@ -72,7 +72,7 @@ impl Outbox {
         };
         let message = replies::store_is_gone(&loss);
         let config = self.base.config();
-        // The default channel, or else every one.
+        // Post to the default channel, or to every channel if there is no default.
         let channels = config.channels.iter();
         let channels = channels.filter(|(name, _)| config.defaults.channel.as_ref().is_none_or(|own| own == *name));
         for address in channels.filter_map(|(_, channel)| channel.get(&chat.platform())) {

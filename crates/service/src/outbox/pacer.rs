@@ -13,7 +13,8 @@ pub(crate) struct Pacer {
 }
 
 impl Pacer {
-    /// For a replica that takes over the posting. The last one may have just used every burst up.
+    /// Starts with every burst used up. A replica that takes over the posting must assume that the last leader used
+    /// them.
     pub fn spent_at(now: Timestamp) -> Self {
         Self { spent_at: Some(now), ..Self::default() }
     }
@@ -23,7 +24,7 @@ impl Pacer {
         self.rested.get(chat).cloned().unwrap_or_else(|| limits.iter().map(unknown).collect())
     }
 
-    /// When the next message may go. What `can_wait` leaves a quarter of each burst for what cannot.
+    /// Returns when the next message may go. A message that `can_wait` leaves a quarter of each burst for urgent ones.
     pub fn free_at(&self, chat: &str, limits: &[Pace], now: Timestamp, can_wait: bool) -> Timestamp {
         let usable = |pace: &Pace| pace.burst - if can_wait { pace.burst / 4 } else { 0 };
         let limits = limits.iter().zip(self.of(chat, limits, now));

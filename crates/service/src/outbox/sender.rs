@@ -27,7 +27,7 @@ use crate::transaction::recipients::{Channels, addresses, is_configured, note_ch
 const IDLE: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(15);
-/// A letter that must wait longer than this for its rate limit lets those behind it go first.
+/// A message that must wait longer than this for its rate limit lets those behind it go first.
 const SHORT_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_PUT_OFF: Duration = Duration::from_secs(60);
 /// How long a message waits for a channel that has left the config. A card or an escalation waits until it is settled.
@@ -49,20 +49,21 @@ pub struct OutboxSender {
     failures: u32,
     /// Chats that have refused the bot, and when to try each again.
     refusing: HashMap<String, Timestamp>,
-    /// Those of the config, once the store knows of them.
+    /// The config's channels, once they have been recorded in the store.
     channels: Option<Channels>,
     last_seen: Timestamp,
-    /// What waits cannot go before this, so the store need not be asked.
+    /// No waiting message can go before this time, so the store need not be asked until then.
     held_until: Option<Timestamp>,
-    /// A call that worked, and that the store has yet to take. Until it does, it would have the call made again.
+    /// A row whose call worked but could not be saved, and whether it is finished. Until it is saved, the store would
+    /// have the call made again.
     unsaved: Option<(OutboxRow, bool)>,
 }
 
-/// The one call that brings a letter nearer to what it should say.
+/// The next call that brings a posted message closer to what it should say.
 #[derive(Debug, PartialEq)]
 enum Call {
     Post(Message),
-    /// Of the part, or the stray copy, with this id.
+    /// Edits the part, or the stray copy, that has this id.
     Edit(Posted, Message),
     Upload(loopbot_model::RunId),
 }
@@ -116,7 +117,7 @@ impl OutboxSender {
         }
     }
 
-    /// After `stop`, it still sends what can go at once.
+    /// Sends messages until `stop`, and then still sends those that can go at once.
     pub(crate) async fn run(mut self, stop: CancellationToken) {
         let base = self.base.clone();
         let bell = base.wakeups.outbox(self.chat.platform());
@@ -135,7 +136,7 @@ impl OutboxSender {
         }
     }
 
-    /// Until there may be something to send.
+    /// Sleeps until there may be something to send.
     async fn rest(&self, pause: Duration, bell: &Notify) {
         while tokio::time::timeout(until_next(pause), bell.notified()).await.is_err() {
             let now = self.base.now();
@@ -152,7 +153,7 @@ impl OutboxSender {
         self.channels.as_ref() != Some(&self.base.setup.config.current().0.channels)
     }
 
-    /// Makes at most one call, for the most urgent letter that may go. If there is none, says how long to wait.
+    /// Makes at most one call, for the most urgent message that may go. If there is none, returns how long to wait.
     pub async fn send_one(&mut self) -> Result<Option<Duration>> {
         if let Some((row, is_finished)) = &self.unsaved {
             self.save(row, *is_finished).await?;
@@ -225,10 +226,10 @@ impl OutboxSender {
         Ok(Some(if is_waiting { TICK } else { IDLE }))
     }
 
-    /// Where a letter belongs today: on this platform, and on all of them.
+    /// Returns a message's current address on this platform, and its addresses on all platforms.
     async fn address(&self, row: &OutboxRow) -> Result<(Option<Address>, Channel)> {
         let config = self.base.config();
-        // A newer replica's config may have it, and then nothing else will do.
+        // A newer replica's config may have this channel, and then the message must not be sent anywhere else.
         if matches!(&row.outgoing.to, Recipient::Channel(name) if !config.channels.contains_key(name))
             && self.outbox.cluster.is_being_replaced().await?
         {
@@ -244,7 +245,7 @@ impl OutboxSender {
         Ok((Some(Address { chat, ..address }), everywhere))
     }
 
-    /// What waits for a person is posted afresh if its chat has left the config. The old copy goes on being edited.
+    /// Has a message that awaits an answer posted afresh if its chat has left the config. The old copy is still edited.
     fn follow(&self, row: &mut OutboxRow, home: &Address) {
         let Some(old) = row.posted.sent_to.as_ref().filter(|old| *old != home) else { return };
         let Some(message) = awaiting_a_person(row) else { return };
@@ -276,7 +277,8 @@ impl OutboxSender {
         self.save(&row, false).await
     }
 
-    /// Queues a letter on each platform that its recipient is now on, and takes it off this one if that is not among them.
+    /// Queues a message on each platform that its recipient is on, and removes it from this one if that is not among
+    /// them.
     async fn pass_on(&self, mut row: OutboxRow, everywhere: &Channel) -> Result<()> {
         if !everywhere.contains_key(&row.platform) {
             self.outbox.channel_works(&row).await?;
@@ -296,7 +298,7 @@ impl OutboxSender {
         Ok(tx.commit().await?)
     }
 
-    /// The message that a letter goes under, if that was posted in the same chat.
+    /// Returns the id of the message that this row is threaded under, if that was posted in the same chat.
     async fn parent(&self, row: &OutboxRow, to: &Address) -> Result<Option<String>> {
         Ok(match (&row.outgoing.to, &row.outgoing.under) {
             (Recipient::Reply { message, .. }, _) => message.clone(),
@@ -309,7 +311,7 @@ impl OutboxSender {
         })
     }
 
-    /// `home` is where the letter would be posted today. An edit may be in another chat.
+    /// Makes one call and records the outcome. `home` is the message's current address; an edit may be in another chat.
     async fn attempt(&mut self, mut row: OutboxRow, to: &Address, call: Call, home: Option<&Address>) -> Result<()> {
         let is_home = home.is_some_and(|home| home.chat == to.chat);
         let under = self.parent(&row, to).await?;
@@ -346,7 +348,7 @@ impl OutboxSender {
                 }
                 // An edit where a channel used to be does not show that its other messages have anywhere to go.
                 let noted = if home.is_some() { self.outbox.channel_works(&row).await } else { Ok(()) };
-                // Saved whatever becomes of the other, or the post would be made again.
+                // Save even if `channel_works` failed, or the post would be made again.
                 let saved = self.save(&row, is_finished).await;
                 self.unsaved = saved.is_err().then_some((row, is_finished));
                 return saved.and(noted);
@@ -370,13 +372,13 @@ impl OutboxSender {
                 self.failures += 1;
                 self.paused_until =
                     time::after(now, Duration::from_secs(1 << (self.failures - 1).min(8)).min(LONGEST_BACKOFF));
-                // It may be this letter that the platform chokes on, so now and then another gets a turn.
+                // The platform may be failing on this one message, so now and then another is tried first.
                 if self.failures.is_multiple_of(5) {
                     row.not_before = time::after(self.paused_until, IDLE);
                 }
             }
             (Failure::Gone | Failure::Moved(_), Call::Edit(posted, _)) => forget(&mut row, posted),
-            // It is where the channel used to be, and the bot may have left.
+            // The copy is at the channel's former address, and the bot may have left that chat.
             (Failure::Refused(_), Call::Edit(posted, _)) if !is_home => forget(&mut row, posted),
             (Failure::Moved(new), _) if *new != to.chat => self.outbox.follow_chat(row.platform, &to.chat, new).await?,
             (Failure::Refused(code), _) if matches!(row.outgoing.to, Recipient::Channel(_)) => {
@@ -409,18 +411,19 @@ fn awaiting_a_person(row: &OutboxRow) -> Option<&Message> {
     Some(message).filter(|message| row.outgoing.priority == Priority::Card && !message.buttons.is_empty())
 }
 
-/// An open card or a live escalation. The priority of the latter drops if it happens again after it has been shown anywhere.
+/// Whether the row is an open card or a live escalation. Priority alone does not tell, because an escalation's priority
+/// drops if it recurs after it has been shown.
 fn can_be_answered(row: &OutboxRow) -> bool {
     let has_buttons = matches!(&row.outgoing.content, Content::Message(message) if !message.buttons.is_empty());
     has_buttons && (row.outgoing.priority == Priority::Card || escalation_of(&row.outgoing.key).is_some())
 }
 
-/// Telegram numbers each chat's messages by themselves.
+/// Compares the chat as well as the id, because Telegram numbers each chat's messages separately.
 fn is_at(part: &PostedPart, at: &Posted) -> bool {
     part.chat == at.chat && part.id == at.id
 }
 
-/// A message that can no longer be edited. If it still matters, the letter is posted afresh.
+/// Forgets a copy that can no longer be edited. If the message still matters, it is posted afresh.
 fn forget(row: &mut OutboxRow, gone: &Posted) {
     if row.posted.parts.iter().any(|part| is_at(part, gone)) {
         row.posted.parts.clear();

@@ -22,13 +22,14 @@ use crate::queries::{Depth, Queries, Reply};
 /// Slack waits three seconds for the answer, and presses queue behind it.
 const PATIENCE_IN_A_CHAT: Duration = Duration::from_secs(2);
 const PATIENCE_AT_A_TERMINAL: Duration = Duration::from_secs(5);
-/// Several slow answers in a row would add up to more than that, so after one a chat does not ask for a while.
+/// After an answer this slow, `health` in a chat skips the monitors for a while. Several slow answers in a row would
+/// add up to more than Slack waits.
 const SLOW: Duration = Duration::from_secs(1);
 const REST: Duration = Duration::from_secs(30);
 const CALLS_AT_ONCE: usize = 8;
 
 impl Queries {
-    /// Takes the transaction, to end it before anyone else is asked.
+    /// Answers `health`. It takes `tx` by value, to end it before calling Sentry or LangSmith.
     pub(crate) async fn health(
         &self,
         mut tx: Tx,
@@ -127,7 +128,7 @@ impl MonitorQuery<'_> {
     }
 }
 
-/// A warning for each key that is set in vain.
+/// Returns a warning for each monitoring key that is set but that this build does not support.
 fn unbuilt(config: &Config, loops: &[(&LoopName, Option<&Loop>)]) -> BTreeSet<String> {
     let of = |manifest| {
         Sink::ALL.iter().filter_map(move |sink| config.telemetry.unbuilt(*sink, config.setting(*sink, manifest)?))

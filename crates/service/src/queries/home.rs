@@ -71,7 +71,8 @@ impl Queries {
         }
         all.sort_by_key(HomeLoop::order);
         let mut top = Top::of(all, Home::MOST_LOOPS);
-        // Only those that are shown are read from disk. A mistake in one that runs unasked has been escalated.
+        // Only the loops that are shown are read from disk. A mistake in a loop that runs by itself has been escalated
+        // anyway.
         let on_disk = manifests::find(&self.base.setup.manifests);
         let elsewhere = self.cluster.peer_manifests(tx).await?.elsewhere;
         for each in &mut top.shown {
@@ -112,7 +113,7 @@ async fn escalations_for(
     Ok(top)
 }
 
-/// To its first copy in a channel, or in this person's own messages.
+/// Links to an escalation's first copy that is in a channel, or in this person's own messages.
 async fn link_to(tx: &mut Tx, chat: &dyn Chat, escalation: &Escalation, person: &PersonName) -> Result<Option<String>> {
     for (hop, reached) in escalation.reached.iter().enumerate() {
         if matches!(reached, Reached::Person(other) if other != person) {

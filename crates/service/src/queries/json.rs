@@ -8,7 +8,7 @@ use loopbot_model::{
 };
 use serde_json::{Value, json};
 
-/// What a gate's `plan_sha256` or a decision stands for.
+/// The fields that a gate's `plan_sha256` or a decision covers.
 const APPROVED: [&str; 4] = ["plan", "diff", "artifacts", "answers"];
 
 /// Redacts all but what people approve.
@@ -62,13 +62,13 @@ pub(crate) fn listed(state: &Listed) -> Value {
     })
 }
 
-/// For `status`.
+/// Describes a loop for `status`.
 pub(crate) fn described(state: &Listed, config: &Config) -> Value {
     let contract = state.manifest.as_ref().ok().map(|manifest| manifest.contract_as_json(Some(config)));
     merged(listed(state), json!({"contract": contract, "memory": state.memory, "evidence": state.trust.proofs.len()}))
 }
 
-/// `tokens` and `spend_usd` are totals, of which the others are the estimated parts.
+/// `tokens` and `spend_usd` are totals. The other two fields say how much of each is estimated.
 pub(crate) fn usage(usage: Usage) -> Value {
     json!({
         "tokens": usage.tokens.total(), "spend_usd": usage.spend_usd(),
@@ -93,7 +93,7 @@ pub(crate) fn answer(Answered { step, credit, at }: &Answered) -> Value {
     })
 }
 
-/// Oldest first.
+/// Lists the agents' tool calls, oldest first.
 pub(crate) fn looks(run: &Run) -> Value {
     let all = run.consultations.iter().flat_map(|each| each.looks.iter().map(move |look| (each, look)));
     all.map(|(each, look)| json!({"step": each.step, "agent": each.agent.name(), "call": look.call, "problem": look.problem})).collect()
@@ -106,7 +106,7 @@ pub(crate) fn merged(mut object: Value, more: Value) -> Value {
     object
 }
 
-/// Oldest first.
+/// Lists a run's votes and extensions, oldest first.
 pub(crate) fn decisions(run: &Run) -> Value {
     let at_gates = run.gates.iter().flat_map(|gate| {
         gate.decisions.iter().map(move |each| {

@@ -1,6 +1,7 @@
-//! From what someone typed to the one run, gate or escalation that they mean. It never guesses between two.
+//! Finds the one run, gate or escalation that someone has typed. It never guesses between two.
 //!
-//! Whatever changes something takes an id whole, as messages show it: `approve 2` or `stop a` must not fall on one by chance.
+//! A command that changes something needs the whole id, as messages show it, so that `approve 2` or `stop a` cannot
+//! match by chance.
 
 use loopbot_model::{Escalation, EscalationStatus, GateId, LoopName, Reason, Refusal, RunId, RunSummary, text};
 use loopbot_store::Tx;
@@ -60,12 +61,12 @@ pub(crate) async fn run(tx: &mut Tx, typed: &str) -> Result<RunId> {
     find_run(tx, typed, Id::Whole).await?.ok_or_else(|| missing("run", typed, "runs"))
 }
 
-/// As `run`, but the start of a run's id is enough.
+/// Like `run`, but the start of a run's id is enough.
 pub(crate) async fn run_to_look_at(tx: &mut Tx, typed: &str) -> Result<RunId> {
     find_run(tx, typed, Id::OrItsStart).await?.ok_or_else(|| missing("run", typed, "runs"))
 }
 
-/// As `run`, but a loop's name means its one active run.
+/// Like `run`, but a loop's name means its one active run.
 pub(crate) async fn active_run(tx: &mut Tx, typed: &str) -> Result<RunId> {
     match only(tx.active_runs(&LoopName::from(typed)).await?, typed, describe)? {
         Some(active) => Ok(active.name.id),
@@ -98,7 +99,7 @@ fn describe(run: &RunSummary) -> String {
     format!("{} ({})", run.name.id.short(), run.name)
 }
 
-/// Takes an escalation's id, or a run or a loop, for its newest escalation that is still open.
+/// Finds an escalation by its id. Given a run or a loop, it finds the newest escalation of that which is still open.
 pub(crate) async fn escalation(tx: &mut Tx, typed: &str) -> Result<Escalation> {
     let alike = tx.escalations_starting_with(typed).await?;
     if let Some(whole) = alike.iter().find(|each| each.id.as_str() == typed) {
@@ -111,7 +112,7 @@ pub(crate) async fn escalation(tx: &mut Tx, typed: &str) -> Result<Escalation> {
     let mut of_loop = tx.live_escalations().await?;
     of_loop.retain(|each| each.loop_name.as_ref().is_some_and(|name| name.as_str() == typed));
     let is_firing = |each: &&Escalation| each.status() == EscalationStatus::Firing;
-    // Acknowledging the wrong one would silence it, or unlock its host.
+    // Acknowledging the wrong escalation would silence it, or unlock its host.
     let locking = of_run.iter().filter(is_firing).filter(|each| !each.trouble.locked.is_empty());
     for rivals in [of_loop.iter().filter(is_firing).collect::<Vec<_>>(), locking.collect()] {
         only(rivals, typed, |each| format!("{} ({})", each.id, each.trouble.cause.in_words()))?;

@@ -33,7 +33,7 @@ use crate::transaction::loops::state_of;
 
 pub struct Reply {
     pub message: Message,
-    /// Only for [`Depth::Json`].
+    /// This is set only for [`Depth::Json`].
     pub json: Value,
 }
 
@@ -106,7 +106,8 @@ impl Queries {
         Ok(reply)
     }
 
-    /// The gate that `typed` names, and its card if it is open: what a terminal shows before it approves.
+    /// Returns the gate that `typed` names and its card, if the gate is open. A terminal shows the card before it
+    /// approves.
     pub async fn open_card(&self, typed: &str) -> Result<Option<(GateId, Message)>> {
         let tx = &mut self.base.store.read().await?;
         self.base.groups.load(tx).await?;
@@ -136,7 +137,7 @@ impl Queries {
         let mut daily_cap = Some(config.daily_cap());
         if let Some(name) = only {
             [&mut today, &mut month].into_iter().for_each(|costs| costs.retain(|cost| cost.loop_name.as_str() == name));
-            // A loop that has gone has still cost what it did.
+            // A loop that has been removed still has its past costs.
             let listed = self
                 .listed(tx, only)
                 .await

@@ -29,7 +29,7 @@ impl StoredValue for DigestPlace {
 }
 
 impl Queries {
-    /// Oldest first.
+    /// Lists the open gates that have not expired, oldest first.
     pub(crate) async fn open_gates(&self, tx: &mut Tx) -> Result<Vec<(RunName, Gate)>> {
         let mut gates = Vec::new();
         for (gate, run) in tx.open_gates().await? {
@@ -47,7 +47,7 @@ impl Queries {
         let mut all = Vec::new();
         let last_sent = tx.stored::<DigestPlace>().await?.and_then(|place| place.last_sent);
         let since = before(now, SHORTEST_PERIOD).min(last_sent.unwrap_or(now));
-        // If it cannot be listed, the troubles say so.
+        // If the folder cannot be listed, `own_troubles` reports that.
         let (is_listed, on_disk) =
             manifests::list(&self.base.setup.manifests).map_or((false, Vec::new()), |all| (true, all));
         for name in self.catalog.loop_names(tx, only).await? {
@@ -85,7 +85,7 @@ impl Queries {
         Ok(Overview { now, since, loops: all, gates, escalations, troubles, costs, audit })
     }
 
-    /// With the triage files written. If they cannot be, the digest says so.
+    /// Gathers the digest's overview and writes the triage files. If they cannot be written, the digest says so.
     pub(crate) async fn digest(&self, tx: &mut Tx) -> Result<Overview> {
         let mut overview = self.overview(tx, None).await?;
         let written = async {

@@ -8,7 +8,7 @@ use loopbot_model::{AttemptState, GateId, Progress, Run, RunId, RunSummary, Time
 use crate::Result;
 use crate::queries::Queries;
 
-/// Its lists are oldest first, and only ever grow.
+/// What a run has said so far. Its lists are oldest first, and only ever grow.
 #[derive(Debug, Clone)]
 pub struct RunTranscript {
     pub run: RunSummary,
@@ -31,7 +31,7 @@ pub struct Card {
 }
 
 impl Queries {
-    /// Of this run, and then of each rollback that it has offered.
+    /// Returns the transcript of this run, and then of each rollback that it has offered.
     pub async fn transcripts(&self, id: RunId) -> Result<Vec<RunTranscript>> {
         let mut tx = self.base.store.read().await?;
         let config = self.base.config();

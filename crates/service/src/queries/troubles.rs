@@ -51,7 +51,7 @@ impl Queries {
             waited.map(|waited| format!("A step has waited {} for its turn. See `max_steps`.", time::in_words(waited))),
         );
         for (name, count) in tx.queued_hooks().await? {
-            // A few wait as a matter of course, while their loop is busy.
+            // It is normal for a few events to wait while their loop is busy.
             if count >= 10 || tx.active_runs(&name).await?.iter().all(|run| run.state != RunState::Running) {
                 troubles.push(format!("{} waiting for {name}.", text::count(count, "webhook event")));
             }

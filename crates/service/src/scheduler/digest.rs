@@ -13,16 +13,16 @@ use crate::queries::overview::DigestPlace;
 use crate::scheduler::Scheduler;
 
 const USUAL_SCHEDULE: &str = "0 9 * * *";
-/// Another replica may have moved the timetable.
+/// The longest time between checks of the store, because another replica may have moved the timetable.
 const LONGEST_LULL: Duration = Duration::from_secs(60);
 
-/// While it lasts, an idle beat need not ask the store whether a digest is due.
+/// A period in which no digest is due, so that an idle beat need not ask the store.
 #[derive(Default)]
 pub(crate) struct DigestLull(Mutex<Option<Lull>>);
 
 struct Lull {
     times: std::ops::Range<Timestamp>,
-    /// The config that it follows from.
+    /// The config that `times` was worked out from.
     config: Arc<Config>,
 }
 
@@ -39,7 +39,7 @@ impl DigestLull {
 }
 
 impl Scheduler {
-    /// However many times have passed, one digest covers them.
+    /// Sends the digest if it is due. However many due times have passed, one digest covers them all.
     pub(crate) async fn send_digest_if_due(&self) -> Result<()> {
         self.digest_lull.end();
         let now = self.base.now();

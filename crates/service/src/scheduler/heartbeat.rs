@@ -1,4 +1,4 @@
-//! Has the scheduler beat once a second.
+//! Makes the scheduler beat once a second.
 
 use std::sync::Arc;
 

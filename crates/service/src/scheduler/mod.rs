@@ -20,7 +20,7 @@ use crate::scheduler::digest::DigestLull;
 use crate::scheduler::self_check::Recorded;
 use crate::transaction::{Transaction, Transactions};
 
-/// Enough to spread the cost of a commit, and few enough that a press never waits long for the store.
+/// A batch this size spreads the cost of a commit, and is small enough that a press never waits long for the store.
 pub(crate) const BATCH: u32 = 100;
 
 pub struct Scheduler {
@@ -49,11 +49,12 @@ impl Scheduler {
         }
     }
 
-    /// Does all that is due, and gives what became of each loop's times. One part's trouble does not hold up the others.
+    /// Does all that is due, and returns what became of each loop's due times. One part's failure does not hold up the
+    /// others.
     pub async fn beat(&self) -> Result<Vec<(LoopName, Fired)>> {
         let _one_at_a_time = self.beats.lock().await;
         let set_aside = Box::pin(self.set_unreadable_rows_aside()).await;
-        // Before the schedules, as an active run can keep its loop's next one from starting.
+        // This comes before the schedules, because an active run can keep its loop's next run from starting.
         let unreadable = self.end_unreadable_runs().await;
         let fired = self.fire_schedules().await;
         let others = [
@@ -77,7 +78,7 @@ impl Scheduler {
     }
 
     async fn fire_schedules(&self) -> Result<Vec<(LoopName, Fired)>> {
-        // What comes due meanwhile is for the next beat, or this one might never end.
+        // Whatever comes due meanwhile is left for the next beat, or this beat might never end.
         let until = self.base.now();
         let mut fired = Vec::new();
         loop {
@@ -113,7 +114,7 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Any event ends one, and tells people.
+    /// Wakes each unreadable run. Any event ends such a run and tells people.
     async fn end_unreadable_runs(&self) -> Result<()> {
         let mut outcome = Ok(());
         for run in self.base.store.unreadable_runs() {
@@ -122,7 +123,8 @@ impl Scheduler {
         outcome
     }
 
-    /// A card must stop saying that its plan runs by itself as soon as that is no longer so.
+    /// Wakes the gates that await a veto if the bot may have missed a press. Their cards must stop saying that the plan
+    /// runs by itself.
     async fn notice_gaps(&self) -> Result<()> {
         let since = self.cluster.listening_since().unwrap_or(self.base.now());
         let gates = self.base.store.read().await?.gates_awaiting_a_veto(since).await?;
@@ -139,7 +141,7 @@ impl Scheduler {
             transaction
                 .loop_event(escalation.loop_name.as_ref(), LoopEvent::EscalationDue(escalation.id.clone()))
                 .await?;
-            // If the config has put its next hop off, nothing has changed but the time to look again.
+            // If the config has postponed the next hop, only the timer has changed, and it must still be saved.
             for woken in transaction.tx.escalations_starting_with(escalation.id.as_str()).await? {
                 transaction.tx.save_escalation(&woken, policy::escalation_timer(&woken, &transaction.config)).await?;
             }

@@ -41,12 +41,13 @@ impl Sweeper {
             let pause = if swept.is_ok() { BETWEEN_SWEEPS } else { AFTER_A_FAILURE };
             self.base.health.task_failed("Old data is not removed", swept.err().map(|error| error.to_string()));
             stop.run_until_cancelled(sleep(pause)).await;
-            // A clock that jumps a year ahead for an hour must not take every run with it.
+            // If the clock jumps a year ahead for an hour, that must not cause every run to be removed.
             now = self.base.now().min(time::after(now, FASTEST_CLOCK * pause));
         }
     }
 
-    /// Each replica has folders of its own, and only the leader sweeps the store.
+    /// Removes this replica's folders of removed runs. Every replica does this, whereas only the leader sweeps the
+    /// store.
     pub(crate) async fn keep_clearing_copies(self: Arc<Self>, stop: CancellationToken) {
         while let Some(cleared) = stop.run_until_cancelled(self.clear_copies()).await {
             self.base
@@ -60,7 +61,7 @@ impl Sweeper {
         for path in paths_in(&self.base.setup.data_dir.join("runs"))? {
             let Some(run) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
             let mut tx = self.base.store.read().await?;
-            // One that the store has never known is from before a restore, and is left for people to read.
+            // A run that the store has never known is from before a restore, and its folder is left for people to read.
             if !tx.has_run(run).await? && tx.has_finished(run).await? {
                 let folder = RunFolder::new(&self.base.setup.data_dir, run);
                 on_disk(move || folder.remove().map_err(file_error(folder.path()))).await?;
@@ -124,7 +125,8 @@ impl Sweeper {
         }
     }
 
-    /// The store lists them until they have gone, so neither a crash nor a failure leaves any behind for good.
+    /// Removes the files of removed runs. The store lists each run until its files have gone, so a crash leaves none
+    /// behind.
     async fn remove_remains(&self) -> Result<()> {
         let mut after = None;
         let mut outcome = Ok(());
@@ -147,7 +149,7 @@ impl Sweeper {
     async fn remove_files(&self, run: RunId, name: &LoopName) -> Result<()> {
         let folder = RunFolder::new(&self.base.setup.data_dir, run);
         on_disk(move || folder.remove().map_err(file_error(folder.path()))).await?;
-        // Or `export` could write the page again, from what it had read before.
+        // Without this lock, `export` could write the page again from what it had read earlier.
         let _lock = self.cks.lock().await?;
         let page = loop_folder(&self.base.setup.data_dir, name).join(format!("output/{run}.md"));
         unless_absent(tokio::fs::remove_file(&page).await).map_err(file_error(&page))
@@ -162,7 +164,7 @@ async fn on_disk(work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<(
     })
 }
 
-/// Only those that are named as the digest names them.
+/// Removes old triage files, but only those that are named as the digest names them.
 fn remove_triage_files(folder: &Path, oldest: NaiveDate) -> Result<()> {
     let day = |file: &Path| file.file_name()?.to_str()?.strip_suffix(".md")?.parse::<NaiveDate>().ok();
     let mut outcome = Ok(());

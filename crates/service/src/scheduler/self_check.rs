@@ -12,7 +12,7 @@ use crate::queries::overview::DigestPlace;
 use crate::scheduler::Scheduler;
 use crate::{Error, Result};
 
-/// A restart in order that takes less than this, and misses nothing, is not worth a message.
+/// A clean restart that takes less than this, and misses nothing, is not worth a message.
 const BRIEF_ABSENCE: Duration = Duration::from_secs(60);
 /// A clock that goes back further than this has been corrected, rather than nudged.
 const CLOCK_RESET: Duration = Duration::from_secs(3600);
@@ -41,7 +41,7 @@ impl Scheduler {
         recorded
     }
 
-    /// Another replica leads from now on, and may tell the store other things.
+    /// Forgets what was recorded, because the next leader may store something different.
     pub(crate) fn step_down(&self) {
         *locked(&self.recorded) = Recorded::default();
     }
@@ -102,7 +102,7 @@ impl Scheduler {
         let away = time::between(at, self.base.now());
         let missed = due.iter().map(|(_, missed, _)| *missed).sum::<u32>();
         tracing::info!(away = time::in_words(away), was_stopped, missed, "back");
-        // A replica that has gone is told of by the one that takes over from it.
+        // When a replica goes, the one that takes over from it reports that.
         if (was_stopped || is_a_takeover) && away < BRIEF_ABSENCE && missed == 0 {
             return Ok(());
         }

@@ -36,7 +36,7 @@ impl Scheduler {
             transaction.loop_event(name, LoopEvent::Trouble(trouble)).await?;
         }
         transaction.commit().await?;
-        // A loop's timetable went with its state.
+        // A loop's timetable was lost with its state, so the loop must be read again.
         for row in rows.iter().filter(|row| row.table == Table::Loops) {
             locked(&self.catalog.to_read_afresh).insert(row.key.as_str().into());
         }
@@ -45,7 +45,7 @@ impl Scheduler {
 }
 
 impl Transaction<'_> {
-    /// Only the acknowledgement of an escalation unlocks a host, so one must take the place of that which is lost.
+    /// Replaces a lost escalation that had locked hosts, because only acknowledging an escalation unlocks a host.
     async fn escalate_locks_again(&mut self, run: RunId) -> Result<()> {
         let mut locks = self.tx.host_claims().await?;
         locks.retain(|claim| claim.run.id == run && claim.kind == ClaimKind::Unknown);
@@ -59,7 +59,7 @@ impl Transaction<'_> {
         self.loop_event(Some(&name), LoopEvent::Trouble(trouble)).await.map(drop)
     }
 
-    /// A card and an escalation can be written again from what they are about. One that is settled is not posted.
+    /// Rebuilds a lost card or escalation message from its gate or escalation. If that is settled, nothing is posted.
     async fn post_again(&mut self, key: &str) -> Result<()> {
         if let Some(gate) = gate_of(key)
             && let Some(run) = self.tx.run_of_gate(&gate).await?

@@ -12,7 +12,7 @@ use crate::transaction::Transaction;
 use crate::transaction::executor::{AfterCommit, PendingJob};
 use crate::transaction::loops::PauseAll;
 
-/// Whose effects they are: a run's, a loop's, or with neither the bot's own.
+/// The run or loop that some effects belong to. If neither is set, they are the bot's own.
 #[derive(Clone, Copy)]
 pub(super) struct EffectSource<'s> {
     pub name: Option<&'s LoopName>,

@@ -1,4 +1,4 @@
-//! What a transaction leaves for after its commit, and what it needs to know of whoever does that.
+//! The work that a transaction leaves for after its commit, and the interface of the executor that does it.
 
 use loopbot_model::Job;
 use std::sync::Arc;
@@ -47,7 +47,7 @@ pub enum PendingJob {
         idempotent: bool,
         decided: Instant,
     },
-    /// An earlier owner has given it to a worker.
+    /// A job that an earlier executor gave to a worker.
     Adopted(Dispatch),
 }
 

@@ -9,7 +9,8 @@ use crate::transaction::Transaction;
 const TRACED: [Sink; 2] = [Sink::LangSmith, Sink::Collector];
 
 impl Transaction<'_> {
-    /// A command's times are in its gate already, so this adds nothing between a press and its command.
+    /// Records when a step starts, for its trace. A command's times are already in its gate, so this does not delay
+    /// one.
     pub(super) async fn note_start(&mut self, job: &Job, manifest: &Loop) -> Result<()> {
         if job.work.is_a_step() && TRACED.iter().any(|sink| self.config.sends_to(*sink, Some(manifest)).is_some()) {
             let start =
@@ -30,7 +31,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Each time that its trouble happens, and not when only its standing changes.
+    /// Queues a failure for Sentry each time an escalation's trouble happens, but not when only its status changes.
     pub(super) async fn export_failure(&mut self, escalation: &Escalation) -> Result<()> {
         if escalation.last_at != self.now || !self.config.telemetry.built.contains(&Sink::Sentry) {
             return Ok(());

@@ -28,13 +28,13 @@ pub(crate) async fn state_of(tx: &mut Tx, name: &LoopName) -> Result<LoopState> 
 }
 
 impl Transaction<'_> {
-    /// Has the engine decide by the loop's last good version. With no name, the event is for the bot itself.
+    /// Applies an event to a loop, using its last good version. With no name, the event is for the bot itself.
     pub async fn loop_event(&mut self, name: Option<&LoopName>, event: LoopEvent) -> Result<LoopReceipt> {
         let version = if let Some(name) = name { self.tx.last_good(name).await? } else { None };
         self.loop_event_for_version(name, version, event).await
     }
 
-    /// A refusal writes nothing.
+    /// Applies an event to a loop, using the given version. A refusal writes nothing.
     pub async fn loop_event_for_version(
         &mut self,
         name: Option<&LoopName>,
@@ -64,7 +64,7 @@ impl Transaction<'_> {
         Ok(shared)
     }
 
-    /// Escalations are not saved here, but with their messages.
+    /// Saves the shared state apart from escalations, which are saved with their messages.
     pub(super) async fn save_shared(
         &mut self,
         name: Option<&LoopName>,
@@ -80,7 +80,7 @@ impl Transaction<'_> {
         Ok(self.tx.save_host_claims(&old.hosts, &new.hosts).await?)
     }
 
-    /// Short ids are drawn at random, so now and then one is taken, and the engine must draw again.
+    /// Whether the new escalations' ids are unused. Short random ids can collide, and then the engine must draw again.
     pub(super) async fn escalation_ids_are_new(&mut self, old: &SharedState, new: &SharedState) -> Result<bool> {
         for raised in new.escalations.iter().skip(old.escalations.len()) {
             let is_doubled = new.escalations.iter().filter(|other| other.id == raised.id).count() > 1;

@@ -23,17 +23,18 @@ pub(crate) fn gate_of(key: &str) -> Option<GateId> {
     key.strip_prefix("card:").map(Into::into)
 }
 
-/// `hop` is the place in its chain.
+/// `hop` is the copy's position in the escalation's chain.
 pub(crate) fn escalation_key(escalation: &EscalationId, hop: usize) -> String {
     format!("escalation:{escalation}:{hop}")
 }
 
-/// The id of the escalation that the letter with this key is about.
+/// Returns the id of the escalation that the outbox message with this key is about.
 pub(crate) fn escalation_of(key: &str) -> Option<&str> {
     key.strip_prefix("escalation:").or(key.strip_prefix("recovery:"))?.split(':').next()
 }
 
-/// An earlier release may have queued it. Below its headline, a card or a reply may show what people approve.
+/// Redacts a stored message, which an earlier release may have queued. A card or a reply has only its headline
+/// redacted, because the rest may show what people approve.
 pub(crate) fn redact_stored(key: &str, message: &mut Message) {
     match key.split(':').next() {
         Some("card" | "reply" | "private-reply") => message.blocks.iter_mut().take(1).for_each(Block::redact),
@@ -53,7 +54,7 @@ fn routine(key: String, to: Recipient, content: Content, run: Option<RunId>) -> 
     OutboxMessage { key, to, content, priority: Priority::Routine, under: None, run, edit_only: false }
 }
 
-/// One that is never edited.
+/// Builds a message that is posted once and never edited.
 fn announcement(to: &ChannelName, message: Message) -> OutboxMessage {
     routine(format!("word:{}", uuid::Uuid::new_v4()), Recipient::Channel(to.clone()), Content::Message(message), None)
 }
@@ -63,20 +64,20 @@ impl Transaction<'_> {
         RunView { run: &stored.run, manifest: &stored.snapshot.manifest, config: &self.config }
     }
 
-    /// A letter to a run's channel. A loop with no channel is one for the terminal.
+    /// Builds a message to a run's channel. Returns `None` if the loop has no channel and so is only for the terminal.
     fn to_its_channel(&self, stored: &StoredRun, key: String, content: Content) -> Option<OutboxMessage> {
         let channel = self.config.channel_of(&stored.snapshot.manifest)?;
         Some(routine(key, Recipient::Channel(channel.clone()), content, Some(stored.run.id)))
     }
 
-    /// Queues a letter once for each platform that its recipient is on.
+    /// Queues a message once for each platform that its recipient is on.
     async fn send(&mut self, outgoing: Option<OutboxMessage>) -> Result<()> {
         let Some(outgoing) = &outgoing else { return Ok(()) };
         let addresses = addresses(&mut self.tx, &self.config, outgoing).await?;
         let is_for_the_terminal =
             matches!(&outgoing.to, Recipient::Channel(name) if self.config.channels.contains_key(name));
         for (nth, platform) in self.config.platforms.iter().enumerate() {
-            // With no address at all, any one courier will find that out, and escalate it.
+            // A message with no address is queued on the first platform, whose outbox sender will escalate that.
             if addresses.contains_key(platform) || (addresses.is_empty() && nth == 0 && !is_for_the_terminal) {
                 self.tx.send(*platform, outgoing).await?;
             } else {
@@ -177,7 +178,7 @@ impl Transaction<'_> {
             let key = escalation_key(id, hop);
             let priority = match (self.tx.was_shown(&key).await?, is_firing) {
                 (false, true) => Priority::Card,
-                // A count that goes up must not use up what cards need.
+                // An edit that only raises the count must not use up the rate limit that cards need.
                 _ if has_just_happened => Priority::Routine,
                 _ => Priority::Closing,
             };
@@ -196,7 +197,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// The bot's own word, to this channel or else the default one.
+    /// Posts an announcement from the bot to this channel, or else to the default channel.
     pub async fn post_announcement(&mut self, to: Option<&ChannelName>, message: Message) -> Result<()> {
         self.send(to.or(self.config.defaults.channel.as_ref()).map(|to| announcement(to, message))).await
     }
@@ -205,14 +206,15 @@ impl Transaction<'_> {
         Ok(self.tx.send(platform, &announcement(to, message)).await?)
     }
 
-    /// Words of one kind within an hour share a message, so that a bot which keeps crashing does not fill the channel.
+    /// Announcements of one kind within an hour share a message, so that a bot which keeps crashing does not fill the
+    /// channel.
     pub async fn post_hourly(&mut self, kind: &str, message: Message) -> Result<()> {
         let outgoing = self.config.defaults.channel.as_ref().map(|to| announcement(to, message));
         let key = format!("{kind}:{}", self.now.format("%Y-%m-%dT%H"));
         self.send(outgoing.map(|outgoing| OutboxMessage { key, ..outgoing })).await
     }
 
-    /// In the person's own chat with the bot.
+    /// Posts a reply in the person's own chat with the bot.
     pub async fn post_private_reply(
         &mut self,
         platform: Platform,

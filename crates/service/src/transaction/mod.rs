@@ -1,7 +1,7 @@
 //! One transaction: read the state, let the engine decide, write it all, commit, and only then act.
 //!
-//! While a [`Transaction`] lives, every press waits. So it reads no file and never sleeps: the config and STOP files are
-//! read before the lock is taken.
+//! While a [`Transaction`] lives, every press waits. So it reads no file and never sleeps: the config and STOP files
+//! are read before the lock is taken.
 
 mod effects;
 pub(crate) mod executor;
@@ -32,7 +32,7 @@ pub struct Transactions {
     base: Arc<Base>,
     cluster: Arc<dyn Cluster>,
     catalog: Arc<Catalog>,
-    /// It is held from the start of a transaction until its jobs are under way, so that they keep its order.
+    /// This is held from the start of a transaction until its jobs are under way, so that jobs start in commit order.
     order: tokio::sync::Mutex<()>,
     /// It is set while this process is the one that runs steps.
     executor: Mutex<Option<Arc<dyn Executor>>>,
@@ -42,7 +42,7 @@ pub(crate) struct Transaction<'a> {
     pub tx: Tx,
     pub now: Timestamp,
     pub config: Arc<Config>,
-    /// Whether the steps that wait for their turn may now have it.
+    /// Whether the commit should start queued steps in any free slots.
     pub fills_slots: bool,
     pub after_commit: Vec<AfterCommit>,
     base: &'a Base,
@@ -74,12 +74,13 @@ impl Transactions {
         self.order.lock().await
     }
 
-    /// It starts no approved command, because it has looked for no STOP file. A timer starts any just afterwards.
+    /// Begins a transaction that reads no STOP file, and so starts no approved command. A timer starts any just
+    /// afterwards.
     pub(crate) async fn begin(&self) -> Result<Transaction<'_>> {
         self.begin_with(StopFiles::new()).await
     }
 
-    /// It may start these loops' commands and triggered runs.
+    /// Begins a transaction that may start these loops' commands and triggered runs.
     pub(crate) async fn begin_for(&self, loops: &[LoopName]) -> Result<Transaction<'_>> {
         self.begin_with(self.catalog.stop_files(loops)).await
     }
@@ -121,7 +122,7 @@ impl Transactions {
         transaction.commit().await.map(|()| receipt)
     }
 
-    /// As [`Self::deliver`], for an event that may start a command of this loop.
+    /// Like [`Self::deliver`], but for an event that may start a command of this loop.
     pub async fn deliver_for(&self, name: &LoopName, run: RunId, event: Event) -> Result<()> {
         let mut transaction = self.begin_for(std::slice::from_ref(name)).await?;
         transaction.run_event(run, event).await?;
@@ -158,12 +159,12 @@ impl Transaction<'_> {
         self.may_start
     }
 
-    /// A replica that has lost its lease takes a new one, and with it a new epoch.
+    /// Returns the executor's epoch. It can change, because a replica that has lost its lease takes a new one.
     pub fn epoch(&self) -> Option<i64> {
         self.executor.as_ref().map(|(executor, _)| executor.epoch())
     }
 
-    /// The first run that this transaction has set free, for a terminal to follow.
+    /// Returns the first run that this transaction has woken, for a terminal to follow.
     pub fn first_woken(&self) -> Option<RunId> {
         self.signals.front().map(|(run, _)| *run)
     }
@@ -175,7 +176,7 @@ impl Transaction<'_> {
         self.config.most_steps().saturating_sub(running + starting.count())
     }
 
-    /// Applies all that follows from what has happened so far.
+    /// Applies the pending events for other runs and starts waiting webhook runs, until none are left.
     async fn follow_through(&mut self) -> Result<()> {
         loop {
             if let Some((run, event)) = self.signals.pop_front() {

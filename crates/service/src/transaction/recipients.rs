@@ -1,6 +1,6 @@
-//! Where a letter goes once its channel has been renamed, removed or given another id.
+//! Works out where a message goes once its channel has been renamed, removed or given another id.
 //!
-//! Letters, runs and escalations all keep the name that a channel had when they began.
+//! Outbox messages, runs and escalations all keep the name that a channel had when they began.
 
 use std::collections::BTreeMap;
 
@@ -16,9 +16,9 @@ pub(crate) type Channels = BTreeMap<ChannelName, Channel>;
 
 #[derive(Default, Serialize, Deserialize)]
 struct KnownChannels {
-    /// As the config had them when a courier last looked.
+    /// The channels that the config had when an outbox sender last checked.
     current: Channels,
-    /// As each was just before it left the config.
+    /// The channels that have left the config, as each was just before it left.
     former: Channels,
 }
 
@@ -26,7 +26,7 @@ impl StoredValue for KnownChannels {
     const NAME: &str = "channels";
 }
 
-/// After a change of channels, each open card is looked at again, because it may now be in the wrong place.
+/// Records a change of channels, and has each open card checked again, because it may be in the wrong place.
 pub(crate) async fn note_channels(store: &Store, config: &Config) -> Result<()> {
     let known = store.read().await?.stored::<KnownChannels>().await?;
     if known.unwrap_or_default().current == config.channels {
@@ -43,7 +43,7 @@ pub(crate) async fn note_channels(store: &Store, config: &Config) -> Result<()> 
     Ok(tx.commit().await?)
 }
 
-/// Empty if the config gives no way to reach its recipient.
+/// Returns a message's address on each platform. The result is empty if the config gives no way to reach the recipient.
 pub(crate) async fn addresses(tx: &mut Tx, config: &Config, outgoing: &OutboxMessage) -> Result<Channel> {
     let name = match &outgoing.to {
         Recipient::Channel(name) => name,
@@ -58,7 +58,7 @@ pub(crate) async fn addresses(tx: &mut Tx, config: &Config, outgoing: &OutboxMes
     let mut kept = before.clone();
     kept.retain(|platform, address| is_configured(config, *platform, address));
     if !kept.is_empty() && kept == before {
-        // Only its name has changed.
+        // Only the channel's name has changed.
         return Ok(kept);
     }
     let successor = successor(tx, config, outgoing).await?;
@@ -69,7 +69,8 @@ pub(crate) fn is_configured(config: &Config, platform: Platform, address: &Addre
     config.channels.values().any(|channel| channel.get(&platform) == Some(address))
 }
 
-/// Where such a letter would be sent today. A run's go only where its loop says: they may not be for everyone.
+/// Finds the channel that such a message would go to under the current config. A run's messages go only where its loop
+/// says, because they may not be for everyone.
 async fn successor(tx: &mut Tx, config: &Config, outgoing: &OutboxMessage) -> Result<Option<ChannelName>> {
     if let Some(id) = escalation_of(&outgoing.key) {
         let chain = tx.escalations_starting_with(id).await?.pop().map(|escalation| policy::chain(&escalation, config));

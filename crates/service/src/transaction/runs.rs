@@ -23,7 +23,7 @@ impl Transaction<'_> {
         Ok(active.map(|run| (run.name, run.state)).collect())
     }
 
-    /// A refusal writes nothing.
+    /// Starts a run. A refusal writes nothing.
     pub async fn start_run(&mut self, snapshot: &Snapshot, request: RunRequest) -> Result<RunName> {
         let loop_name = snapshot.manifest.name.clone();
         let active = self.active_runs(&loop_name).await?;
@@ -148,7 +148,7 @@ impl Transaction<'_> {
         Ok(outcome.receipt)
     }
 
-    /// Short ids are drawn at random, so now and then one is taken, and the engine must draw again.
+    /// Whether the new gates' ids are unused. Short random ids can collide, and then the engine must draw again.
     async fn gate_ids_are_new(&mut self, run: &Run, old_gates: usize) -> Result<bool> {
         for gate in run.gates.iter().skip(old_gates) {
             let is_doubled = run.gates.iter().filter(|other| other.id == gate.id).count() > 1;

@@ -1,4 +1,4 @@
-//! A worker's folder. Each job has a place of its own there, which holds only what it has brought.
+//! A worker's folder. Each job gets its own numbered place in it, which holds only the files that the job has brought.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use crate::Result;
 use crate::data_dir::lock;
 use crate::data_dir::private::make_private;
 
-/// Holds a file for each job that may be ended after a crash, which names its place.
+/// This folder has a file for each job that may be killed after a crash. The file names the job's place.
 const MARKS: &str = "jobs";
 const PLACES: &str = "places";
 const KEPT: &str = "kept";
@@ -24,7 +24,8 @@ pub(super) struct WorkerDir {
 }
 
 impl WorkerDir {
-    /// Several workers, and the bot, may share one `data_dir`. After a restart, a worker finds the same one again.
+    /// Takes the first free worker folder, because several workers and the bot may share one `data_dir`. After a
+    /// restart, a worker finds the same folder again.
     pub fn take(data_dir: &Path) -> Result<Self> {
         let mut number = 1;
         loop {
@@ -37,7 +38,8 @@ impl WorkerDir {
         }
     }
 
-    /// After a worker that was killed here. A job that cannot run again may still be at work, and is left alone.
+    /// Clears up after a worker that was killed here. A job that cannot run again may still be at work, and is left
+    /// alone.
     pub async fn clear_up(&self, runner: &Runner) -> io::Result<()> {
         for mark in paths_in(&self.folder.join(MARKS))? {
             let name = mark.file_name().and_then(|name| name.to_str()?.split_once('.'));
@@ -52,12 +54,12 @@ impl WorkerDir {
         self.remove_what_was_kept()
     }
 
-    /// It stands for a `data_dir`.
+    /// Returns the path of a place, which serves a job as its `data_dir`.
     pub fn place(&self, number: usize) -> PathBuf {
         self.folder.join(PLACES).join(number.to_string())
     }
 
-    /// The first that is free, so that jobs which follow each other find their files under one path.
+    /// Gives a job the first free place, so that jobs which follow each other find their files under the same path.
     pub fn admit(&self, job: JobId, idempotent: bool) -> io::Result<usize> {
         let mut number = 1;
         loop {
@@ -83,7 +85,7 @@ impl WorkerDir {
         RunFolder::new(&self.folder.join(KEPT).join(job.serial.to_string()), job.run)
     }
 
-    /// For a week, since it holds what the bot will never have.
+    /// Keeps a job's folder for a week, because it holds something that the bot will never receive.
     pub fn keep(&self, job: JobId, place: usize) -> io::Result<()> {
         let kept = self.kept(job);
         kept.path().parent().map(fs::create_dir_all).transpose()?;

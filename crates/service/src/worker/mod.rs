@@ -36,7 +36,7 @@ pub struct Worker {
     stop: CancellationToken,
 }
 
-/// One job, in its place.
+/// A job that is running in its place in the worker's folder.
 struct RunningJob<'a> {
     worker: &'a Worker,
     order: RemoteJob,
@@ -46,7 +46,7 @@ struct RunningJob<'a> {
 }
 
 impl Worker {
-    /// Until `stop`, and then until what cannot be cut off has ended.
+    /// Runs jobs until `stop`, and then waits for those that cannot be interrupted.
     pub async fn work(setup: Setup, queue: QueueName, stop: CancellationToken) -> Result<()> {
         let queues = setup.queues.clone().ok_or_else(|| Error::Temporal("is not named in the config".into()))?;
         let dir = WorkerDir::take(&setup.data_dir)?;
@@ -100,7 +100,7 @@ impl RunningJob<'_> {
         delivery
     }
 
-    /// Someone who is told of an unknown outcome needs something to look at.
+    /// Whether to keep the job's folder. Someone who is told of an unknown outcome needs something to look at.
     async fn is_worth_keeping(&self, delivery: &RemoteResult) -> bool {
         let has_run = matches!(&delivery.result, JobResult::Ran(ran) if ran.exit.may_have_run());
         has_run
@@ -225,7 +225,7 @@ struct Bot(Arc<dyn BotLink>, CancellationToken);
 impl JobControl for Bot {
     async fn report(&self, report: AgentReport) -> bool {
         let heard = self.0.report(report).await;
-        // No call may be made that is not on record.
+        // An agent may not make a call until that call has been recorded.
         heard.inspect_err(|why| tracing::error!(why, "cannot report to the bot, so the agent stops")).unwrap_or(false)
     }
 
@@ -242,7 +242,7 @@ impl JobControl for Bot {
     }
 }
 
-/// Its own, and those that gates show.
+/// Lists the job's own artifact, and the artifacts that gates show.
 fn artifacts_of(order: &RemoteJob) -> impl Iterator<Item = &String> {
     let own = match &order.job.work {
         Work::Step(step) => step.artifact.as_ref(),
@@ -253,7 +253,7 @@ fn artifacts_of(order: &RemoteJob) -> impl Iterator<Item = &String> {
     own.into_iter().chain(gates.flat_map(|gate| &gate.artifacts))
 }
 
-/// `run.dir` is elsewhere on this machine. An approved command is never touched.
+/// Replaces the bot's `run.dir` with its path on this machine. An approved command is never changed.
 fn rewrite_run_dir(RemoteJob { job, run_dir, .. }: &mut RemoteJob, here: &Path) {
     let texts: Vec<_> = match &mut job.work {
         Work::Step(step) => step.env.values_mut().collect(),
