@@ -108,8 +108,8 @@ async fn a_deploy_that_swaps_the_folder_by_renaming_raises_nothing() {
     // Not serving, so that the test decides when it looks.
     let service = Service::open(team.setup()).await.unwrap();
     service.reloader.reload().await.unwrap();
-    for (word, aside) in [("newer", "first"), ("newest", "second")] {
-        fs::rename(team.path("manifests"), team.path(aside)).unwrap();
+    for (word, deferral) in [("newer", "first"), ("newest", "second")] {
+        fs::rename(team.path("manifests"), team.path(deferral)).unwrap();
         assert_eq!(service.reloader.reload().await.unwrap(), 1, "one look is no proof that it has gone");
         fs::create_dir(team.path("manifests")).unwrap();
         team.add_loop(&tick(word));

@@ -92,7 +92,7 @@ fn use_can_choose_a_script_which_is_then_no_fallback() {
     let yaml = format!("params: {{ who: {{ type: string, default: rules }} }}{}", agent_fix(keys));
     let mut s = Stage::new(&yaml);
     assert!(!s.finish("plan", trim()).card().to_string().contains("Fallback"));
-    assert_eq!(s.run().consultations, []);
+    assert_eq!(s.run().agent_jobs, []);
 
     s.reject("ana").start_with(&yaml, &[("who", "gone")]).unwrap();
     assert_says(
@@ -181,7 +181,7 @@ fn a_prompt_that_cannot_be_filled_in_asks_nobody() {
 steps: [{ id: ask, agent: { prompt: '{{ trigger.body.text }}', fallback: spare } }]",
     );
     assert_says(s.detail(), "`prompt` reads `trigger.body`, and no webhook started this run");
-    assert_eq!(s.run().consultations, []);
+    assert_eq!(s.run().agent_jobs, []);
 }
 
 #[test]
@@ -198,7 +198,7 @@ fn a_model_that_saw_nothing_resolves_nothing() {
     assert_says(&s.asked("inspect:default").prompt, "`db1` is not one of this loop's `hosts`");
     s.finish("inspect:default", found(&[Finding { host: Some("web1".into()), ..disk() }])).start(yaml);
 
-    s.looks("inspect:default", "disk_usage host=web1", Some("it exited with 1"));
+    s.tool_calls("inspect:default", "disk_usage host=web1", Some("it exited with 1"));
     assert_says(s.finish("inspect:default", found(&[])).detail(), "it has inspected nothing");
     assert_eq!(s.open_findings(), ["web1 disk"]);
 }
@@ -210,12 +210,12 @@ fn a_model_vouches_only_for_the_hosts_that_it_has_seen() {
     s.finish("inspect:default", found(&[Finding { host: Some("web2".into()), ..disk() }])).start(yaml);
     assert_eq!(s.finish("inspect:default", found(&[])).open_findings(), ["web2 disk"], "it did not look");
 
-    s.start(yaml).looks("inspect:default", "disk_usage host=web1", None);
-    s.looks("inspect:default", "disk_usage host=web2", Some("the host did not answer"));
+    s.start(yaml).tool_calls("inspect:default", "disk_usage host=web1", None);
+    s.tool_calls("inspect:default", "disk_usage host=web2", Some("the host did not answer"));
     assert_eq!(s.finish("inspect:default", found(&[])).open_findings(), ["web2 disk", "web2 unreachable"]);
 
-    s.start(yaml).looks("inspect:default", "disk_usage host=web1", None);
-    s.looks("inspect:default", "disk_usage host=web2", None);
+    s.start(yaml).tool_calls("inspect:default", "disk_usage host=web1", None);
+    s.tool_calls("inspect:default", "disk_usage host=web2", None);
     assert_eq!(s.finish("inspect:default", found(&[])).open_findings(), NOTHING);
 }
 

@@ -42,7 +42,7 @@ fn every_kind_of_row_is_flat_and_reads_back_as_it_was() {
         ended(Exit::Code(0)),
         ended(Exit::TimedOut),
         ended(Exit::Unknown("the link broke".into())),
-        Audit::Looked { job, look: ToolCall { call, sha256, problem: None, host: None, was_unreachable: false } },
+        Audit::ToolCalled { job, look: ToolCall { call, sha256, problem: None, host: None, was_unreachable: false } },
         Audit::StopAsked { by: by() },
         Audit::Extended { by: by() },
         Audit::RunEnded { reason: Reason::Stopped },

@@ -86,9 +86,9 @@ fn the_bots_daily_cap_spans_its_loops() {
 fn the_same_tool_call_three_times_running_ends_the_run() {
     let mut s = Stage::new(&agent_fix("fallback: spare"));
     for call in ["df", "df", "ps", "df", "df"] {
-        assert!(s.looks("plan:default", call, None));
+        assert!(s.tool_calls("plan:default", call, None));
     }
-    assert!(!s.looks("plan:default", "df", None));
+    assert!(!s.tool_calls("plan:default", "df", None));
     assert_eq!(
         (s.state().as_str(), &s.escalation().trouble.cause),
         ("blocked-needs-human repetition", &Cause::Ended(Reason::Repetition))
@@ -96,5 +96,5 @@ fn the_same_tool_call_three_times_running_ends_the_run() {
     assert_eq!(s.audit.iter().filter(|row| row.kind() == "looked").count(), 6);
 
     let mut s = Stage::new(&format!("brakes: {{ repetition: off }}{}", agent_fix("")));
-    assert!((0..5).all(|_| s.looks("plan:default", "df", None)));
+    assert!((0..5).all(|_| s.tool_calls("plan:default", "df", None)));
 }

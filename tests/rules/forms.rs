@@ -33,7 +33,7 @@ fn reply(s: &mut Stage, who: &str, field: &str, text: &str) -> Result<Receipt, R
 
 #[track_caller]
 fn reasons(refused: Result<Receipt, Refusal>) -> String {
-    let Err(Refusal::Misfilled { wrong, .. }) = refused else { panic!("{refused:?} names no field") };
+    let Err(Refusal::InvalidAnswers { wrong, .. }) = refused else { panic!("{refused:?} names no field") };
     wrong.iter().map(|each| format!("{}: {}", each.field, each.why)).collect::<Vec<_>>().join("\n")
 }
 

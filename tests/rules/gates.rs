@@ -137,7 +137,7 @@ fn a_high_risk_plan_is_approved_by_typing_confirm_and_rejected_with_one_press() 
 
 #[test]
 fn a_button_fits_only_the_plan_that_its_card_showed() {
-    let other = Stage::offering(FIX, plan("web1", &["something else"])).gate().seal();
+    let other = Stage::offering(FIX, plan("web1", &["something else"])).gate().digest();
     let mut s = Stage::offering(FIX, full_plan());
     assert_eq!(
         s.vote(Vote { saw: CardSeen::Button(other), ..s.press("bo", Verdict::Approve) }),

@@ -145,7 +145,7 @@ fn a_plan_with_no_check_or_a_blank_one_is_not_called_verified() {
 fn no_plan_is_told_and_skips_the_gate() {
     let mut s = Stage::new(FIX);
     assert_eq!(s.finish("plan", no_plan("All is well.")).state(), "completed steps_passed");
-    assert_eq!(s.notices, [Notice::NoPlan { finding: None, why: "All is well.".into(), credit: None }]);
+    assert_eq!(s.notices, [Notice::NoPlan { finding: None, why: "All is well.".into(), attribution: None }]);
     assert_eq!(s.run().gates, []);
 }
 

@@ -35,7 +35,7 @@ fn it_needs_notes_of_a_sensible_length() {
 fn five_is_the_limit_and_nobody_is_asked_for_notes_beyond_it() {
     let mut s = Stage::offering(FIX, full_plan());
     let may = |s: &Stage, who| {
-        let button = (&s.gate().id, &s.gate().seal());
+        let button = (&s.gate().id, &s.gate().digest());
         loopbot_engine::may_push_back(s.run(), s.manifest(), button, &person(who), s.context()).map(drop)
     };
     assert!(matches!(may(&s, "cy"), Err(Refusal::NotAnApprover(_))));

@@ -56,11 +56,11 @@ fn a_worker_can_tell_any_command_from_the_one_that_was_approved() {
     let forgeries: [fn(&mut CommandWork); 5] = [
         |it| it.text = "two".into(),
         |it| it.destination = Destination::Local,
-        |it| it.warrant = None,
-        |it| it.warrant.as_mut().unwrap().position = 0,
+        |it| it.approval_proof = None,
+        |it| it.approval_proof.as_mut().unwrap().position = 0,
         |it| {
             it.text = "rm -r /".into();
-            it.warrant.as_mut().unwrap().subject.offer.as_mut().unwrap().plan.commands[0] = it.text.clone();
+            it.approval_proof.as_mut().unwrap().subject.offer.as_mut().unwrap().plan.commands[0] = it.text.clone();
         },
     ];
     for forge in forgeries {

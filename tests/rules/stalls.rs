@@ -19,7 +19,7 @@ impl Stage {
 fn a_stalled_step_goes_on_and_recovers_when_it_prints() {
     let mut s = Stage::new(BACKUP);
     let job = s.wait("10m").stall("dump").hears(&["backup #1 · stalled"]).job("dump").id;
-    s.send(Event::Stirred { job }).unwrap();
+    s.send(Event::OutputResumed { job }).unwrap();
     assert_eq!(s.hears(&["recovered"]).pass("dump").hears(&[]).state(), "completed steps_passed");
 }
 

@@ -181,7 +181,7 @@ fn post_sends_what_each_host_printed_unless_that_is_nothing() {
         host: Some("web1".into()),
         text: "up 3 days".into(),
         whole: true,
-        credit: None,
+        attribution: None,
     };
     assert_eq!(s.notices, [posted]);
 }

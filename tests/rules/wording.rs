@@ -220,13 +220,13 @@ fn notices() {
         host: Some("web1".into()),
         text: "up 3 days".into(),
         whole,
-        credit: None,
+        attribution: None,
     };
     page.add("stale", cards::notice(s.view(), &s.notices[0]));
     page.add("no plan for a finding", cards::notice(s.view(), &s.notices[1]));
     page.add(
         "no plan",
-        cards::notice(s.view(), &Notice::NoPlan { finding: None, why: "All is up to date.".into(), credit: None }),
+        cards::notice(s.view(), &Notice::NoPlan { finding: None, why: "All is up to date.".into(), attribution: None }),
     );
     page.add("posted", cards::notice(s.view(), &posted(true)));
     page.add("posted in part", cards::notice(s.view(), &posted(false)));

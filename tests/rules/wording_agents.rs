@@ -16,8 +16,8 @@ fn agents() {
     let mut page = Page::default();
     let mut s = Stage::new(&agent_health("fallback: spare"));
     s.report("inspect", &[disk()], &[]).exit("plan@web1:default", denied());
-    s.looks("plan@web1:spare", "list_folder host=web1 path=/var/log", None);
-    s.looks("plan@web1:spare", "read_file host=web1 path=/etc/shadow", Some("it is outside the allowed paths"));
+    s.tool_calls("plan@web1:spare", "list_folder host=web1 path=/var/log", None);
+    s.tool_calls("plan@web1:spare", "read_file host=web1 path=/etc/shadow", Some("it is outside the allowed paths"));
     s.calls("plan@web1:spare", 12_400);
     page.add("a fallback's card", s.finish("plan@web1:spare", planned(truncate())).card());
     s.approve("ana").pass_commands().report("reinspect", &[], &[]);

@@ -148,8 +148,8 @@ impl People {
         let confirmation = [Confirmation::None, Confirmation::SecondPress, Confirmation::Given][rng.usize(..3)];
         let mut action = button.action.with(confirmation);
         let deed = match &mut action {
-            Action::Approve { gate, seal, .. } if rng.u8(..25) == 0 => {
-                *seal = "0123456789abcdef".into();
+            Action::Approve { gate, digest, .. } if rng.u8(..25) == 0 => {
+                *digest = "0123456789abcdef".into();
                 Deed::Vote { gate: gate.to_string(), verdict: Verdict::Approve, confirmation, is_forged: true }
             }
             Action::Approve { gate, .. } => vote(gate.as_str(), Verdict::Approve, confirmation),

@@ -82,7 +82,7 @@ pub enum Answer {
     /// Ask this person to fill a gate's form in.
     AskForm(Box<Questions>),
     /// These fields of an [`InputKind::Form`] were wrong, and nothing was approved.
-    Misfilled(Vec<FieldError>),
+    InvalidAnswers(Vec<FieldError>),
 }
 
 #[derive(Debug, Clone, PartialEq)]

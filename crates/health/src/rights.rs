@@ -132,7 +132,7 @@ impl Trusted {
     }
 
     /// Whether only trusted users can change what is in this file or folder.
-    pub fn alone_write(&self, entry: &Ownership) -> bool {
+    pub fn only_trusted_can_write(&self, entry: &Ownership) -> bool {
         // With an access list, the group's bits stand for everyone on that list.
         let is_group_trusted = self.gids.contains(&entry.gid) && !entry.mode.ends_with('+');
         self.uids.contains(&entry.uid)
@@ -142,11 +142,11 @@ impl Trusted {
     }
 
     /// Whether only trusted users can replace an entry that `owner` has in the last of these folders.
-    pub fn alone_replace(&self, folders: &[Ownership], owner: u32) -> bool {
+    pub fn only_trusted_can_replace(&self, folders: &[Ownership], owner: u32) -> bool {
         let owners = folders.iter().skip(1).map(|inner| inner.uid).chain([owner]);
         folders.iter().zip(owners).all(|(folder, inner)| match folder.is_sticky() {
             true => self.uids.contains(&folder.uid) && self.uids.contains(&inner),
-            false => self.alone_write(folder),
+            false => self.only_trusted_can_write(folder),
         })
     }
 }

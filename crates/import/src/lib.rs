@@ -102,7 +102,7 @@ fn translate(source: &Source, options: &Options, notes: &Notes) -> Option<(Forma
     let tree = if detect::is_ini(&text) { None } else { Some(notes.with_problems(yaml::parse)?) };
     let root = tree.as_ref().map(|tree| Field::root(tree, notes));
     let format = root.map_or(Some(Format::Inventory), detect::format)?;
-    refuse_idle_options(format, options, notes);
+    refuse_unused_options(format, options, notes);
     let files = match format {
         Format::Dagu => dagu::translate(root?, source, options),
         Format::Runbook => runbook::translate(root?, source, options),
@@ -112,7 +112,7 @@ fn translate(source: &Source, options: &Options, notes: &Notes) -> Option<(Forma
 }
 
 /// Refuses options that do nothing for this format. The user gave them for a reason, so they are not silently ignored.
-fn refuse_idle_options(format: Format, options: &Options, notes: &Notes) {
+fn refuse_unused_options(format: Format, options: &Options, notes: &Notes) {
     let is_runbook = format == Format::Runbook;
     let is_loop = format != Format::Inventory;
     let idle = [

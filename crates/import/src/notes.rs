@@ -134,7 +134,7 @@ impl Notes {
     }
 
     /// Passes on the reports about the file `name` to the field in the main file that names it.
-    pub fn hand_over(self, name: &str, to: Field) {
+    pub fn forward_to(self, name: &str, to: Field) {
         for problem in self.problems.into_inner().in_line_order() {
             let message = format!("in `{name}`, line {}: {}", problem.line.unwrap_or(1), problem.message);
             if problem.is_error() { to.refuse(message, problem.help) } else { to.warn(message, problem.help) }

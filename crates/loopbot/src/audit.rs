@@ -41,8 +41,8 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
             .with_context(|| format!("cannot read {}", file.display()))?,
     };
     match (&verdict, json) {
-        (Ok(Verified { head, vouched_for }), true) => {
-            Screen::Stdout.json(&json!({"ok": true, "rows": head.rows, "hash": head.hash, "head_row": vouched_for}))?
+        (Ok(Verified { head, matched_row }), true) => {
+            Screen::Stdout.json(&json!({"ok": true, "rows": head.rows, "hash": head.hash, "head_row": matched_row}))?
         }
         (Err(fault), true) => {
             Screen::Stdout.json(&json!({"ok": false, "row": fault.row(), "problem": fault.to_string()}))?
@@ -53,8 +53,8 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
     Ok(verdict.is_ok())
 }
 
-fn in_words(Verified { head, vouched_for }: &Verified) -> String {
-    let outside = match vouched_for {
+fn in_words(Verified { head, matched_row }: &Verified) -> String {
+    let outside = match matched_row {
         Some(row) => format!("Up to row {row}, it is the log that the given head came from."),
         None => {
             "That does not show that it was never rewritten as a whole: give `--head` the hash from a digest.".into()

@@ -97,7 +97,7 @@ impl Location {
     }
 
     /// Reports a second manifest for the same loop, since it would be left to chance which of them runs.
-    pub fn report_twins(&self, problems: &mut Problems) {
+    pub fn report_duplicates(&self, problems: &mut Problems) {
         let Self { name, folder, .. } = self;
         if !EXTENSIONS.contains(&&*lossy(self.file.extension())) {
             return;

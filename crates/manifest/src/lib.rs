@@ -57,7 +57,7 @@ impl Found {
 fn load_from(location: find::Location, config: Option<&Config>) -> Result<Checked, Vec<Problem>> {
     let (mut folder, text) = Folder::open(&location).map_err(|problem| vec![problem])?;
     let mut problems = Problems::new(&location.file, &text);
-    location.report_twins(&mut problems);
+    location.report_duplicates(&mut problems);
     folder.take_the_rest(&mut problems);
 
     let manifest = yaml::parse(&mut problems).and_then(|tree| Manifest::read(&tree, "the manifest", &mut problems));

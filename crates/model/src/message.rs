@@ -72,21 +72,25 @@ pub struct Confirm {
 pub enum Action {
     Approve {
         gate: GateId,
-        seal: PlanDigest,
+        #[serde(rename = "seal")]
+        digest: PlanDigest,
         confirmation: Confirmation,
     },
     Reject {
         gate: GateId,
-        seal: PlanDigest,
+        #[serde(rename = "seal")]
+        digest: PlanDigest,
     },
     PushBack {
         gate: GateId,
-        seal: PlanDigest,
+        #[serde(rename = "seal")]
+        digest: PlanDigest,
     },
     /// Opens a form that Approve would skip, because none of its fields is required.
     FillIn {
         gate: GateId,
-        seal: PlanDigest,
+        #[serde(rename = "seal")]
+        digest: PlanDigest,
     },
     Acknowledge {
         escalation: EscalationId,
@@ -135,12 +139,14 @@ impl Action {
     /// Encodes the action in at most 64 bytes. Posted buttons outlive releases, so this encoding never changes.
     pub fn encode(&self) -> String {
         match self {
-            Self::Approve { gate, seal, confirmation: Confirmation::None } => format!("approve:{gate}:{seal}"),
-            Self::Approve { gate, seal, confirmation: Confirmation::SecondPress } => format!("confirm:{gate}:{seal}"),
-            Self::Approve { gate, seal, confirmation: Confirmation::Given } => format!("confirmed:{gate}:{seal}"),
-            Self::Reject { gate, seal } => format!("reject:{gate}:{seal}"),
-            Self::PushBack { gate, seal } => format!("push-back:{gate}:{seal}"),
-            Self::FillIn { gate, seal } => format!("fill-in:{gate}:{seal}"),
+            Self::Approve { gate, digest, confirmation: Confirmation::None } => format!("approve:{gate}:{digest}"),
+            Self::Approve { gate, digest, confirmation: Confirmation::SecondPress } => {
+                format!("confirm:{gate}:{digest}")
+            }
+            Self::Approve { gate, digest, confirmation: Confirmation::Given } => format!("confirmed:{gate}:{digest}"),
+            Self::Reject { gate, digest } => format!("reject:{gate}:{digest}"),
+            Self::PushBack { gate, digest } => format!("push-back:{gate}:{digest}"),
+            Self::FillIn { gate, digest } => format!("fill-in:{gate}:{digest}"),
             Self::Acknowledge { escalation } => format!("ack:{escalation}"),
             Self::RunAgain { escalation } => format!("again:{escalation}"),
             Self::Pause { escalation } => format!("pause:{escalation}"),
@@ -152,7 +158,7 @@ impl Action {
     }
 
     pub fn decode(data: &str) -> Option<Self> {
-        let (verb, gate, seal) = match data.split(':').collect::<Vec<_>>()[..] {
+        let (verb, gate, digest) = match data.split(':').collect::<Vec<_>>()[..] {
             ["ack", escalation] => return Some(Self::Acknowledge { escalation: escalation.into() }),
             ["again", escalation] => return Some(Self::RunAgain { escalation: escalation.into() }),
             ["pause", escalation] => return Some(Self::Pause { escalation: escalation.into() }),
@@ -160,16 +166,16 @@ impl Action {
             ["snooze", run, finding] => return Reported::read(run, finding).map(Self::Snooze),
             ["fix", run, finding] => return Reported::read(run, finding).map(Self::FixNow),
             ["test"] => return Some(Self::Test),
-            [verb, gate, seal] => (verb, GateId::from(gate), PlanDigest::from(seal)),
+            [verb, gate, digest] => (verb, GateId::from(gate), PlanDigest::from(digest)),
             _ => return None,
         };
         match verb {
-            "approve" => Some(Self::Approve { gate, seal, confirmation: Confirmation::None }),
-            "confirm" => Some(Self::Approve { gate, seal, confirmation: Confirmation::SecondPress }),
-            "confirmed" => Some(Self::Approve { gate, seal, confirmation: Confirmation::Given }),
-            "reject" => Some(Self::Reject { gate, seal }),
-            "fill-in" => Some(Self::FillIn { gate, seal }),
-            "push-back" => Some(Self::PushBack { gate, seal }),
+            "approve" => Some(Self::Approve { gate, digest, confirmation: Confirmation::None }),
+            "confirm" => Some(Self::Approve { gate, digest, confirmation: Confirmation::SecondPress }),
+            "confirmed" => Some(Self::Approve { gate, digest, confirmation: Confirmation::Given }),
+            "reject" => Some(Self::Reject { gate, digest }),
+            "fill-in" => Some(Self::FillIn { gate, digest }),
+            "push-back" => Some(Self::PushBack { gate, digest }),
             _ => None,
         }
     }
@@ -177,7 +183,7 @@ impl Action {
     /// The same approval, confirmed in another way. Other actions have nothing to confirm.
     pub fn with(&self, confirmation: Confirmation) -> Self {
         match self.clone() {
-            Self::Approve { gate, seal, .. } => Self::Approve { gate, seal, confirmation },
+            Self::Approve { gate, digest, .. } => Self::Approve { gate, digest, confirmation },
             other => other,
         }
     }

@@ -44,9 +44,9 @@ pub fn queues(settings: Settings, api_key: Option<SecretString>) -> Result<Arc<d
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum DispatchError {
     /// The dispatch surely failed, so no worker will ever get the job.
-    Surely(String),
+    Failed(String),
     /// Temporal's answer was lost, so the job may or may not have been dispatched.
-    Perhaps(String),
+    Unknown(String),
     /// The job's id has already been used, which can happen after a restore.
     Again,
 }
@@ -126,7 +126,7 @@ pub trait BotLink: Send + Sync {
     async fn confirm(&self) -> Result<bool, String>;
 
     /// Sends a heartbeat. A job that sends none for long is taken for lost.
-    async fn beat(&self, headway: JobProgress);
+    async fn beat(&self, progress: JobProgress);
 
     /// Waits until the bot wants the job ended, or has given it up.
     async fn cancelled(&self);

@@ -90,7 +90,7 @@ impl LoopStatus<'_> {
         open.sort_by(|a, b| a.order().cmp(&b.order()));
         let is_snoozed = |open: &OpenFinding| self.state.snoozes.iter().any(|snooze| snooze.of.covers(open));
         let (deferred, next): (Vec<_>, Vec<_>) =
-            open.into_iter().partition(|open| is_snoozed(open) || open.life.aside.is_some());
+            open.into_iter().partition(|open| is_snoozed(open) || open.history.deferral.is_some());
         let headlines =
             |all: Vec<&OpenFinding>| list(all.into_iter().map(|open| headline(&open.finding)), MOST_IN_A_LIST);
         let done =

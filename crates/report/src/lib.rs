@@ -144,7 +144,7 @@ fn sighting_line(seen: &RunFinding) -> Markup {
 
 fn finding(finding: &Finding) -> Markup {
     html! {
-        p { span class={ "severity " (finding.severity) } { (finding.severity.loud()) } " " (redacted(&finding.title)) }
+        p { span class={ "severity " (finding.severity) } { (finding.severity.upper_case()) } " " (redacted(&finding.title)) }
         @if let Some(detail) = &finding.detail { p.prose.faint { (redacted(detail)) } }
     }
 }

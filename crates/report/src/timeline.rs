@@ -25,7 +25,7 @@ pub fn entry(gate: &Gate, zone: Tz) -> Markup {
                     @if let Some(who) = gate.planned_by() { span.faint { " (" (text::showable(&who)) ")" } }
                 }
             }
-            @for warning in gate.credit.iter().flat_map(Attribution::warnings) { p.prose.bad { (text::showable(&warning)) } }
+            @for warning in gate.attribution.iter().flat_map(Attribution::warnings) { p.prose.bad { (text::showable(&warning)) } }
             @if let Some(diff) = &gate.subject.diff { h4 { "Change" } pre { (diff.patch) } }
             @for artifact in &gate.subject.artifacts {
                 h4 { (artifact.name) }

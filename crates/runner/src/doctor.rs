@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use loopbot_model::{
     Access, Agent, AgentReport, AgentWork, Diagnosis, Exit, FixedCommand, Job, JobId, Ran, Reach, RunId, Snapshot,
     Tools, Usage, Work, text, time,
@@ -43,36 +44,38 @@ pub struct HostDiagnosis {
 
 impl Runner {
     /// Checks a host's shell and its sudo rights. It changes nothing, on the host or on the bot's machine.
-    pub async fn examine_host(&self, reach: &Reach, cancel: &CancellationToken) -> HostDiagnosis {
-        let ran = self.probe(reach, cancel).await;
-        let late = time::in_words(FOR_A_HOST);
-        let mut lines = ran.stdout.as_deref().unwrap_or_default().lines();
-        let user = lines.next().filter(|user| !user.is_empty());
-        let verdict = lines.next();
-        let shell = |user| match reach {
-            Reach::Local => Diagnosis::ok(format!("runs commands on this machine, as {user}")),
-            Reach::Ssh(target) => Diagnosis::ok(format!("logs in to {target}, as {user}")),
-        };
-        let trouble = match (&ran.exit, user, reach) {
-            (Exit::Code(0), Some(user), _) => {
-                let said: Vec<_> = lines.collect();
-                return HostDiagnosis { shell: shell(user), sudo: sudo(user, verdict.unwrap_or_default(), &said) };
-            }
-            (Exit::Cancelled | Exit::TimedOut, Some(user), _) => {
-                let fix = "See that the host can look up its own name, and reach any directory that sudo asks.";
-                let sudo = Diagnosis::failed(format!("`sudo -n -l` gave no answer in {late}"), fix);
-                return HostDiagnosis { shell: shell(user), sudo };
-            }
-            (Exit::Unreachable(why), _, Reach::Ssh(target)) => unreachable(why, &self.by_hand(target)),
-            (Exit::NotStarted(why), ..) => {
-                Diagnosis::failed(why, "See that `ssh` and `/bin/sh` start on this machine.")
-            }
-            (exit, ..) => Diagnosis::failed(
-                format!("a test command {exit}: {}", ran.tail),
-                "The user needs a POSIX `sh`, and `id` on its PATH.",
-            ),
-        };
-        HostDiagnosis { shell: trouble, sudo: Diagnosis::blocked("no command runs there") }
+    pub fn examine_host<'f>(&'f self, reach: &'f Reach, cancel: &'f CancellationToken) -> BoxFuture<'f, HostDiagnosis> {
+        Box::pin(async move {
+            let ran = self.probe(reach, cancel).await;
+            let late = time::in_words(FOR_A_HOST);
+            let mut lines = ran.stdout.as_deref().unwrap_or_default().lines();
+            let user = lines.next().filter(|user| !user.is_empty());
+            let verdict = lines.next();
+            let shell = |user| match reach {
+                Reach::Local => Diagnosis::ok(format!("runs commands on this machine, as {user}")),
+                Reach::Ssh(target) => Diagnosis::ok(format!("logs in to {target}, as {user}")),
+            };
+            let trouble = match (&ran.exit, user, reach) {
+                (Exit::Code(0), Some(user), _) => {
+                    let said: Vec<_> = lines.collect();
+                    return HostDiagnosis { shell: shell(user), sudo: sudo(user, verdict.unwrap_or_default(), &said) };
+                }
+                (Exit::Cancelled | Exit::TimedOut, Some(user), _) => {
+                    let fix = "See that the host can look up its own name, and reach any directory that sudo asks.";
+                    let sudo = Diagnosis::failed(format!("`sudo -n -l` gave no answer in {late}"), fix);
+                    return HostDiagnosis { shell: shell(user), sudo };
+                }
+                (Exit::Unreachable(why), _, Reach::Ssh(target)) => unreachable(why, &self.by_hand(target)),
+                (Exit::NotStarted(why), ..) => {
+                    Diagnosis::failed(why, "See that `ssh` and `/bin/sh` start on this machine.")
+                }
+                (exit, ..) => Diagnosis::failed(
+                    format!("a test command {exit}: {}", ran.tail),
+                    "The user needs a POSIX `sh`, and `id` on its PATH.",
+                ),
+            };
+            HostDiagnosis { shell: trouble, sudo: Diagnosis::blocked("no command runs there") }
+        })
     }
 
     async fn probe(&self, reach: &Reach, cancel: &CancellationToken) -> Ran {
@@ -90,7 +93,7 @@ impl Runner {
             }
         };
         let exit = attempt.await.unwrap_or_else(Exit::NotStarted);
-        self.hang_up(Some(job.run)).await;
+        self.close_connections(Some(job.run)).await;
         capture.finish(exit).await
     }
 
@@ -127,57 +130,69 @@ impl Runner {
 
     /// Asks for one call of a tool, as a model may take a prompt and refuse tools. This costs money, and leaves a log
     /// in `data_dir`.
-    pub async fn try_agent(&self, agent: &Agent, snapshot: &Snapshot, cancel: &CancellationToken) -> Diagnosis {
-        let ping =
-            FixedCommand { description: "Gives one word.".into(), run: "echo ready".into(), args: BTreeMap::new() };
-        let work = AgentWork {
-            agent: agent.clone(),
-            instructions: "This is a test of the connection.".into(),
-            prompt: "Call the tool `ping` once, if you have it. Then answer with the one word: ready".into(),
-            timeout: FOR_AN_AGENT,
-            output: None,
-            schema: None,
-            artifact: None,
-            hosts: BTreeMap::new(),
-            tools: Tools { commands: [("ping".into(), ping)].into(), ..Tools::default() },
-            env: BTreeMap::new(),
-            secrets: Vec::new(),
-            checkout: None,
-            access: Access::Read,
-        };
-        let job = Job {
-            id: job_id(),
-            step: "doctor".into(),
-            host: None,
-            queue: None,
-            work: Work::Agent(Box::new(work.clone())),
-        };
-        let meter = Arc::new(Meter::default());
-        let ran = self.agent(&job, &work, snapshot, meter.clone(), cancel).await;
-        let Recorded { used, tool_calls, context } = *meter.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let settings = format!("Look at the settings under `[agents.{}]`, and at the provider's status.", agent.name);
-        match (ran.exit, ran.problem) {
-            (Exit::Code(0), None) => match context.filter(|tokens| *tokens < USEFUL_CONTEXT) {
-                Some(tokens) => Diagnosis::warning(
-                    format!(
-                        "it answered, but its context of {tokens} tokens is too small for most results of its tools"
+    pub fn try_agent<'f>(
+        &'f self,
+        agent: &'f Agent,
+        snapshot: &'f Snapshot,
+        cancel: &'f CancellationToken,
+    ) -> BoxFuture<'f, Diagnosis> {
+        Box::pin(async move {
+            let ping =
+                FixedCommand { description: "Gives one word.".into(), run: "echo ready".into(), args: BTreeMap::new() };
+            let work = AgentWork {
+                agent: agent.clone(),
+                instructions: "This is a test of the connection.".into(),
+                prompt: "Call the tool `ping` once, if you have it. Then answer with the one word: ready".into(),
+                timeout: FOR_AN_AGENT,
+                output: None,
+                schema: None,
+                artifact: None,
+                hosts: BTreeMap::new(),
+                tools: Tools { commands: [("ping".into(), ping)].into(), ..Tools::default() },
+                env: BTreeMap::new(),
+                secrets: Vec::new(),
+                checkout: None,
+                access: Access::Read,
+            };
+            let job = Job {
+                id: job_id(),
+                step: "doctor".into(),
+                host: None,
+                queue: None,
+                work: Work::Agent(Box::new(work.clone())),
+            };
+            let meter = Arc::new(Meter::default());
+            let ran = self.agent(&job, &work, snapshot, meter.clone(), cancel).await;
+            let Recorded { used, tool_calls, context } = *meter.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let settings =
+                format!("Look at the settings under `[agents.{}]`, and at the provider's status.", agent.name);
+            match (ran.exit, ran.problem) {
+                (Exit::Code(0), None) => match context.filter(|tokens| *tokens < USEFUL_CONTEXT) {
+                    Some(tokens) => Diagnosis::warning(
+                        format!(
+                            "it answered, but its context of {tokens} tokens is too small for most results of its tools"
+                        ),
+                        "Start Ollama with OLLAMA_CONTEXT_LENGTH=32768, or set `num_ctx` in the model's Modelfile.",
                     ),
-                    "Start Ollama with OLLAMA_CONTEXT_LENGTH=32768, or set `num_ctx` in the model's Modelfile.",
+                    None if tool_calls == 0 => {
+                        Diagnosis::ok(format!("it answered, without calling its tool, for {used}"))
+                    }
+                    None => Diagnosis::ok(format!("it answered, after a call of its tool, for {used}")),
+                },
+                (Exit::Cancelled, _) if tool_calls > MOST_TOOL_CALLS => Diagnosis::failed(
+                    "it keeps calling its tool, and gives no answer",
+                    "Choose a model that is trained to use tools.",
                 ),
-                None if tool_calls == 0 => Diagnosis::ok(format!("it answered, without calling its tool, for {used}")),
-                None => Diagnosis::ok(format!("it answered, after a call of its tool, for {used}")),
-            },
-            (Exit::Cancelled, _) if tool_calls > MOST_TOOL_CALLS => Diagnosis::failed(
-                "it keeps calling its tool, and gives no answer",
-                "Choose a model that is trained to use tools.",
-            ),
-            (Exit::Code(0), Some(problem)) => Diagnosis::failed(format!("its answer is no use: {problem}"), settings),
-            (Exit::Denied(why), _) => Diagnosis::failed(why, "Get a new key from the provider."),
-            (Exit::TimedOut, _) => {
-                Diagnosis::failed(format!("no answer in {}", time::in_words(FOR_AN_AGENT)), settings)
+                (Exit::Code(0), Some(problem)) => {
+                    Diagnosis::failed(format!("its answer is no use: {problem}"), settings)
+                }
+                (Exit::Denied(why), _) => Diagnosis::failed(why, "Get a new key from the provider."),
+                (Exit::TimedOut, _) => {
+                    Diagnosis::failed(format!("no answer in {}", time::in_words(FOR_AN_AGENT)), settings)
+                }
+                (exit, _) => Diagnosis::failed(format!("it {exit}"), settings),
             }
-            (exit, _) => Diagnosis::failed(format!("it {exit}"), settings),
-        }
+        })
     }
 }
 

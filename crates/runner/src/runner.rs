@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use loopbot_model::{Artifact, CommandWork, Destination, Exit, Job, JobId, JobResult, Ran, RunId, Snapshot, Work};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
@@ -69,47 +70,50 @@ impl Runner {
     ///
     /// `cancel` ends a step or a resolve, which then gives a `Ran` with `Exit::Cancelled`; a command ignores it.
     /// Dropping the future is like a crash: local processes are left for [`Self::end_leftovers`].
-    pub async fn run(
-        &self,
-        job: &Job,
-        snapshot: &Snapshot,
+    pub fn run<'f>(
+        &'f self,
+        job: &'f Job,
+        snapshot: &'f Snapshot,
         control: Arc<dyn JobControl>,
         cancel: CancellationToken,
-    ) -> JobResult {
-        // Errors are ignored here, as a job reports its own missing secrets. Other steps' secrets need only be masked.
-        self.learn_secrets_of(&snapshot.manifest);
-        let ran = match &job.work {
-            Work::Step(step) => self.step(job, step, snapshot, &*control, &cancel).await,
-            Work::Agent(work) => self.agent(job, work, snapshot, control, &cancel).await,
-            Work::Command(command) => self.command(job, command, &*control).await,
-            Work::Freeze { names, working_dir } => {
-                let names = names.clone();
-                let elsewhere = working_dir.clone();
-                let secrets = self.secrets.clone();
-                return self
-                    .on_files(job, move |folder| frozen::freeze(folder, &names, elsewhere.as_deref(), &secrets))
-                    .await;
-            }
-            Work::Restore { artifacts } => {
-                let artifacts = artifacts.clone();
-                return self
-                    .on_files(job, move |folder| frozen::restore(folder, &artifacts).map(|()| Vec::new()))
-                    .await;
-            }
-            Work::Resolve { target } => match cancel.run_until_cancelled(self.ssh.resolve(job.id, target)).await {
-                Some(resolved) => {
-                    let destination = resolved.map(|resolved| Destination::Ssh { target: target.clone(), resolved });
-                    return JobResult::Resolved(destination.map_err(|why| self.secrets.mask(&why)));
+    ) -> BoxFuture<'f, JobResult> {
+        Box::pin(async move {
+            // Errors are ignored here, as a job reports its own missing secrets. Other steps' secrets need only be masked.
+            self.learn_secrets_of(&snapshot.manifest);
+            let ran = match &job.work {
+                Work::Step(step) => self.step(job, step, snapshot, &*control, &cancel).await,
+                Work::Agent(work) => self.agent(job, work, snapshot, control, &cancel).await,
+                Work::Command(command) => self.command(job, command, &*control).await,
+                Work::Freeze { names, working_dir } => {
+                    let names = names.clone();
+                    let elsewhere = working_dir.clone();
+                    let secrets = self.secrets.clone();
+                    return self
+                        .on_files(job, move |folder| frozen::freeze(folder, &names, elsewhere.as_deref(), &secrets))
+                        .await;
                 }
-                None => Ran::silent(Exit::Cancelled),
-            },
-        };
-        JobResult::Ran(Box::new(ran))
+                Work::Restore { artifacts } => {
+                    let artifacts = artifacts.clone();
+                    return self
+                        .on_files(job, move |folder| frozen::restore(folder, &artifacts).map(|()| Vec::new()))
+                        .await;
+                }
+                Work::Resolve { target } => match cancel.run_until_cancelled(self.ssh.resolve(job.id, target)).await {
+                    Some(resolved) => {
+                        let destination =
+                            resolved.map(|resolved| Destination::Ssh { target: target.clone(), resolved });
+                        return JobResult::Resolved(destination.map_err(|why| self.secrets.mask(&why)));
+                    }
+                    None => Ran::silent(Exit::Cancelled),
+                },
+            };
+            JobResult::Ran(Box::new(ran))
+        })
     }
 
     /// Closes the connections that a run's steps have shared, or those of every run.
-    pub async fn hang_up(&self, run: Option<RunId>) {
-        self.ssh.hang_up(run).await;
+    pub async fn close_connections(&self, run: Option<RunId>) {
+        self.ssh.close_connections(run).await;
     }
 
     /// Ends whatever a crashed loopbot left running for this job, and waits until it is gone.

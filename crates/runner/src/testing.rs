@@ -226,7 +226,7 @@ pub fn command(text: &str) -> CommandWork {
         env: BTreeMap::new(),
         secrets: Vec::new(),
         timeout,
-        warrant: None,
+        approval_proof: None,
     }
 }
 

@@ -1,6 +1,9 @@
 //! Ties the other crates together. An input becomes an event, one transaction stores what the engine decides, and only
 //! then does anything happen. The service never knows a rule, or how a platform spells a message.
 //!
+//! The large entry points return a `BoxFuture`. An `async fn` is compiled again in each crate and module that awaits it,
+//! and that would double the time and memory of a release build.
+//!
 //! The modules are listed from the top down, and each may import only those below it. `tests/layers.rs` checks that.
 //!
 //! | Module | Its job |

@@ -34,7 +34,7 @@ impl Store {
             if self.is_shared() {
                 copy.fill_from(self).await?;
             }
-            copy.seal(now).await
+            copy.label_as_backup(now).await
         };
         let sealed = sealed.await;
         copy.close().await;
@@ -48,7 +48,7 @@ impl Store {
         tx.commit().await
     }
 
-    async fn seal(&self, now: Timestamp) -> Result<AuditHead> {
+    async fn label_as_backup(&self, now: Timestamp) -> Result<AuditHead> {
         let mut tx = self.write().await?;
         // A backup of a backup keeps the original's time, because it holds nothing newer.
         let backup = tx.stored().await?.unwrap_or(Backup { at: now });

@@ -33,7 +33,7 @@ impl Tx {
     /// Copies `source` into this unused store, and returns the number of rows. One of the two stores must be SQLite.
     pub async fn copy_from(&mut self, source: &mut Tx) -> Result<u64> {
         if self.is_a_server {
-            self.take_its_time().await?;
+            self.lift_idle_timeout().await?;
         }
         let used = query_scalar("SELECT (SELECT COUNT(*) FROM owners) + (SELECT COUNT(*) FROM audit)");
         if used.fetch_one(self.db()).await.map(|rows: i64| rows > 0)? {

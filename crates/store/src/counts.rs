@@ -9,11 +9,6 @@ use crate::codec::{damaged, timestamp};
 use crate::{Result, Tx};
 
 impl Tx {
-    /// The number of the audit log's newest row.
-    pub async fn audit_length(&mut self) -> Result<i64> {
-        Ok(query_scalar("SELECT COALESCE(MAX(seq), 0) FROM audit").fetch_one(self.db()).await?)
-    }
-
     /// Returns the rows after `after`, up to and including `last`. A row for a run's end comes with the name of its
     /// loop.
     pub async fn audit_between(&mut self, after: i64, last: i64) -> Result<Vec<(Option<LoopName>, Audit)>> {

@@ -42,12 +42,12 @@ impl Opened {
     }
 
     /// Fails if an earlier check found that the file is lost.
-    pub fn last_look(&self) -> Result<()> {
+    pub fn last_check(&self) -> Result<()> {
         self.loss.get().map_or(Ok(()), |how| Err(Error::Lost { path: self.path.clone(), how: how.clone() }))
     }
 
     /// Checks that the file is not lost. Call it while a connection is open.
-    pub fn look(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let has_lost_its_log = || self.wal.as_ref().is_some_and(|wal| wal.metadata().is_err());
         let how = match self.path.metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => "has been removed".into(),
@@ -56,10 +56,10 @@ impl Opened {
             Ok(found) if found.len() == 0 => "has been emptied".into(),
             Ok(_) if self.wal.is_some() && !self.is_in_wal_mode() => "has been written over".into(),
             Ok(_) if has_lost_its_log() => "has lost its `-wal` file".into(),
-            Ok(_) => return self.last_look(),
+            Ok(_) => return self.last_check(),
         };
         self.loss.get_or_init(|| how);
-        self.last_look()
+        self.last_check()
     }
 
     /// Reads the journal mode from the header. A backup is not in WAL mode, so this detects a `cp` of one over the

@@ -126,7 +126,7 @@ impl Tx {
         Ok(update.bind(epoch).bind(encode(replica)?).execute(self.db()).await.map(drop)?)
     }
 
-    pub async fn set_lead(&mut self, epoch: i64, leads: bool) -> Result<()> {
+    pub async fn set_leader(&mut self, epoch: i64, leads: bool) -> Result<()> {
         let update = query("UPDATE leases SET leads = $2 WHERE epoch = $1");
         Ok(update.bind(epoch).bind(i64::from(leads)).execute(self.db()).await.map(drop)?)
     }

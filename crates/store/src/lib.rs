@@ -186,7 +186,7 @@ impl Store {
 
     /// Fails once a write has found that its file is gone.
     pub fn ensure_not_lost(&self) -> Result<()> {
-        self.cache.file.get().map_or(Ok(()), file::Opened::last_look)
+        self.cache.file.get().map_or(Ok(()), file::Opened::last_check)
     }
 
     /// Whether `open` would migrate the store.
@@ -260,7 +260,7 @@ impl Store {
     async fn write_unfenced(&self) -> Result<Tx> {
         let tx =
             self.begin(&self.writer, if self.is_shared() { postgres::BEGIN_WRITING } else { BEGIN_WRITING }).await?;
-        self.cache.file.get().map(file::Opened::look).transpose()?;
+        self.cache.file.get().map(file::Opened::check).transpose()?;
         Ok(Tx { hook: self.hook.clone(), ..tx })
     }
 
@@ -326,7 +326,7 @@ impl Tx {
             hook(Commit { moment: Moment::Before, moves_a_run: self.moves_a_run }).await;
         }
         in_time(self.is_a_server, self.inner.commit()).await?;
-        self.cache.file.get().map(file::Opened::look).transpose()?;
+        self.cache.file.get().map(file::Opened::check).transpose()?;
         self.renewed.into_iter().for_each(|renewed| self.cache.note_renewal(renewed));
         if let Some(hook) = &self.hook {
             hook(Commit { moment: Moment::After, moves_a_run: self.moves_a_run }).await;

@@ -215,9 +215,9 @@ impl Tx {
         let mut posted = row.posted.clone();
         let stored =
             self.outbox_row(row.platform, &row.outgoing.key).await?.map(|now| now.posted.strays).unwrap_or_default();
-        let cache: Vec<_> =
+        let known: Vec<_> =
             posted.parts.iter().chain(&posted.strays).map(|part| &part.id).chain(&posted.lost).cloned().collect();
-        posted.strays.extend(stored.into_iter().filter(|stray| !cache.contains(&stray.id)));
+        posted.strays.extend(stored.into_iter().filter(|stray| !known.contains(&stray.id)));
         let shown = finished && row.error.is_none() && !posted.parts.is_empty();
         query(
             "UPDATE outbox SET posted = $3, not_before = $4, error = $5,

@@ -57,12 +57,12 @@ impl Store {
     }
 
     /// Calls `ring` after each commit, by any process, that may have made work. It returns when the link breaks.
-    pub async fn listen(&self, ring: impl Fn()) -> Result<()> {
+    pub async fn listen(&self, on_commit: impl Fn()) -> Result<()> {
         let Some(url) = &self.server else { return Ok(()) };
         let mut listener = in_time(true, PgListener::connect(url)).await?;
         in_time(true, listener.listen("loopbot")).await?;
         loop {
-            ring();
+            on_commit();
             match tokio::time::timeout(Duration::from_secs(60), listener.try_recv()).await {
                 Ok(heard) => _ = heard?,
                 // Silence may be a link that has died.
@@ -86,7 +86,7 @@ impl Tx {
     }
 
     /// Lifts this transaction's idle timeout, for a long piece of work on a store that nothing else uses.
-    pub(crate) async fn take_its_time(&mut self) -> Result<()> {
+    pub(crate) async fn lift_idle_timeout(&mut self) -> Result<()> {
         Ok(raw_sql("SET LOCAL idle_in_transaction_session_timeout = 0").execute(self.db()).await.map(drop)?)
     }
 }

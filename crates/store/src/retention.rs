@@ -32,7 +32,7 @@ pub struct Sweep {
 
 impl Sweep {
     /// Stamps sent messages with the given time, which should be the current time. Their age counts from that stamp.
-    pub const DATE_LETTERS: Self = Self {
+    pub const STAMP_SENT_MESSAGES: Self = Self {
         set: Some("idle_since = $1"),
         ..Self::of("outbox", "seq", "owner IS NULL AND idle_since IS NULL AND pending = 0")
     };

@@ -89,7 +89,8 @@ impl Tx {
                     "INSERT INTO findings (loop_name, finding_id, resolved_at, body) VALUES ($1, $2, $3, $4)
                      ON CONFLICT (loop_name, finding_id) DO UPDATE SET resolved_at = excluded.resolved_at, body = excluded.body",
                 );
-                let upsert = upsert.bind(of.as_str()).bind(column(&each.id())?).bind(each.life.resolved_at.map(millis));
+                let upsert =
+                    upsert.bind(of.as_str()).bind(column(&each.id())?).bind(each.history.resolved_at.map(millis));
                 upsert.bind(encode(each)?).execute(self.db()).await?;
             }
         }

@@ -50,7 +50,7 @@ pub enum Payload<'a> {
 
 /// What is stored of a run.
 pub struct Record<'a> {
-    pub leg: TraceSegment,
+    pub segment: TraceSegment,
     pub run: &'a Run,
     pub manifest: &'a Loop,
     pub starts: &'a [JobStart],
@@ -60,8 +60,8 @@ pub struct Record<'a> {
 
 impl Client {
     #[cfg_attr(not(any(feature = "otlp", feature = "sentry")), allow(clippy::match_single_binding))]
-    pub async fn send(&self, call: &Call<'_>, parcel: Payload<'_>) -> Result<(), Failure> {
-        match parcel {
+    pub async fn send(&self, call: &Call<'_>, payload: Payload<'_>) -> Result<(), Failure> {
+        match payload {
             #[cfg(feature = "otlp")]
             Payload::Trace(record) => self.send_trace(call, &record).await,
             #[cfg(feature = "sentry")]

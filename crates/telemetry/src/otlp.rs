@@ -31,7 +31,7 @@ impl Client {
         } else {
             self.request(Method::POST, Url::parse(call.setting).map_err(|why| Failure::for_now(why.to_string()))?)?
         };
-        let request = request.header(CONTENT_TYPE, PROTOBUF).body(encode(call, record.leg, &root));
+        let request = request.header(CONTENT_TYPE, PROTOBUF).body(encode(call, record.segment, &root));
         let reply = match call.perform(request).await {
             // LangSmith already has these ids, from an earlier try whose answer was lost.
             Err(Failure { status: Some(409), .. }) if call.sink == Sink::LangSmith => return Ok(()),
@@ -67,10 +67,10 @@ fn bring_forward(span: &mut Span, horizon: Timestamp) {
     span.end = span.children.iter().map(|child| child.end).fold(span.end, Timestamp::max);
 }
 
-fn encode(call: &Call, leg: TraceSegment, root: &Span) -> Vec<u8> {
-    let trace_id = match leg.extensions {
-        0 => leg.run.0.as_bytes().to_vec(),
-        nth => Sha256::of(format!("{} {nth}", leg.run)).bytes()[..16].to_vec(),
+fn encode(call: &Call, segment: TraceSegment, root: &Span) -> Vec<u8> {
+    let trace_id = match segment.extensions {
+        0 => segment.run.0.as_bytes().to_vec(),
+        nth => Sha256::of(format!("{} {nth}", segment.run)).bytes()[..16].to_vec(),
     };
     let mut encoder = Encoder { call, trace_id, spans: Vec::new() };
     encoder.add(root, &[]);

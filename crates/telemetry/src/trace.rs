@@ -64,62 +64,63 @@ impl Span {
 
 impl Record<'_> {
     pub(crate) fn trace(&self, config: &Config) -> Span {
-        let Self { leg, run, .. } = self;
+        let Self { segment, run, .. } = self;
         let extended_at = |nth: usize| run.extensions.get(nth).map(|extension| extension.at);
-        let from = leg.extensions.checked_sub(1).and_then(extended_at);
-        let until = extended_at(leg.extensions);
-        let lives = self.lives();
+        let from = segment.extensions.checked_sub(1).and_then(extended_at);
+        let until = extended_at(segment.extensions);
+        let job_times = self.job_times();
         let no_life = JobTimes::default();
         let jobs =
-            self.starts.iter().map(|start| self.job(start, lives.get(&start.serial).unwrap_or(&no_life), config));
+            self.starts.iter().map(|start| self.job(start, job_times.get(&start.serial).unwrap_or(&no_life), config));
         let gates = run.gates.iter().flat_map(|gate| [self.gate(gate)].into_iter().chain(self.apply(gate)));
         let is_of_leg = |span: &Span| from.is_none_or(|at| at <= span.start) && until.is_none_or(|at| span.start < at);
         let mut children: Vec<_> = jobs.chain(gates).filter(is_of_leg).collect();
         children.sort_by_key(|span| span.start);
 
-        let root = Span::new(&run.loop_name, Kind::Group, from.unwrap_or(run.started_at), leg.ended_at)
+        let root = Span::new(&run.loop_name, Kind::Group, from.unwrap_or(run.started_at), segment.ended_at)
             .with("loopbot.loop", json!(run.loop_name))
             .with("loopbot.run_id", json!(run.id))
             .with("loopbot.run_number", json!(run.number))
             .with("loopbot.parent_run_id", json!(run.parent.as_ref().map(|parent| parent.id)))
-            .with("loopbot.extensions", json!(leg.extensions))
+            .with("loopbot.extensions", json!(segment.extensions))
             .with("loopbot.trigger", json!(run.trigger.kind()))
-            .with("loopbot.state", json!(leg.reason.state()))
-            .with("loopbot.reason", json!(leg.reason));
-        let mut root = Span { error: leg.reason.is_escalated().then_some(leg.reason.as_str()), children, ..root };
+            .with("loopbot.state", json!(segment.reason.state()))
+            .with("loopbot.reason", json!(segment.reason));
+        let mut root =
+            Span { error: segment.reason.is_escalated().then_some(segment.reason.as_str()), children, ..root };
         root.keep_within(root.start, root.end);
         root
     }
 
-    fn lives(&self) -> BTreeMap<u32, JobTimes<'_>> {
-        let mut lives = BTreeMap::<_, JobTimes>::new();
+    fn job_times(&self) -> BTreeMap<u32, JobTimes<'_>> {
+        let mut job_times = BTreeMap::<_, JobTimes>::new();
         for (at, event) in self.events {
             match event {
-                Event::Reported { job, report } => lives.entry(job.serial).or_default().reports.push((*at, report)),
-                Event::Finished { job, result } => lives.entry(job.serial).or_default().end = Some((*at, result)),
+                Event::Reported { job, report } => job_times.entry(job.serial).or_default().reports.push((*at, report)),
+                Event::Finished { job, result } => job_times.entry(job.serial).or_default().end = Some((*at, result)),
                 _ => {}
             }
         }
-        lives
+        job_times
     }
 
     fn job(&self, start: &JobStart, life: &JobTimes, config: &Config) -> Span {
         let crash = || self.events.iter().find(|(at, event)| *event == Event::Crashed && *at >= start.at);
-        let end = life.end.map(|(at, _)| at).or_else(|| crash().map(|(at, _)| *at)).unwrap_or(self.leg.ended_at);
+        let end = life.end.map(|(at, _)| at).or_else(|| crash().map(|(at, _)| *at)).unwrap_or(self.segment.ended_at);
         let ran = life.end.and_then(|(_, result)| if let JobResult::Ran(ran) = result { Some(ran) } else { None });
         let mut span = Span::new(&start.step, Kind::Process, start.at, end)
             .with("loopbot.step", json!(start.step))
             .with("loopbot.host", json!(start.host))
             .exiting(ran.map(|ran| &ran.exit));
         span.error = span.error.or(ran.and_then(|ran| ran.problem.as_ref()).map(|_| "bad_output"));
-        let Some(asked) = self.run.consultations.iter().find(|each| each.job.serial == start.serial) else {
+        let Some(asked) = self.run.agent_jobs.iter().find(|each| each.job.serial == start.serial) else {
             return span;
         };
         let children = calls(asked, life, end, config);
         Span { kind: Kind::Group, children, ..span }
             .with("gen_ai.agent.name", json!(asked.agent.name()))
             .with("loopbot.review", json!(asked.is_review))
-            .with("loopbot.tool_calls", json!(asked.looks.len()))
+            .with("loopbot.tool_calls", json!(asked.tool_calls.len()))
     }
 
     fn gate(&self, gate: &Gate) -> Span {
@@ -136,7 +137,7 @@ impl Record<'_> {
             GateState::InDoubt { .. } => ("in_doubt", None),
             GateState::Open => ("open", None),
         };
-        Span::new(&gate.step, Kind::Group, gate.opened_at, end.unwrap_or(self.leg.ended_at))
+        Span::new(&gate.step, Kind::Group, gate.opened_at, end.unwrap_or(self.segment.ended_at))
             .with("loopbot.step", json!(gate.step))
             .with("loopbot.gate", json!(gate.id))
             .with("loopbot.result", json!(result))
@@ -147,7 +148,7 @@ impl Record<'_> {
         let applies = |kind: &StepKind| matches!(kind, StepKind::Apply(apply) if apply.gate == gate.step);
         let step = &self.manifest.all_steps().into_iter().find(|step| applies(&step.action))?.id;
         let commands = gate.executions().iter().map(|each| {
-            let end = each.ended.as_ref().map_or(self.leg.ended_at, |ended| ended.at);
+            let end = each.ended.as_ref().map_or(self.segment.ended_at, |ended| ended.at);
             Span::new(each.role, Kind::Process, each.started_at, end).exiting(each.ended.as_ref().map(|end| &end.exit))
         });
         let children: Vec<_> = commands.collect();

@@ -13,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub struct Bot {
     stop: CancellationToken,
     /// A test that fails takes its bot with it.
-    life: DropGuard,
+    history: DropGuard,
     /// Sent once the runtime is gone. `None` is a crash.
     ended: oneshot::Receiver<Option<Result<(), Error>>>,
     /// Weak, so that nothing of it outlives a crash.
@@ -24,7 +24,7 @@ impl Bot {
     pub fn start(setup: Setup, chats: Vec<Arc<dyn Chat>>, hook: Option<CommitHook>) -> Self {
         let (stop, death, (end, ended)) = (CancellationToken::new(), CancellationToken::new(), oneshot::channel());
         let inside = Arc::new(OnceLock::new());
-        let bot = Self { stop: stop.clone(), life: death.clone().drop_guard(), ended, inside: inside.clone() };
+        let bot = Self { stop: stop.clone(), history: death.clone().drop_guard(), ended, inside: inside.clone() };
         let serve = async move {
             let server = setup.database.as_ref().map(ExposeSecret::expose_secret);
             let store = crate::scale::servers::open(server, &setup.store_file()).await?;
@@ -70,7 +70,7 @@ impl Bot {
 
     /// What SIGKILL does: the processes that it started live on.
     pub async fn crash(self) {
-        drop(self.life);
+        drop(self.history);
         assert!(self.ended.await.expect("no panic in the bot").is_none(), "the bot had already ended");
     }
 }

@@ -97,7 +97,7 @@ async fn an_answer_too_large_for_a_frame_comes_another_way() {
     rig.told(&plan).await;
 
     let wrong = (0..30).map(|n| FieldError { field: format!("field{n}"), why: "🔥".repeat(500) });
-    rig.will_answer(Ok(Answer::Misfilled(wrong.collect())));
+    rig.will_answer(Ok(Answer::InvalidAnswers(wrong.collect())));
     let view = json!({ "callback_id": "form", "private_metadata": r#"{"gate":"k3f9x","person":"ana"}"# });
     let form = json!({ "type": "view_submission", "user": { "id": ANA }, "view": view });
     let ack = slack::deliver(&rig.fake.shared, "interactive", form).await;

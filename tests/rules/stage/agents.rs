@@ -26,13 +26,13 @@ impl Stage {
     }
 
     #[track_caller]
-    pub fn looks(&mut self, job: &str, call: &str, problem: Option<&str>) -> bool {
+    pub fn tool_calls(&mut self, job: &str, call: &str, problem: Option<&str>) -> bool {
         let host = call.split(' ').find_map(|word| word.strip_prefix("host=")).map(HostName::from);
         let was_unreachable = problem.is_some_and(|why| why.contains("did not answer"));
         let sha256 = Sha256::of(call);
         let problem = problem.map(Into::into);
         let look = ToolCall { call: call.into(), sha256, problem, host, was_unreachable };
-        self.reports(job, AgentReport::Looked(look))
+        self.reports(job, AgentReport::ToolCalled(look))
     }
 
     pub(super) fn costs(&self, since: Timestamp, except: Option<JobId>) -> Vec<Cost> {

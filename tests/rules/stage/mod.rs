@@ -211,7 +211,7 @@ impl Stage {
     /// A press on the newest card, to change before sending.
     pub fn press(&self, who: &str, verdict: Verdict) -> Vote {
         let gate = self.gate().id.clone();
-        let saw = CardSeen::Button(self.gate().seal());
+        let saw = CardSeen::Button(self.gate().digest());
         Vote { gate, by: person(who), verdict, note: None, answers: Vec::new(), confirmation: Confirmation::None, saw }
     }
 

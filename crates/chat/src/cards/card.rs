@@ -19,7 +19,7 @@ pub fn card(view: RunView<'_>, gate: &Gate) -> Message {
     let mut card = Message { silent: gate.is_unasked(), ..Message::default() };
     question(&mut card, view, gate);
     typed_params(&mut card, view);
-    super::agents::warnings(&mut card, gate.credit.as_ref());
+    super::agents::warnings(&mut card, gate.attribution.as_ref());
     for artifact in &gate.subject.artifacts {
         super::artifacts::show(&mut card, artifact);
     }
@@ -66,7 +66,7 @@ fn question(card: &mut Message, view: RunView<'_>, gate: &Gate) {
         (None, Some(plan)) => format!("{} · {} · {short}", view.run.loop_name, plan.host),
         (None, None) => format!("{} · {short}", view.run.loop_name),
     };
-    card.title(format!("{}{headline}", super::trust::on_a_lock_screen(gate)));
+    card.title(format!("{}{headline}", super::trust::title_prefix(gate)));
     match (&gate.evidence, gate.plan()) {
         (Some(_), Some(plan)) => card.spans([Span::plain("Plan: "), Span::bold(&plan.title)]),
         (Some(_), None) => card.line(gate.title()),
@@ -321,17 +321,17 @@ fn application(card: &mut Message, view: RunView<'_>, gate: &Gate) {
 fn buttons(gate: &Gate, may_push_back: bool) -> Vec<Button> {
     let button = Button::new;
     let id = || gate.id.clone();
-    let seal = || gate.seal();
+    let digest = || gate.digest();
     let confirm = gate.plan().filter(|_| gate.is_high_risk()).map(|plan| {
         let host = text::one_line(plan.host.as_str(), 40);
         let question = format!("This plan is high risk. Run it on {host}?");
         Confirm { question, label: format!("Confirm: approve on {host}"), asked: !gate.confirming.is_empty() }
     });
-    let approve = button("Approve", Action::Approve { gate: id(), seal: seal(), confirmation: Confirmation::None });
-    let push_back = may_push_back.then(|| button("Push back", Action::PushBack { gate: id(), seal: seal() }));
+    let approve = button("Approve", Action::Approve { gate: id(), digest: digest(), confirmation: Confirmation::None });
+    let push_back = may_push_back.then(|| button("Push back", Action::PushBack { gate: id(), digest: digest() }));
     let form = &gate.subject.form;
     let fill_in = (!form.0.is_empty() && !form.needs_answers())
-        .then(|| button("Change answers", Action::FillIn { gate: id(), seal: seal() }));
-    let reject = button("Reject", Action::Reject { gate: id(), seal: seal() });
+        .then(|| button("Change answers", Action::FillIn { gate: id(), digest: digest() }));
+    let reject = button("Reject", Action::Reject { gate: id(), digest: digest() });
     [Some(Button { confirm, ..approve }), fill_in, Some(reject), push_back].into_iter().flatten().collect()
 }

@@ -83,7 +83,7 @@ pub(super) fn finding_buttons(run: RunId, finding: Option<FindingTag>, can_fix: 
 /// Reports findings that were closed although no inspection showed that they are over.
 fn dropped(of: &str, findings: Vec<&OpenFinding>) -> Message {
     let mut message = Message::default();
-    let reasons: Vec<_> = findings.iter().filter_map(|each| each.life.dropped).collect();
+    let reasons: Vec<_> = findings.iter().filter_map(|each| each.history.dropped).collect();
     let Some((worst, why)) = findings.first().zip(reasons.first()) else { return message };
     message.silent = worst.finding.severity != Severity::High;
     match findings.len() {
@@ -100,7 +100,7 @@ fn dropped(of: &str, findings: Vec<&OpenFinding>) -> Message {
 }
 
 fn label(change: Change, open: &OpenFinding) -> String {
-    match (change, &open.life.renewal) {
+    match (change, &open.history.renewal) {
         (Change::Renewed | Change::Worse { .. }, Some(Renewal::Spread(members))) => {
             format!("Now also {}", text::list(members.iter().map(|member| text::one_line(member, 60)), 3))
         }
@@ -116,21 +116,25 @@ fn label(change: Change, open: &OpenFinding) -> String {
 }
 
 fn history(change: Change, open: &OpenFinding) -> String {
-    let lasted = time::in_words(time::between(open.first_seen, open.life.resolved_at.unwrap_or(open.last_seen)));
+    let lasted = time::in_words(time::between(open.first_seen, open.history.resolved_at.unwrap_or(open.last_seen)));
     let seen = format!("Seen in {}, over {lasted}.", text::count(open.seen as usize, "run"));
     match change {
-        Change::Renewed if open.life.renewal == Some(Renewal::Again) => {
+        Change::Renewed if open.history.renewal == Some(Renewal::Again) => {
             "It was already open, and has happened again.".into()
         }
         Change::New | Change::Renewed | Change::Dropped => String::new(),
-        Change::Worse { was } => format!("It was {}. {seen}", was.loud()),
-        Change::BackAgain if open.life.returns.len() == 1 => "It had gone, and has come back.".into(),
-        Change::BackAgain => format!("It has come back {} in 30 days.", text::count(open.life.returns.len(), "time")),
+        Change::Worse { was } => format!("It was {}. {seen}", was.upper_case()),
+        Change::BackAgain if open.history.returns.len() == 1 => "It had gone, and has come back.".into(),
+        Change::BackAgain => {
+            format!("It has come back {} in 30 days.", text::count(open.history.returns.len(), "time"))
+        }
         Change::Flapping => {
             "It comes and goes. Only the digest will mention it, until it gets worse or settles.".into()
         }
         Change::StillOpen => format!("Its snooze is over. {seen}"),
-        Change::Resolved if open.life.is_flapping() => "It was flapping, and has now stayed away for two days.".into(),
+        Change::Resolved if open.history.is_flapping() => {
+            "It was flapping, and has now stayed away for two days.".into()
+        }
         Change::Resolved => seen,
     }
 }

@@ -52,7 +52,7 @@ pub fn digest(overview: &Overview, audience: Audience) -> Message {
     });
     let offenders = overview.repeat_offenders().into_iter().map(|open| {
         let host = open.finding.host.as_ref().map(|host| format!("{host} ")).unwrap_or_default();
-        format!("{host}{} ({} times in 30 days)", redacted_line(&open.finding.key, 40), open.life.returns.len() + 1)
+        format!("{host}{} ({} times in 30 days)", redacted_line(&open.finding.key, 40), open.history.returns.len() + 1)
     });
     let snoozed = overview.snoozed().into_iter().map(|(_, open)| text::one_line(&open.finding.headline(), 50));
     let lists = [
@@ -66,7 +66,7 @@ pub fn digest(overview: &Overview, audience: Audience) -> Message {
     models(&mut message, overview, room(2));
 
     let mut loops: Vec<_> = overview.loops.iter().collect();
-    loops.sort_by_key(|each| (worry(each, overview).is_none(), !each.state.is_watched()));
+    loops.sort_by_key(|each| (worry(each, overview).is_none(), !each.state.has_trigger()));
     let AuditHead { rows, hash } = overview.audit;
     let audit = (rows > 0).then(|| format!("Audit log: {}, head {hash}", text::count(rows as usize, "row")));
     // The loops get the remaining lines, so more of them are shown on a good day.
@@ -86,7 +86,7 @@ fn models(message: &mut Message, overview: &Overview, most: usize) {
     let fallbacks = overview.loops.iter().filter_map(|each| {
         let recent: Vec<_> = each.state.fallbacks.iter().filter(|answered| answered.at >= overview.since).collect();
         let (Attribution { author, passed_over, .. }, times) =
-            (&recent.last()?.credit, text::count(recent.len(), "time"));
+            (&recent.last()?.attribution, text::count(recent.len(), "time"));
         let why = text::one_line(&PassedOver::all(passed_over), 140);
         Some(format!("⚠️ {} used a fallback {times}. Last, {author} answered, because {why}.", each.name))
     });
@@ -104,7 +104,7 @@ fn first_of<T>(message: &mut Message, items: &[T], most: usize, verb: &str, mut 
 /// Summarises the findings that do not fit: how severe they are, and how many have a card.
 fn left_out(overview: &Overview, rest: &[LoopFinding<'_>]) -> String {
     let of = |severity: Severity| {
-        (rest.iter().filter(|(_, open)| open.finding.severity == severity).count(), severity.loud())
+        (rest.iter().filter(|(_, open)| open.finding.severity == severity).count(), severity.upper_case())
     };
     let cards = rest.iter().filter(|item| overview.gate_for(**item).is_some()).count();
     let counts = [of(Severity::High), of(Severity::Medium), of(Severity::Low), (cards, "with a card".into())];
@@ -140,7 +140,8 @@ fn finding(message: &mut Message, overview: &Overview, item: LoopFinding<'_>) {
     let words =
         Span::plain(format!(" · {host}{} · {}", redacted_line(&found.title, 70), age(item.1.first_seen, overview)));
     let card = overview.gate_for(item).map(|gate| [Span::plain(" · "), Span::to_card(&gate.id)]);
-    let severity = if found.severity == Severity::Low { Span::plain("LOW") } else { Span::bold(found.severity.loud()) };
+    let severity =
+        if found.severity == Severity::Low { Span::plain("LOW") } else { Span::bold(found.severity.upper_case()) };
     message.spans([severity, words].into_iter().chain(card.into_iter().flatten()));
 }
 

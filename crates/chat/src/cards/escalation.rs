@@ -49,7 +49,7 @@ pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
         (Some(Over { how: Closure::Recovered, at }), _) => {
             _ = message.line(format!("✅ Working again since {}.", time(at)))
         }
-        (Some(Over { how: Closure::Moot, at }), _) => {
+        (Some(Over { how: Closure::Obsolete, at }), _) => {
             _ = message.line(format!("Closed at {}: it no longer applies.", time(at)))
         }
         (Some(Over { how: Closure::Extended, at }), _) => {

@@ -15,7 +15,7 @@ pub fn notice(view: RunView<'_>, notice: &Notice) -> Message {
     let logs = format!("logs {}", run.id.short());
     match notice {
         Notice::Changes { changes, can_plan } => return super::changes::changes(view, changes, *can_plan),
-        Notice::Output { step, host, text, whole, credit } => {
+        Notice::Output { step, host, text, whole, attribution } => {
             let host = host.as_ref().map(|host| format!(" · {host}")).unwrap_or_default();
             let text = &loopbot_model::redact(&text::without_escapes(text));
             let shown = text::clip(text, MOST_POSTED_CHARS);
@@ -27,14 +27,14 @@ pub fn notice(view: RunView<'_>, notice: &Notice) -> Message {
                 message
                     .note(format!("That is only the start of a long output. At a terminal, loopbot {logs} has more."));
             }
-            signature(&mut message, credit.as_ref());
+            signature(&mut message, attribution.as_ref());
         }
-        Notice::NoPlan { finding: Some(finding), why, credit } => {
+        Notice::NoPlan { finding: Some(finding), why, attribution } => {
             // This stays silent, because the escalation that follows a high finding notifies people.
-            signature(message.title(format!("No plan for {}", finding.headline())).line(why), credit.as_ref());
+            signature(message.title(format!("No plan for {}", finding.headline())).line(why), attribution.as_ref());
         }
-        Notice::NoPlan { finding: None, why, credit } => {
-            signature(message.title(format!("{run} · no plan")).line(why), credit.as_ref())
+        Notice::NoPlan { finding: None, why, attribution } => {
+            signature(message.title(format!("{run} · no plan")).line(why), attribution.as_ref())
         }
         Notice::Trouble { detail, tail } => {
             message.title(format!("⚠️ {run} goes on after some trouble")).line(text::clip(detail, 2000)).code(tail);

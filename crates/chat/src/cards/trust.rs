@@ -38,7 +38,7 @@ pub(super) fn approved_by(people: &[loopbot_model::PersonName]) -> String {
 }
 
 /// Returns a prefix for a card's first line, so that even a notification shows that the plan runs without approval.
-pub(super) fn on_a_lock_screen(gate: &Gate) -> &'static str {
+pub(super) fn title_prefix(gate: &Gate) -> &'static str {
     match gate.veto {
         Some(Veto::Announced | Veto::Delivered(_)) if gate.is_open() => "Will fix unless vetoed: ",
         _ if gate.is_unasked() => "Unasked: ",

@@ -52,7 +52,7 @@ fn notes_are_kept_as_written() {
 fn a_mistake_is_answered_with_its_fix() {
     assert_eq!(mistake("aprove k3f9x"), "There is no command `aprove`. Did you mean `approve`?");
     assert_eq!(mistake("frobnicate"), "There is no command `frobnicate`. See `help`.");
-    assert_eq!(mistake("push-back k3f9x"), "Write it as `push-back GATE NOTES`.");
+    assert_eq!(mistake("push-back k3f9x"), "Write it as `push-back GATE NOTES`. `help push-back` has an example.");
     for typed in ["approve k3f9x but not yet", "approve k3f9x note=two words", "approve size=3"] {
         assert!(mistake(typed).starts_with("Write it as `approve GATE [confirm] [key=value ...]`"), "{typed}");
     }
@@ -100,6 +100,6 @@ fn the_verbs_that_steer_a_loop_read_as_phones_type_them() {
         assert_eq!(Command::from_text(typed).map(|command| command.to_string()), Ok(meant.into()), "{typed}");
     }
     assert_eq!(Command::from_text("Health Backup?"), Ok(Command::Query(Query::Health { name: Some("backup".into()) })));
-    assert_eq!(mistake("pause"), "Write it as `pause LOOP|all [why]`.");
-    assert_eq!(mistake("retire backup certs"), "Write it as `retire LOOP`.");
+    assert_eq!(mistake("pause"), "Write it as `pause LOOP|all [why]`. `help pause` has an example.");
+    assert_eq!(mistake("retire backup certs"), "Write it as `retire LOOP`. `help retire` has an example.");
 }

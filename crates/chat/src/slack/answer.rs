@@ -96,7 +96,7 @@ impl Responder {
                 self.answers.spawn(async move { open(&api, &sender, view, &instead).await });
                 None
             }
-            (_, Answer::Misfilled(wrong)) => Some(form::errors(&wrong)),
+            (_, Answer::InvalidAnswers(wrong)) => Some(form::errors(&wrong)),
             // A modal can show an error only under a field.
             (InputKind::Form { answers, .. }, Answer::Refused(why)) => {
                 Some(form::errors(&[FieldError { field: answers.first()?.0.clone(), why: why.to_string() }]))

@@ -19,7 +19,7 @@ pub(super) struct HomeTabs {
     visits: Mutex<Visits>,
     /// Pages are written one at a time, as each reads every open gate. That also keeps an old page from replacing a
     /// newer.
-    desk: tokio::sync::Mutex<()>,
+    publish_lock: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -42,7 +42,7 @@ impl Visits {
 
 impl HomeTabs {
     pub fn new(api: Arc<Api>, inbox: Arc<dyn Inbox>) -> Self {
-        Self { api, inbox, visits: Mutex::default(), desk: tokio::sync::Mutex::default() }
+        Self { api, inbox, visits: Mutex::default(), publish_lock: tokio::sync::Mutex::default() }
     }
 
     pub async fn show(self: Arc<Self>, visit: Visit) {
@@ -50,7 +50,7 @@ impl HomeTabs {
         if !visits().needs_a_page(&visit) {
             return;
         }
-        let _desk = self.desk.lock().await;
+        let _desk = self.publish_lock.lock().await;
         visits().waiting.remove(&visit.user);
         let view = render::home(&self.inbox.home(&visit.by).await);
         if let Err(failure) = self.api.call("views.publish", &json!({ "user_id": visit.user, "view": view })).await {

@@ -151,7 +151,7 @@ mod tests {
             "type": "block_actions", "user": { "id": "U1" }, "team": null, "channel": 7, "response_url": "no url",
             "message": { "metadata": { "event_payload": { "n": 1 } } }, "actions": [{ "value": "reject:k3f9x:ab" }],
         });
-        insta::assert_snapshot!(format!("{:?}", input("interactive", press)), @r#"Ok(Input { key: "slack:e1", from: Account { via: Slack, id: "U1" }, said: Press { action: Some(Reject { gate: GateId("k3f9x"), seal: Seal("ab") }), on: None } })"#);
+        insta::assert_snapshot!(format!("{:?}", input("interactive", press)), @r#"Ok(Input { key: "slack:e1", from: Account { via: Slack, id: "U1" }, kind: Press { action: Some(Reject { gate: GateId("k3f9x"), digest: PlanDigest("ab") }), on: None } })"#);
     }
 
     #[test]
@@ -188,6 +188,6 @@ mod tests {
             "state": { "values": { "notes": { "notes": { "value": "a &amp; <@U2>" } } } },
         });
         let form = json!({ "type": "view_submission", "user": { "id": "U1" }, "trigger_id": "t1", "view": view });
-        insta::assert_snapshot!(format!("{:?}", input("interactive", form)), @r#"Ok(Input { key: "slack:t1", from: Account { via: Slack, id: "U1" }, said: Notes { gate: GateId("k3f9x"), asked: PersonName("ana"), text: "a &amp; <@U2>", age: 0ns, reply_to: None } })"#);
+        insta::assert_snapshot!(format!("{:?}", input("interactive", form)), @r#"Ok(Input { key: "slack:t1", from: Account { via: Slack, id: "U1" }, kind: Notes { gate: GateId("k3f9x"), asked: PersonName("ana"), text: "a &amp; <@U2>", age: 0ns, reply_to: None } })"#);
     }
 }

@@ -20,7 +20,9 @@ pub(super) async fn answer(api: Api, sender: Sender, answer: Answer) {
         Answer::Silent => (None, false),
         Answer::Done(message) => (Some(message), false),
         Answer::Refused(message) => (Some(message), true),
-        Answer::Misfilled(wrong) => (Some(Message::saying(text::list(wrong.iter().map(|each| &each.why), 10))), true),
+        Answer::InvalidAnswers(wrong) => {
+            (Some(Message::saying(text::list(wrong.iter().map(|each| &each.why), 10))), true)
+        }
         Answer::AskNotes { gate, person, title } => {
             let prompt = prompt::for_notes(&gate, &person, &title, &sender.user);
             let instead = format!("Could not ask for your notes here. Type `/loop push-back {gate} NOTES` instead.");

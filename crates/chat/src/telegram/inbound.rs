@@ -254,6 +254,6 @@ mod tests {
     #[test]
     fn a_press_cannot_claim_to_be_confirmed_and_needs_no_message() {
         let press = json!({ "callback_query": { "id": "44", "from": { "id": 7 }, "data": "confirmed:k3f9x:ab" } });
-        insta::assert_snapshot!(format!("{:?}", input(press)), @r#"Some(Input { key: "telegram:press:44", from: Account { via: Telegram, id: "7" }, kind: Press { action: Some(Approve { gate: GateId("k3f9x"), seal: PlanDigest("ab"), confirmation: SecondPress }), on: None } })"#);
+        insta::assert_snapshot!(format!("{:?}", input(press)), @r#"Some(Input { key: "telegram:press:44", from: Account { via: Telegram, id: "7" }, kind: Press { action: Some(Approve { gate: GateId("k3f9x"), digest: PlanDigest("ab"), confirmation: SecondPress }), on: None } })"#);
     }
 }

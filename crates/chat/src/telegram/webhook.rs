@@ -22,8 +22,8 @@ use crate::{Failure, Inbox, NotStored, Request, Response};
 
 const SECRET_HEADER: &str = "x-telegram-bot-api-secret-token";
 /// A stuck update shows by the second check, which is within 21 s even with the checks' timeouts.
-const BETWEEN_LOOKS: Duration = Duration::from_secs(3);
-const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
+const CHECK_INTERVAL: Duration = Duration::from_secs(3);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Webhook {
     url: Url,
@@ -89,7 +89,7 @@ impl Webhook {
             }
             let why = self.watch(api, link).await;
             link.set(Err(format!("{why}; setting it again")));
-            tokio::time::sleep(BETWEEN_LOOKS).await;
+            tokio::time::sleep(CHECK_INTERVAL).await;
         }
     }
 
@@ -127,7 +127,7 @@ impl Webhook {
                 }
                 Err(failure) => link.report(failure).await,
             }
-            tokio::time::sleep(BETWEEN_LOOKS).await;
+            tokio::time::sleep(CHECK_INTERVAL).await;
         }
     }
 }
@@ -160,7 +160,7 @@ pub(super) async fn remove_if_own(api: &Api, inbox: &dyn Inbox) -> Result<bool, 
 }
 
 async fn info(api: &Api) -> Result<Info, Failure> {
-    let reply = api.call(GetWebhookInfo::new(), LOOK_TIMEOUT).await?;
+    let reply = api.call(GetWebhookInfo::new(), CHECK_TIMEOUT).await?;
     serde_json::from_value(reply).map_err(|_| Failure::Unavailable("getWebhookInfo's reply is odd".into()))
 }
 

@@ -126,13 +126,13 @@ impl RunMachine<'_> {
         !released.is_empty()
     }
 
-    pub fn no_plan(&mut self, step: &StepId, why: &str, credit: Option<Attribution>) {
+    pub fn no_plan(&mut self, step: &StepId, why: &str, attribution: Option<Attribution>) {
         let open = self.claimed(step).and_then(|id| self.open_finding(id));
-        let episode = open.map_or(0, |open| open.life.episode).to_string();
+        let episode = open.map_or(0, |open| open.history.episode).to_string();
         let (tag, finding) = open.map(|open| (open.id().tag(), open.finding.clone())).unzip();
         // A finding is identified by its tag here, because its text changes from run to run and that is not news.
         if !self.is_old_news(&["no plan", tag.as_ref().map_or(why, |tag| tag.as_str()), &episode]) {
-            self.tell(Notice::NoPlan { finding, why: text::clip(why, 3000), credit });
+            self.tell(Notice::NoPlan { finding, why: text::clip(why, 3000), attribution });
         }
         self.mark_tried(step, Tried::NoPlan(text::clip(why, 3000)));
     }
@@ -153,7 +153,7 @@ impl RunMachine<'_> {
     /// Ends the run if it has a pending plan for this finding, because a plan for a problem that is no longer checked
     /// must not run.
     pub fn finding_dropped(&mut self, id: &FindingId) {
-        let why = self.shared.resolved.iter().find(|gone| gone.is(id)).and_then(|gone| gone.life.dropped);
+        let why = self.shared.resolved.iter().find(|gone| gone.is(id)).and_then(|gone| gone.history.dropped);
         if let Some((title, why)) = self.pending_title(id).zip(why) {
             self.update_run_findings();
             self.close(Ending::new(Reason::NoLongerChecked, format!("{}: {title}. {}", why.label(), why.in_words())));

@@ -151,7 +151,7 @@ impl RunMachine<'_> {
         let Some(host) = host else { return BTreeMap::new() };
         let of_steps = self.manifest.all_steps().into_iter().filter(|step| step.inspects()).map(Step::reads);
         let reads: References = of_steps.chain(self.manifest.env.values().map(Template::references)).collect();
-        let is_built_in = self.inspections().any(|task| matches!(task.doer, TaskKind::Shell(Code::Builtin(_))));
+        let is_built_in = self.inspections().any(|task| matches!(task.kind, TaskKind::Shell(Code::Builtin(_))));
         let is_read = |name: &str| {
             reads.touch(&format!("host.vars.{name}")) || (is_built_in && Builtin::SETTINGS.contains(&name))
         };

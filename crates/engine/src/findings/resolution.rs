@@ -181,9 +181,9 @@ impl RunMachine<'_> {
     fn count_absences(&mut self, is_absent: impl Fn(&Self, &OpenFinding) -> bool) {
         let mut resolved = std::mem::take(&mut self.shared.resolved);
         let run = self.run.id;
-        let untold = resolved.iter_mut().filter(|gone| gone.life.told.is_some() && gone.last_run != run);
+        let untold = resolved.iter_mut().filter(|gone| gone.history.told.is_some() && gone.last_run != run);
         for gone in untold.filter(|gone| is_absent(self, gone)) {
-            (gone.life.absences, gone.last_run) = (gone.life.absences + 1, run);
+            (gone.history.absences, gone.last_run) = (gone.history.absences + 1, run);
         }
         self.shared.resolved = resolved;
     }
@@ -231,7 +231,7 @@ impl RunMachine<'_> {
         let open: Vec<_> = self.open_findings().into_iter().map(sight).collect();
         // What remains in `earlier` is shown as gone. A finding that is no longer checked may not be gone, so it is
         // left out.
-        for dropped in self.shared.resolved.iter().filter(|gone| gone.life.dropped.is_some()) {
+        for dropped in self.shared.resolved.iter().filter(|gone| gone.history.dropped.is_some()) {
             earlier.remove(&dropped.id());
         }
         self.run.findings =
@@ -240,13 +240,13 @@ impl RunMachine<'_> {
 
     /// Stores on each gate what the first inspection after its plan said of its finding.
     fn note_what_plans_did(&mut self, report: &InspectionResult) {
-        let looked = |id: &FindingId| {
-            let is_dropped = self.shared.resolved.iter().any(|gone| gone.is(id) && gone.life.dropped.is_some());
+        let record_tool_call = |id: &FindingId| {
+            let is_dropped = self.shared.resolved.iter().any(|gone| gone.is(id) && gone.history.dropped.is_some());
             id.source == report.source && report.answer_for(&id.host).is_some() && !is_dropped
         };
         let waiting = self.run.gates.iter().filter(|gate| gate.result().is_some() && gate.after.is_none());
         let waiting = waiting.filter_map(|gate| Some((gate.id.clone(), gate.evidence.as_ref()?.id.clone())));
-        for (gate, id) in waiting.filter(|(_, id)| looked(id)).collect::<Vec<_>>() {
+        for (gate, id) in waiting.filter(|(_, id)| record_tool_call(id)).collect::<Vec<_>>() {
             let still = self.open_finding(&id).map(|open| After::StillOpen(open.finding.clone()));
             self.shared.state.fixes.retain(|fix| fix.gate != gate || still.is_none());
             self.change_gate(&gate, |gate| gate.after = Some(still.unwrap_or(After::Resolved)));

@@ -24,7 +24,7 @@ use crate::run::machine::RunMachine;
 /// every night counts as flapping too.
 const SOON: Duration = Duration::from_secs(48 * 3600);
 const STEADY_RUNS: u32 = 3;
-const LEFT_ALONE: Duration = Duration::from_secs(24 * 3600);
+const DEFERRAL_TIME: Duration = Duration::from_secs(24 * 3600);
 /// If there are more changes than this, they share one message.
 const MOST_OWN_MESSAGES: usize = 3;
 /// Of the members that a finding gains at once, an escalation names only the first few.
@@ -37,7 +37,7 @@ impl RunMachine<'_> {
     pub fn new_open_finding(&mut self, id: FindingId, position: u32, finding: Finding) -> OpenFinding {
         let now = self.context.now;
         let earlier = self.shared.resolved.extract_if(.., |gone| gone.is(&id)).last();
-        let life = earlier.map(|gone| returned(gone, &finding, now)).unwrap_or_default();
+        let history = earlier.map(|gone| returned(gone, &finding, now)).unwrap_or_default();
         self.with_loop(|machine| machine.finding_returned(&id));
         let source = id.source;
         let last_run = self.run.id;
@@ -50,7 +50,7 @@ impl RunMachine<'_> {
             seen: 1,
             last_run,
             claimed_by: None,
-            life,
+            history,
             basis: Basis::default(),
         }
     }
@@ -59,8 +59,8 @@ impl RunMachine<'_> {
     pub fn see_again(&mut self, open: &mut OpenFinding, position: u32, mut finding: Finding) {
         let old = &open.finding;
         let has_changed =
-            (old.unchecked != finding.unchecked && !open.life.has_changed_kind).then_some(Renewal::Changed);
-        open.life.has_changed_kind |= has_changed.is_some();
+            (old.unchecked != finding.unchecked && !open.history.has_changed_kind).then_some(Renewal::Changed);
+        open.history.has_changed_kind |= has_changed.is_some();
         if let Some(renewal) =
             spread(old, &finding).or(has_changed).or(has_begun_again(old, &finding).then_some(Renewal::Again))
         {
@@ -71,7 +71,7 @@ impl RunMachine<'_> {
                     .snoozes
                     .retain(|snooze| !matches!(&snooze.of, Snoozed::Finding(id, _) if open.is(id)));
             }
-            (open.life.renewal, open.life.aside) = (Some(renewal), None);
+            (open.history.renewal, open.history.deferral) = (Some(renewal), None);
         }
         finding.since = finding.since.max(open.finding.since);
         open.seen += u32::from(open.last_run != self.run.id);
@@ -88,17 +88,17 @@ impl RunMachine<'_> {
         // People already know that it is resolved: its card says so, or the status message of a run that had listed it.
         let is_said = was_fixed
             || (!self.run.is_triggered() && self.run.findings.iter().any(|run_finding| gone.is(&run_finding.id)));
-        gone.life = FindingHistory {
-            told: gone.life.told.filter(|_| !is_said),
+        gone.history = FindingHistory {
+            told: gone.history.told.filter(|_| !is_said),
             was_fixed,
-            longest_stay: gone.life.longest_stay.max(gone.seen),
+            longest_stay: gone.history.longest_stay.max(gone.seen),
             resolved_at,
             absences: 1,
             unanswered: 0,
             renewal: None,
             gained: Vec::new(),
             has_changed_kind: false,
-            ..gone.life
+            ..gone.history
         };
         self.shared.resolved.push(OpenFinding { last_run: self.run.id, claimed_by: None, ..gone });
     }
@@ -112,25 +112,30 @@ impl RunMachine<'_> {
         let state = &self.shared.state;
         let mut changes = Vec::new();
         for open in self.shared.findings.iter_mut().filter(|open| open.last_run == run) {
-            let has_stayed =
-                time::between(open.first_seen, now) >= SOON || open.seen >= STEADY_RUNS * open.life.longest_stay.max(1);
-            if has_stayed && open.life.is_flapping() {
-                open.life =
-                    FindingHistory { flaps: 0, longest_stay: 0, told_flapping: false, told: None, ..open.life.clone() };
+            let has_stayed = time::between(open.first_seen, now) >= SOON
+                || open.seen >= STEADY_RUNS * open.history.longest_stay.max(1);
+            if has_stayed && open.history.is_flapping() {
+                open.history = FindingHistory {
+                    flaps: 0,
+                    longest_stay: 0,
+                    told_flapping: false,
+                    told: None,
+                    ..open.history.clone()
+                };
             }
             if state.snooze_of(open, now).is_some() {
-                open.life.was_snoozed = true;
+                open.history.was_snoozed = true;
             } else if let Some(change) = change_in(open) {
-                let told = open.life.told.max(Some(open.finding.severity));
-                (open.life.told, open.life.told_flapping, open.life.was_snoozed) =
-                    (told, open.life.is_flapping(), false);
+                let told = open.history.told.max(Some(open.finding.severity));
+                (open.history.told, open.history.told_flapping, open.history.was_snoozed) =
+                    (told, open.history.is_flapping(), false);
                 changes.push((change, open.clone()));
                 if matches!(change, Change::Worse { .. } | Change::Renewed) {
-                    open.life.episode += 1;
-                    open.life.gained.clear();
+                    open.history.episode += 1;
+                    open.history.gained.clear();
                 }
-                if let Some(Renewal::Spread(members)) = open.life.renewal.take() {
-                    open.life.gained = members.into_iter().take(MOST_GAINED).collect();
+                if let Some(Renewal::Spread(members)) = open.history.renewal.take() {
+                    open.history.gained = members.into_iter().take(MOST_GAINED).collect();
                 }
             }
         }
@@ -142,8 +147,9 @@ impl RunMachine<'_> {
         }
         changes.sort_by(|(_, a), (_, b)| a.order().cmp(&b.order()));
         let mut resolved = Vec::new();
-        for gone in self.shared.resolved.iter_mut().filter(|gone| gone.life.told.is_some() && has_settled(gone, now)) {
-            gone.life.told = None;
+        for gone in self.shared.resolved.iter_mut().filter(|gone| gone.history.told.is_some() && has_settled(gone, now))
+        {
+            gone.history.told = None;
             resolved.extend(state.snooze_of(gone, now).is_none().then(|| (Change::Resolved, gone.clone())));
         }
         resolved.sort_by(|(_, a), (_, b)| a.order().cmp(&b.order()));
@@ -158,7 +164,7 @@ impl RunMachine<'_> {
     }
 
     pub fn tell(&mut self, notice: Notice) {
-        self.run.has_spoken = true;
+        self.run.has_posted = true;
         self.effects.push(Effect::Tell(notice));
     }
 
@@ -188,7 +194,7 @@ impl RunMachine<'_> {
                 host: host.cloned(),
                 text,
                 whole,
-                credit: ran.credit.clone(),
+                attribution: ran.attribution.clone(),
             });
         }
     }
@@ -204,18 +210,18 @@ impl RunMachine<'_> {
         let now = self.context.now;
         let items = self.rejection_key(&gate.step).filter(|_| *state == GateState::Rejected);
         self.remember_veto(gate, state);
-        let tomorrow = Some(time::after(now, LEFT_ALONE));
+        let tomorrow = Some(time::after(now, DEFERRAL_TIME));
         self.shared.state.rejected.retain(|_, until| *until > now);
         self.shared.state.rejected.extend(items.zip(tomorrow));
         let Some(evidence) = &gate.evidence else { return };
-        for OpenFinding { life, .. } in self.shared.findings.iter_mut().filter(|open| open.is(&evidence.id)) {
-            life.unanswered = if *state == GateState::Expired { life.unanswered + 1 } else { 0 };
+        for OpenFinding { history, .. } in self.shared.findings.iter_mut().filter(|open| open.is(&evidence.id)) {
+            history.unanswered = if *state == GateState::Expired { history.unanswered + 1 } else { 0 };
             // The answer applies to the severity that the card showed, as the finding may have got worse since.
-            let aside = |reason, until| Some(Deferral { reason, severity: evidence.finding.severity, until });
-            life.aside = match state {
-                GateState::Rejected => aside(Reason::Rejected, tomorrow),
-                GateState::Suggested => aside(Reason::SuggestOnly, None),
-                GateState::Expired if life.unanswered > 1 => aside(Reason::AlreadyAsked, tomorrow),
+            let deferral = |reason, until| Some(Deferral { reason, severity: evidence.finding.severity, until });
+            history.deferral = match state {
+                GateState::Rejected => deferral(Reason::Rejected, tomorrow),
+                GateState::Suggested => deferral(Reason::SuggestOnly, None),
+                GateState::Expired if history.unanswered > 1 => deferral(Reason::AlreadyAsked, tomorrow),
                 _ => None,
             };
         }
@@ -223,15 +229,19 @@ impl RunMachine<'_> {
 
     /// Returns why a triggered run leaves this finding alone, if it does.
     pub fn reason_to_leave(&self, open: &OpenFinding) -> Option<Reason> {
-        let holds = |aside: &Deferral| {
-            let is_outgrown = aside.reason == Reason::SuggestOnly && self.manifest.autonomy != Autonomy::Suggest;
-            open.finding.severity <= aside.severity
-                && aside.until.is_none_or(|until| until > self.context.now)
+        let holds = |deferral: &Deferral| {
+            let is_outgrown = deferral.reason == Reason::SuggestOnly && self.manifest.autonomy != Autonomy::Suggest;
+            open.finding.severity <= deferral.severity
+                && deferral.until.is_none_or(|until| until > self.context.now)
                 && !is_outgrown
         };
-        let is_unsteady = open.life.is_flapping() && open.seen < STEADY_RUNS && open.source != Webhook::SOURCE;
-        let reason =
-            open.life.aside.filter(holds).map(|aside| aside.reason).or(is_unsteady.then_some(Reason::AlreadyAsked));
+        let is_unsteady = open.history.is_flapping() && open.seen < STEADY_RUNS && open.source != Webhook::SOURCE;
+        let reason = open
+            .history
+            .deferral
+            .filter(holds)
+            .map(|deferral| deferral.reason)
+            .or(is_unsteady.then_some(Reason::AlreadyAsked));
         reason.filter(|_| self.run.is_triggered())
     }
 }
@@ -245,47 +255,51 @@ fn spread(old: &Finding, new: &Finding) -> Option<Renewal> {
     (!gained.is_empty() && !old.members.is_empty()).then_some(Renewal::Spread(gained))
 }
 
-fn returned(OpenFinding { mut life, finding: old, .. }: OpenFinding, new: &Finding, now: Timestamp) -> FindingHistory {
+fn returned(
+    OpenFinding { mut history, finding: old, .. }: OpenFinding,
+    new: &Finding,
+    now: Timestamp,
+) -> FindingHistory {
     // A dropped finding was never seen to go, so this does not count as a return.
-    if life.dropped.is_some() {
-        return FindingHistory { last_fix_at: life.last_fix_at, ..FindingHistory::default() };
+    if history.dropped.is_some() {
+        return FindingHistory { last_fix_at: history.last_fix_at, ..FindingHistory::default() };
     }
     // A finding with a later `since` or a new member is new trouble, however often it has come and gone before.
     let is_new = has_begun_again(&old, new) || spread(&old, new).is_some();
-    life.told.take_if(|_| is_new);
-    let is_flap = !is_new && !life.was_fixed && life.resolved_at.is_some_and(|at| time::between(at, now) < SOON);
-    life.returns.retain(|at| time::between(*at, now) < FindingHistory::MEMORY);
-    life.returns.push(now);
-    life.returns.drain(..life.returns.len().saturating_sub(99));
+    history.told.take_if(|_| is_new);
+    let is_flap = !is_new && !history.was_fixed && history.resolved_at.is_some_and(|at| time::between(at, now) < SOON);
+    history.returns.retain(|at| time::between(*at, now) < FindingHistory::MEMORY);
+    history.returns.push(now);
+    history.returns.drain(..history.returns.len().saturating_sub(99));
     let steady = if is_flap {
-        FindingHistory { flaps: life.flaps + 1, ..life }
+        FindingHistory { flaps: history.flaps + 1, ..history }
     } else {
         FindingHistory {
-            returns: life.returns,
-            told: life.told,
-            last_fix_at: life.last_fix_at,
+            returns: history.returns,
+            told: history.told,
+            last_fix_at: history.last_fix_at,
             ..FindingHistory::default()
         }
     };
     FindingHistory { resolved_at: None, absences: 0, was_snoozed: false, ..steady }
 }
 
-fn change_in(OpenFinding { life, finding, .. }: &OpenFinding) -> Option<Change> {
-    match life.told {
+fn change_in(OpenFinding { history, finding, .. }: &OpenFinding) -> Option<Change> {
+    match history.told {
         Some(was) if finding.severity > was => Some(Change::Worse { was }),
-        Some(_) if life.renewal.is_some() => Some(Change::Renewed),
-        _ if life.is_flapping() && !life.told_flapping => Some(Change::Flapping),
-        _ if life.was_snoozed => Some(Change::StillOpen),
+        Some(_) if history.renewal.is_some() => Some(Change::Renewed),
+        _ if history.is_flapping() && !history.told_flapping => Some(Change::Flapping),
+        _ if history.was_snoozed => Some(Change::StillOpen),
         Some(_) => None,
-        None if life.returns.is_empty() => Some(Change::New),
+        None if history.returns.is_empty() => Some(Change::New),
         None => Some(Change::BackAgain),
     }
 }
 
 /// Whether a finding has been gone for long enough to say so.
-fn has_settled(OpenFinding { life, source, .. }: &OpenFinding, now: Timestamp) -> bool {
-    let is_long_gone = life.resolved_at.is_some_and(|at| time::between(at, now) >= SOON);
+fn has_settled(OpenFinding { history, source, .. }: &OpenFinding, now: Timestamp) -> bool {
+    let is_long_gone = history.resolved_at.is_some_and(|at| time::between(at, now) >= SOON);
     // An alert's sender says only once that it has gone.
-    let is_steady = life.absences >= STEADY_RUNS || source == Webhook::SOURCE;
-    is_long_gone || life.flaps == 0 || (!life.is_flapping() && is_steady)
+    let is_steady = history.absences >= STEADY_RUNS || source == Webhook::SOURCE;
+    is_long_gone || history.flaps == 0 || (!history.is_flapping() && is_steady)
 }

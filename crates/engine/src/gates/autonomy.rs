@@ -86,9 +86,9 @@ impl RunMachine<'_> {
             gate.replaces.is_some().then(|| "it has been asked before".to_owned()),
             (settings.quorum > 1 || (is_own_run && !settings.self_approval))
                 .then(|| "it needs a second person".to_owned()),
-            gate.credit
+            gate.attribution
                 .as_ref()
-                .filter(|credit| credit.is_in_doubt())
+                .filter(|attribution| attribution.is_in_doubt())
                 .map(|_| "it has not passed its review".to_owned()),
             // Anyone who may run the loop could otherwise steer what it does unasked.
             (!self.manifest.unusual_params(&self.run.params).is_empty())

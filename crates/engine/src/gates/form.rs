@@ -10,7 +10,7 @@ impl RunMachine<'_> {
     pub fn check_reply(&self, answer: &FieldAnswer) -> Result<Params, Refusal> {
         let gate = may_approve(self.run, self.manifest, (&answer.gate, None), &answer.by, self.context)?;
         let value = gate.subject.form.read_reply(&answer.field, &answer.text);
-        let value = value.map_err(|wrong| Refusal::Misfilled { gate: gate.id.clone(), wrong: vec![wrong] })?;
+        let value = value.map_err(|wrong| Refusal::InvalidAnswers { gate: gate.id.clone(), wrong: vec![wrong] })?;
         let mut answers = gate.draft_of(&answer.by);
         answers.insert(answer.field.clone(), value);
         Ok(answers)

@@ -181,7 +181,7 @@ impl RunMachine<'_> {
             sha256: subject.sha256(),
             subject,
             evidence,
-            credit: self.credit_at(step, settings),
+            attribution: self.credit_at(step, settings),
             veto: None,
             replaces,
             opened_at: self.context.now,

@@ -27,11 +27,11 @@ pub(crate) fn eligible(run: &Run, manifest: &Loop, settings: &GateStep, config: 
 pub fn may_push_back<'r>(
     run: &'r Run,
     manifest: &Loop,
-    (id, seal): (&GateId, &PlanDigest),
+    (id, digest): (&GateId, &PlanDigest),
     by: &Actor,
     context: Context<'_>,
 ) -> Result<&'r Gate, Refusal> {
-    let (gate, settings) = open_to(Verb::PushBack, run, manifest, (id, Some(seal)), by, context)?;
+    let (gate, settings) = open_to(Verb::PushBack, run, manifest, (id, Some(digest)), by, context)?;
     rewind::check(run, manifest, gate, settings).map(|()| gate)
 }
 
@@ -39,11 +39,11 @@ pub fn may_push_back<'r>(
 pub fn may_approve<'r>(
     run: &'r Run,
     manifest: &Loop,
-    (id, seal): (&GateId, Option<&PlanDigest>),
+    (id, digest): (&GateId, Option<&PlanDigest>),
     by: &Actor,
     context: Context<'_>,
 ) -> Result<&'r Gate, Refusal> {
-    let (gate, settings) = open_to(Verb::Approve, run, manifest, (id, seal), by, context)?;
+    let (gate, settings) = open_to(Verb::Approve, run, manifest, (id, digest), by, context)?;
     let eligible = eligible(run, manifest, settings, context.config);
     if eligible.contains(&by.name) { Ok(gate) } else { Err(Refusal::OwnRun(eligible.into_iter().collect())) }
 }
@@ -51,9 +51,11 @@ pub fn may_approve<'r>(
 /// Parses a vote's answers to the gate's form. Only an approval has answers.
 fn answers_of(vote: &Vote, gate: &Gate) -> Result<Params, Refusal> {
     match vote.verdict {
-        Verdict::Approve => {
-            gate.subject.form.read(&vote.answers).map_err(|wrong| Refusal::Misfilled { gate: gate.id.clone(), wrong })
-        }
+        Verdict::Approve => gate
+            .subject
+            .form
+            .read(&vote.answers)
+            .map_err(|wrong| Refusal::InvalidAnswers { gate: gate.id.clone(), wrong }),
         Verdict::Reject | Verdict::PushBack => Ok(Params::new()),
     }
 }
@@ -63,12 +65,14 @@ fn open_to<'r, 'm>(
     verb: Verb,
     run: &'r Run,
     manifest: &'m Loop,
-    (id, seal): (&GateId, Option<&PlanDigest>),
+    (id, digest): (&GateId, Option<&PlanDigest>),
     by: &Actor,
     context: Context<'_>,
 ) -> Result<(&'r Gate, &'m GateStep), Refusal> {
-    let gate =
-        run.gate(id).filter(|gate| seal.is_none_or(|seal| *seal == gate.seal())).ok_or(Refusal::UnknownButton)?;
+    let gate = run
+        .gate(id)
+        .filter(|gate| digest.is_none_or(|digest| *digest == gate.digest()))
+        .ok_or(Refusal::UnknownButton)?;
     let settings = manifest.step(&gate.step).and_then(Step::as_gate).ok_or(Refusal::UnknownButton)?;
     if let Some(why) = why_closed(run, gate, context) {
         return Err(Refusal::Closed { gate: id.clone(), why });
@@ -99,9 +103,9 @@ fn why_closed(run: &Run, gate: &Gate, context: Context<'_>) -> Option<String> {
 impl RunMachine<'_> {
     /// Checks every reason to refuse a vote, before anything changes.
     pub fn check_vote(&self, vote: &Vote) -> Result<(), Refusal> {
-        let seal = if let CardSeen::Button(seal) = &vote.saw { Some(seal) } else { None };
+        let digest = if let CardSeen::Button(digest) = &vote.saw { Some(digest) } else { None };
         let (gate, settings) =
-            open_to(vote.verdict.into(), self.run, self.manifest, (&vote.gate, seal), &vote.by, self.context)?;
+            open_to(vote.verdict.into(), self.run, self.manifest, (&vote.gate, digest), &vote.by, self.context)?;
         let note = vote.note.as_deref().unwrap_or_default();
         if note.chars().count() > MOST_NOTE_CHARS {
             return Err(Refusal::NotesTooLong(MOST_NOTE_CHARS));
@@ -111,7 +115,7 @@ impl RunMachine<'_> {
             Verdict::PushBack if note.trim().is_empty() => Err(Refusal::NoNotes),
             Verdict::PushBack => rewind::check(self.run, self.manifest, gate, settings),
             Verdict::Approve => {
-                may_approve(self.run, self.manifest, (&vote.gate, seal), &vote.by, self.context)?;
+                may_approve(self.run, self.manifest, (&vote.gate, digest), &vote.by, self.context)?;
                 let missing = self.missing(gate, settings);
                 if gate.approvals().any(|earlier| earlier.by.name == vote.by.name) && missing > 0 {
                     Err(Refusal::AlreadyApproved { gate: gate.id.clone(), missing })

@@ -230,7 +230,7 @@ impl LoopMachine<'_> {
         let mut hops = 0;
         self.change(old, |old| {
             hops = if old.status() == EscalationStatus::Firing { old.reached.len() } else { 0 };
-            old.over = Some(Over { how: Closure::Moot, at });
+            old.over = Some(Over { how: Closure::Obsolete, at });
         });
         self.open(trouble, hops);
     }

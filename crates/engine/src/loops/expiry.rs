@@ -11,7 +11,7 @@ const TYPED_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 /// If a timer fires later than this, the bot was down when it came due.
 const LATE: Duration = Duration::from_secs(60);
 /// By default, Alertmanager and Grafana repeat an alert within this time.
-const ANOTHER_CHANCE: Duration = Duration::from_secs(5 * 3600);
+const ALERT_REPEAT_INTERVAL: Duration = Duration::from_secs(5 * 3600);
 
 impl LoopMachine<'_> {
     /// Closes each open finding for which `why` gives a reason, and returns those findings, worst first.
@@ -19,8 +19,8 @@ impl LoopMachine<'_> {
         let mut dropped: Vec<_> = self.shared.findings.extract_if(.., |open| why(open).is_some()).collect();
         for open in &mut dropped {
             let resolved_at = Some(self.context.now);
-            let last_fix_at = open.life.last_fix_at;
-            open.life = FindingHistory { dropped: why(open), resolved_at, last_fix_at, ..FindingHistory::default() };
+            let last_fix_at = open.history.last_fix_at;
+            open.history = FindingHistory { dropped: why(open), resolved_at, last_fix_at, ..FindingHistory::default() };
             let event = Event::FindingDropped(open.id());
             self.effects.extend(open.claimed_by.take().map(|run| Effect::Signal { run, event }));
         }
@@ -43,7 +43,7 @@ impl LoopMachine<'_> {
     pub(crate) fn schedule_expiry(&mut self) {
         let now = self.context.now;
         let timer = self.shared.state.next_expiry;
-        let later = |(at, _): (Timestamp, _)| if at > now { at } else { time::after(now, ANOTHER_CHANCE) };
+        let later = |(at, _): (Timestamp, _)| if at > now { at } else { time::after(now, ALERT_REPEAT_INTERVAL) };
         let next = self.shared.findings.iter().filter_map(|open| self.expiry_of(open)).map(later).min();
         self.shared.state.next_expiry = next.map(|next| timer.map_or(next, |timer| timer.min(next)));
     }

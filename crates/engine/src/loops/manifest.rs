@@ -6,7 +6,7 @@ use loopbot_model::{
 };
 
 use super::LoopMachine;
-use super::schedule::A_MOMENT;
+use super::schedule::ON_TIME_MARGIN;
 
 /// What the manifests folder holds for a loop.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,18 +36,18 @@ impl LoopMachine<'_> {
                 }
             }
             Seen::Broken(mistake) => {
-                let goes_on = self.shared.state.presence != Presence::Missing && self.shared.state.is_watched();
+                let goes_on = self.shared.state.presence != Presence::Missing && self.shared.state.has_trigger();
                 let then = if goes_on { "Its last good version goes on." } else { "It cannot run." };
                 self.ensure(Trouble::new(Cause::ManifestBroken, format!("{mistake}\n{then}")));
             }
             Seen::Missing => {
                 self.shared.state.presence = Presence::Missing;
-                self.close(Closure::Moot, |trouble| {
+                self.close(Closure::Obsolete, |trouble| {
                     matches!(trouble.cause, Cause::ManifestBroken | Cause::Unscheduled | Cause::HookOff)
                 });
                 if self.shared.state.is_retired() {
                     self.forget();
-                } else if self.shared.state.is_watched() {
+                } else if self.shared.state.has_trigger() {
                     let trigger = self
                         .shared
                         .state
@@ -87,8 +87,9 @@ impl LoopMachine<'_> {
             (Some(schedule), Some(old)) if was_in_force && old.follows(schedule, zone) => {}
             (Some(schedule), timetable) => {
                 let old = timetable.replace(Timetable::new(schedule, zone, now));
-                if let Some(due) =
-                    old.and_then(|mut old| old.advance(now)).filter(|due| time::between(due.first, now) > A_MOMENT)
+                if let Some(due) = old
+                    .and_then(|mut old| old.advance(now))
+                    .filter(|due| time::between(due.first, now) > ON_TIME_MARGIN)
                 {
                     self.note_missed(due);
                 }
@@ -110,12 +111,12 @@ impl LoopMachine<'_> {
     pub fn retire(&mut self, by: &Actor) -> Result<bool, Refusal> {
         self.authorize(Verb::Retire, by)?;
         let state = &mut self.shared.state;
-        if state.presence == Presence::Present && state.is_watched() {
+        if state.presence == Presence::Present && state.has_trigger() {
             state.pause = Some(Pause { by: Pauser::Retirement(by.clone()), why: None, since: self.context.now });
         } else {
             self.forget();
         }
-        self.close(Closure::Moot, |trouble| trouble.lasts);
+        self.close(Closure::Obsolete, |trouble| trouble.lasts);
         self.effects.push(Effect::Audit(Audit::Retired { loop_name: self.loop_name(), by: by.clone() }));
         self.effects.push(Effect::Announce(Announcement::Retired(by.clone())));
         self.effects.extend((self.shared.state.presence == Presence::Missing).then_some(Effect::DropWebhookEvents));

@@ -62,7 +62,7 @@ impl LoopMachine<'_> {
             (manifest.autonomy < to).then(|| format!("Its manifest must say `autonomy: {to}`.")),
             manifest.allow.is_empty().then(|| "Its manifest must list what may run unasked, under `allow`.".into()),
         ];
-        let unsaid = config.unsaid_monitoring(manifest).into_iter().map(|key| {
+        let unsaid = config.unset_monitoring_keys(manifest).into_iter().map(|key| {
             format!("Set `{key}` in its manifest or under `[defaults]`, to a value or to `\"\"` to opt out.")
         });
         let lacks: Vec<_> = lacks.into_iter().flatten().chain(unsaid).collect();
@@ -138,7 +138,7 @@ impl LoopMachine<'_> {
         }
         let gone = trust.unproven.extract_if(.., |each| !open.iter().any(|open| open.is(&each.finding)));
         let is_dropped = |proof: &Proof| {
-            self.shared.resolved.iter().any(|each| each.is(&proof.finding) && each.life.dropped.is_some())
+            self.shared.resolved.iter().any(|each| each.is(&proof.finding) && each.history.dropped.is_some())
         };
         trust.proofs.extend(gone.filter(|proof| !is_dropped(proof)));
         trust.proofs.drain(..trust.proofs.len().saturating_sub(Trust::MOST_PROOFS));

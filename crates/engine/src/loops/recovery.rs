@@ -36,7 +36,7 @@ impl LoopMachine<'_> {
             return;
         }
         let closed = self.shared.resolved.iter();
-        let closed = closed.map(|gone| (gone, gone.life.dropped.map_or(Status::Over, |_| Status::NoLongerChecked)));
+        let closed = closed.map(|gone| (gone, gone.history.dropped.map_or(Status::Over, |_| Status::NoLongerChecked)));
         let all = closed.chain(self.shared.findings.iter().map(|open| (open, Status::Open)));
         let findings = all.map(|(each, status)| (each.id().tag(), status)).collect();
         let evidence = RunEvidence { run, reason, manifest, shared: self.shared, findings };
@@ -57,13 +57,13 @@ fn settle(escalation: &mut Escalation, statuses: &[Status], now: loopbot_model::
         return;
     }
     // Concerns that are over leave the escalation, so they are news if they come back.
-    let is_watched = has(Status::Open) || has(Status::Untried);
+    let has_trigger = has(Status::Open) || has(Status::Untried);
     let mut kept = statuses.iter().map(|status| *status != Status::Over);
     escalation.trouble.about.retain(|_| kept.next().unwrap_or(true));
     // If nothing can ever show that the trouble has recovered, an acknowledgement ends the escalation.
-    escalation.trouble.lasts &= is_watched;
+    escalation.trouble.lasts &= has_trigger;
     let is_old = time::between(escalation.last_at, now) > Escalation::PROBATION;
-    if escalation.acknowledged.is_some() && !has(Status::Open) && (is_old || !is_watched) {
+    if escalation.acknowledged.is_some() && !has(Status::Open) && (is_old || !has_trigger) {
         escalation.over = Some(Over { how: Closure::Handled, at: now });
     }
 }

@@ -62,5 +62,5 @@ impl LoopMachine<'_> {
 
 fn is_quiet(run: &Run) -> bool {
     let took_items = run.taken.is_some() && run.reason() != Some(Reason::NothingToDo);
-    !(took_items || run.has_spoken) && run.gates.is_empty() && run.open_findings().all(|open| open.snoozed)
+    !(took_items || run.has_posted) && run.gates.is_empty() && run.open_findings().all(|open| open.snoozed)
 }

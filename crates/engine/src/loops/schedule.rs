@@ -10,7 +10,7 @@ use super::LoopMachine;
 use crate::policy::may_overlap;
 
 /// A run that is at most this late is on time, whatever the `grace`.
-pub(super) const A_MOMENT: Duration = Duration::from_secs(3);
+pub(super) const ON_TIME_MARGIN: Duration = Duration::from_secs(3);
 /// Only a gap that is longer than this is escalated as an outage.
 const AN_OUTAGE: Duration = Duration::from_secs(60);
 const MOST_REMEMBERED: usize = 50;
@@ -40,7 +40,7 @@ impl LoopMachine<'_> {
             state.skipped += u64::from(due.count);
             return Fired::default();
         }
-        let is_in_time = time::between(due.last, now) <= manifest.grace.max(A_MOMENT);
+        let is_in_time = time::between(due.last, now) <= manifest.grace.max(ON_TIME_MARGIN);
         let starts = is_in_time && may_overlap(manifest, active).is_ok();
         state.skipped += u64::from(is_in_time && !starts);
         let missed = due.count - u32::from(is_in_time);

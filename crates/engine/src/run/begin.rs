@@ -48,7 +48,7 @@ fn refuse_if_ignored(
             continue;
         }
         let is_a_setting = Builtin::SETTINGS.contains(&name.as_str())
-            && tasks().any(|task| matches!(task.doer, TaskKind::Shell(Code::Builtin(_))));
+            && tasks().any(|task| matches!(task.kind, TaskKind::Shell(Code::Builtin(_))));
         let vars = sources.iter().flat_map(|source| vars_before(source, name));
         let vars: BTreeSet<_> = vars.chain(is_a_setting.then(|| name.clone())).collect();
         let differs = |host: &HostName| {

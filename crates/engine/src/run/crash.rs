@@ -41,7 +41,7 @@ impl RunMachine<'_> {
     fn end_unread(&mut self, detail: String) {
         let id = self.run.id;
         let why = "its run's record cannot be read";
-        (self.run.ending, self.run.ended_at, self.run.wind_up) = (None, None, Some(FinalSteps::Stopped));
+        (self.run.ending, self.run.ended_at, self.run.final_steps) = (None, None, Some(FinalSteps::Stopped));
         self.lose(&self.run.open_jobs().collect::<Vec<_>>(), why);
         let begun = self.run.gates.iter().filter(|gate| gate.application.is_some() && gate.result().is_none());
         for gate in begun.map(|gate| gate.id.clone()).collect::<Vec<_>>() {

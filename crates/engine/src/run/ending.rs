@@ -58,7 +58,7 @@ impl RunMachine<'_> {
 
     pub fn stop(&mut self, by: &Actor) {
         self.effects.push(Effect::Audit(Audit::StopAsked { by: by.clone() }));
-        self.run.wind_up = self.run.wind_up.map(|_| FinalSteps::Stopped);
+        self.run.final_steps = self.run.final_steps.map(|_| FinalSteps::Stopped);
         // A run that is stopped during its `finally` steps has not succeeded.
         self.run.ending.take_if(|ending| ending.reason.state().is_success());
         self.run.interrupt.get_or_insert_with(|| format!("{} stopped the run", by.name));
@@ -85,7 +85,7 @@ impl RunMachine<'_> {
         if self.run.ending.is_none() {
             return;
         }
-        let cancelled: BTreeSet<_> = match (self.run.wind_up, &self.run.interrupt) {
+        let cancelled: BTreeSet<_> = match (self.run.final_steps, &self.run.interrupt) {
             (Some(FinalSteps::Going), _) => BTreeSet::new(),
             (_, Some(_)) => {
                 // A command cannot be cut off, but one that still waits for its worker can be called back.
@@ -100,7 +100,7 @@ impl RunMachine<'_> {
             self.effects.push(Effect::Cancel(job));
         }
         let is_applying = |gate: &Gate| gate.application.is_some() && gate.result().is_none();
-        if self.run.has_jobs() || self.run.gates.iter().any(is_applying) || !self.wind_up() {
+        if self.run.has_jobs() || self.run.gates.iter().any(is_applying) || !self.final_steps() {
             return;
         }
         let Some(mut ending) = self.run.ending.clone() else { return };
@@ -114,7 +114,7 @@ impl RunMachine<'_> {
             self.leave_host(&gate);
         }
         self.effects.push(Effect::Audit(Audit::RunEnded { reason: ending.reason }));
-        if ending.reason.is_escalated() && !self.is_for_want_of_a_worker(&ending) {
+        if ending.reason.is_escalated() && !self.is_caused_by_no_worker(&ending) {
             let about = if ending.about.is_empty() { self.concerns(ending.reason) } else { ending.about.clone() };
             self.escalate(Cause::Ended(ending.reason), ending.detail.clone(), &ending.tail, about);
         }

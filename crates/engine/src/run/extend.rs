@@ -29,7 +29,7 @@ impl RunMachine<'_> {
         self.run.clock.spent = self.run.clock.spent.min(self.run.wall_clock_budget(self.manifest));
         self.run.extensions.push(Extension { by: by.clone(), at: self.context.now });
         self.effects.push(Effect::Audit(Audit::Extended { by: by.clone() }));
-        (self.run.ending, self.run.interrupt, self.run.wind_up, self.run.ended_at) = (None, None, None, None);
+        (self.run.ending, self.run.interrupt, self.run.final_steps, self.run.ended_at) = (None, None, None, None);
 
         let again = self.steps_to_redo();
         self.run.steps.retain(|id, _| !again.contains(id));

@@ -11,10 +11,10 @@ pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
 impl RunMachine<'_> {
     /// Advances the steps with `finally`. Returns whether they are all done.
-    pub fn wind_up(&mut self) -> bool {
+    pub fn final_steps(&mut self) -> bool {
         let manifest = self.manifest;
         for step in manifest.final_steps() {
-            let is_stopped = *self.run.wind_up.get_or_insert(FinalSteps::Going) == FinalSteps::Stopped;
+            let is_stopped = *self.run.final_steps.get_or_insert(FinalSteps::Going) == FinalSteps::Stopped;
             if !self.run.steps.contains_key(&step.id) && is_stopped {
                 self.skip(step, Progress::Skipped);
             } else if !self.run.steps.contains_key(&step.id) {
@@ -30,6 +30,6 @@ impl RunMachine<'_> {
 
     /// Whether the run's ending keeps this step from starting anything more.
     pub fn is_cut_off(&self, step: &Step) -> bool {
-        if step.is_final { self.run.wind_up == Some(FinalSteps::Stopped) } else { self.run.ending.is_some() }
+        if step.is_final { self.run.final_steps == Some(FinalSteps::Stopped) } else { self.run.ending.is_some() }
     }
 }

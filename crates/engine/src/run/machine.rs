@@ -62,7 +62,7 @@ impl<'a> RunMachine<'a> {
             Event::Wake => self.take_alerts(),
             Event::Extend { .. } | Event::Restored { .. } => {}
             Event::Stalled { job, tail } => self.stalled(*job, tail),
-            Event::Stirred { job } => self.end_stall(*job, None),
+            Event::OutputResumed { job } => self.end_stall(*job, None),
             Event::Finished { job, result } => self.job_finished(*job, result),
             Event::Reported { job, report } => receipt = self.reported(*job, report),
             Event::Delivered(gate) => self.delivered(gate),
@@ -296,7 +296,7 @@ impl<'a> RunMachine<'a> {
     }
 
     pub fn is_out_of_time(&self) -> bool {
-        self.run.wind_up.is_none() && self.run.clock.spent >= self.run.wall_clock_budget(self.manifest)
+        self.run.final_steps.is_none() && self.run.clock.spent >= self.run.wall_clock_budget(self.manifest)
     }
 
     /// Charges the time since the last event, except for any that the bot was down.
@@ -333,7 +333,7 @@ pub fn wake_at(run: &Run, manifest: &Loop) -> Option<Timestamp> {
     }
     let at_once = run.due.then_some(Timestamp::UNIX_EPOCH);
     let left = run.wall_clock_budget(manifest).saturating_sub(run.clock.spent);
-    let is_timed = run.interrupt.is_none() && run.wind_up.is_none();
+    let is_timed = run.interrupt.is_none() && run.final_steps.is_none();
     let budget = run.clock.running_since.filter(|_| is_timed).map(|since| time::after(since, left));
     let expiries = run.open_gates().map(|gate| next_reminder(gate, manifest).unwrap_or(gate.expires_at));
     let queued = run.gates.iter().filter(|gate| gate.blocked_by.is_some());

@@ -14,7 +14,7 @@ impl RunMachine<'_> {
     pub fn queue_for(&self, host: Option<&HostName>, work: &Work) -> Option<QueueName> {
         match work {
             Work::Freeze { .. } | Work::Restore { .. } => None,
-            Work::Command(command) => command.warrant.as_ref()?.subject.offer.as_ref()?.queue.clone(),
+            Work::Command(command) => command.approval_proof.as_ref()?.subject.offer.as_ref()?.queue.clone(),
             Work::Resolve { .. } | Work::Step(_) | Work::Agent(_) => self.queue_of(host),
         }
     }
@@ -47,7 +47,7 @@ impl RunMachine<'_> {
     }
 
     /// Whether the run's failure has already been escalated, as a queue that has no worker.
-    pub fn is_for_want_of_a_worker(&self, ending: &Ending) -> bool {
+    pub fn is_caused_by_no_worker(&self, ending: &Ending) -> bool {
         let had_no_worker = |concern: &Concern| {
             let mut unserved = self.run.unserved.iter();
             unserved.any(|(step, host)| {

@@ -38,7 +38,7 @@ impl RunMachine<'_> {
                 format!("Step {step}{} stalled in {run}, and has since ended without passing.", which(attempt));
             return self.with_loop(|machine| machine.stall_outlasts(&run, &detail));
         }
-        let how = if is_well { Closure::Recovered } else { Closure::Moot };
+        let how = if is_well { Closure::Recovered } else { Closure::Obsolete };
         let is_own = |trouble: &Trouble| trouble.cause == Cause::Stalled && trouble.run.as_ref() == Some(&run);
         self.with_loop(|machine| machine.close(how, is_own));
     }

@@ -128,7 +128,7 @@ impl RunMachine<'_> {
         }
         let env = self.own_env(Some(&host));
         let secrets = apply.secrets.clone();
-        let warrant = offer.queue.is_some().then(|| {
+        let approval_proof = offer.queue.is_some().then(|| {
             Box::new(ApprovalProof {
                 sha256: gate.sha256,
                 subject: gate.subject.clone(),
@@ -136,7 +136,8 @@ impl RunMachine<'_> {
             })
         });
         let timeout = apply.timeout;
-        let work = CommandWork { text: text.clone(), destination: destination.clone(), env, secrets, timeout, warrant };
+        let work =
+            CommandWork { text: text.clone(), destination: destination.clone(), env, secrets, timeout, approval_proof };
         let job = self.start(&step.id, Some(host.clone()), Work::Command(work), false);
         let execution = Execution { job, role, text: text.clone(), started_at: self.context.now, ended: None };
         self.effects.push(Effect::Audit(Audit::CommandStarted {
@@ -233,7 +234,7 @@ impl RunMachine<'_> {
             self.shared.state.inspections += 1;
             let known = self.shared.findings.iter_mut().chain(&mut self.shared.resolved);
             for known in known.filter(|known| known.is(&evidence.id)) {
-                (known.life.last_fix_at, known.basis.inspection) = (Some(at), self.shared.state.inspections);
+                (known.history.last_fix_at, known.basis.inspection) = (Some(at), self.shared.state.inspections);
             }
         }
         if !result.passed() {
@@ -257,7 +258,8 @@ impl RunMachine<'_> {
                 machine.plan_passed(Proof { gate, title, host, finding, approved_by, at, version })
             });
         }
-        let author = gate.credit.as_ref().map(|credit| &credit.author).filter(|author| author.is_a_model());
+        let author =
+            gate.attribution.as_ref().map(|attribution| &attribution.author).filter(|author| author.is_a_model());
         let fixes = &mut self.shared.state.fixes;
         fixes.push(Fix { gate: id, title, host, approved_by, planned_by: author.map(ToString::to_string), at });
         fixes.drain(..fixes.len().saturating_sub(MOST_REMEMBERED_FIXES));

@@ -13,7 +13,7 @@ impl RunMachine<'_> {
         let attempt = |host, item| Attempt {
             host,
             item,
-            inquiry: AgentProgress::default(),
+            agent_progress: AgentProgress::default(),
             retries: 0,
             crashes: 0,
             inspection: None,
@@ -88,7 +88,7 @@ fn result_of(ran: &Ran) -> StepResult {
         fingerprint: Some(Sha256::of_parts(
             [ran.stdout_sha256.to_string(), ran.exit.to_string()].into_iter().chain(patch).chain(written),
         )),
-        credit: ran.credit.clone(),
+        attribution: ran.attribution.clone(),
         ..StepResult::default()
     }
 }

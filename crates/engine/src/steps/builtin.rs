@@ -31,10 +31,10 @@ impl RunMachine<'_> {
         let is_about_it = |known: &&OpenFinding| known.source == *source && known.finding.host.as_ref() == Some(&host);
         let past = |known: &OpenFinding| PastFinding {
             finding: known.finding.clone(),
-            open_for: known.life.resolved_at.is_none().then(|| time::between(known.first_seen, now)),
-            since_fix: known.life.last_fix_at.map(|at| time::between(at, now)),
+            open_for: known.history.resolved_at.is_none().then(|| time::between(known.first_seen, now)),
+            since_fix: known.history.last_fix_at.map(|at| time::between(at, now)),
         };
-        let fixed = self.shared.resolved.iter().filter(|gone| gone.life.last_fix_at.is_some());
+        let fixed = self.shared.resolved.iter().filter(|gone| gone.history.last_fix_at.is_some());
         let history = self.open_findings().into_iter().chain(fixed).filter(is_about_it).map(past).collect();
         Ok(BuiltinInput {
             timezone: config.timezone_of(self.manifest),

@@ -71,7 +71,7 @@ impl RunMachine<'_> {
     pub fn withdraw_rollbacks_after(&mut self, report: &InspectionResult) {
         let is_typed = self.inspects_unusually();
         self.withdraw_rollbacks(|RunMachine { shared, .. }, claim| {
-            let is_resolved = |id: &_| shared.resolved.iter().any(|gone| gone.is(id) && gone.life.dropped.is_none());
+            let is_resolved = |id: &_| shared.resolved.iter().any(|gone| gone.is(id) && gone.history.dropped.is_none());
             let is_mended = claim.finding.as_ref().is_some_and(is_resolved)
                 && claim.failed_at.is_some_and(|at| !shared.has_trouble_since(&claim.host, at));
             let host = Some(claim.host.clone());

@@ -82,7 +82,7 @@ impl RunMachine<'_> {
     }
 
     fn start_attempt(&mut self, step: &Step, task: &Task, attempt: &mut Attempt) -> AttemptState {
-        let work = match &task.doer {
+        let work = match &task.kind {
             TaskKind::Shell(code) => match self.step_work(step, task, code.clone(), attempt) {
                 Ok(work) => Work::Step(Box::new(work)),
                 Err(why) => return ended(Exit::NotStarted(why)),
@@ -145,7 +145,7 @@ impl RunMachine<'_> {
         }
         for attempt in attempts.iter_mut().filter(|attempt| attempt.state == AttemptState::Running(job)) {
             let ran = match Asked::of(step) {
-                Some(asked) => self.with_its_record(job, asked, attempt, ran.clone()),
+                Some(asked) => self.with_tool_calls(job, asked, attempt, ran.clone()),
                 None => ran.clone(),
             };
             attempt.state = self.after_job(step, task, attempt, ran.clone());
@@ -182,13 +182,13 @@ impl RunMachine<'_> {
             (_, None) => Some(self.with_checked_output(step, ran, attempt.host.as_ref())),
         };
         let Some(ran) = ran else { return AttemptState::Ready };
-        let passed_over = &attempt.inquiry.passed_over;
+        let passed_over = &attempt.agent_progress.passed_over;
         let is_denied = !passed_over.is_empty() && passed_over.iter().all(|each| each.cause == AgentFailure::Denied);
         let is_over = ran.passed() || is_denied || self.is_cut_off(step);
         let Some(delay) = task.retry.after(attempt.retries, &ran.exit).filter(|_| !is_over) else {
             return AttemptState::Ended(Box::new(ran));
         };
-        (attempt.retries, attempt.inquiry) = (attempt.retries + 1, AgentProgress::default());
+        (attempt.retries, attempt.agent_progress) = (attempt.retries + 1, AgentProgress::default());
         AttemptState::RetryAt(time::after(self.context.now, delay))
     }
 
@@ -243,7 +243,7 @@ impl RunMachine<'_> {
         for (host, ran) in by_host.iter().filter(|(_, ran)| ran.passed()) {
             self.take_answer(step, ran);
             if let Some(Output::NoPlan(none)) = &ran.output {
-                self.no_plan(&step.id, &none.no_plan, ran.credit.clone());
+                self.no_plan(&step.id, &none.no_plan, ran.attribution.clone());
             }
             if task.post {
                 self.tell_output(&step.id, *host, ran);

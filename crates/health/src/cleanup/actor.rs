@@ -32,8 +32,8 @@ pub fn choose(host: &Host, path: &str, owner: u32, change: Change) -> Result<All
     };
     let Some((folder, above)) = access.folders.split_last() else { return refusal() };
     let is_safe = |trusted: &Trusted, change| match change {
-        Change::Replace => trusted.alone_replace(above, folder.uid),
-        Change::Empty => trusted.alone_replace(&access.folders, owner),
+        Change::Replace => trusted.only_trusted_can_replace(above, folder.uid),
+        Change::Empty => trusted.only_trusted_can_replace(&access.folders, owner),
     };
     let reader = if access.reads_folder { User::Own } else { User::Root };
     let actor = |user, must_not_follow| Ok(Ok(Actor { user, reader: reader.clone(), must_not_follow }));

@@ -37,7 +37,7 @@ pub fn package_cache(cleanup: &Cleanup, _amount: u64) -> Result<Option<Action>> 
         if rights::locate(cleanup.host, command[0])?.is_none() {
             continue;
         }
-        let Some(command) = cleanup.unless_barred(rights::command(cleanup.host, &User::Root, command)?) else {
+        let Some(command) = cleanup.allowed_or_note(rights::command(cleanup.host, &User::Root, command)?) else {
             continue;
         };
         // Cleaning under a running upgrade would take its packages away.
@@ -60,7 +60,7 @@ pub fn journal(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
     let is_archived = |name: &str| name.contains('@') && name.contains(".journal");
     for folder in ["/var/log/journal", "/run/log/journal"] {
         if let Some((files, kb)) = worth_clearing(cleanup, folder, is_archived) {
-            return Ok(cleanup.unless_barred(vacuum(cleanup, folder, &files, kb, amount)?));
+            return Ok(cleanup.allowed_or_note(vacuum(cleanup, folder, &files, kb, amount)?));
         }
     }
     Ok(None)

@@ -179,8 +179,8 @@ fn largest<'a>(
         if parts.len() == most || parts.iter().map(|part| part.frees).sum::<u64>() >= amount {
             break;
         }
-        if let Some(sample) = cleanup.unless_barred(sample).flatten() {
-            parts.extend(cleanup.unless_barred(part(log, sample)?).flatten());
+        if let Some(sample) = cleanup.allowed_or_note(sample).flatten() {
+            parts.extend(cleanup.allowed_or_note(part(log, sample)?).flatten());
         }
     }
     Ok(parts)
@@ -305,7 +305,7 @@ pub fn empty_deleted(cleanup: &Cleanup, amount: u64) -> Result<Option<Action>> {
     }
     let folders: Vec<_> = cleanup.goal.folders.iter().map(String::as_str).collect();
     for deleted in cleanup.open.deleted(cleanup.host, &folders, amount / 10)? {
-        if let Some(action) = cleanup.unless_barred(emptying_of_deleted(cleanup, &deleted)?) {
+        if let Some(action) = cleanup.allowed_or_note(emptying_of_deleted(cleanup, &deleted)?) {
             return Ok(Some(action));
         }
     }

@@ -99,7 +99,7 @@ impl Cleanup<'_> {
     }
 
     /// Returns the value if it is allowed. Otherwise it records the obstacle and returns `None`.
-    fn unless_barred<T>(&self, allowed: Allowed<T>) -> Option<T> {
+    fn allowed_or_note<T>(&self, allowed: Allowed<T>) -> Option<T> {
         allowed.map_err(|obstacle| self.note(obstacle)).ok()
     }
 

@@ -119,7 +119,7 @@ fn delete_oldest(
     rule: &'static str,
     noun: &str,
 ) -> Result<Option<Action>> {
-    let all_series: Vec<_> = all_series.into_iter().filter_map(|series| cleanup.unless_barred(series)).collect();
+    let all_series: Vec<_> = all_series.into_iter().filter_map(|series| cleanup.allowed_or_note(series)).collect();
     let mut oldest: Vec<_> = all_series.iter().flat_map(|series| &series.files).collect();
     oldest.sort_by_cached_key(|file| age(file));
     let mut freed = 0;
@@ -145,7 +145,7 @@ fn delete_oldest(
         None => {
             let each =
                 involved.iter().take(MOST_COMMANDS).map(|series| of_one(cleanup.host, series, &is_chosen, &words));
-            all(each)?.into_iter().filter_map(|deletion| cleanup.unless_barred(deletion)).collect()
+            all(each)?.into_iter().filter_map(|deletion| cleanup.allowed_or_note(deletion)).collect()
         }
     };
     let mut files: Vec<_> = deletions.iter().flat_map(|deletion| &deletion.files).collect();

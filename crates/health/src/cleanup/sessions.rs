@@ -19,7 +19,7 @@ pub fn old_sessions(cleanup: &Cleanup, _amount: u64) -> Result<Option<Action>> {
     // A folder's own size grows with the number of files that it has held, and the largest come first.
     let folders = cleanup.listing.files.iter().filter(holds_sessions).take(3);
     let actions = all(folders.map(|folder| sessions_in(cleanup, folder.path, folder.uid)))?;
-    Ok(actions.into_iter().filter_map(|action| cleanup.unless_barred(action)).max_by_key(|action| action.frees))
+    Ok(actions.into_iter().filter_map(|action| cleanup.allowed_or_note(action)).max_by_key(|action| action.frees))
 }
 
 fn sessions_in(cleanup: &Cleanup, folder: &str, owner: u32) -> Result<Allowed<Action>> {

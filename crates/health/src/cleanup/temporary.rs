@@ -68,7 +68,7 @@ pub fn old_files(cleanup: &Cleanup, path: &str, amount: u64) -> Result<Option<Ac
     let mut entries: Vec<_> = summary.after("entry ").filter_map(|line| Entry::read(line, measure)).collect();
     entries.sort_by_key(|entry| Reverse(entry.amount));
     entries.truncate(4 * MOST_ENTRIES);
-    let Some(protected) = cleanup.unless_barred(folder.protected(&entries)?) else { return Ok(None) };
+    let Some(protected) = cleanup.allowed_or_note(folder.protected(&entries)?) else { return Ok(None) };
 
     let (kept, free): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| protected.contains(entry.name));
     let total = |entries: &[&Entry]| entries.iter().map(|entry| entry.amount).sum::<u64>();
@@ -88,7 +88,7 @@ pub fn old_files(cleanup: &Cleanup, path: &str, amount: u64) -> Result<Option<Ac
         }
         true => return Ok(None),
     };
-    Ok(cleanup.unless_barred(action))
+    Ok(cleanup.allowed_or_note(action))
 }
 
 impl Folder<'_> {

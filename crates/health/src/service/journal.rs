@@ -1,7 +1,7 @@
 //! The part of a unit's journal that tells of its last run.
 
 /// If a signal killed a process, lines that it logged more than this long before are taken to be unrelated.
-const LAST_WORDS_SECONDS: f64 = 60.0;
+const LOG_WINDOW_SECONDS: f64 = 60.0;
 
 pub struct Line<'a> {
     /// When the line was logged, in seconds since 1970.
@@ -35,7 +35,7 @@ pub fn last_run(log: &str, was_killed: bool) -> Vec<Line<'_>> {
     // A process's first lines can reach the journal just before systemd's "Started".
     let mut since = last_of(before_the_end, pattern!("^Start(ing|ed) ")).map_or(0.0, |start| lines[start].time - 0.2);
     if was_killed {
-        since = since.max(before_the_end.last().map_or(0.0, |end| end.time - LAST_WORDS_SECONDS));
+        since = since.max(before_the_end.last().map_or(0.0, |end| end.time - LOG_WINDOW_SECONDS));
     }
     let is_a_cause = |text: &str| {
         let is_an_error =

@@ -108,7 +108,10 @@ impl Script<'_> {
         let Some((user, gid)) = rights::account(host, file.uid)? else { return unsafe_to_run() };
         let folders = Access::to(host, real)?.folders;
         let trusted = Trusted::usual(host, &folders)?.with(file.uid, gid);
-        if folders.is_empty() || !trusted.alone_replace(&folders, file.uid) || !trusted.alone_write(&file) {
+        if folders.is_empty()
+            || !trusted.only_trusted_can_replace(&folders, file.uid)
+            || !trusted.only_trusted_can_write(&file)
+        {
             return unsafe_to_run();
         }
         rights::command(host, &user, &[real, verb])

@@ -82,7 +82,7 @@ impl<'a> Units<'a> {
 
     /// Whether a unit that `all` leaves out is active. The facts do not list active mounts and swaps, so those are
     /// assumed to be.
-    pub fn is_at_rest(&self, id: &str) -> bool {
+    pub fn is_active_but_unlisted(&self, id: &str) -> bool {
         self.active.contains(id)
             || self.active.contains(format!("{id}.service").as_str())
             || pattern!(r"\.(mount|swap)$").is_match(id)
@@ -96,17 +96,17 @@ impl<'a> Units<'a> {
     /// The units that are started and stopped with this one, such as the clusters of `postgresql.service`.
     pub fn members_of(&self, umbrella: &Unit) -> impl Iterator<Item = &Unit<'a>> {
         let id = umbrella.id().to_owned();
-        self.all.iter().filter(move |unit| unit.umbrellas().any(|own| own == id))
+        self.all.iter().filter(move |unit| unit.parent_units().any(|own| own == id))
     }
 
     pub fn is_member_of_an_active_unit(&self, unit: &Unit) -> bool {
-        unit.umbrellas().any(|id| self.active.contains(id))
+        unit.parent_units().any(|id| self.active.contains(id))
     }
 }
 
 impl<'a> Unit<'a> {
     /// The units that both start this one and stop it.
-    pub fn umbrellas(&self) -> impl Iterator<Item = &'a str> {
+    pub fn parent_units(&self) -> impl Iterator<Item = &'a str> {
         self.list("PartOf").filter(|id| self.list("WantedBy").chain(self.list("RequiredBy")).any(|wants| wants == *id))
     }
 }

@@ -109,9 +109,9 @@ impl<'a> Translator<'a> {
         scope.unsure.clone_from(&scope.visible);
         let aborted =
             ["run.state == 'cancelled'".to_owned()].into_iter().chain(aborted).collect::<Vec<_>>().join(" or ");
-        let blemishes =
+        let tolerated_failures =
             self.graph.steps.iter().filter(|it| it.continue_on.tolerates_failure() && !it.continue_on.marks_success);
-        let clean: Vec<_> = blemishes.map(|step| format!("{0}.ok or {0}.skipped", result(&step.id))).collect();
+        let clean: Vec<_> = tolerated_failures.map(|step| format!("{0}.ok or {0}.skipped", result(&step.id))).collect();
         let success = all(&clean)
             .map_or("'succeeded'".into(), |clean| format!("('succeeded' if {clean} else 'partially_succeeded')"));
         let failure = "'rejected' if run.reason == 'rejected' else 'failed'";

@@ -276,6 +276,6 @@ fn schema_file(named: Field, source: &Source) -> Option<Vec<Param>> {
     let notes = Notes::new(Path::new(name), &text);
     let tree = notes.with_problems(yaml::parse);
     let params = tree.and_then(|tree| form(Field { key: "schema", ..Field::root(&tree, &notes) }));
-    notes.hand_over(name, named);
+    notes.forward_to(name, named);
     params
 }

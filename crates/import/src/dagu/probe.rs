@@ -48,7 +48,7 @@ impl<'a> Translator<'a> {
             command.enter_folder(self)?;
         }
         // Dagu gives `-e` only to a step's own code.
-        let code = shell::going_on(command.rewrite(self, code, at)?);
+        let code = shell::without_errexit(command.rewrite(self, code, at)?);
         Some(command.finish(self, &code))
     }
 

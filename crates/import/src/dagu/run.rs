@@ -123,7 +123,7 @@ impl<'a> Translator<'a> {
         let arguments = if uses_arguments { self.arguments.as_str() } else { "" };
         if words.len() == 1 && program == "sh" {
             command.setup.extend((!arguments.is_empty()).then(|| format!("set --{arguments}")));
-            return if *stops { code } else { code.map(shell::going_on) };
+            return if *stops { code } else { code.map(shell::without_errexit) };
         }
         let file = format!("scripts/{}", step.id);
         self.files.insert(file.clone(), code?.trim_end_matches('\n').to_owned() + "\n");

@@ -142,9 +142,10 @@ impl<'a> Translator<'a> {
         chain.add(&self.ids.fresh(&format!("{}_loop", step.id)), Map::new().with("repeat", keys));
 
         if repeat.condition.is_some() && !is_agent && !step.continue_on.failure {
-            let excuses = [vec![format!("{mine}.ok")], step.continue_on.conditions(&mine)].concat().join(" or ");
+            let pass_conditions =
+                [vec![format!("{mine}.ok")], step.continue_on.conditions(&mine)].concat().join(" or ");
             let keys = Map::new().with("run", format!("echo 'The last round of {} failed.' >&2; exit 1", step.id));
-            chain.add_if(&self.ids.fresh(&format!("{}_failed", step.id)), Some(not(&excuses)), keys);
+            chain.add_if(&self.ids.fresh(&format!("{}_failed", step.id)), Some(not(&pass_conditions)), keys);
         }
         tell_of_rounds(repeat.at, repeat.limit, is_agent && repeat.condition.is_some() && !step.continue_on.failure);
         Some(())

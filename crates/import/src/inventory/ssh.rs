@@ -17,7 +17,7 @@ pub(super) fn is_about_reaching(name: &str) -> bool {
     [ADDRESS, USER, PORT, CONNECTION, KEY, ARGUMENTS].iter().any(|names| names.contains(&name))
 }
 
-pub(super) struct Way {
+pub(super) struct Connection {
     pub reach: Reach,
     /// What a `Host` line of `ssh_config` must match.
     pub address: String,
@@ -31,12 +31,12 @@ pub(super) struct Mistake {
     pub help: &'static str,
 }
 
-pub(super) fn way(scope: &Scope) -> Result<Way, Mistake> {
+pub(super) fn way(scope: &Scope) -> Result<Connection, Mistake> {
     let connection = setting(scope, CONNECTION, "Leave out hosts that ssh does not reach.", |kind| {
         matches!(kind.rsplit('.').next(), Some("local" | "ssh" | "smart" | "paramiko" | "paramiko_ssh"))
     })?;
     if connection.is_some_and(|kind| kind.ends_with("local")) {
-        return Ok(Way { reach: Reach::Local, address: String::new(), settings: Vec::new() });
+        return Ok(Connection { reach: Reach::Local, address: String::new(), settings: Vec::new() });
     }
     let is_a_word = |text: &str| {
         !text.is_empty()
@@ -61,7 +61,7 @@ pub(super) fn way(scope: &Scope) -> Result<Way, Mistake> {
         Some(port) => format!("ssh://{}{address}:{port}", in_a_url(&user)),
         None => format!("{user}{address}"),
     };
-    Ok(Way { reach: Reach::Ssh(destination), address, settings })
+    Ok(Connection { reach: Reach::Ssh(destination), address, settings })
 }
 
 /// Escapes a user name for an `ssh://` URL. `user` ends with the `@` that separates it from the host, and any other `@`

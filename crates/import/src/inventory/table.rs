@@ -6,7 +6,7 @@ use loopbot_manifest::Span;
 use loopbot_model::{Reach, text};
 use serde_json::Value;
 
-use super::ssh::{self, Way};
+use super::ssh::{self, Connection};
 use super::vars::{self, Scope, Unfit, Vars};
 use crate::notes::Notes;
 
@@ -37,7 +37,7 @@ impl<'a> Tables<'a> {
 
     pub fn add(&mut self, host: &str, span: Span, groups: BTreeSet<&str>, vars: &Vars) {
         let scope = Scope { host, vars };
-        let Way { reach, address, settings } = match ssh::way(&scope) {
+        let Connection { reach, address, settings } = match ssh::way(&scope) {
             Ok(way) => way,
             Err(wrong) => return super::refuse(self.notes, wrong.span.unwrap_or(span), &wrong.message, wrong.help),
         };

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::book::{At, Book, Kind, Output, Role, Step, result};
 use super::evidence::{Evidence, with_evidence};
 use super::script::checked;
-use super::steps::{Out, Writer, quoted};
+use super::steps::{ManifestStep, Writer, quoted};
 use crate::shell;
 use crate::template::{self, Template, member};
 use crate::write::Map;
@@ -47,7 +47,7 @@ fn one_list(schema: &Value) -> Option<Option<&str>> {
 }
 
 impl Writer<'_> {
-    pub fn agent(&mut self, at: At) -> Vec<Out> {
+    pub fn agent(&mut self, at: At) -> Vec<ManifestStep> {
         let book = self.book;
         let step = &self.book.steps[at];
         let words = "Each agent starts afresh, with its prompt and what the bot hands it. It has no shell and no web: it \
@@ -55,7 +55,7 @@ impl Writer<'_> {
                      more is told to say so, which fails its step.";
         book.notes.differs(step.span, words);
         let (mut row, mut evidence) = self.handed(at, &step.text);
-        let mut main = Out::new(&step.id);
+        let mut main = ManifestStep::new(&step.id);
         let batches = batches(book, at);
         if let Some(batches) = &batches {
             main = main.with("for_each", self.split(at, batches, &mut evidence));
@@ -126,16 +126,17 @@ impl Writer<'_> {
     }
 
     /// A step that saves what a template renders as an output file.
-    pub fn keep(&mut self, output: &Output, template: String) -> Out {
+    pub fn keep(&mut self, output: &Output, template: String) -> ManifestStep {
         let id = output.holder.clone().unwrap_or_default();
-        let out =
-            Out::new(&id).with("env", Map::new().with("CONTENT", template)).with("run", "printf '%s\\n' \"$CONTENT\"");
+        let out = ManifestStep::new(&id)
+            .with("env", Map::new().with("CONTENT", template))
+            .with("run", "printf '%s\\n' \"$CONTENT\"");
         checked(out, Some(output)).with("artifact", self.artifact(&id, &output.file)).with("idempotent", true)
     }
 
     /// Builds a failing step for a prompt that asks for a change. No model is asked, because it could only claim to
     /// have made the change.
-    pub fn rewrite(&mut self, at: At, words: &str) -> Out {
+    pub fn rewrite(&mut self, at: At, words: &str) -> ManifestStep {
         let step = &self.book.steps[at];
         let id = &step.id;
         let why = format!("its prompt asks for a change (“{words}”), and an agent has no shell");
@@ -145,7 +146,7 @@ impl Writer<'_> {
             step.quality.iter().flat_map(|quality| &quality.rules).map(|rule| format!("\nIt was checked for: {rule}"));
         let message =
             shell::quote(&format!("Step {id} needs a rewrite: it asks an agent to make a change. Nothing was done."));
-        let out = Out::new(id).with("run", format!("echo {message} >&2\nexit 1\n"));
+        let out = ManifestStep::new(id).with("run", format!("echo {message} >&2\nexit 1\n"));
         checked(out, step.outputs.iter().find(|output| output.is_json)).comment(format!(
             "NEEDS A REWRITE. {fix}\nIts prompt was:{}{}",
             quoted(&step.text),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::book::{At, Book, Kind, Output, Role, Schema, result};
 use super::prose::pattern;
-use super::steps::{Out, Writer, all_of};
+use super::steps::{ManifestStep, Writer, all_of};
 use crate::template::{self, member};
 
 static COMPARISON: LazyLock<Regex> = LazyLock::new(|| {
@@ -99,7 +99,7 @@ fn schema_for(compared: &[Comparison]) -> Value {
 
 impl Writer<'_> {
     /// Returns the agent step that must judge this step's condition first, if one is needed, and the step's `if`.
-    pub fn guard(&mut self, at: At) -> (Option<Out>, Option<String>) {
+    pub fn guard(&mut self, at: At) -> (Option<ManifestStep>, Option<String>) {
         let book = self.book;
         let step = &self.book.steps[at];
         let inherits = !step.needs.is_empty() && step.needs.iter().all(|need| book.may_be_skipped(*need));

@@ -3,7 +3,7 @@
 use super::book::{At, Kind, Step};
 use super::files::Wanted;
 use super::prose;
-use super::steps::{Out, Writer};
+use super::steps::{ManifestStep, Writer};
 use crate::template::Template;
 
 /// Headings, each with an expression for what stands under it.
@@ -12,7 +12,7 @@ pub(super) type Evidence = Vec<(String, String)>;
 impl Writer<'_> {
     /// Returns the evidence for a step whose prompt is `text`, and the steps that must first read some of it from the
     /// disk.
-    pub fn handed(&mut self, at: At, text: &str) -> (Vec<Out>, Evidence) {
+    pub fn handed(&mut self, at: At, text: &str) -> (Vec<ManifestStep>, Evidence) {
         let book = self.book;
         let step = &self.book.steps[at];
         let before = book.before(at);

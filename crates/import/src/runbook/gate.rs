@@ -6,7 +6,7 @@ use super::agent::moved;
 use super::book::{At, Book, Output, Role, Step, result};
 use super::evidence::with_evidence;
 use super::prose;
-use super::steps::{Out, Writer, quoted};
+use super::steps::{ManifestStep, Writer, quoted};
 use crate::template;
 use crate::write::Map;
 
@@ -56,7 +56,7 @@ fn may_have_no_plan(book: &Book, planner: At) -> bool {
 }
 
 impl Writer<'_> {
-    pub fn gate(&mut self, at: At, planner: Option<At>) -> Vec<Out> {
+    pub fn gate(&mut self, at: At, planner: Option<At>) -> Vec<ManifestStep> {
         let book = self.book;
         let step = &self.book.steps[at];
         let id = &step.id;
@@ -79,22 +79,22 @@ impl Writer<'_> {
             let prompt = with_evidence(book.with_params(&question, step.text_span), &evidence);
             let comment = if step.is_script() { format!("In place of:{}", quoted(&step.text)) } else { String::new() };
             row.push(
-                Out::new(id)
+                ManifestStep::new(id)
                     .with("gate", Map::new().with("prompt", prompt).maybe("optional", optional))
                     .comment(comment),
             );
             return row;
         };
-        let made = Out::new(book.new_id(&format!("{id}_plan")))
+        let made = ManifestStep::new(book.new_id(&format!("{id}_plan")))
             .comment(format!("Spells {} as a plan. Its commands pass through unchanged.", plan.file))
             .with("env", Map::new().with("PLAN", self.as_a_plan(planner, plan)))
             .with("run", "printf '%s\\n' \"$PLAN\"")
             .with("output", "plan");
         let gate = Map::new().with("plan", &*made.id).with("push_back", &*planner.id).maybe("optional", optional);
-        vec![made, Out::new(id).with("gate", gate)]
+        vec![made, ManifestStep::new(id).with("gate", gate)]
     }
 
-    pub fn apply(&mut self, at: At, gate: At) -> Out {
+    pub fn apply(&mut self, at: At, gate: At) -> ManifestStep {
         let step = &self.book.steps[at];
         let words = format!(
             "`{}` is done by the bot, and its prompt is not used. The approved commands run on the plan's host, exactly \
@@ -102,7 +102,7 @@ impl Writer<'_> {
             step.id
         );
         self.book.notes.differs(step.span, words);
-        Out::new(&step.id).with("apply", &*self.book.steps[gate].id)
+        ManifestStep::new(&step.id).with("apply", &*self.book.steps[gate].id)
     }
 
     /// Builds a template that turns the planner's answer into a loopbot plan. It also reads a loopbot plan's own

@@ -3,7 +3,7 @@
 use loopbot_model::expr::Condition;
 
 use super::book::{At, Book, Kind, result};
-use super::steps::{Out, Writer, in_order, wrapped};
+use super::steps::{ManifestStep, Writer, in_order, wrapped};
 use crate::write::Map;
 
 /// Whether an `--until` asks if this script passed. If so, the run must go on when the script fails.
@@ -27,7 +27,7 @@ pub(super) fn most_rounds(book: &Book, around: Option<At>) -> u64 {
 }
 
 impl Writer<'_> {
-    pub fn repeat(&mut self, at: At, cap: u64, until: Option<&str>) -> Vec<Out> {
+    pub fn repeat(&mut self, at: At, cap: u64, until: Option<&str>) -> Vec<ManifestStep> {
         let book = self.book;
         let step = &self.book.steps[at];
         let id = &step.id;
@@ -51,14 +51,14 @@ impl Writer<'_> {
         let wanted = book.wanted(at, "", &[]);
         let absent = wanted.iter().filter(|wanted| wanted.versions.is_empty());
         let mut row: Vec<_> = absent.map(|wanted| self.fetch(at, wanted).0).collect();
-        row.push(Out::new(id).with("repeat", repeat).comment(comment));
+        row.push(ManifestStep::new(id).with("repeat", repeat).comment(comment));
         for output in &step.outputs {
             row.push(self.output_of_a_loop(at, output));
         }
         row
     }
 
-    fn output_of_a_loop(&mut self, at: At, output: &super::book::Output) -> Out {
+    fn output_of_a_loop(&mut self, at: At, output: &super::book::Output) -> ManifestStep {
         let last = self.book.within(at).into_iter().skip(1).rev().find_map(|inner| {
             self.book.steps[inner].outputs.iter().find(|own| own.file == output.file && own.holder.is_some())
         });
@@ -82,7 +82,7 @@ impl Writer<'_> {
         }
     }
 
-    fn goal(&mut self, at: At) -> Out {
+    fn goal(&mut self, at: At) -> ManifestStep {
         let book = self.book;
         let step = &self.book.steps[at];
         let id = &step.id;

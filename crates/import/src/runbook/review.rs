@@ -2,22 +2,22 @@
 
 use super::book::{At, Quality, Role, result};
 use super::evidence::{Evidence, with_evidence};
-use super::steps::{Out, Writer};
+use super::steps::{ManifestStep, Writer};
 use crate::template::Template;
 use crate::write::Map;
 
 impl<'b> Writer<'b> {
     /// A step whose answer has the boolean `field`.
-    pub fn judge(&self, id: &str, prompt: Template, evidence: &Evidence, field: &str) -> Out {
+    pub fn judge(&self, id: &str, prompt: Template, evidence: &Evidence, field: &str) -> ManifestStep {
         let typed = |kind| Map::short().with("type", kind);
         self.ask(id, prompt, evidence, field, typed("boolean"))
     }
 
-    fn ask(&self, id: &str, prompt: Template, evidence: &Evidence, field: &str, schema: Map) -> Out {
+    fn ask(&self, id: &str, prompt: Template, evidence: &Evidence, field: &str, schema: Map) -> ManifestStep {
         let fields = Map::new().with(field, schema).with("why", Map::short().with("type", "string"));
         let schema = Map::new().with("type", "object").with("required", vec![field]).with("properties", fields);
         let agent = Map::new().with("prompt", with_evidence(prompt, evidence)).maybe("use", self.who());
-        Out::new(id).with("agent", agent).with("schema", schema)
+        ManifestStep::new(id).with("agent", agent).with("schema", schema)
     }
 
     fn quality(&self, at: At) -> Option<&'b Quality> {
@@ -41,7 +41,7 @@ impl<'b> Writer<'b> {
     }
 
     /// Returns the steps that carry out a `quality_check`, for a step that is not an agent and so can have no `review`.
-    pub fn quality_steps(&mut self, at: At) -> Vec<Out> {
+    pub fn quality_steps(&mut self, at: At) -> Vec<ManifestStep> {
         let book = self.book;
         let step = &self.book.steps[at];
         if let Some(ignored) = step.quality.as_ref().filter(|_| step.around.is_some()) {
@@ -75,7 +75,7 @@ impl<'b> Writer<'b> {
         let review =
             self.ask(&id, prompt, &evidence, "verdict", verdicts).with("artifact", self.artifact(&id, &report));
         let stop = is_blocking.then(|| {
-            Out::new(book.new_id(&format!("{}_blocked", step.id)))
+            ManifestStep::new(book.new_id(&format!("{}_blocked", step.id)))
                 .only_if(format!("{} != 'passed'", result(&id, "output.verdict")))
                 .with("env", Map::new().with("REVIEW", format!("{{{{ {} }}}}", result(&id, "stdout"))))
                 .with("run", "printf 'It did not pass its quality check: %s\\n' \"$REVIEW\" >&2\nexit 1\n")

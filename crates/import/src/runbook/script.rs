@@ -10,7 +10,7 @@ use super::files::{Version, Wanted};
 use super::prepare::stem;
 use super::prose::pattern;
 use super::repeat;
-use super::steps::{Out, Writer};
+use super::steps::{ManifestStep, Writer};
 use crate::shell::{self, Found, quote};
 use crate::write::{Map, Yaml};
 
@@ -24,7 +24,7 @@ static NEEDS_BASH: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 impl Writer<'_> {
-    pub fn script(&mut self, at: At) -> Vec<Out> {
+    pub fn script(&mut self, at: At) -> Vec<ManifestStep> {
         let book = self.book;
         let step = &self.book.steps[at];
         let mut row = Vec::new();
@@ -73,7 +73,7 @@ impl Writer<'_> {
                 "A command that fails ends the run, unless you give its step `allow_failure`.",
             );
         }
-        let main = self.shell(Out::new(&step.id), &lines.join("\n"), env, step.text_span);
+        let main = self.shell(ManifestStep::new(&step.id), &lines.join("\n"), env, step.text_span);
         row.push(checked(main, step.outputs.first()).maybe("allow_failure", may_fail.then_some(true)));
         row.extend(step.outputs.iter().skip(1).map(|output| self.print(output)));
         row
@@ -115,7 +115,7 @@ impl Writer<'_> {
     }
 
     /// A step that reads a file which no step has declared, and an expression for its text.
-    pub fn fetch(&mut self, reader: At, Wanted { file, input, .. }: &Wanted) -> (Out, String) {
+    pub fn fetch(&mut self, reader: At, Wanted { file, input, .. }: &Wanted) -> (ManifestStep, String) {
         let step = &self.book.steps[reader];
         let mut output =
             Output::new(input.map_or(step.text_span, |input| input.span), file, input.and_then(|it| it.schema.clone()));
@@ -129,12 +129,12 @@ impl Writer<'_> {
     }
 
     /// Builds the step that prints a file from the disk, so that its result holds the file's content.
-    pub fn print(&mut self, output: &Output) -> Out {
-        let out = Out::new(output.holder.clone().unwrap_or_default());
+    pub fn print(&mut self, output: &Output) -> ManifestStep {
+        let out = ManifestStep::new(output.holder.clone().unwrap_or_default());
         checked(self.shell(out, &format!("cat {}", quote(&output.file)), Map::new(), output.span), Some(output))
     }
 
-    fn shell(&mut self, out: Out, code: &str, mut env: Map, span: Span) -> Out {
+    fn shell(&mut self, out: ManifestStep, code: &str, mut env: Map, span: Span) -> ManifestStep {
         let book = self.book;
         self.runs_commands = true;
         let rewritten = shell::rewrite(code, |rest| {
@@ -168,7 +168,7 @@ impl Writer<'_> {
             "Commands run in /bin/sh, with no terminal, and with none of your variables but PATH, HOME and the like.",
         );
         // agent-runbook gives its commands to a plain shell.
-        code = shell::going_on(code);
+        code = shell::without_errexit(code);
         code.extend(code.contains('\n').then_some('\n'));
         out.with("run", code)
     }
@@ -192,7 +192,7 @@ fn printing(command: &str, output: &Output) -> String {
 }
 
 /// Sets the step's `schema` or `output`, so that its stdout is read and checked as this output.
-pub(super) fn checked(out: Out, output: Option<&Output>) -> Out {
+pub(super) fn checked(out: ManifestStep, output: Option<&Output>) -> ManifestStep {
     match output.map(|output| (output.is_json, &output.schema)) {
         Some((_, Some(Schema { path: Some(path), .. }))) => out.with("schema", &**path),
         Some((_, Some(Schema { json, .. }))) => out.with("schema", Yaml::from(json)),

@@ -15,7 +15,7 @@ pub(super) struct Writer<'b> {
 }
 
 /// A step of the manifest, before its place is known.
-pub(super) struct Out {
+pub(super) struct ManifestStep {
     pub id: String,
     pub comment: String,
     pub condition: Option<String>,
@@ -23,9 +23,9 @@ pub(super) struct Out {
 }
 
 /// Rows of steps that run side by side.
-pub(super) type Stage = Vec<Vec<Out>>;
+pub(super) type Stage = Vec<Vec<ManifestStep>>;
 
-impl Out {
+impl ManifestStep {
     pub fn new(id: impl Into<String>) -> Self {
         Self { id: id.into(), comment: String::new(), condition: None, keys: Vec::new() }
     }
@@ -55,7 +55,7 @@ pub(super) fn in_order(stages: Vec<Stage>) -> Vec<Map> {
     let mut last = Vec::new();
     for stage in stages {
         let ends = stage.iter().filter_map(|row| Some(row.last()?.id.clone())).collect();
-        for (index, Out { id, comment, condition, keys }) in
+        for (index, ManifestStep { id, comment, condition, keys }) in
             stage.into_iter().flat_map(|row| row.into_iter().enumerate())
         {
             let needs = (index == 0 && before != last).then(|| before.clone());
@@ -85,7 +85,7 @@ impl<'b> Writer<'b> {
         stages.map(|stage| stage.iter().map(|at| self.row(*at)).collect()).collect()
     }
 
-    fn row(&mut self, at: At) -> Vec<Out> {
+    fn row(&mut self, at: At) -> Vec<ManifestStep> {
         let step = &self.book.steps[at];
         let (judge, guard) = self.guard(at);
         let mut row = match (&step.role, &step.kind) {

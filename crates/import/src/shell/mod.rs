@@ -51,7 +51,7 @@ pub fn rewrite(code: &str, mut find: impl FnMut(&str) -> Option<(usize, Found)>)
 }
 
 /// Adapts code from a tool whose shell goes on after a failed command, by putting `set +e` before several commands.
-pub fn going_on(code: String) -> String {
+pub fn without_errexit(code: String) -> String {
     if code.trim().contains(['\n', ';']) { format!("set +e\n{code}") } else { code }
 }
 

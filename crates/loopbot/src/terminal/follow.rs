@@ -18,7 +18,7 @@ use super::prompt::{self, Prompt};
 use super::{Screen, from_a_person, request};
 use crate::signals::Signal;
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Follower<'a> {
     pub service: &'a Arc<Service>,
@@ -113,7 +113,7 @@ impl Follower<'_> {
                     asking.now = None;
                     self.take(line?, card, &mut asking).await?;
                 }
-                () = tokio::time::sleep(BETWEEN_LOOKS) => {}
+                () = tokio::time::sleep(POLL_INTERVAL) => {}
             }
         }
     }

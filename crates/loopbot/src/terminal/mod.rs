@@ -74,7 +74,7 @@ impl Terminal {
             Command::Run { .. } if self.options.detach => self.detach(command).await.map(|()| true),
             Command::Run { .. } => {
                 let transcripts = self.run(command).await?;
-                self.sign_off(&transcripts).await?;
+                self.print_next_steps(&transcripts).await?;
                 let Some(transcript) = transcripts.first() else { return Ok(false) };
                 if self.options.json {
                     self.query(&Query::Show { run: transcript.run.name.id.to_string() }).await?;
@@ -170,11 +170,11 @@ impl Terminal {
         let follower =
             Follower { service: &self.service, me: &self.me, run, screen: self.screen, signals, printer, prompt: None };
         let transcripts = follower.follow().await?;
-        self.sign_off(&transcripts).await.map(|()| transcripts)
+        self.print_next_steps(&transcripts).await.map(|()| transcripts)
     }
 
     /// Says where each report is, and how to go on with what has not ended.
-    async fn sign_off(&self, transcripts: &[RunTranscript]) -> Result<()> {
+    async fn print_next_steps(&self, transcripts: &[RunTranscript]) -> Result<()> {
         for RunTranscript { run, cards, applied_a_plan, .. } in transcripts {
             if run.state.is_over() && *applied_a_plan {
                 self.screen.text(&format!("Report: {}", self.service.write_report(run.name.id).await?.display()))?;

@@ -10,7 +10,7 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 use super::screen::{FAINT, Screen};
 
 const SPINNER: [char; 4] = ['|', '/', '-', '\\'];
-const A_TURN: Duration = Duration::from_millis(200);
+const SPINNER_FRAME: Duration = Duration::from_millis(200);
 /// The line appears only after this long, since it would just flicker for quicker work.
 const WORTH_SHOWING: Duration = Duration::from_millis(300);
 const ERASE: &str = "\r\x1b[K";
@@ -38,7 +38,7 @@ impl ProgressLine {
         if !self.is_wanted || elapsed < WORTH_SHOWING || is_in_the_background() {
             return;
         }
-        let spinner = SPINNER[(elapsed.as_millis() / A_TURN.as_millis()) as usize % SPINNER.len()];
+        let spinner = SPINNER[(elapsed.as_millis() / SPINNER_FRAME.as_millis()) as usize % SPINNER.len()];
         let since = time::in_words(Duration::from_secs(elapsed.as_secs()));
         let line = Screen::Stderr.paint(FAINT, &format!("{spinner} {since} · {}", text::one_line(words, 200)));
         replace_with(Some(&format!("{}{line}{}", NO_WRAP.0, NO_WRAP.1)));

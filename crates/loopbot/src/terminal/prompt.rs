@@ -23,10 +23,10 @@ pub(super) struct Prompt {
 
 impl Prompt {
     pub fn new() -> Self {
-        let (wanted, wishes) = mpsc::channel::<oneshot::Sender<Line>>();
+        let (wanted, requests) = mpsc::channel::<oneshot::Sender<Line>>();
         // Reading has its own thread, since a read cannot be cancelled and must not keep the program from ending.
         std::thread::spawn(move || {
-            for reply in wishes {
+            for reply in requests {
                 let mut bytes = Vec::new();
                 let read = io::stdin().lock().read_until(b'\n', &mut bytes);
                 _ = reply.send(read.map(|count| (count > 0).then(|| String::from_utf8_lossy(&bytes).into_owned())));

@@ -207,7 +207,7 @@ fn task(context: &Context, step: &Placed, loaded: &Loaded) -> Option<Task> {
             .collect(),
     });
     Some(Task {
-        doer: match keys.agent.value() {
+        kind: match keys.agent.value() {
             Some(keys) => TaskKind::Agent(Box::new(agent::agent(keys, loaded.texts.get(&step.index)?)?)),
             None => TaskKind::Shell(code(&keys.run, &keys.script, &keys.builtin)?),
         },

@@ -26,7 +26,7 @@ pub(crate) struct Texts {
 
 pub(super) fn check(context: &Context, step: &Placed, folder: &mut Folder, problems: &mut Problems) -> Option<Texts> {
     let agent = step.keys.agent.get()?;
-    check_line(context, step, agent, folder, problems);
+    check_fallbacks(context, step, agent, folder, problems);
     check_tools(context, agent, problems);
     if let Some(review) = agent.review.get() {
         let (span, name) = review.agent.get().map_or((review.span, AgentStep::DEFAULT_AGENT), |name| (name.span, name));
@@ -76,7 +76,7 @@ fn check_name(context: &Context, span: Span, name: &str, problems: &mut Problems
     problems.error(span, format!("the config has no agent `{name}`"), help);
 }
 
-fn check_line(context: &Context, step: &Placed, agent: &At<Agent>, folder: &mut Folder, problems: &mut Problems) {
+fn check_fallbacks(context: &Context, step: &Placed, agent: &At<Agent>, folder: &mut Folder, problems: &mut Problems) {
     let mut names = BTreeSet::new();
     for each in agent.fallback.value().into_iter().flat_map(|fallback| &fallback.0.items) {
         match &each.value {

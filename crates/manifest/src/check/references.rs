@@ -77,7 +77,7 @@ struct Wrong {
 
 /// The type of value that a valid path leads to.
 #[derive(PartialEq)]
-enum Leads {
+enum ValueType {
     /// A boolean, or something that only a run can tell.
     Maybe,
     NoBoolean,
@@ -98,7 +98,7 @@ fn part<'p>(path: &[&'p str], at: usize, known: &[&str]) -> Result<Option<&'p st
 }
 
 /// The first `length` parts name text, a number, a boolean or a list, so nothing can follow them.
-fn leaf(path: &[&str], length: usize, leads: Leads) -> Result<Leads, Wrong> {
+fn leaf(path: &[&str], length: usize, leads: ValueType) -> Result<ValueType, Wrong> {
     let Some(extra) = path.get(length) else { return Ok(leads) };
     let whole = path[..length].join(".");
     wrong(length + 1, format!("`{whole}` has no `{extra}`"), format!("Use a filter, as in `{whole} | length`."))
@@ -135,7 +135,7 @@ impl<'a> Site<'a> {
         let is_path = bare.split('.').all(super::is_identifier) && !paths(&template).is_empty();
         let leads = is_path.then(|| self.follow(&bare.split('.').collect::<Vec<_>>()).ok()).flatten();
         let is_length = source.split_once('|').is_some_and(|(_, filter)| matches!(filter.trim(), "length" | "count"));
-        if leads.is_some_and(|leads| if counted { is_length } else { leads == Leads::NoBoolean }) {
+        if leads.is_some_and(|leads| if counted { is_length } else { leads == ValueType::NoBoolean }) {
             let help = "Compare it with something, as in `findings.open | length == 0` or `params.mode == 'full'`.";
             problems.error(condition.span, format!("`{source}` is not true or false"), help);
         } else if paths(&template).is_empty()
@@ -182,7 +182,7 @@ impl<'a> Site<'a> {
         }
     }
 
-    fn follow(&self, path: &[&str]) -> Result<Leads, Wrong> {
+    fn follow(&self, path: &[&str]) -> Result<ValueType, Wrong> {
         match path.first().copied().unwrap_or_default() {
             "params" => self.params(path),
             "steps" => self.steps(path),
@@ -192,30 +192,29 @@ impl<'a> Site<'a> {
                 wrong(1, "there is no `host` here", help)
             }
             "host" => match part(path, 1, &["name", "vars"])? {
-                Some("name") => leaf(path, 2, Leads::NoBoolean),
-                _ => Ok(Leads::Maybe),
+                Some("name") => leaf(path, 2, ValueType::NoBoolean),
+                _ => Ok(ValueType::Maybe),
             },
             "run" => match part(path, 1, &["id", "number", "loop", "dir", "ok", "state", "reason"])? {
                 Some(ending @ ("ok" | "state" | "reason")) if !self.step.is_some_and(Placed::is_final) => {
                     wrong(2, format!("there is no `run.{ending}` yet"), "Only a step with `finally: true` can read it.")
                 }
-                Some("ok") => leaf(path, 2, Leads::Maybe),
-                _ => leaf(path, 2, Leads::NoBoolean),
+                Some("ok") => leaf(path, 2, ValueType::Maybe),
+                _ => leaf(path, 2, ValueType::NoBoolean),
             },
-            "feedback" => {
-                part(path, 1, &["notes", "count", "by", "at", "history"]).and_then(|_| leaf(path, 2, Leads::NoBoolean))
-            }
-            "round" => leaf(path, 1, Leads::NoBoolean),
+            "feedback" => part(path, 1, &["notes", "count", "by", "at", "history"])
+                .and_then(|_| leaf(path, 2, ValueType::NoBoolean)),
+            "round" => leaf(path, 1, ValueType::NoBoolean),
             "trigger" => match part(path, 1, &["kind", "by", "typed", "body"])? {
                 Some("body") if self.context.manifest.webhook.is_absent() => wrong(
                     2,
                     "this loop has no webhook, so it has no `trigger.body`",
                     "Add `webhook: { token_env: NAME }`.",
                 ),
-                Some("body") => Ok(Leads::Maybe),
-                _ => leaf(path, 2, Leads::NoBoolean),
+                Some("body") => Ok(ValueType::Maybe),
+                _ => leaf(path, 2, ValueType::NoBoolean),
             },
-            "item" if self.has_item => Ok(Leads::Maybe),
+            "item" if self.has_item => Ok(ValueType::Maybe),
             "item" => wrong(
                 1,
                 "there is no `item` here",
@@ -224,7 +223,7 @@ impl<'a> Site<'a> {
             "memory" if self.context.outline.steps.iter().all(|step| step.keys.memory.is_absent()) => {
                 wrong(1, "no step writes this loop's `memory`", "Give the step that prints the notes `memory: true`.")
             }
-            "memory" => leaf(path, 1, Leads::NoBoolean),
+            "memory" => leaf(path, 1, ValueType::NoBoolean),
             root => wrong(1, format!("expressions have no `{root}`"), self.help_for_root(root)),
         }
     }
@@ -241,9 +240,9 @@ impl<'a> Site<'a> {
         }
     }
 
-    fn params(&self, path: &[&str]) -> Result<Leads, Wrong> {
+    fn params(&self, path: &[&str]) -> Result<ValueType, Wrong> {
         let params = &self.context.manifest.params;
-        let Some(name) = path.get(1).filter(|_| !params.is_broken()) else { return Ok(Leads::Maybe) };
+        let Some(name) = path.get(1).filter(|_| !params.is_broken()) else { return Ok(ValueType::Maybe) };
         let Some(param) = params.entries().iter().find(|param| param.name == *name) else {
             let help = match params.entries() {
                 [] => format!("Declare it at the top: `params: {{ {name}: {{ type: string }} }}`."),
@@ -252,32 +251,32 @@ impl<'a> Site<'a> {
             return wrong(2, format!("there is no param `{name}`"), help);
         };
         match param.field.value().and_then(|param| param.kind.value()) {
-            None | Some(ParamKind::Boolean) => leaf(path, 2, Leads::Maybe),
-            Some(_) => leaf(path, 2, Leads::NoBoolean),
+            None | Some(ParamKind::Boolean) => leaf(path, 2, ValueType::Maybe),
+            Some(_) => leaf(path, 2, ValueType::NoBoolean),
         }
     }
 
-    fn findings(&self, path: &[&str]) -> Result<Leads, Wrong> {
+    fn findings(&self, path: &[&str]) -> Result<ValueType, Wrong> {
         if !self.context.may_have_findings() {
             return wrong(1, "this loop has no inspection, so it has no `findings`", "Give a step `output: findings`.");
         }
         match part(path, 1, &["open", "next"])? {
-            Some("next") => part(path, 2, FINDING).and_then(|_| leaf(path, 3, Leads::NoBoolean)),
-            _ => leaf(path, 2, Leads::NoBoolean),
+            Some("next") => part(path, 2, FINDING).and_then(|_| leaf(path, 3, ValueType::NoBoolean)),
+            _ => leaf(path, 2, ValueType::NoBoolean),
         }
     }
 
-    fn steps(&self, path: &[&str]) -> Result<Leads, Wrong> {
+    fn steps(&self, path: &[&str]) -> Result<ValueType, Wrong> {
         let outline = self.context.outline;
         let Some(reader) = self.step else {
             let help = "It is set for the first step too. Move this variable to the `env` of the steps that use it.";
             return wrong(1, "the top-level `env` cannot read `steps`", help);
         };
-        let Some(id) = path.get(1) else { return Ok(Leads::NoBoolean) };
+        let Some(id) = path.get(1) else { return Ok(ValueType::NoBoolean) };
         let Some(step) = outline.get(id, reader.parent) else {
             let ids = outline.steps.iter().map(|step| step.id).filter(|id| !id.is_empty());
             let unknown = || wrong(2, format!("there is no step `{id}`"), text::suggest(id, ids));
-            return if outline.is_whole() { unknown() } else { Ok(Leads::Maybe) };
+            return if outline.is_whole() { unknown() } else { Ok(ValueType::Maybe) };
         };
         // Inside a repeat, any step of the body can be read. One that has not run in this round gives its previous
         // result.
@@ -293,7 +292,7 @@ impl<'a> Site<'a> {
             return wrong(2, format!("`{}` does not wait for `{id}`, so it cannot read it", reader.id), help);
         }
         if path.get(2) == Some(&"items") && !step.keys.for_each.is_absent() {
-            return Ok(Leads::NoBoolean);
+            return Ok(ValueType::NoBoolean);
         }
         if path.get(2) != Some(&"hosts") {
             return result(step, path, 2);
@@ -313,14 +312,14 @@ impl<'a> Site<'a> {
 }
 
 /// Checks the rest of a path, starting at the part that names a field of a step's result.
-fn result(step: &Placed, path: &[&str], at: usize) -> Result<Leads, Wrong> {
+fn result(step: &Placed, path: &[&str], at: usize) -> Result<ValueType, Wrong> {
     let of_form = step.gate().into_iter().flat_map(|gate| gate.form.entries()).map(|field| field.name.as_str());
     let written = step.keys.outputs.value().into_iter().flat_map(|names| &names.0.items).map(|name| name.as_str());
     let named: Vec<_> = of_form.chain(written).collect();
     let is_unsure = step.keys.outputs.is_broken() || step.gate().is_some_and(|gate| gate.form.is_broken());
     match part(path, at, RESULT)? {
-        Some("output") if is_unsure => Ok(Leads::Maybe),
-        Some("output") if !named.is_empty() => part(path, at + 1, &named).map(|_| Leads::Maybe),
+        Some("output") if is_unsure => Ok(ValueType::Maybe),
+        Some("output") if !named.is_empty() => part(path, at + 1, &named).map(|_| ValueType::Maybe),
         Some("output") if step.output().is_none() && !step.keys.output.is_broken() && step.kind.is_some() => {
             let help = match step.kind {
                 Some(Kind::Task) => "Read `stdout`, or give that step `output: json`.",
@@ -328,8 +327,8 @@ fn result(step: &Placed, path: &[&str], at: usize) -> Result<Leads, Wrong> {
             };
             wrong(at + 1, format!("`{}` has no `output`", step.id), help)
         }
-        Some("output") => Ok(Leads::Maybe),
-        Some("ok" | "skipped") => leaf(path, at + 1, Leads::Maybe),
-        _ => leaf(path, at + 1, Leads::NoBoolean),
+        Some("output") => Ok(ValueType::Maybe),
+        Some("ok" | "skipped") => leaf(path, at + 1, ValueType::Maybe),
+        _ => leaf(path, at + 1, ValueType::NoBoolean),
     }
 }

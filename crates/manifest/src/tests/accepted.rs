@@ -92,7 +92,7 @@ fn anchors_and_merge_keys_work_and_own_keys_win() {
   - {{ id: c, run: y, env: *env }}"
     ));
     assert_eq!(shell(&manifest, "b").timeout, Some(Duration::from_secs(9)));
-    assert_eq!(shell(&manifest, "b").doer, shell(&manifest, "a").doer);
+    assert_eq!(shell(&manifest, "b").kind, shell(&manifest, "a").kind);
     assert_eq!(shell(&manifest, "c").env, shell(&manifest, "a").env);
 }
 

@@ -48,7 +48,7 @@ fn a_lone_manifest_takes_only_the_files_that_it_names() {
     assert_eq!(names(&checked), ["a.sh", "s.yaml", "x.yaml"]);
     assert!(checked.snapshot.files["a.sh"].executable && !checked.snapshot.files["x.yaml"].executable);
     let step = checked.snapshot.manifest.steps[0].as_task().unwrap();
-    assert_eq!(step.doer, loopbot_model::TaskKind::Shell(loopbot_model::Code::File("a.sh".into())));
+    assert_eq!(step.kind, loopbot_model::TaskKind::Shell(loopbot_model::Code::File("a.sh".into())));
     assert_eq!(step.schema, Some(serde_json::json!({ "type": "object" })));
 }
 

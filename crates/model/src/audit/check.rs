@@ -45,7 +45,7 @@ impl AuditFault {
 pub struct Verified {
     pub head: AuditHead,
     /// The number of the row whose hash matches the one that was kept outside the log.
-    pub vouched_for: Option<u64>,
+    pub matched_row: Option<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -56,7 +56,7 @@ pub struct AuditCheck {
     before: Option<Sha256>,
     fault: Option<AuditFault>,
     outside: Option<Sha256>,
-    vouched_for: Option<u64>,
+    matched_row: Option<u64>,
 }
 
 impl AuditCheck {
@@ -73,7 +73,7 @@ impl AuditCheck {
         self.fault = Some(match (self.fault.take(), link) {
             (None, Some(link)) if is_next => {
                 (self.before, self.good) = (Some(link.prev), AuditHead { rows: link.seq, hash: link.hash });
-                self.vouched_for = self.vouched_for.or((self.outside == Some(link.hash)).then_some(link.seq));
+                self.matched_row = self.matched_row.or((self.outside == Some(link.hash)).then_some(link.seq));
                 return Some(link.seq);
             }
             (None, None) => AuditFault::Edited(last + 1),
@@ -94,7 +94,7 @@ impl AuditCheck {
 
     /// Ends the check. `claimed` is the head that the store or the export says it has.
     pub fn finish(self, claimed: Option<AuditHead>) -> Result<Verified, AuditFault> {
-        let Self { good: head, fault, outside, vouched_for, .. } = self;
+        let Self { good: head, fault, outside, matched_row, .. } = self;
         let last = head.rows;
         match (fault, claimed, outside) {
             (Some(AuditFault::Edited(_)), Some(claimed), _) if claimed == head => {
@@ -106,9 +106,9 @@ impl AuditCheck {
             (_, Some(AuditHead { rows, .. }), _) if rows < last => Err(AuditFault::Added { after: rows }),
             (_, Some(claimed), _) if claimed != head => Err(AuditFault::Rewritten(last)),
             // Every chain starts from the head of the empty chain, so that hash is always part of it.
-            (_, _, Some(hash)) if hash == AuditHead::default().hash => Ok(Verified { head, vouched_for: Some(0) }),
-            (_, _, Some(hash)) if vouched_for.is_none() => Err(AuditFault::NotInTheChain(hash)),
-            _ => Ok(Verified { head, vouched_for }),
+            (_, _, Some(hash)) if hash == AuditHead::default().hash => Ok(Verified { head, matched_row: Some(0) }),
+            (_, _, Some(hash)) if matched_row.is_none() => Err(AuditFault::NotInTheChain(hash)),
+            _ => Ok(Verified { head, matched_row }),
         }
     }
 }

@@ -108,7 +108,8 @@ pub enum Audit {
         #[serde(flatten, with = "OfMissed")]
         missed: Missed,
     },
-    Looked {
+    #[serde(rename = "looked")]
+    ToolCalled {
         #[serde(flatten, with = "OfJob")]
         job: JobId,
         #[serde(flatten, with = "OfToolCall")]
@@ -161,7 +162,7 @@ impl Audit {
             Self::Retired { .. } => "retired",
             Self::Snoozed { .. } => "snoozed",
             Self::Missed { .. } => "missed",
-            Self::Looked { .. } => "looked",
+            Self::ToolCalled { .. } => "looked",
             Self::Promoted { .. } => "promoted",
             Self::Demoted { .. } => "demoted",
             Self::ManifestChanged { .. } => "manifest_changed",

@@ -150,7 +150,8 @@ pub enum StepKind {
 /// A `run`, `script`, `builtin` or `agent` step.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Task {
-    pub doer: TaskKind,
+    #[serde(rename = "doer")]
+    pub kind: TaskKind,
     /// Where the step runs. An agent may inspect and report on only the host named here.
     pub on: On,
     pub for_each: Option<ForEach>,
@@ -452,7 +453,7 @@ impl Items {
 impl Task {
     /// Returns the built-ins that the task runs, itself or as its agent's fallbacks.
     fn builtins(&self) -> impl Iterator<Item = Builtin> {
-        let own = if let TaskKind::Shell(code) = &self.doer { Some(code) } else { None };
+        let own = if let TaskKind::Shell(code) = &self.kind { Some(code) } else { None };
         let fallbacks = self.agent().into_iter().flat_map(|agent| &agent.fallback).filter_map(|each| match each {
             Fallback::Script { code, .. } => Some(code),
             Fallback::Agent(_) => None,
@@ -464,7 +465,7 @@ impl Task {
     }
 
     pub fn agent(&self) -> Option<&AgentStep> {
-        if let TaskKind::Agent(agent) = &self.doer { Some(agent) } else { None }
+        if let TaskKind::Agent(agent) = &self.kind { Some(agent) } else { None }
     }
 }
 

@@ -217,7 +217,7 @@ impl Config {
     }
 
     /// The keys that this build could act on, and that have neither a value nor an opt-out.
-    pub fn unsaid_monitoring(&self, manifest: &Loop) -> Vec<&'static str> {
+    pub fn unset_monitoring_keys(&self, manifest: &Loop) -> Vec<&'static str> {
         let is_unsaid =
             |sink: &Sink| self.telemetry.built.contains(sink) && self.setting(*sink, Some(manifest)).is_none();
         Sink::CHOSEN.into_iter().filter(is_unsaid).map(Sink::key).collect()

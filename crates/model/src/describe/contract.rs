@@ -63,11 +63,11 @@ impl Loop {
         let listed =
             |what: &str, names: BTreeSet<&str>| (!names.is_empty()).then(|| format!("{what} {}", text::list(names, 5)));
         let tools = || self.agents().map(|agent| &agent.tools);
-        let looks = !self.hosts.is_empty() && tools().any(|tools| !tools.built_in.is_empty());
+        let tool_calls = !self.hosts.is_empty() && tools().any(|tools| !tools.built_in.is_empty());
         let parts = [
             (!self.params.is_empty()).then(|| text::count(self.params.len(), "param")),
             listed("skills", self.agents().flat_map(|agent| &agent.skills).map(|skill| skill.file.as_str()).collect()),
-            looks.then(|| "agents have read-only tools".into()),
+            tool_calls.then(|| "agents have read-only tools".into()),
             listed("they may read", tools().flat_map(|tools| &tools.paths).map(String::as_str).collect()),
             listed("they may call", tools().flat_map(|tools| tools.commands.keys()).map(String::as_str).collect()),
         ];
@@ -82,7 +82,7 @@ impl Loop {
         };
         let of_step = |step: &Step| {
             let agent = step.as_agent()?;
-            let line = self.usual_line(agent).iter().map(who).collect::<Vec<_>>().join(", then ");
+            let line = self.default_fallback_order(agent).iter().map(who).collect::<Vec<_>>().join(", then ");
             let chosen_by = text::list(agent.first.references().0, 3);
             let unless = if chosen_by.is_empty() { chosen_by } else { format!(", unless {chosen_by} picks another") };
             let review = agent
@@ -95,7 +95,7 @@ impl Loop {
     }
 
     /// Who a step asks when the params are the defaults.
-    pub fn usual_line(&self, agent: &AgentStep) -> Vec<Fallback> {
+    pub fn default_fallback_order(&self, agent: &AgentStep) -> Vec<Fallback> {
         let defaults = self.params.iter().filter_map(|(name, param)| Some((name.clone(), param.default.clone()?)));
         let scope = crate::expr::Scope::new(&serde_json::json!({"params": defaults.collect::<crate::Params>()}));
         agent.line(agent.first.render(&scope).unwrap_or_else(|_| agent.first.source().to_owned()).trim())

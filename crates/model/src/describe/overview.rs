@@ -51,13 +51,14 @@ impl LoopHealth {
 
     /// Whether a high finding was open at that time, as far as the loop remembers.
     pub fn had_a_high_finding(&self, at: Timestamp) -> bool {
-        let was_open = |each: &OpenFinding| each.first_seen <= at && each.life.resolved_at.is_none_or(|end| at < end);
+        let was_open =
+            |each: &OpenFinding| each.first_seen <= at && each.history.resolved_at.is_none_or(|end| at < end);
         self.open.iter().chain(&self.resolved).any(|each| each.finding.severity == Severity::High && was_open(each))
     }
 
     /// Whether the loop's manifest, or the schedule in it, has gone although nobody retired the loop.
     pub fn has_stopped(&self) -> bool {
-        self.state.is_watched() && self.state.presence != Presence::Present
+        self.state.has_trigger() && self.state.presence != Presence::Present
     }
 }
 
@@ -144,9 +145,9 @@ impl Overview {
     /// frequent comes first.
     pub fn repeat_offenders(&self) -> Vec<&OpenFinding> {
         let all = self.loops.iter().flat_map(|each| each.open.iter().chain(&each.resolved));
-        let is_current = |each: &OpenFinding| each.life.resolved_at.is_none_or(|at| at >= self.since);
-        let mut offenders: Vec<_> = all.filter(|each| each.life.returns.len() >= 2 && is_current(each)).collect();
-        offenders.sort_by_key(|each| std::cmp::Reverse(each.life.returns.len()));
+        let is_current = |each: &OpenFinding| each.history.resolved_at.is_none_or(|at| at >= self.since);
+        let mut offenders: Vec<_> = all.filter(|each| each.history.returns.len() >= 2 && is_current(each)).collect();
+        offenders.sort_by_key(|each| std::cmp::Reverse(each.history.returns.len()));
         offenders
     }
 }

@@ -48,7 +48,7 @@ pub enum Refusal {
     #[error("That question was for {0}. To answer for yourself, use the buttons on the card.")]
     NotYourForm(PersonName),
     #[error("{}Gate {gate} is still open. Answer it as `approve {gate} key=value ...`.", each_on_a_line(wrong))]
-    Misfilled { gate: GateId, wrong: Vec<FieldError> },
+    InvalidAnswers { gate: GateId, wrong: Vec<FieldError> },
     #[error("{run} has already ended: {}.", reason.in_words())]
     AlreadyEnded { run: RunName, reason: Reason },
     #[error("{run} is still {state}. Let it finish, or end it with `stop {}`.", run.id.short())]

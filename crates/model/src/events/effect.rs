@@ -56,12 +56,12 @@ pub enum Notice {
         host: Option<HostName>,
         text: String,
         whole: bool,
-        credit: Option<Attribution>,
+        attribution: Option<Attribution>,
     },
     NoPlan {
         finding: Option<Finding>,
         why: String,
-        credit: Option<Attribution>,
+        attribution: Option<Attribution>,
     },
     /// Something went wrong, and the run goes on.
     Trouble {

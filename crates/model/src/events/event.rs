@@ -37,7 +37,8 @@ pub enum Event {
         tail: String,
     },
     /// A job that had stalled has printed something.
-    Stirred {
+    #[serde(rename = "stirred")]
+    OutputResumed {
         job: JobId,
     },
     /// The process that ran the run's jobs has died. Jobs on workers go on.

@@ -120,7 +120,8 @@ pub struct CommandWork {
     pub secrets: Vec<String>,
     pub timeout: Duration,
     /// The proof of approval, which is set if the command goes to a worker.
-    pub warrant: Option<Box<ApprovalProof>>,
+    #[serde(rename = "warrant")]
+    pub approval_proof: Option<Box<ApprovalProof>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -159,7 +160,8 @@ pub struct Ran {
     /// For an agent that may write, the worktree's whole change. It is `None` if nothing has changed.
     pub diff: Option<Diff>,
     /// Who answered an agent step. The engine fills this in.
-    pub credit: Option<Attribution>,
+    #[serde(rename = "credit")]
+    pub attribution: Option<Attribution>,
 }
 
 impl Ran {
@@ -178,7 +180,7 @@ impl Ran {
             problem: None,
             changed_files: false,
             diff: None,
-            credit: None,
+            attribution: None,
         }
     }
 

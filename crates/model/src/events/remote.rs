@@ -74,7 +74,7 @@ impl CommandWork {
     /// Whether this command is, byte for byte, the one at its position in the approved plan, and was approved for this
     /// queue.
     pub fn is_approved_for(&self, queue: &QueueName) -> bool {
-        let Some(ApprovalProof { sha256, subject, position }) = self.warrant.as_deref() else { return false };
+        let Some(ApprovalProof { sha256, subject, position }) = self.approval_proof.as_deref() else { return false };
         subject.sha256() == *sha256
             && subject.offer.as_ref().is_some_and(|offer| {
                 offer.queue.as_ref() == Some(queue)

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::rule::Certainty::{self, Likely, Sure, Unlikely};
 use super::rule::{Found, GAP, QUOTE, QUOTED, Rule, WORD, rule};
-use super::values::by_its_look;
+use super::values::by_appearance;
 
 pub(super) const SIGNS: &str =
     "mysql|mariadb|mongo|redis-cli|sqlcmd|sqlplus|curl|sshpass|login|ldap|ipmitool|smbclient|pass:";
@@ -36,10 +36,10 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
         // With no user option before it, `-p` may be another program's option, as in `find /var/lib/mysql -print`.
         rule(
             &format!(r"(?:^|[^/]|bin/)(?:mysql|mariadb)[\w-]*{any}(?<user>--?u[^\n|;&]*?{next})?-p{value}"),
-            |found| if found.group("user").is_empty() { by_its_look(found.value) } else { Sure },
+            |found| if found.group("user").is_empty() { by_appearance(found.value) } else { Sure },
         ),
         rule(&format!(r"\bmongo(?:sh|dump|restore|export|import|stat)?{any}-p{GAP}{value}"), |found| {
-            unless_an_option(found, by_its_look(found.value).max(Likely))
+            unless_an_option(found, by_appearance(found.value).max(Likely))
         }),
     ]
 });

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::rule::Certainty::{self, Likely, Sure, Unlikely};
 use super::rule::{Found, GAP, QUOTE, QUOTED, Rule, WORD, rule};
-use super::values::by_its_look;
+use super::values::by_appearance;
 
 pub(super) const SIGNS: &str = concat!(
     r"(?i)password|passphrase|requirepass|secret|token|credential|authorization|cookie|bearer|basic |identified",
@@ -47,20 +47,20 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
             &format!(r#"(?i)(?:authorization|cookie)(?:{QUOTE} *[:=]|["'],) *\[?{QUOTE}{scheme}(?<value>[^\n"'\\]+)"#),
             |found| match found.value.trim_end() {
                 value if !found.group("scheme").is_empty() && !value.contains(' ') => Sure,
-                value => by_its_look(value),
+                value => by_appearance(value),
             },
         ),
-        rule(r"(?i)\bbearer +(?<value>[a-z0-9._~+/=-]{8,})", |found| by_its_look(found.value)),
+        rule(r"(?i)\bbearer +(?<value>[a-z0-9._~+/=-]{8,})", |found| by_appearance(found.value)),
         rule(r"(?i)\bbasic +(?<value>[a-z0-9+/]{6,}=*)", |found| {
             let pair = STANDARD.decode(found.value).ok().and_then(|bytes| String::from_utf8(bytes).ok());
             if pair.is_some_and(|pair| pair.contains(':')) { Sure } else { Unlikely }
         }),
         rule(r"(?i)<\w*(?:password|passphrase|secret|token)>(?<value>[^<\n]+)</", |_| Sure),
         rule(&format!(r"(?i)(?:^|[^\w-])(?:password|passphrase|identified by) +(?:{QUOTED})"), |_| Sure),
-        rule(&format!(r"(?i)\btoken +(?:{QUOTED})"), |found| by_its_look(found.value)),
-        rule(&format!(r"(?i)\b(?:with|using) (?:the )?(?:password|token) +{WORD}"), |found| by_its_look(found.value)),
+        rule(&format!(r"(?i)\btoken +(?:{QUOTED})"), |found| by_appearance(found.value)),
+        rule(&format!(r"(?i)\b(?:with|using) (?:the )?(?:password|token) +{WORD}"), |found| by_appearance(found.value)),
         rule(&format!(r"(?i)(?:^|[^\w-])(?:password|requirepass)(?: is)? +{WORD}"), |found| {
-            if by_its_look(found.value) == Sure { Likely } else { Unlikely }
+            if by_appearance(found.value) == Sure { Likely } else { Unlikely }
         }),
     ]
 });
@@ -150,7 +150,7 @@ fn assigned(found: &Found) -> Certainty {
         return Unlikely;
     }
 
-    let look = by_its_look(value);
+    let look = by_appearance(value);
     let is_a_setting = name.is_upper_case || written.starts_with("--");
     let is_exact = sign == "=" || found.is_quoted();
     // As in `connect(password=password)`, `api_key=settings.key` and `password=read()`.
@@ -188,7 +188,7 @@ fn starts_a_sentence(found: &Found) -> bool {
 
 /// Judges `--name value`. After `--secret`, the value is as often the name of a secret, so only a random one counts.
 fn after_an_option(found: &Found) -> Certainty {
-    let look = by_its_look(found.value);
+    let look = by_appearance(found.value);
     match Name::read(found.group("name")).filter(|_| !found.value.starts_with('-')) {
         None => Unlikely,
         Some(Name { kind: Kind::Vague, .. } | Name { has_an_ending: true, .. }) => look.min(Likely),

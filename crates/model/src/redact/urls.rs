@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::rule::Certainty::{self, Likely, Sure, Unlikely};
 use super::rule::{Found, Rule, rule};
-use super::values::by_its_look;
+use super::values::by_appearance;
 
 pub(super) const SIGNS: &str = r"(?i):\\?/\\?/\S*@|@(?:tcp\(|unix\(|//)|%2F%2F|[?&][\w-]*(?:key|sig|signature)=";
 
@@ -16,11 +16,11 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
         rule(&format!(r#"{slashes}[^\s/:@"'\[]*:(?<value>[^\s"@]+)@(?<digest>sha256:)?"#), after_a_user),
         rule(r#"(?i)%3A%2F%2F[\w.-]*%3A(?<value>[^\s&"]+)%40"#, after_a_user),
         // A token in the place of a user's name.
-        rule(&format!(r"{slashes}(?<value>[A-Za-z0-9_-]{{24,}})@"), |found| by_its_look(found.value)),
+        rule(&format!(r"{slashes}(?<value>[A-Za-z0-9_-]{{24,}})@"), |found| by_appearance(found.value)),
         // The address of a database, as Go's MySQL driver and Oracle's write it.
         rule(r"\w[:/](?<value>[^\s/:]+)@(?:tcp\(|unix\(|//)", |_| Sure),
         rule(r#"(?i)[?&](?:key|sig|[\w-]*signature)=(?<value>[^\s&"'\\]+)"#, |found| {
-            by_its_look(found.value).min(Likely)
+            by_appearance(found.value).min(Likely)
         }),
     ]
 });

@@ -17,7 +17,7 @@ pub(super) fn at_most(found: &Found) -> Certainty {
     // Quotes within quotes are a shell's, as in `'s/x/PASSWORD='"$NEW"'/'`. `\n` may end the value, as in JSON.
     let value = found.value.trim_start_matches(['"', '\'']).split(r"\n").next().unwrap_or_default();
     let has = |text: &str, kind: fn(char) -> bool| text.contains(kind);
-    let unless_random = if by_its_look(value) == Sure { Likely } else { Unlikely };
+    let unless_random = if by_appearance(value) == Sure { Likely } else { Unlikely };
 
     if !has(value, char::is_alphanumeric) || OPENINGS.iter().any(|opening| value.starts_with(opening)) {
         return Unlikely;
@@ -51,7 +51,7 @@ pub(super) fn at_most(found: &Found) -> Certainty {
 
 /// Judges a value by how random it looks. This is for places where ordinary words appear too, as in "invalid token:
 /// expired" or `--secret tls-2026`.
-pub(super) fn by_its_look(value: &str) -> Certainty {
+pub(super) fn by_appearance(value: &str) -> Certainty {
     let is_odd = |run: &str| run.len() > 15 || run.len() > 5 && run.chars().all(char::is_numeric);
     if !value.contains(' ') && looks_random(value) {
         Sure

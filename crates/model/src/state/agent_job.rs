@@ -13,11 +13,9 @@ use crate::{Author, Diff, HostName, JobId, Ran, Sha256, StepId, Timestamp, Usage
 pub enum AgentReport {
     /// `used` is the job's total so far. `next` is the estimate for a call that is about to be made, or may be under
     /// way. It is charged at once, so that it stands if the bot goes down, and the next report replaces it.
-    Meter {
-        used: Usage,
-        next: Option<Usage>,
-    },
-    Looked(ToolCall),
+    Meter { used: Usage, next: Option<Usage> },
+    #[serde(rename = "looked")]
+    ToolCalled(ToolCall),
 }
 
 /// One call of a tool.
@@ -43,7 +41,8 @@ pub struct AgentJob {
     pub is_review: bool,
     pub at: Timestamp,
     pub usage: Usage,
-    pub looks: Vec<ToolCall>,
+    #[serde(rename = "looks")]
+    pub tool_calls: Vec<ToolCall>,
     /// This is set if the provider refused the agent's key. The run then does not ask that agent again.
     pub denied: Option<String>,
 }
@@ -125,7 +124,8 @@ pub enum Reviewed {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Answered {
     pub step: StepId,
-    pub credit: Attribution,
+    #[serde(rename = "credit")]
+    pub attribution: Attribution,
     pub at: Timestamp,
 }
 

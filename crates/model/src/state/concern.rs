@@ -32,10 +32,10 @@ impl Concern {
 
     /// Builds the concern for an open finding in its current state.
     pub fn open_finding(open: &OpenFinding) -> Self {
-        let gained = Some(text::list(&open.life.gained, 3)).filter(|list| !list.is_empty());
+        let gained = Some(text::list(&open.history.gained, 3)).filter(|list| !list.is_empty());
         let gained = gained.map(|list| format!(" (now also {list})")).unwrap_or_default();
         let symptom = redacted_line(&open.finding.title, 120) + &gained;
-        Self { episode: open.life.episode, ..Self::finding(&open.id(), &symptom) }
+        Self { episode: open.history.episode, ..Self::finding(&open.id(), &symptom) }
     }
 
     /// Two concerns with the same key are the same trouble, whatever their words.

@@ -177,7 +177,8 @@ pub enum Closure {
     /// The escalation's run has been given its budget again.
     Extended,
     /// What the escalation was about has ended, has been retired, or has moved to a newer escalation.
-    Moot,
+    #[serde(rename = "moot")]
+    Obsolete,
 }
 
 impl Trouble {
@@ -260,7 +261,7 @@ impl Escalation {
     pub fn how_it_ended(&self) -> String {
         match self.over.map(|over| over.how) {
             Some(Closure::Extended) => "Its run has been extended.".into(),
-            Some(Closure::Moot) => "It no longer applies. See `status`.".into(),
+            Some(Closure::Obsolete) => "It no longer applies. See `status`.".into(),
             _ => "The trouble is over.".into(),
         }
     }

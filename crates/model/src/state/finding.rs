@@ -85,7 +85,7 @@ impl Severity {
         })
     }
 
-    pub fn loud(self) -> String {
+    pub fn upper_case(self) -> String {
         self.as_str().to_uppercase()
     }
 }
@@ -113,7 +113,8 @@ pub struct OpenFinding {
     pub last_run: RunId,
     /// The run that is planning for it, or asking about it.
     pub claimed_by: Option<RunId>,
-    pub life: FindingHistory,
+    #[serde(rename = "life")]
+    pub history: FindingHistory,
     #[serde(default)]
     pub basis: Basis,
 }
@@ -159,7 +160,8 @@ pub struct FindingHistory {
     pub longest_stay: u32,
     /// How many cards for the finding have expired in a row.
     pub unanswered: u32,
-    pub aside: Option<Deferral>,
+    #[serde(rename = "aside")]
+    pub deferral: Option<Deferral>,
 }
 
 /// Why triggered runs leave a finding alone, unless it gets worse.
@@ -211,7 +213,7 @@ impl Finding {
     /// Returns a line such as `HIGH · web1 · /var/log is 93% full`.
     pub fn headline(&self) -> String {
         let host = self.host.as_ref().map(|host| format!("{} · ", text::one_line(host.as_str(), 60)));
-        format!("{} · {}{}", self.severity.loud(), host.unwrap_or_default(), redacted_line(&self.title, 330))
+        format!("{} · {}{}", self.severity.upper_case(), host.unwrap_or_default(), redacted_line(&self.title, 330))
     }
 
     /// Whether the finding says "could not check", about one thing or about a whole machine.

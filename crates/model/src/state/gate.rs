@@ -20,7 +20,8 @@ pub struct Gate {
     pub sha256: Sha256,
     pub evidence: Option<Evidence>,
     /// Who made the gate's plan, if an agent step did.
-    pub credit: Option<Attribution>,
+    #[serde(rename = "credit")]
+    pub attribution: Option<Attribution>,
     /// How far the gate is toward being approved unasked, if its loop is promoted.
     pub veto: Option<Veto>,
     /// The version that this one follows, after a push-back or an approval that grew too old.
@@ -226,7 +227,7 @@ pub enum Applied {
 }
 
 impl Gate {
-    pub fn seal(&self) -> PlanDigest {
+    pub fn digest(&self) -> PlanDigest {
         PlanDigest(self.sha256.to_string().chars().take(16).collect())
     }
 
@@ -269,11 +270,11 @@ impl Gate {
     /// Returns who really made the gate's plan, if that is known.
     pub fn planned_by(&self) -> Option<String> {
         let rule = self.plan()?.rule.as_ref().map(|rule| format!("rule {rule}"));
-        match (rule, &self.credit) {
+        match (rule, &self.attribution) {
             (Some(rule), Some(Attribution { review: Some(Reviewed::Passed { by }), .. })) => {
                 Some(format!("{rule}, reviewed by {by}"))
             }
-            (rule, credit) => rule.or(credit.as_ref().map(Attribution::to_string)),
+            (rule, attribution) => rule.or(attribution.as_ref().map(Attribution::to_string)),
         }
     }
 

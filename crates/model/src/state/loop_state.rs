@@ -203,7 +203,7 @@ impl LoopState {
     }
 
     /// Whether the loop is expected to run unasked, by a schedule or a webhook.
-    pub fn is_watched(&self) -> bool {
+    pub fn has_trigger(&self) -> bool {
         self.timetable.is_some() || self.has_webhook
     }
 

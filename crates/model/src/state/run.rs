@@ -66,12 +66,14 @@ pub struct Run {
     /// What the loop's intake will count as handled, if this run succeeds.
     pub taken: Option<Handled>,
     /// Whether the run has had something to tell people.
-    pub has_spoken: bool,
+    #[serde(rename = "has_spoken")]
+    pub has_posted: bool,
     /// The last lines of the newest job whose output was meant for people.
     pub last_lines: String,
 
     /// The jobs of the run's agents, oldest first.
-    pub consultations: Vec<AgentJob>,
+    #[serde(rename = "consultations")]
+    pub agent_jobs: Vec<AgentJob>,
     pub answers: Vec<Answered>,
     /// Whether an agent has been allowed to write in the worktree. From then on, whatever runs there is sandboxed.
     pub is_edited: bool,
@@ -100,7 +102,8 @@ pub struct Run {
     /// If this is set, work in progress is cut short too. It holds the reason.
     pub interrupt: Option<String>,
     /// This is set once all other steps are over, and those with `finally` may run.
-    pub wind_up: Option<FinalSteps>,
+    #[serde(rename = "wind_up")]
+    pub final_steps: Option<FinalSteps>,
     pub ended_at: Option<Timestamp>,
 }
 
@@ -193,7 +196,8 @@ pub struct Attempt {
     /// The item of a `for_each` that this attempt works on.
     pub item: Option<Item>,
     /// Only an agent step uses this.
-    pub inquiry: AgentProgress,
+    #[serde(rename = "inquiry")]
+    pub agent_progress: AgentProgress,
     pub retries: u32,
     /// How often a crash has cut this attempt off.
     pub crashes: u32,
@@ -250,7 +254,8 @@ pub struct StepResult {
     pub hosts: BTreeMap<HostName, StepResult>,
     /// The result of each item in order, for a step with `for_each`.
     pub items: Option<Vec<StepResult>>,
-    pub credit: Option<Attribution>,
+    #[serde(rename = "credit")]
+    pub attribution: Option<Attribution>,
 }
 
 /// The push-backs of one gate, in this round.
@@ -334,10 +339,10 @@ impl Run {
             unserved: BTreeSet::new(),
             stalled: BTreeSet::new(),
             taken: None,
-            has_spoken: false,
+            has_posted: false,
             clock: WallClock::default(),
             last_lines: String::new(),
-            consultations: Vec::new(),
+            agent_jobs: Vec::new(),
             answers: Vec::new(),
             is_edited: false,
             diff: None,
@@ -351,7 +356,7 @@ impl Run {
             queued: false,
             ending: None,
             interrupt: None,
-            wind_up: None,
+            final_steps: None,
             ended_at: None,
         }
     }
@@ -370,7 +375,7 @@ impl Run {
     }
 
     pub fn usage(&self) -> Usage {
-        self.consultations.iter().map(|each| each.usage).sum()
+        self.agent_jobs.iter().map(|each| each.usage).sum()
     }
 
     /// Whether a schedule or a webhook started the run, rather than a person. Such a run posts only what has changed.

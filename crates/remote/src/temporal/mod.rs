@@ -62,13 +62,13 @@ fn ended(failure: Failure) -> JobStatus {
 #[async_trait]
 impl Queues for Temporal {
     async fn dispatch(&self, queue: &QueueName, order: &RemoteJob) -> Result<(), DispatchError> {
-        let input = payloads(&Envelope { format: FORMAT, order }).map_err(DispatchError::Surely)?;
+        let input = payloads(&Envelope { format: FORMAT, order }).map_err(DispatchError::Failed)?;
         if input.payloads.iter().map(|each| each.data.len()).sum::<usize>() > MOST_BYTES {
             let why = "takes 2 MB at most, and this job with its loop's and its run's files is more";
-            return Err(DispatchError::Surely(why.into()));
+            return Err(DispatchError::Failed(why.into()));
         }
         // Checking the server first tells a server that is down from an answer that is lost.
-        self.0.greet().await.map_err(DispatchError::Surely)?;
+        self.0.greet().await.map_err(DispatchError::Failed)?;
         let request = StartActivityExecutionRequest {
             input: Some(input),
             schedule_to_start_timeout: span(TO_BE_TAKEN),
@@ -81,9 +81,9 @@ impl Queues for Temporal {
             | Code::NotFound
             | Code::PermissionDenied
             | Code::Unauthenticated
-            | Code::Unimplemented => DispatchError::Surely(in_words(&status)),
+            | Code::Unimplemented => DispatchError::Failed(in_words(&status)),
             Code::AlreadyExists => DispatchError::Again,
-            _ => DispatchError::Perhaps(in_words(&status)),
+            _ => DispatchError::Unknown(in_words(&status)),
         })
     }
 

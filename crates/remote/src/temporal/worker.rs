@@ -69,7 +69,8 @@ impl ExecutableActivity for RunJob {
         Envelope { format, order }: Envelope<Value>,
     ) -> BoxFuture<'static, Result<RemoteResult, ActivityError>> {
         async move {
-            let JobActivities(server, handler) = working.as_deref().ok_or_else(|| failure("it has no hands".into()))?;
+            let JobActivities(server, handler) =
+                working.as_deref().ok_or_else(|| failure("this worker runs no jobs".into()))?;
             if context.info().attempt > 1 {
                 return Err(failure("Temporal has handed it out a second time".into()));
             }
@@ -118,7 +119,8 @@ impl ExecutableActivity for TakeReport {
         Reported { job, nth, report }: Reported,
     ) -> BoxFuture<'static, Result<bool, ActivityError>> {
         async move {
-            let ReportActivities(handler) = listening.as_deref().ok_or_else(|| failure("it has no ears".into()))?;
+            let ReportActivities(handler) =
+                listening.as_deref().ok_or_else(|| failure("this worker takes no reports".into()))?;
             handler.hear(job, nth, report).await.map_err(failure)
         }
         .boxed()
@@ -149,8 +151,8 @@ impl BotLink for Activity {
         self.server.heartbeat(self.context.info().task_token.clone()).await.map_err(|status| in_words(&status))
     }
 
-    async fn beat(&self, headway: JobProgress) {
-        if let Err(error) = self.context.record_heartbeat(headway).await {
+    async fn beat(&self, progress: JobProgress) {
+        if let Err(error) = self.context.record_heartbeat(progress).await {
             tracing::error!(%error, "cannot tell Temporal that this job is alive");
         }
     }

@@ -149,8 +149,8 @@ pub(crate) fn read_as_a_provider(said: &str, secrets: &Secrets) {
     if let Ok(reply) = serde_json::from_str::<serde_json::Value>(said) {
         api::read_in_every_dialect(&reply);
     }
-    cli::hear_all(cli::Claude::default(), said);
-    cli::hear_all(cli::Codex::default(), said);
+    cli::parse_all(cli::Claude::default(), said);
+    cli::parse_all(cli::Codex::default(), said);
     secrets.redact(said);
 }
 

@@ -58,7 +58,7 @@ impl FailedCall {
 }
 
 /// Fails if the wait would pass the step's timeout. Giving up at once leaves a fallback the time to answer.
-pub(super) fn afford(wait: Duration, why: &str, supervisor: &Supervisor) -> Result<(), Exit> {
+pub(super) fn check_wait_fits(wait: Duration, why: &str, supervisor: &Supervisor) -> Result<(), Exit> {
     if wait < supervisor.time_left() {
         return Ok(());
     }
@@ -94,7 +94,7 @@ impl Retries {
         }
         let wait = failed_call.wait.unwrap_or_else(|| jittered(first * 2u32.pow(*count)));
         *count += 1;
-        afford(wait, &why, supervisor)?;
+        check_wait_fits(wait, &why, supervisor)?;
         Ok(wait)
     }
 }

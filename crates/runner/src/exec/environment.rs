@@ -9,7 +9,7 @@ use tokio::process::Command;
 use crate::exec::procfs;
 
 pub(crate) const JOB_ID: &str = "LOOP_JOB_ID";
-const MARKS: [&str; 2] = [JOB_ID, "LOOP_RUN_ID"];
+const JOB_VARIABLES: [&str; 2] = [JOB_ID, "LOOP_RUN_ID"];
 
 /// A job inherits only these variables, because the bot's environment holds the chat tokens.
 const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"];
@@ -81,13 +81,14 @@ fn from_the_bot(names: &'static [&'static str]) -> impl Iterator<Item = (&'stati
 
 /// Whether this process was started, however indirectly, by a step or an approved command.
 pub fn inside_a_step() -> bool {
-    MARKS.iter().any(|name| std::env::var_os(name).is_some()) || descends_from_a_job(nix::unistd::getpid().as_raw())
+    JOB_VARIABLES.iter().any(|name| std::env::var_os(name).is_some())
+        || descends_from_a_job(nix::unistd::getpid().as_raw())
 }
 
 /// Checks the process, its ancestors and their group leaders. `env -i` clears only a process's own variables, and an
 /// orphan loses its ancestors but stays in its group.
 fn descends_from_a_job(pid: i32) -> bool {
-    let marked = |pid| MARKS.iter().any(|name| procfs::variable(pid, name).is_some());
+    let marked = |pid| JOB_VARIABLES.iter().any(|name| procfs::variable(pid, name).is_some());
     std::iter::successors(procfs::process(pid), |process| procfs::process(process.parent))
         .take(1000)
         .any(|process| marked(process.pid) || marked(process.group))

@@ -83,7 +83,7 @@ impl Sharing {
 }
 
 impl Client {
-    pub async fn hang_up(&self, run: Option<RunId>) {
+    pub async fn close_connections(&self, run: Option<RunId>) {
         let over: Vec<_> = self.sharing.all().extract_if(|own, _| run.is_none_or(|run| run == *own)).collect();
         for socket in over.iter().flat_map(|(_, own)| sockets_in(own.folder.path())) {
             if !matches!(tokio::time::timeout(Duration::from_secs(2), ask_to_exit(&socket)).await, Ok(Ok(()))) {

@@ -100,7 +100,7 @@ async fn steps_share_a_connection_until_a_command_has_touched_the_host() {
     assert_eq!(socket_of(Work::Command(command_on("web1", ":"))).await, "none");
     assert!(socket_of(look("web1")).await != web1 && socket_of(look("web2")).await == web2);
 
-    world.runner.hang_up(Some(world.run)).await;
+    world.runner.close_connections(Some(world.run)).await;
     assert!(!std::path::Path::new(&web1).parent().unwrap().exists());
 }
 

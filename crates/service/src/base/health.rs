@@ -11,15 +11,15 @@ use serde::{Deserialize, Serialize};
 use crate::base::locked;
 
 /// How often the service writes [`Alive`].
-pub(crate) const BETWEEN_MARKS: Duration = Duration::from_secs(5);
+pub(crate) const BETWEEN_ALIVE_WRITES: Duration = Duration::from_secs(5);
 pub(crate) const SILENT_SCHEDULER: Duration = Duration::from_secs(15);
 const LASTING_OUTAGE: Duration = Duration::from_secs(30);
 /// A link must stay up this long to count as restored. It can flap, as when another process polls with the same token.
 const STEADY_LINK: Duration = Duration::from_secs(5);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Direction {
-    Hearing,
-    Speaking,
+    Inbound,
+    Outbound,
 }
 
 #[derive(Default)]
@@ -126,7 +126,7 @@ impl Health {
         let mut state = locked(&self.0);
         platforms.for_each(|platform| _ = state.links.remove(&platform));
         for link in state.links.values_mut() {
-            link.down.remove(&Direction::Speaking);
+            link.down.remove(&Direction::Outbound);
             (link.refused_in, link.told) = (None, None);
             link.up_since = link.up_since.or(link.down_since).filter(|_| link.down.is_empty());
         }
@@ -143,7 +143,7 @@ impl Health {
     }
 
     pub fn connecting(&self, platform: Platform, now: Timestamp) {
-        self.link(platform, Direction::Hearing, Err("it has not connected yet".into()), now);
+        self.link(platform, Direction::Inbound, Err("it has not connected yet".into()), now);
         locked(&self.0).links.entry(platform).or_default().connecting_since = Some(Instant::now());
     }
 
@@ -156,7 +156,7 @@ impl Health {
     ) {
         let mut all = locked(&self.0);
         let link = all.links.entry(platform).or_default();
-        link.connecting_since.take_if(|_| direction == Direction::Hearing);
+        link.connecting_since.take_if(|_| direction == Direction::Inbound);
         match state {
             Ok(()) => _ = link.down.remove(&direction),
             Err(why) => _ = link.down.insert(direction, why),

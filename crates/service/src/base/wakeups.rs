@@ -81,7 +81,7 @@ mod tests {
     use super::*;
 
     /// Returns the second of two readings that are a tick apart.
-    fn second_look(writes: [Option<SystemTime>; 2]) -> Reading {
+    fn second_reading(writes: [Option<SystemTime>; 2]) -> Reading {
         let first = Reading::new(Instant::now(), DueWork::default(), writes[0], None);
         Reading::new(first.at + TICK, DueWork::default(), writes[1], Some(first))
     }
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_quiet_store_is_not_asked_again_until_someone_writes_or_the_look_is_old() {
-        let look = second_look([written(1), written(1)]);
+        let look = second_reading([written(1), written(1)]);
         assert!(look.holds(look.at + TICK, written(1)));
         assert!(!look.holds(look.at + TICK, written(2)));
         assert!(!look.holds(look.at + LONGEST_KEPT, written(1)));
@@ -100,13 +100,13 @@ mod tests {
 
     #[test]
     fn a_look_that_may_have_missed_a_commit_is_taken_again() {
-        let look = second_look([written(1), written(2)]);
+        let look = second_reading([written(1), written(2)]);
         assert!(!look.holds(look.at + TICK, written(2)));
     }
 
     #[test]
     fn a_store_that_cannot_tell_its_last_write_is_asked_at_each_tick() {
-        let look = second_look([None, None]);
+        let look = second_reading([None, None]);
         assert!(look.holds(look.at, None));
         assert!(!look.holds(look.at + TICK, None));
     }

@@ -65,7 +65,7 @@ impl Catalog {
         names.extend(self.cluster.peer_manifests(tx).await?.elsewhere);
         for name in tx.loop_names().await? {
             let matters = names.contains(&name)
-                || tx.loop_state(&name).await?.is_some_and(|state| state.is_watched())
+                || tx.loop_state(&name).await?.is_some_and(|state| state.has_trigger())
                 || !(tx.active_runs(&name).await?.is_empty() && tx.findings(&name).await?.is_empty());
             names.extend(matters.then_some(name));
         }

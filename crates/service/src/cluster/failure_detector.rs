@@ -87,11 +87,11 @@ mod tests {
 
     /// Feeds each (second, beat) to a detector. Returns the final silence, and the second since which all have
     /// listened.
-    fn after(looks: &[(u32, i64)]) -> (u64, Option<i64>) {
+    fn after(tool_calls: &[(u32, i64)]) -> (u64, Option<i64>) {
         let mut detector = FailureDetector::default();
         let start = Instant::now();
         let mut last = (0, None);
-        for (second, beat) in looks {
+        for (second, beat) in tool_calls {
             let at = start + *second * SECOND;
             let now = time::after(Timestamp::UNIX_EPOCH, *second * SECOND);
             let others = [leader(*beat)];

@@ -16,7 +16,7 @@ impl Handler<'_, '_> {
     pub(super) async fn ask_for_answers(
         &mut self,
         id: &GateId,
-        seal: Option<&PlanDigest>,
+        digest: Option<&PlanDigest>,
         problem: Option<String>,
     ) -> Result<Accepted> {
         let run = self.run_of_card()?;
@@ -24,7 +24,7 @@ impl Handler<'_, '_> {
         let gate = loopbot_engine::may_approve(
             &stored.run,
             &stored.snapshot.manifest,
-            (id, seal),
+            (id, digest),
             &self.by,
             self.transaction.context(None),
         )?;
@@ -62,7 +62,7 @@ impl Handler<'_, '_> {
                 Err(why) => wrong.push(FieldError { field: name.clone(), why }),
             }
         }
-        if wrong.is_empty() { Ok(answers) } else { Err(Refusal::Misfilled { gate: id.clone(), wrong }.into()) }
+        if wrong.is_empty() { Ok(answers) } else { Err(Refusal::InvalidAnswers { gate: id.clone(), wrong }.into()) }
     }
 
     pub(super) async fn take_form(&mut self, gate: GateId, answers: Vec<(String, String)>) -> Result<Accepted> {
@@ -86,7 +86,9 @@ impl Handler<'_, '_> {
                 return Ok(Accepted { receipt, ..Accepted::new(message, Some(run)) });
             }
             Ok(_) => None,
-            Err(Error::Refused(Refusal::Misfilled { wrong, .. })) => wrong.into_iter().next().map(|wrong| wrong.why),
+            Err(Error::Refused(Refusal::InvalidAnswers { wrong, .. })) => {
+                wrong.into_iter().next().map(|wrong| wrong.why)
+            }
             Err(other) => return Err(other),
         };
         self.ask_for_answers(&gate, None, problem).await

@@ -41,7 +41,7 @@ impl Handler<'_, '_> {
         let vote = Vote { confirmation, ..self.plain_vote(gate, verdict, CardSeen::Button(digest)) };
         match self.vote(self.run_of_card()?, vote).await {
             // The approval lacks nothing but the answers to its form.
-            Err(Error::Refused(Refusal::Misfilled { gate, .. })) => self.ask_for_answers(&gate, None, None).await,
+            Err(Error::Refused(Refusal::InvalidAnswers { gate, .. })) => self.ask_for_answers(&gate, None, None).await,
             voted => voted,
         }
     }

@@ -12,6 +12,7 @@ mod snooze;
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use loopbot_chat::Questions;
 use loopbot_chat::cards::replies;
 use loopbot_chat::command::Command;
@@ -103,12 +104,14 @@ pub(crate) struct Handler<'h, 't> {
 
 impl Commands {
     /// Takes a request from the terminal. A refusal is an error, and has been audited.
-    pub async fn ask(&self, from: &Account, request: Request) -> Result<Accepted> {
-        let (request, prepared) = self.prepare(from, request).await?;
-        let mut transaction = self.transactions.begin_with(prepared.stop_files.clone()).await?;
-        let answer = self.handle(&mut transaction, from, request, prepared).await?;
-        transaction.commit().await?;
-        Ok(answer?)
+    pub fn ask<'f>(&'f self, from: &'f Account, request: Request) -> BoxFuture<'f, Result<Accepted>> {
+        Box::pin(async move {
+            let (request, prepared) = self.prepare(from, request).await?;
+            let mut transaction = self.transactions.begin_with(prepared.stop_files.clone()).await?;
+            let answer = self.handle(&mut transaction, from, request, prepared).await?;
+            transaction.commit().await?;
+            Ok(answer?)
+        })
     }
 
     /// Handles a request. The inner error is a refusal, which has been audited, so the caller must still commit.
@@ -177,12 +180,14 @@ impl Handler<'_, '_> {
 
     async fn press(&mut self, action: Action) -> Result<Accepted> {
         match action {
-            Action::Approve { gate, seal, confirmation } => {
-                self.press_on_card(gate, seal, Verdict::Approve, confirmation).await
+            Action::Approve { gate, digest, confirmation } => {
+                self.press_on_card(gate, digest, Verdict::Approve, confirmation).await
             }
-            Action::Reject { gate, seal } => self.press_on_card(gate, seal, Verdict::Reject, Confirmation::None).await,
-            Action::PushBack { gate, seal } => self.ask_for_notes(&gate, &seal).await,
-            Action::FillIn { gate, seal } => self.ask_for_answers(&gate, Some(&seal), None).await,
+            Action::Reject { gate, digest } => {
+                self.press_on_card(gate, digest, Verdict::Reject, Confirmation::None).await
+            }
+            Action::PushBack { gate, digest } => self.ask_for_notes(&gate, &digest).await,
+            Action::FillIn { gate, digest } => self.ask_for_answers(&gate, Some(&digest), None).await,
             Action::Acknowledge { escalation } => self.press_on_escalation(&escalation, Verb::Ack).await,
             Action::RunAgain { escalation } => self.press_on_escalation(&escalation, Verb::Run).await,
             Action::Pause { escalation } => self.press_on_escalation(&escalation, Verb::Pause).await,

@@ -106,7 +106,7 @@ impl Inbox for ChatInbox {
             Ok(()) => tracing::info!(%platform, "connected"),
             Err(why) => tracing::warn!(%platform, why, "the link is down; reconnecting"),
         }
-        self.inputs.base.health.link(platform, Direction::Hearing, state, self.inputs.base.now());
+        self.inputs.base.health.link(platform, Direction::Inbound, state, self.inputs.base.now());
     }
 }
 
@@ -292,8 +292,8 @@ impl ChatInbox {
                 Answer::AskNotes { gate, person: actor.name, title }
             }
             (Ok(Accepted { wants_answers: Some(questions), .. }), _) => Answer::AskForm(questions),
-            (Err(Refusal::Misfilled { wrong, .. }), _) if matches!(kind, InputKind::Form { .. }) => {
-                Answer::Misfilled(wrong)
+            (Err(Refusal::InvalidAnswers { wrong, .. }), _) if matches!(kind, InputKind::Form { .. }) => {
+                Answer::InvalidAnswers(wrong)
             }
             (Ok(Accepted { receipt: Receipt::ConfirmFirst, message, .. }), _) => Answer::Refused(message),
             // The card already shows the push back, and a group's rate limit leaves few messages to spare.

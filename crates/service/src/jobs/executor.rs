@@ -100,7 +100,9 @@ impl Executor for ProcessExecutor {
                     locked(&self.jobs).get(&job).into_iter().for_each(CancellationToken::cancel)
                 }
                 AfterCommit::RemoveWorktree(run) => _ = tasks.spawn(async move { remove_worktree(&base, run).await }),
-                AfterCommit::HangUp(run) => _ = tasks.spawn(async move { base.runner.hang_up(Some(run)).await }),
+                AfterCommit::CloseConnections(run) => {
+                    _ = tasks.spawn(async move { base.runner.close_connections(Some(run)).await })
+                }
                 AfterCommit::WriteReport(run) => {
                     tasks.spawn(async move {
                         if let Err(error) = write_report(&base, run).await {

@@ -46,7 +46,7 @@ impl JobPool {
             match self.adopt_orphans().await {
                 Ok(()) => self.draining.run_until_cancelled(self.orphans.notified()).await,
                 Err(error) => {
-                    tracing::error!(%error, "cannot take over the runs whose owner has gone; will try again");
+                    tracing::error!(%error, "cannot take over the runs whose executor has gone; will try again");
                     self.draining.run_until_cancelled(sleep(AFTER_A_STORE_ERROR)).await
                 }
             };

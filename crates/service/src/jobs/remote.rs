@@ -27,7 +27,7 @@ use crate::transaction::Transactions;
 /// How long Temporal may go without answering. If Temporal itself is down, it will also have given the job up by then.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 const NO_TEMPORAL: &str = "the config has no `[temporal]`";
-const UNHEARD: &str = "Workers cannot be reached";
+const WORKERS_UNREACHABLE: &str = "Workers cannot be reached";
 
 #[derive(Serialize, Deserialize)]
 struct ReplyQueue(QueueName);
@@ -69,11 +69,11 @@ impl RunningJob {
         let follower = Follower { base, queues: &**queues, job: job.id, queue, log, cancel, before: Some(before) };
         let is_sure = match queues.dispatch(queue, &order).await {
             Ok(()) => true,
-            Err(DispatchError::Surely(why)) => return not_started(format!("Temporal {why}")),
+            Err(DispatchError::Failed(why)) => return not_started(format!("Temporal {why}")),
             Err(DispatchError::Again) => {
                 return Some(JobResult::Lost("Temporal has had a job with its id before".into()));
             }
-            Err(DispatchError::Perhaps(why)) => {
+            Err(DispatchError::Unknown(why)) => {
                 tracing::warn!(why, "Temporal may or may not have this job");
                 false
             }
@@ -148,11 +148,11 @@ impl JobPool {
             let (listening, over) = (queues.listen(queue, handler, stop.clone()), async {
                 // A listener that has stayed up for this long counts as healthy again.
                 sleep(Duration::from_secs(20)).await;
-                base.health.task_failed(UNHEARD, None);
+                base.health.task_failed(WORKERS_UNREACHABLE, None);
                 std::future::pending().await
             });
             let ended = tokio::select! { ended = listening => ended, never = over => never };
-            base.health.task_failed(UNHEARD, ended.err().map(|why| format!("Temporal {why}")));
+            base.health.task_failed(WORKERS_UNREACHABLE, ended.err().map(|why| format!("Temporal {why}")));
             stop.run_until_cancelled(sleep(AFTER_A_STORE_ERROR)).await;
         }
     }
@@ -266,7 +266,7 @@ impl ReportHandler for Listener {
 async fn record_report(transactions: Arc<Transactions>, job: JobId, nth: u64, report: AgentReport) -> Result<bool> {
     let mut transaction = transactions.begin().await?;
     // A repeated usage report just replaces the last one, but a repeated tool call would be counted twice.
-    if matches!(report, AgentReport::Looked(_))
+    if matches!(report, AgentReport::ToolCalled(_))
         && !transaction.tx.is_new_input(&format!("report:{job}:{nth}"), transaction.now).await?
     {
         return Ok(transaction.tx.run(job.run).await?.run.ending.is_none());

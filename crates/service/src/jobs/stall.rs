@@ -32,7 +32,7 @@ impl<'a> StallDetector<'a> {
         }
         let event = match (self.is_stalled, time::between(self.since, now) >= self.stall_after) {
             (false, true) => Event::Stalled { job, tail: self.log.last_output() },
-            (true, false) => Event::Stirred { job },
+            (true, false) => Event::OutputResumed { job },
             _ => return,
         };
         match self.pool.transactions.deliver(job.run, event).await {

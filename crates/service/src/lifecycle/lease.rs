@@ -17,14 +17,14 @@ use crate::cluster::failure_detector::FailureDetector;
 use crate::cluster::replicas::{GRACE, Replicas};
 use crate::jobs::JobPool;
 use crate::jobs::executor::ProcessExecutor;
-use crate::lifecycle::Right;
+use crate::lifecycle::StepPermit;
 use crate::service::Service;
 use crate::transaction::Transactions;
 use crate::{Error, Result};
 
 const BETWEEN_RENEWALS: Duration = Duration::from_secs(1);
 
-pub(crate) struct LeaseKeeper {
+pub(crate) struct LeaseRenewer {
     base: Arc<Base>,
     replicas: Arc<Replicas>,
     transactions: Arc<Transactions>,
@@ -36,8 +36,8 @@ pub(crate) struct LeaseKeeper {
 }
 
 impl Service {
-    pub(super) async fn take_lease(&self, replicas: &Arc<Replicas>, pool: &Arc<JobPool>) -> Result<Right> {
-        let keeper = Arc::new(LeaseKeeper {
+    pub(super) async fn take_lease(&self, replicas: &Arc<Replicas>, pool: &Arc<JobPool>) -> Result<StepPermit> {
+        let renewer = Arc::new(LeaseRenewer {
             base: self.base.clone(),
             replicas: replicas.clone(),
             transactions: self.transactions.clone(),
@@ -45,14 +45,14 @@ impl Service {
             is_a_candidate: AtomicBool::new(false),
             leads: watch::Sender::default(),
         });
-        keeper.join().await?;
+        renewer.join().await?;
         pool.tasks.spawn(pool.clone().keep_time_while_draining());
         let over = CancellationToken::new();
-        Ok(Right::Lease(keeper.clone(), tokio::spawn(keeper.keep(over.clone())), over.drop_guard()))
+        Ok(StepPermit::Lease(renewer.clone(), tokio::spawn(renewer.keep(over.clone())), over.drop_guard()))
     }
 }
 
-impl LeaseKeeper {
+impl LeaseRenewer {
     /// Takes a lease, and with it a new epoch.
     async fn join(&self) -> Result<()> {
         let me = self.replicas.describe();
@@ -135,7 +135,7 @@ impl LeaseKeeper {
         }
         let leads = self.is_a_candidate.load(Ordering::Relaxed) && others.iter().all(|other| !other.leads);
         if own.iter().any(|own| own.leads != leads) {
-            transaction.tx.set_lead(epoch, leads).await?;
+            transaction.tx.set_leader(epoch, leads).await?;
         }
         executor.settle_unconfirmed(&mut transaction).await?;
         let has_orphans = !transaction.tx.orphaned_runs(epoch).await?.is_empty();

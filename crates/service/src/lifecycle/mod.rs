@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures::future::BoxFuture;
 use loopbot_chat::Chat;
 use loopbot_model::{Event, RunId};
 use tokio::net::TcpListener;
@@ -26,7 +27,7 @@ use crate::base::timing::TICK;
 use crate::data_dir::store::open_store;
 use crate::inbound::http::{routes, serve_http};
 use crate::jobs::JobPool;
-use crate::lifecycle::lease::LeaseKeeper;
+use crate::lifecycle::lease::LeaseRenewer;
 use crate::observe::metrics::Metrics;
 use crate::service::Service;
 use crate::transaction::Transactions;
@@ -37,45 +38,49 @@ pub struct ExecutorGuard {
     base: Arc<Base>,
     transactions: Arc<Transactions>,
     pool: Arc<JobPool>,
-    right: Option<Right>,
+    right: Option<StepPermit>,
 }
 
 /// What entitles this process to run steps.
-pub(crate) enum Right {
+pub(crate) enum StepPermit {
     Lock {
         _held: File,
     },
     /// The task gives the lease up once the guard is dropped.
-    Lease(Arc<LeaseKeeper>, JoinHandle<()>, DropGuard),
+    Lease(Arc<LeaseRenewer>, JoinHandle<()>, DropGuard),
 }
 
 impl Service {
     /// Opens the store, and makes it and `data_dir` if need be.
-    pub async fn open(setup: Setup) -> Result<Arc<Self>> {
-        let store = open_store(&setup).await?;
-        let service = Self::new(setup, store);
-        service.notice_a_restore().await.map(|()| service)
+    pub fn open(setup: Setup) -> BoxFuture<'static, Result<Arc<Self>>> {
+        Box::pin(async move {
+            let store = open_store(&setup).await?;
+            let service = Self::new(setup, store);
+            service.notice_a_restore().await.map(|()| service)
+        })
     }
 
     /// Serves until `stop`, and then lets what is running finish.
-    pub async fn serve(self: &Arc<Self>, chats: Vec<Arc<dyn Chat>>, stop: CancellationToken) -> Result<()> {
-        let _lock = self.begin_serving().await?;
-        self.notice_a_restore().await?;
-        let port = self.open_port().await?;
-        let checks = futures::future::try_join_all(chats.iter().map(|chat| chat.check_tokens()));
-        stop.run_until_cancelled(checks).await.transpose()?;
-        let metrics = Arc::new(Metrics::new(self.base.clone()));
-        metrics.start_counting().await?;
-        let Some(executor) = self.wait_to_run_steps(&stop).await? else { return Ok(()) };
+    pub fn serve(self: &Arc<Self>, chats: Vec<Arc<dyn Chat>>, stop: CancellationToken) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let _lock = self.begin_serving().await?;
+            self.notice_a_restore().await?;
+            let port = self.open_port().await?;
+            let checks = futures::future::try_join_all(chats.iter().map(|chat| chat.check_tokens()));
+            stop.run_until_cancelled(checks).await.transpose()?;
+            let metrics = Arc::new(Metrics::new(self.base.clone()));
+            metrics.start_counting().await?;
+            let Some(executor) = self.wait_to_run_steps(&stop).await? else { return Ok(()) };
 
-        self.base.health.beat();
-        let serving = Serving { service: self.clone(), chats, stop, tasks: TaskTracker::new(), metrics };
-        match &executor.right {
-            Some(Right::Lease(keeper, ..)) => {
-                Box::pin(serving.serve_as_a_replica(keeper.clone(), executor, port)).await
+            self.base.health.beat();
+            let serving = Serving { service: self.clone(), chats, stop, tasks: TaskTracker::new(), metrics };
+            match &executor.right {
+                Some(StepPermit::Lease(renewer, ..)) => {
+                    Box::pin(serving.serve_as_a_replica(renewer.clone(), executor, port)).await
+                }
+                _ => Box::pin(serving.alone(executor, port)).await,
             }
-            _ => Box::pin(serving.alone(executor, port)).await,
-        }
+        })
     }
 
     /// Marks this process as the service. A single node holds the returned lock for as long as it serves.
@@ -85,19 +90,21 @@ impl Service {
     }
 
     /// Takes on the running of steps, unless another process has that to itself. `name` says what this process is.
-    pub async fn try_to_run_steps(&self, name: &str) -> Result<Option<ExecutorGuard>> {
-        let pool = JobPool::new(self.base.clone(), self.cluster.clone(), self.transactions.clone()).await?;
-        let right = match &self.replicas {
-            Some(replicas) => Some(self.take_lease(replicas, &pool).await?),
-            None => self.take_lock(name, &pool).await?,
-        };
-        if right.is_none() {
-            return Ok(None);
-        }
-        let guard = ExecutorGuard { base: self.base.clone(), transactions: self.transactions.clone(), pool, right };
-        self.catalog.learn_every_secret();
-        guard.pool.start().await;
-        Ok(Some(guard))
+    pub fn try_to_run_steps<'f>(&'f self, name: &'f str) -> BoxFuture<'f, Result<Option<ExecutorGuard>>> {
+        Box::pin(async move {
+            let pool = JobPool::new(self.base.clone(), self.cluster.clone(), self.transactions.clone()).await?;
+            let right = match &self.replicas {
+                Some(replicas) => Some(self.take_lease(replicas, &pool).await?),
+                None => self.take_lock(name, &pool).await?,
+            };
+            if right.is_none() {
+                return Ok(None);
+            }
+            let guard = ExecutorGuard { base: self.base.clone(), transactions: self.transactions.clone(), pool, right };
+            self.catalog.learn_every_secret();
+            guard.pool.start().await;
+            Ok(Some(guard))
+        })
     }
 
     /// Whether any run needs a process to move it on.
@@ -106,13 +113,15 @@ impl Service {
     }
 
     /// If no service is running, this records the crashes and timers that nobody has seen. It starts nothing.
-    pub async fn catch_up(&self) -> Result<()> {
-        match &self.replicas {
-            _ if self.cluster.is_served().await? => Ok(()),
-            // One check from one machine cannot tell whether a replica or a loop has gone.
-            Some(_) => self.wake_due_runs().await,
-            None => self.catch_up_alone().await,
-        }
+    pub fn catch_up(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            match &self.replicas {
+                _ if self.cluster.is_served().await? => Ok(()),
+                // One check from one machine cannot tell whether a replica or a loop has gone.
+                Some(_) => self.wake_due_runs().await,
+                None => self.catch_up_alone().await,
+            }
+        })
     }
 
     pub async fn write_report(&self, run: RunId) -> Result<PathBuf> {
@@ -208,12 +217,14 @@ impl ExecutorGuard {
         self.pool.draining.cancel();
         self.pool.tasks.close();
         self.pool.tasks.wait().await;
-        if let Some(Right::Lease(_, task, guard)) = self.right.take_if(|right| matches!(right, Right::Lease(..))) {
+        if let Some(StepPermit::Lease(_, task, guard)) =
+            self.right.take_if(|right| matches!(right, StepPermit::Lease(..)))
+        {
             drop(guard);
             task.await.unwrap_or_else(|error| tracing::error!(%error, "this replica's lease is left to expire"));
         }
         self.transactions.set_executor(None);
-        self.base.runner.hang_up(None).await;
+        self.base.runner.close_connections(None).await;
     }
 }
 

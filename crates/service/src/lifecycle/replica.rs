@@ -11,14 +11,14 @@ use tokio_util::sync::CancellationToken;
 use crate::Result;
 use crate::base::timing::{AFTER_A_STORE_ERROR, TICK};
 use crate::lifecycle::leader::{Leader, takes_one_listener};
-use crate::lifecycle::lease::LeaseKeeper;
+use crate::lifecycle::lease::LeaseRenewer;
 use crate::lifecycle::{ExecutorGuard, Serving};
 use crate::service::Service;
 
 impl Serving {
     pub(super) async fn serve_as_a_replica(
         self,
-        keeper: Arc<LeaseKeeper>,
+        renewer: Arc<LeaseRenewer>,
         executor: ExecutorGuard,
         port: Option<TcpListener>,
     ) -> Result<()> {
@@ -27,7 +27,7 @@ impl Serving {
             tasks.spawn(listen_while_leased(service.clone(), chat.clone(), stop.clone()));
         }
         let stand_for_leader = async {
-            tasks.spawn(lead_when_chosen(service.clone(), keeper, chats.clone(), stop.clone()));
+            tasks.spawn(lead_when_chosen(service.clone(), renewer, chats.clone(), stop.clone()));
             tasks.spawn(service.sweeper.clone().keep_clearing_copies(stop.clone()));
             Ok(())
         };
@@ -62,12 +62,12 @@ async fn listen_while_leased(service: Arc<Service>, chat: Arc<dyn Chat>, stop: C
 
 async fn lead_when_chosen(
     service: Arc<Service>,
-    keeper: Arc<LeaseKeeper>,
+    renewer: Arc<LeaseRenewer>,
     chats: Vec<Arc<dyn Chat>>,
     stop: CancellationToken,
 ) {
-    keeper.is_a_candidate.store(true, Ordering::Relaxed);
-    let mut chosen = keeper.leads.subscribe();
+    renewer.is_a_candidate.store(true, Ordering::Relaxed);
+    let mut chosen = renewer.leads.subscribe();
     while !stop.is_cancelled() {
         let epoch = *chosen.borrow_and_update();
         if epoch.is_none() || !service.base.store.is_sure_of_its_lease() {
@@ -105,5 +105,5 @@ async fn lead_when_chosen(
         service.base.groups.follow_the_store();
         tracing::info!(epoch, "no longer leading");
     }
-    keeper.is_a_candidate.store(false, Ordering::Relaxed);
+    renewer.is_a_candidate.store(false, Ordering::Relaxed);
 }

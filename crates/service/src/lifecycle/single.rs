@@ -11,7 +11,7 @@ use crate::data_dir::lock;
 use crate::jobs::JobPool;
 use crate::jobs::recovery::take_over;
 use crate::lifecycle::leader::{Leader, takes_one_listener};
-use crate::lifecycle::{ExecutorGuard, Right, Serving};
+use crate::lifecycle::{ExecutorGuard, Serving, StepPermit};
 use crate::service::Service;
 use crate::{Error, Result};
 
@@ -28,10 +28,10 @@ impl Service {
         Err(Error::AlreadyServing(data_dir.clone()))
     }
 
-    pub(super) async fn take_lock(&self, name: &str, pool: &Arc<JobPool>) -> Result<Option<Right>> {
+    pub(super) async fn take_lock(&self, name: &str, pool: &Arc<JobPool>) -> Result<Option<StepPermit>> {
         let Some(lock) = lock::try_take(&self.base.setup.data_dir, lock::STEPS)? else { return Ok(None) };
         pool.begin_epoch(take_over(&self.base, &self.transactions, name).await?);
-        Ok(Some(Right::Lock { _held: lock }))
+        Ok(Some(StepPermit::Lock { _held: lock }))
     }
 
     pub(super) async fn catch_up_alone(&self) -> Result<()> {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use loopbot_engine::policy;
 use loopbot_model::{Finish, LoopName, Monitoring, Snapshot};
 use loopbot_report::cks;
@@ -24,7 +25,7 @@ use crate::error::file_error;
 use crate::transaction::loops::state_of;
 
 const LOOPS_AT_ONCE: u32 = 100;
-const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The keys of `[defaults]` that the files were last brought up to date with.
 #[derive(Default, Serialize, Deserialize)]
@@ -58,32 +59,34 @@ impl CksFiles {
                     .health
                     .task_failed("The CKS files are not written", written.err().map(|error| error.to_string()));
             }
-            stop.run_until_cancelled(tokio::time::sleep(until_next(BETWEEN_LOOKS))).await;
+            stop.run_until_cancelled(tokio::time::sleep(until_next(POLL_INTERVAL))).await;
         }
     }
 
     /// Writes what has changed. One loop's trouble does not hold up the others.
-    pub async fn update(&self) -> Result<()> {
-        self.notice_new_defaults().await?;
-        let mut after = String::new();
-        let mut outcome = Ok(());
-        while !self.base.store.read().await?.views_behind(&after, 1).await?.is_empty() {
-            let _lock = self.lock().await?;
-            let mut tx = self.base.store.read().await?;
-            let mut done = Vec::new();
-            for view in tx.views_behind(&after, LOOPS_AT_ONCE).await? {
-                let written = self.write_view(&mut tx, &view).await;
-                after = view.name.to_string();
-                outcome = outcome.and(written.map(|()| done.push(view)));
+    pub fn update(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            self.notice_new_defaults().await?;
+            let mut after = String::new();
+            let mut outcome = Ok(());
+            while !self.base.store.read().await?.views_behind(&after, 1).await?.is_empty() {
+                let _lock = self.lock().await?;
+                let mut tx = self.base.store.read().await?;
+                let mut done = Vec::new();
+                for view in tx.views_behind(&after, LOOPS_AT_ONCE).await? {
+                    let written = self.write_view(&mut tx, &view).await;
+                    after = view.name.to_string();
+                    outcome = outcome.and(written.map(|()| done.push(view)));
+                }
+                drop(tx);
+                let mut tx = self.base.store.write().await?;
+                for view in &done {
+                    tx.view_is_written(view).await?;
+                }
+                tx.commit().await?;
             }
-            drop(tx);
-            let mut tx = self.base.store.write().await?;
-            for view in &done {
-                tx.view_is_written(view).await?;
-            }
-            tx.commit().await?;
-        }
-        outcome
+            outcome
+        })
     }
 
     async fn notice_new_defaults(&self) -> Result<()> {

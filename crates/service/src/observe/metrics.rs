@@ -45,7 +45,7 @@ impl Metrics {
     /// Sets where counting starts. Call this before crash recovery, so that the unknown outcomes it records are
     /// counted.
     pub(crate) async fn start_counting(&self) -> Result<()> {
-        self.tally.lock().await.counted = self.base.store.read().await?.audit_length().await?;
+        self.tally.lock().await.counted = self.base.store.read().await?.last_audit_row().await?;
         Ok(())
     }
 
@@ -57,7 +57,7 @@ impl Metrics {
     }
 
     async fn count(&self, tally: &mut Tally) -> Result<()> {
-        let newest = self.base.store.read().await?.audit_length().await?;
+        let newest = self.base.store.read().await?.last_audit_row().await?;
         while tally.counted < newest {
             let last = newest.min(tally.counted + ROWS_AT_ONCE);
             let rows = self.base.store.read().await?.audit_between(tally.counted, last).await?;

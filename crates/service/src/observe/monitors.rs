@@ -16,7 +16,7 @@ use crate::base::setup::Setup;
 use crate::base::timing::{before, is_due, until_next};
 
 const AT_ONCE: u32 = 100;
-const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE_OF_A_TERMINAL: Duration = Duration::from_secs(3);
 const FIRST_WAIT: Duration = Duration::from_secs(5);
@@ -61,7 +61,7 @@ impl Monitors {
                 .health
                 .task_failed("Traces and failures are not sent", tried.as_ref().err().map(ToString::to_string));
             let mut rests = !tried.as_ref().is_ok_and(|tried| *tried > 0);
-            while rests && stop.run_until_cancelled(tokio::time::sleep(until_next(BETWEEN_LOOKS))).await.is_some() {
+            while rests && stop.run_until_cancelled(tokio::time::sleep(until_next(POLL_INTERVAL))).await.is_some() {
                 rests = tried.is_ok() && !self.base.may_have(|due, now| is_due(due.export, now)).await;
             }
         }
@@ -141,17 +141,17 @@ impl Monitors {
                 drop(tx);
                 self.client.send(&call, Payload::Failure(escalation)).await
             }
-            Export::Trace(leg) => {
-                if !tx.has_run(leg.run).await? {
+            Export::Trace(segment) => {
+                if !tx.has_run(segment.run).await? {
                     return Ok(Err(Failure::for_good("its run is no longer stored")));
                 }
-                let stored = tx.run(leg.run).await?;
-                let starts = tx.job_starts(leg.run).await?;
-                let events = tx.timed_events(leg.run).await?;
+                let stored = tx.run(segment.run).await?;
+                let starts = tx.job_starts(segment.run).await?;
+                let events = tx.timed_events(segment.run).await?;
                 drop(tx);
                 let run = &stored.run;
                 let manifest = &stored.snapshot.manifest;
-                let record = Record { leg: *leg, run, manifest, starts: &starts, events: &events };
+                let record = Record { segment: *segment, run, manifest, starts: &starts, events: &events };
                 self.client.send(&call, Payload::Trace(record)).await
             }
         })

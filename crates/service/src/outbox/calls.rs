@@ -16,7 +16,7 @@ use crate::base::timing::{AFTER_A_STORE_ERROR, is_due, until_next};
 use crate::outbox::Outbox;
 
 const LONGEST_CALL: Duration = Duration::from_secs(10);
-const BETWEEN_LOOKS: Duration = Duration::from_millis(400);
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
 /// Makes one HTTP call. Its error never includes the address, which is often a secret.
 async fn call(method: Method, url: &Url, body: Option<Value>) -> std::result::Result<(), String> {
@@ -45,7 +45,7 @@ pub async fn ping(url: &Url) -> std::result::Result<(), String> {
 
 impl Outbox {
     pub(crate) async fn keep_paging(self: Arc<Self>, stop: CancellationToken) {
-        while stop.run_until_cancelled(tokio::time::sleep(until_next(BETWEEN_LOOKS))).await.is_some() {
+        while stop.run_until_cancelled(tokio::time::sleep(until_next(POLL_INTERVAL))).await.is_some() {
             if self.base.may_have(|due, now| is_due(due.page, now)).await
                 && let Some(Err(error)) = stop.run_until_cancelled(self.page()).await
             {
@@ -120,7 +120,7 @@ impl Outbox {
         let mut last = None;
         let mut failures = 0;
         let mut may_be_escalated = true;
-        while stop.run_until_cancelled(tokio::time::sleep(until_next(BETWEEN_LOOKS))).await.is_some() {
+        while stop.run_until_cancelled(tokio::time::sleep(until_next(POLL_INTERVAL))).await.is_some() {
             let (now, Some(dead_man)) = (self.base.now(), self.base.config().dead_man.clone()) else {
                 self.base.health.task_failed("The dead-man ping fails", None);
                 // Taking the address out of the config ends its trouble too.

@@ -21,7 +21,7 @@ use crate::cluster::Cluster;
 use crate::transaction::Transactions;
 use crate::transaction::messages::card_key;
 
-const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(30);
 
 pub struct Outbox {
@@ -66,7 +66,7 @@ impl Outbox {
     pub(crate) async fn tell_of_a_lost_store(self: Arc<Self>, chat: Arc<dyn Chat>) {
         let loss = loop {
             match self.base.store.ensure_not_lost() {
-                Ok(()) => sleep(BETWEEN_LOOKS).await,
+                Ok(()) => sleep(POLL_INTERVAL).await,
                 Err(loss) => break loss,
             }
         };

@@ -120,7 +120,7 @@ impl OutboxSender {
     /// Sends messages until `stop`, and then still sends those that can go at once.
     pub(crate) async fn run(mut self, stop: CancellationToken) {
         let base = self.base.clone();
-        let bell = base.wakeups.outbox(self.chat.platform());
+        let wakeup = base.wakeups.outbox(self.chat.platform());
         loop {
             let is_last_look = stop.is_cancelled();
             let pause = self.send_one().await.unwrap_or_else(|error| {
@@ -131,14 +131,14 @@ impl OutboxSender {
             match pause {
                 None => {}
                 Some(_) if is_last_look => return,
-                Some(pause) => _ = stop.run_until_cancelled(self.rest(pause, bell)).await,
+                Some(pause) => _ = stop.run_until_cancelled(self.rest(pause, wakeup)).await,
             }
         }
     }
 
     /// Sleeps until there may be something to send.
-    async fn rest(&self, pause: Duration, bell: &Notify) {
-        while tokio::time::timeout(until_next(pause), bell.notified()).await.is_err() {
+    async fn rest(&self, pause: Duration, wakeup: &Notify) {
+        while tokio::time::timeout(until_next(pause), wakeup.notified()).await.is_err() {
             let now = self.base.now();
             let is_held = self.held_until.is_some_and(|until| self.last_seen <= now && now < until);
             let has_work = async || self.base.may_have(|due, _| due.has_messages).await || self.channels_differ();
@@ -395,7 +395,7 @@ impl OutboxSender {
     }
 
     fn note_link(&self, state: std::result::Result<(), String>) {
-        self.base.health.link(self.chat.platform(), Direction::Speaking, state, self.base.now());
+        self.base.health.link(self.chat.platform(), Direction::Outbound, state, self.base.now());
     }
 
     async fn save(&self, row: &OutboxRow, is_finished: bool) -> Result<()> {

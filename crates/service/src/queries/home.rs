@@ -28,7 +28,7 @@ impl Queries {
         let home = Home {
             troubles: self.own_troubles(&mut tx).await?,
             gates: self.gates_for(&mut tx, &actor.name, &config).await?,
-            loops: self.loops_at_a_glance(&mut tx, &firing, &config).await?,
+            loops: self.loop_summaries(&mut tx, &firing, &config).await?,
             escalations: escalations_for(&mut tx, chat, firing, &actor.name, &config).await?,
         };
         drop(tx);
@@ -50,7 +50,7 @@ impl Queries {
         Ok(Top::of(theirs, Home::MOST_GATES))
     }
 
-    async fn loops_at_a_glance(&self, tx: &mut Tx, firing: &[Escalation], config: &Config) -> Result<Top<HomeLoop>> {
+    async fn loop_summaries(&self, tx: &mut Tx, firing: &[Escalation], config: &Config) -> Result<Top<HomeLoop>> {
         let escalated: BTreeSet<_> = firing.iter().filter_map(|each| each.loop_name.as_ref()).collect();
         let mut all = Vec::new();
         for name in self.catalog.loop_names(tx, None).await? {

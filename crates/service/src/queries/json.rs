@@ -16,10 +16,10 @@ pub(crate) fn redact(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(redact),
         Value::Object(fields) => {
-            let is_sealed = fields.contains_key("plan_sha256");
+            let has_plan_digest = fields.contains_key("plan_sha256");
             for (name, field) in fields {
                 match name.as_str() {
-                    name if is_sealed && APPROVED.contains(&name) => {}
+                    name if has_plan_digest && APPROVED.contains(&name) => {}
                     "gates" | "decisions" => redact(field),
                     name => redact_json(name, field),
                 }
@@ -85,17 +85,17 @@ pub(crate) fn costs(costs: &Costs) -> Value {
     json!({"today": period(&costs.today), "last_30_days": period(&costs.month), "daily_cap": costs.daily_cap})
 }
 
-pub(crate) fn answer(Answered { step, credit, at }: &Answered) -> Value {
-    let model = if let Author::Agent { model, .. } = &credit.author { model.as_ref() } else { None };
+pub(crate) fn answer(Answered { step, attribution, at }: &Answered) -> Value {
+    let model = if let Author::Agent { model, .. } = &attribution.author { model.as_ref() } else { None };
     json!({
-        "step": step, "by": credit.author.name(), "model": model, "fallback": !credit.passed_over.is_empty(),
-        "warnings": credit.warnings(), "at": at,
+        "step": step, "by": attribution.author.name(), "model": model, "fallback": !attribution.passed_over.is_empty(),
+        "warnings": attribution.warnings(), "at": at,
     })
 }
 
 /// Lists the agents' tool calls, oldest first.
-pub(crate) fn looks(run: &Run) -> Value {
-    let all = run.consultations.iter().flat_map(|each| each.looks.iter().map(move |look| (each, look)));
+pub(crate) fn tool_calls(run: &Run) -> Value {
+    let all = run.agent_jobs.iter().flat_map(|each| each.tool_calls.iter().map(move |look| (each, look)));
     all.map(|(each, look)| json!({"step": each.step, "agent": each.agent.name(), "call": look.call, "problem": look.problem})).collect()
 }
 
@@ -132,7 +132,7 @@ json!({
 pub(crate) fn finding(name: &LoopName, open: &OpenFinding, snooze: Option<&Snooze>) -> Value {
     let more = json!({
         "id": open.id().tag(), "loop": name, "seen": open.seen, "first_seen": open.first_seen, "last_seen": open.last_seen,
-        "returns": open.life.returns.len(), "flapping": open.life.is_flapping(), "snoozed_until": snooze.map(|snooze| snooze.until),
+        "returns": open.history.returns.len(), "flapping": open.history.is_flapping(), "snoozed_until": snooze.map(|snooze| snooze.until),
     });
     merged(json!(open.finding), more)
 }

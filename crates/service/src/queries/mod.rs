@@ -13,6 +13,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use loopbot_chat::cards;
 use loopbot_chat::cards::{Audience, Costs, Listed, RunView, Troubles};
 use loopbot_chat::command::Query;
@@ -55,55 +56,57 @@ pub struct Queries {
 }
 
 impl Queries {
-    pub async fn answer(&self, query: &Query, depth: Depth) -> Result<Reply> {
-        let most = if depth == Depth::Chat { 15 } else { usize::MAX };
-        let audience = self.base.audience(most);
-        let mut read = self.base.store.read().await?;
-        let tx = &mut read;
-        let mut reply = match query {
-            Query::Help(verb) => Reply { message: loopbot_chat::command::help(*verb), json: Value::Null },
-            Query::List => {
-                let loops = self.listed(tx, None).await?;
-                Reply { message: cards::loops(&loops, audience), json: loops.iter().map(json::listed).collect() }
-            }
-            Query::Status { name } => self.status(tx, name.as_deref(), audience).await?,
-            Query::Runs { name } => {
-                let name = name.as_deref().map(LoopName::from);
-                let audience = Audience { most: most.min(30), ..audience };
-                let runs = tx.runs(name.as_ref(), if depth == Depth::Json { u32::MAX } else { 31 }).await?;
-                if let (Some(name), []) = (&name, &runs[..]) {
-                    self.listed(tx, Some(name.as_str())).await?;
+    pub fn answer<'f>(&'f self, query: &'f Query, depth: Depth) -> BoxFuture<'f, Result<Reply>> {
+        Box::pin(async move {
+            let most = if depth == Depth::Chat { 15 } else { usize::MAX };
+            let audience = self.base.audience(most);
+            let mut read = self.base.store.read().await?;
+            let tx = &mut read;
+            let mut reply = match query {
+                Query::Help(verb) => Reply { message: loopbot_chat::command::help(*verb), json: Value::Null },
+                Query::List => {
+                    let loops = self.listed(tx, None).await?;
+                    Reply { message: cards::loops(&loops, audience), json: loops.iter().map(json::listed).collect() }
                 }
-                Reply { message: cards::runs(&runs, audience), json: runs.iter().map(json::run).collect() }
+                Query::Status { name } => self.status(tx, name.as_deref(), audience).await?,
+                Query::Runs { name } => {
+                    let name = name.as_deref().map(LoopName::from);
+                    let audience = Audience { most: most.min(30), ..audience };
+                    let runs = tx.runs(name.as_ref(), if depth == Depth::Json { u32::MAX } else { 31 }).await?;
+                    if let (Some(name), []) = (&name, &runs[..]) {
+                        self.listed(tx, Some(name.as_str())).await?;
+                    }
+                    Reply { message: cards::runs(&runs, audience), json: runs.iter().map(json::run).collect() }
+                }
+                Query::Show { run } => {
+                    let run = lookup::run_to_look_at(tx, run).await?;
+                    self.show(tx, run, audience, depth).await?
+                }
+                Query::Logs { run } => {
+                    let run = lookup::run_to_look_at(tx, run).await?;
+                    self.logs(tx, run, depth).await?
+                }
+                Query::Pending => {
+                    let gates = self.open_gates(tx).await?;
+                    let json = gates.iter().map(|(run, gate)| {
+                        json::merged(json::gate(gate), serde_json::json!({"run": run.id, "loop": run.loop_name}))
+                    });
+                    Reply { json: json.collect(), message: cards::pending(&gates, audience) }
+                }
+                Query::Findings => self.findings(tx, audience).await?,
+                Query::Digest => {
+                    let overview = self.digest(tx).await?;
+                    Reply { message: cards::digest(&overview, audience), json: json::digest(&overview) }
+                }
+                Query::Cost { name } => self.cost(tx, name.as_deref(), audience).await?,
+                Query::Health { name } => self.health(read, name.as_deref(), audience, depth).await?,
+            };
+            match depth {
+                Depth::Json => json::redact(&mut reply.json),
+                Depth::Chat | Depth::Terminal => reply.json = Value::Null,
             }
-            Query::Show { run } => {
-                let run = lookup::run_to_look_at(tx, run).await?;
-                self.show(tx, run, audience, depth).await?
-            }
-            Query::Logs { run } => {
-                let run = lookup::run_to_look_at(tx, run).await?;
-                self.logs(tx, run, depth).await?
-            }
-            Query::Pending => {
-                let gates = self.open_gates(tx).await?;
-                let json = gates.iter().map(|(run, gate)| {
-                    json::merged(json::gate(gate), serde_json::json!({"run": run.id, "loop": run.loop_name}))
-                });
-                Reply { json: json.collect(), message: cards::pending(&gates, audience) }
-            }
-            Query::Findings => self.findings(tx, audience).await?,
-            Query::Digest => {
-                let overview = self.digest(tx).await?;
-                Reply { message: cards::digest(&overview, audience), json: json::digest(&overview) }
-            }
-            Query::Cost { name } => self.cost(tx, name.as_deref(), audience).await?,
-            Query::Health { name } => self.health(read, name.as_deref(), audience, depth).await?,
-        };
-        match depth {
-            Depth::Json => json::redact(&mut reply.json),
-            Depth::Chat | Depth::Terminal => reply.json = Value::Null,
-        }
-        Ok(reply)
+            Ok(reply)
+        })
     }
 
     /// Returns the gate that `typed` names and its card, if the gate is open. A terminal shows the card before it
@@ -172,7 +175,7 @@ impl Queries {
                 manifest,
                 last_ended: recent.into_iter().find(|run| run.state.is_over()),
                 open_findings: tx.findings(&name).await?.len(),
-                goes_on: found_it && state.is_watched(),
+                goes_on: found_it && state.has_trigger(),
                 pause: state.pause,
                 trust: state.trust,
                 memory: self.base.redact(&state.memory),
@@ -229,7 +232,7 @@ impl Queries {
             "gates": run.gates.iter().map(json::gate).collect::<Value>(),
             "report": report.exists().then(|| report.to_string_lossy()),
             "usage": json::usage(run.usage()), "answers": run.answers.iter().map(json::answer).collect::<Value>(),
-            "files": files.as_ref().map(|work| work.to_string_lossy()), "looked_at": json::looks(run),
+            "files": files.as_ref().map(|work| work.to_string_lossy()), "looked_at": json::tool_calls(run),
         });
         let mut message = cards::show(RunView { run, manifest: &stored.snapshot.manifest, config: &config }, audience);
         if let Some(work) = files.filter(|_| is_fetched) {

@@ -60,7 +60,7 @@ impl Queries {
             let unread = || Some(Arc::new(manifests::load(on_disk.get(found?)?, &config).ok()?));
             let snapshot = tx.last_good(&name).await?.or_else(unread);
             if let Some(manifest) =
-                snapshot.as_ref().map(|snapshot| &snapshot.manifest).filter(|_| found.is_some() && !state.is_watched())
+                snapshot.as_ref().map(|snapshot| &snapshot.manifest).filter(|_| found.is_some() && !state.has_trigger())
             {
                 let zone = config.timezone_of(manifest);
                 state.timetable = manifest.schedule.as_ref().map(|schedule| Timetable::new(schedule, zone, now));

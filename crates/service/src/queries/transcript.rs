@@ -35,7 +35,7 @@ impl Queries {
     pub async fn transcripts(&self, id: RunId) -> Result<Vec<RunTranscript>> {
         let mut tx = self.base.store.read().await?;
         let config = self.base.config();
-        let mut stories = Vec::new();
+        let mut transcripts = Vec::new();
         for id in [id].into_iter().chain(tx.children(id).await?) {
             let stored = tx.run(id).await?;
             let run = &stored.run;
@@ -49,7 +49,7 @@ impl Queries {
             let escalations = tx.escalations_of(id).await?;
             let mut notices = tx.notices(id).await?;
             notices.iter_mut().for_each(Message::redact);
-            stories.push(RunTranscript {
+            transcripts.push(RunTranscript {
                 run: run.summary(),
                 status: cards::status(view),
                 doing: doing(run),
@@ -60,7 +60,7 @@ impl Queries {
                 applied_a_plan: run.applied_a_plan(),
             });
         }
-        Ok(stories)
+        Ok(transcripts)
     }
 }
 

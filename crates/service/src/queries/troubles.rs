@@ -6,7 +6,7 @@ use loopbot_model::{RunState, text, time};
 use loopbot_store::Tx;
 
 use crate::Result;
-use crate::base::health::{Alive, BETWEEN_MARKS, SILENT_SCHEDULER};
+use crate::base::health::{Alive, BETWEEN_ALIVE_WRITES, SILENT_SCHEDULER};
 use crate::base::timing::before;
 use crate::catalog::manifests;
 use crate::queries::Queries;
@@ -23,7 +23,7 @@ impl Queries {
             _ if !self.cluster.is_served().await? => {
                 vec!["`loopbot serve` is not running, so no schedule fires and nothing reaches chat.".into()]
             }
-            Some(alive) if time::between(alive.at, self.base.now()) < SILENT_SCHEDULER + BETWEEN_MARKS => {
+            Some(alive) if time::between(alive.at, self.base.now()) < SILENT_SCHEDULER + BETWEEN_ALIVE_WRITES => {
                 alive.troubles
             }
             _ => vec!["`loopbot serve` is there, but its scheduler is not working.".into()],

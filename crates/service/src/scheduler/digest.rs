@@ -18,7 +18,7 @@ const LONGEST_LULL: Duration = Duration::from_secs(60);
 
 /// A period in which no digest is due, so that an idle beat need not ask the store.
 #[derive(Default)]
-pub(crate) struct DigestLull(Mutex<Option<Lull>>);
+pub(crate) struct NoDigestDue(Mutex<Option<Lull>>);
 
 struct Lull {
     times: std::ops::Range<Timestamp>,
@@ -26,7 +26,7 @@ struct Lull {
     config: Arc<Config>,
 }
 
-impl DigestLull {
+impl NoDigestDue {
     pub fn lasts(&self, now: Timestamp, config: &Config) -> bool {
         locked(&self.0).as_ref().is_some_and(|Lull { times, config: then }| {
             times.contains(&now) && then.digest.when == config.digest.when && then.timezone == config.timezone
@@ -59,7 +59,7 @@ impl Scheduler {
         if timetable.as_mut().and_then(|timetable| timetable.advance(now)).is_some() {
             let overview = self.queries.digest(&mut self.base.store.read().await?).await?;
             let is_wanted =
-                config.digest.when != DigestTime::Usual || overview.loops.iter().any(|each| each.state.is_watched());
+                config.digest.when != DigestTime::Usual || overview.loops.iter().any(|each| each.state.has_trigger());
             digest = is_wanted.then(|| cards::digest(&overview, Audience { now, zone: config.timezone, most: 0 }));
             last_sent = Some(now);
         } else if timetable == old {

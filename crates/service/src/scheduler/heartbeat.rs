@@ -19,8 +19,8 @@ impl Heartbeat {
     pub async fn start() -> std::result::Result<Self, JobSchedulerError> {
         let cron = JobScheduler::new().await?;
         let tick = Arc::new(Notify::new());
-        let bell = tick.clone();
-        cron.add(Job::new("* * * * * *", move |_, _| bell.notify_one())?).await?;
+        let wakeup = tick.clone();
+        cron.add(Job::new("* * * * * *", move |_, _| wakeup.notify_one())?).await?;
         cron.start().await?;
         Ok(Self { cron, tick })
     }

@@ -16,7 +16,7 @@ use crate::base::Base;
 use crate::catalog::Catalog;
 use crate::cluster::Cluster;
 use crate::queries::Queries;
-use crate::scheduler::digest::DigestLull;
+use crate::scheduler::digest::NoDigestDue;
 use crate::scheduler::self_check::Recorded;
 use crate::transaction::{Transaction, Transactions};
 
@@ -31,7 +31,7 @@ pub struct Scheduler {
     queries: Arc<Queries>,
     /// It is held for a whole beat, because two beats at once would both find the digest due.
     beats: tokio::sync::Mutex<()>,
-    digest_lull: DigestLull,
+    digest_lull: NoDigestDue,
     recorded: Mutex<Recorded>,
 }
 
@@ -44,7 +44,7 @@ impl Scheduler {
             transactions,
             queries,
             beats: tokio::sync::Mutex::default(),
-            digest_lull: DigestLull::default(),
+            digest_lull: NoDigestDue::default(),
             recorded: Mutex::default(),
         }
     }

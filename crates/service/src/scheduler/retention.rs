@@ -80,7 +80,7 @@ impl Sweeper {
         outcomes.push(self.remove_remains().await);
         outcomes.push(self.in_batches(Sweep::UNUSED_SNAPSHOTS, now).await);
         if let Some(kept) = retention.history {
-            outcomes.push(self.in_batches(Sweep::DATE_LETTERS, now).await);
+            outcomes.push(self.in_batches(Sweep::STAMP_SENT_MESSAGES, now).await);
             for sweep in Sweep::HISTORY {
                 outcomes.push(self.in_batches(sweep, before(now, kept)).await);
             }

@@ -6,7 +6,7 @@ use loopbot_chat::cards;
 use loopbot_engine::{Fired, LoopEvent};
 use loopbot_model::{Cause, LoopName, time};
 
-use crate::base::health::{Alive, BETWEEN_MARKS};
+use crate::base::health::{Alive, BETWEEN_ALIVE_WRITES};
 use crate::base::{Base, locked};
 use crate::queries::overview::DigestPlace;
 use crate::scheduler::Scheduler;
@@ -57,7 +57,7 @@ impl Scheduler {
         let files: Vec<_> = unreadable.into_iter().chain([(Cause::ConfigBroken, mistake)]).collect();
         let recorded = locked(&self.recorded).clone();
         let is_recent = |last: Alive| {
-            last.at <= now && time::between(last.at, now) < BETWEEN_MARKS && last.troubles == alive.troubles
+            last.at <= now && time::between(last.at, now) < BETWEEN_ALIVE_WRITES && last.troubles == alive.troubles
         };
         if recorded.alive.is_some_and(is_recent) && recorded.files == files && links.is_empty() && !was_stopped {
             return Ok(());

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use futures::future::BoxFuture;
 use loopbot_chat::cards;
 use loopbot_engine::policy;
 use loopbot_model::{Audit, Effect, Loop, LoopName};
@@ -21,62 +22,68 @@ pub(super) struct EffectSource<'s> {
 }
 
 impl Transaction<'_> {
-    pub(super) async fn carry_out(&mut self, source: EffectSource<'_>, effects: Vec<Effect>) -> Result<()> {
-        let mut shown = Vec::new();
-        for effect in effects {
-            match (effect, source.name, source.run) {
-                (Effect::Signal { run, event }, ..) => self.signals.push_back((run, event)),
-                (Effect::Announce(news), name, _) => {
-                    let channel = source.manifest.and_then(|manifest| manifest.channel.as_ref());
-                    self.post_announcement(channel, cards::news(name, &news)).await?;
-                }
-                (Effect::Cancel(job), ..) => self.after_commit.push(AfterCommit::Cancel(job)),
-                (Effect::Escalate(escalation), ..) => self.post_escalation(&escalation).await?,
-                (Effect::PauseNewLoops(pause), ..) => self.tx.set_stored(pause.map(PauseAll).as_ref()).await?,
-                (Effect::Spawn { mut run, snapshot }, ..) => {
-                    run.number = self.tx.next_run_number(&run.loop_name).await?;
-                    self.add_run(&run, &snapshot).await?;
-                }
-                (Effect::Audit(entry), _, stored) => {
-                    if let Audit::Decision { gate, plan_sha256, decision } = &entry {
-                        tracing::info!(%gate, verdict = %decision.verdict, by = %decision.by.name, via = %decision.by.via, "decision");
-                        self.tx.add_decision(gate, *plan_sha256, decision).await?;
+    pub(super) fn carry_out<'f>(
+        &'f mut self,
+        source: EffectSource<'f>,
+        effects: Vec<Effect>,
+    ) -> BoxFuture<'f, Result<()>> {
+        Box::pin(async move {
+            let mut shown = Vec::new();
+            for effect in effects {
+                match (effect, source.name, source.run) {
+                    (Effect::Signal { run, event }, ..) => self.signals.push_back((run, event)),
+                    (Effect::Announce(news), name, _) => {
+                        let channel = source.manifest.and_then(|manifest| manifest.channel.as_ref());
+                        self.post_announcement(channel, cards::news(name, &news)).await?;
                     }
-                    self.tx.audit(stored.map(|stored| stored.run.id), &entry, self.now).await?;
-                }
-                (Effect::Broadcast(event), Some(name), _) => {
-                    let active = self.tx.active_runs(name).await?;
-                    self.signals.extend(active.into_iter().map(|run| (run.name.id, event.clone())));
-                }
-                (Effect::DropWebhookEvents, Some(name), _) => self.tx.drop_hooks_of(name).await?,
-                (Effect::Start { job, idempotent }, _, Some(stored)) => {
-                    self.note_start(&job, &stored.snapshot.manifest).await?;
-                    let job = PendingJob::New { job: job.into(), idempotent, decided: Instant::now() };
-                    self.after_commit.push(AfterCommit::Start(job, stored.snapshot.clone()));
-                }
-                (Effect::ShowCard(gate), ..) if shown.contains(&gate) => {}
-                (Effect::ShowCard(gate), _, Some(stored)) => {
-                    self.post_card(stored, &gate).await?;
-                    shown.push(gate);
-                }
-                (Effect::Remind(gate), _, Some(stored)) => self.post_reminder(stored, &gate).await?,
-                (Effect::Tell(notice), _, Some(stored)) => self.post_notice(stored, &notice).await?,
-                (Effect::SendReport, _, Some(stored)) => {
-                    if policy::attaches_report(&stored.run) {
-                        self.post_report(stored).await?;
+                    (Effect::Cancel(job), ..) => self.after_commit.push(AfterCommit::Cancel(job)),
+                    (Effect::Escalate(escalation), ..) => self.post_escalation(&escalation).await?,
+                    (Effect::PauseNewLoops(pause), ..) => self.tx.set_stored(pause.map(PauseAll).as_ref()).await?,
+                    (Effect::Spawn { mut run, snapshot }, ..) => {
+                        run.number = self.tx.next_run_number(&run.loop_name).await?;
+                        self.add_run(&run, &snapshot).await?;
                     }
-                    self.after_commit.push(AfterCommit::WriteReport(stored.run.id));
-                }
-                (Effect::SendFindings, _, Some(stored)) => self.post_findings(stored).await?,
-                (Effect::Charge(job), Some(name), _) => self.tx.charge(name, &job).await?,
-                (Effect::RemoveWorktree, _, Some(stored)) => {
-                    self.after_commit.push(AfterCommit::RemoveWorktree(stored.run.id))
-                }
-                (effect, _, None) | (effect, None, _) => {
-                    tracing::error!(?effect, "this effect needs a run, and has none")
+                    (Effect::Audit(entry), _, stored) => {
+                        if let Audit::Decision { gate, plan_sha256, decision } = &entry {
+                            tracing::info!(%gate, verdict = %decision.verdict, by = %decision.by.name, via = %decision.by.via, "decision");
+                            self.tx.add_decision(gate, *plan_sha256, decision).await?;
+                        }
+                        self.tx.audit(stored.map(|stored| stored.run.id), &entry, self.now).await?;
+                    }
+                    (Effect::Broadcast(event), Some(name), _) => {
+                        let active = self.tx.active_runs(name).await?;
+                        self.signals.extend(active.into_iter().map(|run| (run.name.id, event.clone())));
+                    }
+                    (Effect::DropWebhookEvents, Some(name), _) => self.tx.drop_hooks_of(name).await?,
+                    (Effect::Start { job, idempotent }, _, Some(stored)) => {
+                        self.note_start(&job, &stored.snapshot.manifest).await?;
+                        let job = PendingJob::New { job: job.into(), idempotent, decided: Instant::now() };
+                        self.after_commit.push(AfterCommit::Start(job, stored.snapshot.clone()));
+                    }
+                    (Effect::ShowCard(gate), ..) if shown.contains(&gate) => {}
+                    (Effect::ShowCard(gate), _, Some(stored)) => {
+                        self.post_card(stored, &gate).await?;
+                        shown.push(gate);
+                    }
+                    (Effect::Remind(gate), _, Some(stored)) => self.post_reminder(stored, &gate).await?,
+                    (Effect::Tell(notice), _, Some(stored)) => self.post_notice(stored, &notice).await?,
+                    (Effect::SendReport, _, Some(stored)) => {
+                        if policy::attaches_report(&stored.run) {
+                            self.post_report(stored).await?;
+                        }
+                        self.after_commit.push(AfterCommit::WriteReport(stored.run.id));
+                    }
+                    (Effect::SendFindings, _, Some(stored)) => self.post_findings(stored).await?,
+                    (Effect::Charge(job), Some(name), _) => self.tx.charge(name, &job).await?,
+                    (Effect::RemoveWorktree, _, Some(stored)) => {
+                        self.after_commit.push(AfterCommit::RemoveWorktree(stored.run.id))
+                    }
+                    (effect, _, None) | (effect, None, _) => {
+                        tracing::error!(?effect, "this effect needs a run, and has none")
+                    }
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }

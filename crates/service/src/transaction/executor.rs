@@ -36,7 +36,7 @@ pub enum AfterCommit {
     WriteReport(RunId),
     RemoveWorktree(RunId),
     /// Close the ssh connections that a run's steps have shared.
-    HangUp(RunId),
+    CloseConnections(RunId),
 }
 
 /// A job that the store has recorded as started.

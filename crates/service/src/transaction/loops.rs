@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use loopbot_engine::{LoopEvent, LoopReceipt};
 use loopbot_model::{Escalation, FindingHistory, LoopName, LoopState, Pause, SharedState, Snapshot};
 use loopbot_store::{StoredValue, Tx};
@@ -35,23 +36,25 @@ impl Transaction<'_> {
     }
 
     /// Applies an event to a loop, using the given version. A refusal writes nothing.
-    pub async fn loop_event_for_version(
-        &mut self,
-        name: Option<&LoopName>,
+    pub fn loop_event_for_version<'f>(
+        &'f mut self,
+        name: Option<&'f LoopName>,
         version: Option<Arc<Snapshot>>,
         event: LoopEvent,
-    ) -> Result<LoopReceipt> {
-        let before = self.read_shared(name).await?;
-        let manifest = version.as_ref().map(|snapshot| &snapshot.manifest);
-        loop {
-            let mut shared = before.clone();
-            let outcome = loopbot_engine::decide_loop(name, manifest, &mut shared, &event, self.context(name))?;
-            if self.escalation_ids_are_new(&before, &shared).await? {
-                self.save_shared(name, &before, &shared).await?;
-                self.carry_out(EffectSource { name, manifest, run: None }, outcome.effects).await?;
-                return Ok(outcome.receipt);
+    ) -> BoxFuture<'f, Result<LoopReceipt>> {
+        Box::pin(async move {
+            let before = self.read_shared(name).await?;
+            let manifest = version.as_ref().map(|snapshot| &snapshot.manifest);
+            loop {
+                let mut shared = before.clone();
+                let outcome = loopbot_engine::decide_loop(name, manifest, &mut shared, &event, self.context(name))?;
+                if self.escalation_ids_are_new(&before, &shared).await? {
+                    self.save_shared(name, &before, &shared).await?;
+                    self.carry_out(EffectSource { name, manifest, run: None }, outcome.effects).await?;
+                    return Ok(outcome.receipt);
+                }
             }
-        }
+        })
     }
 
     pub(super) async fn read_shared(&mut self, name: Option<&LoopName>) -> Result<SharedState> {

@@ -14,6 +14,7 @@ mod runs;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
+use futures::future::BoxFuture;
 use loopbot_chat::cards::Audience;
 use loopbot_engine::{Context, LoopEvent};
 use loopbot_model::{Config, Event, LoopName, Receipt, RunId, Sha256, Timestamp};
@@ -85,7 +86,11 @@ impl Transactions {
         self.begin_with(self.catalog.stop_files(loops)).await
     }
 
-    pub(crate) async fn begin_with(&self, stop_files: StopFiles) -> Result<Transaction<'_>> {
+    pub(crate) fn begin_with(&self, stop_files: StopFiles) -> BoxFuture<'_, Result<Transaction<'_>>> {
+        Box::pin(self.lock(stop_files))
+    }
+
+    async fn lock(&self, stop_files: StopFiles) -> Result<Transaction<'_>> {
         let base = &*self.base;
         let config = base.setup.config.current().0;
         let order = self.hold().await;
@@ -137,7 +142,7 @@ impl Transactions {
     }
 }
 
-impl Transaction<'_> {
+impl<'a> Transaction<'a> {
     /// All that the engine may know besides the state, for a decision about this loop.
     pub fn context(&self, name: Option<&LoopName>) -> Context<'_> {
         Context {
@@ -189,7 +194,11 @@ impl Transaction<'_> {
         }
     }
 
-    pub async fn commit(mut self) -> Result<()> {
+    pub fn commit(self) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.commit_and_act())
+    }
+
+    async fn commit_and_act(mut self) -> Result<()> {
         self.follow_through().await?;
         if self.fills_slots && self.may_start && self.free_slots() > 0 {
             let next = self.tx.queued_runs(self.free_slots(), self.epoch()).await?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use loopbot_engine::{Context, RunRequest, policy};
 use loopbot_model::{
     Audit, Event, LoopName, Receipt, Refusal, Run, RunId, RunName, RunState, Snapshot, Trigger, redact_json,
@@ -88,9 +89,11 @@ impl Transaction<'_> {
     }
 
     /// Has the engine decide, and writes the outcome. A refusal writes nothing.
-    pub async fn run_event(&mut self, id: RunId, event: Event) -> Result<Receipt> {
-        let span = spans::of_run(id);
-        self.decide(id, event, &span).instrument(span.clone()).await
+    pub fn run_event(&mut self, id: RunId, event: Event) -> BoxFuture<'_, Result<Receipt>> {
+        Box::pin(async move {
+            let span = spans::of_run(id);
+            self.decide(id, event, &span).instrument(span.clone()).await
+        })
     }
 
     async fn decide(&mut self, id: RunId, event: Event, span: &Span) -> Result<Receipt> {
@@ -134,7 +137,7 @@ impl Transaction<'_> {
             tracing::info!(run = %run.name(), state = %run.state(), reason = run.reason().map(|reason| reason.as_str()), "ended");
             self.tx.add_finish(&run).await?;
             self.export_trace(&run, manifest).await?;
-            self.after_commit.extend((!run.hosts.is_empty()).then_some(AfterCommit::HangUp(id)));
+            self.after_commit.extend((!run.hosts.is_empty()).then_some(AfterCommit::CloseConnections(id)));
         }
         self.has_put_work_off |= run.due && self.may_start && epoch.is_some();
         stored.run = run;

@@ -13,7 +13,7 @@ use crate::data_dir::lock;
 use crate::data_dir::private::make_private;
 
 /// This folder has a file for each job that may be killed after a crash. The file names the job's place.
-const MARKS: &str = "jobs";
+const JOB_FILES: &str = "jobs";
 const PLACES: &str = "places";
 const KEPT: &str = "kept";
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -30,7 +30,7 @@ impl WorkerDir {
         let mut number = 1;
         loop {
             let folder = data_dir.join(format!("workers/{number}"));
-            [MARKS, KEPT].into_iter().try_for_each(|name| make_private(&folder.join(name)))?;
+            [JOB_FILES, KEPT].into_iter().try_for_each(|name| make_private(&folder.join(name)))?;
             match lock::try_take(&folder, lock::STEPS)? {
                 Some(lock) => return Ok(Self { folder, _lock: lock }),
                 None => number += 1,
@@ -41,7 +41,7 @@ impl WorkerDir {
     /// Clears up after a worker that was killed here. A job that cannot run again may still be at work, and is left
     /// alone.
     pub async fn clear_up(&self, runner: &Runner) -> io::Result<()> {
-        for mark in paths_in(&self.folder.join(MARKS))? {
+        for mark in paths_in(&self.folder.join(JOB_FILES))? {
             let name = mark.file_name().and_then(|name| name.to_str()?.split_once('.'));
             if let Some((run, serial)) = name.and_then(|(run, serial)| run.parse().ok().zip(serial.parse().ok())) {
                 runner.end_leftovers(JobId { run, serial }).await?;
@@ -68,7 +68,7 @@ impl WorkerDir {
             match fs::create_dir(folder.path()) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
                 made if idempotent => {
-                    return made.and_then(|()| fs::write(self.mark_of(job), number.to_string())).map(|()| number);
+                    return made.and_then(|()| fs::write(self.job_file(job), number.to_string())).map(|()| number);
                 }
                 made => return made.map(|()| number),
             }
@@ -77,7 +77,7 @@ impl WorkerDir {
 
     pub fn clear(&self, job: JobId, place: usize) -> io::Result<()> {
         RunFolder::new(&self.place(place), job.run).remove()?;
-        if self.mark_of(job).exists() { fs::remove_file(self.mark_of(job)) } else { Ok(()) }
+        if self.job_file(job).exists() { fs::remove_file(self.job_file(job)) } else { Ok(()) }
     }
 
     /// Where [`Self::keep`] puts a job's folder.
@@ -97,8 +97,8 @@ impl WorkerDir {
         paths_in(&self.folder.join(KEPT))?.iter().try_for_each(|place| remove_old(place))
     }
 
-    fn mark_of(&self, job: JobId) -> PathBuf {
-        self.folder.join(MARKS).join(format!("{}.{}", job.run, job.serial))
+    fn job_file(&self, job: JobId) -> PathBuf {
+        self.folder.join(JOB_FILES).join(format!("{}.{}", job.run, job.serial))
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use loopbot_model::{
     AgentReport, Exit, FileTransfer, JobProgress, JobResult, Listing, QueueName, RemoteJob, RemoteResult, SnapshotFile,
     Step, Work,
@@ -47,18 +48,20 @@ struct RunningJob<'a> {
 
 impl Worker {
     /// Runs jobs until `stop`, and then waits for those that cannot be interrupted.
-    pub async fn work(setup: Setup, queue: QueueName, stop: CancellationToken) -> Result<()> {
-        let queues = setup.queues.clone().ok_or_else(|| Error::Temporal("is not named in the config".into()))?;
-        let dir = WorkerDir::take(&setup.data_dir)?;
-        let runner = setup.runner(&setup.data_dir);
-        dir.clear_up(&runner).await.map_err(file_error(&dir.folder))?;
-        queues.workers(&queue).await.map_err(Error::Temporal)?;
-        tracing::info!(%queue, "working");
-        let slots = Semaphore::new(setup.config.current().0.most_steps());
-        let worker = Arc::new(Self { queue, runner, dir, slots, stop });
-        let worked = queues.work(&worker.queue, worker.clone(), worker.stop.clone()).await;
-        worker.runner.hang_up(None).await;
-        worked.map_err(Error::Temporal)
+    pub fn work(setup: Setup, queue: QueueName, stop: CancellationToken) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async move {
+            let queues = setup.queues.clone().ok_or_else(|| Error::Temporal("is not named in the config".into()))?;
+            let dir = WorkerDir::take(&setup.data_dir)?;
+            let runner = setup.runner(&setup.data_dir);
+            dir.clear_up(&runner).await.map_err(file_error(&dir.folder))?;
+            queues.workers(&queue).await.map_err(Error::Temporal)?;
+            tracing::info!(%queue, "working");
+            let slots = Semaphore::new(setup.config.current().0.most_steps());
+            let worker = Arc::new(Self { queue, runner, dir, slots, stop });
+            let worked = queues.work(&worker.queue, worker.clone(), worker.stop.clone()).await;
+            worker.runner.close_connections(None).await;
+            worked.map_err(Error::Temporal)
+        })
     }
 }
 
@@ -193,16 +196,16 @@ impl JobHandler for Worker {
 }
 
 async fn send_heartbeats(link: &dyn BotLink, log: &Log) -> ! {
-    let mut headway = JobProgress::default();
+    let mut progress = JobProgress::default();
     let mut last = None;
     loop {
         sleep(BETWEEN_BEATS).await;
         if let Some((length, _)) = log.progress().filter(|now| last.replace(*now) != Some(*now)) {
             let cut = if length > MOST_TAIL { "[loopbot: its start comes when the job has ended]\n" } else { "" };
             let tail = log.tail(MOST_TAIL).unwrap_or_else(|error| format!("[loopbot: cannot be read: {error}]"));
-            headway = JobProgress { changes: headway.changes + 1, tail: format!("{cut}{tail}") };
+            progress = JobProgress { changes: progress.changes + 1, tail: format!("{cut}{tail}") };
         }
-        link.beat(headway.clone()).await;
+        link.beat(progress.clone()).await;
     }
 }
 

@@ -8,24 +8,24 @@ use crate::run::machine::RunMachine;
 
 impl RunMachine<'_> {
     pub fn reported(&mut self, job: JobId, report: &AgentReport) -> Receipt {
-        let at = self.run.consultations.iter().rposition(|each| each.job == job);
+        let at = self.run.agent_jobs.iter().rposition(|each| each.job == job);
         let Some(at) = at.filter(|_| self.run.attempt_of(job).is_some()) else { return Receipt::Noted };
         match report {
             AgentReport::Meter { used, next } => self.meter(at, *used, *next),
-            AgentReport::Looked(look) => self.looked(at, look),
+            AgentReport::ToolCalled(look) => self.record_tool_call(at, look),
         }
         if self.run.ending.is_none() { Receipt::GoOn } else { Receipt::Noted }
     }
 
     fn meter(&mut self, at: usize, used: Usage, next: Option<Usage>) {
-        self.run.consultations[at].usage = used;
+        self.run.agent_jobs[at].usage = used;
         if let Some(next) = next.filter(|_| self.run.ending.is_none()) {
             match self.over_budget(used, next) {
                 Some(ending) => self.close(ending),
-                None => self.run.consultations[at].usage = used + next,
+                None => self.run.agent_jobs[at].usage = used + next,
             }
         }
-        self.effects.push(Effect::Charge(Box::new(self.run.consultations[at].clone())));
+        self.effects.push(Effect::Charge(Box::new(self.run.agent_jobs[at].clone())));
     }
 
     /// Returns the ending, if the next call would pass a budget or a daily cap. The day's costs leave out the job that
@@ -49,14 +49,14 @@ impl RunMachine<'_> {
         })
     }
 
-    fn looked(&mut self, at: usize, look: &ToolCall) {
-        let consultation = &mut self.run.consultations[at];
-        consultation.looks.push(look.clone());
+    fn record_tool_call(&mut self, at: usize, look: &ToolCall) {
+        let consultation = &mut self.run.agent_jobs[at];
+        consultation.tool_calls.push(look.clone());
         let job = consultation.job;
-        let same = consultation.looks.iter().rev().take_while(|each| each.sha256 == look.sha256).count();
+        let same = consultation.tool_calls.iter().rev().take_while(|each| each.sha256 == look.sha256).count();
         let detail =
             format!("In step {}, {} made the same call {same} times running.", consultation.step, consultation.agent);
-        self.effects.push(Effect::Audit(Audit::Looked { job, look: look.clone() }));
+        self.effects.push(Effect::Audit(Audit::ToolCalled { job, look: look.clone() }));
         if self.manifest.brakes.repetition.is_some_and(|most| same >= most.max(2) as usize) {
             self.close(Ending::new(Reason::Repetition, detail).with_tail(&look.call));
         }

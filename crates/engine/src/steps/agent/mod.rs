@@ -63,7 +63,7 @@ impl RunMachine<'_> {
     /// Returns the next job of this attempt. If that job cannot start, the error stands in for its exit.
     pub fn agent_work(&self, asked: Asked<'_>, attempt: &mut Attempt) -> Result<Work, Exit> {
         let Asked { step, task, agent } = asked;
-        match (&attempt.inquiry.stage, &agent.check, &agent.review) {
+        match (&attempt.agent_progress.stage, &agent.check, &agent.review) {
             (Stage::Checking(answer), Some(check), _) => {
                 let code = Code::Text(format!("{WITH_THE_ANSWER} {check}\n}}"));
                 let mut work = self.step_work(step, task, code, attempt).map_err(Exit::NotStarted)?;
@@ -92,16 +92,16 @@ impl RunMachine<'_> {
             }
             _ => {
                 let line = self.line(asked).map_err(Exit::NotStarted)?;
-                match line.into_iter().nth(attempt.inquiry.passed_over.len()) {
+                match line.into_iter().nth(attempt.agent_progress.passed_over.len()) {
                     Some(Fallback::Script { name, code }) => {
-                        attempt.inquiry.author = Some(Author::Script(name));
+                        attempt.agent_progress.author = Some(Author::Script(name));
                         self.step_work(step, task, code, attempt)
                             .map(|work| Work::Step(Box::new(work)))
                             .map_err(Exit::NotStarted)
                     }
                     Some(Fallback::Agent(name)) => {
                         let model = self.context.config.agents.get(&name).and_then(|agent| agent.model.clone());
-                        attempt.inquiry.author = Some(Author::Agent { name: name.clone(), model });
+                        attempt.agent_progress.author = Some(Author::Agent { name: name.clone(), model });
                         Ok(Work::Agent(Box::new(self.work_of(asked, self.agent(&name)?, attempt)?)))
                     }
                     None => Err(Exit::NotStarted("nobody is left to ask".into())),
@@ -111,7 +111,7 @@ impl RunMachine<'_> {
     }
 
     fn agent(&self, name: &AgentName) -> Result<&Agent, Exit> {
-        let earlier = self.run.consultations.iter().filter(|each| each.agent.name() == name.as_str());
+        let earlier = self.run.agent_jobs.iter().filter(|each| each.agent.name() == name.as_str());
         if let Some(why) = earlier.filter_map(|each| each.denied.clone()).next() {
             return Err(Exit::Denied(why));
         }
@@ -144,57 +144,57 @@ impl RunMachine<'_> {
             tools,
             env: self.own_env(attempt.host.as_ref()),
             secrets: task.secrets.clone(),
-            checkout: self.checkout(attempt.inquiry.draft.as_ref()),
+            checkout: self.checkout(attempt.agent_progress.draft.as_ref()),
             access: agent.access,
         })
     }
 
     pub fn note_agent_job(&mut self, job: JobId, step: &Step, agent: Author, attempt: &Attempt) {
         self.run.is_edited |= step.edits();
-        self.run.consultations.push(AgentJob {
+        self.run.agent_jobs.push(AgentJob {
             job,
             step: step.id.clone(),
             agent,
-            is_review: matches!(attempt.inquiry.stage, Stage::Reviewing { .. }),
+            is_review: matches!(attempt.agent_progress.stage, Stage::Reviewing { .. }),
             at: self.context.now,
             usage: Usage::default(),
-            looks: Vec::new(),
+            tool_calls: Vec::new(),
             denied: None,
         });
     }
 
     /// Takes a job's result. Returns the attempt's result, or `None` if there is more to do.
     pub fn agent_job_ended(&mut self, asked: Asked<'_>, attempt: &mut Attempt, ran: Ran) -> Option<Ran> {
-        let result = match std::mem::take(&mut attempt.inquiry.stage) {
+        let result = match std::mem::take(&mut attempt.agent_progress.stage) {
             Stage::Discarding(failure) if ran.passed() => return Some(*failure),
             Stage::Discarding(failure) => {
                 return Some(failed(format!("{}; and its artifact could not be removed", trouble(&failure)), ran));
             }
             Stage::Asking => self.take_agent_answer(asked, attempt, ran),
-            Stage::Checking(answer) if ran.passed() => self.have_reviewed(asked, &mut attempt.inquiry, *answer),
+            Stage::Checking(answer) if ran.passed() => self.have_reviewed(asked, &mut attempt.agent_progress, *answer),
             Stage::Checking(answer) if ran.exit.may_have_run() => {
                 let why = format!("its check {}", ran.exit);
                 let why = if ran.tail.is_empty() { why } else { format!("{why}: {}", ran.tail) };
-                self.send_back(asked, &mut attempt.inquiry, *answer, why, AgentFailure::Other)
+                self.send_back(asked, &mut attempt.agent_progress, *answer, why, AgentFailure::Other)
             }
             Stage::Checking(_) => Some(failed(format!("its check {}", ran.exit), ran)),
             Stage::Reviewing { answer, corrections } => {
                 let review = asked.agent.review.as_ref()?;
-                self.take_review(asked, review, &mut attempt.inquiry, (*answer, corrections), ran)
+                self.take_review(asked, review, &mut attempt.agent_progress, (*answer, corrections), ran)
             }
         }?;
         if result.passed() || asked.task.artifact.is_none() || asked.step.allow_failure.is_none() {
             return Some(result);
         }
-        attempt.inquiry.stage = Stage::Discarding(Box::new(result));
+        attempt.agent_progress.stage = Stage::Discarding(Box::new(result));
         None
     }
 
     fn take_agent_answer(&mut self, asked: Asked<'_>, attempt: &mut Attempt, ran: Ran) -> Option<Ran> {
         let mut ran = self.with_checked_output(asked.step, ran, attempt.host.as_ref());
-        let inquiry = &mut attempt.inquiry;
+        let agent_progress = &mut attempt.agent_progress;
         // A model must not be able to make a card say "planned by rule" or "nothing is lost".
-        if let Some(Output::Plan(plan)) = ran.output.as_mut().filter(|_| is_a_model(inquiry)) {
+        if let Some(Output::Plan(plan)) = ran.output.as_mut().filter(|_| is_a_model(agent_progress)) {
             plan.rule = None;
             plan.loses.take_if(|losses| losses.is_empty());
         }
@@ -205,34 +205,34 @@ impl RunMachine<'_> {
             .stdout
             .as_deref()
             .and_then(|said| said.trim_start_matches([' ', '`', '*']).strip_prefix(prompt::CANNOT));
-        if let Some(what) = beyond_it.filter(|_| is_a_model(inquiry)).map(|what| text::one_line(what, 250)) {
+        if let Some(what) = beyond_it.filter(|_| is_a_model(agent_progress)).map(|what| text::one_line(what, 250)) {
             let why = format!(
                 "cannot do this (“{what}”). The step needs a rewrite: as `run`, or as a plan with a gate and an `apply`"
             );
-            return self.pass_over(asked, inquiry, why, AgentFailure::Other, ran);
+            return self.pass_over(asked, agent_progress, why, AgentFailure::Other, ran);
         }
         match (&ran.exit, ran.problem.clone()) {
-            (Exit::Code(0), Some(why)) => self.send_back(asked, inquiry, ran, why, AgentFailure::Other),
+            (Exit::Code(0), Some(why)) => self.send_back(asked, agent_progress, ran, why, AgentFailure::Other),
             (Exit::Code(0), None) if matches!(ran.output, Some(Output::NoPlan(_))) => {
-                Some(accepted(inquiry, ran, None))
+                Some(accepted(agent_progress, ran, None))
             }
             (Exit::Code(0), None) if asked.agent.check.is_some() => {
-                inquiry.stage = Stage::Checking(Box::new(ran));
+                agent_progress.stage = Stage::Checking(Box::new(ran));
                 None
             }
-            (Exit::Code(0), None) => self.have_reviewed(asked, inquiry, ran),
+            (Exit::Code(0), None) => self.have_reviewed(asked, agent_progress, ran),
             (exit, _) => {
                 let cause = if matches!(exit, Exit::Denied(_)) { AgentFailure::Denied } else { AgentFailure::Other };
-                self.pass_over(asked, inquiry, exit.to_string(), cause, ran)
+                self.pass_over(asked, agent_progress, exit.to_string(), cause, ran)
             }
         }
     }
 
-    fn have_reviewed(&self, asked: Asked<'_>, inquiry: &mut AgentProgress, answer: Ran) -> Option<Ran> {
+    fn have_reviewed(&self, asked: Asked<'_>, agent_progress: &mut AgentProgress, answer: Ran) -> Option<Ran> {
         if asked.agent.review.is_none() {
-            return Some(accepted(inquiry, answer, None));
+            return Some(accepted(agent_progress, answer, None));
         }
-        inquiry.stage = Stage::Reviewing { answer: Box::new(answer), corrections: Vec::new() };
+        agent_progress.stage = Stage::Reviewing { answer: Box::new(answer), corrections: Vec::new() };
         None
     }
 
@@ -240,7 +240,7 @@ impl RunMachine<'_> {
         &mut self,
         asked: Asked<'_>,
         review: &Review,
-        inquiry: &mut AgentProgress,
+        agent_progress: &mut AgentProgress,
         (answer, mut corrections): (Ran, Vec<Correction>),
         ran: Ran,
     ) -> Option<Ran> {
@@ -253,7 +253,7 @@ impl RunMachine<'_> {
             }
             (_, Some(why)) if corrections.len() + 1 < asked.agent.tries as usize => {
                 corrections.push(Correction { answer: ran.stdout.unwrap_or_default(), why: why.clone() });
-                inquiry.stage = Stage::Reviewing { answer: Box::new(answer), corrections };
+                agent_progress.stage = Stage::Reviewing { answer: Box::new(answer), corrections };
                 return None;
             }
             (_, Some(why)) => Reviewed::NotDone { why: format!("{by} gave no verdict: {why}") },
@@ -262,7 +262,7 @@ impl RunMachine<'_> {
         match reviewed {
             Reviewed::Failed { by, why } if review.blocking => self.send_back(
                 asked,
-                inquiry,
+                agent_progress,
                 answer,
                 format!("it failed its review by {by}: {why}"),
                 AgentFailure::Blocked,
@@ -270,7 +270,7 @@ impl RunMachine<'_> {
             Reviewed::NotDone { why } if review.blocking => {
                 Some(failed(format!("it could not be reviewed: {why}"), ran))
             }
-            reviewed => Some(accepted(inquiry, answer, Some(reviewed))),
+            reviewed => Some(accepted(agent_progress, answer, Some(reviewed))),
         }
     }
 
@@ -279,39 +279,43 @@ impl RunMachine<'_> {
     fn send_back(
         &self,
         asked: Asked<'_>,
-        inquiry: &mut AgentProgress,
+        agent_progress: &mut AgentProgress,
         answer: Ran,
         why: String,
         cause: AgentFailure,
     ) -> Option<Ran> {
-        inquiry.corrections += 1;
-        if is_a_model(inquiry) && inquiry.corrections < asked.agent.tries {
-            inquiry.draft = answer.diff.or(inquiry.draft.take());
-            inquiry.correction = Some(Correction { answer: answer.stdout.unwrap_or_default(), why });
+        agent_progress.corrections += 1;
+        if is_a_model(agent_progress) && agent_progress.corrections < asked.agent.tries {
+            agent_progress.draft = answer.diff.or(agent_progress.draft.take());
+            agent_progress.correction = Some(Correction { answer: answer.stdout.unwrap_or_default(), why });
             return None;
         }
-        let tries = if inquiry.corrections > 1 { format!(" in {} tries", inquiry.corrections) } else { String::new() };
-        self.pass_over(asked, inquiry, format!("gave no usable answer{tries}: {why}"), cause, answer)
+        let tries = if agent_progress.corrections > 1 {
+            format!(" in {} tries", agent_progress.corrections)
+        } else {
+            String::new()
+        };
+        self.pass_over(asked, agent_progress, format!("gave no usable answer{tries}: {why}"), cause, answer)
     }
 
     fn pass_over(
         &self,
         asked: Asked<'_>,
-        inquiry: &mut AgentProgress,
+        agent_progress: &mut AgentProgress,
         why: String,
         cause: AgentFailure,
         last: Ran,
     ) -> Option<Ran> {
-        let author = inquiry.author.take();
-        let mut passed_over = std::mem::take(&mut inquiry.passed_over);
+        let author = agent_progress.author.take();
+        let mut passed_over = std::mem::take(&mut agent_progress.passed_over);
         let name = author.as_ref().map_or_else(String::new, Author::to_string);
         passed_over.push(PassedOver { name, why: text::one_line(why.trim_end_matches(['.', '\n']), 500), cause });
-        *inquiry = AgentProgress { passed_over, ..AgentProgress::default() };
-        if self.line(asked).is_ok_and(|line| line.len() > inquiry.passed_over.len()) {
+        *agent_progress = AgentProgress { passed_over, ..AgentProgress::default() };
+        if self.line(asked).is_ok_and(|line| line.len() > agent_progress.passed_over.len()) {
             return None;
         }
-        let all = PassedOver::all(&inquiry.passed_over);
-        let is_blocked = inquiry.passed_over.iter().any(|each| each.cause == AgentFailure::Blocked);
+        let all = PassedOver::all(&agent_progress.passed_over);
+        let is_blocked = agent_progress.passed_over.iter().any(|each| each.cause == AgentFailure::Blocked);
         // If review blocks every plan for one finding, the step does not fail, so that other findings still get their
         // fixes.
         if is_blocked && asked.task.output == Some(OutputKind::Plan) && self.claimed(&asked.step.id).is_some() {
@@ -323,7 +327,7 @@ impl RunMachine<'_> {
 
     /// Records an answer that its step has accepted.
     pub fn take_answer(&mut self, step: &Step, ran: &Ran) {
-        let Some(credit) = ran.credit.clone() else { return };
+        let Some(attribution) = ran.attribution.clone() else { return };
         let patch = |diff: &Option<loopbot_model::Diff>| diff.as_ref().map(|diff| diff.patch.clone());
         if step.edits() {
             if patch(&self.run.diff) != patch(&ran.diff) {
@@ -331,8 +335,8 @@ impl RunMachine<'_> {
             }
             self.run.diff = ran.diff.clone();
         }
-        let answered = Answered { step: step.id.clone(), credit, at: self.context.now };
-        if !answered.credit.passed_over.is_empty() {
+        let answered = Answered { step: step.id.clone(), attribution, at: self.context.now };
+        if !answered.attribution.passed_over.is_empty() {
             let fallbacks = &mut self.shared.state.fallbacks;
             fallbacks.push(answered.clone());
             fallbacks.drain(..fallbacks.len().saturating_sub(MOST_REMEMBERED_FALLBACKS));
@@ -341,13 +345,13 @@ impl RunMachine<'_> {
     }
 }
 
-fn is_a_model(inquiry: &AgentProgress) -> bool {
-    inquiry.author.as_ref().is_some_and(Author::is_a_model)
+fn is_a_model(agent_progress: &AgentProgress) -> bool {
+    agent_progress.author.as_ref().is_some_and(Author::is_a_model)
 }
 
-fn accepted(inquiry: &mut AgentProgress, answer: Ran, review: Option<Reviewed>) -> Ran {
-    let AgentProgress { author, passed_over, .. } = std::mem::take(inquiry);
-    Ran { credit: author.map(|author| Attribution { author, passed_over, review }), ..answer }
+fn accepted(agent_progress: &mut AgentProgress, answer: Ran, review: Option<Reviewed>) -> Ran {
+    let AgentProgress { author, passed_over, .. } = std::mem::take(agent_progress);
+    Ran { attribution: author.map(|author| Attribution { author, passed_over, review }), ..answer }
 }
 
 /// Builds a failed result with no output, so that nothing of a refused answer reaches a later step.

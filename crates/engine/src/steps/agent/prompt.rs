@@ -128,7 +128,7 @@ impl RunMachine<'_> {
             Some(format!("# Task\n\n{}", self.question(asked, attempt)?)),
             wants_notes.then(|| format!("# The loop's notes from earlier\n\n{}", untrusted(&redact(memory)))),
             self.pushed_back(asked, attempt),
-            attempt.inquiry.correction.as_ref().map(sent_back),
+            attempt.agent_progress.correction.as_ref().map(sent_back),
         ];
         Ok(paragraphs(all.into_iter().flatten()))
     }

@@ -46,7 +46,7 @@ fn relapse(host: &Host, key: &str, died_at: Option<i64>) -> Result<Option<String
     )))
 }
 
-fn looks_at_units(settings: &Settings) -> bool {
+fn inspects_units(settings: &Settings) -> bool {
     settings.discover || settings.service_names().next().is_some()
 }
 
@@ -54,7 +54,7 @@ fn looks_at_units(settings: &Settings) -> bool {
 /// nothing on a host with another init system.
 fn probes(settings: &Settings) -> Vec<Probe> {
     let mut probes: Vec<_> = settings.services.iter().map(|service| Script(service).probe()).collect();
-    probes.extend(looks_at_units(settings).then(|| Units::probe(settings)));
+    probes.extend(inspects_units(settings).then(|| Units::probe(settings)));
     probes.extend(settings.discover.then(|| Probe::new("openrc_stopped", &[])));
     probes
 }
@@ -64,7 +64,7 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let has_systemd = host.about()?.has_systemd;
     let listed = settings.services.iter().filter(|service| service.starts_with('/') || !has_systemd);
     findings.extend(all(listed.map(|service| scripts::inspect(host, Script(service))))?.into_iter().flatten());
-    if has_systemd && looks_at_units(settings) {
+    if has_systemd && inspects_units(settings) {
         findings.extend(systemd::inspect(host)?);
     } else if settings.discover {
         let stopped = host.read("openrc_stopped", &[])?.text.lines().filter(|name| is_service_name(name));

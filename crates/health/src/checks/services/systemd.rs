@@ -40,10 +40,10 @@ pub fn inspect(host: &Host) -> Result<Vec<Finding>> {
     let settings = host.settings;
     let units = Units::of(host)?;
     let is_listed = |id: &str| units.called(id).is_some_and(|unit| listed_name(settings, unit).is_some());
-    let is_watched = |unit: &&Unit| {
-        (settings.discover && is_discovered(unit)) || is_listed(unit.id()) || unit.umbrellas().any(is_listed)
+    let has_trigger = |unit: &&Unit| {
+        (settings.discover && is_discovered(unit)) || is_listed(unit.id()) || unit.parent_units().any(is_listed)
     };
-    let states = all(units.all.iter().filter(is_watched).map(|unit| Ok((unit, state_of(host, &units, unit)?))))?;
+    let states = all(units.all.iter().filter(has_trigger).map(|unit| Ok((unit, state_of(host, &units, unit)?))))?;
     let is_stopped =
         |id: &str| states.iter().any(|(unit, state)| unit.id() == id && *state == State::Down(Down::Stopped));
 
@@ -53,7 +53,7 @@ pub fn inspect(host: &Host) -> Result<Vec<Finding>> {
             || !(unit.get("LoadState") == "not-found" || matches!(unit.get("UnitFileState"), "disabled" | "masked"))
     };
     host.skip_unless("service", |name| {
-        name.starts_with('/') || units.called(name).map_or(units.is_at_rest(name), is_wanted)
+        name.starts_with('/') || units.called(name).map_or(units.is_active_but_unlisted(name), is_wanted)
     });
 
     let mut diagnosed = 0;
@@ -65,7 +65,7 @@ pub fn inspect(host: &Host) -> Result<Vec<Finding>> {
             _ if host.ignores(&key) => None,
             State::Healthy => None,
             // Starting the umbrella starts its members.
-            State::Down(Down::Stopped) if unit.umbrellas().any(is_stopped) => host.still_open(&key),
+            State::Down(Down::Stopped) if unit.parent_units().any(is_stopped) => host.still_open(&key),
             State::Changing if is_listed(unit.id()) && unit.get("Type") != "oneshot" => {
                 let why = format!("systemd says that it is {} ({})", unit.get("ActiveState"), unit.get("SubState"));
                 host.still_open(&key).or_else(|| Some(unchecked(key, &subject, &why)))
@@ -133,7 +133,7 @@ fn describe(host: &Host, key: &str, unit: &Unit, down: Down, diagnosis: &Diagnos
     let severity =
         if down == Down::JobFailed || unit.id().ends_with(".timer") { Severity::Medium } else { Severity::High };
     // What other units need, such as a database, is started before them.
-    let rank = i32::from(unit.get("RequiredBy").is_empty() && unit.umbrellas().next().is_none());
+    let rank = i32::from(unit.get("RequiredBy").is_empty() && unit.parent_units().next().is_none());
     Ok(Trouble {
         finding: Finding {
             rank,

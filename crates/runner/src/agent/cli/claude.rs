@@ -62,7 +62,7 @@ impl Program for Claude {
         Ok(format!("Your task:\n\n{}", question.prompt))
     }
 
-    fn hear(&mut self, line: &str, tally: &mut Tally) -> Vec<Event> {
+    fn parse_line(&mut self, line: &str, tally: &mut Tally) -> Vec<Event> {
         let Ok(said) = serde_json::from_str::<Value>(line) else { return Vec::new() };
         match (said["type"].as_str(), said["subtype"].as_str()) {
             (Some("system"), Some("init")) => {

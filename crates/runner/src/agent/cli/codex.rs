@@ -17,7 +17,7 @@ use crate::agent::retry::{FailedCall, Failure, MOST_WAITS};
 
 const KEY: &str = "OPENAI_API_KEY";
 /// Codex's newer models call tools through these two, which run JavaScript with no files and no network.
-const GO_BETWEENS: [&str; 2] = ["exec", "wait"];
+const WRAPPER_TOOLS: [&str; 2] = ["exec", "wait"];
 
 static STATUS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?:unexpected status|last status:) ([0-9]{3})").expect("the pattern is valid"));
@@ -68,7 +68,7 @@ impl Program for Codex {
         Ok(question.prompt.clone())
     }
 
-    fn hear(&mut self, line: &str, tally: &mut Tally) -> Vec<Event> {
+    fn parse_line(&mut self, line: &str, tally: &mut Tally) -> Vec<Event> {
         let Ok(said) = serde_json::from_str::<Value>(line) else { return Vec::new() };
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         match said["type"].as_str().unwrap_or_default() {
@@ -166,7 +166,7 @@ impl Codex {
         let tool = call["name"].as_str()?;
         let server = format!("mcp__{}", mcp::NAME);
         let is_ours = call["namespace"] == server && self.tools.iter().any(|ours| ours == tool);
-        if is_ours || GO_BETWEENS.contains(&tool) {
+        if is_ours || WRAPPER_TOOLS.contains(&tool) {
             return None;
         }
         let arguments = call["arguments"].as_str().and_then(|text| serde_json::from_str(text).ok());

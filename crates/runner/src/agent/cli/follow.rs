@@ -8,7 +8,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::{Answer, Event, Program, Question, Supervisor, Tally, Toolbox};
 use crate::agent::mcp::{Call, Server};
-use crate::agent::retry::{Retries, afford};
+use crate::agent::retry::{Retries, check_wait_fits};
 use crate::blocking;
 use crate::exec::leftovers;
 use crate::exec::process::{GRACE, Process, Stream};
@@ -66,7 +66,7 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
         }
         // The program has finished, so its usage is only counted. A budget check now could discard an answer that has
         // already been paid for.
-        let mut events = self.hear_line();
+        let mut events = self.parse_pending_line();
         events.extend(self.program.poll(&mut self.tally));
         events.retain(|event| !matches!(event, Event::Replied));
         self.handle_control_event(events).await?;
@@ -88,7 +88,7 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             self.line.extend_from_slice(piece);
             if piece.ends_with(b"\n") {
-                events.extend(self.hear_line());
+                events.extend(self.parse_pending_line());
             } else if self.line.len() > MOST_LINE_MIB << 20 {
                 self.line.clear();
                 events.push(Event::Unfit(format!("it printed a line of more than {MOST_LINE_MIB} MiB")));
@@ -97,9 +97,9 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
         events
     }
 
-    fn hear_line(&mut self) -> Vec<Event> {
+    fn parse_pending_line(&mut self) -> Vec<Event> {
         let line = std::mem::take(&mut self.line);
-        self.program.hear(&String::from_utf8_lossy(&line), &mut self.tally)
+        self.program.parse_line(&String::from_utf8_lossy(&line), &mut self.tally)
     }
 
     async fn handle_control_event(&mut self, events: Vec<Event>) -> Result<(), Exit> {
@@ -118,7 +118,7 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
                     self.tally.under_way = true;
                 }
                 Event::Waiting(wait) => {
-                    afford(wait, "HTTP 429", self.supervisor).inspect_err(|_| self.tally.under_way = false)?
+                    check_wait_fits(wait, "HTTP 429", self.supervisor).inspect_err(|_| self.tally.under_way = false)?
                 }
                 Event::Stray { tool, arguments } => self.tools.refuse(&tool, arguments, self.supervisor).await?,
                 Event::Unfit(why) => return Err(Exit::NoAnswer(self.question.quote(&why))),
@@ -147,7 +147,7 @@ impl<'a, 'b, P: Program> Follower<'a, 'b, P> {
         self.program.outcome(status, &mut self.tally, self.question)
     }
 
-    pub fn last_words(&self) -> String {
+    pub fn stderr_tail(&self) -> String {
         let said = self.question.secrets.redact(&loopbot_model::text::showable(&self.stderr.text()));
         text::last_lines(&said, 3, 300).replace('\n', " ")
     }

@@ -33,7 +33,7 @@ impl Home {
         Ok(path)
     }
 
-    pub fn move_in(&self, command: &mut Command) {
+    pub fn apply_to(&self, command: &mut Command) {
         let root = self.0.path();
         command.env("HOME", self.path()).env("TMPDIR", root.join("tmp")).current_dir(root.join("work"));
         // The temporary folder may itself lie in a repository.

@@ -40,7 +40,7 @@ pub(super) trait Program {
     fn prepare(&mut self, command: &mut Command, launch: &Launch) -> Result<String, Exit>;
 
     /// Handles a line of stdout.
-    fn hear(&mut self, line: &str, tally: &mut Tally) -> Vec<Event>;
+    fn parse_line(&mut self, line: &str, tally: &mut Tally) -> Vec<Event>;
 
     /// Handles a piece of stderr. The caller logs it in any case.
     fn log_stderr(&mut self, _: &str) -> Option<Event> {
@@ -95,7 +95,7 @@ pub(super) async fn ask(
     let stdin = program.prepare(&mut command, &Launch { question, home: &home, mcp_url: &server.url, tools: names })?;
     command.env(environment::JOB_ID, job.id.to_string());
     command.env(mcp::URL_VARIABLE, &server.url).env(mcp::TOKEN_VARIABLE, question.mcp_token.expose_secret());
-    home.move_in(&mut command);
+    home.apply_to(&mut command);
 
     let tally = Tally::new(question.instructions.len() + question.prompt.len(), work.agent.price);
     supervisor.meter(tally.next()).await?;
@@ -106,7 +106,7 @@ pub(super) async fn ask(
 
     let mut follower = Follower::new(program, tally, question, tools, supervisor);
     let outcome = match follower.follow(&mut process, &mut server).await {
-        Ok(status) => follower.outcome(status).unwrap_or_else(|| Err(silent(name, status, &follower.last_words()))),
+        Ok(status) => follower.outcome(status).unwrap_or_else(|| Err(silent(name, status, &follower.stderr_tail()))),
         Err(exit) => Err(exit),
     };
     follower.end(process).await;
@@ -115,9 +115,9 @@ pub(super) async fn ask(
 }
 
 /// Feeds text to the program's parsers as both stdout and stderr, for the fuzzer.
-pub(super) fn hear_all(mut program: impl Program, said: &str) {
+pub(super) fn parse_all(mut program: impl Program, said: &str) {
     let mut tally = Tally::new(0, None);
-    said.lines().for_each(|line| _ = program.hear(line, &mut tally));
+    said.lines().for_each(|line| _ = program.parse_line(line, &mut tally));
     program.log_stderr(said);
 }
 
@@ -139,13 +139,13 @@ fn not_started(name: &str, question: &Question, error: &io::Error) -> Exit {
     })
 }
 
-fn silent(name: &str, status: ExitStatus, last_words: &str) -> Exit {
+fn silent(name: &str, status: ExitStatus, stderr_tail: &str) -> Exit {
     let name = text::one_line(name.rsplit('/').next().unwrap_or(name), 40);
     let ended = match status.code() {
         Some(0) => "exited without a result".into(),
         Some(code) => format!("exited with {code}"),
         None => format!("was killed ({status})"),
     };
-    let colon = if last_words.is_empty() { "" } else { ": " };
-    Exit::NoAnswer(format!("`{name}` {ended}{colon}{last_words}"))
+    let colon = if stderr_tail.is_empty() { "" } else { ": " };
+    Exit::NoAnswer(format!("`{name}` {ended}{colon}{stderr_tail}"))
 }

@@ -28,7 +28,7 @@ impl Program for Plain {
         Ok(format!("{instructions}\n\n{prompt}\n"))
     }
 
-    fn hear(&mut self, line: &str, _: &mut Tally) -> Vec<Event> {
+    fn parse_line(&mut self, line: &str, _: &mut Tally) -> Vec<Event> {
         if self.stdout.len() < MOST_BYTES {
             self.stdout.push_str(line);
         } else {

@@ -167,14 +167,14 @@ async fn a_call_that_is_cut_short_is_charged() {
 
 #[tokio::test]
 async fn the_engine_can_stop_the_first_call_the_next_or_a_run_of_tools() {
-    let looked: fn(&AgentReport) -> bool = |report| matches!(report, AgentReport::Looked(_));
-    for (stops, requests, looks) in
-        [((|_| true) as fn(&AgentReport) -> bool, 0, 0), (has_counted, 1, 2), (looked, 1, 1)]
+    let record_tool_call: fn(&AgentReport) -> bool = |report| matches!(report, AgentReport::ToolCalled(_));
+    for (stops, requests, tool_calls) in
+        [((|_| true) as fn(&AgentReport) -> bool, 0, 0), (has_counted, 1, 2), (record_tool_call, 1, 1)]
     {
         let model = Model::start([calls(&[("a", json!({})), ("b", json!({}))])]).await;
         let engine = Engine::stopping(stops);
         assert_eq!(engine.start(&World::new(), model.work()).ran().await.exit, Exit::Cancelled);
-        assert_eq!((model.requests().len(), engine.looks().len()), (requests, looks));
+        assert_eq!((model.requests().len(), engine.tool_calls().len()), (requests, tool_calls));
         assert_eq!(engine.used().tokens, Figure::reported(110 * requests as u64));
     }
 }
@@ -202,7 +202,7 @@ async fn arguments_that_are_no_object_are_not_sent_back() {
     let (ran, engine) = ask(&World::new(), super::fixed::with_echo(model.work(), "echo")).await;
     let sent = &model.requests()[1].body["messages"][2]["tool_calls"];
     assert_eq!(*sent, json!(["{}", "{}", "{}", r#"{"text": "hi"}"#].map(call)));
-    let refused: Vec<_> = engine.looks().iter().map(|look| look.problem.is_some()).collect();
+    let refused: Vec<_> = engine.tool_calls().iter().map(|look| look.problem.is_some()).collect();
     assert!(ran.passed() && refused == [true, true, true, false]);
 }
 

@@ -96,7 +96,7 @@ async fn claude_is_metered_while_it_runs_and_its_stray_calls_are_reported() {
     ];
     assert_eq!(engine.start(&world, claude(&world, &lines, HANG)).ran().await.exit, Exit::Cancelled);
     assert_eq!(engine.used().tokens, Figure::reported(109));
-    assert!(matches!(&engine.looks()[..], [ToolCall { call, problem: Some(_), .. }] if call == "Bash c=id"));
+    assert!(matches!(&engine.tool_calls()[..], [ToolCall { call, problem: Some(_), .. }] if call == "Bash c=id"));
 }
 
 fn codex(world: &World, session: &[Value], lines: &[Value], then: &str) -> AgentWork {
@@ -123,7 +123,7 @@ async fn codex_has_no_files_and_its_last_message_is_the_answer() {
     let work = AgentWork { instructions: instructions.clone(), ..codex(&world, &one_call(), &lines, spy) };
     let (ran, engine) = ask(&world, work).await;
     assert_eq!((ran.stdout.as_deref(), engine.used()), (Some("logs"), Usage::counted(300, 20, None)));
-    assert_eq!(engine.looks()[0].call, "apply_patch *** Begin");
+    assert_eq!(engine.tool_calls()[0].call, "apply_patch *** Begin");
     assert_eq!(world.line("given").await, format!("none {MODEL_KEY}"));
     let config: Value = toml::from_str(&world.line("config.toml").await).unwrap();
     assert!(config["features"]["shell_tool"] == false && config["developer_instructions"] == instructions);

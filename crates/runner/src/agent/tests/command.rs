@@ -85,7 +85,7 @@ async fn tools_are_served_over_mcp_only_with_the_jobs_token_and_only_while_it_ru
     assert_eq!(listed["result"]["tools"][0]["inputSchema"]["required"], json!(["text"]));
     let called: Value = post(token, "tools/call", call).await.unwrap().json().await.unwrap();
     assert_eq!(called["result"]["content"][0]["text"], loopbot_model::expr::untrusted("said hi"));
-    assert_eq!(engine.looks().iter().map(|look| &look.call).collect::<Vec<_>>(), ["echo text=hi"]);
+    assert_eq!(engine.tool_calls().iter().map(|look| &look.call).collect::<Vec<_>>(), ["echo text=hi"]);
     running.cancel().await;
     assert!(!post(token, "tools/list", json!({})).await.is_ok_and(|reply| reply.status().is_success()));
 }

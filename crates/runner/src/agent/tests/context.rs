@@ -10,7 +10,7 @@ fn counted(reply: Reply, prompt_tokens: u64, server: &str) -> Reply {
     Reply::Json(body)
 }
 
-fn looks(prompt_tokens: u64, server: &str) -> Reply {
+fn tool_calls(prompt_tokens: u64, server: &str) -> Reply {
     counted(calls(&[("echo", json!({"text": "hi"}))]), prompt_tokens, server)
 }
 
@@ -21,13 +21,14 @@ fn loaded(context_length: u64) -> Reply {
 
 #[tokio::test]
 async fn ollama_is_not_sent_more_than_its_context_holds() {
-    let model = Model::start([looks(300, "fp_ollama"), loaded(4096)]).await;
+    let model = Model::start([tool_calls(300, "fp_ollama"), loaded(4096)]).await;
     let (ran, _) = ask(&World::new(), with_echo(model.work(), LONG_LOG)).await;
     assert!(why(&ran).contains("context of 4096 tokens") && why(&ran).contains("OLLAMA_CONTEXT_LENGTH"), "{ran:?}");
     let paths: Vec<_> = model.requests().into_iter().map(|request| request.path).collect();
     assert_eq!(paths, ["/v1/chat/completions", "/api/ps"]);
 
-    let model = Model::start([looks(300, "fp_ollama"), loaded(32_768), counted(says("logs"), 7000, "fp_ollama")]).await;
+    let model =
+        Model::start([tool_calls(300, "fp_ollama"), loaded(32_768), counted(says("logs"), 7000, "fp_ollama")]).await;
     assert!(ask(&World::new(), with_echo(model.work(), LONG_LOG)).await.0.passed());
 }
 
@@ -51,7 +52,7 @@ async fn an_answer_to_a_prompt_that_ollama_has_cut_is_not_taken() {
 #[tokio::test]
 async fn any_server_that_reads_less_than_it_was_sent_is_found_out() {
     for (count, passes) in [(164, false), (900, false), (7000, true), (300, true)] {
-        let model = Model::start([looks(300, "proxy"), counted(says("logs"), count, "proxy")]).await;
+        let model = Model::start([tool_calls(300, "proxy"), counted(says("logs"), count, "proxy")]).await;
         let (ran, _) = ask(&World::new(), with_echo(model.work(), LONG_LOG)).await;
         assert!(if passes { ran.passed() } else { why(&ran).contains("dropped part") }, "{count} {ran:?}");
     }

@@ -54,6 +54,21 @@ async fn an_argument_that_could_be_an_option_runs_nothing() {
 }
 
 #[tokio::test]
+async fn an_argument_keeps_to_its_limits_and_an_optional_one_may_be_left_out() {
+    let mut work = with_echo(work(Provider::OpenAi), r#"echo "[$text] $count""#);
+    let args = &mut work.tools.commands.values_mut().next().unwrap().args;
+    args.get_mut("count").unwrap().limits.maximum = Some(5.0);
+    args.get_mut("text").unwrap().limits.pattern = Some("^[a-z]+$".into());
+    args.get_mut("text").unwrap().is_optional = true;
+
+    let wanted = [json!({"text": "/etc/shadow"}), json!({"count": 6}), json!({"count": 5})];
+    let seen = try_tools(&World::new(), work, &wanted.map(|arguments| ("echo", arguments))).await;
+    assert!(seen[0].0.contains("`text` must be text, matching ^[a-z]+$"), "{seen:?}");
+    assert!(seen[1].0.contains("`count` must be a whole number, at most 5"), "{seen:?}");
+    assert_eq!(seen[2].0, "[] 5");
+}
+
+#[tokio::test]
 async fn a_failure_comes_with_its_output_and_one_call_has_one_digest() {
     let wanted = [json!({"text": "a", "count": 1}), json!({"count": 1.0, "text": "a"}), json!({"text": "b"})];
     let work = with_echo(work(Provider::OpenAi), "echo no >&2; exit 3");

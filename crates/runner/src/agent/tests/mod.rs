@@ -65,8 +65,8 @@ impl Engine {
         }
     }
 
-    fn looks(&self) -> Vec<ToolCall> {
-        let look = |report| if let AgentReport::Looked(look) = report { Some(look) } else { None };
+    fn tool_calls(&self) -> Vec<ToolCall> {
+        let look = |report| if let AgentReport::ToolCalled(look) = report { Some(look) } else { None };
         self.heard().into_iter().filter_map(look).collect()
     }
 }
@@ -217,12 +217,12 @@ async fn try_tools(world: &World, work: AgentWork, wanted: &[(&str, Value)]) -> 
     let (ran, engine) = ask(world, model.serves(work)).await;
     assert!(ran.passed(), "{ran:?}");
     let messages = model.requests()[1].body["messages"].as_array().unwrap()[3..].to_vec();
-    assert_eq!((messages.len(), engine.looks().len()), (wanted.len(), wanted.len()));
+    assert_eq!((messages.len(), engine.tool_calls().len()), (wanted.len(), wanted.len()));
     let inside = |message: &Value| {
         let block = message["content"].as_str().unwrap();
         let text = block.split_once('\n').unwrap().1.rsplit_once('\n').unwrap().0;
         assert_eq!(block, loopbot_model::expr::untrusted(text));
         text.to_owned()
     };
-    messages.iter().map(inside).zip(engine.looks()).collect()
+    messages.iter().map(inside).zip(engine.tool_calls()).collect()
 }

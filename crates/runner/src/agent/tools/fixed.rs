@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use loopbot_model::{AgentWork, Exit, FixedCommand, Param, ParamKind, Reach};
+use loopbot_model::{AgentWork, Exit, FixedCommand, Limits, Param, ParamKind, Reach};
 use serde_json::{Value, json};
 
 use super::{Found, Shell, Supervisor, ToolSpec, schema_of};
@@ -12,7 +12,8 @@ const MOST_CHARACTERS: usize = 4096;
 
 pub(super) fn spec(name: &str, command: &FixedCommand, work: &AgentWork) -> ToolSpec {
     let properties = command.args.iter().map(|(name, param)| (name.clone(), property(param))).collect();
-    let required = command.args.iter().filter(|(_, param)| param.default.is_none()).map(|(name, _)| name.as_str());
+    let required =
+        command.args.iter().filter(|(_, param)| param.unless_given().is_none()).map(|(name, _)| name.as_str());
     let schema = schema_of(properties, required.collect(), work.hosts.keys());
     ToolSpec { name: name.into(), description: command.description.clone(), schema }
 }
@@ -24,8 +25,10 @@ fn property(param: &Param) -> Value {
         ParamKind::List => json!({"type": "array", "items": string, "maxItems": 100}),
         ParamKind::Integer | ParamKind::Number | ParamKind::Boolean => json!({"type": param.kind}),
     };
-    if let Some(description) = &param.description {
-        schema["description"] = description.as_str().into();
+    let limits = (param.limits != Limits::default()).then(|| format!("It must be {}.", param.wanted()));
+    let sentences: Vec<_> = param.description.iter().cloned().chain(limits).collect();
+    if !sentences.is_empty() {
+        schema["description"] = sentences.join(" ").into();
     }
     if let Some(default) = &param.default {
         schema["default"] = default.clone();
@@ -48,10 +51,13 @@ pub(super) async fn call(
         // A value from `choices` needs no check, because the manifest wrote it, as it did the default.
         if let Some(value) = given.filter(|_| param.choices.is_empty()) {
             check(name, value)?;
+            if !param.limits.allow(value) {
+                return Err(format!("`{name}` must be {}", param.wanted()));
+            }
         }
         // A value is formatted as a template would format it for a step, so a list becomes JSON.
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-        variables.extend(given.or(param.default.as_ref()).map(|value| (name.clone(), text(value))));
+        variables.insert(name.clone(), given.or(param.default.as_ref()).map(text).unwrap_or_default());
     }
     let secrets = shell.runner.secret_env(&shell.question.work.secrets)?;
     variables.extend(secrets.into_iter().map(|(name, value)| (name, value.to_string_lossy().into_owned())));

@@ -163,7 +163,7 @@ impl<'a> Toolbox<'a> {
         let shown = Shown { text: untrusted(&text), failed: problem.is_some() };
         let problem = problem.map(|why| text::clip(&why, 200));
         let was_unreachable = found.was_unreachable;
-        supervisor.report(AgentReport::Looked(ToolCall { problem, was_unreachable, ..look })).await?;
+        supervisor.report(AgentReport::ToolCalled(ToolCall { problem, was_unreachable, ..look })).await?;
         Ok(shown)
     }
 

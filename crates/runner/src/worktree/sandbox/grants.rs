@@ -59,13 +59,13 @@ const SECRETS: [&str; 14] = [
 ];
 
 /// Git follows a chain of repositories that borrow objects from each other only this far.
-const MOST_LENDERS: usize = 6;
+const MOST_ALTERNATES: usize = 6;
 
 pub(super) fn add(rules: RulesetCreated, abi: ABI, policy: &SandboxPolicy) -> io::Result<RulesetCreated> {
     let place = &policy.place;
     let read = AccessFs::from_read(abi);
     let mut readable: Vec<_> = SYSTEM.iter().map(PathBuf::from).chain(policy.sandbox.read.iter().cloned()).collect();
-    alternate_object_dirs(&place.git_dir.join("objects"), MOST_LENDERS, &mut readable)?;
+    alternate_object_dirs(&place.git_dir.join("objects"), MOST_ALTERNATES, &mut readable)?;
     let keys = readable.iter().map(|folder| folder.join(".ssh")).filter(|keys| keys.symlink_metadata().is_ok());
     let private = policy.private.iter().cloned().chain(SECRETS.map(PathBuf::from)).chain(keys);
 

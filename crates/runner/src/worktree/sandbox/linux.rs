@@ -33,7 +33,7 @@ thread_local! {
 pub(super) struct Kernel {
     abi: ABI,
     /// A command that runs its arguments with no capabilities. Empty if the bot has none.
-    disarm: Vec<&'static str>,
+    drop_capabilities: Vec<&'static str>,
 }
 
 impl Kernel {
@@ -44,14 +44,17 @@ impl Kernel {
         if abi < ABI::V3 {
             return Err("this system does not offer the Landlock of Linux 6.2 or later".into());
         }
-        Ok(Self { abi, disarm: disarm()? })
+        Ok(Self { abi, drop_capabilities: drop_capabilities()? })
     }
 
     pub async fn spawn(self, command: &Command, policy: SandboxPolicy) -> io::Result<(Process, Option<Reaper>)> {
         let inner = command.as_std();
         let runtime = Handle::current();
         let mut held = Command::new(SHELL);
-        held.args(["-c", HOLD_BACK, "loopbot"]).args(&self.disarm).arg(inner.get_program()).args(inner.get_args());
+        held.args(["-c", HOLD_BACK, "loopbot"])
+            .args(&self.drop_capabilities)
+            .arg(inner.get_program())
+            .args(inner.get_args());
         held.env_clear().envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
         held.current_dir(&policy.place.root);
 
@@ -59,7 +62,7 @@ impl Kernel {
         let start = move || {
             let rules = grants::add(rules(abi).map_err(io::Error::other)?, abi, &policy)?;
             let filter = sockets::filter(policy.sandbox.network, abi >= ABI::V9).map_err(io::Error::other)?;
-            from_a_passing_thread(move || {
+            on_temporary_thread(move || {
                 rules.restrict_self().map_err(io::Error::other)?;
                 seccompiler::apply_filter(&filter).map_err(io::Error::other)?;
                 let _runtime = runtime.enter();
@@ -102,7 +105,7 @@ pub(super) fn abi() -> ABI {
 
 /// Returns the command prefix that drops capabilities. Landlock leaves root its capabilities, with which it could load
 /// a kernel module or read any process's variables.
-fn disarm() -> Result<Vec<&'static str>, String> {
+fn drop_capabilities() -> Result<Vec<&'static str>, String> {
     let status = fs::read_to_string("/proc/self/status").map_err(|error| format!("/proc cannot be read: {error}"))?;
     let permitted = status.lines().find_map(|line| line.strip_prefix("CapPrm:"));
     if permitted.is_some_and(|bits| bits.trim().bytes().all(|digit| digit == b'0')) {
@@ -116,7 +119,7 @@ fn disarm() -> Result<Vec<&'static str>, String> {
 
 /// Runs `work` on a new thread, and returns once the kernel has removed that thread, which is a little after it can be
 /// joined.
-fn from_a_passing_thread(work: impl FnOnce() -> io::Result<Process> + Send + 'static) -> io::Result<Process> {
+fn on_temporary_thread(work: impl FnOnce() -> io::Result<Process> + Send + 'static) -> io::Result<Process> {
     let thread = thread::Builder::new().spawn(|| (gettid(), work()))?;
     let (id, process) = thread.join().map_err(|_| io::Error::other("its thread panicked"))?;
     let began = Instant::now();
