@@ -97,6 +97,27 @@ async fn only_a_run_that_is_out_of_budget_can_be_extended() {
 }
 
 #[tokio::test]
+async fn a_stop_file_that_is_made_during_a_wait_for_the_store_holds_the_next_command() {
+    let team = Team::with(&fix_with(serde_json::json!({"commands": [slow_command(), mark("second")]}))).await;
+    team.slack.ask(ANA, "run fix").await;
+    let card = team.slack.card().await;
+    team.slack.press(ANA, &card, "Approve").await;
+    team.marked("began").await;
+    let write_lock = team.database().await.begin_with("BEGIN IMMEDIATE").await.unwrap();
+    team.release();
+    team.marked("finished").await;
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    fs::create_dir_all(team.path("data/.loops/fix")).unwrap();
+    team.write("data/.loops/fix/STOP", "");
+    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    drop(write_lock);
+
+    team.slack.edited(&card, "Held back").await;
+    assert_eq!(team.ledger(), ["began", "finished"]);
+    team.finish().await;
+}
+
+#[tokio::test]
 async fn a_stop_file_pauses_its_loop_for_as_long_as_it_is_there() {
     let team = Team::with(&hourly("tick", &mark("tick"))).await;
     fs::create_dir_all(team.path("data/.loops/tick")).unwrap();

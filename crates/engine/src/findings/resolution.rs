@@ -240,13 +240,13 @@ impl RunMachine<'_> {
 
     /// Stores on each gate what the first inspection after its plan said of its finding.
     fn note_what_plans_did(&mut self, report: &InspectionResult) {
-        let record_tool_call = |id: &FindingId| {
+        let was_inspected = |id: &FindingId| {
             let is_dropped = self.shared.resolved.iter().any(|gone| gone.is(id) && gone.history.dropped.is_some());
             id.source == report.source && report.answer_for(&id.host).is_some() && !is_dropped
         };
         let waiting = self.run.gates.iter().filter(|gate| gate.result().is_some() && gate.after.is_none());
         let waiting = waiting.filter_map(|gate| Some((gate.id.clone(), gate.evidence.as_ref()?.id.clone())));
-        for (gate, id) in waiting.filter(|(_, id)| record_tool_call(id)).collect::<Vec<_>>() {
+        for (gate, id) in waiting.filter(|(_, id)| was_inspected(id)).collect::<Vec<_>>() {
             let still = self.open_finding(&id).map(|open| After::StillOpen(open.finding.clone()));
             self.shared.state.fixes.retain(|fix| fix.gate != gate || still.is_none());
             self.change_gate(&gate, |gate| gate.after = Some(still.unwrap_or(After::Resolved)));

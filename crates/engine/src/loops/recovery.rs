@@ -57,13 +57,13 @@ fn settle(escalation: &mut Escalation, statuses: &[Status], now: loopbot_model::
         return;
     }
     // Concerns that are over leave the escalation, so they are news if they come back.
-    let has_trigger = has(Status::Open) || has(Status::Untried);
+    let can_recover = has(Status::Open) || has(Status::Untried);
     let mut kept = statuses.iter().map(|status| *status != Status::Over);
     escalation.trouble.about.retain(|_| kept.next().unwrap_or(true));
     // If nothing can ever show that the trouble has recovered, an acknowledgement ends the escalation.
-    escalation.trouble.lasts &= has_trigger;
+    escalation.trouble.lasts &= can_recover;
     let is_old = time::between(escalation.last_at, now) > Escalation::PROBATION;
-    if escalation.acknowledged.is_some() && !has(Status::Open) && (is_old || !has_trigger) {
+    if escalation.acknowledged.is_some() && !has(Status::Open) && (is_old || !can_recover) {
         escalation.over = Some(Over { how: Closure::Handled, at: now });
     }
 }

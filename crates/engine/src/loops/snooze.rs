@@ -22,13 +22,13 @@ impl LoopMachine<'_> {
             chosen.map(|open| open.id().tag()).collect()
         };
         let snoozed = tags(true);
-        let upper_case = tags(false);
+        let unsnoozed = tags(false);
         self.close(Closure::Obsolete, |trouble| {
             let has_any =
                 |tags: &BTreeSet<_>| trouble.about.iter().flat_map(|each| &each.finding).any(|tag| tags.contains(tag));
             matches!(trouble.cause, Cause::Ended(Reason::NothingLeftToTry | Reason::GateExpired))
                 && has_any(&snoozed)
-                && !has_any(&upper_case)
+                && !has_any(&unsnoozed)
         });
         self.effects.push(Effect::Audit(Audit::Snoozed { loop_name: self.loop_name(), snooze }));
         self.effects.push(Effect::Broadcast(Event::Wake));

@@ -39,9 +39,9 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     // A mount may be both listed and discovered.
     let mut points = std::collections::BTreeSet::new();
     watched.retain(|mount| points.insert(&mount.point));
-    let has_trigger =
+    let is_covered =
         |point: &str| watched.iter().any(|mount| mount.point == point && !table.is_read_only_by_design(mount));
-    host.skip_unless("readonly", has_trigger);
+    host.skip_unless("readonly", is_covered);
     findings.extend(all(watched.into_iter().map(|mount| mount_finding(host, &table, mount)))?.into_iter().flatten());
     Ok(())
 }

@@ -63,11 +63,11 @@ impl Loop {
         let listed =
             |what: &str, names: BTreeSet<&str>| (!names.is_empty()).then(|| format!("{what} {}", text::list(names, 5)));
         let tools = || self.agents().map(|agent| &agent.tools);
-        let tool_calls = !self.hosts.is_empty() && tools().any(|tools| !tools.built_in.is_empty());
+        let has_host_tools = !self.hosts.is_empty() && tools().any(|tools| !tools.built_in.is_empty());
         let parts = [
             (!self.params.is_empty()).then(|| text::count(self.params.len(), "param")),
             listed("skills", self.agents().flat_map(|agent| &agent.skills).map(|skill| skill.file.as_str()).collect()),
-            tool_calls.then(|| "agents have read-only tools".into()),
+            has_host_tools.then(|| "agents have read-only tools".into()),
             listed("they may read", tools().flat_map(|tools| &tools.paths).map(String::as_str).collect()),
             listed("they may call", tools().flat_map(|tools| tools.commands.keys()).map(String::as_str).collect()),
         ];

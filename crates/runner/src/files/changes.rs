@@ -36,10 +36,8 @@ impl FolderWatcher {
     async fn look(&self) -> Option<Sha256> {
         let root = self.root.clone();
         let data_dir = self.data_dir.clone();
-        let record_tool_call = blocking(move || fingerprint(&root, &data_dir, MOST_ENTRIES)).await;
-        record_tool_call
-            .inspect_err(|error| tracing::info!(root = %self.root.display(), %error, "counted as changed"))
-            .ok()
+        let found = blocking(move || fingerprint(&root, &data_dir, MOST_ENTRIES)).await;
+        found.inspect_err(|error| tracing::info!(root = %self.root.display(), %error, "counted as changed")).ok()
     }
 }
 

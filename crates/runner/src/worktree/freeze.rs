@@ -46,13 +46,13 @@ impl Tree {
             return Err(unshowable(submodule, "is a submodule"));
         }
         let before = self.place.entries(&self.base).await?;
-        let record_tool_call = self.place.on_disk(|place| {
+        let found = self.place.on_disk(|place| {
             changed.into_iter().map(|path| Ok((disk::look(&place.root.join(&path))?, path))).collect()
         });
-        let record_tool_call: Vec<(Option<Metadata>, PathBuf)> = record_tool_call.await?;
+        let found: Vec<(Option<Metadata>, PathBuf)> = found.await?;
         let mut files = BTreeSet::new();
         let mut least_bytes = 0;
-        for (now, path) in record_tool_call {
+        for (now, path) in found {
             let before = before.get(&path);
             let now = now.as_ref();
             let name = showable_name(&path, before, now).map_err(|what| unshowable(&path, what))?;

@@ -107,7 +107,7 @@ impl Commands {
     pub fn ask<'f>(&'f self, from: &'f Account, request: Request) -> BoxFuture<'f, Result<Accepted>> {
         Box::pin(async move {
             let (request, prepared) = self.prepare(from, request).await?;
-            let mut transaction = self.transactions.begin_with(prepared.stop_files.clone()).await?;
+            let mut transaction = self.transactions.begin_for_a_person(&prepared.loops).await?;
             let answer = self.handle(&mut transaction, from, request, prepared).await?;
             transaction.commit().await?;
             Ok(answer?)

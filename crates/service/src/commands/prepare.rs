@@ -5,7 +5,6 @@ use loopbot_model::message::Action;
 use loopbot_model::{Account, GateId, LoopName, MASK, Refusal, RunId};
 
 use crate::Result;
-use crate::catalog::StopFiles;
 use crate::catalog::manifests::LoopFiles;
 use crate::commands::loops::ALL_LOOPS;
 use crate::commands::{Commands, Request};
@@ -13,7 +12,8 @@ use crate::commands::{Commands, Request};
 /// What has been read for a request.
 #[derive(Default)]
 pub(crate) struct Prepared {
-    pub stop_files: StopFiles,
+    /// The loops whose commands the request may let start, and whose STOP files must therefore be read.
+    pub loops: Vec<LoopName>,
     pub(super) files: LoopFiles,
     pub(super) is_served: bool,
     /// The run of the gate that the request names.
@@ -62,7 +62,7 @@ impl Commands {
             Request::Typed { command: Command::Pause { name, .. }, .. } if name == ALL_LOOPS => Ok(Prepared::default()),
             Request::Typed { command: Command::Resume { name }, .. } if name == ALL_LOOPS => {
                 let names = store.read().await?.loop_names().await?;
-                Ok(Prepared { stop_files: self.catalog.stop_files(&names), ..Prepared::default() })
+                Ok(Prepared { loops: names, ..Prepared::default() })
             }
             Request::Typed {
                 command:
@@ -87,17 +87,15 @@ impl Commands {
 
     async fn read_for_gate(&self, gate: &GateId) -> Result<Prepared> {
         let (run, name) = self.base.store.locate_gate(gate).await?.unzip();
-        Ok(Prepared { stop_files: self.catalog.stop_files(&name.flatten()), run, ..Prepared::default() })
+        Ok(Prepared { loops: name.into_iter().flatten().collect(), run, ..Prepared::default() })
     }
 
     async fn read_for_loops(&self, names: Vec<LoopName>) -> Result<Prepared> {
         let files = self.catalog.read(|found| names.contains(&found.name));
         // What someone has typed becomes part of a path only if it is the name of a loop.
         let stored = self.base.store.read().await?.loop_names().await?;
-        let stop_files = self
-            .catalog
-            .stop_files(names.iter().filter(|name| files.loaded.contains_key(*name) || stored.contains(name)));
-        Ok(Prepared { stop_files, files, is_served: self.cluster.is_served().await?, run: None })
+        let loops = names.into_iter().filter(|name| files.loaded.contains_key(name) || stored.contains(name)).collect();
+        Ok(Prepared { loops, files, is_served: self.cluster.is_served().await?, run: None })
     }
 
     /// Refuses a param or note in which a secret was masked. Otherwise a step would get text that nobody typed.
@@ -141,7 +139,15 @@ impl Commands {
             Command::Snooze { what, wait, why } => {
                 Command::Snooze { what, wait, why: why.map(|why| self.base.redact(&why)) }
             }
-            other => other,
+            // These hold only names and ids.
+            Command::Stop { .. }
+            | Command::Ack { .. }
+            | Command::Extend { .. }
+            | Command::Resume { .. }
+            | Command::Retire { .. }
+            | Command::Promote { .. }
+            | Command::Demote { .. }
+            | Command::Query(_) => command,
         }
     }
 }

@@ -142,6 +142,7 @@ impl Handler<'_, '_> {
     /// Targets a host in every loop that may report findings on it.
     async fn host_meant(&mut self, host: &HostName) -> Result<SnoozeTargets> {
         if !self.known.is_served {
+            self.known.files.listing.as_ref().map_err(Refusal::clone)?;
             for name in self.known.files.loaded.keys().cloned().collect::<Vec<_>>() {
                 self.require_loop(&name).await?;
             }

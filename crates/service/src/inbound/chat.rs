@@ -154,7 +154,7 @@ impl ChatInbox {
 
         let reveals = matches!(kind, InputKind::Command { .. }) && verb != Some(Verb::Help) && person.is_some();
         let (request, prepared) = commands.prepare(&from, request).await?;
-        let mut transaction = transactions.begin_with(prepared.stop_files.clone()).await?;
+        let mut transaction = transactions.begin_for_a_person(&prepared.loops).await?;
         let key = format!("{}:{key}", self.chat.platform());
         if !transaction.tx.is_new_input(&key, transaction.now).await? {
             return Ok(Answer::Silent);

@@ -163,8 +163,8 @@ impl Reloader {
         registry.loops = known;
 
         for batch in changes.chunks_mut(BATCH as usize) {
-            let stop_files = batch.iter().map(|change| (change.name.clone(), change.entry.stop_file.clone())).collect();
-            let mut transaction = self.transactions.begin_with(stop_files).await?;
+            let names: Vec<_> = batch.iter().map(|change| change.name.clone()).collect();
+            let mut transaction = self.transactions.begin_for(&names).await?;
             // Check again under the write lock, because a newer replica may have listed its loops since.
             let peers = self.cluster.peer_manifests(&mut transaction.tx).await?;
             for Change { name, is_here, entry, snapshot } in batch.iter_mut() {

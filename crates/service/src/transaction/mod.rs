@@ -12,7 +12,9 @@ pub(crate) mod recipients;
 mod runs;
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use loopbot_chat::cards::Audience;
@@ -20,6 +22,7 @@ use loopbot_engine::{Context, LoopEvent};
 use loopbot_model::{Config, Event, LoopName, Receipt, RunId, Sha256, Timestamp};
 use loopbot_store::{Moved, Tx};
 use tokio::sync::MutexGuard;
+use tokio::time::timeout;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::base::{Base, locked};
@@ -28,6 +31,9 @@ use crate::cluster::Cluster;
 use crate::transaction::executor::{AfterCommit, Executor, remove_worktree};
 use crate::{Error, Result};
 
+/// The config and STOP files are read again this often while a transaction waits for the write lock.
+const FRESH_FOR: Duration = Duration::from_millis(20);
+
 /// Begins transactions, one at a time.
 pub struct Transactions {
     base: Arc<Base>,
@@ -35,6 +41,8 @@ pub struct Transactions {
     catalog: Arc<Catalog>,
     /// This is held from the start of a transaction until its jobs are under way, so that jobs start in commit order.
     order: tokio::sync::Mutex<()>,
+    /// Every transaction that is not for a person takes this first, so that only one of them at a time waits for `order`.
+    behind_people: tokio::sync::Mutex<()>,
     /// It is set while this process is the one that runs steps.
     executor: Mutex<Option<Arc<dyn Executor>>>,
 }
@@ -58,12 +66,19 @@ pub(crate) struct Transaction<'a> {
     freed: Vec<LoopName>,
     /// A run has work that this transaction could not start, so its timer is due at once.
     has_put_work_off: bool,
-    _order: MutexGuard<'a, ()>,
+    _order: (MutexGuard<'a, ()>, Option<MutexGuard<'a, ()>>),
 }
 
 impl Transactions {
     pub(crate) fn new(base: Arc<Base>, cluster: Arc<dyn Cluster>, catalog: Arc<Catalog>) -> Self {
-        Self { base, cluster, catalog, order: tokio::sync::Mutex::default(), executor: Mutex::default() }
+        Self {
+            base,
+            cluster,
+            catalog,
+            order: Default::default(),
+            behind_people: Default::default(),
+            executor: Mutex::default(),
+        }
     }
 
     pub fn set_executor(&self, executor: Option<Arc<dyn Executor>>) {
@@ -78,23 +93,32 @@ impl Transactions {
     /// Begins a transaction that reads no STOP file, and so starts no approved command. A timer starts any just
     /// afterwards.
     pub(crate) async fn begin(&self) -> Result<Transaction<'_>> {
-        self.begin_with(StopFiles::new()).await
+        self.begin_for(&[]).await
     }
 
     /// Begins a transaction that may start these loops' commands and triggered runs.
-    pub(crate) async fn begin_for(&self, loops: &[LoopName]) -> Result<Transaction<'_>> {
-        self.begin_with(self.catalog.stop_files(loops)).await
+    pub(crate) fn begin_for<'t>(&'t self, loops: &[LoopName]) -> BoxFuture<'t, Result<Transaction<'t>>> {
+        Box::pin(self.lock(loops.to_vec(), false))
     }
 
-    pub(crate) fn begin_with(&self, stop_files: StopFiles) -> BoxFuture<'_, Result<Transaction<'_>>> {
-        Box::pin(self.lock(stop_files))
+    /// Like [`Self::begin_for`], for a person's input. It waits for at most one transaction of any other kind.
+    pub(crate) fn begin_for_a_person<'t>(&'t self, loops: &[LoopName]) -> BoxFuture<'t, Result<Transaction<'t>>> {
+        Box::pin(self.lock(loops.to_vec(), true))
     }
 
-    async fn lock(&self, stop_files: StopFiles) -> Result<Transaction<'_>> {
+    async fn lock(&self, loops: Vec<LoopName>, goes_first: bool) -> Result<Transaction<'_>> {
         let base = &*self.base;
-        let config = base.setup.config.current().0;
-        let order = self.hold().await;
-        let mut tx = base.store.write().await?;
+        let behind_people = if goes_first { None } else { Some(self.behind_people.lock().await) };
+        let mut locks = pin!(async { (self.hold().await, base.store.write().await) });
+        // A STOP file, or an edit of the config, must count even if it is made during a long wait for the lock.
+        let (config, stop_files, (order, tx)) = loop {
+            let config = base.setup.config.current().0;
+            let stop_files = self.catalog.stop_files(&loops);
+            if let Ok(locks) = timeout(FRESH_FOR, &mut locks).await {
+                break (config, stop_files, locks);
+            }
+        };
+        let mut tx = tx?;
         // A terminal that waits at a gate holds no lock, so the store may have been copied since it began.
         if !base.serves() && tx.stored::<Moved>().await?.is_some() {
             return Err(Error::Moved(base.setup.store_file()));
@@ -116,7 +140,7 @@ impl Transactions {
             signals: VecDeque::new(),
             freed: Vec::new(),
             has_put_work_off: false,
-            _order: order,
+            _order: (order, behind_people),
         })
     }
 

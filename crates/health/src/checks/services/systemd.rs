@@ -40,10 +40,10 @@ pub fn inspect(host: &Host) -> Result<Vec<Finding>> {
     let settings = host.settings;
     let units = Units::of(host)?;
     let is_listed = |id: &str| units.called(id).is_some_and(|unit| listed_name(settings, unit).is_some());
-    let has_trigger = |unit: &&Unit| {
+    let is_covered = |unit: &&Unit| {
         (settings.discover && is_discovered(unit)) || is_listed(unit.id()) || unit.parent_units().any(is_listed)
     };
-    let states = all(units.all.iter().filter(has_trigger).map(|unit| Ok((unit, state_of(host, &units, unit)?))))?;
+    let states = all(units.all.iter().filter(is_covered).map(|unit| Ok((unit, state_of(host, &units, unit)?))))?;
     let is_stopped =
         |id: &str| states.iter().any(|(unit, state)| unit.id() == id && *state == State::Down(Down::Stopped));
 

@@ -167,9 +167,9 @@ async fn a_call_that_is_cut_short_is_charged() {
 
 #[tokio::test]
 async fn the_engine_can_stop_the_first_call_the_next_or_a_run_of_tools() {
-    let record_tool_call: fn(&AgentReport) -> bool = |report| matches!(report, AgentReport::ToolCalled(_));
+    let is_a_tool_call: fn(&AgentReport) -> bool = |report| matches!(report, AgentReport::ToolCalled(_));
     for (stops, requests, tool_calls) in
-        [((|_| true) as fn(&AgentReport) -> bool, 0, 0), (has_counted, 1, 2), (record_tool_call, 1, 1)]
+        [((|_| true) as fn(&AgentReport) -> bool, 0, 0), (has_counted, 1, 2), (is_a_tool_call, 1, 1)]
     {
         let model = Model::start([calls(&[("a", json!({})), ("b", json!({}))])]).await;
         let engine = Engine::stopping(stops);
