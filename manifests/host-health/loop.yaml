@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../loop.schema.json
-# Library revision: 2
+# Library revision: 3
 version: 1
 name: host-health
 objective: No host has an open finding about its services, disks, memory or upkeep.
@@ -43,7 +43,7 @@ params:
     enum: [rules, agent]
     description: Who writes the plans. `agent` asks the config's default agent, with the rules as its fallback.
 
-budget: { rounds: 50, wall_clock: 30m }
+budget: { rounds: 100, wall_clock: 2h }
 
 steps:
   - id: inspect
@@ -61,7 +61,7 @@ steps:
             fallback: [{ name: rules, builtin: plan-fix }]
             prompt_file: plan.md
             paths: [/var/log]
-          host: "{{ findings.next.host }}"
+          each_host: true # Every host that has the next finding gets its plan, and they share one card.
           output: plan
           timeout: 5m
         - id: review

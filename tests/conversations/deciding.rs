@@ -72,7 +72,7 @@ async fn the_audit_log_ties_each_command_to_its_approval() {
     team.ending().await;
 
     let audit = team.audit().await;
-    let gate = team.run().await.unwrap().gates.remove(0);
+    let gate = team.run().await.unwrap().gates[0].clone();
     let kinds: Vec<_> = audit.iter().map(Audit::kind).collect();
     let commands = ["command_started", "command_ended"].repeat(3);
     assert_eq!(kinds, [&["manifest_changed", "run_started", "decision"][..], &commands, &["run_ended"]].concat());

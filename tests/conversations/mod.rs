@@ -13,6 +13,7 @@ mod digest;
 mod escalations;
 #[cfg(all(feature = "otlp", feature = "sentry"))]
 mod exports;
+mod fleets;
 mod forms;
 mod groups;
 mod home;

@@ -40,7 +40,7 @@ async fn new_store() -> (Store, Place) {
 fn letter(key: &str, words: &str, priority: Priority) -> OutboxMessage {
     let to = Recipient::Channel("ops".into());
     let content = Content::Message(Message::saying(words));
-    OutboxMessage { key: key.into(), to, content, priority, under: None, run: None, edit_only: false }
+    OutboxMessage { key: key.into(), to, content, priority, under: None, run: None, edit_only: false, changes: None }
 }
 
 async fn next(tx: &mut loopbot_store::Tx, now: Timestamp) -> Option<OutboxRow> {
@@ -166,8 +166,9 @@ async fn two_decisions_from_the_same_state_of_a_run_cannot_both_be_stored() {
     let mut tx = team.store().write().await.unwrap();
     let stored = tx.run(team.run().await.unwrap().id).await.unwrap();
     let event = (&loopbot_model::Event::Wake, NOW);
-    tx.save_run(&stored, event, None, None).await.unwrap();
-    let second = async move { tx.save_run(&stored, event, None, None).await.and(tx.commit().await) };
+    tx.save_run(&mut stored.clone(), stored.run.clone(), event, None, None).await.unwrap();
+    let second =
+        async move { tx.save_run(&mut stored.clone(), stored.run, event, None, None).await.and(tx.commit().await) };
     assert!(matches!(second.await, Err(Error::Database(_))));
     team.finish().await;
 }

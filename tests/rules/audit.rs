@@ -23,7 +23,7 @@ fn every_kind_of_row_is_flat_and_reads_back_as_it_was() {
         Audit::CommandStarted { gate: gate(), job, host, destination, queue: None, role, text }
     };
     let ended = |exit| Audit::CommandEnded { gate: gate(), job, exit };
-    let paused = |by| Audit::Paused { loop_name: name(), pause: Pause { by, why: None, since: at } };
+    let paused = |by| Audit::Paused { loop_name: name(), pause: Pause::new(by, None, at) };
     let snoozed = |of| Audit::Snoozed { loop_name: name(), snooze: Snooze { of, until: at, by: by(), why: None } };
     let decision =
         Decision { verdict: Verdict::Reject, by: by(), note: Some("not now".into()), answers: [].into(), at };

@@ -23,7 +23,7 @@ fn a_finding_is_known_by_its_key_and_resolved_by_its_absence() {
     let mut s = watched();
     assert_eq!(s.state(), "completed findings_open");
     s.start(WATCH).report("inspect", &[Finding { title: "99% full".into(), ..disk() }], &[]);
-    let [open] = &s.shared().findings[..] else { panic!("{:?}", s.shared()) };
+    let [open] = &s.shared().findings.to_vec()[..] else { panic!("{:?}", s.shared()) };
     assert_eq!((open.finding.title.as_str(), open.seen), ("99% full", 2));
     assert_eq!(s.start(WATCH).report("inspect", &[], &[disk()]).open_findings(), ["web2 disk"]);
 }
@@ -129,7 +129,7 @@ fn a_finding_that_clears_while_it_is_planned_for_gets_no_card() {
     let yaml = format!("overlap: allow{HEALTH}");
     let mut s = Stage::new(&yaml);
     s.report("inspect", &[disk()], &[]).start(&yaml).report("inspect", &[], &[]);
-    assert_eq!(s.on(1).propose("web1", "rm log").run().gates, []);
+    assert_eq!(s.on(1).propose("web1", "rm log").run().gates.len(), 0);
     assert!(s.run().ended().is_some());
 }
 

@@ -2,7 +2,7 @@
 //!
 //! | Promise | Mostly in |
 //! |---|---|
-//! | 1. What was approved is what runs | `plans`, `gates`, `worktrees` |
+//! | 1. What was approved is what runs | `plans`, `gates`, `rollouts`, `holds`, `worktrees` |
 //! | 2. At most once | `crashes`, `locks`, `schedules`, `extend` |
 //! | 3. A gate is decided once | `gates`, `crashes` |
 //! | 4. Only named people decide | `gates`, `autonomy` |
@@ -27,7 +27,9 @@ mod findings;
 mod for_each;
 mod forms;
 mod gates;
+mod holds;
 mod intake;
+mod jump_hosts;
 mod locks;
 mod news;
 mod pause;
@@ -41,6 +43,7 @@ mod repeats;
 mod report;
 mod resolution;
 mod rollback;
+mod rollouts;
 mod schedules;
 mod slots;
 mod snooze;

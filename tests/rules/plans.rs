@@ -106,7 +106,7 @@ fn nobody_is_asked_about_a_host_that_ssh_cannot_place() {
     let mut s = Stage::new(FIX);
     s.addresses.insert("web1.test".into(), Err("bad option".into()));
     assert_says(s.finish("plan", planned(full_plan())).detail(), "ssh cannot say where web1 is: bad option");
-    assert_eq!(s.run().gates, []);
+    assert_eq!(s.run().gates.len(), 0);
 }
 
 #[test]
@@ -145,8 +145,11 @@ fn a_plan_with_no_check_or_a_blank_one_is_not_called_verified() {
 fn no_plan_is_told_and_skips_the_gate() {
     let mut s = Stage::new(FIX);
     assert_eq!(s.finish("plan", no_plan("All is well.")).state(), "completed steps_passed");
-    assert_eq!(s.notices, [Notice::NoPlan { finding: None, why: "All is well.".into(), attribution: None }]);
-    assert_eq!(s.run().gates, []);
+    assert_eq!(
+        s.notices,
+        [Notice::NoPlan { finding: None, why: "All is well.".into(), others: vec![], attribution: None }]
+    );
+    assert_eq!(s.run().gates.len(), 0);
 }
 
 #[test]

@@ -57,8 +57,12 @@ fn a_snooze_of_a_loop_covers_new_findings_and_can_be_ended_early() {
 #[test]
 fn only_an_approver_snoozes() {
     let mut s = Stage::watching(LOOK);
-    let refusal =
-        s.tell(LoopEvent::Snooze { of: Snoozed::Loop, wait: Duration::from_secs(60), by: person("cy"), why: None });
+    let refusal = s.tell(LoopEvent::Snooze {
+        of: vec![Snoozed::Loop],
+        wait: Duration::from_secs(60),
+        by: person("cy"),
+        why: None,
+    });
     assert!(matches!(refusal, Err(Refusal::NotAnApprover(_))) && s.shared().state.snoozes.is_empty());
 }
 

@@ -20,7 +20,7 @@ fn names(verbs: impl IntoIterator<Item = Verb>) -> String {
 
 #[test]
 fn an_admin_who_is_no_approver_can_look_start_hold_back_and_manage() {
-    insta::assert_snapshot!(names(allowed("cy", &Stage::empty().config)), @"status pending findings digest health list runs show logs cost run stop pause promote demote retire help");
+    insta::assert_snapshot!(names(allowed("cy", &Stage::empty().config)), @"status pending findings digest health list runs show logs cost run stop pause freeze promote demote retire help");
 }
 
 #[test]

@@ -226,7 +226,10 @@ fn notices() {
     page.add("no plan for a finding", cards::notice(s.view(), &s.notices[1]));
     page.add(
         "no plan",
-        cards::notice(s.view(), &Notice::NoPlan { finding: None, why: "All is up to date.".into(), attribution: None }),
+        cards::notice(
+            s.view(),
+            &Notice::NoPlan { finding: None, why: "All is up to date.".into(), others: vec![], attribution: None },
+        ),
     );
     page.add("posted", cards::notice(s.view(), &posted(true)));
     page.add("posted in part", cards::notice(s.view(), &posted(false)));
@@ -263,7 +266,7 @@ fn lists() {
     let loops =
         [idle("backup", Err("line 4: unknown key `stpes`".into())), health, idle("tidy", Ok(load(FIX, &s.config)))];
     let own = vec!["Telegram has been unreachable since 03:01.".into()];
-    let troubles = Troubles { escalations: s.escalations.clone(), locked: s.claims.clone(), own };
+    let troubles = Troubles { escalations: s.escalations.clone(), locked: s.claims.clone(), freezes: Vec::new(), own };
     let findings: Vec<_> = s.shared().findings.iter().map(|open| ("host-health".into(), open.clone(), None)).collect();
 
     let mut page = Page::default();

@@ -98,8 +98,8 @@ fn reminders_and_news() {
     page.post("STOP file", &s);
     s.stop_file(false);
     page.post("STOP file gone", &s);
-    let pause = Pause { by: Pauser::Person(person("cy")), why: Some("moving racks".into()), since: s.now };
-    page.add("pause all", cards::news(None, &Announcement::Paused(pause)));
+    let pause = Pause::new(Pauser::Person(person("cy")), Some("moving racks".into()), s.now);
+    page.add("pause all", cards::news(None, &Announcement::Paused(pause), s.reader()));
     let mut s = Stage::watching(&format!("stop: {{ quiet_runs: 2 }}{BACKUP}"));
     page.post("a stop rule", s.next_run().pass("dump").next_run().pass("dump"));
     s.tell(LoopEvent::Retire { by: person("cy") }).map(drop).unwrap();

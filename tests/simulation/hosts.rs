@@ -125,6 +125,7 @@ impl Hosts {
             precheck_in_words: None,
             verify_in_words: None,
             loses: None,
+            reboot: false,
         });
         self.plans[number].clone()
     }

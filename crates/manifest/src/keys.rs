@@ -4,7 +4,7 @@
 
 use chrono_tz::Tz;
 use loopbot_model::expr::{Condition, Template};
-use loopbot_model::{Access, Autonomy, Builtin, OutputKind, Overlap, ParamKind, Schedule, Typed};
+use loopbot_model::{Access, Autonomy, Builtin, OutputKind, Overlap, ParamKind, Schedule, Typed, WaveSize};
 
 use crate::read::{Shape, mapping};
 use crate::values::{
@@ -227,7 +227,7 @@ mapping! {
         idempotent: bool,
         /// Keeps stdout in this file, in the run's folder.
         artifact: String,
-        /// Whether to send stdout to the loop's channel. The default is false.
+        /// Whether to send stdout, or what an `apply`'s commands print, to the loop's channel. The default is false.
         post: bool,
         /// Whether stdout replaces the loop's notes for its next run, `memory`. The default is false.
         memory: bool,
@@ -241,6 +241,12 @@ mapping! {
         source: String,
         /// Whether to run on each of the loop's hosts. The default is false: on the bot's machine.
         each_host: bool,
+        /// For an `apply`, how many hosts each wave has, as numbers or percentages. The last repeats. The default is [1, 25%].
+        waves: OneOrMore<WaveSize>,
+        /// For an `apply`, how long to wait after a wave, before `verify` runs again on it. The default is no second check.
+        soak: Wait,
+        /// For an `apply`, how many hosts may fail before no further host starts. The default is 0.
+        max_failures: Count<0, ANY>,
         /// The one host to run on. A template.
         host: Template,
     }
@@ -357,6 +363,8 @@ mapping! {
         max_push_backs: Count<0, 100>,
         /// At autonomy `apply`, how long people have to say no. The default is 5m.
         veto_window: Wait,
+        /// The name of a window in the config. It can be approved at any time, and starts only while that window is open.
+        window: String,
     }
 
     /// Runs its steps in rounds until a goal holds.

@@ -4,6 +4,7 @@
 
 mod audit;
 mod config;
+mod cow;
 mod definition;
 mod describe;
 mod events;
@@ -18,6 +19,7 @@ pub mod time;
 
 pub use audit::*;
 pub use config::*;
+pub use cow::*;
 pub use definition::*;
 pub use describe::*;
 pub use events::*;

@@ -104,6 +104,9 @@ pub enum Action {
     Extend {
         escalation: EscalationId,
     },
+    Stop {
+        run: RunId,
+    },
     Snooze(Reported),
     FixNow(Reported),
     /// The button of a test card. A press is answered, and changes nothing.
@@ -121,6 +124,24 @@ impl fmt::Display for Reported {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.run, self.finding.as_ref().map_or("", FindingTag::as_str))
     }
+}
+
+/// What a notice of changed findings says, in a form that can be merged with others.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangeList {
+    pub loop_name: crate::LoopName,
+    pub lines: Vec<ChangeLine>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangeLine {
+    pub tag: FindingTag,
+    pub severity: crate::Severity,
+    /// An alert's name, or else the finding's key.
+    pub kind: String,
+    /// What has happened, such as "New" or "Resolved".
+    pub label: String,
+    pub headline: String,
 }
 
 impl Reported {
@@ -151,6 +172,7 @@ impl Action {
             Self::RunAgain { escalation } => format!("again:{escalation}"),
             Self::Pause { escalation } => format!("pause:{escalation}"),
             Self::Extend { escalation } => format!("extend:{escalation}"),
+            Self::Stop { run } => format!("stop:{run}"),
             Self::Snooze(reported) => format!("snooze:{reported}"),
             Self::FixNow(reported) => format!("fix:{reported}"),
             Self::Test => "test".into(),
@@ -163,6 +185,7 @@ impl Action {
             ["again", escalation] => return Some(Self::RunAgain { escalation: escalation.into() }),
             ["pause", escalation] => return Some(Self::Pause { escalation: escalation.into() }),
             ["extend", escalation] => return Some(Self::Extend { escalation: escalation.into() }),
+            ["stop", run] => return Some(Self::Stop { run: run.parse().ok()? }),
             ["snooze", run, finding] => return Reported::read(run, finding).map(Self::Snooze),
             ["fix", run, finding] => return Reported::read(run, finding).map(Self::FixNow),
             ["test"] => return Some(Self::Test),

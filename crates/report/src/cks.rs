@@ -58,8 +58,7 @@ pub fn output(run: &Run, finish: &Finish) -> String {
         let result = gate.result().map(|result| format!(" {result}")).unwrap_or_default();
         format!("Gate {}: {}", gate.id, literal(&format!("{} — {decided}.{result}", text::one_line(gate.title(), 120))))
     };
-    let gates =
-        if run.gates.is_empty() { String::new() } else { format!("\n\n{}", list(run.gates.iter().map(gate), 100)) };
+    let gates = if run.gates.is_empty() { String::new() } else { format!("\n\n{}", list(run.cards().map(gate), 100)) };
     let findings = run
         .findings
         .iter()

@@ -44,7 +44,7 @@ pub fn html(run: &Run, manifest: &Loop, zone: Tz) -> String {
             body {
                 (summary(run, manifest, zone))
                 h2 { "Timeline" }
-                @for gate in &run.gates { (timeline::entry(gate, zone)) }
+                @for gate in run.cards() { (timeline::card(run, gate, zone)) }
                 h2 { "Hosts at the end" }
                 (hosts(run))
                 footer { "Run " (run.id) ". Times are in " (zone) "." }

@@ -1,12 +1,29 @@
 //! One gate of a run: what was wrong, what was proposed, who decided, what ran, and what it changed.
 
 use chrono_tz::Tz;
-use loopbot_model::{After, Applied, Attribution, Exit, Gate, GateState, Plan, as_typed, redacted, text};
+use loopbot_model::{After, Applied, Attribution, Exit, Gate, GateState, Plan, Role, Run, as_typed, redacted, text};
 use maud::{Markup, html};
 
 use crate::{clock, finding};
 
-pub fn entry(gate: &Gate, zone: Tz) -> Markup {
+/// One card. A rollout's hosts follow it, folded away unless they had trouble.
+pub fn card(run: &Run, gate: &Gate, zone: Tz) -> Markup {
+    html! {
+        (entry(gate, zone))
+        @if gate.subject.rollout.is_some() {
+            @for line in run.tally(gate).in_words(usize::MAX) { p.prose { (line) } }
+            @for part in run.parts_of(gate) {
+                @let (tone, outcome) = outcome(part);
+                details open[tone == "bad"] {
+                    summary { (part.place().unwrap_or_default()) " " span class={ "badge " (tone) } { (outcome) } }
+                    (entry(part, zone))
+                }
+            }
+        }
+    }
+}
+
+fn entry(gate: &Gate, zone: Tz) -> Markup {
     let (tone, outcome) = outcome(gate);
     html! {
         section class={ "entry " (tone) } {
@@ -14,7 +31,8 @@ pub fn entry(gate: &Gate, zone: Tz) -> Markup {
                 @if gate.round > 0 { "Round " (gate.round) " · " }
                 (clock(gate.opened_at, zone))
                 @if let Some(plan) = gate.plan() { " · " b { (plan.host) } " · risk " (plan.risk) }
-                " · gate " (gate.id)
+                @if gate.subject.rollout.is_some() { " · " b { (gate.place().unwrap_or_default()) } }
+                " · gate " (gate.card_id())
             }
             h3 { (redacted(gate.title())) span class={ "badge " (tone) } { (outcome) } }
             @if let Some(evidence) = &gate.evidence { h4 { "Before" } (finding(&evidence.finding)) }
@@ -48,7 +66,7 @@ pub fn entry(gate: &Gate, zone: Tz) -> Markup {
                 Some(After::StillOpen(still)) => { p { "Inspected again, and still open:" } (finding(still)) },
                 None => {},
             }
-            @if let GateState::Withdrawn { why } = &gate.state { p.prose.faint { (redacted(why)) } }
+            @if let GateState::Withdrawn { why } | GateState::Skipped { why } = &gate.state { p.prose.faint { (redacted(why)) } }
             p.digest { "SHA-256 " (gate.sha256) }
         }
     }
@@ -57,7 +75,7 @@ pub fn entry(gate: &Gate, zone: Tz) -> Markup {
 fn commands(gate: &Gate, plan: &Plan) -> Markup {
     html! {
         @for (index, (role, command)) in plan.sequence().enumerate() {
-            @let ended = gate.executions().get(index).and_then(|execution| execution.ended.as_ref());
+            @let ended = execution_of(gate, index, role).and_then(|execution| execution.ended.as_ref());
             div.command {
                 @match ended {
                     Some(ended) if ended.exit == Exit::Code(0) => p.good { "✓ " (role) " passed" },
@@ -69,6 +87,12 @@ fn commands(gate: &Gate, plan: &Plan) -> Markup {
             }
         }
     }
+}
+
+/// `verify` may have run several times, and then the last time counts.
+fn execution_of(gate: &Gate, index: usize, role: Role) -> Option<&loopbot_model::Execution> {
+    let all = gate.executions();
+    if role == Role::Verify { all.get(index..)?.last() } else { all.get(index) }
 }
 
 fn outcome(gate: &Gate) -> (&'static str, &'static str) {
@@ -83,6 +107,8 @@ fn outcome(gate: &Gate) -> (&'static str, &'static str) {
         (_, Some(Applied::Failed(_))) => ("bad", "failed"),
         (_, Some(Applied::Unknown(_))) => ("bad", "outcome unknown"),
         (GateState::Approved { .. }, None) => ("good", "approved"),
+        (GateState::Waiting, None) => ("plain", "waiting"),
+        (GateState::Skipped { .. }, None) => ("plain", "skipped"),
         (GateState::Open, None) => ("warn", "open"),
         (GateState::Expired, None) => ("warn", "expired"),
         (GateState::Suggested, None) => ("plain", "suggested"),

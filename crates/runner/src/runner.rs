@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use loopbot_model::{Artifact, CommandWork, Destination, Exit, Job, JobId, JobResult, Ran, RunId, Snapshot, Work};
+use loopbot_model::{
+    Artifact, CommandWork, Destination, Exit, Job, JobId, JobResult, Ran, Reach, RunId, Snapshot, Work,
+};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
@@ -81,7 +83,13 @@ impl Runner {
             // Errors are ignored here, as a job reports its own missing secrets. Other steps' secrets need only be masked.
             self.learn_secrets_of(&snapshot.manifest);
             let ran = match &job.work {
-                Work::Step(step) => self.step(job, step, snapshot, &*control, &cancel).await,
+                Work::Step(step) => {
+                    let mut ran = self.step(job, step, snapshot, &*control, &cancel).await;
+                    if let (Exit::Unreachable(_), Reach::Ssh(target)) = (&ran.exit, &step.reach) {
+                        ran.jump_host = cancel.run_until_cancelled(self.ssh.jump_host(job.id, target)).await.flatten();
+                    }
+                    ran
+                }
                 Work::Agent(work) => self.agent(job, work, snapshot, control, &cancel).await,
                 Work::Command(command) => self.command(job, command, &*control).await,
                 Work::Freeze { names, working_dir } => {

@@ -4,10 +4,12 @@
 
 mod audit;
 mod backup;
+mod batch;
 mod charges;
 mod codec;
 mod copy;
 mod counts;
+mod decoded;
 mod due_work;
 mod escalations;
 mod examine;
@@ -20,6 +22,7 @@ mod loops;
 mod outbox;
 mod postgres;
 mod retention;
+mod run_parts;
 mod runs;
 mod set_aside;
 mod shared;
@@ -138,6 +141,7 @@ struct Cache {
     /// The head as this process last left it. Another process may have moved it since.
     audit_head: Mutex<AuditHead>,
     lease: Mutex<Option<leases::Held>>,
+    decoded: Mutex<decoded::Decoded>,
     unreadable: Mutex<BTreeSet<RunId>>,
     /// Unreadable rows are identified by their text, which finds a row for as long as nothing has written over it.
     unreadable_rows: Mutex<BTreeSet<(Table, String)>>,
@@ -160,6 +164,7 @@ pub struct Tx {
     has_messages: bool,
     renewed: Option<leases::Held>,
     unchained: Vec<audit::Unchained>,
+    decoded: decoded::Decoded,
 }
 
 impl Store {
@@ -280,6 +285,7 @@ impl Store {
             has_messages: false,
             renewed: None,
             unchained: Vec::new(),
+            decoded: Default::default(),
         })
     }
 
@@ -327,6 +333,7 @@ impl Tx {
         }
         in_time(self.is_a_server, self.inner.commit()).await?;
         self.cache.file.get().map(file::Opened::check).transpose()?;
+        self.cache.keep(self.decoded);
         self.renewed.into_iter().for_each(|renewed| self.cache.note_renewal(renewed));
         if let Some(hook) = &self.hook {
             hook(Commit { moment: Moment::After, moves_a_run: self.moves_a_run }).await;

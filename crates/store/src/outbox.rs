@@ -1,6 +1,6 @@
 //! Messages on their way out. A row holds what a message should say now, and what has been posted of it.
 
-use loopbot_model::message::Message;
+use loopbot_model::message::{ChangeList, Message};
 use loopbot_model::{Address, ChannelName, PersonName, Platform, RunId, Sha256, Timestamp};
 use serde::{Deserialize, Serialize};
 use sqlx::{query, query_as, query_scalar};
@@ -23,6 +23,9 @@ pub struct OutboxMessage {
     pub run: Option<RunId>,
     /// If this is set, the message only edits what was posted before. If nothing was posted, nothing is sent.
     pub edit_only: bool,
+    /// This is set for a notice of changed findings that may be merged with others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<ChangeList>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,11 +54,14 @@ pub enum Content {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Priority {
+    /// The answer to what someone has typed.
+    Reply = -1,
     /// A card or an escalation that waits for a person.
     Card = 0,
     /// A card or an escalation that has been answered, and must lose its buttons.
     Closing = 1,
-    Reply = 2,
+    /// A change in a high finding, or a reminder.
+    Urgent = 2,
     Routine = 3,
     Spare = 4,
 }
@@ -200,6 +206,18 @@ impl Tx {
         }
         heads.sort_by_key(|head| (head.outgoing.priority, head.seq));
         Ok((heads, !lanes.is_empty()))
+    }
+
+    /// Returns the other messages that wait for the same recipient and whose keys start with `prefix`, most urgent first.
+    pub async fn rows_behind(&mut self, head: &OutboxRow, prefix: &str, most: u32) -> Result<Vec<OutboxRow>> {
+        let select = query_as(
+            "SELECT body, seq, revision, not_before, error, posted FROM outbox
+             WHERE platform = $1 AND pending = 1 AND lane = $2 AND seq <> $3 AND letter_key LIKE $4
+             ORDER BY priority, seq LIMIT $5",
+        );
+        let select = select.bind(head.platform.as_str()).bind(head.outgoing.to.lane()).bind(head.seq);
+        let rows = select.bind(format!("{prefix}%")).bind(i64::from(most)).fetch_all(self.db()).await?;
+        rows.into_iter().filter_map(|row| self.read_outbox_row(head.platform, Some(row)).transpose()).collect()
     }
 
     pub async fn outbox_row(&mut self, platform: Platform, key: &str) -> Result<Option<OutboxRow>> {

@@ -115,6 +115,7 @@ impl Tx {
         }
         for delete in [
             "DELETE FROM events WHERE run_id = $1",
+            "DELETE FROM run_parts WHERE run_id = $1",
             "DELETE FROM notices WHERE run_id = $1",
             "DELETE FROM outbox WHERE owner = $1",
             "DELETE FROM runs WHERE id = $1",

@@ -9,6 +9,7 @@ use loopbot_model::{
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{damaged, decode, decode_all, encode, millis, prefix_range, run_id, run_ids, timestamp};
+use crate::run_parts::Layout;
 use crate::unreadable::salvage;
 use crate::{Error, Result, Tx};
 
@@ -25,6 +26,7 @@ pub struct StoredRun {
     /// Why the run's row cannot be read. `run` then holds only what was salvaged, and `snapshot` may be the loop's
     /// latest.
     pub damage: Option<String>,
+    layout: Layout,
 }
 
 type SummaryRow = (String, String, i64, Option<String>, String, Option<String>, i64, i64, Option<i64>);
@@ -102,13 +104,21 @@ impl Tx {
     }
 
     pub async fn run(&mut self, id: RunId) -> Result<StoredRun> {
-        let select =
-            query_as("SELECT body, snapshot, revision, owner_epoch FROM runs WHERE id = $1").bind(id.to_string());
+        let select = query_as("SELECT body, parts, snapshot, revision, owner_epoch FROM runs WHERE id = $1")
+            .bind(id.to_string());
         self.note_reading(id, false);
-        let (body, sha256, revision, owner): (String, String, i64, Option<i64>) =
+        let (body, parts, sha256, revision, owner): (String, Option<String>, String, i64, Option<i64>) =
             select.fetch_optional(self.db()).await?.ok_or(Error::RunGone(id))?;
-        let (why, own) = match (decode(&body), self.snapshot(sha256).await) {
-            (Ok(run), Ok(snapshot)) => return Ok(StoredRun { run, snapshot, revision, owner, damage: None }),
+        let layout = || parts.as_deref().map_or(Ok(Layout::new()), decode);
+        let whole = async {
+            let mut run = decode(&body)?;
+            let layout = layout()?;
+            self.load_parts(&mut run, &layout, revision).await.map(|()| (run, layout))
+        };
+        let (why, own) = match (whole.await, self.snapshot(sha256).await) {
+            (Ok((run, layout)), Ok(snapshot)) => {
+                return Ok(StoredRun { run, snapshot, revision, owner, damage: None, layout });
+            }
             (Err(Error::Damaged(why)), Ok(snapshot)) => (why, Some(snapshot)),
             (_, Err(Error::Damaged(why))) => (why, None),
             (Err(other), _) | (_, Err(other)) => return Err(other),
@@ -116,13 +126,19 @@ impl Tx {
         let row = summaries!("WHERE id = $1").bind(id.to_string()).fetch_all(self.db()).await?;
         // The error may quote any part of the row, so it is redacted.
         let why = text::one_line(&redact(&why), 200);
-        let run = salvage(summaries(row)?.pop().ok_or(Error::RunGone(id))?, &body, &why);
+        let mut run = salvage(summaries(row)?.pop().ok_or(Error::RunGone(id))?, &body, &why);
+        let mut essential = layout().unwrap_or_default();
+        essential.retain(|name, _| name == "gates" || name == "hosts");
+        match self.load_parts(&mut run, &essential, revision).await {
+            Ok(()) | Err(Error::Damaged(_)) => {}
+            Err(other) => return Err(other),
+        }
         let snapshot = match own {
             Some(own) => own,
             None => self.last_good(&run.loop_name).await?.ok_or_else(|| damaged(&why))?,
         };
         self.note_reading(id, true);
-        Ok(StoredRun { run, snapshot, revision, owner, damage: Some(why) })
+        Ok(StoredRun { run, snapshot, revision, owner, damage: Some(why), layout: Layout::new() })
     }
 
     /// The keys of each loop's last good version, and of any older one that a run still has.
@@ -147,14 +163,16 @@ impl Tx {
         Ok(snapshot)
     }
 
-    /// Stores the state that `event` led to. `epoch` is `None` for a process that may not run its steps.
+    /// Replaces the run in `stored` with the state that `event` led to, and stores that. `epoch` is `None` for a process that may not run its steps.
     pub async fn save_run(
         &mut self,
-        stored: &StoredRun,
+        stored: &mut StoredRun,
+        run: Run,
         (event, at): (&Event, Timestamp),
         wake_at: Option<Timestamp>,
         epoch: Option<i64>,
     ) -> Result<()> {
+        let old = std::mem::replace(&mut stored.run, run);
         let run = &stored.run;
         let revision = stored.revision + 1;
         self.moves_a_run = true;
@@ -165,10 +183,15 @@ impl Tx {
         // The primary key of `events` also rejects a second decision that started from the same state.
         let insert = query("INSERT INTO events (run_id, revision, at, body) VALUES ($1, $2, $3, $4)");
         insert.bind(run.id.to_string()).bind(revision).bind(millis(at)).bind(encode(event)?).execute(self.db()).await?;
+        let (rest, layout) = self.save_parts((&old, &stored.layout), run).await?;
+        let is_worth_keeping = !layout.is_empty() && run.ended_at.is_none();
+        self.decoded.runs.insert(run.id, is_worth_keeping.then(|| (revision, run.clone())));
+        // A run that has just had a slot goes to the back of the queue, so that the runs take turns.
         let write = query(
             "UPDATE runs SET state = $2, reason = $3, ended_at = $4, wake_at = $5, revision = $6, body = $7,
                  owner_epoch = CASE WHEN $8 = 1 THEN COALESCE($9, owner_epoch) END,
-                 queued_at = CASE WHEN $10 = 1 THEN COALESCE(queued_at, $11) END, is_judged = $12
+                 queued_at = CASE WHEN $10 = 0 THEN NULL WHEN $14 = 1 THEN $11 ELSE COALESCE(queued_at, $11) END,
+                 is_judged = $12, parts = $13
              WHERE id = $1",
         )
         .bind(run.id.to_string())
@@ -177,13 +200,16 @@ impl Tx {
         .bind(run.ended_at.map(millis))
         .bind(wake_at.map(millis))
         .bind(revision)
-        .bind(encode(run)?)
+        .bind(encode(&rest)?)
         .bind(i64::from(run.has_jobs()))
         .bind(epoch)
         .bind(i64::from(run.queued))
         .bind(millis(at))
-        .bind(i64::from(run.summary().is_judged));
+        .bind(i64::from(run.summary().is_judged))
+        .bind((!layout.is_empty()).then(|| encode(&layout)).transpose()?)
+        .bind(i64::from(run.jobs > old.jobs));
         write.execute(self.db()).await?;
+        (stored.revision, stored.layout) = (revision, layout);
         Ok(())
     }
 

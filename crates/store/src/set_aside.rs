@@ -95,6 +95,9 @@ impl Tx {
             let select = query_as(AssertSqlSafe(format!("SELECT {columns} {rows}"))).bind(&unreadable);
             let found: Vec<(String, String, String, String)> = select.fetch_all(self.db()).await?;
             query(AssertSqlSafe(format!("DELETE {rows}"))).bind(&unreadable).execute(self.db()).await?;
+            if table == Table::Findings {
+                query("UPDATE finding_revisions SET revision = revision + 1").execute(self.db()).await?;
+            }
             for (key, of, run, body) in found {
                 let mark = format!("unreadable-row:{name}:{key}:{}-{}", millis(now), all.len());
                 let insert = query("INSERT INTO marks (name, body) VALUES ($1, $2) ON CONFLICT DO NOTHING");

@@ -2,17 +2,35 @@
 
 use std::collections::BTreeMap;
 
-use loopbot_model::{FindingId, HostClaim, LoopName, OpenFinding, Sha256, SharedState, Timestamp};
+use loopbot_model::{FindingId, Freezes, HostClaim, LoopName, OpenFinding, Sha256, SharedState, Timestamp};
 use sqlx::{query, query_as, query_scalar};
 
+use crate::batch::Column;
 use crate::codec::{damaged, decode, decode_all, encode, millis};
+use crate::decoded::DecodedLoop;
 use crate::escalations::owner;
-use crate::{Result, Table, Tx};
+use crate::{Result, StoredValue, Table, Tx};
+
+/// How many resolved findings a decision can see. The statements below have the same limit.
+const MOST_RESOLVED: usize = 1000;
+/// A loop with no more findings and hosts than this is quick to read afresh.
+const WORTH_KEEPING: usize = 20;
+
+impl StoredValue for Freezes {
+    const NAME: &str = "freezes";
+}
 
 fn column(id: &FindingId) -> Result<String> {
     let whole = serde_json::to_string(&(&id.source, &id.host, &id.key)).map_err(damaged)?;
     // PostgreSQL's indexes take no long key.
     Ok(if whole.len() > 2000 { Sha256::of(whole).to_string() } else { whole })
+}
+
+/// The findings of `own`, open or resolved, that `other` does not share.
+fn by_id<'s>(own: &'s SharedState, other: &SharedState) -> BTreeMap<FindingId, &'s OpenFinding> {
+    let all =
+        own.findings.not_shared_with(&other.findings).into_iter().chain(own.resolved.not_shared_with(&other.resolved));
+    all.map(|each| (each.id(), each)).collect()
 }
 
 impl Tx {
@@ -24,30 +42,58 @@ impl Tx {
         escalations_since: Timestamp,
         resolved_since: Timestamp,
     ) -> Result<(SharedState, bool)> {
+        let known = of.and_then(|name| self.cached_loop(name));
         let select = query_as(
-            "SELECT CAST('escalation' AS TEXT), seq, body FROM escalations
+            "WITH seen (revision) AS (SELECT COALESCE(MAX(revision), 0) FROM finding_revisions WHERE loop_name = $1),
+             changed (name) AS (SELECT CAST($1 AS TEXT) FROM seen WHERE revision <> $4)
+             SELECT CAST('escalation' AS TEXT), seq, body FROM escalations
                  WHERE loop_name = $1 AND (over_at IS NULL OR over_at >= $2 OR page_at IS NOT NULL)
              UNION ALL SELECT 'claim', seq, body FROM host_claims
              UNION ALL SELECT 'state', 0, body FROM loops WHERE name = $1
-             UNION ALL SELECT 'open', 0, body FROM findings WHERE loop_name = $1 AND resolved_at IS NULL
+             UNION ALL SELECT 'freezes', 0, body FROM marks WHERE name = 'freezes'
+             UNION ALL SELECT 'revision', revision, '' FROM seen
+             UNION ALL SELECT 'open', 0, body FROM findings
+                 WHERE loop_name = (SELECT name FROM changed) AND resolved_at IS NULL
              UNION ALL SELECT 'resolved', resolved_at, body FROM (
-                 SELECT resolved_at, body FROM findings WHERE loop_name = $1 AND resolved_at >= $3
+                 SELECT resolved_at, body FROM findings WHERE loop_name = (SELECT name FROM changed) AND resolved_at >= $3
                  ORDER BY resolved_at DESC, finding_id LIMIT 1000
              ) latest",
         );
         let select = select.bind(owner(of)).bind(millis(escalations_since)).bind(millis(resolved_since));
+        let select = select.bind(known.as_ref().map_or(-1, |known| known.revision));
         let mut rows: Vec<(String, i64, String)> = select.fetch_all(self.db()).await?;
         rows.sort_by_key(|(_, place, _)| *place);
         let mut shared = SharedState::default();
-        let mut has_a_state = false;
-        for (kind, _, body) in &rows {
+        let mut revision = 0;
+        let mut state = None;
+        for (kind, number, body) in &rows {
             match kind.as_str() {
                 "escalation" => shared.escalations.extend(self.decode_or_skip(Table::Escalations, body)?),
                 "claim" => shared.hosts.push(decode(body)?),
-                "state" => (shared.state, has_a_state) = (self.decode_or_note(Table::Loops, body)?, true),
+                "freezes" => shared.freezes = decode::<Option<_>>(body)?.unwrap_or_default(),
+                "revision" => revision = *number,
+                "state" => match known.iter().flat_map(|known| &known.state).find(|(text, _)| **text == **body) {
+                    Some(same) => state = Some(same.clone()),
+                    None => state = Some((body.as_str().into(), self.decode_or_note(Table::Loops, body)?)),
+                },
                 "open" => shared.findings.extend(self.decode_or_skip(Table::Findings, body)?),
                 _ => shared.resolved.extend(self.decode_or_skip(Table::Findings, body)?),
             }
+        }
+        if let Some(known) = known.filter(|known| known.revision == revision) {
+            (shared.findings, shared.resolved) = (known.open, known.resolved);
+            let surplus = shared.resolved.len().saturating_sub(MOST_RESOLVED);
+            let oldest = shared.resolved.iter().nth(surplus).and_then(|gone| gone.history.resolved_at);
+            let since = oldest.filter(|_| surplus > 0).max(Some(resolved_since));
+            shared.resolved.extract(|gone| gone.history.resolved_at < since);
+        }
+        let has_a_state = state.is_some();
+        shared.state = state.as_ref().map(|(_, state)| state.clone()).unwrap_or_default();
+        if let Some(name) = of {
+            let decoded =
+                DecodedLoop { revision, open: shared.findings.clone(), resolved: shared.resolved.clone(), state };
+            let is_large = decoded.open.len() + decoded.resolved.len() + shared.state.checked.len() > WORTH_KEEPING;
+            self.decoded.loops.insert(name.clone(), is_large.then_some(decoded));
         }
         Ok((shared, has_a_state))
     }
@@ -81,23 +127,37 @@ impl Tx {
 
     /// Writes only the findings that have changed, whether they are open or resolved.
     pub async fn save_findings(&mut self, of: &LoopName, before: &SharedState, after: &SharedState) -> Result<()> {
-        let mut before: BTreeMap<_, _> =
-            before.findings.iter().chain(&before.resolved).map(|each| (each.id(), each)).collect();
-        for each in after.findings.iter().chain(&after.resolved) {
-            if before.remove(&each.id()) != Some(each) {
-                let upsert = query(
-                    "INSERT INTO findings (loop_name, finding_id, resolved_at, body) VALUES ($1, $2, $3, $4)
-                     ON CONFLICT (loop_name, finding_id) DO UPDATE SET resolved_at = excluded.resolved_at, body = excluded.body",
-                );
-                let upsert =
-                    upsert.bind(of.as_str()).bind(column(&each.id())?).bind(each.history.resolved_at.map(millis));
-                upsert.bind(encode(each)?).execute(self.db()).await?;
+        let mut old = by_id(before, after);
+        let mut rows = Vec::new();
+        for (id, each) in by_id(after, before) {
+            if old.remove(&id) != Some(each) {
+                let resolved_at = Column::Number(each.history.resolved_at.map(millis));
+                rows.push([
+                    Column::Text(of.to_string()),
+                    Column::Text(column(&id)?),
+                    resolved_at,
+                    Column::Text(encode(each)?),
+                ]);
             }
         }
-        for id in before.into_keys() {
+        if rows.is_empty() && old.is_empty() {
+            return Ok(());
+        }
+        let on_conflict = "ON CONFLICT (loop_name, finding_id) DO UPDATE SET resolved_at = excluded.resolved_at, body = excluded.body";
+        self.insert_rows("findings (loop_name, finding_id, resolved_at, body)", on_conflict, rows).await?;
+        for id in old.into_keys() {
             let delete = query("DELETE FROM findings WHERE loop_name = $1 AND finding_id = $2");
             delete.bind(of.as_str()).bind(column(&id)?).execute(self.db()).await?;
         }
+        let count = query_scalar(
+            "INSERT INTO finding_revisions (loop_name, revision) VALUES ($1, 1)
+             ON CONFLICT (loop_name) DO UPDATE SET revision = finding_revisions.revision + 1 RETURNING revision",
+        );
+        let revision = count.bind(of.as_str()).fetch_one(self.db()).await?;
+        let state = self.cached_loop(of).and_then(|known| known.state);
+        let decoded = DecodedLoop { revision, open: after.findings.clone(), resolved: after.resolved.clone(), state };
+        let is_large = decoded.open.len() + decoded.resolved.len() > WORTH_KEEPING;
+        self.decoded.loops.insert(of.clone(), is_large.then_some(decoded));
         Ok(())
     }
 

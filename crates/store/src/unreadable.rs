@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::PoisonError;
 
-use loopbot_model::{Ending, Gate, HostName, Params, Run, RunId, RunName, RunSummary, Trigger};
+use loopbot_model::{CowList, CowValue, Ending, Gate, HostName, Params, Run, RunId, RunName, RunSummary, Trigger};
 use serde::Deserialize;
 use sqlx::{query, query_scalar};
 
@@ -16,8 +16,8 @@ struct Essentials {
     trigger: Trigger,
     parent: Option<RunName>,
     params: Params,
-    hosts: BTreeSet<HostName>,
-    gates: Vec<Gate>,
+    hosts: CowValue<BTreeSet<HostName>>,
+    gates: CowList<Gate>,
     jobs: u32,
 }
 
@@ -61,6 +61,10 @@ impl Tx {
             "INSERT INTO marks (name, body) SELECT 'unreadable-run:' || id || ':' || revision, body FROM runs WHERE id = $1",
             "INSERT INTO marks (name, body) SELECT 'unreadable-run:' || id || ':' || revision || ':loop', snapshots.body
              FROM runs JOIN snapshots ON sha256 = snapshot WHERE id = $1",
+            "INSERT INTO marks (name, body)
+             SELECT 'unreadable-run:' || id || ':' || revision || ':' || name || ':' || position, run_parts.body
+             FROM runs JOIN run_parts ON run_id = id WHERE id = $1",
+            "DELETE FROM run_parts WHERE run_id = $1",
             "UPDATE gates SET is_open = 0, awaits_veto = 0 WHERE run_id = $1",
         ] {
             query(statement).bind(id.to_string()).execute(self.db()).await?;

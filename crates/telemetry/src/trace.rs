@@ -72,7 +72,7 @@ impl Record<'_> {
         let no_life = JobTimes::default();
         let jobs =
             self.starts.iter().map(|start| self.job(start, job_times.get(&start.serial).unwrap_or(&no_life), config));
-        let gates = run.gates.iter().flat_map(|gate| [self.gate(gate)].into_iter().chain(self.apply(gate)));
+        let gates = run.cards().map(|gate| self.gate(gate)).chain(run.gates.iter().filter_map(|gate| self.apply(gate)));
         let is_of_leg = |span: &Span| from.is_none_or(|at| at <= span.start) && until.is_none_or(|at| span.start < at);
         let mut children: Vec<_> = jobs.chain(gates).filter(is_of_leg).collect();
         children.sort_by_key(|span| span.start);
@@ -133,7 +133,7 @@ impl Record<'_> {
             GateState::Lapsed => ("lapsed", decided_at),
             GateState::Expired => ("expired", Some(gate.expires_at)),
             GateState::Suggested => ("suggested", Some(gate.opened_at)),
-            GateState::Withdrawn { .. } => ("withdrawn", None),
+            GateState::Withdrawn { .. } | GateState::Waiting | GateState::Skipped { .. } => ("withdrawn", None),
             GateState::InDoubt { .. } => ("in_doubt", None),
             GateState::Open => ("open", None),
         };
@@ -154,7 +154,7 @@ impl Record<'_> {
         let children: Vec<_> = commands.collect();
         let span = Span::new(step, Kind::Group, children.first()?.start, children.last()?.end)
             .with("loopbot.step", json!(step))
-            .with("loopbot.gate", json!(gate.id))
+            .with("loopbot.gate", json!(gate.card_id()))
             .with("loopbot.host", json!(gate.plan().map(|plan| &plan.host)));
         Some(Span { error: children.iter().find_map(|child| child.error), children, ..span })
     }

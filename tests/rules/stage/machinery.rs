@@ -104,7 +104,7 @@ impl Stage {
         let mut shared = shared_before.clone();
         let outcome = loopbot_engine::decide(&mut run, manifest, &mut shared, event, self.context())
             .inspect_err(|_| assert_eq!((&run, &shared), (before, &shared_before), "a refusal changed something"))?;
-        for gate in run.gates.iter().filter(|gate| before.gate(&gate.id) != Some(gate)) {
+        for gate in run.cards().filter(|gate| before.gate(&gate.id) != Some(gate)) {
             assert!(outcome.effects.contains(&Effect::ShowCard(gate.id.clone())), "a card is out of date: {gate:#?}");
         }
         let name = run.loop_name.clone();
@@ -127,10 +127,10 @@ impl Stage {
     pub(super) fn save_shared(
         &mut self,
         name: &LoopName,
-        SharedState { findings, resolved, state, hosts, .. }: SharedState,
+        SharedState { findings, resolved, state, hosts, freezes, .. }: SharedState,
     ) {
         let state = serde_json::from_str(&serde_json::to_string(&state).expect("JSON")).expect("a state");
-        self.loops.insert(name.clone(), SharedState { findings, resolved, state, ..SharedState::default() });
+        self.loops.insert(name.clone(), SharedState { findings, resolved, state, freezes, ..SharedState::default() });
         self.claims = hosts;
     }
 
@@ -185,7 +185,7 @@ impl Stage {
                 self.posts.push(cards::notice(view(), &notice));
                 self.notices.push(notice);
             }
-            Effect::Announce(news) => self.posts.push(cards::news(Some(name), &news)),
+            Effect::Announce(news) => self.posts.push(cards::news(Some(name), &news, self.reader())),
             Effect::Escalate(escalation) => self.post_escalation(*escalation),
             Effect::SendReport | Effect::SendFindings => self.reports += 1,
             Effect::Charge(each) => _ = self.charges.insert(each.job, (name.clone(), *each)),

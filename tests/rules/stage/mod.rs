@@ -260,7 +260,7 @@ impl Stage {
     }
 
     pub fn pause(&mut self, who: &str) -> &mut Self {
-        self.note(LoopEvent::Pause { by: person(who), why: None })
+        self.note(LoopEvent::Pause { by: person(who), wait: None, why: None })
     }
 
     #[track_caller]
@@ -273,7 +273,7 @@ impl Stage {
     #[track_caller]
     pub fn snooze(&mut self, of: Snoozed, how_long: &str) -> &mut Self {
         let wait = time::parse_duration(how_long).expect("a duration");
-        self.note(LoopEvent::Snooze { of, wait, by: person("bo"), why: None })
+        self.note(LoopEvent::Snooze { of: vec![of], wait, by: person("bo"), why: None })
     }
 
     pub fn extend(&mut self, who: &str) -> Result<Receipt, Refusal> {

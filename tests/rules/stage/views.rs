@@ -47,7 +47,7 @@ impl Stage {
     /// The newest.
     #[track_caller]
     pub fn gate(&self) -> &Gate {
-        let Some(gate) = self.run().gates.last() else { panic!("no gate; the run: {:?}", self.run().ending) };
+        let Some(gate) = self.run().cards().next_back() else { panic!("no gate; the run: {:?}", self.run().ending) };
         gate
     }
 
@@ -95,8 +95,8 @@ impl Stage {
                 hosts: inspects.map(|manifest| self.config.hosts_in(&manifest.hosts)).unwrap_or_default(),
                 runs: runs().take(8).map(Run::summary).collect(),
                 endings: runs().filter(|run| run.ended_at >= Some(since)).filter_map(Run::reason).collect(),
-                open: shared.findings.clone(),
-                resolved: shared.resolved.clone(),
+                open: shared.findings.to_vec(),
+                resolved: shared.resolved.to_vec(),
             }
         };
         let gates = self.runs.iter().flat_map(|(run, _)| run.open_gates().map(|gate| (run.name(), gate.clone())));

@@ -3,8 +3,8 @@
 use loopbot_engine::policy;
 use loopbot_model::message::{Action, Button, Confirm, Message, Span};
 use loopbot_model::{
-    After, Applied, Blocker, Confirmation, Gate, GateState, GateStep, Offer, Plan, Risk, Step, StepKind, Verdict,
-    redacted_line, text, time,
+    After, Applied, Blocker, Confirmation, Gate, GateState, GateStep, Offer, Plan, Risk, Role, Step, StepKind, Subject,
+    Verdict, redacted_line, text, time,
 };
 
 use super::RunView;
@@ -29,10 +29,12 @@ pub fn card(view: RunView<'_>, gate: &Gate) -> Message {
     }
     if let Some(offer) = &gate.subject.offer {
         commands(card.gap(), offer, gate.subject.diff.is_some());
-        if let Some(apply) = view.manifest.apply_of(&gate.step).filter(|apply| !apply.secrets.is_empty()) {
-            card.line(format!("Its commands are given these secrets: {}.", apply.secrets.join(", ")));
-        }
     }
+    super::rollout::plans(&mut card, view, gate);
+    if let Some(apply) = view.manifest.apply_of(&gate.step).filter(|apply| !apply.secrets.is_empty()) {
+        card.line(format!("Its commands are given these secrets: {}.", apply.secrets.join(", ")));
+    }
+    timing(&mut card, view, gate, settings);
     if let Some(earlier) = gate.replaces.as_ref().and_then(|id| view.run.gate(id)) {
         match earlier.state {
             GateState::InDoubt { backup_at } => {
@@ -55,11 +57,46 @@ pub fn card(view: RunView<'_>, gate: &Gate) -> Message {
     if gate.is_open() {
         let may_push_back = settings.push_back.is_some() && policy::has_push_backs_left(view.run, &gate.step, settings);
         card.buttons = buttons(gate, may_push_back);
+    } else if can_be_stopped(view, gate) {
+        card.buttons = vec![Button::new("Stop", Action::Stop { run: view.run.id })];
     }
     card
 }
 
+/// Whether what was approved will go on for a while: it is a rollout, or it waits for a window or a freeze.
+fn can_be_stopped(view: RunView<'_>, gate: &Gate) -> bool {
+    let takes_long =
+        gate.subject.rollout.is_some() || matches!(gate.blocked_by, Some(Blocker::Window(_) | Blocker::Freeze(_)));
+    takes_long
+        && matches!(gate.state, GateState::Approved { .. })
+        && gate.result().is_none()
+        && view.run.interrupt.is_none()
+}
+
+/// Says when the plan may start, and whether it is checked a second time.
+fn timing(card: &mut Message, view: RunView<'_>, gate: &Gate, settings: &GateStep) {
+    if let Some(soak) = gate.subject.soak {
+        let what = if gate.subject.rollout.is_some() { "each wave" } else { "the plan" };
+        card.line(format!("After {what} has passed, it waits {} and is checked again.", time::in_words(soak)));
+    }
+    let Some(window) = &gate.subject.window else { return };
+    let name = &window.name;
+    card.line(match window.opens(gate.opened_at).filter(|_| gate.is_open()) {
+        Some(at) if at > gate.opened_at => {
+            format!("It runs in the window “{name}”, which next opens at {}.", view.time(at, gate.opened_at))
+        }
+        Some(_) => format!("It runs in the window “{name}”, which was open when this was asked."),
+        None => format!(
+            "It may start only in the window “{name}”, within {} of its opening.",
+            time::in_words(settings.start_within)
+        ),
+    });
+}
+
 fn question(card: &mut Message, view: RunView<'_>, gate: &Gate) {
+    if gate.subject.rollout.is_some() {
+        return super::rollout::question(card, view, gate);
+    }
     let short = redacted_line(gate.title(), 120);
     let headline = match (&gate.evidence, gate.plan()) {
         (Some(evidence), _) => evidence.finding.headline(),
@@ -93,30 +130,46 @@ fn typed_params(card: &mut Message, view: RunView<'_>) {
     }
 }
 
-pub(super) fn commands(card: &mut Message, Offer { plan, destination, queue, machine }: &Offer, is_a_diff: bool) {
-    if is_a_diff {
-        card.line("Approving runs this on the bot's own machine:");
-        return plan.commands.iter().for_each(|command| _ = card.verbatim(command));
-    }
-    let place = match (destination.resolved(), queue) {
+/// Where an offer's commands really go.
+pub(super) fn address(Offer { destination, queue, machine, .. }: &Offer) -> String {
+    match (destination.resolved(), queue) {
         (None, None) => {
             machine.as_ref().map_or("the bot's own machine".into(), |name| format!("the replica on {name}"))
         }
         (None, Some(queue)) => format!("a worker of the queue {queue}"),
         (Some(address), None) => address.to_owned(),
         (Some(address), Some(queue)) => format!("{address}, from the queue {queue}"),
-    };
-    let risk =
-        if plan.risk == Risk::High { Span::bold("risk HIGH") } else { Span::plain(format!("risk {}", plan.risk)) };
+    }
+}
+
+pub(super) fn risk(plan: &Plan) -> Span {
+    if plan.risk == Risk::High { Span::bold("risk HIGH") } else { Span::plain(format!("risk {}", plan.risk)) }
+}
+
+pub(super) fn commands(card: &mut Message, offer: &Offer, is_a_diff: bool) {
+    let plan = &offer.plan;
+    if is_a_diff {
+        card.line("Approving runs this on the bot's own machine:");
+        return plan.commands.iter().for_each(|command| _ = card.verbatim(command));
+    }
     card.spans([
         Span::plain("Runs on "),
         Span::bold(&plan.host),
-        Span::plain(format!(" ({place}), ")),
-        risk,
+        Span::plain(format!(" ({}), ", address(offer))),
+        risk(plan),
         Span::plain(":"),
     ]);
+    plan_body(card, plan);
+}
+
+/// Shows a plan's commands, its checks and its rollback.
+pub(super) fn plan_body(card: &mut Message, plan: &Plan) {
     for command in &plan.commands {
         card.verbatim(command);
+    }
+    if plan.reboot {
+        let wait = format!(" It then has {} to come back and pass its check.", time::in_words(Plan::BACK_WITHIN));
+        card.spans([Span::bold("This may reboot the host."), Span::plain(wait)]);
     }
     if !plan.losses().is_empty() {
         card.spans([Span::bold("Cannot be undone."), Span::plain(format!(" Lost: {}.", plan.losses().join("; ")))]);
@@ -149,10 +202,15 @@ pub(super) fn commands(card: &mut Message, Offer { plan, destination, queue, mac
 fn what_changed(card: &mut Message, earlier: &Gate, gate: &Gate, settings: &GateStep) {
     let Some(pushed) = earlier.decisions.last().filter(|decision| decision.verdict == Verdict::PushBack) else {
         let why = match earlier.is_unasked() {
+            _ if earlier.subject.window != gate.subject.window => {
+                "was approved for a window that has changed since".into()
+            }
             true => "was to run unasked, but was held up".to_owned(),
+            false if earlier.application.is_some() => "was approved, but was held up part of the way".to_owned(),
             false => format!("was approved, but could not start within {}", time::in_words(settings.start_within)),
         };
-        card.line(format!("Asked again: gate {} {why}. Nothing ran.", earlier.id));
+        let hosts = if earlier.application.is_some() { " on these hosts" } else { "" };
+        card.line(format!("Asked again: gate {} {why}. Nothing ran{hosts}.", earlier.id));
         if earlier.answers().is_some() {
             card.line("Its answers are not carried over.");
         }
@@ -173,6 +231,8 @@ fn what_changed(card: &mut Message, earlier: &Gate, gate: &Gate, settings: &Gate
     changes.extend(diffs.filter(|(before, after)| before.patch != after.patch).map(|_| "the diff".to_owned()));
     let files = after.artifacts.iter().filter(|artifact| !before.artifacts.contains(artifact));
     changes.extend(files.map(|artifact| text::one_line(&artifact.name, 200)));
+    let hosts = |subject: &Subject| subject.rollout.as_ref().map(|rollout| rollout.hosts.clone());
+    changes.extend((hosts(before) != hosts(after)).then(|| "the hosts, or their plans".to_owned()));
     changes.extend((before.prompt != after.prompt).then(|| "the question".to_owned()));
     match (changes.is_empty(), before == after || diffs.is_some()) {
         (false, _) => card.line(format!("What changed: {}.", changes.join("; "))),
@@ -205,6 +265,7 @@ fn plan_changes(before: &Plan, after: &Plan) -> Vec<String> {
         (before.host != after.host, format!("the host, from {} to {}", before.host, after.host)),
         (before.risk != after.risk, format!("the risk, from {} to {}", before.risk, after.risk)),
         (before.losses() != after.losses(), "what is lost".to_owned()),
+        (before.reboot != after.reboot, part("the reboot", before.reboot, after.reboot)),
         (before.precheck != after.precheck, part("“Only if”", before.precheck.is_some(), after.precheck.is_some())),
         (before.verify != after.verify, part("“Passes if”", before.verify.is_some(), after.verify.is_some())),
         (
@@ -219,9 +280,10 @@ fn small_print(view: RunView<'_>, gate: &Gate) -> String {
     let repeat = view.manifest.repeat_around(&gate.step).map(|step| &step.action);
     let own_limit = if let Some(StepKind::Repeat(repeat)) = repeat { repeat.max_rounds } else { None };
     let rounds = own_limit.unwrap_or(u32::MAX).min(view.manifest.budget.rounds).saturating_mul(view.run.allowance());
+    let first = view.run.parts_of(gate).next().unwrap_or(gate);
     let parts = [
-        gate.planned_by().map(|who| format!("Planned by {who}")),
-        gate.evidence.as_ref().map(|evidence| format!("checked {}", view.time(evidence.checked_at, gate.opened_at))),
+        first.planned_by().map(|who| format!("Planned by {who}")),
+        first.evidence.as_ref().map(|evidence| format!("checked {}", view.time(evidence.checked_at, gate.opened_at))),
         Some(view.run.name().to_string()),
         (gate.round > 0).then(|| format!("round {} of {rounds}", gate.round)),
         Some(format!("gate {}", gate.id)),
@@ -246,19 +308,23 @@ fn outcome(card: &mut Message, view: RunView<'_>, gate: &Gate, settings: &GateSt
         GateState::Suggested => {
             _ = card.prose("💡 A suggestion only: nothing will run. To approve plans, set `autonomy: draft`.")
         }
+        GateState::Approved { .. } if gate.subject.rollout.is_some() => super::rollout::progress(card, view, gate),
         GateState::Approved { .. } => application(card, view, gate),
-        GateState::Rejected | GateState::PushedBack => {}
+        GateState::Rejected | GateState::PushedBack | GateState::Waiting => {}
         GateState::Expired => _ = card.line("⌛ Expired before it was decided. Nothing ran."),
         GateState::Lapsed => _ = card.line("⌛ It could not start in time, so nothing ran, and it was asked again."),
         GateState::InDoubt { .. } => {
             _ = card.line("❓ Closed by a restore from a backup. It may have been approved and run before that.")
         }
-        GateState::Withdrawn { why } => _ = card.line(format!("🚫 Withdrawn, and nothing ran. {why}")),
+        GateState::Withdrawn { why } | GateState::Skipped { why } => {
+            _ = card.line(format!("🚫 Withdrawn, and nothing ran. {why}"))
+        }
     }
 }
 
 fn conditions(card: &mut Message, view: RunView<'_>, gate: &Gate, settings: &GateStep) {
     super::trust::veto(card, view, gate, settings);
+    super::rollout::skipped(card, view, gate);
     if settings.quorum > 1 {
         card.line(format!("Needs {} people to approve.", settings.quorum));
     }
@@ -278,13 +344,12 @@ fn conditions(card: &mut Message, view: RunView<'_>, gate: &Gate, settings: &Gat
 }
 
 fn application(card: &mut Message, view: RunView<'_>, gate: &Gate) {
-    if gate.blocked_by == Some(Blocker::Pause) {
-        card.prose(format!("⏸️ Held back while the loop is paused. `resume {}` lets it go on.", view.run.loop_name));
-        return;
+    if gate.blocked_by.is_some() {
+        return held(card, view, gate);
     }
     let Some(plan) = gate.plan() else { return };
-    match (gate.result(), &gate.blocked_by) {
-        (Some(result), _) => {
+    match gate.result() {
+        Some(result) => {
             let icon = match result {
                 Applied::Verified | Applied::Unverified => "✅",
                 Applied::Stale(_) | Applied::Stopped(_) => "✋",
@@ -298,16 +363,8 @@ fn application(card: &mut Message, view: RunView<'_>, gate: &Gate) {
                 card.code(text::last_lines(&ended.tail, 5, 500));
             }
         }
-        (None, Some(Blocker::Unknown(run))) => {
-            let host = &plan.host;
-            let id = run.id.short();
-            card.prose(format!("🔒 {host} is locked by an unknown outcome in {run}. Check the host, then `ack {id}`."));
-        }
-        (None, Some(Blocker::Plan(run))) => {
-            _ = card.line(format!("⏳ Waiting for {}, where {run} is running a plan.", plan.host))
-        }
-        (None, None) if gate.application.is_some() => _ = card.line(format!("🔄 Running on {}…", plan.host)),
-        (None, _) => {}
+        None if gate.application.is_some() => _ = card.line(format!("🔄 {} on {}…", activity(gate), plan.host)),
+        None => {}
     }
     match &gate.after {
         Some(After::Resolved) => _ = card.line("Inspected again: the finding is gone."),
@@ -318,12 +375,52 @@ fn application(card: &mut Message, view: RunView<'_>, gate: &Gate) {
     }
 }
 
+/// What a plan that has begun is doing.
+pub(super) fn activity(gate: &Gate) -> &'static str {
+    let is_checking = gate.executions().last().is_some_and(|last| last.role == Role::Verify);
+    match &gate.application {
+        Some(application) if application.has_begun_to_soak => "Soaking",
+        Some(it) if gate.plan().is_some_and(|plan| plan.reboot) && (is_checking || it.resumes_at.is_some()) => {
+            "Waiting for any reboot"
+        }
+        _ => "Running",
+    }
+}
+
+/// Says what holds an approved gate back, and until when.
+pub(super) fn held(card: &mut Message, view: RunView<'_>, gate: &Gate) {
+    let host = gate.place().unwrap_or_default();
+    let time = |at| view.time(at, gate.opened_at);
+    match &gate.blocked_by {
+        None => card,
+        Some(Blocker::Pause) => {
+            card.prose(format!("⏸️ Held back while the loop is paused. `resume {}` lets it go on.", view.run.loop_name))
+        }
+        Some(Blocker::Freeze(freeze)) => {
+            let is_too_late =
+                gate.application.is_none() && policy::lapses_at(gate, view.manifest) <= Some(freeze.until);
+            let then =
+                if is_too_late { " This approval will be too old by then, so you will be asked again." } else { "" };
+            card.line(format!("🧊 Held back by {freeze} until {}.{then}", time(freeze.until)))
+        }
+        Some(Blocker::Window(opens)) => match opens.filter(|at| policy::lapses_at(gate, view.manifest) > Some(*at)) {
+            Some(at) => card.line(format!("🕑 It starts when its window opens, at {}.", time(at))),
+            None => card.line("🕑 Its window has closed, so you will be asked again."),
+        },
+        Some(Blocker::Unknown(run)) => {
+            let id = run.id.short();
+            card.prose(format!("🔒 {host} is locked by an unknown outcome in {run}. Check the host, then `ack {id}`."))
+        }
+        Some(Blocker::Plan(run)) => card.line(format!("⏳ Waiting for {host}, where {run} is running a plan.")),
+    };
+}
+
 fn buttons(gate: &Gate, may_push_back: bool) -> Vec<Button> {
     let button = Button::new;
     let id = || gate.id.clone();
     let digest = || gate.digest();
-    let confirm = gate.plan().filter(|_| gate.is_high_risk()).map(|plan| {
-        let host = text::one_line(plan.host.as_str(), 40);
+    let confirm = gate.place().filter(|_| gate.is_high_risk()).map(|place| {
+        let host = text::one_line(&place, 40);
         let question = format!("This plan is high risk. Run it on {host}?");
         Confirm { question, label: format!("Confirm: approve on {host}"), asked: !gate.confirming.is_empty() }
     });

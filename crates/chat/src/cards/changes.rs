@@ -1,15 +1,16 @@
 //! What a loop says unasked: a finding has changed, a card still waits, or the loop itself has stopped or started.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
-use loopbot_model::message::{Action, Button, Message, Reported, Span};
+use loopbot_model::message::{Action, Button, ChangeLine, ChangeList, Message, Reported, Span};
 use loopbot_model::{
     Announcement, Autonomy, Change, FindingTag, Gate, LoopName, OpenFinding, Pauser, Renewal, RunId, Severity,
-    redacted, text, time,
+    redacted, redacted_line, text, time,
 };
 
 use super::trust::what_it_means;
-use super::{RunView, some_of};
+use super::{Audience, RunView, some_of};
 
 const MOST_LISTED: usize = 10;
 
@@ -71,6 +72,44 @@ pub(super) fn changes(view: RunView<'_>, changes: &[(Change, OpenFinding)], can_
         let can_fix = can_plan && changes.iter().any(|(_, open)| !open.finding.is_failed_check());
         message.buttons = finding_buttons(run.id, tag, can_fix);
     }
+    message
+}
+
+/// Describes a notice of changes, so that it can be merged with others that also wait to be sent.
+pub fn change_list(of: &LoopName, changes: &[(Change, OpenFinding)]) -> ChangeList {
+    let line = |(change, open): &(Change, OpenFinding)| ChangeLine {
+        tag: open.id().tag(),
+        severity: open.finding.severity,
+        kind: redacted_line(open.finding.labels.get("alertname").unwrap_or(&open.finding.key), 80),
+        label: label(*change, open),
+        headline: open.finding.headline(),
+    };
+    ChangeList { loop_name: of.clone(), lines: changes.iter().map(line).collect() }
+}
+
+/// Sums up the changes of several notices. Many of one kind share a line, so that a rare one is not lost among them.
+pub fn merged_changes(ChangeList { loop_name, lines }: &ChangeList, silent: bool) -> Message {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    lines
+        .iter()
+        .for_each(|line| kinds.entry((Reverse(line.severity), &line.label, &line.kind)).or_default().push(line));
+    let mut kinds: Vec<_> = kinds.into_values().collect();
+    kinds.sort_by_key(|alike| (Reverse(alike[0].severity), alike.len()));
+    let entries: Vec<_> =
+        kinds.iter().flat_map(|alike| alike.chunks(if alike.len() > 3 { alike.len() } else { 1 })).collect();
+
+    let mut message = Message { silent, ..Message::default() };
+    let first =
+        entries.first().map(|alike| format!(" · {}: {}", alike[0].label, alike[0].headline)).unwrap_or_default();
+    message.title(format!("{loop_name} · {}{first}", text::count(lines.len(), "change")));
+    some_of(&mut message, &entries, 2 * MOST_LISTED, |message, alike| {
+        let ChangeLine { tag, kind, label, headline, .. } = alike[0];
+        match alike.len() {
+            1 => message.spans([Span::plain(format!("{label}: {headline} · ")), Span::code(tag)]),
+            count => message.line(format!("{label}: {count} × {kind}, such as {headline}")),
+        };
+    });
+    message.prose("These came faster than the chat takes messages. `findings` lists the open ones.");
     message
 }
 
@@ -141,10 +180,9 @@ fn history(change: Change, open: &OpenFinding) -> String {
 
 pub fn reminder(view: RunView<'_>, gate: &Gate) -> Message {
     let mut message = Message::default();
-    let about = gate
-        .evidence
-        .as_ref()
-        .map_or_else(|| text::one_line(gate.title(), 120), |evidence| evidence.finding.headline());
+    let hosts = gate.subject.rollout.as_ref().and(gate.place()).map(|hosts| format!("{hosts} · ")).unwrap_or_default();
+    let title = || hosts + &text::one_line(gate.title(), 120);
+    let about = gate.evidence.as_ref().map_or_else(title, |evidence| evidence.finding.headline());
     if !gate.is_open() {
         message.spans([Span::plain(format!("No longer waiting: {about} · ")), Span::to_card(&gate.id)]);
         return message;
@@ -157,7 +195,7 @@ pub fn reminder(view: RunView<'_>, gate: &Gate) -> Message {
 }
 
 /// Builds an announcement. `name` is `None` if it is about every loop at once.
-pub fn news(name: Option<&LoopName>, news: &Announcement) -> Message {
+pub fn news(name: Option<&LoopName>, news: &Announcement, audience: Audience) -> Message {
     let mut message = Message::silently();
     let who = name.map_or("Every loop", LoopName::as_str);
     let typed = name.map_or("all", LoopName::as_str);
@@ -166,6 +204,7 @@ pub fn news(name: Option<&LoopName>, news: &Announcement) -> Message {
         Announcement::Paused(pause) => {
             let until = match pause.by {
                 Pauser::StopFile => format!("`.loops/{typed}/STOP` is removed"),
+                _ if let Some(until) = pause.until => format!("{}, or `resume {typed}`", audience.time(until)),
                 _ => format!("`resume {typed}`"),
             };
             message.title(format!("⏸️ {who} is {pause}"));
@@ -174,6 +213,17 @@ pub fn news(name: Option<&LoopName>, news: &Announcement) -> Message {
         }
         Announcement::Resumed(Some(by)) => message.title(format!("▶️ {who} is resumed by {}", by.name)),
         Announcement::Resumed(None) => message.title(format!("▶️ {who} is resumed, as its STOP file has gone")),
+        Announcement::PauseEnded(pause) if pause.is_for_all => {
+            message.title("▶️ The pause of every loop has ended, as its time is up")
+        }
+        Announcement::PauseEnded(_) => message.title(format!("▶️ {who} is resumed, as the time of its pause is up")),
+        Announcement::Frozen(freeze) => message
+            .title(format!("🧊 Until {}, approved commands are held back by {freeze}", audience.time(freeze.until)))
+            .prose(format!(
+                "Inspections, cards and escalations go on. An approver can end it with `freeze {} off`.",
+                freeze.what
+            )),
+        Announcement::Unfrozen(freeze, by) => message.title(format!("▶️ {} has ended {freeze}", by.name)),
         Announcement::Retired(by) => {
             message.title(format!("{who} is retired by {}", by.name)).line("It no longer runs unasked.")
         }

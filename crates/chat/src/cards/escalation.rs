@@ -93,14 +93,19 @@ fn already_ran(message: &mut Message, trouble: &Trouble) {
     let all = &trouble.already_ran;
     let is_unknown = trouble.cause == Cause::Ended(Reason::OutcomeUnknown);
     let earlier = all.len().saturating_sub(MOST_COMMANDS);
+    trouble.rollout.iter().flat_map(|rollout| &rollout.tally).for_each(|line| _ = message.line(line));
     match all.len() {
         // Under a step that may have done anything, "no command has run" would read as "nothing happened".
         0 if is_unknown && trouble.locked.is_empty() => _ = message.line("That step may still be running."),
+        0 if !trouble.ran_behind_a_gate.is_empty() || trouble.rollout.is_some() => {}
         0 => _ = message.line("No command of any plan has run."),
         _ if earlier > 0 => {
             _ = message.line(format!("{} ran earlier. The last ones:", text::count(earlier, "command")))
         }
         _ => {}
+    }
+    if !trouble.ran_behind_a_gate.is_empty() {
+        message.line(format!("Already ran after an approval: step {}.", text::list(&trouble.ran_behind_a_gate, 10)));
     }
     for ran in &all[earlier..] {
         message.line(match &ran.exit {
@@ -143,6 +148,9 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
         Cause::Ended(Reason::Rounds | Reason::WallClock) => format!(
             "see how far it got with `show {id}`. Extend gives it the same budget again, and redoes any step that was cut short."
         ),
+        Cause::Ended(Reason::ApplyFailed) if trouble.rollout.as_ref().is_some_and(|rollout| rollout.has_hosts_left) => {
+            format!("read {logs}, and check what failed. Run again asks for a fresh approval of the hosts that were not touched.")
+        }
         Cause::Ended(Reason::ApplyFailed) => format!("read {logs}, and check the host."),
         Cause::PlanFailed => format!("read {logs}. The run goes on to inspect again."),
         Cause::Ended(_) => format!("read {logs}, fix the cause, then `run {name}` again{params}."),

@@ -58,7 +58,7 @@ pub struct HomeGate {
 
 impl HomeGate {
     pub fn new(run: &RunName, gate: &Gate, say: VotingRight) -> Self {
-        let host = gate.plan().map(|plan| format!("{} · ", plan.host)).unwrap_or_default();
+        let host = gate.place().map(|place| format!("{place} · ")).unwrap_or_default();
         let about = text::one_line(&format!("{run} · {host}{}", text::one_line(gate.title(), 120)), 200);
         Self { id: gate.id.clone(), about, say, runs_unless_vetoed: gate.awaits_a_veto(), expires_at: gate.expires_at }
     }

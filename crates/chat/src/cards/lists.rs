@@ -4,8 +4,8 @@ use chrono_tz::Tz;
 use loopbot_engine::policy;
 use loopbot_model::message::{Message, Span};
 use loopbot_model::{
-    Autonomy, Config, Escalation, Gate, HostClaim, Loop, LoopName, OpenFinding, Pause, RunName, RunSummary, Snooze,
-    Timestamp, Trust, as_typed, text,
+    Autonomy, Config, Escalation, Freeze, Gate, HostClaim, Loop, LoopName, OpenFinding, Pause, RunName, RunSummary,
+    Snooze, Timestamp, Trust, as_typed, text,
 };
 
 use super::{icon, some_of};
@@ -48,6 +48,7 @@ pub struct Listed {
 pub struct Troubles {
     pub escalations: Vec<Escalation>,
     pub locked: Vec<HostClaim>,
+    pub freezes: Vec<Freeze>,
     /// What is wrong with the bot itself, as sentences.
     pub own: Vec<String>,
 }
@@ -79,6 +80,9 @@ pub fn overview(loops: &[Listed], troubles: &Troubles, detailed: Option<&Config>
     for trouble in &troubles.own {
         message.prose(format!("⚠️ {trouble}"));
     }
+    for freeze in &troubles.freezes {
+        message.line(format!("🧊 Until {}, approved commands are held back by {freeze}.", audience.time(freeze.until)));
+    }
     for claim in &troubles.locked {
         let host = &claim.host;
         let run = &claim.run;
@@ -97,7 +101,10 @@ pub fn overview(loops: &[Listed], troubles: &Troubles, detailed: Option<&Config>
             Err(mistake) => _ = message.line(format!("❌ Cannot run: {}", text::one_line(mistake, 300))),
             Ok(manifest) => detailed.into_iter().for_each(|config| describe(message, manifest, each, config)),
         }
-        message.line(each.pause.as_ref().map(|pause| format!("⏸️ It is {pause}.")).unwrap_or_default());
+        if let Some(pause) = &each.pause {
+            let ends = pause.until.map(|until| format!(" That ends at {}.", audience.time(until))).unwrap_or_default();
+            message.line(format!("⏸️ It is {pause}.{ends}"));
+        }
         let runs: Vec<_> = each.active.iter().chain(&each.last_ended).collect();
         some_of(message, &runs, 5, |message, run| _ = message.line(run_line(run, audience)));
         if runs.is_empty() {
@@ -169,7 +176,7 @@ pub fn pending(gates: &[(RunName, Gate)], audience: Audience) -> Message {
     let mut message = Message::default();
     message.title(format!("{} waiting", text::count(gates.len(), "gate")));
     some_of(&mut message, gates, audience.most, |message, (run, gate)| {
-        let host = gate.plan().map(|plan| format!("{} · ", plan.host)).unwrap_or_default();
+        let host = gate.place().map(|place| format!("{place} · ")).unwrap_or_default();
         let title = text::one_line(gate.title(), 120);
         let expires = audience.time(gate.expires_at);
         message.spans([Span::code(&gate.id), Span::plain(format!(" {run} · {host}{title} · expires {expires}"))]);

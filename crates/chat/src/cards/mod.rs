@@ -14,6 +14,7 @@ mod monitoring;
 mod notice;
 pub mod replies;
 mod restore;
+mod rollout;
 mod run;
 mod trust;
 
@@ -22,7 +23,7 @@ use loopbot_model::message::Message;
 use loopbot_model::{Config, Loop, Reason, Run, RunState, Timestamp};
 
 pub use card::card;
-pub use changes::{news, reminder};
+pub use changes::{change_list, merged_changes, news, reminder};
 pub use cost::{Costs, cost, total};
 pub use digest::{back, digest, health, replica_lost};
 pub use escalation::{escalation, recovery};

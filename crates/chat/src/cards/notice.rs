@@ -1,13 +1,18 @@
 //! What a run says along the way, and what it printed.
 
 use loopbot_model::message::Message;
-use loopbot_model::{Notice, RunName, text};
+use loopbot_model::{HostName, Notice, RunName, text};
 
 use super::RunView;
 use super::agents::signature;
 
 /// This is a few screens of text. Longer output belongs in an artifact.
 const MOST_POSTED_CHARS: usize = 12_000;
+const MOST_OUTPUTS: usize = 10;
+
+fn also_without_a_plan(hosts: &[HostName]) -> String {
+    if hosts.is_empty() { String::new() } else { format!("There is no plan either for {}.", text::list(hosts, 12)) }
+}
 
 pub fn notice(view: RunView<'_>, notice: &Notice) -> Message {
     let mut message = Message::silently();
@@ -29,13 +34,31 @@ pub fn notice(view: RunView<'_>, notice: &Notice) -> Message {
             }
             signature(&mut message, attribution.as_ref());
         }
-        Notice::NoPlan { finding: Some(finding), why, attribution } => {
+        Notice::Printed { step, outputs } => {
+            message.silent = false;
+            message.title(format!("{run} · {step} · what the commands printed"));
+            super::some_of(&mut message, outputs, MOST_OUTPUTS, |message, (hosts, output)| {
+                let count = if hosts.len() > 1 { format!("{} hosts, ", hosts.len()) } else { String::new() };
+                let hosts = format!("{count}{}", text::list(hosts, 12));
+                match output.is_empty() {
+                    true => message.line(format!("{hosts}: no output")),
+                    false => message
+                        .line(format!("{hosts}:"))
+                        .code(text::clip(output, MOST_POSTED_CHARS / outputs.len().min(MOST_OUTPUTS))),
+                };
+            });
+            message
+                .note(format!("These are the last lines of each command. At a terminal, loopbot {logs} has them all."));
+        }
+        Notice::NoPlan { finding: Some(finding), why, attribution, others } => {
             // This stays silent, because the escalation that follows a high finding notifies people.
-            signature(message.title(format!("No plan for {}", finding.headline())).line(why), attribution.as_ref());
+            message.title(format!("No plan for {}", finding.headline())).line(why).line(also_without_a_plan(others));
+            signature(&mut message, attribution.as_ref());
         }
-        Notice::NoPlan { finding: None, why, attribution } => {
-            signature(message.title(format!("{run} · no plan")).line(why), attribution.as_ref())
-        }
+        Notice::NoPlan { finding: None, why, attribution, others } => signature(
+            message.title(format!("{run} · no plan")).line(why).line(also_without_a_plan(others)),
+            attribution.as_ref(),
+        ),
         Notice::Trouble { detail, tail } => {
             message.title(format!("⚠️ {run} goes on after some trouble")).line(text::clip(detail, 2000)).code(tail);
         }

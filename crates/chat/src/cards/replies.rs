@@ -77,6 +77,9 @@ pub fn started(Started { run, posts_to, waits_for_the_service, pause, version }:
 pub fn stopping(run: &Run) -> Message {
     let name = run.name();
     Message::saying(match run.gates.iter().any(|gate| gate.application.is_some() && gate.result().is_none()) {
+        true if run.gates.iter().filter(|gate| gate.has_a_job()).count() > 1 => {
+            format!("Stopping {name}. The commands in progress will finish, and no other will start.")
+        }
         true => format!("Stopping {name}. The command in progress will finish, and no other will start."),
         false if run.ended_at.is_none() => format!("Stopping {name}."),
         false => format!("Stopped {name}."),
@@ -93,13 +96,28 @@ pub fn acknowledged(unlocked: &[HostName]) -> Message {
     )
 }
 
-pub fn paused(name: &LoopName, has_changed: bool) -> Message {
-    let state = if has_changed { "is now paused" } else { "was already paused" };
+fn for_a_time(wait: Option<Duration>) -> String {
+    wait.map(|wait| format!(" for {}", time::in_words(wait))).unwrap_or_default()
+}
+
+pub fn paused(name: &LoopName, wait: Option<Duration>, has_changed: bool) -> Message {
+    let state = if has_changed { format!("is now paused{}", for_a_time(wait)) } else { "was already paused".into() };
     Message::saying(format!("{name} {state}. `resume {name}` ends that."))
 }
 
-pub fn paused_all() -> Message {
-    Message::saying("Every loop is paused. `resume all` ends that.")
+pub fn paused_all(wait: Option<Duration>) -> Message {
+    Message::saying(format!("Every loop is paused{}. `resume all` ends that.", for_a_time(wait)))
+}
+
+pub fn frozen(what: &str, wait: Duration, has_changed: bool, audience: Audience) -> Message {
+    Message::saying(match (wait, has_changed) {
+        (_, false) => format!("There is no freeze of `{what}`. `status` lists the freezes."),
+        (Duration::ZERO, _) => format!("The freeze of `{what}` is over."),
+        _ => format!(
+            "`{what}` is frozen until {}. `freeze {what} off` ends that.",
+            audience.time(time::after(audience.now, wait))
+        ),
+    })
 }
 
 pub fn resumed(name: &LoopName, has_changed: bool) -> Message {
@@ -107,11 +125,11 @@ pub fn resumed(name: &LoopName, has_changed: bool) -> Message {
 }
 
 /// The answer to whoever asked, and the announcement for the channel. `left` are the loops that stay paused.
-pub fn resumed_all(by: &Actor, count: usize, left: &[(LoopName, Refusal)]) -> (Message, Message) {
+pub fn resumed_all(by: &Actor, count: usize, left: &[(LoopName, Refusal)], audience: Audience) -> (Message, Message) {
     if left.is_empty() {
         return (
             Message::saying("Every loop is resumed."),
-            super::news(None, &Announcement::Resumed(Some(by.clone()))),
+            super::news(None, &Announcement::Resumed(Some(by.clone())), audience),
         );
     }
     let mut message = Message::saying(format!("{} resumed {}.", by.name, text::count(count, "loop")));

@@ -1,5 +1,7 @@
 //! A run's status message, and its full description for `show`.
 
+use std::collections::BTreeSet;
+
 use loopbot_model::message::Message;
 use loopbot_model::{
     Blocker, Gate, GateState, Hold, Progress, Reason, RunFinding, RunState, Step, Tried, redacted, redacted_line, text,
@@ -40,11 +42,11 @@ pub fn show(view: RunView<'_>, audience: Audience) -> Message {
     let steps = view.manifest.all_steps().into_iter().map(|step| format!("{} {}", step.id, progress(view, step)));
     message.gap().line(format!("Steps: {}.", text::list(steps, 30)));
     super::agents::looked_at(&mut message, view.run, audience.most);
-    let earlier = view.run.gates.len().saturating_sub(10);
+    let earlier = view.run.cards().count().saturating_sub(10);
     if earlier > 0 {
         message.line(format!("{} came earlier.", text::count(earlier, "gate")));
     }
-    for gate in &view.run.gates[earlier..] {
+    for gate in view.run.cards().skip(earlier) {
         history(message.gap(), view, gate);
     }
     message.note(small_print(view));
@@ -59,8 +61,12 @@ fn summary(message: &mut Message, view: RunView<'_>) {
         (None, None) if run.queued && !run.has_jobs() => "waiting for its turn".to_owned(),
         (None, None) if run.state() == RunState::Running => "running".to_owned(),
         (None, None) if run.open_gates().next().is_some() => "waiting for a decision".to_owned(),
-        (None, None) if run.gates.iter().any(|gate| gate.blocked_by == Some(Blocker::Pause)) => "paused".to_owned(),
-        (None, None) => "waiting for a locked host".to_owned(),
+        (None, None) => match run.gates.iter().find_map(|gate| gate.blocked_by.as_ref()) {
+            Some(Blocker::Pause) => "paused".to_owned(),
+            Some(Blocker::Freeze(_)) => "held back by a freeze".to_owned(),
+            Some(Blocker::Window(_)) => "waiting for its window".to_owned(),
+            _ => "waiting for a locked host".to_owned(),
+        },
     };
     message.title(format!("{} {} · {doing}", icon(run.state(), run.reason()), run.name()));
     // For these reasons, the list of findings already explains the ending.
@@ -83,10 +89,10 @@ fn findings(message: &mut Message, view: RunView<'_>) {
         count => format!("{} open", text::count(count, "finding")),
     };
     message.line(format!("Checked at {}: {open}.", view.time(checked, run.started_at)));
-    let is_listed =
-        |host| run.open_findings().any(|each| each.finding.is_failed_check() && each.id.host.as_ref() == Some(host));
+    let failed_checks = run.open_findings().filter(|each| each.finding.is_failed_check());
+    let listed: BTreeSet<_> = failed_checks.flat_map(|each| each.finding.machines()).flatten().collect();
     let unchecked: Vec<_> =
-        run.hosts.iter().filter(|host| !run.checked.contains_key(*host) && !is_listed(*host)).collect();
+        run.hosts.iter().filter(|host| !run.checked.contains_key(*host) && !listed.contains(*host)).collect();
     if !unchecked.is_empty() && view.manifest.inspects() {
         message.line(format!("⚠️ Not checked in full: {}.", text::list(unchecked, 8)));
     }
@@ -108,7 +114,9 @@ fn finding_line(view: RunView<'_>, seen: &RunFinding) -> String {
     match (&seen.tried, gate) {
         (_, Some(gate)) if !seen.open && gate.commands_run().next().is_some() => format!("Fixed: {headline}"),
         _ if !seen.open => format!("Gone: {headline}"),
-        (_, Some(gate)) if gate.is_open() => format!("{headline} (gate {})", gate.id),
+        (_, Some(gate)) if gate.is_open() || gate.state == GateState::Waiting => {
+            format!("{headline} (gate {})", gate.card_id())
+        }
         _ if seen.snoozed => format!("{headline} (snoozed)"),
         (Some(Tried::Rejected), _) => format!("{headline} (plan rejected)"),
         (Some(Tried::Suggested), _) => format!("{headline} (plan suggested)"),
@@ -123,6 +131,7 @@ fn small_print(view: RunView<'_>) -> String {
     let parts = [
         Some(format!("Started {} at {}", run.trigger, view.time(run.started_at, run.started_at))),
         run.extensions.last().map(|last| format!("extended by {}", last.by.name)),
+        run.kept_to.as_ref().map(|hosts| format!("only on {}", text::list(hosts, 5))),
         run.parent.as_ref().map(|parent| format!("rolls back {parent}")),
         Some(text::one_line(&view.manifest.unusual_params(&run.params).join(" "), 300))
             .filter(|params| !params.is_empty())
@@ -142,6 +151,7 @@ fn progress(view: RunView<'_>, step: &Step) -> String {
             Progress::Working(_)
             | Progress::Freezing(_)
             | Progress::Resolving(_)
+            | Progress::LookingUp(_)
             | Progress::Restoring(_)
             | Progress::Applying,
         ) => "running".into(),
@@ -156,7 +166,7 @@ fn progress(view: RunView<'_>, step: &Step) -> String {
 }
 
 fn history(message: &mut Message, view: RunView<'_>, gate: &Gate) {
-    let host = gate.plan().map(|plan| format!(" · {}", plan.host)).unwrap_or_default();
+    let host = gate.place().map(|place| format!(" · {place}")).unwrap_or_default();
     message.title(format!("Gate {}{host} · {}", gate.id, text::one_line(gate.title(), 120)));
     for decision in &gate.decisions {
         let note = decision.note.as_ref().map_or(".".to_owned(), |note| format!(": “{}”", redacted_line(note, 200)));
@@ -167,6 +177,11 @@ fn history(message: &mut Message, view: RunView<'_>, gate: &Gate) {
         gate.subject.offer.as_ref().filter(|_| matches!(gate.state, GateState::Open | GateState::Suggested))
     {
         super::card::commands(message, offer, gate.subject.diff.is_some());
+    }
+    if gate.subject.rollout.is_some() && gate.application.is_some() {
+        return super::rollout::progress(message, view, gate);
+    } else if matches!(gate.state, GateState::Open | GateState::Suggested) {
+        super::rollout::plans(message, view, gate);
     }
     let ran: Vec<_> = gate.commands_run().collect();
     some_of(message, &ran, 5, |message, execution| {
@@ -179,7 +194,9 @@ fn history(message: &mut Message, view: RunView<'_>, gate: &Gate) {
         (GateState::Expired, _) => "Expired.".into(),
         (GateState::InDoubt { .. }, _) => "It waited in a backup that was restored, and may have run since.".into(),
         (GateState::Lapsed, _) => "It could not start in time, and was asked again.".into(),
-        (GateState::Withdrawn { why }, _) => format!("Withdrawn. {why}"),
-        (GateState::Approved { .. } | GateState::Rejected | GateState::PushedBack, None) => String::new(),
+        (GateState::Withdrawn { why } | GateState::Skipped { why }, _) => format!("Withdrawn. {why}"),
+        (GateState::Approved { .. } | GateState::Rejected | GateState::PushedBack | GateState::Waiting, None) => {
+            String::new()
+        }
     });
 }

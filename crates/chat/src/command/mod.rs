@@ -19,6 +19,8 @@ pub use self::phone::as_meant;
 pub enum Command {
     Run {
         name: String,
+        /// The hosts and groups after `on`.
+        hosts: Option<Vec<String>>,
         params: Vec<(String, String)>,
     },
     Stop {
@@ -53,10 +55,17 @@ pub enum Command {
     /// `name` may be `all`, here and for `Resume`.
     Pause {
         name: String,
+        wait: Option<Duration>,
         why: Option<String>,
     },
     Resume {
         name: String,
+    },
+    /// A `wait` of zero ends the freeze.
+    Freeze {
+        what: String,
+        wait: Duration,
+        why: Option<String>,
     },
     Retire {
         name: String,
@@ -151,6 +160,9 @@ impl Command {
             Self::Snooze { .. } => Verb::Snooze,
             Self::Pause { .. } => Verb::Pause,
             Self::Resume { .. } => Verb::Resume,
+            // Ending a freeze lets commands start, so it has the rules of `resume`.
+            Self::Freeze { wait: Duration::ZERO, .. } => Verb::Resume,
+            Self::Freeze { .. } => Verb::Freeze,
             Self::Retire { .. } => Verb::Retire,
             Self::Promote { .. } => Verb::Promote,
             Self::Demote { .. } => Verb::Demote,
@@ -177,7 +189,7 @@ impl Command {
         }
         let arguments = match find_verb(verb)? {
             // Notes are prose, so an apostrophe in them does not open a quote.
-            Verb::Reject | Verb::PushBack | Verb::Pause => {
+            Verb::Reject | Verb::PushBack | Verb::Pause | Verb::Freeze => {
                 let (gate, notes) = words::first(rest);
                 [gate, words::unquoted(notes)].into_iter().filter(|word| !word.is_empty()).map(str::to_owned).collect()
             }
@@ -191,8 +203,13 @@ impl Command {
         let verb = find_verb(verb)?;
         let id = |word: &String| words::id(word);
         Ok(match (verb, arguments) {
-            (Verb::Run, [name, params @ ..]) => {
-                Self::Run { name: id(name), params: params.iter().map(|word| param(word)).collect::<Result<_, _>>()? }
+            (Verb::Run, [name, rest @ ..]) => {
+                let (hosts, params) = split_hosts(rest)?;
+                Self::Run {
+                    name: id(name),
+                    hosts,
+                    params: params.into_iter().map(|word| param(word)).collect::<Result<_, _>>()?,
+                }
             }
             (Verb::Stop, run) if is_run(run) => Self::Stop { run: id(&run.concat()) },
             (Verb::Approve, [gate, rest @ ..]) if !gate.contains('=') => {
@@ -211,8 +228,12 @@ impl Command {
             (Verb::Ack, which) if is_run(which) => Self::Ack { id: id(&which.concat()) },
             (Verb::Extend, run) if is_run(run) => Self::Extend { run: id(&run.concat()) },
             (Verb::Snooze, [_, ..]) => snooze::read(arguments)?,
-            (Verb::Pause, [name, why @ ..]) => {
-                Self::Pause { name: id(name), why: (!why.is_empty()).then(|| why.join(" ")) }
+            (Verb::Pause, [name, rest @ ..]) => match snooze::time_and_reason(&rest.join(" ")) {
+                Some((wait, why)) if !wait.is_zero() => Self::Pause { name: id(name), wait: Some(wait), why },
+                _ => Self::Pause { name: id(name), wait: None, why: (!rest.is_empty()).then(|| rest.join(" ")) },
+            },
+            (Verb::Freeze, [what, rest @ ..]) if let Some((wait, why)) = snooze::time_and_reason(&rest.join(" ")) => {
+                Self::Freeze { what: id(what), wait, why }
             }
             (Verb::Resume, [name]) => Self::Resume { name: id(name) },
             (Verb::Retire, [name]) => Self::Retire { name: id(name) },
@@ -240,8 +261,9 @@ impl std::fmt::Display for Command {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let spaced = |why: &Option<String>| why.as_ref().map(|why| format!(" {why}")).unwrap_or_default();
         match self {
-            Self::Run { name, params } => {
+            Self::Run { name, hosts, params } => {
                 write!(f, "run {name}")?;
+                hosts.iter().try_for_each(|hosts| write!(f, " on {}", hosts.join(",")))?;
                 params.iter().try_for_each(|(key, value)| write!(f, " {key}={value:?}"))
             }
             Self::Stop { run } => write!(f, "stop {run}"),
@@ -256,7 +278,10 @@ impl std::fmt::Display for Command {
             Self::Snooze { what, wait, why } => {
                 write!(f, "snooze {} {}s{}", what.join(" "), wait.as_secs(), spaced(why))
             }
-            Self::Pause { name, why } => write!(f, "pause {name}{}", spaced(why)),
+            Self::Pause { name, wait, why } => {
+                write!(f, "pause {name}{}{}", spaced(&wait.map(|wait| format!("{}s", wait.as_secs()))), spaced(why))
+            }
+            Self::Freeze { what, wait, why } => write!(f, "freeze {what} {}s{}", wait.as_secs(), spaced(why)),
             Self::Resume { name } => write!(f, "resume {name}"),
             Self::Retire { name } => write!(f, "retire {name}"),
             Self::Promote { name } => write!(f, "promote {name}"),
@@ -270,6 +295,20 @@ impl std::fmt::Display for Command {
 /// Whether the words are an id, or a run's name as messages show it: `host-health #12`.
 fn is_run(words: &[String]) -> bool {
     matches!(words, [_]) || matches!(words, [_, number] if number.starts_with('#'))
+}
+
+/// Separates `on HOSTS` from a run's params. The hosts may be separated by commas, spaces or both.
+fn split_hosts(words: &[String]) -> Result<(Option<Vec<String>>, Vec<&String>), Usage> {
+    let Some(on) = words.iter().position(|word| word.eq_ignore_ascii_case("on")) else {
+        return Ok((None, words.iter().collect()));
+    };
+    let (named, later): (Vec<_>, Vec<_>) = words[on + 1..].iter().partition(|word| !word.contains('='));
+    let names = named.into_iter().flat_map(|word| word.split(',')).map(words::id);
+    let hosts: Vec<_> = names.filter(|name| !name.is_empty()).collect();
+    if hosts.is_empty() {
+        return Err(Usage("Name some hosts or groups after `on`, as in `run host-health on web1,db`.".into()));
+    }
+    Ok((Some(hosts), words[..on].iter().chain(later).collect()))
 }
 
 fn param(word: &str) -> Result<(String, String), Usage> {

@@ -2,7 +2,7 @@ use super::*;
 
 fn params(typed: &str) -> Vec<(String, String)> {
     match Command::from_text(typed) {
-        Ok(Command::Run { params, .. }) => params,
+        Ok(Command::Run { hosts: None, params, .. }) => params,
         other => panic!("{typed:?} gave {other:?}"),
     }
 }
@@ -25,7 +25,7 @@ fn a_value_arrives_as_meant_whichever_quotes_the_phone_chose() {
 
 #[test]
 fn capitals_and_stray_punctuation_are_forgiven_but_values_are_left_alone() {
-    let run = Command::Run { name: "host-health".into(), params: vec![("Path".into(), "/Var.".into())] };
+    let run = Command::Run { hosts: None, name: "host-health".into(), params: vec![("Path".into(), "/Var.".into())] };
     assert_eq!(Command::from_text(" Run\u{a0}Host-Health  Path=/Var."), Ok(run));
     assert_eq!(
         Command::from_text("APPROVE `K3f9x` Confirm."),
@@ -91,6 +91,12 @@ fn the_verbs_that_steer_a_loop_read_as_phones_type_them() {
         ("Pause All.", "pause all"),
         ("pause backup: 'til Bo’s back", "pause backup 'til Bo’s back"),
         ("pause backup “moving racks”", "pause backup moving racks"),
+        ("pause all 2h", "pause all 7200s"),
+        ("pause backup for 90 min moving racks", "pause backup 5400s moving racks"),
+        ("pause backup 2 disks died", "pause backup 2 disks died"),
+        ("Freeze Web 3d it's the sale", "freeze web 259200s it's the sale"),
+        ("freeze all off", "freeze all 0s"),
+        ("run roll on Web1, db unit=nginx", "run roll on web1,db unit=\"nginx\""),
         ("Resume Backup!", "resume backup"),
         ("retire `backup`", "retire backup"),
         ("Extend backup #12", "extend backup#12"),
@@ -100,6 +106,8 @@ fn the_verbs_that_steer_a_loop_read_as_phones_type_them() {
         assert_eq!(Command::from_text(typed).map(|command| command.to_string()), Ok(meant.into()), "{typed}");
     }
     assert_eq!(Command::from_text("Health Backup?"), Ok(Command::Query(Query::Health { name: Some("backup".into()) })));
-    assert_eq!(mistake("pause"), "Write it as `pause LOOP|all [why]`. `help pause` has an example.");
+    assert_eq!(mistake("pause"), "Write it as `pause LOOP|all [TIME] [why]`. `help pause` has an example.");
+    assert!(mistake("freeze all sale").starts_with("Write it as `freeze WHAT TIME|off [why]`"));
+    assert!(mistake("run roll on ,").starts_with("Name some hosts or groups"), "no hosts must never mean all hosts");
     assert_eq!(mistake("retire backup certs"), "Write it as `retire LOOP`. `help retire` has an example.");
 }

@@ -77,16 +77,16 @@ impl RunMachine<'_> {
             }
         }
         let end_of = |open: &OpenFinding| ended.get(&open.finding.key).filter(|_| open.source == Webhook::SOURCE);
-        for open in &mut self.shared.findings {
+        for open in self.shared.findings.iter_mut_where(|open| end_of(open).is_some()) {
             // The labels that tell this alert from another may have become known only with this body, so take the
             // longer title.
             let fuller = end_of(open).map(|end| &end.finding.title).filter(|new| new.starts_with(&open.finding.title));
             fuller.into_iter().for_each(|title| open.finding.title.clone_from(title));
         }
         self.record(None, report, |_, open, _| {
+            let (Some(end), since) = (end_of(open), open.finding.since) else { return Absence::Unchanged };
             let is_unevaluated =
                 open.finding.labels.get("alertname").is_some_and(|rule| unevaluated_rules.contains(rule));
-            let (Some(end), since) = (end_of(open), open.finding.since) else { return Absence::Unchanged };
             match end.status {
                 // This is the end of an earlier incident, and has come late.
                 Status::Resolved(at) if end.finding.since.is_some() && end.finding.since < since && at <= since => {
@@ -167,7 +167,7 @@ fn no_data(key: String, rule: &str, labels: &Value, hosts: &BTreeSet<HostName>) 
 
 /// The rule that this alert says Grafana cannot evaluate.
 fn unevaluated_rule(finding: &Finding) -> Option<String> {
-    finding.labels.get("rulename").filter(|_| finding.unchecked).cloned()
+    if finding.unchecked { finding.labels.get("rulename").cloned() } else { None }
 }
 
 /// Builds the finding that stands for the alerts which the sender left out of a body. Each group has one such finding.
@@ -221,8 +221,7 @@ fn finding(key: String, title: &str, detail: Option<&str>, given: &Value, hosts:
 
 /// Adds to an alert's title the labels in which it differs from others that would read the same.
 fn tell_apart<'a>(alerts: &mut [Alert], open: impl Iterator<Item = &'a Finding>) {
-    let headline =
-        |finding: &Finding| (finding.host.clone(), finding.title.split(" [").next().unwrap_or_default().to_owned());
+    let headline = |finding: &Finding| (finding.host.clone(), stem(finding).to_owned());
     // For each headline, the labels of the first alert that has it, and the names of those in which another differs.
     let mut alike = BTreeMap::<_, (BTreeMap<String, String>, BTreeSet<String>)>::new();
     let mut note = |finding: &Finding| {
@@ -233,7 +232,8 @@ fn tell_apart<'a>(alerts: &mut [Alert], open: impl Iterator<Item = &'a Finding>)
     };
     let is_an_alert = |finding: &Finding| !finding.labels.is_empty() && !finding.key.starts_with(TRUNCATED);
     alerts.iter().map(|alert| &alert.finding).filter(|finding| is_an_alert(finding)).for_each(&mut note);
-    open.filter(|finding| is_an_alert(finding)).for_each(note);
+    let stems: BTreeSet<_> = alerts.iter().map(|alert| stem(&alert.finding)).collect();
+    open.filter(|finding| stems.contains(stem(finding)) && is_an_alert(finding)).for_each(note);
     for Alert { finding, .. } in alerts {
         let Some((_, differing)) = alike.get(&headline(finding)) else { continue };
         let own = in_words(finding.labels.iter().filter(|(name, _)| differing.contains(*name)));
@@ -241,6 +241,11 @@ fn tell_apart<'a>(alerts: &mut [Alert], open: impl Iterator<Item = &'a Finding>)
             finding.title = format!("{} [{}]", finding.title, text::one_line(&own, 120));
         }
     }
+}
+
+/// Returns an alert's title without the labels that have been added to it.
+fn stem(finding: &Finding) -> &str {
+    finding.title.find('[').and_then(|_| finding.title.split(" [").next()).unwrap_or(&finding.title)
 }
 
 /// Returns an alert's labels, redacted and without Grafana's private ones.

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use loopbot_model::expr::{References, Template};
 use loopbot_model::{
-    Attempt, AttemptState, Builtin, Code, Exit, Finding, FindingId, Findings, HostName, Inspection, NoPlan, On, Output,
-    OutputKind, Progress, Ran, Reach, Reason, Severity, Sha256, Step, StepResult, Task, TaskKind, Timestamp, text,
-    time,
+    Attempt, AttemptState, Builtin, Code, CowList, Exit, Finding, FindingId, Findings, HostName, Inspection, NoPlan,
+    On, Output, OutputKind, Ran, Reach, Reason, Severity, Sha256, Step, Task, TaskKind, Timestamp, text, time,
 };
 use serde_json::{Value, json};
 
@@ -22,6 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) struct InspectionResult {
     pub source: String,
     pub seen: BTreeMap<FindingId, Reported>,
+    /// Whether typed params or a webhook's body may have changed what was looked at. `record` fills this in.
+    pub is_typed: bool,
     /// The machines that answered. The key `None` is the bot's own machine.
     pub answered: BTreeMap<Option<HostName>, HostAnswer>,
 }
@@ -41,7 +42,7 @@ pub(crate) struct HostAnswer {
 
 impl InspectionResult {
     pub fn new(source: &str) -> Self {
-        Self { source: source.to_owned(), seen: BTreeMap::new(), answered: BTreeMap::new() }
+        Self { source: source.to_owned(), seen: BTreeMap::new(), is_typed: false, answered: BTreeMap::new() }
     }
 
     /// Adds a finding. If two findings have the same id, the worse one is kept.
@@ -63,7 +64,7 @@ pub(crate) fn failed_check(key: &str, title: &str, host: Option<&HostName>, why:
 }
 
 /// When the answers that wait for a slow host are due to be recorded.
-pub(crate) fn answers_due(attempts: &[Attempt]) -> Option<Timestamp> {
+pub(crate) fn answers_due(attempts: &CowList<Attempt>) -> Option<Timestamp> {
     attempts.iter().filter_map(|attempt| attempt.answered_at).max().map(|latest| time::after(latest, PATIENCE))
 }
 
@@ -171,7 +172,7 @@ impl RunMachine<'_> {
 
     /// Records the answers that have waited long enough, so that one hung host does not hide what the others have
     /// found.
-    pub fn record_answers_if_due(&mut self, step: &Step, task: &Task, attempts: &mut [Attempt]) {
+    pub fn record_answers_if_due(&mut self, step: &Step, task: &Task, attempts: &mut CowList<Attempt>) {
         if answers_due(attempts).is_none_or(|due| due > self.context.now) {
             return;
         }
@@ -182,12 +183,13 @@ impl RunMachine<'_> {
         if too_many(&ended).is_none() {
             self.inspected(step, task, &ended);
         }
-        attempts.iter_mut().for_each(|attempt| attempt.answered_at = None);
+        attempts.iter_mut_where(|each| each.answered_at.is_some()).for_each(|each| each.answered_at = None);
     }
 
     pub fn inspected(&mut self, step: &Step, task: &Task, ended: &[(&Attempt, &Ran)]) {
         let mut report = InspectionResult::new(&task.source);
         let mut failed = BTreeSet::new();
+        let mut behind = BTreeMap::<_, Vec<_>>::new();
         let is_out_of_time = self.run.ending.as_ref().is_some_and(|ending| ending.reason == Reason::WallClock);
         for (attempt, ran) in ended.iter().filter(|(_, ran)| is_out_of_time || ran.exit != Exit::Cancelled) {
             let host = attempt.host.as_ref();
@@ -202,9 +204,11 @@ impl RunMachine<'_> {
                 answer.resolved.extend(found.resolved.iter().cloned());
             } else {
                 failed.insert(host.cloned());
+                ran.jump_host.iter().for_each(|jump_host| behind.entry(jump_host).or_default().extend(host));
                 self.failed_check_for(step, host, ran).into_iter().for_each(|finding| report.add(0, finding, by));
             }
         }
+        behind.into_iter().for_each(|(jump_host, hosts)| self.join_hosts_behind(jump_host, hosts, &mut report));
         // Several items of a `for_each` may share a machine. Its answer is complete only if none of them failed.
         report.answered.iter_mut().for_each(|(host, answer)| answer.is_complete &= !failed.contains(host));
         self.record_report(step, task, report);
@@ -258,21 +262,18 @@ impl RunMachine<'_> {
     }
 
     /// Handles a host that does not answer the planning step, as can happen while an earlier card waits. That becomes a
-    /// finding rather than a failure, because the other hosts still matter. Returns whether this was the case.
-    pub fn lost_host_while_planning(&mut self, step: &Step, task: &Task, host: &HostName, ran: &Ran) -> bool {
-        let (Exit::Unreachable(why) | Exit::Unknown(why)) = &ran.exit else { return false };
+    /// finding rather than a failure, because the other hosts still matter. Returns the host's answer of "no plan".
+    pub fn lost_host_while_planning(&mut self, step: &Step, task: &Task, attempt: &Attempt, ran: &Ran) -> Option<Ran> {
+        let (Exit::Unreachable(why) | Exit::Unknown(why)) = &ran.exit else { return None };
+        let host = attempt.host.as_ref()?;
         let plans = task.output == Some(OutputKind::Plan) && matches!(self.reach(host), Ok(Reach::Ssh(_)));
-        let Some(source) = self.claimed(&step.id).filter(|_| plans).map(|id| id.source.clone()) else { return false };
-        let mut report = InspectionResult::new(&source);
+        let mut report = InspectionResult::new(&self.claimed(&step.id).filter(|_| plans)?.source);
         let by = self.begin_inspection(Some(host), None);
         report.add(0, failed_check(Finding::UNREACHABLE, "Does not answer", Some(host), why), by);
         self.forget_checks(Some(host));
         self.record(Some(&step.id), report, |_, _, _| Absence::Unchanged);
-        let no_plan = format!("{host} does not answer: {why}");
-        self.no_plan(&step.id, &no_plan, None);
-        let result = StepResult { output: Some(Output::NoPlan(NoPlan { no_plan })), ..StepResult::default() };
-        self.conclude(&step.id, Progress::Done, result);
-        true
+        let output = Some(Output::NoPlan(NoPlan { no_plan: format!("{host} does not answer: {why}") }));
+        Some(Ran { output, ..Ran::silent(Exit::Code(0)) })
     }
 
     pub fn inspections(&self) -> impl Iterator<Item = &Task> {

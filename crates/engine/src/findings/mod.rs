@@ -3,5 +3,6 @@
 pub(crate) mod alerts;
 pub(crate) mod claims;
 pub(crate) mod inspection;
+mod jump_hosts;
 pub(crate) mod resolution;
 pub(crate) mod triage;

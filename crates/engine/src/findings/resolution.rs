@@ -9,7 +9,7 @@
 //! | its host or its step has left the loop, its settings have changed, or it was skipped | no longer checked |
 //! | none of these | resolved |
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use loopbot_model::{
     After, Basis, Change, Dropped, Effect, Event, Finding, FindingId, HostName, Inspection, Notice, OpenFinding,
@@ -39,57 +39,61 @@ impl RunMachine<'_> {
         mut report: InspectionResult,
         absence_of: impl Fn(&Self, &OpenFinding, &InspectionResult) -> Absence,
     ) {
-        let before: Vec<_> = self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).collect();
-        let outdated = self.take_outdated(&mut report);
+        let is_typed = self.inspects_unusually();
+        report.is_typed = is_typed;
+        // Most findings of a large loop are not in the report, and a look at the key is enough to tell.
+        let keys: HashSet<_> = report.seen.keys().map(|id| id.key.clone()).collect();
+        let id_if_reported = |known: &OpenFinding| keys.contains(&known.finding.key).then(|| known.id());
+        let outdated = self.take_outdated(&mut report, id_if_reported);
         let seen: BTreeSet<_> = report.seen.keys().cloned().collect();
         self.count_absences(|machine, gone| matches!(absence_of(machine, gone, &report), Absence::Resolved(_)));
 
         let sources = self.sources();
-        let is_typed = self.inspects_unusually();
+        let cleared_before = self.run.cleared.clone();
+        let mut has_changed = false;
+        let mut resolved = BTreeMap::new();
         let mut dropped = BTreeMap::new();
-        for mut open in std::mem::take(&mut self.shared.findings) {
-            let id = open.id();
-            if let Some(Reported { position, mut finding, by }) = report.seen.remove(&id) {
+        for (at, old) in self.shared.findings.clone().iter().enumerate() {
+            let id = id_if_reported(old);
+            if let Some(Reported { position, mut finding, by }) = id.as_ref().and_then(|id| report.seen.remove(id)) {
                 // A partial answer does not show that any member has gone, so the old members are kept.
                 if report.answer_for(&finding.host).is_some_and(|answer| !answer.is_complete) {
-                    finding.members.extend(open.finding.members.iter().cloned());
+                    finding.members.extend(old.finding.members.iter().cloned());
                 }
+                let mut open = old.clone();
                 self.see_again(&mut open, position, finding);
                 self.note_basis(&mut open, by, is_typed);
-                self.run.cleared.remove(&id);
-            } else if !outdated.contains(&id) {
-                let absence = match sources.contains(&open.source) {
-                    true => absence_of(self, &open, &report),
-                    false => self.dropped(&open, Dropped::InspectionRemoved),
+                self.unclear(&open.id());
+                has_changed |= open.finding != old.finding;
+                self.shared.findings[at] = open;
+            } else if id.is_none_or(|id| !outdated.contains(&id)) {
+                let absence = match sources.contains(&old.source) {
+                    true => absence_of(self, old, &report),
+                    false => self.dropped(old, Dropped::InspectionRemoved),
                 };
                 match absence {
                     Absence::Unchanged => {}
-                    Absence::NotLookedFor => _ = self.run.cleared.insert(id),
-                    Absence::Dropped(why) => _ = dropped.insert(id, why),
-                    Absence::Resolved(by) => {
-                        open.basis.inspection = by;
-                        self.run.cleared.remove(&id);
-                        let event = Event::FindingCleared(id);
-                        self.effects.extend(open.claimed_by.map(|run| Effect::Signal { run, event }));
-                        self.mark_resolved(open);
-                        continue;
-                    }
+                    Absence::NotLookedFor => _ = self.run.cleared.insert(old.id()),
+                    Absence::Dropped(why) => _ = dropped.insert(old.id(), why),
+                    Absence::Resolved(by) => _ = resolved.insert(old.id(), by),
                 }
             }
-            self.shared.findings.push(open);
         }
+        has_changed |= !(resolved.is_empty() && dropped.is_empty() && report.seen.is_empty());
+        self.resolve_findings(&resolved);
         for (id, Reported { position, finding, by }) in std::mem::take(&mut report.seen) {
-            self.run.cleared.remove(&id);
+            self.unclear(&id);
             let mut open = self.new_open_finding(id, position, finding);
             open.basis = Basis { is_typed, ..Basis::default() };
             self.note_basis(&mut open, by, is_typed);
             self.shared.findings.push(open);
         }
-        let dropped = self.with_loop(|machine| machine.drop_findings(|open| dropped.get(&open.id()).copied()));
+        let why_dropped = |open: &OpenFinding| if dropped.is_empty() { None } else { dropped.get(&open.id()).copied() };
+        let dropped = self.with_loop(|machine| machine.drop_findings(why_dropped));
 
         self.note_checked(&report);
-        let is_same = self.open_findings().into_iter().map(|open| (open.id(), open.finding.clone())).eq(before);
-        step.filter(|_| !is_same).into_iter().for_each(|step| self.note_change(step));
+        has_changed |= self.run.cleared != cleared_before;
+        step.filter(|_| has_changed).into_iter().for_each(|step| self.note_change(step));
         self.update_run_findings();
         self.note_what_plans_did(&report);
         self.withdraw_rollbacks_after(&report);
@@ -104,12 +108,39 @@ impl RunMachine<'_> {
         }
     }
 
+    fn unclear(&mut self, id: &FindingId) {
+        if self.run.cleared.contains(id) {
+            self.run.cleared.remove(id);
+        }
+    }
+
+    /// Closes these findings. Each comes with the number of the inspection that has resolved it.
+    fn resolve_findings(&mut self, resolved: &BTreeMap<FindingId, u64>) {
+        if resolved.is_empty() {
+            return;
+        }
+        let run_findings = self.run.findings.clone();
+        let listed: BTreeSet<_> = run_findings.iter().map(|each| &each.id).collect();
+        for mut open in self.shared.findings.extract(|open| resolved.contains_key(&open.id())) {
+            let id = open.id();
+            open.basis.inspection = resolved[&id];
+            self.unclear(&id);
+            let was_listed = listed.contains(&id);
+            let event = Event::FindingCleared(id);
+            self.effects.extend(open.claimed_by.map(|run| Effect::Signal { run, event }));
+            self.mark_resolved(open, was_listed);
+        }
+    }
+
     /// What an inspection says of a finding that it does not list.
     pub fn absence_of(&self, open: &OpenFinding, report: &InspectionResult, is_per_host: bool) -> Absence {
-        if open.source != report.source {
+        if open.source != report.source || !self.is_on_its_hosts(open) {
             return Absence::Unchanged;
         }
         let OpenFinding { finding, basis, .. } = open;
+        if finding.is_about_a_jump_host() {
+            return self.absence_of_a_jump_host(open, report);
+        }
         let has_left = finding.host.as_ref().is_none_or(|host| !self.run.hosts.contains(host));
         if has_left && (is_per_host || basis.is_of_own_host) {
             // A failed check with no host means that the step could not start. Any answer shows that it has started
@@ -128,7 +159,7 @@ impl RunMachine<'_> {
         else {
             return Absence::Unchanged;
         };
-        let is_typed = self.inspects_unusually();
+        let is_typed = report.is_typed;
         let is_same = basis.settings.contains(&answer.by.settings) || (basis.settings.is_empty() && !is_typed);
         // Any answer shows that the host is reachable. An answer under the default params also shows that the
         // inspection works.
@@ -152,7 +183,7 @@ impl RunMachine<'_> {
     }
 
     /// A run knows the manifest and the hosts as they were when it began, so it cannot drop what a later run has seen.
-    fn dropped(&self, open: &OpenFinding, why: Dropped) -> Absence {
+    pub fn dropped(&self, open: &OpenFinding, why: Dropped) -> Absence {
         match open.basis.run <= self.run.number {
             true => Absence::Dropped(why),
             false => Absence::NotLookedFor,
@@ -165,13 +196,20 @@ impl RunMachine<'_> {
     }
 
     /// Removes from a report each finding that a newer inspection, or a fix, has dealt with since. Returns their ids.
-    fn take_outdated(&self, report: &mut InspectionResult) -> BTreeSet<FindingId> {
+    fn take_outdated(
+        &self,
+        report: &mut InspectionResult,
+        id_if_reported: impl Fn(&OpenFinding) -> Option<FindingId>,
+    ) -> BTreeSet<FindingId> {
         let known = self.shared.findings.iter().chain(&self.shared.resolved);
         let is_outdated = |(id, known): &(FindingId, &OpenFinding)| {
             report.seen.get(id).is_some_and(|seen| seen.by.number < known.basis.inspection)
         };
-        let outdated: BTreeSet<_> =
-            known.map(|known| (known.id(), known)).filter(is_outdated).map(|(id, _)| id).collect();
+        let outdated: BTreeSet<_> = known
+            .filter_map(|known| Some((id_if_reported(known)?, known)))
+            .filter(is_outdated)
+            .map(|(id, _)| id)
+            .collect();
         report.seen.retain(|id, _| !outdated.contains(id));
         outdated
     }
@@ -181,8 +219,8 @@ impl RunMachine<'_> {
     fn count_absences(&mut self, is_absent: impl Fn(&Self, &OpenFinding) -> bool) {
         let mut resolved = std::mem::take(&mut self.shared.resolved);
         let run = self.run.id;
-        let untold = resolved.iter_mut().filter(|gone| gone.history.told.is_some() && gone.last_run != run);
-        for gone in untold.filter(|gone| is_absent(self, gone)) {
+        let is_untold = |gone: &OpenFinding| gone.history.told.is_some() && gone.last_run != run;
+        for gone in resolved.iter_mut_where(|gone| is_untold(gone) && is_absent(self, gone)) {
             (gone.history.absences, gone.last_run) = (gone.history.absences + 1, run);
         }
         self.shared.resolved = resolved;
@@ -192,7 +230,8 @@ impl RunMachine<'_> {
     /// a higher limit does not.
     fn note_basis(&self, OpenFinding { basis, finding, .. }: &mut OpenFinding, by: Inspection, is_typed: bool) {
         (basis.inspection, basis.run) = (by.number, basis.run.max(self.run.number));
-        basis.is_of_own_host = finding.host.as_ref().is_some_and(|host| self.run.hosts.contains(host));
+        let is_own = |host| self.run.hosts.contains(host) || (basis.is_of_own_host && self.run.kept_to.is_some());
+        basis.is_of_own_host = finding.host.as_ref().is_some_and(is_own);
         if !is_typed {
             (basis.settings, basis.is_typed) = (vec![by.settings], false);
         } else if basis.is_typed && !basis.settings.contains(&by.settings) {
@@ -207,8 +246,10 @@ impl RunMachine<'_> {
         let is_complete =
             |host: &&HostName| report.answer_for(&Some((*host).clone())).is_some_and(|answer| answer.is_complete);
         let checked: Vec<_> = self.run.hosts.iter().filter(is_complete).map(|host| (host.clone(), now)).collect();
-        self.shared.state.checked.extend(checked.iter().cloned());
-        self.run.checked.extend(checked);
+        if !checked.is_empty() {
+            self.shared.state.checked.extend(checked.iter().cloned());
+            self.run.checked.extend(checked);
+        }
         for (host, answer) in &report.answered {
             let machine = (report.source.clone(), host.clone());
             _ = if answer.is_complete { self.run.partial.remove(&machine) } else { self.run.partial.insert(machine) };
@@ -217,6 +258,15 @@ impl RunMachine<'_> {
 
     pub fn update_run_findings(&mut self) {
         let mut earlier: BTreeMap<_, _> = self.run.findings.drain(..).map(|each| (each.id.clone(), each)).collect();
+        // In a storm, each of a thousand runs would otherwise keep a copy of a thousand alerts.
+        let keeps_all = self.run.body.is_none() || !self.manifest.takes_alerts();
+        let keys: HashSet<_> = earlier.keys().map(|id| id.key.clone()).collect();
+        let is_kept = |open: &OpenFinding| {
+            keeps_all
+                || open.last_run == self.run.id
+                || open.claimed_by == Some(self.run.id)
+                || keys.contains(&open.finding.key)
+        };
         let sight = |open: &OpenFinding| {
             let (tried, is_news) = earlier.remove(&open.id()).map(|old| (old.tried, old.is_news)).unwrap_or_default();
             RunFinding {
@@ -228,14 +278,19 @@ impl RunMachine<'_> {
                 tried,
             }
         };
-        let open: Vec<_> = self.open_findings().into_iter().map(sight).collect();
+        let open: Vec<_> = self.open_findings_where(is_kept).into_iter().map(sight).collect();
         // What remains in `earlier` is shown as gone. A finding that is no longer checked may not be gone, so it is
         // left out.
-        for dropped in self.shared.resolved.iter().filter(|gone| gone.history.dropped.is_some()) {
+        for dropped in self
+            .shared
+            .resolved
+            .iter()
+            .filter(|gone| gone.history.dropped.is_some() && keys.contains(&gone.finding.key))
+        {
             earlier.remove(&dropped.id());
         }
-        self.run.findings =
-            open.into_iter().chain(earlier.into_values().map(|gone| RunFinding { open: false, ..gone })).collect();
+        let gone = earlier.into_values().map(|gone| RunFinding { open: false, ..gone });
+        self.run.findings = open.into_iter().chain(gone).collect::<Vec<_>>().into();
     }
 
     /// Stores on each gate what the first inspection after its plan said of its finding.
@@ -248,7 +303,9 @@ impl RunMachine<'_> {
         let waiting = waiting.filter_map(|gate| Some((gate.id.clone(), gate.evidence.as_ref()?.id.clone())));
         for (gate, id) in waiting.filter(|(_, id)| was_inspected(id)).collect::<Vec<_>>() {
             let still = self.open_finding(&id).map(|open| After::StillOpen(open.finding.clone()));
-            self.shared.state.fixes.retain(|fix| fix.gate != gate || still.is_none());
+            if let Some(part) = self.run.gate(&gate).filter(|_| still.is_some()) {
+                self.shared.state.fixes.retain(|fix| fix.gate != *part.card_id() || Some(&fix.host) != part.host());
+            }
             self.change_gate(&gate, |gate| gate.after = Some(still.unwrap_or(After::Resolved)));
         }
     }

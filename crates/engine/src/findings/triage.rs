@@ -10,7 +10,7 @@
 //! | returns soon once more | "flapping", and then nothing until it has stayed away for two days |
 //! | flaps, and then stays three times as long as ever | "back again" |
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use loopbot_model::{
@@ -36,7 +36,7 @@ impl RunMachine<'_> {
     /// Opens a finding that was not open. If it was open in the past, its history carries over.
     pub fn new_open_finding(&mut self, id: FindingId, position: u32, finding: Finding) -> OpenFinding {
         let now = self.context.now;
-        let earlier = self.shared.resolved.extract_if(.., |gone| gone.is(&id)).last();
+        let earlier = self.shared.resolved.extract(|gone| gone.is(&id)).pop();
         let history = earlier.map(|gone| returned(gone, &finding, now)).unwrap_or_default();
         self.with_loop(|machine| machine.finding_returned(&id));
         let source = id.source;
@@ -79,15 +79,15 @@ impl RunMachine<'_> {
         (open.last_seen, open.last_run) = (self.context.now, self.run.id);
     }
 
-    pub fn mark_resolved(&mut self, mut gone: OpenFinding) {
+    /// `was_listed` says that this run has had the finding among its own.
+    pub fn mark_resolved(&mut self, mut gone: OpenFinding, was_listed: bool) {
         let fixed_it = |gate: &Gate| {
-            gate.commands_run().next().is_some() && gate.evidence.as_ref().is_some_and(|evidence| gone.is(&evidence.id))
+            gate.evidence.as_ref().is_some_and(|evidence| gone.is(&evidence.id)) && gate.commands_run().next().is_some()
         };
         let was_fixed = self.run.gates.iter().any(fixed_it);
         let resolved_at = Some(self.context.now);
         // People already know that it is resolved: its card says so, or the status message of a run that had listed it.
-        let is_said = was_fixed
-            || (!self.run.is_triggered() && self.run.findings.iter().any(|run_finding| gone.is(&run_finding.id)));
+        let is_said = was_fixed || (was_listed && !self.run.is_triggered());
         gone.history = FindingHistory {
             told: gone.history.told.filter(|_| !is_said),
             was_fixed,
@@ -111,7 +111,7 @@ impl RunMachine<'_> {
         let is_triggered = self.run.is_triggered();
         let state = &self.shared.state;
         let mut changes = Vec::new();
-        for open in self.shared.findings.iter_mut().filter(|open| open.last_run == run) {
+        for open in self.shared.findings.iter_mut_where(|open| open.last_run == run) {
             let has_stayed = time::between(open.first_seen, now) >= SOON
                 || open.seen >= STEADY_RUNS * open.history.longest_stay.max(1);
             if has_stayed && open.history.is_flapping() {
@@ -147,14 +147,13 @@ impl RunMachine<'_> {
         }
         changes.sort_by(|(_, a), (_, b)| a.order().cmp(&b.order()));
         let mut resolved = Vec::new();
-        for gone in self.shared.resolved.iter_mut().filter(|gone| gone.history.told.is_some() && has_settled(gone, now))
-        {
+        for gone in self.shared.resolved.iter_mut_where(|gone| gone.history.told.is_some() && has_settled(gone, now)) {
             gone.history.told = None;
             resolved.extend(state.snooze_of(gone, now).is_none().then(|| (Change::Resolved, gone.clone())));
         }
         resolved.sort_by(|(_, a), (_, b)| a.order().cmp(&b.order()));
         let changed: BTreeSet<_> = changes.iter().map(|(_, open)| open.id()).collect();
-        for run_finding in &mut self.run.findings {
+        for run_finding in self.run.findings.iter_mut() {
             run_finding.is_news |= changed.contains(&run_finding.id);
         }
         let size = if changes.len() <= MOST_OWN_MESSAGES { 1 } else { changes.len() };
@@ -213,11 +212,15 @@ impl RunMachine<'_> {
         let tomorrow = Some(time::after(now, DEFERRAL_TIME));
         self.shared.state.rejected.retain(|_, until| *until > now);
         self.shared.state.rejected.extend(items.zip(tomorrow));
-        let Some(evidence) = &gate.evidence else { return };
-        for OpenFinding { history, .. } in self.shared.findings.iter_mut().filter(|open| open.is(&evidence.id)) {
+        let asked = self.run.parts_of(gate).filter(|part| !matches!(part.state, GateState::Skipped { .. }));
+        let shown: BTreeMap<_, _> =
+            asked.filter_map(|part| part.evidence.as_ref()).map(|each| (&each.id, each.finding.severity)).collect();
+        for open in self.shared.findings.iter_mut_where(|open| !shown.is_empty() && shown.contains_key(&open.id())) {
+            let severity = shown[&open.id()];
+            let history = &mut open.history;
             history.unanswered = if *state == GateState::Expired { history.unanswered + 1 } else { 0 };
             // The answer applies to the severity that the card showed, as the finding may have got worse since.
-            let deferral = |reason, until| Some(Deferral { reason, severity: evidence.finding.severity, until });
+            let deferral = |reason, until| Some(Deferral { reason, severity, until });
             history.deferral = match state {
                 GateState::Rejected => deferral(Reason::Rejected, tomorrow),
                 GateState::Suggested => deferral(Reason::SuggestOnly, None),

@@ -8,11 +8,12 @@
 //! | `apply` | the window ends | approved |
 //! | `apply` | a gap in a chat link, a broken config, or a demotion | `Veto::Off`: an ordinary card |
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use loopbot_model::{
-    Actor, Autonomy, Decision, Gate, GateId, GateState, GateStep, Grant, Loop, Risk, Step, StepId, Timestamp, Verdict,
-    Veto, Via, text, time,
+    Actor, Autonomy, Decision, Gate, GateId, GateState, GateStep, Grant, Loop, Plan, Risk, Step, StepId, Timestamp,
+    Verdict, Veto, Via, text, time,
 };
 
 use crate::policy;
@@ -37,10 +38,13 @@ fn topic(gate: &Gate) -> String {
 impl RunMachine<'_> {
     /// Remembers a rejection until a person approves, whoever starts the next run and however much later.
     pub fn remember_veto(&mut self, gate: &Gate, state: &GateState) {
-        match state {
-            GateState::Rejected if gate.plan().is_some() => _ = self.shared.state.trust.vetoed.insert(topic(gate)),
-            GateState::Approved { .. } => _ = self.shared.state.trust.vetoed.remove(&topic(gate)),
-            _ => {}
+        let vetoed = &mut self.shared.state.trust.vetoed;
+        for part in self.run.parts_of(gate) {
+            match state {
+                GateState::Rejected if part.plan().is_some() => _ = vetoed.insert(topic(part)),
+                GateState::Approved { .. } => _ = vetoed.remove(&topic(part)),
+                _ => {}
+            }
         }
     }
 
@@ -51,9 +55,14 @@ impl RunMachine<'_> {
     /// Decides whether a gate that has just opened may be approved unasked.
     pub fn consider_autonomy(&mut self, step: &StepId, settings: &GateStep) {
         let Some(gate) = self.run.gate_of(step).filter(|gate| gate.is_open()).cloned() else { return };
-        let Some(offer) = gate.subject.offer.as_ref().filter(|_| self.run.parent.is_none()) else { return };
-        if let Some(address) = offer.destination.resolved() {
-            self.with_loop(|machine| machine.see_address(&offer.plan.host, address));
+        if !gate.has_plans() || self.run.parent.is_some() {
+            return;
+        }
+        let run = self.run.clone();
+        for offer in run.parts_of(&gate).filter_map(|part| part.subject.offer.as_ref()) {
+            if let Some(address) = offer.destination.resolved() {
+                self.with_loop(|machine| machine.see_address(&offer.plan.host, address));
+            }
         }
         let Some(grant) = self.grant().cloned() else { return };
         match self.needs_a_person(&gate, settings, &grant) {
@@ -68,21 +77,20 @@ impl RunMachine<'_> {
     }
 
     fn needs_a_person(&self, gate: &Gate, settings: &GateStep, grant: &Grant) -> Option<String> {
-        let plan = gate.plan()?;
+        let plans = || self.run.parts_of(gate).filter_map(Gate::plan);
+        let risk = plans().map(|plan| plan.risk).max().unwrap_or(Risk::High);
         let is_allowed = |command: &&str| self.manifest.allow.iter().any(|entry| policy::is_allowed(entry, command));
-        let unlisted = plan.sequence().map(|(_, command)| command).find(|command| !is_allowed(command));
+        let mut seen = BTreeSet::new();
+        let commands = plans().flat_map(Plan::sequence).map(|(_, command)| command);
+        let unlisted = commands.filter(|command| seen.insert(*command)).find(|command| !is_allowed(command));
+        let was_vetoed = self.run.parts_of(gate).any(|part| self.shared.state.trust.vetoed.contains(&topic(part)));
         let is_own_run = self.run.trigger.person().is_some_and(|starter| starter.name == grant.by);
         let reasons = [
             self.context.config.is_stale.then(|| CONFIG_IS_BROKEN.to_owned()),
             gate.subject.diff.is_some().then(|| "it changes a repository".to_owned()),
-            (plan.risk != Risk::Low).then(|| format!("its risk is {}", plan.risk)),
+            (risk != Risk::Low).then(|| format!("its risk is {risk}")),
             unlisted.map(|command| format!("“{}” is not on the allow list", text::one_line(command, 80))),
-            self.shared
-                .state
-                .trust
-                .vetoed
-                .contains(&topic(gate))
-                .then(|| "the last plan for this was rejected".to_owned()),
+            was_vetoed.then(|| "the last plan for this was rejected".to_owned()),
             gate.replaces.is_some().then(|| "it has been asked before".to_owned()),
             (settings.quorum > 1 || (is_own_run && !settings.self_approval))
                 .then(|| "it needs a second person".to_owned()),

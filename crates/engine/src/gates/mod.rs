@@ -6,4 +6,5 @@ pub(crate) mod form;
 pub(crate) mod open;
 pub(crate) mod remind;
 pub(crate) mod rewind;
+mod rollout;
 pub(crate) mod vote;

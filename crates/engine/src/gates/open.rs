@@ -15,15 +15,19 @@
 //! | `Open`, or `Approved` and held up | a backup is restored | `InDoubt`, and a new version opens | `restore` |
 //! | `Open`, or `Approved` and unused | its run or round ends, or is rewound | `Withdrawn` | here |
 //! | any but `Open`, or past its time | a vote | no change: the voter is told why | `vote` |
+//!
+//! The gate of a rollout's host is `Waiting` until its wave begins, and then `Approved`. If the card closes in any other
+//! way, the host's gate takes the same state.
 
 use loopbot_model::{
-    Autonomy, Blocker, Destination, Effect, Ending, Evidence, FindingId, Gate, GateId, GateState, GateStep, Hold,
-    Offer, OpenFinding, Output, Overlap, Plan, Progress, Reach, Reason, Step, StepId, StepResult, Subject, Tried, Work,
-    text, time,
+    Autonomy, Destination, Effect, Ending, Evidence, FindingId, Gate, GateId, GateState, GateStep, Hold, JobId, Offer,
+    OpenFinding, Output, Overlap, Plan, Progress, Reach, Reason, Step, StepId, StepResult, Subject, Tried, Work, text,
+    time,
 };
 
+use crate::gates::rollout::HostOffer;
 use crate::run::machine::RunMachine;
-use crate::steps::apply::lapses_at;
+use crate::steps::rollout::is_pending;
 
 const MOST_PROMPT_BYTES: usize = 100_000;
 
@@ -38,7 +42,12 @@ impl RunMachine<'_> {
 
     pub fn prepare_question(&mut self, step: &Step, gate: &GateStep) {
         let Some(planner) = &gate.plan else { return self.ask(step, gate, None) };
-        match self.output_of(planner) {
+        let is_done = self.run.steps.get(planner) == Some(&Progress::Done);
+        let planned = self.run.results.get(planner).filter(|_| is_done).cloned().unwrap_or_default();
+        if self.begin_lookups(step, &planned) {
+            return;
+        }
+        match planned.output.iter().chain(planned.hosts.values().flat_map(|each| &each.output)).next() {
             _ if gate.shows_diff => self.offer_diff(step, gate),
             Some(Output::Plan(_)) => self.set(&step.id, Progress::Resolving(None)),
             Some(Output::NoPlan(_)) if gate.is_optional => self.skip(step, Progress::Skipped),
@@ -71,14 +80,17 @@ impl RunMachine<'_> {
         true
     }
 
-    fn offer(&self, plan: Plan, destination: Destination) -> Offer {
+    pub fn offer(&self, plan: Plan, destination: Destination) -> Offer {
         let queue = self.queue_of(Some(&plan.host));
         let machine =
             self.context.config.machine.clone().filter(|_| queue.is_none() && destination == Destination::Local);
         Offer { plan, destination, queue, machine }
     }
 
-    pub fn resolved(&mut self, step: &Step, gate: &GateStep, found: &Result<Destination, String>) {
+    pub fn resolved(&mut self, step: &Step, gate: &GateStep, job: JobId, found: &Result<Destination, String>) {
+        if matches!(self.run.steps.get(&step.id), Some(Progress::LookingUp(_))) {
+            return self.looked_up(&step.id, job, found);
+        }
         self.set(&step.id, Progress::Resolving(None));
         match (self.plan_of(gate).filter(|_| self.run.ending.is_none()), found) {
             (Some(plan), Ok(destination)) => self.ask(step, gate, Some(self.offer(plan, destination.clone()))),
@@ -95,35 +107,50 @@ impl RunMachine<'_> {
             Ok(evidence) => evidence,
             Err(hold) => return self.skip(step, Progress::Held(hold)),
         };
+        if let Some((subject, replaces)) = self.subject_for(step, gate) {
+            let asked = self.new_gate(&step.id, gate, Subject { offer, ..subject }, evidence, replaces);
+            self.present(asked, Vec::new(), gate);
+        }
+    }
+
+    /// Builds all that a card shows besides its plans, and finds the version that it replaces. If that cannot be done,
+    /// the step fails.
+    pub fn subject_for(&mut self, step: &Step, gate: &GateStep) -> Option<(Subject, Option<GateId>)> {
         let prompt =
             gate.prompt.as_ref().map(|prompt| prompt.render_to_show(&self.scope(&step.id, &prompt.references(), None)));
-        match prompt.transpose() {
-            Err(why) => self.fail(step, format!("its prompt cannot be filled in: {why}"), ""),
+        let why = match prompt.transpose() {
+            Err(why) => format!("its prompt cannot be filled in: {why}"),
             Ok(Some(prompt)) if prompt.len() > MOST_PROMPT_BYTES => {
-                self.fail(step, format!("its prompt is over {MOST_PROMPT_BYTES} bytes"), "");
+                format!("its prompt is over {MOST_PROMPT_BYTES} bytes")
             }
             Ok(prompt) => {
                 let pushed_back = self.run.push_backs(&step.id) > 0;
                 let replaces = self.run.gate_of(&step.id).filter(|_| pushed_back).map(|earlier| earlier.id.clone());
-                let diff = self.run.diff.clone().filter(|_| gate.shows_diff);
-                let artifacts = self.run.frozen.remove(&step.id).unwrap_or_default();
-                let form = gate.form.clone();
-                let subject = Subject { prompt: prompt.as_deref().map(text::showable), offer, diff, artifacts, form };
-                self.open(&step.id, gate, subject, evidence, replaces);
+                let subject = Subject {
+                    prompt: prompt.as_deref().map(text::showable),
+                    diff: self.run.diff.clone().filter(|_| gate.shows_diff),
+                    artifacts: self.run.frozen.remove(&step.id).unwrap_or_default(),
+                    form: gate.form.clone(),
+                    ..Subject::default()
+                };
+                return Some((subject, replaces));
             }
-        }
+        };
+        self.fail(step, why, "");
+        None
     }
 
     /// The finding that a gate is about: the round's own, or else the one that its plan names.
-    fn evidence(&mut self, step: &StepId, plan: Option<&Plan>) -> Result<Option<Evidence>, Hold> {
-        let is_named = |open: &&OpenFinding| {
+    pub fn evidence(&mut self, step: &StepId, plan: Option<&Plan>) -> Result<Option<Evidence>, Hold> {
+        let host = plan.map(|plan| &plan.host);
+        let is_named = |open: &OpenFinding| {
             plan.is_some_and(|plan| {
                 plan.finding.as_ref() == Some(&open.finding.key)
                     && open.finding.host.as_ref().is_none_or(|host| *host == plan.host)
             })
         };
-        if self.claimed(step).is_none()
-            && let Some(named) = self.open_findings().into_iter().find(is_named)
+        if self.claimed_on(step, host).is_none()
+            && let Some(named) = self.open_findings_where(is_named).into_iter().next()
         {
             match self.obstacle(named) {
                 None => self.claim(step, named.id()),
@@ -134,7 +161,7 @@ impl RunMachine<'_> {
                 Some(_) => return Err(Hold::NoPlan),
             }
         }
-        let Some(id) = self.claimed(step) else {
+        let Some(id) = self.claimed_on(step, host) else {
             let rejected = self.rejection_key(step).and_then(|items| self.shared.state.rejected.get(&items));
             if self.run.is_triggered() && rejected.is_some_and(|until| *until > self.context.now) {
                 return Err(Hold::Rejected);
@@ -163,18 +190,19 @@ impl RunMachine<'_> {
         applied.filter_map(|gate| gate.evidence.as_ref()).any(|evidence| evidence.id == *finding)
     }
 
-    pub fn open(
-        &mut self,
+    /// Builds a gate that is about to open. Its window is the one that the config has now.
+    pub fn new_gate(
+        &self,
         step: &StepId,
         settings: &GateStep,
         subject: Subject,
         evidence: Option<Evidence>,
         replaces: Option<GateId>,
-    ) {
-        let suggests = self.manifest.autonomy == Autonomy::Suggest;
-        let is_old_news =
-            suggests && evidence.is_none() && self.is_old_news(&["suggestion", &subject.sha256().to_string()]);
-        let gate = Gate {
+    ) -> Gate {
+        let window = settings.window.as_ref().and_then(|name| self.context.config.windows.get(name)).cloned();
+        let soak = self.manifest.apply_of(step).and_then(|apply| apply.rollout.soak);
+        let subject = Subject { window, soak, ..subject };
+        Gate {
             id: self.new_id().into(),
             step: step.clone(),
             round: self.round_of(step),
@@ -187,24 +215,36 @@ impl RunMachine<'_> {
             opened_at: self.context.now,
             expires_at: time::after(self.context.now, settings.expires),
             reminders: 0,
-            is_old_news,
+            is_old_news: false,
             decisions: Vec::new(),
             confirming: Vec::new(),
             drafts: Vec::new(),
-            state: if suggests { GateState::Suggested } else { GateState::Open },
+            state: if self.manifest.autonomy == Autonomy::Suggest { GateState::Suggested } else { GateState::Open },
             blocked_by: None,
             application: None,
             after: None,
-        };
+            in_rollout: None,
+        }
+    }
+
+    /// Adds a gate to the run, and has its card posted. `parts` are the gates of its hosts, if it is a rollout.
+    pub fn present(&mut self, mut gate: Gate, parts: Vec<Gate>, settings: &GateStep) {
+        let step = &gate.step.clone();
+        if let Some(name) = settings.window.as_ref().filter(|_| gate.subject.window.is_none()) {
+            let why = format!("the config no longer has its window, `{name}`");
+            return self.manifest.step(step).into_iter().for_each(|step| self.fail(step, why.clone(), ""));
+        }
+        let suggests = gate.state == GateState::Suggested;
+        let has_evidence = parts.iter().chain([&gate]).any(|each| each.evidence.is_some());
+        gate.is_old_news = suggests && !has_evidence && self.is_old_news(&["suggestion", &gate.sha256.to_string()]);
         self.effects.push(Effect::ShowCard(gate.id.clone()));
         if self.run.parent.is_some() {
-            self.offer_on_host(&gate);
+            parts.iter().chain([&gate]).for_each(|each| self.offer_on_host(each));
         }
+        self.run.gates.push(gate.clone());
+        self.run.gates.extend(parts);
         if suggests {
             self.remember_answer(&gate, &GateState::Suggested);
-        }
-        self.run.gates.push(gate);
-        if suggests {
             self.mark_tried(step, Tried::Suggested);
             self.conclude(step, Progress::Held(Hold::SuggestOnly), StepResult::default());
         } else {
@@ -212,6 +252,27 @@ impl RunMachine<'_> {
             self.consider_autonomy(step, settings);
             self.escalate_what_is_stuck();
         }
+    }
+
+    /// Asks a gate's question again. For a rollout, `rest` are the hosts to ask about.
+    pub fn reopen(&mut self, gate: &Gate, rest: &[Gate], settings: &GateStep) {
+        // The form's answers were part of the earlier approval, so they go too.
+        self.run.results.remove(&gate.step);
+        let subject = gate.subject.clone();
+        let replaces = Some(gate.id.clone());
+        let Some(rollout) = &gate.subject.rollout else {
+            let again = self.new_gate(&gate.step, settings, subject, gate.evidence.clone(), replaces);
+            return self.present(Gate { attribution: gate.attribution.clone(), ..again }, Vec::new(), settings);
+        };
+        let offer = |Gate { subject, evidence, attribution, .. }: &Gate| {
+            Some(HostOffer {
+                offer: subject.offer.clone()?,
+                evidence: evidence.clone(),
+                attribution: attribution.clone(),
+            })
+        };
+        let offers = rest.iter().filter_map(offer).collect();
+        self.open_rollout(&gate.step, settings, (subject, offers, rollout.left_out.clone()), replaces);
     }
 
     /// A gate with no plan approves the steps that need it, so the first of them must start within `start_within`.
@@ -226,33 +287,26 @@ impl RunMachine<'_> {
         let was_asked = |need: &&StepId| self.run.steps.get(*need) == Some(&Progress::Done);
         let gates =
             step.needs.iter().filter(was_asked).filter(|need| !is_used(need)).filter_map(|need| self.run.gate_of(need));
-        let unused: Vec<_> = gates.filter(|gate| gate.plan().is_none()).cloned().collect();
+        let unused: Vec<_> = gates.filter(|gate| !gate.has_plans()).cloned().collect();
         if unused.iter().any(|gate| self.lapse_if_old(gate)) {
             return Some(true);
         }
+        let mut is_held = false;
         for gate in &unused {
-            self.block(gate, self.is_paused().then_some(Blocker::Pause));
+            let blocker = self.hold_on(gate);
+            is_held |= blocker.is_some();
+            self.block(gate, blocker);
         }
-        (!unused.is_empty() && (self.is_paused() || !self.may_start())).then_some(false)
+        (is_held || (!unused.is_empty() && !self.may_start())).then_some(false)
     }
 
-    pub fn block(&mut self, gate: &Gate, blocker: Option<Blocker>) {
-        if gate.blocked_by != blocker {
-            self.change_gate(&gate.id, |gate| gate.blocked_by = blocker);
-        }
-    }
-
-    /// Asks again, if this gate's approval has grown too old to use, or rested on a promotion that has ended.
+    /// Asks again, if this gate's approval can no longer be used.
     pub fn lapse_if_old(&mut self, gate: &Gate) -> bool {
         let settings = self.manifest.step(&gate.step).and_then(Step::as_gate);
-        let is_old = lapses_at(gate, self.manifest).is_some_and(|at| at <= self.context.now);
-        let is_revoked = gate.is_unasked() && self.grant().is_none();
-        let Some(settings) = settings.filter(|_| is_old || is_revoked) else { return false };
+        let Some(settings) = settings.filter(|_| self.has_lapsed(gate)) else { return false };
         self.leave_host(&gate.id);
         self.change_gate(&gate.id, |gate| (gate.state, gate.blocked_by) = (GateState::Lapsed, None));
-        // The form's answers were part of the lapsed approval, so they go too.
-        self.run.results.remove(&gate.step);
-        self.open(&gate.step, settings, gate.subject.clone(), gate.evidence.clone(), Some(gate.id.clone()));
+        self.reopen(gate, &[], settings);
         true
     }
 
@@ -265,11 +319,21 @@ impl RunMachine<'_> {
     }
 
     fn withdraw_if_snoozed(&mut self, step: &Step) -> bool {
-        let open = self.run.gate_of(&step.id).and_then(|gate| self.open_finding(&gate.evidence.as_ref()?.id));
-        let snooze = open
-            .filter(|open| self.is_snoozed(open))
-            .and_then(|open| self.shared.state.snooze_of(open, self.context.now));
-        let Some(why) = snooze.map(|snooze| format!("Its finding was snoozed by {}.", snooze.by.name)) else {
+        let Some(card) = self.run.gate_of(&step.id).filter(|_| !self.shared.state.snoozes.is_empty()) else {
+            return false;
+        };
+        let why_snoozed = |gate: &Gate| {
+            let open = self.open_finding(&gate.evidence.as_ref()?.id).filter(|open| self.is_snoozed(open))?;
+            Some(format!(
+                "Its finding was snoozed by {}.",
+                self.shared.state.snooze_of(open, self.context.now)?.by.name
+            ))
+        };
+        let asked: Vec<_> = self.run.parts_of(card).filter(|gate| gate.is_open() || is_pending(gate)).collect();
+        let snoozed: Vec<_> =
+            asked.iter().filter_map(|gate| why_snoozed(gate).map(|why| ((*gate).clone(), why))).collect();
+        let Some((_, why)) = snoozed.first().filter(|_| snoozed.len() == asked.len()).cloned() else {
+            snoozed.into_iter().for_each(|(gate, why)| self.withdraw_host(&gate, GateState::Skipped { why }));
             return false;
         };
         self.withdraw(&why, |id| *id == step.id);
@@ -284,8 +348,8 @@ impl RunMachine<'_> {
         let run = self.run.id;
         asking.retain(|(other, _)| *other != run);
         // With `overlap: allow` nothing reads this list, and there may be thousands of open gates.
-        let open =
-            self.run.open_gates().filter(|gate| gate.evidence.is_none() && self.manifest.overlap == Overlap::Skip);
+        let has_no_finding = |gate: &&Gate| self.run.parts_of(gate).all(|part| part.evidence.is_none());
+        let open = self.run.open_gates().filter(|_| self.manifest.overlap == Overlap::Skip).filter(has_no_finding);
         asking.extend(open.map(|gate| (run, gate.step.clone())));
     }
 
@@ -305,11 +369,11 @@ impl RunMachine<'_> {
     /// Takes back the open cards and unused approvals of the steps that `chosen` picks.
     pub fn withdraw(&mut self, why: &str, chosen: impl Fn(&StepId) -> bool) {
         let has_apply = |gate: &Gate| self.manifest.apply_of(&gate.step).is_some();
-        let is_pending = |gate: &&Gate| match gate.state {
+        let is_unused = |gate: &&Gate| match gate.state {
             GateState::Approved { .. } => gate.application.is_none() && (has_apply(gate) || gate.blocked_by.is_some()),
-            _ => gate.is_open(),
+            _ => gate.is_open() || gate.state == GateState::Waiting,
         };
-        let pending = self.run.gates.iter().filter(|gate| chosen(&gate.step)).filter(is_pending);
+        let pending = self.run.gates.iter().filter(|gate| chosen(&gate.step)).filter(is_unused);
         for id in pending.map(|gate| gate.id.clone()).collect::<Vec<_>>() {
             self.leave_host(&id);
             self.change_gate(&id, |gate| {

@@ -96,7 +96,8 @@ fn why_closed(run: &Run, gate: &Gate, context: Context<'_>) -> Option<String> {
         GateState::InDoubt { .. } => {
             format!("The store was restored from a backup, so it may already have run.{newer}")
         }
-        GateState::Withdrawn { why } => format!("It was withdrawn. {why}"),
+        GateState::Withdrawn { why } | GateState::Skipped { why } => format!("It was withdrawn. {why}"),
+        GateState::Waiting => format!("It is decided as a part of gate {}.", gate.card_id()),
     })
 }
 

@@ -11,13 +11,16 @@ use super::{Fired, Seen};
 
 #[derive(Debug, Clone)]
 pub enum LoopEvent {
+    /// With a `wait`, the pause ends by itself.
     Pause {
         by: Actor,
+        wait: Option<Duration>,
         why: Option<String>,
     },
     /// `pause all` goes to each loop, and then to the bot itself, which announces it once.
     PauseAll {
         by: Actor,
+        wait: Option<Duration>,
         why: Option<String>,
     },
     Resume {
@@ -32,6 +35,13 @@ pub enum LoopEvent {
         by: Actor,
         count: usize,
     },
+    /// This event goes to the loop that `what` names, or else to the bot itself. A `wait` of zero ends a freeze.
+    Freeze {
+        what: String,
+        wait: Duration,
+        by: Actor,
+        why: Option<String>,
+    },
     Retire {
         by: Actor,
     },
@@ -43,7 +53,7 @@ pub enum LoopEvent {
     },
     /// A `wait` of zero ends a snooze.
     Snooze {
-        of: Snoozed,
+        of: Vec<Snoozed>,
         wait: Duration,
         by: Actor,
         why: Option<String>,

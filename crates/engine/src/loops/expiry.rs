@@ -16,7 +16,7 @@ const ALERT_REPEAT_INTERVAL: Duration = Duration::from_secs(5 * 3600);
 impl LoopMachine<'_> {
     /// Closes each open finding for which `why` gives a reason, and returns those findings, worst first.
     pub(crate) fn drop_findings(&mut self, why: impl Fn(&OpenFinding) -> Option<Dropped>) -> Vec<OpenFinding> {
-        let mut dropped: Vec<_> = self.shared.findings.extract_if(.., |open| why(open).is_some()).collect();
+        let mut dropped = self.shared.findings.extract(|open| why(open).is_some());
         for open in &mut dropped {
             let resolved_at = Some(self.context.now);
             let last_fix_at = open.history.last_fix_at;

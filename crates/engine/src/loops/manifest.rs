@@ -112,7 +112,7 @@ impl LoopMachine<'_> {
         self.authorize(Verb::Retire, by)?;
         let state = &mut self.shared.state;
         if state.presence == Presence::Present && state.has_trigger() {
-            state.pause = Some(Pause { by: Pauser::Retirement(by.clone()), why: None, since: self.context.now });
+            state.pause = Some(Pause::new(Pauser::Retirement(by.clone()), None, self.context.now));
         } else {
             self.forget();
         }
@@ -130,7 +130,7 @@ impl LoopMachine<'_> {
         if state.presence == Presence::Missing {
             state.has_webhook = false;
             // No inspection is left to resolve the findings.
-            self.shared.findings.clear();
+            self.shared.findings = Default::default();
         } else {
             state.presence = Presence::Present;
         }

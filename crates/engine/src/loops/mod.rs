@@ -3,6 +3,7 @@
 mod escalation;
 mod event;
 mod expiry;
+mod freeze;
 mod manifest;
 mod pause;
 mod promotion;
@@ -46,8 +47,11 @@ impl<'a> LoopMachine<'a> {
 
     pub fn handle(&mut self, event: &LoopEvent) -> Result<LoopReceipt, Refusal> {
         match event {
-            LoopEvent::Pause { by, why } => return self.pause_for(by, why).map(LoopReceipt::changed_if),
-            LoopEvent::PauseAll { by, why } => self.pause_with_all(by, why)?,
+            LoopEvent::Pause { by, wait, why } => return self.pause_for(by, *wait, why).map(LoopReceipt::changed_if),
+            LoopEvent::PauseAll { by, wait, why } => self.pause_with_all(by, *wait, why)?,
+            LoopEvent::Freeze { what, wait, by, why } => {
+                return self.freeze(what, *wait, by, why).map(LoopReceipt::changed_if);
+            }
             LoopEvent::Resume { by } => return self.resume(by).map(LoopReceipt::changed_if),
             LoopEvent::ResumeAll { by } => return self.resume_with_all(by).map(LoopReceipt::changed_if),
             LoopEvent::AllResumed { by, count } => self.all_resumed(by, *count)?,
@@ -78,6 +82,7 @@ impl<'a> LoopMachine<'a> {
                 self.raise(Trouble { lasts: false, ..Trouble::new(Cause::HookRefused, detail) });
             }
             LoopEvent::Due { active } => {
+                self.end_pause_if_due();
                 self.see_stop_file();
                 return Ok(LoopReceipt::Fired(self.come_due(active)));
             }

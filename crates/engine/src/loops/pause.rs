@@ -1,34 +1,76 @@
 //! A paused loop starts no run by itself, and no approved command.
 
-use loopbot_model::{Actor, Announcement, Audit, Effect, Event, Pause, Pauser, Refusal, StopFile, Tally, Verb};
+use std::time::Duration;
+
+use loopbot_model::{Actor, Announcement, Audit, Effect, Event, Pause, Pauser, Refusal, StopFile, Tally, Verb, time};
 
 use super::LoopMachine;
 
 impl LoopMachine<'_> {
     /// Returns whether the loop was running.
     pub fn pause(&mut self, by: Pauser, why: Option<String>) -> bool {
-        // A person's pause must outlast the removal of a STOP file.
-        let outranks = |old: &Pause| old.by == Pauser::StopFile && by != Pauser::StopFile;
+        self.put_pause(Pause::new(by, why, self.context.now))
+    }
+
+    fn put_pause(&mut self, pause: Pause) -> bool {
+        // A person's pause must outlast the removal of a STOP file. A pause can be made longer, and never shorter.
+        let outranks = |old: &Pause| {
+            let lasts_longer = old.until.is_some_and(|old| pause.until.is_none_or(|new| new > old));
+            pause.by != Pauser::StopFile && (old.by == Pauser::StopFile || lasts_longer)
+        };
         if self.shared.state.pause.as_ref().is_some_and(|old| !outranks(old)) {
             return false;
         }
-        let pause = Pause { by, why, since: self.context.now };
         self.effects.push(Effect::Audit(Audit::Paused { loop_name: self.loop_name(), pause: pause.clone() }));
         self.effects.push(Effect::Announce(Announcement::Paused(pause.clone())));
         self.shared.state.pause = Some(pause);
         true
     }
 
-    pub(super) fn pause_for(&mut self, by: &Actor, why: &Option<String>) -> Result<bool, Refusal> {
-        self.authorize(Verb::Pause, by)?;
-        Ok(self.pause(Pauser::Person(by.clone()), why.clone()))
+    fn pause_of(&self, by: &Actor, wait: Option<Duration>, why: &Option<String>) -> Pause {
+        let now = self.context.now;
+        Pause {
+            until: wait.map(|wait| time::after(now, wait)),
+            ..Pause::new(Pauser::Person(by.clone()), why.clone(), now)
+        }
     }
 
-    pub(super) fn pause_with_all(&mut self, by: &Actor, why: &Option<String>) -> Result<(), Refusal> {
-        if self.name.is_some() {
-            return self.pause_for(by, why).map(|_| self.drop_announcements());
+    /// Ends a pause whose time is up, unless a STOP file has been made meanwhile.
+    pub fn end_pause_if_due(&mut self) {
+        let Some(pause) = self.shared.state.pause.as_ref().filter(|pause| pause.is_over(self.context.now)).cloned()
+        else {
+            return;
+        };
+        self.lift_pause(None);
+        self.drop_announcements();
+        if self.context.stop_file.is_none_or(|found| *found == StopFile::Absent) {
+            self.effects.push(Effect::Announce(Announcement::PauseEnded(pause)));
         }
-        let pause = Pause { by: Pauser::Person(by.clone()), why: why.clone(), since: self.context.now };
+    }
+
+    pub(super) fn pause_for(
+        &mut self,
+        by: &Actor,
+        wait: Option<Duration>,
+        why: &Option<String>,
+    ) -> Result<bool, Refusal> {
+        self.authorize(Verb::Pause, by)?;
+        Ok(self.put_pause(self.pause_of(by, wait, why)))
+    }
+
+    pub(super) fn pause_with_all(
+        &mut self,
+        by: &Actor,
+        wait: Option<Duration>,
+        why: &Option<String>,
+    ) -> Result<(), Refusal> {
+        let pause = Pause { is_for_all: true, ..self.pause_of(by, wait, why) };
+        if self.name.is_some() {
+            self.authorize(Verb::Pause, by)?;
+            self.put_pause(pause);
+            self.drop_announcements();
+            return Ok(());
+        }
         self.effects
             .extend([Effect::PauseNewLoops(Some(pause.clone())), Effect::Announce(Announcement::Paused(pause))]);
         Ok(())

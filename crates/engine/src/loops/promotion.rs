@@ -113,8 +113,10 @@ impl LoopMachine<'_> {
     pub(crate) fn plan_passed(&mut self, claim: Proof) {
         let unproven = &mut self.shared.state.trust.unproven;
         unproven.retain(|earlier| earlier.finding != claim.finding);
+        // Every host of a rollout is judged, however many there are.
+        let others = unproven.iter().filter(|earlier| earlier.gate != claim.gate).count();
+        unproven.drain(..(others + 1).saturating_sub(Trust::MOST_PROOFS));
         unproven.push(claim);
-        unproven.drain(..unproven.len().saturating_sub(Trust::MOST_PROOFS));
     }
 
     pub(crate) fn finding_returned(&mut self, finding: &FindingId) {
@@ -140,7 +142,12 @@ impl LoopMachine<'_> {
         let is_dropped = |proof: &Proof| {
             self.shared.resolved.iter().any(|each| each.is(&proof.finding) && each.history.dropped.is_some())
         };
-        trust.proofs.extend(gone.filter(|proof| !is_dropped(proof)));
+        // One approval is one piece of evidence, however many hosts it was for.
+        for proof in gone.filter(|proof| !is_dropped(proof)) {
+            if trust.proofs.iter().all(|earlier| earlier.gate != proof.gate) {
+                trust.proofs.push(proof);
+            }
+        }
         trust.proofs.drain(..trust.proofs.len().saturating_sub(Trust::MOST_PROOFS));
     }
 }

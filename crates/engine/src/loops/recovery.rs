@@ -105,9 +105,9 @@ impl RunEvidence<'_> {
             return if may_have_done_harm { Status::Open } else { status };
         }
         if host.is_some_and(|host| !self.run.hosts.contains(host)) {
-            return Status::NoLongerChecked;
+            return if self.run.kept_to.is_some() { Status::Open } else { Status::NoLongerChecked };
         }
-        if !self.is_comparable(escalation) {
+        if !self.is_comparable(escalation) || (host.is_none() && self.run.kept_to.is_some()) {
             return Status::Open;
         }
         let step = concern.step.as_ref().filter(|step| self.manifest.step(step).is_some());

@@ -18,7 +18,7 @@ impl LoopMachine<'_> {
         let has_done_its_items = reason.state().is_success() || reason == Reason::CouldNotCheck;
         if let Some(Handled { watermark, keys }) = run.taken.clone().filter(|_| has_done_its_items) {
             self.shared.state.intake_run = run.number;
-            let handled = &mut self.shared.state.intake;
+            let handled = &mut *self.shared.state.intake;
             handled.watermark = watermark.or(handled.watermark.take());
             handled.keys.extend(keys);
             handled.keys.drain(..handled.keys.len().saturating_sub(MOST_HANDLED_KEYS));

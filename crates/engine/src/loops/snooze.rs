@@ -9,13 +9,15 @@ use super::LoopMachine;
 
 impl LoopMachine<'_> {
     /// A `wait` of zero ends a snooze.
-    pub fn snooze(&mut self, of: &Snoozed, wait: Duration, by: &Actor, why: Option<String>) -> Result<(), Refusal> {
+    pub fn snooze(&mut self, all: &[Snoozed], wait: Duration, by: &Actor, why: Option<String>) -> Result<(), Refusal> {
         self.authorize(Verb::Snooze, by)?;
         let now = self.context.now;
         let state = &mut self.shared.state;
-        let snooze = Snooze { of: of.clone(), until: time::after(now, wait), by: by.clone(), why };
-        state.snoozes.push(snooze.clone());
-        state.snoozes.retain(|other| other.until > now && (*other == snooze || !other.of.is_same(of)));
+        let snooze =
+            |of: &Snoozed| Snooze { of: of.clone(), until: time::after(now, wait), by: by.clone(), why: why.clone() };
+        state.snoozes.retain(|other| !all.iter().any(|of| other.of.is_same(of)));
+        state.snoozes.extend(all.iter().map(snooze));
+        state.snoozes.retain(|other| other.until > now);
 
         let tags = |snoozed: bool| -> BTreeSet<_> {
             let chosen = self.shared.findings.iter().filter(|open| state.snooze_of(open, now).is_some() == snoozed);
@@ -30,7 +32,10 @@ impl LoopMachine<'_> {
                 && has_any(&snoozed)
                 && !has_any(&unsnoozed)
         });
-        self.effects.push(Effect::Audit(Audit::Snoozed { loop_name: self.loop_name(), snooze }));
+        let loop_name = self.loop_name();
+        self.effects.extend(
+            all.iter().map(|of| Effect::Audit(Audit::Snoozed { loop_name: loop_name.clone(), snooze: snooze(of) })),
+        );
         self.effects.push(Effect::Broadcast(Event::Wake));
         Ok(())
     }

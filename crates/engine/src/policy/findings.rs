@@ -27,5 +27,5 @@ pub fn longer_snooze<'s>(open: &OpenFinding, state: &'s LoopState, now: Timestam
 pub fn reports_on(host: &HostName, manifest: &Loop, open: &[OpenFinding], config: &Config) -> bool {
     manifest.has_findings()
         && (open.iter().any(|open| open.finding.host.as_ref() == Some(host))
-            || config.hosts_in(&manifest.hosts).contains(host))
+            || config.host_among(host, &manifest.hosts).is_some())
 }

@@ -16,3 +16,5 @@ pub use promotion::*;
 pub use rights::*;
 pub use runs::*;
 pub use verbs::*;
+
+pub use crate::steps::holds::lapses_at;

@@ -36,6 +36,28 @@ pub fn has_status_message(run: &Run) -> bool {
     run.parent.is_none() && (!run.is_triggered() || !run.extensions.is_empty())
 }
 
+/// Whether an event may have changed a run's status message. Most results of a step on many hosts do not.
+pub fn may_change_status(before: &Run, after: &Run) -> bool {
+    let facts =
+        |run: &Run| (run.state(), run.queued && !run.has_jobs(), run.inspected_at, run.answers.len(), run.rounds);
+    !(before.has_jobs() && after.has_jobs())
+        || facts(before) != facts(after)
+        || before.ending != after.ending
+        || !(before.findings.is_same(&after.findings)
+            && before.gates.is_same(&after.gates)
+            && before.checked.is_same(&after.checked))
+}
+
+/// The hosts that Run again is for. After a rollout that stopped, they are the ones that it did not touch. A loop with
+/// findings needs no such limit, as it plans only where the trouble still is.
+pub fn hosts_to_run_again(run: &Run, manifest: &Loop) -> Option<Vec<String>> {
+    let rest: Vec<_> = run.untouched_hosts().into_iter().map(ToString::to_string).collect();
+    let failed = run.newest_rollout().map(|card| run.tally(card)).map(|tally| [tally.failed, tally.unknown].concat());
+    let failed: Vec<_> = failed.into_iter().flatten().filter_map(|gate| Some(gate.host()?.to_string())).collect();
+    let chosen = [rest, failed].into_iter().find(|hosts| !hosts.is_empty());
+    chosen.filter(|_| !manifest.has_findings() && run.parent.is_none()).or(run.kept_to.clone())
+}
+
 pub fn has_push_backs_left(run: &Run, step: &StepId, settings: &GateStep) -> bool {
     run.push_backs(step) < settings.max_push_backs
 }

@@ -51,6 +51,7 @@ pub const fn rule(verb: Verb) -> VerbRule {
         Verb::Run      => (Anyone,        false, false, true,  InChat),
         Verb::Stop     => (Anyone,        false, true,  true,  Everywhere),
         Verb::Pause    => (Anyone,        true,  true,  true,  Everywhere),
+        Verb::Freeze   => (Anyone,        true,  true,  true,  Everywhere),
         Verb::Demote   => (Anyone,        true,  true,  true,  Everywhere),
         Verb::Approve  => (Approver,      false, false, false, Nowhere),
         Verb::Reject   => (Approver,      true,  true,  false, Everywhere),

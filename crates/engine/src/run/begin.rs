@@ -20,11 +20,13 @@ pub struct RunRequest {
     pub typed_by: Option<Actor>,
     pub body: Option<Arc<serde_json::Value>>,
     pub focus: Vec<FindingId>,
+    /// The hosts and groups to keep the run to.
+    pub kept_to: Option<Vec<String>>,
 }
 
 impl RunRequest {
     pub fn new(trigger: Trigger) -> Self {
-        Self { trigger, params: Vec::new(), typed_by: None, body: None, focus: Vec::new() }
+        Self { trigger, params: Vec::new(), typed_by: None, body: None, focus: Vec::new(), kept_to: None }
     }
 }
 
@@ -71,7 +73,7 @@ fn refuse_if_ignored(
 pub fn begin(
     manifest: &Loop,
     name: RunName,
-    RunRequest { trigger, params, typed_by, body, focus }: RunRequest,
+    RunRequest { trigger, params, typed_by, body, focus, kept_to }: RunRequest,
     active: &[(RunName, RunState)],
     context: Context<'_>,
 ) -> Result<Run, Refusal> {
@@ -82,10 +84,26 @@ pub fn begin(
     let params = manifest.read_params(typed).map_err(Refusal::BadInput)?;
     refuse_if_ignored(manifest, typed, &params, context.config)?;
     policy::may_overlap(manifest, active)?;
-    Ok(Run {
-        typed_by,
-        body,
-        focus,
-        ..Run::new(name, trigger, params, context.config.hosts_in(&manifest.hosts), context.now)
-    })
+    let hosts = hosts_of(manifest, kept_to.as_deref(), context.config)?;
+    Ok(Run { typed_by, body, focus, kept_to, ..Run::new(name, trigger, params, hosts, context.now) })
+}
+
+/// Returns a run's hosts. Each name that it is kept to must stand for some of the loop's own.
+fn hosts_of(manifest: &Loop, kept_to: Option<&[String]>, config: &Config) -> Result<BTreeSet<HostName>, Refusal> {
+    let all = config.hosts_in(&manifest.hosts);
+    let Some(names) = kept_to else { return Ok(all) };
+    let mut kept = BTreeSet::new();
+    for name in names {
+        let own: Vec<_> =
+            all.iter().filter(|host| config.host_among(host, std::slice::from_ref(name)).is_some()).collect();
+        if own.is_empty() {
+            let groups = all.iter().filter_map(|host| config.hosts.get(host)).flat_map(|host| &host.groups);
+            let known: BTreeSet<_> = all.iter().map(HostName::as_str).chain(groups.map(String::as_str)).collect();
+            let typed = text::one_line(name, 60);
+            let why = format!("{} has no host or group `{typed}`. {}", manifest.name, text::suggest(name, known));
+            return Err(Refusal::BadInput(why));
+        }
+        kept.extend(own.into_iter().cloned());
+    }
+    Ok(kept)
 }

@@ -42,7 +42,7 @@ impl RunMachine<'_> {
                 .run
                 .gates
                 .iter()
-                .filter(|gate| gate.state == GateState::Expired)
+                .filter(|gate| gate.state == GateState::Expired && gate.subject.rollout.is_none())
                 .map(|gate| self.concern_of(gate))
                 .collect(),
             _ => Vec::new(),
@@ -53,8 +53,8 @@ impl RunMachine<'_> {
     pub fn busy_hosts(&self) -> Vec<Concern> {
         let is_busy = |attempt: &&Attempt| attempt.host.is_some() && matches!(attempt.state, AttemptState::Running(_));
         let busy = self.run.steps.iter().flat_map(|(step, progress)| {
-            let attempts = if let Progress::Working(attempts) = progress { &attempts[..] } else { &[] };
-            attempts.iter().filter(is_busy).map(move |attempt| (step, attempt.host.as_ref()))
+            let attempts = if let Progress::Working(attempts) = progress { Some(attempts) } else { None };
+            attempts.into_iter().flatten().filter(is_busy).map(move |attempt| (step, attempt.host.as_ref()))
         });
         busy.map(|(step, host)| Concern::host(host, &format!("step {step} was still running"))).collect()
     }

@@ -1,8 +1,8 @@
 //! After a crash: what may run again, and what a person must look at.
 
 use loopbot_model::{
-    Applied, AttemptState, ClaimKind, Ending, Exit, FinalSteps, JobId, Loop, Notice, Progress, Ran, Reason, Receipt,
-    Run, RunState, SharedState, Step,
+    Applied, Attempt, AttemptState, ClaimKind, Ending, Exit, FinalSteps, JobId, Loop, Notice, Progress, Ran, Reason,
+    Receipt, Run, RunState, SharedState, Step,
 };
 
 use crate::run::machine::{JobOwner, RunMachine};
@@ -55,7 +55,7 @@ impl RunMachine<'_> {
             .iter_mut()
             .filter(|claim| claim.run.id == id)
             .for_each(|claim| claim.kind = ClaimKind::Unknown);
-        self.shared.findings.iter_mut().for_each(|open| _ = open.claimed_by.take_if(|run| *run == id));
+        self.shared.findings.iter_mut_where(|open| open.claimed_by == Some(id)).for_each(|open| open.claimed_by = None);
         self.close(Ending::new(Reason::OutcomeUnknown, detail));
         self.settle();
         self.note_questions();
@@ -78,17 +78,19 @@ impl RunMachine<'_> {
                 Progress::Freezing(job) | Progress::Resolving(job) | Progress::Restoring(job) => {
                     job.take_if(|job| jobs.contains(job));
                 }
+                Progress::LookingUp(lookups) => {
+                    let lost = lookups.iter_mut_where(|lookup| lookup.job.is_some_and(|job| jobs.contains(&job)));
+                    lost.for_each(|lookup| lookup.job = None);
+                }
                 Progress::Working(attempts) => {
-                    for attempt in attempts {
-                        if matches!(attempt.state, AttemptState::Running(job) if again.contains(&job)) {
-                            attempt.crashes += 1;
-                            attempt.state = match attempt.crashes {
-                                ..MOST_CRASHES => AttemptState::Ready,
-                                times => {
-                                    ended(Exit::NotStarted(format!("loopbot went down {times} times while it ran")))
-                                }
-                            };
-                        }
+                    let is_lost =
+                        |each: &Attempt| matches!(each.state, AttemptState::Running(job) if again.contains(&job));
+                    for attempt in attempts.iter_mut_where(is_lost) {
+                        attempt.crashes += 1;
+                        attempt.state = match attempt.crashes {
+                            ..MOST_CRASHES => AttemptState::Ready,
+                            times => ended(Exit::NotStarted(format!("loopbot went down {times} times while it ran"))),
+                        };
                     }
                 }
                 _ => {}

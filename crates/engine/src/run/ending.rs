@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use loopbot_model::{
     Actor, AlreadyRan, Applied, Audit, Cause, ClaimKind, Concern, Effect, Ending, Execution, FinalSteps, Gate,
-    GateState, Hold, Level, Progress, Reason, Step, Trouble, Webhook, text, time,
+    GateState, Hold, Level, OpenFinding, OutputKind, Progress, Reason, RolloutSoFar, Step, StepId, Trouble, Webhook,
+    downstream, text, time,
 };
 
 use crate::run::crash::leftovers;
@@ -110,9 +111,11 @@ impl RunMachine<'_> {
         }
         self.run.steps.retain(|_, progress| progress.is_settled());
         self.release_claims(|_| true);
-        for gate in self.run.gates.iter().map(|gate| gate.id.clone()).collect::<Vec<_>>() {
+        let own = self.shared.hosts.iter().filter(|claim| claim.run.id == self.run.id);
+        for gate in own.map(|claim| claim.gate.clone()).collect::<Vec<_>>() {
             self.leave_host(&gate);
         }
+        self.shared.freezes.held.remove(&self.run.id);
         self.effects.push(Effect::Audit(Audit::RunEnded { reason: ending.reason }));
         if ending.reason.is_escalated() && !self.is_caused_by_no_worker(&ending) {
             let about = if ending.about.is_empty() { self.concerns(ending.reason) } else { ending.about.clone() };
@@ -149,10 +152,13 @@ impl RunMachine<'_> {
             .collect();
         let plans: Vec<_> = self.run.gates.iter().filter_map(Gate::result).collect();
         // This count includes findings that a run with other params has found, and that this run did not look for.
-        let open = self.shared.findings.len();
-        let looked_for_all = open == self.open_findings().len();
+        let on_its_hosts = || self.shared.findings.iter().filter(|open| self.is_on_its_hosts(open));
+        let open = on_its_hosts().count();
+        let looked_for_all = on_its_hosts().all(|open| self.is_in_view(open));
         let is_judged = self.manifest.verification().level == Level::Judgement;
-        let goal_holds = |reason| Ending { is_judged, ..Ending::new(reason, &self.manifest.objective) };
+        let only = self.run.kept_to.as_ref().map(|names| format!(" This run covered only {}.", text::list(names, 8)));
+        let objective = format!("{}{}", self.manifest.objective, only.unwrap_or_default());
+        let goal_holds = |reason| Ending { is_judged, ..Ending::new(reason, &objective) };
         match goals.as_deref() {
             Some(rounds) if rounds.iter().any(|count| *count > 0) => goal_holds(Reason::GoalMet),
             Some([_, ..]) if plans.is_empty() && looked_for_all => goal_holds(Reason::NothingToDo),
@@ -169,11 +175,13 @@ impl RunMachine<'_> {
 
     /// Describes what the inspection could not check, if anything. Such a run has not succeeded.
     fn what_was_not_checked(&self) -> Option<String> {
-        let open = self.open_findings().into_iter().filter(|_| self.run.inspected_at.is_some());
-        let unchecked = open.filter(|open| open.finding.is_unchecked() && open.source != Webhook::SOURCE);
-        let hosts: BTreeSet<_> =
-            unchecked.map(|open| &open.finding.host).chain(self.run.partial.iter().map(|(_, host)| host)).collect();
-        let place = Some(text::list(hosts.iter().copied().flatten(), 8)).filter(|list| !list.is_empty());
+        let is_unchecked = |open: &OpenFinding| open.source != Webhook::SOURCE && open.finding.is_unchecked();
+        let unchecked = self.open_findings_where(is_unchecked).into_iter().filter(|_| self.run.inspected_at.is_some());
+        let hosts: BTreeSet<_> = unchecked
+            .flat_map(|open| open.finding.machines())
+            .chain(self.run.partial.iter().map(|(_, host)| host.clone()))
+            .collect();
+        let place = Some(text::list(hosts.iter().flatten(), 8)).filter(|list| !list.is_empty());
         let place = place.map(|list| format!(" on {list}")).unwrap_or_default();
         (!hosts.is_empty()).then(|| format!("It ran to its end, but its inspection could not check everything{place}."))
     }
@@ -200,7 +208,9 @@ impl RunMachine<'_> {
 
     pub fn escalate(&mut self, cause: Cause, detail: String, tail: &str, about: impl IntoIterator<Item = Concern>) {
         let ran = |gate: &Gate| {
-            let Some(plan) = gate.plan() else { return Vec::new() };
+            // The hosts of a rollout that passed are only named.
+            let is_named = gate.in_rollout.is_some() && gate.result().is_some_and(Applied::passed);
+            let Some(plan) = gate.plan().filter(|_| !is_named) else { return Vec::new() };
             let exit = |execution: &Execution| execution.ended.as_ref().map(|ended| ended.exit.clone());
             gate.commands_run()
                 .map(|each| AlreadyRan { host: plan.host.clone(), command: each.text.clone(), exit: exit(each) })
@@ -215,7 +225,11 @@ impl RunMachine<'_> {
             cause,
             Cause::PlanFailed | Cause::Ended(Reason::OutcomeUnknown | Reason::ApplyFailed | Reason::StalePlan)
         );
+        let tally = self.run.newest_rollout().map(|card| self.run.tally(card));
         let trouble = Trouble {
+            rollout: tally
+                .map(|tally| RolloutSoFar { tally: tally.in_words(12), has_hosts_left: !tally.untouched.is_empty() }),
+            ran_behind_a_gate: self.steps_run_behind_a_gate(),
             params: self.manifest.unusual_params(&self.run.params),
             run: Some(self.run.name()),
             tail: tail.to_owned(),
@@ -226,5 +240,23 @@ impl RunMachine<'_> {
             ..Trouble::new(cause, detail)
         };
         self.with_loop(|machine| machine.raise(trouble));
+    }
+
+    /// The steps that an approval has let start, and that may have changed something.
+    fn steps_run_behind_a_gate(&self) -> Vec<StepId> {
+        let approved = self.run.cards().filter(|gate| matches!(gate.state, GateState::Approved { .. }));
+        let behind: BTreeSet<_> =
+            approved.flat_map(|gate| downstream(self.manifest.siblings(&gate.step), &gate.step)).collect();
+        let is_behind = |step: &&Step| {
+            behind.contains(&step.id) || self.repeats_around(&step.id).iter().any(|id| behind.contains(*id))
+        };
+        let may_change =
+            |step: &&Step| step.as_task().is_some_and(|task| task.output.is_none_or(|kind| kind == OutputKind::Json));
+        let has_started = |step: &&Step| {
+            self.run.step_jobs().iter().any(|(id, _)| **id == step.id)
+                || self.run.results.get(&step.id).is_some_and(|result| result.fingerprint.is_some())
+        };
+        let steps = self.manifest.all_steps().into_iter().filter(is_behind).filter(may_change).filter(has_started);
+        steps.map(|step| step.id.clone()).collect()
     }
 }

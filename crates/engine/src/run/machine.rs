@@ -1,15 +1,16 @@
 //! Handles one event for a run: applies it, fires what is due, advances each step, and checks whether the run is over.
 
 use loopbot_model::{
-    Attempt, AttemptState, Concern, Effect, Ending, Event, Gate, GateId, GateStep, Hold, HostName, Job, JobId,
-    JobResult, Loop, Progress, Reason, Receipt, Refusal, Run, Sha256, SharedState, Step, StepId, StepKind, StepResult,
-    StopFile, Task, Timestamp, Verb, Work, all_steps, short_id, time,
+    Attempt, AttemptState, Concern, CowList, Effect, Ending, Event, Gate, GateId, GateState, GateStep, Hold, HostName,
+    Job, JobId, JobResult, Loop, Progress, Reason, Receipt, Refusal, Run, Sha256, SharedState, Step, StepId, StepKind,
+    StepResult, StopFile, Task, Timestamp, Verb, Work, all_steps, short_id, time,
 };
 
 use crate::findings::inspection::answers_due;
 use crate::gates::autonomy::runs_unasked_at;
 use crate::gates::remind::next_reminder;
 use crate::loops::LoopMachine;
+use crate::steps::holds::held_until;
 use crate::{Context, Outcome, policy};
 
 pub(crate) struct RunMachine<'a> {
@@ -54,6 +55,7 @@ impl<'a> RunMachine<'a> {
         (self.run.due, self.run.queued) = (false, false);
         self.charge_elapsed_time(*event == Event::Crashed);
         let mut receipt = Receipt::Noted;
+        self.with_loop(|machine| machine.end_pause_if_due());
         // A STOP file must hold back the very next command, so this cannot wait for the next scan of the manifests.
         if self.context.stop_file.is_some_and(|found| *found != StopFile::Absent) {
             self.with_loop(|machine| machine.see_stop_file());
@@ -72,8 +74,8 @@ impl<'a> RunMachine<'a> {
             Event::Crashed => self.recover(),
             Event::FindingCleared(finding) => self.finding_cleared(finding),
             Event::FindingDropped(finding) => self.finding_dropped(finding),
-            Event::SeenHealthy { by } => self.seen_healthy(by),
-            Event::Superseded { by } => self.supersede(by),
+            Event::SeenHealthy { by, gate } => self.seen_healthy(by, gate.as_ref()),
+            Event::Superseded { by, gate } => self.supersede(by, gate.as_ref()),
         }
         self.advance();
         Ok(Outcome { receipt, effects: self.effects })
@@ -90,11 +92,11 @@ impl<'a> RunMachine<'a> {
             (_, JobResult::Lost(why)) => self.lose(&[job], why),
             (JobOwner::Task(step, task), JobResult::Ran(ran)) => self.attempt_ended(step, task, job, ran),
             (JobOwner::Plan(gate), JobResult::Ran(ran)) => self.command_ended(gate, job, ran),
-            (JobOwner::Lookup(step, gate), JobResult::Resolved(found)) => self.resolved(step, gate, found),
+            (JobOwner::Lookup(step, gate), JobResult::Resolved(found)) => self.resolved(step, gate, job, found),
             (JobOwner::Artifacts(step, gate), JobResult::Files(done)) => self.files_done(step, gate, done),
             // A gate's own job gives an exit only if it could not do its work at all, as when no worker took it.
             (JobOwner::Lookup(step, gate), JobResult::Ran(ran)) => {
-                self.resolved(step, gate, &Err(format!("the lookup {}", ran.exit)));
+                self.resolved(step, gate, job, &Err(format!("the lookup {}", ran.exit)));
             }
             (JobOwner::Artifacts(step, gate), JobResult::Ran(ran)) => {
                 self.files_done(step, gate, &Err(format!("the work on its artifacts {}", ran.exit)));
@@ -113,7 +115,7 @@ impl<'a> RunMachine<'a> {
         let step = self.manifest.step(id)?;
         Some(match self.run.steps.get(id)? {
             Progress::Working(_) => JobOwner::Task(step, step.as_task()?),
-            Progress::Resolving(_) => JobOwner::Lookup(step, step.as_gate()?),
+            Progress::Resolving(_) | Progress::LookingUp(_) => JobOwner::Lookup(step, step.as_gate()?),
             _ => JobOwner::Artifacts(step, step.as_gate()?),
         })
     }
@@ -144,6 +146,7 @@ impl<'a> RunMachine<'a> {
             (None, _) => self.run.ending.is_none() && self.enter(step),
             (Some(Progress::Working(_)), StepKind::Task(task)) => self.work(step, task),
             (Some(Progress::Resolving(None)), StepKind::Gate(gate)) => self.resolve(step, gate),
+            (Some(Progress::LookingUp(_)), StepKind::Gate(gate)) => self.look_up(step, gate),
             (Some(Progress::Freezing(None)), StepKind::Gate(gate)) => self.freeze(step, gate),
             (Some(Progress::Restoring(None)), _) => self.restore(step),
             (Some(Progress::Asking), _) => self.wait_for_people(step),
@@ -214,7 +217,7 @@ impl<'a> RunMachine<'a> {
 
     pub fn conclude(&mut self, step: &StepId, progress: Progress, result: StepResult) {
         self.set(step, progress);
-        self.run.results.insert(step.clone(), result);
+        self.run.results.insert(step.clone(), result.into());
     }
 
     /// Settles a step without running it, or anything inside it.
@@ -228,7 +231,7 @@ impl<'a> RunMachine<'a> {
     /// Fails a step that left no result of its own. `why` completes "Step x failed: ".
     pub fn fail(&mut self, step: &Step, why: String, tail: &str) {
         let result = StepResult { stdout: Some(String::new()), ..StepResult::default() };
-        self.run.results.insert(step.id.clone(), result);
+        self.run.results.insert(step.id.clone(), result.into());
         let concern = Concern::step(&step.id, None, &format!("{}: {why}", step.id));
         let ending = Ending::new(Reason::StepFailed, format!("Step {} failed: {why}.", step.id));
         self.give_up(step, ending.with_tail(tail).about([concern]));
@@ -265,10 +268,6 @@ impl<'a> RunMachine<'a> {
         answer
     }
 
-    pub fn is_paused(&self) -> bool {
-        self.shared.state.pause.is_some()
-    }
-
     pub fn start(&mut self, step: &StepId, host: Option<HostName>, work: Work, idempotent: bool) -> JobId {
         self.run.jobs += 1;
         let id = JobId { run: self.run.id, serial: self.run.jobs };
@@ -283,11 +282,25 @@ impl<'a> RunMachine<'a> {
         short_id(&Sha256::of_parts([self.context.entropy.bytes().as_slice(), &self.effects.len().to_be_bytes()]))
     }
 
-    /// Changes a gate, and has its card updated.
+    /// Changes a gate, and has its card updated. The hosts of a rollout share its card's decisions, and its fate.
     pub fn change_gate(&mut self, id: &GateId, change: impl FnOnce(&mut Gate)) {
-        if let Some(gate) = self.run.gates.iter_mut().find(|gate| gate.id == *id) {
-            change(gate);
-            self.effects.push(Effect::ShowCard(id.clone()));
+        let Some(gate) = self.run.gates.iter_mut_where(|gate| gate.id == *id).next() else { return };
+        let before = gate.in_rollout.as_ref().map(|_| shown_of_a_host(gate));
+        change(gate);
+        if before.is_none_or(|before| before != shown_of_a_host(gate)) {
+            self.effects.push(Effect::ShowCard(gate.card_id().clone()));
+        }
+        if gate.subject.rollout.is_none() {
+            return;
+        }
+        let decisions = gate.decisions.clone();
+        let closed =
+            Some(gate.state.clone()).filter(|state| !matches!(state, GateState::Open | GateState::Approved { .. }));
+        let is_behind =
+            |part: &Gate| part.state == GateState::Waiting && (closed.is_some() || part.decisions != decisions);
+        for part in self.run.gates.iter_mut_where(|part| part.card_id() == id && is_behind(part)) {
+            part.decisions.clone_from(&decisions);
+            part.state = closed.clone().unwrap_or(GateState::Waiting);
         }
     }
 
@@ -310,13 +323,20 @@ impl<'a> RunMachine<'a> {
     }
 }
 
+/// All that a rollout's card shows of one host's progress.
+fn shown_of_a_host(gate: &Gate) -> impl PartialEq + use<> {
+    let application =
+        gate.application.as_ref().map(|it| (it.result.is_some(), it.has_begun_to_soak, it.resumes_at.is_some()));
+    (gate.state.clone(), gate.blocked_by.clone(), application, gate.after.is_some())
+}
+
 pub(crate) fn strongest_hold<'p>(steps: impl IntoIterator<Item = &'p Progress>) -> Option<Hold> {
     steps.into_iter().filter_map(|progress| if let Progress::Held(hold) = progress { Some(*hold) } else { None }).min()
 }
 
 /// Returns the attempts of each step that is working.
-fn attempts(run: &Run) -> impl Iterator<Item = &[Attempt]> {
-    run.steps.values().filter_map(|step| if let Progress::Working(all) = step { Some(&all[..]) } else { None })
+fn attempts(run: &Run) -> impl Iterator<Item = &CowList<Attempt>> {
+    run.steps.values().filter_map(|step| if let Progress::Working(all) = step { Some(all) } else { None })
 }
 
 fn next_retry(run: &Run) -> Option<Timestamp> {
@@ -336,9 +356,15 @@ pub fn wake_at(run: &Run, manifest: &Loop) -> Option<Timestamp> {
     let is_timed = run.interrupt.is_none() && run.final_steps.is_none();
     let budget = run.clock.running_since.filter(|_| is_timed).map(|since| time::after(since, left));
     let expiries = run.open_gates().map(|gate| next_reminder(gate, manifest).unwrap_or(gate.expires_at));
-    let queued = run.gates.iter().filter(|gate| gate.blocked_by.is_some());
-    let lapses = queued.filter_map(|gate| crate::steps::apply::lapses_at(gate, manifest));
+    let held = run.gates.iter().filter(|gate| gate.blocked_by.is_some()).filter_map(|gate| held_until(gate, manifest));
+    let resumes = run.gates.iter().filter_map(|gate| gate.application.as_ref()?.resumes_at).min();
     let vetoes = run.open_gates().filter_map(|gate| runs_unasked_at(gate, manifest));
     let answers = attempts(run).filter_map(answers_due).min();
-    [at_once, budget, next_retry(run), answers].into_iter().flatten().chain(expiries).chain(lapses).chain(vetoes).min()
+    [at_once, budget, next_retry(run), answers, resumes]
+        .into_iter()
+        .flatten()
+        .chain(expiries)
+        .chain(held)
+        .chain(vetoes)
+        .min()
 }

@@ -3,13 +3,16 @@
 use loopbot_model::{Ending, Gate, GateState, Progress, Reason, Step, StepKind, Timestamp};
 
 use crate::run::machine::RunMachine;
+use crate::steps::rollout::is_pending;
 
 impl RunMachine<'_> {
     /// A run that only waited for people asks them again. Any other run ends, so that nothing is done twice.
     pub fn restored(&mut self, backup_at: Timestamp) {
         let manifest = self.manifest;
-        let is_held = |gate: &Gate| gate.blocked_by.is_some() && gate.application.is_none();
-        let waiting: Vec<_> = self.run.gates.iter().filter(|gate| gate.is_open() || is_held(gate)).cloned().collect();
+        let before = self.run.clone();
+        let is_held =
+            |gate: &Gate| gate.application.is_none() && before.parts_of(gate).any(|part| part.blocked_by.is_some());
+        let waiting: Vec<_> = self.run.cards().filter(|gate| gate.is_open() || is_held(gate)).cloned().collect();
         let is_under_way = |step: &Step| match (self.run.steps.get(&step.id), &step.action) {
             (Some(Progress::Working(_)), StepKind::Task(task)) => !task.idempotent,
             (Some(Progress::Restoring(_)), _) => true,
@@ -24,9 +27,12 @@ impl RunMachine<'_> {
         let goes_on = !waiting.is_empty() && !self.run.due && !manifest.all_steps().into_iter().any(is_under_way);
 
         self.run.clock.running_since = None;
+        let rest_of = |gate| before.parts_of(gate).filter(|part| is_pending(part)).cloned().collect::<Vec<_>>();
         for gate in &waiting {
-            self.leave_host(&gate.id);
-            self.change_gate(&gate.id, |gate| (gate.state, gate.blocked_by) = (GateState::InDoubt { backup_at }, None));
+            rest_of(gate)
+                .iter()
+                .chain([gate])
+                .for_each(|each| self.withdraw_host(each, GateState::InDoubt { backup_at }));
         }
         if !goes_on {
             let when = backup_at.with_timezone(&self.context.config.timezone).format("%Y-%m-%d %H:%M %Z");
@@ -50,8 +56,7 @@ impl RunMachine<'_> {
                     self.run.steps.remove(&step.id);
                 }
             }
-            self.run.results.remove(&gate.step);
-            self.open(&gate.step, settings, gate.subject.clone(), gate.evidence.clone(), Some(gate.id.clone()));
+            self.reopen(gate, &rest_of(gate), settings);
         }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use loopbot_model::expr::{References, Scope};
 use loopbot_model::{
-    Attempt, Decision, Feedback, GateState, HostName, Intake, OpenFinding, Output, Progress, Reach, Reason, Step,
-    StepId, StepResult, Task, downstream, text,
+    Attempt, CowValue, Decision, Feedback, GateState, HostName, Intake, OpenFinding, Output, Progress, Reach, Reason,
+    Step, StepId, StepResult, Task, downstream, text,
 };
 use serde_json::{Value, json};
 
@@ -33,7 +33,9 @@ impl RunMachine<'_> {
             values["findings"]["open"] = self.open_findings().into_iter().map(finding_value).collect();
         }
         if references.touch("findings.next") {
-            values["findings"]["next"] = self.next_finding(step).map_or(Value::Null, finding_value);
+            values["findings"]["next"] = self
+                .next_finding_on(step, attempt.and_then(|attempt| attempt.host.as_ref()))
+                .map_or(Value::Null, finding_value);
         }
         if references.touch("run") {
             values["run"] = self.run_value();
@@ -81,8 +83,7 @@ impl RunMachine<'_> {
 
     /// Returns a gate's push-backs in this round, oldest first.
     pub fn push_backs_of(&self, feedback: &Feedback) -> Vec<&Decision> {
-        let gates =
-            self.run.gates.iter().filter(|gate| gate.step == feedback.gate && gate.state == GateState::PushedBack);
+        let gates = self.run.cards().filter(|gate| gate.step == feedback.gate && gate.state == GateState::PushedBack);
         let mut all: Vec<_> = gates.filter_map(|gate| gate.decisions.last()).collect();
         all.split_off(all.len().saturating_sub(feedback.count as usize))
     }
@@ -149,7 +150,7 @@ impl RunMachine<'_> {
     }
 
     pub fn explain(&self, name: &str, read: References, why: String) -> String {
-        let too_long = |(id, result): &(&StepId, &StepResult)| {
+        let too_long = |(id, result): &(&StepId, &CowValue<StepResult>)| {
             result.stdout.is_none() && read.0.contains(&format!("steps.{id}.stdout"))
         };
         match self.run.results.iter().find(too_long) {
@@ -171,9 +172,8 @@ impl RunMachine<'_> {
 
     /// Returns how to reach a host, if both this run and the current config count it among the loop's hosts.
     pub fn reach(&self, host: &HostName) -> Result<Reach, String> {
-        let config = self.context.config;
-        let allowed = self.run.hosts.contains(host) && config.hosts_in(&self.manifest.hosts).contains(host);
-        config.hosts.get(host).filter(|_| allowed).map(|host| host.reach.clone()).ok_or_else(|| {
+        let known = self.context.config.host_among(host, &self.manifest.hosts);
+        known.filter(|_| self.run.hosts.contains(host)).map(|host| host.reach.clone()).ok_or_else(|| {
             let host = text::one_line(host.as_str(), 80);
             format!("`{host}` is not one of this loop's `hosts` ({})", text::list(&self.manifest.hosts, 8))
         })

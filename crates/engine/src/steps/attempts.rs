@@ -8,8 +8,9 @@ use loopbot_model::{
 use crate::run::machine::RunMachine;
 
 impl RunMachine<'_> {
-    /// Builds one attempt for each host or item, or else a single attempt.
-    pub fn attempts(&self, step: &Step, task: &Task) -> Result<Vec<Attempt>, String> {
+    /// Builds one attempt for each host or item, or else a single attempt. With `takes_findings`, a step for each host
+    /// runs only on the hosts that have the round's finding.
+    pub fn attempts(&self, step: &Step, task: &Task, takes_findings: bool) -> Result<Vec<Attempt>, String> {
         let attempt = |host, item| Attempt {
             host,
             item,
@@ -23,6 +24,13 @@ impl RunMachine<'_> {
         let mut attempts: Vec<_> = match (&task.on, &task.for_each) {
             (On::EachHost, _) if self.run.hosts.is_empty() => {
                 return Err(format!("the config has no host in `{}`", text::list(&self.manifest.hosts, 8)));
+            }
+            (On::EachHost, _) if takes_findings => {
+                let open: Vec<_> = self.claims_of(&step.id).filter(|id| self.open_finding(id).is_some()).collect();
+                let has_it = |host: &&HostName| open.iter().any(|id| id.host.as_ref().is_none_or(|own| own == *host));
+                let all: Vec<_> =
+                    self.run.hosts.iter().filter(has_it).map(|host| attempt(Some(host.clone()), None)).collect();
+                Some(all).filter(|all| !all.is_empty()).ok_or("its finding is on none of the loop's hosts")?
             }
             (On::EachHost, _) => self.run.hosts.iter().map(|host| attempt(Some(host.clone()), None)).collect(),
             (_, Some(each)) => self.items(step, each)?.into_iter().map(|item| attempt(None, Some(item))).collect(),

@@ -14,7 +14,7 @@ impl RunMachine<'_> {
         let host = attempt.host.clone().ok_or("a built-in step needs a host")?;
         let config = self.context.config;
         let now = self.context.now;
-        let target = self.next_finding(&step.id).filter(|_| builtin == Builtin::PlanFix);
+        let target = if builtin == Builtin::PlanFix { self.next_finding_on(&step.id, Some(&host)) } else { None };
         if let Some(other) = target.filter(|target| target.finding.host.as_ref() != Some(&host)) {
             return Err(format!(
                 "it runs on {host}, and the finding `{}` is not that host's",
@@ -28,14 +28,19 @@ impl RunMachine<'_> {
         let typed = self.run.params.iter().filter(|(name, _)| typed_names.iter().any(|(typed, _)| typed == *name));
 
         let source = target.map_or(&task.source, |target| &target.source);
-        let is_about_it = |known: &&OpenFinding| known.source == *source && known.finding.host.as_ref() == Some(&host);
+        let is_about_it = |known: &&OpenFinding| known.finding.host.as_ref() == Some(&host) && known.source == *source;
         let past = |known: &OpenFinding| PastFinding {
             finding: known.finding.clone(),
             open_for: known.history.resolved_at.is_none().then(|| time::between(known.first_seen, now)),
             since_fix: known.history.last_fix_at.map(|at| time::between(at, now)),
         };
         let fixed = self.shared.resolved.iter().filter(|gone| gone.history.last_fix_at.is_some());
-        let history = self.open_findings().into_iter().chain(fixed).filter(is_about_it).map(past).collect();
+        let history = self
+            .open_findings_where(|open| is_about_it(&open))
+            .into_iter()
+            .chain(fixed.filter(is_about_it))
+            .map(past)
+            .collect();
         Ok(BuiltinInput {
             timezone: config.timezone_of(self.manifest),
             configured: settings(defaults.chain(vars)),

@@ -1,6 +1,6 @@
 //! Two plans never run on one host at once.
 
-use loopbot_model::{Blocker, ClaimKind, Effect, Event, Gate, GateId, HostClaim, SharedState};
+use loopbot_model::{Blocker, ClaimKind, Effect, Event, FindingId, Gate, GateId, HostClaim, SharedState};
 
 use crate::run::machine::RunMachine;
 
@@ -9,7 +9,10 @@ impl RunMachine<'_> {
         let offer = gate.subject.offer.as_ref()?;
         let host = offer.plan.host.clone();
         let address = offer.destination.resolved().map(str::to_owned);
-        let finding = self.run.focus.first().filter(|_| kind == ClaimKind::Rollback).cloned();
+        let is_here = |id: &&FindingId| id.host.as_ref() == Some(&host);
+        let finding =
+            self.run.focus.iter().find(is_here).or(self.run.focus.first().filter(|_| gate.in_rollout.is_none()));
+        let finding = finding.filter(|_| kind == ClaimKind::Rollback).cloned();
         let failed_at = Some(self.run.started_at).filter(|_| kind == ClaimKind::Rollback);
         let after_inspection = self.shared.state.inspections;
         Some(HostClaim {
@@ -67,8 +70,10 @@ impl RunMachine<'_> {
         let Some(mine) = self.claim_for(gate, ClaimKind::Lock) else { return };
         let offers =
             self.shared.hosts.iter().filter(|other| other.kind == ClaimKind::Rollback && other.same_host(&mine));
-        let signal =
-            |offer: &HostClaim| Effect::Signal { run: offer.run.id, event: Event::Superseded { by: mine.run.clone() } };
+        let signal = |offer: &HostClaim| Effect::Signal {
+            run: offer.run.id,
+            event: Event::Superseded { by: mine.run.clone(), gate: Some(offer.gate.clone()) },
+        };
         self.effects.extend(offers.map(signal));
     }
 

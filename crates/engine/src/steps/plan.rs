@@ -16,9 +16,12 @@ impl RunMachine<'_> {
         }
         plan.precheck_in_words.take_if(|words| words.trim().is_empty() || plan.precheck.is_none());
         plan.verify_in_words.take_if(|words| words.trim().is_empty() || plan.verify.is_none());
-        // Only low-risk plans may run unasked, so a plan that loses something is never rated low.
-        if !plan.losses().is_empty() {
+        // Only low-risk plans may run unasked, so a plan that loses something or reboots is never rated low.
+        if !plan.losses().is_empty() || plan.reboot {
             plan.risk = plan.risk.max(Risk::Medium);
+        }
+        if plan.reboot && plan.verify.is_none() {
+            return Err("its plan has `reboot` and no `verify`, which must tell when the host is back".into());
         }
         self.reach(&plan.host).map_err(|why| format!("its plan is for another host: {why}"))?;
         if let Some(here) = planned_on.filter(|here| **here != plan.host) {

@@ -122,7 +122,7 @@ impl RunMachine<'_> {
     }
 
     fn end_repeat(&mut self, step: &Step, ending: Ending) {
-        self.run.results.insert(step.id.clone(), StepResult::default());
+        self.run.results.insert(step.id.clone(), StepResult::default().into());
         match ending.reason {
             Reason::Rejected => self.set(&step.id, Progress::Held(Hold::Rejected)),
             Reason::SuggestOnly => self.set(&step.id, Progress::Held(Hold::SuggestOnly)),

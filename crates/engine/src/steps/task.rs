@@ -23,16 +23,21 @@ impl RunMachine<'_> {
         if wants_next {
             self.claim_next(&step.id);
         }
+        let takes_findings = wants_next && task.plans_for_each_host();
+        if takes_findings {
+            self.claim_on_other_hosts(&step.id);
+        }
         let can_start = |attempt: &Attempt| {
             self.step_env(step, task, attempt)?;
             Asked::of(step).map_or(Ok(()), |asked| self.can_ask(asked, attempt))
         };
-        match self.attempts(step, task).and_then(|all| all.iter().try_for_each(can_start).map(|()| all)) {
+        match self.attempts(step, task, takes_findings).and_then(|all| all.iter().try_for_each(can_start).map(|()| all))
+        {
             Ok(mut attempts) => {
                 for done in self.run.finished_items.remove(&step.id).unwrap_or_default() {
                     attempts.iter_mut().filter(|again| again.item == done.item).for_each(|again| *again = done.clone());
                 }
-                self.set(&step.id, Progress::Working(attempts));
+                self.set(&step.id, Progress::Working(attempts.into_iter().collect()));
             }
             // There is nothing to work on, as when an inspection inside the round found all well.
             Err(_) if wants_next && self.next_finding(&step.id).is_none() => {
@@ -52,20 +57,22 @@ impl RunMachine<'_> {
         let at_once = task.for_each.as_ref().map_or(usize::MAX, |each| each.at_once as usize);
         let mut running = attempts.iter().filter(|attempt| is_running(attempt)).count();
         let mut latest = attempts.iter().filter_map(|attempt| Some(attempt.inspection?.number)).max();
-        for attempt in &mut attempts {
-            match attempt.state {
+        for at in 0..attempts.len() {
+            match attempts[at].state {
                 AttemptState::Running(_) | AttemptState::Ended(_) => continue,
-                _ if self.is_cut_off(step) => attempt.state = ended(Exit::Cancelled),
+                _ if self.is_cut_off(step) => attempts[at].state = ended(Exit::Cancelled),
                 AttemptState::RetryAt(at) if at > self.context.now => {}
                 _ if self.is_out_of_time() => self.run_out_of_time(),
                 _ if running < at_once && self.take_slot() => {
+                    let attempt = &mut attempts[at];
                     attempt.inspection = step.inspects().then(|| self.begin_inspection(attempt.host.as_ref(), latest));
                     latest = attempt.inspection.map(|inspection| inspection.number);
                     attempt.state = self.start_attempt(step, task, attempt);
                 }
-                _ => attempt.state = AttemptState::Ready,
+                AttemptState::Ready => {}
+                AttemptState::RetryAt(_) => attempts[at].state = AttemptState::Ready,
             }
-            running += usize::from(is_running(attempt));
+            running += usize::from(is_running(&attempts[at]));
         }
         let results = attempts
             .iter()
@@ -143,7 +150,7 @@ impl RunMachine<'_> {
         if ran.changed_files {
             self.note_change(&step.id);
         }
-        for attempt in attempts.iter_mut().filter(|attempt| attempt.state == AttemptState::Running(job)) {
+        for attempt in attempts.iter_mut_where(|each| matches!(each.state, AttemptState::Running(own) if own == job)) {
             let ran = match Asked::of(step) {
                 Some(asked) => self.with_tool_calls(job, asked, attempt, ran.clone()),
                 None => ran.clone(),
@@ -211,6 +218,10 @@ impl RunMachine<'_> {
     }
 
     fn finish_task(&mut self, step: &Step, task: &Task, ended: &[(&Attempt, &Ran)]) {
+        let lost: Vec<_> =
+            ended.iter().map(|(attempt, ran)| self.lost_host_while_planning(step, task, attempt, ran)).collect();
+        let ended = ended.iter().zip(&lost).map(|((attempt, ran), lost)| (*attempt, lost.as_ref().unwrap_or(ran)));
+        let ended = &ended.collect::<Vec<_>>()[..];
         let result = result_of_all(task, ended);
         // The runner detects changed files only for shell steps, but an agent's new artifact is a changed file too.
         let is_new = self.run.results.get(&step.id).is_none_or(|last| last.fingerprint != result.fingerprint);
@@ -235,19 +246,19 @@ impl RunMachine<'_> {
             self.could_not_inspect(step, task, &why);
             return self.fail(step, why, "");
         }
-        if let [(Some(host), ran)] = by_host[..]
-            && self.lost_host_while_planning(step, task, host, ran)
-        {
-            return;
-        }
+        let mut no_plans = Vec::new();
         for (host, ran) in by_host.iter().filter(|(_, ran)| ran.passed()) {
             self.take_answer(step, ran);
             if let Some(Output::NoPlan(none)) = &ran.output {
-                self.no_plan(&step.id, &none.no_plan, ran.attribution.clone());
+                no_plans.push((*host, none.no_plan.as_str(), ran.attribution.clone()));
             }
             if task.post {
                 self.tell_output(&step.id, *host, ran);
             }
+        }
+        // A rollout's card names the hosts that it leaves out, so only a finding needs a notice as well.
+        if no_plans.len() == ended.len() || self.claimed(&step.id).is_some() {
+            self.no_plans(&step.id, &no_plans);
         }
         self.apply_intake(step);
         self.fail_if_any_did(step, ended);

@@ -46,7 +46,7 @@ impl RunMachine<'_> {
                 Err(why) => self.fail(step, format!("its repository's path cannot be put in a command: {why}"), ""),
             },
             None => {
-                self.no_plan(&step.id, "Nothing was changed in the repository.", None);
+                self.no_plans(&step.id, &[(None, "Nothing was changed in the repository.", None)]);
                 self.skip(step, if gate.is_optional { Progress::Skipped } else { Progress::Held(Hold::NoPlan) });
             }
         }

@@ -101,6 +101,10 @@ fn settings(top: &mut Table, fixed: &StartupSettings, folder: &Path) -> Config {
     for table in top.tables("channels") {
         settings.channels.insert(name(&table).into(), channel(table, fixed));
     }
+    for table in top.tables("windows") {
+        let window = super::windows::read(table, settings.timezone);
+        settings.windows.insert(window.name.clone(), window);
+    }
     for table in top.tables("people") {
         let name = name(&table);
         let person = person(table, &settings);
@@ -135,7 +139,7 @@ fn settings(top: &mut Table, fixed: &StartupSettings, folder: &Path) -> Config {
     settings
 }
 
-fn timezone(top: &mut Table) -> Option<Tz> {
+pub(super) fn timezone(top: &mut Table) -> Option<Tz> {
     let written = top.take::<String>("timezone", "\"Europe/Berlin\"")?;
     let name = written.get_ref();
     let zone = written.get_ref().parse().ok();

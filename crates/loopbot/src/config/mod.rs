@@ -15,6 +15,7 @@ mod table;
 mod tokens;
 mod vars;
 mod watching;
+mod windows;
 
 use std::collections::BTreeMap;
 use std::io;

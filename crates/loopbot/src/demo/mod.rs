@@ -23,7 +23,8 @@ pub async fn demo() -> Result<bool> {
     screen.text("Its log folder is over its limit, and its service is down. You are on call.\n")?;
 
     let terminal = Terminal::open(ConfigFile::find(Some(&config))?.setup()?, Options::default()).await?;
-    let transcripts = terminal.run(Command::Run { name: "host-health".into(), params: Vec::new() }).await?;
+    let transcripts =
+        terminal.run(Command::Run { hosts: None, name: "host-health".into(), params: Vec::new() }).await?;
     let run = &transcripts.first().context("the run has vanished")?.run;
     if !run.state.is_over() {
         screen.text("\nThe demo ends here, with its run unfinished. Nothing runs without an approval.")?;

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use loopbot_model::expr::Template;
 use loopbot_model::{
     Allowed, ApplyStep, Brakes, Budget, Builtin, Cap, Code, ErrorRate, ForEach, Form, GateStep, Hop, Intake, Limits,
-    Loop, Monitoring, On, OutputKind, Param, RepeatStep, Retry, Sha256, Step, StepKind, StopRules, Target, Task,
-    TaskKind, Webhook, web_address,
+    Loop, Monitoring, On, OutputKind, Param, RepeatStep, Retry, RolloutRules, Sha256, Step, StepKind, StopRules,
+    Target, Task, TaskKind, Webhook, web_address,
 };
 
 pub(crate) use self::agent::fallback;
@@ -161,6 +161,15 @@ fn step(context: &Context, loaded: &Loaded, step: &Placed) -> Option<Step> {
             gate: keys.apply.value()?.as_str().into(),
             timeout: keys.timeout.value().map_or(ApplyStep::DEFAULT_TIMEOUT, |wait| wait.0),
             secrets: keys.secrets.value().map(Names::to_vec).unwrap_or_default(),
+            rollout: RolloutRules {
+                waves: match keys.waves.value() {
+                    Some(waves) => waves.0.items.iter().map(|size| size.value).collect(),
+                    None => RolloutRules::default().waves,
+                },
+                soak: keys.soak.value().map(|wait| wait.0),
+                max_failures: keys.max_failures.value().map_or(0, |count| count.0),
+            },
+            post: keys.post.value() == Some(&true),
         }),
         Kind::Repeat => {
             let repeat = keys.repeat.value()?;
@@ -267,5 +276,6 @@ fn gate(context: &Context, step: &Placed) -> Option<GateStep> {
         push_back: keys.push_back.value().map(String::as_str).or(rewindable.map(|plan| plan.id)).map(Into::into),
         max_push_backs: keys.max_push_backs.value().map_or(usual.max_push_backs, |count| count.0),
         veto_window: keys.veto_window.value().map_or(usual.veto_window, |wait| wait.0),
+        window: keys.window.value().cloned(),
     })
 }

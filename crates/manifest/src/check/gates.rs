@@ -40,6 +40,15 @@ pub(super) fn check_gate(context: &Context, step: &Placed, problems: &mut Proble
     if let Some(id) = gate.push_back.get() {
         check_push_back(context, step, id, problems);
     }
+    if let (Some(name), Some(config)) = (gate.window.get(), context.config)
+        && !config.windows.contains_key(&name.value)
+    {
+        let help = match config.windows.is_empty() {
+            true => format!("Add `[windows.{}]` to loopbot.toml, with `times = [\"02:00-04:00\"]`.", name.value),
+            false => text::suggest(name, config.windows.keys()),
+        };
+        problems.error(name.span, format!("the config has no window `{}`", name.value), help);
+    }
     check_approvers(context, gate, problems);
     check_artifacts(gate, problems);
     check_form(gate, has_plan, problems);
@@ -172,6 +181,9 @@ fn check_approvers(context: &Context, gate: &At<Gate>, problems: &mut Problems) 
 
 pub(super) fn check_apply(context: &Context, apply: &Placed, problems: &mut Problems) {
     let (outline, Some(id)) = (context.outline, apply.keys.apply.get()) else { return };
+    if let Some(waves) = apply.keys.waves.get().filter(|waves| waves.0.whole && waves.0.items.is_empty()) {
+        problems.error(waves.span, "`waves` is empty", "Write it like `waves: [1, 25%]`, or leave it out.");
+    }
     let gates = outline.children(apply.parent).filter(|step| step.kind == Some(Kind::Gate));
     let gates: Vec<_> = gates.map(|gate| gate.id).collect();
     let name_a_gate = || match gates[..] {

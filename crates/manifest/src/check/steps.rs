@@ -98,6 +98,10 @@ fn check_secrets(context: &Context, step: &Placed, problems: &mut Problems) {
 /// If `key` does not belong on this kind of step: what to call the step, and what to do.
 fn misfit(kind: Kind, key: &str) -> Option<(&'static str, &'static str)> {
     Some(match (kind, key) {
+        (Kind::Task, "waves" | "soak" | "max_failures") => {
+            ("a task", "Move it to the `apply` step that runs the plans.")
+        }
+        (Kind::Apply, "waves" | "soak" | "max_failures" | "post") => return None,
         (Kind::Task, _) | (_, "id" | "if" | "needs" | "gate" | "apply" | "repeat") => return None,
         (Kind::Apply, "timeout" | "allow_failure" | "secrets") | (Kind::Repeat, "allow_failure") => return None,
         (Kind::Gate, "allow_failure") => {

@@ -54,11 +54,8 @@ pub(super) fn check_builtin(builtin: &At<Builtin>, step: &Placed, problems: &mut
         let message = format!("`{name}` gives `output: {output}`, and this step asks for something else");
         problems.error(builtin.span, message, format!("Write `output: {output}`."));
     }
-    let (is_on_a_host, help) = match name {
-        Builtin::InspectHost => (step.on_each_host() || !step.keys.host.is_absent(), "Add `each_host: true`."),
-        Builtin::PlanFix => (!step.keys.host.is_absent(), "Add `host: \"{{ findings.next.host }}\"`."),
-    };
-    if !is_on_a_host {
+    if !step.on_each_host() && step.keys.host.is_absent() {
+        let help = "Add `each_host: true`.";
         problems.error(builtin.span, format!("`{name}` looks at a host, and this step names none for it"), help);
     }
     let is_unused =
@@ -132,13 +129,8 @@ fn check_hosts(context: &Context, step: &Placed, problems: &mut Problems) {
     let hosts = &context.manifest.hosts;
     let each_host = keys.each_host.get().filter(|each| each.value);
     let plan = keys.output.get().filter(|output| output.value == OutputKind::Plan);
-    if let Some(each_host) = each_host {
-        if keys.host.get().is_some() {
-            problems.error(each_host.span, "this step has both `each_host` and `host`", "Keep one.");
-        } else if plan.is_some() {
-            let help = "A gate decides one plan. Use `host`, as in `host: \"{{ findings.next.host }}\"`.";
-            problems.error(each_host.span, "a step with `output: plan` cannot run on each host", help);
-        }
+    if let Some(each_host) = each_host.filter(|_| keys.host.get().is_some()) {
+        problems.error(each_host.span, "this step has both `each_host` and `host`", "Keep one.");
     }
     let uses = [
         each_host.map(|each| (each.span, "`each_host`")),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chrono_tz::{TZ_VARIANTS, Tz};
 use loopbot_model::expr::{Condition, Template};
-use loopbot_model::{Access, Autonomy, Builtin, OutputKind, Overlap, ParamKind, Schedule, text, time};
+use loopbot_model::{Access, Autonomy, Builtin, OutputKind, Overlap, ParamKind, Schedule, WaveSize, text, time};
 use minijinja::machinery::tokenize;
 use schemars::{JsonSchema, SchemaGenerator, json_schema};
 use serde_json::Value as Json;
@@ -155,6 +155,15 @@ pub(crate) struct Dollars(pub f64);
 value!(Dollars, { "type": "number", "exclusiveMinimum": 0 }, |node, what, problems| {
     let amount = meaning(node).and_then(Json::as_f64).filter(|amount| *amount > 0.0);
     amount.map(Self).or_else(|| mismatch(node, what, "a number above 0", "Write one like `2` or `0.50`.", problems))
+});
+
+value!(WaveSize, { "anyOf": [{ "type": "integer", "minimum": 1 }, { "type": "string", "pattern": "^[0-9]+ ?%$" }] }, |node, what, problems| {
+    let written = spelling(node).unwrap_or_default();
+    let size = match written.strip_suffix('%') {
+        Some(percent) => percent.trim_end().parse().ok().filter(|percent| (1..=100).contains(percent)).map(Self::Percent),
+        None => written.parse().ok().filter(|count| *count > 0).map(Self::Hosts),
+    };
+    size.or_else(|| mismatch(node, what, "a number of hosts or a percentage", "Write them like `waves: [1, 5, 25%]`.", problems))
 });
 
 /// A count of rounds, or `None` for off.

@@ -88,6 +88,10 @@ pub(super) struct OfPause {
     why: Option<String>,
     #[serde(rename = "at", skip_serializing)]
     since: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    until: Option<Timestamp>,
+    #[serde(skip)]
+    is_for_all: bool,
 }
 
 #[derive(Serialize, Deserialize)]

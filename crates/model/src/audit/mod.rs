@@ -84,6 +84,14 @@ pub enum Audit {
         #[serde(flatten, with = "OfPause")]
         pause: Pause,
     },
+    /// A freeze whose `until` is the row's own time has been ended.
+    Frozen {
+        what: String,
+        until: crate::Timestamp,
+        #[serde(flatten, with = "OfActor")]
+        by: Actor,
+        why: Option<String>,
+    },
     Resumed {
         #[serde(rename = "loop")]
         loop_name: LoopName,
@@ -158,6 +166,7 @@ impl Audit {
             Self::Acknowledged { .. } => "acknowledged",
             Self::Extended { .. } => "extended",
             Self::Paused { .. } => "paused",
+            Self::Frozen { .. } => "frozen",
             Self::Resumed { .. } => "resumed",
             Self::Retired { .. } => "retired",
             Self::Snoozed { .. } => "snoozed",

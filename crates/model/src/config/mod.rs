@@ -2,6 +2,7 @@
 
 mod groups;
 mod retention;
+mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use url::Url;
 
 pub use self::groups::*;
 pub use self::retention::*;
+pub use self::window::*;
 use crate::{
     Agent, AgentName, Cap, Chain, ChannelName, GateStep, HostName, Loop, PersonName, QueueName, RunId, Sandbox,
     Schedule, Sha256, Telemetry, Timestamp, words,
@@ -27,6 +29,7 @@ pub struct Config {
     pub groups: Groups,
     pub hosts: BTreeMap<HostName, Host>,
     pub channels: BTreeMap<ChannelName, Channel>,
+    pub windows: BTreeMap<String, Window>,
     pub defaults: Defaults,
     /// The chat platforms that are switched on.
     pub platforms: BTreeSet<Platform>,
@@ -229,6 +232,23 @@ impl Config {
     pub fn hosts_in(&self, names: &[String]) -> BTreeSet<HostName> {
         let hosts = self.hosts.iter().filter(|(name, host)| is_named(name.as_str(), &host.groups, names));
         hosts.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Returns the name of a host or a group as the config has it. A phone may have changed the case of what was typed.
+    pub fn spelling_of(&self, typed: &str) -> Option<&str> {
+        let groups = self.hosts.values().flat_map(|host| &host.groups).map(String::as_str);
+        let alike = self
+            .hosts
+            .keys()
+            .map(HostName::as_str)
+            .chain(groups)
+            .filter(|name| name.to_lowercase() == typed.to_lowercase());
+        alike.min_by_key(|name| *name != typed)
+    }
+
+    /// Returns a host, if a list of hosts and groups names it.
+    pub fn host_among(&self, host: &HostName, names: &[String]) -> Option<&Host> {
+        self.hosts.get(host).filter(|found| is_named(host.as_str(), &found.groups, names))
     }
 
     /// The people and roles that may decide a gate: its own, else its loop's, else the config's.

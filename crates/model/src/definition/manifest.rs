@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::expr::{Condition, References, Template};
 use crate::{
     Access, AgentStep, Allowed, Builtin, Cap, Chain, ChannelName, Exit, Fallback, Form, Intake, LoopName, Monitoring,
-    Param, QueueName, Schedule, Sha256, StepId, StopRules, Webhook, Worktree, words,
+    Param, QueueName, RolloutRules, Schedule, Sha256, StepId, StopRules, Webhook, Worktree, words,
 };
 
 /// A checked manifest. If it leaves out `channel`, `escalate_to` or `approvers`, that field stays `None` and the
@@ -190,7 +190,7 @@ pub struct ForEach {
 
 impl ForEach {
     pub const DEFAULT_AT_ONCE: u32 = 4;
-    /// The number of items is limited because each is stored in its run's row.
+    /// The number of items is limited because their results are kept in memory together.
     pub const MOST_ITEMS: usize = 500;
 }
 
@@ -268,6 +268,9 @@ pub struct GateStep {
     pub max_push_backs: u32,
     /// At autonomy `apply`: how long people have to say no.
     pub veto_window: Duration,
+    /// The name of a window in the config. What is approved starts only while that window is open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<String>,
 }
 
 impl Default for GateStep {
@@ -288,6 +291,7 @@ impl Default for GateStep {
             push_back: None,
             max_push_backs: 5,
             veto_window: Duration::from_secs(5 * 60),
+            window: None,
         }
     }
 }
@@ -299,6 +303,11 @@ pub struct ApplyStep {
     /// The timeout for each command.
     pub timeout: Duration,
     pub secrets: Vec<String>,
+    #[serde(default, skip_serializing_if = "RolloutRules::is_default")]
+    pub rollout: RolloutRules,
+    /// Whether what the commands printed is posted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub post: bool,
 }
 
 impl ApplyStep {
@@ -462,6 +471,10 @@ impl Task {
             Code::Builtin(builtin) => Some(*builtin),
             Code::Text(_) | Code::File(_) => None,
         })
+    }
+
+    pub fn plans_for_each_host(&self) -> bool {
+        self.on == On::EachHost && self.output == Some(OutputKind::Plan)
     }
 
     pub fn agent(&self) -> Option<&AgentStep> {

@@ -59,7 +59,7 @@ pub enum Refusal {
     Late(String),
     #[error(
         "Too many commands: the limit is {0} a minute, so I do not act on this or the next ones. Wait a minute. \
-         Buttons, `stop`, `pause`, `reject` and `demote` still work."
+         Buttons, `stop`, `pause`, `freeze`, `reject` and `demote` still work."
     )]
     TooFast(usize),
     #[error(

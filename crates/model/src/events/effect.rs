@@ -51,28 +51,20 @@ pub enum Effect {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Notice {
     /// The output of a step with `post: true`. `whole` is false if `text` is only the end of that output.
-    Output {
-        step: StepId,
-        host: Option<HostName>,
-        text: String,
-        whole: bool,
-        attribution: Option<Attribution>,
-    },
+    Output { step: StepId, host: Option<HostName>, text: String, whole: bool, attribution: Option<Attribution> },
     NoPlan {
         finding: Option<Finding>,
         why: String,
+        /// The other hosts that have no plan either.
+        others: Vec<HostName>,
         attribution: Option<Attribution>,
     },
+    /// What the commands of an `apply` with `post: true` printed. Hosts that printed the same share an entry.
+    Printed { step: StepId, outputs: Vec<(Vec<HostName>, String)> },
     /// Something went wrong, and the run goes on.
-    Trouble {
-        detail: String,
-        tail: String,
-    },
+    Trouble { detail: String, tail: String },
     /// What a triggered run has found to be different. `can_plan` says that a run could offer a fix.
-    Changes {
-        changes: Vec<(Change, OpenFinding)>,
-        can_plan: bool,
-    },
+    Changes { changes: Vec<(Change, OpenFinding)>, can_plan: bool },
 }
 
 /// A change in a finding that people are told about.

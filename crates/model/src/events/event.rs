@@ -54,10 +54,15 @@ pub enum Event {
     /// This event goes to a rollback. The run `by` has seen that the rollback's host is healthy.
     SeenHealthy {
         by: RunName,
+        /// The rollback's gate for that host.
+        #[serde(default)]
+        gate: Option<GateId>,
     },
     /// This event goes to a rollback. A plan of the run `by` has touched the rollback's host since it was offered.
     Superseded {
         by: RunName,
+        #[serde(default)]
+        gate: Option<GateId>,
     },
 }
 

@@ -162,6 +162,9 @@ pub struct Ran {
     /// Who answered an agent step. The engine fills this in.
     #[serde(rename = "credit")]
     pub attribution: Option<Attribution>,
+    /// The first jump host on the way to a host that did not answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jump_host: Option<String>,
 }
 
 impl Ran {
@@ -181,6 +184,7 @@ impl Ran {
             changed_files: false,
             diff: None,
             attribution: None,
+            jump_host: None,
         }
     }
 

@@ -25,6 +25,7 @@ words! {
         Snooze = "snooze",
         Pause = "pause",
         Resume = "resume",
+        Freeze = "freeze",
         Promote = "promote",
         Demote = "demote",
         Retire = "retire",

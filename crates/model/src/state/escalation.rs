@@ -46,6 +46,13 @@ pub struct Comeback {
     pub times: u32,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RolloutSoFar {
+    /// Which hosts were changed, which failed and which were not touched, as sentences.
+    pub tally: Vec<String>,
+    pub has_hosts_left: bool,
+}
+
 /// One occurrence of something going wrong.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trouble {
@@ -54,6 +61,12 @@ pub struct Trouble {
     pub detail: String,
     pub tail: String,
     pub already_ran: Vec<AlreadyRan>,
+    /// The steps that have run because a gate was approved, apart from plans.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ran_behind_a_gate: Vec<crate::StepId>,
+    /// How far the run's newest plan got, if that was a rollout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutSoFar>,
     /// The hosts that an acknowledgement unlocks.
     pub locked: Vec<HostName>,
     /// The only concerns that the escalation covers, worst first.
@@ -194,6 +207,8 @@ impl Trouble {
             detail,
             tail,
             already_ran: Vec::new(),
+            ran_behind_a_gate: Vec::new(),
+            rollout: None,
             locked: Vec::new(),
             about,
             params: Vec::new(),

@@ -192,6 +192,8 @@ impl FindingId {
 impl Finding {
     /// The key of the bot's own finding for a host that does not answer.
     pub const UNREACHABLE: &str = "unreachable";
+    /// The same for several hosts behind one jump host, whose name follows. The hosts are the finding's members.
+    pub const UNREACHABLE_VIA: &str = "unreachable:via:";
     /// The key of the bot's own finding for an inspection that failed, but was allowed to.
     pub const UNCHECKED: &str = "unchecked";
 
@@ -223,7 +225,19 @@ impl Finding {
 
     /// Whether the finding says that nothing at all is known of its machine.
     pub fn is_failed_check(&self) -> bool {
-        self.key == Self::UNREACHABLE || self.key == Self::UNCHECKED
+        self.key == Self::UNREACHABLE || self.key == Self::UNCHECKED || self.is_about_a_jump_host()
+    }
+
+    pub fn is_about_a_jump_host(&self) -> bool {
+        self.host.is_none() && self.key.starts_with(Self::UNREACHABLE_VIA)
+    }
+
+    /// The machines that the finding is about: its own, or those behind its jump host. `None` is the bot's machine.
+    pub fn machines(&self) -> Vec<Option<HostName>> {
+        match self.is_about_a_jump_host() {
+            true => self.members.iter().map(|host| Some(host.as_str().into())).collect(),
+            false => vec![self.host.clone()],
+        }
     }
 }
 

@@ -1,12 +1,15 @@
 //! One version of a gate: what was shown, who answered, and what came of it.
 
 use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Artifact, Attribution, Blocker, Destination, Diff, Draft, Exit, Finding, FindingId, Form, GateId, JobId,
-    Params, PersonName, Plan, QueueName, Reviewed, Risk, Role, Sha256, StepId, Timestamp, Veto, Via, words,
+    Actor, Artifact, Attribution, Blocker, Destination, Diff, Draft, Exit, Finding, FindingId, Form, GateId, HostName,
+    InRollout, JobId, Params, PersonName, Plan, QueueName, Reviewed, Risk, Role, Rollout, Sha256, StepId, Timestamp,
+    Veto, Via, Window, text, words,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -43,10 +46,13 @@ pub struct Gate {
     pub application: Option<Application>,
     /// What the next inspection said of the finding.
     pub after: Option<After>,
+    /// This is set if the gate is one host's part of a rollout, and so has no card of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_rollout: Option<InRollout>,
 }
 
 /// What people are asked about. It is frozen when the gate opens.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
     pub prompt: Option<String>,
     pub offer: Option<Offer>,
@@ -54,6 +60,14 @@ pub struct Subject {
     pub diff: Option<Diff>,
     pub artifacts: Vec<Artifact>,
     pub form: Form,
+    /// A rollout's card has this in place of an offer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Arc<Rollout>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<Window>,
+    /// How long after a plan has passed it is verified a second time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub soak: Option<Duration>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +98,7 @@ impl Subject {
             fields.extend(optional.into_iter().filter_map(|(label, text)| Some((label, text.as_deref()?))));
             fields.extend(plan.sequence().map(|(role, text)| (role.as_str(), text)));
             fields.extend(plan.rollback.iter().map(|text| ("rollback", text.as_str())));
+            fields.extend(plan.reboot.then_some(("reboot", "")));
             fields.extend(plan.loses.iter().map(|_| ("loses", "")));
             fields.extend(plan.losses().iter().map(|text| ("loss", text.as_str())));
             if let Destination::Ssh { target, resolved } = destination {
@@ -98,6 +113,16 @@ impl Subject {
             fields.extend(text.iter().map(|text| ("text", text.as_str())));
         }
         fields.extend(self.form.0.iter().map(|field| ("field", field.name.as_str())));
+        let mut computed = Vec::new();
+        if let Some(Rollout { title, hosts, waves, max_failures, .. }) = self.rollout.as_deref() {
+            fields.push(("rollout", title));
+            computed.extend(hosts.iter().map(|(host, sha256)| ("part", format!("{host} {sha256}"))));
+            computed.extend(waves.iter().map(|size| ("wave", size.to_string())));
+            computed.push(("max_failures", max_failures.to_string()));
+        }
+        computed.extend(self.window.iter().map(|window| ("window", window.definition())));
+        computed.extend(self.soak.iter().map(|soak| ("soak", soak.as_millis().to_string())));
+        fields.extend(computed.iter().map(|(label, text)| (*label, text.as_str())));
         Sha256::of_parts(fields.into_iter().flat_map(|(label, text)| [label, text]))
     }
 }
@@ -137,6 +162,12 @@ pub enum GateState {
     },
     /// The gate was taken back before it was decided, or before its approval was used.
     Withdrawn {
+        why: String,
+    },
+    /// A host of a rollout waits for the decision, or for its wave.
+    Waiting,
+    /// A host of a rollout no longer needs its plan, and the others go on without it.
+    Skipped {
         why: String,
     },
 }
@@ -188,11 +219,17 @@ impl fmt::Display for PlanDigest {
 }
 
 /// The running of an approved plan.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Application {
-    /// The commands, in the order of [`Plan::sequence`]. Each is stored before it starts.
+    /// The commands, in the order of [`Plan::sequence`]. Each is stored before it starts. Any beyond that sequence
+    /// repeat `verify`, after a reboot or a soak.
     pub commands: Vec<Execution>,
     pub result: Option<Applied>,
+    /// When the plan goes on, while it soaks or waits for its host to come back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumes_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_begun_to_soak: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -235,12 +272,38 @@ impl Gate {
         self.subject.offer.as_ref().map(|offer| &offer.plan)
     }
 
+    /// Whether an approval lets any plan run, on one host or on many.
+    pub fn has_plans(&self) -> bool {
+        self.subject.offer.is_some() || self.subject.rollout.is_some()
+    }
+
+    pub fn host(&self) -> Option<&HostName> {
+        self.plan().map(|plan| &plan.host)
+    }
+
+    /// Where the gate's plans run: "web1", or "12 hosts".
+    pub fn place(&self) -> Option<String> {
+        let many = self.subject.rollout.as_ref().map(|rollout| text::count(rollout.hosts.len(), "host"));
+        many.or(self.host().map(HostName::to_string))
+    }
+
+    /// The id on the card that shows this gate.
+    pub fn card_id(&self) -> &GateId {
+        self.in_rollout.as_ref().map_or(&self.id, |place| &place.card)
+    }
+
+    /// Whether a command of this gate's plan has started and not reported back.
+    pub fn has_a_job(&self) -> bool {
+        self.executions().last().is_some_and(|last| last.ended.is_none())
+    }
+
     pub fn is_open(&self) -> bool {
         self.state == GateState::Open
     }
 
     pub fn is_high_risk(&self) -> bool {
-        self.plan().is_some_and(|plan| plan.risk == Risk::High)
+        self.plan().map(|plan| plan.risk).or(self.subject.rollout.as_ref().map(|rollout| rollout.risk))
+            == Some(Risk::High)
     }
 
     pub fn approvals(&self) -> impl Iterator<Item = &Decision> {
@@ -294,7 +357,12 @@ impl Gate {
 
     /// The plan's title, or else the prompt.
     pub fn title(&self) -> &str {
-        self.plan().map(|plan| plan.title.as_str()).or(self.subject.prompt.as_deref()).unwrap_or_default()
+        let of_rollout = self.subject.rollout.as_ref().map(|rollout| rollout.title.as_str());
+        self.plan()
+            .map(|plan| plan.title.as_str())
+            .or(of_rollout)
+            .or(self.subject.prompt.as_deref())
+            .unwrap_or_default()
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, Answered, Autonomy, FindingId, GateId, HostName, OpenFinding, PersonName, RunId, Severity, Sha256, StepId,
-    Timestamp, Timetable, Trust,
+    Actor, Answered, Autonomy, CowValue, FindingId, Freeze, GateId, HostName, OpenFinding, PersonName, RunId, Severity,
+    Sha256, StepId, Timestamp, Timetable, Trust,
 };
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,14 +22,14 @@ pub struct LoopState {
     pub skipped: u64,
     pub pause: Option<Pause>,
     pub snoozes: Vec<Snooze>,
-    pub intake: Handled,
+    pub intake: CowValue<Handled>,
     /// The number of the run that last advanced the loop's intake.
     pub intake_run: u32,
     /// Until when each set of items that a gate rejected is left alone.
     pub rejected: BTreeMap<Sha256, Timestamp>,
     pub tally: Tally,
     /// When each host last gave its complete set of findings. A host is left out if its latest answer was not complete.
-    pub checked: BTreeMap<HostName, Timestamp>,
+    pub checked: CowValue<BTreeMap<HostName, Timestamp>>,
     /// The latest few fixes, oldest first.
     pub fixes: Vec<Fix>,
     /// The digests of what runs have recently had to say, each with the number of the last run that had it to say.
@@ -75,6 +75,12 @@ pub struct Pause {
     pub by: Pauser,
     pub why: Option<String>,
     pub since: Timestamp,
+    /// When the pause ends by itself, if it was given a time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+    /// Whether it came from `pause all`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_all: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -155,6 +161,11 @@ pub enum Announcement {
     Paused(Pause),
     /// The actor is `None` if the loop resumed because its STOP file has gone.
     Resumed(Option<Actor>),
+    /// A pause has come to the end of its time. The loops of one `pause all` share one message.
+    PauseEnded(Pause),
+    Frozen(Freeze),
+    /// Someone has ended a freeze early.
+    Unfrozen(Freeze, Actor),
     Retired(Actor),
     /// These findings have expired.
     Dropped(Vec<OpenFinding>),
@@ -167,6 +178,16 @@ pub enum Announcement {
         from: Autonomy,
         why: String,
     },
+}
+
+impl Pause {
+    pub fn new(by: Pauser, why: Option<String>, since: Timestamp) -> Self {
+        Self { by, why, since, until: None, is_for_all: false }
+    }
+
+    pub fn is_over(&self, now: Timestamp) -> bool {
+        self.until.is_some_and(|until| until <= now)
+    }
 }
 
 impl Snooze {
@@ -197,9 +218,13 @@ impl LoopState {
         self.timetable.as_ref().filter(|_| self.presence == Presence::Present).map(|timetable| timetable.next)
     }
 
-    /// Returns when the schedule is next due or a finding may expire, whichever is sooner.
+    /// Returns when the schedule is next due, a finding may expire or a pause ends, whichever is soonest.
     pub fn wake_at(&self) -> Option<Timestamp> {
-        self.next_fire().into_iter().chain(self.next_expiry).min()
+        self.next_fire()
+            .into_iter()
+            .chain(self.next_expiry)
+            .chain(self.pause.as_ref().and_then(|pause| pause.until))
+            .min()
     }
 
     /// Whether the loop is expected to run unasked, by a schedule or a webhook.

@@ -38,6 +38,9 @@ pub struct Plan {
     /// Each thing that is lost for good if it runs. An empty list says that nothing is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loses: Option<Vec<String>>,
+    /// The last command may reboot the host. `verify` is then repeated until the host is back and passes it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reboot: bool,
 }
 
 /// What a planner with nothing to offer prints.
@@ -67,6 +70,9 @@ words! {
 }
 
 impl Plan {
+    /// How long a host may take to pass `verify` after a reboot.
+    pub const BACK_WITHIN: std::time::Duration = std::time::Duration::from_secs(15 * 60);
+
     /// A plan with only the fields that every plan needs.
     pub fn new(title: String, host: HostName, risk: Risk, commands: Vec<String>) -> Self {
         Self {
@@ -83,6 +89,7 @@ impl Plan {
             verify_in_words: None,
             rollback: Vec::new(),
             loses: None,
+            reboot: false,
         }
     }
 

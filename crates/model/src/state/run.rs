@@ -8,9 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Actor, AgentJob, AgentProgress, Answered, Artifact, Attribution, Blocker, Diff, Dispatch, Ending, Finding,
-    FindingId, Gate, GateId, Handled, HostName, Inspection, JobId, Loop, LoopName, Output, Params, Ran, Reason, RunId,
-    RunState, Sha256, StepId, Timestamp, Trigger, Usage,
+    Actor, AgentJob, AgentProgress, Answered, Artifact, Attribution, Blocker, CowList, CowValue, Diff, Dispatch,
+    Ending, Finding, FindingId, Gate, GateId, Handled, HostName, Inspection, JobId, Lookup, Loop, LoopName, Output,
+    Params, Ran, Reason, RunId, RunState, Sha256, StepId, Timestamp, Trigger, Usage,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,17 +32,20 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub typed_by: Option<Actor>,
     /// The loop's `hosts`, as they were when the run started.
-    pub hosts: BTreeSet<HostName>,
+    pub hosts: CowValue<BTreeSet<HostName>>,
+    /// The hosts and groups that a person has kept this run to. `hosts` then has only those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_to: Option<Vec<String>>,
     pub started_at: Timestamp,
 
     /// A step that is not here has not been reached, in this round.
     pub steps: BTreeMap<StepId, Progress>,
     /// The results that expressions read. A step's result stays until the step is reached again.
-    pub results: BTreeMap<StepId, StepResult>,
+    pub results: BTreeMap<StepId, CowValue<StepResult>>,
     /// The finished items of each `for_each` that was cut short, so that Extend does not run them twice.
     pub finished_items: BTreeMap<StepId, Vec<Attempt>>,
     /// Every version of every gate, oldest first.
-    pub gates: Vec<Gate>,
+    pub gates: CowList<Gate>,
     /// The artifacts of gates that have yet to open.
     pub frozen: BTreeMap<StepId, Vec<Artifact>>,
     /// The steps that are about to start, and for which their gates' artifacts have been put back.
@@ -82,12 +85,13 @@ pub struct Run {
 
     pub inspected_at: Option<Timestamp>,
     /// When each host last gave its complete set of findings. A host is left out if its latest answer was not complete.
-    pub checked: BTreeMap<HostName, Timestamp>,
-    /// Every finding that the run has seen, worst first.
-    pub findings: Vec<RunFinding>,
+    pub checked: CowValue<BTreeMap<HostName, Timestamp>>,
+    /// The loop's findings as this run has seen them, worst first. A run that takes alerts keeps only those that it has
+    /// been sent or has worked on.
+    pub findings: CowValue<Vec<RunFinding>>,
     /// The findings that were missing from an inspection whose params differ from those that found them. They are gone
     /// for this run, but stay open for the loop.
-    pub cleared: BTreeSet<FindingId>,
+    pub cleared: CowValue<BTreeSet<FindingId>>,
     /// The sources and machines whose latest answer was partial.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub partial: BTreeSet<(String, Option<HostName>)>,
@@ -152,11 +156,13 @@ pub struct Extension {
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
     /// A task is running, with one attempt for each machine or item.
-    Working(Vec<Attempt>),
+    Working(CowList<Attempt>),
     /// A gate is reading its artifacts.
     Freezing(Option<JobId>),
     /// A gate is finding out where its plan would run.
     Resolving(Option<JobId>),
+    /// A gate is finding out the same for each host of a rollout.
+    LookingUp(CowList<Lookup>),
     Asking,
     /// An approved gate is putting its artifacts back as they were shown.
     Restoring(Option<JobId>),
@@ -322,12 +328,13 @@ impl Run {
             parent: None,
             params,
             typed_by: None,
-            hosts,
+            hosts: hosts.into(),
+            kept_to: None,
             started_at: now,
             steps: BTreeMap::new(),
             results: BTreeMap::new(),
             finished_items: BTreeMap::new(),
-            gates: Vec::new(),
+            gates: CowList::default(),
             frozen: BTreeMap::new(),
             restored_for: BTreeSet::new(),
             feedback: Vec::new(),
@@ -347,9 +354,9 @@ impl Run {
             is_edited: false,
             diff: None,
             inspected_at: None,
-            checked: BTreeMap::new(),
-            findings: Vec::new(),
-            cleared: BTreeSet::new(),
+            checked: CowValue::default(),
+            findings: CowValue::default(),
+            cleared: CowValue::default(),
             partial: BTreeSet::new(),
             claims: Vec::new(),
             due: false,
@@ -403,7 +410,7 @@ impl Run {
 
     pub fn state(&self) -> RunState {
         let needs_people =
-            |gate: &Gate| gate.is_open() || matches!(gate.blocked_by, Some(Blocker::Unknown(_) | Blocker::Pause));
+            |gate: &Gate| gate.is_open() || gate.blocked_by.as_ref().is_some_and(|by| !matches!(by, Blocker::Plan(_)));
         let is_busy = self.due || self.queued || self.clock.running_since.is_some();
         match self.reason() {
             Some(reason) => reason.state(),
@@ -418,7 +425,7 @@ impl Run {
 
     /// The newest version of a step's gate.
     pub fn gate_of(&self, step: &StepId) -> Option<&Gate> {
-        self.gates.iter().rfind(|gate| gate.step == *step)
+        self.cards().rfind(|gate| gate.step == *step)
     }
 
     pub fn open_gates(&self) -> impl Iterator<Item = &Gate> {
@@ -443,6 +450,7 @@ impl Run {
         let running = |attempt: &Attempt| if let AttemptState::Running(job) = attempt.state { Some(job) } else { None };
         let jobs = |progress: &Progress| match progress {
             Progress::Working(attempts) => attempts.iter().filter_map(running).collect(),
+            Progress::LookingUp(lookups) => lookups.iter().filter_map(|lookup| lookup.job).collect(),
             Progress::Freezing(job) | Progress::Resolving(job) | Progress::Restoring(job) => {
                 job.iter().copied().collect()
             }
@@ -454,7 +462,7 @@ impl Run {
     pub fn attempt_of(&self, job: JobId) -> Option<(&StepId, &Attempt)> {
         self.steps.iter().find_map(|(id, progress)| match progress {
             Progress::Working(attempts) => {
-                Some((id, attempts.iter().find(|each| each.state == AttemptState::Running(job))?))
+                Some((id, attempts.iter().find(|each| matches!(each.state, AttemptState::Running(own) if own == job))?))
             }
             _ => None,
         })

@@ -3,21 +3,22 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cost, Escalation, FindingId, GateId, HostName, LoopState, OpenFinding, RunName, RunState, Severity, Timestamp,
-    words,
+    Cost, CowList, Escalation, FindingId, Freeze, Freezes, GateId, HostName, LoopState, OpenFinding, RunName, RunState,
+    Severity, Timestamp, words,
 };
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct SharedState {
     /// The open findings of the run's own loop.
-    pub findings: Vec<OpenFinding>,
+    pub findings: CowList<OpenFinding>,
     /// The loop's findings that were recently closed.
-    pub resolved: Vec<OpenFinding>,
+    pub resolved: CowList<OpenFinding>,
     pub state: LoopState,
     /// The loop's escalations that are not over, or have only just ended.
     pub escalations: Vec<Escalation>,
     /// The host claims of every loop, oldest first.
     pub hosts: Vec<HostClaim>,
+    pub freezes: Freezes,
     /// What every other job of every loop has used today. This is read only for an agent's report.
     pub costs: Vec<Cost>,
     /// The loop's runs that have not ended, apart from rollbacks. They are read only when a run is to be extended.
@@ -83,4 +84,18 @@ pub enum Blocker {
     /// This run's plan has an unknown outcome there.
     Unknown(RunName),
     Pause,
+    Freeze(Freeze),
+    /// The gate's window is closed, and next opens at this time.
+    Window(Option<Timestamp>),
+}
+
+impl Blocker {
+    /// When it ends by itself, if it does. The end of a pause wakes the loop's runs in any case.
+    pub fn ends_at(&self) -> Option<Timestamp> {
+        match self {
+            Self::Freeze(freeze) => Some(freeze.until),
+            Self::Window(opens) => *opens,
+            Self::Plan(_) | Self::Unknown(_) | Self::Pause => None,
+        }
+    }
 }

@@ -34,6 +34,13 @@ impl Client {
         let said = SshError::read(&complaints.text()).map(|complaint| complaint.words);
         resolved.ok_or_else(|| failed(said.as_deref().unwrap_or("`ssh -G` named no host")))
     }
+
+    /// The first host of a target's `ProxyJump`. It is `None` too if ssh cannot say, as that only costs a grouping.
+    pub async fn jump_host(&self, job: JobId, target: &str) -> Option<String> {
+        let resolved = self.resolve(job, target).await.ok()?;
+        let (_, via) = resolved.split_once(" via ")?;
+        (!via.starts_with("ProxyCommand ")).then(|| first_sshd(&resolved).to_owned())
+    }
 }
 
 struct ConfigQuery(Process);

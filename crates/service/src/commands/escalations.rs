@@ -28,7 +28,7 @@ impl Handler<'_, '_> {
                 )
             }
             (Verb::Pause, _) => {
-                let accepted = self.pause(&name, Some(escalation.trouble.cause.in_words())).await?;
+                let accepted = self.pause(&name, None, Some(escalation.trouble.cause.in_words())).await?;
                 (accepted, LoopEvent::PausedFrom { escalation: escalation.clone().into(), by })
             }
             _ => return Err(Refusal::UnknownButton.into()),
@@ -50,7 +50,8 @@ impl Handler<'_, '_> {
         let Some(earlier) = earlier else { return Ok(self.run_request()) };
         let StoredRun { run, snapshot, .. } = self.transaction.tx.run(earlier.id).await?;
         let params = snapshot.manifest.typed_params(&run.params);
-        Ok(RunRequest { params, typed_by: run.typist().cloned(), body: run.body, ..self.run_request() })
+        let kept_to = policy::hosts_to_run_again(&run, &snapshot.manifest);
+        Ok(RunRequest { params, kept_to, typed_by: run.typist().cloned(), body: run.body, ..self.run_request() })
     }
 
     /// Applies an event to an escalation's loop. If the escalation has a run, that run's version names the approvers.

@@ -1,9 +1,11 @@
-//! What people ask of a loop as a whole: pause, resume, retire, promote and demote.
+//! What people ask of a loop as a whole: pause, resume, freeze, retire, promote and demote.
+
+use std::time::Duration;
 
 use loopbot_chat::cards;
 use loopbot_chat::cards::replies;
 use loopbot_engine::{LoopEvent, LoopReceipt};
-use loopbot_model::{LoopName, text};
+use loopbot_model::{Freeze, Freezes, LoopName, Refusal, text};
 
 use crate::commands::{Accepted, Handler};
 use crate::transaction::Transaction;
@@ -32,18 +34,54 @@ impl Handler<'_, '_> {
         self.transaction.loop_event(Some(name), event).await
     }
 
-    pub(super) async fn pause(&mut self, name: &LoopName, why: Option<String>) -> Result<Accepted> {
+    pub(super) async fn pause(
+        &mut self,
+        name: &LoopName,
+        wait: Option<Duration>,
+        why: Option<String>,
+    ) -> Result<Accepted> {
         let by = self.by.clone();
         let why = why.map(|why| text::one_line(&why, 300));
         if name.as_str() != ALL_LOOPS {
-            let receipt = self.steer(name, LoopEvent::Pause { by, why }).await?;
-            return Ok(Accepted::new(replies::paused(name, receipt == LoopReceipt::Done), None));
+            let receipt = self.steer(name, LoopEvent::Pause { by, wait, why }).await?;
+            return Ok(Accepted::new(replies::paused(name, wait, receipt == LoopReceipt::Done), None));
         }
-        let event = LoopEvent::PauseAll { by, why };
+        let event = LoopEvent::PauseAll { by, wait, why };
         for name in self.transaction.tx.loop_names().await?.iter().map(Some).chain([None]) {
             self.transaction.loop_event(name, event.clone()).await?;
         }
-        Ok(Accepted::new(replies::paused_all(), None))
+        Ok(Accepted::new(replies::paused_all(wait), None))
+    }
+
+    pub(super) async fn freeze(&mut self, typed: &str, wait: Duration, why: Option<String>) -> Result<Accepted> {
+        let config = self.transaction.config.clone();
+        let frozen = self.transaction.tx.stored::<Freezes>().await?.unwrap_or_default().all;
+        // A freeze can be ended even if what it names has since left the config.
+        let known = frozen
+            .iter()
+            .map(|freeze| freeze.what.as_str())
+            .chain([Freeze::ALL])
+            .find(|what| what.to_lowercase() == typed);
+        let known = config.spelling_of(typed).or(known);
+        let name = LoopName::from(typed);
+        let of_loop = match self.require_loop(&name).await {
+            Ok(()) => Some(&name),
+            Err(Error::Refused(_)) if known.is_some() => None,
+            Err(Error::Refused(_)) => {
+                let why = format!(
+                    "There is no loop, group or host `{}`. To freeze everything, use `all`.",
+                    text::one_line(typed, 60)
+                );
+                return Err(Refusal::BadInput(why).into());
+            }
+            Err(other) => return Err(other),
+        };
+        let what = known.unwrap_or(typed).to_owned();
+        let why = why.map(|why| text::one_line(&why, 300));
+        let event = LoopEvent::Freeze { what: what.clone(), wait, by: self.by.clone(), why };
+        let has_changed = self.transaction.loop_event(of_loop, event).await? == LoopReceipt::Done;
+        let message = replies::frozen(&what, wait, has_changed, self.transaction.audience(0));
+        Ok(Accepted::new(message, self.transaction.first_woken()))
     }
 
     pub(super) async fn resume(&mut self, name: &LoopName) -> Result<Accepted> {
@@ -65,7 +103,7 @@ impl Handler<'_, '_> {
             }
         }
         self.transaction.loop_event(None, LoopEvent::AllResumed { by: self.by.clone(), count }).await?;
-        let (answer, announcement) = replies::resumed_all(&self.by, count, &left);
+        let (answer, announcement) = replies::resumed_all(&self.by, count, &left, self.transaction.audience(0));
         if count > 0 {
             self.transaction.post_announcement(None, announcement).await?;
         }

@@ -156,7 +156,7 @@ impl Handler<'_, '_> {
             Command::Approve { gate, confirmed, answers } => self.approve(&gate, printed, confirmed, answers).await,
             Command::Reject { gate, why } => self.decline(&gate, Verdict::Reject, why).await,
             Command::PushBack { gate, notes } => self.decline(&gate, Verdict::PushBack, Some(notes)).await,
-            Command::Run { name, params } => self.run(&name.into(), params).await,
+            Command::Run { name, hosts, params } => self.run(&name.into(), hosts, params).await,
             Command::Stop { run } => self.stop(&run).await,
             Command::Extend { run } => {
                 let run = lookup::run(&mut self.transaction.tx, &run).await?;
@@ -167,7 +167,8 @@ impl Handler<'_, '_> {
                 self.acknowledge(escalation).await
             }
             Command::Snooze { what, wait, why } => self.snooze_typed(&what, wait, why).await,
-            Command::Pause { name, why } => self.pause(&name.into(), why).await,
+            Command::Pause { name, wait, why } => self.pause(&name.into(), wait, why).await,
+            Command::Freeze { what, wait, why } => self.freeze(&what, wait, why).await,
             Command::Resume { name } => self.resume(&name.into()).await,
             Command::Retire { name } => self.retire(&name.into()).await,
             Command::Promote { name } => self.promote(&name.into()).await,
@@ -192,6 +193,7 @@ impl Handler<'_, '_> {
             Action::RunAgain { escalation } => self.press_on_escalation(&escalation, Verb::Run).await,
             Action::Pause { escalation } => self.press_on_escalation(&escalation, Verb::Pause).await,
             Action::Extend { escalation } => self.press_on_escalation(&escalation, Verb::Extend).await,
+            Action::Stop { run } => self.stop_run(run).await,
             Action::Snooze(reported) => self.snooze_pressed(&reported).await,
             Action::FixNow(reported) => self.fix_now(&reported).await,
             Action::Test => Ok(Accepted::new(replies::test_press(&self.by), None)),

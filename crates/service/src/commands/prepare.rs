@@ -68,6 +68,7 @@ impl Commands {
                 command:
                     Command::Run { name, .. }
                     | Command::Pause { name, .. }
+                    | Command::Freeze { what: name, .. }
                     | Command::Resume { name }
                     | Command::Retire { name }
                     | Command::Promote { name }
@@ -127,7 +128,7 @@ impl Commands {
 
     fn masked(&self, command: Command) -> Command {
         match command {
-            Command::Run { name, params } => Command::Run { name, params: self.mask_pairs(params) },
+            Command::Run { name, hosts, params } => Command::Run { name, hosts, params: self.mask_pairs(params) },
             Command::Approve { gate, confirmed, answers } => {
                 Command::Approve { gate, confirmed, answers: self.mask_pairs(answers) }
             }
@@ -135,7 +136,12 @@ impl Commands {
             Command::PushBack { gate, notes } => {
                 Command::PushBack { gate, notes: self.base.runner.secrets().redact_code(&notes) }
             }
-            Command::Pause { name, why } => Command::Pause { name, why: why.map(|why| self.base.redact(&why)) },
+            Command::Pause { name, wait, why } => {
+                Command::Pause { name, wait, why: why.map(|why| self.base.redact(&why)) }
+            }
+            Command::Freeze { what, wait, why } => {
+                Command::Freeze { what, wait, why: why.map(|why| self.base.redact(&why)) }
+            }
             Command::Snooze { what, wait, why } => {
                 Command::Snooze { what, wait, why: why.map(|why| self.base.redact(&why)) }
             }

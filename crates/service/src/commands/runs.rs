@@ -14,10 +14,18 @@ use crate::transaction::loops::state_of;
 use crate::{Error, Result};
 
 impl Handler<'_, '_> {
-    pub(super) async fn run(&mut self, name: &LoopName, typed: Vec<(String, String)>) -> Result<Accepted> {
+    pub(super) async fn run(
+        &mut self,
+        name: &LoopName,
+        hosts: Option<Vec<String>>,
+        typed: Vec<(String, String)>,
+    ) -> Result<Accepted> {
         let (snapshot, version) = self.version_of(name).await?;
         let params = params_as_meant(&self.by, &snapshot, typed)?;
-        self.start(&snapshot, version, RunRequest { params, ..self.run_request() }).await
+        let config = &self.transaction.config;
+        let kept_to = hosts
+            .map(|names| names.into_iter().map(|name| config.spelling_of(&name).map_or(name, str::to_owned)).collect());
+        self.start(&snapshot, version, RunRequest { params, kept_to, ..self.run_request() }).await
     }
 
     /// Starts a run from a button. The person who presses cannot fix a broken manifest, so they get the last good
@@ -50,8 +58,9 @@ impl Handler<'_, '_> {
     }
 
     async fn last_good_unless_missing(&mut self, name: &LoopName) -> Result<Option<Arc<Snapshot>>> {
+        let now = self.transaction.now;
         let tx = &mut self.transaction.tx;
-        let is_missing = state_of(tx, name).await?.presence == Presence::Missing;
+        let is_missing = state_of(tx, name, now).await?.presence == Presence::Missing;
         Ok(tx.last_good(name).await?.filter(|_| !is_missing))
     }
 
@@ -71,7 +80,7 @@ impl Handler<'_, '_> {
         }
         let run = self.transaction.start_run(snapshot, request).await?;
         self.take_version(snapshot).await?;
-        let state = state_of(&mut self.transaction.tx, &run.loop_name).await?;
+        let state = state_of(&mut self.transaction.tx, &run.loop_name, self.transaction.now).await?;
         let message = replies::started(Started {
             run: &run,
             posts_to: channel.map(|(name, addresses)| (name, addresses.keys().copied().collect())),
@@ -84,6 +93,10 @@ impl Handler<'_, '_> {
 
     pub(super) async fn stop(&mut self, typed: &str) -> Result<Accepted> {
         let id = lookup::active_run(&mut self.transaction.tx, typed).await?;
+        self.stop_run(id).await
+    }
+
+    pub(super) async fn stop_run(&mut self, id: RunId) -> Result<Accepted> {
         self.transaction.run_event(id, Event::Stop { by: self.by.clone() }).await?;
         Ok(Accepted::new(replies::stopping(&self.transaction.tx.run(id).await?.run), Some(id)))
     }

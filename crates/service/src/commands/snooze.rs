@@ -1,5 +1,6 @@
 //! Snooze and Fix now. Works out which findings a command or a press refers to.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use loopbot_chat::cards::replies;
@@ -44,7 +45,7 @@ impl Handler<'_, '_> {
 
     pub(super) async fn snooze_pressed(&mut self, reported: &Reported) -> Result<Accepted> {
         let (name, mut findings) = self.still_open(reported).await?;
-        let state = state_of(&mut self.transaction.tx, &name).await?;
+        let state = state_of(&mut self.transaction.tx, &name, self.transaction.now).await?;
         let lasting = findings.iter().find_map(|open| policy::longer_snooze(open, &state, self.transaction.now));
         findings.retain(|open| policy::longer_snooze(open, &state, self.transaction.now).is_none());
         if let Some(snooze) = lasting.filter(|_| findings.is_empty()) {
@@ -80,7 +81,7 @@ impl Handler<'_, '_> {
         }
     }
 
-    /// Works out which loop, host or finding was typed. An ambiguous name is refused.
+    /// Works out which loop, group, host or finding was typed. An ambiguous name is refused.
     async fn meant_by(&mut self, what: &[String]) -> Result<SnoozeTargets> {
         let (kind, typed) = match what {
             [only] => (None, only),
@@ -106,7 +107,15 @@ impl Handler<'_, '_> {
         let hosts: Vec<_> = hosts.cloned().collect();
         if let Some(host) = hosts.iter().find(|host| is(host.as_str(), typed) && kind.is_none_or(|kind| kind == "host"))
         {
-            meant.push((format!("host {host}"), self.host_meant(host).await?));
+            let targets = self.targets_on(&[host.clone()].into()).await?;
+            meant.push((format!("host {host}"), SnoozeTargets { words: format!("every finding on {host}"), targets }));
+        }
+        let config = self.transaction.config.clone();
+        let mut groups = config.hosts.values().flat_map(|host| &host.groups);
+        if let Some(group) = groups.find(|group| is(group, typed) && kind.is_none_or(|kind| kind == "group")) {
+            let members = config.hosts_in(std::slice::from_ref(group));
+            let words = format!("every finding on the {} of {group}", text::count(members.len(), "host"));
+            meant.push((format!("group {group}"), SnoozeTargets { words, targets: self.targets_on(&members).await? }));
         }
         for (name, open) in &all {
             let fits = |kind: &str| {
@@ -133,14 +142,14 @@ impl Handler<'_, '_> {
                 let hint = hint.map_or("`findings` gives each one's id.".into(), |meant| {
                     format!("Did you mean `{}`?", text::one_line(meant, 80))
                 });
-                format!("There is no loop, host or open finding `{typed}`. {hint}")
+                format!("There is no loop, group, host or open finding `{typed}`. {hint}")
             }
         };
         Err(Refusal::BadInput(why).into())
     }
 
-    /// Targets a host in every loop that may report findings on it.
-    async fn host_meant(&mut self, host: &HostName) -> Result<SnoozeTargets> {
+    /// Targets each of these hosts in every loop that may report findings on it.
+    async fn targets_on(&mut self, hosts: &BTreeSet<HostName>) -> Result<Vec<(LoopName, Snoozed)>> {
         if !self.known.is_served {
             self.known.files.listing.as_ref().map_err(Refusal::clone)?;
             for name in self.known.files.loaded.keys().cloned().collect::<Vec<_>>() {
@@ -150,16 +159,13 @@ impl Handler<'_, '_> {
         let mut targets = Vec::new();
         for name in self.transaction.tx.loop_names().await? {
             let Some(snapshot) = self.transaction.tx.last_good(&name).await? else { continue };
-            if policy::reports_on(
-                host,
-                &snapshot.manifest,
-                &self.transaction.tx.findings(&name).await?,
-                &self.transaction.config,
-            ) {
-                targets.push((name, Snoozed::Host(host.clone())));
-            }
+            let open = self.transaction.tx.findings(&name).await?;
+            let covered = hosts
+                .iter()
+                .filter(|host| policy::reports_on(host, &snapshot.manifest, &open, &self.transaction.config));
+            targets.extend(covered.map(|host| (name.clone(), Snoozed::Host(host.clone()))));
         }
-        Ok(SnoozeTargets { words: format!("every finding on {host}"), targets })
+        Ok(targets)
     }
 
     async fn snooze(
@@ -170,7 +176,9 @@ impl Handler<'_, '_> {
     ) -> Result<Accepted> {
         let mut snoozed = Vec::new();
         let mut refused = Vec::new();
-        for (name, of) in targets {
+        for of_one_loop in targets.chunk_by(|(a, _), (b, _)| a == b) {
+            let name = of_one_loop[0].0.clone();
+            let of = of_one_loop.iter().map(|(_, of)| of.clone()).collect();
             let event = LoopEvent::Snooze { of, wait, by: self.by.clone(), why: why.clone() };
             match self.transaction.loop_event(Some(&name), event).await {
                 Ok(_) => snoozed.push(name),
@@ -184,7 +192,7 @@ impl Handler<'_, '_> {
         }
         let refused: Vec<_> = refused.iter().map(|(name, _)| name).collect();
         let message = replies::snoozed(&self.by, &words, wait, why.as_deref(), &refused, self.transaction.audience(0));
-        let mut channels = std::collections::BTreeSet::new();
+        let mut channels = BTreeSet::new();
         for name in &snoozed {
             channels.insert(
                 self.transaction

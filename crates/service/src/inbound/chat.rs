@@ -281,7 +281,7 @@ impl ChatInbox {
             | Action::RunAgain { escalation }
             | Action::Pause { escalation }
             | Action::Extend { escalation } => escalation_key(escalation, 0),
-            Action::Snooze(_) | Action::FixNow(_) | Action::Test => return Ok(()),
+            Action::Stop { .. } | Action::Snooze(_) | Action::FixNow(_) | Action::Test => return Ok(()),
         };
         Ok(transaction.tx.adopt(self.chat.platform(), &key, &on.chat, &on.id).await?)
     }

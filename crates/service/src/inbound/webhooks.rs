@@ -71,7 +71,7 @@ impl Webhooks {
     pub(crate) async fn admit(&self, name: &LoopName, token: &str) -> std::result::Result<Caller, Declined> {
         let read = async {
             let mut tx = self.base.store.read().await?;
-            Ok::<_, Error>((tx.last_good(name).await?, state_of(&mut tx, name).await?))
+            Ok::<_, Error>((tx.last_good(name).await?, state_of(&mut tx, name, self.base.now()).await?))
         };
         let (snapshot, state) = read.await?;
         let snapshot = snapshot.filter(|_| policy::takes_webhook_events(&state)).ok_or(Declined::NoSuchHook)?;

@@ -30,7 +30,7 @@ impl Service {
         }
         for id in &runs {
             // Leave the old cards unedited. They may be the only record of what happened after the backup.
-            for gate in transaction.tx.run(*id).await?.run.gates.iter().filter(|gate| gate.result().is_none()) {
+            for gate in transaction.tx.run(*id).await?.run.cards().filter(|gate| gate.result().is_none()) {
                 transaction.tx.remove_outbox_message(&card_key(&gate.id)).await?;
             }
             transaction.run_event(*id, Event::Restored { backup_at }).await?;

@@ -140,7 +140,7 @@ impl CksFiles {
             }
         }
         if let Some(snapshot) = self.newest_version(tx, name).await? {
-            let state = state_of(tx, name).await?;
+            let state = state_of(tx, name, self.base.now()).await?;
             let open = tx.findings(name).await?;
             let config = self.base.config();
             let status = LoopStatus {

@@ -4,6 +4,7 @@ pub(crate) mod calls;
 mod failures;
 mod pacer;
 pub(crate) mod sender;
+mod storms;
 
 use std::sync::Arc;
 use std::time::Duration;

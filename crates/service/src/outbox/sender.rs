@@ -183,7 +183,8 @@ impl OutboxSender {
             base.health.refused(self.chat.platform(), None);
         }
         let mut held_until = time::after(now, IDLE);
-        for mut row in heads {
+        for head in heads {
+            let mut row = outbox.shortest_first(&*self.chat, head, now).await?;
             if let Content::Message(message) = &mut row.outgoing.content {
                 redact_stored(&row.outgoing.key, message);
                 outbox.link_cards(&*self.chat, message).await?;
@@ -215,6 +216,9 @@ impl OutboxSender {
             let free_at = free_at.max(throttled_until);
             held_until = held_until.min(free_at);
             if free_at <= now {
+                if outbox.merge_changes_into(&row).await? {
+                    return Ok(None);
+                }
                 self.pacer.spend(&to.chat, &limits, now);
                 let _in_flight = outbox.in_flight.read().await;
                 let attempted = self.attempt(row, &to, call, home.as_ref()).await;

@@ -54,7 +54,7 @@ impl Queries {
         let escalated: BTreeSet<_> = firing.iter().filter_map(|each| each.loop_name.as_ref()).collect();
         let mut all = Vec::new();
         for name in self.catalog.loop_names(tx, None).await? {
-            let state = state_of(tx, &name).await?;
+            let state = state_of(tx, &name, self.base.now()).await?;
             let run = match tx.active_runs(&name).await?.into_iter().max_by_key(|run| run.name.number) {
                 Some(active) => Some(active),
                 None => tx.runs(Some(&name), 1).await?.pop(),

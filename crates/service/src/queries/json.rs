@@ -3,13 +3,13 @@
 use loopbot_chat::cards;
 use loopbot_chat::cards::{Costs, Listed};
 use loopbot_model::{
-    Answered, Author, Config, Cost, Escalation, Field, Gate, LoopHealth, LoopName, OpenFinding, Overview, Presence,
-    Run, RunSummary, Snooze, Usage, redact_json,
+    Answered, Author, Config, Cost, Escalation, Field, Freeze, Gate, LoopHealth, LoopName, OpenFinding, Overview,
+    Presence, Run, RunSummary, Snooze, Usage, redact_json,
 };
 use serde_json::{Value, json};
 
 /// The fields that a gate's `plan_sha256` or a decision covers.
-const APPROVED: [&str; 4] = ["plan", "diff", "artifacts", "answers"];
+const APPROVED: [&str; 5] = ["plan", "rollout", "diff", "artifacts", "answers"];
 
 /// Redacts all but what people approve.
 pub(crate) fn redact(value: &mut Value) {
@@ -36,8 +36,18 @@ pub(crate) fn run(run: &RunSummary) -> Value {
     })
 }
 
-pub(crate) fn gate(gate: &Gate) -> Value {
+pub(crate) fn freeze(freeze: &Freeze) -> Value {
+    json!({"what": freeze.what, "until": freeze.until, "by": freeze.by.name, "why": freeze.why})
+}
+
+pub(crate) fn gate(run: &Run, gate: &Gate) -> Value {
+    let rollout = gate.subject.rollout.as_ref().map(|rollout| {
+        let part = |part: &Gate| json!({"plan": part.plan(), "result": part.result().map(ToString::to_string)});
+        let hosts: Value = run.parts_of(gate).map(part).collect();
+        json!({"hosts": hosts, "waves": rollout.waves, "max_failures": rollout.max_failures, "left_out": rollout.left_out})
+    });
     json!({
+        "rollout": rollout, "window": gate.subject.window.as_ref().map(|window| &window.name),
         "id": gate.id, "step": gate.step, "title": gate.title(), "prompt": gate.subject.prompt, "plan": gate.plan(),
         "planned_by": gate.planned_by(), "diff": gate.subject.diff.as_ref().map(|diff| &diff.patch),
         "artifacts": gate.subject.artifacts, "form": gate.subject.form.0.iter().map(field).collect::<Value>(),
@@ -108,7 +118,7 @@ pub(crate) fn merged(mut object: Value, more: Value) -> Value {
 
 /// Lists a run's votes and extensions, oldest first.
 pub(crate) fn decisions(run: &Run) -> Value {
-    let at_gates = run.gates.iter().flat_map(|gate| {
+    let at_gates = run.cards().flat_map(|gate| {
         gate.decisions.iter().map(move |each| {
             let fields =
 json!({

@@ -19,7 +19,7 @@ use loopbot_chat::cards::{Audience, Costs, Listed, RunView, Troubles};
 use loopbot_chat::command::Query;
 use loopbot_engine::policy;
 use loopbot_model::message::Message;
-use loopbot_model::{ClaimKind, EscalationStatus, GateId, LoopName, RunId};
+use loopbot_model::{ClaimKind, EscalationStatus, Freezes, GateId, LoopName, RunId};
 use loopbot_runner::RunFolder;
 use loopbot_store::{Lease, Tx};
 use serde_json::Value;
@@ -88,10 +88,12 @@ impl Queries {
                 }
                 Query::Pending => {
                     let gates = self.open_gates(tx).await?;
-                    let json = gates.iter().map(|(run, gate)| {
-                        json::merged(json::gate(gate), serde_json::json!({"run": run.id, "loop": run.loop_name}))
-                    });
-                    Reply { json: json.collect(), message: cards::pending(&gates, audience) }
+                    let mut json = Vec::new();
+                    for (name, gate) in gates.iter().filter(|_| depth == Depth::Json) {
+                        let place = serde_json::json!({"run": name.id, "loop": name.loop_name});
+                        json.push(json::merged(json::gate(&tx.run(name.id).await?.run, gate), place));
+                    }
+                    Reply { json: json.into(), message: cards::pending(&gates, audience) }
                 }
                 Query::Findings => self.findings(tx, audience).await?,
                 Query::Digest => {
@@ -124,7 +126,7 @@ impl Queries {
     async fn findings(&self, tx: &mut Tx, audience: Audience) -> Result<Reply> {
         let mut all = Vec::new();
         for (name, open) in tx.all_findings().await? {
-            let snooze = state_of(tx, &name).await?.snooze_of(&open, audience.now).cloned();
+            let snooze = state_of(tx, &name, self.base.now()).await?.snooze_of(&open, audience.now).cloned();
             all.push((name, open, snooze));
         }
         all.sort_by(|(_, a, _), (_, b, _)| a.order().cmp(&b.order()));
@@ -166,7 +168,7 @@ impl Queries {
             let recent = tx.runs(Some(&name), u32::try_from(active.len() + 1).unwrap_or(u32::MAX)).await?;
             let found = on_disk.binary_search_by(|found| found.name.cmp(&name)).map_err(|_| why_not.clone());
             let theirs = if peers.defers_to_a_peer(&name, found.is_ok()) { tx.last_good(&name).await? } else { None };
-            let state = state_of(tx, &name).await?;
+            let state = state_of(tx, &name, self.base.now()).await?;
             let found_it = found.is_ok() || theirs.is_some();
             let own = || found.and_then(|at| manifests::load(&on_disk[at], &config)).map(|snapshot| snapshot.manifest);
             let manifest = theirs.map_or_else(own, |theirs| Ok(theirs.manifest.clone()));
@@ -190,7 +192,9 @@ impl Queries {
         let loops = self.listed(tx, only).await?;
         let own = self.own_troubles(tx).await?;
         let served = self.cluster.is_served().await?;
-        let mut troubles = Troubles { escalations: tx.live_escalations().await?, locked: tx.host_claims().await?, own };
+        let freezes = tx.stored::<Freezes>().await?.unwrap_or_default().in_force(audience.now).cloned().collect();
+        let mut troubles =
+            Troubles { escalations: tx.live_escalations().await?, locked: tx.host_claims().await?, freezes, own };
         troubles.locked.retain(|claim| claim.kind == ClaimKind::Unknown);
         troubles.escalations.retain(|each| {
             each.status() == EscalationStatus::Firing
@@ -203,6 +207,7 @@ impl Queries {
         let json = serde_json::json!({
             "replicas": replicas.iter().map(json::replica).collect::<Value>(),
             "serving": served, "warnings": troubles.own, "escalations": escalations.collect::<Value>(),
+            "freezes": troubles.freezes.iter().map(json::freeze).collect::<Value>(),
             "locked_hosts": troubles.locked.iter().map(|claim| &claim.host).collect::<BTreeSet<_>>(),
             "loops": loops.iter().map(|each| json::described(each, &config)).collect::<Value>(),
         });
@@ -229,7 +234,7 @@ impl Queries {
         let more = serde_json::json!({
             "detail": run.ended().map(|ending| &ending.detail), "params": run.params,
             "parent": run.parent.as_ref().map(|parent| parent.id), "decisions": json::decisions(run), "trigger": run.trigger.kind(),
-            "gates": run.gates.iter().map(json::gate).collect::<Value>(),
+            "gates": run.cards().map(|gate| json::gate(run, gate)).collect::<Value>(),
             "report": report.exists().then(|| report.to_string_lossy()),
             "usage": json::usage(run.usage()), "answers": run.answers.iter().map(json::answer).collect::<Value>(),
             "files": files.as_ref().map(|work| work.to_string_lossy()), "looked_at": json::tool_calls(run),

@@ -51,7 +51,7 @@ impl Queries {
         let (is_listed, on_disk) =
             manifests::list(&self.base.setup.manifests).map_or((false, Vec::new()), |all| (true, all));
         for name in self.catalog.loop_names(tx, only).await? {
-            let mut state = state_of(tx, &name).await?;
+            let mut state = state_of(tx, &name, self.base.now()).await?;
             let found = on_disk.binary_search_by(|found| found.name.cmp(&name)).ok();
             // With no service, nothing has told the store what the folder holds.
             if is_listed && found.is_none() && self.cluster.sees_every_manifest() {

@@ -40,7 +40,7 @@ impl Queries {
             let stored = tx.run(id).await?;
             let run = &stored.run;
             let view = RunView { run, manifest: &stored.snapshot.manifest, config: &config };
-            let cards = run.gates.iter().map(|gate| Card {
+            let cards = run.cards().map(|gate| Card {
                 gate: gate.id.clone(),
                 is_open: gate.is_open(),
                 has_form: !gate.subject.form.0.is_empty(),
@@ -69,6 +69,9 @@ fn doing(run: &Run) -> String {
         Progress::Working(attempts) if attempts.len() > 1 => {
             let done = attempts.iter().filter(|attempt| matches!(attempt.state, AttemptState::Ended(_))).count();
             Some(format!("{id} ({done} of {} done)", attempts.len()))
+        }
+        Progress::Applying if let Some(card) = run.newest_rollout().filter(|card| card.result().is_none()) => {
+            Some(format!("{id} ({} of {} done)", run.tally(card).passed.len(), run.parts_of(card).count()))
         }
         Progress::Working(_) | Progress::Applying => Some(id.to_string()),
         _ => None,

@@ -104,11 +104,16 @@ impl Scheduler {
 
     async fn start_queued_hooks(&self) -> Result<()> {
         let queued = self.base.store.read().await?.queued_hooks().await?;
-        for (name, _) in queued {
-            let mut transaction = self.transactions.begin_for(std::slice::from_ref(&name)).await?;
-            if transaction.start_webhook_run(&name).await? {
+        for (name, count) in queued {
+            // Each transaction takes only a few events, so that a press never waits for a whole backlog.
+            for _ in 0..count {
+                let mut transaction = self.transactions.begin_for(std::slice::from_ref(&name)).await?;
+                if !transaction.start_webhook_run(&name).await? {
+                    break;
+                }
                 while transaction.start_webhook_run(&name).await? {}
                 transaction.commit().await?;
+                self.base.health.beat();
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Instant;
 use futures::future::BoxFuture;
 use loopbot_chat::cards;
 use loopbot_engine::policy;
-use loopbot_model::{Audit, Effect, Loop, LoopName};
+use loopbot_model::{Announcement, Audit, Effect, Loop, LoopName, Pause};
 use loopbot_store::StoredRun;
 
 use crate::Result;
@@ -34,7 +34,13 @@ impl Transaction<'_> {
                     (Effect::Signal { run, event }, ..) => self.signals.push_back((run, event)),
                     (Effect::Announce(news), name, _) => {
                         let channel = source.manifest.and_then(|manifest| manifest.channel.as_ref());
-                        self.post_announcement(channel, cards::news(name, &news)).await?;
+                        let message = cards::news(name, &news, self.audience(0));
+                        match news {
+                            Announcement::PauseEnded(Pause { is_for_all: true, since, .. }) => {
+                                self.post_once(format!("pause-ended:{}", since.timestamp_millis()), message).await?
+                            }
+                            _ => self.post_announcement(channel, message).await?,
+                        }
                     }
                     (Effect::Cancel(job), ..) => self.after_commit.push(AfterCommit::Cancel(job)),
                     (Effect::Escalate(escalation), ..) => self.post_escalation(&escalation).await?,

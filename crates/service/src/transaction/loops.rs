@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use loopbot_engine::{LoopEvent, LoopReceipt};
-use loopbot_model::{Escalation, FindingHistory, LoopName, LoopState, Pause, SharedState, Snapshot};
+use loopbot_model::{Escalation, FindingHistory, LoopName, LoopState, Pause, SharedState, Snapshot, Timestamp};
 use loopbot_store::{StoredValue, Tx};
 use serde::{Deserialize, Serialize};
 
@@ -21,10 +21,13 @@ impl StoredValue for PauseAll {
     const NAME: &str = "pause-all";
 }
 
-pub(crate) async fn state_of(tx: &mut Tx, name: &LoopName) -> Result<LoopState> {
+pub(crate) async fn state_of(tx: &mut Tx, name: &LoopName, now: Timestamp) -> Result<LoopState> {
     Ok(match tx.loop_state(name).await? {
         Some(state) => state,
-        None => LoopState { pause: tx.stored().await?.map(|PauseAll(pause)| pause), ..LoopState::default() },
+        None => {
+            let pause = tx.stored().await?.map(|PauseAll(pause)| pause).filter(|pause| !pause.is_over(now));
+            LoopState { pause, ..LoopState::default() }
+        }
     })
 }
 
@@ -62,7 +65,11 @@ impl Transaction<'_> {
         let resolved_since = before(self.now, FindingHistory::MEMORY);
         let (mut shared, has_a_state) = self.tx.shared(name, ended_since, resolved_since).await?;
         if let Some(name) = name.filter(|_| !has_a_state) {
-            shared.state = state_of(&mut self.tx, name).await?;
+            shared.state = state_of(&mut self.tx, name, self.now).await?;
+            // A pause with a time needs the loop's timer, and only a stored state has one.
+            if shared.state.wake_at().is_some() {
+                self.tx.save_loop_state(name, &shared.state).await?;
+            }
         }
         Ok(shared)
     }
@@ -79,6 +86,9 @@ impl Transaction<'_> {
             if old.state != new.state {
                 self.tx.save_loop_state(name, &new.state).await?;
             }
+        }
+        if old.freezes != new.freezes {
+            self.tx.set_stored(Some(&new.freezes)).await?;
         }
         Ok(self.tx.save_host_claims(&old.hosts, &new.hosts).await?)
     }

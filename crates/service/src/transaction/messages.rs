@@ -6,13 +6,16 @@ use loopbot_engine::policy;
 use loopbot_model::message::{Block, Message};
 use loopbot_model::{
     Account, Address, ChannelName, Closure, Escalation, EscalationId, EscalationStatus, GateId, Notice, Platform,
-    Reached, RunId,
+    Reached, RunId, Severity,
 };
 use loopbot_store::{Content, OutboxMessage, Priority, Recipient, StoredRun};
 
 use crate::Result;
 use crate::transaction::Transaction;
 use crate::transaction::recipients::addresses;
+
+/// A notice of more changes than this is a summary already, and is never merged with others.
+const MOST_MERGED: usize = 200;
 
 pub(crate) fn card_key(gate: &GateId) -> String {
     format!("card:{gate}")
@@ -51,7 +54,7 @@ fn reminder_key(gate: &GateId, nth: u32) -> String {
 }
 
 fn routine(key: String, to: Recipient, content: Content, run: Option<RunId>) -> OutboxMessage {
-    OutboxMessage { key, to, content, priority: Priority::Routine, under: None, run, edit_only: false }
+    OutboxMessage { key, to, content, priority: Priority::Routine, under: None, run, edit_only: false, changes: None }
 }
 
 /// Builds a message that is posted once and never edited.
@@ -101,7 +104,13 @@ impl Transaction<'_> {
         let Some(gate) = stored.run.gate(id) else { return Ok(()) };
         self.tx.index_gate(stored.run.id, gate).await?;
         let is_news = gate.is_news();
-        let priority = if is_news { Priority::Card } else { Priority::Closing };
+        // A rollout's progress changes often, and must not use up what cards need.
+        let is_progress = gate.result().is_none() && stored.run.parts_of(gate).any(|part| part.result().is_some());
+        let priority = match () {
+            () if is_progress => Priority::Routine,
+            () if is_news => Priority::Card,
+            () => Priority::Closing,
+        };
         let outgoing =
             self.to_its_channel(stored, card_key(id), Content::Message(cards::card(self.view(stored), gate)));
         self.send(outgoing.map(|outgoing| OutboxMessage { priority, edit_only: !is_news, ..outgoing })).await?;
@@ -120,26 +129,39 @@ impl Transaction<'_> {
         let Some(gate) = stored.run.gate(id).filter(|gate| gate.is_open()) else { return Ok(()) };
         let content = Content::Message(cards::reminder(self.view(stored), gate));
         let outgoing = self.to_its_channel(stored, reminder_key(id, gate.reminders), content);
-        self.send(outgoing.map(|outgoing| OutboxMessage { priority: Priority::Reply, ..outgoing })).await
+        self.send(outgoing.map(|outgoing| OutboxMessage { priority: Priority::Urgent, ..outgoing })).await
     }
 
     pub async fn post_notice(&mut self, stored: &StoredRun, notice: &Notice) -> Result<()> {
         let run = stored.run.id;
         let message = cards::notice(self.view(stored), notice);
         let key = format!("notice:{run}:{}", self.tx.add_notice(run, &message).await?);
+        let changes = match notice {
+            Notice::Changes { changes, .. } if changes.len() <= MOST_MERGED => {
+                Some(cards::change_list(&stored.run.loop_name, changes))
+            }
+            _ => None,
+        };
         let (under, priority) = match notice {
-            Notice::Changes { .. } => (None, Priority::Reply),
-            Notice::Output { .. } => (None, Priority::Routine),
+            Notice::Changes { changes, .. }
+                if changes.iter().any(|(_, each)| each.finding.severity == Severity::High) =>
+            {
+                (None, Priority::Urgent)
+            }
+            Notice::Changes { .. } | Notice::Output { .. } | Notice::Printed { .. } => (None, Priority::Routine),
             Notice::NoPlan { .. } | Notice::Trouble { .. } => (Some(status_key(run)), Priority::Routine),
         };
         let outgoing = self.to_its_channel(stored, key, Content::Message(message));
-        self.send(outgoing.map(|outgoing| OutboxMessage { under, priority, ..outgoing })).await
+        self.send(outgoing.map(|outgoing| OutboxMessage { under, priority, changes, ..outgoing })).await
     }
 
     pub async fn post_report(&mut self, stored: &StoredRun) -> Result<()> {
         let run = &stored.run;
-        let last_card =
-            run.gates.last().filter(|_| run.is_triggered() || run.parent.is_some()).map(|gate| card_key(&gate.id));
+        let last_card = run
+            .cards()
+            .next_back()
+            .filter(|_| run.is_triggered() || run.parent.is_some())
+            .map(|gate| card_key(&gate.id));
         let under = last_card.or(Some(status_key(run.id)));
         let outgoing =
             self.to_its_channel(stored, format!("report:{}:{}", run.id, run.allowance()), Content::Report(run.id));
@@ -209,8 +231,12 @@ impl Transaction<'_> {
     /// Announcements of one kind within an hour share a message, so that a bot which keeps crashing does not fill the
     /// channel.
     pub async fn post_hourly(&mut self, kind: &str, message: Message) -> Result<()> {
+        self.post_once(format!("{kind}:{}", self.now.format("%Y-%m-%dT%H")), message).await
+    }
+
+    /// Posts to the default channel. Announcements with the same key share a message.
+    pub async fn post_once(&mut self, key: String, message: Message) -> Result<()> {
         let outgoing = self.config.defaults.channel.as_ref().map(|to| announcement(to, message));
-        let key = format!("{kind}:{}", self.now.format("%Y-%m-%dT%H"));
         self.send(outgoing.map(|outgoing| OutboxMessage { key, ..outgoing })).await
     }
 

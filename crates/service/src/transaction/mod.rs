@@ -66,6 +66,10 @@ pub(crate) struct Transaction<'a> {
     freed: Vec<LoopName>,
     /// A run has work that this transaction could not start, so its timer is due at once.
     has_put_work_off: bool,
+    /// The most slots that the next decision may take.
+    slot_share: Option<usize>,
+    /// How many runs this transaction has started for webhook events.
+    webhook_runs: usize,
     _order: (MutexGuard<'a, ()>, Option<MutexGuard<'a, ()>>),
 }
 
@@ -140,6 +144,8 @@ impl Transactions {
             signals: VecDeque::new(),
             freed: Vec::new(),
             has_put_work_off: false,
+            slot_share: None,
+            webhook_runs: 0,
             _order: (order, behind_people),
         })
     }
@@ -218,16 +224,29 @@ impl<'a> Transaction<'a> {
         }
     }
 
+    /// Shares the free slots equally among the runs that wait for one, starting with the run that has waited longest.
+    async fn fill_slots(&mut self) -> Result<()> {
+        let mut free = self.free_slots();
+        while free > 0 {
+            let waiting = self.tx.queued_runs(free, self.epoch()).await?;
+            for run in &waiting {
+                self.slot_share = Some(free / waiting.len());
+                self.run_event(*run, Event::Wake).await?;
+            }
+            self.follow_through().await?;
+            free = if self.free_slots() < free { self.free_slots() } else { 0 };
+        }
+        Ok(())
+    }
+
     pub fn commit(self) -> BoxFuture<'a, Result<()>> {
         Box::pin(self.commit_and_act())
     }
 
     async fn commit_and_act(mut self) -> Result<()> {
         self.follow_through().await?;
-        if self.fills_slots && self.may_start && self.free_slots() > 0 {
-            let next = self.tx.queued_runs(self.free_slots(), self.epoch()).await?;
-            self.signals.extend(next.into_iter().map(|run| (run, Event::Wake)));
-            self.follow_through().await?;
+        if self.fills_slots && self.may_start {
+            self.fill_slots().await?;
         }
         let is_news = self.tx.is_news();
         self.executor.iter().for_each(|(executor, _)| executor.before_commit(&self.after_commit));

@@ -17,6 +17,9 @@ use crate::transaction::executor::{AfterCommit, PendingJob};
 use crate::transaction::loops::state_of;
 use crate::{Error, Result};
 
+/// One transaction starts at most this many runs for a backlog of webhook events. The scheduler works off the rest.
+const MOST_WEBHOOK_RUNS: usize = 10;
+
 impl Transaction<'_> {
     /// The loop's runs that have not ended, apart from rollbacks.
     pub async fn active_runs(&mut self, name: &LoopName) -> Result<Vec<(RunName, RunState)>> {
@@ -41,7 +44,10 @@ impl Transaction<'_> {
 
     /// Starts a run for a loop's oldest webhook event, if it has one and is free. Returns whether it did.
     pub async fn start_webhook_run(&mut self, name: &LoopName) -> Result<bool> {
-        let state = state_of(&mut self.tx, name).await?;
+        if self.webhook_runs >= MOST_WEBHOOK_RUNS {
+            return Ok(false);
+        }
+        let state = state_of(&mut self.tx, name, self.now).await?;
         if !policy::may_start_webhook_run(&state, self.context(Some(name))) {
             return Ok(false);
         }
@@ -50,7 +56,10 @@ impl Transaction<'_> {
         };
         let request = RunRequest { body: Some(Arc::new(event.body)), ..RunRequest::new(Trigger::Webhook) };
         match self.start_run(&snapshot, request).await {
-            Ok(_) => Ok(self.tx.drop_hook(event.seq).await.map(|()| true)?),
+            Ok(_) => {
+                self.webhook_runs += 1;
+                Ok(self.tx.drop_hook(event.seq).await.map(|()| true)?)
+            }
             Err(Error::Refused(Refusal::Overlap { .. })) => Ok(false),
             Err(Error::Refused(why)) => {
                 tracing::error!(%name, %why, "an event cannot start its run, and goes on waiting");
@@ -119,10 +128,16 @@ impl Transaction<'_> {
         // All of a run's jobs are with one process. In any other, the engine only marks the run as due.
         let epoch =
             self.epoch().filter(|own| stored.owner.is_none_or(|owner| owner == *own) || event == Event::Crashed);
+        // While other runs wait for a slot, the one that a job frees is not its own run's. The commit hands it out.
+        let must_take_turns = matches!(event, Event::Finished { .. }) && stored.run.queued;
+        let is_behind = must_take_turns && self.tx.queued_runs(1, self.epoch()).await? != [id];
+        let share = self.slot_share.take().unwrap_or(if is_behind { 0 } else { usize::MAX });
         let (run, after, outcome) = loop {
             let mut run = stored.run.clone();
             let mut shared = before.clone();
-            let context = Context { may_start: self.may_start && epoch.is_some(), ..self.context(name) };
+            let context = self.context(name);
+            let free_slots = context.free_slots.min(share);
+            let context = Context { may_start: self.may_start && epoch.is_some(), free_slots, ..context };
             let outcome = match &stored.damage {
                 None => loopbot_engine::decide(&mut run, manifest, &mut shared, &event, context)?,
                 Some(why) => loopbot_engine::end_unreadable(&mut run, manifest, &mut shared, why, context),
@@ -140,10 +155,13 @@ impl Transaction<'_> {
             self.after_commit.extend((!run.hosts.is_empty()).then_some(AfterCommit::CloseConnections(id)));
         }
         self.has_put_work_off |= run.due && self.may_start && epoch.is_some();
-        stored.run = run;
-        self.tx.save_run(&stored, (&event, self.now), loopbot_engine::wake_at(&stored.run, manifest), epoch).await?;
+        let may_change_status = policy::may_change_status(&stored.run, &run);
+        let wake_at = loopbot_engine::wake_at(&run, manifest);
+        self.tx.save_run(&mut stored, run, (&event, self.now), wake_at, epoch).await?;
         self.save_shared(name, &before, &after).await?;
-        self.post_status(&stored).await?;
+        if may_change_status {
+            self.post_status(&stored).await?;
+        }
         self.carry_out(EffectSource { name, manifest: Some(manifest), run: Some(&stored) }, outcome.effects).await?;
         if manifest.webhook.is_some() && stored.run.state() != RunState::Running {
             self.freed.push(manifest.name.clone());
@@ -153,7 +171,7 @@ impl Transaction<'_> {
 
     /// Whether the new gates' ids are unused. Short random ids can collide, and then the engine must draw again.
     async fn gate_ids_are_new(&mut self, run: &Run, old_gates: usize) -> Result<bool> {
-        for gate in run.gates.iter().skip(old_gates) {
+        for gate in run.gates.iter().skip(old_gates).filter(|gate| gate.in_rollout.is_none()) {
             let is_doubled = run.gates.iter().filter(|other| other.id == gate.id).count() > 1;
             if is_doubled || self.tx.run_of_gate(&gate.id).await?.is_some() {
                 return Ok(false);
