@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """What loopbot costs to run. docs/internals/cost.md has the method.
 
-LOOPBOT=target/release/loopbot tests/bench/cost.py [press] [waiting] [history] [hosts] [load] [inspection]
+LOOPBOT=target/release/loopbot tests/bench/cost.py [press] [waiting] [history] [hosts] [large] [rollout] [load] [inspection]
 
 Only `inspection` fails if it misses its aim. It needs root, and the packages that tests/lab/host.py names.
 """
@@ -138,7 +138,8 @@ def script_sent_by(bot: Bot, loop: str) -> str:
     return "".join(word.partition("=")[2] for word in words if word.startswith("LOOP_CODE_"))
 
 
-def hosts(stack: ExitStack, folder: Path) -> None:
+def hundred_hosts(stack: ExitStack, folder: Path) -> tuple[Bot, Path, list[str]]:
+    """Returns a bot, an ssh config and the names of 100 hosts, which lead to three real sshd."""
     fleet = partial(subprocess.run, env=os.environ | {"FLEET_DIR": str(folder / "fleet")}, check=True)
     fleet([ROOT / "tests/hosts/fleet.sh", "up"], stdout=subprocess.DEVNULL)
     stack.callback(fleet, [ROOT / "tests/hosts/fleet.sh", "down"])
@@ -152,7 +153,11 @@ def hosts(stack: ExitStack, folder: Path) -> None:
     )
     settings = "{ services = ['nginx'], mounts = ['/var/log'], memory_percent = 100, load_per_core = 1000 }"
     tables = "".join(f"[hosts.{name}]\nssh = '{name}'\ngroups = ['all']\nvars = {settings}\n" for name in names)
-    bot = Bot(folder / "bot", f"ssh_config = '{config}'\n{tables}")
+    return Bot(folder / "bot", f"ssh_config = '{config}'\n{tables}"), config, names
+
+
+def hosts(stack: ExitStack, folder: Path) -> None:
+    bot, config, names = hundred_hosts(stack, folder)
     step = {"builtin": "inspect-host", "each_host": True}
     for rounds in (1, 3):
         bot.add_loop(f"rounds-{rounds}", hosts=["all"], steps=[step | {"id": f"s{n}"} for n in range(rounds)])
@@ -177,6 +182,63 @@ def hosts(stack: ExitStack, folder: Path) -> None:
     before, took = logins(), timed(lambda: bot.run("run", "rounds-3"))
     checked = len(json.loads(bot.run("digest", "--json"))["hosts_checked"])
     print(f"three rounds: {took:.2f} s, {logins() - before} logins; hosts checked: {checked}")
+
+
+def large(stack: ExitStack, folder: Path) -> None:
+    """The most memory that the bot takes while it inspects 5,000 hosts twice. Each host has one finding."""
+    bot = Bot(folder, "".join(f"[hosts.h{each}]\nlocal = true\ngroups = ['all']\n" for each in range(5000)))
+    stack.callback(bot.stop)
+    found = json.dumps({"findings": [{"key": "updates", "severity": "low", "title": "3 updates are waiting"}]})
+    step = {"id": "inspect", "run": f"echo '{found}'", "each_host": True, "output": "findings"}
+    bot.add_loop("look", hosts=["all"], webhook={"token_env": "HOOK_TOKEN"}, intake="none", steps=[step])
+    bot.serve()
+    began = time.monotonic()
+    for runs in (1, 2):
+        bot.call("/hooks/look", b'{"n": %d}' % runs)
+        until(lambda: bot.count("finishes") == runs, "the run to end", 0.5)  # noqa: B023
+    assert bot.service
+    peak = int(Path(f"/proc/{bot.service.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    print(f"5,000 hosts: {peak:.0f} MiB, {(time.monotonic() - began) / 2:.0f} s a run, {bot.count('findings')} findings")
+
+
+def rollout(stack: ExitStack, folder: Path) -> None:
+    """A precheck, a command and a check on 100 hosts, in waves of 1 and then 25%, beside ansible-playbook."""
+    bot, config, names = hundred_hosts(stack, folder)
+    precheck, command, verify = "test -d /tmp", "touch /tmp/changed", "test -e /tmp/changed"
+    plan = {"title": "Touch", "host": "HOST", "risk": "low", "precheck": precheck, "commands": [command], "verify": verify}
+    planner = {"id": "plan", "run": f"echo '{json.dumps(plan)}' | sed s/HOST/$LOOP_HOST/", "output": "plan"}
+    gated = [{"id": "review", "gate": {"plan": "plan"}}, {"id": "execute", "apply": "review"}]
+    bot.add_loop("roll", hosts=["all"], steps=[planner | {"each_host": True}, *gated])
+
+    def ours() -> None:
+        # `run` exits with 1 when its run waits for an approval.
+        subprocess.run([bot.binary, "run", "roll"], cwd=bot.folder, env=bot.env, capture_output=True, check=False)
+        bot.run("approve", json.loads(bot.run("pending", "--json"))[0]["id"])
+
+    def ansible(module: str) -> None:
+        tasks = [{module: line} for line in (precheck, command, verify)]
+        play = {"hosts": "all", "gather_facts": False, "serial": [1, "25%"], "tasks": tasks}
+        (folder / "play.yaml").write_text(json.dumps([play]))
+        settings = {
+            "ANSIBLE_SSH_ARGS": f"-F {config} -o ControlMaster=auto -o ControlPersist=5s",
+            "ANSIBLE_SSH_CONTROL_PATH_DIR": str(folder / "cp"),
+            "ANSIBLE_PIPELINING": "1",
+            "ANSIBLE_PYTHON_INTERPRETER": "/usr/bin/python3",
+            "ANSIBLE_TIMEOUT": "60",
+            "LC_ALL": "C.UTF-8",
+            "HOME": str(folder),
+        }
+        words = ["ansible-playbook", "--forks", "25", "-i", ",".join(names), str(folder / "play.yaml")]
+        done = subprocess.run(words, env=bot.env | settings, input="", capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise SystemExit(f"ansible-playbook has failed: {done.stdout[-2000:]}{done.stderr}")
+
+    took = timed(ours)
+    if (state := json.loads(bot.run("show", "roll", "--json"))["state"]) != "verified-complete":
+        raise SystemExit(f"the rollout ended {state}")
+    for module in ("command", "raw"):
+        its = timed(partial(ansible, module))
+        print(f"a rollout to 100 hosts: {took:.1f} s, ansible with `{module}` {its:.1f} s, ratio {took / its:.2f}")
 
 
 def load(stack: ExitStack, folder: Path) -> None:
@@ -224,7 +286,7 @@ def inspection(stack: ExitStack, folder: Path) -> None:
         "echo 'LogLevel VERBOSE' > /etc/ssh/sshd_config.d/bench.conf\n"
         "echo UserStopDelaySec=0 >> /etc/systemd/logind.conf; systemctl restart ssh systemd-logind"
     )
-    bot = OverSsh(host, folder, {}, {})
+    bot = OverSsh([host], folder, {}, {})
 
     def once_idle() -> float:
         until(lambda: not host.has_a_login(), "the login to end", 0.1, 60)
@@ -256,7 +318,7 @@ def inspection(stack: ExitStack, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    ALL = {each.__name__: each for each in (press, waiting, history, hosts, load, inspection)}
+    ALL = {each.__name__: each for each in (press, waiting, history, hosts, large, rollout, load, inspection)}
     if "LOOPBOT" not in os.environ or not set(sys.argv[1:]) <= ALL.keys():
         raise SystemExit(__doc__)
     for chosen in sys.argv[1:] or ALL:

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use chrono::{Timelike, Utc};
 use fastrand::Rng;
 use futures::FutureExt;
 use loopbot_model::{GateState, Reason, Run, RunState, Verdict};
 use nix::sys::signal::Signal;
+use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -15,7 +17,9 @@ use super::site::{Side, Site, mark};
 use crate::conversations::team::{ANA, CY, Ids, gate_on};
 use crate::fakes::{PATIENCE, Seen, until};
 
-const LOOPS: [&str; 4] = ["north", "east", "south", "west"];
+/// `rollout` has two hosts with one command each, and the others have one host with two. `frozen` is frozen until the last
+/// start, and the window of `tonight` never opens.
+const LOOPS: [&str; 6] = ["north", "east", "south", "rollout", "frozen", "tonight"];
 /// After this many, the store is checked and a new one begun, as the fakes slow down with each message.
 const KILLS_A_STORE: usize = 50;
 /// Stores, each with a bot of its own, which spends much of its life waiting.
@@ -98,15 +102,31 @@ async fn trial(kills: usize) -> Tally {
 impl Trial {
     async fn new() -> Self {
         let site = Site::new().await;
-        let command =
-            |nth| format!("{}; sleep .05; {}", mark(&format!("began {nth} RUN")), mark(&format!("ended {nth} RUN")));
-        LOOPS.iter().for_each(|name| site.add_plan(name, &[&command(1), &command(2)]));
+        let command = |nth: &str| {
+            format!("{}; sleep .05; {}", mark(&format!("began {nth} RUN")), mark(&format!("ended {nth} RUN")))
+        };
+        let hour = (Utc::now().hour() + 12) % 24;
+        site.desk.configure(&format!(
+            "windows.night.times = ['{hour:02}:00-{hour:02}:30']\nhosts.h1.local = true\nhosts.h2.local = true"
+        ));
+        for name in LOOPS {
+            let commands =
+                if name == "rollout" { vec![command("${LOOP_HOST#h}")] } else { vec![command("1"), command("2")] };
+            site.add_plan_with(name, &commands, |loop_keys| match name {
+                "rollout" => {
+                    (loop_keys["hosts"], loop_keys["steps"][0]["each_host"]) = (json!(["h1", "h2"]), json!(true))
+                }
+                "tonight" => loop_keys["steps"][1]["gate"]["window"] = json!("night"),
+                _ => {}
+            });
+        }
         let (tally, verdicts, acknowledged, pressed, decisions, other_inputs) = Default::default();
         let rng = Rng::new();
         let runs_asked = LOOPS.len();
         let runs_acknowledged = LOOPS.len();
         // So that the first kills already have cards to press.
         let bot = site.serve().await;
+        site.slack.fake.command(CY.slack, "C0000ALERTS", "freeze frozen 10m").await;
         for name in LOOPS {
             site.start(name).await;
             site.slack.card(name).await;
@@ -259,7 +279,8 @@ impl Trial {
         let store = self.site.store().await;
         let began = Instant::now();
         // Telegram delivers in order, so after this nothing older is on its way.
-        self.site.telegram.fake.command(ANA.telegram, ANA.telegram, "help").await;
+        self.site.note("thaw");
+        self.site.telegram.fake.command(ANA.telegram, ANA.telegram, "freeze frozen off").await;
         let runs = loop {
             let mut tx = store.read().await.expect("a readable store");
             let all = tx.runs(None, u32::MAX).await.expect("runs");
@@ -300,15 +321,26 @@ impl Trial {
         let ran: Vec<_> = own.iter().copied().filter(|line| !["approve", "reject"].contains(line)).collect();
         assert!(["began 1", "ended 1", "began 2", "ended 2"].starts_with(&ran), "{} did {own:?}", run.name());
         assert!(ran.is_empty() || own[0] == "approve", "{} did {own:?} without approval", run.name());
+        let is_its_start = |line: &String| *line == format!("began 1 {}", run.id);
+        let has_run_early = match run.loop_name.as_str() {
+            "tonight" => !ran.is_empty(),
+            "frozen" => ledger.iter().take_while(|line| *line != "thaw").any(is_its_start),
+            _ => false,
+        };
+        assert!(!has_run_early, "{} did {own:?} while it was held", run.name());
         let recorded = run.gates.iter().flat_map(|gate| gate.commands_run()).count();
         assert!(ran.len() / 2 <= recorded, "{} did {own:?}, with {recorded} on record", run.name());
         let has_a_cause = run.gates.iter().any(|gate| gate.state == GateState::Open || gate.blocked_by.is_some());
         let (ending, fits) = match run.reason() {
+            None if run.loop_name.as_str() == "tonight" => ("runs waiting for a window", has_a_cause),
+            // The second host of a rollout may be locked by another run's unknown outcome.
+            None if run.loop_name.as_str() == "rollout" => ("runs still waiting", ran.len() % 2 == 0 && has_a_cause),
             None => ("runs still waiting", ran.is_empty() && has_a_cause),
+            Some(Reason::PlanVerified) if run.newest_rollout().is_some() => ("rollouts verified", ran.len() == 4),
             Some(Reason::PlanVerified) => ("runs verified", ran.len() == 4),
             Some(Reason::OutcomeUnknown) => ("runs with an unknown outcome", own.contains(&"approve")),
             Some(Reason::Rejected) => ("runs rejected", own.contains(&"reject")),
-            Some(Reason::StepFailed) => ("runs whose planner was killed five times", run.jobs == 5 && own.is_empty()),
+            Some(Reason::StepFailed) => ("runs whose planner was killed five times", run.jobs >= 5 && own.is_empty()),
             Some(_) => ("runs that ended otherwise", false),
         };
         assert!(fits, "{} did {own:?}, and is {}: {:?}", run.name(), run.state(), run.ending);

@@ -54,14 +54,21 @@ impl Site {
 
     /// A loop with a host and a channel of its own name, that offers these commands. `RUN` stands for the run's id.
     pub fn add_plan(&self, name: &str, commands: &[&str]) {
-        let plan = json!({"title": "Fix RUN", "host": name, "risk": "low", "commands": commands, "verify": "true"});
+        self.add_plan_with(name, commands, |_| {});
+    }
+
+    /// As [`Self::add_plan`], with a change to the manifest's keys.
+    pub fn add_plan_with(&self, name: &str, commands: &[impl serde::Serialize], change: impl FnOnce(&mut Value)) {
+        let plan = json!({"title": "Fix RUN", "host": "WHERE", "risk": "low", "commands": commands, "verify": "true"});
         self.desk.write(&format!("{name}.json"), &plan.to_string());
         let steps = json!([
-            {"id": "plan", "run": format!("sed \"s/RUN/$LOOP_RUN_ID/g\" ~/{name}.json"), "output": "plan"},
+            {"id": "plan", "run": format!("sed \"s/RUN/$LOOP_RUN_ID/g; s/WHERE/${{LOOP_HOST:-{name}}}/\" ~/{name}.json"), "output": "plan"},
             {"id": "review", "gate": {"plan": "plan", "expires": "4h"}},
             {"id": "execute", "apply": "review"},
         ]);
-        self.add_loop(name, json!({"overlap": "allow", "steps": steps}));
+        let mut keys = json!({"overlap": "allow", "steps": steps});
+        change(&mut keys);
+        self.add_loop(name, keys);
     }
 
     pub fn add_loop(&self, name: &str, keys: Value) {

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lab.host import HERE, Host, until
+from lab.host import HERE, NO_OTHER_HOST, Host, until
 
 LOOP = "host-health"
 # Memory and load are the machine's own, so their limits are put out of reach.
@@ -34,12 +34,12 @@ def toml(value: Any) -> str:
     return json.dumps(value)
 
 
-def config(user: str, host: str, reach: str, host_vars: dict[str, Any], group_vars: dict[str, Any]) -> str:
+def config(user: str, reaches: dict[str, str], host_vars: dict[str, Any], group_vars: dict[str, Any]) -> str:
     group = "".join(f"{name} = {toml(value)}\n" for name, value in group_vars.items())
-    return (
-        f"[people.ana]\nos_user = '{user}'\n[defaults]\napprovers = ['ana']\n"
-        f"[hosts.{host}]\n{reach}\ngroups = ['fleet']\nvars = {toml(OUT_OF_REACH | host_vars)}\n"
-    ) + (group and f"[groups.fleet.vars]\n{group}")
+    keys = f"groups = ['fleet']\nvars = {toml(OUT_OF_REACH | host_vars)}\n"
+    hosts = "".join(f"[hosts.{host}]\n{reach}\n{keys}" for host, reach in reaches.items())
+    people = f"[people.ana]\nos_user = '{user}'\n[defaults]\napprovers = ['ana']\n"
+    return people + hosts + (group and f"[groups.fleet.vars]\n{group}")
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,12 @@ class Bot(ABC):
 
 
 class OverSsh(Bot):
-    """A bot in a scratch folder on this machine, which is told the host's address and these vars."""
+    """A bot in a scratch folder on this machine, which is told the hosts' addresses and these vars."""
 
-    def __init__(self, host: Host, folder: Path, host_vars: dict[str, Any], group_vars: dict[str, Any]) -> None:
+    def __init__(self, hosts: list[Host], folder: Path, host_vars: dict[str, Any], group_vars: dict[str, Any]) -> None:
         self.folder = folder
-        (folder / "ssh_config").write_text(host.ssh_config)
-        tables = config("root", host.name, f"ssh = '{host.name}'", host_vars, group_vars)
+        (folder / "ssh_config").write_text("".join(host.ssh_entry for host in hosts) + NO_OTHER_HOST)
+        tables = config("root", {host.name: f"ssh = '{host.name}'" for host in hosts}, host_vars, group_vars)
         (folder / "loopbot.toml").write_text(f"ssh_config = 'ssh_config'\n{tables}")
         self.must("init", "--loop", LOOP)
 
@@ -136,7 +136,7 @@ class Packaged(Bot):
         with PACKING:
             [package] = Path(folder_with_the_package().name).iterdir()
         host.receive(package, "/root/loopbot.deb")
-        tables = config("loopbot", host.name, "local = true", host_vars, group_vars)
+        tables = config("loopbot", {host.name: "local = true"}, host_vars, group_vars)
         host.sh(f"dpkg -i /root/loopbot.deb; cat >> /etc/loopbot/loopbot.toml <<'END'\n{tables}END")
         host.sh(f"loopbot --config /etc/loopbot/loopbot.toml init --loop {LOOP}")
         # A scheduled run would get in the way of the drill's.

@@ -31,6 +31,8 @@ CGROUPS = [
     if (root / "cgroup.procs").exists()
 ]
 
+NO_OTHER_HOST = "Host *\n  ProxyCommand false\n"
+
 # Its arguments are the image, the host's name, the machine's name, and the disks to mount.
 BOOT = """
 exec > boot.log 2>&1
@@ -47,8 +49,11 @@ for disk in $4; do
 done
 name=$2 machine=$3
 shift 4
-exec systemd-nspawn -q -b -D root -M "$machine" --hostname "$name" --register=no --keep-unit --private-network \
-  --console=passive --link-journal=no --resolv-conf=off --tmpfs /tmp:size=48m,mode=1777 "$@"
+# At a reboot, systemd-nspawn exits with 133. The network belongs to this shell, and so outlasts that.
+until systemd-nspawn -q -b -D root -M "$machine" --hostname "$name" --register=no --keep-unit \
+  --network-namespace-path=/proc/$$/ns/net --console=passive --link-journal=no --resolv-conf=off \
+  --tmpfs /tmp:size=48m,mode=1777 "$@"
+do test $? = 133; done
 """
 
 
@@ -58,6 +63,10 @@ def until(is_so: Callable[[], object], what: str, seconds: float = 90) -> None:
         if time.monotonic() > end:
             raise TimeoutError(f"waited {seconds:g} s in vain for {what}")
         time.sleep(0.2)
+
+
+def children(pid: int) -> list[int]:
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
 def build() -> None:
@@ -79,7 +88,7 @@ class Host:
 
     def __init__(self, name: str, more_disks: tuple[str, ...] = ()) -> None:
         build()
-        self.name, self.pid, self._folder = name, 0, Path(tempfile.mkdtemp(prefix="lab-"))
+        self.name, self._folder = name, Path(tempfile.mkdtemp(prefix="lab-"))
         machine = f"lab-{uuid.uuid4().hex[:10]}"
         self._cgroups = [root / machine for root in CGROUPS]
         for cgroup in self._cgroups:
@@ -87,13 +96,13 @@ class Host:
         join = "".join(f"echo $$ > {cgroup}/cgroup.procs\n" for cgroup in self._cgroups)
         disks = " ".join(("var", "srv", *more_disks))
         self._nspawn = subprocess.Popen(
-            ["unshare", "--mount", "sh", "-ec", join + BOOT, "boot", IMAGE, name, machine, disks],
+            ["unshare", "--mount", "--net", "sh", "-ec", join + BOOT, "boot", IMAGE, name, machine, disks],
             cwd=self._folder,
             stdin=subprocess.DEVNULL,
             start_new_session=True,
         )
         try:
-            until(self._find_init, f"{name} to boot")
+            until(lambda: self.pid, f"{name} to boot")
             # Given several units, `is-active` passes if any one is active.
             is_up = "for unit in ssh nginx shop multi-user.target; do systemctl is-active $unit; done"
             until(lambda: self.passes(f"{is_up}; curl -sf localhost"), f"the services of {name}")
@@ -103,14 +112,16 @@ class Host:
             self.close()
             raise
 
-    def _find_init(self) -> bool:
+    @property
+    def pid(self) -> int:
+        """The process that is its systemd now, or 0 while it has none."""
         if self._nspawn.poll() is not None:
-            raise RuntimeError(f"{self.name} did not boot")
-        for pid in Path(f"/proc/{self._nspawn.pid}/task/{self._nspawn.pid}/children").read_text().split():
-            with contextlib.suppress(OSError):
+            raise RuntimeError(f"{self.name} is not up")
+        with contextlib.suppress(OSError):
+            for pid in (pid for nspawn in children(self._nspawn.pid) for pid in children(nspawn)):
                 if Path(f"/proc/{pid}/comm").read_text() == "systemd\n":
-                    self.pid = int(pid)
-        return self.pid != 0
+                    return pid
+        return 0
 
     def run(self, script: str) -> subprocess.CompletedProcess[str]:
         """Runs a script as root on the host, under `bash -e`."""
@@ -152,6 +163,10 @@ class Host:
     @property
     def ssh_config(self) -> str:
         """It logs in as `ops`, who is in `adm` and has sudo. No other name leads anywhere."""
+        return self.ssh_entry + NO_OTHER_HOST
+
+    @property
+    def ssh_entry(self) -> str:
         return f"""Host {self.name}
   User ops
   IdentityFile {IMAGE}/id
@@ -159,15 +174,13 @@ class Host:
   IdentityAgent none
   HostKeyAlias lab
   UserKnownHostsFile {IMAGE}/known_hosts
-  ProxyCommand nsenter -t {self.pid} -n socat - TCP:127.0.0.1:22,nodelay
-Host *
-  ProxyCommand false
+  ProxyCommand nsenter -t {self._nspawn.pid} -n socat - TCP:127.0.0.1:22,nodelay
 """
 
     def close(self) -> None:
         if self._nspawn.poll() is None:
             # The kernel ends all that is under a host's pid 1.
-            os.kill(self.pid or self._nspawn.pid, signal.SIGKILL)
+            os.kill(self.pid or -self._nspawn.pid, signal.SIGKILL)
         self._nspawn.wait()
         for cgroup in self._cgroups:
             for folder, _, _ in os.walk(cgroup, topdown=False):

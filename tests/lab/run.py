@@ -81,7 +81,7 @@ def play(drill: Drill, host: Host) -> Result:
         if drill.is_packaged:
             bot = Packaged(host, drill.vars, drill.group_vars)
         else:
-            bot = OverSsh(host, Path(folder), drill.vars, drill.group_vars)
+            bot = OverSsh([host], Path(folder), drill.vars, drill.group_vars)
         host.sh(drill.cause)
         runs = [bot.run_and_approve_all(partial(host.sh, drill.meanwhile))]
         if drill.before_second_run and runs[0].cards:

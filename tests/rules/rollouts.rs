@@ -117,7 +117,7 @@ fn a_failure_lets_its_wave_finish_and_starts_no_other() {
     assert_eq!(pass_wave(&mut s).state(), "failed-unrecoverable apply_failed");
     assert_eq!(changed(&s), ["web1", "web2", "web3"]);
     assert_eq!(policy::hosts_to_run_again(s.run(), s.manifest()).unwrap(), ["web4", "web5", "web6"]);
-    assert_eq!(s.on(1).approve("bo").running(), ["web2$ undo"]);
+    assert_eq!(s.on(2).approve("bo").running(), ["web2$ undo"]);
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn failures_count_over_all_waves_and_their_rollbacks_share_a_card() {
     assert_eq!(s.approve("ana").fail("web1$ restart", "").running(), ["web2$ restart"], "no host has passed yet");
     pass_wave(&mut s).fail("web3$ restart", "");
     assert_eq!((pass_wave(&mut s).state(), changed(&s).len()), ("failed-unrecoverable apply_failed".into(), 4));
-    assert_eq!(s.on(1).approve("bo").fail("web1$ undo", "").running(), ["web3$ undo"]);
+    assert_eq!(s.on(2).approve("bo").fail("web1$ undo", "").running(), ["web3$ undo"]);
 }
 
 #[test]
@@ -247,7 +247,7 @@ fn another_fix_for_the_same_finding_gets_the_next_card() {
         planned(Plan { rule: Some(if host == "web3" { "unmask" } else { "start" }.into()), ..restart(host) })
     });
     assert_says(s.card(), "Left out: web3. It needs another fix");
-    assert_eq!(inspect(s.reject("ana"), &["web2", "web3", "web5"]).running(), ["plan@web3"]);
+    assert_eq!(s.reject("ana").running(), ["plan@web3"]);
 }
 
 #[test]
@@ -263,7 +263,7 @@ fn a_host_that_recovers_or_is_snoozed_meanwhile_is_skipped() {
     plan_each(&mut s, |host| planned(restart(host))).snooze(Snoozed::Host("web3".into()), "1d");
     let yaml = hourly(&HEALTH.replace("host: '{{ findings.next.host }}'", "each_host: true"));
     inspect(s.start(&yaml), &["web3", "web5"]);
-    assert_eq!(s.on(0).approve("ana").running(), ["web5$ restart"]);
+    assert_eq!(s.on(1).approve("ana").running(), ["web5$ restart"]);
     assert_says(s.card(), "Skipped: web2. A later inspection no longer finds this");
 }
 

@@ -17,7 +17,9 @@ use crate::conversations::team::{MINUTE, utc};
 
 /// Those whom the config may name. Each has an account in both chats and at the terminal.
 pub const PEOPLE: [&str; 4] = ["ana", "bo", "cy", "di"];
-pub const LOOPS: [&str; 3] = ["fix", "health", "release"];
+pub const LOOPS: [&str; 4] = ["fix", "health", "release", "roll"];
+/// The window `early` is open for this many minutes at the start of each hour.
+pub const WINDOW_MINUTES: u32 = 40;
 
 /// What the config last said, when it could be read.
 #[derive(Debug, Clone)]
@@ -25,7 +27,7 @@ pub struct Rights {
     pub known: BTreeSet<&'static str>,
     pub approvers: BTreeSet<&'static str>,
     pub admin: &'static str,
-    /// The ssh destination of web1. web2 is the bot's own machine.
+    /// The ssh destination of web1. Every other host is the bot's own machine.
     pub web1: &'static str,
 }
 
@@ -39,6 +41,8 @@ pub struct Edition {
     pub start_within: Duration,
     pub wall_clock: Duration,
     pub rounds: u32,
+    pub has_a_window: bool,
+    pub max_failures: usize,
 }
 
 pub struct Files {
@@ -150,12 +154,14 @@ impl Files {
         };
         let people = known.iter().map(person).collect::<String>();
         let max_steps = [2, 64][rng.usize(..2)];
+        let early: Vec<_> = (0..24).map(|hour| format!("{hour:02}:00-{hour:02}:{WINDOW_MINUTES}")).collect();
         let text = format!(
             "max_steps = {max_steps}
             slack = {{ api_url = 'http://127.0.0.1:1' }}
             telegram = {{ api_url = 'http://127.0.0.1:1' }}
             channels.ops = {{ slack = 'C0000000OPS', telegram = -1002000000001 }}
-            hosts = {{ web1 = {{ ssh = '{web1}' }}, web2 = {{ local = true }} }}
+            hosts = {{ web1.ssh = '{web1}', web2.local = true, web3.local = true, web4.local = true }}
+            windows.early.times = {early:?}
             defaults = {{ channel = 'ops', escalate_to = 'ops', approvers = ['oncall'] }}
             agents.default = {{ kind = 'command', command = ['false'] }}
             autonomy.evidence = 1
@@ -187,15 +193,22 @@ impl Files {
             start_within: MINUTE * [3, 15][rng.usize(..2)],
             wall_clock: MINUTE * [5, 60, 180][rng.usize(..3)],
             rounds: rng.u32(1..=4),
+            has_a_window: rng.u8(..3) == 0,
+            max_failures: rng.usize(..3) / 2,
         };
         let gate = |mut gate: serde_json::Value| {
             (gate["quorum"], gate["self_approval"]) = (json!(edition.quorum), json!(edition.self_approval));
             gate["expires"] = json!(edition.expires.as_secs());
             gate["start_within"] = json!(edition.start_within.as_secs());
+            if edition.has_a_window {
+                gate["window"] = json!("early");
+            }
             json!({"id": "review", "gate": gate})
         };
         let review = gate(json!({"plan": "plan"}));
         let execute = json!({"id": "execute", "apply": "review"});
+        let roll_out =
+            json!({"id": "execute", "apply": "review", "waves": [1, 2], "max_failures": edition.max_failures});
         let inspect =
             |id| json!({"id": id, "run": "inspect", "each_host": true, "output": "findings", "allow_failure": true});
         let mut manifest = match name {
@@ -209,14 +222,21 @@ impl Files {
                 json!({"overlap": "allow", "steps": [look, plan, review, execute]})
             }
             "health" => {
-                let plan = json!({"id": "plan", "run": "plan", "output": "plan", "host": "{{ findings.next.host }}",
-                    "env": {"FINDING": "{{ findings.next.key }}"}});
+                let mut plan = json!({"id": "plan", "run": "plan", "output": "plan", "env": {"FINDING": "{{ findings.next.key }}"}});
+                let (key, value, execute) = match rng.bool() {
+                    true => ("host", json!("{{ findings.next.host }}"), execute),
+                    false => ("each_host", json!(true), roll_out),
+                };
+                plan[key] = value;
                 let round = json!([{"id": "round", "run": "note"}, plan, review, execute, inspect("again")]);
                 let repeat =
                     json!({"id": "rounds", "repeat": {"until": "findings.open | length == 0", "steps": round}});
                 json!({"schedule": "0 * * * *", "autonomy": "autonomous", "allow": ["check *", "do *", "verify *"],
                     "steps": [inspect("inspect"), repeat]})
             }
+            "roll" => json!({"hosts": ["web1", "web2", "web3", "web4"], "steps": [
+                {"id": "plan", "run": "plan", "output": "plan", "each_host": true, "allow_failure": true}, review, roll_out,
+            ]}),
             _ => json!({"steps": [
                 {"id": "draft", "run": "draft", "artifact": "notes"},
                 gate(json!({"prompt": "Publish?", "artifacts": ["notes"], "push_back": "draft"})),

@@ -66,7 +66,7 @@ fn on_every_core(count: u64, history: impl Fn(u64) -> History + Sync) -> Tally {
 #[test]
 fn random_histories_keep_the_promises() {
     let first = setting("LOOPBOT_SEED").unwrap_or(0);
-    let steps = setting("LOOPBOT_STEPS").unwrap_or(2 * LENGTH);
+    let steps = setting("LOOPBOT_STEPS").unwrap_or(6 * LENGTH);
     let began = Instant::now();
     let histories = steps.div_ceil(LENGTH);
     let tally = on_every_core(histories, |number| live(first + number, LENGTH, Crashes::AtRandom));
@@ -77,6 +77,7 @@ fn random_histories_keep_the_promises() {
     let needed = ["commands started", "crashes before a commit", "crashes after a commit", "inputs delivered again"];
     let needed = needed.into_iter().chain(["votes taken: approve", "votes refused", "edits of the config"]);
     let needed = needed.chain(["runs begun: fix", "runs begun: health", "runs begun: release"]);
+    let needed = needed.chain(["later hosts of a rollout begun", "plans begun in a window", "freezes"]);
     for what in needed.filter(|_| histories > 1) {
         assert!(tally.contains_key(what), "there were no {what}");
     }

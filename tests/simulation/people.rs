@@ -10,6 +10,8 @@ use loopbot_model::{Account, Confirmation, Platform, Verdict, Via};
 use super::files::{LOOPS, PEOPLE, Rights, slack_id, telegram_id};
 use super::stored::Stored;
 
+pub const FREEZE: Duration = Duration::from_secs(5 * 60);
+
 /// One input, with what the oracle takes it to mean.
 #[derive(Debug, Clone)]
 pub struct Saying {
@@ -36,6 +38,9 @@ pub enum Deed {
     Acknowledge(String),
     Pause(&'static str),
     Resume(&'static str),
+    /// It lasts for [`FREEZE`].
+    Freeze(&'static str),
+    EndFreeze(&'static str),
     Promote,
     Demote,
     Other,
@@ -181,14 +186,16 @@ impl People {
     }
 
     fn press_elsewhere(&self, rng: &mut Rng) -> Option<(Option<Platform>, InputKind, Deed)> {
-        // Pause and Snooze would soon bring everything to a halt.
+        // Pause, Snooze and Stop would soon bring everything to a halt.
         let may_halt = rng.u8(..8) == 0;
-        let halts = |button: &Button| matches!(button.action, Action::Pause { .. } | Action::Snooze(_));
+        let halts =
+            |button: &Button| matches!(button.action, Action::Pause { .. } | Action::Snooze(_) | Action::Stop { .. });
         let recent = self.elsewhere.iter().rev().take(16).filter(|button| may_halt || !halts(button));
         let Button { platform, on, action, run } = rng.choice(recent.collect::<Vec<_>>())?;
         let deed = match action {
             Action::Acknowledge { .. } => Deed::Acknowledge(run.clone()),
             Action::Extend { .. } => Deed::Extend,
+            Action::Stop { run } => Deed::Stop(run.to_string()),
             _ => Deed::Other,
         };
         Some((Some(*platform), InputKind::Press { action: Some(action.clone()), on: Some(on.clone()) }, deed))
@@ -197,7 +204,8 @@ impl People {
     fn steer(stored: &Stored, rng: &mut Rng) -> Option<(Option<Platform>, InputKind, Deed)> {
         let name = LOOPS[rng.usize(..LOOPS.len())];
         let newest = |reason: &str| stored.runs.iter().rfind(|run| run.reason.as_deref() == Some(reason));
-        Some(match rng.u8(..20) {
+        let what = ["all", name, "web1", "web3"][rng.usize(..4)];
+        Some(match rng.u8(..24) {
             0..2 => {
                 let run = &rng.choice(stored.active_runs().collect::<Vec<_>>())?.id;
                 typed(format!("stop {run}"), Deed::Stop(run.clone()))
@@ -212,6 +220,8 @@ impl People {
             }
             8 => typed(format!("pause {name}"), Deed::Pause(name)),
             9..13 => typed(format!("resume {name}"), Deed::Resume(name)),
+            20 | 21 => typed(format!("freeze {what} {}s", FREEZE.as_secs()), Deed::Freeze(what)),
+            22 | 23 => typed(format!("freeze {what} off"), Deed::EndFreeze(what)),
             13 if rng.bool() => typed("demote health".into(), Deed::Demote),
             _ => typed("promote health".into(), Deed::Promote),
         })

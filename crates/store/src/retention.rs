@@ -12,7 +12,8 @@ macro_rules! may_go {
     () => {
         "ended_at < $1
          AND number < (SELECT MAX(number) FROM runs newest WHERE newest.loop_name = runs.loop_name)
-         AND id NOT IN (SELECT run_id FROM gates WHERE id IN (SELECT gate_id FROM host_claims))
+         AND id NOT IN (SELECT run_id FROM gates WHERE id IN (
+             SELECT CASE WHEN gate_id LIKE '%.%' THEN rtrim(rtrim(gate_id, '0123456789'), '.') ELSE gate_id END FROM host_claims))
          AND NOT EXISTS (SELECT 1 FROM runs child WHERE child.parent_id = runs.id AND child.ended_at IS NULL)
          AND NOT EXISTS (SELECT 1 FROM escalations WHERE run_id = runs.id AND over_at IS NULL)
          AND NOT EXISTS (SELECT 1 FROM outbox WHERE owner = runs.id AND pending = 1)"

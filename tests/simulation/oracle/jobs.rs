@@ -2,6 +2,7 @@
 
 use loopbot_model::{CommandWork, Destination, Exit, Job, JobId, Risk, Timestamp, Verdict, Work, time};
 
+use super::rollouts::next_opening;
 use super::{Facts, Oracle, promise};
 use crate::simulation::hosts::Source;
 
@@ -17,10 +18,11 @@ impl Oracle {
                 let first = *self.runs.get_mut(&run).expect("a known run").edition.get_or_insert(edition);
                 promise!(3, first == edition, "run {run} began as edition {first}, and goes on as {edition}");
                 if job.step.as_str() == "publish" {
-                    let approved = self.gates.iter().filter(|(_, gate)| gate.run == run && gate.used_by.is_none());
+                    let approved = self.gates.iter().filter(|(_, gate)| gate.run == run && gate.used_by.is_empty());
                     let newest = approved.max_by_key(|(_, gate)| gate.opened_at).map(|(id, _)| id.clone());
                     promise!(2, newest.is_some(), "run {run} publishes again on one approval");
                     self.use_approval(facts, &newest.expect("a gate"), None);
+                    self.check_freezes(facts, job, &["web1", "web2"]);
                 }
             }
             _ => {}
@@ -30,16 +32,26 @@ impl Oracle {
     }
 
     fn use_approval(&mut self, facts: &Facts<'_>, id: &str, by: Option<Source>) {
-        let start_within = self.edition_of(facts, &self.gates[id].run).start_within;
+        let edition = self.edition_of(facts, &self.gates[id].run);
+        let has_a_window = edition.has_a_window && !by.is_some_and(|source| source.is_rollback);
+        let host = by.map(|source| facts.plans[source.plan].host.clone());
+        if has_a_window && by.is_some() && !self.gates[id].used_by.contains_key(&host) {
+            let now = facts.files.now();
+            promise!(1, next_opening(now) == now, "gate {id} is acted on at {now}, outside its window");
+            self.count("plans begun in a window");
+        }
         let gate = self.gates.get_mut(id).expect("a known gate");
         let Some((Verdict::Approve, at)) = gate.decided else {
             panic!("promise 4 is broken: gate {id} is acted on, with {:?} from {:?}", gate.decided, gate.approvals);
         };
         promise!(3, !gate.is_stopped, "gate {id} is acted on after a stop was acknowledged");
         // A plan is held to this. A step may also have to wait for its turn.
-        let is_fresh = by.is_none() || gate.used_by.is_some() || time::between(at, facts.files.now()) < start_within;
+        // Each host of a rollout that is skipped may have used up this time.
+        let limit = edition.start_within * gate.sources().len().max(1) as u32;
+        let since = if has_a_window { next_opening(at) } else { at };
+        let is_fresh = by.is_none() || !gate.used_by.is_empty() || time::between(since, facts.files.now()) < limit;
         promise!(1, is_fresh, "gate {id} was approved at {at}, which is too long ago");
-        promise!(2, *gate.used_by.get_or_insert(by) == by, "the approval of gate {id} is used twice");
+        promise!(2, *gate.used_by.entry(host).or_insert(by) == by, "the approval of gate {id} is used twice");
     }
 
     fn command_started(&mut self, facts: &Facts<'_>, job: &Job, CommandWork { text, destination, .. }: &CommandWork) {
@@ -53,7 +65,11 @@ impl Oracle {
         self.use_approval(facts, id, source);
 
         let source = source.expect("a plan");
+        self.check_waves(facts, id, source, text);
         let plan = &facts.plans[source.plan];
+        if !text.starts_with("verify") {
+            self.check_freezes(facts, job, &[plan.host.as_str()]);
+        }
         let lines = source.lines(facts.plans);
         let gate = &self.gates[id];
         promise!(1, gate.run == job.id.run.to_string(), "`{text}` runs on the approval of another run");
@@ -95,6 +111,10 @@ impl Oracle {
         match (&job.work, exit) {
             (Work::Command(command), Some(Exit::Code(0))) => _ = self.lines_passed.insert(command.text.clone()),
             (_, Some(Exit::Unknown(_))) => self.lose(&job),
+            (Work::Command(_), Some(Exit::Moved(_))) => {}
+            (Work::Command(command), _) if !command.text.starts_with("check") => {
+                self.failed.extend(Source::of(&command.text))
+            }
             _ => {}
         }
     }

@@ -3,6 +3,7 @@
 //! It is told what was written, shown, said, answered and started, and which rows exist. It calls none of the bot's rules.
 
 mod jobs;
+mod rollouts;
 mod runs;
 mod votes;
 
@@ -54,6 +55,8 @@ pub struct Oracle {
     answered: BTreeSet<usize>,
     traced: BTreeSet<usize>,
     paused: BTreeSet<String>,
+    /// Each key is `all`, a loop or a host.
+    frozen_until: BTreeMap<&'static str, Timestamp>,
     /// Who may have promoted `health`, and which edition of it.
     promotions: BTreeSet<(String, usize)>,
     /// With the time that each started.
@@ -61,6 +64,8 @@ pub struct Oracle {
     started: BTreeSet<JobId>,
     lines_started: BTreeSet<String>,
     lines_passed: BTreeSet<String>,
+    /// The plans in which a command or a check has failed.
+    failed: BTreeSet<Source>,
     /// Hosts where a command's outcome is unknown, with its run.
     locked: BTreeMap<HostName, String>,
 }
@@ -90,8 +95,18 @@ struct Gate {
     decided: Option<(Verdict, Timestamp)>,
     is_unasked: bool,
     is_stopped: bool,
-    /// `Some(None)` if it was used by a step, and not by a plan.
-    used_by: Option<Option<Source>>,
+    /// The plan that has used it on each host. The key and the plan are `None` if a step has used it.
+    used_by: BTreeMap<Option<HostName>, Option<Source>>,
+}
+
+impl Gate {
+    /// The plans that its card shows. The card of a rollback shows only rollbacks.
+    fn sources(&self) -> BTreeSet<Source> {
+        let all: BTreeSet<_> =
+            self.card.iter().flat_map(|card| &card.lines).filter_map(|line| Source::of(line)).collect();
+        let is_a_rollback = all.iter().all(|source| source.is_rollback);
+        all.into_iter().filter(|source| source.is_rollback == is_a_rollback).collect()
+    }
 }
 
 /// As it was first posted.
@@ -134,7 +149,7 @@ impl Oracle {
                 decided: None,
                 is_unasked: false,
                 is_stopped: false,
-                used_by: None,
+                used_by: BTreeMap::new(),
             };
             news.push(format!("    gate {id} opens in run {}", &row.run[..8]));
             self.count("gates opened");

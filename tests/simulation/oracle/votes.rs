@@ -3,8 +3,7 @@
 use loopbot_model::{Confirmation, Risk, Verdict, time};
 
 use super::{Facts, Oracle, Outcome, promise};
-use crate::simulation::hosts::Source;
-use crate::simulation::people::{Deed, Saying};
+use crate::simulation::people::{Deed, FREEZE, Saying};
 use crate::simulation::stored::DecisionRow;
 
 impl Oracle {
@@ -45,6 +44,11 @@ impl Oracle {
             }
             Deed::Pause(name) if is_taken => _ = self.paused.insert((*name).into()),
             Deed::Resume(name) if may_be_taken => _ = self.paused.remove(*name),
+            Deed::Freeze(what) if is_taken => {
+                self.count("freezes");
+                self.frozen_until.insert(what, time::after(facts.files.now(), FREEZE));
+            }
+            Deed::EndFreeze(what) if may_be_taken && is_an_approver => _ = self.frozen_until.remove(what),
             Deed::Promote if may_be_taken && *person == rights.admin => {
                 if is_taken {
                     self.count("promotions");
@@ -99,8 +103,7 @@ impl Oracle {
         let gate = &self.gates[id];
         let approves = *verdict == Verdict::Approve;
         let edition = self.edition_of(facts, &gate.run);
-        let source = gate.card.iter().flat_map(|card| &card.lines).find_map(|line| Source::of(line));
-        let is_high_risk = source.is_some_and(|source| facts.plans[source.plan].risk == Risk::High);
+        let is_high_risk = gate.sources().iter().any(|source| facts.plans[source.plan].risk == Risk::High);
         let is_confirmed = match confirmation {
             Confirmation::None => false,
             Confirmation::SecondPress => gate.pressed.contains(person),

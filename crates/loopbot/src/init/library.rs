@@ -95,6 +95,12 @@ const ENTRIES: &[Entry] = &[
         ..PLAIN
     },
     Entry {
+        name: "patch",
+        about: "Security updates and reboots, one host at a time",
+        hint: "It plans for each Debian or Ubuntu host in the config's group `fleet`, and installs nothing unasked.",
+        ..PLAIN
+    },
+    Entry {
         name: "release-notes",
         about: "Draft, push back with notes, and publish as a tag",
         programs: &["git", "jq"],
@@ -102,10 +108,17 @@ const ENTRIES: &[Entry] = &[
         hint: "Set `repo` in its loop.yaml, unless the config is in the repository. `version` is the tag to make.",
         ..PLAIN
     },
+    Entry {
+        name: "rolling-restart",
+        about: "One approval restarts a service on many hosts, in waves",
+        params: "service=nginx",
+        hint: "It plans for each host in the config's group `fleet` that runs the service, and restarts nothing unasked.",
+        ..PLAIN
+    },
 ];
 
 pub fn listing() -> String {
-    let lines = ENTRIES.iter().map(|entry| format!("\n  {:<16}{}", entry.name, entry.about));
+    let lines = ENTRIES.iter().map(|entry| format!("\n  {:<17}{}", entry.name, entry.about));
     format!("The library:{}", lines.collect::<String>())
 }
 

@@ -5,4 +5,5 @@ pub(crate) mod http;
 pub(crate) mod rate;
 pub(crate) mod reload;
 pub(crate) mod user_groups;
+mod watcher;
 pub(crate) mod webhooks;

@@ -17,6 +17,7 @@ use crate::base::{Base, locked};
 use crate::catalog::{Catalog, manifests};
 use crate::cluster::Cluster;
 use crate::cluster::peers::PeerManifests;
+use crate::inbound::watcher::Watcher;
 use crate::inbound::webhooks::Webhooks;
 use crate::scheduler::BATCH;
 use crate::transaction::Transactions;
@@ -35,6 +36,22 @@ pub(crate) struct Registry {
     loops: BTreeMap<LoopName, Entry>,
     /// The loops that were in the folder when it could last be listed.
     here: BTreeSet<LoopName>,
+    /// It is made at the first reload, because a terminal never needs one.
+    watcher: Option<Watcher>,
+}
+
+impl Registry {
+    /// Whether the manifests need no scan. If they need one, they are watched from now on.
+    fn is_at_rest(&mut self, folder: &Path) -> bool {
+        let watcher = self.watcher.get_or_insert_with(Watcher::new);
+        // A broken loop is read each time, because it is not known which files it needs.
+        let is_settled = |entry: &Entry| !entry.files.is_empty() || entry.seen == Some(Seen::Missing);
+        let is_at_rest = watcher.is_at_rest(folder) && self.loops.values().all(is_settled);
+        if !is_at_rest {
+            watcher.watch(folder, self.loops.values().flat_map(|entry| &entry.files).map(|(path, _)| path));
+        }
+        is_at_rest
+    }
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -156,11 +173,11 @@ impl Reloader {
         }
         registry.config = Some(config.clone());
         let reloader = self.clone();
-        let known = std::mem::take(&mut registry.loops);
-        let scan = tokio::task::spawn_blocking(move || (reloader.scan(&known, &config, &peers, is_first), known));
+        let mut known = std::mem::take(&mut *registry);
+        let scan = tokio::task::spawn_blocking(move || (reloader.scan(&mut known, &config, &peers, is_first), known));
         let ((mut changes, folder_trouble), known) =
             scan.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()));
-        registry.loops = known;
+        *registry = known;
 
         for batch in changes.chunks_mut(BATCH as usize) {
             let names: Vec<_> = batch.iter().map(|change| change.name.clone()).collect();
@@ -210,21 +227,25 @@ impl Reloader {
     /// seen.
     fn scan(
         &self,
-        known: &BTreeMap<LoopName, Entry>,
+        registry: &mut Registry,
         config: &Config,
         peers: &PeerManifests,
         is_first: bool,
     ) -> (Vec<Change>, Option<String>) {
-        let listed = manifests::list(&self.base.setup.manifests);
+        // What another replica has may change at any time.
+        let is_at_rest = self.cluster.sees_every_manifest() && registry.is_at_rest(&self.base.setup.manifests);
+        let known = &registry.loops;
+        let listed = if is_at_rest { Ok(Vec::new()) } else { manifests::list(&self.base.setup.manifests) };
         if is_first && let Err(error) = manifests::find(&self.base.setup.manifests) {
             tracing::error!(%error, "no loop can be read");
         }
         let on_disk: BTreeMap<_, _> = listed.iter().flatten().map(|found| (&found.name, found)).collect();
         let names = known.keys().chain(on_disk.keys().copied()).collect::<BTreeSet<_>>();
         let unknown = Entry::default();
+        let mut is_all_read = listed.is_ok();
         let look = |name: &LoopName| {
             let old = known.get(name).unwrap_or(&unknown);
-            if listed.is_err() {
+            if is_at_rest || listed.is_err() {
                 let entry = Entry { stop_file: self.catalog.stop_file(name), ..old.clone() };
                 let is_here = old.seen != Some(Seen::Missing);
                 return (entry != *old).then(|| Change { name: name.clone(), is_here, entry, snapshot: None });
@@ -234,10 +255,17 @@ impl Reloader {
             // When this replica stops deferring to a peer, it reads the loop afresh.
             let afresh = (old.is_silent && !is_silent).then(|| Entry { files: Vec::new(), ..old.clone() });
             let (mut entry, snapshot) = self.look_at(found, afresh.as_ref().unwrap_or(old), config, is_first);
+            is_all_read &= entry.files.iter().all(|(path, then)| stamp(path) == *then)
+                && (found.is_none() || !entry.files.is_empty());
             (entry.stop_file, entry.is_silent) = (self.catalog.stop_file(name), is_silent);
             (entry != *old).then(|| Change { name: name.clone(), is_here: found.is_some(), entry, snapshot })
         };
-        (names.into_iter().filter_map(look).collect(), listed.as_ref().err().map(ToString::to_string))
+        let changes: Vec<_> = names.into_iter().filter_map(look).collect();
+        // A file that was still being written must be read again, and the files of a loop that has changed need watches.
+        if !is_all_read || !changes.is_empty() {
+            registry.watcher.iter_mut().for_each(Watcher::disarm);
+        }
+        (changes, listed.as_ref().err().map(ToString::to_string))
     }
 
     fn look_at(
