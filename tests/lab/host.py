@@ -37,6 +37,7 @@ NO_OTHER_HOST = "Host *\n  ProxyCommand false\n"
 BOOT = """
 exec > boot.log 2>&1
 mount -t tmpfs run /run
+ip link set lo up
 mkdir up work root
 mount -t overlay -o lowerdir="$1/root",upperdir=up,workdir=work overlay root
 echo "$2" > root/etc/hostname
