@@ -32,8 +32,8 @@ $upgrades
 END
 
 # Debian marks no reboot as due for a new kernel, unless unattended-upgrades is installed.
-is_due='{ test -e /run/reboot-required || find /boot -name "vmlinuz-*" -newerct "$(uptime -s)" 2>/dev/null | grep -q .; }'
-command -v uptime >/dev/null || fail "patch needs uptime, from the package procps."
+is_due='{ test -e /run/reboot-required || find /boot -name "vmlinuz-*" -newerct "$(LC_ALL=C ps -o lstart= -p 1)" 2>/dev/null | grep -q .; }'
+command -v ps >/dev/null || fail "patch needs ps, from the package procps."
 if [ $count = 0 ] && ! sh -c "$is_due"; then
   echo '{"no_plan": "It has no security updates, and no reboot is due."}'
   exit

@@ -74,7 +74,7 @@ def patch(bot: OverSsh, hosts: list[Host]) -> None:
     def ups() -> list[int]:
         return [int(host.sh("systemctl show --value -p ActiveEnterTimestampMonotonic ssh")) for host in hosts]
 
-    for host, needs in zip(hosts, ["touch /run/reboot-required", "mkdir -p /boot; touch /boot/vmlinuz-2", ""], strict=True):
+    for host, needs in zip(hosts, ["touch /run/reboot-required", "mkdir -p /boot; touch /boot/vmlinuz-2; sleep 2", ""], strict=True):
         host.sh(f"{PUBLISH}{INSTALL}publish lab games-lab 2; publish lab-security libssl-lab 2 '{needs}'")
     hosts[2].sh(f"{PUBLISH}publish lab libssl-lab 3")
     inits = [host.pid for host in hosts]
@@ -87,7 +87,7 @@ def patch(bot: OverSsh, hosts: list[Host]) -> None:
 
     hosts[0].sh("echo 'deb copy:/nowhere lab-security main' >> /etc/apt/sources.list")
     state, shown = approve(bot, "patch")
-    expect(state != "no-work-found" and "web1" in shown, "a source that cannot be read is not taken for no updates", shown)
+    expect(state == "failed-unrecoverable" and "web1" in shown, "a source that cannot be read is not taken for no updates", shown)
 
 
 def main() -> None:

@@ -135,3 +135,28 @@ fn a_pause_with_a_time_ends_by_itself_and_is_never_made_shorter() {
     assert_eq!((pause(&mut s, "1m"), pause(&mut s, "for good")), (Ok(LoopReceipt::Done), Ok(LoopReceipt::Done)));
     assert!(s.wait("5m").shared().state.pause.is_some());
 }
+
+#[test]
+fn a_host_that_is_frozen_after_the_approval_goes_last_too() {
+    let mut s = with_a_window(fleet(), 14);
+    let yaml = roll("post: false").replace("plan: plan }", "plan: plan, window: night }");
+    plan_each(s.start(&yaml), |host| planned(restart(host))).approve("ana");
+    freeze(&mut s, "cy", "web1", "3d").unwrap();
+    assert_eq!(s.wait("11h").running(), ["web2$ restart"]);
+}
+
+#[test]
+fn a_frozen_host_does_not_hold_back_the_escalation_of_another() {
+    let mut s = fleet();
+    plan_each(s.start(&roll("max_failures: 1, waves: [1, 4]")), |host| planned(restart(host)));
+    freeze(&mut s, "cy", "web6", "3d").unwrap();
+    pass_wave(pass_wave(s.approve("ana")).fail("web2$ restart", ""));
+    assert_eq!(s.escalation().trouble.cause, Cause::PlanFailed);
+}
+
+#[test]
+fn a_changed_window_is_asked_about_at_once() {
+    let mut s = with_a_window(approved_for_the_night(), 5);
+    s.tell(LoopEvent::WindowsChanged).unwrap();
+    assert!(s.gate().is_open());
+}

@@ -288,3 +288,38 @@ fn an_escalation_names_the_steps_that_ran_behind_a_gate() {
     let escalation = s.approve("ana").pass("deploy").fail("smoke", "").last_post().to_string();
     assert!(escalation.contains("Already ran after an approval: step deploy") && !escalation.contains("No command"));
 }
+
+#[test]
+fn a_crash_of_the_bot_is_not_taken_for_a_reboot_of_the_host() {
+    let mut s = Stage::offering(FIX, Plan { reboot: true, ..restart("web1") });
+    assert_eq!(s.approve("ana").crash("1m").state(), "blocked-needs-human outcome_unknown");
+}
+
+#[test]
+fn a_host_that_could_not_be_planned_for_is_no_success() {
+    let ending = |answer: &dyn Fn(&str) -> Ran| {
+        let mut s = fleet();
+        plan_each(s.start(&roll("post: false").replace("each_host", "allow_failure: true, each_host")), answer).state()
+    };
+    assert_eq!(ending(&|_| no_plan("It is up to date.")), "no-work-found nothing_to_do");
+    let one_fails = |host: &str| if host == "web2" { Ran::silent(Exit::Code(1)) } else { no_plan("It is up to date.") };
+    assert_eq!(ending(&one_fails), "failed-unrecoverable step_failed");
+}
+
+#[test]
+fn extend_asks_only_about_the_hosts_that_are_left() {
+    let mut s = offering("timeout: 1h");
+    pass_wave(s.approve("ana")).wait("21m").pass("web2$ restart").pass("web3$ restart");
+    assert_eq!(s.state(), "budget-exhausted wall_clock");
+    s.extend("ana").unwrap();
+    assert_says(plan_each(&mut s, |host| planned(restart(host))).card(), "Left out: web1. This run has changed it");
+}
+
+#[test]
+fn a_second_card_does_not_forget_what_happened_under_the_first() {
+    let mut s = offering("max_failures: 1, waves: [1, 4]");
+    pass_wave(s.approve("ana")).fail("web2$ restart", "");
+    pass_wave(s.pause("cy")).wait("16m").resume("bo");
+    assert_eq!(pass_wave(s.on(1).approve("ana")).state(), "failed-unrecoverable apply_failed");
+    assert_says(s.last_post(), "Changed, 4 hosts: web1, web3");
+}

@@ -152,7 +152,7 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
             format!("read {logs}, and check what failed. Run again asks for a fresh approval of the hosts that were not touched.")
         }
         Cause::Ended(Reason::ApplyFailed) => format!("read {logs}, and check the host."),
-        Cause::PlanFailed => format!("read {logs}. The run goes on to inspect again."),
+        Cause::PlanFailed => format!("read {logs}. The run goes on."),
         Cause::Ended(_) => format!("read {logs}, fix the cause, then `run {name}` again{params}."),
         Cause::Stalled if trouble.run.is_none() => {
             format!("read `logs {name}`, and find out why it hangs. If it is only slow, give it more time.")

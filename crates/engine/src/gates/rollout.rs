@@ -1,11 +1,12 @@
 //! Opens one card for the plans of several hosts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use loopbot_model::{
-    Attribution, Destination, Ending, Evidence, Gate, GateId, GateState, GateStep, Hold, HostName, InRollout, JobId,
-    Lookup, Offer, Output, Plan, Progress, Reach, Risk, Rollout, Step, StepId, StepResult, Subject, Work, text,
+    Applied, Attribution, Concern, Destination, Ending, Evidence, Gate, GateId, GateState, GateStep, Hold, HostName,
+    InRollout, JobId, Lookup, Offer, Output, Plan, Progress, Reach, Reason, Risk, Rollout, Step, StepId, StepResult,
+    Subject, Work, text,
 };
 
 use crate::run::machine::RunMachine;
@@ -91,8 +92,13 @@ impl RunMachine<'_> {
         let mut offers = Vec::new();
         let mut left_out = BTreeMap::new();
         let mut holds = Vec::new();
+        // After Extend the step plans for every host again. A repeat, though, may well have another plan for a host.
+        let is_done = |gate: &&Gate| gate.step == step.id && gate.result().is_some_and(Applied::passed);
+        let changed = self.run.gates.iter().filter(is_done).filter(|_| self.repeats_around(&step.id).is_empty());
+        let changed: BTreeSet<_> = changed.filter_map(Gate::host).cloned().collect();
         for (host, result) in &planned.hosts {
             let why = match (plan_in(result), destinations.remove(host), &result.output) {
+                _ if changed.contains(host) => "This run has changed it already.".to_owned(),
                 (Some(plan), Some(destination), _) => match self.evidence(&step.id, Some(plan)) {
                     Ok(evidence) => {
                         let attribution = result.attribution.clone().or_else(|| self.credit_at(&step.id, settings));
@@ -160,6 +166,29 @@ impl RunMachine<'_> {
             part.state = if card.is_open() { GateState::Waiting } else { card.state.clone() };
         }
         self.present(Gate { attribution, ..card }, parts, settings);
+    }
+
+    /// What each host answered to the steps that plan for every host. A loop with findings has those to go by instead.
+    fn planned_for_each_host(&self) -> impl Iterator<Item = (&StepId, &HostName, &StepResult)> {
+        let steps = self.manifest.steps.iter().filter(|_| !self.manifest.has_findings());
+        let planners = steps.filter(|step| step.as_task().is_some_and(|task| task.plans_for_each_host()));
+        let results = planners.filter_map(|step| Some((&step.id, self.run.results.get(&step.id)?)));
+        results.flat_map(|(step, result)| result.hosts.iter().map(move |(host, own)| (step, host, own)))
+    }
+
+    pub fn no_host_needs_a_plan(&self) -> bool {
+        let mut answers = self.planned_for_each_host().map(|(.., result)| &result.output).peekable();
+        answers.peek().is_some() && answers.all(|output| matches!(output, Some(Output::NoPlan(_))))
+    }
+
+    /// A host whose planning step was allowed to fail has been left as it was, so the run has not done its job there.
+    pub fn hosts_without_an_answer(&self) -> Option<Ending> {
+        let failed: Vec<_> = self.planned_for_each_host().filter(|(.., result)| !result.ok).collect();
+        let (step, ..) = failed.first()?;
+        let hosts = text::list(failed.iter().map(|(_, host, _)| host), 12);
+        let detail = format!("Step {step} failed on {hosts}, so nothing was planned or changed there.");
+        let concerns = failed.iter().map(|(step, host, _)| Concern::step(step, Some(host), "no plan could be made"));
+        Some(Ending::new(Reason::StepFailed, detail).about(concerns.collect::<Vec<_>>()))
     }
 
     /// Takes one host out of its rollout. If that leaves nothing to decide or to run, the run ends with `ending`.

@@ -75,6 +75,8 @@ pub enum LoopEvent {
 
     /// The bot has checked for the loop's STOP file. The value is what it found of the manifest, if that is known.
     FilesSeen(Option<Seen>),
+    /// This event goes to the bot itself: the config's windows may not be as they were.
+    WindowsChanged,
     /// A person's request has made a newer version the last good one.
     VersionTaken,
     /// A sender has called the loop's webhook. A sender who gives a key has been checked for a retry already.

@@ -31,7 +31,6 @@ impl LoopMachine<'_> {
         let freezes = &mut self.shared.freezes;
         freezes.all.retain(|other| other.what != what && other.until > now);
         freezes.all.extend((!wait.is_zero()).then_some(new));
-        let held = std::mem::take(&mut freezes.held);
         self.effects.push(Effect::Audit(Audit::Frozen {
             what: what.to_owned(),
             until,
@@ -39,7 +38,12 @@ impl LoopMachine<'_> {
             why: why.clone(),
         }));
         self.effects.push(Effect::Announce(news));
-        self.effects.extend(held.into_iter().map(|run| Effect::Signal { run, event: Event::Wake }));
+        self.wake_held_runs();
         Ok(true)
+    }
+
+    pub(super) fn wake_held_runs(&mut self) {
+        let held = std::mem::take(&mut self.shared.freezes.held);
+        self.effects.extend(held.into_iter().map(|run| Effect::Signal { run, event: Event::Wake }));
     }
 }

@@ -71,6 +71,7 @@ impl<'a> LoopMachine<'a> {
                 manifest.iter().for_each(|seen| self.see_manifest(seen));
                 self.see_stop_file();
             }
+            LoopEvent::WindowsChanged => self.wake_held_runs(),
             LoopEvent::VersionTaken => self.see_version(&Seen::Good { hook_trouble: None }),
             LoopEvent::WebhookCalled { body, has_key } => {
                 return Ok(LoopReceipt::changed_if(self.note_webhook_call(*body, *has_key)));

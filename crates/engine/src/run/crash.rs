@@ -1,8 +1,8 @@
 //! After a crash: what may run again, and what a person must look at.
 
 use loopbot_model::{
-    Applied, Attempt, AttemptState, ClaimKind, Ending, Exit, FinalSteps, JobId, Loop, Notice, Progress, Ran, Reason,
-    Receipt, Run, RunState, SharedState, Step,
+    Applied, Attempt, AttemptState, ClaimKind, Ending, Exit, FinalSteps, Gate, JobId, Loop, Notice, Progress, Ran,
+    Reason, Receipt, Run, RunState, SharedState, Step,
 };
 
 use crate::run::machine::{JobOwner, RunMachine};
@@ -70,6 +70,10 @@ impl RunMachine<'_> {
     pub fn lose(&mut self, jobs: &[JobId], why: &str) {
         for job in jobs {
             self.end_stall(*job, Some(&Exit::Cancelled));
+        }
+        let is_lost = |gate: &Gate| gate.commands_run().any(|command| jobs.contains(&command.job));
+        for application in self.run.gates.iter_mut_where(is_lost).filter_map(|gate| gate.application.as_mut()) {
+            application.was_lost = true;
         }
         let mut again = leftovers(self.run, self.manifest);
         again.retain(|job| jobs.contains(job));

@@ -139,6 +139,9 @@ impl RunMachine<'_> {
         if let Some(hold) = strongest_hold(steps().map(|(_, progress)| progress)).filter(|hold| *hold < Hold::NoPlan) {
             return self.held(hold);
         }
+        if let Some(ending) = self.hosts_without_an_answer() {
+            return ending;
+        }
         if let Some(detail) = self.what_was_not_checked() {
             return Ending::new(Reason::CouldNotCheck, detail);
         }
@@ -165,6 +168,7 @@ impl RunMachine<'_> {
             Some(_) if !plans.is_empty() && plans.iter().all(|result| **result == Applied::Verified) => {
                 Ending::new(Reason::PlanVerified, "Every plan passed its check.")
             }
+            Some([]) if self.no_host_needs_a_plan() => Ending::new(Reason::NothingToDo, "No host needs a plan."),
             _ if open > 0 && self.manifest.has_findings() => Ending::new(
                 Reason::FindingsOpen,
                 format!("It ran to its end, with {} open.", text::count(open, "finding")),
@@ -227,8 +231,10 @@ impl RunMachine<'_> {
         );
         let tally = self.run.newest_rollout().map(|card| self.run.tally(card));
         let trouble = Trouble {
-            rollout: tally
-                .map(|tally| RolloutSoFar { tally: tally.in_words(12), has_hosts_left: !tally.untouched.is_empty() }),
+            rollout: tally.map(|tally| RolloutSoFar {
+                tally: [self.earlier_rollouts_in_words(), tally.in_words(12)].concat(),
+                has_hosts_left: !tally.untouched.is_empty(),
+            }),
             ran_behind_a_gate: self.steps_run_behind_a_gate(),
             params: self.manifest.unusual_params(&self.run.params),
             run: Some(self.run.name()),

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use loopbot_model::{
-    Application, Applied, ApplyStep, ApprovalProof, Audit, Blocker, Cause, ClaimKind, CommandWork, Effect, Ended,
-    Ending, Execution, Exit, Fix, Gate, GateId, GateState, GateStep, JobId, Notice, Offer, OpenFinding, Plan, Progress,
-    Proof, Ran, Reason, Role, Sha256, Step, StepResult, Timestamp, Work, text, time,
+    Application, Applied, ApplyStep, ApprovalProof, Audit, Blocker, Cause, ClaimKind, CommandWork, Destination, Effect,
+    Ended, Ending, Execution, Exit, Fix, Gate, GateId, GateState, GateStep, JobId, Notice, Offer, OpenFinding, Plan,
+    Progress, Proof, Ran, Reason, Role, Sha256, Step, StepResult, Timestamp, Work, text, time,
 };
 
 use crate::run::machine::RunMachine;
@@ -345,7 +345,10 @@ fn progress(gate: &Gate, offer: &Offer, interrupt: Option<&str>) -> Result<(usiz
     let has_passed = |each: &&Execution| each.ended.as_ref().is_some_and(|ended| ended.exit == Exit::Code(0));
     let checks_passed = done.iter().filter(|each| each.role == Role::Verify).filter(has_passed).count();
     // A plan that reboots always has a `verify`, so its last command is the one before that.
-    let rebooted = done.get(length.saturating_sub(2)).and_then(|last| last.ended.as_ref()).filter(|_| plan.reboot);
+    let rebooted = done.get(length.saturating_sub(2)).and_then(|last| last.ended.as_ref());
+    // If it was the bot that went down, a host elsewhere may still be running that command.
+    let is_lost = offer.destination != Destination::Local && gate.application.as_ref().is_some_and(|it| it.was_lost);
+    let rebooted = rebooted.filter(|_| plan.reboot && !is_lost);
     if let Some(rebooted) = rebooted.filter(|rebooted| checks_passed == 0 && may_be_a_reboot(&rebooted.exit)) {
         if ended.at < time::after(rebooted.at, Plan::BACK_WITHIN) {
             return Ok((length - 1, Some(time::after(ended.at, BETWEEN_CHECKS))));

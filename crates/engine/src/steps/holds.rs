@@ -42,7 +42,7 @@ impl RunMachine<'_> {
     }
 
     pub fn block(&mut self, gate: &Gate, blocker: Option<Blocker>) {
-        if matches!(blocker, Some(Blocker::Freeze(_))) {
+        if matches!(blocker, Some(Blocker::Freeze(_) | Blocker::Window(_))) {
             self.shared.freezes.held.insert(self.run.id);
         }
         if self.run.gate(&gate.id).is_some_and(|stored| stored.blocked_by != blocker) {

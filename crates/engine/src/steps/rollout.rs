@@ -17,6 +17,9 @@ use loopbot_model::{
 
 use crate::run::machine::RunMachine;
 use crate::steps::apply::{Next, last_output, needs_a_rollback, result_of};
+use crate::steps::holds::lapses_at;
+
+const MOST_EARLIER_ROLLOUTS: usize = 5;
 
 fn is_in_the_wave(gate: &Gate) -> bool {
     matches!(gate.state, GateState::Approved { .. }) && gate.result().is_none()
@@ -25,11 +28,17 @@ fn is_in_the_wave(gate: &Gate) -> bool {
 impl RunMachine<'_> {
     /// Moves the rollout of this card on. Returns whether anything has changed.
     pub fn roll_out(&mut self, step: &Step, apply: &ApplyStep, card: &Gate, settings: &GateStep) -> bool {
+        if self.send_frozen_hosts_back(card) {
+            return true;
+        }
         let wave: Vec<_> = self.run.parts_of(card).filter(|gate| is_in_the_wave(gate)).collect();
         let is_empty = wave.is_empty();
         let has_jobs = wave.iter().any(|gate| gate.has_a_job());
         let is_halted = self.is_halted(card);
-        let has_lapsed = !is_halted && wave.iter().any(|gate| gate.application.is_none() && self.has_lapsed(gate));
+        // A failure's escalation and rollback come when the rollout ends, and must not wait for a freeze.
+        let must_end = |gate: &Gate| self.freeze_on(gate).is_some() && !self.run.tally(card).failed.is_empty();
+        let has_lapsed = !is_halted
+            && wave.iter().any(|gate| gate.application.is_none() && (self.has_lapsed(gate) || must_end(gate)));
         let idle = wave.into_iter().filter(|gate| !gate.has_a_job()).cloned();
         let (held, idle): (Vec<_>, Vec<_>) = idle.partition(|gate| has_lapsed && gate.application.is_none());
 
@@ -79,6 +88,36 @@ impl RunMachine<'_> {
             () => self.finish_rollout(step, apply, card),
         }
         true
+    }
+
+    /// Takes the hosts that have been frozen since their wave began out of it, if others could go first. Returns whether
+    /// there were any.
+    fn send_frozen_hosts_back(&mut self, card: &Gate) -> bool {
+        let is_fresh = |gate: &Gate| lapses_at(gate, self.manifest).is_some_and(|at| at > self.context.now);
+        let is_frozen = |gate: &&Gate| {
+            is_in_the_wave(gate) && gate.application.is_none() && self.freeze_on(gate).is_some() && is_fresh(gate)
+        };
+        let frozen: Vec<_> = self.run.parts_of(card).filter(is_frozen).cloned().collect();
+        let is_free = |gate: &Gate| gate.state == GateState::Waiting && self.freeze_on(gate).is_none();
+        if frozen.is_empty() || !self.run.parts_of(card).any(is_free) {
+            return false;
+        }
+        for gate in &frozen {
+            self.withdraw_host(gate, GateState::Waiting);
+            self.change_gate(&gate.id, |gate| gate.in_rollout.iter_mut().for_each(|place| place.wave = None));
+        }
+        true
+    }
+
+    /// Says what the run's rollouts before the newest one have done.
+    pub fn earlier_rollouts_in_words(&self) -> Vec<String> {
+        let begun = self.run.cards().filter(|card| card.application.is_some() && card.subject.rollout.is_some());
+        let earlier = begun.rev().skip(1).take(MOST_EARLIER_ROLLOUTS).collect::<Vec<_>>();
+        let in_words = |card: &Gate| {
+            let tally = RolloutTally { untouched: Vec::new(), ..self.run.tally(card) };
+            format!("Earlier, at gate {}: {}", card.id, tally.in_words(12).join(" "))
+        };
+        earlier.into_iter().rev().map(in_words).collect()
     }
 
     fn is_halted(&self, card: &Gate) -> bool {
@@ -201,6 +240,14 @@ impl RunMachine<'_> {
             () => (Applied::Unverified, &tally.skipped),
         };
         self.close_rollout(step, apply, card, result.clone());
+        // The step has failed if a host did under a card that this one carries on from.
+        let replaced = |card: &&Gate| run.gate(card.replaces.as_ref()?);
+        let earlier = std::iter::successors(replaced(&card), replaced).flat_map(|card| run.tally(card).failed);
+        let earlier: Vec<_> = earlier.collect();
+        let (result, troubled) = match result.passed() && !earlier.is_empty() {
+            true => (Applied::Failed(format!("on {}", hosts(&earlier))), &earlier),
+            false => (result, troubled),
+        };
         // The next round offers these hosts on a fresh card.
         self.give_back_claims(tally.untouched.iter().filter_map(|gate| Some(&gate.evidence.as_ref()?.id)).collect());
 

@@ -20,7 +20,7 @@ pub struct Freeze {
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Freezes {
     pub all: Vec<Freeze>,
-    /// The runs that a freeze has held back, which must be woken if one is ended early.
+    /// The runs that a freeze or a window has held back, which must be woken if that changes.
     pub held: BTreeSet<RunId>,
 }
 

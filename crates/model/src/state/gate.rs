@@ -221,6 +221,9 @@ impl fmt::Display for PlanDigest {
 /// The running of an approved plan.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Application {
+    /// Whether the bot lost track of one of the plan's commands, as it does in a crash.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_lost: bool,
     /// The commands, in the order of [`Plan::sequence`]. Each is stored before it starts. Any beyond that sequence
     /// repeat `verify`, after a reboot or a soak.
     pub commands: Vec<Execution>,

@@ -171,6 +171,9 @@ impl Reloader {
         if registry.config.as_ref().is_none_or(|old| !Arc::ptr_eq(old, &config)) {
             registry.loops.values_mut().for_each(|entry| entry.files.clear());
         }
+        if registry.config.as_ref().map_or(!config.windows.is_empty(), |old| old.windows != config.windows) {
+            self.transactions.deliver_to_loop(None, LoopEvent::WindowsChanged).await?;
+        }
         registry.config = Some(config.clone());
         let reloader = self.clone();
         let mut known = std::mem::take(&mut *registry);
