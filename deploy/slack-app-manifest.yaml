@@ -17,11 +17,12 @@ features:
       should_escape: true
 oauth_config:
   scopes:
-    # None of these lets the bot read a channel.
+    # Of a channel, the bot reads only the messages that mention it.
     bot:
+      - app_mentions:read # the messages that mention the bot, so that it can answer a question
       - chat:write # cards, edits and private answers, in channels that it was invited to
       - commands # /loop
-      - files:write # a run's HTML report
+      - files:write # a run's HTML report, and charts
       - im:history # to answer what a person writes to the bot directly
       - im:write # to send a report to a person
       - usergroups:read # who is in a user group that is named as an approver
@@ -30,6 +31,7 @@ settings:
   event_subscriptions:
     bot_events:
       - app_home_opened
+      - app_mention
       - message.im
   interactivity:
     is_enabled: true

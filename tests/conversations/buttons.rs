@@ -18,7 +18,7 @@ async fn snooze_takes_an_approver_lasts_a_day_and_is_announced_once() {
         team.hours(1).await;
         let post = room.sees("New: HIGH").await;
         let twin = other.sees("New: HIGH").await;
-        assert_eq!(post.buttons, ["Snooze 24 h"], "this loop cannot plan");
+        assert_eq!(post.buttons, ["I'm on it", "Snooze 24 h", "Why"], "this loop cannot plan");
         team.go_on(20 * MINUTE).await;
 
         says(&room.press(CY, &post, "Snooze 24 h").await, &["Only approvers"]);

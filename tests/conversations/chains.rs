@@ -68,7 +68,7 @@ async fn a_pager_that_fails_is_escalated_without_its_address_and_called_until_it
     pager.answer(500);
     let team = in_trouble(&pager).await;
     team.go_on(21 * MINUTE).await;
-    says(&team.slack.alert("an escalation's webhook fails").await.text, &["Hop 3", "500"]);
+    says(&team.slack.alert("a pager or a webhook fails").await.text, &["Hop 3", "500"]);
 
     pager.answer(200);
     team.clock.advance(5 * MINUTE);

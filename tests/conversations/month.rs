@@ -2,7 +2,7 @@
 //!
 //! `cargo test --test all conversations::month -- --nocapture` prints its figures.
 
-use loopbot_model::Timestamp;
+use loopbot_model::{Timestamp, time};
 
 use super::team::*;
 use crate::fakes::Seen;
@@ -12,12 +12,13 @@ const DAY_0: &str = "2026-10-09T22:00:00Z";
 const DAYS: u32 = 30;
 
 /// In each chat, with the 30 digests.
-const MOST_POSTS: usize = 80;
+const MOST_POSTS: usize = 75;
 const MOST_EDITS: usize = 80;
 const MOST_RINGING: usize = 18;
 
 struct Month {
     team: Team,
+    pager: Endpoint,
     /// The last due time that has passed.
     at: Timestamp,
     /// How many messages of each chat people have caught up with.
@@ -34,8 +35,17 @@ impl Month {
         team.add_config("timezone = \"Europe/Berlin\"\n[digest]\nschedule = \"0 9 * * *\"\nchannel = \"ops\"");
         team.add_loop(&Self::manifest());
         team.clock.advance_to(at(0, 0) + MINUTE);
+        let pager = Endpoint::start().await;
+        team.add_config(&format!(
+            "[pagers.main]\nkind = 'pagerduty'\nkey_env = 'HOOK_TOKEN'\napi_url = '{}'",
+            pager.url
+        ));
+        team.add_rota(&["ana", "bo", "ana", "bo", "ana", "bo"], 7 * 24);
+        let chain = "[{ channel = 'alerts' }, { role = 'primary', after = '5m' }, { pager = 'main', after = '10m' }]";
+        team.edit_config("escalate_to = \"alerts\"", &format!("escalate_to = {chain}"));
         team.serve().await;
-        Self { team, at: at(0, 0), read: [0, 0] }
+        team.has_read_the_rota().await;
+        Self { team, pager, at: at(0, 0), read: [0, 0] }
     }
 
     fn manifest() -> String {
@@ -99,7 +109,16 @@ impl Month {
         self.until(day, hour - 1).await;
         self.team.fault(host, key, "high", title);
         self.until(day, hour).await;
-        self.woken_by(OPS, &[title, &format!("Runs on {host}")])
+        self.calls_for_whoever_is_on_call(OPS, &[title, &format!("Runs on {host}")])
+    }
+
+    /// Ana and Bo take a week each.
+    #[track_caller]
+    fn calls_for_whoever_is_on_call(&self, channel: Ids, pieces: &[&str]) -> [Seen; 2] {
+        let on_call = [ANA, BO][(self.at - at(0, 0)).num_weeks() as usize % 2];
+        let copies = self.woken_by(channel, pieces);
+        assert_eq!([copies[0].mentions(), copies[1].mentions()], [[on_call.slack], [on_call.telegram]]);
+        copies
     }
 
     async fn digest_says(&self, pieces: &[&str]) {
@@ -128,11 +147,19 @@ async fn in_a_month_nothing_is_missed_and_little_rings() {
     a_card_that_nobody_answers(&mut month).await;
     a_broken_edit(&mut month).await;
     hours_of_downtime(&mut month).await;
+    a_disk_that_fills_slowly(&mut month).await;
     month.until(DAYS, 0).await;
     month.digest_says(&["1 thing needs a person · 2 hosts checked", "old kernel · 28 d"]).await;
 
-    let team = month.team;
-    assert_eq!(team.ledger(), ["web1.disk", "web2.nginx", "web1.cert", "web2.inodes"], "just what was approved");
+    let Month { team, pager, .. } = month;
+    let pages: Vec<_> =
+        pager.calls().iter().filter_map(|call| Some(call["payload"]["summary"].as_str()?.to_owned())).collect();
+    assert_eq!(pages, ["health · nobody has answered: web1 · certificate expires"], "nothing else paged");
+    assert_eq!(
+        team.ledger(),
+        ["web1.disk", "web2.nginx", "web1.cert", "web2.inodes", "web2.disk"],
+        "just what was approved"
+    );
     let times = team.times_run("health").await;
     let state = team.state("health").await;
     let due: Vec<_> = (1..=24 * DAYS).map(|hour| at(0, hour)).collect();
@@ -168,7 +195,7 @@ async fn a_low_finding_that_will_last(month: &mut Month) {
     month.team.fault("web1", "kernel", "low", "old kernel");
     month.until(0, 14).await;
     month.heard(OPS, &["New: LOW · web1 · old kernel"]);
-    month.press(ANA, &month.heard(ALERTS, &["nothing left to try", "It takes a reboot"]), "Acknowledge").await;
+    month.heard(OPS, &["No plan for LOW", "It takes a reboot"]);
     month.until(2, 9).await;
     month.heard_nothing();
 }
@@ -226,7 +253,7 @@ async fn maintenance_across_the_clock_change(month: &mut Month) {
     // Nobody has started nginx again.
     month.until(15, 10).await;
     assert_eq!(month.team.slack.count(OPS, "📋"), 16);
-    month.press(BO, &month.woken_by(OPS, &["nginx is down", "Runs on web2"]), "Approve").await;
+    month.press(BO, &month.calls_for_whoever_is_on_call(OPS, &["nginx is down", "Runs on web2"]), "Approve").await;
 }
 
 async fn a_day_of_failing_inspections(month: &mut Month) {
@@ -234,7 +261,9 @@ async fn a_day_of_failing_inspections(month: &mut Month) {
     month.heard_nothing();
     month.team.write("blind", "");
     month.until(17, 13).await;
-    month.press(ANA, &month.woken_by(ALERTS, &["Could not check", "web1", "web2"]), "Acknowledge").await;
+    month
+        .press(ANA, &month.calls_for_whoever_is_on_call(ALERTS, &["Could not check", "web1", "web2"]), "Acknowledge")
+        .await;
     month.until(18, 12).await;
     month.heard_nothing();
     month.digest_says(&["0 of 2 hosts checked; not checked: web1", "old kernel"]).await;
@@ -245,12 +274,16 @@ async fn a_day_of_failing_inspections(month: &mut Month) {
 
 async fn a_card_that_nobody_answers(month: &mut Month) {
     month.breaks((20, 2), "web1", "cert", "certificate expires").await;
-    month.until(20, 5).await;
-    month.woken_by(OPS, &["certificate expires"]);
+    month.team.go_on(15 * MINUTE).await;
+    let page = month.calls_for_whoever_is_on_call(ALERTS, &["nobody has answered", "certificate expires"]);
+    month.team.go_on(10 * MINUTE).await;
+    assert_eq!(month.team.rooms().map(|room| room.count(ANA, "nobody has answered")), [1, 1]);
+    month.pager.call(&month.team, 1).await;
+    // Ana sees that it can wait until the morning.
+    month.press(ANA, &page, "Acknowledge").await;
     month.until(20, 8).await;
-    month.woken_by(ALERTS, &["gate expired"]);
     month.press(ANA, &month.heard(OPS, &["certificate expires", "Runs on web1"]), "Approve").await;
-    month.heard(ALERTS, &["health has recovered", "gate expired"]);
+    assert_eq!(month.pager.call(&month.team, 3).await["event_action"], "resolve");
 }
 
 async fn a_broken_edit(month: &mut Month) {
@@ -260,7 +293,7 @@ async fn a_broken_edit(month: &mut Month) {
     for room in month.team.rooms() {
         room.alert("its manifest has a mistake").await;
     }
-    month.woken_by(ALERTS, &["expirs", "Its last good version goes on"]);
+    month.press(BO, &month.woken_by(ALERTS, &["expirs", "Its last good version goes on"]), "Acknowledge").await;
     month.until(24, 9).await;
     month.heard_nothing();
     month
@@ -282,8 +315,32 @@ async fn hours_of_downtime(month: &mut Month) {
     month.team.at_rest().await;
     month.heard(OPS, &["loopbot is back", "away for 6 h", "health missed"]);
     month.woken_by(ALERTS, &["missed its schedule"]);
-    month.press(BO, &month.woken_by(OPS, &["no inodes left", "Runs on web2"]), "Approve").await;
+    month.press(BO, &month.calls_for_whoever_is_on_call(OPS, &["no inodes left", "Runs on web2"]), "Approve").await;
     month.until(26, 10).await;
     month.heard(ALERTS, &["loopbot has recovered", "missed its schedule"]);
     month.digest_says(&["scheduled runs missed"]).await;
+}
+
+/// The loop's script stands in for host-health, and asks the real forecast about the measurements that the bot has kept.
+async fn a_disk_that_fills_slowly(month: &mut Month) {
+    for hour in 0..60 {
+        let percent = 40.0 + 1.5 * f64::from(hour.max(20) - 20);
+        let series = month.team.read().await.series(&"web2".into(), Timestamp::UNIX_EPOCH).await.unwrap();
+        let points = series.iter().flat_map(|series| &series.points);
+        let earlier: Vec<_> = points.map(|(at, value)| (time::between(*at, month.at + HOUR), *value)).collect();
+        let hours = loopbot_health::hours_until_full(&earlier, percent, None).filter(|hours| *hours <= 24.0);
+        month.team.measure("web2", percent);
+        hours
+            .iter()
+            .for_each(|hours| month.team.fault("web2", "disk", "medium", &format!("full in about {hours:.0} hours")));
+        month.until(27, hour).await;
+        if hours.is_some() {
+            assert_eq!(percent, 64.0);
+            month.team.measure("web2", 30.0);
+            let card = month.heard(OPS, &["full in about 24 hours", "Runs on web2"]);
+            assert!(card[0].mentions().is_empty() && month.news(1).iter().any(|seen| seen.is_file));
+            return month.press(BO, &card, "Approve").await;
+        }
+    }
+    panic!("nobody saw it coming");
 }

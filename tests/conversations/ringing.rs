@@ -14,8 +14,10 @@ async fn of_findings_only_a_high_one_rings() {
     team.hours(1).await;
     rang(&team, OPS, "New: MEDIUM", false).await;
     team.fault("web1", "disk", "high", "disk is full");
-    team.hours(3).await;
+    team.hours(1).await;
     rang(&team, OPS, "Worse: HIGH", true).await;
+    team.telegram.press(BO, &team.telegram.sees("Worse: HIGH").await, "I'm on it").await;
+    team.hours(2).await;
     team.cure("web1", "disk");
     team.hours(1).await;
     rang(&team, OPS, "Resolved: HIGH", false).await;

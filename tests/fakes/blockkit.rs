@@ -94,11 +94,23 @@ fn read(blocks: &Value, most: usize, seen: Seen) -> Result<Seen, String> {
     Ok(Seen { text: lines.join("\n"), buttons, data, links, ..seen })
 }
 
+/// A mention reads as the id that it names. Only [`Seen::mentions`] tells it from text.
 fn rich(element: &Value) -> Result<&str, String> {
+    if let Some(id) = mentioned(element) {
+        return Ok(id);
+    }
     let leads_to_a_message = element["url"].as_str().is_some_and(|url| url.starts_with("https://slack.com/archives/"));
     let is_harmless = element["type"] == "text" || (element["type"] == "link" && leads_to_a_message);
     let text = element["text"].as_str().filter(|text| is_harmless && !text.is_empty());
     text.ok_or_else(|| format!("rich text that is empty, a link out of Slack or a ping: {element}"))
+}
+
+pub fn mentioned(element: &Value) -> Option<&str> {
+    match element["type"].as_str()? {
+        "user" => element["user_id"].as_str(),
+        "usergroup" => element["usergroup_id"].as_str(),
+        _ => None,
+    }
 }
 
 fn plain(object: &Value, most: usize) -> Result<String, String> {

@@ -192,9 +192,12 @@ impl FakeChat {
         telegram::reply(&self.shared, "edited_message", user, to, text).await;
     }
 
-    /// Replies to a message in Telegram.
+    /// Replies to a message in Telegram, or mentions the bot in its thread in Slack.
     pub async fn reply(&self, user: &str, to: &Seen, text: &str) {
-        telegram::reply(&self.shared, "message", user, to, text).await;
+        match self.platform {
+            Platform::Slack => slack::mention(&self.shared, user, to, text).await,
+            Platform::Telegram => telegram::reply(&self.shared, "message", user, to, text).await,
+        }
     }
 
     /// As they are now, oldest first, with private answers and toasts.
@@ -313,6 +316,20 @@ fn adapter(platform: Platform, api_url: Url, token: &str, app_token: &str) -> Ar
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
 const GLANCE: Duration = Duration::from_millis(5);
+
+impl Seen {
+    /// The ids of the people and the user groups that it notifies by name.
+    pub fn mentions(&self) -> Vec<&str> {
+        fn list(value: &Value) -> impl Iterator<Item = &Value> {
+            value.as_array().into_iter().flatten()
+        }
+        let elements =
+            list(&self.call["blocks"]).flat_map(|it| list(&it["elements"])).flat_map(|it| list(&it["elements"]));
+        let links =
+            list(&self.call["entities"]).filter_map(|entity| entity["url"].as_str()?.strip_prefix("tg://user?id="));
+        elements.filter_map(blockkit::mentioned).chain(links).collect()
+    }
+}
 
 pub async fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let started = std::time::Instant::now();

@@ -89,6 +89,16 @@ pub async fn say(shared: &Shared, user: &str, chat: &str, text: &str) {
     deliver(shared, "events_api", payload).await;
 }
 
+pub async fn mention(shared: &Shared, user: &str, under: &Seen, text: &str) {
+    let id = shared.lock().next_id();
+    let event = json!({
+        "type": "app_mention", "channel": under.chat, "user": user, "text": format!("<@UBOT> {text}"),
+        "ts": format!("9.{id}"), "thread_ts": under.under.as_ref().unwrap_or(&under.id),
+    });
+    let payload = json!({ "type": "event_callback", "team_id": TEAM, "event_id": format!("Ev{id}"), "event": event });
+    deliver(shared, "events_api", payload).await;
+}
+
 pub async fn home(shared: &Shared, user: &str) -> Seen {
     let before = shared.lock().slack.homes.len();
     deliver(shared, "events_api", visit_payload(shared, user, "home")).await;

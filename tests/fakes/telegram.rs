@@ -137,7 +137,12 @@ async fn api(
     }
     let mut state = shared.lock();
     let chat = args["chat_id"].to_string();
-    let methods = [("sendmessage", Method::Post), ("editmessagetext", Method::Edit), ("senddocument", Method::Upload)];
+    let methods = [
+        ("sendmessage", Method::Post),
+        ("editmessagetext", Method::Edit),
+        ("senddocument", Method::Upload),
+        ("sendphoto", Method::Upload),
+    ];
     if let Some(seconds) = state.retry_after(HashMap::from(methods).remove(method.as_str()), &chat) {
         return error(
             429,
@@ -161,7 +166,7 @@ async fn api(
 
 /// `None` if the bot went away before it had sent them. A file's content arrives as `content`.
 async fn arguments(method: &str, request: Request) -> Option<Value> {
-    if method != "senddocument" {
+    if !["senddocument", "sendphoto"].contains(&method) {
         return Some(Json::<Value>::from_request(request, &()).await.ok()?.0);
     }
     let mut form = Multipart::from_request(request, &()).await.ok()?;
@@ -247,14 +252,14 @@ fn call(state: &mut state::State, method: &str, args: &Value) -> Result<Value, S
             state.telegram.webhook = None;
             Ok(json!(true))
         }
-        "sendmessage" | "senddocument" => {
+        "sendmessage" | "senddocument" | "sendphoto" => {
             let topic = args["message_thread_id"].as_i64().and_then(|topic| topic.try_into().ok());
             if topic == Some(1) {
                 return Err(state.fault("message thread not found", "General has no number"));
             }
             let under = parent(state, &chat, &args["reply_parameters"])?;
             let id = state.next_id().to_string();
-            let is_file = method == "senddocument";
+            let is_file = method != "sendmessage";
             let is_silent = args["disable_notification"] == true;
             let blank = Seen { chat, id, under, topic, is_file, is_silent, ..Seen::default() };
             let seen = show(state, blank, args)?;
@@ -334,6 +339,7 @@ fn show(state: &mut state::State, seen: Seen, args: &Value) -> Result<Seen, Stri
         text = format!("{text}\n{content}");
     }
     let links = args[entities].as_array().into_iter().flatten().filter_map(|entity| entity["url"].as_str());
+    let links = links.filter(|url| !url.starts_with("tg://"));
     Ok(Seen { text, buttons, data, links: links.map(String::from).collect(), call: args.clone(), ..seen })
 }
 

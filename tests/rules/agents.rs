@@ -293,5 +293,5 @@ fn a_goal_that_only_a_model_judges_is_said_to_be() {
     s.finish("ask:default", output(Output::Json(json!({"done": true}))));
     assert_eq!((s.state().as_str(), s.run().summary().is_judged), ("verified-complete goal_met", true));
     assert_says(loopbot_chat::cards::status(s.view()).first_line(), "goal met, by a model's judgement only");
-    assert_says(loopbot_report::html(s.run(), s.manifest(), s.config.timezone), "judgement only");
+    assert_says(loopbot_report::html(s.run(), s.manifest(), &[], s.config.timezone), "judgement only");
 }

@@ -32,6 +32,7 @@ mod intake;
 mod jump_hosts;
 mod locks;
 mod news;
+mod paging;
 mod pause;
 mod plans;
 mod props;

@@ -24,19 +24,19 @@ fn stuck<'s>(s: &'s mut Stage, web1: &[Finding], web2: &[Finding]) -> &'s mut St
 #[test]
 fn a_second_host_rings_for_itself_and_each_recovers_by_itself() {
     let mut s = Stage::watching(&hourly(HEALTH));
-    stuck(&mut s, &[nginx()], &[]).hears(&["nothing left to try: web1 · nginx is not running"]);
-    stuck(&mut s, &[nginx()], &[nginx()]).hears(&["nothing left to try: web2 · nginx is not running"]);
-    stuck(&mut s, &[nginx()], &[nginx()]).hears(&[]);
-    stuck(&mut s, &[], &[nginx()]).hears(&["has recovered · was: nothing left to try: web1"]);
+    stuck(&mut s, &[nginx_worse()], &[]).hears(&["nothing left to try: web1 · nginx is not running"]);
+    stuck(&mut s, &[nginx_worse()], &[nginx_worse()]).hears(&["nothing left to try: web2 · nginx is not running"]);
+    stuck(&mut s, &[nginx_worse()], &[nginx_worse()]).hears(&[]);
+    stuck(&mut s, &[], &[nginx_worse()]).hears(&["has recovered · was: nothing left to try: web1"]);
     assert_eq!(standings(&s), [EscalationStatus::Resolved, EscalationStatus::Firing]);
 }
 
 #[test]
 fn trouble_that_begins_together_is_one_escalation_and_a_part_that_returns_is_news() {
     let mut s = Stage::watching(&hourly(HEALTH));
-    stuck(&mut s, &[disk(), nginx()], &[disk()]).hears(&["try: web1, web2 · /var/log is 93% full (and 1 more)"]);
+    stuck(&mut s, &[disk(), nginx_worse()], &[disk()]).hears(&["try: web1, web2 · /var/log is 93% full (and 1 more)"]);
     stuck(&mut s, &[disk()], &[disk()]).hears(&[]);
-    stuck(&mut s, &[disk(), nginx()], &[disk()]).hears(&["try: web1 · nginx is not running"]);
+    stuck(&mut s, &[disk(), nginx_worse()], &[disk()]).hears(&["try: web1 · nginx is not running"]);
 }
 
 #[test]
@@ -120,9 +120,9 @@ fn a_partial_answer_that_lacks_a_member_does_not_make_it_new() {
 }
 
 #[test]
-fn a_finding_that_gets_worse_rings_though_its_escalation_was_acknowledged() {
+fn a_finding_with_no_plan_rings_once_it_gets_worse() {
     let mut s = Stage::watching(&hourly(HEALTH));
-    stuck(&mut s, &[nginx()], &[]).so_far().acknowledge("ana").unwrap();
+    stuck(&mut s, &[nginx()], &[]).hears(&[]);
     s.next_finds(&[nginx_worse()]).finish("plan@web1", no_plan("No rule."));
     s.hears(&["Worse", "No plan for HIGH", "nothing left to try: web1 · nginx"]);
     s.next_finds(&[nginx()]).finish("plan@web1", no_plan("No rule."));

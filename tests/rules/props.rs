@@ -102,10 +102,10 @@ pub fn denied() -> Exit {
 
 /// Ana and Bo are on call, and Cy, the admin, is not. web1 and web2 are the fleet, `www` is web1 again, and `bot` is local.
 pub fn config() -> Config {
-    let with_role = |role: &str| Person { accounts: Vec::new(), roles: vec![role.into()] };
+    let with_role = |role: &str| Person { roles: vec![role.into()], ..Person::default() };
     let host = |reach, group: &str| Host { reach, groups: vec![group.into()], vars: [].into() };
     let ssh = |target: &str, group| host(Reach::Ssh(target.into()), group);
-    let admin = Person { accounts: Vec::new(), roles: vec!["dev".into(), "admin".into()] };
+    let admin = Person { roles: vec!["dev".into(), "admin".into()], ..Person::default() };
     let people = [("ana", with_role("oncall")), ("bo", with_role("oncall")), ("cy", admin)];
     let hosts = [
         ("web1", Host { vars: [("percent".into(), json!(80))].into(), ..ssh("web1.test", "fleet") }),
@@ -123,6 +123,8 @@ pub fn config() -> Config {
             channel: Some("ops".into()),
             escalate_to: Some(vec![Hop::at_once("alerts".into())]),
             approvers: vec!["oncall".into()],
+            // Most tests let hours pass over a high finding. Those of `paging` set a time.
+            page_after: Some(PageAfter::Never),
         },
         ..Config::default()
     }

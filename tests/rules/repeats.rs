@@ -60,7 +60,7 @@ fn a_rejection_sets_its_finding_aside_and_the_next_round_begins() {
 
 #[test]
 fn a_finding_with_no_plan_outweighs_a_rejected_one() {
-    let mut s = Stage::finding(&[disk()], &[nginx()]);
+    let mut s = Stage::finding(&[disk()], &[nginx_worse()]);
     s.propose("web1", "rm log").reject("bo").finish("plan@web2", no_plan("No rule fits."));
     assert_eq!(s.state(), "blocked-needs-human nothing_left_to_try");
 }

@@ -6,7 +6,7 @@ use super::props::*;
 use super::stage::Stage;
 
 fn html(s: &Stage) -> String {
-    loopbot_report::html(s.run(), s.manifest(), s.config.timezone)
+    loopbot_report::html(s.run(), s.manifest(), &[], s.config.timezone)
 }
 
 /// What a reader sees: a line for each heading, paragraph and box.

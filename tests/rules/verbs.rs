@@ -20,7 +20,7 @@ fn names(verbs: impl IntoIterator<Item = Verb>) -> String {
 
 #[test]
 fn an_admin_who_is_no_approver_can_look_start_hold_back_and_manage() {
-    insta::assert_snapshot!(names(allowed("cy", &Stage::empty().config)), @"status pending findings digest health list runs show logs cost run stop pause freeze promote demote retire help");
+    insta::assert_snapshot!(names(allowed("cy", &Stage::empty().config)), @"status pending findings why hosts host timeline digest health list runs show logs cost ask run stop pause freeze promote demote retire help");
 }
 
 #[test]
@@ -34,5 +34,5 @@ fn a_broken_config_stops_what_would_let_a_command_run() {
 #[test]
 fn an_order_that_arrives_an_hour_late_is_refused_unless_it_is_harmless() {
     let is_refused = |verb: &Verb| policy::refuse_if_late(*verb, Duration::from_secs(3600)).is_err();
-    insta::assert_snapshot!(names(Verb::ALL.iter().copied().filter(is_refused)), @"approve ack run stop extend snooze resume promote retire");
+    insta::assert_snapshot!(names(Verb::ALL.iter().copied().filter(is_refused)), @"ask approve ack run stop extend snooze resume promote retire");
 }

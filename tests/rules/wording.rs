@@ -179,7 +179,7 @@ fn escalations() {
     page.escalation("a plan failed", &failed_deploy());
     page.escalation("a plan failed in a round", truncating().fail(TRUNCATE, "truncate: Permission denied"));
     page.escalation("stale", Stage::offering(FIX, truncate()).approve("bo").fail(PRECHECK, ""));
-    page.escalation("nothing left", asking().reject("bo").finish("plan@web2", no_plan("No rule fits.")));
+    page.escalation("nothing left", Stage::finding(&[disk()], &[]).finish("plan@web1", no_plan("No rule fits.")));
     let mut s = truncating();
     page.escalation("a command was lost", s.crash("1m"));
     s.wait("9m").acknowledge("ana").unwrap();
@@ -266,7 +266,13 @@ fn lists() {
     let loops =
         [idle("backup", Err("line 4: unknown key `stpes`".into())), health, idle("tidy", Ok(load(FIX, &s.config)))];
     let own = vec!["Telegram has been unreachable since 03:01.".into()];
-    let troubles = Troubles { escalations: s.escalations.clone(), locked: s.claims.clone(), freezes: Vec::new(), own };
+    let troubles = Troubles {
+        escalations: s.escalations.clone(),
+        locked: s.claims.clone(),
+        freezes: Vec::new(),
+        on_call: Vec::new(),
+        own,
+    };
     let findings: Vec<_> = s.shared().findings.iter().map(|open| ("host-health".into(), open.clone(), None)).collect();
 
     let mut page = Page::default();

@@ -42,6 +42,8 @@ pub enum InputKind {
         gate: Option<GateId>,
         reply_to: Option<ReplyTo>,
     },
+    /// A mention of the bot, or a reply to it. `about` is the message that it is under, or that it replies to.
+    Question { text: String, about: Option<Posted>, age: Duration, reply_to: ReplyTo },
     /// `action` is `None` for data that no button of the bot's carries.
     Press { action: Option<Action>, on: Option<Posted> },
     /// The answer to [`Answer::AskNotes`].
@@ -213,4 +215,10 @@ pub struct Upload {
     pub name: String,
     pub caption: String,
     pub bytes: Vec<u8>,
+}
+
+impl Upload {
+    pub fn is_a_picture(&self) -> bool {
+        self.name.ends_with(".png")
+    }
 }

@@ -152,6 +152,7 @@ fn slice_spans(spans: &[Span], range: Range<usize>) -> Vec<Span> {
             Span::Bold(_) => Span::Bold(text),
             Span::Italic(_) => Span::Italic(text),
             Span::Code(_) => Span::Code(text),
+            Span::Mention { platform, id, .. } => Span::Mention { text, platform: *platform, id: id.clone() },
             Span::Link { gate, url, .. } => Span::Link { text, gate: gate.clone(), url: url.clone() },
         }
     };

@@ -25,6 +25,7 @@ pub use self::run::begin::{RunRequest, begin};
 pub use self::run::crash::{end_unreadable, leftovers};
 use self::run::machine::RunMachine;
 pub use self::run::machine::wake_at;
+pub use self::run::question::question_loop;
 
 /// Everything outside a run that a decision may depend on.
 #[derive(Debug, Clone, Copy)]

@@ -94,7 +94,7 @@ impl Evaluation {
         findings.retain(|finding| !host.ignores(&finding.key) && keys.insert(finding.key.clone()));
         let mut skipped = host.take_skipped();
         skipped.retain(|key| !keys.contains(key));
-        Some(json!(Findings { findings, skipped, ..Findings::default() }))
+        Some(json!(Findings { findings, skipped, measurements: host.take_measured(), ..Findings::default() }))
     }
 
     /// Plans a fix for the finding. Returns `None` while facts are missing.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chrono::DateTime;
-use loopbot_model::{BuiltinInput, Finding, PastFinding};
+use loopbot_model::{BuiltinInput, Finding, Measurement, PastFinding};
 
 use crate::facts::{Answer, Facts, Probe};
 use crate::settings::Settings;
@@ -40,6 +40,7 @@ pub struct Host<'a> {
     facts: &'a Facts,
     wanted: RefCell<BTreeSet<Probe>>,
     skipped: RefCell<Vec<String>>,
+    measured: RefCell<Vec<Measurement>>,
 }
 
 /// What kind of host it is, and who the bot is there.
@@ -61,7 +62,14 @@ pub struct About<'a> {
 
 impl<'a> Host<'a> {
     pub fn new(settings: &'a Settings, input: &'a BuiltinInput, facts: &'a Facts) -> Self {
-        Self { settings, input, facts, wanted: RefCell::default(), skipped: RefCell::default() }
+        Self {
+            settings,
+            input,
+            facts,
+            wanted: RefCell::default(),
+            skipped: RefCell::default(),
+            measured: RefCell::default(),
+        }
     }
 
     /// The probes that were asked for and have no answer yet.
@@ -152,6 +160,23 @@ impl<'a> Host<'a> {
 
     pub fn take_skipped(&self) -> Vec<String> {
         self.skipped.take()
+    }
+
+    /// Notes a value for trends and charts.
+    pub fn measure(&self, key: &str, value: f64, unit: &str, limit: f64) {
+        let mut measured = self.measured.borrow_mut();
+        let is_wanted = !self.ignores(key) && measured.len() < Measurement::MOST && key.chars().count() <= 200;
+        measured.extend(Measurement::new(key, value, unit, limit).filter(|_| is_wanted));
+    }
+
+    pub fn take_measured(&self) -> Vec<Measurement> {
+        self.measured.take()
+    }
+
+    /// Returns the hours until a percentage that is measured under this key reaches 100, if it is growing steadily.
+    pub fn hours_until_full(&self, key: &str, now: f64) -> Option<f64> {
+        let trend = self.input.trends.iter().find(|trend| trend.key == key)?;
+        crate::forecast::hours_until_full(&trend.points, now, self.past(key).and_then(|past| past.since_fix))
     }
 
     /// Whether a value is high enough to report. While its finding is open, the value must fall a little below the

@@ -32,6 +32,7 @@ mod cleanup;
 mod evaluation;
 mod facts;
 mod fix;
+mod forecast;
 mod host;
 mod logs;
 mod mounts;
@@ -44,3 +45,4 @@ mod words;
 
 pub use evaluation::{Evaluation, Next};
 pub use facts::Script;
+pub use forecast::hours_until_full;

@@ -40,6 +40,7 @@ pub fn input(vars: Value) -> BuiltinInput {
         timezone: Default::default(),
         configured: serde_json::from_value(vars).expect("a table of vars"),
         typed: BTreeMap::new(),
+        trends: Vec::new(),
         history: Vec::new(),
         target: None,
         push_backs: 0,

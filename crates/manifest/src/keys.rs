@@ -4,7 +4,7 @@
 
 use chrono_tz::Tz;
 use loopbot_model::expr::{Condition, Template};
-use loopbot_model::{Access, Autonomy, Builtin, OutputKind, Overlap, ParamKind, Schedule, Typed, WaveSize};
+use loopbot_model::{Access, Autonomy, Builtin, OutputKind, Overlap, PageAfter, ParamKind, Schedule, Typed, WaveSize};
 
 use crate::read::{Shape, mapping};
 use crate::values::{
@@ -57,6 +57,8 @@ mapping! {
         channel: String,
         /// The channel that hears of trouble, or a chain of hops. The default is the config's.
         escalate_to: Chain,
+        /// How long a high finding may go unanswered before it climbs the chain, or `never`. The default is the config's.
+        page_after: PageAfter,
         /// The people or roles who decide the loop's gates. The default is the config's.
         approvers: Names,
         /// The Sentry DSN that its failures go to, or `""` for none. The default is the config's.
@@ -117,7 +119,11 @@ mapping! {
         channel: String,
         /// A person from the config, who is told directly.
         person: String,
-        /// An address that gets a POST, such as a pager's.
+        /// A role from the config. Whoever has it at the time, as by its rota, is told directly.
+        role: String,
+        /// A pager from the config.
+        pager: String,
+        /// An address that gets a POST.
         webhook: String,
         /// From when the trouble is raised, if nobody has acknowledged it. The default is at once.
         after: Delay,

@@ -1,4 +1,5 @@
-//! A message that belongs to no platform. All of its text is literal: nothing in it is ever markup or a ping.
+//! A message that belongs to no platform. All of its text is literal: nothing in it is ever markup, and only
+//! a [`Span::Mention`] is a ping.
 //!
 //! Text is redacted as it is added, so that no message can forget to. Only [`Message::verbatim`] and [`Span::code`]
 //! keep it as it is, for what people approve.
@@ -7,7 +8,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Confirmation, EscalationId, FindingTag, GateId, PlanDigest, RunId, redacted, text};
+use crate::{Confirmation, EscalationId, FindingTag, GateId, PlanDigest, Platform, RunId, redacted, text};
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
@@ -45,6 +46,12 @@ pub enum Span {
         text: String,
         gate: Option<GateId>,
         url: Option<String>,
+    },
+    /// The only thing that notifies someone by name. `id` is a person's or a user group's, and comes from the config.
+    Mention {
+        text: String,
+        platform: Platform,
+        id: String,
     },
 }
 
@@ -109,6 +116,10 @@ pub enum Action {
     },
     Snooze(Reported),
     FixNow(Reported),
+    /// "I'm on it".
+    Take(Reported),
+    /// Shows the evidence for the gate or the finding with this id.
+    Why(String),
     /// The button of a test card. A press is answered, and changes nothing.
     Test,
 }
@@ -175,6 +186,8 @@ impl Action {
             Self::Stop { run } => format!("stop:{run}"),
             Self::Snooze(reported) => format!("snooze:{reported}"),
             Self::FixNow(reported) => format!("fix:{reported}"),
+            Self::Take(reported) => format!("take:{reported}"),
+            Self::Why(id) => format!("why:{id}"),
             Self::Test => "test".into(),
         }
     }
@@ -188,6 +201,8 @@ impl Action {
             ["stop", run] => return Some(Self::Stop { run: run.parse().ok()? }),
             ["snooze", run, finding] => return Reported::read(run, finding).map(Self::Snooze),
             ["fix", run, finding] => return Reported::read(run, finding).map(Self::FixNow),
+            ["take", run, finding] => return Reported::read(run, finding).map(Self::Take),
+            ["why", id] => return Some(Self::Why(id.into())),
             ["test"] => return Some(Self::Test),
             [verb, gate, digest] => (verb, GateId::from(gate), PlanDigest::from(digest)),
             _ => return None,
@@ -230,8 +245,12 @@ impl Span {
     }
 
     pub fn text(&self) -> &str {
-        let (Self::Plain(text) | Self::Bold(text) | Self::Italic(text) | Self::Code(text) | Self::Link { text, .. }) =
-            self;
+        let (Self::Plain(text)
+        | Self::Bold(text)
+        | Self::Italic(text)
+        | Self::Code(text)
+        | Self::Link { text, .. }
+        | Self::Mention { text, .. }) = self;
         text
     }
 }
@@ -245,7 +264,8 @@ impl Block {
                     | Span::Bold(text)
                     | Span::Italic(text)
                     | Span::Code(text)
-                    | Span::Link { text, .. }) = span;
+                    | Span::Link { text, .. }
+                    | Span::Mention { text, .. }) = span;
                     *text = redacted(text);
                 }
             }
@@ -378,7 +398,8 @@ mod tests {
         let of_gates = verbs.map(|verb| format!("{verb}:k3f9x:0123456789abcdef"));
         let of_escalations = ["ack", "again", "pause", "extend"].map(|verb| format!("{verb}:k3f9x"));
         let run = "0b9a4c1e-5f0a-4c57-9d35-1c2f6b7e8a90";
-        let of_findings = [format!("snooze:{run}:k3f9x"), format!("fix:{run}:")];
+        let of_findings =
+            [format!("snooze:{run}:k3f9x"), format!("fix:{run}:"), format!("take:{run}:"), "why:k3f9x".into()];
         for data in of_gates.into_iter().chain(of_escalations).chain(of_findings) {
             assert_eq!(Action::decode(&data).map(|action| action.encode()), Some(data));
         }

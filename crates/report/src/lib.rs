@@ -1,7 +1,7 @@
 //! The HTML report of a run: one file, with no script and nothing to fetch. No model writes it, and all text is
 //! escaped.
 //!
-//! This crate also renders the CKS files. It never knows where a file goes, and a report shows only what is in its run.
+//! This crate also renders the CKS files. It never knows where a file goes, and a report shows only what it is given.
 
 pub mod cks;
 mod timeline;
@@ -9,6 +9,8 @@ mod triage;
 
 use std::collections::BTreeSet;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use chrono_tz::Tz;
 use loopbot_model::{
     Finding, Gate, HostName, Loop, Reason, Run, RunFinding, RunState, Timestamp, Tried, redacted, redacted_line, text,
@@ -30,14 +32,15 @@ pub fn findings(run: &Run) -> String {
     run.findings.iter().map(line).collect()
 }
 
-pub fn html(run: &Run, manifest: &Loop, zone: Tz) -> String {
+/// Each of `charts` is a PNG, with words that say what it shows.
+pub fn html(run: &Run, manifest: &Loop, charts: &[(String, Vec<u8>)], zone: Tz) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:";
                 title { (run.name()) ": " (outcome(run)) }
                 style { (PreEscaped(STYLE)) }
             }
@@ -45,6 +48,8 @@ pub fn html(run: &Run, manifest: &Loop, zone: Tz) -> String {
                 (summary(run, manifest, zone))
                 h2 { "Timeline" }
                 @for gate in run.cards() { (timeline::card(run, gate, zone)) }
+                @if !charts.is_empty() { h2 { "Measurements" } }
+                @for (words, png) in charts { img alt=(words) src={ "data:image/png;base64," (STANDARD.encode(png)) }; }
                 h2 { "Hosts at the end" }
                 (hosts(run))
                 footer { "Run " (run.id) ". Times are in " (zone) "." }

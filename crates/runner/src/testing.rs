@@ -271,6 +271,7 @@ fn manifest() -> Loop {
         brakes: Default::default(),
         channel: None,
         escalate_to: None,
+        page_after: None,
         approvers: None,
         monitoring: Default::default(),
         queue: None,

@@ -27,6 +27,7 @@ mod runs;
 mod set_aside;
 mod shared;
 mod statement;
+mod timeline;
 mod unreadable;
 mod verify;
 mod views;
@@ -56,6 +57,7 @@ pub use outbox::{Backlog, Content, OutboxMessage, OutboxRow, PostedPart, Posting
 pub use retention::Sweep;
 pub use runs::StoredRun;
 pub use set_aside::{SetAside, Table};
+pub use timeline::TimelineOf;
 pub use views::CksRevision;
 
 #[derive(Debug, thiserror::Error)]

@@ -48,6 +48,8 @@ pub enum Content {
     Report(RunId),
     /// All of a run's findings, as a file.
     Findings(RunId),
+    /// A chart of a host's measurements, or of the one with this key.
+    Chart(loopbot_model::HostName, Option<String>),
 }
 
 /// The order in which messages are sent. The lowest number goes first.
@@ -225,6 +227,22 @@ impl Tx {
             "SELECT body, seq, revision, not_before, error, posted FROM outbox WHERE letter_key = $1 AND platform = $2",
         );
         let row = select.bind(key).bind(platform.as_str()).fetch_optional(self.db()).await?;
+        self.read_outbox_row(platform, row)
+    }
+
+    /// Finds the message of which a part has been posted with this id. No index helps, so the newest are tried first.
+    pub async fn outbox_row_posted_as(
+        &mut self,
+        platform: Platform,
+        chat: &str,
+        id: &str,
+    ) -> Result<Option<OutboxRow>> {
+        let select = query_as(
+            "SELECT body, seq, revision, not_before, error, posted FROM outbox
+             WHERE platform = $1 AND posted LIKE $2 ORDER BY seq DESC LIMIT 1",
+        );
+        let pattern = format!(r#"%"chat":"{chat}","id":"{id}"%"#);
+        let row = select.bind(platform.as_str()).bind(pattern).fetch_optional(self.db()).await?;
         self.read_outbox_row(platform, row)
     }
 

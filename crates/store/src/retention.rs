@@ -40,7 +40,8 @@ impl Sweep {
 
     /// Removes what is older than the given time. The order matters, as the earlier sweeps free rows for the later
     /// ones.
-    pub const HISTORY: [Self; 7] = [
+    pub const HISTORY: [Self; 8] = [
+        Self::of("timeline", "seq", "at < $1"),
         Self::of("inputs", "input_key", "at < $1"),
         Self::of("charges", "job_id", "at < $1"),
         Self::of("findings", "loop_name, finding_id", "resolved_at < $1"),
@@ -59,6 +60,9 @@ impl Sweep {
              AND NOT EXISTS (SELECT 1 FROM leases WHERE epoch = owners.epoch)",
         ),
     ];
+
+    /// Removes the samples of hosts that are no longer measured. The given time should be the current time.
+    pub const OLD_MEASUREMENTS: Self = Self::of("measurements", "host, source, at", "kept_until < $1");
 
     /// Removes the snapshots that nothing uses, whatever the given time.
     pub const UNUSED_SNAPSHOTS: Self = Self::of(

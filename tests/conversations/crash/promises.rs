@@ -69,9 +69,9 @@ pub async fn hold_at_the_end(team: &Team, ana: &OnCall) -> Reason {
         let alerts = room.posts(ALERTS);
         let headline = format!("host-health #1 · {}", reason.in_words());
         assert!(posts.iter().any(|seen| seen.text.contains(&headline)), "no {headline:?} in {}", room.platform);
-        let is_escalated = alerts
-            .iter()
-            .any(|seen| seen.text.contains(&headline) && seen.buttons == ["Acknowledge", "Run again", "Pause"]);
+        let buttons = ["Acknowledge", "Run again", "Pause"].map(String::from);
+        let is_escalated =
+            alerts.iter().any(|seen| seen.text.contains(&headline) && seen.buttons.starts_with(&buttons));
         assert_eq!((is_escalated, alerts.is_empty()), (reason != Reason::GoalMet, reason == Reason::GoalMet));
         let report = posts.iter().rfind(|seen| seen.is_file);
         assert_eq!(report.is_some(), run.applied_a_plan());

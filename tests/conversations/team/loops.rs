@@ -70,7 +70,9 @@ fn inspection(id: &str) -> String {
       for file in '$HERE'/faults/"$LOOP_HOST".*; do
         if [ -e "$file" ]; then read -r one <"$file"; all="${{all:+$all,}}$one"; fi
       done
-      echo "{{\"findings\": [$all]}}""#
+      measured=
+      if [ -e '$HERE'/"measured-$LOOP_HOST" ]; then read -r measured <'$HERE'/"measured-$LOOP_HOST"; fi
+      echo "{{\"findings\": [$all], \"measurements\": [$measured]}}""#
     )
 }
 

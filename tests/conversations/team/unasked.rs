@@ -7,13 +7,36 @@ use loopbot_model::{LoopState, RunSummary, Timestamp};
 use loopbot_service::Clock;
 use serde_json::json;
 
-use super::{HOUR, Team};
+use super::{HOUR, MINUTE, Team};
 
 impl Team {
     /// Something for `scan` and `health` to find.
     pub fn fault(&self, host: &str, key: &str, severity: &str, title: &str) {
         let finding = json!({"key": key, "severity": severity, "title": title, "host": host});
         self.write(&format!("faults/{host}.{key}"), &format!("{finding}\n"));
+    }
+
+    /// From now on, inspections measure this on a host's disk.
+    pub fn measure(&self, host: &str, percent: f64) {
+        let measurement = json!({"key": "disk", "value": percent, "unit": "%", "limit": 90});
+        self.write(&format!("measured-{host}"), &format!("{measurement}\n"));
+    }
+
+    /// Gives the role `primary` a calendar in a file, in which these people take turns of so many hours from now on.
+    pub fn add_rota(&self, people: &[&str], hours: u32) {
+        let event = |(nth, name): (u32, &&str)| {
+            let [start, end] =
+                [nth, nth + 1].map(|turn| (self.clock.now() + HOUR * (turn * hours) - MINUTE).format("%Y%m%dT%H%M00Z"));
+            format!("BEGIN:VEVENT\nUID:{nth}\nDTSTART:{start}\nDTEND:{end}\nSUMMARY:{name}\nEND:VEVENT\n")
+        };
+        let events: String = (0..).zip(people).map(event).collect();
+        self.write("rota.ics", &format!("BEGIN:VCALENDAR\nVERSION:2.0\n{events}END:VCALENDAR\n"));
+        self.add_config("[roles.primary]\ncalendar = 'rota.ics'");
+    }
+
+    pub async fn has_read_the_rota(&self) {
+        let has_one = async || self.rows("marks WHERE name = 'rotas'").await > 0;
+        self.clock.until("the rota", async || has_one().await.then_some(())).await;
     }
 
     pub fn cure(&self, host: &str, key: &str) {

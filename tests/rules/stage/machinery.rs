@@ -190,7 +190,7 @@ impl Stage {
             Effect::SendReport | Effect::SendFindings => self.reports += 1,
             Effect::Charge(each) => _ = self.charges.insert(each.job, (name.clone(), *each)),
             Effect::RemoveWorktree => self.removed_worktrees += 1,
-            Effect::PauseNewLoops(_) | Effect::DropWebhookEvents => {}
+            Effect::PauseNewLoops(_) | Effect::DropWebhookEvents | Effect::Record(_) | Effect::Measured { .. } => {}
             Effect::Audit(entry) => self.audit.push(entry),
         }
     }

@@ -57,6 +57,9 @@ pub fn card(view: RunView<'_>, gate: &Gate) -> Message {
     if gate.is_open() {
         let may_push_back = settings.push_back.is_some() && policy::has_push_backs_left(view.run, &gate.step, settings);
         card.buttons = buttons(gate, may_push_back);
+        if view.run.parts_of(gate).any(|part| part.evidence.is_some()) {
+            card.buttons.push(Button::new("Why", Action::Why(gate.id.to_string())));
+        }
     } else if can_be_stopped(view, gate) {
         card.buttons = vec![Button::new("Stop", Action::Stop { run: view.run.id })];
     }

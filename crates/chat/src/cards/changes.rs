@@ -114,9 +114,11 @@ pub fn merged_changes(ChangeList { loop_name, lines }: &ChangeList, silent: bool
 }
 
 pub(super) fn finding_buttons(run: RunId, finding: Option<FindingTag>, can_fix: bool) -> Vec<Button> {
+    let why = finding.as_ref().map(|tag| Button::new("Why", Action::Why(tag.to_string())));
     let reported = Reported { run, finding };
+    let take = Button::new("I'm on it", Action::Take(reported.clone()));
     let fix = can_fix.then(|| Button::new("Fix now", Action::FixNow(reported.clone())));
-    fix.into_iter().chain([Button::new("Snooze 24 h", Action::Snooze(reported))]).collect()
+    fix.into_iter().chain([take, Button::new("Snooze 24 h", Action::Snooze(reported))]).chain(why).collect()
 }
 
 /// Reports findings that were closed although no inspection showed that they are over.
@@ -224,6 +226,11 @@ pub fn news(name: Option<&LoopName>, news: &Announcement, audience: Audience) ->
                 freeze.what
             )),
         Announcement::Unfrozen(freeze, by) => message.title(format!("▶️ {} has ended {freeze}", by.name)),
+        Announcement::Taken(by, findings) => {
+            let worst = findings.first().map(|open| open.finding.headline()).unwrap_or_default();
+            let more = if findings.len() > 1 { format!(" (and {} more)", findings.len() - 1) } else { String::new() };
+            message.title(format!("👍 {} is on it: {worst}{more}", by.name))
+        }
         Announcement::Retired(by) => {
             message.title(format!("{who} is retired by {}", by.name)).line("It no longer runs unasked.")
         }

@@ -4,8 +4,8 @@ use chrono_tz::Tz;
 use loopbot_engine::policy;
 use loopbot_model::message::{Action, Button, Message};
 use loopbot_model::{
-    Acknowledgement, Cause, Closure, Escalation, EscalationStatus, Exit, Over, Reason, Trouble, Verb, redacted, text,
-    time,
+    Acknowledgement, Cause, Closure, Escalation, EscalationStatus, Exit, Over, Reached, Reason, Trouble, Verb,
+    redacted, text, time,
 };
 
 const MOST_COMMANDS: usize = 5;
@@ -33,6 +33,13 @@ pub fn escalation(escalation: &Escalation, zone: Tz) -> Message {
     }
     if matches!(trouble.cause, Cause::Ended(_) | Cause::PlanFailed | Cause::Stalled) {
         already_ran(message.gap(), trouble);
+    }
+    for reached in escalation.reached.iter().filter(|_| status == EscalationStatus::Firing) {
+        if let Reached::Role(role, people) = reached
+            && people.is_empty()
+        {
+            message.line(format!("⚠️ Nobody was on call as {role}, so that hop reached no one."));
+        }
     }
     // Advice about a lock that is lifted, or trouble that is over, would be false.
     if escalation.takes_action() && (trouble.locked.is_empty() || status == EscalationStatus::Firing) {
@@ -86,7 +93,12 @@ fn buttons(escalation: &Escalation) -> Vec<Button> {
         (Verb::Run, Button::new("Run again", Action::RunAgain { escalation: id() })),
         (Verb::Pause, Button::new("Pause", Action::Pause { escalation: id() })),
     ];
-    all.into_iter().filter(|(verb, _)| policy::offers(escalation, *verb)).map(|(_, button)| button).collect()
+    let why = match &escalation.trouble.about[..] {
+        [only] if escalation.status() == EscalationStatus::Firing => only.finding.as_ref(),
+        _ => None,
+    };
+    let offered = all.into_iter().filter(|(verb, _)| policy::offers(escalation, *verb)).map(|(_, button)| button);
+    offered.chain(why.map(|tag| Button::new("Why", Action::Why(tag.to_string())))).collect()
 }
 
 fn already_ran(message: &mut Message, trouble: &Trouble) {
@@ -152,6 +164,9 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
             format!("read {logs}, and check what failed. Run again asks for a fresh approval of the hosts that were not touched.")
         }
         Cause::Ended(Reason::ApplyFailed) => format!("read {logs}, and check the host."),
+        Cause::Test => "nothing needs doing.".into(),
+        Cause::Unanswered => "press Acknowledge if you are on it. `pending` lists any card with a fix.".into(),
+        Cause::RotaUnreadable => "check `calendar` under `[roles]`. The bot keeps trying.".into(),
         Cause::PlanFailed => format!("read {logs}. The run goes on."),
         Cause::Ended(_) => format!("read {logs}, fix the cause, then `run {name}` again{params}."),
         Cause::Stalled if trouble.run.is_none() => {
@@ -176,7 +191,7 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
         Cause::LinkDown { .. } => "decide in the other chat, or at a terminal. The bot keeps trying.".into(),
         Cause::GroupUnknown => "put that right, or give people the role under `[people]`. The bot keeps trying.".into(),
         Cause::PingFails => "check `url` under `[pulse]`. Until then, no alarm may come if the bot stops.".into(),
-        Cause::PagerFails => "check that address in `escalate_to`. The bot keeps trying.".into(),
+        Cause::PagerFails => "check its address and its key, and try it with `loopbot doctor --send-page`.".into(),
         Cause::ConfigBroken => {
             "fix the file, and test it with `loopbot check`. Until then, the last good version applies, and nothing can be approved.".into()
         }

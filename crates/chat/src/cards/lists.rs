@@ -4,8 +4,8 @@ use chrono_tz::Tz;
 use loopbot_engine::policy;
 use loopbot_model::message::{Message, Span};
 use loopbot_model::{
-    Autonomy, Config, Escalation, Freeze, Gate, HostClaim, Loop, LoopName, OpenFinding, Pause, RunName, RunSummary,
-    Snooze, Timestamp, Trust, as_typed, text,
+    Attention, Autonomy, Config, Escalation, Freeze, Gate, HostClaim, Loop, LoopName, OpenFinding, Pause, PersonName,
+    RunName, RunSummary, Snooze, Timestamp, Trust, as_typed, text,
 };
 
 use super::{icon, some_of};
@@ -49,8 +49,17 @@ pub struct Troubles {
     pub escalations: Vec<Escalation>,
     pub locked: Vec<HostClaim>,
     pub freezes: Vec<Freeze>,
+    pub on_call: Vec<OnCall>,
     /// What is wrong with the bot itself, as sentences.
     pub own: Vec<String>,
+}
+
+/// Who has a role that follows a rota, and when that next changes.
+#[derive(Debug, Clone)]
+pub struct OnCall {
+    pub role: String,
+    pub people: Vec<PersonName>,
+    pub until: Option<Timestamp>,
 }
 
 pub fn loops(loops: &[Listed], audience: Audience) -> Message {
@@ -79,6 +88,11 @@ pub fn overview(loops: &[Listed], troubles: &Troubles, detailed: Option<&Config>
     let mut message = Message::default();
     for trouble in &troubles.own {
         message.prose(format!("⚠️ {trouble}"));
+    }
+    for OnCall { role, people, until } in &troubles.on_call {
+        let who = if people.is_empty() { "nobody".into() } else { text::list(people, 10) };
+        let until = until.map(|until| format!(", until {}", audience.time(until))).unwrap_or_default();
+        message.line(format!("📟 On call as {role}: {who}{until}."));
     }
     for freeze in &troubles.freezes {
         message.line(format!("🧊 Until {}, approved commands are held back by {freeze}.", audience.time(freeze.until)));
@@ -191,17 +205,23 @@ pub fn findings(findings: &[(LoopName, OpenFinding, Option<Snooze>)], audience: 
     }
     let mut message = Message::default();
     message.title(format!("{} open", text::count(findings.len(), "finding")));
-    some_of(&mut message, findings, audience.most, |message, (name, open, snooze)| {
-        let seen =
-            format!("seen in {} since {}", text::count(open.seen as usize, "run"), audience.time(open.first_seen));
-        let snooze = snooze
-            .as_ref()
-            .map(|snooze| format!(", snoozed until {}", audience.time(snooze.until)))
-            .unwrap_or_default();
-        message.spans([
-            Span::code(open.id().tag()),
-            Span::plain(format!(" {} ({name}, {seen}{snooze})", open.finding.headline())),
-        ]);
-    });
+    some_of(&mut message, findings, audience.most, |message, each| finding_line(message, each, audience));
     message
+}
+
+pub(super) fn finding_line(
+    message: &mut Message,
+    (name, open, snooze): &(LoopName, OpenFinding, Option<Snooze>),
+    audience: Audience,
+) {
+    let seen = format!("seen in {} since {}", text::count(open.seen as usize, "run"), audience.time(open.first_seen));
+    let answer = match (snooze, &open.history.attention) {
+        (Some(snooze), _) => format!(", snoozed until {}", audience.time(snooze.until)),
+        (_, Some(Attention::Taken(taken))) => format!(", {} is on it", taken.by.name),
+        _ => String::new(),
+    };
+    message.spans([
+        Span::code(open.id().tag()),
+        Span::plain(format!(" {} ({name}, {seen}{answer})", open.finding.headline())),
+    ]);
 }

@@ -9,14 +9,18 @@ mod digest;
 mod escalation;
 mod form;
 mod home;
+mod hosts;
 mod lists;
+mod mentions;
 mod monitoring;
 mod notice;
 pub mod replies;
 mod restore;
 mod rollout;
 mod run;
+mod timeline;
 mod trust;
+mod why;
 
 use chrono_tz::Tz;
 use loopbot_model::message::Message;
@@ -30,12 +34,16 @@ pub use escalation::{escalation, recovery};
 pub(crate) use form::hint;
 pub use form::question;
 pub use home::{Home, HomeEscalation, HomeGate, HomeLoop, Top, home};
+pub use hosts::{HostPage, host, hosts};
 pub use lists::*;
+pub use mentions::mention;
 pub use monitoring::add_monitoring;
 pub use notice::{logs, notice};
 pub use restore::restored;
 pub use run::{inspection, show, status};
+pub use timeline::timeline;
 pub use trust::promoted;
+pub use why::{Background, FindingBackground, why};
 
 /// A run, with what it takes to describe it.
 #[derive(Debug, Clone, Copy)]

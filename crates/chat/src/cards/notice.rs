@@ -1,7 +1,7 @@
 //! What a run says along the way, and what it printed.
 
 use loopbot_model::message::Message;
-use loopbot_model::{HostName, Notice, RunName, text};
+use loopbot_model::{HostName, Notice, RunName, ToolCall, text};
 
 use super::RunView;
 use super::agents::signature;
@@ -59,6 +59,33 @@ pub fn notice(view: RunView<'_>, notice: &Notice) -> Message {
             message.title(format!("{run} · no plan")).line(why).line(also_without_a_plan(others)),
             attribution.as_ref(),
         ),
+        Notice::Answer { text: Ok(text), attribution } => {
+            message.silent = false;
+            message.line(text::clip(&loopbot_model::redact(&text::without_escapes(text)), MOST_POSTED_CHARS));
+            let calls = view.run.agent_jobs.iter().flat_map(|job| &job.tool_calls);
+            let call = |look: &ToolCall| {
+                format!("{}{}", text::one_line(&look.call, 100), if look.problem.is_some() { " (failed)" } else { "" })
+            };
+            match calls.map(call).collect::<Vec<_>>() {
+                all if all.is_empty() => message.note("It looked at no host, and went by what the bot knows."),
+                all => message.note(format!("It looked at: {}.", text::list(all, 8))),
+            };
+            signature(&mut message, attribution.as_ref());
+        }
+        Notice::Answer { text: Err(why), .. } => {
+            let question = view.run.question.as_deref();
+            let has_answered = question.is_some_and(|question| question.answer.is_some());
+            message.silent = false;
+            message.title(if has_answered {
+                "The agent could not plan that fix"
+            } else {
+                "The agent could not answer"
+            });
+            message.line(text::clip(why, 1000));
+            if let Some(evidence) = question.and_then(|question| question.evidence.clone()).filter(|_| !has_answered) {
+                message.gap().line("This is what I know without it:").blocks.extend(evidence.blocks);
+            }
+        }
         Notice::Trouble { detail, tail } => {
             message.title(format!("⚠️ {run} goes on after some trouble")).line(text::clip(detail, 2000)).code(tail);
         }

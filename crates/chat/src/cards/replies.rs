@@ -216,3 +216,40 @@ pub fn store_is_gone(loss: &impl std::fmt::Display) -> Message {
     message.title("🚨 loopbot · its store is gone").prose(format!("I have stopped working: {loss}"));
     message
 }
+
+pub fn taken(count: usize) -> Message {
+    Message::saying(format!(
+        "Noted: you are on {}. Nobody is paged for it unless it gets worse.",
+        text::count(count, "finding")
+    ))
+}
+
+/// `left` are the escalations that were not acknowledged, each with the reason.
+pub fn acknowledged_all(escalations: usize, findings: usize, left: &[String]) -> Message {
+    let mut message = Message::saying(match escalations + findings {
+        0 if left.is_empty() => "Nothing is waiting to be acknowledged.".into(),
+        _ => format!(
+            "Acknowledged {} and {}.",
+            text::count(escalations, "escalation"),
+            text::count(findings, "high finding")
+        ),
+    });
+    super::some_of(&mut message, left, 5, |message, why| _ = message.prose(why));
+    message
+}
+
+pub fn asking(is_elsewhere: bool) -> Message {
+    let place = if is_elsewhere { " The answer will come as a direct message." } else { "" };
+    Message { silent: true, ..Message::saying(format!("I am asking the agent.{place}")) }
+}
+
+pub const NO_AGENT: &str = "I have no agent to ask. To set one up, add `[ask]` with `agent = \"default\"` to the config. \
+    `why`, `host` and `timeline` need none.";
+
+pub fn answered_under_the_message() -> Message {
+    Message::saying("The answer is under the message.")
+}
+
+pub fn chart_follows_directly(message: &mut Message) {
+    message.note("A chart follows as a direct message.");
+}

@@ -24,15 +24,25 @@ struct Entry {
 #[rustfmt::skip]
 fn entry(verb: Verb) -> Entry {
     let (group, arguments, example, summary, details) = match verb {
-        Verb::Status => (LOOK, "[LOOP]", "", "Show what is running, waiting or in trouble",
-            "With a loop's name, it also shows what that loop does, and its params."),
+        Verb::Status => (LOOK, "[LOOP|HOST]", "", "Show what is running, waiting or in trouble",
+            "It says who is on call. With a loop's name, it also shows what that loop does, and its params."),
         Verb::Pending => (LOOK, "", "", "List the cards that wait for a decision", "The oldest comes first."),
-        Verb::Findings => (LOOK, "", "", "List the open findings, worst first", "Each has an id that `snooze` takes."),
+        Verb::Findings => (LOOK, "[LOOP|HOST]", "", "List the open findings, worst first",
+            "Each has an id that `why`, `ack` and `snooze` take."),
+        Verb::Why => (LOOK, "GATE|FINDING", "k3f9x", "Show the evidence behind a card or a finding",
+            "It says since when, what was tried before, and what else changed on that host."),
+        Verb::Hosts => (LOOK, "", "", "List the hosts, worst first", "Each line has the worst finding, and the last check."),
+        Verb::Host => (LOOK, "NAME", "web1", "Show a host's findings, measurements and fixes", "In a chat, a chart follows."),
+        Verb::Timeline => (LOOK, "[HOST|LOOP] [since TIME]", "web1 since 8h", "Show what was found, decided and run, in order",
+            "TIME is such as `8h`, `22:00` or `2026-03-02`. With none, it goes back 24 hours."),
+        Verb::Ask => (DECIDE, "QUESTION", "why is web1 slow?", "Ask the agent",
+            "You can also mention the bot under one of its messages in Slack, or reply to one in Telegram. \
+             The agent can only look. A fix that it proposes comes as a card."),
         Verb::Digest => (LOOK, "", "", "Show everything that needs a person", "The bot also posts this each morning."),
         Verb::Health => (LOOK, "[LOOP]", "", "Show whether the bot works, and when each loop runs",
             "It includes missed runs, failures and snoozes."),
         Verb::List => (LOOK, "", "", "List the loops", "A loop whose manifest has a mistake says so here."),
-        Verb::Runs => (LOOK, "[LOOP]", "host-health", "List recent runs", "The newest comes first."),
+        Verb::Runs => (LOOK, "[LOOP|HOST]", "host-health", "List recent runs", "The newest comes first."),
         Verb::Show => (LOOK, "RUN", "host-health", "Show a run's steps, plans and decisions",
             "The start of a run's id is enough."),
         Verb::Logs => (LOOK, "RUN", "host-health", "Show what a run's steps and commands printed",
@@ -43,8 +53,9 @@ fn entry(verb: Verb) -> Entry {
         Verb::Reject => (DECIDE, "GATE [why]", "k3f9x not during the sale", "Reject a card", "Nothing on the card runs."),
         Verb::PushBack => (DECIDE, "GATE NOTES", "k3f9x keep the logs", "Ask for another plan",
             "The loop plans again with your notes, and posts a new card."),
-        Verb::Ack => (DECIDE, "ID", "p7w2m", "Acknowledge an escalation",
-            "Nobody else is woken for it. If it has locked a host, that host is unlocked, so check the host first."),
+        Verb::Ack => (DECIDE, "ID|all", "p7w2m", "Acknowledge an escalation or a finding",
+            "Nobody else is woken for it. If it has locked a host, that host is unlocked, so check the host first. \
+             `all` unlocks no host."),
         Verb::Run => (STEER, "LOOP [on HOSTS] [key=value ...]", "host-health", "Start a loop",
             "`on web1,db` keeps it to those hosts and groups. `key=value` sets a param for this run only. `status LOOP` lists a loop's params."),
         Verb::Stop => (STEER, "RUN", "host-health", "End a run",
@@ -110,7 +121,8 @@ pub fn details(verb: Verb, program: &str) -> Message {
         message.prose(meaning);
     }
     message.prose(format!("For example: `{program} {}`", example(verb))).prose(match policy::rule(verb).who {
-        Who::Anyone => "Anyone in `[people]` can use it.",
+        Who::Reader => "Anyone in `[people]` can use it.",
+        Who::Anyone => "Anyone in `[people]` can use it, unless they are `read_only`.",
         Who::Approver | Who::ApproverIfAny => "Only an approver can use it.",
         Who::Admin => "Only someone with the role `admin` can use it.",
     });

@@ -9,7 +9,8 @@ mod words;
 
 use std::time::Duration;
 
-use loopbot_model::{Verb, text};
+use chrono::{NaiveDate, NaiveTime};
+use loopbot_model::{Verb, text, time};
 
 pub use self::help::{details, help, summary, usage};
 pub use self::phone::as_meant;
@@ -76,6 +77,9 @@ pub enum Command {
     Demote {
         name: String,
     },
+    Ask {
+        question: String,
+    },
     Query(Query),
 }
 
@@ -96,7 +100,21 @@ pub enum Query {
         run: String,
     },
     Pending,
-    Findings,
+    /// `name` is a loop or a host, here and for `Status`, `Runs` and `Timeline`.
+    Findings {
+        name: Option<String>,
+    },
+    Why {
+        what: Vec<String>,
+    },
+    Hosts,
+    Host {
+        name: String,
+    },
+    Timeline {
+        name: Option<String>,
+        since: Option<Since>,
+    },
     Digest,
     Health {
         name: Option<String>,
@@ -106,6 +124,15 @@ pub enum Query {
     },
     /// With a verb, it explains only that one.
     Help(Option<Verb>),
+}
+
+/// How far back to look.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Since {
+    Ago(Duration),
+    /// The last time that the clock showed this.
+    Time(NaiveTime),
+    Day(NaiveDate),
 }
 
 /// What was wrong with a command, and how to write it.
@@ -138,7 +165,11 @@ impl Query {
             Self::Show { .. } => Verb::Show,
             Self::Logs { .. } => Verb::Logs,
             Self::Pending => Verb::Pending,
-            Self::Findings => Verb::Findings,
+            Self::Findings { .. } => Verb::Findings,
+            Self::Why { .. } => Verb::Why,
+            Self::Hosts => Verb::Hosts,
+            Self::Host { .. } => Verb::Host,
+            Self::Timeline { .. } => Verb::Timeline,
             Self::Digest => Verb::Digest,
             Self::Health { .. } => Verb::Health,
             Self::Cost { .. } => Verb::Cost,
@@ -166,6 +197,7 @@ impl Command {
             Self::Retire { .. } => Verb::Retire,
             Self::Promote { .. } => Verb::Promote,
             Self::Demote { .. } => Verb::Demote,
+            Self::Ask { .. } => Verb::Ask,
             Self::Query(query) => query.verb(),
         }
     }
@@ -193,6 +225,7 @@ impl Command {
                 let (gate, notes) = words::first(rest);
                 [gate, words::unquoted(notes)].into_iter().filter(|word| !word.is_empty()).map(str::to_owned).collect()
             }
+            Verb::Ask => [rest.trim()].into_iter().filter(|all| !all.is_empty()).map(str::to_owned).collect(),
             _ => words::split(rest)?,
         };
         Self::from_words(verb, &arguments)
@@ -248,7 +281,12 @@ impl Command {
             (Verb::Show, run) if is_run(run) => Self::Query(Query::Show { run: id(&run.concat()) }),
             (Verb::Logs, run) if is_run(run) => Self::Query(Query::Logs { run: id(&run.concat()) }),
             (Verb::Pending, []) => Self::Query(Query::Pending),
-            (Verb::Findings, []) => Self::Query(Query::Findings),
+            (Verb::Findings, [] | [_]) => Self::Query(Query::Findings { name: arguments.first().map(id) }),
+            (Verb::Why, [_] | [_, _]) => Self::Query(Query::Why { what: arguments.iter().map(id).collect() }),
+            (Verb::Hosts, []) => Self::Query(Query::Hosts),
+            (Verb::Host | Verb::Hosts, [name]) => Self::Query(Query::Host { name: id(name) }),
+            (Verb::Timeline, _) if let Some(query) = timeline(arguments) => Self::Query(query),
+            (Verb::Ask, [_, ..]) => Self::Ask { question: arguments.join(" ") },
             (Verb::Help, []) => Self::Query(Query::Help(None)),
             (Verb::Help, about) => Self::Query(Query::Help(Some(find_verb(Self::split_verb(&about.join(" ")).0)?))),
             _ => return Err(Usage(format!("Write it as `{}`. `help {verb}` has an example.", usage(verb)))),
@@ -286,6 +324,7 @@ impl std::fmt::Display for Command {
             Self::Retire { name } => write!(f, "retire {name}"),
             Self::Promote { name } => write!(f, "promote {name}"),
             Self::Demote { name } => write!(f, "demote {name}"),
+            Self::Ask { question } => write!(f, "ask {question}"),
             Self::Query(Query::Help(_)) => f.write_str("help"),
             Self::Query(query) => f.write_str(&format!("{query:?}").to_lowercase()),
         }
@@ -295,6 +334,24 @@ impl std::fmt::Display for Command {
 /// Whether the words are an id, or a run's name as messages show it: `host-health #12`.
 fn is_run(words: &[String]) -> bool {
     matches!(words, [_]) || matches!(words, [_, number] if number.starts_with('#'))
+}
+
+/// Reads `[HOST|LOOP] [since TIME]`.
+fn timeline(words: &[String]) -> Option<Query> {
+    let at = words.iter().position(|word| word.eq_ignore_ascii_case("since")).unwrap_or(words.len());
+    let name = match &words[..at] {
+        [] => None,
+        [name] => Some(words::id(name)),
+        _ => return None,
+    };
+    let Some(typed) = words.get(at + 1..).map(|rest| rest.join(" ").to_lowercase()) else {
+        return Some(Query::Timeline { name, since: None });
+    };
+    let typed = typed.trim_end_matches('.').trim_end_matches(" ago");
+    let clock = NaiveTime::parse_from_str(typed, "%H:%M").map(Since::Time).or_else(|_| typed.parse().map(Since::Day));
+    // A bare number could be an hour of the day as well as a length of time.
+    let ago = || time::parse_duration(typed).ok().filter(|_| typed.parse::<f64>().is_err()).map(Since::Ago);
+    Some(Query::Timeline { name, since: Some(clock.ok().or_else(ago)?) })
 }
 
 /// Separates `on HOSTS` from a run's params. The hosts may be separated by commas, spaces or both.

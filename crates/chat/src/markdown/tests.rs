@@ -13,7 +13,7 @@ fn styled(source: &str) -> String {
         Span::Bold(text) => format!("b«{text}»"),
         Span::Italic(text) => format!("i«{text}»"),
         Span::Code(text) => format!("c«{text}»"),
-        Span::Link { .. } => panic!("a link in {source:?}"),
+        Span::Link { .. } | Span::Mention { .. } => panic!("a link or a ping in {source:?}"),
     };
     let block = |block: &Block| match block {
         Block::Line(spans) => spans.iter().map(span).collect(),

@@ -59,7 +59,8 @@ impl Responder {
             if let Some(visit) = inbound::visit(&envelope["payload"], &self.home) {
                 self.answers.spawn(self.tabs.clone().show(visit));
             }
-            let Some(words) = inbound::direct_message(&envelope["payload"], &self.home) else { return Ok(None) };
+            let mut read = [inbound::direct_message, inbound::mention].into_iter();
+            let Some(words) = read.find_map(|read| read(&envelope["payload"], &self.home)) else { return Ok(None) };
             words
         } else {
             inbound::read(envelope, &self.home).map_err(|why| {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use loopbot_model::message::Action;
-use loopbot_model::{Account, GateId, PersonName, Via};
+use loopbot_model::{Account, Address, GateId, PersonName, Via};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
 use super::{form, slash_text};
-use crate::{Input, InputKind, Posted};
+use crate::{Input, InputKind, Posted, ReplyTo};
 
 /// The id of both the modal's input block and its field.
 pub(super) const NOTES: &str = "notes";
@@ -87,6 +87,26 @@ pub(super) fn direct_message(payload: &Value, home: &Home) -> Option<(Input, Sen
     let kind = InputKind::Words { gate: None, reply_to: None };
     let channel = event["channel"].as_str().map(String::from);
     let sender = Sender { user: user.into(), channel, response_url: None, trigger: None };
+    Some((Input { key, from: home.author_of(payload, user), kind }, sender))
+}
+
+/// What a person has written after mentioning the bot. The answer goes in that thread.
+pub(super) fn mention(payload: &Value, home: &Home) -> Option<(Input, Sender)> {
+    let event = &payload["event"];
+    let is_typed = event["type"] == "app_mention" && event["bot_id"].is_null() && event["edited"].is_null();
+    let user = event["user"].as_str().filter(|_| is_typed)?;
+    let chat = event["channel"].as_str()?.to_owned();
+    let thread = event["thread_ts"].as_str().or(event["ts"].as_str())?.to_owned();
+    let text = event["text"].as_str().unwrap_or_default().trim();
+    let text = text.strip_prefix("<@").and_then(|rest| rest.split_once('>')).map_or(text, |(_, rest)| rest);
+    let kind = InputKind::Question {
+        text: slash_text::decode(text.trim_start_matches([' ', ':', ','])),
+        about: Some(Posted { chat: chat.clone(), id: thread.clone() }),
+        age: Duration::ZERO,
+        reply_to: ReplyTo { address: Address { chat: chat.clone(), topic: None }, message: thread },
+    };
+    let key = format!("slack:{}", payload["event_id"].as_str()?);
+    let sender = Sender { user: user.into(), channel: Some(chat), response_url: None, trigger: None };
     Some((Input { key, from: home.author_of(payload, user), kind }, sender))
 }
 

@@ -1,7 +1,7 @@
-//! A message as Block Kit. Text goes in `rich_text` and `plain_text`, which know no markup and ping nobody.
+//! A message as Block Kit. Text goes in `rich_text` and `plain_text`, which know no markup, so no text can ping anyone.
 
 use loopbot_model::message::{Action, Block, Button, Message, Span};
-use loopbot_model::{Confirmation, text};
+use loopbot_model::{Confirmation, GroupId, Platform, text};
 use serde_json::{Value, json};
 
 use crate::split::Limits;
@@ -85,7 +85,16 @@ fn joined(lines: &[Block]) -> Vec<Span> {
 fn element(span: &Span) -> Value {
     match span {
         Span::Link { text, url: Some(url), .. } => json!({ "type": "link", "text": text, "url": url }),
-        Span::Plain(text) | Span::Link { text, .. } => json!({ "type": "text", "text": text }),
+        Span::Mention { platform: Platform::Slack, id, .. } if GroupId::read(id).is_some() => {
+            json!({ "type": "usergroup", "usergroup_id": id })
+        }
+        // Someone from another workspace is known as `TEAM/USER`.
+        Span::Mention { platform: Platform::Slack, id, .. } => {
+            json!({ "type": "user", "user_id": id.rsplit('/').next() })
+        }
+        Span::Plain(text) | Span::Link { text, .. } | Span::Mention { text, .. } => {
+            json!({ "type": "text", "text": text })
+        }
         Span::Bold(text) => json!({ "type": "text", "text": text, "style": { "bold": true } }),
         Span::Italic(text) => json!({ "type": "text", "text": text, "style": { "italic": true } }),
         Span::Code(text) => json!({ "type": "text", "text": text, "style": { "code": true } }),

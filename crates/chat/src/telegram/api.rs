@@ -117,17 +117,24 @@ impl Api {
         file: &Upload,
         caption: Styled,
     ) -> Result<(), Failure> {
-        let document = InputFile::memory(file.bytes.clone()).file_name(file.name.clone());
-        let mut request = self.bot.send_document(chat_id(&to.chat)?, document);
-        // The upload is silent, because a report only records what people have just decided.
-        request.disable_notification = Some(true);
-        request.caption = Some(caption.text);
-        request.caption_entities = Some(caption.entities);
-        request.message_thread_id = topic(to);
-        request.reply_parameters = reply(under)?;
+        let (chat, content) = (chat_id(&to.chat)?, InputFile::memory(file.bytes.clone()).file_name(file.name.clone()));
+        let under = reply(under)?;
+        // A photo and a document have the same fields, and no type in common.
+        macro_rules! send {
+            ($method:ident) => {{
+                let mut request = self.bot.$method(chat, content);
+                // The upload is silent, because a file only adds to what people have just been told.
+                request.disable_notification = Some(true);
+                request.caption = Some(caption.text);
+                request.caption_entities = Some(caption.entities);
+                request.message_thread_id = topic(to);
+                request.reply_parameters = under;
+                request.await
+            }};
+        }
         let is_success = |raw: &str| serde_json::from_str::<Value>(raw).is_ok_and(|reply| reply["ok"] == true);
         let call = async {
-            match request.await {
+            match if file.is_a_picture() { send!(send_photo) } else { send!(send_document) } {
                 Err(RequestError::InvalidJson { raw, .. }) if is_success(&raw) => Ok(()),
                 other => other.map(drop),
             }

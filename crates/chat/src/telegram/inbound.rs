@@ -96,6 +96,12 @@ fn read_message(message: &Value, me: &Me, now: i64) -> Result<Update, &'static s
     let sent = message["date"].as_i64().unwrap_or(now);
     let age = Duration::from_secs(now.saturating_sub(sent).max(0).unsigned_abs());
     let reply_to = Some(place.clone());
+    // In a forum, every message counts as a reply to the one that made its topic.
+    let parent = Some(&message["reply_to_message"])
+        .filter(|parent| parent["from"]["id"] == me.id && parent["forum_topic_created"].is_null());
+    let about =
+        parent.and_then(|parent| Some(Posted { chat: chat.clone(), id: parent["message_id"].as_i64()?.to_string() }));
+    let unaddressed = text.replace(&format!("@{}", me.username), "");
     let kind = match (typed(text, &me.username), asked(&message["reply_to_message"], me)) {
         (Typed::Command(text), _) => InputKind::Command { text: text.into(), age, reply_to },
         // Notes may start with a path such as /run, so in a reply only `/loop` makes a command.
@@ -104,6 +110,9 @@ fn read_message(message: &Value, me: &Me, now: i64) -> Result<Update, &'static s
             Some(field) => InputKind::Field { gate, asked, field, text: text.into(), age, reply_to },
             None => InputKind::Notes { gate, asked, text: text.into(), age, reply_to },
         },
+        (Typed::Words, None) if !text.is_empty() && (about.is_some() || unaddressed != text) => {
+            InputKind::Question { text: unaddressed.trim().into(), about, age, reply_to: place.clone() }
+        }
         (Typed::Words, None) if !text.is_empty() => InputKind::Words { gate: None, reply_to },
         (Typed::Words, None) | (Typed::ForAnotherBot, _) => return Ok(Update::NotForUs),
     };

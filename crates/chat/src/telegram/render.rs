@@ -1,7 +1,7 @@
 //! A message as plain text with entities. No markup is parsed, so nothing needs escaping.
 
 use loopbot_model::message::{Block, Button, Span};
-use loopbot_model::{Confirmation, text};
+use loopbot_model::{Confirmation, Platform, text};
 use teloxide::types::{InlineKeyboardButton, InlineKeyboardMarkup, MessageEntity, MessageEntityKind};
 
 use super::prompt;
@@ -32,6 +32,8 @@ pub(super) struct Styled {
 #[derive(Clone, Copy, PartialEq)]
 enum Style<'a> {
     Link(&'a str),
+    /// The id of the person.
+    Mention(&'a str),
     Plain,
     Bold,
     Italic,
@@ -41,7 +43,8 @@ enum Style<'a> {
 fn style(span: &Span) -> Style<'_> {
     match span {
         Span::Link { url: Some(url), .. } => Style::Link(url),
-        Span::Plain(_) | Span::Link { .. } => Style::Plain,
+        Span::Mention { platform: Platform::Telegram, id, .. } => Style::Mention(id),
+        Span::Plain(_) | Span::Link { .. } | Span::Mention { .. } => Style::Plain,
         Span::Bold(_) => Style::Bold,
         Span::Italic(_) => Style::Italic,
         Span::Code(_) => Style::Code,
@@ -86,12 +89,16 @@ impl Styled {
             let end = word.iter().rposition(|(c, _)| !")]>\"'”’.,;:!?…".contains(*c)).map_or(0, |last| last + 1);
             let word = &mut word[start..end.max(start)];
             if would_be_linked(&word.iter().map(|(c, _)| *c).collect::<Vec<_>>()) {
-                word.iter_mut().for_each(|(_, style)| *style = Style::Code);
+                let others = word.iter_mut().filter(|(_, style)| !matches!(style, Style::Mention(_)));
+                others.for_each(|(_, style)| *style = Style::Code);
             }
         }
         for run in prose.chunk_by(|a, b| a.1 == b.1) {
             let kind = match run[0].1 {
                 Style::Link(url) => url.parse().ok().map(|url| MessageEntityKind::TextLink { url }),
+                Style::Mention(id) => {
+                    format!("tg://user?id={id}").parse().ok().map(|url| MessageEntityKind::TextLink { url })
+                }
                 Style::Plain => None,
                 Style::Bold => Some(MessageEntityKind::Bold),
                 Style::Italic => Some(MessageEntityKind::Italic),

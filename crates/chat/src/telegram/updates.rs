@@ -71,6 +71,12 @@ impl UpdateHandler {
     async fn take_input(&self, mut input: Input, sender: Sender) -> Result<(), NotStored> {
         let person = person(&sender);
         let is_a_group = person.0.starts_with('-');
+        // Someone who has just pressed Push back, and replies to the card, means that as their notes.
+        if let InputKind::Question { reply_to, .. } = &input.kind
+            && self.awaited().contains_key(&person)
+        {
+            input.kind = InputKind::Words { gate: None, reply_to: Some(reply_to.clone()) };
+        }
         if let InputKind::Words { gate, .. } = &mut input.kind {
             *gate = self.awaited().get(&person).map(|(gate, _)| gate.clone());
             // People talk among themselves in a group, so plain words are ignored unless an answer is awaited.

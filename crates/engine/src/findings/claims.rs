@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use loopbot_model::expr::References;
 use loopbot_model::{
-    Attribution, Ending, FindingClaim, FindingId, Gate, HostName, Notice, OpenFinding, Reason, Step, StepId, Task,
-    Tried, redacted_line, text,
+    Attribution, Ending, FindingClaim, FindingId, Gate, HostName, Notice, OpenFinding, Reason, Severity, Step, StepId,
+    Task, Tried, redacted_line, text,
 };
 
 use crate::run::machine::RunMachine;
@@ -46,6 +46,9 @@ impl RunMachine<'_> {
     /// Returns why this run cannot work on a finding, as the reason that the run would end with.
     pub fn obstacle(&self, open: &OpenFinding) -> Option<Reason> {
         let id = open.id();
+        // A medium or low finding that has no plan is for the digest, and does not fail the run.
+        let without_a_plan =
+            if open.finding.severity == Severity::High { Reason::NothingLeftToTry } else { Reason::FindingsOpen };
         let is_unevaluated = |other: &OpenFinding| {
             other.finding.is_failed_check()
                 && (other.is(&id) || other.finding.machines().contains(&id.host))
@@ -61,8 +64,9 @@ impl RunMachine<'_> {
             _ if self.is_snoozed(open) => Some(Reason::Snoozed),
             Some(Tried::Rejected) => Some(Reason::Rejected),
             Some(Tried::Suggested) => Some(Reason::SuggestOnly),
-            Some(Tried::NoPlan(_) | Tried::Attempted) => Some(Reason::NothingLeftToTry),
-            None if self.shared.findings.iter().any(is_unevaluated) => Some(Reason::NothingLeftToTry),
+            Some(Tried::Attempted) => Some(Reason::NothingLeftToTry),
+            Some(Tried::NoPlan(_)) => Some(without_a_plan),
+            None if self.shared.findings.iter().any(is_unevaluated) => Some(without_a_plan),
             None => open.claimed_by.map(|_| Reason::AlreadyAsked).or_else(|| self.reason_to_leave(open)),
         }
     }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use loopbot_model::expr::{References, Template};
 use loopbot_model::{
-    Attempt, AttemptState, Builtin, Code, CowList, Exit, Finding, FindingId, Findings, HostName, Inspection, NoPlan,
-    On, Output, OutputKind, Ran, Reach, Reason, Severity, Sha256, Step, Task, TaskKind, Timestamp, text, time,
+    Attempt, AttemptState, Builtin, Code, CowList, Effect, Exit, Finding, FindingId, Findings, HostName, Inspection,
+    Measurement, NoPlan, On, Output, OutputKind, Ran, Reach, Reason, Severity, Sha256, Step, Task, TaskKind, Timestamp,
+    text, time,
 };
 use serde_json::{Value, json};
 
@@ -83,9 +84,20 @@ impl RunMachine<'_> {
             let most = Findings::MOST;
             return Err(format!("it reports {count} findings, and the limit is {most}; report groups of them"));
         }
-        for finding in &mut found.findings {
-            match (ran_on, &finding.host) {
-                (Some(here), None) => finding.host = Some(here.clone()),
+        let mut measured = BTreeMap::<_, usize>::new();
+        found.measurements.iter().for_each(|each| *measured.entry(&each.host).or_default() += 1);
+        if measured.values().any(|count| *count > Measurement::MOST) {
+            return Err(format!("it has more than {} measurements for one host", Measurement::MOST));
+        }
+        let only_host = self.run.hosts.first().filter(|_| self.run.hosts.len() == 1);
+        for each in found.measurements.iter_mut().filter(|_| ran_on.is_none()) {
+            let no_host = || format!("its measurement `{}` needs a `host`", text::one_line(&each.key, 80));
+            each.host = Some(each.host.as_ref().or(only_host).ok_or_else(no_host)?.clone());
+        }
+        let of_measurements = found.measurements.iter_mut().map(|each| &mut each.host);
+        for named in found.findings.iter_mut().map(|finding| &mut finding.host).chain(of_measurements) {
+            match (ran_on, &*named) {
+                (Some(here), None) => *named = Some(here.clone()),
                 (Some(here), Some(host)) if host != here => {
                     return Err(format!(
                         "it ran on {here}, so it may not report on `{}`",
@@ -97,6 +109,20 @@ impl RunMachine<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Hands an attempt's measurements to the store as soon as it has ended, so that a large fleet's are written one host
+    /// at a time.
+    pub fn keep_measurements(&mut self, task: &Task, attempt: &Attempt) {
+        let AttemptState::Ended(ran) = &attempt.state else { return };
+        let Some(Output::Findings(found)) = ran.output.as_ref().filter(|_| ran.passed()) else { return };
+        let mut by_host = BTreeMap::<_, Vec<_>>::new();
+        found.measurements.iter().for_each(|each| by_host.entry(each.host.clone()).or_default().push(each.clone()));
+        let source = format!("{}/{}", self.run.loop_name, task.source);
+        let effect = |(host, measurements): (Option<_>, _)| {
+            Some(Effect::Measured { source: source.clone(), host: host?, measurements })
+        };
+        self.effects.extend(by_host.into_iter().filter_map(effect));
     }
 
     pub fn did_not_answer(&self, host: Option<&HostName>, ran: &Ran) -> bool {

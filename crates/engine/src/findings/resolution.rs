@@ -102,6 +102,9 @@ impl RunMachine<'_> {
         }
         self.with_loop(|machine| machine.schedule_expiry());
         self.tell_changes();
+        if has_changed {
+            self.with_loop(|machine| machine.review_pages());
+        }
         if !dropped.is_empty() {
             let changes = dropped.into_iter().map(|each| (Change::Dropped, each)).collect();
             self.tell(Notice::Changes { changes, can_plan: false });

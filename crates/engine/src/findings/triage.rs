@@ -14,8 +14,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use loopbot_model::{
-    Autonomy, Basis, Change, Deferral, Effect, Finding, FindingHistory, FindingId, Gate, GateState, HostName, Notice,
-    OpenFinding, Ran, Reason, Renewal, Sha256, Snoozed, StepId, Timestamp, Trigger, Webhook, time,
+    Attention, Autonomy, Basis, Change, Deferral, Effect, Finding, FindingHistory, FindingId, Gate, GateState,
+    Happening, HostName, Notice, OpenFinding, Ran, Reason, Renewal, Severity, Sha256, Snoozed, StepId, TimelineEntry,
+    Timestamp, Trigger, Webhook, time,
 };
 
 use crate::run::machine::RunMachine;
@@ -39,6 +40,9 @@ impl RunMachine<'_> {
         let earlier = self.shared.resolved.extract(|gone| gone.is(&id)).pop();
         let history = earlier.map(|gone| returned(gone, &finding, now)).unwrap_or_default();
         self.with_loop(|machine| machine.finding_returned(&id));
+        let found = Happening::Found { severity: finding.severity };
+        let entry = TimelineEntry::new(now, Some(&self.run.loop_name), &finding.title, found).about(&id);
+        self.effects.push(Effect::Record(vec![entry]));
         let source = id.source;
         let last_run = self.run.id;
         OpenFinding {
@@ -58,6 +62,11 @@ impl RunMachine<'_> {
     /// Updates an open finding that an inspection has found again.
     pub fn see_again(&mut self, open: &mut OpenFinding, position: u32, mut finding: Finding) {
         let old = &open.finding;
+        if finding.severity > old.severity {
+            let worse = Happening::Worse { severity: finding.severity };
+            let entry = TimelineEntry::new(self.context.now, Some(&self.run.loop_name), &finding.title, worse);
+            self.effects.push(Effect::Record(vec![entry.about(&open.id())]));
+        }
         let has_changed =
             (old.unchecked != finding.unchecked && !open.history.has_changed_kind).then_some(Renewal::Changed);
         open.history.has_changed_kind |= has_changed.is_some();
@@ -98,8 +107,10 @@ impl RunMachine<'_> {
             renewal: None,
             gained: Vec::new(),
             has_changed_kind: false,
+            attention: None,
             ..gone.history
         };
+        self.with_loop(|machine| machine.record(std::slice::from_ref(&gone), Happening::Resolved));
         self.shared.resolved.push(OpenFinding { last_run: self.run.id, claimed_by: None, ..gone });
     }
 
@@ -111,6 +122,8 @@ impl RunMachine<'_> {
         let is_triggered = self.run.is_triggered();
         let state = &self.shared.state;
         let mut changes = Vec::new();
+        let pages_at = self.context.config.page_after(Some(self.manifest)).map(|wait| time::after(now, wait));
+        let mut will_page = false;
         for open in self.shared.findings.iter_mut_where(|open| open.last_run == run) {
             let has_stayed = time::between(open.first_seen, now) >= SOON
                 || open.seen >= STEADY_RUNS * open.history.longest_stay.max(1);
@@ -125,7 +138,11 @@ impl RunMachine<'_> {
             }
             if state.snooze_of(open, now).is_some() {
                 open.history.was_snoozed = true;
-            } else if let Some(change) = change_in(open) {
+                continue;
+            }
+            let change = change_in(open);
+            will_page |= await_an_answer(open, change, pages_at);
+            if let Some(change) = change {
                 let told = open.history.told.max(Some(open.finding.severity));
                 (open.history.told, open.history.told_flapping, open.history.was_snoozed) =
                     (told, open.history.is_flapping(), false);
@@ -139,6 +156,9 @@ impl RunMachine<'_> {
                 }
             }
         }
+        let next_page = state.next_page.into_iter().chain(pages_at.filter(|_| will_page)).min();
+        self.shared.state.next_page = next_page;
+        let state = &self.shared.state;
         if self.run.findings.len() > MOST_WITHOUT_A_FILE && (!is_triggered || changes.len() > MOST_WITHOUT_A_FILE) {
             self.effects.push(Effect::SendFindings);
         }
@@ -182,6 +202,10 @@ impl RunMachine<'_> {
         let whole = ran.stdout.is_some();
         if text.trim().is_empty() {
             return;
+        }
+        if let Some(question) = &mut self.run.question {
+            question.answer = Some(text.clone());
+            return self.tell(Notice::Answer { text: Ok(text), attribution: ran.attribution.clone() });
         }
         let number = self.run.number;
         let about = ["output", step.as_str(), host.map_or("", HostName::as_str), &text];
@@ -247,6 +271,23 @@ impl RunMachine<'_> {
             .or(is_unsteady.then_some(Reason::AlreadyAsked));
         reason.filter(|_| self.run.is_triggered())
     }
+}
+
+/// Starts or ends a finding's wait for an answer. Returns whether it has begun to wait.
+fn await_an_answer(open: &mut OpenFinding, change: Option<Change>, pages_at: Option<Timestamp>) -> bool {
+    let is_high = open.finding.severity == Severity::High;
+    let is_news = matches!(change, Some(Change::Worse { .. } | Change::Renewed | Change::StillOpen));
+    // News does not put off a page that is already coming.
+    open.history.attention.take_if(|attention| match attention {
+        Attention::PagesAt(_) => !is_high,
+        Attention::Taken(_) => is_news,
+        Attention::Escalated | Attention::Answered(_) => is_news || !is_high,
+    });
+    let begins = is_high && open.history.attention.is_none();
+    if begins {
+        open.history.attention = pages_at.map(Attention::PagesAt);
+    }
+    begins
 }
 
 fn has_begun_again(old: &Finding, new: &Finding) -> bool {

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use loopbot_model::{
-    Actor, Audit, CardSeen, Config, Confirmation, Decision, Effect, Gate, GateId, GateState, GateStep, Hold, Loop,
-    Output, Params, PersonName, PlanDigest, Progress, Receipt, Refusal, Run, Sha256, Step, StepResult, Tried, Verb,
-    Verdict, Vote, text,
+    Actor, Audit, CardSeen, Config, Confirmation, Decision, Effect, Gate, GateId, GateState, GateStep, Happening, Hold,
+    Loop, Output, Params, PersonName, PlanDigest, Progress, Receipt, Refusal, Run, Sha256, Step, StepResult,
+    TimelineEntry, Tried, Verb, Verdict, Via, Vote, text,
 };
 
 use crate::gates::rewind;
@@ -184,10 +184,25 @@ impl RunMachine<'_> {
         Receipt::Decided
     }
 
+    pub fn timeline_entry(&self, gate: &Gate, what: Happening) -> TimelineEntry {
+        let entry = TimelineEntry::new(self.context.now, Some(&self.run.loop_name), gate.title(), what);
+        let entry = gate.evidence.iter().fold(entry, |entry, evidence| entry.about(&evidence.id));
+        TimelineEntry { host: gate.host().cloned().or(entry.host.clone()), ..entry }
+    }
+
     pub fn record_decision(&mut self, gate: &Gate, decision: Decision) {
         let id = gate.id.clone();
         let plan_sha256 = gate.sha256;
         self.effects.push(Effect::Audit(Audit::Decision { gate: id, plan_sha256, decision: decision.clone() }));
+        let Decision { verdict, by, note, .. } = decision.clone();
+        let what = Happening::Decided { gate: gate.id.clone(), verdict, by: by.name.clone(), note };
+        let entries = self.run.parts_of(gate).map(|part| self.timeline_entry(part, what.clone()));
+        self.effects.push(Effect::Record(entries.collect()));
+        let shown: BTreeSet<_> =
+            self.run.parts_of(gate).filter_map(|part| Some(part.evidence.as_ref()?.id.clone())).collect();
+        if by.via != Via::Autonomy && !shown.is_empty() {
+            self.with_loop(|machine| machine.note_answer(&by, |open| shown.contains(&open.id())));
+        }
         self.change_gate(&gate.id, |gate| {
             gate.confirming.retain(|other| *other != decision.by.name);
             gate.drafts.clear();

@@ -15,13 +15,13 @@ use std::time::Duration;
 
 use loopbot_model::{
     Acknowledgement, Actor, Audit, Cause, ClaimKind, Closure, Comeback, Concern, Effect, Escalation, EscalationId,
-    EscalationStatus, Over, Page, Reached, Reason, Refusal, RunName, Sha256, Target, Timestamp, Trouble, short_id,
-    time,
+    EscalationStatus, Happening, Hop, Over, Page, Reached, Reason, Refusal, RunName, Sha256, Target, TimelineEntry,
+    Timestamp, Trouble, short_id, time,
 };
 
 use super::LoopMachine;
-use crate::policy;
 use crate::steps::locks;
+use crate::{Context, policy};
 
 /// A relapse that has come back alerts people again once it has happened this often in a row, or has lasted for one of
 /// the times below.
@@ -162,6 +162,10 @@ impl LoopMachine<'_> {
             each.acknowledged = Some(Acknowledgement { by: by.clone(), at });
             each.over = (!lasts).then_some(Over { how: Closure::Handled, at });
         });
+        if escalation.trouble.cause == Cause::Unanswered {
+            self.note_taken(&escalation.trouble.about, by);
+        }
+        self.record_escalation(escalation, Happening::Acknowledged { by: by.name.clone() });
         let escalation = escalation.id.clone();
         let unlocked = locked.clone();
         self.effects.push(Effect::Audit(Audit::Acknowledged { escalation, by: by.clone(), unlocked }));
@@ -214,7 +218,12 @@ impl LoopMachine<'_> {
             if let Some(Reached::Webhook(page)) = each.reached.get_mut(hop) {
                 let failures = if told.is_some() { 0 } else { page.failures + 1 };
                 let wait = Duration::from_secs(if told.is_some() { 0 } else { 1 << failures.min(8) });
-                *page = Page { told: told.or(page.told), failures, not_before: time::after(now, wait) };
+                *page = Page {
+                    told: told.or(page.told),
+                    failures,
+                    not_before: time::after(now, wait),
+                    pager: page.pager.take(),
+                };
             }
         });
     }
@@ -258,13 +267,22 @@ impl LoopMachine<'_> {
         let is_relapse = !is_an_edit && known.iter().any(|each| is_the_same(&each.trouble) && has_come_and_gone(each));
         let mut escalation = Escalation {
             is_relapse,
+            is_minor: policy::is_minor(&trouble, self.name),
             own_chain: self.manifest.and_then(|manifest| manifest.escalate_to.clone()),
             own_channel: self.manifest.and_then(|manifest| manifest.channel.clone()),
             ..Escalation::new(id.into(), self.name.cloned(), trouble, now)
         };
         self.notify_due_hops(&mut escalation, hops);
+        self.record_escalation(&escalation, Happening::Escalated);
         self.shared.escalations.push(escalation.clone());
         self.effects.push(Effect::Escalate(Box::new(escalation)));
+    }
+
+    fn record_escalation(&mut self, Escalation { trouble, .. }: &Escalation, what: Happening) {
+        let entry = TimelineEntry::new(self.context.now, self.name, &trouble.in_words(), what);
+        let about: BTreeSet<_> = trouble.about.iter().map(|each| (each.host.clone(), each.finding.clone())).collect();
+        let each = about.into_iter().map(|(host, finding)| TimelineEntry { host, finding, ..entry.clone() });
+        self.effects.push(Effect::Record(each.chain(trouble.about.is_empty().then(|| entry.clone())).collect()));
     }
 
     /// Changes an escalation, and has its messages updated.
@@ -280,17 +298,25 @@ impl LoopMachine<'_> {
     }
 
     fn notify_due_hops(&self, escalation: &mut Escalation, at_least: usize) {
-        let now = self.context.now;
-        let raised_at = escalation.raised_at;
-        let is_firing = escalation.status() == EscalationStatus::Firing;
-        let ahead =
-            policy::chain(escalation, self.context.config).into_iter().enumerate().skip(escalation.reached.len());
-        let due =
-            ahead.take_while(|(at, hop)| is_firing && (*at < at_least || time::after(raised_at, hop.after) <= now));
-        escalation.reached.extend(due.map(|(_, hop)| match hop.to {
-            Target::Channel(channel) => Reached::Channel(channel),
-            Target::Person(person) => Reached::Person(person),
-            Target::Webhook(_) => Reached::Webhook(Page { told: None, failures: 0, not_before: now }),
-        }));
+        let Context { now, config, .. } = self.context;
+        let call = |pager| Reached::Webhook(Page { pager, told: None, failures: 0, not_before: now });
+        for Hop { to, after } in policy::chain(escalation, config).into_iter().skip(escalation.reached.len()) {
+            let follows_a_gap =
+                matches!(escalation.reached.last(), Some(Reached::Role(_, people)) if people.is_empty());
+            let is_due = escalation.reached.len() < at_least || time::after(escalation.raised_at, after) <= now;
+            if escalation.status() != EscalationStatus::Firing || !(is_due || follows_a_gap) {
+                break;
+            }
+            escalation.reached.push(match to {
+                Target::Channel(channel) => Reached::Channel(channel),
+                Target::Person(person) => Reached::Person(person),
+                Target::Role(role) => {
+                    let people = config.people_in(std::slice::from_ref(&role)).into_iter().collect();
+                    Reached::Role(role, people)
+                }
+                Target::Pager(name) => call(Some(name)),
+                Target::Webhook(_) => call(None),
+            });
+        }
     }
 }

@@ -62,6 +62,11 @@ pub enum LoopEvent {
         escalation: Box<Escalation>,
         by: Actor,
     },
+    /// Someone says that they are on these findings.
+    Take {
+        findings: std::collections::BTreeSet<loopbot_model::FindingId>,
+        by: Actor,
+    },
     /// Someone has paused the loop with this escalation's button.
     PausedFrom {
         escalation: Box<Escalation>,

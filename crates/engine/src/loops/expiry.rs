@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use loopbot_model::{Announcement, Dropped, Effect, Event, FindingHistory, OpenFinding, Timestamp, Webhook, time};
+use loopbot_model::{
+    Announcement, Dropped, Effect, Event, FindingHistory, Happening, OpenFinding, Timestamp, Webhook, time,
+};
 
 use super::LoopMachine;
 
@@ -26,6 +28,7 @@ impl LoopMachine<'_> {
         }
         dropped.sort_by(|a, b| a.order().cmp(&b.order()));
         self.shared.resolved.extend(dropped.iter().cloned());
+        self.record(&dropped, Happening::NoLongerChecked);
         dropped
     }
 
@@ -57,6 +60,7 @@ impl LoopMachine<'_> {
             let expired: std::collections::BTreeMap<_, _> = self.shared.findings.iter().filter_map(expired).collect();
             let dropped = self.drop_findings(|open| expired.get(&open.id()).copied());
             self.effects.extend((!dropped.is_empty()).then_some(Effect::Announce(Announcement::Dropped(dropped))));
+            self.review_pages();
         }
         self.schedule_expiry();
     }

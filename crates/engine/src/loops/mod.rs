@@ -5,6 +5,7 @@ mod event;
 mod expiry;
 mod freeze;
 mod manifest;
+mod paging;
 mod pause;
 mod promotion;
 mod recovery;
@@ -65,6 +66,7 @@ impl<'a> LoopMachine<'a> {
             }
             LoopEvent::Snooze { of, wait, by, why } => self.snooze(of, *wait, by, why.clone())?,
             LoopEvent::Acknowledge { escalation, by } => self.acknowledge(escalation, by)?,
+            LoopEvent::Take { findings, by } => self.take(findings, by)?,
             LoopEvent::PausedFrom { escalation, by } => self.act_on(escalation, by),
             LoopEvent::RanAgain { escalation, by } => self.ran_again(escalation, by),
             LoopEvent::FilesSeen(manifest) => {
@@ -85,6 +87,7 @@ impl<'a> LoopMachine<'a> {
             LoopEvent::Due { active } => {
                 self.end_pause_if_due();
                 self.see_stop_file();
+                self.page_unanswered();
                 return Ok(LoopReceipt::Fired(self.come_due(active)));
             }
             LoopEvent::SchedulesFired(fired) => self.schedules_fired(fired),

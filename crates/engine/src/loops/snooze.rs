@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use loopbot_model::{Actor, Audit, Cause, Closure, Effect, Event, Reason, Refusal, Snooze, Snoozed, Verb, time};
+use loopbot_model::{
+    Actor, Audit, Cause, Closure, Effect, Event, Happening, OpenFinding, Reason, Refusal, Snooze, Snoozed, Verb, time,
+};
 
 use super::LoopMachine;
 
@@ -32,6 +34,12 @@ impl LoopMachine<'_> {
                 && has_any(&snoozed)
                 && !has_any(&unsnoozed)
         });
+        let is_covered = |open: &OpenFinding| !wait.is_zero() && all.iter().any(|of| of.covers(open));
+        let covered: Vec<_> = self.shared.findings.iter().filter(|open| is_covered(open)).cloned().collect();
+        self.record(&covered, Happening::Snoozed { by: by.name.clone(), until: time::after(now, wait) });
+        self.note_answer(by, is_covered);
+        // When the snooze is over, the finding is news again, even if no inspection has come in the meantime.
+        self.shared.findings.iter_mut_where(is_covered).for_each(|open| open.history.was_snoozed = true);
         let loop_name = self.loop_name();
         self.effects.extend(
             all.iter().map(|of| Effect::Audit(Audit::Snoozed { loop_name: loop_name.clone(), snooze: snooze(of) })),

@@ -1,6 +1,9 @@
 //! Where an escalation goes and when, and what people can do about it.
 
-use loopbot_model::{Cause, Chain, Config, Escalation, EscalationStatus, Hop, Refusal, Target, Timestamp, Verb, time};
+use loopbot_model::{
+    Cause, Chain, Concern, Config, Escalation, EscalationStatus, Hop, LoopName, Question, Reason, Refusal, Severity,
+    Target, Timestamp, Trouble, Verb, time,
+};
 
 /// The hops that an escalation climbs. With no `escalate_to` anywhere, it goes to the loop's own channel.
 pub fn chain(escalation: &Escalation, config: &Config) -> Chain {
@@ -13,15 +16,30 @@ pub fn chain(escalation: &Escalation, config: &Config) -> Chain {
     match &escalation.trouble.cause {
         // Nobody would hear that a channel refuses the bot if it were said only there.
         Cause::ChannelRefuses { channel, .. } if chain.first() == Some(&Hop::at_once(channel.clone())) => {
-            let home = home.filter(|home| !chain.contains(home));
+            let home = home.clone().filter(|home| !chain.contains(home));
             chain.splice(..0, home);
         }
         // The loops have caught up, so nobody needs to be woken.
         Cause::Missed if escalation.loop_name.is_none() => chain.truncate(1),
-        Cause::PagerFails => chain.retain(|hop| !matches!(hop.to, Target::Webhook(_))),
+        Cause::PagerFails => chain.retain(|hop| !hop.to.is_a_call()),
+        _ if escalation.is_minor => chain.retain(|hop| matches!(hop.to, Target::Channel(_))),
         _ => {}
     }
-    chain
+    if chain.is_empty() { home.into_iter().collect() } else { chain }
+}
+
+/// Whether trouble must wake nobody. That is so if it is only that medium or low findings are still there, or that a card
+/// which a question led to has expired. A rota that cannot be read goes by its last good copy.
+pub fn is_minor(trouble: &Trouble, of: Option<&LoopName>) -> bool {
+    use Reason::{GateExpired, Idle, NothingLeftToTry, Repetition, Rounds, StalePlan};
+    let is_below_high = |concern: &Concern| concern.severity.is_some_and(|severity| severity < Severity::High);
+    match trouble.cause {
+        Cause::RotaUnreadable => true,
+        Cause::Ended(GateExpired | Idle | NothingLeftToTry | Repetition | Rounds | StalePlan) => {
+            of.is_some_and(Question::is_loop) || (!trouble.about.is_empty() && trouble.about.iter().all(is_below_high))
+        }
+        _ => false,
+    }
 }
 
 /// Returns when the escalation's next hop is due, its probation ends, or its trouble has been back for long enough to
@@ -45,6 +63,7 @@ pub fn offers(escalation: &Escalation, verb: Verb) -> bool {
     let cause = &escalation.trouble.cause;
     let applies = match verb {
         Verb::Ack => escalation.status() == EscalationStatus::Firing,
+        _ if escalation.loop_name.as_ref().is_some_and(Question::is_loop) => false,
         Verb::Extend => cause.is_budget(),
         // The button works once, so that two people, or two taps, start only one run.
         Verb::Run => {

@@ -5,6 +5,7 @@
 
 mod escalations;
 mod findings;
+mod mentions;
 mod promotion;
 mod rights;
 mod runs;
@@ -12,6 +13,7 @@ mod verbs;
 
 pub use escalations::*;
 pub use findings::*;
+pub use mentions::*;
 pub use promotion::*;
 pub use rights::*;
 pub use runs::*;

@@ -1,7 +1,7 @@
 //! Whether a person may do what they ask for. Every press and every command is authorised here, by the current config.
 
 use loopbot_model::{
-    Account, Actor, Config, Escalation, Gate, Loop, PersonName, Refusal, Run, Step, Verb, VotingRight,
+    Account, Actor, Config, Escalation, Gate, Hop, Loop, PersonName, Refusal, Run, Step, Target, Verb, VotingRight,
 };
 
 use super::verbs::{BrokenConfig, Who, rule};
@@ -20,9 +20,14 @@ pub fn identify(account: &Account, config: &Config) -> Result<Actor, Refusal> {
 /// Applies the verb's row of the table in `verbs`. `approvers` are the people, roles and user groups that the gate or
 /// the loop names.
 pub fn authorize(verb: Verb, person: &PersonName, approvers: &[String], config: &Config) -> Result<(), Refusal> {
-    // A user group that is empty or unknown still counts as named, or an outage of Slack would hand out rights.
-    let names_nobody = || config.people_in(approvers).is_empty() && config.groups_in(approvers).is_empty();
+    // A user group or a rota that has nobody now still counts as named, or an outage or a gap would hand out rights.
+    let names_nobody = || {
+        let known = config.people_and_roles();
+        !config.changes_by_itself(approvers) && approvers.iter().all(|name| !known.contains(name.as_str()))
+    };
     match rule(verb).who {
+        Who::Reader => {}
+        _ if config.is_read_only(person) => return Err(Refusal::ReadOnly),
         Who::Anyone => {}
         Who::ApproverIfAny if names_nobody() => {}
         Who::Approver | Who::ApproverIfAny => require_approver(person, approvers, config)?,
@@ -65,7 +70,16 @@ pub fn may_acknowledge(
     person: &PersonName,
     config: &Config,
 ) -> Result<(), Refusal> {
+    // Whoever the chain wakes must be able to stop it.
+    let is_called = |hop: &Hop| match &hop.to {
+        Target::Person(name) => name == person,
+        Target::Role(role) => config.people_in(std::slice::from_ref(role)).contains(person),
+        _ => false,
+    };
+    let is_woken = super::chain(escalation, config).iter().any(is_called)
+        || escalation.reached.iter().any(|hop| hop.people().contains(person));
     match manifest {
+        _ if escalation.trouble.locked.is_empty() && is_woken => authorize(Verb::Ack, person, &[], config),
         _ if escalation.trouble.locked.is_empty() => authorize_for_loop(Verb::Ack, person, manifest, config),
         Some(_) => authorize_for_loop(Verb::Approve, person, manifest, config),
         None => Err(Refusal::NotAnApprover(Vec::new())),

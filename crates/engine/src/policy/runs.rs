@@ -30,10 +30,11 @@ pub fn may_start_webhook_run(state: &LoopState, context: Context<'_>) -> bool {
         && state.presence != Presence::Missing
 }
 
-/// Whether a run has a status message. A rollback has none, because its card says everything. A triggered run posts
+/// Whether a run has a status message. A rollback has none, because its card says everything, and nor has a
+/// question. A triggered run posts
 /// only changes, unless a person has extended it.
 pub fn has_status_message(run: &Run) -> bool {
-    run.parent.is_none() && (!run.is_triggered() || !run.extensions.is_empty())
+    run.parent.is_none() && run.question.is_none() && (!run.is_triggered() || !run.extensions.is_empty())
 }
 
 /// Whether an event may have changed a run's status message. Most results of a step on many hosts do not.

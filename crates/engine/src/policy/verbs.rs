@@ -10,6 +10,8 @@ const OLDEST_ORDER: Duration = Duration::from_secs(15 * 60);
 /// Who may use a verb. Whoever is not in `[people]` may use none.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Who {
+    /// Anyone, even someone who is `read_only`.
+    Reader,
     Anyone,
     /// An approver of the gate or the loop.
     Approver,
@@ -44,11 +46,12 @@ pub struct VerbRule {
 #[rustfmt::skip]
 pub const fn rule(verb: Verb) -> VerbRule {
     use BrokenConfig::{Everywhere, InChat, Nowhere};
-    use Who::{Admin, Anyone, Approver, ApproverIfAny};
+    use Who::{Admin, Anyone, Approver, ApproverIfAny, Reader};
 
     let (who, works_late, works_in_a_flood, works_in_a_step, broken_config) = match verb {
         //                 who            late   flood  step   broken config
         Verb::Run      => (Anyone,        false, false, true,  InChat),
+        Verb::Ask      => (Anyone,        false, false, false, InChat),
         Verb::Stop     => (Anyone,        false, true,  true,  Everywhere),
         Verb::Pause    => (Anyone,        true,  true,  true,  Everywhere),
         Verb::Freeze   => (Anyone,        true,  true,  true,  Everywhere),
@@ -62,10 +65,10 @@ pub const fn rule(verb: Verb) -> VerbRule {
         Verb::Resume   => (ApproverIfAny, false, false, false, Nowhere),
         Verb::Retire   => (Admin,         false, false, false, Nowhere),
         Verb::Promote  => (Admin,         false, false, false, Nowhere),
-        Verb::Pending  => (Anyone,        true,  false, true,  Everywhere),
+        Verb::Pending  => (Reader,        true,  false, true,  Everywhere),
         Verb::Digest | Verb::Health | Verb::Cost | Verb::List | Verb::Status | Verb::Findings | Verb::Runs | Verb::Show
-        | Verb::Logs | Verb::Help
-                       => (Anyone,        true,  false, true,  InChat),
+        | Verb::Logs | Verb::Why | Verb::Hosts | Verb::Host | Verb::Timeline | Verb::Help
+                       => (Reader,        true,  false, true,  InChat),
     };
     VerbRule { who, works_late, works_in_a_flood, works_in_a_step, broken_config }
 }

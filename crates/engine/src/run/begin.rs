@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use loopbot_model::expr::{Condition, Template, vars_before};
 use loopbot_model::{
-    Actor, Builtin, Code, Config, FindingId, HostName, Loop, Params, Refusal, Run, RunName, RunState, TaskKind,
-    Trigger, Verb, as_typed, text,
+    Actor, Builtin, Code, Config, FindingId, HostName, Loop, Params, Question, Refusal, Run, RunName, RunState,
+    TaskKind, Trigger, Verb, as_typed, text,
 };
 
 use crate::{Context, policy};
@@ -22,11 +22,20 @@ pub struct RunRequest {
     pub focus: Vec<FindingId>,
     /// The hosts and groups to keep the run to.
     pub kept_to: Option<Vec<String>>,
+    pub question: Option<Box<Question>>,
 }
 
 impl RunRequest {
     pub fn new(trigger: Trigger) -> Self {
-        Self { trigger, params: Vec::new(), typed_by: None, body: None, focus: Vec::new(), kept_to: None }
+        Self {
+            trigger,
+            params: Vec::new(),
+            typed_by: None,
+            body: None,
+            focus: Vec::new(),
+            kept_to: None,
+            question: None,
+        }
     }
 }
 
@@ -73,19 +82,24 @@ fn refuse_if_ignored(
 pub fn begin(
     manifest: &Loop,
     name: RunName,
-    RunRequest { trigger, params, typed_by, body, focus, kept_to }: RunRequest,
+    RunRequest { trigger, params, typed_by, body, focus, kept_to, question }: RunRequest,
     active: &[(RunName, RunState)],
     context: Context<'_>,
 ) -> Result<Run, Refusal> {
     if let Some(by) = trigger.person() {
-        policy::authorize_for_loop(Verb::Run, &by.name, Some(manifest), context.config)?;
+        policy::authorize_for_loop(
+            if question.is_some() { Verb::Ask } else { Verb::Run },
+            &by.name,
+            Some(manifest),
+            context.config,
+        )?;
     }
     let typed = &params;
     let params = manifest.read_params(typed).map_err(Refusal::BadInput)?;
     refuse_if_ignored(manifest, typed, &params, context.config)?;
     policy::may_overlap(manifest, active)?;
     let hosts = hosts_of(manifest, kept_to.as_deref(), context.config)?;
-    Ok(Run { typed_by, body, focus, kept_to, ..Run::new(name, trigger, params, hosts, context.now) })
+    Ok(Run { typed_by, body, focus, kept_to, question, ..Run::new(name, trigger, params, hosts, context.now) })
 }
 
 /// Returns a run's hosts. Each name that it is kept to must stand for some of the loop's own.

@@ -117,7 +117,7 @@ impl RunMachine<'_> {
         }
         self.shared.freezes.held.remove(&self.run.id);
         self.effects.push(Effect::Audit(Audit::RunEnded { reason: ending.reason }));
-        if ending.reason.is_escalated() && !self.is_caused_by_no_worker(&ending) {
+        if !self.tell_the_asker(&ending) && ending.reason.is_escalated() && !self.is_caused_by_no_worker(&ending) {
             let about = if ending.about.is_empty() { self.concerns(ending.reason) } else { ending.about.clone() };
             self.escalate(Cause::Ended(ending.reason), ending.detail.clone(), &ending.tail, about);
         }
@@ -178,7 +178,7 @@ impl RunMachine<'_> {
     }
 
     /// Describes what the inspection could not check, if anything. Such a run has not succeeded.
-    fn what_was_not_checked(&self) -> Option<String> {
+    pub fn what_was_not_checked(&self) -> Option<String> {
         let is_unchecked = |open: &OpenFinding| open.source != Webhook::SOURCE && open.finding.is_unchecked();
         let unchecked = self.open_findings_where(is_unchecked).into_iter().filter(|_| self.run.inspected_at.is_some());
         let hosts: BTreeSet<_> = unchecked
@@ -245,7 +245,10 @@ impl RunMachine<'_> {
             lasts: self.run.is_triggered() && !is_one_off,
             ..Trouble::new(cause, detail)
         };
-        self.with_loop(|machine| machine.raise(trouble));
+        self.with_loop(|machine| {
+            machine.raise(trouble);
+            machine.review_pages();
+        });
     }
 
     /// The steps that an approval has let start, and that may have changed something.

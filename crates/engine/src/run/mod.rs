@@ -7,6 +7,7 @@ pub(crate) mod ending;
 pub(crate) mod extend;
 pub(crate) mod finally;
 pub(crate) mod machine;
+pub(crate) mod question;
 pub(crate) mod queues;
 pub(crate) mod restore;
 pub(crate) mod scope;

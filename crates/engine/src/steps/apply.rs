@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use loopbot_model::{
     Application, Applied, ApplyStep, ApprovalProof, Audit, Blocker, Cause, ClaimKind, CommandWork, Destination, Effect,
-    Ended, Ending, Execution, Exit, Fix, Gate, GateId, GateState, GateStep, JobId, Notice, Offer, OpenFinding, Plan,
-    Progress, Proof, Ran, Reason, Role, Sha256, Step, StepResult, Timestamp, Work, text, time,
+    Ended, Ending, Execution, Exit, Fix, Gate, GateId, GateState, GateStep, Happening, JobId, Notice, Offer,
+    OpenFinding, Plan, Progress, Proof, Ran, Reason, Role, Sha256, Step, StepResult, Timestamp, Work, text, time,
 };
 
 use crate::run::machine::RunMachine;
@@ -207,6 +207,9 @@ impl RunMachine<'_> {
     /// Records how one host's plan has ended. The host stays claimed until the caller leaves it.
     pub fn record_result(&mut self, gate: &Gate, result: &Applied) {
         self.change_application(&gate.id, |it| (it.result, it.resumes_at) = (Some(result.clone()), None));
+        let approved_by = gate.approvals().filter(|_| !gate.is_unasked()).map(|each| each.by.name.clone()).collect();
+        let what = Happening::Ran { gate: gate.card_id().clone(), result: result.clone(), approved_by };
+        self.effects.push(Effect::Record(vec![self.timeline_entry(gate, what)]));
         gate.plan().into_iter().for_each(|plan| self.note_for_the_loop(gate, plan, result));
         if matches!(result, Applied::Unknown(_)) {
             self.lock(gate, ClaimKind::Unknown);

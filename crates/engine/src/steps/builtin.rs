@@ -46,6 +46,7 @@ impl RunMachine<'_> {
             configured: settings(defaults.chain(vars)),
             typed: settings(typed),
             history,
+            trends: Vec::new(),
             target: target.map(|target| target.finding.clone()),
             push_backs: self.feedback_for(step).map_or(0, |feedback| feedback.count),
             host,

@@ -128,6 +128,12 @@ impl RunMachine<'_> {
             Reason::SuggestOnly => self.set(&step.id, Progress::Held(Hold::SuggestOnly)),
             Reason::AlreadyAsked => self.set(&step.id, Progress::Held(Hold::AlreadyAsked)),
             Reason::Snoozed => self.set(&step.id, Progress::Held(Hold::Snoozed)),
+            // The steps that follow may rely on the goal, so they do not run.
+            Reason::FindingsOpen if step.allow_failure.is_none() => {
+                self.set(&step.id, Progress::Done);
+                let reason = if self.what_was_not_checked().is_some() { Reason::CouldNotCheck } else { ending.reason };
+                self.close(Ending { reason, ..ending });
+            }
             _ => self.give_up(step, ending.with_tail(&self.run.last_lines)),
         }
     }
@@ -145,8 +151,14 @@ impl RunMachine<'_> {
         }
         let open = self.open_findings();
         let obstacles: Vec<Reason> = open.iter().map(|open| self.obstacle(open)).collect::<Option<_>>()?;
-        let order =
-            [Reason::NothingLeftToTry, Reason::Rejected, Reason::SuggestOnly, Reason::AlreadyAsked, Reason::Snoozed];
+        let order = [
+            Reason::NothingLeftToTry,
+            Reason::Rejected,
+            Reason::SuggestOnly,
+            Reason::AlreadyAsked,
+            Reason::Snoozed,
+            Reason::FindingsOpen,
+        ];
         let reason = order.into_iter().find(|reason| obstacles.contains(reason))?;
         Some(Ending::new(reason, self.still_open_in_words(&open)))
     }

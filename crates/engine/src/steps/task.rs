@@ -156,6 +156,7 @@ impl RunMachine<'_> {
                 None => ran.clone(),
             };
             attempt.state = self.after_job(step, task, attempt, ran.clone());
+            self.keep_measurements(task, attempt);
             let has_answered =
                 step.inspects() && task.on == On::EachHost && matches!(attempt.state, AttemptState::Ended(_));
             attempt.answered_at = has_answered.then_some(self.context.now);

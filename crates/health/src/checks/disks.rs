@@ -22,6 +22,17 @@ pub const CHECK: Check = Check {
     plan: Some(plan),
 };
 
+/// A filesystem that will be full within this many hours is a finding, which stays open up to the second number.
+const FORECAST_HOURS: f64 = 24.0;
+const FORECAST_CLEARS_AT: f64 = 36.0;
+/// A plan for such a finding aims to bring the filesystem down by this many points.
+const FORECAST_MARGIN: u64 = 10;
+
+/// Whether a finding says that a filesystem will be full, and not that it is.
+fn is_a_forecast(finding: &Finding) -> bool {
+    finding.severity == Severity::Medium && !finding.unchecked
+}
+
 fn probes(Settings { mounts, .. }: &Settings) -> Vec<Probe> {
     let listed = mounts.listed.iter().map(|point| Probe::new("usage", &[point]));
     let local = mounts.auto.then(|| Probe::new("local_usage", &[]));
@@ -150,9 +161,19 @@ impl Filesystem<'_> {
         };
         let percent = level.percent();
         // btrfs and others make inodes as they need them, and report none.
-        if level.used == 0 || host.ignores(&key) || !host.is_over(&key, percent as f64, limit as f64) {
+        if level.used == 0 || host.ignores(&key) {
             return Ok(None);
         }
+        let exactly = level.used as f64 * 100.0 / level.used.saturating_add(level.available) as f64;
+        host.measure(&key, exactly, "%", limit as f64);
+        let is_forecast = host.still_open(&key).is_some_and(|open| is_a_forecast(&open));
+        let is_over = if is_forecast { percent > limit } else { host.is_over(&key, percent as f64, limit as f64) };
+        let horizon = if is_forecast { FORECAST_CLEARS_AT } else { FORECAST_HOURS };
+        let full_in = host.hours_until_full(&key, exactly).filter(|hours| *hours <= horizon);
+        if !is_over && full_in.is_none() {
+            return Ok(None);
+        }
+        let soon = full_in.map(|hours| words::count(hours.round().max(1.0) as u64, "hour"));
         let folders = self.folders(table);
         let used = (self.mount.root == "/" && measure == Measure::Kilobytes).then_some(level.used);
         let cause = if folders.is_empty() { String::new() } else { survey::explain(host, &folders, measure, used)? };
@@ -160,6 +181,20 @@ impl Filesystem<'_> {
             (Measure::Inodes, _) => format!("{path} has used {percent}% of its inodes"),
             (_, Some(pool)) => format!("The ZFS pool {} is {percent}% full", words::name(pool)),
             (_, None) => format!("{path} is {percent}% full"),
+        };
+        let (title, severity, outlook) = match soon {
+            Some(soon) if !is_over => {
+                let full = if measure == Measure::Inodes { "run out" } else { "be full" };
+                (
+                    format!("{title}, and will {full} in about {soon}"),
+                    Severity::Medium,
+                    format!("The limit is {limit}%."),
+                )
+            }
+            soon => {
+                let pace = soon.map(|soon| format!("At this pace it is full in about {soon}.")).unwrap_or_default();
+                (title, Severity::High, words::sentences([pace, limit_in_words(percent, limit)]))
+            }
         };
         let left = match measure {
             Measure::Kilobytes => {
@@ -169,12 +204,7 @@ impl Filesystem<'_> {
         };
         let has_a_quota = self.mount.zfs_pool().is_some() && self.pool.is_none();
         let quota = if has_a_quota { "A quota sets that size, and its ZFS pool has more room." } else { "" };
-        Ok(Some(finding(
-            key,
-            Severity::High,
-            title,
-            words::sentences([cause, left, quota.into(), limit_in_words(percent, limit)]),
-        )))
+        Ok(Some(finding(key, severity, title, words::sentences([cause, left, quota.into(), outlook]))))
     }
 }
 
@@ -257,7 +287,10 @@ fn plan(host: &Host, open: &Finding) -> Result<Proposal> {
         measure,
         gauge: if filesystem.pool.is_some() { Gauge::Pool { capacity } } else { Gauge::Filesystem { capacity } },
         used: level.used,
-        limit: host.settings.disk_percent,
+        limit: match is_a_forecast(open) {
+            true => host.settings.disk_percent.min(level.percent().saturating_sub(FORECAST_MARGIN).max(1)),
+            false => host.settings.disk_percent,
+        },
         room: usage.space.available,
     };
     if goal.needed() == 0 {

@@ -31,6 +31,7 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let Some((load, cores @ 1..)) = load.zip(counters.number::<u64>("cores")) else {
         return Err(Unknown::Failed("/proc/loadavg or /proc/stat could not be read".into()));
     };
+    host.measure("load", load, "", limit * cores as f64);
     let level = if host.still_open("load").is_some() { limit * CLEARS_AT } else { limit };
     if load / cores as f64 > level {
         let limits = format!(

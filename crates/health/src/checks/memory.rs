@@ -48,6 +48,7 @@ fn inspect(host: &Host, findings: &mut Vec<Finding>) -> Result<()> {
     let own = of_the_container(memory, machine.0);
     let (total, available) = own.unwrap_or(machine);
     let percent = words::percent(total - available, total);
+    host.measure("memory", (total - available) as f64 * 100.0 / total as f64, "%", limit as f64);
     if host.is_over("memory", percent as f64, limit as f64) {
         let whose = match (host.about()?.is_container, own) {
             (true, Some(_)) => "That is this container's own limit.",

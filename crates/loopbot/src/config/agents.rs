@@ -1,7 +1,7 @@
 //! The config keys for agents: which models there are, what they may spend in a day, and how their code is sandboxed.
 
 use std::collections::BTreeMap;
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use loopbot_model::{Agent, Cap, OpenAiApi, Price, Provider, Sandbox, text, web_address};
@@ -55,7 +55,7 @@ pub(super) fn agent(mut table: Table, folder: &Path) -> Option<Agent> {
     }
     let api = api(&mut table, kind);
     let extra_body = extra_body(&mut table, kind);
-    let own_key = key_variable(&mut table);
+    let own_key = variable(&mut table, "api_key_env", "ANTHROPIC_API_KEY");
     let command = command(&mut table, kind, folder);
     let price = price(&mut table);
     table.finish();
@@ -147,12 +147,13 @@ fn kind(table: &mut Table) -> Option<Provider> {
     kind
 }
 
-fn key_variable(table: &mut Table) -> Option<String> {
-    let written = table.take::<String>("api_key_env", "\"ANTHROPIC_API_KEY\"")?;
+/// Reads the name of a variable that holds a key.
+pub(super) fn variable(table: &mut Table, key: &'static str, example: &str) -> Option<String> {
+    let written = table.take::<String>(key, &format!("\"{example}\""))?;
     let name = written.get_ref();
     if name.is_empty() || name.len() > 64 || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         table.refuse_value(
-            "api_key_env",
+            key,
             written.span().into(),
             "It takes the name of a variable. Keep the key itself in the environment.",
         );
@@ -184,7 +185,7 @@ fn command(table: &mut Table, kind: Option<Provider>, folder: &Path) -> Vec<Stri
     words
 }
 
-fn absolute(folder: &Path, path: &Path) -> PathBuf {
+pub(super) fn absolute(folder: &Path, path: &Path) -> PathBuf {
     std::path::absolute(folder.join(path)).unwrap_or_else(|_| folder.join(path))
 }
 
@@ -201,14 +202,9 @@ fn price(table: &mut Table) -> Option<Price> {
 }
 
 pub(super) fn daily_cap(mut table: Table) -> Cap {
-    let tokens = table.take::<NonZeroU64>("daily_tokens", "20000000").map(|tokens| tokens.into_inner().get());
-    let spend = table.take::<f64>("daily_spend_usd", "100");
-    if let Some(spend) = spend.as_ref().filter(|usd| !(usd.get_ref().is_finite() && *usd.get_ref() > 0.0)) {
-        table.error(spend.span(), "`daily_spend_usd` must be a number above 0", "Write one like `100` or `2.50`.");
-    }
+    let cap = super::ask::cap(&mut table, ["daily_tokens", "daily_spend_usd"], Cap::DAILY_FOR_THE_BOT);
     table.finish();
-    let usual = Cap::DAILY_FOR_THE_BOT;
-    Cap { tokens: tokens.unwrap_or(usual.tokens), spend_usd: spend.map_or(usual.spend_usd, Spanned::into_inner) }
+    cap
 }
 
 pub(super) fn sandbox(mut table: Table, folder: &Path) -> Sandbox {

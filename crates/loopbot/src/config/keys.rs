@@ -1,7 +1,6 @@
 //! Every key of the config, and what each may hold.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -88,7 +87,7 @@ fn api_url(mut table: Table, platform: Platform) -> Option<Url> {
     written.map(Spanned::into_inner).or_else(|| usual.parse().ok())
 }
 
-pub(super) fn warn_if_unencrypted(table: &Table, url: &Url, span: std::ops::Range<usize>) {
+pub(super) fn warn_if_unencrypted(table: &Table, url: &Url, span: impl Into<loopbot_manifest::Span>) {
     if url.scheme() == "http" && !url.host_str().is_some_and(loopbot_http::is_loopback) {
         table.warning(span, "the token would cross the network unencrypted", "Use `https://`.");
     }
@@ -110,7 +109,9 @@ fn settings(top: &mut Table, fixed: &StartupSettings, folder: &Path) -> Config {
         let person = person(table, &settings);
         settings.people.insert(name.into(), person);
     }
-    settings.groups.of_role = roles::read(top, fixed);
+    top.tables("roles").into_iter().for_each(|table| roles::read(table, fixed, folder, &mut settings));
+    let pagers = top.tables("pagers").into_iter().filter_map(|table| Some((name(&table), super::pagers::read(table)?)));
+    settings.pagers = pagers.collect();
     settings.platforms = fixed.platforms.keys().copied().collect();
     settings.slack_over_http = fixed.calls.from_slack;
     let group_vars = GroupVars::read(top);
@@ -133,6 +134,7 @@ fn settings(top: &mut Table, fixed: &StartupSettings, folder: &Path) -> Config {
     settings.max_steps = top.take::<NonZeroUsize>("max_steps", "64").map(|most| most.into_inner().get());
     let agents = top.tables("agents").into_iter().filter_map(|table| agents::agent(table, folder));
     settings.agents = agents.map(|agent| (agent.name.clone(), agent)).collect();
+    settings.ask = top.table("ask").and_then(|table| super::ask::read(table, &settings));
     settings.daily = top.table("budget").map(agents::daily_cap);
     settings.sandbox = top.table("sandbox").map(|table| agents::sandbox(table, folder)).unwrap_or_default();
     settings.evidence = top.table("autonomy").and_then(agents::evidence);
@@ -250,8 +252,10 @@ fn person(mut table: Table, earlier: &Config) -> Person {
         accounts.push(account);
     }
     let roles = names(&mut table, "roles", "oncall");
+    let aliases = names(&mut table, "aliases", "ana@example.com");
+    let is_read_only = table.take::<bool>("read_only", "true").is_some_and(Spanned::into_inner);
     table.finish();
-    Person { accounts, roles }
+    Person { accounts, roles, aliases, is_read_only }
 }
 
 fn host(mut table: Table, group_vars: &GroupVars) -> Host {
@@ -299,10 +303,8 @@ fn defaults(mut table: Table, settings: &Config) -> Defaults {
     let escalate_to = watching::chain(&mut table, settings);
     let approvers =
         table.take::<Vec<Spanned<String>>>("approvers", "[\"oncall\"]").map(Spanned::into_inner).unwrap_or_default();
-    let people = settings.people.iter();
-    let mut known: BTreeSet<_> =
-        people.flat_map(|(name, person)| person.roles.iter().map(String::as_str).chain([name.as_str()])).collect();
-    known.extend(settings.groups.of_role.keys().map(String::as_str));
+    let page_after = watching::page_after(&mut table);
+    let mut known = settings.people_and_roles();
     let is_group = |name: &&str| settings.platforms.contains(&Platform::Slack) && GroupId::read(name).is_some();
     known.extend(approvers.iter().map(|name| name.get_ref().as_str()).filter(is_group));
     // This is only a warning, so that removing the last person with a role leaves the config valid and takes their
@@ -312,5 +314,5 @@ fn defaults(mut table: Table, settings: &Config) -> Defaults {
         table.warning(name.span(), message, text::suggest(name.get_ref(), &known));
     }
     table.finish();
-    Defaults { channel, escalate_to, approvers: approvers.into_iter().map(Spanned::into_inner).collect() }
+    Defaults { channel, escalate_to, page_after, approvers: approvers.into_iter().map(Spanned::into_inner).collect() }
 }

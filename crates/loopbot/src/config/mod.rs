@@ -1,10 +1,12 @@
 //! `loopbot.toml`, and the tokens that are kept out of it.
 
 mod agents;
+mod ask;
 mod keys;
 mod links;
 mod live;
 mod monitoring;
+mod pagers;
 mod password;
 mod retention;
 mod roles;
@@ -119,6 +121,7 @@ impl ConfigFile {
         };
         let mut keys: Vec<_> = self.settings.agents.values().filter_map(|agent| agent.api_key_env.as_deref()).collect();
         keys.extend(Sink::ALL.iter().filter_map(|sink| sink.token()));
+        keys.extend(self.settings.pagers.values().filter_map(|pager| pager.key_env.as_deref()));
         keys.push(TEMPORAL_KEY);
         let ssh = ssh_keys::places(self.fixed.ssh_config.as_deref());
         let tls = self.fixed.temporal.iter().filter_map(|temporal| Some(temporal.identity.clone()?.1));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use loopbot_model::{
-    Chain, Config, DeadMan, DigestSettings, DigestTime, Hop, Schedule, Target, text, time, web_address,
+    Chain, Config, DeadMan, DigestSettings, DigestTime, Hop, PageAfter, Schedule, Target, text, time, web_address,
 };
 use url::Url;
 
@@ -20,8 +20,12 @@ pub(super) fn chain(defaults: &mut Table, settings: &Config) -> Option<Chain> {
 }
 
 fn hop(mut table: Table, settings: &Config) -> Option<Hop> {
-    if ["channel", "person", "webhook"].iter().filter(|key| table.has(key)).count() != 1 {
-        table.error(table.span, "a hop needs one of `channel`, `person` and `webhook`", "Give each its own hop.");
+    if ["channel", "person", "role", "pager", "webhook"].iter().filter(|key| table.has(key)).count() != 1 {
+        table.error(
+            table.span,
+            "a hop needs one of `channel`, `person`, `role`, `pager` and `webhook`",
+            "Give each its own hop.",
+        );
     }
     let channel = channel_at(&mut table, "channel", settings).map(Target::Channel);
     let person = table.take::<String>("person", "\"ana\"").map(|name| {
@@ -32,10 +36,39 @@ fn hop(mut table: Table, settings: &Config) -> Option<Hop> {
         }
         Target::Person(name.into_inner().into())
     });
+    let role = table.take::<String>("role", "\"primary\"").map(|name| {
+        let known = settings.people_and_roles();
+        if !known.contains(name.get_ref().as_str()) {
+            table.warning(
+                name.span(),
+                format!("nobody has the role `{}`", name.get_ref()),
+                text::suggest(name.get_ref(), known),
+            );
+        }
+        Target::Role(name.into_inner())
+    });
+    let pager = table.take::<String>("pager", "\"main\"").map(|name| {
+        if !settings.pagers.contains_key(name.get_ref()) {
+            let help = format!(
+                "{} A section `[pagers.NAME]` adds one.",
+                text::suggest(name.get_ref(), settings.pagers.keys())
+            );
+            table.error(name.span(), format!("there is no pager `{}`", name.get_ref()), help);
+        }
+        Target::Pager(name.into_inner())
+    });
     let webhook = address(&mut table, "webhook").map(Target::Webhook);
     let after = duration(&mut table, "after");
     table.finish();
-    Some(Hop { to: channel.or(person).or(webhook)?, after: after.unwrap_or_default() })
+    Some(Hop { to: channel.or(person).or(role).or(pager).or(webhook)?, after: after.unwrap_or_default() })
+}
+
+pub(super) fn page_after(defaults: &mut Table) -> Option<PageAfter> {
+    let written = defaults.take::<toml::Value>("page_after", "\"15m\"")?;
+    let words = written.get_ref().as_str().map_or_else(|| written.get_ref().to_string(), str::to_owned);
+    let help = "Write it like `page_after = \"15m\"`, or `\"never\"`.";
+    let wait = || time::parse_duration(&words).inspect_err(|why| defaults.error(written.span(), why, help)).ok();
+    if words == "never" { Some(PageAfter::Never) } else { wait().map(PageAfter::Wait) }
 }
 
 pub(super) fn digest(mut table: Table, settings: &Config) -> DigestSettings {
@@ -91,7 +124,7 @@ pub(super) fn listen(mut table: Table) -> Option<String> {
     address.map(toml::Spanned::into_inner)
 }
 
-fn address(table: &mut Table, key: &'static str) -> Option<Url> {
+pub(super) fn address(table: &mut Table, key: &'static str) -> Option<Url> {
     let written = table.take::<String>(key, "\"https://example.com/path\"")?;
     let url = web_address(written.get_ref());
     if url.is_none() {

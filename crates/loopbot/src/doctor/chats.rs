@@ -5,31 +5,35 @@ use std::collections::BTreeSet;
 use futures::future::join_all;
 use loopbot_chat::{slack, telegram};
 use loopbot_model::message::{Action, Button, Message};
-use loopbot_model::{Address, ChannelName, Diagnosis, GroupId, Platform, Via};
+use loopbot_model::{Address, ChannelName, Diagnosis, GroupId, PersonName, Platform, Via};
 use secrecy::SecretString;
 use url::Url;
 
 use super::report::{Area, Check};
 use crate::config::{ConfigFile, Token};
 
+/// Where a test message is to be posted.
+pub struct Tests {
+    pub channels: BTreeSet<ChannelName>,
+    pub people: BTreeSet<PersonName>,
+}
+
 struct Channels<'a> {
     config: &'a ConfigFile,
     platform: Platform,
     area: Area,
-    send_card: bool,
+    tests: &'a Tests,
 }
 
 /// A platform with no section in the config is never contacted.
-pub async fn examine(config: &ConfigFile, groups: &BTreeSet<GroupId>, send_card: bool) -> Vec<Check> {
+pub async fn examine(config: &ConfigFile, groups: &BTreeSet<GroupId>, tests: &Tests) -> Vec<Check> {
     let each = config.fixed.platforms.iter().map(async |(&platform, api_url)| match platform {
         Platform::Slack => {
             let proxy = slack::doctor::proxy().map(|diagnosis| Area::Slack.check("HTTPS_PROXY", diagnosis));
-            let channels = Channels { config, platform, area: Area::Slack, send_card };
+            let channels = Channels { config, platform, area: Area::Slack, tests };
             proxy.into_iter().chain(in_slack(api_url, groups, channels).await).collect()
         }
-        Platform::Telegram => {
-            in_telegram(api_url, Channels { config, platform, area: Area::Telegram, send_card }).await
-        }
+        Platform::Telegram => in_telegram(api_url, Channels { config, platform, area: Area::Telegram, tests }).await,
     });
     join_all(each).await.concat()
 }
@@ -68,6 +72,8 @@ async fn in_slack(api_url: &Url, groups: &BTreeSet<GroupId>, channels: Channels<
         Area::Slack.check("scopes", bot.has_scopes(&slack::doctor::SCOPES)),
     ];
     own.extend(bot.takes_direct_messages().map(|diagnosis| Area::Slack.check("direct messages", diagnosis)));
+    let mentions = channels.config.settings.ask.as_ref().map(|_| bot.has_scopes(&["app_mentions:read"]));
+    own.extend(mentions.map(|diagnosis| Area::Slack.check("mentions", diagnosis)));
     for (name, person) in &channels.config.settings.people {
         let ids = person.accounts.iter().filter(|account| account.via == Via::Slack);
         let doubts = ids.filter_map(|account| bot.doubts(&account.id));
@@ -111,17 +117,28 @@ fn read(token: Token) -> Result<SecretString, Diagnosis> {
 }
 
 impl Channels<'_> {
-    /// Runs `check` on each channel of this platform, and passes it a test card to post if `--send-card` was given.
+    /// Runs `check` on each channel of this platform, and each person who is to get a test. It is passed the
+    /// message to post, if there is one.
     async fn examine(&self, check: impl AsyncFn(&Address, Option<Message>) -> Diagnosis) -> Vec<Check> {
         let all = self.config.settings.channels.iter();
         let here = all.filter_map(|(name, channel)| Some((name, channel.get(&self.platform)?)));
         let each = here.map(async |(name, at)| {
-            self.area.check(format!("channel {name}"), check(at, self.send_card.then(|| test_card(name))).await)
+            self.area.check(
+                format!("channel {name}"),
+                check(at, self.tests.channels.contains(name).then(|| test_card(name))).await,
+            )
         });
         let mut checks = join_all(each).await;
         if checks.is_empty() {
             let fix = format!("Give a channel its id, as `{} = ...` under `[channels.NAME]`.", self.platform);
             checks.push(self.area.check("channels", Diagnosis::warning("the bot has nowhere to post", fix)));
+        }
+        for name in &self.tests.people {
+            if let Some(at) = self.config.settings.direct_channel(name).get(&self.platform) {
+                let page =
+                    Message::saying("This is a test page from `loopbot doctor`. Escalations for you arrive here.");
+                checks.push(self.area.check(format!("person {name}"), check(at, Some(page)).await));
+            }
         }
         checks
     }

@@ -6,6 +6,7 @@ mod chats;
 mod files;
 mod jobs;
 mod monitoring;
+mod on_call;
 mod report;
 mod store;
 
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use loopbot_model::Diagnosis;
+use loopbot_model::{ChannelName, Diagnosis, Target};
 use loopbot_runner::Runner;
 use loopbot_service::Setup;
 use tokio::time::{sleep, timeout};
@@ -33,6 +34,7 @@ const WIND_DOWN: Duration = Duration::from_secs(3);
 #[derive(Clone, Copy)]
 struct Options {
     send_card: bool,
+    send_page: bool,
     ask_agents: bool,
 }
 
@@ -41,12 +43,17 @@ pub fn definition() -> Command {
     Command::new("doctor")
         .about("Check tokens, channels, hosts, agents and the store")
         .arg(flag("send-card", "Post a test card, which decides nothing, in each channel"))
+        .arg(flag("send-page", "Send a test through every hop of every chain, which really pages"))
         .arg(flag("ask-agents", "Ask each agent for one call of a tool, which costs a little"))
 }
 
 /// Returns only if it cannot finish. Otherwise it exits, with 1 if a check has failed.
 pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> Result<bool> {
-    let options = Options { send_card: given.get_flag("send-card"), ask_agents: given.get_flag("ask-agents") };
+    let options = Options {
+        send_card: given.get_flag("send-card"),
+        send_page: given.get_flag("send-page"),
+        ask_agents: given.get_flag("ask-agents"),
+    };
     let report = match ConfigFile::find(config).and_then(|config| Ok((config.setup()?, config))) {
         Ok((setup, config)) => {
             let runner = setup.runner(&setup.data_dir);
@@ -101,13 +108,26 @@ async fn examine(
     let mut approvers: Vec<_> = loops.iter().flat_map(|each| settings.loop_approver_names(each)).collect();
     approvers.extend(settings.defaults.approvers.iter().chain(settings.groups.of_role.keys()).cloned());
     let groups = settings.groups_in(&approvers);
-    let (chats, hosts, agents, queues, monitoring, store) = tokio::join!(
-        chats::examine(config, &groups, options.send_card),
+    let (rotas, people) = on_call::rotas(settings, &loops, setup).await;
+    let is_a_hop =
+        |name: &&ChannelName| on_call::hops(settings, &loops).any(|hop| *hop == Target::Channel((*name).clone()));
+    let tests = chats::Tests {
+        channels: settings
+            .channels
+            .keys()
+            .filter(|name| options.send_card || options.send_page && is_a_hop(name))
+            .cloned()
+            .collect(),
+        people: people.into_iter().filter(|_| options.send_page).collect(),
+    };
+    let (chats, pagers, hosts, agents, queues, monitoring, store) = tokio::join!(
+        chats::examine(config, &groups, &tests),
+        on_call::pagers(settings, &loops, setup, options.send_page),
         jobs::hosts(settings, runner, cancel),
         jobs::agents(settings, setup, options.ask_agents, cancel),
         jobs::queues(settings, &loops, setup),
         monitoring::examine(settings, &loops, setup),
         store::examine(setup),
     );
-    [files, chats, hosts, agents, queues, monitoring, store].concat()
+    [files, chats, hosts, agents, queues, rotas, pagers, monitoring, store].concat()
 }

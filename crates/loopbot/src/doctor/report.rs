@@ -17,6 +17,7 @@ pub enum Area {
     Hosts,
     Agents,
     Workers,
+    OnCall,
     Monitoring,
     Store,
 }

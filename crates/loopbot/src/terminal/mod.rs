@@ -72,7 +72,7 @@ impl Terminal {
         match command {
             Command::Query(query) => self.query(&query).await.map(|()| true),
             Command::Run { .. } if self.options.detach => self.detach(command).await.map(|()| true),
-            Command::Run { .. } => {
+            Command::Run { .. } | Command::Ask { .. } => {
                 let transcripts = self.run(command).await?;
                 self.print_next_steps(&transcripts).await?;
                 let Some(transcript) = transcripts.first() else { return Ok(false) };

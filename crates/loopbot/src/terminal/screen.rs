@@ -70,7 +70,7 @@ impl Screen {
 
     fn block(self, block: &Block) -> String {
         let span = |span: &Span| match span {
-            Span::Plain(text) | Span::Link { text, .. } => text.clone(),
+            Span::Plain(text) | Span::Link { text, .. } | Span::Mention { text, .. } => text.clone(),
             Span::Bold(text) => self.paint(BOLD, text),
             Span::Italic(text) => self.paint(ITALIC, text),
             Span::Code(text) if self.has_colour() => self.paint(CYAN, text),

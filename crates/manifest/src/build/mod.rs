@@ -41,6 +41,7 @@ pub(crate) fn build(context: &Context, loaded: &Loaded, sha256: Sha256) -> Optio
         budget: keys.budget.value().map(budget).unwrap_or_default(),
         brakes: keys.brakes.value().map(brakes).unwrap_or_default(),
         channel: keys.channel.value().map(|name| name.as_str().into()),
+        page_after: keys.page_after.value().copied(),
         escalate_to: keys.escalate_to.value().map(chain),
         approvers: keys.approvers.value().map(Names::to_vec),
         monitoring: Monitoring {
@@ -108,8 +109,9 @@ fn chain(written: &Chain) -> Vec<Hop> {
         let channel = keys.channel.value().map(|name| Target::Channel(name.as_str().into()));
         let person = keys.person.value().map(|name| Target::Person(name.as_str().into()));
         let webhook = keys.webhook.value().and_then(|url| web_address(url)).map(Target::Webhook);
+        let named = keys.role.value().cloned().map(Target::Role).or(keys.pager.value().cloned().map(Target::Pager));
         Some(Hop {
-            to: channel.or(person).or(webhook)?,
+            to: channel.or(person).or(named).or(webhook)?,
             after: keys.after.value().map(|delay| delay.0).unwrap_or_default(),
         })
     };

@@ -145,9 +145,9 @@ fn check_approvers(context: &Context, gate: &At<Gate>, problems: &mut Problems) 
     }
     let people = match (named, context.config) {
         (Field::Given(names), _) if names.is_empty() => 0,
-        // The members of a user group change from day to day, so their number cannot be a mistake in the manifest.
-        (Field::Given(names), Some(config)) if !config.groups_in(&names.to_vec()).is_empty() => return,
-        (Field::Absent, Some(config)) if !config.groups_in(&config.defaults.approvers).is_empty() => return,
+        // The members of a user group or a rota change from day to day, so their number cannot be a mistake in the manifest.
+        (Field::Given(names), Some(config)) if config.changes_by_itself(&names.to_vec()) => return,
+        (Field::Absent, Some(config)) if config.changes_by_itself(&config.defaults.approvers) => return,
         (Field::Given(names), Some(config)) if names.0.whole => {
             let known = people_names(config, names);
             if !names.0.items.iter().all(|name| known.contains(name.as_str())) {

@@ -106,7 +106,12 @@ fn host_names(config: &Config) -> BTreeSet<&str> {
 
 /// Returns the config's people and roles, plus any Slack user group ids in `written`, which only Slack can check.
 fn people_names<'a>(config: &'a Config, written: &'a Names) -> BTreeSet<&'a str> {
-    let roles = config.people.values().flat_map(|person| &person.roles).chain(config.groups.of_role.keys());
+    let roles = config
+        .people
+        .values()
+        .flat_map(|person| &person.roles)
+        .chain(config.groups.of_role.keys())
+        .chain(config.calendars.keys());
     let is_group = |name: &&str| config.platforms.contains(&Platform::Slack) && GroupId::read(name).is_some();
     let groups = written.0.items.iter().map(|name| name.as_str()).filter(is_group);
     config.people.keys().map(|name| name.as_str()).chain(roles.map(String::as_str)).chain(groups).collect()

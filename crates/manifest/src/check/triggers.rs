@@ -108,8 +108,17 @@ fn check_intake(context: &Context, span: Span, intake: &Intake, problems: &mut P
 }
 
 fn check_hop(context: &Context, hop: &At<Hop>, problems: &mut Problems) {
-    if [&hop.channel, &hop.person, &hop.webhook].iter().filter(|target| !target.is_absent()).count() != 1 {
-        problems.error(hop.span, "a hop needs one of `channel`, `person` and `webhook`", "Give each its own hop.");
+    if [&hop.channel, &hop.person, &hop.role, &hop.pager, &hop.webhook]
+        .iter()
+        .filter(|target| !target.is_absent())
+        .count()
+        != 1
+    {
+        problems.error(
+            hop.span,
+            "a hop needs one of `channel`, `person`, `role`, `pager` and `webhook`",
+            "Give each its own hop.",
+        );
     }
     if let Some(channel) = hop.channel.get() {
         check_channel(context, channel.span, channel, problems);
@@ -123,6 +132,15 @@ fn check_hop(context: &Context, hop: &At<Hop>, problems: &mut Problems) {
             format!("the config has no person `{}`", person.value),
             help_for(person, &known, "people"),
         );
+    }
+    if let Some(config) = context.config {
+        let pagers = config.pagers.keys().map(String::as_str).collect();
+        for (name, noun, known) in [(&hop.role, "role", config.people_and_roles()), (&hop.pager, "pager", pagers)] {
+            if let Some(name) = name.get().filter(|name| !known.contains(name.as_str())) {
+                let help = help_for(name, &known, &format!("{noun}s"));
+                problems.error(name.span, format!("the config has no {noun} `{}`", name.value), help);
+            }
+        }
     }
     if let Some(webhook) = hop.webhook.get().filter(|url| web_address(url).is_none()) {
         problems.error(webhook.span, "this is not a web address", "Start it with `https://`.");

@@ -20,7 +20,7 @@ const HEAD: &str = "version: 1\nname: x\nobjective: Done.\nautonomy: draft\nhost
 
 /// Ana and Bo are on call; `web1` and `web-2` are the fleet, and `db` is not.
 fn config() -> Config {
-    let person = |name: &str| (name.into(), Person { accounts: Vec::new(), roles: vec!["oncall".into()] });
+    let person = |name: &str| (name.into(), Person { roles: vec!["oncall".into()], ..Person::default() });
     let host = |name: &str, group: &str| {
         (name.into(), Host { reach: Reach::Local, groups: vec![group.into()], vars: Default::default() })
     };

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use chrono_tz::{TZ_VARIANTS, Tz};
 use loopbot_model::expr::{Condition, Template};
-use loopbot_model::{Access, Autonomy, Builtin, OutputKind, Overlap, ParamKind, Schedule, WaveSize, text, time};
+use loopbot_model::{
+    Access, Autonomy, Builtin, OutputKind, Overlap, PageAfter, ParamKind, Schedule, WaveSize, text, time,
+};
 use minijinja::machinery::tokenize;
 use schemars::{JsonSchema, SchemaGenerator, json_schema};
 use serde_json::Value as Json;
@@ -202,6 +204,13 @@ value!(Wait, { "type": ["string", "integer"], "minimum": 1 }, |node, what, probl
         return refuse(node, format!("{what} cannot be zero"), "Write a longer time, or leave the key out.", problems);
     }
     Some(Self(duration))
+});
+
+value!(PageAfter, { "type": ["string", "integer"], "minimum": 1 }, |node, what, problems| {
+    match spelling(node) {
+        Some("never") => Some(Self::Never),
+        _ => Wait::read(node, what, problems).map(|Wait(wait)| Self::Wait(wait)),
+    }
 });
 
 value!(Schedule, { "type": "string" }, |node, what, problems| {

@@ -74,6 +74,14 @@ pub enum Audit {
         by: Actor,
         unlocked: Vec<HostName>,
     },
+    /// Someone has said that they are on these findings.
+    Taken {
+        #[serde(rename = "loop")]
+        loop_name: LoopName,
+        findings: Vec<crate::FindingTag>,
+        #[serde(flatten, with = "OfActor")]
+        by: Actor,
+    },
     Extended {
         #[serde(flatten, with = "OfActor")]
         by: Actor,
@@ -167,6 +175,7 @@ impl Audit {
             Self::Extended { .. } => "extended",
             Self::Paused { .. } => "paused",
             Self::Frozen { .. } => "frozen",
+            Self::Taken { .. } => "taken",
             Self::Resumed { .. } => "resumed",
             Self::Retired { .. } => "retired",
             Self::Snoozed { .. } => "snoozed",

@@ -58,7 +58,7 @@ impl Config {
 }
 
 impl Person {
-    fn has_role(&self, name: &str) -> bool {
+    pub(super) fn has_role(&self, name: &str) -> bool {
         self.roles.iter().any(|role| role == name)
     }
 }

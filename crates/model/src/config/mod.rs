@@ -1,6 +1,7 @@
 //! The people, hosts and channels that the config names. Rights are always checked against the current config.
 
 mod groups;
+mod on_call;
 mod retention;
 mod window;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 pub use self::groups::*;
+pub use self::on_call::*;
 pub use self::retention::*;
 pub use self::window::*;
 use crate::{
@@ -27,6 +29,12 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub people: BTreeMap<PersonName, Person>,
     pub groups: Groups,
+    /// The roles that follow a rota.
+    pub calendars: BTreeMap<String, Calendar>,
+    /// Who has each of those roles at this moment.
+    pub on_call: BTreeMap<String, BTreeSet<PersonName>>,
+    pub pagers: BTreeMap<String, Pager>,
+    pub ask: Option<AskSettings>,
     pub hosts: BTreeMap<HostName, Host>,
     pub channels: BTreeMap<ChannelName, Channel>,
     pub windows: BTreeMap<String, Window>,
@@ -84,6 +92,9 @@ pub struct Person {
     /// A person has one vote, however many accounts they have.
     pub accounts: Vec<Account>,
     pub roles: Vec<String>,
+    /// The other names and the addresses by which a calendar knows them.
+    pub aliases: Vec<String>,
+    pub is_read_only: bool,
 }
 
 /// A person's account in one chat platform, or in the operating system.
@@ -176,6 +187,7 @@ pub struct Defaults {
     pub channel: Option<ChannelName>,
     pub escalate_to: Option<Chain>,
     pub approvers: Vec<String>,
+    pub page_after: Option<PageAfter>,
 }
 
 impl Config {
@@ -218,13 +230,16 @@ impl Config {
         Some(Actor { name: name.clone(), via: account.via })
     }
 
-    /// Everyone whom a list of people, roles and user groups names.
+    /// Everyone whom a list of people, roles and user groups names, apart from those who can only look.
     pub fn people_in(&self, names: &[String]) -> BTreeSet<PersonName> {
         let groups = self.groups_in(names);
-        let people = self
-            .people
-            .iter()
-            .filter(|(name, person)| is_named(name.as_str(), &person.roles, names) || self.is_in_any(&groups, person));
+        let is_on_call = |name| names.iter().filter_map(|role| self.on_call.get(role)).any(|all| all.contains(name));
+        let people = self.people.iter().filter(|(name, person)| {
+            !person.is_read_only
+                && (is_named(name.as_str(), &person.roles, names)
+                    || self.is_in_any(&groups, person)
+                    || is_on_call(*name))
+        });
         people.map(|(name, _)| name.clone()).collect()
     }
 
@@ -266,7 +281,7 @@ impl Config {
     }
 
     pub fn admins(&self) -> BTreeSet<PersonName> {
-        let admins = self.people.iter().filter(|(_, person)| person.roles.iter().any(|role| role == "admin"));
+        let admins = self.people.iter().filter(|(_, person)| person.has_role("admin") && !person.is_read_only);
         admins.map(|(name, _)| name.clone()).collect()
     }
 

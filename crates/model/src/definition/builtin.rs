@@ -60,10 +60,26 @@ pub struct BuiltinInput {
     pub typed: Params,
     /// The host's open findings, and those recently resolved ones for which a plan has run.
     pub history: Vec<PastFinding>,
+    /// What earlier inspections have measured on the host in the last two days. The service adds this when the job
+    /// starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trends: Vec<Trend>,
     /// The finding to plan for.
     pub target: Option<Finding>,
     /// How many plans for that finding have been pushed back.
     pub push_backs: u32,
+}
+
+/// The earlier values of one measurement, oldest first, each with its age.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Trend {
+    pub key: String,
+    pub points: Vec<(Duration, f64)>,
+}
+
+impl Trend {
+    /// How far back a trend goes.
+    pub const REACH: Duration = Duration::from_secs(48 * 3600);
 }
 
 /// What earlier runs know of a finding. It holds ages and not times, as a host's clock may differ from the bot's.

@@ -23,8 +23,19 @@ pub enum Target {
     Channel(ChannelName),
     /// A direct message, in each chat where the person has an account.
     Person(PersonName),
+    /// A direct message to everyone who has this role when the hop comes due.
+    Role(String),
+    /// One of the config's `[pagers]`.
+    Pager(String),
     /// An outgoing webhook, such as a pager's.
     Webhook(Url),
+}
+
+impl Target {
+    /// Whether the hop is a call to another service, and not a message in a chat.
+    pub fn is_a_call(&self) -> bool {
+        matches!(self, Self::Pager(_) | Self::Webhook(_))
+    }
 }
 
 impl Hop {

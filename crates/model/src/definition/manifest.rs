@@ -41,6 +41,8 @@ pub struct Loop {
     pub brakes: Brakes,
     pub channel: Option<ChannelName>,
     pub escalate_to: Option<Chain>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub page_after: Option<crate::PageAfter>,
     /// Each entry names a person, a role or a user group.
     pub approvers: Option<Vec<String>>,
     #[serde(default)]

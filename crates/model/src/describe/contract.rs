@@ -126,6 +126,8 @@ impl Loop {
             let to = match to {
                 Target::Channel(name) => format!("channel {name}"),
                 Target::Person(name) => name.to_string(),
+                Target::Role(name) => format!("the role {name}"),
+                Target::Pager(name) => format!("the pager {name}"),
                 Target::Webhook(url) => format!("a webhook at {}", url.host_str().unwrap_or_default()),
             };
             if after.is_zero() { to } else { format!("{to} after {}", time::in_words(*after)) }

@@ -96,7 +96,7 @@ impl Overview {
     pub fn other_escalations(&self) -> Vec<&Escalation> {
         let has_findings = |name: &LoopName| self.loops.iter().any(|each| each.name == *name && !each.open.is_empty());
         let only_repeats = |each: &Escalation| {
-            each.trouble.cause == Cause::Ended(Reason::NothingLeftToTry)
+            matches!(each.trouble.cause, Cause::Ended(Reason::NothingLeftToTry) | Cause::Unanswered)
                 && each.loop_name.as_ref().is_some_and(has_findings)
         };
         self.escalations

@@ -73,6 +73,8 @@ pub enum Refusal {
         "{0} has nowhere to post. Set `channel` in its manifest or under `[defaults]`, to a channel with a chat's id."
     )]
     NowhereToPost(LoopName),
+    #[error("You are `read_only` in the config, so you can only look. `help` lists how, under “See how things stand”.")]
+    ReadOnly,
     #[error("A step cannot decide for a person. Run this from your own terminal, or use a chat.")]
     InsideStep,
     /// A name, an id or a param that does not fit, or a loop that fails `check`.

@@ -45,6 +45,13 @@ pub enum Effect {
     /// Discard the webhook events that wait for this loop.
     DropWebhookEvents,
     Audit(Audit),
+    Record(Vec<crate::TimelineEntry>),
+    /// Keep what this inspection has measured on a host.
+    Measured {
+        source: String,
+        host: HostName,
+        measurements: Vec<crate::Measurement>,
+    },
 }
 
 /// Something for the loop's channel that needs no answer.
@@ -61,6 +68,8 @@ pub enum Notice {
     },
     /// What the commands of an `apply` with `post: true` printed. Hosts that printed the same share an entry.
     Printed { step: StepId, outputs: Vec<(Vec<HostName>, String)> },
+    /// What the agent has answered to a question, or why there is no answer.
+    Answer { text: Result<String, String>, attribution: Option<Attribution> },
     /// Something went wrong, and the run goes on.
     Trouble { detail: String, tail: String },
     /// What a triggered run has found to be different. `can_plan` says that a run could offer a fix.

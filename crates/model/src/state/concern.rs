@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{FindingId, FindingTag, HostName, OpenFinding, StepId, redacted_line, text};
+use crate::{FindingId, FindingTag, HostName, OpenFinding, Severity, StepId, redacted_line, text};
 
 /// A finding, a step on a host, or a host.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,6 +11,9 @@ pub struct Concern {
     pub finding: Option<FindingTag>,
     /// How often that finding had been renewed or got worse. Each such episode counts as new trouble.
     pub episode: u32,
+    /// The severity of that finding, if it is open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub severity: Option<Severity>,
     pub step: Option<StepId>,
     pub host: Option<HostName>,
     /// What is wrong, in a few words.
@@ -35,7 +38,11 @@ impl Concern {
         let gained = Some(text::list(&open.history.gained, 3)).filter(|list| !list.is_empty());
         let gained = gained.map(|list| format!(" (now also {list})")).unwrap_or_default();
         let symptom = redacted_line(&open.finding.title, 120) + &gained;
-        Self { episode: open.history.episode, ..Self::finding(&open.id(), &symptom) }
+        Self {
+            episode: open.history.episode,
+            severity: Some(open.finding.severity),
+            ..Self::finding(&open.id(), &symptom)
+        }
     }
 
     /// Two concerns with the same key are the same trouble, whatever their words.

@@ -21,6 +21,9 @@ pub struct Escalation {
     pub count: u32,
     /// Whether the trouble came back soon after a recovery. Its next recovery must then last before it is announced.
     pub is_relapse: bool,
+    /// Whether it must wake nobody, and so goes only to the channels of its chain.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_minor: bool,
     /// Whether someone has pressed Run again since the trouble last happened.
     pub was_run_again: bool,
 
@@ -87,6 +90,8 @@ pub enum Cause {
     Ended(Reason),
     /// A plan failed, and its run goes on.
     PlanFailed,
+    /// Nobody has answered a high finding within `page_after`.
+    Unanswered,
     /// A job has printed nothing for `stall_after`.
     Stalled,
     /// No worker has taken a job from a queue.
@@ -121,7 +126,9 @@ pub enum Cause {
     },
     /// Slack does not say who is in a user group.
     GroupUnknown,
-    /// A webhook in a chain does not take its call.
+    /// The calendar of a role cannot be read.
+    RotaUnreadable,
+    /// A pager or a webhook in a chain does not take its call.
     PagerFails,
     /// The dead-man address does not take the ping.
     PingFails,
@@ -133,6 +140,8 @@ pub enum Cause {
     HookRemoved,
     /// A row of the store cannot be read, and has been set aside.
     RowUnreadable,
+    /// `doctor` is trying a pager. This is never stored.
+    Test,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,13 +156,18 @@ pub struct AlreadyRan {
 pub enum Reached {
     Channel(ChannelName),
     Person(PersonName),
-    /// The webhook's address is not stored, because it may hold a secret.
+    /// These people had the role when the hop came due. There are none during a gap in its rota.
+    Role(String, Vec<PersonName>),
+    /// A pager or a webhook. Its address is not stored, because it may hold a secret.
     Webhook(Page),
 }
 
 /// What an outgoing webhook has been told.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Page {
+    /// The name of the pager, if the hop is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pager: Option<String>,
     pub told: Option<EscalationStatus>,
     /// How many calls in a row have failed.
     pub failures: u32,
@@ -192,6 +206,17 @@ pub enum Closure {
     /// What the escalation was about has ended, has been retired, or has moved to a newer escalation.
     #[serde(rename = "moot")]
     Obsolete,
+}
+
+impl Reached {
+    /// The people who get a direct message at this hop.
+    pub fn people(&self) -> &[PersonName] {
+        match self {
+            Self::Person(person) => std::slice::from_ref(person),
+            Self::Role(_, people) => people,
+            Self::Channel(_) | Self::Webhook(_) => &[],
+        }
+    }
 }
 
 impl Trouble {
@@ -242,6 +267,7 @@ impl Escalation {
             last_at: now,
             count: 1,
             is_relapse: false,
+            is_minor: false,
             was_run_again: false,
             own_chain: None,
             own_channel: None,
@@ -306,6 +332,8 @@ impl Cause {
         match self {
             Self::Ended(reason) => reason.to_string(),
             Self::PlanFailed => "plan_failed".into(),
+            Self::Unanswered => "unanswered".into(),
+            Self::RotaUnreadable => "rota_unreadable".into(),
             Self::Stalled => "stalled".into(),
             Self::NoWorker { queue } => format!("no_worker:{queue}"),
             Self::Missed => "missed".into(),
@@ -325,6 +353,7 @@ impl Cause {
             Self::FilesUnreadable => "files_unreadable".into(),
             Self::HookRemoved => "webhook_removed".into(),
             Self::RowUnreadable => "row_unreadable".into(),
+            Self::Test => "test".into(),
         }
     }
 
@@ -337,6 +366,8 @@ impl Cause {
         match self {
             Self::Ended(reason) => reason.in_words().into(),
             Self::PlanFailed => "a plan failed".into(),
+            Self::Unanswered => "nobody has answered".into(),
+            Self::RotaUnreadable => "a rota cannot be read".into(),
             Self::Stalled => "stalled".into(),
             Self::NoWorker { queue } => format!("the queue {queue} has no worker"),
             Self::Missed => "missed its schedule".into(),
@@ -352,12 +383,13 @@ impl Cause {
             Self::Undelivered { platform } => format!("{} would not take a message", platform.title()),
             Self::LinkDown { platform } => format!("the link to {} is down", platform.title()),
             Self::GroupUnknown => "a Slack user group cannot be read".into(),
-            Self::PagerFails => "an escalation's webhook fails".into(),
+            Self::PagerFails => "a pager or a webhook fails".into(),
             Self::PingFails => "the dead-man ping fails".into(),
             Self::ConfigBroken => "the config cannot be read".into(),
             Self::FilesUnreadable => "a folder cannot be read".into(),
             Self::HookRemoved => "has lost its webhook".into(),
             Self::RowUnreadable => "a record in the store cannot be read".into(),
+            Self::Test => "a test page from loopbot doctor".into(),
         }
     }
 }

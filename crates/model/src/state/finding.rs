@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Basis, Dropped, FindingTag, HostName, Reason, Renewal, RunId, Sha256, Timestamp, redacted_line, short_id, text,
-    words,
+    Acknowledgement, Basis, Dropped, FindingTag, HostName, Measurement, Reason, Renewal, RunId, Sha256, Timestamp,
+    redacted_line, short_id, text, words,
 };
 
 /// What a step with `output: findings` prints.
@@ -25,6 +25,9 @@ pub struct Findings {
     /// The keys that are known to be over, even if the set is partial or another webhook body found them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resolved: Vec<String>,
+    /// Numbers to keep for trends and charts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub measurements: Vec<Measurement>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -162,6 +165,22 @@ pub struct FindingHistory {
     pub unanswered: u32,
     #[serde(rename = "aside")]
     pub deferral: Option<Deferral>,
+    /// Whether a person has answered the finding as it now is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attention: Option<Attention>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Attention {
+    /// The finding is high, and climbs the chain at this time unless someone answers it.
+    PagesAt(Timestamp),
+    /// An escalation has taken over.
+    Escalated,
+    /// Someone has decided on its card, or has snoozed it.
+    Answered(Acknowledgement),
+    /// Someone has said that they are on it.
+    Taken(Acknowledgement),
 }
 
 /// Why triggered runs leave a finding alone, unless it gets worse.

@@ -47,6 +47,9 @@ pub struct LoopState {
     /// When to look for findings that have expired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_expiry: Option<Timestamp>,
+    /// When to look for high findings that nobody has answered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_page: Option<Timestamp>,
     /// The digest of the last body that the webhook accepted, and when it came. Only an equal body can be a retry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_event: Option<(Sha256, Timestamp)>,
@@ -167,6 +170,8 @@ pub enum Announcement {
     /// Someone has ended a freeze early.
     Unfrozen(Freeze, Actor),
     Retired(Actor),
+    /// Someone has said that they are on these findings.
+    Taken(Actor, Vec<OpenFinding>),
     /// These findings have expired.
     Dropped(Vec<OpenFinding>),
     Promoted {
@@ -218,11 +223,12 @@ impl LoopState {
         self.timetable.as_ref().filter(|_| self.presence == Presence::Present).map(|timetable| timetable.next)
     }
 
-    /// Returns when the schedule is next due, a finding may expire or a pause ends, whichever is soonest.
+    /// Returns when the schedule is next due, a finding may expire or page, or a pause ends, whichever is soonest.
     pub fn wake_at(&self) -> Option<Timestamp> {
         self.next_fire()
             .into_iter()
             .chain(self.next_expiry)
+            .chain(self.next_page)
             .chain(self.pause.as_ref().and_then(|pause| pause.until))
             .min()
     }

@@ -36,6 +36,9 @@ pub struct Run {
     /// The hosts and groups that a person has kept this run to. `hosts` then has only those.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept_to: Option<Vec<String>>,
+    /// This is set if the run answers a question.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<Box<crate::Question>>,
     pub started_at: Timestamp,
 
     /// A step that is not here has not been reached, in this round.
@@ -330,6 +333,7 @@ impl Run {
             typed_by: None,
             hosts: hosts.into(),
             kept_to: None,
+            question: None,
             started_at: now,
             steps: BTreeMap::new(),
             results: BTreeMap::new(),

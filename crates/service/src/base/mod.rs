@@ -2,6 +2,7 @@
 
 pub(crate) mod groups;
 pub(crate) mod health;
+pub(crate) mod rotas;
 pub(crate) mod setup;
 pub(crate) mod spans;
 pub(crate) mod timing;
@@ -17,6 +18,7 @@ use loopbot_store::{DueWork, Store};
 
 use crate::base::groups::GroupCache;
 use crate::base::health::Health;
+use crate::base::rotas::RotaCache;
 use crate::base::setup::Setup;
 use crate::base::wakeups::Wakeups;
 
@@ -26,6 +28,7 @@ pub struct Base {
     pub(crate) runner: Runner,
     pub(crate) health: Health,
     pub(crate) groups: GroupCache,
+    pub(crate) rotas: RotaCache,
     pub(crate) wakeups: Wakeups,
     /// This process is `loopbot serve`, and not a terminal.
     pub(crate) serves: AtomicBool,
@@ -39,6 +42,7 @@ impl Base {
             store,
             health: Health::default(),
             groups: GroupCache::default(),
+            rotas: RotaCache::default(),
             wakeups: Wakeups::default(),
             serves: AtomicBool::new(false),
         }
@@ -52,9 +56,13 @@ impl Base {
         self.serves.load(Ordering::Relaxed)
     }
 
-    /// Returns the current config, with the members of its user groups filled in.
+    /// Returns the current config, with the members of its user groups and the people on call filled in.
     pub fn config(&self) -> Arc<Config> {
-        self.groups.fill_in(self.setup.config.current().0, self.now())
+        self.fill_in(self.setup.config.current().0, self.now())
+    }
+
+    pub(crate) fn fill_in(&self, config: Arc<Config>, now: Timestamp) -> Arc<Config> {
+        self.rotas.fill_in(self.groups.fill_in(config, now), now)
     }
 
     /// Builds the audience for a message that shows at most `most` items of each list.

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use loopbot_manifest::Found;
-use loopbot_model::{LoopName, StopFile, text};
+use loopbot_model::{LoopName, Question, StopFile, text};
 use loopbot_store::Tx;
 
 use crate::Result;
@@ -63,7 +63,7 @@ impl Catalog {
         let found = manifests::find(&self.base.setup.manifests);
         let mut names: BTreeSet<_> = found.iter().flatten().map(|found| found.name.clone()).collect();
         names.extend(self.cluster.peer_manifests(tx).await?.elsewhere);
-        for name in tx.loop_names().await? {
+        for name in tx.loop_names().await?.into_iter().filter(|name| !Question::is_loop(name)) {
             let matters = names.contains(&name)
                 || tx.loop_state(&name).await?.is_some_and(|state| state.has_trigger())
                 || !(tx.active_runs(&name).await?.is_empty() && tx.findings(&name).await?.is_empty());

@@ -1,12 +1,19 @@
-//! An escalation's buttons, and `ack`.
+//! An escalation's buttons, `ack`, and "I'm on it".
+
+use std::collections::BTreeMap;
 
 use loopbot_chat::cards::replies;
 use loopbot_engine::{LoopEvent, RunRequest, policy};
-use loopbot_model::{Escalation, EscalationId, Refusal, RunName, Verb};
+use loopbot_model::message::Reported;
+use loopbot_model::{
+    Attention, Escalation, EscalationId, EscalationStatus, LoopName, OpenFinding, Refusal, RunName, Verb,
+};
 use loopbot_store::StoredRun;
 
-use crate::Result;
+use crate::commands::loops::ALL_LOOPS;
 use crate::commands::{Accepted, Handler};
+use crate::queries::lookup;
+use crate::{Error, Result};
 
 impl Handler<'_, '_> {
     pub(super) async fn press_on_escalation(&mut self, id: &EscalationId, verb: Verb) -> Result<Accepted> {
@@ -36,7 +43,73 @@ impl Handler<'_, '_> {
         self.apply_to(&escalation, event).await.map(|()| accepted)
     }
 
-    pub(super) async fn acknowledge(&mut self, escalation: Escalation) -> Result<Accepted> {
+    /// Acknowledges everything, an open finding or an escalation, whichever was typed.
+    pub(super) async fn ack(&mut self, typed: &str) -> Result<Accepted> {
+        if typed == ALL_LOOPS {
+            return self.acknowledge_all().await;
+        }
+        let missing = match lookup::escalation(&mut self.transaction.tx, typed).await {
+            Ok(escalation) => return self.acknowledge(escalation).await,
+            Err(missing) => missing,
+        };
+        let all = self.transaction.tx.all_findings().await?;
+        let (name, open) = all.into_iter().find(|(_, open)| open.id().tag().as_str() == typed).ok_or(missing)?;
+        self.take(&name, &[open]).await
+    }
+
+    pub(super) async fn take_pressed(&mut self, reported: &Reported) -> Result<Accepted> {
+        let (name, findings) = self.still_open(reported).await?;
+        self.take(&name, &findings).await
+    }
+
+    async fn take(&mut self, name: &LoopName, findings: &[OpenFinding]) -> Result<Accepted> {
+        let event = LoopEvent::Take { findings: findings.iter().map(OpenFinding::id).collect(), by: self.by.clone() };
+        self.transaction.loop_event(Some(name), event).await?;
+        Ok(Accepted::new(replies::taken(findings.len()), None))
+    }
+
+    /// Acknowledges each escalation that is firing, and each high finding that is about to page. It unlocks no host,
+    /// because that says that someone has checked the host.
+    async fn acknowledge_all(&mut self) -> Result<Accepted> {
+        policy::authorize(Verb::Ack, &self.by.name, &[], &self.transaction.config)?;
+        let (mut escalations, mut findings, mut left) = (0, 0, Vec::new());
+        let mut note = |what: String, outcome: Result<Accepted>| match outcome {
+            Ok(_) => Ok(true),
+            Err(Error::Refused(why)) => {
+                left.push(format!("Not acknowledged: {}. {why}", what.replace('`', "'")));
+                Ok(false)
+            }
+            Err(other) => Err(other),
+        };
+        for each in self
+            .transaction
+            .tx
+            .live_escalations()
+            .await?
+            .into_iter()
+            .filter(|it| it.status() == EscalationStatus::Firing)
+        {
+            let summary = each.summary();
+            let outcome = match each.trouble.locked.is_empty() {
+                true => self.acknowledge(each).await,
+                false => Err(Refusal::BadInput(format!("It locks a host. Check that, then `ack {}`.", each.id)).into()),
+            };
+            escalations += usize::from(note(summary, outcome)?);
+        }
+        let mut waiting = BTreeMap::<_, Vec<_>>::new();
+        for (name, open) in self.transaction.tx.all_findings().await? {
+            if matches!(open.history.attention, Some(Attention::PagesAt(_))) {
+                waiting.entry(name).or_default().push(open);
+            }
+        }
+        for (name, open) in waiting {
+            let is_taken = note(format!("the findings of {name}"), self.take(&name, &open).await)?;
+            findings += if is_taken { open.len() } else { 0 };
+        }
+        Ok(Accepted::new(replies::acknowledged_all(escalations, findings, &left), None))
+    }
+
+    async fn acknowledge(&mut self, escalation: Escalation) -> Result<Accepted> {
         self.apply_to(
             &escalation,
             LoopEvent::Acknowledge { escalation: escalation.clone().into(), by: self.by.clone() },

@@ -7,6 +7,7 @@ mod forms;
 mod gates;
 mod loops;
 pub(crate) mod prepare;
+mod questions;
 mod runs;
 mod snooze;
 
@@ -18,7 +19,9 @@ use loopbot_chat::cards::replies;
 use loopbot_chat::command::Command;
 use loopbot_engine::policy;
 use loopbot_model::message::{Action, Message};
-use loopbot_model::{Account, Actor, Audit, Confirmation, GateId, Receipt, Refusal, RunId, Verb, Verdict, text};
+use loopbot_model::{
+    Account, Actor, Audit, Confirmation, GateId, Place, Receipt, Refusal, RunId, Thread, Verb, Verdict, text,
+};
 
 use crate::base::Base;
 use crate::catalog::Catalog;
@@ -36,6 +39,12 @@ pub enum Request {
         printed: Option<GateId>,
     },
     Press(Action),
+    /// A question from a chat. `on` is the message that it is under, or replies to.
+    Question {
+        text: String,
+        place: Place,
+        on: Option<Thread>,
+    },
     /// The answers to a whole form, from the person it was opened for.
     Form {
         gate: GateId,
@@ -60,6 +69,7 @@ impl Request {
         match self {
             Self::Typed { command, .. } => command.to_string(),
             Self::Press(action) => format!("press {}", action.encode()),
+            Self::Question { text, .. } => format!("ask {text}"),
             Self::Form { gate, answers } => {
                 Command::Approve { gate: gate.to_string(), confirmed: false, answers: answers.clone() }.to_string()
             }
@@ -97,6 +107,7 @@ pub struct Commands {
 /// One known person's request, while it is being handled.
 pub(crate) struct Handler<'h, 't> {
     transaction: &'h mut Transaction<'t>,
+    base: &'h Base,
     cluster: &'h dyn Cluster,
     by: Actor,
     known: Prepared,
@@ -125,7 +136,9 @@ impl Commands {
         let attempt = text::clip(&request.attempt(), 5000);
         let actor = policy::identify(from, &transaction.config);
         let answer = match actor.clone() {
-            Ok(by) => Handler { transaction, cluster: &*self.cluster, by, known }.request(request).await,
+            Ok(by) => {
+                Handler { transaction, base: &self.base, cluster: &*self.cluster, by, known }.request(request).await
+            }
             Err(stranger) => Err(stranger.into()),
         };
         let refusal = match answer {
@@ -145,6 +158,7 @@ impl Handler<'_, '_> {
         match request {
             Request::Typed { command, printed } => self.command(command, printed).await,
             Request::Press(action) => self.press(action).await,
+            Request::Question { text, place, .. } => self.ask(text, Some(place)).await,
             Request::Form { gate, answers } => self.take_form(gate, answers).await,
             Request::Field { gate, field, text } => self.take_field(gate, field, text).await,
             Request::Refused { why, .. } => Err(why.into()),
@@ -162,10 +176,8 @@ impl Handler<'_, '_> {
                 let run = lookup::run(&mut self.transaction.tx, &run).await?;
                 self.extend(run).await
             }
-            Command::Ack { id } => {
-                let escalation = lookup::escalation(&mut self.transaction.tx, &id).await?;
-                self.acknowledge(escalation).await
-            }
+            Command::Ack { id } => self.ack(&id).await,
+            Command::Ask { question } => self.ask(question, None).await,
             Command::Snooze { what, wait, why } => self.snooze_typed(&what, wait, why).await,
             Command::Pause { name, wait, why } => self.pause(&name.into(), wait, why).await,
             Command::Freeze { what, wait, why } => self.freeze(&what, wait, why).await,
@@ -196,6 +208,8 @@ impl Handler<'_, '_> {
             Action::Stop { run } => self.stop_run(run).await,
             Action::Snooze(reported) => self.snooze_pressed(&reported).await,
             Action::FixNow(reported) => self.fix_now(&reported).await,
+            Action::Take(reported) => self.take_pressed(&reported).await,
+            Action::Why(_) => Err(Refusal::UnknownButton.into()),
             Action::Test => Ok(Accepted::new(replies::test_press(&self.by), None)),
         }
     }

@@ -7,6 +7,7 @@ use loopbot_model::{Account, GateId, LoopName, MASK, Refusal, RunId};
 use crate::Result;
 use crate::catalog::manifests::LoopFiles;
 use crate::commands::loops::ALL_LOOPS;
+use crate::commands::questions::{QuestionContext, read_context};
 use crate::commands::{Commands, Request};
 
 /// What has been read for a request.
@@ -18,6 +19,7 @@ pub(crate) struct Prepared {
     pub(super) is_served: bool,
     /// The run of the gate that the request names.
     pub(super) run: Option<RunId>,
+    pub(super) question: QuestionContext,
 }
 
 impl Commands {
@@ -28,6 +30,7 @@ impl Commands {
         let request = match request {
             Request::Typed { command, printed } => self.refuse_secrets(self.masked(command), printed),
             Request::Press(_) => request,
+            Request::Question { text, place, on } => Request::Question { text: self.base.redact(&text), place, on },
             Request::Form { gate, answers } => Request::Form { gate, answers: self.mask_pairs(answers) },
             Request::Field { gate, field, text } => {
                 Request::Field { gate, text: self.mask_value(&field, &text), field }
@@ -82,6 +85,12 @@ impl Commands {
                     self.catalog.read(|found| !is_served || what.iter().any(|word| word == found.name.as_str()));
                 Ok(Prepared { files, is_served, ..Prepared::default() })
             }
+            Request::Question { on, .. } => {
+                Ok(Prepared { question: read_context(&self.base, on.as_ref()).await?, ..Prepared::default() })
+            }
+            Request::Typed { command: Command::Ask { .. }, .. } => {
+                Ok(Prepared { question: read_context(&self.base, None).await?, ..Prepared::default() })
+            }
             _ => Ok(Prepared::default()),
         }
     }
@@ -96,7 +105,7 @@ impl Commands {
         // What someone has typed becomes part of a path only if it is the name of a loop.
         let stored = self.base.store.read().await?.loop_names().await?;
         let loops = names.into_iter().filter(|name| files.loaded.contains_key(name) || stored.contains(name)).collect();
-        Ok(Prepared { loops, files, is_served: self.cluster.is_served().await?, run: None })
+        Ok(Prepared { loops, files, is_served: self.cluster.is_served().await?, ..Prepared::default() })
     }
 
     /// Refuses a param or note in which a secret was masked. Otherwise a step would get text that nobody typed.
@@ -145,6 +154,7 @@ impl Commands {
             Command::Snooze { what, wait, why } => {
                 Command::Snooze { what, wait, why: why.map(|why| self.base.redact(&why)) }
             }
+            Command::Ask { question } => Command::Ask { question: self.base.redact(&question) },
             // These hold only names and ids.
             Command::Stop { .. }
             | Command::Ack { .. }

@@ -68,7 +68,10 @@ impl Handler<'_, '_> {
         self.start_by_button(&name, RunRequest { focus, ..self.run_request() }).await
     }
 
-    async fn still_open(&mut self, Reported { run, finding }: &Reported) -> Result<(LoopName, Vec<OpenFinding>)> {
+    pub(super) async fn still_open(
+        &mut self,
+        Reported { run, finding }: &Reported,
+    ) -> Result<(LoopName, Vec<OpenFinding>)> {
         if !self.transaction.tx.has_run(*run).await? && !self.transaction.tx.has_finished(*run).await? {
             return Err(Refusal::UnknownButton.into());
         }

@@ -9,7 +9,9 @@ use loopbot_chat::command::{Command, Query};
 use loopbot_chat::{Answer, Chat, Inbox, Input, InputKind, NotStored, Posted, ReplyTo};
 use loopbot_engine::policy;
 use loopbot_model::message::{Action, Message};
-use loopbot_model::{Account, Actor, PersonName, Platform, Receipt, Refusal, Sha256, Verb};
+use loopbot_model::{
+    Account, Actor, Address, HostName, PersonName, Place, Platform, Receipt, Refusal, Sha256, Thread, Verb,
+};
 use loopbot_store::StoredValue;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -119,16 +121,22 @@ impl ChatInbox {
     async fn accept(&self, Input { key, from, kind }: Input) -> Result<Answer> {
         let ChatInputs { base, transactions, commands, outbox, rates, .. } = &*self.inputs;
         let person = base.config().identify(&from);
-        let mut request = self.read(&from, &kind);
-        let reply_to = match &kind {
-            InputKind::Command { reply_to, .. }
-            | InputKind::Words { reply_to, .. }
-            | InputKind::Notes { reply_to, .. }
-            | InputKind::Field { reply_to, .. } => reply_to.as_ref(),
-            InputKind::Press { .. } | InputKind::Form { .. } => None,
+        let platform = self.chat.platform();
+        let reply_to = self.reply_to(&kind);
+        let reply_to = reply_to.as_ref();
+        let is_trusted = if let Some(to) = reply_to { self.is_trusted(&from, to).await? } else { false };
+        // Where to send what follows the answer. A command in Slack has no thread, so that goes to the person.
+        let place = match reply_to.filter(|_| is_trusted) {
+            Some(to) => Place { platform, address: to.address.clone(), under: Some(to.message.clone()) },
+            None => Place { platform, address: Address { chat: from.id.clone(), topic: None }, under: None },
         };
-        let verb = if let Request::Typed { command, .. } = &request { Some(command.verb()) } else { None };
-        let is_typed = matches!(kind, InputKind::Command { .. } | InputKind::Words { .. });
+        let mut request = self.read(&from, &kind, &place);
+        let verb = match &request {
+            Request::Typed { command, .. } => Some(command.verb()),
+            Request::Question { .. } => Some(Verb::Ask),
+            _ => None,
+        };
+        let is_typed = matches!(kind, InputKind::Command { .. } | InputKind::Words { .. } | InputKind::Question { .. });
         match is_typed.then(|| rates.flood(&from, person.as_ref(), verb, base.now())).flatten() {
             Some(Flood { why, is_news: true }) => request = Request::Refused { attempt: request.attempt(), why },
             // In Telegram each answer is a message to the whole group.
@@ -137,10 +145,11 @@ impl ChatInbox {
             None => {}
         }
         // A query needs no write lock, so it is answered first.
-        let mut seen = None;
+        let (mut seen, mut chart) = (None, None);
         match &request {
             Request::Typed { command: Command::Query(query), .. } if let Some(by) = &person => {
-                seen = Some(self.query(query, by).await?);
+                let (answer, host) = self.query(query, by, reply_to.is_none()).await?;
+                (seen, chart) = (Some(answer), host);
             }
             // A card can be on someone's screen a moment before it is recorded as posted.
             Request::Typed { command: Command::Approve { .. }, .. } => {
@@ -148,14 +157,16 @@ impl ChatInbox {
             }
             _ => {}
         }
-        if let (Some(answer), None) = (&seen, reply_to) {
+        if let (Some(answer), None, None) = (&seen, reply_to, &chart) {
             return Ok(answer.clone());
         }
 
-        let reveals = matches!(kind, InputKind::Command { .. }) && verb != Some(Verb::Help) && person.is_some();
+        let is_a_request =
+            matches!(kind, InputKind::Command { .. } | InputKind::Question { .. } | InputKind::Press { .. });
+        let reveals = is_a_request && verb != Some(Verb::Help) && person.is_some();
         let (request, prepared) = commands.prepare(&from, request).await?;
         let mut transaction = transactions.begin_for_a_person(&prepared.loops).await?;
-        let key = format!("{}:{key}", self.chat.platform());
+        let key = format!("{platform}:{key}");
         if !transaction.tx.is_new_input(&key, transaction.now).await? {
             return Ok(Answer::Silent);
         }
@@ -169,56 +180,94 @@ impl ChatInbox {
                 self.answer(&transaction, &from, &kind, taken)
             }
         };
+        // A refused press needs only the few words that the person alone sees.
+        let is_a_press = matches!(kind, InputKind::Press { .. });
+        let reply_to = reply_to.filter(|_| !(is_a_press && matches!(answer, Answer::Refused(_))));
         if let (Some(to), Answer::Done(message) | Answer::Refused(message)) = (reply_to, &answer) {
-            let platform = self.chat.platform();
             let mut message = message.clone();
-            if reveals && !self.is_trusted(&mut transaction, &from, to).await? {
+            if reveals && !is_trusted {
                 transaction.post_private_reply(platform, &key, &from, message).await?;
                 message = replies::answered_privately(platform, to, matches!(answer, Answer::Refused(_)));
             }
             transaction.post_reply(platform, &key, (&from, to), message).await?;
-            answer = Answer::Silent;
+            answer = if is_a_press { Answer::Done(replies::answered_under_the_message()) } else { Answer::Silent };
+        }
+        if let Some(host) = chart {
+            transaction.post_chart_to(place, &key, host).await?;
         }
         transaction.commit().await?;
         Ok(answer)
     }
 
-    async fn query(&self, query: &Query, by: &Actor) -> Result<Answer> {
+    /// Returns where the answer goes through the outbox, if the platform cannot give it to the person alone.
+    fn reply_to(&self, kind: &InputKind) -> Option<ReplyTo> {
+        match kind {
+            InputKind::Command { reply_to, .. }
+            | InputKind::Words { reply_to, .. }
+            | InputKind::Notes { reply_to, .. }
+            | InputKind::Field { reply_to, .. } => reply_to.clone(),
+            InputKind::Question { reply_to, .. } => Some(reply_to.clone()),
+            // Telegram answers a press with a few words at most.
+            InputKind::Press { action: Some(Action::Why(_)), on: Some(on) }
+                if self.chat.platform() == Platform::Telegram =>
+            {
+                Some(ReplyTo { address: Address { chat: on.chat.clone(), topic: None }, message: on.id.clone() })
+            }
+            InputKind::Press { .. } | InputKind::Form { .. } => None,
+        }
+    }
+
+    /// Returns the answer, and the host whose chart should follow it.
+    async fn query(&self, query: &Query, by: &Actor, is_private: bool) -> Result<(Answer, Option<HostName>)> {
         let ChatInputs { base, queries, outbox, .. } = &*self.inputs;
         let reply = async {
             policy::authorize_for_loop(query.verb(), &by.name, None, &base.config())?;
             queries.answer(query, Depth::Chat).await
         };
         match reply.await {
-            Ok(Reply { mut message, .. }) => {
-                outbox.link_cards(&*self.chat, &mut message).await.map(|()| Answer::Done(message))
+            Ok(Reply { mut message, chart, .. }) => {
+                if is_private && chart.is_some() {
+                    replies::chart_follows_directly(&mut message);
+                }
+                outbox.link_cards(&*self.chat, &mut message).await.map(|()| (Answer::Done(message), chart))
             }
-            Err(Error::Refused(why)) => Ok(Answer::Refused(replies::refusal(&why))),
-            Err(error) => Ok(Answer::Refused(replies::lookup_failed(&error))),
+            Err(Error::Refused(why)) => Ok((Answer::Refused(replies::refusal(&why)), None)),
+            Err(error) => Ok((Answer::Refused(replies::lookup_failed(&error)), None)),
         }
     }
 
     /// Whether the bot may reveal what it knows in this chat. It may if the chat is the person's own, or is in the
     /// config.
-    async fn is_trusted(&self, transaction: &mut Transaction<'_>, from: &Account, to: &ReplyTo) -> Result<bool> {
+    async fn is_trusted(&self, from: &Account, to: &ReplyTo) -> Result<bool> {
         let platform = self.chat.platform();
         let here = &to.address.chat;
         if *here == from.id {
             return Ok(true);
         }
-        for named in transaction.config.channels.values().filter_map(|channel| channel.get(&platform)) {
-            if named.chat == *here || transaction.tx.current_chat(platform, &named.chat).await? == *here {
+        let (config, mut tx) = (self.inputs.base.config(), self.inputs.base.store.read().await?);
+        for named in config.channels.values().filter_map(|channel| channel.get(&platform)) {
+            if named.chat == *here || tx.current_chat(platform, &named.chat).await? == *here {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    fn read(&self, from: &Account, kind: &InputKind) -> Request {
+    fn read(&self, from: &Account, kind: &InputKind, place: &Place) -> Request {
         let refused = |attempt: &str, why| Request::Refused { attempt: attempt.to_owned(), why };
         let is_for =
             |asked: &PersonName| self.inputs.base.config().identify(from).is_some_and(|actor| actor.name == *asked);
         let (command, age) = match kind {
+            InputKind::Press { action: Some(Action::Why(id)), .. } => {
+                (Command::Query(Query::Why { what: vec![id.clone()] }), &Duration::ZERO)
+            }
+            InputKind::Question { age, .. } if let Err(late) = policy::refuse_if_late(Verb::Ask, *age) => {
+                return refused("ask", late);
+            }
+            InputKind::Question { text, about, .. } => {
+                let thread = |Posted { chat, id }| Thread { platform: place.platform, chat, message: id };
+                return Request::Question { text: text.clone(), place: place.clone(), on: about.clone().map(thread) };
+            }
             InputKind::Press { action: Some(action), .. } => return Request::Press(action.clone()),
             InputKind::Press { action: None, .. } => return refused("press", Refusal::UnknownButton),
             InputKind::Words { gate, .. } => {
@@ -254,6 +303,9 @@ impl ChatInbox {
             }
         };
         match policy::refuse_if_late(command.verb(), *age) {
+            Ok(()) if let Command::Ask { question } = &command => {
+                Request::Question { text: question.clone(), place: place.clone(), on: None }
+            }
             Ok(()) => Request::Typed { command, printed: None },
             Err(late) => refused(&command.to_string(), late),
         }
@@ -281,7 +333,12 @@ impl ChatInbox {
             | Action::RunAgain { escalation }
             | Action::Pause { escalation }
             | Action::Extend { escalation } => escalation_key(escalation, 0),
-            Action::Stop { .. } | Action::Snooze(_) | Action::FixNow(_) | Action::Test => return Ok(()),
+            Action::Stop { .. }
+            | Action::Snooze(_)
+            | Action::FixNow(_)
+            | Action::Take(_)
+            | Action::Why(_)
+            | Action::Test => return Ok(()),
         };
         Ok(transaction.tx.adopt(self.chat.platform(), &key, &on.chat, &on.id).await?)
     }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use loopbot_model::{Event, Exit, JobResult, Snapshot, Work};
+use crate::base::Base;
+use crate::base::timing::before;
+use loopbot_model::{BuiltinInput, Event, Exit, Job, JobResult, Series, Snapshot, StepWork, Trend, Work, time};
 use loopbot_runner::Log;
 use loopbot_store::Error as StoreError;
 use tokio_util::sync::CancellationToken;
@@ -17,6 +19,23 @@ use crate::jobs::executor::ProcessExecutor;
 use crate::jobs::stall::StallDetector;
 use crate::transaction::executor::PendingJob;
 use crate::{Error, Result};
+
+/// Adds its host's recent measurements to a built-in inspection. They are read here, outside the write lock.
+async fn with_trends(base: &Base, job: &Arc<Job>) -> Result<Arc<Job>> {
+    let Work::Step(step) = &job.work else { return Ok(job.clone()) };
+    let Some(input) = step.builtin_input.as_ref().filter(|input| input.target.is_none()) else {
+        return Ok(job.clone());
+    };
+    let now = base.now();
+    let series = base.store.read().await?.series(&input.host, before(now, Trend::REACH)).await?;
+    let trend = |Series { key, points, .. }| Trend {
+        key,
+        points: points.into_iter().map(|(at, value)| (time::between(at, now), value)).collect(),
+    };
+    let input = BuiltinInput { trends: series.into_iter().map(trend).collect(), ..input.clone() };
+    let work = Work::Step(Box::new(StepWork { builtin_input: Some(input), ..StepWork::clone(step) }));
+    Ok(Arc::new(Job { work, ..Job::clone(job) }))
+}
 
 pub(super) struct RunningJob {
     pub executor: Arc<ProcessExecutor>,
@@ -95,6 +114,14 @@ impl RunningJob {
             Work::Command(_) => tracing::info!("running an approved command"),
             _ => tracing::debug!("starting"),
         }
+        let job = &match with_trends(&executor.pool.base, job).await {
+            Ok(job) => job,
+            Err(error) => {
+                return Some(JobResult::silent(Exit::NotStarted(format!(
+                    "its host's measurements cannot be read: {error}"
+                ))));
+            }
+        };
         let control = EngineControl { executor: executor.clone(), job: job.id, decided };
         match &job.queue {
             Some(queue) => self.dispatch(&control, job, idempotent, queue).await,

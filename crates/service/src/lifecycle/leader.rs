@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Result;
+use crate::inbound::rotas::RotaReader;
 use crate::inbound::user_groups::{GroupReader, forget_groups};
 use crate::outbox::sender::OutboxSender;
 use crate::scheduler::heartbeat::Heartbeat;
@@ -103,6 +104,7 @@ impl Leader {
         tasks.spawn(cks.clone().keep_current(self.is_a_takeover, stop.clone()));
         tasks.spawn(service.sweeper.clone().keep_sweeping(stop.clone()));
         tasks.spawn(service.monitors.clone().keep_exporting(stop.clone()));
+        tasks.spawn(RotaReader::new(base.clone(), transactions.clone()).keep_reading(stop.clone()));
         if let Some(slack) = slack {
             tasks.spawn(
                 GroupReader::new(base.clone(), catalog.clone(), transactions.clone(), slack).keep_reading(stop.clone()),

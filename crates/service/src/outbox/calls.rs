@@ -1,19 +1,19 @@
-//! The bot's calls to addresses outside any chat: a chain's webhooks, and the dead-man ping.
+//! The bot's calls to addresses outside any chat: a chain's pagers and webhooks, and the dead-man ping.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use loopbot_chat::cards;
 use loopbot_engine::{LoopEvent, policy};
-use loopbot_model::{Cause, Escalation, EscalationStatus, Target, time};
+use loopbot_model::{Cause, Escalation, Page, Target, time};
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::Result;
 use crate::base::timing::{AFTER_A_STORE_ERROR, is_due, until_next};
 use crate::outbox::Outbox;
+use crate::outbox::pagers::{PageError, call_pager, fields};
 
 const LONGEST_CALL: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
@@ -59,33 +59,31 @@ impl Outbox {
         let now = self.base.now();
         let due = self.base.store.read().await?.due_pages(self.base.now()).await?;
         let owed = due.iter().flat_map(|each| {
-            each.pending_pages()
-                .filter(|(_, page)| page.not_before <= now)
-                .map(move |(hop, page)| (each, hop, page.failures))
+            each.pending_pages().filter(|(_, page)| page.not_before <= now).map(move |(hop, page)| (each, hop, page))
         });
-        let calls: Vec<_> = owed.map(|(escalation, hop, failures)| self.page_one(escalation, hop, failures)).collect();
+        let calls: Vec<_> = owed.map(|(escalation, hop, page)| self.page_one(escalation, hop, page)).collect();
         futures::future::join_all(calls).await.into_iter().collect()
     }
 
-    async fn page_one(&self, escalation: &Escalation, hop: usize, failures: u32) -> Result<()> {
+    async fn page_one(&self, escalation: &Escalation, hop: usize, page: &Page) -> Result<()> {
         let config = self.base.config();
-        let status = escalation.status();
-        let message = cards::escalation(escalation, config.timezone);
-        let body = json!({
-            "id": escalation.id, "status": status, "loop": escalation.loop_name, "cause": escalation.trouble.cause.key(),
-            "run": escalation.trouble.run.as_ref().map(|run| run.id), "count": escalation.count, "raised_at": escalation.raised_at,
-            "summary": self.base.redact(&escalation.summary()), "text": message.to_string(),
-        });
-        let outcome = match policy::chain(escalation, &config).into_iter().nth(hop).map(|hop| hop.to) {
-            Some(Target::Webhook(url)) => call(Method::POST, &url, Some(body)).await,
-            _ => {
+        let in_the_chain = policy::chain(escalation, &config).into_iter().nth(hop).map(|hop| hop.to);
+        let outcome = match (&page.pager, in_the_chain) {
+            (Some(name), _) if let Some(pager) = config.pagers.get(name) => {
+                call_pager(pager, escalation, &config, &self.base.setup).await
+            }
+            (Some(_), _) => Err(PageError::Invalid("it is no longer in the config".into())),
+            (None, Some(Target::Webhook(url))) => {
+                call(Method::POST, &url, Some(fields(escalation, &config))).await.map_err(PageError::Failed)
+            }
+            (None, _) => {
                 tracing::warn!(escalation = %escalation.id, hop, "the chain no longer has this webhook, so it is told no more");
                 Ok(())
             }
         };
         // Keep trying to record a successful call. Until it is recorded, every poll would make the call again.
         loop {
-            match self.record_page(escalation, (hop, failures), status, &outcome).await {
+            match self.record_page(escalation, (hop, page), &outcome).await {
                 Err(error) if outcome.is_ok() => {
                     tracing::error!(%error, "cannot record a webhook's call; will try again")
                 }
@@ -98,19 +96,26 @@ impl Outbox {
     async fn record_page(
         &self,
         escalation: &Escalation,
-        (hop, failures): (usize, u32),
-        status: EscalationStatus,
-        outcome: &std::result::Result<(), String>,
+        (hop, page): (usize, &Page),
+        outcome: &std::result::Result<(), PageError>,
     ) -> Result<()> {
         let mut transaction = self.transactions.begin().await?;
-        let paged =
-            LoopEvent::Paged { escalation: escalation.id.clone(), hop, told: outcome.is_ok().then_some(status) };
+        // A call that can never work is not made again, and is escalated at once.
+        let is_given_up = matches!(outcome, Err(PageError::Invalid(_)));
+        let told = (outcome.is_ok() || is_given_up).then(|| escalation.status());
+        let paged = LoopEvent::Paged { escalation: escalation.id.clone(), hop, told };
         transaction.loop_event(escalation.loop_name.as_ref(), paged).await?;
         let problem = outcome.as_ref().err().map(|why| {
-            tracing::warn!(escalation = %escalation.id, why, "its webhook did not take the call; will try again");
-            format!("Hop {} of an `escalate_to` does not take its call: {why}.", hop + 1)
+            tracing::warn!(escalation = %escalation.id, %why, "its pager or webhook did not take the call");
+            let who = page
+                .pager
+                .as_ref()
+                .map_or(format!("Hop {} of an `escalate_to`", hop + 1), |name| format!("The pager {name}"));
+            let then = if is_given_up { "That call is not made again." } else { "The bot keeps trying." };
+            format!("{who} does not take its call: {why}. {then}")
         });
-        transaction.loop_event(None, call_result(Cause::PagerFails, failures + 1, problem)).await?;
+        let times = if is_given_up { u32::MAX } else { page.failures + 1 };
+        transaction.loop_event(None, call_result(Cause::PagerFails, times, problem)).await?;
         transaction.commit().await
     }
 

@@ -30,7 +30,7 @@ fn refusal_of(row: &OutboxRow) -> Option<Cause> {
     let channel = channel.clone();
     Some(match row.outgoing.content {
         Content::Message(_) => Cause::ChannelRefuses { platform, channel },
-        Content::Report(_) | Content::Findings(_) => Cause::UploadRefused { platform, channel },
+        Content::Report(_) | Content::Findings(_) | Content::Chart(..) => Cause::UploadRefused { platform, channel },
     })
 }
 
@@ -76,6 +76,7 @@ impl Outbox {
         let what = match &row.outgoing.content {
             Content::Message(message) => format!("“{}”", message.first_line()),
             Content::Report(_) => "The report".to_owned(),
+            Content::Chart(..) => "A chart".to_owned(),
             Content::Findings(_) => "The list of findings".to_owned(),
         };
         let to = match &row.outgoing.to {

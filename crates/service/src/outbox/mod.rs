@@ -3,6 +3,7 @@
 pub(crate) mod calls;
 mod failures;
 mod pacer;
+pub(crate) mod pagers;
 pub(crate) mod sender;
 mod storms;
 

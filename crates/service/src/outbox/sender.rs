@@ -2,7 +2,6 @@
 //!
 //! A platform makes one attempt and classifies any failure. `attempt` decides here whether and when to try again.
 
-use crate::observe::report::{list_of_findings, report};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +17,7 @@ use crate::Result;
 use crate::base::Base;
 use crate::base::health::Direction;
 use crate::base::timing::{TICK, until_next};
+use crate::observe::report::upload;
 use crate::outbox::Outbox;
 use crate::outbox::pacer::Pacer;
 use crate::transaction::messages::{escalation_of, redact_stored};
@@ -65,7 +65,7 @@ enum Call {
     Post(Message),
     /// Edits the part, or the stray copy, that has this id.
     Edit(Posted, Message),
-    Upload(loopbot_model::RunId),
+    Upload,
 }
 
 impl Call {
@@ -73,7 +73,7 @@ impl Call {
         match self {
             Self::Post(_) => Method::Post,
             Self::Edit(..) => Method::Edit,
-            Self::Upload(_) => Method::Upload,
+            Self::Upload => Method::Upload,
         }
     }
 }
@@ -85,7 +85,7 @@ fn says(part: &Message) -> Option<Sha256> {
 fn next_call(chat: &dyn Chat, row: &OutboxRow) -> Option<Call> {
     let Postings { parts: posted, strays, .. } = &row.posted;
     let parts = match &row.outgoing.content {
-        Content::Report(run) | Content::Findings(run) => return Some(Call::Upload(*run)),
+        Content::Report(_) | Content::Findings(_) | Content::Chart(..) => return Some(Call::Upload),
         Content::Message(message) => chat.split(message, row.posted.halvings),
     };
     let surplus = Message::saying("(This part is no longer needed.)");
@@ -320,13 +320,10 @@ impl OutboxSender {
         let is_home = home.is_some_and(|home| home.chat == to.chat);
         let under = self.parent(&row, to).await?;
         let outcome = match &call {
-            Call::Upload(run) => {
-                let file = match row.outgoing.content {
-                    Content::Findings(_) => list_of_findings(&self.base, *run).await?,
-                    _ => report(&self.base, *run).await?,
-                };
-                self.chat.upload(to, &file, under.as_deref()).await
-            }
+            Call::Upload => match upload(&self.base, &row.outgoing.content).await? {
+                Some(file) => self.chat.upload(to, &file, under.as_deref()).await,
+                None => Ok(()),
+            },
             Call::Post(part) => self.chat.post(to, part, under.as_deref()).await.map(|Posted { chat, id }| {
                 if row.posted.parts.is_empty() {
                     row.posted.sent_to = Some(to.clone());
@@ -346,7 +343,7 @@ impl OutboxSender {
                 self.failures = 0;
                 self.refusing.remove(&to.chat);
                 row.error = None;
-                let is_finished = matches!(call, Call::Upload(_)) || next_call(&*self.chat, &row).is_none();
+                let is_finished = matches!(call, Call::Upload) || next_call(&*self.chat, &row).is_none();
                 if is_finished && row.outgoing.priority == Priority::Routine {
                     row.not_before = time::after(now, BETWEEN_ROUTINE_EDITS);
                 }
@@ -388,7 +385,7 @@ impl OutboxSender {
             (Failure::Refused(code), _) if matches!(row.outgoing.to, Recipient::Channel(_)) => {
                 match call {
                     // A channel may take messages and refuse files.
-                    Call::Upload(_) => row.not_before = time::after(now, 4 * AFTER_A_REFUSAL),
+                    Call::Upload => row.not_before = time::after(now, 4 * AFTER_A_REFUSAL),
                     _ => _ = self.refusing.insert(to.chat.clone(), time::after(now, AFTER_A_REFUSAL)),
                 }
                 self.outbox.channel_refuses(&row, code).await?;

@@ -85,7 +85,7 @@ impl Queries {
         {
             checked.iter().for_each(|one| each[one.sink.as_str()] = as_json(one.sink, &one.word));
         }
-        Ok(Reply { message, json })
+        Ok(Reply::new(message, json))
     }
 }
 

@@ -6,14 +6,15 @@ use loopbot_chat::cards::{Home, HomeEscalation, HomeGate, HomeLoop, Top, replies
 use loopbot_chat::{Chat, Posted, cards};
 use loopbot_engine::policy;
 use loopbot_model::message::Message;
-use loopbot_model::{Account, Config, Escalation, EscalationStatus, PersonName, Reached};
+use loopbot_model::{Account, Config, Escalation, EscalationStatus, PersonName};
+use loopbot_store::Recipient;
 use loopbot_store::{StoredRun, Tx};
 
 use crate::Result;
 use crate::catalog::manifests;
 use crate::queries::Queries;
 use crate::transaction::loops::state_of;
-use crate::transaction::messages::escalation_key;
+use crate::transaction::messages::copies;
 
 impl Queries {
     pub(crate) async fn home(&self, chat: &dyn Chat, of: &Account) -> Result<Message> {
@@ -115,11 +116,11 @@ async fn escalations_for(
 
 /// Links to an escalation's first copy that is in a channel, or in this person's own messages.
 async fn link_to(tx: &mut Tx, chat: &dyn Chat, escalation: &Escalation, person: &PersonName) -> Result<Option<String>> {
-    for (hop, reached) in escalation.reached.iter().enumerate() {
-        if matches!(reached, Reached::Person(other) if other != person) {
+    for (key, to) in copies(escalation) {
+        if matches!(&to, Recipient::Person(other) if other != person) {
             continue;
         }
-        let copy = tx.outbox_row(chat.platform(), &escalation_key(&escalation.id, hop)).await?;
+        let copy = tx.outbox_row(chat.platform(), &key).await?;
         if let Some(first) = copy.and_then(|copy| copy.posted.parts.into_iter().next()) {
             return Ok(chat.link_to(&Posted { chat: first.chat, id: first.id }));
         }

@@ -3,8 +3,8 @@
 use loopbot_chat::cards;
 use loopbot_chat::cards::{Costs, Listed};
 use loopbot_model::{
-    Answered, Author, Config, Cost, Escalation, Field, Freeze, Gate, LoopHealth, LoopName, OpenFinding, Overview,
-    Presence, Run, RunSummary, Snooze, Usage, redact_json,
+    Answered, Attention, Author, Config, Cost, Escalation, Field, Freeze, Gate, LoopHealth, LoopName, OpenFinding,
+    Overview, Presence, Run, RunSummary, Snooze, Usage, redact_json,
 };
 use serde_json::{Value, json};
 
@@ -142,6 +142,7 @@ json!({
 pub(crate) fn finding(name: &LoopName, open: &OpenFinding, snooze: Option<&Snooze>) -> Value {
     let more = json!({
         "id": open.id().tag(), "loop": name, "seen": open.seen, "first_seen": open.first_seen, "last_seen": open.last_seen,
+        "taken_by": if let Some(Attention::Taken(taken)) = &open.history.attention { Some(&taken.by.name) } else { None },
         "returns": open.history.returns.len(), "flapping": open.history.is_flapping(), "snoozed_until": snooze.map(|snooze| snooze.until),
     });
     merged(json!(open.finding), more)

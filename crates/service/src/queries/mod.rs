@@ -2,11 +2,13 @@
 
 mod health;
 mod home;
+pub(crate) mod hosts;
 pub(crate) mod json;
 pub(crate) mod lookup;
 pub(crate) mod overview;
 pub(crate) mod transcript;
 mod troubles;
+pub(crate) mod why;
 
 use crate::observe::report::write_report;
 use std::collections::BTreeSet;
@@ -19,7 +21,7 @@ use loopbot_chat::cards::{Audience, Costs, Listed, RunView, Troubles};
 use loopbot_chat::command::Query;
 use loopbot_engine::policy;
 use loopbot_model::message::Message;
-use loopbot_model::{ClaimKind, EscalationStatus, Freezes, GateId, LoopName, RunId};
+use loopbot_model::{ClaimKind, EscalationStatus, Freezes, GateId, HostName, RunId};
 use loopbot_runner::RunFolder;
 use loopbot_store::{Lease, Tx};
 use serde_json::Value;
@@ -30,12 +32,21 @@ use crate::base::timing::before;
 use crate::catalog::{Catalog, manifests};
 use crate::cluster::Cluster;
 use crate::observe::monitors::Monitors;
+use crate::queries::hosts::Named;
 use crate::transaction::loops::state_of;
 
 pub struct Reply {
     pub message: Message,
     /// This is set only for [`Depth::Json`].
     pub json: Value,
+    /// The host whose chart should follow, in a chat.
+    pub chart: Option<HostName>,
+}
+
+impl Reply {
+    fn new(message: Message, json: Value) -> Self {
+        Self { message, json, chart: None }
+    }
 }
 
 /// How much the reader has room for.
@@ -63,21 +74,21 @@ impl Queries {
             let mut read = self.base.store.read().await?;
             let tx = &mut read;
             let mut reply = match query {
-                Query::Help(verb) => Reply { message: loopbot_chat::command::help(*verb), json: Value::Null },
+                Query::Help(verb) => Reply::new(loopbot_chat::command::help(*verb), Value::Null),
                 Query::List => {
                     let loops = self.listed(tx, None).await?;
-                    Reply { message: cards::loops(&loops, audience), json: loops.iter().map(json::listed).collect() }
+                    Reply::new(cards::loops(&loops, audience), loops.iter().map(json::listed).collect())
                 }
-                Query::Status { name } => self.status(tx, name.as_deref(), audience).await?,
-                Query::Runs { name } => {
-                    let name = name.as_deref().map(LoopName::from);
-                    let audience = Audience { most: most.min(30), ..audience };
-                    let runs = tx.runs(name.as_ref(), if depth == Depth::Json { u32::MAX } else { 31 }).await?;
-                    if let (Some(name), []) = (&name, &runs[..]) {
-                        self.listed(tx, Some(name.as_str())).await?;
-                    }
-                    Reply { message: cards::runs(&runs, audience), json: runs.iter().map(json::run).collect() }
-                }
+                Query::Status { name: None } => self.status(tx, None, audience).await?,
+                Query::Status { name: Some(name) } => match self.named(tx, name).await? {
+                    Named::Loop(_) => self.status(tx, Some(name), audience).await?,
+                    Named::Host(_) => Reply { chart: None, ..self.host(tx, name, audience).await? },
+                },
+                Query::Runs { name } => self.runs(tx, name.as_deref(), depth, audience).await?,
+                Query::Why { what } => why::why(tx, what, audience).await?,
+                Query::Hosts => self.hosts(tx, audience).await?,
+                Query::Host { name } => self.host(tx, name, audience).await?,
+                Query::Timeline { name, since } => self.timeline(tx, name.as_deref(), *since, audience).await?,
                 Query::Show { run } => {
                     let run = lookup::run_to_look_at(tx, run).await?;
                     self.show(tx, run, audience, depth).await?
@@ -93,12 +104,12 @@ impl Queries {
                         let place = serde_json::json!({"run": name.id, "loop": name.loop_name});
                         json.push(json::merged(json::gate(&tx.run(name.id).await?.run, gate), place));
                     }
-                    Reply { json: json.into(), message: cards::pending(&gates, audience) }
+                    Reply::new(cards::pending(&gates, audience), json.into())
                 }
-                Query::Findings => self.findings(tx, audience).await?,
+                Query::Findings { name } => self.findings(tx, name.as_deref(), audience).await?,
                 Query::Digest => {
                     let overview = self.digest(tx).await?;
-                    Reply { message: cards::digest(&overview, audience), json: json::digest(&overview) }
+                    Reply::new(cards::digest(&overview, audience), json::digest(&overview))
                 }
                 Query::Cost { name } => self.cost(tx, name.as_deref(), audience).await?,
                 Query::Health { name } => self.health(read, name.as_deref(), audience, depth).await?,
@@ -116,6 +127,7 @@ impl Queries {
     pub async fn open_card(&self, typed: &str) -> Result<Option<(GateId, Message)>> {
         let tx = &mut self.base.store.read().await?;
         self.base.groups.load(tx).await?;
+        self.base.rotas.load(tx, &self.base.config()).await?;
         let (id, run) = lookup::gate(tx, typed).await?;
         let stored = tx.run(run).await?;
         let config = self.base.config();
@@ -123,15 +135,35 @@ impl Queries {
         Ok(stored.run.gate(&id).filter(|gate| gate.is_open()).map(|gate| (id, cards::card(view, gate))))
     }
 
-    async fn findings(&self, tx: &mut Tx, audience: Audience) -> Result<Reply> {
-        let mut all = Vec::new();
-        for (name, open) in tx.all_findings().await? {
-            let snooze = state_of(tx, &name, self.base.now()).await?.snooze_of(&open, audience.now).cloned();
-            all.push((name, open, snooze));
+    async fn runs(&self, tx: &mut Tx, name: Option<&str>, depth: Depth, audience: Audience) -> Result<Reply> {
+        let most = if depth == Depth::Json { u32::MAX } else { 31 };
+        let runs = match name {
+            None => tx.runs(None, most).await?,
+            Some(name) => match self.named(tx, name).await? {
+                Named::Loop(name) => tx.runs(Some(&name), most).await?,
+                Named::Host(host) => self.runs_on(tx, &host, most as usize).await?,
+            },
+        };
+        let audience = Audience { most: audience.most.min(30), ..audience };
+        Ok(Reply::new(cards::runs(&runs, audience), runs.iter().map(json::run).collect()))
+    }
+
+    async fn findings(&self, tx: &mut Tx, name: Option<&str>, audience: Audience) -> Result<Reply> {
+        let mut all = hosts::open_findings(tx, audience.now).await?;
+        if let Some(name) = name {
+            match self.named(tx, name).await? {
+                Named::Loop(name) => all.retain(|(own, ..)| *own == name),
+                Named::Host(host) => all.retain(|(_, open, _)| hosts::is_on(open, &host)),
+            }
         }
-        all.sort_by(|(_, a, _), (_, b, _)| a.order().cmp(&b.order()));
         let json = all.iter().map(|(name, open, snooze)| json::finding(name, open, snooze.as_ref()));
-        Ok(Reply { json: json.collect(), message: cards::findings(&all, audience) })
+        let message = match name.filter(|_| all.is_empty()) {
+            Some(name) => Message::saying(format!(
+                "No findings are open for {name}. `status {name}` says when it last ran or was checked."
+            )),
+            None => cards::findings(&all, audience),
+        };
+        Ok(Reply::new(message, json.collect()))
     }
 
     async fn cost(&self, tx: &mut Tx, only: Option<&str>, audience: Audience) -> Result<Reply> {
@@ -150,7 +182,7 @@ impl Queries {
             daily_cap = listed.into_iter().find_map(|each| each.manifest.ok()).map(|manifest| manifest.budget.daily);
         }
         let costs = Costs { today, month, daily_cap };
-        Ok(Reply { message: cards::cost(&costs, audience), json: json::costs(&costs) })
+        Ok(Reply::new(cards::cost(&costs, audience), json::costs(&costs)))
     }
 
     async fn listed(&self, tx: &mut Tx, only: Option<&str>) -> Result<Vec<Listed>> {
@@ -193,8 +225,14 @@ impl Queries {
         let own = self.own_troubles(tx).await?;
         let served = self.cluster.is_served().await?;
         let freezes = tx.stored::<Freezes>().await?.unwrap_or_default().in_force(audience.now).cloned().collect();
-        let mut troubles =
-            Troubles { escalations: tx.live_escalations().await?, locked: tx.host_claims().await?, freezes, own };
+        let on_call = self.base.rotas.on_call(&self.base.config(), audience.now);
+        let mut troubles = Troubles {
+            escalations: tx.live_escalations().await?,
+            locked: tx.host_claims().await?,
+            freezes,
+            on_call,
+            own,
+        };
         troubles.locked.retain(|claim| claim.kind == ClaimKind::Unknown);
         troubles.escalations.retain(|each| {
             each.status() == EscalationStatus::Firing
@@ -207,6 +245,7 @@ impl Queries {
         let json = serde_json::json!({
             "replicas": replicas.iter().map(json::replica).collect::<Value>(),
             "serving": served, "warnings": troubles.own, "escalations": escalations.collect::<Value>(),
+            "on_call": troubles.on_call.iter().map(|it| serde_json::json!({"role": it.role, "people": it.people, "until": it.until})).collect::<Value>(),
             "freezes": troubles.freezes.iter().map(json::freeze).collect::<Value>(),
             "locked_hosts": troubles.locked.iter().map(|claim| &claim.host).collect::<BTreeSet<_>>(),
             "loops": loops.iter().map(|each| json::described(each, &config)).collect::<Value>(),
@@ -216,7 +255,7 @@ impl Queries {
             let name = |each: &Lease| format!("{}{}", each.replica.name, if each.leads { ", which leads" } else { "" });
             message.gap().note(format!("Replicas: {}.", replicas.iter().map(name).collect::<Vec<_>>().join("; ")));
         }
-        Ok(Reply { message, json })
+        Ok(Reply::new(message, json))
     }
 
     async fn show(&self, tx: &mut Tx, id: RunId, audience: Audience, depth: Depth) -> Result<Reply> {
@@ -243,7 +282,7 @@ impl Queries {
         if let Some(work) = files.filter(|_| is_fetched) {
             message.note(format!("Its files are in {}", work.display()));
         }
-        Ok(Reply { message, json: json::merged(json::run(&run.summary()), more) })
+        Ok(Reply::new(message, json::merged(json::run(&run.summary()), more)))
     }
 
     async fn logs(&self, tx: &mut Tx, id: RunId, depth: Depth) -> Result<Reply> {
@@ -262,6 +301,6 @@ impl Queries {
             let host = log.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
             sections.push((format!("{}{host}", log.step), output));
         }
-        Ok(Reply { message: cards::logs(&name, &sections, chosen.len()), json: json.into() })
+        Ok(Reply::new(cards::logs(&name, &sections, chosen.len()), json.into()))
     }
 }

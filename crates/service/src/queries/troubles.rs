@@ -17,6 +17,7 @@ const LONG_QUEUE: Duration = Duration::from_secs(5 * 60);
 impl Queries {
     /// What is wrong with the bot itself, as this process or the serving one knows it.
     pub(crate) async fn own_troubles(&self, tx: &mut Tx) -> Result<Vec<String>> {
+        self.base.rotas.load(tx, &self.base.config()).await?;
         let is_serving = self.base.health.has_beaten();
         let mut troubles = match tx.stored::<Alive>().await? {
             _ if is_serving => self.base.health.troubles(),
@@ -31,6 +32,7 @@ impl Queries {
         troubles.extend(manifests::list(&self.base.setup.manifests).err().map(|why| why.to_string()));
         troubles.extend(self.cluster.troubles(tx).await?);
         troubles.extend(self.base.groups.troubles(tx, self.base.now()).await?);
+        troubles.extend(self.base.rotas.troubles(&self.base.config(), self.base.audience(0)));
         for backlog in tx.backlog().await? {
             let count = text::count(backlog.count, "message");
             let platform = backlog.platform.title();

@@ -79,6 +79,7 @@ impl Sweeper {
         }
         outcomes.push(self.remove_remains().await);
         outcomes.push(self.in_batches(Sweep::UNUSED_SNAPSHOTS, now).await);
+        outcomes.push(self.in_batches(Sweep::OLD_MEASUREMENTS, now).await);
         if let Some(kept) = retention.history {
             outcomes.push(self.in_batches(Sweep::STAMP_SENT_MESSAGES, now).await);
             for sweep in Sweep::HISTORY {

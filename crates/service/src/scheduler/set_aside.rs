@@ -70,7 +70,7 @@ impl Transaction<'_> {
         } else if let Some(id) = escalation_of(key)
             && let Some(escalation) = self.tx.escalations_starting_with(id).await?.pop()
         {
-            self.post_escalation(&escalation).await?;
+            self.post_escalation(&escalation, None).await?;
         }
         Ok(())
     }

@@ -29,6 +29,7 @@ impl Transaction<'_> {
     ) -> BoxFuture<'f, Result<()>> {
         Box::pin(async move {
             let mut shown = Vec::new();
+            let mut timeline = Vec::new();
             for effect in effects {
                 match (effect, source.name, source.run) {
                     (Effect::Signal { run, event }, ..) => self.signals.push_back((run, event)),
@@ -43,7 +44,11 @@ impl Transaction<'_> {
                         }
                     }
                     (Effect::Cancel(job), ..) => self.after_commit.push(AfterCommit::Cancel(job)),
-                    (Effect::Escalate(escalation), ..) => self.post_escalation(&escalation).await?,
+                    (Effect::Escalate(escalation), ..) => self.post_escalation(&escalation, source.manifest).await?,
+                    (Effect::Record(entries), ..) => timeline.extend(entries),
+                    (Effect::Measured { source, host, measurements }, ..) => {
+                        self.tx.add_measurements((&host, &source), measurements, self.now).await?
+                    }
                     (Effect::PauseNewLoops(pause), ..) => self.tx.set_stored(pause.map(PauseAll).as_ref()).await?,
                     (Effect::Spawn { mut run, snapshot }, ..) => {
                         run.number = self.tx.next_run_number(&run.loop_name).await?;
@@ -89,7 +94,7 @@ impl Transaction<'_> {
                     }
                 }
             }
-            Ok(())
+            Ok(self.tx.add_to_timeline(&timeline).await?)
         })
     }
 }

@@ -2,20 +2,23 @@
 
 use loopbot_chat::cards::RunView;
 use loopbot_chat::{ReplyTo, cards};
-use loopbot_engine::policy;
+use loopbot_engine::policy::{self, Mentions};
 use loopbot_model::message::{Block, Message};
 use loopbot_model::{
-    Account, Address, ChannelName, Closure, Escalation, EscalationId, EscalationStatus, GateId, Notice, Platform,
-    Reached, RunId, Severity,
+    Account, Address, Cause, Change, ChannelName, Closure, Escalation, EscalationId, EscalationStatus, FindingId,
+    GateId, HostName, Loop, Notice, Place, Platform, Reached, RunId, Severity,
 };
 use loopbot_store::{Content, OutboxMessage, Priority, Recipient, StoredRun};
 
 use crate::Result;
+use crate::base::timing::before;
 use crate::transaction::Transaction;
 use crate::transaction::recipients::addresses;
 
 /// A notice of more changes than this is a summary already, and is never merged with others.
 const MOST_MERGED: usize = 200;
+/// A finding gets a chart if it has been measured more than once within this time.
+const ENOUGH_FOR_A_CHART: std::time::Duration = std::time::Duration::from_secs(3 * 24 * 3600);
 
 pub(crate) fn card_key(gate: &GateId) -> String {
     format!("card:{gate}")
@@ -29,6 +32,22 @@ pub(crate) fn gate_of(key: &str) -> Option<GateId> {
 /// `hop` is the copy's position in the escalation's chain.
 pub(crate) fn escalation_key(escalation: &EscalationId, hop: usize) -> String {
     format!("escalation:{escalation}:{hop}")
+}
+
+/// The key and the recipient of each message that an escalation has led to so far.
+pub(crate) fn copies(escalation: &Escalation) -> Vec<(String, Recipient)> {
+    let of_hop = |(hop, reached): (usize, &Reached)| {
+        let key = escalation_key(&escalation.id, hop);
+        match reached {
+            Reached::Channel(channel) => vec![(key, Recipient::Channel(channel.clone()))],
+            Reached::Person(person) => vec![(key, Recipient::Person(person.clone()))],
+            Reached::Role(_, people) => {
+                people.iter().map(|name| (format!("{key}:{name}"), Recipient::Person(name.clone()))).collect()
+            }
+            Reached::Webhook(_) => Vec::new(),
+        }
+    };
+    escalation.reached.iter().enumerate().flat_map(of_hop).collect()
 }
 
 /// Returns the id of the escalation that the outbox message with this key is about.
@@ -75,11 +94,19 @@ impl Transaction<'_> {
 
     /// Queues a message once for each platform that its recipient is on.
     async fn send(&mut self, outgoing: Option<OutboxMessage>) -> Result<()> {
+        self.send_mentioning(outgoing, &Mentions::default()).await
+    }
+
+    async fn send_mentioning(&mut self, outgoing: Option<OutboxMessage>, mentions: &Mentions) -> Result<()> {
         let Some(outgoing) = &outgoing else { return Ok(()) };
         let addresses = addresses(&mut self.tx, &self.config, outgoing).await?;
         let is_for_the_terminal =
             matches!(&outgoing.to, Recipient::Channel(name) if self.config.channels.contains_key(name));
         for (nth, platform) in self.config.platforms.iter().enumerate() {
+            let outgoing = &mut outgoing.clone();
+            if let Content::Message(message) = &mut outgoing.content {
+                cards::mention(message, mentions, *platform, &self.config);
+            }
             // A message with no address is queued on the first platform, whose outbox sender will escalate that.
             if addresses.contains_key(platform) || (addresses.is_empty() && nth == 0 && !is_for_the_terminal) {
                 self.tx.send(*platform, outgoing).await?;
@@ -113,7 +140,12 @@ impl Transaction<'_> {
         };
         let outgoing =
             self.to_its_channel(stored, card_key(id), Content::Message(cards::card(self.view(stored), gate)));
-        self.send(outgoing.map(|outgoing| OutboxMessage { priority, edit_only: !is_news, ..outgoing })).await?;
+        let mentions = policy::mentions_on_a_card(&stored.run, &stored.snapshot.manifest, gate, &self.config);
+        let outgoing = outgoing.map(|outgoing| OutboxMessage { priority, edit_only: !is_news, ..outgoing });
+        self.send_mentioning(outgoing, &mentions).await?;
+        if let Some(evidence) = gate.evidence.as_ref().filter(|_| gate.is_open()) {
+            self.post_chart(stored, &evidence.id, card_key(id)).await?;
+        }
         for nth in (1..=gate.reminders).filter(|_| !gate.is_open()) {
             let outgoing = self.to_its_channel(
                 stored,
@@ -129,13 +161,46 @@ impl Transaction<'_> {
         let Some(gate) = stored.run.gate(id).filter(|gate| gate.is_open()) else { return Ok(()) };
         let content = Content::Message(cards::reminder(self.view(stored), gate));
         let outgoing = self.to_its_channel(stored, reminder_key(id, gate.reminders), content);
-        self.send(outgoing.map(|outgoing| OutboxMessage { priority: Priority::Urgent, ..outgoing })).await
+        let mentions = policy::mentions_on_a_card(&stored.run, &stored.snapshot.manifest, gate, &self.config);
+        self.send_mentioning(
+            outgoing.map(|outgoing| OutboxMessage { priority: Priority::Urgent, ..outgoing }),
+            &mentions,
+        )
+        .await
+    }
+
+    /// Posts a finding's chart under a message, if it has measurements. A run posts each chart once.
+    async fn post_chart(&mut self, stored: &StoredRun, id: &FindingId, under: String) -> Result<()> {
+        let Some(host) = &id.host else { return Ok(()) };
+        let key = format!("chart:{}:{}", stored.run.id, id.tag());
+        let Some(platform) = self.config.platforms.first() else { return Ok(()) };
+        let recent = self.tx.series(host, before(self.now, ENOUGH_FOR_A_CHART)).await?;
+        if !recent.iter().any(|series| series.key == id.key && series.points.len() > 1)
+            || self.tx.outbox_row(*platform, &key).await?.is_some()
+        {
+            return Ok(());
+        }
+        let outgoing = self.to_its_channel(stored, key, Content::Chart(host.clone(), Some(id.key.clone())));
+        self.send(outgoing.map(|outgoing| OutboxMessage { under: Some(under), ..outgoing })).await
+    }
+
+    /// Posts a chart of a host for someone who has asked about it.
+    pub async fn post_chart_to(&mut self, place: Place, input: &str, host: HostName) -> Result<()> {
+        let to = Recipient::Reply { address: place.address, message: place.under };
+        let outgoing = routine(format!("chart:{input}"), to, Content::Chart(host, None), None);
+        Ok(self.tx.send(place.platform, &OutboxMessage { priority: Priority::Urgent, ..outgoing }).await?)
     }
 
     pub async fn post_notice(&mut self, stored: &StoredRun, notice: &Notice) -> Result<()> {
         let run = stored.run.id;
         let message = cards::notice(self.view(stored), notice);
         let key = format!("notice:{run}:{}", self.tx.add_notice(run, &message).await?);
+        if let Some(question) = &stored.run.question {
+            let Some(Place { platform, address, under }) = question.place.clone() else { return Ok(()) };
+            let outgoing =
+                routine(key, Recipient::Reply { address, message: under }, Content::Message(message), Some(run));
+            return Ok(self.tx.send(platform, &OutboxMessage { priority: Priority::Reply, ..outgoing }).await?);
+        }
         let changes = match notice {
             Notice::Changes { changes, .. } if changes.len() <= MOST_MERGED => {
                 Some(cards::change_list(&stored.run.loop_name, changes))
@@ -148,11 +213,21 @@ impl Transaction<'_> {
             {
                 (None, Priority::Urgent)
             }
-            Notice::Changes { .. } | Notice::Output { .. } | Notice::Printed { .. } => (None, Priority::Routine),
+            Notice::Changes { .. } | Notice::Output { .. } | Notice::Printed { .. } | Notice::Answer { .. } => {
+                (None, Priority::Routine)
+            }
             Notice::NoPlan { .. } | Notice::Trouble { .. } => (Some(status_key(run)), Priority::Routine),
         };
-        let outgoing = self.to_its_channel(stored, key, Content::Message(message));
-        self.send(outgoing.map(|outgoing| OutboxMessage { under, priority, changes, ..outgoing })).await
+        let outgoing = self.to_its_channel(stored, key.clone(), Content::Message(message));
+        self.send(outgoing.map(|outgoing| OutboxMessage { under, priority, changes, ..outgoing })).await?;
+        match notice {
+            Notice::Changes { changes, .. }
+                if let [(Change::New | Change::BackAgain | Change::Worse { .. }, open)] = &changes[..] =>
+            {
+                self.post_chart(stored, &open.id(), key).await
+            }
+            _ => Ok(()),
+        }
     }
 
     pub async fn post_report(&mut self, stored: &StoredRun) -> Result<()> {
@@ -174,7 +249,7 @@ impl Transaction<'_> {
         self.send(outgoing.map(|outgoing| OutboxMessage { under: Some(status_key(run.id)), ..outgoing })).await
     }
 
-    pub async fn post_escalation(&mut self, escalation: &Escalation) -> Result<()> {
+    pub async fn post_escalation(&mut self, escalation: &Escalation, manifest: Option<&Loop>) -> Result<()> {
         self.tx.save_escalation(escalation, policy::escalation_timer(escalation, &self.config)).await?;
         self.export_failure(escalation).await?;
         let id = &escalation.id;
@@ -191,13 +266,10 @@ impl Transaction<'_> {
         if !policy::is_worth_an_edit(escalation, self.now) {
             return Ok(());
         }
-        for (hop, reached) in escalation.reached.iter().enumerate() {
-            let to = match reached {
-                Reached::Channel(channel) => Recipient::Channel(channel.clone()),
-                Reached::Person(person) => Recipient::Person(person.clone()),
-                Reached::Webhook(_) => continue,
-            };
-            let key = escalation_key(id, hop);
+        let mentions = policy::mentions_on_an_escalation(escalation, manifest, &self.config);
+        for (key, to) in copies(escalation) {
+            let recovery_key = key.replacen("escalation", "recovery", 1);
+            let mentions = if matches!(to, Recipient::Channel(_)) { &mentions } else { &Mentions::default() };
             let priority = match (self.tx.was_shown(&key).await?, is_firing) {
                 (false, true) => Priority::Card,
                 // An edit that only raises the count must not use up the rate limit that cards need.
@@ -205,15 +277,13 @@ impl Transaction<'_> {
                 _ => Priority::Closing,
             };
             let content = Content::Message(cards::escalation(escalation, zone));
-            self.send(Some(OutboxMessage {
-                priority,
-                edit_only: !is_firing,
-                ..routine(key, to.clone(), content, run)
-            }))
-            .await?;
-            if let Some(over) = escalation.over.filter(|over| over.how == Closure::Recovered) {
+            let outgoing = OutboxMessage { priority, edit_only: !is_firing, ..routine(key, to.clone(), content, run) };
+            self.send_mentioning(Some(outgoing), mentions).await?;
+            // Whoever has answered a page hears of the finding's end from the finding's own message.
+            let is_known = escalation.trouble.cause == Cause::Unanswered && escalation.acknowledged.is_some();
+            if let Some(over) = escalation.over.filter(|over| over.how == Closure::Recovered && !is_known) {
                 let content = Content::Message(cards::recovery(escalation, over, zone));
-                self.send(Some(routine(format!("recovery:{id}:{hop}"), to, content, run))).await?;
+                self.send(Some(routine(recovery_key, to, content, run))).await?;
             }
         }
         Ok(())

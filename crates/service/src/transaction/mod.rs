@@ -128,12 +128,13 @@ impl Transactions {
             return Err(Error::Moved(base.setup.store_file()));
         }
         base.groups.load(&mut tx).await?;
+        base.rotas.load(&mut tx, &config).await?;
         let now = base.now();
         let executor = locked(&self.executor).clone().map(|executor| (executor.clone(), executor.delay_shutdown()));
         Ok(Transaction {
             tx,
             now,
-            config: base.groups.fill_in(config, now),
+            config: base.fill_in(config, now),
             fills_slots: false,
             after_commit: Vec::new(),
             base,

@@ -34,7 +34,9 @@ impl Transaction<'_> {
         let number = self.tx.next_run_number(&loop_name).await?;
         let name = RunName { id: RunId(self.base.setup.ids.draw()), number, loop_name };
         let run = loopbot_engine::begin(&snapshot.manifest, name, request, &active, self.context(None))?;
-        self.tx.note_version(&run.loop_name, Some(snapshot.manifest.sha256), self.now).await?;
+        if run.question.is_none() {
+            self.tx.note_version(&run.loop_name, Some(snapshot.manifest.sha256), self.now).await?;
+        }
         let span = spans::of_run(run.id);
         spans::describe(&span, &run, &Event::Wake);
         tracing::info!(parent: &span, run = %run.name(), "started {}", run.trigger);
