@@ -13,6 +13,7 @@ RUN apt-get update \
     && install -d -m 700 -o loopbot -g loopbot /var/lib/loopbot \
     && install -d /etc/loopbot/manifests
 COPY --from=build /src/target/dist/loopbot /usr/bin/loopbot
+COPY crates/chart/LICENSE-DEJAVU /usr/share/doc/loopbot/
 COPY deploy/debian/loopbot.toml /etc/loopbot/loopbot.toml
 ENV LOOPBOT_CONFIG=/etc/loopbot/loopbot.toml
 USER 10001:10001

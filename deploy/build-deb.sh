@@ -53,6 +53,8 @@ put 644 "$ROOT/deploy/slack-app-manifest.yaml" usr/share/doc/loopbot/examples/sl
 {
   printf 'Under the MIT licence below or, at your option, /usr/share/common-licenses/Apache-2.0.\n\n'
   cat "$ROOT/LICENSE-MIT"
+  printf '\nThe program contains the DejaVu font, under this licence.\n\n'
+  cat "$ROOT/crates/chart/LICENSE-DEJAVU"
 } >"$tree/usr/share/doc/loopbot/copyright"
 
 for script in postinst prerm postrm; do put 755 "$ROOT/deploy/debian/$script.sh" "DEBIAN/$script"; done

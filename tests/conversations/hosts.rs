@@ -36,6 +36,7 @@ fn without_ids(text: &str) -> String {
 #[tokio::test]
 async fn what_the_bot_says_of_it() {
     let team = after_a_bad_morning().await;
+    team.go_to(utc("2026-06-01T15:09:45Z")).await;
     let card = team.slack.card().await;
     let mut all = vec![team.slack.press(CY, &card, "Why").await];
     for words in

@@ -324,7 +324,7 @@ async fn hours_of_downtime(month: &mut Month) {
 /// The loop's script stands in for host-health, and asks the real forecast about the measurements that the bot has kept.
 async fn a_disk_that_fills_slowly(month: &mut Month) {
     for hour in 0..60 {
-        let percent = 40.0 + 1.5 * f64::from(hour.max(20) - 20);
+        let percent = 40.0 + 1.75 * f64::from(hour.max(20) - 20);
         let series = month.team.read().await.series(&"web2".into(), Timestamp::UNIX_EPOCH).await.unwrap();
         let points = series.iter().flat_map(|series| &series.points);
         let earlier: Vec<_> = points.map(|(at, value)| (time::between(*at, month.at + HOUR), *value)).collect();
@@ -335,9 +335,9 @@ async fn a_disk_that_fills_slowly(month: &mut Month) {
             .for_each(|hours| month.team.fault("web2", "disk", "medium", &format!("full in about {hours:.0} hours")));
         month.until(27, hour).await;
         if hours.is_some() {
-            assert_eq!(percent, 64.0);
+            assert_eq!(percent, 59.25, "the first hour at which less than a day is left");
             month.team.measure("web2", 30.0);
-            let card = month.heard(OPS, &["full in about 24 hours", "Runs on web2"]);
+            let card = month.heard(OPS, &["full in about 23 hours", "Runs on web2"]);
             assert!(card[0].mentions().is_empty() && month.news(1).iter().any(|seen| seen.is_file));
             return month.press(BO, &card, "Approve").await;
         }

@@ -21,7 +21,8 @@ async fn of_findings_only_a_high_one_rings() {
     team.cure("web1", "disk");
     team.hours(1).await;
     rang(&team, OPS, "Resolved: HIGH", false).await;
-    assert_eq!(team.telegram.fake.messages().len(), 3);
+    rang(&team, OPS, "bo is on it", false).await;
+    assert_eq!([OPS, ALERTS].map(|channel| team.telegram.posts(channel).len()), [4, 0]);
     team.finish().await;
 }
 

@@ -63,7 +63,9 @@ fn once_acknowledged_it_stays_quiet_until_it_recovers() {
 fn an_acknowledgement_does_not_cover_something_new() {
     let mut s = Stage::watching(&hourly(HEALTH));
     s.next_finds(&[nginx_worse()]).finish("plan@web1", no_plan("No rule.")).so_far().acknowledge("ana").unwrap();
-    s.next_finds(&[disk(), nginx_worse()]).finish("plan@web1", no_plan("No rule.")).finish("plan@web1", no_plan("No rule."));
+    s.next_finds(&[disk(), nginx_worse()])
+        .finish("plan@web1", no_plan("No rule."))
+        .finish("plan@web1", no_plan("No rule."));
     s.hears(&["New", "No plan", "nothing left to try"]);
     assert_eq!(
         s.escalations.iter().map(Escalation::status).collect::<Vec<_>>(),

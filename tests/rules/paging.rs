@@ -121,10 +121,7 @@ fn a_high_finding_with_no_plan_pages_once() {
 fn a_medium_finding_never_pages_and_with_no_plan_is_no_failed_run() {
     let mut s = on_call();
     s.install(&hourly(HEALTH)).next_run().report("inspect", &[nginx()], &[]).finish("plan@web1", no_plan("No rule."));
-    assert_eq!(
-        (s.state(), s.escalations.len()),
-        ("completed findings_open".into(), 0)
-    );
+    assert_eq!((s.state(), s.escalations.len()), ("completed findings_open".into(), 0));
 
     let mut s = on_call();
     s.start(HEALTH).report("inspect", &[nginx()], &[]).propose("web1", "fix").wait("5h");

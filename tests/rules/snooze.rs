@@ -84,7 +84,10 @@ fn a_snooze_while_the_plan_is_made_means_no_card() {
 #[test]
 fn snoozing_what_an_escalation_is_about_closes_it_without_a_recovery() {
     let mut s = Stage::watching(&hourly(HEALTH));
-    s.next_finds(&[disk(), nginx_worse()]).propose("web1", "clean").reject("bo").finish("plan@web1", no_plan("No rule."));
+    s.next_finds(&[disk(), nginx_worse()])
+        .propose("web1", "clean")
+        .reject("bo")
+        .finish("plan@web1", no_plan("No rule."));
     assert_eq!(s.snooze(s.this("nginx"), "0s").escalation().status(), EscalationStatus::Firing);
     assert_eq!(s.snooze(s.this("nginx"), "1d").escalation().status(), EscalationStatus::Resolved);
     s.so_far().next_finds(&[disk(), nginx_worse()]).hears(&[]);

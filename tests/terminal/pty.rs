@@ -72,6 +72,9 @@ fn bash_completes_verbs_and_their_flags() {
         let output = Command::new("bash").args(["-c", &script]).current_dir(desk.path("")).output().unwrap();
         String::from_utf8(output.stdout).unwrap()
     };
-    assert_eq!(["doc", "doctor --se", "push-back --j"].map(complete), ["doctor\n", "--send-card --send-page\n", "--json\n"]);
+    assert_eq!(
+        ["doc", "doctor --se", "push-back --j"].map(complete),
+        ["doctor\n", "--send-card --send-page\n", "--json\n"]
+    );
     desk.run("completions cmd").exits(2).with("zsh");
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use loopbot_health::Evaluation;
-use loopbot_model::{Builtin, Finding, PastFinding, Risk};
+use loopbot_model::{Builtin, Finding, PastFinding, Risk, Severity, Trend};
 use serde_json::{Value, json};
 
 use crate::fixtures::Fixture;
@@ -292,4 +292,25 @@ fn what_is_no_longer_there_to_look_at_is_skipped_and_not_resolved() {
     }
     assert!(skipped("clock/no_daemon", "clock") && !skipped("clock/in_sync", "clock"));
     assert!(skipped("containers/engine_is_stopped", "container:web"));
+}
+
+/// /srv has grown by two points an hour for twelve hours, and was flat before.
+fn filling(fixture: &Fixture, percent: f64) -> Session<'_> {
+    let mut session = fixture.session();
+    let points = (1..=30).rev().map(|age: u32| (MINUTE * 60 * age, percent - 2.0 * f64::from(age.min(12))));
+    session.input.trends.push(Trend { key: "disk:/srv".into(), points: points.collect() });
+    session
+}
+
+#[test]
+fn a_disk_that_will_be_full_within_a_day_is_a_medium_finding_that_names_what_fills_it() {
+    assert!(filling(&srv_at(50), 50.0).inspect().is_empty(), "that takes 25 hours");
+    let finding = filling(&srv_at(82), 82.0).inspect().remove(0);
+    assert_eq!(
+        (&*finding.title, finding.severity),
+        ("/srv is 82% full, and will be full in about 9 hours", Severity::Medium)
+    );
+    assert!(finding.detail.as_ref().is_some_and(|detail| detail.contains("/srv/")), "{finding:?}");
+    let over = filling(&srv_at(94), 94.0).inspect().remove(0);
+    assert_eq!((over.key, over.severity), (finding.key, Severity::High), "it is the same finding, and worse");
 }

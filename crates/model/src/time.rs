@@ -47,6 +47,13 @@ pub fn in_words(duration: Duration) -> String {
     if words.is_empty() { "0 s".into() } else { words.join(" ") }
 }
 
+/// A duration in its largest unit, rounded to the nearest, such as `2 h`.
+pub fn roughly(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let unit = [86_400, 3600, 60].into_iter().find(|unit| seconds >= *unit).unwrap_or(1);
+    in_words(Duration::from_secs((seconds + unit / 2) / unit * unit))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -85,7 +85,7 @@ pub(super) fn measurement(message: &mut Message, series: &Series, audience: Audi
     let (Some((from, first)), Some((to, last))) = (series.points.first(), series.points.last()) else { return };
     let amount = |value: &f64| format!("{}{}", (value * 10.0).round() / 10.0, text::one_line(&series.unit, 20));
     let limit = series.limit.map(|limit| format!(" (limit {})", amount(&limit))).unwrap_or_default();
-    let span = time::in_words(time::between(*from, *to));
+    let span = time::roughly(time::between(*from, *to));
     let change = if series.points.len() > 1 { format!(", from {} in {span}", amount(first)) } else { String::new() };
     // A value that has not been measured lately must not pass for the present one.
     let as_of =

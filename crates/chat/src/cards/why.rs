@@ -85,12 +85,13 @@ fn finding(message: &mut Message, background: &FindingBackground, audience: Audi
     let began = began.map(|since| format!("It began at {}. ", audience.time(since))).unwrap_or_default();
     let returns = match open.history.returns.len() {
         0 => String::new(),
-        count => format!(" It has come back {} in 30 days.", text::count(count, "time")),
+        1 => " It has come back once in 30 days.".into(),
+        count => format!(" It has come back {count} times in 30 days."),
     };
     message.line(format!(
         "{began}{loop_name} found it at {}, {} ago, and last saw it at {}.{returns}",
         audience.time(open.first_seen),
-        time::in_words(time::between(open.first_seen, audience.now)),
+        time::roughly(time::between(open.first_seen, audience.now)),
         audience.time(open.last_seen),
     ));
     message.line(match (snooze, &open.history.attention) {
