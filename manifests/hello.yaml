@@ -8,19 +8,14 @@ hosts: [here]
 
 steps:
   - id: plan
-    output: plan
-    run: |
-      cat <<'END'
-      {
-        "title": "Write a greeting",
-        "host": "here",
-        "risk": "low",
-        "why": "To show a card. It changes nothing outside this run's own folder.",
-        "commands": ["echo 'Hello from loopbot' > greeting.txt"],
-        "verify": "grep Hello greeting.txt",
-        "rollback": ["rm -f greeting.txt"]
-      }
-      END
+    host: here
+    plan:
+      title: Write a greeting
+      risk: low
+      why: To show a card. It changes nothing outside this run's own folder.
+      commands: ["echo 'Hello from loopbot' > greeting.txt"]
+      verify: grep Hello greeting.txt
+      rollback: [rm -f greeting.txt]
   - id: review
     gate: { plan: plan, expires: 1h }
   - id: execute

@@ -233,6 +233,7 @@ check() {
   case $cert in /*) file ;; *) endpoint ;; esac
   jq -s --arg key "$cert" --arg addresses "$addresses" --rawfile notes notes '
     def once: reduce .[] as $each ([]; if index([$each]) then . else . + [$each] end);
+    def noted($start): [$notes | split("\n")[] | select(startswith($start)) | ltrimstr($start)];
     select(. != [])
     # Of the dates, only the first to come is named.
     | ([map(select(.until)) | min_by(.until) // empty] + map(select(.until == null and .words != ""))) as $known
@@ -247,7 +248,16 @@ check() {
         severity: (map(.severity) | if index(["high"]) then "high" else "medium" end),
         title: (if $known == [] then "Could not check \($key)" else "\($key) \($known | map(.words) | once | join(", and "))" end + $at),
         detail: ($notes | rtrimstr("\n") | split("\n") | map(.[:1000]) | once
-          | sort_by(test("^(Addresses|Trusted by|Expiring):") | not) | .[:20] | sort_by(test("^(Addresses|Trusted by):")) | join("\n"))
+          | sort_by(test("^(Addresses|Trusted by|Expiring):") | not) | .[:20] | sort_by(test("^(Addresses|Trusted by):")) | join("\n")),
+        # These are for the plans in loop.yaml.
+        annotations: {
+          fault: (if $known == [] then "unchecked" elif $known[0].words | test("^(expires on|has expired)") then "expiry" else "other" end),
+          typed: (env.CERTS_ARE_TYPED // "true"),
+          name: ($key | sub(":[0-9]+$"; "") | rtrimstr(".") | if test("^([0-9.]+|\\[.*)$") then "" else . end),
+          addresses: (noted("Addresses: ") | join(" ")),
+          trust: (noted("Trusted by: ") | unique | join(", ")),
+          expiring: (noted("Expiring: ")[0] // "")
+        }
       }' faults >finding
 }
 

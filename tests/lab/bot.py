@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
 import threading
 from abc import ABC, abstractmethod
@@ -26,6 +27,12 @@ def binary() -> str:
     if "LOOPBOT" not in os.environ:
         raise SystemExit("set LOOPBOT to the loopbot binary")
     return os.path.abspath(os.environ["LOOPBOT"])
+
+
+def expect(is_so: object, what: str, shown: str = "") -> None:
+    if not is_so:
+        raise SystemExit(f"FAILED: {what}\n{shown}")
+    print(f"ok  {what}" + (f"\n{shown}" if "-v" in sys.argv else ""), flush=True)
 
 
 def toml(value: Any) -> str:

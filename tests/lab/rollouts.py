@@ -12,7 +12,7 @@ from pathlib import Path
 
 sys.dont_write_bytecode = True
 sys.path[0] = str(Path(__file__).resolve().parents[1])
-from lab.bot import OverSsh
+from lab.bot import OverSsh, expect
 from lab.host import Host
 
 # `publish SUITE PACKAGE VERSION [POSTINST]` puts a package in the host's only apt source.
@@ -31,12 +31,6 @@ publish() {
 }
 """
 INSTALL = "for name in libssl-lab games-lab; do publish lab $name 1; dpkg -i ${name}_1.deb; done\n"
-
-
-def expect(is_so: object, what: str, shown: str = "") -> None:
-    if not is_so:
-        raise SystemExit(f"FAILED: {what}\n{shown}")
-    print(f"ok  {what}" + (f"\n{shown}" if "-v" in sys.argv else ""), flush=True)
 
 
 def approve(bot: OverSsh, *run: str) -> tuple[str, str]:

@@ -20,7 +20,7 @@ fn every_kind_of_row_is_flat_and_reads_back_as_it_was() {
         let host = "web1".into();
         let role = Role::Command;
         let text = "echo \"a\"\n\\b".into();
-        Audit::CommandStarted { gate: gate(), job, host, destination, queue: None, role, text }
+        Audit::CommandStarted { env: Default::default(), gate: gate(), job, host, destination, queue: None, role, text }
     };
     let ended = |exit| Audit::CommandEnded { gate: gate(), job, exit };
     let paused = |by| Audit::Paused { loop_name: name(), pause: Pause::new(by, None, at) };

@@ -11,6 +11,7 @@
 //! | 7. Data stays data | `steps`, `plans`, `agents`, `wording`, `wording_unasked`, `report` |
 
 mod agents;
+mod alert_fixes;
 mod alerts;
 mod artifacts;
 mod audit;
@@ -58,3 +59,4 @@ mod wording;
 mod wording_agents;
 mod wording_unasked;
 mod worktrees;
+mod written_plans;

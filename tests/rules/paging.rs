@@ -89,9 +89,9 @@ fn a_finding_that_gets_worse_needs_a_new_answer() {
 #[test]
 fn a_finding_that_outlasts_its_snooze_needs_a_new_answer() {
     let mut s = on_call();
-    s.install(LOOK).next_finds(&[disk()]).snooze(Snoozed::Host("web1".into()), "30m");
+    s.install(LOOK).next_finds(&[disk()]).snooze(Snoozed::Host("web1".into()), "50m");
     assert!(s.next_finds(&[disk()]).escalations.is_empty());
-    assert_eq!(s.wait("15m").escalation().trouble.cause, Cause::Unanswered);
+    assert_eq!(s.wait("5m").escalation().trouble.cause, Cause::Unanswered);
 }
 
 #[test]
@@ -171,4 +171,59 @@ fn someone_who_is_read_only_can_only_look() {
         let outcome = policy::authorize(*verb, &"ana".into(), &["oncall".into()], &config);
         assert_eq!(outcome.err(), (policy::rule(*verb).who != policy::Who::Reader).then_some(Refusal::ReadOnly));
     }
+}
+
+#[test]
+fn when_a_snooze_ends_the_time_starts_again_with_no_further_run() {
+    for has_paged in [false, true] {
+        let mut s = alerting("critical", &["PostgresDown"]);
+        s.wait(if has_paged { "20m" } else { "1m" }).snooze(Snoozed::Loop, "1h").so_far();
+        s.wait("1h 14m").hears(&[]).wait("1m").hears(&["nobody has answered"]);
+    }
+}
+
+#[test]
+fn an_alert_that_begins_during_a_snooze_pages_after_it() {
+    let mut s = alerting("critical", &[]);
+    s.snooze(Snoozed::Loop, "1h").hook(json!({"alerts": [{"labels": {"alertname": "Down", "severity": "critical"}}]}));
+    s.so_far().wait("1h 14m").hears(&[]).wait("1m").hears(&["nobody has answered"]);
+}
+
+#[test]
+fn a_high_finding_that_cannot_be_checked_or_gets_milder_has_not_recovered() {
+    let mut s = on_call();
+    s.install(LOOK).next_finds(&[disk()]).wait("15m");
+    s.next_finds(&[Finding { severity: Severity::Medium, unchecked: true, ..disk() }]);
+    assert_eq!(s.escalation().status(), EscalationStatus::Firing);
+    s.next_finds(&[Finding { severity: Severity::Medium, ..disk() }]);
+    assert_eq!(s.escalation().over.map(|over| over.how), Some(Closure::Obsolete));
+}
+
+#[test]
+fn a_gap_in_the_only_rota_goes_to_the_loops_channel() {
+    let mut s = alerting("critical", &["PostgresDown"]);
+    s.config.defaults.escalate_to = Some(vec![Hop { to: Target::Role("primary".into()), after: Duration::ZERO }]);
+    s.config.on_call.insert("primary".into(), [].into());
+    assert_eq!(s.wait("15m").escalation().reached.last(), Some(&Reached::Channel("ops".into())));
+}
+
+#[test]
+fn a_third_outage_in_a_day_pages_like_the_first() {
+    let mut s = alerting("critical", &[]);
+    for outage in 1..=3 {
+        let starts = s.now.to_rfc3339();
+        let alert = |status| json!({"alerts": [{"status": status, "startsAt": starts, "labels": {"alertname": "Down", "severity": "critical"}}]});
+        s.hook(alert("firing")).wait("15m");
+        assert_eq!((s.escalations.len(), s.escalation().status()), (outage, EscalationStatus::Firing));
+        s.acknowledge("ana").unwrap();
+        s.hook(alert("resolved")).wait("1h");
+    }
+}
+
+#[test]
+fn whoever_is_on_call_can_be_on_it_without_being_an_approver() {
+    let mut s = card_for(disk());
+    assert!(take(&mut s, "cy").is_err());
+    s.config.on_call.insert("primary".into(), ["cy".into()].into());
+    assert_eq!(take(&mut s, "cy"), Ok(()));
 }

@@ -112,6 +112,7 @@ impl Hosts {
         let number = self.plans.len();
         let lines = |verb, count: u8| (1..=count).map(move |line| format!("{verb} {number}.{line}"));
         self.plans.push(Plan {
+            env: Default::default(),
             title: format!("Plan {number}"),
             host: host.into(),
             risk: [Risk::Low, Risk::Low, Risk::Low, Risk::Medium, Risk::High][rng.usize(..5)],

@@ -1,9 +1,9 @@
 use std::path::{Path, PathBuf};
 
-use super::desk::{Desk, InputKind};
+use super::desk::{Desk, Ended};
 
 /// The report's text, and the scratch host's folder.
-fn results(kind: &InputKind) -> (String, PathBuf) {
+fn results(kind: &Ended) -> (String, PathBuf) {
     let report =
         Path::new(kind.stdout.lines().find_map(|line| line.strip_prefix("Report: ")).expect("a report's path"));
     (

@@ -16,7 +16,7 @@ pub struct Desk {
 
 /// A process that has ended.
 #[derive(Debug)]
-pub struct InputKind {
+pub struct Ended {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
@@ -104,13 +104,13 @@ impl Desk {
         Running(child, [stdout_path, stderr_path])
     }
 
-    pub fn answer(&self, line: &str, answers: &str) -> InputKind {
+    pub fn answer(&self, line: &str, answers: &str) -> Ended {
         let mut running = self.start(line);
         running.types(answers);
         running.wait()
     }
 
-    pub fn run(&self, line: &str) -> InputKind {
+    pub fn run(&self, line: &str) -> Ended {
         self.answer(line, "")
     }
 
@@ -151,10 +151,10 @@ impl Running {
     }
 
     /// Closes its stdin first.
-    pub fn wait(mut self) -> InputKind {
+    pub fn wait(mut self) -> Ended {
         let code = self.0.wait().expect("an exit").code().unwrap_or(-1);
         let [stdout, stderr] = self.output();
-        InputKind { code, stdout, stderr }
+        Ended { code, stdout, stderr }
     }
 }
 
@@ -165,7 +165,7 @@ impl Drop for Running {
     }
 }
 
-impl InputKind {
+impl Ended {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, code, "{}{}", self.stdout, self.stderr);

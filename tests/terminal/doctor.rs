@@ -13,7 +13,7 @@ use loopbot_model::Platform;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::desk::{Desk, InputKind};
+use super::desk::{Desk, Ended};
 use crate::fakes::model::{FakeModel, MODEL_KEY, Reply};
 use crate::fakes::{FakeChat, SLACK_APP_TOKEN, SLACK_BOT_TOKEN, TELEGRAM_BOT_TOKEN, until};
 
@@ -79,7 +79,7 @@ fn point_at(desk: &mut Desk, slack: &str, telegram: &str) {
 }
 
 /// The checks of these areas, a line each, and another for a fix.
-fn checks(kind: &InputKind, areas: &[&str]) -> String {
+fn checks(kind: &Ended, areas: &[&str]) -> String {
     let report: Value = serde_json::from_str(&kind.stdout).expect("JSON on stdout");
     assert_eq!(report["ok"], kind.code == 0);
     let line = |check: &Value| {

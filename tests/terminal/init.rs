@@ -51,7 +51,9 @@ fn every_shipped_loop_is_copied_whole_and_passes_check() {
         let desk = Desk::empty();
         desk.run(&format!("init --loop {name}")).exits(0).with(&format!("loopbot run {name}"));
         let checked = desk.json("check");
-        assert_eq!((&checked["loops"], &checked["problems"]), (&json!([name]), &json!([])));
+        // The starter config has one person, and one-off takes two.
+        let warnings = checked["problems"].as_array().unwrap().len();
+        assert_eq!((&checked["loops"], warnings), (&json!([name]), usize::from(name == "one-off")), "{checked}");
         let source = Path::new(MANIFESTS).join(&name);
         if source.is_dir() {
             assert_eq!(files_in(&desk.path(&format!("manifests/{name}"))), files_in(&source));
@@ -174,8 +176,9 @@ fn an_old_copy_is_warned_of_until_it_is_upgraded() {
     assert_eq!((&checked["ok"], &checked["problems"][0]["severity"]), (&json!(true), &json!("warning")));
     assert!(checked["problems"][0]["help"].as_str().unwrap().starts_with(command));
 
-    let said = desk.run("init --upgrade").exits(0).with("cert-expiry: upgraded").with("hello: up to date");
-    said.with("Replaced manifests/cert-expiry/plan.sh").with("Added manifests/loop.schema.json");
+    let said =
+        desk.run("init --upgrade").exits(0).with("cert-expiry: upgraded").with("Added manifests/hello.tests.yaml");
+    said.with("Removed manifests/cert-expiry/plan.sh").with("Added manifests/loop.schema.json");
     assert_eq!(files_in(&desk.path("manifests/cert-expiry")), files_in(&Path::new(MANIFESTS).join("cert-expiry")));
     desk.run("check").exits(0).with("No mistakes.");
     assert_eq!(desk.run("init --upgrade").exits(0).stdout, "cert-expiry: up to date\nhello: up to date\n");
@@ -193,7 +196,8 @@ fn an_upgrade_keeps_an_edited_file_and_shows_its_diff() {
         let path = format!("manifests/cert-expiry/{name}");
         upgraded["files"].as_array().unwrap().iter().find(|file| file["path"] == path).unwrap()
     };
-    assert_eq!((&file("plan.sh")["action"], &file("loop.yaml")["action"]), (&json!("replaced"), &json!("kept")));
+    assert_eq!((&file("inspect.sh")["action"], &file("loop.yaml")["action"]), (&json!("replaced"), &json!("kept")));
+    assert_eq!(file("plan.sh")["action"], "kept", "the edited manifest still needs it");
     let diff = file("loop.yaml")["diff"].as_str().unwrap();
     assert!(diff.starts_with("--- manifests/cert-expiry/loop.yaml\n+++ "), "{diff}");
     assert!(diff.contains("\n-schedule: \"0 6 * * *\"\n") && diff.contains("\n+schedule: \"0 8 * * *\"\n"), "{diff}");
@@ -202,7 +206,7 @@ fn an_upgrade_keeps_an_edited_file_and_shows_its_diff() {
 
     let merged = include_str!("../../manifests/cert-expiry/loop.yaml").replace("0 8 * * *", "0 6 * * *");
     desk.write("manifests/cert-expiry/loop.yaml", &merged);
-    let said = desk.run("init --upgrade").exits(0).with("its unedited files are up to date");
+    let said = desk.run("init --upgrade").exits(0).with("Removed manifests/cert-expiry/plan.sh");
     said.with("\n-schedule: \"0 6 * * *\"\n").with("keep your own settings");
     assert_eq!(desk.read("manifests/cert-expiry/loop.yaml"), merged);
 }

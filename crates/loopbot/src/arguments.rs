@@ -7,8 +7,9 @@ use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use loopbot_chat::command::{self, Command};
 use loopbot_model::Verb;
 
+use crate::offline::dry_run::DryRun;
 use crate::terminal::completions;
-use crate::{audit, backup, copy_store, doctor, export, import, init, worker};
+use crate::{audit, backup, copy_store, doctor, export, import, init, offline, worker};
 
 pub struct Arguments {
     pub config: Option<PathBuf>,
@@ -29,6 +30,8 @@ pub enum Task {
     Import(ArgMatches),
     Export(ArgMatches),
     Init(ArgMatches),
+    Test(ArgMatches),
+    DryRun(DryRun),
     Verb { command: Command, detach: bool },
 }
 
@@ -46,7 +49,11 @@ fn subcommand(verb: Verb) -> clap::Command {
     let command = command.after_help(command::details(verb, "loopbot").to_string());
     let command = command.arg(Arg::new("words").num_args(0..).allow_negative_numbers(true).hide(true));
     match verb {
-        Verb::Run => command.arg(flag("detach", "Hand the run to the service, and print its id")),
+        Verb::Run => command.args([
+            flag("detach", "Hand the run to the service, and print its id"),
+            flag("dry-run", "Inspect, plan and print the cards, but apply, post and store nothing")
+                .conflicts_with("detach"),
+        ]),
         Verb::PushBack => command.aliases(["pushback", "push_back"]),
         Verb::Ack => command.alias("acknowledge"),
         _ => command,
@@ -72,7 +79,11 @@ fn definition() -> clap::Command {
                 .arg(files.help("A manifest or a loop's folder [default: every loop of the config]"))
                 .arg(json()),
         )
-        .subcommands([doctor::definition().arg(json()), completions::definition()])
+        .subcommands([
+            offline::test::definition().arg(json()),
+            doctor::definition().arg(json()),
+            completions::definition(),
+        ])
         .subcommands([init::definition(), import::definition(), export::definition()].map(|verb| verb.arg(json())))
         .subcommands([audit::definition(), backup::definition(), copy_store::definition()].map(|verb| verb.arg(json())))
         .subcommand(worker::definition())
@@ -97,10 +108,14 @@ impl Arguments {
             "import" => Task::Import(own.clone()),
             "export" => Task::Export(own.clone()),
             "init" => Task::Init(own.clone()),
+            "test" => Task::Test(own.clone()),
             "audit" => Task::Audit(own.clone()),
             "backup" => Task::Backup(own.clone()),
             "check" => Task::Check { files: many(own, "files") },
             verb => match Command::from_words(verb, &many(own, "words")) {
+                Ok(Command::Run { name, hosts, params }) if is_set(own, "dry-run") => {
+                    Task::DryRun(DryRun { name, hosts, params })
+                }
                 Ok(command) => Task::Verb { command, detach: is_set(own, "detach") },
                 Err(usage) => clap::Error::raw(ErrorKind::InvalidValue, format!("{usage}\n")).exit(),
             },

@@ -15,6 +15,7 @@ mod import;
 mod init;
 mod log_queue;
 mod logging;
+mod offline;
 mod serve;
 mod signals;
 mod terminal;
@@ -61,6 +62,8 @@ async fn perform(Arguments { config, json, task }: Arguments) -> Result<bool> {
         Task::Import(given) => import::perform(config.as_deref(), json, &given).await,
         Task::Export(given) => export::perform(config.as_deref(), json, &given).await,
         Task::Init(given) => init::perform(config.as_deref(), json, &given).await,
+        Task::Test(given) => offline::test::perform(config.as_deref(), json, &given),
+        Task::DryRun(run) => offline::dry_run::perform(config.as_deref(), json, run).await,
         Task::Serve => serve::serve(ConfigFile::find(config.as_deref())?).await.map(|()| true),
         Task::CopyStore => copy_store::perform(config.as_deref(), json).await,
         Task::Worker(given) => worker::perform(config.as_deref(), &given).await,

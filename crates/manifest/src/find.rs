@@ -43,8 +43,9 @@ pub fn find(folder: &Path) -> Result<Vec<Found>, Problem> {
         } else {
             (lossy(path.file_stem()), EXTENSIONS.contains(&&*lossy(path.extension())).then_some(path))
         };
-        // Skip hidden files, and those that editors leave behind.
-        if let Some(file) = file.filter(|_| !name.starts_with(['.', '#', '~']) && !name.ends_with('~')) {
+        // Skip hidden files, those that editors leave behind, and the tests of loops.
+        let is_a_loop = !name.starts_with(['.', '#', '~']) && !name.ends_with('~') && !name.ends_with(".tests");
+        if let Some(file) = file.filter(|_| is_a_loop) {
             found.entry(name).or_insert(file);
         }
     }

@@ -113,6 +113,12 @@ impl<'a> Folder<'a> {
         taken.into_iter().for_each(tidy);
     }
 
+    /// The text of each file that has been read, apart from the manifest.
+    pub fn texts(&self) -> impl Iterator<Item = String> {
+        let manifest = self.location.file_name();
+        self.files.iter().filter(move |(name, _)| **name != manifest).map(|(_, file)| text::decode_lossy(&file.bytes))
+    }
+
     pub fn sha256(&self) -> Sha256 {
         Sha256::of_parts(self.files.iter().flat_map(|(name, file)| [name.as_bytes(), &file.bytes]))
     }

@@ -4,12 +4,14 @@
 
 use chrono_tz::Tz;
 use loopbot_model::expr::{Condition, Template};
-use loopbot_model::{Access, Autonomy, Builtin, OutputKind, Overlap, PageAfter, ParamKind, Schedule, Typed, WaveSize};
+use loopbot_model::{
+    Access, Autonomy, Builtin, OutputKind, Overlap, PageAfter, ParamKind, Risk, Schedule, Typed, WaveSize,
+};
 
 use crate::read::{Shape, mapping};
 use crate::values::{
-    Brake, Chain, Count, Delay, Dollars, Each, Fallback, IntakeOrNone, Items, List, Map, Names, Number, OneOrMore,
-    OrOptOut, Pattern, SchemaSource, Version, Wait,
+    AnyNumber, Brake, Chain, Count, Delay, Dollars, Each, Fallback, IntakeOrNone, Items, List, Map, Names, Number,
+    OneOrMore, OrOptOut, Pattern, SchemaSource, Version, Wait,
 };
 
 const ANY: u32 = u32::MAX;
@@ -83,6 +85,8 @@ mapping! {
         findings: bool,
         /// How long an alert stays open after its sender last repeated it. The default is 26h.
         expire_after: Wait,
+        /// How long an alert may go on firing after its fix has passed, before that is a failure. The default is 15m.
+        resolve_within: Wait,
     }
 
     /// Names the step that lists the loop's work, as JSON.
@@ -193,7 +197,7 @@ mapping! {
         push: String,
     }
 
-    /// A step has one of `run`, `script`, `builtin`, `agent`, `gate`, `apply` and `repeat`.
+    /// A step has one of `run`, `script`, `builtin`, `agent`, `plan`, `gate`, `apply` and `repeat`.
     Step, "a step" {
         /// Letters, digits, `_` and `-`. Unique in the whole loop.
         id: String = "inspect",
@@ -205,6 +209,8 @@ mapping! {
         builtin: Builtin,
         /// Asks a model, which may look and propose.
         agent: Agent,
+        /// A plan for a gate. Of a list of plans, the first whose `if` holds is taken.
+        plan: OneOrMore<Plan>,
         /// Waits for people to decide.
         gate: Gate,
         /// The id of a gate in the same list of steps. Runs the plan that was approved there.
@@ -255,6 +261,38 @@ mapping! {
         max_failures: Count<0, ANY>,
         /// The one host to run on. A template.
         host: Template,
+    }
+
+    /// The exact commands of a fix. It needs `title`, `risk` and `commands`, or else `no_plan`.
+    Plan, "a plan" {
+        /// An expression. In a list, the next plan is tried if it is false. It can read `host`.
+        condition: Condition as "if",
+        /// Why there is nothing to offer. A template.
+        no_plan: Template,
+        /// What the plan does, in a few words. A template.
+        title: Template,
+        /// High risk takes a confirmation, and only low risk may ever run unasked.
+        risk: Risk,
+        /// Why this is the right fix. A template.
+        why: Template,
+        /// Environment variables for its commands and checks, which the card shows. Each value is a template.
+        env: Map<Template>,
+        /// A command that must pass first. If it fails, the plan is out of date and nothing runs.
+        precheck: Template,
+        /// What the precheck makes sure of. It completes "Only if: ...".
+        precheck_in_words: Template,
+        /// What to run, in order. Each `{{ value }}` becomes exactly one shell word, so put no quotes around it.
+        commands: OneOrMore<Template>,
+        /// A command that passes if the fix has worked.
+        verify: Template,
+        /// What `verify` measures. It completes "Passes if: ...".
+        verify_in_words: Template,
+        /// Commands that undo the plan. They are offered if it fails.
+        rollback: OneOrMore<Template>,
+        /// Each thing that is lost for good if it runs. `[]` says that nothing is.
+        loses: AnyNumber<Template>,
+        /// Whether the last command may reboot the host. The default is false.
+        reboot: bool,
     }
 
     /// Does a step once for each `item`.
@@ -389,6 +427,7 @@ pub(crate) const SHAPES: &[Shape] = &[
     Step::SHAPE,
     Gate::SHAPE,
     Agent::SHAPE,
+    Plan::SHAPE,
     Repeat::SHAPE,
     Manifest::SHAPE,
     Budget::SHAPE,
@@ -404,6 +443,7 @@ pub(crate) const SHAPES: &[Shape] = &[
 pub(crate) const OTHER_TOOLS: &[(&[&str], &str)] = &[
     (&["name"], "id"),
     (&["command", "cmd", "shell"], "run"),
+    (&["command", "cmd", "run"], "commands"),
     (&["depends", "depends_on", "dependsOn", "after", "requires"], "needs"),
     (&["when", "condition"], "if"),
     (&["retries"], "retry"),

@@ -7,6 +7,7 @@
 //! `build` makes the model's `Loop`.
 
 mod build;
+mod cases;
 mod check;
 mod find;
 mod folder;
@@ -24,6 +25,7 @@ use std::path::Path;
 use loopbot_model::{Config, Snapshot};
 use schemars::generate::SchemaSettings;
 
+pub use crate::cases::{Case, CommandOn, ExpectedEnding, GivenResult, TESTS, read_cases, tests_of};
 pub use crate::find::{Found, find};
 use crate::folder::Folder;
 use crate::keys::Manifest;
@@ -36,6 +38,11 @@ use crate::read::Read;
 pub struct Checked {
     pub snapshot: Snapshot,
     pub warnings: Vec<Problem>,
+}
+
+/// Returns the manifest at a path, which is that file or a loop's folder.
+pub fn manifest_at(path: &Path) -> Result<std::path::PathBuf, Problem> {
+    find::locate(path).map(|location| location.file)
 }
 
 /// Reads and checks a manifest: a file, or a folder that holds `loop.yaml`.

@@ -23,11 +23,12 @@ pub(crate) enum Kind {
 }
 
 /// The keys that say what a step is.
-pub(crate) const KINDS: [(&str, Kind); 7] = [
+pub(crate) const KINDS: [(&str, Kind); 8] = [
     ("run", Kind::Task),
     ("script", Kind::Task),
     ("builtin", Kind::Task),
     ("agent", Kind::Task),
+    ("plan", Kind::Task),
     ("gate", Kind::Gate),
     ("apply", Kind::Apply),
     ("repeat", Kind::Repeat),
@@ -244,6 +245,7 @@ impl<'a> Placed<'a> {
     /// Returns the kind of output that the step has. A `schema` alone implies JSON.
     pub fn output(&self) -> Option<OutputKind> {
         let implied = (self.keys.output.is_absent() && !self.keys.schema.is_absent()).then_some(OutputKind::Json);
+        let implied = (!self.keys.plan.is_absent()).then_some(OutputKind::Plan).or(implied);
         self.keys.output.value().copied().or(self.keys.builtin.value().map(|builtin| builtin.output())).or(implied)
     }
 
@@ -272,6 +274,7 @@ fn kind_of(step: &Step) -> Option<Kind> {
     let guessed = [&step.run, &step.script].map(|code| (code.get().is_some(), Kind::Task)).into_iter().chain([
         (step.builtin.get().is_some(), Kind::Task),
         (step.agent.get().is_some(), Kind::Task),
+        (step.plan.get().is_some(), Kind::Task),
         (step.gate.get().is_some(), Kind::Gate),
         (step.apply.get().is_some(), Kind::Apply),
         (step.repeat.get().is_some(), Kind::Repeat),

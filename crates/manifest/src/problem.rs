@@ -152,6 +152,17 @@ impl Problems {
         self.found
     }
 
+    /// In the config, the path of a web address is often a key. Each of its bytes is hidden, so that the mark stays in place.
+    fn as_shown(&self, line: &Arc<str>) -> Arc<str> {
+        let is_the_config = self.file.extension().is_some_and(|extension| extension == "toml");
+        let after_scheme = line.find("://").filter(|_| is_the_config).map(|at| at + 3);
+        let Some(start) = after_scheme.and_then(|at| Some(at + line[at..].find(['/', '?'])? + 1)) else {
+            return Arc::clone(line);
+        };
+        let end = line[start..].find(['"', '\'', ' ']).map_or(line.len(), |length| start + length);
+        [&line[..start], &"*".repeat(end - start), &line[end..]].concat().into()
+    }
+
     fn at(&self, span: Span, message: impl AsRef<str>, help: impl AsRef<str>) -> Problem {
         let problem = Problem::in_file(&self.file, message, help);
         let number = self.line_of(span);
@@ -160,7 +171,7 @@ impl Problems {
         Problem {
             line: Some(number),
             column: Some(line[..start].chars().count() + 1),
-            excerpt: Some(Box::new(Excerpt { line: Arc::clone(line), marked: start..end.max(start) })),
+            excerpt: Some(Box::new(Excerpt { line: self.as_shown(line), marked: start..end.max(start) })),
             ..problem
         }
     }

@@ -59,12 +59,18 @@ fn entry(gate: &Gate, zone: Tz) -> Markup {
             @for (field, answer) in gate.answers().into_iter().flatten() {
                 p.prose { (field) ": " (text::showable(&as_typed(answer))) }
             }
-            @if let Some(plan) = gate.plan() { h4 { "Commands" } (commands(gate, plan)) }
+            @if let Some(plan) = gate.plan() {
+                h4 { "Commands" }
+                @for variable in plan.variables() { pre { (text::showable(&variable)) } }
+                (commands(gate, plan))
+            }
             @if let Some(result) = gate.result() { h4 { "After" } p.prose { (redacted(&result.to_string())) } }
             @match &gate.after {
                 Some(After::Resolved) => p { "Inspected again: the finding is gone." },
                 Some(After::StillOpen(still)) => { p { "Inspected again, and still open:" } (finding(still)) },
-                None => {},
+                Some(After::AlertResolved) => p { "The alert has resolved." },
+                Some(After::AlertStillFiring) => p { "The alert has not resolved in time." },
+                Some(After::AlertAwaited(_)) | None => {},
             }
             @if let GateState::Withdrawn { why } | GateState::Skipped { why } = &gate.state { p.prose.faint { (redacted(why)) } }
             p.digest { "SHA-256 " (gate.sha256) }
@@ -97,7 +103,9 @@ fn execution_of(gate: &Gate, index: usize, role: Role) -> Option<&loopbot_model:
 
 fn outcome(gate: &Gate) -> (&'static str, &'static str) {
     match (&gate.state, gate.result()) {
-        (_, Some(result)) if result.passed() && matches!(gate.after, Some(After::StillOpen(_))) => {
+        (_, Some(result))
+            if result.passed() && matches!(gate.after, Some(After::StillOpen(_) | After::AlertStillFiring)) =>
+        {
             ("warn", "not enough")
         }
         (_, Some(Applied::Verified)) => ("good", "verified"),

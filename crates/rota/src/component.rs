@@ -81,7 +81,10 @@ impl Component<'_> {
     pub fn attendees(&self) -> Vec<String> {
         let declined = |it: &Property| param(it, "PARTSTAT").is_some_and(|it| it.eq_ignore_ascii_case("DECLINED"));
         let mut names = Vec::new();
-        for attendee in self.all("ATTENDEE").filter(|attendee| !declined(attendee)) {
+        // Google Calendar lists whoever made an event among those whom they have invited.
+        let organizer = self.value("ORGANIZER").filter(|_| self.all("ATTENDEE").count() > 1);
+        let has_made_it = |it: &Property| organizer.is_some_and(|own| own.eq_ignore_ascii_case(it.val.as_str()));
+        for attendee in self.all("ATTENDEE").filter(|attendee| !declined(attendee) && !has_made_it(attendee)) {
             let value = attendee.val.as_str();
             let address =
                 value.split_once(':').filter(|it| it.0.eq_ignore_ascii_case("mailto")).map_or(value, |it| it.1);

@@ -6,9 +6,10 @@ use crate::Event;
 const PARTS: &[&str] = &[" - ", " – ", " — ", ":", "|", "[", "]", " (user) is on call for schedule"];
 /// These divide a part into names, as in "ana & bo".
 const NAMES: &[&str] = &[",", ";", "&", " / ", " + ", " and "];
-/// A title with one of these as a part, as in "OOO: ana", says who is not on call.
-const ABSENCES: &[&str] =
-    &["away", "holiday", "leave", "off", "ooo", "out", "out of office", "pto", "sick", "vacation"];
+/// A title with one of these as a part, as in "ana - off", says who is not on call.
+const ABSENT_PARTS: &[&str] = &["off", "out"];
+/// So does a title with one of these anywhere, as in "Annual leave: ana".
+const ABSENCES: &str = "absent,away,day off,days off,holiday,holidays,leave,not,ooo,out of office,out of the office,pto,sick,time off,unavailable,vacation";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Person<'a> {
@@ -37,13 +38,19 @@ impl Event {
         let title = normalize(&self.title);
         let parts = split(&title, PARTS);
         let mut names = Vec::new();
-        if !parts.iter().any(|part| ABSENCES.contains(part)) {
-            for part in parts {
-                let list = if known(part) { vec![part] } else { split(part, NAMES) };
-                // Several words that name nobody make the part a sentence, as in "ana & bo out of office".
-                if list.iter().all(|name| known(name) || !(name.contains(' ') || ABSENCES.contains(name))) {
-                    names.extend(list);
-                }
+        let others =
+            parts.iter().filter(|part| !known(part)).flat_map(|part| part.split(|c: char| !c.is_alphanumeric()));
+        let words = format!(" {} ", others.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "));
+        if parts.iter().any(|part| ABSENT_PARTS.contains(part))
+            || ABSENCES.split(',').any(|absence| words.contains(&format!(" {absence} ")))
+        {
+            return Vec::new();
+        }
+        for part in parts {
+            let list = if known(part) { vec![part] } else { split(part, NAMES) };
+            // Several words that name nobody make the part a sentence, as in "ana & bo at a conference".
+            if list.iter().all(|name| known(name) || !(name.contains(' ') || ABSENT_PARTS.contains(name))) {
+                names.extend(list);
             }
         }
         let on_call = |person: &&Person| {

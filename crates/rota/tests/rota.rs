@@ -173,6 +173,12 @@ fn a_title_names_people_only_in_whole_parts() {
     let strangers = ["", "Diana", "ana-maria", "ana.silva", "Ana Costa", "ana@other.example"];
     let sentences = ["bo covering for ana", "cy covering for bo & ana", "ana (covered by bo)"];
     let absences = ["ana out of office", "ana & bo out of office", "OOO: ana", "ana - vacation", "ana, sick"];
+    for title in
+        ["Annual leave: ana", "ana - day off", "ana - not on call", "ana: OOO until Friday", "Vacation (Spain) - ana"]
+    {
+        assert_eq!(who(title, &["ana"]), "", "{title}");
+    }
+    assert_eq!(who("On Call - ana - Out of hours", &[""; 0]), "ana");
     for (titles, expected) in
         [(&ana[..], "ana"), (&opsgenie, "ana"), (&both, "ana bo"), (&strangers, ""), (&sentences, ""), (&absences, "")]
     {

@@ -20,6 +20,7 @@ pub use doctor::HostDiagnosis;
 pub use exec::environment::inside_a_step;
 pub use files::folder::RunFolder;
 pub use files::transfer::Packed;
+pub use output::json::read_output;
 pub use output::log::Log;
 pub use runner::{Runner, Settings};
 pub use secrets::mask::Secrets;

@@ -4,7 +4,7 @@ use loopbot_engine::policy;
 use loopbot_model::message::{Action, Button, Confirm, Message, Span};
 use loopbot_model::{
     After, Applied, Blocker, Confirmation, Gate, GateState, GateStep, Offer, Plan, Risk, Role, Step, StepKind, Subject,
-    Verdict, redacted_line, text, time,
+    Verdict, Webhook, redacted_line, text, time,
 };
 
 use super::RunView;
@@ -18,6 +18,8 @@ pub fn card(view: RunView<'_>, gate: &Gate) -> Message {
     let settings = view.manifest.step(&gate.step).and_then(Step::as_gate).unwrap_or(&plain);
     let mut card = Message { silent: gate.is_unasked(), ..Message::default() };
     question(&mut card, view, gate);
+    let evidence = view.run.parts_of(gate).find_map(|part| part.evidence.as_ref());
+    evidence.into_iter().for_each(|evidence| super::links::add(&mut card, &evidence.finding));
     typed_params(&mut card, view);
     super::agents::warnings(&mut card, gate.attribution.as_ref());
     for artifact in &gate.subject.artifacts {
@@ -81,6 +83,10 @@ fn timing(card: &mut Message, view: RunView<'_>, gate: &Gate, settings: &GateSte
     if let Some(soak) = gate.subject.soak {
         let what = if gate.subject.rollout.is_some() { "each wave" } else { "the plan" };
         card.line(format!("After {what} has passed, it waits {} and is checked again.", time::in_words(soak)));
+    }
+    let is_an_alert = |part: &Gate| part.evidence.as_ref().is_some_and(|it| it.id.source == Webhook::SOURCE);
+    if gate.has_plans() && view.run.parts_of(gate).any(is_an_alert) {
+        card.line(format!("The alert then has {} to resolve.", time::in_words(view.manifest.resolve_within())));
     }
     let Some(window) = &gate.subject.window else { return };
     let name = &window.name;
@@ -169,6 +175,10 @@ pub(super) fn commands(card: &mut Message, offer: &Offer, is_a_diff: bool) {
 pub(super) fn plan_body(card: &mut Message, plan: &Plan) {
     for command in &plan.commands {
         card.verbatim(command);
+    }
+    if !plan.env.is_empty() {
+        card.line("With these environment variables:");
+        plan.variables().for_each(|variable| _ = card.verbatim(variable));
     }
     if plan.reboot {
         let wait = format!(" It then has {} to come back and pass its check.", time::in_words(Plan::BACK_WITHIN));
@@ -267,6 +277,7 @@ fn plan_changes(before: &Plan, after: &Plan) -> Vec<String> {
         (before.commands != after.commands, commands),
         (before.host != after.host, format!("the host, from {} to {}", before.host, after.host)),
         (before.risk != after.risk, format!("the risk, from {} to {}", before.risk, after.risk)),
+        (before.env != after.env, "the environment variables".to_owned()),
         (before.losses() != after.losses(), "what is lost".to_owned()),
         (before.reboot != after.reboot, part("the reboot", before.reboot, after.reboot)),
         (before.precheck != after.precheck, part("“Only if”", before.precheck.is_some(), after.precheck.is_some())),
@@ -374,6 +385,11 @@ fn application(card: &mut Message, view: RunView<'_>, gate: &Gate) {
         Some(After::StillOpen(still)) => {
             _ = card.line(format!("Inspected again, and still open: {}", redacted_line(&still.title, 200)))
         }
+        Some(After::AlertAwaited(due)) => {
+            _ = card.line(format!("⏳ Waiting until {} for the alert to resolve.", view.time(*due, gate.opened_at)))
+        }
+        Some(After::AlertResolved) => _ = card.line("The alert has resolved."),
+        Some(After::AlertStillFiring) => _ = card.line("⚠️ The alert has not resolved in time."),
         None => {}
     }
 }

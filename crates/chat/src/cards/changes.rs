@@ -30,6 +30,9 @@ pub(super) fn changes(view: RunView<'_>, changes: &[(Change, OpenFinding)], can_
                 text::clip(&redacted(open.finding.detail.as_deref().unwrap_or_default()), 1600)
             });
             message.line(history(*change, open));
+            if !is_resolved {
+                super::links::add(&mut message, &open.finding);
+            }
             Some(open.id().tag())
         }
         all => {

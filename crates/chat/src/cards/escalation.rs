@@ -191,7 +191,7 @@ fn advice(Escalation { trouble, loop_name, .. }: &Escalation) -> String {
         Cause::LinkDown { .. } => "decide in the other chat, or at a terminal. The bot keeps trying.".into(),
         Cause::GroupUnknown => "put that right, or give people the role under `[people]`. The bot keeps trying.".into(),
         Cause::PingFails => "check `url` under `[pulse]`. Until then, no alarm may come if the bot stops.".into(),
-        Cause::PagerFails => "check its address and its key, and try it with `loopbot doctor --send-page`.".into(),
+        Cause::PagerFails | Cause::NamedPagerFails { .. } => "check its address and its key, and try it with `loopbot doctor --send-page`.".into(),
         Cause::ConfigBroken => {
             "fix the file, and test it with `loopbot check`. Until then, the last good version applies, and nothing can be approved.".into()
         }

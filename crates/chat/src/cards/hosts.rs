@@ -83,7 +83,11 @@ pub fn host(page: &HostPage, audience: Audience) -> Message {
 /// Adds a line such as `▁▂▃▅▇ disk:/var 84% (limit 90%), from 61% in 3 d`.
 pub(super) fn measurement(message: &mut Message, series: &Series, audience: Audience) {
     let (Some((from, first)), Some((to, last))) = (series.points.first(), series.points.last()) else { return };
-    let amount = |value: &f64| format!("{}{}", (value * 10.0).round() / 10.0, text::one_line(&series.unit, 20));
+    let amount = |value: &f64| {
+        // One decimal, or as many as it takes to show two digits.
+        let scale = 10_f64.powf((1.0 - value.abs().log10().floor()).clamp(1.0, 12.0));
+        format!("{}{}", (value * scale).round() / scale, text::one_line(&series.unit, 20))
+    };
     let limit = series.limit.map(|limit| format!(" (limit {})", amount(&limit))).unwrap_or_default();
     let span = time::roughly(time::between(*from, *to));
     let change = if series.points.len() > 1 { format!(", from {} in {span}", amount(first)) } else { String::new() };

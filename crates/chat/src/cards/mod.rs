@@ -10,6 +10,7 @@ mod escalation;
 mod form;
 mod home;
 mod hosts;
+mod links;
 mod lists;
 mod mentions;
 mod monitoring;

@@ -184,9 +184,15 @@ pub fn chat_id(platform: Platform, ReplyTo { address, .. }: &ReplyTo) -> String 
 /// This is all that a group gets to read if the config does not name it.
 pub fn answered_privately(platform: Platform, to: &ReplyTo, is_refused: bool) -> Message {
     let mut message = Message::saying(format!(
-        "{}This group is not in my config, so I am sending you the answer privately. If it does not come, open a \
-         chat with me and press Start.",
-        if is_refused { "That did not work. " } else { "" }
+        "{}{}",
+        if is_refused { "That did not work. " } else { "" },
+        match platform {
+            Platform::Slack => "This channel is not in my config, so I am sending you the answer as a direct message.",
+            Platform::Telegram => {
+                "This group is not in my config, so I am sending you the answer privately. If it does not come, open a \
+                 chat with me and press Start."
+            }
+        }
     ));
     message.prose(chat_id(platform, to));
     message

@@ -146,12 +146,16 @@ pub(super) fn progress(card: &mut Message, view: RunView<'_>, gate: &Gate) {
     if gate.result().is_some_and(|result| !result.passed()) {
         tally.in_words(MOST_NAMED).into_iter().for_each(|line| _ = card.line(line));
     }
-    let inspected =
-        view.run.parts_of(gate).filter_map(|part| Some((part.after.as_ref()? == &After::Resolved, part.host()?)));
-    for (is_gone, hosts) in grouped(inspected) {
-        card.line(match is_gone {
-            true => format!("Inspected again: the finding is gone on {}.", text::count(hosts.len(), "host")),
-            false => format!("Inspected again, and still open on {}.", text::list(hosts, MOST_NAMED)),
+    let inspected = view.run.parts_of(gate).filter_map(|part| Some((part.after.as_ref()?, part.host()?)));
+    for (_, alike) in grouped(inspected.map(|(after, host)| (std::mem::discriminant(after), (after, host)))) {
+        let (count, named) =
+            (text::count(alike.len(), "host"), text::list(alike.iter().map(|(_, host)| host), MOST_NAMED));
+        card.line(match alike[0].0 {
+            After::Resolved => format!("Inspected again: the finding is gone on {count}."),
+            After::StillOpen(_) => format!("Inspected again, and still open on {named}."),
+            After::AlertAwaited(_) => format!("⏳ Waiting for the alert to resolve on {named}."),
+            After::AlertResolved => format!("The alert has resolved on {count}."),
+            After::AlertStillFiring => format!("⚠️ The alert has not resolved in time on {named}."),
         });
     }
 }

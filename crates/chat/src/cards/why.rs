@@ -76,6 +76,7 @@ pub fn why(Background { gate, findings, more, hosts, changes, others }: &Backgro
 fn finding(message: &mut Message, background: &FindingBackground, audience: Audience) {
     let FindingBackground { loop_name, finding, open, snooze, series, tried } = background;
     message.title(finding.headline()).line(text::clip(&redacted(finding.detail.as_deref().unwrap_or_default()), 1600));
+    super::links::add(message, finding);
     series.iter().for_each(|series| hosts::measurement(message, series, audience));
     let Some(open) = open else {
         message.line("It is no longer open.");

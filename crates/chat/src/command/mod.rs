@@ -236,6 +236,13 @@ impl Command {
         let verb = find_verb(verb)?;
         let id = |word: &String| words::id(word);
         Ok(match (verb, arguments) {
+            (Verb::Run, all)
+                if all
+                    .iter()
+                    .any(|word| id(word).trim_start_matches(['-', '—', '–']) == "dry-run" && word != "dry-run") =>
+            {
+                return Err(Usage("A dry run works only at a terminal, as `loopbot run LOOP --dry-run`.".into()));
+            }
             (Verb::Run, [name, rest @ ..]) => {
                 let (hosts, params) = split_hosts(rest)?;
                 Self::Run {

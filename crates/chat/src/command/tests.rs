@@ -24,6 +24,29 @@ fn a_value_arrives_as_meant_whichever_quotes_the_phone_chose() {
 }
 
 #[test]
+fn a_value_may_hold_pairs_of_its_own_quotes() {
+    for (typed, value) in [
+        (r#""echo "a b" done""#, r#"echo "a b" done"#),
+        ("“echo “a b” ‘c d’ done”", "echo “a b” ‘c d’ done"),
+        ("„echo „a b“ done“", "echo „a b“ done"),
+        (r#""awk -F" " '{print $1}' "my file"""#, r#"awk -F" " '{print $1}' "my file""#),
+        (r#""grep -c "" x=1""#, r#"grep -c "" x=1"#),
+        ("'echo 'a b' it's'", "echo 'a b' it's"),
+        (r#""tr -d '"'""#, r#"tr -d '"'"#),
+    ] {
+        let both = [("command".into(), value.into()), ("n".into(), "1".into())];
+        assert_eq!(params(&format!("run x command={typed} n=1")), both, "{typed}");
+    }
+}
+
+#[test]
+fn a_dry_run_in_chat_is_refused_and_never_a_real_run() {
+    for typed in ["run x --dry-run", "run x —dry-run", "run x on web1 --dry-run"] {
+        assert!(Command::from_text(typed).unwrap_err().0.contains("only at a terminal"), "{typed}");
+    }
+}
+
+#[test]
 fn capitals_and_stray_punctuation_are_forgiven_but_values_are_left_alone() {
     let run = Command::Run { hosts: None, name: "host-health".into(), params: vec![("Path".into(), "/Var.".into())] };
     assert_eq!(Command::from_text(" Run\u{a0}Host-Health  Path=/Var."), Ok(run));

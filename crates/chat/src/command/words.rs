@@ -37,21 +37,40 @@ pub fn unquoted(text: &str) -> &str {
 pub fn split(text: &str) -> Result<Vec<String>, Usage> {
     let mut words = Vec::new();
     let mut word = String::new();
-    let mut open = None::<&[char]>;
-    let mut chars = text.chars().peekable();
-    while let Some(c) = chars.next() {
+    let mut rest = text;
+    while let Some(c) = rest.chars().next() {
+        rest = &rest[c.len_utf8()..];
         let may_open = word.is_empty() || word.find('=') == Some(word.len() - 1);
-        match open {
-            Some(closers) if closers.contains(&c) && chars.peek().is_none_or(|next| next.is_whitespace()) => {
-                open = None
+        match closers(c).filter(|_| may_open) {
+            Some(closers) => {
+                let unclosed = || Usage("A quote is not closed. Close it, with a space or nothing after it.".into());
+                let end = closing_quote(rest, closers, !word.is_empty()).ok_or_else(unclosed)?;
+                word += &rest[..end];
+                rest = &rest[rest.ceil_char_boundary(end + 1)..];
             }
             None if c.is_whitespace() => words.push(std::mem::take(&mut word)),
-            None if may_open && closers(c).is_some() => open = closers(c),
-            _ => word.push(c),
+            None => word.push(c),
         }
     }
-    if open.is_some() {
-        return Err(Usage("A quote is not closed. Close it, with a space or nothing after it.".into()));
-    }
     Ok(words.into_iter().chain([word]).filter(|word| !word.is_empty()).collect())
+}
+
+/// Finds the quote that closes a value. A phone cannot escape quotes, so those inside the value are told apart by coming
+/// in pairs. If they do not, the first quote that ends a word closes it.
+fn closing_quote(text: &str, closers: &[char], is_a_param: bool) -> Option<usize> {
+    let neighbours = |at: usize| (text[..at].chars().next_back(), text[at..].chars().nth(1));
+    let is_within_a_word =
+        |at: &usize| matches!(neighbours(*at), (Some(a), Some(b)) if a.is_alphanumeric() && b.is_alphanumeric());
+    let ends_a_word =
+        |at: &usize| neighbours(*at).1.is_none_or(char::is_whitespace) && text[*at..].starts_with(closers);
+    // German opens with a quote that closes nothing.
+    let is_a_quote = |c: char| closers.contains(&c) || self::closers(c) == Some(closers);
+    let quotes = text.match_indices(is_a_quote).map(|(at, _)| at).filter(|at| !is_within_a_word(at));
+    let paired = quotes.clone().step_by(2).filter(ends_a_word);
+    // Only another param, or the hosts of a run, can follow a param.
+    let ends_a_param = |at: &usize| {
+        let (next, _) = first(&text[text.ceil_char_boundary(at + 1)..]);
+        is_a_param && (next.is_empty() || next.contains('=') || next.eq_ignore_ascii_case("on"))
+    };
+    paired.clone().find(ends_a_param).or_else(|| paired.clone().next()).or_else(|| quotes.clone().find(ends_a_word))
 }

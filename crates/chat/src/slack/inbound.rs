@@ -83,6 +83,10 @@ pub(super) fn direct_message(payload: &Value, home: &Home) -> Option<(Input, Sen
     let event = &payload["event"];
     let is_typed = event["type"] == "message" && event["subtype"].is_null() && event["bot_id"].is_null();
     let user = event["user"].as_str().filter(|_| is_typed && event["channel_type"] == "im")?;
+    // Slack sends no `app_mention` for a direct message.
+    if event["thread_ts"].is_string() || event["text"].as_str().is_some_and(|text| text.starts_with("<@")) {
+        return question(payload, user, home);
+    }
     let key = format!("slack:{}", payload["event_id"].as_str()?);
     let kind = InputKind::Words { gate: None, reply_to: None };
     let channel = event["channel"].as_str().map(String::from);
@@ -94,7 +98,11 @@ pub(super) fn direct_message(payload: &Value, home: &Home) -> Option<(Input, Sen
 pub(super) fn mention(payload: &Value, home: &Home) -> Option<(Input, Sender)> {
     let event = &payload["event"];
     let is_typed = event["type"] == "app_mention" && event["bot_id"].is_null() && event["edited"].is_null();
-    let user = event["user"].as_str().filter(|_| is_typed)?;
+    question(payload, event["user"].as_str().filter(|_| is_typed)?, home)
+}
+
+fn question(payload: &Value, user: &str, home: &Home) -> Option<(Input, Sender)> {
+    let event = &payload["event"];
     let chat = event["channel"].as_str()?.to_owned();
     let thread = event["thread_ts"].as_str().or(event["ts"].as_str())?.to_owned();
     let text = event["text"].as_str().unwrap_or_default().trim();

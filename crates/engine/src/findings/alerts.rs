@@ -15,6 +15,8 @@ use crate::run::machine::RunMachine;
 /// The labels that may name a host, in the order that they are tried.
 const PLACES: [&str; 4] = ["host", "hostname", "instance", "node"];
 const MOST_LABELS: usize = 50;
+/// The most bytes of a label, an annotation or a link.
+const LONGEST_VALUE: usize = 2000;
 /// The start of the key of a finding that counts the alerts which a sender has left out.
 const TRUNCATED: &str = "truncated:";
 /// The label of that finding which holds the most alerts that were left out at once.
@@ -134,6 +136,12 @@ fn read_alert(alert: &Value, body: &Value, hosts: &BTreeSet<HostName>) -> Result
         finding(key, title, words(notes, &["description", "message"]), labels, hosts)
     };
     finding.since = time(&alert["startsAt"]);
+    finding.annotations = labels_of(notes);
+    finding.url = link(alert, &["generatorURL", "panelURL"]);
+    // Grafana sends its link to a dashboard beside the annotations.
+    if let Some(dashboard) = link(alert, &["panelURL", "dashboardURL"]) {
+        finding.annotations.entry("dashboard_url".into()).or_insert(dashboard);
+    }
     let has_data_again = matches!(name, NO_DATA | QUERY_ERROR) && (is_for("NoData") || is_for("Error"));
     let status = match words(alert, &["status"]).or(words(body, &["status"])) {
         Some("resolved") if reason.is_some() && !has_data_again => Status::NotEvaluated,
@@ -156,7 +164,11 @@ fn legacy_grafana(body: &Value, hosts: &BTreeSet<HostName>) -> Alert {
         Some("paused") => Status::NotEvaluated,
         _ => Status::Firing,
     };
-    Alert { finding, status }
+    Alert { finding: Finding { url: link(body, &["ruleUrl"]), ..finding }, status }
+}
+
+fn link(alert: &Value, fields: &[&str]) -> Option<String> {
+    words(alert, fields).filter(|url| url.len() <= LONGEST_VALUE).map(redact)
 }
 
 fn no_data(key: String, rule: &str, labels: &Value, hosts: &BTreeSet<HostName>) -> Finding {
@@ -248,17 +260,23 @@ fn stem(finding: &Finding) -> &str {
     finding.title.find('[').and_then(|_| finding.title.split(" [").next()).unwrap_or(&finding.title)
 }
 
-/// Returns an alert's labels, redacted and without Grafana's private ones.
+/// Returns an alert's labels or annotations, redacted and without Grafana's private ones. A plan may read them, so one
+/// that is too long is left out and never cut.
 fn labels_of(given: &Value) -> BTreeMap<String, String> {
     let public = given.as_object().into_iter().flatten().filter(|(name, _)| !name.starts_with("__"));
-    let shown = |(name, value): (&String, &Value)| {
-        (text::one_line(name, 80), text::one_line(&redact_value(name, &loopbot_model::as_typed(value)), 200))
+    let kept = |(name, value): (&String, &Value)| {
+        let value = Some(loopbot_model::as_typed(value)).filter(|value| value.len() <= LONGEST_VALUE)?;
+        Some((text::one_line(name, 80), redact_value(name, &value)))
     };
-    public.take(MOST_LABELS).map(shown).collect()
+    public.filter_map(kept).take(MOST_LABELS).collect()
 }
 
 fn in_words<'a>(labels: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
-    labels.into_iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(", ")
+    labels
+        .into_iter()
+        .map(|(name, value)| format!("{name}={}", text::one_line(value, 200)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Whether the value is a whole word of the text.

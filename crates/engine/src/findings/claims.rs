@@ -191,7 +191,10 @@ impl RunMachine<'_> {
         if released.is_empty() {
             return false;
         }
-        let is_released = |open: &OpenFinding| open.claimed_by == Some(self.run.id) && released.contains(&open.id());
+        let awaited = self.awaited_alerts();
+        let is_released = |open: &OpenFinding| {
+            open.claimed_by == Some(self.run.id) && released.contains(&open.id()) && !awaited.contains(&open.id())
+        };
         self.shared.findings.iter_mut_where(is_released).for_each(|open| open.claimed_by = None);
         for run_finding in self.run.findings.iter_mut().filter(|run_finding| released.contains(&run_finding.id)) {
             run_finding.tried.get_or_insert(Tried::Attempted);

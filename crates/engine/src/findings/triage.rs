@@ -93,7 +93,11 @@ impl RunMachine<'_> {
         let fixed_it = |gate: &Gate| {
             gate.evidence.as_ref().is_some_and(|evidence| gone.is(&evidence.id)) && gate.commands_run().next().is_some()
         };
-        let was_fixed = self.run.gates.iter().any(fixed_it);
+        // The end of an alert comes in a run of its own, while the run that has fixed it waits.
+        let was_awaited = gone.source == Webhook::SOURCE
+            && gone.claimed_by.is_some()
+            && gone.history.last_fix_at.is_some_and(|at| at >= gone.first_seen);
+        let was_fixed = was_awaited || self.run.gates.iter().any(fixed_it);
         let resolved_at = Some(self.context.now);
         // People already know that it is resolved: its card says so, or the status message of a run that had listed it.
         let is_said = was_fixed || (was_listed && !self.run.is_triggered());
@@ -122,8 +126,9 @@ impl RunMachine<'_> {
         let is_triggered = self.run.is_triggered();
         let state = &self.shared.state;
         let mut changes = Vec::new();
-        let pages_at = self.context.config.page_after(Some(self.manifest)).map(|wait| time::after(now, wait));
-        let mut will_page = false;
+        let wait = self.context.config.page_after(Some(self.manifest));
+        let pages_at = wait.map(|wait| time::after(now, wait));
+        let mut will_page = None;
         for open in self.shared.findings.iter_mut_where(|open| open.last_run == run) {
             let has_stayed = time::between(open.first_seen, now) >= SOON
                 || open.seen >= STEADY_RUNS * open.history.longest_stay.max(1);
@@ -136,12 +141,15 @@ impl RunMachine<'_> {
                     ..open.history.clone()
                 };
             }
-            if state.snooze_of(open, now).is_some() {
+            if let Some(snooze) = state.snooze_of(open, now) {
                 open.history.was_snoozed = true;
+                let at = wait.map(|wait| time::after(snooze.until, wait));
+                will_page = will_page.into_iter().chain(at.filter(|_| await_an_answer(open, None, at))).min();
                 continue;
             }
             let change = change_in(open);
-            will_page |= await_an_answer(open, change, pages_at);
+            let begins = await_an_answer(open, change, pages_at);
+            will_page = will_page.into_iter().chain(pages_at.filter(|_| begins)).min();
             if let Some(change) = change {
                 let told = open.history.told.max(Some(open.finding.severity));
                 (open.history.told, open.history.told_flapping, open.history.was_snoozed) =
@@ -156,7 +164,7 @@ impl RunMachine<'_> {
                 }
             }
         }
-        let next_page = state.next_page.into_iter().chain(pages_at.filter(|_| will_page)).min();
+        let next_page = state.next_page.into_iter().chain(will_page).min();
         self.shared.state.next_page = next_page;
         let state = &self.shared.state;
         if self.run.findings.len() > MOST_WITHOUT_A_FILE && (!is_triggered || changes.len() > MOST_WITHOUT_A_FILE) {
@@ -275,7 +283,9 @@ impl RunMachine<'_> {
 
 /// Starts or ends a finding's wait for an answer. Returns whether it has begun to wait.
 fn await_an_answer(open: &mut OpenFinding, change: Option<Change>, pages_at: Option<Timestamp>) -> bool {
-    let is_high = open.finding.severity == Severity::High;
+    // A check that could not run has not shown that a high finding is any better.
+    let is_high =
+        open.finding.severity == Severity::High || (open.finding.unchecked && open.history.attention.is_some());
     let is_news = matches!(change, Some(Change::Worse { .. } | Change::Renewed | Change::StillOpen));
     // News does not put off a page that is already coming.
     open.history.attention.take_if(|attention| match attention {

@@ -81,7 +81,10 @@ impl RunMachine<'_> {
         let risk = plans().map(|plan| plan.risk).max().unwrap_or(Risk::High);
         let is_allowed = |command: &&str| self.manifest.allow.iter().any(|entry| policy::is_allowed(entry, command));
         let mut seen = BTreeSet::new();
+        // A variable such as PATH can change what a command does, so each needs an entry too.
+        let variables: Vec<_> = plans().flat_map(Plan::variables).collect();
         let commands = plans().flat_map(Plan::sequence).map(|(_, command)| command);
+        let commands = commands.chain(variables.iter().map(String::as_str));
         let unlisted = commands.filter(|command| seen.insert(*command)).find(|command| !is_allowed(command));
         let was_vetoed = self.run.parts_of(gate).any(|part| self.shared.state.trust.vetoed.contains(&topic(part)));
         let is_own_run = self.run.trigger.person().is_some_and(|starter| starter.name == grant.by);

@@ -52,6 +52,9 @@ impl RunMachine<'_> {
             Some(Output::Plan(_)) => self.set(&step.id, Progress::Resolving(None)),
             Some(Output::NoPlan(_)) if gate.is_optional => self.skip(step, Progress::Skipped),
             Some(Output::NoPlan(_)) => self.skip(step, Progress::Held(Hold::NoPlan)),
+            _ if self.is_a_written_plan(planner) && self.run.steps.get(planner) == Some(&Progress::Skipped) => {
+                self.skip(step, if gate.is_optional { Progress::Skipped } else { Progress::Held(Hold::OtherPlan) });
+            }
             _ => self.skip(step, Progress::Held(Hold::Skipped)),
         }
     }

@@ -207,6 +207,6 @@ fn why_held(hold: Hold) -> &'static str {
         Hold::SuggestOnly | Hold::AlreadyAsked => "Another card has asked about it.",
         Hold::Snoozed => "Its finding is snoozed.",
         Hold::NoPlan => "Its finding has been tried already.",
-        Hold::Skipped => "Its finding has gone.",
+        Hold::Skipped | Hold::OtherPlan => "Its finding has gone.",
     }
 }

@@ -90,7 +90,9 @@ impl LoopMachine<'_> {
         let patience = if trouble.run.is_some() { PATIENCE_WITH_RUNS } else { PATIENCE_WITH_A_STATE };
         let first = old.quiet_since.map(|_| Comeback { rings_at: time::after(now, patience), times: 0 });
         let comeback = first.or(old.comeback).map(|comeback| Comeback { times: comeback.times + 1, ..comeback });
-        if is_forgotten || comeback.is_some_and(|comeback| comeback.times >= TIMES_THAT_STAY) {
+        // `page_after` has already passed over trouble that comes and goes, so a page does not wait again.
+        let is_a_new_page = trouble.cause == Cause::Unanswered && old.quiet_since.is_some();
+        if is_forgotten || is_a_new_page || comeback.is_some_and(|comeback| comeback.times >= TIMES_THAT_STAY) {
             return self.replace_escalation(&id, trouble);
         }
         self.change(&id, |old| {
@@ -107,8 +109,13 @@ impl LoopMachine<'_> {
 
     /// Raises this trouble, or only updates the detail if its cause already has an escalation.
     pub fn ensure(&mut self, trouble: Trouble) {
+        let at = self.context.now;
         match self.live(&trouble.cause).filter(|old| old.quiet_since.is_none()).map(|old| old.id.clone()) {
-            Some(id) => self.change(&id, |old| old.trouble.detail = trouble.detail),
+            Some(id) => self.change(&id, |old| {
+                (old.trouble.detail, old.trouble.lasts) = (trouble.detail, trouble.lasts);
+                old.over =
+                    old.acknowledged.as_ref().filter(|_| !trouble.lasts).map(|_| Over { how: Closure::Handled, at });
+            }),
             None => self.raise(trouble),
         }
     }

@@ -99,7 +99,10 @@ impl<'a> LoopMachine<'a> {
             LoopEvent::Checked { cause, problem: None } => self.recover(cause),
             LoopEvent::Paged { escalation, hop, told } => self.paged(escalation, *hop, *told),
             LoopEvent::CallFailed { times: ..FAILED_CALLS_BEFORE_ESCALATING, .. } => {}
-            LoopEvent::CallFailed { cause, problem, .. } => self.ensure(Trouble::new(cause.clone(), problem)),
+            LoopEvent::CallFailed { cause, problem, times } => {
+                // A call that is given up on may never be followed by one that works, so an acknowledgement ends it.
+                self.ensure(Trouble { lasts: *times < u32::MAX, ..Trouble::new(cause.clone(), problem) })
+            }
             LoopEvent::StateLost => _ = self.pause(Pauser::LostState, None),
             LoopEvent::Restored => {
                 let why = "The store was restored from a backup, and its promotion may have been taken back since.";

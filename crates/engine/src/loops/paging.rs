@@ -5,18 +5,20 @@
 //! | is high, and is new, worse, renewed or past its snooze | its time starts |
 //! | gets a decision on its card, a snooze or "I'm on it" | it does not page, and an escalation for it is acknowledged |
 //! | is in another escalation when its time is up | that escalation stands for it |
-//! | is resolved, or is no longer high | its escalation recovers |
+//! | is resolved | its escalation recovers |
+//! | is seen to be no longer high | its escalation no longer applies |
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use loopbot_model::{
     Acknowledgement, Actor, Announcement, Attention, Audit, Cause, Closure, Concern, Effect, Escalation,
     EscalationStatus, FindingId, FindingTag, Happening, OpenFinding, Over, Reason, Refusal, Severity, TimelineEntry,
-    Trouble, Verb, text, time,
+    Trouble, text, time,
 };
 
 use super::LoopMachine;
 use super::escalation::end;
+use crate::policy;
 
 /// Findings whose time is up within this share of `page_after` page together.
 const TOGETHER: f64 = 0.1;
@@ -84,6 +86,22 @@ impl LoopMachine<'_> {
         self.review_pages();
     }
 
+    /// Sets the time at which each chosen high finding pages, counted from the end of its snooze. That needs no later run.
+    pub(super) fn page_after_the_snooze(&mut self, chosen: impl Fn(&OpenFinding) -> bool, has_been_ended: bool) {
+        let (now, state) = (self.context.now, &mut self.shared.state);
+        let Some(wait) = self.context.config.page_after(self.manifest) else { return };
+        let is_meant = |open: &OpenFinding| {
+            open.finding.severity == Severity::High && chosen(open) && (!has_been_ended || open.history.was_snoozed)
+        };
+        for open in self.shared.findings.iter_mut_where(is_meant) {
+            let at = time::after(state.snooze_of(open, now).map_or(now, |snooze| snooze.until), wait);
+            // As a new episode, it is not covered by the escalation that the snooze has answered.
+            open.history.episode += u32::from(pages_at(open).is_none());
+            open.history.attention = Some(Attention::PagesAt(at));
+            state.next_page = state.next_page.into_iter().chain([at]).min();
+        }
+    }
+
     /// Whoever acknowledges a page is on its findings.
     pub(super) fn note_taken(&mut self, about: &[Concern], by: &Actor) {
         let keys: BTreeSet<_> = about.iter().map(Concern::key).collect();
@@ -96,7 +114,7 @@ impl LoopMachine<'_> {
 
     /// Someone says that they are on these findings.
     pub(super) fn take(&mut self, findings: &BTreeSet<FindingId>, by: &Actor) -> Result<(), Refusal> {
-        self.authorize(Verb::Ack, by)?;
+        policy::may_take_findings(self.manifest, &by.name, self.context.config)?;
         let taker = |open: &OpenFinding| match &open.history.attention {
             Some(Attention::Taken(taken)) => Some(taken.by.name.clone()),
             _ => None,
@@ -159,11 +177,14 @@ impl LoopMachine<'_> {
             if !left.is_empty() && (newest.is_none() || escalation.status() != EscalationStatus::Firing) {
                 continue;
             }
+            let own: BTreeSet<_> = tags().flatten().collect();
+            let is_milder = left.is_empty() && self.shared.findings.iter().any(|open| own.contains(&open.id().tag()));
             self.change(&escalation.id, |each| match newest {
                 Some(answer) => {
                     each.acknowledged = Some(answer.clone());
                     each.over = (!each.trouble.lasts).then_some(Over { how: Closure::Handled, at: now });
                 }
+                None if is_milder => end(each, Closure::Obsolete, now),
                 None if !was_dropped => end(each, Closure::Recovered, now),
                 // Nothing will ever show that it has recovered, so only an acknowledgement ends it.
                 None => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use loopbot_model::{
     Actor, Announcement, Audit, Autonomy, Effect, Event, FindingId, Grant, HostName, Level, Loop, Proof, Refusal,
-    Trust, Verb, text, time,
+    Trust, Verb, Webhook, text, time,
 };
 
 use super::{LoopMachine, Seen};
@@ -129,7 +129,10 @@ impl LoopMachine<'_> {
     pub(crate) fn judge_applied_plans(&mut self, seen: &BTreeSet<FindingId>) {
         let open = &self.shared.findings;
         let trust = &mut self.shared.state.trust;
-        let in_vain = trust.unproven.iter().filter(|each| seen.contains(&each.finding));
+        let wait = self.manifest.map(Loop::resolve_within).unwrap_or_default();
+        let may_yet_resolve =
+            |proof: &Proof| proof.finding.source == Webhook::SOURCE && self.context.now < time::after(proof.at, wait);
+        let in_vain = trust.unproven.iter().filter(|each| seen.contains(&each.finding) && !may_yet_resolve(each));
         if let Some(plan) = in_vain.min_by_key(|each| each.approved_by.len()).cloned() {
             self.forget_evidence();
             // A plan that a person approved may have been meant as a first step, so it does not demote the loop.

@@ -38,6 +38,7 @@ impl LoopMachine<'_> {
         let covered: Vec<_> = self.shared.findings.iter().filter(|open| is_covered(open)).cloned().collect();
         self.record(&covered, Happening::Snoozed { by: by.name.clone(), until: time::after(now, wait) });
         self.note_answer(by, is_covered);
+        self.page_after_the_snooze(|open| all.iter().any(|of| of.covers(open)), wait.is_zero());
         // When the snooze is over, the finding is news again, even if no inspection has come in the meantime.
         self.shared.findings.iter_mut_where(is_covered).for_each(|open| open.history.was_snoozed = true);
         let loop_name = self.loop_name();

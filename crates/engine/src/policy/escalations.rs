@@ -21,9 +21,19 @@ pub fn chain(escalation: &Escalation, config: &Config) -> Chain {
         }
         // The loops have caught up, so nobody needs to be woken.
         Cause::Missed if escalation.loop_name.is_none() => chain.truncate(1),
-        Cause::PagerFails => chain.retain(|hop| !hop.to.is_a_call()),
+        Cause::PagerFails | Cause::NamedPagerFails { .. } => chain.retain(|hop| !hop.to.is_a_call()),
         _ if escalation.is_minor => chain.retain(|hop| matches!(hop.to, Target::Channel(_))),
         _ => {}
+    }
+    // Without this, a gap in the last rota could leave an escalation that nobody has heard of.
+    if let Some(Hop { to: Target::Role(role), after }) = chain.last().cloned()
+        && !chain.iter().any(|hop| matches!(hop.to, Target::Channel(_)))
+        && escalation
+            .reached
+            .get(chain.len() - 1)
+            .map_or_else(|| config.people_in(&[role]).is_empty(), |hop| hop.people().is_empty())
+    {
+        chain.extend(home.clone().map(|home| Hop { after, ..home }));
     }
     if chain.is_empty() { home.into_iter().collect() } else { chain }
 }

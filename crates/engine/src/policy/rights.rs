@@ -63,6 +63,24 @@ fn require_approver(person: &PersonName, names: &[String], config: &Config) -> R
     })
 }
 
+/// Whoever a chain wakes must be able to stop it.
+fn calls(chain: &[Hop], person: &PersonName, config: &Config) -> bool {
+    chain.iter().any(|hop| match &hop.to {
+        Target::Person(name) => name == person,
+        Target::Role(role) => config.people_in(std::slice::from_ref(role)).contains(person),
+        _ => false,
+    })
+}
+
+/// Whether a person may say that they are on a loop's findings.
+pub fn may_take_findings(manifest: Option<&Loop>, person: &PersonName, config: &Config) -> Result<(), Refusal> {
+    let chain = manifest.and_then(|manifest| manifest.escalate_to.as_ref()).or(config.defaults.escalate_to.as_ref());
+    match chain.is_some_and(|chain| calls(chain, person, config)) {
+        true => authorize(Verb::Ack, person, &[], config),
+        false => authorize_for_loop(Verb::Ack, person, manifest, config),
+    }
+}
+
 /// An acknowledgement that unlocks a host lets plans run there, so it needs the same rights as an approval.
 pub fn may_acknowledge(
     escalation: &Escalation,
@@ -70,13 +88,7 @@ pub fn may_acknowledge(
     person: &PersonName,
     config: &Config,
 ) -> Result<(), Refusal> {
-    // Whoever the chain wakes must be able to stop it.
-    let is_called = |hop: &Hop| match &hop.to {
-        Target::Person(name) => name == person,
-        Target::Role(role) => config.people_in(std::slice::from_ref(role)).contains(person),
-        _ => false,
-    };
-    let is_woken = super::chain(escalation, config).iter().any(is_called)
+    let is_woken = calls(&super::chain(escalation, config), person, config)
         || escalation.reached.iter().any(|hop| hop.people().contains(person));
     match manifest {
         _ if escalation.trouble.locked.is_empty() && is_woken => authorize(Verb::Ack, person, &[], config),

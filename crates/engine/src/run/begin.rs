@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use loopbot_model::expr::{Condition, Template, vars_before};
 use loopbot_model::{
-    Actor, Builtin, Code, Config, FindingId, HostName, Loop, Params, Question, Refusal, Run, RunName, RunState,
-    TaskKind, Trigger, Verb, as_typed, text,
+    Actor, Builtin, Code, Config, FindingId, HostName, Loop, Params, PlanEntry, Question, Refusal, Run, RunName,
+    RunState, Task, TaskKind, Trigger, Verb, as_typed, text,
 };
 
 use crate::{Context, policy};
@@ -52,7 +52,8 @@ fn refuse_if_ignored(
     let tasks = || steps.iter().filter_map(|step| step.as_task());
     let templates = manifest.env.values().chain(tasks().flat_map(|task| task.env.values())).map(Template::source);
     let conditions = steps.iter().filter_map(|step| step.condition.as_ref()).map(Condition::source);
-    let sources: Vec<_> = templates.chain(conditions).collect();
+    let of_plans = tasks().flat_map(Task::written_plans).flat_map(PlanEntry::sources);
+    let sources: Vec<_> = templates.chain(conditions).chain(of_plans).collect();
     for (name, value) in params {
         let is_typed = typed.iter().any(|(typed, _)| typed.eq_ignore_ascii_case(name));
         if !is_typed || unusual.iter().any(|(unusual, _)| unusual == name) {

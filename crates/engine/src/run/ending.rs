@@ -79,7 +79,7 @@ impl RunMachine<'_> {
     /// Ends the run, if it has nothing more to do.
     pub fn settle(&mut self) {
         let settled = |step: &Step| self.run.steps.get(&step.id).is_some_and(Progress::is_settled);
-        if self.run.ending.is_none() && self.manifest.main_steps().iter().all(settled) {
+        if self.run.ending.is_none() && self.manifest.main_steps().iter().all(settled) && !self.awaits_an_alert() {
             self.withdraw("Its run ended without applying it.", |_| true);
             self.run.ending = Some(self.verdict());
         }
@@ -110,6 +110,7 @@ impl RunMachine<'_> {
             ending = ending.with_tail(&self.run.last_lines);
         }
         self.run.steps.retain(|_, progress| progress.is_settled());
+        self.stop_awaiting_alerts();
         self.release_claims(|_| true);
         let own = self.shared.hosts.iter().filter(|claim| claim.run.id == self.run.id);
         for gate in own.map(|claim| claim.gate.clone()).collect::<Vec<_>>() {
@@ -139,7 +140,7 @@ impl RunMachine<'_> {
         if let Some(hold) = strongest_hold(steps().map(|(_, progress)| progress)).filter(|hold| *hold < Hold::NoPlan) {
             return self.held(hold);
         }
-        if let Some(ending) = self.hosts_without_an_answer() {
+        if let Some(ending) = self.alerts_still_firing().or_else(|| self.hosts_without_an_answer()) {
             return ending;
         }
         if let Some(detail) = self.what_was_not_checked() {
@@ -204,7 +205,7 @@ impl RunMachine<'_> {
             }
             Hold::AlreadyAsked => Ending::new(Reason::AlreadyAsked, "Another run has asked about what is left."),
             Hold::Snoozed => Ending::new(Reason::Snoozed, "Nothing is planned for a finding while it is snoozed."),
-            Hold::NoPlan | Hold::Skipped => {
+            Hold::NoPlan | Hold::Skipped | Hold::OtherPlan => {
                 Ending::new(Reason::NothingLeftToTry, "The goal does not hold, and there is no plan.")
             }
         }

@@ -10,6 +10,7 @@ use crate::findings::inspection::answers_due;
 use crate::gates::autonomy::runs_unasked_at;
 use crate::gates::remind::next_reminder;
 use crate::loops::LoopMachine;
+use crate::run::scope::names_next;
 use crate::steps::holds::held_until;
 use crate::{Context, Outcome, policy};
 
@@ -122,6 +123,7 @@ impl<'a> RunMachine<'a> {
 
     fn advance(&mut self) {
         let manifest = self.manifest;
+        self.review_awaited_alerts();
         while self.advance_all(manifest.main_steps()) {}
         if self.is_out_of_time() && self.is_working() {
             self.run_out_of_time();
@@ -166,7 +168,11 @@ impl<'a> RunMachine<'a> {
         if !needs.iter().all(|need| need.is_some_and(Progress::is_settled)) {
             return false;
         }
-        if let Some(hold) = strongest_hold(needs.into_iter().flatten()) {
+        let hold = match strongest_hold(needs.into_iter().flatten()) {
+            Some(Hold::OtherPlan) => self.after_another_plan(step),
+            hold => hold,
+        };
+        if let Some(hold) = hold {
             self.skip(step, Progress::Held(hold));
             return true;
         }
@@ -193,6 +199,7 @@ impl<'a> RunMachine<'a> {
             {
                 self.skip(step, Progress::Held(Hold::Skipped));
             }
+            Ok(false) if step.is_a_written_plan() => self.pass_over_plan(step),
             Ok(false) => self.skip(step, Progress::Skipped),
             Ok(true) => match &step.action {
                 StepKind::Task(task) => self.enter_task(step, task),
@@ -208,6 +215,14 @@ impl<'a> RunMachine<'a> {
         let references = condition.references();
         self.claim_if_read(step, &references);
         let holds = condition.holds(&self.scope(&step.id, &references, None));
+        // A `plan` step has nothing to do if there is no finding to work on.
+        if holds.is_err()
+            && step.is_a_written_plan()
+            && names_next(&references)
+            && self.next_finding(&step.id).is_none()
+        {
+            return Ok(false);
+        }
         holds.map_err(|why| format!("its `if` ({}) cannot be decided: {why}", condition.source()))
     }
 
@@ -360,7 +375,8 @@ pub fn wake_at(run: &Run, manifest: &Loop) -> Option<Timestamp> {
     let resumes = run.gates.iter().filter_map(|gate| gate.application.as_ref()?.resumes_at).min();
     let vetoes = run.open_gates().filter_map(|gate| runs_unasked_at(gate, manifest));
     let answers = attempts(run).filter_map(answers_due).min();
-    [at_once, budget, next_retry(run), answers, resumes]
+    let alerts = run.gates.iter().filter_map(Gate::alert_due).min();
+    [at_once, budget, next_retry(run), answers, resumes, alerts]
         .into_iter()
         .flatten()
         .chain(expiries)

@@ -21,11 +21,13 @@ impl RunMachine<'_> {
         let by = self.run.trigger.person().map(|actor| &actor.name);
         let mut values = json!({
             "params": self.run.params,
-            "steps": results.map(|(id, result)| (id, step_value(result))).collect::<BTreeMap<_, _>>(),
             "findings": {},
             "round": self.round_of(step),
             "trigger": {"kind": self.run.trigger.kind(), "by": by, "typed": typed},
         });
+        if references.touch("steps") {
+            values["steps"] = json!(results.map(|(id, result)| (id, step_value(result))).collect::<BTreeMap<_, _>>());
+        }
         if let Some(body) = self.run.body.as_deref().filter(|_| references.touch("trigger.body")) {
             values["trigger"]["body"] = body.clone();
         }
@@ -146,7 +148,14 @@ impl RunMachine<'_> {
     /// before there is a next finding.
     pub fn takes_next_from_loop_env(&self, step: &Step) -> bool {
         let named = || self.manifest.env.values().any(|template| names_next(&template.references()));
-        !step.inspects() && self.manifest.repeat_around(&step.id).is_some() && named()
+        !step.inspects() && !step.is_a_written_plan() && self.manifest.repeat_around(&step.id).is_some() && named()
+    }
+
+    /// Whether this is a `plan` step for each host, in a repeat that works on findings. It then plans only where the
+    /// round's finding is, even if it reads nothing of that finding.
+    pub fn plans_where_the_finding_is(&self, step: &Step, task: &Task) -> bool {
+        let around = self.manifest.repeat_around(&step.id);
+        step.is_a_written_plan() && task.plans_for_each_host() && around.is_some_and(|it| it.reads().touch("findings"))
     }
 
     pub fn explain(&self, name: &str, read: References, why: String) -> String {
@@ -189,6 +198,9 @@ pub(crate) fn names_next(references: &References) -> bool {
 fn finding_value(open: &OpenFinding) -> Value {
     let mut value = json!(open.finding);
     value["source"] = json!(open.source);
+    // Stored findings leave these out when they are empty.
+    (value["labels"], value["annotations"]) = (json!(open.finding.labels), json!(open.finding.annotations));
+    value["url"] = json!(open.finding.url);
     value
 }
 

@@ -151,7 +151,8 @@ impl RunMachine<'_> {
         if role == Role::Command && gate.commands_run().next().is_none() {
             self.supersede_rollbacks(gate);
         }
-        let env = self.own_env(Some(&host));
+        let mut env = offer.plan.env.clone();
+        env.extend(self.own_env(Some(&host)));
         let secrets = apply.secrets.clone();
         let proof = || Box::new(ApprovalProof { sha256: gate.sha256, subject: gate.subject.clone(), position });
         let approval_proof = offer.queue.is_some().then(proof);
@@ -168,6 +169,7 @@ impl RunMachine<'_> {
             queue: offer.queue.clone(),
             role,
             text,
+            env: offer.plan.env.clone(),
         }));
         self.change_application(&gate.id, |application| {
             application.resumes_at = None;
@@ -213,6 +215,8 @@ impl RunMachine<'_> {
         gate.plan().into_iter().for_each(|plan| self.note_for_the_loop(gate, plan, result));
         if matches!(result, Applied::Unknown(_)) {
             self.lock(gate, ClaimKind::Unknown);
+        } else if result.passed() {
+            self.await_alert(gate);
         }
     }
 

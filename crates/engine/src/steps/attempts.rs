@@ -40,7 +40,10 @@ impl RunMachine<'_> {
             if let On::Host(template) = &task.on {
                 let name = template.render(&self.scope(&step.id, &template.references(), Some(attempt)));
                 let host = HostName::from(name.map_err(|why| format!("its `host` cannot be filled in: {why}"))?.trim());
-                attempt.host = Some(self.reach(&host).map(|_| host)?);
+                // An alert need not name a host. A `plan` step then has no plan for it, and has not failed.
+                if !(host.as_str().is_empty() && step.is_a_written_plan() && self.claimed(&step.id).is_some()) {
+                    attempt.host = Some(self.reach(&host).map(|_| host)?);
+                }
             }
         }
         Ok(attempts)

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use loopbot_model::{
-    Ending, Hold, OpenFinding, Progress, Reason, RepeatStep, Round, Sha256, Step, StepId, StepResult, Tried, all_steps,
-    redacted_line, text,
+    Ending, Gate, Hold, OpenFinding, Progress, Reason, RepeatStep, Round, Sha256, Step, StepId, StepResult, Tried,
+    all_steps, redacted_line, text, time,
 };
 
 use crate::run::machine::{RunMachine, strongest_hold};
@@ -52,7 +52,11 @@ impl RunMachine<'_> {
         let body: Option<Vec<_>> = repeat.steps.iter().map(|inner| self.run.steps.get(&inner.id)).collect();
         let body = body.filter(|body| self.run.ending.is_none() && body.iter().all(|inner| inner.is_settled()));
         let (Some(body), Some(Progress::Repeating(round))) = (body, self.run.steps.get(&step.id)) else { return false };
-        let hold = strongest_hold(body).filter(|hold| *hold != Hold::Skipped);
+        // Other findings need not wait for an alert that has had its fix, but the verdict on the goal does.
+        if self.awaits_an_alert() && self.open_findings().into_iter().all(|open| self.obstacle(open).is_some()) {
+            return false;
+        }
+        let hold = strongest_hold(body).filter(|hold| *hold < Hold::Skipped);
         let mut round = round.clone();
 
         let inside: BTreeSet<&StepId> = all_steps(&repeat.steps).into_iter().map(|inner| &inner.id).collect();
@@ -77,6 +81,7 @@ impl RunMachine<'_> {
                 );
             }
             // With no finding to set aside, another round would only ask the same question.
+            Ok(false) if self.next_round_inspects_a_fix(repeat, round.number) => self.next_round(step, repeat, round),
             Ok(false) => {
                 match self.out_of_findings(repeat).or(hold.filter(|_| !had_finding).map(|hold| self.held(hold))) {
                     Some(ending) => self.end_repeat(step, ending),
@@ -85,6 +90,15 @@ impl RunMachine<'_> {
             }
         }
         true
+    }
+
+    /// Whether a plan has run in this round, and only the start of the next will look at what it did.
+    fn next_round_inspects_a_fix(&self, repeat: &RepeatStep, round: u32) -> bool {
+        let Some(last) = repeat.steps.iter().rposition(Step::inspects) else { return false };
+        let is_later =
+            |gate: &&Gate| gate.round == round && repeat.steps[last..].iter().any(|step| step.id == gate.step);
+        let mut later = self.run.gates.iter().filter(is_later);
+        later.any(|gate| gate.evidence.is_some() && gate.after.is_none() && gate.commands_run().next().is_some())
     }
 
     fn next_round(&mut self, step: &Step, repeat: &RepeatStep, round: Round) {
@@ -170,6 +184,12 @@ impl RunMachine<'_> {
             let run_finding = self.run.findings.iter().find(|run_finding| open.is(&run_finding.id));
             let why = match run_finding.and_then(|run_finding| run_finding.tried.as_ref()) {
                 _ if self.is_snoozed(open) => " (snoozed)".into(),
+                _ if self.has_outlasted_its_fix(open) => {
+                    format!(
+                        " (its fix passed, and it still fires {} later)",
+                        time::in_words(self.manifest.resolve_within())
+                    )
+                }
                 Some(Tried::Attempted) => " (tried, and still there)".into(),
                 Some(Tried::NoPlan(why)) => format!(" (no plan: {})", text::one_line(why, 400)),
                 Some(Tried::Rejected) => " (its plan was rejected)".into(),

@@ -26,6 +26,7 @@ impl RunMachine<'_> {
             let plan = Plan {
                 why: Some(why.clone()),
                 rule: failed.rule.clone(),
+                env: failed.env.clone(),
                 ..Plan::new(title, failed.host.clone(), failed.risk, failed.rollback.clone())
             };
             let result = StepResult { ok: true, output: Some(Output::Plan(Box::new(plan))), ..StepResult::default() };

@@ -1,4 +1,4 @@
-//! `run`, `script`, `builtin` and `agent` steps: one attempt for each machine or item, tried again as `retry` allows.
+//! `run`, `script`, `builtin`, `agent` and `plan` steps: one attempt for each machine or item, tried again as `retry` allows.
 
 use std::time::Duration;
 
@@ -19,7 +19,9 @@ const AFTER_THE_BUDGET: Duration = Duration::from_secs(10);
 
 impl RunMachine<'_> {
     pub fn enter_task(&mut self, step: &Step, task: &Task) {
-        let wants_next = names_next(&step.inputs()) || self.takes_next_from_loop_env(step);
+        let wants_next = names_next(&step.inputs())
+            || self.takes_next_from_loop_env(step)
+            || self.plans_where_the_finding_is(step, task);
         if wants_next {
             self.claim_next(&step.id);
         }
@@ -28,12 +30,19 @@ impl RunMachine<'_> {
             self.claim_on_other_hosts(&step.id);
         }
         let can_start = |attempt: &Attempt| {
+            if step.is_a_written_plan() {
+                let has_nothing_to_fix = wants_next && self.next_finding(&step.id).is_none();
+                return if has_nothing_to_fix { Err(String::new()) } else { Ok(()) };
+            }
             self.step_env(step, task, attempt)?;
             Asked::of(step).map_or(Ok(()), |asked| self.can_ask(asked, attempt))
         };
         match self.attempts(step, task, takes_findings).and_then(|all| all.iter().try_for_each(can_start).map(|()| all))
         {
             Ok(mut attempts) => {
+                if let TaskKind::Plan(entries) = &task.kind {
+                    self.fill_in_plans(step, entries, &mut attempts);
+                }
                 for done in self.run.finished_items.remove(&step.id).unwrap_or_default() {
                     attempts.iter_mut().filter(|again| again.item == done.item).for_each(|again| *again = done.clone());
                 }
@@ -94,6 +103,7 @@ impl RunMachine<'_> {
                 Ok(work) => Work::Step(Box::new(work)),
                 Err(why) => return ended(Exit::NotStarted(why)),
             },
+            TaskKind::Plan(_) => return ended(Exit::NotStarted("a `plan` step has no job".into())),
             TaskKind::Agent(agent) => loop {
                 let asked = Asked { step, task, agent };
                 match self

@@ -33,6 +33,12 @@ const PLAIN: Entry = Entry { name: "", about: "", programs: &[], needs_agent: fa
 
 const ENTRIES: &[Entry] = &[
     Entry {
+        name: "alert-runbooks",
+        about: "An alert gets the fix that a table lists for its name",
+        hint: "Have Alertmanager post to /hooks/alert-runbooks, and add your own alerts to the table in its loop.yaml.",
+        ..PLAIN
+    },
+    Entry {
         name: "alert-triage",
         about: "An Alertmanager storm becomes a few grouped findings",
         programs: &["curl", "jq"],
@@ -95,6 +101,13 @@ const ENTRIES: &[Entry] = &[
         ..PLAIN
     },
     Entry {
+        name: "one-off",
+        about: "A typed command runs on many hosts, once a second person approves",
+        params: "command=uptime",
+        hint: "Anyone in `[people]` can propose any command for the group `fleet`. Someone else must approve it.",
+        ..PLAIN
+    },
+    Entry {
         name: "patch",
         about: "Security updates and reboots, one host at a time",
         hint: "It plans for each Debian or Ubuntu host in the config's group `fleet`, and installs nothing unasked.",
@@ -150,6 +163,8 @@ impl Entry {
         let Some(folder) = FILES.get_dir(self.name) else {
             let file = format!("{}.yaml", self.name);
             let path = manifests.join(&file);
+            let tests = format!("{}.{}", self.name, loopbot_manifest::TESTS);
+            write_new(&manifests.join(&tests), carried(&tests)?)?;
             return Ok(Placed { written: write_new(&path, carried(&file)?)?, path });
         };
         // The loop is staged in a hidden folder, which a running service skips, so that it never sees half a loop.

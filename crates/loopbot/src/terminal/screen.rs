@@ -70,6 +70,7 @@ impl Screen {
 
     fn block(self, block: &Block) -> String {
         let span = |span: &Span| match span {
+            Span::Link { gate: None, url: Some(url), .. } => url.clone(),
             Span::Plain(text) | Span::Link { text, .. } | Span::Mention { text, .. } => text.clone(),
             Span::Bold(text) => self.paint(BOLD, text),
             Span::Italic(text) => self.paint(ITALIC, text),

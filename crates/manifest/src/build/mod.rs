@@ -2,6 +2,7 @@
 //! reported.
 
 mod agent;
+mod plan;
 
 use std::collections::BTreeMap;
 
@@ -84,6 +85,7 @@ fn webhook(keys: &keys::Webhook) -> Option<Webhook> {
         token_env: keys.token_env.value()?.clone(),
         findings: keys.findings.value() == Some(&true),
         expire_after: keys.expire_after.value().map(|wait| wait.0),
+        resolve_within: keys.resolve_within.value().map(|wait| wait.0),
     })
 }
 
@@ -220,6 +222,9 @@ fn task(context: &Context, step: &Placed, loaded: &Loaded) -> Option<Task> {
     Some(Task {
         kind: match keys.agent.value() {
             Some(keys) => TaskKind::Agent(Box::new(agent::agent(keys, loaded.texts.get(&step.index)?)?)),
+            None if !keys.plan.is_absent() => {
+                TaskKind::Plan(keys.plan.items().iter().map(|keys| plan::entry(keys)).collect::<Option<_>>()?)
+            }
             None => TaskKind::Shell(code(&keys.run, &keys.script, &keys.builtin)?),
         },
         for_each: keys.for_each.value().map(|each| ForEach {

@@ -94,7 +94,11 @@ fn check_plan(context: &Context, gate: &Placed, id: &At<String>, problems: &mut 
     let planners = outline.steps.iter().filter(|step| step.may_output(OutputKind::Plan) || step.edits());
     let Some(plan) = outline.named(id, gate.parent, planners, problems) else { return };
     if !plan.may_output(OutputKind::Plan) && !plan.edits() {
-        problems.error(id.span, format!("`{}` makes no plan", plan.id), "Name a step that has `output: plan`.");
+        problems.error(
+            id.span,
+            format!("`{}` makes no plan", plan.id),
+            "Name a `plan` step, or one that has `output: plan`.",
+        );
     } else if outline.precedes(plan, gate) == Some(false) {
         let message = format!("this gate does not wait for its plan, `{}`", plan.id);
         problems.error(id.span, message, "Move the gate after that step, or add the step to the gate's `needs`.");

@@ -7,6 +7,7 @@ mod dashes;
 mod gates;
 mod monitoring;
 mod params;
+mod plans;
 mod queues;
 mod references;
 mod steps;
@@ -55,6 +56,7 @@ pub(crate) fn everything(context: &Context, folder: &mut Folder, problems: &mut 
         match step.kind {
             Some(Kind::Task) => {
                 tasks::check(context, step, folder, problems);
+                plans::check(context, step, problems);
                 loaded.schemas.extend(tasks::schema(step, folder, problems).map(|schema| (step.index, schema)));
                 loaded.texts.extend(agents::check(context, step, folder, problems).map(|texts| (step.index, texts)));
             }
@@ -63,6 +65,7 @@ pub(crate) fn everything(context: &Context, folder: &mut Folder, problems: &mut 
             Some(Kind::Repeat) | None => {}
         }
     }
+    plans::check_loop_env(context, folder, problems);
     loaded
 }
 

@@ -13,7 +13,8 @@ use crate::values::{Items, Map};
 const ROOTS: &[&str] =
     &["params", "steps", "findings", "host", "round", "trigger", "item", "memory", "run", "feedback"];
 const RESULT: &[&str] = &["ok", "exit_code", "stdout", "output", "skipped"];
-const FINDING: &[&str] = &["key", "host", "severity", "title", "detail", "source", "rank"];
+const FINDING: &[&str] =
+    &["key", "host", "severity", "title", "detail", "source", "rank", "labels", "annotations", "url"];
 
 pub(super) fn check(context: &Context, problems: &mut Problems) {
     let top = Site { context, step: None, has_host: true, has_item: false, is_until: false, has_ended: false };
@@ -52,6 +53,24 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
 
 pub(super) fn check_prompt(context: &Context, step: &Placed, prompt: &Template, span: Span, problems: &mut Problems) {
     Site::within(context, step).template(prompt.source(), span, problems);
+}
+
+pub(super) fn check_plan<'t>(
+    context: &Context,
+    step: &Placed,
+    condition: Option<&At<Condition>>,
+    templates: impl Iterator<Item = &'t At<Template>>,
+    problems: &mut Problems,
+) {
+    // A missing `host` is reported by itself.
+    let site = Site { has_host: true, ..Site::within(context, step) };
+    condition.into_iter().for_each(|condition| site.condition(condition, problems));
+    for template in templates {
+        site.template(template.source(), template.span, problems);
+        if condition.is_none() {
+            site.host_vars(template, problems);
+        }
+    }
 }
 
 /// Where an expression stands, which decides what it can see.
@@ -188,7 +207,7 @@ impl<'a> Site<'a> {
             "steps" => self.steps(path),
             "findings" => self.findings(path),
             "host" if !self.has_host => {
-                let help = "Only the `env` and `prompt` of a step with `each_host` or `host` can read it.";
+                let help = "Only the `env`, `prompt` and `plan` of a step with `each_host` or `host` can read it. A plan can have an `if` of its own.";
                 wrong(1, "there is no `host` here", help)
             }
             "host" => match part(path, 1, &["name", "vars"])? {
@@ -261,6 +280,7 @@ impl<'a> Site<'a> {
             return wrong(1, "this loop has no inspection, so it has no `findings`", "Give a step `output: findings`.");
         }
         match part(path, 1, &["open", "next"])? {
+            Some("next") if matches!(path.get(2), Some(&("labels" | "annotations"))) => Ok(ValueType::Maybe),
             Some("next") => part(path, 2, FINDING).and_then(|_| leaf(path, 3, ValueType::NoBoolean)),
             _ => leaf(path, 2, ValueType::NoBoolean),
         }

@@ -46,8 +46,8 @@ fn check_kind(step: &Placed, problems: &mut Problems) {
     }
     let codes = [&keys.run, &keys.script, &keys.apply];
     let idle = codes.iter().all(|code| code.is_absent()) && keys.gate.is_absent() && keys.repeat.is_absent();
-    if idle && keys.agent.is_absent() && keys.builtin.is_absent() {
-        let help = "Give it one of `run`, `script`, `builtin`, `agent`, `gate`, `apply` and `repeat`.";
+    if idle && keys.agent.is_absent() && keys.builtin.is_absent() && keys.plan.is_absent() {
+        let help = "Give it one of `run`, `script`, `builtin`, `agent`, `plan`, `gate`, `apply` and `repeat`.";
         problems.error(step.span, "this step does nothing", help);
     }
 }
@@ -67,7 +67,7 @@ fn check_finally(context: &Context, step: &Placed, problems: &mut Problems) {
         problems.error(finally.span, "every step has `finally`", "Remove it from the steps that do the loop's work.");
     }
     let is_json = step.output().is_none_or(|output| output == OutputKind::Json);
-    let is_barred = |key: &str| matches!(key, "needs" | "agent" | "builtin") || (key == "output" && !is_json);
+    let is_barred = |key: &str| matches!(key, "needs" | "agent" | "builtin" | "plan") || (key == "output" && !is_json);
     for (key, span) in step.keys.written.iter().filter(|(key, _)| is_barred(key)) {
         let help = "Remove one: such a step is shell that tidies up, after all others and however they ended.";
         problems.error(span, format!("a step with `finally` cannot have this `{key}`"), help);

@@ -82,7 +82,13 @@ fn check_many(step: &Placed, problems: &mut Problems) {
         let help = "Keep one. To choose a host for each item, write `host: \"{{ item }}\"`.";
         problems.error(each.span, "this step has both `for_each` and `each_host`", help);
     }
-    if let Some(output) = keys.output.get().filter(|output| output.value != OutputKind::Json) {
+    if !keys.plan.is_absent() {
+        problems.error(
+            each.span,
+            "a `plan` step takes no `for_each`",
+            "For a plan on each host, use `each_host: true`.",
+        );
+    } else if let Some(output) = keys.output.get().filter(|output| output.value != OutputKind::Json) {
         let help = "Use `output: json`, and put the results together in a later step.";
         problems.error(output.span, format!("a step with `for_each` cannot have `output: {}`", output.value), help);
     }

@@ -45,7 +45,7 @@ steps:
       max_rounds: 4
       steps:
         - id: plan
-          run: plan
+          run: plan $PORT
           host: "{{ findings.next.host }}"
           env: { LAST: "{{ steps.execute.ok | default('') }} on {{ host.name }}" }
           output: plan

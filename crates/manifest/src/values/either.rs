@@ -7,7 +7,7 @@ use schemars::{SchemaGenerator, json_schema};
 use super::{List, spelling};
 use crate::keys::{ForEach, Hop, Intake, Script};
 use crate::problem::Problems;
-use crate::read::{At, Read, mismatch};
+use crate::read::{At, Field, Read, mismatch};
 use crate::yaml::{Node, Value};
 
 /// The value of `escalate_to`: one channel, or a list of hops.
@@ -90,6 +90,28 @@ impl<T: Read> Read for OneOrMore<T> {
 
     fn schema(generator: &mut SchemaGenerator) -> schemars::Schema {
         json_schema!({ "anyOf": [T::schema(generator), List::<T>::schema(generator)] })
+    }
+}
+
+/// Like [`OneOrMore`], but the list may be empty.
+pub(crate) struct AnyNumber<T>(pub Vec<At<T>>);
+
+impl<T: Read> Read for AnyNumber<T> {
+    fn read(node: &Node, what: &str, problems: &mut Problems) -> Option<Self> {
+        match &node.value {
+            Value::List(nodes) if nodes.is_empty() => Some(Self(Vec::new())),
+            _ => OneOrMore::read(node, what, problems).map(|all| Self(all.0.items)),
+        }
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> schemars::Schema {
+        json_schema!({ "anyOf": [T::schema(generator), { "type": "array", "items": T::schema(generator) }] })
+    }
+}
+
+impl<T> Field<OneOrMore<T>> {
+    pub fn items(&self) -> &[At<T>] {
+        self.value().map_or(&[], |all| &all.0.items)
     }
 }
 

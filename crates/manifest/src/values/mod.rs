@@ -7,13 +7,13 @@ use std::time::Duration;
 use chrono_tz::{TZ_VARIANTS, Tz};
 use loopbot_model::expr::{Condition, Template};
 use loopbot_model::{
-    Access, Autonomy, Builtin, OutputKind, Overlap, PageAfter, ParamKind, Schedule, WaveSize, text, time,
+    Access, Autonomy, Builtin, OutputKind, Overlap, PageAfter, ParamKind, Risk, Schedule, WaveSize, text, time,
 };
 use minijinja::machinery::tokenize;
 use schemars::{JsonSchema, SchemaGenerator, json_schema};
 use serde_json::Value as Json;
 
-pub(crate) use self::either::{Chain, Each, Fallback, IntakeOrNone, Items, OneOrMore};
+pub(crate) use self::either::{AnyNumber, Chain, Each, Fallback, IntakeOrNone, Items, OneOrMore};
 use crate::problem::{Problems, Span};
 use crate::read::{At, Field, Read, mismatch};
 use crate::yaml::{Node, Value};
@@ -250,7 +250,7 @@ let help = text::suggest(typed, &words);
     )+};
 }
 
-words!(Access, Autonomy, Builtin, Overlap, OutputKind, ParamKind);
+words!(Access, Autonomy, Builtin, Overlap, OutputKind, ParamKind, Risk);
 
 /// An entry of `allow`. Here `true` is a command, although YAML reads it as a boolean.
 pub(crate) struct Pattern(pub String);

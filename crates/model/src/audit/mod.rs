@@ -60,6 +60,8 @@ pub enum Audit {
         queue: Option<QueueName>,
         role: Role,
         text: String,
+        #[serde(default, skip_serializing_if = "std::collections::BTreeMap::is_empty")]
+        env: std::collections::BTreeMap<String, String>,
     },
     CommandEnded {
         gate: GateId,

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::expr::References;
-use crate::{Finding, HostName, OutputKind, Params, words};
+use crate::{Finding, HostName, OutputKind, Params, Series, Timestamp, time, words};
 
 words! {
     #[derive(JsonSchema)]
@@ -80,6 +80,10 @@ pub struct Trend {
 impl Trend {
     /// How far back a trend goes.
     pub const REACH: Duration = Duration::from_secs(48 * 3600);
+
+    pub fn of(Series { key, points, .. }: Series, now: Timestamp) -> Self {
+        Self { key, points: points.into_iter().map(|(at, value)| (time::between(at, now), value)).collect() }
+    }
 }
 
 /// What earlier runs know of a finding. It holds ages and not times, as a host's clock may differ from the bot's.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::expr::{Condition, References, Template};
 use crate::{
     Access, AgentStep, Allowed, Builtin, Cap, Chain, ChannelName, Exit, Fallback, Form, Intake, LoopName, Monitoring,
-    Param, QueueName, RolloutRules, Schedule, Sha256, StepId, StopRules, Webhook, Worktree, words,
+    Param, PlanEntry, QueueName, RolloutRules, Schedule, Sha256, StepId, StopRules, Webhook, Worktree, words,
 };
 
 /// A checked manifest. If it leaves out `channel`, `escalate_to` or `approvers`, that field stays `None` and the
@@ -149,7 +149,7 @@ pub enum StepKind {
     Repeat(RepeatStep),
 }
 
-/// A `run`, `script`, `builtin` or `agent` step.
+/// A `run`, `script`, `builtin`, `agent` or `plan` step.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     #[serde(rename = "doer")]
@@ -182,6 +182,8 @@ pub struct Task {
 pub enum TaskKind {
     Shell(Code),
     Agent(Box<AgentStep>),
+    /// The engine fills these in by itself, so nothing runs.
+    Plan(Vec<PlanEntry>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -367,6 +369,11 @@ impl Loop {
         self.webhook.as_ref().is_some_and(|webhook| webhook.findings)
     }
 
+    /// How long an alert may go on firing after its fix has passed.
+    pub fn resolve_within(&self) -> Duration {
+        self.webhook.as_ref().and_then(|webhook| webhook.resolve_within).unwrap_or(Webhook::DEFAULT_RESOLVE_WITHIN)
+    }
+
     pub fn has_agents(&self) -> bool {
         self.all_steps().into_iter().any(|step| step.as_agent().is_some())
     }
@@ -424,6 +431,11 @@ impl Step {
         if let StepKind::Gate(gate) = &self.action { Some(gate) } else { None }
     }
 
+    /// Whether this is a `plan` step.
+    pub fn is_a_written_plan(&self) -> bool {
+        self.as_task().is_some_and(|task| !task.written_plans().is_empty())
+    }
+
     pub fn inspects(&self) -> bool {
         self.as_task().is_some_and(|task| task.output == Some(OutputKind::Findings))
     }
@@ -435,7 +447,7 @@ impl Step {
         conditions.map(Condition::references).chain([self.inputs()]).collect()
     }
 
-    /// Returns the names that the step's `env`, `host`, `for_each`, `use`, `prompt` or `builtin` read.
+    /// Returns the names that the step's `env`, `host`, `for_each`, `use`, `prompt`, `builtin` or `plan` read.
     pub fn inputs(&self) -> References {
         match &self.action {
             StepKind::Task(task) => {
@@ -446,7 +458,8 @@ impl Step {
                     Items::Written(_) => None,
                 });
                 let templates = task.env.values().chain(host).chain(of_agent).map(Template::references);
-                templates.chain(items).chain(task.builtins().map(Builtin::references)).collect()
+                let plans = task.written_plans().iter().map(PlanEntry::references);
+                templates.chain(items).chain(plans).chain(task.builtins().map(Builtin::references)).collect()
             }
             StepKind::Gate(gate) => gate.prompt.iter().map(Template::references).collect(),
             StepKind::Apply(_) | StepKind::Repeat(_) => References::default(),
@@ -473,6 +486,10 @@ impl Task {
             Code::Builtin(builtin) => Some(*builtin),
             Code::Text(_) | Code::File(_) => None,
         })
+    }
+
+    pub fn written_plans(&self) -> &[PlanEntry] {
+        if let TaskKind::Plan(entries) = &self.kind { entries } else { &[] }
     }
 
     pub fn plans_for_each_host(&self) -> bool {

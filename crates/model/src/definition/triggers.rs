@@ -48,6 +48,8 @@ pub struct Webhook {
     /// How long an alert stays open after its sender last repeated it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expire_after: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolve_within: Option<Duration>,
 }
 
 impl Webhook {
@@ -55,6 +57,8 @@ impl Webhook {
     pub const SOURCE: &str = "webhook";
     /// The default is longer than a day, so that a sender which repeats its alerts daily keeps them open.
     pub const DEFAULT_EXPIRY: Duration = Duration::from_secs(26 * 3600);
+    /// By default, Alertmanager takes up to five minutes to report an end, and many rules look back over five more.
+    pub const DEFAULT_RESOLVE_WITHIN: Duration = Duration::from_secs(15 * 60);
 }
 
 /// How a loop avoids redoing old work.

@@ -114,7 +114,7 @@ impl Work {
 pub struct CommandWork {
     pub text: String,
     pub destination: Destination,
-    /// Only the bot's own `LOOP_*` names: nothing from the manifest.
+    /// The bot's own `LOOP_*` names, and the plan's `env`.
     pub env: BTreeMap<String, String>,
     /// The secrets that the plan's card named.
     pub secrets: Vec<String>,

@@ -79,6 +79,7 @@ impl CommandWork {
             && subject.offer.as_ref().is_some_and(|offer| {
                 offer.queue.as_ref() == Some(queue)
                     && offer.destination == self.destination
+                    && offer.plan.env.iter().eq(self.env.iter().filter(|(name, _)| !name.starts_with("LOOP_")))
                     && offer.plan.sequence().nth(*position).is_some_and(|(_, text)| text == self.text)
             })
     }

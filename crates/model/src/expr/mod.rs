@@ -1,6 +1,7 @@
 //! Jinja conditions and templates. A value that passes through one is never evaluated again.
 
 mod references;
+mod shell;
 mod typed;
 mod untrusted;
 
@@ -129,6 +130,13 @@ impl Scope {
 
     pub fn with_typed(self, typed: Vec<String>) -> Self {
         Self { typed, ..self }
+    }
+
+    /// Adds the names of a larger scope, which is costly to build and so is shared. This scope's own names win.
+    pub fn over(mut self, shared: &Self) -> Self {
+        self.values = minijinja::value::merge_maps([shared.values.clone(), self.values]);
+        self.altered.extend(shared.altered.iter().cloned());
+        self
     }
 
     /// Rewrites the source of an expression so that typed params win over the hosts' vars.
@@ -286,6 +294,12 @@ impl Template {
     pub fn render(&self, scope: &Scope) -> Result<String, String> {
         scope.refuse_altered(&self.0, |_| true)?;
         JINJA.render_str(&scope.source(&self.0), scope.values.clone()).map_err(explain)
+    }
+
+    /// Renders words that nothing acts on, so they may hold a value that is stored masked.
+    pub fn render_words(&self, scope: &Scope) -> Result<String, String> {
+        let rendered = JINJA.render_str(&scope.source(&self.0), scope.values.clone()).map_err(explain)?;
+        Ok(redact(text::without_escapes(&rendered).trim()))
     }
 
     /// Renders the template for people to read, with secrets masked.

@@ -130,6 +130,10 @@ pub enum Cause {
     RotaUnreadable,
     /// A pager or a webhook in a chain does not take its call.
     PagerFails,
+    /// Each of the config's `[pagers]` fails and recovers by itself.
+    NamedPagerFails {
+        pager: String,
+    },
     /// The dead-man address does not take the ping.
     PingFails,
     /// An edit of the config cannot be read.
@@ -347,7 +351,7 @@ impl Cause {
             Self::Undelivered { platform } => format!("undelivered:{platform}"),
             Self::LinkDown { platform } => format!("link_down:{platform}"),
             Self::GroupUnknown => "group_unknown".into(),
-            Self::PagerFails => "pager_fails".into(),
+            Self::PagerFails | Self::NamedPagerFails { .. } => "pager_fails".into(),
             Self::PingFails => "ping_fails".into(),
             Self::ConfigBroken => "config_broken".into(),
             Self::FilesUnreadable => "files_unreadable".into(),
@@ -384,6 +388,7 @@ impl Cause {
             Self::LinkDown { platform } => format!("the link to {} is down", platform.title()),
             Self::GroupUnknown => "a Slack user group cannot be read".into(),
             Self::PagerFails => "a pager or a webhook fails".into(),
+            Self::NamedPagerFails { pager } => format!("the pager {pager} fails"),
             Self::PingFails => "the dead-man ping fails".into(),
             Self::ConfigBroken => "the config cannot be read".into(),
             Self::FilesUnreadable => "a folder cannot be read".into(),

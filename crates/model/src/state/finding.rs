@@ -59,6 +59,13 @@ pub struct Finding {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(skip)]
     pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(skip)]
+    pub annotations: BTreeMap<String, String>,
+    /// Where the alert's sender shows its graph or its rule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub url: Option<String>,
 }
 
 words! {
@@ -228,6 +235,8 @@ impl Finding {
             members: BTreeSet::new(),
             since: None,
             labels: BTreeMap::new(),
+            annotations: BTreeMap::new(),
+            url: None,
         }
     }
 

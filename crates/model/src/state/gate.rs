@@ -98,6 +98,8 @@ impl Subject {
             fields.extend(optional.into_iter().filter_map(|(label, text)| Some((label, text.as_deref()?))));
             fields.extend(plan.sequence().map(|(role, text)| (role.as_str(), text)));
             fields.extend(plan.rollback.iter().map(|text| ("rollback", text.as_str())));
+            fields
+                .extend(plan.env.iter().flat_map(|(name, value)| [("env", name.as_str()), ("value", value.as_str())]));
             fields.extend(plan.reboot.then_some(("reboot", "")));
             fields.extend(plan.loses.iter().map(|_| ("loses", "")));
             fields.extend(plan.losses().iter().map(|text| ("loss", text.as_str())));
@@ -140,6 +142,11 @@ pub struct Evidence {
 pub enum After {
     Resolved,
     StillOpen(Finding),
+    /// The finding is an alert, which has until this time to resolve.
+    AlertAwaited(Timestamp),
+    AlertResolved,
+    /// The alert was not resolved in time.
+    AlertStillFiring,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -298,6 +305,11 @@ impl Gate {
     /// Whether a command of this gate's plan has started and not reported back.
     pub fn has_a_job(&self) -> bool {
         self.executions().last().is_some_and(|last| last.ended.is_none())
+    }
+
+    /// If this gate's plan has passed and its alert has yet to resolve, returns by when that must happen.
+    pub fn alert_due(&self) -> Option<Timestamp> {
+        if let Some(After::AlertAwaited(due)) = self.after { Some(due) } else { None }
     }
 
     pub fn is_open(&self) -> bool {

@@ -1,9 +1,11 @@
 //! A plan: the exact commands that people approve, and where they will run.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{HostName, Reach, words};
+use crate::{HostName, MASK, Reach, text, words};
 
 /// What a step with `output: plan` prints. A misspelt `verify` must not pass as none, so unknown fields are refused.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -21,6 +23,9 @@ pub struct Plan {
     /// The rule that made it.
     #[serde(default)]
     pub rule: Option<String>,
+    /// Environment variables for all of its commands and checks.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
     #[serde(default)]
     pub precheck: Option<String>,
     /// What the precheck makes sure of. It completes "Only if: ...".
@@ -82,6 +87,7 @@ impl Plan {
             why: None,
             finding: None,
             rule: None,
+            env: BTreeMap::new(),
             precheck: None,
             precheck_in_words: None,
             commands,
@@ -95,6 +101,29 @@ impl Plan {
 
     pub fn losses(&self) -> &[String] {
         self.loses.as_deref().unwrap_or_default()
+    }
+
+    /// Each variable of `env`, as `NAME=value`.
+    pub fn variables(&self) -> impl Iterator<Item = String> {
+        self.env.iter().map(|(name, value)| format!("{name}={value}"))
+    }
+
+    /// Every command and check, and the rollback's commands, each with the name of its part.
+    pub fn all_commands(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let rollback = self.rollback.iter().map(|text| ("rollback", text.as_str()));
+        self.sequence().map(|(role, text)| (role.as_str(), text)).chain(rollback)
+    }
+
+    /// Refuses a plan in which `redact` finds a secret, because its card could not show it as it would run.
+    pub fn refuse_secrets(&self, redact: impl Fn(&str) -> String) -> Result<(), String> {
+        let shown =
+            self.all_commands().map(|(_, command)| redact(command)).chain(self.variables().map(|it| redact(&it)));
+        let Some(shown) = shown.into_iter().find(|it| it.contains(MASK)) else { return Ok(()) };
+        Err(format!(
+            "its plan holds a secret, so it cannot be shown as it would run: `{}`; \
+             write `$NAME` there, and list NAME in the `secrets` of the step that applies it",
+            text::one_line(shown.lines().find(|line| line.contains(MASK)).unwrap_or_default().trim_start(), 120)
+        ))
     }
 
     /// Everything that an approval lets run, in order.

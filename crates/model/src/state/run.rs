@@ -197,6 +197,8 @@ pub enum Hold {
     Snoozed,
     NoPlan,
     Skipped,
+    /// The gate's `plan` step was skipped by its `if`, and the loop may have another that fits.
+    OtherPlan,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -415,10 +417,11 @@ impl Run {
     pub fn state(&self) -> RunState {
         let needs_people =
             |gate: &Gate| gate.is_open() || gate.blocked_by.as_ref().is_some_and(|by| !matches!(by, Blocker::Plan(_)));
+        let waits = |gate: &Gate| needs_people(gate) || gate.alert_due().is_some();
         let is_busy = self.due || self.queued || self.clock.running_since.is_some();
         match self.reason() {
             Some(reason) => reason.state(),
-            None if !is_busy && self.gates.iter().any(needs_people) => RunState::Waiting,
+            None if !is_busy && self.gates.iter().any(waits) => RunState::Waiting,
             None => RunState::Running,
         }
     }

@@ -4,9 +4,7 @@ use std::sync::LazyLock;
 
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{ValidationError, Validator};
-use loopbot_model::{
-    Findings, MASK, NoPlan, Output, OutputKind, Plan, Severity, Sha256, mask_tokens, redact_value, text,
-};
+use loopbot_model::{Findings, NoPlan, Output, OutputKind, Plan, Severity, Sha256, mask_tokens, redact_value, text};
 use schemars::JsonSchema;
 use serde_json::Value;
 
@@ -35,6 +33,11 @@ impl Writer {
             Self::Model => "answer with the JSON alone, with no words before or after it",
         }
     }
+}
+
+/// Reads what a script has printed as its step's `output`. An error completes "the step failed: ".
+pub fn read_output(stdout: &str, kind: OutputKind, own_schema: Option<&Value>) -> Result<Output, String> {
+    read(stdout.as_bytes(), kind, own_schema, &Secrets::new(&[]), Writer::Script)
 }
 
 pub(crate) fn read(
@@ -80,19 +83,13 @@ fn redacted(mut output: Output, secrets: &Secrets) -> Result<Output, String> {
     match &mut output {
         Output::Findings(found) => {
             for finding in &mut found.findings {
-                finding.detail.iter_mut().chain([&mut finding.title]).for_each(redact);
+                let notes = finding.annotations.values_mut().chain(&mut finding.url);
+                finding.detail.iter_mut().chain([&mut finding.title]).chain(notes).for_each(redact);
                 finding.labels.iter_mut().for_each(|(name, value)| *value = redact_value(name, value));
             }
         }
         Output::Plan(plan) => {
-            let commands = plan.sequence().map(|(_, command)| command).chain(plan.rollback.iter().map(String::as_str));
-            if let Some(shown) = commands.map(|command| secrets.redact_code(command)).find(|it| it.contains(MASK)) {
-                return Err(format!(
-                    "its plan holds a secret, so it cannot be shown as it would run: {}; \
-                     write `$NAME` there, and list NAME in the `secrets` of the step that applies it",
-                    first_line(shown.lines().find(|line| line.contains(MASK)).unwrap_or_default())
-                ));
-            }
+            plan.refuse_secrets(|command| secrets.redact_code(command))?;
             let optional = [&mut plan.why, &mut plan.precheck_in_words, &mut plan.verify_in_words];
             let losses = plan.loses.iter_mut().flatten();
             optional.into_iter().flatten().chain(losses).chain([&mut plan.title]).for_each(redact);

@@ -102,7 +102,13 @@ impl Handler<'_, '_> {
                 waiting.entry(name).or_default().push(open);
             }
         }
-        for (name, open) in waiting {
+        for (name, mut open) in waiting {
+            // A snoozed finding pages only after its snooze, and nobody means to answer that now.
+            let state = self.transaction.tx.loop_state(&name).await?.unwrap_or_default();
+            open.retain(|each| state.snooze_of(each, self.transaction.now).is_none());
+            if open.is_empty() {
+                continue;
+            }
             let is_taken = note(format!("the findings of {name}"), self.take(&name, &open).await)?;
             findings += if is_taken { open.len() } else { 0 };
         }

@@ -241,7 +241,8 @@ impl ChatInbox {
     async fn is_trusted(&self, from: &Account, to: &ReplyTo) -> Result<bool> {
         let platform = self.chat.platform();
         let here = &to.address.chat;
-        if *here == from.id {
+        // In Slack, the id of a direct message begins with a D.
+        if *here == from.id || (platform == Platform::Slack && here.starts_with('D')) {
             return Ok(true);
         }
         let (config, mut tx) = (self.inputs.base.config(), self.inputs.base.store.read().await?);

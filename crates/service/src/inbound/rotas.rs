@@ -32,7 +32,10 @@ const DAYS_AHEAD: u32 = 60;
 pub async fn read_rota(calendar: &Calendar, config: Arc<Config>, now: Timestamp) -> std::result::Result<Rota, String> {
     let bytes = match calendar {
         Calendar::Feed(url) => fetch(url).await?,
-        Calendar::File(path) => tokio::fs::read(path).await.map_err(|why| format!("{}: {why}.", path.display()))?,
+        // The path may be a feed's address that lacks its scheme.
+        Calendar::File(path) => tokio::fs::read(path)
+            .await
+            .map_err(|why| format!("Its file cannot be read: {why}. If it is a feed, start it with https://."))?,
     };
     let parse = move || {
         let text = text::decode(&bytes).map_err(|why| format!("It is not text: {why}."))?;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use crate::base::Base;
 use crate::base::timing::before;
-use loopbot_model::{BuiltinInput, Event, Exit, Job, JobResult, Series, Snapshot, StepWork, Trend, Work, time};
+use loopbot_model::{BuiltinInput, Event, Exit, Job, JobResult, Snapshot, StepWork, Trend, Work};
 use loopbot_runner::Log;
 use loopbot_store::Error as StoreError;
 use tokio_util::sync::CancellationToken;
@@ -28,11 +28,7 @@ async fn with_trends(base: &Base, job: &Arc<Job>) -> Result<Arc<Job>> {
     };
     let now = base.now();
     let series = base.store.read().await?.series(&input.host, before(now, Trend::REACH)).await?;
-    let trend = |Series { key, points, .. }| Trend {
-        key,
-        points: points.into_iter().map(|(at, value)| (time::between(at, now), value)).collect(),
-    };
-    let input = BuiltinInput { trends: series.into_iter().map(trend).collect(), ..input.clone() };
+    let input = BuiltinInput { trends: series.into_iter().map(|each| Trend::of(each, now)).collect(), ..input.clone() };
     let work = Work::Step(Box::new(StepWork { builtin_input: Some(input), ..StepWork::clone(step) }));
     Ok(Arc::new(Job { work, ..Job::clone(job) }))
 }

@@ -1,11 +1,12 @@
 //! Charts of a host's measurements. They are drawn from the store whenever they are wanted.
 
 use loopbot_chart::Panel;
-use loopbot_model::{HostName, Series, TimelineEntry, Timestamp, redacted};
+use loopbot_model::{HostName, Series, TimelineEntry, Timestamp, Trend, redacted};
 use loopbot_store::TimelineOf;
 
 use crate::Result;
 use crate::base::Base;
+use crate::base::timing::before;
 
 const MOST_PANELS: usize = 4;
 const MOST_ENTRIES: u32 = 2000;
@@ -19,11 +20,16 @@ pub(crate) fn can_be_drawn(series: &Series) -> bool {
 /// to draw.
 pub(crate) async fn chart(base: &Base, host: &HostName, key: Option<&str>) -> Result<Option<Vec<u8>>> {
     let mut tx = base.store.read().await?;
-    let mut all = tx.series(host, Timestamp::UNIX_EPOCH).await?;
+    // Over a whole month, the hours that have led to a finding would be too narrow to read.
+    let since = if key.is_some() { before(base.now(), Trend::REACH) } else { Timestamp::UNIX_EPOCH };
+    let mut all = tx.series(host, since).await?;
     let entries = tx.timeline(TimelineOf::Host(host), Timestamp::UNIX_EPOCH, MOST_ENTRIES).await?;
     drop(tx);
     all.retain(|series| can_be_drawn(series) && key.is_none_or(|key| series.key == key));
-    let share = |series: &Series| series.points.last().map_or(0.0, |(_, value)| value / series.limit.unwrap_or(100.0));
+    let share = |series: &Series| {
+        let limit = series.limit.or((series.unit == "%").then_some(100.0));
+        series.points.last().zip(limit).map_or(0.0, |((_, value), limit)| value / limit)
+    };
     all.sort_by(|a, b| share(b).total_cmp(&share(a)));
     let panel = |Series { key, unit, limit, points }: Series| {
         let is_its_fix =

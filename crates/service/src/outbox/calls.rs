@@ -115,7 +115,8 @@ impl Outbox {
             format!("{who} does not take its call: {why}. {then}")
         });
         let times = if is_given_up { u32::MAX } else { page.failures + 1 };
-        transaction.loop_event(None, call_result(Cause::PagerFails, times, problem)).await?;
+        let cause = page.pager.clone().map_or(Cause::PagerFails, |pager| Cause::NamedPagerFails { pager });
+        transaction.loop_event(None, call_result(cause, times, problem)).await?;
         transaction.commit().await
     }
 

@@ -7,7 +7,7 @@ use loopbot_chat::cards::{self, Audience, Background, FindingBackground};
 use loopbot_model::message::Message;
 use loopbot_model::{
     Finding, FindingTag, GateId, Happening, HostName, LoopName, OpenFinding, Refusal, RunId, Snooze, TimelineEntry,
-    Timestamp, text,
+    Timestamp, Trend, text,
 };
 use loopbot_store::{Content, OutboxMessage, TimelineOf, Tx};
 use serde_json::json;
@@ -108,7 +108,7 @@ async fn of_a_gate(tx: &mut Tx, run: RunId, id: &GateId, open: &[Open], now: Tim
     };
     for each in evidence.into_iter().take(MOST_FINDINGS) {
         let known = open.iter().find(|(name, open, _)| *name == run.loop_name && open.is(&each.id));
-        background.findings.push(of_a_finding(tx, &run.loop_name, (&each.id.tag(), &each.finding), known).await?);
+        background.findings.push(of_a_finding(tx, &run.loop_name, (&each.id.tag(), &each.finding), known, now).await?);
     }
     add_surroundings(tx, &mut background, open, gate.opened_at.min(now)).await.map(|()| background)
 }
@@ -119,7 +119,7 @@ async fn of_findings(tx: &mut Tx, meant: &[&Open], open: &[Open], now: Timestamp
     let hosts: Vec<HostName> = hosts.filter(|host| seen.insert(host.clone())).collect();
     let mut background = Background { more: meant.len().saturating_sub(MOST_FINDINGS), hosts, ..Background::default() };
     for each @ (name, open, _) in meant.iter().take(MOST_FINDINGS) {
-        background.findings.push(of_a_finding(tx, name, (&open.id().tag(), &open.finding), Some(each)).await?);
+        background.findings.push(of_a_finding(tx, name, (&open.id().tag(), &open.finding), Some(each), now).await?);
     }
     add_surroundings(tx, &mut background, open, now).await.map(|()| background)
 }
@@ -129,11 +129,11 @@ async fn of_a_finding(
     name: &LoopName,
     (tag, finding): (&FindingTag, &Finding),
     known: Option<&Open>,
+    now: Timestamp,
 ) -> Result<FindingBackground> {
     let mut tried = tx.timeline(TimelineOf::Finding(tag), Timestamp::UNIX_EPOCH, MOST_ENTRIES).await?;
     tried.retain(|entry| entry.loop_name.as_ref() == Some(name) && is_a_try(entry));
-    let series =
-        if let Some(host) = &finding.host { tx.series(host, Timestamp::UNIX_EPOCH).await? } else { Vec::new() };
+    let series = if let Some(host) = &finding.host { tx.series(host, now - Trend::REACH).await? } else { Vec::new() };
     Ok(FindingBackground {
         loop_name: name.clone(),
         finding: known.map_or(finding, |(_, open, _)| &open.finding).clone(),

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use loopbot_manifest::Found;
+use loopbot_manifest::{Found, TESTS, tests_of};
 use loopbot_model::text;
 use walkdir::WalkDir;
 
@@ -35,12 +35,16 @@ impl Installed {
                 files.insert(path.strip_prefix(folder)?.to_string_lossy().into_owned(), read_text(&path)?);
             }
         }
+        if folder.is_none() && tests_of(&manifest).is_file() {
+            files.insert(TESTS.to_owned(), read_text(&tests_of(&manifest))?);
+        }
         Ok(Self { manifest, folder, files })
     }
 
     pub fn path_of(&self, file: &str) -> PathBuf {
         match &self.folder {
             Some(folder) if file != MANIFEST => folder.join(file),
+            None if file == TESTS => tests_of(&self.manifest),
             _ => self.manifest.clone(),
         }
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, anyhow};
 use include_dir::{Dir, DirEntry};
+use loopbot_manifest::TESTS;
 use loopbot_model::{Sha256, text};
 
 use super::header;
@@ -98,7 +99,8 @@ impl FileSet {
 
 /// Splits a path into a loop's name and its file. Returns `None` for the schema, which belongs to no loop.
 fn loop_and_file(path: &str) -> Option<(&str, &str)> {
-    (path != SCHEMA).then(|| path.split_once('/').unwrap_or((path.trim_end_matches(".yaml"), MANIFEST)))
+    let tests = path.strip_suffix(TESTS).and_then(|name| Some((name.strip_suffix('.')?, TESTS)));
+    (path != SCHEMA).then(|| path.split_once('/').or(tests).unwrap_or((path.trim_end_matches(".yaml"), MANIFEST)))
 }
 
 fn carried_files() -> Files {

@@ -86,7 +86,7 @@ fn upgrade_loop(set: &FileSet, found: &Found, all: &[Found], config: &ConfigFile
         Age::Newer { installed, library } => return Ok(Some(LoopReport::newer(name, installed, library))),
         age => age,
     };
-    if installed.folder.is_none() && set.current.len() > 1 {
+    if installed.folder.is_none() && set.current.keys().filter(|file| *file != loopbot_manifest::TESTS).count() > 1 {
         let wanted = config.fixed.manifests.join(name).join(MANIFEST);
         bail!(
             "the library's loop has several files, so it needs a folder. Move {} to {}, with any scripts that it \
