@@ -17,7 +17,7 @@ pub struct Field<'a> {
     pub key_span: Span,
     pub node: &'a Node,
     pub notes: &'a Notes,
-    /// If set, `text` gives only this much of a scalar, such as what follows `NAME=`.
+    /// If set, `text` gives only this much of the value, such as what follows `NAME=`.
     pub part: Option<&'a str>,
 }
 
@@ -83,7 +83,8 @@ impl<'a> Field<'a> {
     /// Returns any scalar as it was spelled. Null gives empty text.
     pub fn text(self) -> Option<&'a str> {
         match &self.node.value {
-            Value::Scalar(written, _) => Some(if self.is_null() { "" } else { self.part.unwrap_or(written) }),
+            _ if self.part.is_some() => self.part,
+            Value::Scalar(written, _) => Some(if self.is_null() { "" } else { written }),
             _ => self.must_be("text"),
         }
     }

@@ -77,6 +77,7 @@ impl<'s, 'a> Command<'s, 'a> {
 
     /// Turns the references in `code` into variables. `code` is the text of `at`, or was made from it.
     pub fn rewrite(&mut self, translator: &Translator<'a>, code: &str, at: Field) -> Option<String> {
+        translator.note_unset(code, &self.scope.variables);
         let rewritten = shell::rewrite(code, |rest| self.find(translator, rest, code, at));
         let rewritten =
             rewritten.map_err(|why| at.refuse(format!("this command {why}"), "Correct its quoting.")).ok()?;
@@ -113,6 +114,9 @@ impl<'s, 'a> Command<'s, 'a> {
             value.is_some_and(|value| value.reads("params") || value.reads("steps") || value.reads("feedback"))
         };
         let reference = Reference::starting(rest).filter(|it| it.is_braced() || is_from_outside(it.name))?;
+        if let Some(secret) = translator.secrets.get(reference.name.trim_start_matches("env.")) {
+            return Some((reference.written.len(), Found::Variable(secret.clone())));
+        }
         let name = match (translator.resolve(&reference, self.scope, at), reference.name.strip_prefix("env.")) {
             (Some(_), _) if self.scope.variables.get(reference.name).is_some() => reference.name.into(),
             (Some(value), _) => self.variable(reference.name, value, code),
@@ -144,7 +148,7 @@ impl<'s, 'a> Command<'s, 'a> {
         Some(())
     }
 
-    /// Returns the step's `run`, and an `env` with the variables that it needs beyond the loop's own.
+    /// Returns the step's `run`, its `secrets`, and an `env` with the variables that it needs beyond the loop's own.
     pub fn finish(self, translator: &Translator<'a>, code: &str) -> Map {
         translator.has_commands.set(true);
         let is_one_line = self.setup.is_empty() && !code.trim().contains('\n');
@@ -156,7 +160,9 @@ impl<'s, 'a> Command<'s, 'a> {
         };
         let env =
             self.variables.iter().filter(is_needed).fold(Map::short(), |env, (name, it)| env.with(name, it.template()));
-        Map::new().with("run", &code).unless_empty("env", env)
+        let is_read = |name: &&String| self.variables.get(name).is_none() && (needs_all || has_word(&code, name));
+        let secrets: Vec<_> = translator.secrets.iter().filter(is_read).collect();
+        Map::new().with("run", &code).unless_empty("env", env).unless_empty("secrets", secrets)
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use loopbot_model::text;
 
 use super::step::{Action, Step};
+use super::version::Version;
 use crate::read::Field;
 
 const MOST_STEPS: usize = 500;
@@ -22,7 +23,8 @@ pub struct Graph<'a> {
 }
 
 impl<'a> Graph<'a> {
-    pub fn read(field: Field<'a>, is_chain: bool) -> Option<Self> {
+    /// Reads the workflow's `steps`. `kind` is its `type`.
+    pub fn read(field: Field<'a>, kind: Option<&str>, version: Version) -> Option<Self> {
         let items = field.list()?;
         if !(1..=MOST_STEPS).contains(&items.len()) {
             field.refuse(format!("a loop has 1 to {MOST_STEPS} steps, not {}", items.len()), "Add some, or split it.");
@@ -38,7 +40,8 @@ impl<'a> Graph<'a> {
             ancestors: vec![BTreeSet::new(); count],
             rewinds: vec![None; count],
         };
-        graph.link(is_chain);
+        graph.link();
+        graph.keep_order(kind, version);
         graph.sort()?;
         graph.rewinds = (0..count).map(|at| graph.rewind_of(at)).collect();
         Some(graph)
@@ -58,17 +61,13 @@ impl<'a> Graph<'a> {
         found
     }
 
-    fn link(&mut self, is_chain: bool) {
+    fn link(&mut self) {
         let mut edges = Vec::new();
         for (at, step) in self.steps.iter().enumerate() {
             if let Some(name) = step.names.iter().find(|name| self.named(name) != Some(at)) {
                 step.at.refuse(format!("two steps are called `{name}`"), "Rename one.");
             }
-            if let Some(first) = step.depends.first().filter(|_| is_chain) {
-                first.refuse("a `chain` takes no `depends`", "Remove it, or write `type: graph`.");
-            }
-            edges.extend(at.checked_sub(1).filter(|_| is_chain).map(|before| (at, before)));
-            edges.extend(step.depends.iter().filter_map(|name| Some((at, self.find(*name)?))));
+            edges.extend(step.depends.iter().flatten().filter_map(|name| Some((at, self.find(*name)?))));
             if let Action::Router { routes, .. } = &step.action {
                 edges.extend(routes.iter().flat_map(|(_, to)| to).filter_map(|name| Some((self.find(*name)?, at))));
             }

@@ -20,7 +20,7 @@ impl<'a> Handlers<'a> {
         let keys = field.keys("`handler_on`", Unknown::Matters)?;
         let handler = |event| {
             let mut step = Step::read(keys.get(event)?, &format!("on_{event}"))?;
-            let is_plain = step.depends.is_empty() && step.gate.is_none() && step.task.repeat.is_none();
+            let is_plain = step.first_dependency().is_none() && step.gate.is_none() && step.task.repeat.is_none();
             if !is_plain || !matches!(step.action, Action::Run(_)) {
                 let help = "Only a `run` can, with no `depends`, `approval` or `repeat_policy`.";
                 step.at.refuse(format!("this cannot be the `{event}` handler"), help);

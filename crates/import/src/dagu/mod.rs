@@ -1,20 +1,25 @@
 //! Translates Dagu workflows.
 //!
-//! `step`, `policy` and `params` read the file, and `graph` orders its steps. `flow` then turns each Dagu step into a
-//! `chain` of loopbot steps, within a `scope` that says what its references mean.
+//! `version` renames older keys. `step`, `policy`, `params` and `schedule` read the file, and `graph` and `order` order
+//! its steps. `flow` then turns each Dagu step into a `chain` of loopbot steps, within a `scope` that says what its
+//! references mean.
 
 mod agent;
 mod chain;
 mod command;
+mod cron;
 mod flow;
 mod gate;
 mod graph;
 mod handlers;
+mod order;
+mod outside;
 mod params;
 mod policy;
 mod probe;
 mod root;
 mod run;
+mod schedule;
 mod scope;
 mod setup;
 mod step;
@@ -22,8 +27,9 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod value;
+mod version;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -36,12 +42,14 @@ use self::params::Param;
 use self::policy::Condition;
 use self::scope::Scope;
 use self::value::Variables;
+use self::version::Version;
 use crate::read::{Field, Keys, Unknown};
 use crate::write::Map;
 use crate::{Files, MANIFEST, Options, Source};
 
 struct Translator<'a> {
     text: Arc<str>,
+    version: Version,
     options: &'a Options,
     graph: &'a Graph<'a>,
     handlers: &'a Handlers<'a>,
@@ -53,6 +61,10 @@ struct Translator<'a> {
     arguments: String,
     /// The manifest's `env`.
     shared: Variables,
+    /// The variables that commands get from the bot's environment.
+    secrets: BTreeSet<String>,
+    /// The variables that commands read and nothing sets, each in backquotes.
+    unset: RefCell<BTreeSet<String>>,
     /// Whether the variables of a push-back are the same for every gate, so that they can go in `shared`.
     shares_push_back: bool,
     /// The manifest's `working_dir`.
@@ -75,11 +87,12 @@ struct Translator<'a> {
 }
 
 pub(crate) fn translate(root: Field, source: &Source, options: &Options) -> Option<Files> {
-    let keys = root.keys("the workflow", Unknown::Matters)?;
-    let is_chain = keys.get("type").and_then(|kind| kind.one_of(&["graph", "chain"])) == Some("chain");
+    let (node, version) = version::normalize(root.node, root.notes);
+    let keys = Field::root(&node, root.notes).keys("the workflow", Unknown::Matters)?;
+    let kind = keys.get("type").and_then(|kind| kind.one_of(&["graph", "chain"]));
     let mut ids = Ids::default();
     // If the steps are refused, the rest of the file is still read, so that one pass reports every refusal.
-    let mut graph = keys.require("steps").and_then(|steps| Graph::read(steps, is_chain)).unwrap_or_default();
+    let mut graph = keys.require("steps").and_then(|steps| Graph::read(steps, kind, version)).unwrap_or_default();
     graph.steps.iter_mut().for_each(|step| step.id = ids.fresh(&step.id));
     let handlers = keys.get("handler_on").and_then(|field| Handlers::read(field, &mut ids)).unwrap_or_default();
     let stem = source.path.file_stem().unwrap_or_default().to_string_lossy();
@@ -90,6 +103,7 @@ pub(crate) fn translate(root: Field, source: &Source, options: &Options) -> Opti
     }
     let mut translator = Translator {
         text: root.notes.text(),
+        version,
         options,
         graph: &graph,
         handlers: &handlers,
@@ -98,6 +112,8 @@ pub(crate) fn translate(root: Field, source: &Source, options: &Options) -> Opti
         consts: Variables::default(),
         arguments: String::new(),
         shared: Variables::default(),
+        secrets: BTreeSet::new(),
+        unset: RefCell::default(),
         shares_push_back: false,
         folder: None,
         unnamed_folder: None,
@@ -124,7 +140,8 @@ impl<'a> Translator<'a> {
         let mut scope = Scope::default();
         let mut opening = Chain::default();
         root::pass_over_labels(root);
-        let mut params = root.get("params").map(|field| params::read(field, source)).unwrap_or_default();
+        let mut params = root.get("params").map(|field| params::read(field, source, self.version)).unwrap_or_default();
+        self.read_secrets(root);
         self.set_up(root, &mut params, &mut scope, &mut opening);
         self.set_folder(root.get("working_dir"), source, &scope);
         let aborted = self.open(&Condition::list(root.get("preconditions")), &mut scope, &mut opening);
@@ -158,8 +175,8 @@ impl<'a> Translator<'a> {
     }
 
     fn triggers(&self, root: &Keys<'a>, params: &[Param]) -> Map {
-        let mut keys = root.get("schedule").and_then(root::schedule).unwrap_or_default();
-        root.get("overlap_policy").and_then(|policy| policy.one_of(&["skip"]));
+        let mut keys = schedule::read(root).unwrap_or_default();
+        schedule::read_limits_on_runs(root);
         if self.shared.get("WEBHOOK_PAYLOAD").is_some() {
             let token = format!("WEBHOOK_TOKEN_{}", self.options.name.to_uppercase().replace('-', "_"));
             let words = format!(
@@ -181,6 +198,10 @@ impl<'a> Translator<'a> {
 
     fn tell_of_the_whole(&self, root: &Keys<'a>) {
         let notes = root.whole.notes;
+        self.tell_of_unset(root);
+        if self.has_commands.get() && root.peek("working_dir").is_none() {
+            self.tell_of_the_default_folder(root);
+        }
         if self.has_commands.get() {
             notes.differs(None, "Commands run in `sh`, and get only PATH, HOME and a few more from the bot's environment. Their logs are in `loopbot logs`, not in `DAG_RUN_LOG_FILE`.");
         }

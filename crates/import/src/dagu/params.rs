@@ -6,7 +6,10 @@ use std::path::Path;
 use loopbot_manifest::yaml;
 use loopbot_model::text;
 
+use super::command::substitution;
 use super::policy::flag;
+use super::scope::Reference;
+use super::version::Version;
 use crate::Source;
 use crate::notes::Notes;
 use crate::read::{Field, Keys, Unknown};
@@ -159,10 +162,40 @@ pub fn require(fields: &mut [Param], names: Option<Field>) {
     }
 }
 
-/// The params, each with its `eval` if it has one.
-pub type Params<'a> = Vec<(Param, Option<Field<'a>>)>;
+/// How a param gets its value in a run that does not give it one.
+pub enum Computed<'a> {
+    Eval(Field<'a>),
+    /// A default that holds a command or a reference, and the place where it is written.
+    Default(Field<'a>, String),
+}
 
-pub fn read<'a>(field: Field<'a>, source: &Source) -> Params<'a> {
+/// The params, each with the way to compute it if it has one.
+pub type Params<'a> = Vec<(Param, Option<Computed<'a>>)>;
+
+pub fn read<'a>(field: Field<'a>, source: &Source, version: Version) -> Params<'a> {
+    let mut params = as_written(field, source);
+    for (param, computed) in params.iter_mut().filter(|(_, computed)| computed.is_none()) {
+        let Some(Yaml::Text(default)) = &param.default else { continue };
+        let at = Field { key_span: field.notes.narrow(field.span(), default), ..field };
+        let places = || default.match_indices(['$', '`']).map(|(start, _)| &default[start..]);
+        let has_command = places().any(|rest| substitution(rest).is_some());
+        let is_one_command = substitution(default).is_some_and(|(length, _)| length == default.len());
+        let is_named = |it: Reference| !it.name.starts_with(|c: char| c.is_ascii_digit());
+        // Dagu 1 worked out every default. Later versions do not, so backquotes among other words may be prose.
+        if has_command && !is_one_command && version == Version::Recent {
+            at.differs(format!(
+                "The command in the default of `{}` stays text. To have it run, write it in the param's `eval`.",
+                param.name
+            ));
+        } else if has_command || places().filter_map(Reference::starting).any(is_named) {
+            *computed = Some(Computed::Default(at, default.clone()));
+            (param.default, param.is_required) = (None, false);
+        }
+    }
+    params
+}
+
+fn as_written<'a>(field: Field<'a>, source: &Source) -> Params<'a> {
     let plain = |params: Option<Vec<Param>>| params.into_iter().flatten().map(|param| (param, None)).collect();
     if under(field, "schema").is_some_and(|schema| schema.is_map() || schema.spelled().is_some_and(is_file)) {
         return plain(with_values(field, source));
@@ -218,7 +251,7 @@ fn words(item: Field, is_in_list: bool) -> Option<Vec<String>> {
     if text.contains("='") {
         item.warn("single quotes do not group a param's words, and are part of its value", "Use double quotes.");
     }
-    // Only double quotes group, and nothing starts a comment.
+    // Only double quotes and backquotes group, and nothing starts a comment.
     let mut words = vec![None::<String>];
     let mut is_quoted = false;
     let mut chars = text.chars().peekable();
@@ -230,6 +263,9 @@ fn words(item: Field, is_in_list: bool) -> Option<Vec<String>> {
         let word = words.last_mut()?.get_or_insert_default();
         match c {
             '"' => is_quoted = !is_quoted,
+            '`' if !is_quoted && chars.clone().any(|next| next == '`') => {
+                word.extend([c].into_iter().chain(chars.by_ref().take_while(|next| *next != '`')).chain([c]));
+            }
             '\\' if is_quoted => word.push(chars.next_if(|next| matches!(next, '"' | '\\')).unwrap_or(c)),
             c => word.push(c),
         }
@@ -240,14 +276,14 @@ fn words(item: Field, is_in_list: bool) -> Option<Vec<String>> {
     Some(words.into_iter().flatten().collect())
 }
 
-fn definition(item: Field<'_>) -> Option<(Param, Option<Field<'_>>)> {
+fn definition(item: Field<'_>) -> Option<(Param, Option<Computed<'_>>)> {
     let keys = item.keys("a param", Unknown::Matters)?;
     let name = keys.require("name")?;
     let mut param = Param::typed(variable(name.words()?, name)?, &keys)?;
     let eval = keys.get("eval").filter(|eval| eval.words().is_some());
     param.is_required = flag(&keys, "required") && eval.is_none();
     keys.finish();
-    Some((param, eval))
+    Some((param, eval.map(Computed::Eval)))
 }
 
 /// Reads params that are written as `{ schema, values }`.

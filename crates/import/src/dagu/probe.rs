@@ -7,6 +7,7 @@ use super::params;
 use super::policy::Condition;
 use super::scope::{AMBIENT, Reference, Scope};
 use super::value::{Value, not, result};
+use super::version::Version;
 use crate::read::Field;
 use crate::shell;
 use crate::write::Map;
@@ -25,7 +26,8 @@ impl<'a> Translator<'a> {
         let places =
             || text.match_indices(['$', '`']).filter(|(at, _)| !text[..*at].ends_with('\\')).map(|(at, _)| &text[at..]);
         let has_command = places().any(|rest| substitution(rest).is_some());
-        let runs_commands = has_command && at.key == "eval";
+        // Dagu 1 ran a command in backquotes wherever it stood in a value.
+        let runs_commands = has_command && (at.key == "eval" || (self.version == Version::One && text.contains('`')));
         if has_command && !runs_commands && only.is_none() {
             at.differs("A command inside a value stays text. Only one in `eval`, or in backquotes around the whole value, is run.");
         }
@@ -80,6 +82,9 @@ impl<'a> Translator<'a> {
 
     fn set_variable(&mut self, name: &str, at: Field<'a>, scope: &mut Scope<'a>, chain: &mut Chain) -> Option<()> {
         let name = params::variable(name, at)?;
+        if self.passes_on_a_secret(name, at, &scope.variables) {
+            return Some(());
+        }
         let at = Field { key: "env", ..at };
         let value = match self.printer(at, scope)? {
             None => self.fill(at, scope)?,

@@ -1,14 +1,12 @@
-//! The workflow's own keys: its folder, its triggers and its limits.
+//! The workflow's own keys: its folder, its labels and its limits.
 
 use std::path::{Component, Path, PathBuf};
-
-use loopbot_model::Schedule;
 
 use super::Translator;
 use super::policy::{Repeat, YEAR, seconds};
 use super::step::{Action, Step};
 use super::value::duration;
-use crate::read::{Field, Keys, Unknown};
+use crate::read::{Keys, Unknown};
 use crate::write::Map;
 
 const DAY: u64 = 86_400;
@@ -39,42 +37,6 @@ pub fn pass_over_labels(root: &Keys<'_>) {
     }
 }
 
-pub fn schedule(field: Field) -> Option<Map> {
-    let keys = field.is_map().then(|| field.keys("`schedule`", Unknown::Matters)).flatten();
-    let start = keys.as_ref().map_or(Some(field), |keys| keys.require("start"));
-    keys.inspect(Keys::finish);
-    let [only] = start?.one_or_many()[..] else {
-        field.refuse("a loop has one `schedule`", "Write these as one, or import the file once for each.");
-        return None;
-    };
-    let written = only.words()?.trim();
-    let zoned = written.strip_prefix("CRON_TZ=").or(written.strip_prefix("TZ=")).and_then(|rest| rest.split_once(' '));
-    let cron = with_dagus_days(zoned.map_or(written, |(_, cron)| cron.trim()));
-    if let Err(why) = Schedule::parse(&cron) {
-        only.refuse(why.message, why.help);
-    }
-    let zone = if zoned.is_some() { "" } else { " It is read in the config's `timezone`." };
-    field.differs(format!(
-        "The schedule runs while `loopbot serve` does, and makes up for a time missed within the hour.{zone}"
-    ));
-    Some(Map::new().with("schedule", &cron).maybe("timezone", zoned.map(|(zone, _)| zone)))
-}
-
-/// Rewrites a cron expression so that it selects the same days as in Dagu. Dagu requires both the day and the weekday
-/// to match only if one of them has a plain `*`. loopbot also requires that if one begins with a step such as `*/2`.
-fn with_dagus_days(cron: &str) -> String {
-    let [minute, hour, day, month, weekday] = cron.split_whitespace().collect::<Vec<_>>()[..] else {
-        return cron.into();
-    };
-    let is_any = |field: &str| field.split(',').any(|part| matches!(part, "*" | "?" | "*/1" | "?/1"));
-    let spell = |field: &str, other: &str, range: &str| match (is_any(field), is_any(other)) {
-        (true, _) => "*".into(),
-        (false, true) => field.into(),
-        (false, false) => field.replace(['*', '?'], range),
-    };
-    format!("{minute} {hour} {} {month} {}", spell(day, weekday, "1-31"), spell(weekday, day, "0-6"))
-}
-
 /// The longest that a step is known to take, in seconds.
 fn longest(step: &Step) -> f64 {
     let retries = step.task.retry.as_ref();
@@ -91,6 +53,13 @@ impl Translator<'_> {
     pub fn limits(&self, root: &Keys<'_>) -> Map {
         let steps = &self.graph.steps;
         let notes = root.whole.notes;
+        if let Some(most) = root.get("max_active_steps")
+            && most.number().is_some_and(|most| most >= 1.0 && most < steps.len() as f64)
+            && self.graph.has_branches()
+        {
+            let help = "Remove it if the steps may all run at once. Otherwise, order them with `depends`.";
+            most.refuse("a loop cannot limit how many of its steps run at once", help);
+        }
         let repeats = || steps.iter().enumerate().filter_map(|(at, step)| Some((at, step.task.repeat.as_ref()?)));
         let passes = |at| 1 + 100 * self.graph.redone_by(at).count() as u64;
         let rounds: u64 = repeats().map(|(at, repeat)| repeat.rounds() * passes(at)).sum();

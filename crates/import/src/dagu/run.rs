@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Translator;
 use super::command::Command;
-use super::scope::{Scope, stream_file};
+use super::scope::{AMBIENT, Reference, Scope, stream_file};
 use super::step::{Sink, Step};
 use crate::read::Field;
 use crate::shell;
@@ -31,12 +31,31 @@ pub fn code_of(field: Field, stops: bool) -> Option<String> {
     }
 }
 
+/// Writes the program and the arguments of an `exec` as a command in which each is one word. A variable is written as
+/// `${env.NAME}`, which is filled in whatever quotes surround it. Any other `$` stays text.
+fn command_line(program: Field, arguments: &[Field], scope: &Scope) -> Option<String> {
+    let word = |field: &Field| {
+        let (mut word, mut rest) = (String::new(), field.text()?);
+        while let Some(c) = rest.chars().next() {
+            let is_known = |it: &Reference| scope.variables.get(it.name).is_some() || AMBIENT.contains(&it.name);
+            let variable = Reference::starting(rest).filter(is_known).filter(|_| !word.ends_with('\\'));
+            word += &variable.as_ref().map_or_else(|| c.to_string(), |it| format!("${{env.{}}}", it.name));
+            rest = &rest[variable.map_or(c.len_utf8(), |it| it.written.len())..];
+        }
+        Some(shell::quote(&word))
+    };
+    Some([program].iter().chain(arguments).map(word).collect::<Option<Vec<_>>>()?.join(" "))
+}
+
 impl<'a> Translator<'a> {
     /// Translates a `run` step. `artifact` is the file that the engine keeps for it, and the shell writes any other
     /// artifact.
     pub fn run(&mut self, step: &Step<'a>, at: Field<'a>, scope: &Scope<'a>, artifact: Option<&str>) -> Option<Map> {
         let interpreter = self.interpreter(step, &code_of(at, false)?)?;
-        let written = code_of(at, interpreter.stops)?;
+        let written = match &step.task.arguments {
+            Some(arguments) => command_line(at, arguments, scope)?,
+            None => code_of(at, interpreter.stops)?,
+        };
         let mut command = Command::new(scope);
         command.enter_folder(self)?;
         if written.trim_start().starts_with("./") && self.folder.is_none() && command.setup.is_empty() {
@@ -88,6 +107,7 @@ impl<'a> Translator<'a> {
     fn interpreter(&self, step: &Step<'a>, written: &str) -> Option<Interpreter> {
         let shebang = written.strip_prefix("#!").and_then(|rest| rest.lines().next());
         let words = match (step.task.shell, shebang, self.shell) {
+            _ if step.task.arguments.is_some() => vec!["sh".to_owned()],
             (None, Some(line), _) => line.split_whitespace().map(String::from).collect(),
             (Some(named), ..) | (_, _, Some(named)) => words_of(named)?,
             _ => vec!["sh".to_owned()],
@@ -139,11 +159,15 @@ fn file_name(path: &str) -> String {
     Path::new(path).file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Splits a `shell` setting into the program and its flags. `-c` is dropped, because the code is passed in a file.
+/// Splits a `shell`, or the `command` that runs a `script`, into the program and its flags. A shell's `-c` is dropped,
+/// because the code is passed in a file.
 fn words_of(named: Field) -> Option<Vec<String>> {
     let words =
         named.one_or_many().into_iter().map(|each| shlex::split(each.words()?).or_else(|| each.must_be("a command")));
-    let words: Vec<_> = words.collect::<Option<Vec<_>>>()?.concat().into_iter().filter(|word| word != "-c").collect();
+    let mut words = words.collect::<Option<Vec<_>>>()?.concat();
+    if named.key == "shell" || words.first().is_some_and(|program| SHELLS.contains(&file_name(program).as_str())) {
+        words.retain(|word| word != "-c");
+    }
     let is_plain =
         !words.is_empty() && !words.iter().any(|word| word.contains('$') || word == "nix-shell" || word == "direct");
     if is_plain { Some(words) } else { named.must_be("a program that runs a file, such as `bash`") }

@@ -1,9 +1,10 @@
 //! What every step starts from: the workflow's variables and its folder.
 
 use super::chain::Chain;
-use super::params::{Param, Params};
+use super::params::{Computed, Param, Params};
 use super::scope::Scope;
 use super::value::{Value, result};
+use super::version::Version;
 use super::{Translator, gate, root};
 use crate::Source;
 use crate::read::{Field, Keys};
@@ -41,9 +42,9 @@ impl<'a> Translator<'a> {
         let env = root.get("env");
         let written = env.and_then(Field::json).map(|env| env.to_string()).unwrap_or_default();
         let (early, late): (Vec<_>, Vec<_>) = params.iter_mut().partition(|(param, _)| written.contains(&param.name));
-        early.into_iter().for_each(|(param, eval)| _ = self.evaluate(param, *eval, scope, chain));
+        early.into_iter().for_each(|(param, eval)| _ = self.evaluate(param, eval.as_ref(), scope, chain));
         self.set_env(env, scope, chain);
-        late.into_iter().for_each(|(param, eval)| _ = self.evaluate(param, *eval, scope, chain));
+        late.into_iter().for_each(|(param, eval)| _ = self.evaluate(param, eval.as_ref(), scope, chain));
         let has_positional = params.iter().any(|(param, _)| param.is_positional);
         for (at, (Param { name, is_positional, .. }, _)) in params.iter().enumerate() {
             let value = self.params.get(name).cloned().unwrap_or_default();
@@ -76,16 +77,25 @@ impl<'a> Translator<'a> {
         scope.variables.set(name, value);
     }
 
-    /// Adds the step that runs a param's `eval`. The param takes the value that was given, or else the result of
-    /// `eval`, or else its default.
+    /// Adds the step that computes a param. The param takes the value that was given, or else that step's result, or
+    /// else its default.
     fn evaluate(
         &mut self,
         param: &mut Param,
-        eval: Option<Field<'a>>,
+        computed: Option<&Computed<'a>>,
         scope: &mut Scope<'a>,
         chain: &mut Chain,
     ) -> Option<()> {
-        let eval = eval?;
+        let (eval, difference) = match computed? {
+            Computed::Eval(eval) => {
+                (*eval, "What `eval` gives is not checked against the param's limits, and is not in `DAG_PARAMS_JSON`.")
+            }
+            Computed::Default(at, default) => (
+                Field { key: "eval", part: Some(default), ..*at },
+                "A step works out a default that holds a command or a variable, as Dagu 1 did. The result is not in \
+                 `DAG_PARAMS_JSON`. A value that someone types is never run.",
+            ),
+        };
         let given = member("params", &param.name);
         let keys = match self.printer(eval, scope)? {
             Some(keys) => keys,
@@ -106,12 +116,15 @@ impl<'a> Translator<'a> {
         let value =
             format!("{given} if {given} is not none else {}.stdout{}", result(&id), default.unwrap_or_default());
         self.set_param(&param.name, Value::of(value), scope);
-        eval.differs("What `eval` gives is not checked against the param's limits, and is not in `DAG_PARAMS_JSON`.");
+        eval.differs(difference);
         Some(())
     }
 
     pub fn set_folder(&mut self, named: Option<Field<'a>>, source: &Source, scope: &Scope<'a>) {
-        let Some(named) = named.filter(|named| named.words().is_some()) else { return };
+        let Some(named) = named.filter(|named| named.words().is_some()) else {
+            self.folder = (self.version == Version::One).then(|| root::absolute(source.folder, "."));
+            return;
+        };
         let is_fixed = self.printer(named, scope).is_some_and(|printer| printer.is_none());
         let value = is_fixed.then(|| self.fill(named, scope)).flatten();
         match value.as_ref().and_then(Value::constant).filter(|path| !path.starts_with('~')) {
@@ -122,5 +135,18 @@ impl<'a> Translator<'a> {
             }
             None => self.unnamed_folder = Some(named),
         }
+    }
+
+    /// Says where commands run in a workflow that has no `working_dir`, since Dagu's default has changed.
+    pub fn tell_of_the_default_folder(&self, root: &Keys<'_>) {
+        let words = match self.version {
+            Version::One => "Commands run in the workflow's folder, as in Dagu 1. That is the loop's `working_dir`.",
+            Version::Unknown => {
+                "Commands run in each run's own folder, which starts empty. Dagu 1 ran them in the workflow's folder. \
+                 If they have relative paths, set `working_dir`."
+            }
+            Version::Recent => return,
+        };
+        root.whole.notes.differs(None, words);
     }
 }

@@ -11,7 +11,8 @@ pub struct Step<'a> {
     /// The step's `name` and `id` in Dagu, whichever of them it has.
     pub names: Vec<&'a str>,
     pub description: Option<&'a str>,
-    pub depends: Vec<Field<'a>>,
+    /// An empty list is not the same as none: it takes the step out of a chain.
+    pub depends: Option<Vec<Field<'a>>>,
     pub action: Action<'a>,
     pub env: Option<Field<'a>>,
     pub preconditions: Vec<Condition<'a>>,
@@ -31,6 +32,8 @@ pub enum Action<'a> {
 #[derive(Default)]
 pub struct Task<'a> {
     pub shell: Option<Field<'a>>,
+    /// The arguments of an `exec`, which starts one program with no shell.
+    pub arguments: Option<Vec<Field<'a>>>,
     pub working_dir: Option<Field<'a>>,
     pub timeout: Option<u64>,
     pub retry: Option<Retry>,
@@ -68,7 +71,7 @@ impl<'a> Step<'a> {
             id: unnamed.into(),
             names: Vec::new(),
             description: None,
-            depends: Vec::new(),
+            depends: None,
             action: Action::Run(at),
             env: None,
             preconditions: Vec::new(),
@@ -84,7 +87,7 @@ impl<'a> Step<'a> {
         step.names = ["name", "id"].into_iter().filter_map(|key| keys.get(key)?.words()).collect();
         step.id = step.names.last().map(|name| slug(name)).filter(|id| !id.is_empty()).unwrap_or(step.id);
         step.description = keys.get("description").and_then(Field::text);
-        step.depends = keys.get("depends").map(Field::one_or_many).unwrap_or_default();
+        step.depends = keys.get("depends").map(Field::one_or_many);
         step.env = keys.get("env");
         step.preconditions = Condition::list(keys.get("preconditions"));
         step.continue_on = keys.get("continue_on").and_then(ContinueOn::read).unwrap_or_default();
@@ -98,19 +101,21 @@ impl<'a> Step<'a> {
 
     fn action(&mut self, keys: &Keys<'a>) -> Option<Action<'a>> {
         let Some(action) = keys.get("action") else {
-            self.read_task(keys);
+            self.read_command(keys);
             let with = keys.get("with").and_then(|with| with.keys("the `with` of a `run` step", Unknown::Matters));
             self.task.shell = with.as_ref().and_then(|with| with.get("shell")).or_else(|| keys.get("shell"));
             with.inspect(Keys::finish);
-            self.task.stderr = keys.get("stderr").and_then(Sink::read);
-            self.task.outputs = keys.get("outputs").map(outputs).unwrap_or_default();
-            let code = keys.get("run").or_else(|| keys.get("command")).or_else(|| keys.get("script"));
-            if code.is_none() {
-                self.at.refuse("this step has neither `run` nor `action`", "Give it one.");
-            }
-            return code.map(Action::Run);
+            return keys.get("run").or_else(|| self.command_or_script(keys)).map(Action::Run);
         };
         match action.text()? {
+            "exec" => {
+                self.read_command(keys);
+                let with = keys.require("with")?.keys("the `with` of an `exec` step", Unknown::Matters)?;
+                let program = with.require("command").filter(|program| program.words().is_some());
+                self.task.arguments = Some(with.get("args").and_then(Field::list).unwrap_or_default());
+                with.finish();
+                program.map(Action::Run)
+            }
             "harness.run" => {
                 self.read_task(keys);
                 keys.require("with").map(Action::Harness)
@@ -129,11 +134,33 @@ impl<'a> Step<'a> {
                 Some(Action::Router { value: value?, routes: routes?.into_iter().filter_map(route).collect() })
             }
             other => {
-                let help = "Only `harness.run`, `human.task` and `router.route` can be. Do this one's work in a `run`.";
+                let help = "Only `exec`, `harness.run`, `human.task` and `router.route` can be. Do this one's work in \
+                            a `run`.";
                 action.refuse(format!("the action `{other}` cannot be translated"), help);
                 None
             }
         }
+    }
+
+    /// Returns the code of a step that has no `run`. If it has both keys, `command` is the program that runs `script`.
+    fn command_or_script(&mut self, keys: &Keys<'a>) -> Option<Field<'a>> {
+        let (command, script) = (keys.get("command"), keys.get("script"));
+        if let Some(list) = command.filter(|command| may_be_arguments(*command)) {
+            let help = "Write one command as one line of text, or several commands as the lines of a `script`.";
+            list.refuse("older versions of Dagu read this list as one command, and newer ones as several", help);
+        }
+        match (command, script) {
+            (None, None) => self.at.refuse("this step has neither `run` nor `action`", "Give it one."),
+            (Some(_), Some(_)) => self.task.shell = command,
+            _ => {}
+        }
+        script.or(command)
+    }
+
+    fn read_command(&mut self, keys: &Keys<'a>) {
+        self.read_task(keys);
+        self.task.stderr = keys.get("stderr").and_then(Sink::read);
+        self.task.outputs = keys.get("outputs").map(outputs).unwrap_or_default();
     }
 
     fn read_task(&mut self, keys: &Keys<'a>) {
@@ -150,10 +177,20 @@ impl<'a> Step<'a> {
         };
     }
 
+    pub fn first_dependency(&self) -> Option<Field<'a>> {
+        self.depends.as_ref()?.first().copied()
+    }
+
     /// Returns the name that Dagu uses for the step.
     pub fn name(&self) -> &str {
         self.names.first().copied().unwrap_or(&self.id)
     }
+}
+
+/// Whether a list may be a program and its arguments, because it starts with a single word.
+fn may_be_arguments(command: Field) -> bool {
+    let items = command.one_or_many();
+    items.len() > 1 && items[0].spelled().is_some_and(|first| !first.trim().contains(char::is_whitespace))
 }
 
 fn slug(name: &str) -> String {

@@ -148,3 +148,12 @@ pub fn duration(seconds: u64) -> String {
         units.into_iter().find(|(size, _)| seconds > 0 && seconds.is_multiple_of(*size)).unwrap_or((1, "s"));
     format!("{}{unit}", seconds / size)
 }
+
+/// Reads a duration as Dagu writes it, such as `90m` or `2d12h`, in seconds.
+pub fn parse_duration(written: &str) -> Option<u64> {
+    written.split_inclusive(char::is_alphabetic).try_fold(0_u64, |sum, part| {
+        let units = [('d', 86_400), ('h', 3600), ('m', 60), ('s', 1)];
+        let (number, size) = units.into_iter().find_map(|(unit, size)| Some((part.strip_suffix(unit)?, size)))?;
+        sum.checked_add(number.parse::<u64>().ok()?.checked_mul(size)?)
+    })
+}

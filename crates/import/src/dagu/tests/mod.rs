@@ -1,3 +1,5 @@
+mod versions;
+
 use std::path::Path;
 
 use loopbot_manifest::Problem;
@@ -82,19 +84,6 @@ fn a_param_that_may_be_read_as_code_is_typed_only_as_a_plain_word() {
 }
 
 #[test]
-fn a_schedule_keeps_the_days_that_it_has_in_dagu() {
-    for (dagus, ours) in [
-        ("0 3 1-7 * */7", "0 3 1-7 * 0-6/7"),
-        ("0 3 */2 * MON", "0 3 1-31/2 * MON"),
-        ("0 3 1,* * MON", "0 3 * * MON"),
-        ("*/5 3 */2 * *", "*/5 3 */2 * *"),
-    ] {
-        let imported = import(&format!("schedule: '{dagus}'\nsteps: [bake]")).unwrap();
-        assert!(imported.files[MANIFEST].contains(ours), "{}", imported.files[MANIFEST]);
-    }
-}
-
-#[test]
 fn what_cannot_be_translated_is_refused_by_name_and_line() {
     let files = [
         "container: { image: alpine }\nsteps:\n  - run: bake\n    retry_polcy: { limit: 1 }\n    parallel: [a, b]",
@@ -119,7 +108,8 @@ fn what_cannot_be_translated_is_refused_by_name_and_line() {
 
 #[test]
 fn a_reference_to_nothing_stays_as_it_is_and_warns() {
-    let imported = import("steps:\n  - id: a\n    run: bake\n  - run: echo '${a.output} ${params.x}'").unwrap();
+    let imported =
+        import("steps:\n  - id: a\n    run: bake\n  - run: echo '${a.output} ${params.x}'\ntype: graph").unwrap();
     assert!(imported.files[MANIFEST].contains("run: echo '${a.output} ${params.x}'"));
     assert_eq!(imported.warnings.iter().map(|warning| warning.line).collect::<Vec<_>>(), [Some(4), Some(4)]);
 }
