@@ -2,48 +2,33 @@
 
 use serde_json::{Value, json};
 
-use super::book::{At, Book, Kind, Output, Role, Step, result};
-use super::evidence::{Evidence, with_evidence};
+use super::book::{At, Book, Kind, Output, Step, result};
+use super::evidence::with_evidence;
+use super::items::items;
+use super::list::{List, one_list};
 use super::script::checked;
 use super::steps::{ManifestStep, Writer, quoted};
 use crate::shell;
 use crate::template::{self, Template, member};
 use crate::write::Map;
 
-/// A `parallel` step that can be split into batches. `from` and `into` are the keys of the list in its input and output
-/// files. Each is `None` if the whole file is the list.
+/// A `parallel` step that can be split into batches. `into` is the key of the list in its output file, or `None` if the
+/// whole file is the list.
 pub(super) struct Batches<'b> {
     count: u64,
-    file: &'b str,
-    from: Option<&'b str>,
+    list: List<'b>,
     into: Option<&'b str>,
 }
 
 pub(super) fn batches<'b>(book: &'b Book<'b>, at: At) -> Option<Batches<'b>> {
     let step = &book.steps[at];
-    let count = step.parallel.as_ref().filter(|_| step.is_agent() && step.role == Role::AsWritten)?.batches;
-    let ([input], [output]) = (&step.inputs[..], &step.outputs[..]) else { return None };
-    let [file] = book.files_of(at, input)[..] else { return None };
-    let [version] = book.versions(at, file)[..] else { return None };
+    let count = step.parallel.as_ref().filter(|_| step.is_agent())?.batches;
+    let [output] = &step.outputs[..] else { return None };
     let answer = &output.schema.as_ref()?.json;
     // Only lists can be put together again.
     let is_only_a_list = answer["properties"].as_object().is_none_or(|fields| fields.len() == 1);
-    let is_usable = version.is_certain && book.steps[version.step].role == Role::AsWritten && is_only_a_list;
-    is_usable.then_some(Batches {
-        count,
-        file,
-        from: one_list(&version.output.schema.as_ref()?.json)?,
-        into: one_list(answer)?,
-    })
-}
-
-fn one_list(schema: &Value) -> Option<Option<&str>> {
-    if schema["type"] == "array" {
-        return Some(None);
-    }
-    let lists: Vec<_> =
-        schema["properties"].as_object()?.iter().filter(|(_, field)| field["type"] == "array").collect();
-    if let [(key, _)] = lists[..] { Some(Some(key)) } else { None }
+    let list = List::of(book, at).filter(|list| is_only_a_list && !list.is_per_item)?;
+    Some(Batches { count, list, into: one_list(answer)? })
 }
 
 impl Writer<'_> {
@@ -57,11 +42,18 @@ impl Writer<'_> {
         let (mut row, mut evidence) = self.handed(at, &step.text);
         let mut main = ManifestStep::new(&step.id);
         let batches = batches(book, at);
-        if let Some(batches) = &batches {
-            main = main.with("for_each", self.split(at, batches, &mut evidence));
+        if let Some(Batches { count, list, .. }) = &batches {
+            list.narrow(&mut evidence, ", with your share of its items", &list.with_only("item"));
+            let shares = format!("{} | slice({count}) | select", list.items());
+            main = main.with("for_each", Map::new().with("items", shares).with("at_once", *count));
+        }
+        let items = items(book, at);
+        if let Some(items) = &items {
+            items.narrow(&mut evidence);
+            main = main.with("for_each", items.for_each());
         }
         let mut prompt = book.with_params(step.text.trim_end(), step.text_span);
-        self.ask_for_files(step, &mut prompt);
+        self.ask_for_files(step, items.is_some(), &mut prompt);
         let prompt = with_evidence(prompt, &evidence);
         let agent = match step.kind {
             Kind::Agent { prompt_file: Some(path), .. } => {
@@ -71,19 +63,20 @@ impl Writer<'_> {
             _ => Map::new().with("prompt", prompt),
         };
         main = main.with("agent", agent.maybe("use", self.who()).maybe("review", self.review(at)));
-        match (&step.outputs[..], &batches) {
-            ([], _) => row.push(main),
-            ([output], None) => {
+        match (&step.outputs[..], &batches, &items) {
+            ([], ..) => row.push(main),
+            (.., Some(items)) => row.extend([checked(main, Some(&items.each.one)), self.gather(&step.id, items)]),
+            ([output], None, _) => {
                 let main = match self.schema_of_a_plan(at) {
                     Some(path) => main.with("schema", path),
                     None => checked(main, Some(output)),
                 };
-                row.push(main.with("artifact", self.artifact(&step.id, &output.file)));
+                row.push(main.maybe("artifact", self.artifact_of(&step.id, output)));
             }
-            ([output], Some(batches)) => {
+            ([output], Some(batches), _) => {
                 row.extend([checked(main, Some(output)), self.keep(output, joined(step, batches))])
             }
-            (outputs, _) => {
+            (outputs, ..) => {
                 let schema = format!("{:#}\n", schema_of_all(outputs));
                 row.push(main.with("schema", self.add_file("schemas", &format!("{}.answer.json", step.id), schema)));
                 let part = |output: &Output| member(&result(&step.id, "output"), &output.file);
@@ -93,36 +86,42 @@ impl Writer<'_> {
                 row.extend(outputs.iter().map(|output| self.keep(output, text(output))));
             }
         }
+        row.extend(step.outputs.iter().filter_map(|output| self.write_files(output)));
         row
     }
 
-    fn ask_for_files(&self, step: &Step, prompt: &mut Template) {
-        let files: Vec<_> = step.outputs.iter().map(|output| &*output.file).collect();
-        match files[..] {
-            [] => return,
-            [file] => prompt.text(&format!("\n\nYour answer is saved as {file}, so give that file's content alone.")),
-            _ => prompt.text(&format!(
-                "\n\nThe bot writes your files. Answer with one object, whose keys are {}.",
-                files.join(", ")
-            )),
+    /// Returns the artifact that keeps an agent's output, unless that is a file for each item.
+    fn artifact_of(&mut self, id: &str, output: &Output) -> Option<String> {
+        let artifact = output.per_item.is_none().then(|| self.artifact(id, &output.file))?;
+        if output.file.contains('{') {
+            let file = &output.file;
+            let words = format!(
+                "`{file}` is kept in the run's folder as `{artifact}`. A script that needs it gets it under its own \
+                 name, with the params filled in, so whoever types them chooses where it is written."
+            );
+            self.book.notes.differs(output.span, words);
         }
+        Some(artifact)
+    }
+
+    fn ask_for_files(&self, step: &Step, has_one_item: bool, prompt: &mut Template) {
+        let files = step.outputs.iter().map(|output| &*output.file).collect::<Vec<_>>().join(", ");
+        prompt.text(&match &step.outputs[..] {
+            [] => return,
+            [Output { per_item: Some(each), .. }] if !has_one_item => {
+                format!("\n\nThe bot writes your files, {files}. Answer with {}.", each.how_to_answer())
+            }
+            [_] => format!("\n\nYour answer is saved as {files}, so give that file's content alone."),
+            outputs => {
+                let per_item = outputs.iter().filter_map(|output| output.per_item.as_ref());
+                let how = per_item.map(|each| format!(" Under {}, give {}.", each.one.file, each.how_to_answer()));
+                let how: String = how.collect();
+                format!("\n\nThe bot writes your files. Answer with one object, whose keys are {files}.{how}")
+            }
+        });
         let words = "An agent's answer is its output file. The bot checks it, keeps it in the run's folder, and hands it \
                      to the steps that need it.";
         self.book.notes.differs(step.outputs[0].span, words);
-    }
-
-    /// Builds the step's `for_each`, and hands each batch its own items in place of the whole input file.
-    fn split(&self, at: At, batches: &Batches, evidence: &mut Evidence) -> Map {
-        let versions = self.book.versions(at, batches.file);
-        let whole = result(versions.first().and_then(|it| it.output.holder.as_deref()).unwrap_or_default(), "output");
-        let list = batches.from.map_or_else(|| whole.clone(), |key| member(&whole, key));
-        for (heading, value) in evidence.iter_mut().filter(|(heading, _)| heading == batches.file) {
-            *heading += ", with your share of its items";
-            *value = batches
-                .from
-                .map_or("item".into(), |key| format!("dict({whole}, **{{{}: item}})", template::string(key)));
-        }
-        Map::new().with("items", format!("{list} | slice({}) | select", batches.count)).with("at_once", batches.count)
     }
 
     /// A step that saves what a template renders as an output file.
@@ -131,7 +130,7 @@ impl Writer<'_> {
         let out = ManifestStep::new(&id)
             .with("env", Map::new().with("CONTENT", template))
             .with("run", "printf '%s\\n' \"$CONTENT\"");
-        checked(out, Some(output)).with("artifact", self.artifact(&id, &output.file)).with("idempotent", true)
+        checked(out, Some(output)).maybe("artifact", self.artifact_of(&id, output)).with("idempotent", true)
     }
 
     /// Builds a failing step for a prompt that asks for a change. No model is asked, because it could only claim to
@@ -172,6 +171,7 @@ fn joined(step: &Step, Batches { into, .. }: &Batches) -> String {
 fn schema_of_all(outputs: &[Output]) -> Value {
     let part = |output: &Output| {
         let place = format!("#/properties/{}", output.file.replace('~', "~0").replace('/', "~1").replace(' ', "%20"));
+        let place = place.replace('{', "%7B").replace('}', "%7D");
         output.schema.as_ref().map_or(json!({"type": "string"}), |schema| moved(&schema.json, &place))
     };
     let mut all = json!({

@@ -97,6 +97,15 @@ pub(super) struct Output {
     /// The step of the manifest whose result holds this file's content. It is `None` for a gate and an apply, which
     /// write no files.
     pub holder: Option<String>,
+    /// Set if this is one file for each item. `schema` is then that of an object which holds them all.
+    pub per_item: Option<PerItem>,
+}
+
+pub(super) struct PerItem {
+    /// The `id` of `report_{id}.json`.
+    pub placeholder: String,
+    /// One of the files, as the runbook declares it.
+    pub one: Box<Output>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -109,6 +118,8 @@ pub(super) struct Schema {
 pub(super) struct Parallel {
     pub span: Span,
     pub batches: u64,
+    /// The `item_key`.
+    pub key: String,
 }
 
 pub(super) struct Quality {
@@ -128,7 +139,13 @@ impl Output {
             is_json,
             is_for_a_branch: false,
             holder: None,
+            per_item: None,
         }
+    }
+
+    /// The schema that the runbook gives for the file, or for each of the files.
+    pub fn declared_schema(&self) -> &Option<Schema> {
+        self.per_item.as_ref().map_or(&self.schema, |each| &each.one.schema)
     }
 }
 

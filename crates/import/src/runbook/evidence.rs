@@ -58,7 +58,7 @@ impl Writer<'_> {
         for input in &step.inputs {
             let files = book.files_of(at, input);
             let mut versions = wanted.iter().filter(|it| files.contains(&it.file)).flat_map(|it| &it.versions);
-            if files.is_empty() || versions.any(|version| version.output.schema != input.schema) {
+            if files.is_empty() || versions.any(|version| *version.output.declared_schema() != input.schema) {
                 book.notes.differs(
                     input.span,
                     "Nothing is checked against this input's schema, as no step writes a file to it.",

@@ -1,7 +1,7 @@
 //! Works out which version of a file a step sees. The content is read from the result of the step that wrote it, never
 //! from the disk, so a file that an earlier round or run left behind cannot be mistaken for a current one.
 
-use super::book::{At, Book, Input, Kind, Output, Role, result};
+use super::book::{At, Book, Input, Kind, Output, PerItem, Role, result};
 use super::{prose, repeat};
 use crate::template::member;
 
@@ -91,8 +91,11 @@ impl<'a> Book<'a> {
             .inputs
             .iter()
             .flat_map(|input| self.files_of(reader, input).into_iter().map(move |file| (file, Some(input))));
-        let is_named = |file: &&str| prose::names(text, file);
-        let named = self.steps.iter().flat_map(|step| &step.outputs).map(|output| &*output.file).filter(is_named);
+        let is_named = |output: &&Output| {
+            let all = output.per_item.as_ref().map(PerItem::wildcard);
+            prose::names(text, &output.file) || all.is_some_and(|all| prose::names(text, &all))
+        };
+        let named = self.steps.iter().flat_map(|step| &step.outputs).filter(is_named).map(|output| &*output.file);
         let others = named.chain(whole.iter().flat_map(|at| files_of(*at))).map(|file| (file, None));
         let mut all: Vec<Wanted> = Vec::new();
         for (file, input) in declared.chain(others) {
@@ -131,7 +134,7 @@ impl<'a> Book<'a> {
         let from = self.source_of(reader, input);
         let steps = from.map_or_else(|| self.before(reader), |from| self.within(from));
         let outputs = || steps.iter().flat_map(|at| &self.steps[*at].outputs);
-        match outputs().find(|output| output.schema.is_some() && output.schema == input.schema) {
+        match outputs().find(|output| input.schema.is_some() && *output.declared_schema() == input.schema) {
             Some(output) => vec![&output.file],
             None => outputs().filter(|_| from.is_some()).map(|output| &*output.file).collect(),
         }

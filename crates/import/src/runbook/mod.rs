@@ -10,6 +10,8 @@ mod branch;
 mod evidence;
 mod files;
 mod gate;
+mod items;
+mod list;
 mod order;
 mod params;
 mod parse;

@@ -1,5 +1,6 @@
 //! `input_params`, and the `{name}` that stands for one.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use loopbot_manifest::Span;
@@ -52,7 +53,7 @@ fn param(field: Field) -> Option<Param> {
     let kind = keys.get("type");
     let is_required = keys.get("required").map(super::parse::flag);
     let description = keys.get("description");
-    let kind = kind.map_or(Some("string"), |kind| kind.one_of(&["string", "number", "boolean"]))?;
+    let kind = kind.map_or(Some("string"), type_of)?;
     let written = written?.words()?;
     let description = description.map_or(Some(""), Field::text)?.trim();
     let name = written.replace('-', "_");
@@ -76,11 +77,35 @@ fn param(field: Field) -> Option<Param> {
         }
     }
     let keys = out.maybe("description", (!description.is_empty()).then_some(description));
-    Some(Param { written: written.into(), name, is_text: kind == "string", keys })
+    Some(Param { written: written.into(), name, is_text: matches!(kind, "string" | "list"), keys })
+}
+
+/// Returns the manifest's type for a param. agent-runbook takes any word for a type, and only shows it to a model.
+fn type_of(field: Field) -> Option<&'static str> {
+    let written = field.text()?.trim();
+    let word = written.to_lowercase();
+    Some(match word.split(['[', '<']).next().unwrap_or_default() {
+        first if matches!(first, "array" | "list") || word.ends_with("[]") => {
+            field.differs("A list is typed with commas, as in `name=a,b`, and reaches a prompt or a command as JSON.");
+            "list"
+        }
+        "string" | "str" | "text" => "string",
+        "integer" | "int" => "integer",
+        "number" | "float" | "double" => "number",
+        "boolean" | "bool" => "boolean",
+        _ => {
+            let written = text::one_line(written, 40);
+            field.differs(format!("A param of the type `{written}` is text, and is not checked against that type."));
+            "string"
+        }
+    })
 }
 
 fn typed(stated: &str, kind: &str) -> Option<Value> {
     match kind {
+        "integer" => stated.parse::<i64>().ok().map(Value::from),
+        "list" if stated.contains(['[', '{']) => serde_json::from_str::<Vec<String>>(stated).ok().map(Value::from),
+        "list" => Some(stated.split(',').map(str::trim).collect()),
         "number" => stated.parse().ok().map(Value::Number),
         "boolean" => stated.to_lowercase().parse().ok().map(Value::Bool),
         _ => Some(stated.into()),
@@ -106,6 +131,12 @@ impl Book<'_> {
         (!before.ends_with('$') && !is_doubled).then_some((length, param))
     }
 
+    /// Returns each different `{name}` in a file's name that is not a param.
+    pub fn placeholders<'f>(&self, file: &'f str) -> Vec<&'f str> {
+        let free = BRACES.captures_iter(file).filter(|found| self.param_at(file, found.get_match().start()).is_none());
+        Vec::from_iter(free.filter_map(|found| Some(found.get(1)?.as_str())).collect::<BTreeSet<_>>())
+    }
+
     /// Turns prose into a template, with each `{name}` replaced by its param.
     pub fn with_params(&self, prose: &str, span: Span) -> Template {
         self.warn_of_near_misses(prose, span);
@@ -129,7 +160,9 @@ impl Book<'_> {
             let name = &found[1];
             let is_code =
                 text[..start].ends_with(['$', '{', '%', '@', '\\']) || name == "print" || name.parse::<i64>().is_ok();
-            if !is_code && self.param_at(text, start).is_none() {
+            let mut outputs = self.steps.iter().flat_map(|step| &step.outputs);
+            let is_an_item = outputs.any(|it| it.per_item.as_ref().is_some_and(|each| each.placeholder == name));
+            if !is_code && !is_an_item && self.param_at(text, start).is_none() {
                 let help = match text::closest(name, self.params.iter().map(|param| &*param.written)) {
                     Some(meant) => format!("Did you mean `{{{meant}}}`?"),
                     None => "If it stands for a value, add it to `input_params`.".into(),

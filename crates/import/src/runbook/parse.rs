@@ -241,10 +241,11 @@ fn parallel(field: Field) -> Option<Parallel> {
     let batches = keys.get("max_instances").map_or(Some(1), at_least_one);
     let key = keys.get("item_key");
     keys.get("enabled").and_then(flag).filter(|is_enabled| *is_enabled)?;
-    if key.and_then(Field::text).is_none_or(|key| key.trim().is_empty()) {
+    let name = key.and_then(Field::text).unwrap_or_default().trim();
+    if name.is_empty() {
         key.unwrap_or(field).refuse("`parallel` needs an `item_key`", "Name the field that tells its items apart.");
     }
-    Some(Parallel { span: field.key_span, batches: batches? })
+    Some(Parallel { span: field.key_span, batches: batches?, key: name.into() })
 }
 
 fn quality(field: Field) -> Option<Quality> {

@@ -1,7 +1,7 @@
 //! Settles which files each step writes, and which step of the manifest holds each.
 
 use super::book::{At, Book, Output, Role};
-use super::{agent, branch, prose};
+use super::{agent, branch, items, prose};
 
 /// Adds the outputs that only prose, an input or a condition speaks of.
 pub(super) fn outputs(book: &mut Book) {
@@ -13,6 +13,7 @@ pub(super) fn outputs(book: &mut Book) {
     for at in book.all() {
         named_in_a_prompt(book, at);
     }
+    items::prepare(book);
     branch::prepare(book);
 }
 
@@ -51,18 +52,22 @@ pub(super) fn holders(book: &mut Book) {
             named_in_a_gate(book, at);
         }
         let step = &book.steps[at];
-        let is_batched = agent::batches(book, at).is_some();
+        let is_split = agent::batches(book, at).is_some() || items::items(book, at).is_some();
         let holder = |(index, output): (usize, &Output)| {
-            let is_outside = output.file.starts_with('/') || output.file.contains('{');
-            if is_outside && step.is_agent() && step.role == Role::AsWritten {
-                let help = "Give it a plain relative name. A script can then put it elsewhere.";
+            if output.file.starts_with('/') && step.is_agent() && step.role == Role::AsWritten {
+                let help = "Give it a relative name. A script can then put it elsewhere.";
                 book.notes.refuse(output.span, format!("an agent cannot write to `{}`", output.file), help);
+            }
+            if output.per_item.is_some() && !is_split && !step.is_agent() && step.role == Role::AsWritten {
+                let message = format!("`{}` is a file for each item, but this step has no list of items", output.file);
+                let help = "Make it a `parallel` script with this one output, and one input that holds one list.";
+                book.notes.refuse(output.span, message, help);
             }
             let is_own = match step.role {
                 Role::Gate(_) | Role::Apply(_) => return None,
                 Role::Rewrite(_) => true,
-                Role::AsWritten if step.is_agent() => step.outputs.len() == 1 && !is_batched,
-                Role::AsWritten => step.is_script() && index == 0,
+                Role::AsWritten if step.is_agent() => step.outputs.len() == 1 && !is_split,
+                Role::AsWritten => step.is_script() && index == 0 && !is_split,
             };
             Some(if is_own { step.id.clone() } else { book.new_id(&format!("{}_{}", step.id, stem(&output.file))) })
         };

@@ -7,6 +7,7 @@ use regex::Regex;
 
 use super::book::{At, Output, Schema};
 use super::files::{Version, Wanted};
+use super::items::{GUARD, ITEM, items};
 use super::prepare::stem;
 use super::prose::pattern;
 use super::repeat;
@@ -14,7 +15,7 @@ use super::steps::{ManifestStep, Writer};
 use crate::shell::{self, Found, quote};
 use crate::write::{Map, Yaml};
 
-const PUT: &str = include_str!("put.sh");
+pub(super) const PUT: &str = include_str!("put.sh");
 
 static NEEDS_BASH: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
@@ -30,6 +31,19 @@ impl Writer<'_> {
         let mut row = Vec::new();
         let mut env = Map::new();
         let mut lines = Vec::new();
+        let mut main = ManifestStep::new(&step.id);
+        let items = items(book, at);
+        if let Some(items) = &items {
+            main = main.with("for_each", items.for_each());
+            env.set(ITEM, format!("{{{{ {} }}}}", items.name()));
+            lines.push(GUARD.to_owned());
+            let words = format!(
+                "The command runs once for each item, and gets its `{{{}}}` as data. An item whose name is not one \
+                 plain word fails the step.",
+                items.each.placeholder
+            );
+            book.notes.differs(items.output.span, words);
+        }
         let direct: Vec<_> = step.needs.iter().copied().filter(|need| !book.steps[*need].is_loop()).collect();
         let wanted = book.wanted(at, &self.with_what_it_calls(&step.text), &direct);
         for wanted in &wanted {
@@ -48,6 +62,8 @@ impl Writer<'_> {
                         help,
                     );
                 }
+            } else if wanted.versions.iter().any(|version| version.output.per_item.is_some()) {
+                // The step that has a file for each item has put them in place already.
             } else if wanted.input.is_some() || step.outputs.iter().all(|own| own.file != wanted.file) {
                 lines.extend(self.put_in_place(wanted, &mut env));
             }
@@ -73,8 +89,11 @@ impl Writer<'_> {
                 "A command that fails ends the run, unless you give its step `allow_failure`.",
             );
         }
-        let main = self.shell(ManifestStep::new(&step.id), &lines.join("\n"), env, step.text_span);
-        row.push(checked(main, step.outputs.first()).maybe("allow_failure", may_fail.then_some(true)));
+        let placeholder = items.as_ref().map(|items| &*items.each.placeholder);
+        let main = self.shell(main, &lines.join("\n"), env, step.text_span, placeholder);
+        let printed = items.as_ref().map_or(step.outputs.first(), |items| Some(&items.each.one));
+        row.push(checked(main, printed).maybe("allow_failure", may_fail.then_some(true)));
+        row.extend(items.map(|items| self.gather(&step.id, &items)));
         row.extend(step.outputs.iter().skip(1).map(|output| self.print(output)));
         row
     }
@@ -119,6 +138,10 @@ impl Writer<'_> {
         let step = &self.book.steps[reader];
         let mut output =
             Output::new(input.map_or(step.text_span, |input| input.span), file, input.and_then(|it| it.schema.clone()));
+        if !self.book.placeholders(file).is_empty() {
+            let help = "Spell it as in the output of an earlier step, or add its `{name}` to `input_params`.";
+            self.book.notes.refuse(output.span, format!("no earlier step writes the files `{file}`"), help);
+        }
         let id = self.book.new_id(&format!("{}_reads_{}", step.id, stem(file)));
         let value = super::book::result(&id, if output.is_json { "output" } else { "stdout" });
         let words =
@@ -131,13 +154,27 @@ impl Writer<'_> {
     /// Builds the step that prints a file from the disk, so that its result holds the file's content.
     pub fn print(&mut self, output: &Output) -> ManifestStep {
         let out = ManifestStep::new(output.holder.clone().unwrap_or_default());
-        checked(self.shell(out, &format!("cat {}", quote(&output.file)), Map::new(), output.span), Some(output))
+        checked(self.shell(out, &format!("cat {}", quote(&output.file)), Map::new(), output.span, None), Some(output))
     }
 
-    fn shell(&mut self, out: ManifestStep, code: &str, mut env: Map, span: Span) -> ManifestStep {
+    /// Gives the step its code, with each `{param}` as a variable. If there is a `placeholder`, it stands for the
+    /// variable [`ITEM`], which `env` must set.
+    pub fn shell(
+        &mut self,
+        out: ManifestStep,
+        code: &str,
+        mut env: Map,
+        span: Span,
+        placeholder: Option<&str>,
+    ) -> ManifestStep {
         let book = self.book;
         self.runs_commands = true;
+        let item = placeholder.map(|name| format!("{{{name}}}"));
         let rewritten = shell::rewrite(code, |rest| {
+            let is_the_shells = code[..code.len() - rest.len()].ends_with('$');
+            if let Some(item) = item.as_ref().filter(|item| rest.starts_with(*item) && !is_the_shells) {
+                return Some((item.len(), Found::Variable(ITEM.into())));
+            }
             let (length, param) = book.param_at(code, code.len() - rest.len())?;
             env.set(param.variable(), format!("{{{{ {} }}}}", param.expression()));
             book.notes.differs(
@@ -148,15 +185,16 @@ impl Writer<'_> {
         });
         let refuse = |why| book.notes.refuse(span, format!("the command {why}"), "Correct its quoting.");
         let Ok(shell::Rewritten { mut code, evaluator }) = rewritten.map_err(refuse) else { return out };
-        if let Some(program) = evaluator {
+        // An item's name is a plain word already, so only params need limiting.
+        let named: Vec<_> = book.params.iter().filter(|param| env.get(&param.variable()).is_some()).collect();
+        if let Some(program) = evaluator.filter(|_| !named.is_empty()) {
             let message = format!("`{program}` is given a param, and may read it as code");
             book.notes.warn(
                 span,
                 message,
                 "It can be typed only as one plain word. Give it an `enum` if that word is a command.",
             );
-            let named = book.params.iter().filter(|param| env.get(&param.variable()).is_some());
-            named.for_each(|param| book.notes.is_evaluated(format!("{{{{ {} }}}}", param.expression())));
+            named.iter().for_each(|param| book.notes.is_evaluated(format!("{{{{ {} }}}}", param.expression())));
         }
         let out = out.maybe("env", (!env.is_empty()).then_some(env));
         if NEEDS_BASH.is_match(&code) {

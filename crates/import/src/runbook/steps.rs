@@ -97,9 +97,10 @@ impl<'b> Writer<'b> {
             (_, Kind::Loop { cap, until }) => self.repeat(at, *cap, until.as_deref()),
         };
         row.extend(self.quality_steps(at));
-        if let Some(parallel) = step.parallel.as_ref().filter(|_| super::agent::batches(self.book, at).is_none()) {
-            let words = "This step gets all of its items at once. To be split into batches, it must be an agent whose \
-                         input has one list, and whose output is one list.";
+        let is_split = super::agent::batches(self.book, at).is_some() || super::items::items(self.book, at).is_some();
+        if let Some(parallel) = step.parallel.as_ref().filter(|_| !is_split) {
+            let words = "This step gets all of its items at once. To be split, it needs one input that holds one list. \
+                         Its one output must be a file for each item or, for an agent, one list.";
             self.book.notes.differs(parallel.span, words);
         }
         if let Some(main) = row.iter_mut().find(|out| out.id == step.id) {
@@ -120,8 +121,9 @@ impl<'b> Writer<'b> {
     }
 
     /// Returns the artifact path for a step's file. Two steps cannot share an artifact, so a later step's goes in a
-    /// folder that is named after the step.
+    /// folder that is named after the step. An artifact's name is fixed, so a `{param}` in it is not filled in.
     pub fn artifact(&mut self, id: &str, file: &str) -> String {
+        let file = &*file.replace(['{', '}'], "");
         if self.artifacts.insert(file.into()) { file.into() } else { format!("{id}/{file}") }
     }
 

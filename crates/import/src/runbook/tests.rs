@@ -27,7 +27,11 @@ fn options(flags: &[(&str, &str)]) -> Options {
         applies: given("apply").collect(),
         no_gates: given("no-gates").next().is_some(),
         untils: given("until").filter_map(|it| it.split_once('=').map(|(a, b)| (a.into(), b.into()))).collect(),
-        surroundings: Surroundings { hosts: vec!["mx1".into(), "mx2".into()], files: vec!["bin".into()] },
+        surroundings: Surroundings {
+            hosts: vec!["mx1".into(), "mx2".into()],
+            files: vec!["bin".into()],
+            ..Surroundings::default()
+        },
         ..Options::default()
     }
 }
@@ -119,6 +123,45 @@ fn steps_run_one_by_one_unless_their_dependencies_are_the_same() {
     let order: Vec<_> =
         manifest.lines().map(str::trim).filter(|it| it.contains("id:") || it.contains("needs")).collect();
     assert_eq!(order, ["- id: a", "- id: b", "- id: x", "- id: y", "needs: [b]", "- id: end", "needs: [x, y]"]);
+}
+
+#[test]
+fn any_word_is_a_params_type() {
+    for (kind, description, written) in [
+        ("integer", "Defaults to 3", "type: integer, default: 3"),
+        ("Float", "Defaults to 0.5", "type: number, default: 0.5"),
+        ("bool", "Defaults to true", "type: boolean, default: true"),
+        ("array", "Defaults to 'a, b'", "type: list, default: [a, b]"),
+        ("string[]", "Some", "type: list, required: false"),
+        ("object", "Some", "type: string, required: false"),
+    ] {
+        let param = format!("{{ name: p, type: '{kind}', required: false, description: \"{description}\" }}");
+        let manifest =
+            manifest(&format!("input_params: [{param}]\nsteps: [{{ id: a, depends_on: [], prompt: P }}]"), &[]);
+        assert!(manifest.contains(&format!("p: {{ {written}, ")), "{manifest}");
+    }
+}
+
+#[test]
+fn a_param_in_the_name_of_an_agents_file_is_filled_in_for_a_script() {
+    let steps = "input_params: [{ name: relay, type: string }]\nsteps:\n\
+                 - { id: a, depends_on: [], prompt: P, output: [{ file: 'of_{relay}.json', schema: any.json }] }\n\
+                 - { id: b, depends_on: [a], type: script, command: mail }";
+    let manifest = manifest(steps, &[]);
+    assert!(manifest.contains("artifact: of_relay.json") && manifest.contains("PARAM_RELAY"), "{manifest}");
+    assert!(!manifest.contains("for_each"), "{manifest}");
+}
+
+#[test]
+fn a_file_for_each_item_is_refused_if_nothing_can_say_what_the_items_are() {
+    for (keys, words) in [
+        ("type: script, command: ls, output: [{ file: '{id}.json', schema: any.json }]", "has no list of items"),
+        ("prompt: P, output: [{ file: '{site}/{id}.json', schema: any.json }]", "more than one `{name}`"),
+        ("prompt: P, input: [{ file: '{id}.json', schema: any.json }]", "no earlier step writes the files"),
+    ] {
+        let said = imported(&format!("{HEAD}steps: [{{ id: a, depends_on: [], {keys} }}]"), &[]).map(drop).unwrap_err();
+        assert!(said.contains(words), "{said}");
+    }
 }
 
 #[test]
