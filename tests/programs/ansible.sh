@@ -9,7 +9,7 @@ HERE=$(cd "$(dirname "$0")" && pwd)
 export FLEET_DIR=$SCRATCH/fleet HOME=$SCRATCH LC_ALL=C.UTF-8
 fleet() { "$HERE/../hosts/fleet.sh" "$@"; }
 trap 'kill "${STARTED[@]}" 2>/dev/null || true; fleet down; rm -rf "$SCRATCH"' EXIT
-cp -r "$HERE"/ansible/{chores,estate,mend} "$SCRATCH"
+cp -r "$HERE"/ansible/{chores,estate,mend,site} "$SCRATCH"
 cd "$SCRATCH"
 
 # Each host's vars, and the hosts of each group, as a loop sees them.
@@ -30,11 +30,12 @@ E
   jq -S -s add seen/*
 }
 
-for inventory in estate/hosts.ini estate/hosts.yml; do
+# The last is a folder, in a project that has vars of its own.
+for inventory in estate/hosts.ini estate/hosts.yml site/inventory; do
   printf '[people.ana]\nos_user = "%s"\n' "$(id -un)" >loopbot.toml
   "$LOOPBOT" import "$inventory" >hosts.toml 2>import.log || fail "$inventory was refused"
   cat hosts.toml >>loopbot.toml
-  ansible-inventory -i "$inventory" --list >list.json 2>ansible.log </dev/null
+  (cd "${inventory%/*}" && ansible-inventory -i "${inventory##*/}" --list) >list.json 2>ansible.log </dev/null
   mapfile -t groups < <(jq -r 'keys - ["_meta", "all", "ungrouped"] | .[]' list.json)
   jq -S '._meta.hostvars | map_values(del(.ansible_connection))' list.json >theirs.json
   seen_by_loopbot stray "${groups[@]}" >ours.json
@@ -45,7 +46,7 @@ for inventory in estate/hosts.ini estate/hosts.yml; do
   done
 done
 rm manifests/vars.yaml
-echo "both inventories agree with ansible-inventory"
+echo "the inventories agree with ansible-inventory"
 
 # Files, batches and branches, on the bot's own machine.
 printf '[agents.default]\nkind = "command"\ncommand = ["sh", "%s"]\n' "$SCRATCH/chores/model.sh" >>loopbot.toml

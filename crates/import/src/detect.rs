@@ -35,6 +35,11 @@ impl Format {
     }
 }
 
+/// Whether the text holds nothing but comments.
+pub(crate) fn is_blank(text: &str) -> bool {
+    text.lines().map(str::trim).all(|line| matches!(line, "" | "---") || line.starts_with(['#', ';']))
+}
+
 /// Whether the text starts as an INI inventory does: with `[group]`, or with a host and its `key=value` pairs.
 pub(crate) fn is_ini(text: &str) -> bool {
     static LINE: LazyLock<Regex> = LazyLock::new(|| {
@@ -76,7 +81,7 @@ pub(crate) fn format(root: Field) -> Option<Format> {
     None
 }
 
-fn under<'a>(node: &'a Node, key: &str) -> Option<&'a Node> {
+pub(crate) fn under<'a>(node: &'a Node, key: &str) -> Option<&'a Node> {
     let Value::Map(entries) = &node.value else { return None };
     entries.iter().find(|entry| entry.key == key).map(|entry| &entry.node)
 }

@@ -34,10 +34,10 @@ pub type Files = BTreeMap<String, String>;
 pub struct Source<'a> {
     /// The file's path as it was typed, which messages show.
     pub path: &'a Path,
-    /// The absolute path of the folder that holds the file.
+    /// The absolute path of the folder that holds the file, or of the source itself if that is a folder.
     pub folder: &'a Path,
     pub text: &'a str,
-    /// The text of a file whose path is relative to `folder`, or why it cannot be read.
+    /// The text of a file whose path is absolute or relative to `folder`, or why it cannot be read.
     pub neighbour: &'a dyn Fn(&str) -> Result<String, String>,
 }
 
@@ -67,6 +67,18 @@ pub struct Surroundings {
     /// The names of the hosts in the config.
     pub hosts: Vec<String>,
     /// The sorted entries of the source's folder. For `group_vars` and `host_vars`, it lists the files inside them.
+    /// If the source is a folder, it lists all the files below it.
+    pub files: Vec<String>,
+    /// The other folders in which Ansible may be run with this source, the likeliest first.
+    pub projects: Vec<Project>,
+}
+
+/// A folder that has `ansible.cfg`, `group_vars` or `host_vars`.
+#[derive(Debug, Default, Clone)]
+pub struct Project {
+    /// Its absolute path.
+    pub folder: PathBuf,
+    /// The sorted paths, from that folder, of `ansible.cfg` and of the files in those two folders.
     pub files: Vec<String>,
 }
 
@@ -92,9 +104,17 @@ pub fn import(source: &Source, options: &Options) -> Result<Imported, Vec<Proble
     notes.finish(translated)
 }
 
+/// Imports a folder, which can only be an Ansible inventory. The source's `text` is not read.
+pub fn import_folder(source: &Source, options: &Options) -> Result<Imported, Vec<Problem>> {
+    let notes = Notes::new(source.path, "");
+    refuse_unused_options(Format::Inventory, options, &notes);
+    let files = inventory::translate_folder(source, options, &notes);
+    notes.finish(files.map(|files| (Format::Inventory, files)))
+}
+
 fn translate(source: &Source, options: &Options, notes: &Notes) -> Option<(Format, Files)> {
     let text = notes.text();
-    if text.lines().all(|line| matches!(line.trim(), "" | "---") || line.trim_start().starts_with('#')) {
+    if detect::is_blank(&text) {
         notes.refuse_file("the file is empty", detect::WHAT_IS_READ);
         return None;
     }

@@ -31,6 +31,8 @@ pub struct AgentNeed {
 /// Collects the reports about one file. Every reader of the file shares it, so its methods take `&self`.
 pub struct Notes {
     problems: RefCell<Problems>,
+    /// The problems in other files that were read for this one, such as those of a folder.
+    others: RefCell<Vec<Problem>>,
     has_refused: Cell<bool>,
     differences: RefCell<Vec<Difference>>,
     agents: RefCell<Vec<AgentNeed>>,
@@ -47,6 +49,7 @@ impl Notes {
         Self {
             problems: RefCell::new(blank.clone()),
             blank,
+            others: RefCell::default(),
             folders: RefCell::default(),
             has_refused: Cell::new(false),
             differences: RefCell::default(),
@@ -142,6 +145,14 @@ impl Notes {
         self.differences.into_inner().into_iter().for_each(|difference| to.differs(difference.text));
     }
 
+    /// Takes over the reports about a file in the folder that these notes are about. Its problems keep their file and
+    /// line. Its differences lose their lines, which would not say which file they are in.
+    pub fn absorb(&self, file: Self) {
+        self.has_refused.set(self.has_refused() || file.has_refused());
+        self.others.borrow_mut().extend(file.problems.into_inner().in_line_order());
+        file.differences.into_inner().into_iter().for_each(|difference| self.differs(None, difference.text));
+    }
+
     pub fn has_refused(&self) -> bool {
         self.has_refused.get()
     }
@@ -154,7 +165,7 @@ impl Notes {
     }
 
     pub(crate) fn finish(self, translated: Option<(Format, Files)>) -> Result<Imported, Vec<Problem>> {
-        let problems = self.problems.into_inner().in_line_order();
+        let problems = [self.problems.into_inner().in_line_order(), self.others.into_inner()].concat();
         let Some((format, files)) = translated.filter(|_| !self.has_refused.get()) else { return Err(problems) };
         let mut differences = self.differences.into_inner();
         differences.sort_by_key(|difference| difference.lines.first().copied().unwrap_or(usize::MAX));

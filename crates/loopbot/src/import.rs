@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
-use loopbot_import::{Files, Format, HOSTS, Imported, MANIFEST, Options, Source, Surroundings};
+use loopbot_import::{Files, Format, HOSTS, Imported, MANIFEST, Options, Source};
 use loopbot_manifest::Problem;
 use loopbot_model::text;
-use walkdir::WalkDir;
 
 use self::report::Report;
 use crate::config::{self, ConfigFile};
 
 mod report;
+mod surroundings;
 
 const LARGEST_FILE: u64 = 4 << 20;
 
@@ -29,9 +29,10 @@ pub fn definition() -> Command {
     };
     let no_gates =
         Arg::new("no-gates").long("no-gates").action(ArgAction::SetTrue).conflicts_with_all(["gate", "apply"]);
+    let file = Arg::new("file").value_name("FILE").required(true).value_parser(value_parser!(PathBuf));
     Command::new("import")
         .about("Turn an agent-runbook, a Dagu workflow or an Ansible inventory into loopbot's own")
-        .arg(Arg::new("file").value_name("FILE").required(true).value_parser(value_parser!(PathBuf)))
+        .arg(file.help("The file to import, or the folder of an inventory"))
         .arg(option("name", "NAME", "The loop's name [default: that of DIR, or else of FILE]"))
         .arg(option("out", "DIR", "Where to write [default: manifests/NAME]").value_parser(value_parser!(PathBuf)))
         .arg(option("agent", "NAME", "Send every agent step to this agent of the config"))
@@ -50,14 +51,18 @@ pub async fn perform(config: Option<&Path>, json: bool, given: &ArgMatches) -> R
         Err(other) => return Err(other.into()),
     };
     let path: &PathBuf = given.get_one("file").context("name a file to import")?;
-    let text = read(path).map_err(|why| anyhow!("cannot import {}: {why}", path.display()))?;
+    let is_folder = path.is_dir();
+    let text = if is_folder { Ok(String::new()) } else { read(path) };
+    let text = text.map_err(|why| anyhow!("cannot import {}: {why}", path.display()))?;
     let absolute = std::path::absolute(path)?;
-    let folder = absolute.parent().unwrap_or(&absolute);
+    let folder = surroundings::without_parent_steps(absolute.parent().filter(|_| !is_folder).unwrap_or(&absolute))?;
+    let folder = folder.as_path();
     let out: Option<&PathBuf> = given.get_one("out");
     let mut options = options(given, || default_name(out.unwrap_or(&absolute)));
-    options.surroundings = surroundings(folder, config.as_ref())?;
+    options.surroundings = surroundings::of(folder, is_folder, config.as_ref())?;
     let source = Source { path, folder, text: &text, neighbour: &|name| read(&folder.join(name)) };
-    let imported = match loopbot_import::import(&source, &options) {
+    let import = if is_folder { loopbot_import::import_folder } else { loopbot_import::import };
+    let imported = match import(&source, &options) {
         Ok(imported) => imported,
         Err(problems) => return Ok(report::refusal(&problems, json).map(|()| false)?),
     };
@@ -94,25 +99,6 @@ fn options(given: &ArgMatches, default_name: impl FnOnce() -> String) -> Options
         untils: given.get_many("until").into_iter().flatten().cloned().collect(),
         ..Options::default()
     }
-}
-
-fn surroundings(folder: &Path, config: Option<&ConfigFile>) -> Result<Surroundings> {
-    let mut files = Vec::new();
-    for entry in WalkDir::new(folder).min_depth(1).max_depth(1).sort_by_file_name() {
-        let entry = entry.with_context(|| format!("cannot list {}", folder.display()))?;
-        if entry.file_name() != "group_vars" && entry.file_name() != "host_vars" {
-            files.push(entry.file_name().to_string_lossy().into_owned());
-            continue;
-        }
-        for inner in WalkDir::new(entry.path()).follow_links(true).sort_by_file_name() {
-            let inner = inner.with_context(|| format!("cannot list {}", entry.path().display()))?;
-            if inner.file_type().is_file() && !inner.file_name().to_string_lossy().starts_with('.') {
-                files.push(inner.path().strip_prefix(folder)?.to_string_lossy().into_owned());
-            }
-        }
-    }
-    let hosts = config.iter().flat_map(|config| config.settings.hosts.keys()).map(ToString::to_string).collect();
-    Ok(Surroundings { hosts, files })
 }
 
 fn default_name(path: &Path) -> String {

@@ -8,8 +8,7 @@ use loopbot_model::text;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Inventory, UNGROUPED, refuse, vars};
-use crate::notes::Notes;
+use super::{File, Inventory, Place, UNGROUPED, refuse, vars};
 
 static SECTION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^\[([^:\]\s]+)(?::(\w+))?\]\s*(?:#.*)?$").expect("the pattern is valid"));
@@ -26,17 +25,20 @@ enum Section {
     Unknown,
 }
 
-pub(super) fn read(notes: &Notes, inventory: &mut Inventory) {
+pub(super) fn read(file: File, inventory: &mut Inventory) {
+    let notes = file.notes;
     let source = notes.text();
     let mut group = UNGROUPED;
     let mut section = Section::Hosts;
-    let mut declared = BTreeSet::from([super::ALL, UNGROUPED]);
-    inventory.group(UNGROUPED, Span::default());
+    inventory.group(UNGROUPED, Place::default());
+    // A file may name the groups of the files that were read before it.
+    let mut declared: BTreeSet<_> = inventory.groups.keys().cloned().collect();
     let mut next = 0;
     for whole in source.split_inclusive('\n') {
         let line = whole.trim();
         let start = next + whole.len() - whole.trim_start().len();
         let span = Span { start, end: start + line.len() };
+        let place = file.place(span);
         next += whole.len();
         if line.is_empty() || line.starts_with(['#', ';']) {
             continue;
@@ -53,17 +55,17 @@ pub(super) fn read(notes: &Notes, inventory: &mut Inventory) {
                     Section::Unknown
                 }
             };
-            declared.extend((section != Section::Vars).then_some(group));
-            inventory.group(group, span);
+            declared.extend((section != Section::Vars).then(|| group.to_owned()));
+            inventory.group(group, place);
             continue;
         }
         let read = match section {
             _ if line.starts_with('[') && line.ends_with(']') => Err(("this is not a section", "Write `[group]`.")),
             Section::Hosts => {
-                host(line, span).map(|(host, vars)| inventory.add_hosts(&host, group, &vars, span, notes))
+                host(line, place).map(|(host, vars)| inventory.add_hosts(&host, group, &vars, span, file))
             }
-            Section::Children => child(line).map(|name| _ = inventory.group(name, span).parents.insert(group.into())),
-            Section::Vars => var(line, span).map(|var| inventory.group(group, span).vars.extend([var])),
+            Section::Children => child(line).map(|name| _ = inventory.group(name, place).parents.insert(group.into())),
+            Section::Vars => var(line, place).map(|var| inventory.group(group, place).vars.extend([var])),
             Section::Unknown => Ok(()),
         };
         if let Err((message, help)) = read {
@@ -71,21 +73,21 @@ pub(super) fn read(notes: &Notes, inventory: &mut Inventory) {
         }
     }
     for (name, group) in inventory.groups.iter().filter(|(name, _)| !declared.contains(name.as_str())) {
-        let help = match text::closest(name, declared.iter().copied()) {
+        let help = match text::closest(name, declared.iter().map(String::as_str)) {
             Some(meant) => format!("Did you mean `{meant}`?"),
             None => format!("Add a section `[{name}]`."),
         };
-        refuse(notes, group.span, &format!("there is no group `{name}`"), &help);
+        refuse(notes, group.place.span(), &format!("there is no group `{name}`"), &help);
     }
 }
 
 /// A message and its help.
 type Mistake = (&'static str, &'static str);
 
-fn host(line: &str, span: Span) -> Result<(String, vars::Vars), Mistake> {
+fn host(line: &str, place: Place) -> Result<(String, vars::Vars), Mistake> {
     let mut words = shlex::split(line).ok_or(("this line has a quote that is never closed", "Close it."))?.into_iter();
     let host = words.next().unwrap_or_default();
-    Ok((host, words.map(|word| var(&word, span)).collect::<Result<_, _>>()?))
+    Ok((host, words.map(|word| var(&word, place)).collect::<Result<_, _>>()?))
 }
 
 fn child(line: &str) -> Result<&str, Mistake> {
@@ -94,10 +96,10 @@ fn child(line: &str) -> Result<&str, Mistake> {
     is_a_name.then_some(name).ok_or(("this is not the name of a group", "Put one group on each line."))
 }
 
-fn var(written: &str, span: Span) -> Result<(String, vars::Var), Mistake> {
+fn var(written: &str, place: Place) -> Result<(String, vars::Var), Mistake> {
     let help = "Put a value that holds a space in quotes. A comment after a host starts with `#`.";
     let (name, value) = written.split_once('=').ok_or(("a var must be written as `name=value`", help))?;
-    Ok(vars::named(name.trim(), python_literal(value.trim()).unwrap_or_else(|| value.trim().into()), Some(span)))
+    Ok(vars::named(name.trim(), python_literal(value.trim()).unwrap_or_else(|| value.trim().into()), Some(place)))
 }
 
 /// Ansible reads a value as Python if it can. So `True` is a boolean, and `true` a word.

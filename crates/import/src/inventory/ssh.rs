@@ -1,8 +1,8 @@
 //! How a host is reached: its destination, and what only `ssh_config` can say.
 
-use loopbot_manifest::Span;
 use loopbot_model::{Reach, text};
 
+use super::Place;
 use super::vars::{self, Scope, Unfit};
 
 // If a setting is given under two names, the name that is listed first wins, as it does in Ansible.
@@ -22,11 +22,11 @@ pub(super) struct Connection {
     /// What a `Host` line of `ssh_config` must match.
     pub address: String,
     /// Lines for `ssh_config`, each with the place in the inventory that it comes from.
-    pub settings: Vec<(String, Option<Span>)>,
+    pub settings: Vec<(String, Option<Place>)>,
 }
 
 pub(super) struct Mistake {
-    pub span: Option<Span>,
+    pub place: Option<Place>,
     pub message: String,
     pub help: &'static str,
 }
@@ -47,7 +47,7 @@ pub(super) fn way(scope: &Scope) -> Result<Connection, Mistake> {
     let address = setting(scope, ADDRESS, help, is_a_word)?.unwrap_or_else(|| scope.host.into());
     if !is_a_word(&address) {
         let message = format!("ssh cannot take `{address}` for an address");
-        return Err(Mistake { span: None, message, help: "Give the host an `ansible_host`." });
+        return Err(Mistake { place: None, message, help: "Give the host an `ansible_host`." });
     }
     let user = setting(scope, USER, "Write a login name.", is_a_word)?.map(|user| user + "@").unwrap_or_default();
     let port = setting(scope, PORT, "Write a number up to 65535.", |port| port.parse::<u16>().is_ok_and(|n| n > 0))?;
@@ -55,7 +55,7 @@ pub(super) fn way(scope: &Scope) -> Result<Connection, Mistake> {
     let destination = match port {
         // Some versions of OpenSSH take no IPv6 address in a URL.
         Some(port) if address.contains(':') => {
-            settings.insert(0, (format!("Port {port}"), PORT.iter().find_map(|name| scope.vars.get(*name)?.span)));
+            settings.insert(0, (format!("Port {port}"), PORT.iter().find_map(|name| scope.vars.get(*name)?.place)));
             format!("{user}{address}")
         }
         Some(port) => format!("ssh://{}{address}:{port}", in_a_url(&user)),
@@ -84,12 +84,13 @@ fn setting(
         Err(Unfit::Secret) => ("a secret".into(), "Write it out, or name an alias from `ssh_config`."),
         Err(Unfit::Template) => ("a template that only Ansible can fill in".into(), "Write it out."),
     };
-    Err(Mistake { span: var.span, message: format!("`{name}` cannot be {what}"), help })
+    Err(Mistake { place: var.place, message: format!("`{name}` cannot be {what}"), help })
 }
 
-fn settings(scope: &Scope) -> Vec<(String, Option<Span>)> {
+fn settings(scope: &Scope) -> Vec<(String, Option<Place>)> {
     let mut all = Vec::new();
-    for (name, var) in KEY.iter().chain(ARGUMENTS).filter_map(|name| Some((name, scope.vars.get(*name)?))) {
+    let key = KEY.iter().find(|name| scope.vars.contains_key(**name));
+    for (name, var) in key.into_iter().chain(ARGUMENTS).filter_map(|name| Some((name, scope.vars.get(*name)?))) {
         let lines = match scope.value(name, &var.value).map(|value| vars::text(&value)) {
             _ if var.value.is_null() => continue,
             Ok(path) if KEY.contains(name) => Some(vec![format!("IdentityFile \"{path}\"")]),
@@ -97,7 +98,7 @@ fn settings(scope: &Scope) -> Vec<(String, Option<Span>)> {
             Err(_) => None,
         };
         let lines = lines.unwrap_or_else(|| vec![format!("# and what `{name}` says")]);
-        all.extend(lines.iter().map(|line| (text::one_line(line, 1000), var.span)));
+        all.extend(lines.iter().map(|line| (text::one_line(line, 1000), var.place)));
     }
     all
 }

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use loopbot_manifest::Span;
 use loopbot_model::{Reach, text};
 use serde_json::Value;
 
 use super::ssh::{self, Connection};
 use super::vars::{self, Scope, Unfit, Vars};
-use crate::notes::Notes;
+use super::{Place, Reports};
 
 /// Why a var is left out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,28 +19,28 @@ enum LeftOut {
 }
 
 pub(super) struct Tables<'a> {
-    notes: &'a Notes,
+    reports: Reports<'a>,
     /// The names that the hosts so far have in the config.
     names: BTreeSet<String>,
     tables: Vec<String>,
     /// Lines for `ssh_config`, and the addresses that need them.
     ssh_config: BTreeMap<Vec<String>, BTreeSet<String>>,
-    left_out: BTreeMap<LeftOut, BTreeSet<(String, Option<usize>)>>,
+    left_out: BTreeMap<LeftOut, BTreeSet<(String, Option<Place>)>>,
 }
 
 impl<'a> Tables<'a> {
-    pub fn new(notes: &'a Notes) -> Self {
+    pub fn new(reports: Reports<'a>) -> Self {
         let (names, ssh_config, left_out) = Default::default();
-        Self { notes, names, tables: Vec::new(), ssh_config, left_out }
+        Self { reports, names, tables: Vec::new(), ssh_config, left_out }
     }
 
-    pub fn add(&mut self, host: &str, span: Span, groups: BTreeSet<&str>, vars: &Vars) {
+    pub fn add(&mut self, host: &str, place: Place, groups: BTreeSet<&str>, vars: &Vars) {
         let scope = Scope { host, vars };
         let Connection { reach, address, settings } = match ssh::way(&scope) {
             Ok(way) => way,
-            Err(wrong) => return super::refuse(self.notes, wrong.span.unwrap_or(span), &wrong.message, wrong.help),
+            Err(wrong) => return self.reports.refuse(wrong.place.unwrap_or(place), &wrong.message, wrong.help),
         };
-        let mut table = format!("[hosts.{}]\n", key(&self.name(host, span)));
+        let mut table = format!("[hosts.{}]\n", key(&self.name(host, place)));
         table += &match reach {
             Reach::Local => "local = true\n".to_owned(),
             Reach::Ssh(destination) => format!("ssh = {}\n", string(&destination)),
@@ -55,24 +54,24 @@ impl<'a> Tables<'a> {
         }
         self.tables.push(table);
 
-        for (_, span) in &settings {
+        for (_, place) in &settings {
             let words = "Key files, ssh arguments and the port of an IPv6 address belong in `ssh_config`, and do not \
                          apply until they are there. A comment above the tables has the lines to add.";
-            self.notes.differs(*span, words);
+            self.reports.differs(*place, words);
         }
         if !settings.is_empty() {
             self.ssh_config.entry(settings.into_iter().map(|(line, _)| line).collect()).or_default().insert(address);
         }
     }
 
-    fn name(&mut self, host: &str, span: Span) -> String {
+    fn name(&mut self, host: &str, place: Place) -> String {
         let name = host.replace(|c: char| !c.is_alphanumeric() && !"._-".contains(c), "-");
         let name = name.trim_start_matches(|c: char| !c.is_alphanumeric()).to_owned();
         if name.is_empty() || !self.names.insert(name.clone()) {
             let help = "Give it a name of letters, digits, `.`, `_` and `-`, and its address in `ansible_host`.";
-            super::refuse(self.notes, span, &format!("`{host}` cannot be the name of a host"), help);
+            self.reports.refuse(place, &format!("`{host}` cannot be the name of a host"), help);
         } else if name != host {
-            self.notes.differs(span, format!("`{host}` cannot be a name here, so it is called `{name}`."));
+            self.reports.differs(Some(place), &format!("`{host}` cannot be a name here, so it is called `{name}`."));
         }
         name
     }
@@ -89,9 +88,7 @@ impl<'a> Tables<'a> {
             };
             match written {
                 Ok(value) => pairs.push(format!("{} = {value}", key(name))),
-                Err(why) => {
-                    _ = self.left_out.entry(why).or_default().insert((name.clone(), var.span.map(|at| at.start)))
-                }
+                Err(why) => _ = self.left_out.entry(why).or_default().insert((name.clone(), var.place)),
             }
         }
         pairs
@@ -101,8 +98,8 @@ impl<'a> Tables<'a> {
         for (why, vars) in &self.left_out {
             let names: BTreeSet<_> = vars.iter().map(|(name, _)| format!("`{name}`")).collect();
             let words = format!("Left out: {}. {}", text::list(names, 30), why.in_words());
-            for (_, start) in vars {
-                self.notes.differs(start.map(|start| Span { start, end: start }), &words);
+            for (_, place) in vars {
+                self.reports.differs(*place, &words);
             }
         }
         let mut head = format!("# Imported from {}.\n", text::one_line(file, 200));

@@ -1,6 +1,8 @@
 use std::path::Path;
 
-use crate::{HOSTS, Options, Source, Surroundings, import};
+use loopbot_manifest::Problem;
+
+use crate::{HOSTS, Imported, Options, Project, Source, Surroundings, import, import_folder};
 
 const INI: &str = r#"
 bastion.example.org:2200
@@ -51,9 +53,30 @@ fn said(text: &str) -> String {
         ("host_vars/broken.yml", "a: ["),
     ];
     let neighbour = |path: &str| Ok(files.iter().find(|(name, _)| *name == path).unwrap().1.to_owned());
-    let surroundings = Surroundings { files: files.map(|(name, _)| name.into()).into(), hosts: Vec::new() };
+    let surroundings = Surroundings { files: files.map(|(name, _)| name.into()).into(), ..Surroundings::default() };
     let source = Source { path: Path::new("hosts"), folder: Path::new("/srv"), text, neighbour: &neighbour };
-    match import(&source, &Options { surroundings, ..Options::default() }) {
+    in_words(import(&source, &Options { surroundings, ..Options::default() }))
+}
+
+/// Imports the folder /ops/inventory. The paths of `files` start from /ops, where Ansible is run.
+fn said_of_folder(files: &[(&str, &str)]) -> String {
+    let folder = Path::new("/ops/inventory");
+    let neighbour = |path: &str| {
+        Ok(files.iter().find(|(name, _)| Path::new("/ops").join(name) == folder.join(path)).unwrap().1.to_owned())
+    };
+    let below =
+        |folder: &str| Vec::from_iter(files.iter().filter_map(|(name, _)| Some(name.strip_prefix(folder)?.to_owned())));
+    let mut own = below("");
+    own.retain(|name| !name.starts_with("inventory/") && !name.starts_with("playbooks/"));
+    let projects = [("/ops", own), ("/ops/playbooks", below("playbooks/"))];
+    let projects = projects.map(|(folder, files)| Project { folder: folder.into(), files }).into();
+    let surroundings = Surroundings { files: below("inventory/"), projects, hosts: Vec::new() };
+    let source = Source { path: Path::new("inventory"), folder, text: "", neighbour: &neighbour };
+    in_words(import_folder(&source, &Options { surroundings, ..Options::default() }))
+}
+
+fn in_words(result: Result<Imported, Vec<Problem>>) -> String {
+    match result {
         Ok(imported) => {
             let differences = imported.differences.iter().map(|it| format!("{:?} {}\n", it.lines, it.text));
             let warnings = imported.warnings.iter().map(|it| it.render(false) + "\n");
@@ -75,6 +98,52 @@ fn an_ini_inventory() {
 #[test]
 fn a_yaml_inventory() {
     insta::assert_snapshot!(said(YAML));
+}
+
+#[test]
+fn a_folder_is_one_inventory_with_the_vars_and_the_config_of_its_project() {
+    let said = said_of_folder(&[
+        (
+            "ansible.cfg",
+            "[defaults]\nremote_user = ops ; for now\nremote_port: 2200\nprivate_key_file = keys/id\nhash_behaviour = merge\n",
+        ),
+        ("group_vars/all.yml", "a: all of the project\nb: all of the project"),
+        ("group_vars/mail.yml", "c: mail of the project\nd: mail of the project"),
+        ("host_vars/mx1.yml", "e: mx1 of the project"),
+        ("inventory/1-mail.yml", "mail:\n  hosts:\n    mx1: { d: first file, ansible_ssh_user: post }"),
+        ("inventory/2-site.ini", "[site:children]\nmail\n[mail]\nmx1 d='second file'\n[mail:vars]\na=inventory"),
+        ("inventory/README.md", "Not an inventory."),
+        ("inventory/empty", "# Nothing yet."),
+        ("inventory/group_vars/all/main.yml", "a: all beside"),
+        ("inventory/group_vars/all/main.yml~", "f: a backup"),
+        ("inventory/group_vars/all.yml", "f: hidden by the folder"),
+        ("inventory/group_vars/mail", "b: mail beside\nc: mail beside"),
+        ("inventory/host_vars/mx1.json", r#"{"e": "mx1 beside"}"#),
+        ("inventory/lab/group_vars/all.yml", "f: too deep"),
+        ("inventory/lab/hosts", "bench"),
+        ("inventory/old.orig", "gone"),
+        ("playbooks/group_vars/all.yml", "f: of a playbook"),
+    ]);
+    insta::assert_snapshot!(said);
+}
+
+#[test]
+fn a_mistake_in_a_folder_is_shown_in_its_own_file() {
+    for (text, words) in [
+        ("[b]\nmx2 ansible_port=0", "inventory/second:2:1"),
+        ("[b]\nmx2 ansible_port=0 ansible_password=hunter2", "line 2: `ansible_port` cannot be `0`"),
+        ("[c:vars]\nx=1", "there is no group `c`"),
+        ("b: [", "inventory/second:1"),
+        ("#!/bin/sh\necho {}", "an inventory script"),
+        ("plugin: nmap", "an inventory plugin"),
+        ("$ANSIBLE_VAULT;1.1;AES256\nhunter2", "is encrypted"),
+        ("- hosts: all", "not an Ansible inventory"),
+        ("steps: [bake]", "not an Ansible inventory"),
+    ] {
+        let said = said_of_folder(&[("inventory/first", "[a]\nmx1"), ("inventory/second", text)]);
+        assert!(said.contains(words) && said.contains("inventory/second") && !said.contains("hunter2"), "{said}");
+    }
+    assert!(said_of_folder(&[("inventory/README.md", "Soon.")]).contains("has no hosts"));
 }
 
 #[test]

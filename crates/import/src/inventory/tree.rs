@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use loopbot_manifest::yaml::{Node, Value};
 use regex::{Captures, Regex};
 
-use super::Inventory;
 use super::vars::{self, Vars};
+use super::{File, Inventory};
 use crate::read::{Field, Unknown};
 
 /// Replaces Ansible's own tags with `!!str`, which the YAML reader accepts, padded so that no position changes. A vault
@@ -21,28 +21,28 @@ pub(crate) fn without_tags(text: &str) -> Cow<'_, str> {
     TAG.replace_all(text, |found: &Captures| format!("{}{:3$}{}", &found[1], "!!str", &found[3], found[2].len()))
 }
 
-pub(super) fn read(root: Field, inventory: &mut Inventory) {
+pub(super) fn read(root: Field, file: File, inventory: &mut Inventory) {
     for group in root.entries().unwrap_or_default() {
-        read_group(group, inventory);
+        read_group(group, file, inventory);
     }
 }
 
-fn read_group(group: Field, inventory: &mut Inventory) {
-    inventory.group(group.key, group.key_span);
+fn read_group(group: Field, file: File, inventory: &mut Inventory) {
+    inventory.group(group.key, file.place(group.key_span));
     if group.is_null() {
         return;
     }
     let Some(keys) = group.keys(format!("the group `{}`", group.key), Unknown::IsIgnored) else { return };
-    let vars = keys.get("vars").map(vars_under).unwrap_or_default();
-    inventory.group(group.key, group.key_span).vars.extend(vars);
+    let vars = keys.get("vars").map(|vars| vars_under(vars, file)).unwrap_or_default();
+    inventory.group(group.key, file.place(group.key_span)).vars.extend(vars);
     for (name, host) in keys.get("hosts").map(members).unwrap_or_default() {
-        let vars = if host.is_null() || host.key != name { Vars::new() } else { vars_under(host) };
-        inventory.add_hosts(name, group.key, &vars, host.key_span, group.notes);
+        let vars = if host.is_null() || host.key != name { Vars::new() } else { vars_under(host, file) };
+        inventory.add_hosts(name, group.key, &vars, host.key_span, file);
     }
     for (name, child) in keys.get("children").map(members).unwrap_or_default() {
-        inventory.group(name, child.key_span).parents.insert(group.key.into());
+        inventory.group(name, file.place(child.key_span)).parents.insert(group.key.into());
         if child.key == name {
-            read_group(child, inventory);
+            read_group(child, file, inventory);
         }
     }
 }
@@ -55,9 +55,9 @@ fn members(field: Field<'_>) -> Vec<(&str, Field<'_>)> {
     }
 }
 
-fn vars_under(field: Field) -> Vars {
+fn vars_under(field: Field, file: File) -> Vars {
     let source = field.notes.text();
-    let var = |entry: Field| vars::named(entry.key, meaning(entry.node, &source), Some(entry.key_span));
+    let var = |entry: Field| vars::named(entry.key, meaning(entry.node, &source), Some(file.place(entry.key_span)));
     field.entries().unwrap_or_default().into_iter().map(var).collect()
 }
 

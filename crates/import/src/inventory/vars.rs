@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use loopbot_manifest::Span;
 use loopbot_model::{may_hold_a_secret, may_name_a_secret};
 use regex::Regex;
 use serde_json::Value;
+
+use super::Place;
 
 pub(super) const PRIORITY: &str = "ansible_group_priority";
 /// Keeps vars that name each other from growing without end.
@@ -20,8 +21,8 @@ pub(super) type Vars = BTreeMap<String, Var>;
 #[derive(Clone)]
 pub(super) struct Var {
     pub value: Value,
-    /// Where the var is set, or `None` if it comes from another file.
-    pub span: Option<Span>,
+    /// Where the var is set, or `None` if it does not come from the inventory's own files.
+    pub place: Option<Place>,
 }
 
 /// Why a var has no value that can be written.
@@ -31,8 +32,8 @@ pub(super) enum Unfit {
     Template,
 }
 
-pub(super) fn named(name: &str, value: Value, span: Option<Span>) -> (String, Var) {
-    (name.to_owned(), Var { value, span })
+pub(super) fn named(name: &str, value: Value, place: Option<Place>) -> (String, Var) {
+    (name.to_owned(), Var { value, place })
 }
 
 pub(super) fn text(value: &Value) -> String {

@@ -1,0 +1,2 @@
+a: all of the project
+b: all of the project

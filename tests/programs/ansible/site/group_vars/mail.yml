@@ -1,0 +1,2 @@
+c: mail of the project
+d: mail of the project

@@ -1,0 +1,6 @@
+all:
+  vars: { ansible_connection: local }
+mail:
+  hosts:
+    mx1: { d: first file }
+    mx2:

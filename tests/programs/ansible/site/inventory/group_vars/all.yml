@@ -1,0 +1,1 @@
+f: hidden by the folder

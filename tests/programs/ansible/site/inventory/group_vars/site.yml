@@ -1,0 +1,1 @@
+b: site beside

@@ -1,0 +1,1 @@
+e: mx1 beside
