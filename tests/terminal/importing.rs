@@ -286,3 +286,133 @@ fn an_agent_gets_its_prompt_and_its_answer_reaches_a_command_as_data() {
     assert_eq!(ledger(&desk), [r#"{"loaf": "a; b"}"#, "a; b|"]);
     desk.run("logs bake").with("Fill in {{ loaf }}.");
 }
+
+#[test]
+fn a_workflow_with_no_type_stops_before_the_step_after_a_failure() {
+    let desk = imported("steps:\n  - command: sleep 0.3; false\n  - command: echo binned >> ~/ledger");
+    desk.write("ledger", "");
+    desk.run("run bake").exits(1);
+    assert_eq!(desk.read("ledger"), "");
+}
+
+#[test]
+fn a_dagu_1_workflow_works_out_its_defaults_but_never_runs_a_typed_value() {
+    let desk = imported(
+        r#"
+        timeoutSec: 60
+        params: DAY=`echo Monday | tr M m` SHELF="${HOME}/`echo top`"
+        env: { LABEL: "rye-`echo 2`" }
+        steps:
+          - command: sh -u
+            script: |
+              echo "${DAY}" "${LABEL}" >> ledger
+              test "${SHELF}" = "$HOME/top"
+        "#,
+    );
+    desk.run("run bake").exits(0);
+    desk.run("run bake DAY=`id`").exits(0);
+    assert_eq!(ledger(&desk), ["monday rye-2", "`id` rye-2"]);
+}
+
+#[test]
+fn an_exec_gives_its_program_each_argument_as_one_word() {
+    let desk = imported(
+        r#"
+        working_dir: .
+        params: { loaf: "a; b" }
+        env: { TIN: round tin }
+        steps:
+          - { action: exec, with: { command: printf, args: ['%s|', "${params.loaf}", $TIN, "it's $1 *", 2] }, stdout: ledger }
+        "#,
+    );
+    desk.run("run bake").exits(0);
+    assert_eq!(ledger(&desk), ["a; b|round tin|it's $1 *|2|"]);
+}
+
+/// Imports a runbook whose first step lists `loaves`, and whose other steps are `steps`. Its agent runs `model`, which
+/// finds the prompt in `$prompt`.
+fn with_loaves(loaves: &Value, steps: &str, model: &str) -> Desk {
+    let desk = Desk::new();
+    desk.write("model.sh", &format!("prompt=$(cat)\n{model}"));
+    desk.configure(&format!("[agents.default]\nkind = 'command'\ncommand = ['sh', {:?}]", desk.path("model.sh")));
+    desk.write("given.json", &json!({ "loaves": loaves }).to_string());
+    desk.write("loaves.schema.json", r#"{"properties": {"loaves": {"type": "array"}}}"#);
+    desk.write("weight.schema.json", r##"{"required": ["grams"], "properties": {"grams": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "integer"}}}"##);
+    let list = "{ id: list, type: script, depends_on: [], command: cp given.json loaves.json, \
+                output: [{ file: loaves.json, schema: loaves.schema.json }] }";
+    desk.write("bake.yaml", &format!("name: bake\ndescription: Weighed.\nsteps:\n- {list}\n{steps}"));
+    desk.run("import bake.yaml").exits(0);
+    desk
+}
+
+const WEIGH: &str = "- id: weigh\n  depends_on: [list]\n  input: [{ from_step: list, schema: loaves.schema.json }]\n  \
+                     output: [{ file: 'weight_{id}.json', schema: weight.schema.json }]\n";
+const IN_PARALLEL: &str = "  parallel: { enabled: true, max_instances: 2, item_key: name }\n";
+const TELL: &str = "- { id: tell, type: script, depends_on: [weigh], command: grep grams weight_*.json > ledger }\n";
+const WEIGHTS: [&str; 2] = [r#"weight_rye.json:{"grams":3}"#, r#"weight_spelt.json:{"grams":5}"#];
+
+fn weights(desk: &Desk) -> Vec<String> {
+    ledger(desk).iter().map(|line| line.replace(' ', "")).collect()
+}
+
+#[test]
+fn a_parallel_agent_writes_a_file_for_each_item_and_later_steps_get_them() {
+    let label = "- id: label\n  type: agent\n  prompt: Label it.\n  depends_on: [weigh]\n  \
+                 input: [{ from_step: weigh, schema: weight.schema.json }]\n  \
+                 output: [{ file: 'labels/{id}.md', schema: weight.schema.json }]\n";
+    let steps = format!("{WEIGH}{IN_PARALLEL}  type: agent\n  prompt: Weigh {{id}}.\n{TELL}{label}{IN_PARALLEL}");
+    let model = r#"case $prompt in
+        *rye*spelt*) exit 1 ;;
+        *Label*'"grams":3'*rye*) echo 'A "light" one' ;;
+        *Label*) echo Heavy ;;
+        *rye*) echo '{"grams": 3}' ;;
+        *) echo '{"grams": 5}' ;;
+    esac"#;
+    let desk = with_loaves(&json!([{ "name": "rye" }, { "name": "spelt" }]), &steps, model);
+    desk.run("run bake").exits(0);
+    assert_eq!(weights(&desk), WEIGHTS);
+    assert_eq!([desk.read("labels/rye.md"), desk.read("labels/spelt.md")], ["A \"light\" one\n", "Heavy\n"]);
+}
+
+#[test]
+fn an_agent_with_no_list_names_its_own_files_and_each_is_checked() {
+    let steps = format!("{WEIGH}  prompt: Weigh them.\n{TELL}");
+    let answers = [
+        (r#"{"rye": {"grams": 3}, "spelt": {"grams": 5}}"#, &WEIGHTS[..]),
+        (r#"{"rye": {"grams": "some"}}"#, &[]),
+        (r#"{"x/../../rye": {"grams": 3}}"#, &[]),
+    ];
+    for (answer, written) in answers {
+        let desk = with_loaves(&json!([]), &steps, &format!("echo '{answer}'"));
+        desk.write("ledger", "");
+        desk.run("run bake").exits(i32::from(written.is_empty()));
+        assert_eq!(weights(&desk), written);
+    }
+}
+
+#[test]
+fn a_parallel_script_runs_for_each_item_whose_name_is_a_plain_word_of_its_own() {
+    let command = r#"printf '{"grams":%d}' $(printf {id} | wc -c) > weight_{id}.json"#;
+    let steps = format!("{WEIGH}{IN_PARALLEL}  type: script\n  command: |\n    {command}\n{TELL}");
+    for (loaves, written) in
+        [(json!(["rye", { "id": "spelt" }]), &WEIGHTS[..]), (json!(["../rye"]), &[]), (json!(["rye", "rye"]), &[])]
+    {
+        let desk = with_loaves(&loaves, &steps, "exit 1");
+        desk.write("ledger", "");
+        desk.run("run bake").exits(i32::from(written.is_empty()));
+        assert_eq!(weights(&desk), written);
+    }
+}
+
+#[test]
+fn an_inventory_gets_the_vars_and_the_user_of_the_project_above_it() {
+    let desk = Desk::empty();
+    desk.write("ops/ansible.cfg", "[defaults]\nremote_user = baker\n");
+    desk.write("ops/group_vars/ovens.yml", "ansible_port: 2200\n");
+    desk.write("ops/inventory/hosts", "[ovens]\ndeck\n");
+    desk.write("ops/inventory/more/hosts.yml", "ovens: { hosts: { rack: } }\n");
+    let tables = |path: &str| desk.run(&format!("import {path}")).exits(0).stdout;
+    assert!(tables("ops/inventory/hosts").contains("ssh://baker@deck:2200"));
+    let both = tables("ops/inventory/more/..");
+    assert!(both.contains("ssh://baker@deck:2200") && both.contains("ssh://baker@rack:2200"), "{both}");
+}
