@@ -8,11 +8,12 @@ export LC_ALL=C
 fail() { echo "$1" >&2; exit 1; }
 json() { printf '"%s"' "$(printf %s "$1" | sed 's/[\\"]/\\&/g')"; }
 
-command -v apt-get >/dev/null && [ -d /run/systemd/system ] || fail "patch needs apt and systemd, and this host lacks one."
+command -v apt-get >/dev/null || fail "patch needs apt, which this host does not have."
+[ -d /run/systemd/system ] || fail "patch needs systemd, which this host does not run."
 sudo='sudo -n '
 [ "$(id -u)" != 0 ] || sudo=
 # Without the option, a source that cannot be reached would look like one with no updates.
-${sudo}apt-get update -qq -o APT::Update::Error-Mode=any >&2
+$sudo apt-get update -qq -o APT::Update::Error-Mode=any >&2
 
 # Each line is a package, its installed version, and the version that an upgrade would install.
 simulated=$(apt-get -s dist-upgrade)

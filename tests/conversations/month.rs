@@ -325,7 +325,7 @@ async fn hours_of_downtime(month: &mut Month) {
 async fn a_disk_that_fills_slowly(month: &mut Month) {
     for hour in 0..60 {
         let percent = 40.0 + 1.75 * f64::from(hour.max(20) - 20);
-        let series = month.team.read().await.series(&"web2".into(), Timestamp::UNIX_EPOCH).await.unwrap();
+        let series = month.team.read().await.series(&"web2".into(), Timestamp::UNIX_EPOCH).await.expect("measurements");
         let points = series.iter().flat_map(|series| &series.points);
         let earlier: Vec<_> = points.map(|(at, value)| (time::between(*at, month.at + HOUR), *value)).collect();
         let hours = loopbot_health::hours_until_full(&earlier, percent, None).filter(|hours| *hours <= 24.0);

@@ -19,7 +19,7 @@ fn on_call() -> Stage {
     s.config.on_call.insert("primary".into(), ["bo".into()].into());
     s.config.pagers.insert(
         "main".into(),
-        Pager { url: "http://127.0.0.1:1".parse().unwrap(), key_env: None, kind: PagerKind::PagerDuty },
+        Pager { url: "http://127.0.0.1:1".parse().expect("an address"), key_env: None, kind: PagerKind::PagerDuty },
     );
     s
 }

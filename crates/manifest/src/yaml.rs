@@ -134,7 +134,7 @@ impl<'a> Tree<'a> {
             "Indent with spaces, not tabs."
         } else if [line, above].iter().any(|line| line.contains('\u{a0}')) {
             "This line or the one above has a no-break space, as in text copied from a web page. Type a plain one."
-        } else if line.starts_with("```") {
+        } else if self.problems.text().lines().any(|line| line.starts_with("```")) {
             "Remove the Markdown fence."
         } else if line.contains(": {{") {
             "Put a value that starts with `{{` in quotes."

@@ -223,7 +223,7 @@ impl RunMachine<'_> {
         let others = if shares_one { notices.split_off(1) } else { Vec::new() };
         let others: Vec<_> = others.into_iter().filter_map(|(host, ..)| host.cloned()).collect();
         for (_, finding, why, attribution) in notices {
-            self.tell(Notice::NoPlan { finding, why, others: others.clone(), attribution });
+            self.tell(Notice::NoPlan { finding: finding.map(Box::new), why, others: others.clone(), attribution });
         }
     }
 

@@ -305,7 +305,7 @@ impl RunMachine<'_> {
         let waiting = self.run.gates.iter().filter(|gate| gate.result().is_some() && gate.after.is_none());
         let waiting = waiting.filter_map(|gate| Some((gate.id.clone(), gate.evidence.as_ref()?.id.clone())));
         for (gate, id) in waiting.filter(|(_, id)| was_inspected(id)).collect::<Vec<_>>() {
-            let still = self.open_finding(&id).map(|open| After::StillOpen(open.finding.clone()));
+            let still = self.open_finding(&id).map(|open| After::StillOpen(open.finding.clone().into()));
             if let Some(part) = self.run.gate(&gate).filter(|_| still.is_some()) {
                 self.shared.state.fixes.retain(|fix| fix.gate != *part.card_id() || Some(&fix.host) != part.host());
             }

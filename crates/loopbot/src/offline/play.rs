@@ -81,8 +81,8 @@ fn person(number: usize) -> Actor {
 
 /// Builds a config that has the case's hosts, enough approvers, and every agent that the loop may name.
 fn config(manifest: &Loop, case: &Case) -> Config {
-    let mut config = Config::default();
-    config.people = (1..=PEOPLE).map(|number| (person(number).name, Person::default())).collect();
+    let people = (1..=PEOPLE).map(|number| (person(number).name, Person::default())).collect();
+    let mut config = Config { people, ..Config::default() };
     config.defaults.approvers = config.people.keys().map(ToString::to_string).collect();
     for (name, vars) in &case.hosts {
         let host = Host { reach: Reach::Ssh(name.to_string()), groups: manifest.hosts.clone(), vars: vars.clone() };

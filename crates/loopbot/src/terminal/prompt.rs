@@ -68,7 +68,7 @@ pub(super) fn choices(card: &Message) -> String {
         Action::PushBack { .. } => "push-back NOTES",
         _ => "",
     };
-    card.buttons.iter().map(choice).collect::<Vec<_>>().join(" | ")
+    card.buttons.iter().map(choice).filter(|words| !words.is_empty()).collect::<Vec<_>>().join(" | ")
 }
 
 /// The button that this line stands for, if it may lead to a form's questions.

@@ -60,7 +60,7 @@ pub enum Notice {
     /// The output of a step with `post: true`. `whole` is false if `text` is only the end of that output.
     Output { step: StepId, host: Option<HostName>, text: String, whole: bool, attribution: Option<Attribution> },
     NoPlan {
-        finding: Option<Finding>,
+        finding: Option<Box<Finding>>,
         why: String,
         /// The other hosts that have no plan either.
         others: Vec<HostName>,

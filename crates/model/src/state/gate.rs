@@ -141,7 +141,7 @@ pub struct Evidence {
 #[serde(rename_all = "snake_case")]
 pub enum After {
     Resolved,
-    StillOpen(Finding),
+    StillOpen(Box<Finding>),
     /// The finding is an alert, which has until this time to resolve.
     AlertAwaited(Timestamp),
     AlertResolved,
