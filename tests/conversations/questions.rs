@@ -46,6 +46,8 @@ async fn the_agent_gets_the_card_its_host_and_the_earlier_turns_and_says_what_it
         assert!(answer.under.is_some() && answer.mentions().is_empty());
         says(&model.requests()[2], &["why did it stop?", "nginx is down", "Fix nginx", "unknown directive lisen"]);
 
+        // The bot knows a message as its own once it has stored the platform's answer to posting it.
+        team.at_rest().await;
         room.fake.reply(room.id(BO), &answer, "and since when?").await;
         room.sees("Since noon.").await;
         says(
