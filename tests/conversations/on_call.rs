@@ -64,6 +64,23 @@ async fn a_call_that_is_invalid_is_escalated_at_once_and_not_made_again() {
 }
 
 #[tokio::test]
+async fn a_pager_that_works_does_not_end_the_trouble_of_another() {
+    let (team, main, spare) = (Team::new().await, Endpoint::start().await, Endpoint::start().await);
+    for (name, pager) in [("main", &main), ("spare", &spare)] {
+        team.add_config(&format!("[pagers.{name}]\n{}", PAGERDUTY.replace("URL", &pager.url)));
+    }
+    main.answer(400);
+    let team = nginx_is_down(team, &format!("{MAIN}, {{ pager = 'spare', after = '20m' }}")).await;
+    for minutes in [15, 10, 20] {
+        team.go_on(minutes * MINUTE).await;
+    }
+    spare.call(&team, 1).await;
+    team.go_on(MINUTE).await;
+    says(&team.slack.ask(ANA, "status").await, &["the pager main fails"]);
+    team.finish().await;
+}
+
+#[tokio::test]
 async fn in_a_webhooks_template_values_stay_data() {
     let body = r#"body = '{"message": "{{ summary }}", "tags": ["{{ host }}"], "priority": 1}'"#;
     let (team, pager) = with_a_pager(&format!("kind = 'webhook'\nurl = 'URL'\nstatuses = ['firing']\n{body}")).await;

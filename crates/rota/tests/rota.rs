@@ -106,6 +106,15 @@ fn reads_the_feeds_of_pagerduty_grafana_and_google() {
 }
 
 #[test]
+fn whoever_made_an_event_for_others_is_not_on_call() {
+    let event =
+        "DTSTART:20260323T000000Z\nDURATION:P1D\nORGANIZER:mailto:cy@example.com\nATTENDEE:MAILTO:cy@example.com";
+    let attendees = |event: &str| read(&feed(&[event])).unwrap().remove(0).attendees;
+    assert_eq!(attendees(event), ["cy@example.com"]);
+    assert_eq!(attendees(&format!("{event}\nATTENDEE:mailto:bo@example.com")), ["bo@example.com"]);
+}
+
+#[test]
 fn line_ends_folds_and_a_byte_order_mark_change_nothing() {
     let text = feed(&[WEEKLY]);
     let folded = text.replace("Berlin", "Ber\n lin").replace("ana", "a\n\tna");
