@@ -4,7 +4,7 @@ version: 1
 name: alert-runbooks
 objective: Each alert has had the fix that the table lists for it, and has resolved.
 autonomy: draft
-hosts: [fleet] # An alert names its host in the label `host`, `hostname`, `instance` or `node`.
+hosts: [fleet] # An alert names its host in the label `host`, `hostname`, `node` or `instance`.
 webhook: { token_env: ALERTS_TOKEN, findings: true, resolve_within: 15m }
 budget: { rounds: 200, wall_clock: 2h }
 

@@ -51,5 +51,4 @@ steps:
   - id: record
     script: record.sh
     env: { ITEMS: "{{ steps.list.output.items | masked }}", VERDICTS: "{{ steps.judge.output | masked }}" }
-    idempotent: true
     post: true

@@ -11,8 +11,8 @@ overlap: allow
 params:
   command:
     type: string
-    pattern: '^[^“”„‘’]+$' # A shell would not take curly quotes for quotes.
-    description: The shell command to run.
+    pattern: '^[^“”„‘’—–]+$'
+    description: The shell command to run. A shell cannot read curly quotes or long dashes, so type plain ones.
 
 budget: { wall_clock: 4h }
 

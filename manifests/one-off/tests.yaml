@@ -1,3 +1,4 @@
+# A test runs no script, so each case gives the plan that the `plan` step prints for its command.
 - name: an approved command runs on each host
   hosts: &hosts { web1: {}, web2: {} }
   params: { command: uptime }
@@ -12,7 +13,7 @@
   hosts: *hosts
   params: { command: uptime }
   steps: *planned
-  says: [expired undecided after 1 h]
+  says: [someone else must approve, expired undecided after 1 h]
   ends: gate_expired
 
 - name: a failure on the first host stops the rest

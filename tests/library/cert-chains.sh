@@ -83,7 +83,7 @@ said "No longer checked"
 # A file's chain is judged alike, though it need not be whole. In a bundle of CAs, each counts.
 sign mail mail itself 900 basicConstraints=CA:TRUE subjectAltName=email:ca@example.com | cat - root.pem ending.pem >bundle.pem
 host_vars "certs = [$(printf "'$SCRATCH/%s'," sites/{crossed,twice,no-link,soon-link} bundle.pem)], renew_cert = 'true'"
-ends "blocked-needs-human nothing_left_to_try"
+ends "completed findings_open"
 findings_are "medium sites/soon-link expires on $(day r1-soon.pem)" "medium bundle.pem expires on $(day ending.pem)"
 said "What expires is a CA's certificate (CN = r1)"
 

@@ -53,7 +53,7 @@ complaints=$(inside systemd-analyze verify /lib/systemd/system/loopbot.service 2
 exposure=$(inside systemd-analyze security --offline=true --threshold=20 /lib/systemd/system/loopbot.service) ||
   fail "the unit is more exposed than 2.0: $exposure"
 
-says verified-complete as_the_bot sh -c 'printf "approve\napprove\n" | loopbot demo'
+says "goal met" as_the_bot sh -c 'printf "approve\napprove\n" | loopbot demo'
 
 inside loopbot --config /etc/loopbot/loopbot.toml init --loop hello >/dev/null
 printf '[people.bot]\nos_user = "loopbot"\n[hosts.here]\nlocal = true\n[defaults]\napprovers = ["bot"]\n' \

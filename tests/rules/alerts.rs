@@ -172,6 +172,19 @@ fn alerts_that_would_read_the_same_show_the_labels_in_which_they_differ() {
 }
 
 #[test]
+fn an_alert_about_another_machine_is_not_put_on_the_host_that_reports_it() {
+    for (mut labels, heard) in [
+        (json!({"host": "db9", "instance": "web1:9100"}), "New: MEDIUM · Down (db9)"),
+        (json!({"node": "db9", "instance": "web1:8080"}), "New: MEDIUM · Down (db9)"),
+        (json!({"node": "web1", "instance": "10.0.0.5:9100"}), "New: MEDIUM · web1 · Down"),
+        (json!({"node": "rabbit@web1", "instance": "web1:9419"}), "New: MEDIUM · web1 · Down"),
+    ] {
+        labels["alertname"] = json!("Down");
+        Stage::watching(ALERTS).hook(group(&[json!({"status": "firing", "labels": labels})])).hears(&[heard]);
+    }
+}
+
+#[test]
 fn a_rule_that_grafana_cannot_evaluate_is_shown_as_that_and_resolves_nothing() {
     let one = |status: &str, labels: Value, notes: Value| {
         group(&[json!({"status": status, "labels": labels, "annotations": notes})])

@@ -91,6 +91,14 @@ fn with_no_finding_to_work_on_there_is_no_plan() {
 }
 
 #[test]
+fn the_output_of_a_step_that_was_skipped_is_no_empty_word() {
+    let plan = "{ title: Clear, risk: low, commands: 'rm -r /var/{{ steps.look.stdout | trim }}' }";
+    let look = "{ id: look, if: 'false', run: ./look }";
+    let s = Stage::new(&format!("steps: [{look}, {{ id: plan, host: web1, plan: {plan} }}, {GATED}]"));
+    assert_says(s.detail(), "step look was skipped and printed nothing");
+}
+
+#[test]
 fn a_plan_that_holds_a_password_is_refused() {
     let plan = "{ title: Dump, risk: low, env: { PGPASSWORD: hunter2hunter2 }, commands: pg_dump }";
     let s = Stage::new(&format!("steps: [{{ id: plan, host: web1, plan: {plan} }}, {GATED}]"));

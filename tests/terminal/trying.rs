@@ -63,6 +63,45 @@ fn a_mistake_in_a_case_names_its_line_and_its_fix() {
 }
 
 #[test]
+fn a_part_of_a_case_that_is_never_used_fails_it() {
+    let down = "{ prints: { findings: [{ key: shop, severity: high, title: It is down }] } }";
+    let case = |keys: &str| {
+        with_cases(&format!(
+            "- {{ name: x, answers: [approve], commands: [touch shop], ends: verified-complete, {keys} }}"
+        ))
+    };
+    case(&format!("steps: {{ inspect: {down} }}")).run("test").exits(0);
+    case(&format!("steps: {{ inspect: [{down}, {down}] }}")).run("test").exits(1).with("result 2 of step inspect");
+    case(&format!("steps: {{ inspect: {down} }}, fails: [tuoch]")).run("test").exits(1).with("contains `tuoch`");
+    case(&format!("steps: {{ inspect: {down} }}, fails: [hree: touch]")).run("test").exits(1).with("no host `hree`");
+    with_cases("# later").run("test").exits(1).with("Write a list of cases");
+}
+
+#[test]
+fn a_further_webhook_body_that_cannot_be_read_fails_its_case() {
+    let desk = Desk::empty();
+    desk.run("init --loop alert-runbooks").exits(0);
+    std::fs::remove_file(desk.path("manifests/alert-runbooks/tests.yaml")).unwrap();
+    desk.write(
+        "manifests/alert-runbooks/tests.yml",
+        "- { name: x, webhook: [{ alerts: [] }, { a: 1 }], ends: no-work-found }",
+    );
+    desk.run("test alert-runbooks").exits(1).with("a further webhook body has failed");
+}
+
+#[test]
+fn a_dry_run_says_when_a_plan_needs_a_step_that_it_passes_over() {
+    let desk = Desk::new();
+    let plan = "{ id: plan, host: here, plan: { title: x, risk: low, commands: 'echo {{ steps.look.stdout }}' } }";
+    let gated = "{ id: review, gate: { plan: plan } }, { id: execute, apply: review }";
+    desk.write("manifests/shop.yaml", &format!("{HEAD}steps: [{{ id: look, run: echo a }}, {plan}, {gated}]"));
+    desk.run("run shop --dry-run")
+        .exits(1)
+        .with("If look changes nothing, give it `idempotent: true`")
+        .with("made 0 cards");
+}
+
+#[test]
 fn having_no_tests_is_no_pass() {
     let desk = Desk::new();
     desk.write("manifests/shop.yaml", &format!("{HEAD}steps:{FIX}"));

@@ -109,10 +109,11 @@ pub enum ExpectedEnding {
 
 /// Returns where the tests of this manifest are. A loop with no folder of its own has them in `NAME.tests.yaml`.
 pub fn tests_of(manifest: &Path) -> PathBuf {
-    match manifest.file_stem().is_some_and(|stem| stem == "loop") {
+    let file = match manifest.file_stem().is_some_and(|stem| stem == "loop") {
         true => manifest.with_file_name(TESTS),
         false => manifest.with_extension(TESTS),
-    }
+    };
+    Some(file.with_extension("yml")).filter(|short| !file.exists() && short.exists()).unwrap_or(file)
 }
 
 /// Reads the cases in a file, or every mistake in them.
@@ -122,7 +123,8 @@ pub fn read_cases(file: &Path, manifest: &Loop) -> Result<Vec<Case>, Vec<Problem
     let text =
         text.map_err(|why| vec![Problem::in_file(file, format!("this file {why}"), "Save it as UTF-8 text.")])?;
     let mut problems = Problems::new(file, &text);
-    let written = yaml::parse(&mut problems).and_then(|tree| List::read(&tree, "a file of tests", &mut problems));
+    let tree = yaml::parse_with_help(&mut problems, "Write a list of cases, each with a `name` and `ends`.");
+    let written = tree.and_then(|tree| List::read(&tree, "a file of tests", &mut problems));
     let cases: Vec<_> =
         written.iter().flat_map(|all| &all.items).filter_map(|it| case(it, manifest, &mut problems)).collect();
     let problems = problems.in_line_order();
@@ -158,7 +160,7 @@ fn case(keys: &At<WrittenCase>, manifest: &Loop, problems: &mut Problems) -> Opt
     if let Some(bodies) = keys.webhook.get().filter(|_| manifest.webhook.is_none()) {
         problems.error(bodies.span, "the loop has no webhook", "Remove this, and a person starts the run.");
     }
-    let mut commands = |field| items(field).iter().filter_map(|each| command(each, problems)).collect();
+    let mut commands = |field| items(field).iter().filter_map(|each| command(each, &hosts, problems)).collect();
     let (fails, commands) = (commands(&keys.fails), commands(&keys.commands));
     let params = keys.params.entries().iter();
     Some(Case {
@@ -189,15 +191,20 @@ fn result(keys: &WrittenResult) -> GivenResult {
     }
 }
 
-fn command(written: &At<Value>, problems: &mut Problems) -> Option<CommandOn> {
+fn command(written: &At<Value>, hosts: &BTreeMap<HostName, Params>, problems: &mut Problems) -> Option<CommandOn> {
     let on_a_host = written.as_object().filter(|pair| pair.len() == 1).and_then(|pair| pair.iter().next());
-    let (host, text) = on_a_host.map_or((None, &written.value), |(host, text)| (Some(host.as_str().into()), text));
+    let (host, text): (Option<HostName>, _) =
+        on_a_host.map_or((None, &written.value), |(host, text)| (Some(host.as_str().into()), text));
     if !text.is_string() {
         problems.error(
             written.span,
             "this is not a command",
             "Write `- COMMAND` or `- HOST: COMMAND`, in quotes if YAML needs them.",
         );
+    } else if let Some(host) = host.as_ref().filter(|host| !hosts.contains_key(*host)) {
+        let help =
+            format!("{} If `: ` is part of the command, put it in quotes.", text::suggest(host.as_str(), hosts.keys()));
+        problems.error(written.span, format!("this case has no host `{host}`"), help);
     }
     Some(CommandOn { host, text: text.as_str()?.trim_end_matches('\n').to_owned() })
 }

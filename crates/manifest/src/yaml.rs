@@ -65,6 +65,11 @@ impl Node {
 
 /// Parses the file's one document. Returns `None`, after reporting an error, if the file is empty or cannot be parsed.
 pub fn parse(problems: &mut Problems) -> Option<Node> {
+    parse_with_help(problems, "A manifest needs `version`, `name`, `objective` and `steps`.")
+}
+
+/// As [`parse`], with this help for an empty file.
+pub(crate) fn parse_with_help(problems: &mut Problems, if_empty: &str) -> Option<Node> {
     let text = problems.text();
     let events = Parser::new_from_str(&text);
     let mut tree = Tree { text: &text, events, anchors: HashMap::new(), aliased: 0, problems };
@@ -78,11 +83,15 @@ pub fn parse(problems: &mut Problems) -> Option<Node> {
         match (&node.value, &root) {
             (Value::Scalar(_, serde_json::Value::Null), _) => {}
             (_, None) => root = Some(node),
-            _ => tree.problems.error(node.span, "a second document starts here", "Give each loop a file of its own."),
+            _ => tree.problems.error(
+                node.span,
+                "a second document starts here",
+                "Remove the `---`, or move the rest to a file of its own.",
+            ),
         }
     }
     if root.is_none() {
-        problems.file_error("the file is empty", "A manifest needs `version`, `name`, `objective` and `steps`.");
+        problems.file_error("the file is empty", if_empty);
     }
     root
 }

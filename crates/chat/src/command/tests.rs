@@ -31,6 +31,9 @@ fn a_value_may_hold_pairs_of_its_own_quotes() {
         ("„echo „a b“ done“", "echo „a b“ done"),
         (r#""awk -F" " '{print $1}' "my file"""#, r#"awk -F" " '{print $1}' "my file""#),
         (r#""grep -c "" x=1""#, r#"grep -c "" x=1"#),
+        (r#""mysql -e"show tables" db""#, r#"mysql -e"show tables" db"#),
+        (r#""grep " status=500" log""#, r#"grep " status=500" log"#),
+        (r#""grep -c " on " h1""#, r#"grep -c " on " h1"#),
         ("'echo 'a b' it's'", "echo 'a b' it's"),
         (r#""tr -d '"'""#, r#"tr -d '"'"#),
     ] {

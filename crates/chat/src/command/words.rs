@@ -59,18 +59,28 @@ pub fn split(text: &str) -> Result<Vec<String>, Usage> {
 /// in pairs. If they do not, the first quote that ends a word closes it.
 fn closing_quote(text: &str, closers: &[char], is_a_param: bool) -> Option<usize> {
     let neighbours = |at: usize| (text[..at].chars().next_back(), text[at..].chars().nth(1));
-    let is_within_a_word =
-        |at: &usize| matches!(neighbours(*at), (Some(a), Some(b)) if a.is_alphanumeric() && b.is_alphanumeric());
+    let is_an_apostrophe = |at: &usize| {
+        closers.contains(&'\'')
+            && matches!(neighbours(*at), (Some(a), Some(b)) if a.is_alphanumeric() && b.is_alphanumeric())
+    };
     let ends_a_word =
         |at: &usize| neighbours(*at).1.is_none_or(char::is_whitespace) && text[*at..].starts_with(closers);
     // German opens with a quote that closes nothing.
     let is_a_quote = |c: char| closers.contains(&c) || self::closers(c) == Some(closers);
-    let quotes = text.match_indices(is_a_quote).map(|(at, _)| at).filter(|at| !is_within_a_word(at));
+    let quotes = text.match_indices(is_a_quote).map(|(at, _)| at).filter(|at| !is_an_apostrophe(at));
     let paired = quotes.clone().step_by(2).filter(ends_a_word);
     // Only another param, or the hosts of a run, can follow a param.
     let ends_a_param = |at: &usize| {
         let (next, _) = first(&text[text.ceil_char_boundary(at + 1)..]);
-        is_a_param && (next.is_empty() || next.contains('=') || next.eq_ignore_ascii_case("on"))
+        let opens_a_value = |at: usize| match neighbours(at) {
+            (Some(before), after) => {
+                before == '=' || (before.is_whitespace() && !after.is_none_or(char::is_whitespace))
+            }
+            _ => false,
+        };
+        is_a_param
+            && (next.is_empty() || next.contains('=') || next.eq_ignore_ascii_case("on"))
+            && quotes.clone().find(|later| later > at).is_none_or(opens_a_value)
     };
     paired.clone().find(ends_a_param).or_else(|| paired.clone().next()).or_else(|| quotes.clone().find(ends_a_word))
 }

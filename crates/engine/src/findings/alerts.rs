@@ -12,8 +12,8 @@ use crate::findings::inspection::InspectionResult;
 use crate::findings::resolution::Absence;
 use crate::run::machine::RunMachine;
 
-/// The labels that may name a host, in the order that they are tried.
-const PLACES: [&str; 4] = ["host", "hostname", "instance", "node"];
+/// The labels that may name a host, strongest first. `instance` may be only the exporter that reports on another machine.
+const PLACES: [&str; 4] = ["host", "hostname", "node", "instance"];
 const MOST_LABELS: usize = 50;
 /// The most bytes of a label, an annotation or a link.
 const LONGEST_VALUE: usize = 2000;
@@ -210,7 +210,12 @@ fn left_out(body: &Value, listed: &[Alert]) -> Option<Alert> {
 
 fn finding(key: String, title: &str, detail: Option<&str>, given: &Value, hosts: &BTreeSet<HostName>) -> Finding {
     let known = |place: &str| hosts.get(place).or_else(|| hosts.get(place.rsplit_once(':')?.0));
-    let host = PLACES.iter().filter_map(|label| given[label].as_str()).find_map(known).cloned();
+    // A weaker label counts only if the strongest has the same name in it, as `web1.example.com` or `rabbit@web1` do.
+    let strongest = words(given, &PLACES).unwrap_or_default();
+    let agrees = |host: &&HostName| {
+        known(strongest) == Some(host) || strongest.split(['.', '@', ':']).any(|part| part == host.as_str())
+    };
+    let host = PLACES.iter().filter_map(|label| given[label].as_str()).filter_map(known).find(agrees).cloned();
     let title = text::one_line(&redact(title), 140);
     let title = match words(given, &PLACES).filter(|place| host.is_none() && !mentions(&title, place)) {
         Some(place) => format!("{title} ({})", text::one_line(&redact(place), 60)),

@@ -26,7 +26,9 @@ impl RunMachine<'_> {
             "trigger": {"kind": self.run.trigger.kind(), "by": by, "typed": typed},
         });
         if references.touch("steps") {
-            values["steps"] = json!(results.map(|(id, result)| (id, step_value(result))).collect::<BTreeMap<_, _>>());
+            let is_for_a_plan = self.manifest.step(step).is_some_and(Step::is_a_written_plan);
+            let each = results.map(|(id, result)| (id, step_value(result, is_for_a_plan)));
+            values["steps"] = json!(each.collect::<BTreeMap<_, _>>());
         }
         if let Some(body) = self.run.body.as_deref().filter(|_| references.touch("trigger.body")) {
             values["trigger"]["body"] = body.clone();
@@ -214,7 +216,14 @@ fn output(result: &StepResult) -> Value {
     }
 }
 
-fn step_value(result: &StepResult) -> Value {
+/// Whether a step's stdout is empty only because it was skipped or has failed.
+pub(crate) fn has_no_output(result: &StepResult) -> bool {
+    (result.skipped || !result.ok) && result.stdout.as_deref().is_some_and(str::is_empty)
+}
+
+/// A plan gets no stdout from a step that has none, so that `/var/{{ steps.look.stdout }}` cannot become `/var/`.
+fn step_value(result: &StepResult, is_for_a_plan: bool) -> Value {
+    let step_value = |result: &StepResult| step_value(result, is_for_a_plan);
     let by_host = |value: &dyn Fn(&StepResult) -> Value| {
         Value::Object(result.hosts.iter().map(|(host, each)| (host.to_string(), value(each))).collect())
     };
@@ -229,7 +238,7 @@ fn step_value(result: &StepResult) -> Value {
         value["output"] = items.iter().map(output).collect();
         value["items"] = items.iter().map(step_value).collect();
     }
-    if let Some(stdout) = &result.stdout {
+    if let Some(stdout) = result.stdout.as_ref().filter(|_| !(is_for_a_plan && has_no_output(result))) {
         value["stdout"] = json!(stdout);
     }
     value

@@ -7,11 +7,23 @@ use loopbot_model::{
 };
 
 use crate::run::machine::RunMachine;
+use crate::run::scope::has_no_output;
 
 /// This is far more than anyone will read, and less than a shell takes as one argument.
 const MOST_BYTES: usize = 100_000;
 
 impl RunMachine<'_> {
+    /// Names a step whose stdout this one reads and which has none, for the end of an error.
+    fn missing_output(&self, step: &Step, host: &HostName) -> String {
+        let read = step.inputs();
+        let mut results = self.run.results.iter().filter(|(id, _)| read.touch(&format!("steps.{id}")));
+        let missing = results.find(|(_, result)| has_no_output(result.hosts.get(host).unwrap_or(result)));
+        missing.map_or_else(String::new, |(id, result)| {
+            let what = if result.skipped { "was skipped" } else { "failed" };
+            format!("; step {id} {what} and printed nothing, so test it in an `if` first, or add `| default(...)`")
+        })
+    }
+
     /// Answers each attempt of a `plan` step at once.
     pub fn fill_in_plans(&self, step: &Step, entries: &[PlanEntry], attempts: &mut [Attempt]) {
         // A step's result can cover every host, so it is built once and not for each of them.
@@ -22,6 +34,7 @@ impl RunMachine<'_> {
                 Some(host) => {
                     let scope = self.scope(&step.id, &others, Some(attempt)).over(&shared);
                     PlanEntry::first_that_fits(entries, host, &scope)
+                        .map_err(|why| why + &self.missing_output(step, host))
                 }
                 None => Ok(Output::NoPlan(NoPlan { no_plan: "It names none of the loop's hosts.".into() })),
             };

@@ -125,20 +125,21 @@ fn load(file: &ConfigFile, name: &str) -> Result<Snapshot> {
 /// Returns the tasks that a dry run really runs, and then those that it passes over.
 fn sort_steps(manifest: &Loop) -> (Vec<StepId>, Vec<StepId>) {
     let steps = manifest.all_steps();
-    let gates = steps.iter().filter(|step| step.as_gate().is_some());
-    let behind: BTreeSet<_> = gates.flat_map(|gate| downstream(manifest.siblings(&gate.id), &gate.id)).collect();
-    let is_behind_a_gate = |step: &Step| {
-        std::iter::successors(Some(step), |step| manifest.repeat_around(&step.id)).any(|step| behind.contains(&step.id))
-    };
     let only_looks = |step: &Step| {
         step.as_task().is_some_and(|task| {
             matches!(task.output, Some(OutputKind::Findings | OutputKind::Plan))
-                || (task.idempotent && !is_behind_a_gate(step))
+                || (task.idempotent && !is_behind_a_gate(manifest, step))
         })
     };
     let tasks = steps.iter().filter(|step| step.as_task().is_some() || matches!(step.action, StepKind::Apply(_)));
     let (runs, others): (Vec<&&Step>, Vec<_>) = tasks.partition(|step| only_looks(step) && !step.edits());
     [runs, others].map(|steps| steps.into_iter().map(|step| step.id.clone()).collect()).into()
+}
+
+fn is_behind_a_gate(manifest: &Loop, step: &Step) -> bool {
+    let gates = manifest.all_steps().into_iter().filter(|step| step.as_gate().is_some());
+    let behind: BTreeSet<_> = gates.flat_map(|gate| downstream(manifest.siblings(&gate.id), &gate.id)).collect();
+    std::iter::successors(Some(step), |step| manifest.repeat_around(&step.id)).any(|step| behind.contains(&step.id))
 }
 
 fn hold_back(steps: &mut [Step], passed_over: &[StepId]) -> Result<()> {
@@ -158,9 +159,22 @@ fn announcement(manifest: &Loop, runs: &[StepId], passed_over: &[StepId]) -> Mes
     let mut message = Message::default();
     message.title(format!("Dry run of {}", manifest.name));
     let listed = |steps: &[StepId]| if steps.is_empty() { "no step".to_owned() } else { text::list(steps, usize::MAX) };
-    message
-        .line(format!("It really runs: {}.", listed(runs)))
-        .line(format!("It passes over: {}.", listed(passed_over)));
+    let (later, first): (Vec<_>, Vec<_>) =
+        runs.iter().cloned().partition(|id| manifest.step(id).is_some_and(|step| is_behind_a_gate(manifest, step)));
+    message.line(format!("It really runs: {}.", listed(&first)));
+    if !later.is_empty() {
+        message.line(format!("Unless a gate stops it first, it also runs: {}.", listed(&later)));
+    }
+    message.line(format!("It passes over: {}.", listed(passed_over)));
+    for step in first.iter().filter_map(|id| manifest.step(id)) {
+        let read = step.inputs();
+        for other in passed_over.iter().filter(|other| read.touch(&format!("steps.{other}"))) {
+            message.line(format!(
+                "{} reads the result of {other}, so it may differ from a real run. If {other} changes nothing, give it `idempotent: true`.",
+                step.id
+            ));
+        }
+    }
     if runs.iter().filter_map(|id| manifest.step(id)).any(|step| step.as_agent().is_some()) {
         message.line("A step that asks a model is paid for as usual, and does not count toward the daily caps.");
     }

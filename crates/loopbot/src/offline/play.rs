@@ -1,14 +1,14 @@
 //! Plays one case of `tests.yaml` through the engine. It does no I/O, and jumps over every wait.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use loopbot_chat::cards::{self, RunView};
 use loopbot_engine::RunRequest;
 use loopbot_manifest::{Case, CommandOn, GivenResult};
 use loopbot_model::{
     Actor, Agent, Artifact, CardSeen, Config, Confirmation, Destination, Diff, Effect, Ending, Event, Exit, Fallback,
-    Gate, Host, HostName, Job, JobResult, Loop, Output, Person, Provider, Ran, Reach, Role, Sha256, SharedState, Step,
-    StepId, StepKind, Task, TaskKind, Timestamp, Trigger, Verdict, Via, Vote, Work, as_typed, text,
+    Gate, Host, HostName, Job, JobResult, Loop, Output, Person, Provider, Ran, Reach, Reason, Role, Sha256,
+    SharedState, Step, StepId, StepKind, Task, TaskKind, Timestamp, Trigger, Verdict, Via, Vote, Work, as_typed, text,
 };
 
 use super::driver::Driver;
@@ -22,6 +22,8 @@ pub(super) struct Happened {
     pub commands: Vec<CommandOn>,
     /// Every message, in its last version.
     pub messages: Vec<String>,
+    /// The cards as they were while they waited for an answer.
+    pub open_cards: BTreeSet<String>,
     /// The parts of the case that the run never asked for.
     pub unused: Vec<String>,
 }
@@ -32,6 +34,9 @@ struct Player<'a> {
     answers: VecDeque<(Verdict, String)>,
     /// How often each of the case's `steps` has answered, on each host.
     uses: BTreeMap<(StepId, Option<HostName>), BTreeMap<Option<HostName>, usize>>,
+    /// The places in `fails` of those that have matched.
+    failed: BTreeSet<usize>,
+    open_cards: BTreeSet<String>,
     files: BTreeMap<String, String>,
     commands: Vec<CommandOn>,
 }
@@ -42,8 +47,8 @@ pub(super) fn play(manifest: &Loop, case: &Case) -> Result<Happened, String> {
     detach(&mut manifest.steps);
     let driver = Driver::new(config(&manifest, case), SharedState::default(), Timestamp::UNIX_EPOCH, Sha256::of(""));
     let answers = case.answers.iter().cloned().collect();
-    let mut player =
-        Player { case, driver, answers, uses: BTreeMap::new(), files: BTreeMap::new(), commands: Vec::new() };
+    let (uses, failed, open_cards, files, commands) = Default::default();
+    let mut player = Player { case, driver, answers, uses, failed, open_cards, files, commands };
     player.driver.now = "2030-01-07T12:00:00Z".parse().map_err(|why| format!("{why}"))?;
     let mut bodies = case.webhook.iter();
     player.start(&manifest, bodies.next())?;
@@ -132,6 +137,10 @@ impl Player<'_> {
 
     /// Gives the next answer to the oldest open card. Returns whether there were both.
     fn answer_a_card(&mut self) -> Result<bool, String> {
+        for (run, manifest) in &self.driver.runs {
+            let view = RunView { run, manifest, config: &self.driver.config };
+            self.open_cards.extend(run.open_gates().map(|gate| cards::card(view, gate).to_string()));
+        }
         let open = self.driver.runs.iter().find_map(|(run, _)| Some((run.id, run.open_gates().next()?.id.clone())));
         let Some(((run, gate), (verdict, words))) = open.and_then(|open| Some((open, self.answers.pop_front()?)))
         else {
@@ -217,12 +226,21 @@ impl Player<'_> {
             self.commands.push(CommandOn { host: job.host.clone(), text: text.to_owned() });
         }
         let fails = |it: &CommandOn| (it.host.is_none() || it.host == job.host) && text.contains(&it.text);
-        Exit::Code(self.case.fails.iter().any(fails).into())
+        let matched: Vec<_> =
+            self.case.fails.iter().enumerate().filter(|(_, it)| fails(it)).map(|(at, _)| at).collect();
+        self.failed.extend(&matched);
+        Exit::Code((!matched.is_empty()).into())
     }
 
     fn finish(self) -> Result<Happened, String> {
         let Driver { runs, posts, config, .. } = &self.driver;
         let ending = runs.first().and_then(|(run, _)| run.ending.clone()).ok_or("The run never ends.")?;
+        let further = runs.iter().skip(1).filter(|(run, _)| run.trigger == Trigger::Webhook);
+        if let Some(failed) =
+            further.filter_map(|(run, _)| run.ending.as_ref()).find(|it| it.reason == Reason::StepFailed)
+        {
+            return Err(format!("The run for a further webhook body has failed. {}", failed.detail));
+        }
         let message = |(at, effect): &(usize, Effect)| {
             let (run, manifest) = &runs[*at];
             let view = RunView { run, manifest, config };
@@ -237,11 +255,18 @@ impl Player<'_> {
         for text in posts.iter().filter_map(message).map(|message| message.to_string()) {
             messages.extend((!messages.contains(&text)).then_some(text));
         }
-        let never_ran = self.case.steps.keys().filter(|key| !self.uses.contains_key(key)).map(|(step, host)| {
-            format!("step {step}{}", host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default())
-        });
-        let unused =
-            never_ran.chain(self.answers.iter().map(|(verdict, _)| format!("the answer `{verdict}`"))).collect();
-        Ok(Happened { ending, commands: self.commands, messages, unused })
+        let mut unused = Vec::new();
+        for (key @ (step, host), results) in &self.case.steps {
+            let step = format!("step {step}{}", host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default());
+            match self.uses.get(key).and_then(|uses| uses.values().max()) {
+                None => unused.push(step),
+                Some(uses) if *uses < results.len() => unused.push(format!("result {} of {step}", uses + 1)),
+                Some(_) => {}
+            }
+        }
+        unused.extend(self.answers.iter().map(|(verdict, _)| format!("the answer `{verdict}`")));
+        let unmatched = self.case.fails.iter().enumerate().filter(|(at, _)| !self.failed.contains(at));
+        unused.extend(unmatched.map(|(_, command)| format!("a command that contains `{}`", command.text)));
+        Ok(Happened { ending, commands: self.commands, messages, open_cards: self.open_cards, unused })
     }
 }

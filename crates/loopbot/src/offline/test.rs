@@ -81,7 +81,10 @@ fn manifests(config: Option<&Path>, named: &[&String]) -> Result<Vec<PathBuf>> {
         return Ok(installed()?.into_iter().map(|found| found.path).collect());
     }
     let manifest = |name: &&String| {
-        if name.contains(['/', '.']) {
+        let stem = Path::new(name).file_stem().unwrap_or_default().to_string_lossy();
+        if name.contains('.') && (stem == "tests" || stem.ends_with(".tests")) {
+            bail!("{name} holds a loop's tests. Give the name, the manifest or the folder of that loop.");
+        } else if name.contains(['/', '.']) {
             return loopbot_manifest::manifest_at(Path::new(name)).map_err(|why| anyhow!("{why}"));
         }
         let all = installed()?;
@@ -117,7 +120,7 @@ fn in_words(ending: ExpectedEnding) -> &'static str {
     }
 }
 
-fn differences(case: &Case, Happened { ending, commands, messages, unused }: &Happened) -> Vec<Difference> {
+fn differences(case: &Case, Happened { ending, commands, messages, open_cards, unused }: &Happened) -> Vec<Difference> {
     let mut all = Vec::new();
     let mut differ = |about: &str, expected: String, happened: String| {
         all.push(Difference { about: about.into(), expected, happened })
@@ -139,8 +142,11 @@ fn differences(case: &Case, Happened { ending, commands, messages, unused }: &Ha
     if ![state.as_str(), reason.as_str()].contains(&in_words(case.ends)) {
         differ("ends", in_words(case.ends).into(), format!("{state} ({reason})\n{}", ending.detail));
     }
-    let unsaid: Vec<_> =
-        case.says.iter().filter(|words| !messages.iter().any(|message| message.contains(*words))).collect();
+    let unsaid: Vec<_> = case
+        .says
+        .iter()
+        .filter(|words| !messages.iter().chain(open_cards).any(|message| message.contains(*words)))
+        .collect();
     if !unsaid.is_empty() {
         let said = if messages.is_empty() { "no message".into() } else { messages.join("\n\n") };
         differ("says", unsaid.into_iter().cloned().collect::<Vec<_>>().join("\n"), said);

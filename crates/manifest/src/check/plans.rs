@@ -12,6 +12,10 @@ use crate::problem::Problems;
 use crate::read::At;
 use crate::values::Named;
 
+/// Matches the variables with which common tools choose the cluster, account or server that they act on.
+const CHOOSES_A_SERVER: &str = "^(KUBECONFIG|HELM_(KUBE[A-Z]+|NAMESPACE)|(DOCKER|CONTAINER)_(HOST|CONTEXT)|COMPOSE_(FILE|PROJECT_NAME)|\
+    AWS_(PROFILE|REGION|DEFAULT_REGION)|CLOUDSDK_[A-Z_]+|PG(HOST|PORT|DATABASE|SERVICE)|MYSQL_HOST|(VAULT|NOMAD|CONSUL_HTTP)_ADDR)$";
+
 pub(super) fn check(context: &Context, step: &Placed, problems: &mut Problems) {
     let Some(written) = step.keys.plan.get() else { return };
     if !step.on_each_host() && step.keys.host.is_absent() && !step.keys.each_host.is_broken() {
@@ -34,6 +38,7 @@ pub(super) fn check(context: &Context, step: &Placed, problems: &mut Problems) {
     for plan in all {
         check_keys(plan, problems);
         top::check_env(&plan.env, problems);
+        check_sudo(plan, problems);
         references::check_plan(context, step, plan.condition.get(), commands(plan).chain(others(plan)), problems);
         commands(plan).for_each(|command| check_command(context, plan, command, problems));
     }
@@ -90,6 +95,17 @@ fn check_command(context: &Context, plan: &Plan, command: &At<Template>, problem
     }
 }
 
+fn check_sudo(plan: &Plan, problems: &mut Problems) {
+    let drops_all =
+        |command: &At<Template>| mentions(command.source(), r"^\s*sudo") && !mentions(command.source(), " -E");
+    for named in plan.env.entries().iter().filter(|_| plan.commands.items().iter().all(drops_all)) {
+        if !plan.commands.items().iter().any(|command| command.source().contains(&named.name)) {
+            let help = format!("Write `sudo -n --preserve-env={}`, and allow that in sudoers.", named.name);
+            problems.warning(named.span, format!("sudo does not pass `{}` on to these commands", named.name), help);
+        }
+    }
+}
+
 fn mentions(text: &str, pattern: &str) -> bool {
     Regex::new(&format!(r"{pattern}\b")).is_ok_and(|pattern| pattern.is_match(text))
 }
@@ -98,7 +114,7 @@ fn declares(plan: &Plan, name: &str) -> bool {
     plan.env.is_broken() || plan.env.entries().iter().any(|named| named.name == name)
 }
 
-/// A variable that no script names must be meant for a program, as `KUBECONFIG` is. A fix then probably needs it too.
+/// Warns of a variable that an inspection gets and a fix does not, if it is meant for a program, as `KUBECONFIG` is.
 pub(super) fn check_loop_env(context: &Context, folder: &Folder, problems: &mut Problems) {
     let steps = &context.outline.steps;
     if !steps.iter().any(|step| step.kind == Some(Kind::Apply))
@@ -108,14 +124,23 @@ pub(super) fn check_loop_env(context: &Context, folder: &Folder, problems: &mut 
     }
     let inline = steps.iter().filter_map(|step| step.keys.run.value().cloned());
     let code = inline.chain(folder.texts()).collect::<Vec<_>>().join("\n");
-    // A value from a param is nearly always meant for the loop's own scripts.
-    let is_a_setting =
-        |named: &&Named<Template>| named.field.value().is_some_and(|it| !it.references().touch("params"));
-    for named in context.manifest.env.entries().iter().filter(is_a_setting) {
-        let is_declared = steps.iter().flat_map(|step| step.keys.plan.items()).any(|plan| declares(plan, &named.name));
+    let plans = || steps.iter().flat_map(|step| step.keys.plan.items());
+    // A script that prints a plan may declare it there.
+    let chooses_a_server = |named: &&Named<Template>| {
+        mentions(&named.name, CHOOSES_A_SERVER) && !mentions(&code, &format!(r#"\b{}["'\\]*[:=]\W*\w+"#, named.name))
+    };
+    // A value from a param is nearly always meant for the loop's own scripts, and so is one that they name.
+    let is_for_no_script = |named: &Named<Template>| {
+        named.field.value().is_some_and(|it| !it.references().touch("params"))
+            && !mentions(&code, &format!(r"\b{}", regex::escape(&named.name)))
+    };
+    let of_the_loop = context.manifest.env.entries().iter().filter(|it| chooses_a_server(it) || is_for_no_script(it));
+    let looking =
+        steps.iter().filter(|step| step.may_output(OutputKind::Findings) || step.may_output(OutputKind::Plan));
+    let of_steps = looking.filter(|step| step.keys.plan.is_absent()).flat_map(|step| step.keys.env.entries());
+    for named in of_the_loop.chain(of_steps.filter(chooses_a_server)) {
         let is_read = |plan: &At<Plan>| commands(plan).any(|command| command.source().contains(&named.name));
-        let is_reported = steps.iter().flat_map(|step| step.keys.plan.items()).any(is_read);
-        if !is_declared && !is_reported && !mentions(&code, &format!(r"\b{}", regex::escape(&named.name))) {
+        if !plans().any(|plan| declares(plan, &named.name) || is_read(plan)) {
             let help = "If they need it, add it to the plan's own `env`. If not, move it to the steps that do.";
             problems.warning(named.span, format!("the commands of a plan do not get `{}`", named.name), help);
         }

@@ -101,7 +101,7 @@ value!(Template, { "type": ["string", "number", "boolean"] }, |node, what, probl
     let Some(source) = spelling(node) else {
         return mismatch(node, what, "text", "Write one value, in quotes; `''` is the empty one.", problems);
     };
-    let help = "Templates are Jinja, as in `{{ params.name }}`. For a literal `{{`, write `{{ '{{' }}`.";
+    let help = "Templates are Jinja, as in `{{ params.name }}`. Put a literal `{{` or `{#` between `{% raw %}` and `{% endraw %}`.";
     parse_template(source)
         .map_or_else(|why| refuse(node, format!("{what} is not a valid template: {why}"), help, problems), Some)
 });

@@ -160,7 +160,10 @@ impl Param {
     pub fn read(&self, name: &str, typed: &str) -> Result<Value, String> {
         let shown = text::one_line(typed, 60);
         let value = self.kind.read(typed).filter(|value| self.limits.allow(value));
-        let value = value.ok_or_else(|| format!("`{name}` must be {}, not `{shown}`.", self.wanted()))?;
+        // A pattern explains little, so the description comes with it.
+        let about = self.description.as_ref().filter(|_| self.limits.pattern.is_some());
+        let about = about.map(|words| format!(" {words}")).unwrap_or_default();
+        let value = value.ok_or_else(|| format!("`{name}` must be {}, not `{shown}`.{about}", self.wanted()))?;
         if self.choices.is_empty() || self.choices.iter().any(|choice| same(choice, &value)) {
             return Ok(value);
         }

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::{MASK, redact, text};
 
 pub use references::{References, paths};
+pub(crate) use shell::quoted;
 pub use typed::vars_before;
 pub use untrusted::{ABOUT_UNTRUSTED_DATA, untrusted};
 

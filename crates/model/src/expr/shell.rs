@@ -6,6 +6,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use minijinja::machinery::{Token, tokenize};
+use minijinja::{Error, ErrorKind, Value};
 
 use super::{JINJA, Scope, Template, explain, for_a_shell};
 
@@ -33,11 +34,16 @@ impl Template {
         jinja.set_formatter(move |out, state, value| {
             if value.is_undefined() {
                 minijinja::escape_formatter(out, state, value)?;
+            } else if value.is_none() {
+                let why = "a value is not set; if an empty word is right then, add `| default('', true)`";
+                return Err(Error::new(ErrorKind::InvalidOperation, why));
             }
             seen.lock().unwrap_or_else(PoisonError::into_inner).push(for_a_shell(value)?.to_string());
             Ok(write!(out, "{VALUE}")?)
         });
-        let text = jinja.render_str(&scope.source(&self.0), scope.values.clone()).map_err(explain)?;
+        jinja.add_filter("as_items", |value: Value| if value.as_str().is_some() { vec![value].into() } else { value });
+        let source = with_whole_texts(&scope.source(&self.0));
+        let text = jinja.render_str(&source, scope.values.clone()).map_err(explain)?;
         let values = values.lock().unwrap_or_else(PoisonError::into_inner);
         if values.iter().any(|value| value.contains(VALUE)) || text.matches(VALUE).count() != values.len() {
             return Err("a value holds a NUL character, or comes from a block of the template".into());
@@ -53,6 +59,35 @@ impl Template {
         }
         Ok(command + &text[end..])
     }
+}
+
+/// Rewrites each `for`, so that it takes a lone text as one item. Jinja would take it apart into its letters.
+fn with_whole_texts(source: &str) -> String {
+    let (mut rewritten, mut end, mut depth) = (String::new(), 0, 0);
+    let mut insert = |at: u32, text: &str| {
+        rewritten.extend([&source[end..at as usize], text]);
+        end = at as usize;
+    };
+    let mut tokens = tokenize(source, false, Default::default()).map_while(Result::ok);
+    while let Some((token, _)) = tokens.next() {
+        if matches!(token, Token::BlockStart)
+            && matches!(tokens.next(), Some((Token::Ident("for"), _)))
+            && let Some((_, mut last)) = tokens.find(|(token, _)| matches!(token, Token::Ident("in")))
+        {
+            insert(last.end_offset, " (");
+            for (token, span) in tokens.by_ref() {
+                match token {
+                    Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => depth += 1,
+                    Token::ParenClose | Token::BracketClose | Token::BraceClose => depth -= 1,
+                    Token::BlockEnd | Token::Ident("if" | "recursive") if depth == 0 => break,
+                    _ => {}
+                }
+                last = span;
+            }
+            insert(last.end_offset, ") | as_items ");
+        }
+    }
+    rewritten + &source[end..]
 }
 
 fn is_plain(c: char) -> bool {
@@ -76,7 +111,7 @@ fn may_be_bare(value: &str, before: &str, after: &str) -> bool {
 }
 
 /// Quotes a word in the way that is easiest to read on a card.
-fn quoted(word: &str) -> String {
+pub(crate) fn quoted(word: &str) -> String {
     match word.contains('\'') && !word.contains(['"', '$', '`', '\\', '!']) {
         true => format!("\"{word}\""),
         false => format!("'{}'", word.replace('\'', r"'\''")),
@@ -100,8 +135,11 @@ fn check_places(text: &str) -> Result<(), String> {
         let is_quoted = open.last() == Some(&Open::DoubleQuote);
         let give_up = |what: &str| refuse_in(rest, &format!("in or after {what}"));
         let up_to = |end: char| rest[1..].find(end).map_or(rest, |at| &rest[..at + 2]);
+        let follows_a_bracket = text[..text.len() - rest.len()].ends_with(')') && !is_quoted;
         let mut taken = &rest[..c.len_utf8()];
         match c {
+            // A subshell's `)` ends a word, and that of an expansion does not.
+            '#' | '\\' if follows_a_bracket && starts_a_word => return give_up("a `#` or `\\` that follows `)`"),
             '\\' if rest.starts_with("\\\n") && !starts_a_word && !is_quoted => {
                 return give_up("a word that is split over two lines");
             }
@@ -134,6 +172,10 @@ fn check_places(text: &str) -> Result<(), String> {
                 taken = up_to('\n');
                 refuse_in(taken, "in a comment")?;
             }
+            // Bash expands the word after `>&` twice.
+            '>' | '<' if rest[1..].strip_prefix('&').is_some_and(|target| !starts_with_a_descriptor(target)) => {
+                return give_up("a `>&` that no number follows");
+            }
             _ if rest.starts_with("<<") => return give_up("a here-document"),
             _ if rest.starts_with("((") || rest.starts_with("[[ ") => return give_up("`((` or `[[`"),
             _ if starts_a_word && !open.is_empty() && rest.split_whitespace().next() == Some("case") => {
@@ -148,6 +190,11 @@ fn check_places(text: &str) -> Result<(), String> {
         rest = &rest[taken.len()..];
     }
     Ok(())
+}
+
+fn starts_with_a_descriptor(text: &str) -> bool {
+    let word = text.trim_start_matches(' ').split([' ', '\t', '\n', ';', '|', '&', ')', '<', '>']).next();
+    word.is_some_and(|word| word == "-" || word.parse::<u8>().is_ok())
 }
 
 /// Returns the `${...}` or `$((...))` at the start of the text, unless it holds quotes or is not closed.
@@ -182,7 +229,7 @@ mod tests {
         for (source, value, command) in [
             ("systemctl restart {{ v }}", "php8.2-fpm", "systemctl restart php8.2-fpm"),
             ("gzip /var/log/{{ v }}.log --suffix={{ v }}", "app", "gzip /var/log/app.log --suffix=app"),
-            ("echo {{ v }} {{ none }}", "a b", "echo 'a b' ''"),
+            ("echo {{ v }} {{ none | default('', true) }} 2>&1 {{ v }}", "a b", "echo 'a b' '' 2>&1 'a b'"),
             ("echo {{ v }}", "it's", "echo \"it's\""),
             ("echo {{ v }}>file", "2", "echo '2'>file"),
             ("{{ v }} id", "PATH=/tmp", "'PATH=/tmp' id"),
@@ -190,10 +237,14 @@ mod tests {
             ("{{ v }}", "done", "'done'"),
             ("ls ~{{ v }} $HOME{{ v }}", "root", "ls ~'root' $HOME'root'"),
             ("rm{% for each in all %} {{ each }}{% endfor %}", "a", "rm a 'x y'"),
+            ("rm{% for each in v %} {{ each }}{% endfor %}", "./é b", "rm './é b'"),
+            ("é{%- for each in (v if v else all) if each != 'x' -%} ; {{ each }}{% endfor %}", "ab", "é; ab"),
         ] {
             assert_eq!(render(source, value).as_deref(), Ok(command));
         }
         assert!(render("echo {{ nope }}", "").unwrap_err().contains("undefined"));
+        assert!(render("rm -r /var/{{ none }}", "").unwrap_err().contains("is not set"));
+        assert!(render("{% for each in nope %}{% endfor %}", "").unwrap_err().contains("undefined"));
     }
 
     #[test]
@@ -208,6 +259,10 @@ mod tests {
             ("echo ${X:-{{ v }} }", "inside `${ }`"),
             ("echo $((1 + {{ v }}))", "inside `${ }` or `$(( ))`"),
             ("true # {{ v }}", "comment"),
+            ("echo $(true)#\"\n{{ v }}\"", "follows `)`"),
+            ("echo $((1))\\\n#'\n{{ v }}'", "follows `)`"),
+            ("echo x >&{{ v }}", "`>&`"),
+            ("echo x >& 1{{ v }}", "`>&`"),
             ("cat <<END\n{{ v }}\nEND", "here-document"),
             ("echo \"$(case a in a) echo \"{{ v }}\";; esac)\"", "`case`"),
         ] {

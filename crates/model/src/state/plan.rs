@@ -103,9 +103,12 @@ impl Plan {
         self.loses.as_deref().unwrap_or_default()
     }
 
-    /// Each variable of `env`, as `NAME=value`.
+    /// Each variable of `env`, as `NAME=value`. A value of several lines is quoted, or it would look like several variables.
     pub fn variables(&self) -> impl Iterator<Item = String> {
-        self.env.iter().map(|(name, value)| format!("{name}={value}"))
+        self.env.iter().map(|(name, value)| match value.contains(['\n', '\'', '"']) {
+            true => format!("{name}={}", crate::expr::quoted(value)),
+            false => format!("{name}={value}"),
+        })
     }
 
     /// Every command and check, and the rollback's commands, each with the name of its part.
