@@ -1,23 +1,25 @@
-//! Keeps large runs and loops' findings decoded in memory between transactions.
+//! Keeps large runs, loops' findings and the places of open gates in memory between transactions.
 //!
 //! Each copy has the revision that it was stored with, and is used only while the database still has that revision. So
-//! it does not matter which process wrote last. A transaction's own copies are shared only once it has committed.
+//! it does not matter which process wrote last. A gate needs none, because it never moves. A transaction's own copies are shared only once it has committed.
 
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{MutexGuard, PoisonError};
 
-use loopbot_model::{CowList, LoopName, LoopState, OpenFinding, Run, RunId};
+use loopbot_model::{CowList, GateId, LoopName, LoopState, OpenFinding, Run, RunId};
 
 use crate::{Cache, Tx};
 
 const MOST_KEPT: usize = 16;
+const MOST_GATES: usize = 256;
 
 /// A value of `None` says that there is no longer a copy worth keeping.
 #[derive(Default)]
 pub(crate) struct Decoded {
     pub runs: HashMap<RunId, Option<(i64, Run)>>,
     pub loops: HashMap<LoopName, Option<DecodedLoop>>,
+    pub gates: HashMap<GateId, Option<(RunId, LoopName)>>,
 }
 
 #[derive(Clone)]
@@ -30,11 +32,11 @@ pub(crate) struct DecodedLoop {
     pub state: Option<(std::sync::Arc<str>, LoopState)>,
 }
 
-fn merge<K: Clone + Eq + Hash, V>(kept: &mut HashMap<K, Option<V>>, new: HashMap<K, Option<V>>) {
+fn merge<K: Clone + Eq + Hash, V>(kept: &mut HashMap<K, Option<V>>, new: HashMap<K, Option<V>>, most: usize) {
     for (key, value) in new {
         kept.remove(&key);
         if value.is_some() {
-            if let Some(other) = kept.keys().next().filter(|_| kept.len() >= MOST_KEPT).cloned() {
+            if let Some(other) = kept.keys().next().filter(|_| kept.len() >= most).cloned() {
                 kept.remove(&other);
             }
             kept.insert(key, value);
@@ -49,8 +51,13 @@ impl Cache {
 
     pub(crate) fn keep(&self, committed: Decoded) {
         let mut kept = self.decoded();
-        merge(&mut kept.runs, committed.runs);
-        merge(&mut kept.loops, committed.loops);
+        merge(&mut kept.runs, committed.runs, MOST_KEPT);
+        merge(&mut kept.loops, committed.loops, MOST_KEPT);
+        merge(&mut kept.gates, committed.gates, MOST_GATES);
+    }
+
+    pub(crate) fn place_of(&self, gate: &GateId) -> Option<(RunId, LoopName)> {
+        self.decoded().gates.get(gate)?.clone()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finding a gate by its id, and the decisions made at it.
 
-use loopbot_model::{Decision, Gate, GateId, LoopName, RunId, Sha256, Timestamp};
+use loopbot_model::{Decision, Gate, GateId, LoopName, Run, RunId, Sha256, Timestamp};
 use sqlx::{query, query_as, query_scalar};
 
 use crate::codec::{millis, prefix_range, run_id};
@@ -14,6 +14,9 @@ fn located(rows: Vec<(String, String)>) -> Result<Vec<(GateId, RunId)>> {
 impl Store {
     /// A gate's run, and that run's loop if the run is still kept. A press asks this before it takes the write lock.
     pub async fn locate_gate(&self, gate: &GateId) -> Result<Option<(RunId, Option<LoopName>)>> {
+        if let Some((run, name)) = self.cache.place_of(gate) {
+            return Ok(Some((run, Some(name))));
+        }
         let select = query_as("SELECT run_id, (SELECT loop_name FROM runs WHERE id = run_id) FROM gates WHERE id = $1");
         let connection = &mut *self.readers.acquire().await?;
         let db = Db { connection, is_a_server: self.is_shared() };
@@ -23,12 +26,13 @@ impl Store {
 }
 
 impl Tx {
-    pub async fn index_gate(&mut self, run: RunId, gate: &Gate) -> Result<()> {
+    pub async fn index_gate(&mut self, run: &Run, gate: &Gate) -> Result<()> {
+        self.decoded.gates.insert(gate.id.clone(), gate.is_open().then(|| (run.id, run.loop_name.clone())));
         let upsert = query(
             "INSERT INTO gates (id, run_id, is_open, opened_at, awaits_veto) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (id) DO UPDATE SET is_open = excluded.is_open, awaits_veto = excluded.awaits_veto",
         );
-        let upsert = upsert.bind(gate.id.as_str()).bind(run.to_string()).bind(i64::from(gate.is_open()));
+        let upsert = upsert.bind(gate.id.as_str()).bind(run.id.to_string()).bind(i64::from(gate.is_open()));
         upsert.bind(millis(gate.opened_at)).bind(i64::from(gate.awaits_a_veto())).execute(self.db()).await?;
         Ok(())
     }

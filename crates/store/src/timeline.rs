@@ -22,20 +22,39 @@ pub enum TimelineOf<'a> {
 /// A key, its value, its unit and its limit. With no names, a month of a large fleet takes half the space.
 type Sample = Vec<(String, Number, String, Option<Number>)>;
 
+/// An entry's loop, host and finding, as they are stored.
+fn names(entry: &TimelineEntry) -> [&str; 3] {
+    let TimelineEntry { loop_name, host, finding, .. } = entry;
+    [
+        loop_name.as_ref().map(LoopName::as_str),
+        host.as_ref().map(HostName::as_str),
+        finding.as_ref().map(FindingTag::as_str),
+    ]
+    .map(Option::unwrap_or_default)
+}
+
 impl Tx {
     pub async fn add_to_timeline(&mut self, entries: &[TimelineEntry]) -> Result<()> {
         if entries.is_empty() {
             return Ok(());
+        } else if let [entry] = entries {
+            // A press adds one entry, and waits for each statement.
+            let insert = query(
+                "INSERT INTO timeline (seq, at, loop_name, host, finding, body)
+                 VALUES ((SELECT COALESCE(MAX(seq), 0) + 1 FROM timeline), $1, $2, $3, $4, $5)",
+            );
+            let insert = names(entry).into_iter().fold(insert.bind(millis(entry.at)), |insert, name| insert.bind(name));
+            return Ok(insert.bind(encode(entry)?).execute(self.db()).await.map(drop)?);
         }
         let last: i64 = query_scalar("SELECT COALESCE(MAX(seq), 0) FROM timeline").fetch_one(self.db()).await?;
-        let text = |name: Option<&str>| Column::Text(name.unwrap_or_default().to_owned());
         let row = |(seq, entry): (i64, &TimelineEntry)| {
+            let [loop_name, host, finding] = names(entry).map(|name| Column::Text(name.to_owned()));
             Ok([
                 Column::Number(Some(seq)),
                 Column::Number(Some(millis(entry.at))),
-                text(entry.loop_name.as_ref().map(LoopName::as_str)),
-                text(entry.host.as_ref().map(HostName::as_str)),
-                text(entry.finding.as_ref().map(FindingTag::as_str)),
+                loop_name,
+                host,
+                finding,
                 Column::Text(encode(entry)?),
             ])
         };

@@ -210,6 +210,17 @@ mod tests {
     }
 
     #[test]
+    fn a_direct_message_in_a_thread_is_a_question_about_that_thread() {
+        let event = json!({
+            "type": "message", "channel_type": "im", "channel": "D1", "user": "U1", "text": "why?", "ts": "2.0", "thread_ts": "1.0"
+        });
+        let payload = json!({ "event_id": "Ev1", "event": event });
+        let (input, _) = direct_message(&payload, &Home { team: "T1".into(), org: None }).unwrap();
+        let InputKind::Question { text, about: Some(about), .. } = input.kind else { panic!("{input:?}") };
+        assert_eq!((&*text, &*about.id), ("why?", "1.0"));
+    }
+
+    #[test]
     fn notes_are_not_decoded() {
         let view = json!({
             "private_metadata": r#"{"gate":"k3f9x","person":"ana"}"#,

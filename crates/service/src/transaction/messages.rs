@@ -129,7 +129,7 @@ impl Transaction<'_> {
 
     pub async fn post_card(&mut self, stored: &StoredRun, id: &GateId) -> Result<()> {
         let Some(gate) = stored.run.gate(id) else { return Ok(()) };
-        self.tx.index_gate(stored.run.id, gate).await?;
+        self.tx.index_gate(&stored.run, gate).await?;
         let is_news = gate.is_news();
         // A rollout's progress changes often, and must not use up what cards need.
         let is_progress = gate.result().is_none() && stored.run.parts_of(gate).any(|part| part.result().is_some());
