@@ -53,7 +53,7 @@ impl Store {
                  (SELECT seq FROM outbox WHERE pending = 1 ORDER BY platform LIMIT 1)",
         );
         let connection = &mut *self.readers.acquire().await?;
-        let db = Db { connection, is_a_server: self.is_shared() };
+        let db = Db { connection, is_a_server: self.is_shared(), polls: false };
         let row: (At, At, At, At, At, At, At, At, At, At) = select.fetch_one(db).await?;
         let (run_timer, schedule, escalation_timer, page, export, queued, hook, veto, view, outgoing) = row;
         let time = |at: At| at.map(timestamp).transpose();

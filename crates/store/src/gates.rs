@@ -19,7 +19,7 @@ impl Store {
         }
         let select = query_as("SELECT run_id, (SELECT loop_name FROM runs WHERE id = run_id) FROM gates WHERE id = $1");
         let connection = &mut *self.readers.acquire().await?;
-        let db = Db { connection, is_a_server: self.is_shared() };
+        let db = Db { connection, is_a_server: self.is_shared(), polls: false };
         let row: Option<(String, Option<String>)> = select.bind(gate.as_str()).fetch_optional(db).await?;
         row.map(|(run, name)| Ok((run_id(&run)?, name.map(Into::into)))).transpose()
     }

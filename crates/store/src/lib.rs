@@ -162,6 +162,7 @@ pub struct Tx {
     cache: Arc<Cache>,
     hook: Option<CommitHook>,
     is_a_server: bool,
+    polls: bool,
     moves_a_run: bool,
     has_messages: bool,
     renewed: Option<leases::Held>,
@@ -283,6 +284,7 @@ impl Store {
             cache: self.cache.clone(),
             hook: None,
             is_a_server: self.is_shared(),
+            polls: false,
             moves_a_run: false,
             has_messages: false,
             renewed: None,
@@ -343,12 +345,17 @@ impl Tx {
         Ok(())
     }
 
+    /// Spends some processor time to make this transaction's statements return sooner. It is for when a person waits.
+    pub fn hurry(&mut self) {
+        self.polls = !self.is_a_server;
+    }
+
     /// Whether this transaction may give a timer or an outbox sender something to do.
     pub fn is_news(&self) -> bool {
         self.moves_a_run || self.has_messages
     }
 
     fn db(&mut self) -> Db<'_> {
-        Db { connection: &mut self.inner, is_a_server: self.is_a_server }
+        Db { connection: &mut self.inner, is_a_server: self.is_a_server, polls: self.polls }
     }
 }

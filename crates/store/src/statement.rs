@@ -1,6 +1,9 @@
 //! Every statement passes through here. On PostgreSQL it gets a time limit, and its text is cleared of NULs.
 
-use std::time::Duration;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
@@ -12,18 +15,21 @@ use sqlx_core::describe::Describe;
 
 /// A server that has gone without closing its connections would otherwise be waited for without end.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// SQLite's thread answers nearly every statement within this time.
+const LONGEST_POLL: Duration = Duration::from_micros(100);
 
 #[derive(Debug)]
 pub(crate) struct Db<'c> {
     pub connection: &'c mut AnyConnection,
     pub is_a_server: bool,
+    pub polls: bool,
 }
 
 impl<'c> Db<'c> {
     fn rows(self, query: Fitted) -> BoxStream<'c, Result<Either<AnyQueryResult, AnyRow>, Error>> {
-        let is_a_server = self.is_a_server;
+        let Self { is_a_server, polls, .. } = self;
         let next = move |mut rows: BoxStream<'c, _>| async move {
-            let row = in_time(is_a_server, rows.next().map(Option::transpose)).await?;
+            let row = in_time(is_a_server, polled(polls, rows.next().map(Option::transpose))).await?;
             Ok(row.map(|row| (row, rows)))
         };
         let rows = async move { Ok(stream::try_unfold(self.connection.fetch_many(query?), next)) };
@@ -31,8 +37,24 @@ impl<'c> Db<'c> {
     }
 
     fn row(self, query: Fitted) -> BoxFuture<'c, Result<Option<AnyRow>, Error>> {
-        async move { in_time(self.is_a_server, self.connection.fetch_optional(query?)).await }.boxed()
+        async move { in_time(self.is_a_server, polled(self.polls, self.connection.fetch_optional(query?))).await }
+            .boxed()
     }
+}
+
+/// If `polls` is set, polls for a moment before it lets the thread sleep, as waking takes longer than most statements do.
+async fn polled<T>(polls: bool, call: impl Future<Output = T>) -> T {
+    let mut call = pin!(call);
+    let until = polls.then(|| Instant::now() + LONGEST_POLL);
+    poll_fn(|context| {
+        loop {
+            match call.as_mut().poll(context) {
+                Poll::Pending if until.is_some_and(|until| Instant::now() < until) => std::hint::spin_loop(),
+                answer => return answer,
+            }
+        }
+    })
+    .await
 }
 
 pub(crate) async fn in_time<T>(is_a_server: bool, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

@@ -123,6 +123,9 @@ impl Transactions {
             }
         };
         let mut tx = tx?;
+        if goes_first {
+            tx.hurry();
+        }
         // A terminal that waits at a gate holds no lock, so the store may have been copied since it began.
         if !base.serves() && tx.stored::<Moved>().await?.is_some() {
             return Err(Error::Moved(base.setup.store_file()));
