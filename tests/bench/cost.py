@@ -8,6 +8,7 @@ Only `inspection` fails if it misses its aim. It needs root, and the packages th
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sqlite3
@@ -204,9 +205,12 @@ def large(stack: ExitStack, folder: Path) -> None:
 def rollout(stack: ExitStack, folder: Path) -> None:
     """A precheck, a command and a check on 100 hosts, in waves of 1 and then 25%, beside ansible-playbook."""
     bot, config, names = hundred_hosts(stack, folder)
+    # Names with one address share a lock, so each gets an address of its own, and socat leads that to its sshd.
+    relayed = config.read_text().replace("HostName 127.0.0.1", "ProxyCommand socat - TCP:127.0.0.1:%p,nodelay")
+    config.write_text(re.sub(r"Port (\d+)", r"Port \1\n  HostKeyAlias [127.0.0.1]:\1", relayed))
     precheck, command, verify = "test -d /tmp", "touch /tmp/changed", "test -e /tmp/changed"
-    plan = {"title": "Touch", "host": "HOST", "risk": "low", "precheck": precheck, "commands": [command], "verify": verify}
-    planner = {"id": "plan", "run": f"echo '{json.dumps(plan)}' | sed s/HOST/$LOOP_HOST/", "output": "plan"}
+    plan = {"title": "Touch", "risk": "low", "precheck": precheck, "commands": [command], "verify": verify}
+    planner = {"id": "plan", "plan": plan}
     gated = [{"id": "review", "gate": {"plan": "plan"}}, {"id": "execute", "apply": "review"}]
     bot.add_loop("roll", hosts=["all"], steps=[planner | {"each_host": True}, *gated])
 

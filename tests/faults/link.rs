@@ -78,7 +78,7 @@ async fn relay(to: u16, cuts: broadcast::Sender<Cut>) -> u16 {
     port
 }
 
-async fn cut_in_mid_command(cut: Cut) {
+async fn cut_in_mid_command(cut: Cut, has_a_precheck: bool) {
     let fleet = Fleet::up();
     let desk = Desk::new();
     let cuts = broadcast::Sender::new(1);
@@ -88,8 +88,11 @@ async fn cut_in_mid_command(cut: Cut) {
     desk.write("ssh_config", &(detour + &direct.expect("the fleet's ssh config")));
     let config = desk.read("loopbot.toml").replace("local = true", "ssh = 'web1'");
     desk.write("loopbot.toml", &format!("ssh_config = 'ssh_config'\n{config}"));
-    let slow = "echo began >>ledger; until [ -e go ]; do echo working; sleep .1; done; echo ended >>ledger";
+    let slow = "echo $SSH_CLIENT >second; echo began >>ledger; until [ -e go ]; do echo working; sleep .1; done; echo ended >>ledger";
     desk.add_plan("slow", "low", &[slow, "echo second >>ledger"]);
+    if has_a_precheck {
+        desk.write("slow.json", &desk.read("slow.json").replacen('{', r#"{"precheck": "echo $SSH_CLIENT >first","#, 1));
+    }
     desk.add_plan("next", "low", &["echo next >>ledger"]);
     let start_and_approve = async |name| {
         let run = desk.run(&format!("run {name} --detach")).exits(0).stdout.trim().to_owned();
@@ -100,6 +103,9 @@ async fn cut_in_mid_command(cut: Cut) {
     bot.says("serving").await;
     let run = start_and_approve("slow").await;
     fleet.ledger_is("began\n").await;
+    if has_a_precheck {
+        assert_eq!(fleet.on_web1("cat first"), fleet.on_web1("cat second"), "it has logged in again");
+    }
 
     assert!(cuts.send(cut).is_ok(), "no link goes through the relay");
     until("the run to end", || (desk.ending() == "blocked-needs-human outcome_unknown").then_some(())).await;
@@ -125,6 +131,8 @@ async fn cut_in_mid_command(cut: Cut) {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "needs the ssh fleet"]
 async fn a_cut_link_leaves_the_outcome_unknown_and_the_host_locked() {
-    cut_in_mid_command(Cut::Closed).await;
-    cut_in_mid_command(Cut::Silent).await;
+    for has_a_precheck in [false, true] {
+        cut_in_mid_command(Cut::Closed, has_a_precheck).await;
+        cut_in_mid_command(Cut::Silent, has_a_precheck).await;
+    }
 }

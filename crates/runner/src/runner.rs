@@ -153,7 +153,9 @@ impl Runner {
                     local::run(call.into_command(), &folder.work(), &env, bounds, &mut capture).await
                 }
                 Destination::Ssh { target, resolved } => {
-                    self.ssh.run_approved(job.id, (target, resolved), &call, &env, bounds, &mut capture).await
+                    self.ssh
+                        .run_approved(job.id, (target, resolved, command.connection), &call, &env, bounds, &mut capture)
+                        .await
                 }
             }
         };

@@ -227,6 +227,7 @@ pub fn command(text: &str) -> CommandWork {
         secrets: Vec::new(),
         timeout,
         approval_proof: None,
+        connection: Default::default(),
     }
 }
 

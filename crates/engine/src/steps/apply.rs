@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use loopbot_model::{
-    Application, Applied, ApplyStep, ApprovalProof, Audit, Blocker, Cause, ClaimKind, CommandWork, Destination, Effect,
-    Ended, Ending, Execution, Exit, Fix, Gate, GateId, GateState, GateStep, Happening, JobId, Notice, Offer,
-    OpenFinding, Plan, Progress, Proof, Ran, Reason, Role, Sha256, Step, StepResult, Timestamp, Work, text, time,
+    Application, Applied, ApplyStep, ApprovalProof, Audit, Blocker, Cause, ClaimKind, CommandWork, Connection,
+    Destination, Effect, Ended, Ending, Execution, Exit, Fix, Gate, GateId, GateState, GateStep, Happening, JobId,
+    Notice, Offer, OpenFinding, Plan, Progress, Proof, Ran, Reason, Role, Sha256, Step, StepResult, Timestamp, Work,
+    text, time,
 };
 
 use crate::run::machine::RunMachine;
@@ -157,8 +158,20 @@ impl RunMachine<'_> {
         let proof = || Box::new(ApprovalProof { sha256: gate.sha256, subject: gate.subject.clone(), position });
         let approval_proof = offer.queue.is_some().then(proof);
         let timeout = apply.timeout;
-        let work =
-            CommandWork { text: text.clone(), destination: destination.clone(), env, secrets, timeout, approval_proof };
+        let connection = match (position, &offer.plan.precheck) {
+            (0, Some(_)) => Connection::Kept,
+            (1, Some(_)) => Connection::OfThePrecheck,
+            _ => Connection::Own,
+        };
+        let work = CommandWork {
+            text: text.clone(),
+            destination: destination.clone(),
+            env,
+            secrets,
+            timeout,
+            approval_proof,
+            connection,
+        };
         let job = self.start(&step.id, Some(host.clone()), Work::Command(work), false);
         let execution = Execution { job, role, text: text.clone(), started_at: self.context.now, ended: None };
         self.effects.push(Effect::Audit(Audit::CommandStarted {

@@ -122,6 +122,21 @@ pub struct CommandWork {
     /// The proof of approval, which is set if the command goes to a worker.
     #[serde(rename = "warrant")]
     pub approval_proof: Option<Box<ApprovalProof>>,
+    #[serde(default)]
+    pub connection: Connection,
+}
+
+/// Which ssh connection an approved command uses. Only a precheck and the command after it share one, so that everything
+/// after a change has to log in again.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Connection {
+    #[default]
+    Own,
+    /// A new one, which is kept for the plan's first command.
+    Kept,
+    /// The precheck's, if that is still open.
+    OfThePrecheck,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

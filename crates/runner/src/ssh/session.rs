@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use loopbot_model::{Exit, JobId, time};
+use loopbot_model::{Connection, Exit, JobId, time};
 use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStdin;
 use tokio::time::{Instant, sleep};
@@ -58,26 +58,46 @@ impl Client {
         bounds: Bounds<'_>,
         capture: &mut Capture,
     ) -> Result<Exit, String> {
-        self.send(Request { job, target, approved: None, call, env, bounds }, capture).await
+        let socket = self.sharing.socket(job.run, target);
+        self.send(Request { job, target, approved: None, call, env, bounds }, socket, capture).await
     }
 
     /// Works like `run`, but runs nothing unless `target` still resolves to `resolved`.
     pub async fn run_approved(
         &self,
         job: JobId,
-        (target, resolved): (&str, &str),
+        (target, resolved, connection): (&str, &str, Connection),
         call: &ShellCall,
         env: &Env,
         bounds: Bounds<'_>,
         capture: &mut Capture,
     ) -> Result<Exit, String> {
-        self.send(Request { job, target, approved: Some(resolved), call, env, bounds }, capture).await
+        // No target has a space in it, so no step uses this connection.
+        let name = format!("{target} approved");
+        if connection == Connection::Kept {
+            self.sharing.close(job.run, &name).await;
+        }
+        let socket = match connection {
+            Connection::Own => None,
+            Connection::Kept => self.sharing.socket(job.run, &name),
+            Connection::OfThePrecheck => self.sharing.socket(job.run, &name).filter(|socket| socket.is_warm),
+        };
+        let exit =
+            self.send(Request { job, target, approved: Some(resolved), call, env, bounds }, socket, capture).await;
+        if connection == Connection::OfThePrecheck || (connection == Connection::Kept && exit != Ok(Exit::Code(0))) {
+            self.sharing.close(job.run, &name).await;
+        }
+        exit
     }
 
     /// Sends the job. It connects again only if the host has not answered, and so has not been sent the job.
-    async fn send(&self, request: Request<'_>, capture: &mut Capture) -> Result<Exit, String> {
+    async fn send(
+        &self,
+        request: Request<'_>,
+        mut socket: Option<Socket>,
+        capture: &mut Capture,
+    ) -> Result<Exit, String> {
         let Request { job, target, bounds, .. } = request;
-        let mut socket = if bounds.is_command() { None } else { self.sharing.socket(job.run, target) };
         let mut drops = DroppedLogins::default();
         let exit = loop {
             // Only the first try is shared. On a shared connection, ssh hides what a jump host has to say.

@@ -1,4 +1,4 @@
-//! A run's steps share one connection to each host. An approved command never does, and after it the steps connect
+//! A run's steps share one connection to each host. An approved plan never uses it, and after a command the steps connect
 //! afresh: an old connection would hide that a fix has locked everyone out.
 
 use std::collections::HashMap;
@@ -52,6 +52,19 @@ fn new_folder() -> std::io::Result<TempDir> {
     })
 }
 
+impl Sockets {
+    /// How the paths of this target's sockets begin.
+    fn start_of(&mut self, target: &str) -> String {
+        let name = Sha256::of(format!("{} {target}", self.renewals.entry(target.to_owned()).or_default()));
+        format!("{}/{:.8}", self.folder.path().display(), name.to_string())
+    }
+
+    fn open(&mut self, target: &str) -> Vec<PathBuf> {
+        let start = self.start_of(target);
+        sockets_in(self.folder.path()).filter(|socket| socket.to_string_lossy().starts_with(&start)).collect()
+    }
+}
+
 impl Sharing {
     fn all(&self) -> MutexGuard<'_, HashMap<RunId, Sockets>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
@@ -69,11 +82,19 @@ impl Sharing {
         }
         let own = all.get_mut(&run)?;
         own.last_used = Instant::now();
-        let name = Sha256::of(format!("{} {target}", own.renewals.entry(target.to_owned()).or_default()));
-        let start = format!("{}/{:.8}", own.folder.path().display(), name.to_string());
-        let is_warm = sockets_in(own.folder.path()).any(|socket| socket.to_string_lossy().starts_with(&start));
+        let start = own.start_of(target);
+        let is_warm = !own.open(target).is_empty();
         // With `%C`, a name that the ssh config now sends elsewhere gets a new connection.
         Some(Socket { pattern: format!("{start}%C"), is_warm })
+    }
+
+    /// Closes a run's connection to this target, so that its next one is new.
+    pub async fn close(&self, run: RunId, target: &str) {
+        let open = self.all().get_mut(&run).map(|own| own.open(target)).unwrap_or_default();
+        self.renew(target);
+        for socket in open {
+            close(&socket).await;
+        }
     }
 
     /// Makes every run connect to this target afresh. Work that is under way on the old connection goes on.
@@ -86,10 +107,14 @@ impl Client {
     pub async fn close_connections(&self, run: Option<RunId>) {
         let over: Vec<_> = self.sharing.all().extract_if(|own, _| run.is_none_or(|run| run == *own)).collect();
         for socket in over.iter().flat_map(|(_, own)| sockets_in(own.folder.path())) {
-            if !matches!(tokio::time::timeout(Duration::from_secs(2), ask_to_exit(&socket)).await, Ok(Ok(()))) {
-                tracing::debug!(socket = %socket.display(), "this connection is left to close by itself");
-            }
+            close(&socket).await;
         }
+    }
+}
+
+async fn close(socket: &Path) {
+    if !matches!(tokio::time::timeout(Duration::from_secs(2), ask_to_exit(socket)).await, Ok(Ok(()))) {
+        tracing::debug!(socket = %socket.display(), "this connection is left to close by itself");
     }
 }
 

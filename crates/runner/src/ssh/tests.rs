@@ -1,7 +1,7 @@
 use std::fs;
 use std::time::Duration;
 
-use loopbot_model::{CommandWork, Destination, Exit, JobResult, Reach, Sha256, StepWork, Work};
+use loopbot_model::{CommandWork, Connection, Destination, Exit, JobResult, Reach, Sha256, StepWork, Work};
 use nix::sys::signal::Signal;
 
 use crate::exec::process::Group;
@@ -102,6 +102,23 @@ async fn steps_share_a_connection_until_a_command_has_touched_the_host() {
 
     world.runner.close_connections(Some(world.run)).await;
     assert!(!std::path::Path::new(&web1).parent().unwrap().exists());
+}
+
+#[tokio::test]
+async fn only_the_command_after_a_precheck_uses_its_connection() {
+    let world = World::new();
+    let socket_of = async |connection| {
+        world.run(CommandWork { connection, ..command_on("web1", ":") }).await;
+        world.line("arguments").await.lines().find_map(|line| line.strip_prefix("ControlPath=")).unwrap().to_owned()
+    };
+    let older = socket_of(Connection::Kept).await;
+    let kept = socket_of(Connection::Kept).await;
+    assert!(kept != older && kept != "none");
+    // The stand-in for ssh makes no socket.
+    fs::write(&kept, "").unwrap();
+    assert_eq!(socket_of(Connection::Own).await, "none");
+    assert_eq!(socket_of(Connection::OfThePrecheck).await, kept);
+    assert_eq!(socket_of(Connection::OfThePrecheck).await, "none");
 }
 
 #[tokio::test]
