@@ -43,6 +43,8 @@ pub enum Deed {
     EndFreeze(&'static str),
     Promote,
     Demote,
+    /// It changes nothing, so it may be answered each time that it is delivered.
+    Query,
     Other,
 }
 
@@ -195,6 +197,7 @@ impl People {
         let deed = match action {
             Action::Acknowledge { .. } => Deed::Acknowledge(run.clone()),
             Action::Extend { .. } => Deed::Extend,
+            Action::Why(_) => Deed::Query,
             Action::Stop { run } => Deed::Stop(run.to_string()),
             _ => Deed::Other,
         };

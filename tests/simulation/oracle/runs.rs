@@ -11,7 +11,7 @@ const ENDINGS: [(&str, &str); 7] = [
     ("no-work-found", "nothing_to_do"),
     (
         "blocked-needs-human",
-        "rejected suggest_only already_asked snoozed outcome_unknown gate_expired stale_plan nothing_left_to_try repetition idle",
+        "rejected suggest_only already_asked snoozed outcome_unknown gate_expired stale_plan nothing_left_to_try could_not_check repetition idle",
     ),
     ("budget-exhausted", "rounds tokens spend wall_clock"),
     ("failed-unrecoverable", "step_failed apply_failed"),

@@ -19,7 +19,7 @@ impl Oracle {
             self.answered.insert(*key);
             return self.count("inputs delivered again");
         }
-        if outcome != Outcome::Unanswered {
+        if outcome != Outcome::Unanswered && !matches!(deed, Deed::Query) {
             promise!(3, self.answered.insert(*key), "input {key} was handled twice");
         }
         if outcome != Outcome::Unanswered || facts.stored.traces > facts.before.traces {
