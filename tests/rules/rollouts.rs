@@ -316,6 +316,13 @@ fn extend_asks_only_about_the_hosts_that_are_left() {
 }
 
 #[test]
+fn a_run_that_used_up_its_time_before_the_card_ends_when_that_is_approved() {
+    let mut s = offering("timeout: 1h");
+    s.runs[0].0.clock.spent = std::time::Duration::from_secs(3600);
+    assert_eq!((s.approve("ana").state(), s.commands.len()), ("budget-exhausted wall_clock".into(), 0));
+}
+
+#[test]
 fn a_second_card_does_not_forget_what_happened_under_the_first() {
     let mut s = offering("max_failures: 1, waves: [1, 4]");
     pass_wave(s.approve("ana")).fail("web2$ restart", "");

@@ -28,6 +28,11 @@ fn is_in_the_wave(gate: &Gate) -> bool {
 impl RunMachine<'_> {
     /// Moves the rollout of this card on. Returns whether anything has changed.
     pub fn roll_out(&mut self, step: &Step, apply: &ApplyStep, card: &Gate, settings: &GateStep) -> bool {
+        // This withdraws a card that has not begun, so it must come before any host's result is recorded on it.
+        if card.application.is_none() && self.is_out_of_time() && self.run.interrupt.is_none() {
+            self.run_out_of_time();
+            return true;
+        }
         if self.send_frozen_hosts_back(card) {
             return true;
         }
