@@ -63,7 +63,7 @@ chroot "$R" env -i PATH=/usr/bin "${BOT[@]}" "${start[@]}" 2>"$R/tmp/serve.log" 
 service=$!
 for _ in $(seq 600); do grep -qs ' serving ' "$R/tmp/serve.log" && break; sleep 0.1; done
 says '`loopbot serve` is running' as_the_bot loopbot doctor
-says verified-complete as_the_bot sh -c 'echo approve | loopbot run hello && loopbot runs'
+says verified-complete as_the_bot sh -c 'echo approve | loopbot run hello && loopbot runs --json'
 kill -TERM $service
 wait $service || fail "the service did not stop in order: $(cat "$R/tmp/serve.log")"
 
