@@ -121,6 +121,15 @@ async fn the_rota_says_who_is_mentioned_who_is_told_and_who_may_approve() {
 }
 
 #[tokio::test]
+async fn someone_who_is_read_only_cannot_pause_all_even_before_there_is_a_loop() {
+    let mut team = Team::new().await;
+    team.edit_config("[people.cy]", "[people.cy]\nread_only = true");
+    team.serve().await;
+    says(&team.slack.ask(CY, "pause all").await, &["you can only look"]);
+    team.finish().await;
+}
+
+#[tokio::test]
 async fn ack_all_takes_findings_that_have_yet_to_page_and_unlocks_no_host() {
     let mut team = nginx_is_down(Team::new().await, "{ person = 'bo', after = '5m' }").await;
     team.add_loop(&fix_with(json!({"commands": [slow_command()]})));

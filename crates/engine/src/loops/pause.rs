@@ -64,9 +64,9 @@ impl LoopMachine<'_> {
         wait: Option<Duration>,
         why: &Option<String>,
     ) -> Result<(), Refusal> {
+        self.authorize(Verb::Pause, by)?;
         let pause = Pause { is_for_all: true, ..self.pause_of(by, wait, why) };
         if self.name.is_some() {
-            self.authorize(Verb::Pause, by)?;
             self.put_pause(pause);
             self.drop_announcements();
             return Ok(());
