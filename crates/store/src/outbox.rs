@@ -126,13 +126,6 @@ impl OutboxMessage {
     }
 }
 
-impl Postings {
-    /// Whether this message in a chat is known to be a copy.
-    pub fn has(&self, chat: &str, id: &str) -> bool {
-        self.parts.iter().chain(&self.strays).any(|part| part.chat == chat && part.id == id)
-    }
-}
-
 impl Recipient {
     fn lane(&self) -> String {
         match self {
@@ -297,7 +290,7 @@ impl Tx {
     /// Makes sure that this copy of a message is edited along with the others.
     pub async fn adopt(&mut self, platform: Platform, key: &str, chat: &str, id: &str) -> Result<()> {
         let Some(OutboxRow { mut posted, .. }) = self.outbox_row(platform, key).await? else { return Ok(()) };
-        if posted.has(chat, id) {
+        if posted.parts.iter().chain(&posted.strays).any(|part| part.chat == chat && part.id == id) {
             return Ok(());
         }
         posted.strays.push(PostedPart { chat: chat.to_owned(), id: id.to_owned(), says: None });

@@ -117,31 +117,6 @@ fn not_stored(error: Error) -> NotStored {
     NotStored(error.to_string())
 }
 
-/// The outbox's key for the card or escalation that a button is on, unless the press was refused for another reason than
-/// that it came too late.
-fn key_of_pressed(action: &Action, taken: &Taken) -> Option<String> {
-    if !matches!(taken, Ok(_) | Err(Refusal::Closed { .. } | Refusal::AlreadySettled(_))) {
-        return None;
-    }
-    match action {
-        Action::Approve { gate, .. }
-        | Action::Reject { gate, .. }
-        | Action::PushBack { gate, .. }
-        | Action::FillIn { gate, .. } => Some(card_key(gate)),
-        // The copies for all hops have the same text, so the first hop's key will do.
-        Action::Acknowledge { escalation }
-        | Action::RunAgain { escalation }
-        | Action::Pause { escalation }
-        | Action::Extend { escalation } => Some(escalation_key(escalation, 0)),
-        Action::Stop { .. }
-        | Action::Snooze(_)
-        | Action::FixNow(_)
-        | Action::Take(_)
-        | Action::Why(_)
-        | Action::Test => None,
-    }
-}
-
 impl ChatInbox {
     async fn accept(&self, Input { key, from, kind }: Input) -> Result<Answer> {
         let ChatInputs { base, transactions, commands, outbox, rates, .. } = &*self.inputs;
@@ -195,13 +170,12 @@ impl ChatInbox {
         if !transaction.tx.is_new_input(&key, transaction.now).await? {
             return Ok(Answer::Silent);
         }
-        let mut pressed = None;
         let mut answer = match seen {
             Some(answer) => answer,
             None => {
                 let taken = commands.handle(&mut transaction, &from, request, prepared).await?;
                 if let InputKind::Press { action: Some(action), on: Some(posted) } = &kind {
-                    pressed = key_of_pressed(action, &taken).map(|key| (key, posted));
+                    self.adopt(&mut transaction, action, posted, &taken).await?;
                 }
                 self.answer(&transaction, &from, &kind, taken)
             }
@@ -222,12 +196,6 @@ impl ChatInbox {
             transaction.post_chart_to(place, &key, host).await?;
         }
         transaction.commit().await?;
-        // The press is stored, so it must be acknowledged whatever comes of this.
-        if let Some((key, posted)) = pressed
-            && let Err(error) = self.adopt(&key, posted).await
-        {
-            tracing::error!(%error, "cannot record which message was pressed, so it may keep its buttons");
-        }
         Ok(answer)
     }
 
@@ -346,15 +314,34 @@ impl ChatInbox {
 
     /// Records the message that was pressed as a copy of its card or escalation, so that it loses its buttons too. If
     /// the response to a post was lost, a press is the only way to learn of that copy.
-    async fn adopt(&self, key: &str, on: &Posted) -> Result<()> {
-        let platform = self.chat.platform();
-        let row = self.inputs.base.store.read().await?.outbox_row(platform, key).await?;
-        if row.is_none_or(|row| row.posted.has(&on.chat, &on.id)) {
+    async fn adopt(
+        &self,
+        transaction: &mut Transaction<'_>,
+        action: &Action,
+        on: &Posted,
+        taken: &Taken,
+    ) -> Result<()> {
+        if !matches!(taken, Ok(_) | Err(Refusal::Closed { .. } | Refusal::AlreadySettled(_))) {
             return Ok(());
         }
-        let mut transaction = self.inputs.transactions.begin_for_a_person(&[]).await?;
-        transaction.tx.adopt(platform, key, &on.chat, &on.id).await?;
-        transaction.commit().await
+        let key = match action {
+            Action::Approve { gate, .. }
+            | Action::Reject { gate, .. }
+            | Action::PushBack { gate, .. }
+            | Action::FillIn { gate, .. } => card_key(gate),
+            // The copies for all hops have the same text, so the first hop's key will do.
+            Action::Acknowledge { escalation }
+            | Action::RunAgain { escalation }
+            | Action::Pause { escalation }
+            | Action::Extend { escalation } => escalation_key(escalation, 0),
+            Action::Stop { .. }
+            | Action::Snooze(_)
+            | Action::FixNow(_)
+            | Action::Take(_)
+            | Action::Why(_)
+            | Action::Test => return Ok(()),
+        };
+        Ok(transaction.tx.adopt(self.chat.platform(), &key, &on.chat, &on.id).await?)
     }
 
     fn answer(&self, transaction: &Transaction<'_>, from: &Account, kind: &InputKind, taken: Taken) -> Answer {
