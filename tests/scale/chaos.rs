@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use loopbot_model::{Gate, Reason, Run, RunState, Verdict};
+use loopbot_store::StoredRun;
 use nix::sys::signal::Signal;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::fleet::{Fleet, in_time};
+use super::fleet::{Fleet, PATIENCE};
 use crate::conversations::team::{ANA, gate_on};
 use crate::fakes::Seen;
 use crate::faults::site::{Side, mark};
@@ -51,6 +52,7 @@ async fn no_acknowledged_decision_is_lost_and_no_command_starts_twice() {
             next_blow = Instant::now() + Duration::from_millis(fastrand::u64(2000..6000));
         }
         trial.wake(Instant::now());
+        trial.supervise();
         let recent = store.read().await.unwrap().runs(None, 400).await.unwrap();
         if recent.iter().filter(|run| !run.state.is_over()).count() < MOST_ACTIVE {
             trial.ask_for_a_run();
@@ -101,10 +103,31 @@ impl Trial {
             return self.count(if is_a_worker { "workers paused" } else { "replicas paused" }, 1);
         }
         self.processes[nth].signal(Signal::SIGKILL);
-        self.read_log(nth);
-        self.processes[nth] =
-            if is_a_worker { self.fleet.launch_worker(&self.queue) } else { self.fleet.launch(PROCESSES[nth]) };
+        self.restart(nth);
         self.count(if is_a_worker { "workers killed" } else { "replicas killed" }, 1);
+    }
+
+    fn restart(&mut self, nth: usize) {
+        self.read_log(nth);
+        self.processes[nth] = match PROCESSES[nth] {
+            "worker" => self.fleet.launch_worker(&self.queue),
+            replica => self.fleet.launch(replica),
+        };
+    }
+
+    /// Does what systemd would. A process that is paused while it starts may lose its connection, and then exits with
+    /// an error. One that has finished starting must outlive any pause.
+    fn supervise(&mut self) {
+        for nth in 0..PROCESSES.len() {
+            if self.processes[nth].has_exited() {
+                let log = self.processes[nth].log();
+                let had_started = log.contains("serving loops=") || log.contains("working queue=");
+                assert!(!had_started && log.contains("error: "), "{} has exited:\n{log}", PROCESSES[nth]);
+                self.paused.remove(&nth);
+                self.restart(nth);
+                self.count("starts that failed and were repeated", 1);
+            }
+        }
     }
 
     fn wake(&mut self, now: Instant) {
@@ -166,15 +189,21 @@ impl Trial {
     async fn finish(&mut self) {
         self.wake(Instant::now() + Duration::from_secs(60));
         let store = self.fleet.store().await;
-        let at_rest = async || {
+        let began = Instant::now();
+        loop {
+            self.supervise();
             self.press(false);
             let all = store.read().await.expect("a readable store").runs(None, u32::MAX).await.expect("runs");
             let replicas = store.read().await.expect("a readable store").leases().await.expect("leases");
-            (all.iter().all(|run| run.state != RunState::Running)
-                && replicas.iter().filter(|each| !each.is_over).count() == 3)
-                .then_some(())
-        };
-        in_time("every run to end or wait", at_rest).await;
+            if all.iter().all(|run| run.state != RunState::Running)
+                && replicas.iter().filter(|each| !each.is_over).count() == 3
+            {
+                break;
+            }
+            assert!(began.elapsed() < PATIENCE, "not everything came to rest.\n{}", self.what_is_stuck().await);
+            sleep(GLANCE).await;
+        }
+        self.count("seconds until every run had ended or was waiting", began.elapsed().as_secs() as usize);
         (0..PROCESSES.len()).for_each(|nth| self.read_log(nth));
         self.processes.iter().for_each(|process| process.signal(Signal::SIGKILL));
         sleep(10 * GLANCE).await;
@@ -194,6 +223,23 @@ impl Trial {
         self.fleet.sides().iter().for_each(|side| assert_eq!(side.fake.faults(), [""; 0]));
         self.count("approvals acknowledged", self.acknowledged.len());
         self.count("commands started", started.len());
+    }
+
+    /// Describes the leases, the runs that still run, and the end of each process's log.
+    async fn what_is_stuck(&self) -> String {
+        let store = self.fleet.store().await;
+        let mut tx = store.read().await.expect("a readable store");
+        let mut lines: Vec<_> = tx.leases().await.expect("leases").iter().map(|lease| format!("{lease:?}")).collect();
+        for run in tx.runs(None, u32::MAX).await.expect("runs").iter().filter(|run| run.state == RunState::Running) {
+            let StoredRun { run, owner, .. } = tx.run(run.name.id).await.expect("a run");
+            lines.push(format!("with epoch {owner:?}: {}", serde_json::to_string(&run).expect("JSON")));
+        }
+        for (name, process) in PROCESSES.iter().zip(&self.processes) {
+            let log = process.log();
+            let earlier = log.lines().count().saturating_sub(60);
+            lines.extend(log.lines().skip(earlier).map(|line| format!("{name}: {line}")));
+        }
+        lines.join("\n")
     }
 
     fn judge(&mut self, run: &Run, ledger: &[String]) {

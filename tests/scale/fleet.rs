@@ -11,7 +11,7 @@ use super::servers;
 use crate::faults::site::Site;
 use crate::terminal::desk::Running;
 
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 pub struct Fleet {
     pub site: Site,

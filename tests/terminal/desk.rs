@@ -138,6 +138,11 @@ impl Running {
         kill(Pid::from_raw(self.0.id().cast_signed()), signal).expect("a live process");
     }
 
+    #[cfg(feature = "temporal")]
+    pub fn has_exited(&mut self) -> bool {
+        self.0.try_wait().expect("a child of this process").is_some()
+    }
+
     fn output(&self) -> [String; 2] {
         self.1.each_ref().map(|path| std::fs::read_to_string(path).expect("its output"))
     }
