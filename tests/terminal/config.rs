@@ -99,6 +99,23 @@ fn mistakes_in_the_keys_for_several_machines_are_named_and_show_no_password() {
 }
 
 #[test]
+fn a_mistake_beside_a_pagers_address_does_not_show_its_key() {
+    let (one, two) = ("https://pager.example/T1/hunter2", "https://pager.example?key=hunter2");
+    let hello = include_str!("../../manifests/hello.yaml");
+    for chain in [format!("['{one}', '{two}']"), format!("[{{ webhook: {one} }}, {{ webhook: {two}, aftr: 5m }}]")] {
+        let desk = Desk::new();
+        desk.write("manifests/hello.yaml", &format!("{hello}\nescalate_to: {chain}\n"));
+        for verb in ["check", "run hello"] {
+            let said = desk.run(verb).exits(1).with("hello.yaml");
+            assert!(!format!("{said:?}").contains("hunter2"), "{said:?}");
+        }
+    }
+    let desk = Desk::new();
+    desk.configure(&format!("escalate_to = ['{one}', '{two}']"));
+    desk.run("check").exits(1).with("['https://pager.example/**********', 'https://pager.example?***********']");
+}
+
+#[test]
 fn a_database_that_is_not_there_is_named_and_sqlite_does_not_stand_in() {
     let desk = Desk::new();
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use loopbot_model::text;
+use regex::{Captures, Regex};
 
 /// A range of bytes in a file's text.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -152,18 +153,20 @@ impl Problems {
         self.found
     }
 
-    /// In the config, the path of a web address is often a key. Each of its bytes is hidden, so that the mark stays in place.
-    fn as_shown(&self, line: &Arc<str>) -> Arc<str> {
-        let is_the_config = self.file.extension().is_some_and(|extension| extension == "toml");
-        let after_scheme = line.find("://").filter(|_| is_the_config).map(|at| at + 3);
-        let Some(start) = after_scheme.and_then(|at| Some(at + line[at..].find(['/', '?'])? + 1)) else {
-            return Arc::clone(line);
+    /// Hides the path of each of this file's web addresses, because a pager's or a rota's path is its key. Each byte
+    /// becomes a star, so that a mark under the line stays in place.
+    fn hide_paths(&self, words: &str) -> String {
+        static ADDRESS: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#"(://[^/?\s"'`]*[/?])([^\s"'`{]+)"#).expect("a valid pattern"));
+        let hide = |found: &Captures<'_>| match self.text.contains(&found[1]) {
+            true => format!("{}{}", &found[1], "*".repeat(found[2].len())),
+            false => found[0].to_owned(),
         };
-        let end = line[start..].find(['"', '\'', ' ']).map_or(line.len(), |length| start + length);
-        [&line[..start], &"*".repeat(end - start), &line[end..]].concat().into()
+        ADDRESS.replace_all(words, hide).into_owned()
     }
 
     fn at(&self, span: Span, message: impl AsRef<str>, help: impl AsRef<str>) -> Problem {
+        let [message, help] = [message.as_ref(), help.as_ref()].map(|words| self.hide_paths(words));
         let problem = Problem::in_file(&self.file, message, help);
         let number = self.line_of(span);
         let Some((offset, line)) = self.lines.get(number - 1) else { return problem };
@@ -171,7 +174,7 @@ impl Problems {
         Problem {
             line: Some(number),
             column: Some(line[..start].chars().count() + 1),
-            excerpt: Some(Box::new(Excerpt { line: self.as_shown(line), marked: start..end.max(start) })),
+            excerpt: Some(Box::new(Excerpt { line: self.hide_paths(line).into(), marked: start..end.max(start) })),
             ..problem
         }
     }
