@@ -1,5 +1,7 @@
 //! Whom an event puts on call. That gives approval rights, so a doubtful title names nobody.
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::Event;
 
 /// These divide a title into parts, as in "On Call - Ana Silva - Primary". The last is Opsgenie's.
@@ -62,7 +64,7 @@ impl Event {
 }
 
 fn normalize(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
+    text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase().nfc().collect()
 }
 
 fn split<'a>(text: &'a str, separators: &[&str]) -> Vec<&'a str> {

@@ -28,7 +28,7 @@ fn shifts(text: &str) -> Vec<String> {
 }
 
 fn who(title: &str, attendees: &[impl ToString]) -> String {
-    let aliases = ["ana@example.com".to_owned(), "Ana Silva".to_owned()];
+    let aliases = ["ana@example.com".to_owned(), "Ana Silva".to_owned(), "Ana Brandão".to_owned()];
     let people = [Person { name: "ana", aliases: &aliases }, Person { name: "bo", aliases: &[] }];
     let attendees = attendees.iter().map(ToString::to_string).collect();
     Event { start: day("2026-01-01"), end: day("2026-01-02"), title: title.into(), attendees }.people(&people).join(" ")
@@ -172,6 +172,12 @@ fn a_damaged_calendar_never_panics() {
             let _ = read(&format!("{}{damage}{}", &text[..at], &text[at + 1..]));
         }
     }
+}
+
+#[test]
+fn an_accent_counts_the_same_whether_it_is_part_of_its_letter_or_follows_it() {
+    assert_eq!(who("On call: Ana Branda\u{303}o", &[""; 0]), "ana");
+    assert_eq!(who("On call: Ana Brandao", &[""; 0]), "");
 }
 
 #[test]
