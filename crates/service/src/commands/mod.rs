@@ -117,7 +117,8 @@ impl Commands {
     /// Takes a request from the terminal. A refusal is an error, and has been audited.
     pub fn ask<'f>(&'f self, from: &'f Account, request: Request) -> BoxFuture<'f, Result<Accepted>> {
         Box::pin(async move {
-            let (request, prepared) = self.prepare(from, request).await?;
+            let person = self.base.config().identify(from);
+            let (request, prepared) = self.prepare(person.as_ref(), request).await?;
             let mut transaction = self.transactions.begin_for_a_person(&prepared.loops).await?;
             let answer = self.handle(&mut transaction, from, request, prepared).await?;
             transaction.commit().await?;

@@ -2,7 +2,7 @@
 
 use loopbot_chat::command::Command;
 use loopbot_model::message::Action;
-use loopbot_model::{Account, GateId, LoopName, MASK, Refusal, RunId};
+use loopbot_model::{Actor, GateId, LoopName, MASK, Refusal, RunId};
 
 use crate::Result;
 use crate::catalog::manifests::LoopFiles;
@@ -23,9 +23,9 @@ pub(crate) struct Prepared {
 }
 
 impl Commands {
-    pub(crate) async fn prepare(&self, from: &Account, request: Request) -> Result<(Request, Prepared)> {
-        let is_known = self.base.config().identify(from).is_some();
-        let prepared = if is_known { self.read_for(&request).await? } else { Prepared::default() };
+    /// Nothing is read for a stranger, for whom `person` is `None`.
+    pub(crate) async fn prepare(&self, person: Option<&Actor>, request: Request) -> Result<(Request, Prepared)> {
+        let prepared = if person.is_some() { self.read_for(&request).await? } else { Prepared::default() };
         // Mask after reading, because the loop's secrets are known only once its manifest has been read.
         let request = match request {
             Request::Typed { command, printed } => self.refuse_secrets(self.masked(command), printed),

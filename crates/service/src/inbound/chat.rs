@@ -164,7 +164,7 @@ impl ChatInbox {
         let is_a_request =
             matches!(kind, InputKind::Command { .. } | InputKind::Question { .. } | InputKind::Press { .. });
         let reveals = is_a_request && verb != Some(Verb::Help) && person.is_some();
-        let (request, prepared) = commands.prepare(&from, request).await?;
+        let (request, prepared) = commands.prepare(person.as_ref(), request).await?;
         let mut transaction = transactions.begin_for_a_person(&prepared.loops).await?;
         let key = format!("{platform}:{key}");
         if !transaction.tx.is_new_input(&key, transaction.now).await? {
