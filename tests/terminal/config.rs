@@ -101,8 +101,11 @@ fn mistakes_in_the_keys_for_several_machines_are_named_and_show_no_password() {
 #[test]
 fn a_mistake_beside_a_pagers_address_does_not_show_its_key() {
     let (one, two) = ("https://pager.example/T1/hunter2", "https://pager.example?key=hunter2");
+    let cut_short = "['http://bot:hunter2-and-much-more-than-fits@127.0.0.1:9', 'localhost:9/hunter2']".to_owned();
     let hello = include_str!("../../manifests/hello.yaml");
-    for chain in [format!("['{one}', '{two}']"), format!("[{{ webhook: {one} }}, {{ webhook: {two}, aftr: 5m }}]")] {
+    for chain in
+        [cut_short, format!("['{one}', '{two}']"), format!("[{{ webhook: {one} }}, {{ webhook: {two}, aftr: 5m }}]")]
+    {
         let desk = Desk::new();
         desk.write("manifests/hello.yaml", &format!("{hello}\nescalate_to: {chain}\n"));
         for verb in ["check", "run hello"] {
@@ -113,6 +116,38 @@ fn a_mistake_beside_a_pagers_address_does_not_show_its_key() {
     let desk = Desk::new();
     desk.configure(&format!("escalate_to = ['{one}', '{two}']"));
     desk.run("check").exits(1).with("['https://pager.example/**********', 'https://pager.example?***********']");
+}
+
+#[test]
+fn a_key_in_the_wrong_place_is_not_shown() {
+    let pager = "[pagers.main]\nkind = 'webhook'\nurl = 'http://127.0.0.1:9/'";
+    let mistakes = [
+        ("database = 'postgres://bot:hunter2@db/bot'".to_owned(), "Move it to the top"),
+        ("databse = 'host=db password=hunter2'".into(), "unknown key `databse`"),
+        ("database = postgres://bot:hunter2@db/bot".into(), "this is not TOML"),
+        ("hunter2".into(), "this is not TOML"),
+        ("escalate_to = [{ pager = 'localhost:9/hunter2' }]".into(), "there is no pager"),
+        ("[pulse]\nurl = 'ping/hunter2'".into(), "`url` is not a web address"),
+        (format!("{pager}\nheader = {{ Authorization = 'Bearer hunter2' }}"), "Did you mean `headers`?"),
+        (format!("{pager}\nheaders = 'Authorization: hunter2'"), "`headers` cannot be this string"),
+        (format!("{pager}\nkey_env = 'e93facc04764012d7bfb0025hunter2'"), "It takes the name of a variable"),
+        (format!("{pager}\nkey_env = 'tk_agqdqmvbofdzqvnrhumzhunter2'"), "It takes the name of a variable"),
+    ];
+    for (lines, words) in mistakes {
+        let desk = Desk::new();
+        desk.configure(&lines);
+        for verb in ["check", "status"] {
+            let said = desk.run(verb).exits(1).with(words);
+            assert!(!format!("{said:?}").contains("hunter2"), "{said:?}");
+        }
+    }
+}
+
+#[test]
+fn an_alias_that_two_people_have_gets_a_warning() {
+    let desk = Desk::new();
+    desk.configure("[people.bo]\naliases = ['Sam']\n[people.cy]\naliases = ['sam']");
+    desk.run("check").exits(0).with("`bo` has the alias `sam` too");
 }
 
 #[test]

@@ -107,6 +107,20 @@ fn a_password_that_nobody_has_named_is_shown_nowhere() {
 }
 
 #[test]
+fn a_step_that_prints_the_config_does_not_show_an_address_that_is_a_key() {
+    let desk = Desk::new();
+    desk.configure(
+        "escalate_to = [{ webhook = 'http://127.0.0.1:9/?k=made-up' }, { webhook = 'http://127.0.0.1:9/alerts' }]
+        [pulse]\nurl = 'http://127.0.0.1:9/made-up-0f3c-4b1e-9a77-52d0'
+        [roles.primary]\ncalendar = 'http://127.0.0.1:9/made-up.ics'",
+    );
+    desk.add_loop("show", json!([{"id": "print", "run": "cat ~/loopbot.toml"}]));
+    desk.run("run show").exits(0);
+    let said = desk.run("logs show").exits(0).with("calendar = '[secret]'").with("http://127.0.0.1:9/alerts");
+    assert!(!said.stdout.contains("made-up"), "{said:?}");
+}
+
+#[test]
 fn a_password_typed_as_a_param_is_refused() {
     let desk = Desk::new();
     let params = "params: { url: { type: string, default: '' }, password: { type: string, default: '' } }";

@@ -11,6 +11,7 @@ mod cases;
 mod check;
 mod find;
 mod folder;
+mod hide;
 mod keys;
 mod outline;
 mod problem;

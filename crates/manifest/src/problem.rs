@@ -3,11 +3,12 @@
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use loopbot_model::text;
-use regex::{Captures, Regex};
+
+use crate::hide;
 
 /// A range of bytes in a file's text.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -118,6 +119,16 @@ impl Problems {
         self.found.push(self.at(span, message, help));
     }
 
+    /// Reports a TOML line that is not understood. Any value on it might be a key, so the report shows none. What is
+    /// marked is shown only if `marks_a_name` is set.
+    pub fn error_hiding_values(&mut self, span: Span, marks_a_name: bool, message: &str, help: &str) {
+        let mut problem = self.at(span, message, help);
+        if let Some(Excerpt { line, marked }) = problem.excerpt.as_deref_mut() {
+            *line = hide::values(line, &if marks_a_name { marked.clone() } else { 0..0 }).into();
+        }
+        self.found.push(problem);
+    }
+
     pub fn warning(&mut self, span: Span, message: impl AsRef<str>, help: impl AsRef<str>) {
         self.found.push(Problem { is_error: false, ..self.at(span, message, help) });
     }
@@ -153,29 +164,19 @@ impl Problems {
         self.found
     }
 
-    /// Hides the path of each of this file's web addresses, because a pager's or a rota's path is its key. Each byte
-    /// becomes a star, so that a mark under the line stays in place.
-    fn hide_paths(&self, words: &str) -> String {
-        static ADDRESS: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#"(://[^/?\s"'`]*[/?])([^\s"'`{]+)"#).expect("a valid pattern"));
-        let hide = |found: &Captures<'_>| match self.text.contains(&found[1]) {
-            true => format!("{}{}", &found[1], "*".repeat(found[2].len())),
-            false => found[0].to_owned(),
-        };
-        ADDRESS.replace_all(words, hide).into_owned()
-    }
-
     fn at(&self, span: Span, message: impl AsRef<str>, help: impl AsRef<str>) -> Problem {
-        let [message, help] = [message.as_ref(), help.as_ref()].map(|words| self.hide_paths(words));
-        let problem = Problem::in_file(&self.file, message, help);
         let number = self.line_of(span);
-        let Some((offset, line)) = self.lines.get(number - 1) else { return problem };
+        let Some((offset, line)) = self.lines.get(number - 1) else {
+            return Problem::in_file(&self.file, message, help);
+        };
         let [start, end] = [span.start, span.end].map(|byte| line.floor_char_boundary(byte.saturating_sub(*offset)));
+        let shown = hide::addresses(line);
+        let [message, help] = [message.as_ref(), help.as_ref()].map(|words| hide::in_quotations(words, line, &shown));
         Problem {
             line: Some(number),
             column: Some(line[..start].chars().count() + 1),
-            excerpt: Some(Box::new(Excerpt { line: self.hide_paths(line).into(), marked: start..end.max(start) })),
-            ..problem
+            excerpt: Some(Box::new(Excerpt { line: shown.into(), marked: start..end.max(start) })),
+            ..Problem::in_file(&self.file, message, help)
         }
     }
 }

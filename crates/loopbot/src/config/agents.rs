@@ -151,7 +151,8 @@ fn kind(table: &mut Table) -> Option<Provider> {
 pub(super) fn variable(table: &mut Table, key: &'static str, example: &str) -> Option<String> {
     let written = table.take::<String>(key, &format!("\"{example}\""))?;
     let name = written.get_ref();
-    if name.is_empty() || name.len() > 64 || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+    let is_a_name = (1..=64).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !is_a_name || loopbot_model::looks_generated(name) {
         table.refuse_value(
             key,
             written.span().into(),

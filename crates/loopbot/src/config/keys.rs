@@ -253,6 +253,13 @@ fn person(mut table: Table, earlier: &Config) -> Person {
     }
     let roles = names(&mut table, "roles", "oncall");
     let aliases = names(&mut table, "aliases", "ana@example.com");
+    for alias in &aliases {
+        let has_it = |other: &Person| other.aliases.iter().any(|own| own.to_lowercase() == alias.to_lowercase());
+        if let Some((other, _)) = earlier.people.iter().find(|(_, other)| has_it(other)) {
+            let message = format!("`{other}` has the alias `{alias}` too, so a rota that names it puts both on call");
+            table.warning(table.span, message, "Give each alias to one person, unless it names a team.");
+        }
+    }
     let is_read_only = table.take::<bool>("read_only", "true").is_some_and(Spanned::into_inner);
     table.finish();
     Person { accounts, roles, aliases, is_read_only }

@@ -30,7 +30,7 @@ impl<'a> Table<'a> {
                 let help = "Write `key = value`, with text in straight double quotes, and each key and section once.";
                 match line.split_once('=').map(|(key, _)| key.trim()).filter(|key| is_for_a_token(key)) {
                     Some(key) => top.refuse_token(key, span),
-                    None => top.error(span, format!("this is not TOML: {}", error.message()), help),
+                    None => top.bad_value(span, &format!("this is not TOML: {}", error.message()), help),
                 }
                 None
             }
@@ -39,6 +39,11 @@ impl<'a> Table<'a> {
 
     pub fn error(&self, span: impl Into<Span>, message: impl AsRef<str>, help: impl AsRef<str>) {
         self.problems.borrow_mut().error(span.into(), message, help);
+    }
+
+    /// Reports a value that is not understood, and so is not shown, as it might be a key.
+    pub fn bad_value(&self, span: impl Into<Span>, message: &str, help: &str) {
+        self.problems.borrow_mut().error_hiding_values(span.into(), false, message, help);
     }
 
     pub fn warning(&self, span: impl Into<Span>, message: impl AsRef<str>, help: impl AsRef<str>) {
@@ -57,11 +62,8 @@ impl<'a> Table<'a> {
         let kind = value.get_ref().type_str();
         let read = T::deserialize(value.into_deserializer());
         if read.is_err() {
-            self.error(
-                span.clone(),
-                format!("`{key}` cannot be this {kind}"),
-                format!("Write it like `{key} = {example}`."),
-            );
+            let help = format!("Write it like `{key} = {example}`.");
+            self.bad_value(span.clone(), &format!("`{key}` cannot be this {kind}"), &help);
         }
         read.ok().map(|value| Spanned::new(span, value))
     }
@@ -103,7 +105,8 @@ impl<'a> Table<'a> {
 
     fn inner(&self, name: &str, span: Span, value: Spanned<DeValue<'a>>, header: &str) -> Option<Self> {
         let DeValue::Table(entries) = value.into_inner() else {
-            self.error(span, format!("`{name}` must be a section"), format!("Put its keys under a line `[{header}]`."));
+            let help = format!("Put its keys under a line `[{header}]`.");
+            self.problems.borrow_mut().error_hiding_values(span, true, &format!("`{name}` must be a section"), &help);
             return None;
         };
         Some(Self { name: name.to_owned(), span, entries, known: Vec::new(), problems: self.problems })
@@ -141,7 +144,8 @@ impl<'a> Table<'a> {
                 }
                 _ => text::suggest(name, &self.known),
             };
-            self.error(key.span(), format!("unknown key `{name}`"), help);
+            let message = format!("unknown key `{name}`");
+            self.problems.borrow_mut().error_hiding_values(key.span().into(), true, &message, &help);
         }
     }
 }

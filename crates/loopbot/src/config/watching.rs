@@ -128,7 +128,7 @@ pub(super) fn address(table: &mut Table, key: &'static str) -> Option<Url> {
     let written = table.take::<String>(key, "\"https://example.com/path\"")?;
     let url = web_address(written.get_ref());
     if url.is_none() {
-        table.error(written.span(), format!("`{key}` is not a web address"), "Start it with `https://`.");
+        table.bad_value(written.span(), &format!("`{key}` is not a web address"), "Start it with `https://`.");
     }
     url
 }

@@ -24,8 +24,11 @@ pub(super) fn check(context: &Context, problems: &mut Problems) {
     if let Some(span) = manifest.written.span("schedule").or(manifest.written.span("webhook")) {
         check_triggered(context, span, problems);
     }
-    if let Some(name) =
-        manifest.webhook.value().and_then(|keys| keys.token_env.get()).filter(|name| !is_identifier(name))
+    if let Some(name) = manifest
+        .webhook
+        .value()
+        .and_then(|keys| keys.token_env.get())
+        .filter(|name| !is_identifier(name) || loopbot_model::looks_generated(name))
     {
         problems.error(
             name.span,

@@ -143,6 +143,12 @@ pub fn may_name_a_secret(name: &str) -> bool {
     NAMES.is_match(name.as_bytes())
 }
 
+/// Whether the text has a long run of letters and digits, as a generated key has and a name has not.
+pub fn looks_generated(text: &str) -> bool {
+    let is_long = |run: &str| run.len() >= 24 && run.contains(|c: char| c.is_ascii_digit());
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').any(is_long)
+}
+
 /// Whether the text holds a secret, or only the first line of a private key.
 pub fn may_hold_a_secret(text: &str) -> bool {
     SIGN_OF_A_KEY.is_match(text.as_bytes()) || redact(text) != text

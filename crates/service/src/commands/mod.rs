@@ -146,7 +146,7 @@ impl Commands {
             Err(Error::Refused(refusal)) => refusal,
             other => return other.map(Ok),
         };
-        let why = refusal.to_string();
+        let why = self.base.redact(&refusal.to_string());
         tracing::info!(via = %from.via, account = from.id, attempt = text::one_line(&attempt, 80), why, "refused");
         let entry = Audit::Refusal { account: from.clone(), person: actor.ok().map(|actor| actor.name), attempt, why };
         transaction.tx.audit(None, &entry, transaction.now).await?;
