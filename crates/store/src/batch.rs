@@ -28,7 +28,9 @@ impl Tx {
     ) -> Result<()> {
         let mut rows = rows.into_iter();
         while let Some(size) = SIZES.into_iter().find(|size| *size <= rows.len()) {
-            let places = |row| (1..=WIDTH).map(|at| format!("${}", row * WIDTH + at)).collect::<Vec<_>>().join(", ");
+            // SQLite searches a list for each numbered parameter, which is slow when there are hundreds.
+            let place = |nth: usize| if self.is_a_server { format!("${nth}") } else { "?".to_owned() };
+            let places = |row| (1..=WIDTH).map(|at| place(row * WIDTH + at)).collect::<Vec<_>>().join(", ");
             let values = (0..size).map(places).collect::<Vec<_>>().join("), (");
             let mut insert = query(AssertSqlSafe(format!("INSERT INTO {into} VALUES ({values}) {on_conflict}")));
             for column in rows.by_ref().take(size).flatten() {

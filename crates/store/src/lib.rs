@@ -217,10 +217,8 @@ impl Store {
     }
 
     fn connect(url: &str) -> Result<Self> {
-        // FULL, because an acknowledged press must outlive a power cut. A press changes a few bytes in each of some
-        // thirty pages, so small pages shorten its commit. A store that already exists keeps its page size.
-        const PRAGMAS: &str = "PRAGMA busy_timeout = 10000; PRAGMA page_size = 1024; PRAGMA journal_mode = WAL;
-            PRAGMA synchronous = FULL;";
+        // FULL, because an acknowledged press must outlive a power cut.
+        const PRAGMAS: &str = "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;";
         sqlx::any::install_default_drivers();
         Ok(Self::of(pool(url, 1, PRAGMAS)?, pool(url, 2, PRAGMAS)?))
     }
