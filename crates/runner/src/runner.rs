@@ -48,6 +48,8 @@ pub struct Runner {
     pub(crate) read_token: fn(&str) -> Result<Option<SecretString>, String>,
     pub(crate) read_secret: fn(&str) -> Result<Option<SecretString>, String>,
     pub(crate) ssh: Client,
+    /// Steps queue here to start their processes.
+    turns: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Runner {
@@ -60,6 +62,7 @@ impl Runner {
             data_dir: settings.data_dir,
             secrets: Secrets::new(&settings.secrets),
             ssh: Client::new(settings.ssh_config),
+            turns: Arc::default(),
         }
     }
 
@@ -117,6 +120,13 @@ impl Runner {
             };
             JobResult::Ran(Box::new(ran))
         })
+    }
+
+    /// Lets steps start one at a time, with all other tasks in between. Starting a process blocks a thread for a
+    /// millisecond or more, so a hundred starts in a row would keep a press waiting.
+    pub(crate) async fn wait_for_a_turn(&self) {
+        let _turn = self.turns.lock().await;
+        tokio::task::yield_now().await;
     }
 
     /// Closes the connections that a run's steps have shared, or those of every run.

@@ -43,10 +43,12 @@ impl Runner {
                     prepare(&folder, snapshot, &mut env).await?;
                 }
                 let host = CollectorSite { job: job.id, reach: &step.reach, env: &env, bounds, folder: &folder };
+                self.wait_for_a_turn().await;
                 return self.builtin(*builtin, input, host, &mut capture).await;
             }
             let script = Script::of(&step.code, snapshot)?;
             if let Reach::Ssh(target) = &step.reach {
+                self.wait_for_a_turn().await;
                 return self.ssh.run(job.id, target, &script.on_a_host()?, &env, bounds, &mut capture).await;
             }
             prepare(&folder, snapshot, &mut env).await?;
@@ -73,6 +75,7 @@ impl Runner {
             }
             let command = script.here(&folder.snapshot())?;
             let Some(sandbox) = &step.sandbox else {
+                self.wait_for_a_turn().await;
                 return local::run(command, &working_dir, &env, bounds, &mut capture).await;
             };
             let tree = tree.ok_or("a step can be sandboxed only in a worktree")?;
