@@ -118,11 +118,11 @@ impl Trial {
     /// Does what systemd would. A process that is paused while it starts may lose its connection, and then exits with
     /// an error. One that has finished starting must outlive any pause.
     fn supervise(&mut self) {
-        for nth in 0..PROCESSES.len() {
+        for (nth, name) in PROCESSES.iter().enumerate() {
             if self.processes[nth].has_exited() {
                 let log = self.processes[nth].log();
                 let had_started = log.contains("serving loops=") || log.contains("working queue=");
-                assert!(!had_started && log.contains("error: "), "{} has exited:\n{log}", PROCESSES[nth]);
+                assert!(!had_started && log.contains("error: "), "{name} has exited:\n{log}");
                 self.paused.remove(&nth);
                 self.restart(nth);
                 self.count("starts that failed and were repeated", 1);
