@@ -121,6 +121,22 @@ fn a_step_that_prints_the_config_does_not_show_an_address_that_is_a_key() {
 }
 
 #[test]
+fn nor_does_it_show_one_that_was_added_after_loopbot_had_started() {
+    let desk = Desk::new();
+    desk.write("more.toml", "[pulse]\nurl = 'http://127.0.0.1:9/?k=made-up'\n");
+    desk.add_loop(
+        "show",
+        json!([
+            {"id": "edit", "run": "cat ~/more.toml >>~/loopbot.toml"},
+            {"id": "print", "needs": ["edit"], "run": "cat ~/loopbot.toml"},
+        ]),
+    );
+    desk.run("run show").exits(0);
+    let logs = everything_in(&desk.path("data/runs"));
+    assert!(logs.contains("url = '[secret]'") && !logs.contains("made-up"), "{logs}");
+}
+
+#[test]
 fn a_password_typed_as_a_param_is_refused() {
     let desk = Desk::new();
     let params = "params: { url: { type: string, default: '' }, password: { type: string, default: '' } }";

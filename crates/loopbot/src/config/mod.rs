@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use loopbot_manifest::{Problem, Problems};
-use loopbot_model::{Calendar, Config, Platform, Sink, Target, looks_generated, text};
+use loopbot_model::{Config, Platform, Sink, text};
 use loopbot_service::{Setup, SystemClock};
 use secrecy::SecretString;
 use url::Url;
@@ -129,7 +129,7 @@ impl ConfigFile {
         let queues = self.fixed.temporal.clone().map(|at| loopbot_remote::queues(at, tokens::by_name(TEMPORAL_KEY)?));
         let mut secrets = Token::all_values(&keys);
         secrets.extend(self.database_url()?.iter().flat_map(password::to_mask));
-        secrets.extend(secret_addresses(&self.settings).map(|url| url.as_str().into()));
+        secrets.extend(self.settings.secret_addresses().map(|url| url.as_str().into()));
         Ok(Setup {
             database: self.database()?,
             queues: queues.transpose().map_err(Error::Unusable)?,
@@ -146,15 +146,4 @@ impl ConfigFile {
             clock: Arc::new(SystemClock),
         })
     }
-}
-
-/// Lists the rotas' feeds, and each pager's, webhook's or pulse's address that has a key in it.
-fn secret_addresses(settings: &Config) -> impl Iterator<Item = &Url> {
-    let hops = settings.defaults.escalate_to.iter().flatten();
-    let webhooks = hops.filter_map(|hop| if let Target::Webhook(url) = &hop.to { Some(url) } else { None });
-    let called = settings.pagers.values().map(|pager| &pager.url).chain(webhooks);
-    let called = called.chain(settings.dead_man.iter().map(|pulse| &pulse.url));
-    let feeds =
-        settings.calendars.values().filter_map(|each| if let Calendar::Feed(url) = each { Some(url) } else { None });
-    called.filter(|url| url.query().is_some() || looks_generated(url.path())).chain(feeds)
 }

@@ -19,7 +19,7 @@ pub use self::retention::*;
 pub use self::window::*;
 use crate::{
     Agent, AgentName, Cap, Chain, ChannelName, GateStep, HostName, Loop, PersonName, QueueName, RunId, Sandbox,
-    Schedule, Sha256, Telemetry, Timestamp, words,
+    Schedule, Sha256, Target, Telemetry, Timestamp, looks_generated, words,
 };
 
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -191,6 +191,17 @@ pub struct Defaults {
 }
 
 impl Config {
+    /// Lists the rotas' feeds, and each pager's, webhook's or pulse's address that has a key in it.
+    pub fn secret_addresses(&self) -> impl Iterator<Item = &Url> {
+        let hops = self.defaults.escalate_to.iter().flatten();
+        let webhooks = hops.filter_map(|hop| if let Target::Webhook(url) = &hop.to { Some(url) } else { None });
+        let called = self.pagers.values().map(|pager| &pager.url).chain(webhooks);
+        let called = called.chain(self.dead_man.iter().map(|pulse| &pulse.url));
+        let feeds =
+            self.calendars.values().filter_map(|each| if let Calendar::Feed(url) = each { Some(url) } else { None });
+        called.filter(|url| url.query().is_some() || looks_generated(url.path())).chain(feeds)
+    }
+
     pub fn most_steps(&self) -> usize {
         self.max_steps.unwrap_or(64)
     }

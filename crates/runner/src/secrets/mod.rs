@@ -2,7 +2,7 @@
 
 pub(crate) mod mask;
 
-use loopbot_model::Loop;
+use loopbot_model::{Config, Loop};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::exec::environment::Env;
@@ -27,6 +27,11 @@ impl Runner {
         let token = manifest.webhook.as_ref().and_then(|hook| (self.read_token)(&hook.token_env).ok()?);
         self.secrets.learn(token.filter(|token| token.expose_secret().len() >= SHORTEST).as_slice());
         manifest.secrets().into_iter().filter_map(|name| self.secret(name).err()).collect()
+    }
+
+    /// Learns the config's addresses that are keys, so that they are masked in all later output.
+    pub fn learn_addresses_of(&self, config: &Config) {
+        config.secret_addresses().for_each(|url| self.secrets.learn(&[url.as_str().into()]));
     }
 
     fn secret(&self, name: &str) -> Result<SecretString, String> {

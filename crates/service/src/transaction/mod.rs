@@ -123,6 +123,8 @@ impl Transactions {
             }
         };
         let mut tx = tx?;
+        // Every job begins in a transaction, so none can print an address that an edit of the config has just added.
+        base.runner.learn_addresses_of(&config);
         if goes_first {
             tx.hurry();
         }
